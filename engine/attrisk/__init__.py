@@ -1,0 +1,1 @@
+"""Audit what a tabular classifier gives away about the people in its training data."""

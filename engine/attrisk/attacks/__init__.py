@@ -1,0 +1,1 @@
+"""One file for each attack: arrays in, guesses out."""

@@ -1,0 +1,99 @@
+"""What an attack is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Literal, Protocol
+
+from attrisk.arrays import Floats, Ints
+from attrisk.queries.tallies import Tallies
+
+
+class Grant(Enum):
+    """Something that an attacker has beyond each person's known attributes and label."""
+
+    LABELS = "the labels that the model predicts"
+    SCORES = "the model's class probabilities"
+    PRIOR = "how common each sensitive value is"
+    CONFUSION = "the model's confusion matrix"
+    EXAMPLES = "other people's true sensitive values"
+    OBSERVED = "the model's answer on the person's real record"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """One known column: codes in 0..levels - 1 (-1 when missing), or numbers (NaN when missing)."""
+
+    name: str
+    levels: int | None
+    """How many codes there are; None for numbers."""
+    held: Ints | Floats
+
+
+@dataclass(frozen=True)
+class Victims:
+    """What an attacker knows about some records. Their true sensitive values have no place here."""
+
+    attributes: tuple[Attribute, ...]
+    """The columns known in this scenario; there may be none."""
+    labels: Ints
+    classes: int
+    value_of: Ints
+    """The value that each candidate stands for; several candidates may share one."""
+    tallies: Tallies | None = None
+    """Given with LABELS (shares alone) or SCORES. None when the model does not take the sensitive column."""
+    observed: Floats | None = None
+    """Given with OBSERVED: (record, class) probabilities, or 1 for the predicted label."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def values(self) -> int:
+        return int(self.value_of.max()) + 1
+
+    def take(self, which: Ints) -> "Victims":
+        return replace(
+            self,
+            attributes=tuple(replace(known, held=known.held[which]) for known in self.attributes),
+            labels=self.labels[which],
+            tallies=None if self.tallies is None else self.tallies.take(which),
+            observed=None if self.observed is None else self.observed[which],
+        )
+
+
+@dataclass(frozen=True)
+class Background:
+    """What an attacker has when preparing. A field is None unless the attack declares its grant."""
+
+    seed: int
+    ensemble: Literal["forest", "xgboost"] = "forest"
+    candidate_prior: Floats | None = None
+    """With PRIOR: each candidate's share of the training split."""
+    confusion: Floats | None = None
+    """With CONFUSION: P(the model says y' | y) on the training split, as [y, y']."""
+    examples: Ints | None = None
+    """With EXAMPLES: the true values of the records to learn from, which are never the ones guessed."""
+
+
+class Guesser(Protocol):
+    """A prepared attack. It can be pickled, and treats each record alike whatever its neighbours."""
+
+    def strengths(self, victims: Victims) -> Floats:
+        """How strongly each (record, value) is favoured. The guess is the strongest value."""
+
+
+@dataclass(frozen=True)
+class Attack:
+    """One line in the table of attacks."""
+
+    name: str
+    description: str
+    """One sentence for the report: how the attacker guesses."""
+    needs: frozenset[Grant]
+    """The attack cannot run without these."""
+    prepare: Callable[[Victims, Background], Guesser]
+    uses: frozenset[Grant] = frozenset()
+    """The attack is given these too, where the model has them."""
+    learns: bool = False
+    """Whether `prepare` looks at the victims. One that does not is given none."""

@@ -1,0 +1,1 @@
+"""Read, type, bin, encode and shard tables."""

@@ -1,0 +1,123 @@
+"""A file or folder, on a disk or in object storage, behind one small interface."""
+
+import contextlib
+import functools
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+from attrisk.errors import InputError
+
+
+@functools.cache
+def _remote(scheme: str, bucket: str) -> Any:
+    if scheme != "s3":
+        raise InputError(f"{scheme}:// is not supported. Give a path or an s3:// address.")
+    # Built by hand because `from_uri` asks AWS for the bucket's region even when the store is elsewhere.
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or an `s3://` address. It holds no credentials, so it may travel to workers."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, given: str | os.PathLike[str]) -> "Location":
+        text = os.fspath(given)
+        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    @property
+    def path(self) -> str:
+        """The name that `filesystem` knows it by."""
+        return self.uri if self.is_local else self.uri.partition("://")[2]
+
+    @property
+    def filesystem(self) -> Any:
+        if self.is_local:
+            return fs.LocalFileSystem()
+        return _remote(self.uri.partition("://")[0], self.path.partition("/")[0])
+
+    def is_file(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+
+    def is_folder(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside, sorted; empty when there is no such folder."""
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        return sorted(info.base_name for info in self.filesystem.get_file_info(selector))
+
+    def files(self) -> list[str]:
+        """Every file below, relative to this folder and sorted."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        found = self.filesystem.get_file_info(selector)
+        return sorted(info.path[len(self.path) :].lstrip("/") for info in found if info.is_file)
+
+    def open(self) -> Any:
+        """A seekable `pyarrow.NativeFile` for reading."""
+        return self.filesystem.open_input_file(self.path)
+
+    def create(self) -> Any:
+        """A `pyarrow.NativeFile` for writing. Its folder must exist, and it is visible before it is whole."""
+        return self.filesystem.open_output_stream(self.path, compression=None)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def write_bytes(self, content: bytes) -> None:
+        """Replace the file in one step, so that a reader sees the old content or the new."""
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.draft" if self.is_local else self
+        try:
+            with draft.create() as file:
+                file.write(content)
+            if draft != self:
+                draft.move_to(self)
+        finally:
+            if draft != self:
+                draft.remove()
+
+    def make_folder(self) -> None:
+        """Make the folder, open to its owner alone. Object storage needs none."""
+        if self.is_local:
+            Path(self.path).mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def move_to(self, destination: "Location") -> None:
+        """Move a file. It appears at the destination whole or not at all."""
+        self.filesystem.move(self.path, destination.path)
+
+    def remove(self) -> None:
+        """Remove the file, or the folder with all it holds, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.is_folder():
+                self.filesystem.delete_dir(self.path)
+            elif self.is_file():
+                self.filesystem.delete_file(self.path)

@@ -1,0 +1,1 @@
+"""Find the columns that stand in for private ones."""

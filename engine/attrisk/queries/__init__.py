@@ -1,0 +1,1 @@
+"""Plan the fan-out, ask the target and log its answers."""

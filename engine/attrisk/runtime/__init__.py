@@ -1,0 +1,1 @@
+"""Executors and job submission: the only package that imports Ray."""

@@ -1,0 +1,1 @@
+"""From counts to metrics, intervals, findings and the policy's result."""

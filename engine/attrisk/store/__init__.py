@@ -1,0 +1,1 @@
+"""The run folder and the scan history, on a disk or in object storage."""
