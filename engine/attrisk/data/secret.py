@@ -35,7 +35,7 @@ class Secret:
 
     @property
     def prior(self) -> Floats:
-        return np.bincount(self.value_of, self.candidate_prior, len(self.values))
+        return np.bincount(self.value_of, self.candidate_prior, len(self.values)).astype(float)
 
     def candidate(self, records: Records) -> Ints:
         """The candidate that each record really holds, or -1 when it holds none of them."""

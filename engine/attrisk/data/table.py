@@ -110,7 +110,7 @@ class Table:
             yield self.read(split, start, start + size, names)
 
     def sample(self, split: Split, size: int, seed: int = 0, names: Sequence[str] | None = None) -> Records:
-        """About `size` records in row order, chosen by `in_sample`; all of them when the split has no more."""
+        """About `size` records in row order, chosen by `in_sample`; all when the split has no more."""
         share = size / self.sizes[split]
         shards = self.shards(split, names)
         return Records.concat([shard.take(in_sample(shard.rows, share, seed)) for shard in shards])
