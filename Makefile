@@ -1,0 +1,54 @@
+# Each target does its own set-up, and needs only Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# A command prefix for whatever starts Ray or a server, such as a network sandbox.
+RUN ?=
+
+.PHONY: demo test lint test-lowest schemas benchmarks install
+
+demo: $(VENV)/.base
+	$(RUN) $(BIN)/attrisk demo
+
+test: $(VENV)/.dev
+	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup $(TESTS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schemas: $(VENV)/.dev
+	$(BIN)/python -m attrisk.jobs.schemas schemas
+
+benchmarks: $(VENV)/.dev .venv-peers/.peers
+	ATTRISK_PEERS=.venv-peers/bin/python $(RUN) $(BIN)/python -m benchmarks $(NAMES)
+
+install: $(VENV)/.dev
+
+test-lowest: .venv-lowest/.lowest
+	$(RUN) .venv-lowest/bin/python -m pytest -n 2 --dist loadgroup $(TESTS)
+
+# uv installs in a fraction of pip's time, and can resolve to the lowest versions.
+%/bin/uv:
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --constraint constraints.txt --editable ".[dev]"
+	@touch $@
+
+.venv-lowest/.lowest: pyproject.toml | .venv-lowest/bin/uv
+	$(INSTALL) --resolution lowest-direct --editable ".[dev]"
+	@touch $@
+
+.venv-peers/.peers: benchmarks/peers.txt | .venv-peers/bin/uv
+	$(INSTALL) --requirement benchmarks/peers.txt
+	@touch $@

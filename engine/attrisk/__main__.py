@@ -1,0 +1,5 @@
+"""`python -m attrisk`."""
+
+from attrisk.cli.main import main
+
+main()

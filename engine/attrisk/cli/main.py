@@ -1,0 +1,76 @@
+"""The `attrisk` command: its subcommands, and how errors become messages and exit statuses."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from attrisk.errors import AttriskError, ExitStatus
+from attrisk.report.progress import printable
+from attrisk.version import __version__
+
+COMMANDS = ("demo", "init", "plan", "run", "report", "proxies", "submit", "scan", "diff", "reproduce")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"attrisk {__version__}")
+        raise typer.Exit
+
+
+def _attrisk(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Audit what a tabular classifier gives away about the people in its training data.
+
+    Exit status: 0 done and within policy, 1 failed (the same command resumes), 2 bad input,
+    3 policy breached, 4 too little evidence to decide the policy.
+    """
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_attrisk,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name in COMMANDS:
+        if importlib.util.find_spec(f"attrisk.cli.{name}"):
+            app.command(name)(importlib.import_module(f"attrisk.cli.{name}").command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, and exit with its status."""
+    try:
+        build_app()(args=arguments, prog_name="attrisk")
+    except AttriskError as error:
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        _fail(f"{error}. Mend that, then run the same command again.", ExitStatus.FAILED)
+    except Exception as error:
+        if os.environ.get("ATTRISK_DEBUG"):
+            raise
+        # A library's message can quote records, so only the kind of error and its place are shown.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        _fail(
+            f"unexpected {type(error).__name__} at {Path(place.filename).name}:{place.lineno}. "
+            "Set ATTRISK_DEBUG=1 for the traceback, which may show records' values.",
+            ExitStatus.FAILED,
+        )
+
+
+def _fail(message: str, status: ExitStatus) -> NoReturn:
+    print("attrisk: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(int(status))

@@ -1,0 +1,165 @@
+"""Build a `Secret` from a sensitive column's spec and the training split."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from attrisk import limits
+from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.levels import cut_at, quantile_edges
+from attrisk.data.secret import Secret
+from attrisk.data.table import BLOCK_ROWS, Column, Table
+from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.spec.sensitive import SensitiveSpec
+
+CONTINUOUS_ABOVE = 20  # distinct numbers
+_CANDIDATES_IN_A_BIN = 8
+_NONE_HOT = "(none)"
+
+
+def build_secret(spec: SensitiveSpec, table: Table, one_hot: Sequence[str] = ()) -> Secret:
+    """`one_hot` names the table's columns that make up the group, if the spec asks for one."""
+    if one_hot:
+        secret = _one_hot(spec.column, one_hot, table)
+    elif spec.bins in (None, "each"):
+        secret = _plain(spec, table)
+    else:
+        secret = _binned(spec, table)
+    if spec.merge:
+        secret = _merged(secret, spec.merge)
+    if len(secret.values) < 2:
+        raise InputError(f"{spec.column!r} has one value in all training records, so none is to be inferred.")
+    if len(secret.values) > limits.SECRET_VALUES or len(secret.value_of) > limits.CANDIDATES:
+        raise InputError(
+            f"{spec.column!r} has {len(secret.value_of):,} values; the limits are {limits.CANDIDATES:,} to "
+            f"query and {limits.SECRET_VALUES} to tell apart. Group them with `merge` or `bins`."
+        )
+    return replace(secret, positive=_positive(secret, spec.positive))
+
+
+def is_continuous(table: Table, name: str) -> bool:
+    """Whether the column holds too many numbers to treat each as a value of its own."""
+    if table.columns[name].is_coded:
+        return False
+    first = table.load("train", name, 0, min(BLOCK_ROWS, table.sizes["train"]))
+    return len(np.unique(first[~np.isnan(first)])) > CONTINUOUS_ABOVE
+
+
+def _occurring(table: Table, name: str) -> tuple[Array, Ints]:
+    held, counts = table.distinct(name, "train")
+    present = table.columns[name].present(held)
+    if not present.any():
+        raise InputError(f"{name!r} is missing in every training record. Check the column and `missing`.")
+    return held[present], counts[present]
+
+
+def _plain(spec: SensitiveSpec, table: Table) -> Secret:
+    name = spec.column
+    if spec.bins is None and not spec.merge and is_continuous(table, name):
+        raise InputError(
+            f"{name!r} is continuous. Add `bins: 4`, or edges such as `bins: [30, 50]`; "
+            "if its numbers are codes, add `bins: each`."
+        )
+    held, counts = _occurring(table, name)
+    values = tuple(table.columns[name].text(value) for value in held[: limits.CANDIDATES + 1])
+    return Secret(name, values, None, {name: held}, np.arange(len(held)), counts / counts.sum())
+
+
+def _binned(spec: SensitiveSpec, table: Table) -> Secret:
+    name, column = spec.column, table.columns[spec.column]
+    if column.is_coded:
+        raise InputError(f"{name!r} holds text, so it cannot have `bins`. Group its values with `merge`.")
+    held, counts = _occurring(table, name)
+    edges = quantile_edges(held, counts, spec.bins) if isinstance(spec.bins, int) else _edges(spec.bins)
+    values = cut_at(replace(column, has_missing=False), edges).names
+    bin_of = np.searchsorted(edges, held, side="right")
+    chosen, shares = [], []
+    for index, value in enumerate(values):
+        inside = np.flatnonzero(bin_of == index)
+        if not len(inside):
+            raise InputError(f"no training record has {name!r} {value}. Move the edges in `bins`.")
+        places, weights = _stand_ins(counts[inside])
+        chosen.append(inside[places])
+        shares.append(weights / counts.sum())
+    picked = np.concatenate(chosen)
+    return Secret(name, values, None, {name: held[picked]}, bin_of[picked], np.concatenate(shares), edges)
+
+
+def _edges(given: object) -> Floats:
+    return np.unique(np.asarray(given, float))
+
+
+def _stand_ins(counts: Ints) -> tuple[Ints, Ints]:
+    """Which of a bin's sorted values to query, and how many records each stands for."""
+    if len(counts) <= _CANDIDATES_IN_A_BIN:
+        return np.arange(len(counts)), counts
+    middles = (np.arange(_CANDIDATES_IN_A_BIN) + 0.5) / _CANDIDATES_IN_A_BIN
+    places = np.unique(np.searchsorted(np.cumsum(counts), middles * counts.sum()))
+    return places, np.add.reduceat(counts, [0, *((places[:-1] + places[1:]) // 2 + 1)])
+
+
+def _one_hot(name: str, group: Sequence[str], table: Table) -> Secret:
+    cold, hot = zip(*(_off_and_on(table.columns[member], table) for member in group), strict=True)
+    counts = np.zeros(len(group) + 1, int)
+    for shard in table.shards("train", group):
+        whole = np.all([table.columns[member].present(shard[member]) for member in group], axis=0)
+        is_hot = np.stack([shard[member][whole] == on for member, on in zip(group, hot, strict=True)], axis=1)
+        if (is_hot.sum(axis=1) > 1).any():
+            raise InputError(f"some records have more than one of {listing(group)} set. Correct `one_hot`.")
+        counts += np.bincount(np.where(is_hot.any(axis=1), is_hot.argmax(axis=1), len(group)), None, len(counts))
+    used = np.flatnonzero(counts)
+    candidates = {
+        member: np.where(used == place, hot[place], cold[place]).astype(type(cold[place]))
+        for place, member in enumerate(group)
+    }
+    values = tuple([*group, _NONE_HOT][place] for place in used)
+    return Secret(name, values, None, candidates, np.arange(len(used)), counts[used] / counts.sum())
+
+
+def _off_and_on(column: Column, table: Table) -> tuple[np.generic, np.generic]:
+    held, _ = table.distinct(column.name)
+    held = held[column.present(held)]
+    if len(held) == 1 and column.text(held[0]).casefold() in ("0", "false"):
+        return held[0], held[0] + held.dtype.type(1)
+    if len(held) != 2:
+        raise InputError(f"{column.name!r} does not have two values, such as 0 and 1. Correct `one_hot`.")
+    return held[0], held[1]
+
+
+def _merged(secret: Secret, merge: dict[str, tuple[str, ...]]) -> Secret:
+    if len(secret.value_of) > limits.CANDIDATES:
+        return secret
+    renamed: dict[int, str] = {}
+    for name, members in merge.items():
+        for member in members:
+            if renamed.setdefault(_value_named(secret, member, "merge"), name) != name:
+                raise InputError(f"`merge` puts {member!r} in two groups. Keep it in one.")
+    names = [renamed.get(index, value) for index, value in enumerate(secret.values)]
+    values = tuple(sorted(set(names)))
+    return replace(secret, values=values, value_of=np.array([values.index(name) for name in names]))
+
+
+def _positive(secret: Secret, named: str | None) -> int | None:
+    if len(secret.values) == 2:
+        return int(secret.prior.argmin()) if named is None else _value_named(secret, named, "positive")
+    if named is not None:
+        raise InputError(
+            f"`positive` needs two values, and {secret.name!r} has {len(secret.values)}. "
+            "Remove it, or group the values with `merge`."
+        )
+    return None
+
+
+def _value_named(secret: Secret, text: str, key: str) -> int:
+    spellings = [text, f"{secret.name}_{text}"]
+    if text.casefold() in ("1", "true") and secret.name in secret.values:
+        spellings.append(secret.name)
+    folded = [value.strip().casefold() for value in secret.values]
+    for spelling in spellings:
+        if spelling in secret.values:
+            return secret.values.index(spelling)
+        if folded.count(spelling.strip().casefold()) == 1:
+            return folded.index(spelling.strip().casefold())
+    hint = did_you_mean(text, secret.values) or f" Its values are {listing(secret.values)}."
+    raise InputError(f"`{key}` names {text!r}, which {secret.name!r} has in no training record.{hint}")

@@ -1,0 +1,89 @@
+"""A whole audit spec."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+
+from attrisk.errors import InputError
+from attrisk.spec.base import Section, Text
+from attrisk.spec.data import DataSpec
+from attrisk.spec.model import ModelSpec
+from attrisk.spec.policy import PolicySpec
+from attrisk.spec.proxies import ProxySpec
+from attrisk.spec.queries import QuerySpec
+from attrisk.spec.sensitive import SensitiveSpec
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str | dict) else () if given is None else given
+
+
+_OneOrMore = BeforeValidator(_as_list)
+_Names = Annotated[tuple[Text, ...], _OneOrMore]
+
+
+class AuditSpec(Section):
+    """What to audit, against which attackers, and what may ship."""
+
+    name: Text = "audit"
+    """Names the audit in reports and scan histories. The default is the spec file's name."""
+    data: DataSpec
+    models: Annotated[dict[Text, ModelSpec], Field(min_length=1)]
+    """The models to audit, by name."""
+    trust_pickle: bool = False
+    """Load pickle and joblib files, which can run any code."""
+    imports: _Names = ()
+    """Your own modules that a model needs, looked for beside the spec first."""
+    sensitive: Annotated[tuple[SensitiveSpec, ...], _OneOrMore] = ()
+    """The columns that the attacker tries to infer."""
+    private: _Names = ()
+    """Columns known to be private. The audit looks for others that stand in for them."""
+    proxies: ProxySpec = Field(default_factory=ProxySpec)
+    attacks: Annotated[_Names, Field(min_length=1)] | None = None
+    """The attacks to run. The default is all that apply."""
+    subgroups: _Names = ()
+    """Columns to break the results down by, alone and in pairs."""
+    unknown: tuple[Annotated[_Names, Field(min_length=1)], ...] = ()
+    """Scenarios, each a list of columns that the attacker does not know. Full knowledge always runs."""
+    sweep: bool = False
+    """Also hide 1, 2, ... columns from CSMIA, least important first. LOMIA's sweep always runs."""
+    ensemble: Literal["forest", "xgboost"] = "forest"
+    """LOMIA's learner."""
+    scores_are_shown: bool = False
+    """People's own scores are visible to others, so the `observed` attack counts in the verdict."""
+    policy: PolicySpec | None = None
+    margin: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
+    """A leak is reported when its lower bound is above this."""
+    queries: QuerySpec = Field(default_factory=QuerySpec)
+    sample: Annotated[int, Field(ge=1_000)] = 200_000
+    """The most records that an attack learns from."""
+    shard_rows: Annotated[int, Field(ge=1, le=1 << 20)] = 65_536
+    """Records in one work unit. It changes no guess."""
+    seed: int = 0
+
+    _origin: str = PrivateAttr("the audit")
+    _folder: str | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _has_something_to_infer(self) -> Self:
+        columns = [entry.column for entry in self.sensitive]
+        if not columns and not self.private:
+            raise ValueError("no column to infer. Add `sensitive: [column]`")
+        if twice := [column for column in columns if columns.count(column) > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice under `sensitive`. Keep one entry")
+        return self
+
+    @property
+    def folder(self) -> str | None:
+        """Where the spec file lies, if there is one."""
+        return self._folder
+
+    def placed(self, origin: str, folder: str | None) -> Self:
+        """A copy that knows where it came from."""
+        copy = self.model_copy()
+        copy._origin, copy._folder = origin, folder
+        return copy
+
+    def error(self, key: str, message: str) -> InputError:
+        """An error that points at one key of this spec."""
+        return InputError(f"{self._origin}, {key}: {message}")

@@ -1,0 +1,125 @@
+"""The run folder: its files, and the checks that keep one run's logs apart from anything else."""
+
+import contextlib
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from attrisk.errors import InputError
+from attrisk.locations import Location
+from attrisk.store.lock import LOCK_NAME, locked
+from attrisk.store.manifest import FORMAT_VERSION, DataIdentity, Manifest
+
+MANIFEST = "manifest.json"
+SUMMARY = "summary.json"
+METRICS = "metrics.parquet"
+RISK = "risk.parquet"
+PROXIES = "proxies.json"
+REPORT = "report.html"
+MARKDOWN = "summary.md"
+QUERIES = "queries"
+GUESSES = "guesses"
+ATTACK_SETS = "attack_sets"
+ATTEMPTS = "_attempts"
+DEMO_INPUTS = "demo-inputs"
+
+_UNUSED = "_unused"
+# The verdict goes first, so that no reader finds an old one beside new guesses.
+_DERIVED = (SUMMARY, REPORT, MARKDOWN, METRICS, RISK, PROXIES, GUESSES, ATTACK_SETS)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    location: Location
+
+    def __truediv__(self, name: str) -> Location:
+        return self.location / name
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    def manifest(self) -> Manifest | None:
+        """None when there is no manifest of ours."""
+        if not (self / MANIFEST).is_file():
+            return None
+        try:
+            stored = json.loads((self / MANIFEST).read_bytes())
+            version = stored["format_version"]
+            if version > FORMAT_VERSION and "analysis_hash" in stored:
+                raise InputError(f"{self} has format version {version}, which is newer. Upgrade attrisk.")
+            return Manifest.model_validate(stored)
+        except (ValidationError, ValueError, TypeError, KeyError):
+            return None
+
+    def record(self, manifest: Manifest) -> None:
+        (self / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode())
+
+    def refuse_if_foreign(self) -> None:
+        """Raise unless the folder is new, empty or a run's. Nothing is written."""
+        if self.location.is_file():
+            raise InputError(f"{self} is a file. Give a new or empty folder for the results.")
+        others = [name for name in self.location.names() if not _may_precede_manifest(name)]
+        if others and self.manifest() is None:
+            raise InputError(f"{self} holds other files, such as {others[0]!r}. Give a new or empty folder.")
+
+    def refuse_other_logs(self, data: DataIdentity, models: Mapping[str, str]) -> Manifest | None:
+        """The manifest of the earlier run whose logs this one may go on from, if there are any."""
+        self.refuse_if_foreign()
+        earlier = self.manifest()
+        if earlier is None or not any((self / name).files() for name in (QUERIES, _UNUSED)):
+            return None
+        changed = [name for name, digest in earlier.models.items() if models.get(name) != digest]
+        if earlier.data.differs_from(data):
+            raise InputError(f"{self} holds logs of other data. Give a new folder, or delete this one.")
+        if changed:
+            raise InputError(
+                f"{self} holds logs of another model than this spec's, named {changed[0]!r}. "
+                "Give a new folder, or delete this one."
+            )
+        return earlier
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Make the folder, open to its owner alone, and keep other runs out of it."""
+        self.refuse_if_foreign()
+        try:
+            self.location.make_folder()
+            if self.location.is_local:
+                Path(self.location.path).chmod(0o700)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else "refused"
+            raise InputError(f"{self} cannot be written to ({reason}). Give another folder.") from None
+        with locked(self.location):
+            yield
+
+    def clear_derived(self) -> None:
+        """Remove what is worked out from the logs. The logs stay."""
+        for name in (*_DERIVED, ATTEMPTS):
+            (self / name).remove()
+
+    def restore_logs(self, hashes: Collection[str]) -> None:
+        """Bring back the named logs, if an earlier spec set them aside."""
+        for name in set(hashes).intersection((self / _UNUSED).names()):
+            _move_files(self / _UNUSED / name, self / QUERIES / name)
+
+    def set_aside_logs_but(self, hashes: Collection[str]) -> None:
+        """Leave only the named logs in `queries/`. The others are kept for a later spec."""
+        for name in set((self / QUERIES).names()).difference(hashes):
+            if (self / QUERIES / name).is_folder():
+                _move_files(self / QUERIES / name, self / _UNUSED / name)
+
+
+def _may_precede_manifest(name: str) -> bool:
+    is_draft = name.startswith((f".{MANIFEST}.", f".{DEMO_INPUTS}."))
+    return is_draft or name in (LOCK_NAME, DEMO_INPUTS, "lost+found", ".DS_Store")
+
+
+def _move_files(source: Location, destination: Location) -> None:
+    for name in source.files():
+        (destination / name).parent.make_folder()
+        (source / name).move_to(destination / name)
+    source.remove()
