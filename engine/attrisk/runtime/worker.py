@@ -1,0 +1,96 @@
+"""What runs inside a Ray worker. Everything arrives and leaves as pickled bytes.
+
+Ray would hand over arrays as read-only views of its object store, and would unpickle before any of our code
+has run. With bytes, a unit sees on Ray just what it sees in process, and every failure can be told apart.
+"""
+
+import errno
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle
+from threadpoolctl import threadpool_limits
+
+from attrisk.errors import AttriskError, RunError
+
+REAL_HOME = "ATTRISK_REAL_HOME"
+"""Set for the processes of an embedded Ray, whose HOME points elsewhere."""
+
+
+@dataclass(frozen=True)
+class Duty:
+    """What a worker needs before its first unit."""
+
+    key: str
+    module_path: tuple[str, ...]
+    pickled: bytes
+    """A pair: the function that gives the state, and the function that runs a unit with it."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception that another attempt may not raise."""
+
+    summary: str
+    """Its type and place, without its message, which may quote records."""
+    details: str = ""
+
+
+Reply = bytes | Failure | AttriskError
+
+
+class Worker:
+    """Holds one duty's state, and runs units with it."""
+
+    _key = ""
+    _state: Any
+    _work: Callable[[Any, Any], Any]
+
+    def prepare(self, duty: Duty) -> Reply:
+        # Not in __init__, where Ray would lose the type of an exception.
+        return _reply(lambda: self._take_on(duty))
+
+    def run(self, unit: bytes) -> Reply:
+        return _reply(lambda: self._work(self._state, pickle.loads(unit)))
+
+    def _take_on(self, duty: Duty) -> None:
+        if duty.key == self._key:
+            return
+        self._key, self._state = "", None
+        if REAL_HOME in os.environ:
+            os.environ["HOME"] = os.environ.pop(REAL_HOME)
+        sys.path.extend(folder for folder in duty.module_path if folder not in sys.path)
+        set_up, self._work = pickle.loads(duty.pickled)
+        self._state = set_up()
+        threadpool_limits(1)
+        self._key = duty.key
+
+
+_TASK_WORKER = Worker()
+
+
+def run_task(duty: Duty, unit: bytes) -> Reply:
+    """Run one unit. Ray reuses the process, which then unpickles the duty only once."""
+    prepared = _TASK_WORKER.prepare(duty)
+    return _TASK_WORKER.run(unit) if isinstance(prepared, bytes) else prepared
+
+
+def _reply(action: Callable[[], Any]) -> Reply:
+    try:
+        return bytes(cloudpickle.dumps(action()))
+    except AttriskError as error:
+        return error
+    except (Exception, SystemExit) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return RunError("The disk is full. Free some space, then run the same command to resume.")
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        what = type(error).__name__
+        if isinstance(error, ImportError) and error.name:
+            what += f" for {error.name!r}"
+        return Failure(f"{what} at {Path(frame.filename).name}:{frame.lineno}", traceback.format_exc())

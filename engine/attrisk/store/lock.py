@@ -1,0 +1,133 @@
+"""One run at a time in a folder. The lock dies with its process, so a killed run never blocks the next."""
+
+import _thread
+import contextlib
+import errno
+import fcntl
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from attrisk.errors import InputError, RunError
+from attrisk.locations import Location
+
+LOCK_NAME = "_lock"
+
+RENEW_SECONDS = 3.0
+LAPSE_SECONDS = 30.0
+SETTLE_SECONDS = 1.0
+
+
+def locked(folder: Location) -> contextlib.AbstractContextManager[None]:
+    """Hold the folder, making it if need be. An `InputError` says that another run has it."""
+    return _flocked(folder) if folder.is_local else _leased(folder)
+
+
+def _in_use(folder: Location) -> InputError:
+    return InputError(f"Another run is using {folder}. Wait for it to end, or choose another folder.")
+
+
+@contextlib.contextmanager
+def _flocked(folder: Location) -> Iterator[None]:
+    path = Path(folder.path) / LOCK_NAME
+    try:
+        folder.make_folder()
+        while (descriptor := _flock(path)) is None:
+            pass
+    except BlockingIOError:
+        raise _in_use(folder) from None
+    except OSError as error:
+        kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        os.close(descriptor)
+
+
+def _flock(path: Path) -> int | None:
+    """The locked file's descriptor, or None if its last holder removed it while we were opening it."""
+    with contextlib.ExitStack() as stack:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                stack.pop_all()
+                return descriptor
+    return None
+
+
+class _Lease:
+    """An object that its holder keeps rewriting. Others watch whether it changes, so no clocks are compared."""
+
+    def __init__(self, folder: Location) -> None:
+        self._folder, self._file = folder, folder / LOCK_NAME
+        self._holder = uuid.uuid4().hex.encode()
+        self.released, self.lost = threading.Event(), threading.Event()
+
+    def take(self) -> None:
+        seen, deadline = self._read(), time.monotonic() + LAPSE_SECONDS
+        while seen is not None and time.monotonic() < deadline:
+            time.sleep(RENEW_SECONDS / 3)
+            before, seen = seen, self._read()
+            if seen not in (before, None):
+                raise _in_use(self._folder)
+        # pyarrow has no conditional write. Of runs that start together, the last to write wins.
+        self._write()
+        time.sleep(SETTLE_SECONDS)
+        if not self._is_ours():
+            raise _in_use(self._folder)
+
+    def keep(self, interrupt: bool) -> None:
+        while not self.released.wait(RENEW_SECONDS):
+            with contextlib.suppress(OSError):  # the store may be back before the lease lapses
+                if not self._is_ours():
+                    self.lost.set()
+                    if interrupt and not self.released.is_set():
+                        _thread.interrupt_main()
+                    return
+                self._write()
+
+    def give_back(self) -> None:
+        with contextlib.suppress(OSError):  # then it lapses
+            if self._is_ours():
+                self._file.remove()
+
+    def _is_ours(self) -> bool:
+        return (self._read() or b"").startswith(self._holder)
+
+    def _read(self) -> bytes | None:
+        try:
+            return self._file.read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def _write(self) -> None:
+        self._file.write_bytes(b"%b %b\n" % (self._holder, uuid.uuid4().hex.encode()))
+
+
+@contextlib.contextmanager
+def _leased(folder: Location) -> Iterator[None]:
+    lease = _Lease(folder)
+    try:
+        lease.take()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error}\nCheck the bucket, the credentials and AWS_ENDPOINT_URL."
+        ) from error
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    keeper = threading.Thread(target=lease.keep, args=(in_main_thread,), daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        lease.released.set()
+        keeper.join()
+        lease.give_back()
+        if lease.lost.is_set():
+            raise RunError(f"Another run took over {folder} while this one was stalled or cut off.") from None
