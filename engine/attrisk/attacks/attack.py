@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal, Protocol
 
+import numpy as np
+
 from attrisk.arrays import Floats, Ints
 from attrisk.queries.tallies import Tallies
 
@@ -52,6 +54,26 @@ class Victims:
     def values(self) -> int:
         return int(self.value_of.max()) + 1
 
+    @property
+    def answers(self) -> Tallies:
+        """The tallies, for an attack that needs them."""
+        assert self.tallies is not None, "the attack was run without the model's answers"
+        return self.tallies
+
+    def at_label(self, tally: Floats | None) -> Floats:
+        """A (record, candidate, class) tally at each record's true label, as (record, candidate)."""
+        assert tally is not None, "the attack was run without the model's scores"
+        return tally[np.arange(len(self)), :, self.labels]
+
+    def by_value(self, by_candidate: Floats) -> Floats:
+        """The largest entry among each value's candidates, as (record, value)."""
+        if np.array_equal(self.value_of, np.arange(self.values)):
+            return by_candidate
+        best = np.full((self.values, len(by_candidate)), -np.inf)
+        for candidate, value in enumerate(self.value_of):
+            np.maximum(best[value], by_candidate[:, candidate], out=best[value])
+        return best.T
+
     def take(self, which: Ints) -> "Victims":
         return replace(
             self,
@@ -60,6 +82,11 @@ class Victims:
             tallies=None if self.tallies is None else self.tallies.take(which),
             observed=None if self.observed is None else self.observed[which],
         )
+
+
+def observed_of(labels: Ints, probabilities: Floats | None, classes: int) -> Floats:
+    """The model's answers on the real records, in the form that `Victims.observed` takes."""
+    return np.eye(classes)[labels] if probabilities is None else probabilities
 
 
 @dataclass(frozen=True)
@@ -97,3 +124,15 @@ class Attack:
     """The attack is given these too, where the model has them."""
     learns: bool = False
     """Whether `prepare` looks at the victims. One that does not is given none."""
+
+    @property
+    def grants(self) -> tuple[Grant, ...]:
+        return tuple(grant for grant in Grant if grant in self.needs | self.uses)
+
+    def obstacle(self, *, has_scores: bool, is_input: bool) -> str | None:
+        """Why the attack cannot run on a model and a sensitive column; None when it can."""
+        if Grant.LABELS in self.needs and not is_input:
+            return "the sensitive column is not an input of the model"
+        if Grant.SCORES in self.needs and not has_scores:
+            return "the model gives only labels"
+        return None

@@ -1,0 +1,54 @@
+"""Gradient-boosted trees, from a matrix of features to the probability of each value."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from attrisk.arrays import Floats, Ints
+from attrisk.attacks import across
+
+ROUNDS = 40
+MOST_TREES = 400  # each round grows a tree for each value, so many values get fewer rounds
+
+
+@dataclass(frozen=True)
+class Boosted:
+    booster: Any
+    seen: Ints
+    """The values that the booster learnt, in its own order. There are at least two."""
+    start: Floats
+    """Each seen value's margin before the first tree: the log of its share."""
+    values: int
+
+    def probabilities(self, matrix: Floats) -> Floats:
+        margins = np.zeros((len(matrix), len(self.seen)))
+        if len(matrix):
+            outputs = len(self.seen) if len(self.seen) > 2 else 1
+            zeros = np.zeros((len(matrix), outputs), np.float32)
+            found = self.booster.inplace_predict(matrix, predict_type="margin", base_margin=zeros)
+            margins[:, -outputs:] = found.reshape(len(matrix), outputs)
+        return self.from_margins(margins)
+
+    def from_margins(self, margins: Floats) -> Floats:
+        """The probabilities, given what the trees add to each (record, seen value)."""
+        result = np.zeros((len(margins), self.values))
+        result[:, self.seen] = across.softmax(margins + self.start)
+        return result
+
+
+def boost(matrix: Floats, examples: Ints, values: int, seed: int) -> Boosted:
+    import xgboost
+
+    seen, targets, counts = np.unique(examples, return_inverse=True, return_counts=True)
+    start = np.log(counts / counts.sum())
+    settings: dict[str, object] = {"max_depth": 4, "eta": 0.2, "nthread": 1, "seed": seed}
+    if len(seen) == 2:
+        settings |= {"objective": "binary:logistic"}
+        margins = np.full(len(matrix), start[1] - start[0])
+    else:
+        settings |= {"objective": "multi:softprob", "num_class": len(seen)}
+        margins = np.tile(start, (len(matrix), 1))
+    rounds = min(ROUNDS, max(MOST_TREES // len(seen), 10))
+    data = xgboost.QuantileDMatrix(matrix, targets, base_margin=margins, nthread=1)
+    return Boosted(xgboost.train(settings, data, rounds), seen, start, values)

@@ -1,0 +1,72 @@
+"""Victims built straight from a DataFrame and `predict_proba`, with none of attrisk's other layers."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from attrisk.attacks.attack import Attribute, Background, Victims
+from attrisk.attacks.preparing import prepare
+from attrisk.attacks.table import ATTACKS
+from attrisk.queries.tallies import Tallies
+
+
+@dataclass(frozen=True)
+class Scene:
+    victims: Victims
+    background: Background
+    truth: np.ndarray
+
+    @property
+    def rows(self):
+        return np.arange(len(self.truth))
+
+    def prepare(self, name, **options):
+        return prepare(ATTACKS[name], self.victims, self.rows, self.background, self.truth, **options)
+
+    def guess(self, attack, split="train"):
+        prepared = self.prepare(attack) if isinstance(attack, str) else attack
+        return prepared.guess(self.victims, self.rows, split)
+
+    def mcc(self, attack):
+        from sklearn.metrics import matthews_corrcoef
+
+        return matthews_corrcoef(self.truth, self.guess(attack).values)
+
+
+def scene_of(model, frame, label, secret, *, unknown=(), value_of=None, like=None):
+    """`like` is the table that supplies the codes, when `frame` is its holdout."""
+    like = frame if like is None else like
+    inputs = frame.drop(columns=label)
+    candidates = np.unique(like[secret])
+    value_of = np.arange(len(candidates)) if value_of is None else np.array(value_of)
+    classes = len(model.classes_)
+
+    grid = list(itertools.product(*(np.unique(like[name]) for name in unknown)))
+    share, confidence, probability = np.zeros((3, len(frame), len(candidates), classes))
+    for (place, candidate), point in itertools.product(enumerate(candidates), grid):
+        scores = model.predict_proba(
+            inputs.assign(**{secret: candidate}, **dict(zip(unknown, point, strict=True)))
+        )
+        predicted = np.eye(classes)[scores.argmax(axis=1)]
+        share[:, place] += predicted / len(grid)
+        confidence[:, place] += predicted * scores / len(grid)
+        probability[:, place] += scores / len(grid)
+
+    def attribute(name):
+        if pd.api.types.is_numeric_dtype(like[name]):
+            return Attribute(name, None, frame[name].to_numpy(float))
+        levels = pd.Index(like[name].dropna().unique()).sort_values()
+        return Attribute(name, len(levels), levels.get_indexer(frame[name]).astype(np.int32))
+
+    labels, real = np.searchsorted(model.classes_, frame[label]), model.predict_proba(inputs)
+    held = np.searchsorted(candidates, frame[secret])
+    counts = np.zeros((classes, classes))
+    np.add.at(counts, (labels, real.argmax(axis=1)), 1)
+    attributes = tuple(attribute(name) for name in inputs if name != secret and name not in unknown)
+    return Scene(
+        Victims(attributes, labels, classes, value_of, Tallies(share, confidence, probability), real),
+        Background(0, "forest", np.bincount(held) / len(held), counts / counts.sum(axis=1, keepdims=True)),
+        value_of[held],
+    )
