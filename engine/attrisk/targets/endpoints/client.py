@@ -1,0 +1,252 @@
+"""JSON over HTTP, within the run's limits.
+
+Servers echo the rows that they were sent, and HTTP libraries quote headers in their errors. So no message
+here holds a body, a header or the text of another library's exception.
+"""
+
+import ipaddress
+import json
+import os
+import re
+import ssl
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import httpx
+
+from attrisk import limits
+from attrisk.errors import InputError, RunError
+from attrisk.spec.endpoint import EndpointOptions
+from attrisk.targets.endpoints.pacing import Pace, backoff, retry_after
+from attrisk.version import __version__
+
+Batch = TypeVar("Batch")
+Reading = TypeVar("Reading")
+
+LONGEST_RETRY_AFTER = 600.0
+RESUME = "The same command resumes the run."
+
+_ADVICE = {
+    401: "Check the token in the variable that token_env names.",
+    403: "Check the token in the variable that token_env names.",
+    404: "Check the URL and the model's name.",
+    405: "Check the URL.",
+    413: "Lower batch_size.",
+}
+
+
+class Garbled(Exception):
+    """An answer that cannot be used. Its text describes the fault without quoting the answer."""
+
+
+class Refused(InputError):
+    """The server understood a request and would not answer it."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Failed(Exception):
+    """One attempt failed in a way that another may not."""
+
+    def __init__(self, what: str, retry_after: float | None = None, busy: bool = False) -> None:
+        super().__init__(what)
+        self.retry_after = retry_after
+        self.busy = busy or retry_after is not None
+
+
+class Client:
+    """All of one run's traffic to one endpoint."""
+
+    def __init__(self, url: str, options: EndpointOptions) -> None:
+        self.name = url.partition("?")[0]
+        self.queries = 0
+        """How many queries were sent, repeated ones included."""
+        self._options = options
+        self._pace = Pace(options.requests_per_second)
+        self._counting = threading.Lock()
+        self._given_up = threading.Event()
+        pool = httpx.Limits(max_connections=None, max_keepalive_connections=options.concurrency)
+        self._http = httpx.Client(
+            headers={
+                "User-Agent": f"attrisk/{__version__}",
+                "Accept-Encoding": "identity",
+                **_authorisation(options.token_env),
+            },
+            timeout=options.timeout,
+            limits=pool,
+            follow_redirects=False,
+            # A transport of our own turns off HTTP_PROXY, which must not see records meant for this machine.
+            transport=httpx.HTTPTransport(limits=pool) if _is_loopback(url) else None,
+        )
+        weakref.finalize(self, self._http.close)
+
+    def each(self, ask: Callable[[Batch], Reading], batches: Sequence[Batch]) -> list[Reading]:
+        """Ask about every batch, a few at a time. After one has failed for good, nothing more is sent."""
+        if len(batches) < 2:
+            return [ask(batch) for batch in batches]
+        pool = ThreadPoolExecutor(self._options.concurrency, "attrisk-endpoint")
+        try:
+            futures = [pool.submit(ask, batch) for batch in batches]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+            return [future.result() for future in futures]
+        finally:
+            self._given_up.set()
+            pool.shutdown(cancel_futures=True)
+            self._given_up.clear()
+
+    def post(self, url: str, body: object, queries: int, read: Callable[[Any], Reading]) -> Reading:
+        """Send some queries until `read` accepts the answer. It raises `Garbled` when it does not."""
+        content = json.dumps(body, allow_nan=False, separators=(",", ":")).encode()
+        failures = 0
+        while True:
+            self._await_turn()
+            self._count(queries)
+            try:
+                return read(self._exchange("POST", url, content))
+            except Garbled as garbled:
+                failure = _Failed(f"gave an answer that {garbled}")
+            except _Failed as failed:
+                failure = failed
+            failures += 1
+            self._recover(failure, failures)
+
+    def get(self, url: str) -> Any | None:
+        """A JSON document that the server need not offer; None when it does not."""
+        failures = 0
+        while True:
+            self._await_turn()
+            try:
+                return self._exchange("GET", url, None)
+            except (Refused, Garbled):
+                return None
+            except _Failed as failed:
+                failure = failed
+            failures += 1
+            self._recover(failure, failures)
+
+    def _recover(self, failure: _Failed, failures: int) -> None:
+        if failures > self._options.retries:
+            tries = "1 try" if failures == 1 else f"{failures} tries"
+            raise RunError(f"{self.name} {failure} ({tries}). {RESUME}")
+        if (failure.retry_after or 0) > LONGEST_RETRY_AFTER:
+            raise RunError(f"{self.name} asked for a pause of {failure.retry_after:,.0f} seconds. {RESUME}")
+        seconds = failure.retry_after or backoff(failures)
+        if failure.busy:
+            self._pace.hold(seconds)
+        else:
+            self._given_up.wait(seconds)
+
+    def _await_turn(self) -> None:
+        seconds = 0.0
+        while not self._given_up.wait(seconds):
+            if not (seconds := self._pace.claim()):
+                return
+        raise RunError(f"Another request to {self.name} failed. {RESUME}")
+
+    def _count(self, queries: int) -> None:
+        cap = self._options.max_queries
+        with self._counting:
+            if cap is not None and self.queries + queries > cap:
+                raise InputError(
+                    f"{self.name}: the audit needs more than max_queries ({cap:,}), and stopped after "
+                    f"{self.queries:,}. Raise it, or lower queries.budget; the answers so far are kept."
+                )
+            self.queries += queries
+
+    def _exchange(self, method: str, url: str, content: bytes | None) -> Any:
+        deadline = time.monotonic() + self._options.timeout
+        headers = {} if content is None else {"Content-Type": "application/json"}
+        try:
+            with self._http.stream(method, url, content=content, headers=headers) as response:
+                self._check_status(response)
+                body = self._read(response, deadline)
+        except httpx.TimeoutException:
+            raise _Failed(f"did not answer within {self._options.timeout:g} seconds") from None
+        except httpx.ConnectError as error:
+            if _is_untrusted(error):
+                raise InputError(
+                    f"{self.name}: its certificate cannot be verified. "
+                    "For a private authority, name its certificate file in SSL_CERT_FILE."
+                ) from None
+            raise _Failed("could not be reached") from None
+        except httpx.HTTPError:
+            raise _Failed("broke off or garbled its answer") from None
+        try:
+            return json.loads(body)
+        except (ValueError, RecursionError):
+            raise Garbled("is not JSON") from None
+
+    def _check_status(self, response: httpx.Response) -> None:
+        status = response.status_code
+        if status == 200:
+            return
+        said = f"answered {status} {_phrase(status)}".strip()
+        if status in (408, 425, 429) or (status >= 500 and status != 501):
+            pause = retry_after(response.headers.get("Retry-After"))
+            raise _Failed(said, pause, busy=status in (429, 503))
+        if 300 <= status < 400:
+            advice = "Redirects are not followed, since they would get the records: give the final URL."
+        else:
+            advice = _ADVICE.get(
+                status, "Check the model's columns and types; the server's log has the cause."
+            )
+        raise Refused(f"{self.name} {said}. {advice}", status)
+
+    def _read(self, response: httpx.Response, deadline: float) -> bytearray:
+        # One layer of gzip inflates a chunk a thousand times at most; anything else has no such bound.
+        if response.headers.get("Content-Encoding", "").lower() not in ("", "identity", "gzip"):
+            raise Garbled("is compressed in a way that was not asked for")
+        body = bytearray()
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > limits.RESPONSE_BYTES:
+                raise InputError(
+                    f"{self.name} gave an answer above the limit of {limits.RESPONSE_BYTES >> 20} MiB. "
+                    "Lower batch_size."
+                )
+            if time.monotonic() > deadline:
+                raise httpx.ReadTimeout("the answer came too slowly")
+        return body
+
+
+def _authorisation(variable: str | None) -> dict[str, str]:
+    if variable is None:
+        return {}
+    token = os.environ.get(variable, "").strip().removeprefix("Bearer ")
+    if not token:
+        raise InputError(
+            f"token_env: the environment variable {variable} is not set. Export the token in it."
+        )
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InputError(f"token_env: {variable} holds spaces or characters that no token has. Set it again.")
+    return {"Authorization": f"Bearer {token}"}
+
+
+def _is_loopback(url: str) -> bool:
+    host = httpx.URL(url).host
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _phrase(status: int) -> str:
+    """The standard's words for a status; the server's own could hold anything."""
+    try:
+        return HTTPStatus(status).phrase
+    except ValueError:
+        return ""

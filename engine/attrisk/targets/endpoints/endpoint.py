@@ -1,0 +1,130 @@
+"""The adapter for a served model: it cuts a frame into requests and joins their answers."""
+
+import re
+from dataclasses import replace
+from typing import Any, NoReturn, Protocol
+
+import numpy as np
+import pandas as pd
+
+from attrisk.errors import InputError
+from attrisk.spec.endpoint import EndpointOptions, check_url
+from attrisk.targets.adapter import Adapter, Feature, Reply
+from attrisk.targets.endpoints.client import Client, Garbled, Refused
+from attrisk.targets.endpoints.mlflow import MLflow
+from attrisk.targets.endpoints.open_inference import OpenInference
+from attrisk.targets.endpoints.outputs import as_reply
+from attrisk.targets.endpoints.wire import Output
+
+_OPEN_INFERENCE_PATH = re.compile(r"/v2/models/[^/]+(/versions/[^/]+)?(/infer)?$")
+
+
+class Codec(Protocol):
+    """One protocol's requests and answers."""
+
+    kind: str
+
+    @property
+    def features(self) -> tuple[Feature, ...] | None:
+        """The inputs that the server declares."""
+
+    def request(self, frame: pd.DataFrame) -> object:
+        """The JSON body that asks about a batch."""
+
+    def step_down(self) -> bool:
+        """Ask for less from now on, since the server refused. False when there is no plainer request."""
+
+    def read(self, answer: Any, queries: int) -> dict[str, Output]:
+        """The outputs by name, each with one row for each query; else it raises `Garbled`."""
+
+
+class Endpoint(Adapter):
+    """A served model. It stays in the driver, with the token, the rate limit and the count of queries."""
+
+    is_remote = True
+    is_sealed = True
+
+    def __init__(self, url: str, client: Client, codec: Codec, batch_size: int) -> None:
+        self.kind = codec.kind
+        self.features = codec.features
+        self._url = url
+        self._client = client
+        self._codec = codec
+        self._batch_size = batch_size
+        self._form: dict[str, object] | None = None
+        self._had_scores = False
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an endpoint is asked from the driver alone")
+
+    def predict(self, frame: pd.DataFrame) -> Reply:
+        starts = range(0, len(frame), self._batch_size)
+        batches = [frame.iloc[start : start + self._batch_size] for start in starts]
+        parts = [] if self._form is not None else [self._ask_first(batches.pop(0))]
+        parts += self._client.each(self._ask, batches)
+        outputs = {
+            name: replace(output, values=np.concatenate([part[name].values for part in parts]))
+            for name, output in parts[0].items()
+        }
+        reply = as_reply(outputs, had_scores=self._had_scores)
+        if reply is None:
+            raise InputError(
+                f"{self._client.name}: its outputs can be read in more than one way. Set `output` to the "
+                "one that holds the probabilities (of each class, or of the second of two), or the labels."
+            )
+        self._had_scores = reply.probabilities is not None
+        return reply
+
+    def _ask_first(self, batch: pd.DataFrame) -> dict[str, Output]:
+        """Find the fullest request that the server takes. Later answers must have the form of this one."""
+        while True:
+            try:
+                outputs = self._ask(batch)
+            except Refused as refused:
+                if refused.status not in (400, 422) or not self._codec.step_down():
+                    raise
+            else:
+                self._form = _form_of(outputs)
+                return outputs
+
+    def _ask(self, batch: pd.DataFrame) -> dict[str, Output]:
+        def read(answer: Any) -> dict[str, Output]:
+            outputs = self._codec.read(answer, len(batch))
+            if self._form not in (None, _form_of(outputs)):
+                raise Garbled("has other outputs than the first")
+            return outputs
+
+        return self._client.post(self._url, self._codec.request(batch), len(batch), read)
+
+
+def _form_of(outputs: dict[str, Output]) -> dict[str, object]:
+    return {name: output.form for name, output in outputs.items()}
+
+
+def open_endpoint(url: str, options: EndpointOptions) -> Endpoint:
+    """Connect to a served model. Open it once for each run, since the limits are the adapter's."""
+    try:
+        check_url(url)
+    except ValueError as error:
+        raise InputError(f"url: {error}") from None
+    address, mark, query = url.partition("#")[0].partition("?")
+    address = address.rstrip("/")
+    is_model_path = bool(_OPEN_INFERENCE_PATH.search(address))
+    protocol = options.protocol or (
+        "open-inference" if is_model_path else "mlflow" if address.endswith("/invocations") else None
+    )
+    if protocol is None:
+        raise InputError(
+            f"{address}: the URL does not tell what the server speaks. End it with /v2/models/NAME/infer "
+            "or /invocations, or set `protocol` to open-inference or mlflow."
+        )
+    client = Client(url, options)
+    codec: Codec
+    if protocol == "mlflow":
+        codec = MLflow(client, options.output)
+        address += "/invocations" if address.count("/") == 2 else ""
+    else:
+        model = address.removesuffix("/infer")
+        codec = OpenInference(client, model + mark + query, options.output)
+        address = f"{model}/infer" if is_model_path else address
+    return Endpoint(address + mark + query, client, codec, options.batch_size)

@@ -1,0 +1,145 @@
+"""The Open Inference Protocol (KServe V2), which MLServer, KServe and Triton speak."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ValidationError
+
+from attrisk import limits
+from attrisk.errors import InputError
+from attrisk.targets.adapter import Feature, Takes
+from attrisk.targets.endpoints.client import Client, Garbled
+from attrisk.targets.endpoints.wire import Output, by_query, from_json, to_json
+
+SKLEARN_OUTPUTS = ("predict", "predict_proba")
+
+_DATATYPES = {"floating": "FP64", "integer": "INT64", "boolean": "BOOL"}
+
+
+class Tensor(BaseModel):
+    """An input or output, as metadata declares it or an answer holds it."""
+
+    name: str
+    datatype: str = ""
+    shape: list[int] = []
+    data: Any = None
+
+
+class Message(BaseModel):
+    """A model's metadata, or an answer."""
+
+    inputs: list[Tensor] | None = None
+    outputs: list[Tensor] | None = None
+
+
+class OpenInference:
+    """Sends one input for each column, or one matrix where the metadata asks for that."""
+
+    kind = "Open Inference endpoint"
+
+    def __init__(self, client: Client, metadata_url: str, output: str | None) -> None:
+        try:
+            metadata = Message.model_validate(client.get(metadata_url))
+        except ValidationError:
+            metadata = Message()
+        inputs = metadata.inputs or []
+        declared = tuple(tensor.name for tensor in metadata.outputs or [])
+        self._client = client
+        self._output = output
+        self._datatypes = {tensor.name: tensor.datatype for tensor in inputs}
+        self._flat = {tensor.name for tensor in inputs if len(tensor.shape) == 1}
+        self._matrix = inputs[0] if len(inputs) == 1 and inputs[0].shape[1:] not in ([], [1]) else None
+        self.features = self._features(inputs)
+        if output is not None:
+            self._outputs: list[tuple[str, ...]] = [(output,)]
+        elif set(declared) <= set(SKLEARN_OUTPUTS):
+            # MLServer gives probabilities only when asked by name, and other servers refuse that name.
+            self._outputs = [SKLEARN_OUTPUTS, ()]
+        else:
+            self._outputs = [declared, ()]
+
+    def _features(self, inputs: list[Tensor]) -> tuple[Feature, ...] | None:
+        if self._matrix is None:
+            return tuple(Feature(tensor.name, _takes(tensor.datatype)) for tensor in inputs) or None
+        width = self._matrix.shape[-1]
+        if len(self._matrix.shape) > 2 or width > limits.COLUMNS:
+            raise InputError(
+                f"{self._client.name} takes a tensor that is not a table's row. It cannot be audited."
+            )
+        return tuple(Feature(place, _takes(self._matrix.datatype)) for place in range(width)) or None
+
+    def request(self, frame: pd.DataFrame) -> object:
+        if self._matrix is None:
+            inputs = [self._input(str(name), column) for name, column in frame.items()]
+            request: dict[str, object] = {"inputs": inputs, "parameters": {"content_type": "pd"}}
+        else:
+            name, datatype = self._matrix.name, self._matrix.datatype
+            columns = [to_json(_cast(column, datatype)) for _, column in frame.items()]
+            data = np.array(columns, dtype=object).T.ravel().tolist()
+            request = {"inputs": [{"name": name, "shape": frame.shape, "datatype": datatype, "data": data}]}
+        if self._outputs[0]:
+            request["outputs"] = [{"name": name} for name in self._outputs[0]]
+        return request
+
+    def step_down(self) -> bool:
+        if len(self._outputs) == 1:
+            return False
+        del self._outputs[0]
+        return True
+
+    def read(self, answer: Any, queries: int) -> dict[str, Output]:
+        try:
+            tensors = Message.model_validate(answer).outputs
+        except ValidationError:
+            tensors = None
+        if not tensors:
+            raise Garbled("has no outputs")
+        tensors = [tensor for tensor in tensors if self._output in (None, tensor.name)]
+        if not tensors:
+            raise InputError(f"{self._client.name}: its answer has no {self._output!r}. Correct `output`.")
+        return {tensor.name: _output(tensor, queries) for tensor in tensors}
+
+    def _input(self, name: str, column: pd.Series) -> dict[str, object]:
+        datatype = self._datatypes.get(name) or _datatype(column)
+        shape = [len(column)] if name in self._flat else [len(column), 1]
+        tensor: dict[str, object] = {"name": name, "shape": shape, "datatype": datatype}
+        if datatype == "BYTES":
+            tensor["parameters"] = {"content_type": "str"}
+        return {**tensor, "data": to_json(_cast(column, datatype))}
+
+
+def _takes(datatype: str) -> Takes:
+    if "INT" in datatype:
+        return "integer"
+    return "text" if datatype == "BYTES" else "boolean" if datatype == "BOOL" else "number"
+
+
+def _datatype(column: pd.Series) -> str:
+    held = pd.api.types.infer_dtype(column)
+    return "FP64" if held in ("boolean", "integer") and column.hasnans else _DATATYPES.get(held, "BYTES")
+
+
+def _cast(column: pd.Series, datatype: str) -> pd.Series:
+    """The column as the datatype, or a refusal: a server would truncate or blank it without a word."""
+    if datatype == "BYTES":
+        if pd.api.types.infer_dtype(column) in ("string", "empty") or column.isna().all():
+            return column
+    elif pd.api.types.infer_dtype(column) != "string":
+        if "INT" not in datatype and datatype != "BOOL":
+            return column.astype(float)
+        if not column.hasnans and ((cast := column.astype(datatype.lower())) == column).all():
+            return cast
+    raise InputError(
+        f"The endpoint takes {column.name!r} as {datatype}, which cannot hold all of that column's values "
+        "or its blanks. Audit the table that the model was trained on, or correct the server's metadata."
+    )
+
+
+def _output(tensor: Tensor, queries: int) -> Output:
+    values = from_json(tensor.data)
+    shape = tensor.shape or list(values.shape)
+    if min(shape) < 0 or math.prod(shape) != values.size:
+        raise Garbled("holds more or fewer values than its shape says")
+    return Output(by_query(values.reshape(shape[0], values.size // max(shape[0], 1)), queries))
