@@ -39,6 +39,13 @@ class Tallies:
         return Tallies(self.share, None, None)
 
     @staticmethod
+    def zeros(records: int, candidates: int, classes: int, *, has_scores: bool) -> "Tallies":
+        shape = (records, candidates, classes)
+        if not has_scores:
+            return Tallies(np.zeros(shape), None, None)
+        return Tallies(np.zeros(shape), np.zeros(shape), np.zeros(shape))
+
+    @staticmethod
     def concat(parts: Sequence["Tallies"]) -> "Tallies":
         def join(name: str) -> Floats:
             return np.concatenate([getattr(part, name) for part in parts])

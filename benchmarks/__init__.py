@@ -1,0 +1,1 @@
+"""Speed, memory and calibration figures. Run them with `python -m benchmarks`."""

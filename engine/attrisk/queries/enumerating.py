@@ -1,0 +1,71 @@
+"""Fan records out over candidates and grid points, and sum the answers a batch at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk.arrays import Floats, Ints
+from attrisk.data.table import Records
+from attrisk.queries.asking import Asker, no_answers, put_answers
+from attrisk.queries.grid import Grid, Points
+from attrisk.queries.tallies import Tallies
+from attrisk.targets.target import Answers
+
+
+@dataclass(frozen=True)
+class Enumeration:
+    """Brute force in bounded memory. The asker's axes are the candidates, then those of the grid."""
+
+    asker: Asker
+    grid: Grid
+    candidates: int
+    classes: int
+    has_scores: bool
+
+    def tally(self, records: Records) -> tuple[Tallies, int]:
+        """The tallies, and how many queries they took."""
+        tallies = Tallies.zeros(len(records), self.candidates, self.classes, has_scores=self.has_scores)
+        for which, points, answers in self._batches(records):
+            add_answers(tallies, which, answers, points.weights)
+        return tallies, len(records) * self.candidates * self.grid.size
+
+    def each(self, records: Records) -> Answers:
+        """Every answer, by record, then candidate, then point."""
+        size, pairs = self.grid.size, self.candidates
+        each = no_answers(len(records) * pairs * size, self.classes, has_scores=self.has_scores)
+        done = 0
+        for which, points, answers in self._batches(records):
+            where: slice | Ints = slice(which.start * pairs * size, which.stop * pairs * size)
+            if len(points) < size:
+                starts = np.arange(which.start * pairs, which.stop * pairs) * size + done
+                where = np.add.outer(starts, np.arange(len(points))).ravel()
+            put_answers(each, where, answers)
+            done += len(points) if which.stop == len(records) else 0
+        return each
+
+    def _batches(self, records: Records) -> Iterator[tuple[slice, Points, Answers]]:
+        if not len(records):
+            return
+        ask = self.asker.about(records)
+        for points in self.grid.chunks(max(1, self.asker.batch // self.candidates)):
+            candidates = np.repeat(np.arange(self.candidates), len(points))
+            picks = [candidates, *(np.tile(pick, self.candidates) for pick in points.picks)]
+            step = max(1, self.asker.batch // len(candidates))
+            for start in range(0, len(records), step):
+                which = slice(start, min(start + step, len(records)))
+                yield which, points, ask(which, picks)
+
+
+def add_answers(tallies: Tallies, which: slice, answers: Answers, weights: Floats) -> None:
+    """Add weighted answers, ordered by record, candidate and point, to a run of records' tallies."""
+    _, candidates, classes = tallies.share.shape
+    labels = answers.labels.reshape(-1, candidates, len(weights))
+    for index in range(classes):
+        chosen = labels == index
+        tallies.share[which, :, index] += chosen @ weights
+        if answers.probabilities is None or tallies.confidence is None or tallies.probability is None:
+            continue
+        scores = np.ascontiguousarray(answers.probabilities[:, index]).reshape(labels.shape)
+        tallies.confidence[which, :, index] += (chosen * scores) @ weights
+        tallies.probability[which, :, index] += scores @ weights
