@@ -1,0 +1,181 @@
+"""Where the table lies among a text file's or a sheet's rows: title, header, records and empty rows."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attrisk.data.names import fold
+from attrisk.errors import InputError
+from attrisk.spec.data import ReadOptions
+
+SAMPLE_ROWS = 200
+
+_NUMERAL = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_NOTHING = frozenset({"", "?", "na", "n/a", "nan", "null", "-"})
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+@dataclass(frozen=True)
+class Layout:
+    places: dict[str, int]
+    """Each column's name, and its place in a row."""
+    width: int
+    header: Sequence[str]
+    """The cells of the header's first row; none when there is no header."""
+    records: Sequence[Row]
+    """The first few."""
+
+
+def find_layout(name: str, sample: Iterable[Row], options: ReadOptions, notes: list[str]) -> Layout:
+    """Reads the layout off the first rows. In doubt it asks, since a wrong header shifts or loses records."""
+    rows = [row for row in sample if row.filled and row.line > (options.skip_rows or 0)]
+    if rows and options.skip_rows is None and (titles := _count_titles(rows, options)):
+        notes.append(f"{name}: what stands above line {rows[titles].line} is a title (data.skip_rows).")
+        rows = rows[titles:]
+    height = _header_height(name, rows, options) if rows else 0
+    if height >= len(rows):
+        raise InputError(f"{name} holds no records. Give a table with at least one.")
+    header, records = rows[0].cells if height else (), rows[height:]
+    if options.columns:
+        if len(set(options.columns)) < len(options.columns):
+            raise InputError("data.columns holds a name twice. Give each column its own.")
+        places = {column: place for place, column in enumerate(options.columns)}
+        return Layout(places, len(places), header, records)
+    if not header:
+        raise InputError(f"{name} has no header, as data.header_rows is 0. Name its columns in data.columns.")
+    return Layout(_named(name, header, records, notes), len(header), header, records)
+
+
+def only_records(
+    name: str, batches: Iterable[pa.RecordBatch], layout: Layout, notes: list[str]
+) -> Iterator[pa.RecordBatch]:
+    """Leaves out rows of empty cells, and the header where it is repeated, as in files joined end to end."""
+    header = [cell.strip() for cell in layout.header[: layout.width]]
+    skipped: Counter[str] = Counter()
+    fillers = {"empty": [""] * layout.width}
+    if len(header) == layout.width > 1:
+        fillers["repeated header"] = header
+    for whole in batches:
+        batch = whole
+        for kind, cells in fillers.items():
+            if (found := _rows_equal_to(cells, batch)) is not None:
+                skipped[kind] += found.true_count
+                batch = batch.filter(pc.invert(found))
+        yield batch
+    notes.extend(
+        f"{name}: {kind} rows are not records; {count:,} left out." for kind, count in skipped.items()
+    )
+
+
+def _rows_equal_to(cells: Sequence[str], batch: pa.RecordBatch) -> pa.Array | None:
+    found = None
+    for cell, column in zip(cells, batch.columns, strict=True):
+        texts = pc.utf8_trim(column.cast(pa.string()).fill_null(""), " \t\xa0\ufeff")
+        found = pc.equal(texts, cell) if found is None else pc.and_(found, pc.equal(texts, cell))
+        if not found.true_count:
+            return None
+    return found
+
+
+def _count_titles(rows: Sequence[Row], options: ReadOptions) -> int:
+    """A title is far narrower than the table. Without a header, a sparse row of full width is a record."""
+    if options.columns and not options.header_rows:
+        width = len(options.columns)
+        is_title = [2 * len(row.cells) <= width or _is_comment(row, width) for row in rows]
+    else:
+        counts = sorted(row.filled for row in rows)
+        width = counts[len(counts) * 3 // 4]
+        is_title = [2 * row.filled <= width or _is_comment(row, width) for row in rows]
+    return is_title.index(False) if False in is_title else 0
+
+
+def _is_comment(row: Row, width: int) -> bool:
+    return row.cells[0].startswith("#") and len(row.cells) < width
+
+
+def _header_height(name: str, rows: Sequence[Row], options: ReadOptions) -> int:
+    if options.header_rows is not None:
+        return options.header_rows
+    first = rows[0]
+    if options.columns:
+        if [fold(cell) for cell in first.cells] == [fold(column) for column in options.columns]:
+            return 1
+        if _stands_out(first, rows[1:]):
+            raise InputError(
+                f"{name}, line {first.line} looks like a header, though data.columns names the columns. "
+                "Set data.header_rows to 1 to skip it, or to 0 if it is a record."
+            )
+        return 0
+    fits = _fits(first, rows[1:])
+    is_numbered = [cell.strip() for cell in first.cells] == [str(n) for n in range(len(first.cells))]
+    if sum(fits) > 3 * fits.count(False) and not is_numbered and not _names_numbered_columns(first, fits):
+        raise InputError(
+            f"{name}, line {first.line} looks like a record, not a header. "
+            "Name the columns in data.columns, or set data.header_rows to 1 if it is the header."
+        )
+    if len(rows) > 1 and _stands_out(rows[1], rows[2:]):
+        raise InputError(
+            f"{name}, line {rows[1].line} looks like a second header row. "
+            "Set data.header_rows to 2 to skip it, or to 1 if it is a record."
+        )
+    return 1
+
+
+def _names_numbered_columns(row: Row, fits: Sequence[bool]) -> bool:
+    """Whether the row is like `0,1,2,label` or `name,2023,2024`: a name, and numbers that rise."""
+    numbers = [int(cell) for cell in row.cells if cell.strip().isdecimal() and len(cell) < 20]
+    return not all(fits) and len(numbers) >= sum(fits) and numbers == sorted(set(numbers))
+
+
+def _stands_out(row: Row, others: Sequence[Row]) -> bool:
+    fits = _fits(row, others)
+    return len(fits) >= 2 and 2 * len(fits) >= row.filled and not any(fits)
+
+
+def _fits(row: Row, others: Sequence[Row]) -> list[bool]:
+    """For each column that is regular enough to tell, whether the row's cell is like the others."""
+    fits = []
+    for place, cell in enumerate(row.cells):
+        if (text := cell.strip().casefold()) not in _NOTHING:
+            column = (other.cells[place].strip().casefold() for other in others if place < len(other.cells))
+            if is_like := _likeness([value for value in column if value not in _NOTHING]):
+                fits.append(is_like(text))
+    return fits
+
+
+def _likeness(values: Sequence[str]) -> Callable[[str], bool] | None:
+    distinct = set(values)
+    if len(values) >= 3 and all(map(_NUMERAL.fullmatch, distinct)):
+        return lambda text: bool(_NUMERAL.fullmatch(text))
+    return distinct.__contains__ if len(values) >= max(20, 5 * len(distinct)) else None
+
+
+def _named(name: str, header: Sequence[str], records: Sequence[Row], notes: list[str]) -> dict[str, int]:
+    """Blank and repeated names become what pandas makes of them, since the model most likely saw those."""
+    places: dict[str, int] = {}
+    written = {cell.strip() for cell in header}
+    for place, cell in enumerate(header):
+        if not cell.strip() and not any("".join(row.cells[place : place + 1]).strip() for row in records):
+            continue
+        column = first = cell.strip() or f"Unnamed: {place}"
+        copies = 0
+        while column in places or (copies and column in written):
+            copies += 1
+            column = f"{first}.{copies}"
+        if copies:
+            notes.append(f"{name} has the column {first!r} more than once; a later one is named {column!r}.")
+        places[column] = place
+    return places

@@ -1,0 +1,78 @@
+"""Numbers written as text, with a decimal point or comma, and perhaps with grouped thousands."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+EXACT = 2**53
+"""A float64 holds every integer below this, and not every one above."""
+
+NOT_AVAILABLE = ("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "-", ".")
+"""What other programs write for a missing number. Among words, these are words."""
+
+_SPACES = " \xa0\u202f\u2009'\u2019"
+_GROUPING = {".": "," + _SPACES, ",": "." + _SPACES}
+
+
+def _pattern(mark: str) -> str:
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_GROUPING[mark]}][0-9]{{3}})+)"
+    digits = rf"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return f"^[+\u2212-]?(?:{digits}|[Ii]nf(?:inity)?)$"
+
+
+PATTERNS = {mark: _pattern(mark) for mark in ".,"}
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one file writes its numbers."""
+
+    marks: tuple[str, ...] = (".",)
+    """The decimal marks to try on a column, in order."""
+    doubtful: str = ""
+    """The marks that cannot be trusted in a column that reads both ways, as `1,234` does."""
+
+
+def find_notation(rows: Iterable[Sequence[str]], decimal: str | None, separator: str = "") -> Notation:
+    """Goes by the cells that read as a number in one way only."""
+    if decimal:
+        return Notation((decimal,))
+    marked = {cell.strip() for row in rows for cell in row if "." in cell or "," in cell}
+    point, comma = ({*filter(re.compile(PATTERNS[mark]).match, marked)} for mark in ".,")
+    if point - comma and not comma - point:
+        return Notation((".", ","))
+    if comma - point and not point - comma:
+        return Notation((",", "."), doubtful="." if separator == "," else "")
+    return Notation((".", ","), doubtful=".," if separator == ";" else ",")
+
+
+def parse(texts: pa.Array, mark: str) -> pa.Array | None:
+    """Trimmed texts as float64; None if one is no number, or is a code that a number would not keep."""
+    numbers = _cast(texts) if mark == "." else None
+    if numbers is None:
+        if pc.match_substring_regex(texts, PATTERNS[mark]).false_count:
+            return None
+        texts = pc.replace_substring_regex(texts, f"[{_GROUPING[mark]}]", "")
+        texts = pc.replace_substring(pc.replace_substring(texts, mark, "."), "\u2212", "-")
+        numbers = texts.cast(pa.float64())
+    padded = texts.filter(pc.and_(pc.starts_with(texts, "0"), pc.greater_equal(texts, "00")))
+    large = texts.filter(pc.greater_equal(pc.abs(numbers), float(EXACT)))
+    if any_match(padded, "^0[0-9]+$") or any_match(large, "^[+-]?[0-9]+$"):
+        return None
+    return numbers
+
+
+def any_match(texts: pa.Array, pattern: str) -> bool:
+    return bool(len(texts) and pc.match_substring_regex(texts, pattern).true_count)
+
+
+def _cast(texts: pa.Array) -> pa.Array | None:
+    try:
+        texts[:16].cast(pa.float64())  # Arrow goes on to the end after a failure, slowly.
+        numbers = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return None if pc.is_nan(numbers).true_count else numbers

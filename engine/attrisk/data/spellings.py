@@ -1,0 +1,30 @@
+"""Values that people typed in more than one way, such as `Married`, `married` and `Married.`."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+_SHORT_WORDS = frozenset({"no", "ja", "si", "ok"})
+
+
+def alike(values: Sequence[str]) -> list[list[int]]:
+    """The groups of values, by place, that differ only in letter case, spaces or a final dot."""
+    groups = defaultdict(list)
+    for place, value in enumerate(values):
+        groups[_plain(value).casefold()].append(place)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def may_be_codes(spellings: Sequence[str]) -> bool:
+    """Whether letter case may carry meaning, as in the genotypes `AA`, `Aa` and `aa`, or `AaBb` and `AABb`."""
+    forms = {_plain(spelling) for spelling in spellings}
+    if len(forms) == 1:
+        return False
+    word = min(forms).casefold()
+    if sum(map(str.isalpha, word)) <= 2 and len(word) <= 2:
+        return word not in _SHORT_WORDS
+    return word[::2] == word[1::2]
+
+
+def _plain(value: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", value).split()).removesuffix(".") or value
