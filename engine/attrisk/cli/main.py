@@ -1,17 +1,20 @@
 """The `attrisk` command: its subcommands, and how errors become messages and exit statuses."""
 
+import errno
+import functools
 import importlib
 import importlib.util
 import os
+import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from attrisk.errors import AttriskError, ExitStatus
+from attrisk.errors import AttriskError, ExitStatus, RunError
 from attrisk.report.progress import printable
 from attrisk.version import __version__
 
@@ -36,6 +39,22 @@ def _attrisk(
     """
 
 
+def _stoppable(command: Callable[..., None]) -> Callable[..., None]:
+    """Ctrl-C and SIGTERM both unwind the command, so that it stops its workers and gives its lock back."""
+
+    @functools.wraps(command)
+    def stoppable(**arguments: Any) -> None:
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            command(**arguments)
+        except KeyboardInterrupt:
+            raise RunError("Stopped. The same command resumes.") from None
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    return stoppable
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         callback=_attrisk,
@@ -47,7 +66,7 @@ def build_app() -> typer.Typer:
     )
     for name in COMMANDS:
         if importlib.util.find_spec(f"attrisk.cli.{name}"):
-            app.command(name)(importlib.import_module(f"attrisk.cli.{name}").command)
+            app.command(name)(_stoppable(importlib.import_module(f"attrisk.cli.{name}").command))
     return app
 
 
@@ -58,7 +77,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except AttriskError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
-        _fail(f"{error}. Mend that, then run the same command again.", ExitStatus.FAILED)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cause = "The disk is full. Free some space" if is_full else f"{error}. Mend that"
+        _fail(f"{cause}, and the same command resumes.", ExitStatus.FAILED)
     except Exception as error:
         if os.environ.get("ATTRISK_DEBUG"):
             raise

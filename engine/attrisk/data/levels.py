@@ -34,13 +34,16 @@ class Levels:
         return codes
 
 
-def levels_of(column: Column, sample: Array, *, bins: int = 5, most: int = 50) -> Levels:
-    """Text keeps its `most` commonest values. Numbers are cut at quantiles unless they have few values."""
+def levels_of(column: Column, sample: Array, *, bins: int = 5, most: int = 50, few: int = 0) -> Levels:
+    """Text keeps its `most` commonest values. Numbers are cut at quantiles unless they have few values.
+
+    Few is twice `bins`, or `few` if that is more.
+    """
     if column.is_coded:
         return _commonest(column, sample, most)
     numbers = sample[~np.isnan(sample)]
     values, counts = np.unique(numbers, return_counts=True)
-    if 0 < len(values) <= min(most, 2 * bins):
+    if 0 < len(values) <= min(most, max(few, 2 * bins)):
         return _with_missing(column, [column.text(value) for value in values], values[1:])
     return cut_at(column, quantile_edges(values, counts, bins))
 

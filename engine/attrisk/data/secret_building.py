@@ -107,7 +107,9 @@ def _one_hot(name: str, group: Sequence[str], table: Table) -> Secret:
         is_hot = np.stack([shard[member][whole] == on for member, on in zip(group, hot, strict=True)], axis=1)
         if (is_hot.sum(axis=1) > 1).any():
             raise InputError(f"some records have more than one of {listing(group)} set. Correct `one_hot`.")
-        counts += np.bincount(np.where(is_hot.any(axis=1), is_hot.argmax(axis=1), len(group)), None, len(counts))
+        counts += np.bincount(
+            np.where(is_hot.any(axis=1), is_hot.argmax(axis=1), len(group)), None, len(counts)
+        )
     used = np.flatnonzero(counts)
     candidates = {
         member: np.where(used == place, hot[place], cold[place]).astype(type(cold[place]))

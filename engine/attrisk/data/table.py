@@ -96,6 +96,8 @@ class Table:
     """One column of one split, from a start row up to a stop row."""
     notes: tuple[str, ...] = ()
     """What reading decided that the user should know, such as a skipped title row."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Columns that nobody asked for and that could not be staged, each with the reason."""
     _distinct: dict[tuple[str, Split | None], tuple[Array, Ints]] = field(default_factory=dict, repr=False)
 
     def read(self, split: Split, start: int, stop: int, names: Iterable[str] | None = None) -> Records:

@@ -14,7 +14,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from attrisk.errors import InputError
 from attrisk.jobs.ready import ready_spec
+from attrisk.locations import Location
 from attrisk.store.folder import DEMO_INPUTS, RunFolder
 
 _LABEL = "decision"
@@ -58,13 +60,18 @@ def write_inputs(folder: Path, count: int = 6_000) -> Path:
         "forest": RandomForestClassifier(30, random_state=0),
         "logistic": LogisticRegression(),
     }.items():
-        encode = make_column_transformer((OneHotEncoder(sparse_output=False), texts), (StandardScaler(), numbers))
+        encode = make_column_transformer(
+            (OneHotEncoder(sparse_output=False), texts), (StandardScaler(), numbers)
+        )
         skops.io.dump(make_pipeline(encode, estimator).fit(inputs, train[_LABEL]), folder / f"{name}.skops")
     return Path(shutil.copyfile(ready_spec("demo.yaml"), folder / _SPEC))
 
 
-def prepare_demo(folder: RunFolder) -> Path:
+def prepare_demo(out: str) -> Path:
     """Put the demo's inputs in the run folder, unless an earlier demo did, and return the spec's path."""
+    folder = RunFolder(Location.of(out))
+    if not folder.location.is_local:
+        raise InputError("The demo writes to a disk. Give --out a path.")
     inputs = Path((folder / DEMO_INPUTS).path)
     with folder.held():
         if not inputs.exists():

@@ -49,11 +49,7 @@ class AuditSpec(Section):
     """Also hide 1, 2, ... columns from CSMIA, least important first. LOMIA's sweep always runs."""
     ensemble: Literal["forest", "xgboost"] = "forest"
     """LOMIA's learner."""
-    scores_are_shown: bool = False
-    """People's own scores are visible to others, so the `observed` attack counts in the verdict."""
-    policy: PolicySpec | None = None
-    margin: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
-    """A leak is reported when its lower bound is above this."""
+    policy: PolicySpec = Field(default_factory=PolicySpec)
     queries: QuerySpec = Field(default_factory=QuerySpec)
     sample: Annotated[int, Field(ge=1_000)] = 200_000
     """The most records that an attack learns from."""

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +27,6 @@ ATTACK_SETS = "attack_sets"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
-_UNUSED = "_unused"
 # The verdict goes first, so that no reader finds an old one beside new guesses.
 _DERIVED = (SUMMARY, REPORT, MARKDOWN, METRICS, RISK, PROXIES, GUESSES, ATTACK_SETS)
 
@@ -70,7 +69,7 @@ class RunFolder:
         """The manifest of the earlier run whose logs this one may go on from, if there are any."""
         self.refuse_if_foreign()
         earlier = self.manifest()
-        if earlier is None or not any((self / name).files() for name in (QUERIES, _UNUSED)):
+        if earlier is None or not (self / QUERIES).files():
             return None
         changed = [name for name, digest in earlier.models.items() if models.get(name) != digest]
         if earlier.data.differs_from(data):
@@ -101,25 +100,7 @@ class RunFolder:
         for name in (*_DERIVED, ATTEMPTS):
             (self / name).remove()
 
-    def restore_logs(self, hashes: Collection[str]) -> None:
-        """Bring back the named logs, if an earlier spec set them aside."""
-        for name in set(hashes).intersection((self / _UNUSED).names()):
-            _move_files(self / _UNUSED / name, self / QUERIES / name)
-
-    def set_aside_logs_but(self, hashes: Collection[str]) -> None:
-        """Leave only the named logs in `queries/`. The others are kept for a later spec."""
-        for name in set((self / QUERIES).names()).difference(hashes):
-            if (self / QUERIES / name).is_folder():
-                _move_files(self / QUERIES / name, self / _UNUSED / name)
-
 
 def _may_precede_manifest(name: str) -> bool:
     is_draft = name.startswith((f".{MANIFEST}.", f".{DEMO_INPUTS}."))
-    return is_draft or name in (LOCK_NAME, DEMO_INPUTS, "lost+found", ".DS_Store")
-
-
-def _move_files(source: Location, destination: Location) -> None:
-    for name in source.files():
-        (destination / name).parent.make_folder()
-        (source / name).move_to(destination / name)
-    source.remove()
+    return is_draft or name in (LOCK_NAME, DEMO_INPUTS, "_probe", "lost+found", ".DS_Store")

@@ -1,0 +1,154 @@
+"""Load a spec's models and table, and check them against each other. Nothing here starts Ray."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from attrisk.data.names import match
+from attrisk.data.secret import Secret
+from attrisk.data.secret_building import build_secret, is_continuous
+from attrisk.data.sources import describe
+from attrisk.data.staging import header, stage
+from attrisk.data.table import Split, Table
+from attrisk.errors import InputError
+from attrisk.jobs.columns import ColumnNames
+from attrisk.proxies.model import Proxies
+from attrisk.report.progress import Progress
+from attrisk.runtime.executor import LocalExecutor
+from attrisk.spec.audit import AuditSpec
+from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.targets.binding import bind
+from attrisk.targets.loading import load_model, wrap_model
+from attrisk.targets.model import Model
+from attrisk.targets.target import Target
+
+_DEFAULT_BINS = 4
+
+
+@dataclass(frozen=True)
+class Live:
+    """Objects in memory that stand in for a spec's files."""
+
+    tables: Mapping[Split, Any] = field(default_factory=dict)
+    models: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a spec names, loaded. All columns are spelt as `table` spells them."""
+
+    spec: AuditSpec
+    table: Table
+    label: str
+    targets: Mapping[str, Target]
+    secrets: tuple[Secret, ...]
+    flagged: tuple[Secret, ...]
+    """Private and potentially private columns to attack beside `secrets`, in the models that take them."""
+    also_known: tuple[str, ...]
+    subgroups: tuple[str, ...]
+    unknown: tuple[tuple[str, ...], ...]
+    proxies: Proxies | None
+    warnings: tuple[str, ...]
+
+
+def load_inputs(spec: AuditSpec, live: Live, progress: Progress) -> Inputs:
+    files: dict[Split, Any] = {"train": spec.data.train, "holdout": spec.data.holdout}
+    sources = {split: live.tables.get(split, given) for split, given in files.items() if given is not None}
+    names = ColumnNames(spec, header(sources["train"], spec.data), describe(sources["train"]))
+    label = names.find(spec.data.label, "data.label")
+    entries = [_resolved(spec, index, names, label) for index in range(len(spec.sensitive))]
+    private = names.find_all(spec.private, "private")
+    subgroups = names.find_all(spec.subgroups, "subgroups")
+    also_known = tuple(
+        name for name in names.find_all(spec.data.also_known, "data.also_known") if name != label
+    )
+    groups = {entry.column for entry, one_hot in entries if one_hot}
+    unknown = tuple(
+        tuple(name if name in groups else names.find(name, f"unknown[{index}]") for name in scenario)
+        for index, scenario in enumerate(spec.unknown)
+    )
+    models = _load_models(spec, live)
+    label_in_header = match(label, names.header) or label
+    inputs = {
+        name: names.find_all(model.inputs_among(names.header, label_in_header), f"models.{name}")
+        for name, model in models.items()
+    }
+
+    with progress.stage("Reading", 1):
+        table = stage(sources, spec.data, names.wanted, others=bool(private))
+    targets = {name: bind(model, table, label, inputs=inputs[name]) for name, model in models.items()}
+    secrets = tuple(_secret(spec, index, *entry, table) for index, entry in enumerate(entries))
+
+    proxies = _discover(spec, table, private, progress) if private else None
+    wanted = [*private, *proxies.flagged] if proxies and spec.proxies.attack else []
+    taken = {label, *(column for secret in secrets for column in secret.columns)}
+    extra = [name for name in dict.fromkeys(wanted) if any(name in given for given in inputs.values())]
+    if not spec.sensitive:
+        secrets = tuple(_plain_secret(table, name) for name in private if name != label)
+        taken.update(private)
+    flagged, refusals = _flagged_secrets(table, [name for name in extra if name not in taken])
+    if not secrets and not flagged:
+        raise spec.error(
+            "private", "the label cannot be inferred, since the attacker knows it. Add `sensitive`."
+        )
+    warnings = (*table.notes, *refusals)
+    return Inputs(
+        spec, table, label, targets, secrets, flagged, also_known, subgroups, unknown, proxies, warnings
+    )
+
+
+def _resolved(
+    spec: AuditSpec, index: int, names: ColumnNames, label: str
+) -> tuple[SensitiveSpec, tuple[str, ...]]:
+    """An entry of `sensitive` in the run's spelling, and its one-hot group if it has one."""
+    entry, key = spec.sensitive[index], f"sensitive[{index}]"
+    group = names.one_hot_group(entry, f"{key}.one_hot") if entry.one_hot else ()
+    if not group:
+        entry = entry.model_copy(update={"column": names.find(entry.column, f"{key}.column")})
+    if label in (entry.column, *group):
+        raise spec.error(key, f"{label!r} is the label, which the attacker knows. Name another column.")
+    return entry, group
+
+
+def _load_models(spec: AuditSpec, live: Live) -> dict[str, Model]:
+    train = live.tables.get("train")
+    like = train if isinstance(train, pd.DataFrame) else None
+    return {
+        name: wrap_model(name, live.models[name], entry, like=like)
+        if name in live.models
+        else load_model(name, entry, trust_pickle=spec.trust_pickle, imports=spec.imports, folder=spec.folder)
+        for name, entry in spec.models.items()
+    }
+
+
+def _secret(
+    spec: AuditSpec, index: int, entry: SensitiveSpec, one_hot: Sequence[str], table: Table
+) -> Secret:
+    try:
+        return build_secret(entry, table, one_hot)
+    except InputError as error:
+        raise spec.error(f"sensitive[{index}]", str(error)) from None
+
+
+def _plain_secret(table: Table, name: str) -> Secret:
+    bins = _DEFAULT_BINS if is_continuous(table, name) else None
+    return build_secret(SensitiveSpec(column=name, bins=bins), table)
+
+
+def _flagged_secrets(table: Table, names: Sequence[str]) -> tuple[tuple[Secret, ...], list[str]]:
+    secrets, refusals = [], []
+    for name in names:
+        try:
+            secrets.append(_plain_secret(table, name))
+        except InputError as error:
+            refusals.append(f"The flagged column {name!r} was not attacked: {error}")
+    return tuple(secrets), refusals
+
+
+def _discover(spec: AuditSpec, table: Table, private: Sequence[str], progress: Progress) -> Proxies:
+    """In process, since its result decides what is planned, and so what is checked before Ray starts."""
+    from attrisk.jobs.proxies import discover
+
+    return discover(table, private, spec.proxies, LocalExecutor(), progress, spec.seed)

@@ -1,0 +1,185 @@
+"""Decide what an audit will ask and attack: each model, sensitive column and scenario."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from attrisk import seeds
+from attrisk.attacks.table import ATTACKS
+from attrisk.data.secret import Secret
+from attrisk.errors import did_you_mean, listing
+from attrisk.jobs.inputs import Inputs
+from attrisk.queries.plan import QueryPlan, plan_queries
+from attrisk.spec.audit import AuditSpec
+from attrisk.store.manifest import DataIdentity
+from attrisk.targets.preflight import preflight
+from attrisk.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What the attacker does not know, and the queries that follow from it."""
+
+    queries: QueryPlan
+    known: tuple[str, ...]
+    hides_other_secrets: bool = False
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One model and one sensitive column: what a finding is about."""
+
+    target: Target
+    secret: Secret
+    attacks: tuple[str, ...]
+    skipped: Mapping[str, str]
+    """Why the model does not allow an attack."""
+    scenarios: tuple[Scenario, ...]
+    """Full knowledge first."""
+    seconds_per_query: float
+
+    @property
+    def is_input(self) -> bool:
+        return _takes(self.target, self.secret)
+
+
+@dataclass(frozen=True)
+class AuditPlan:
+    inputs: Inputs
+    shard_rows: int
+    subjects: tuple[Subject, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def queries(self) -> list[QueryPlan]:
+        return [scenario.queries for subject in self.subjects for scenario in subject.scenarios]
+
+    def hiding(self, subject: Subject, unknown: Iterable[str]) -> Scenario:
+        """One more scenario, beyond those in the spec."""
+        return _scenario(
+            self.inputs, subject.target, subject.secret, unknown, self.shard_rows, subject.seconds_per_query
+        )
+
+
+def check_attacks(spec: AuditSpec) -> None:
+    """What can be refused without reading any file."""
+    for index, name in enumerate(spec.attacks or ()):
+        if name not in ATTACKS:
+            hint = did_you_mean(name, ATTACKS) or f" The attacks are {listing(ATTACKS, len(ATTACKS))}."
+            raise spec.error(f"attacks[{index}]", f"no attack {name!r}.{hint}")
+    if spec.sweep and not {"csmia", "lomia"} <= set(spec.attacks or ATTACKS):
+        raise spec.error("sweep", "it needs csmia, and lomia to order the columns. Add them to `attacks`.")
+
+
+def data_identity(inputs: Inputs) -> DataIdentity:
+    used = {inputs.label}.union(*(target.inputs for target in inputs.targets.values()))
+    used.update(column for secret in inputs.secrets for column in secret.columns)
+    columns = {name: inputs.table.columns[name].digest for name in sorted(used)}
+    records = {str(split): size for split, size in inputs.table.sizes.items()}
+    return DataIdentity(hash=seeds.digest(columns), label=inputs.label, records=records, columns=columns)
+
+
+def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
+    """Run the preflight, and plan every scenario."""
+    _check_unknown(inputs)
+    subjects, warnings = [], list(inputs.warnings)
+    for target in inputs.targets.values():
+        secrets = [*inputs.secrets, *(secret for secret in inputs.flagged if _takes(target, secret))]
+        checked = preflight(target, inputs.table, secrets)
+        warnings += checked.warnings
+        subjects += [_subject(inputs, target, one, shard_rows, checked.seconds_per_query) for one in secrets]
+    for name, entry in inputs.spec.models.items():
+        own = [scenario for one in subjects if one.target.name == name for scenario in one.scenarios]
+        needed = sum(scenario.queries.physical for scenario in own)
+        if entry.max_queries is not None and needed > entry.max_queries:
+            message = f"the audit needs about {needed:,} queries. Raise the cap, or lower `queries.budget`."
+            raise inputs.spec.error(f"models.{name}.max_queries", message)
+    warnings += [note for one in subjects for scenario in one.scenarios for note in scenario.queries.notes]
+    return AuditPlan(inputs, shard_rows, tuple(subjects), tuple(dict.fromkeys(warnings)))
+
+
+def _takes(target: Target, secret: Secret) -> bool:
+    return not set(secret.columns).isdisjoint(target.inputs)
+
+
+def _known(inputs: Inputs, target: Target, secret: Secret) -> tuple[str, ...]:
+    return tuple(
+        name for name in dict.fromkeys([*target.inputs, *inputs.also_known]) if name not in secret.columns
+    )
+
+
+def _columns_behind(inputs: Inputs, names: Iterable[str]) -> set[str]:
+    """A one-hot secret is hidden whole, whether it is named itself or by one of its columns."""
+    hidden = set(names)
+    for secret in inputs.secrets:
+        if not hidden.isdisjoint([secret.name, *secret.columns]):
+            hidden.update(secret.columns)
+    return hidden
+
+
+def _check_unknown(inputs: Inputs) -> None:
+    usable = set(inputs.also_known).union(*(target.inputs for target in inputs.targets.values()))
+    usable.update(secret.name for secret in inputs.secrets)
+    for index, scenario in enumerate(inputs.unknown):
+        for name in scenario:
+            if name == inputs.label:
+                raise inputs.spec.error(
+                    f"unknown[{index}]", f"every attack needs the label {name!r}. Remove it."
+                )
+            if name not in usable:
+                message = f"no model takes {name!r}, so the attacker never knows it. Remove it."
+                raise inputs.spec.error(f"unknown[{index}]", message)
+
+
+def _subject(inputs: Inputs, target: Target, secret: Secret, shard_rows: int, speed: float) -> Subject:
+    is_input, known = _takes(target, secret), set(_known(inputs, target, secret))
+
+    def hideable(names: Sequence[str]) -> tuple[str, ...]:
+        own = (secret.name, *secret.columns)
+        return tuple(
+            sorted({name for name in names if name not in own and known & _columns_behind(inputs, [name])})
+        )
+
+    is_one_of_several = len(inputs.secrets) > 1 and any(secret is listed for listed in inputs.secrets)
+    others = hideable([other.name for other in inputs.secrets]) if is_one_of_several else None
+    unknowns = [(), *map(hideable, inputs.unknown), others or ()] if is_input else [()]
+    scenarios = tuple(
+        _scenario(inputs, target, secret, unknown, shard_rows, speed, hides_other_secrets=unknown == others)
+        for unknown in dict.fromkeys(unknowns)
+    )
+    skipped = {
+        name: obstacle
+        for name, attack in ATTACKS.items()
+        if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=is_input))
+    }
+    attacks = tuple(
+        name for name in ATTACKS if name in (inputs.spec.attacks or ATTACKS) and name not in skipped
+    )
+    return Subject(target, secret, attacks, skipped, scenarios, speed)
+
+
+def _scenario(
+    inputs: Inputs,
+    target: Target,
+    secret: Secret,
+    unknown: Iterable[str],
+    shard_rows: int,
+    seconds_per_query: float,
+    hides_other_secrets: bool = False,
+) -> Scenario:
+    names = tuple(sorted(unknown))
+    queries = plan_queries(
+        target,
+        inputs.table,
+        secret,
+        names,
+        inputs.spec.queries,
+        shard_rows,
+        others=inputs.secrets,
+        seconds_per_query=seconds_per_query,
+    )
+    hidden = _columns_behind(inputs, names)
+    return Scenario(
+        queries,
+        tuple(name for name in _known(inputs, target, secret) if name not in hidden),
+        hides_other_secrets,
+    )
