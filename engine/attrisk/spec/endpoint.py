@@ -16,9 +16,9 @@ _CREDENTIAL = re.compile(r"token|key|secret|passw|pwd|auth|credential|signature|
 def check_url(url: str) -> str:
     """Accept an HTTP address that may be written to a manifest. The error never repeats the address."""
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(url)  # a slash in a password moves its "@" out of the host, so look everywhere
         named = [name for name, _ in parse_qsl(parts.query)]
-        if "@" in parts.netloc or any(map(_CREDENTIAL.search, named)):
+        if "@" in url or any(map(_CREDENTIAL.search, named)):
             problem = "holds credentials. Put the token in an environment variable, and name it in token_env"
         elif parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url

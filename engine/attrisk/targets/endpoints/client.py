@@ -4,7 +4,6 @@ Servers echo the rows that they were sent, and HTTP libraries quote headers in t
 here holds a body, a header or the text of another library's exception.
 """
 
-import ipaddress
 import json
 import os
 import re
@@ -13,8 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from http import HTTPStatus
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import httpx
@@ -22,8 +20,8 @@ import httpx
 from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.spec.endpoint import EndpointOptions
+from attrisk.targets.endpoints.connection import connect, is_passing, status_words
 from attrisk.targets.endpoints.pacing import Pace, backoff, retry_after
-from attrisk.version import __version__
 
 Batch = TypeVar("Batch")
 Reading = TypeVar("Reading")
@@ -72,31 +70,26 @@ class Client:
         self._pace = Pace(options.requests_per_second)
         self._counting = threading.Lock()
         self._given_up = threading.Event()
-        pool = httpx.Limits(max_connections=None, max_keepalive_connections=options.concurrency)
-        self._http = httpx.Client(
-            headers={
-                "User-Agent": f"attrisk/{__version__}",
-                "Accept-Encoding": "identity",
-                **_authorisation(options.token_env),
-            },
-            timeout=options.timeout,
-            limits=pool,
-            follow_redirects=False,
-            # A transport of our own turns off HTTP_PROXY, which must not see records meant for this machine.
-            transport=httpx.HTTPTransport(limits=pool) if _is_loopback(url) else None,
-        )
+        self._http = connect(url, options.timeout, _authorisation(options.token_env))
         weakref.finalize(self, self._http.close)
 
     def each(self, ask: Callable[[Batch], Reading], batches: Sequence[Batch]) -> list[Reading]:
         """Ask about every batch, a few at a time. After one has failed for good, nothing more is sent."""
         if len(batches) < 2:
             return [ask(batch) for batch in batches]
+        failures: list[Exception] = []
+
+        def attempt(batch: Batch) -> Reading:
+            try:
+                return ask(batch)
+            except Exception as error:
+                failures.append(error)
+                self._given_up.set()
+                raise failures[0] from None
+
         pool = ThreadPoolExecutor(self._options.concurrency, "attrisk-endpoint")
         try:
-            futures = [pool.submit(ask, batch) for batch in batches]
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-            return [future.result() for future in futures]
+            return list(pool.map(attempt, batches))
         finally:
             self._given_up.set()
             pool.shutdown(cancel_futures=True)
@@ -188,8 +181,8 @@ class Client:
         status = response.status_code
         if status == 200:
             return
-        said = f"answered {status} {_phrase(status)}".strip()
-        if status in (408, 425, 429) or (status >= 500 and status != 501):
+        said = f"answered {status_words(status)}"
+        if is_passing(status):
             pause = retry_after(response.headers.get("Retry-After"))
             raise _Failed(said, pause, busy=status in (429, 503))
         if 300 <= status < 400:
@@ -230,23 +223,7 @@ def _authorisation(variable: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"}
 
 
-def _is_loopback(url: str) -> bool:
-    host = httpx.URL(url).host
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _is_untrusted(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
     return error is not None
-
-
-def _phrase(status: int) -> str:
-    """The standard's words for a status; the server's own could hold anything."""
-    try:
-        return HTTPStatus(status).phrase
-    except ValueError:
-        return ""

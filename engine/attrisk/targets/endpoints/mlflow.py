@@ -28,7 +28,7 @@ class MLflow:
 
     def read(self, answer: Any, queries: int) -> dict[str, Output]:
         predictions = answer.get("predictions") if isinstance(answer, dict) else answer
-        if isinstance(predictions, dict):
+        if isinstance(predictions, dict) and predictions:
             columns = predictions
         elif not isinstance(predictions, list):
             raise Garbled("has no predictions")

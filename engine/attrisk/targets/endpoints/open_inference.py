@@ -15,7 +15,7 @@ from attrisk.targets.endpoints.wire import Output, by_query, from_json, to_json
 
 SKLEARN_OUTPUTS = ("predict", "predict_proba")
 
-_DATATYPES = {"floating": "FP64", "integer": "INT64", "boolean": "BOOL"}
+_DATATYPES = {"f": "FP64", "i": "INT64", "b": "BOOL"}
 
 
 class Tensor(BaseModel):
@@ -103,6 +103,8 @@ class OpenInference:
 
     def _input(self, name: str, column: pd.Series) -> dict[str, object]:
         datatype = self._datatypes.get(name) or _datatype(column)
+        if column.notna().any():
+            self._datatypes[name] = datatype  # for batches that hold only blanks
         shape = [len(column)] if name in self._flat else [len(column), 1]
         tensor: dict[str, object] = {"name": name, "shape": shape, "datatype": datatype}
         if datatype == "BYTES":
@@ -117,16 +119,21 @@ def _takes(datatype: str) -> Takes:
 
 
 def _datatype(column: pd.Series) -> str:
-    held = pd.api.types.infer_dtype(column)
-    return "FP64" if held in ("boolean", "integer") and column.hasnans else _DATATYPES.get(held, "BYTES")
+    """Booleans with blanks among them go as numbers, since only those can be null."""
+    return _DATATYPES.get(column.dtype.kind) or ("BYTES" if _is_text(column) else "FP64")
+
+
+def _is_text(column: pd.Series) -> bool:
+    present = column.dropna()
+    return present.empty or pd.api.types.infer_dtype(present.to_numpy()) == "string"
 
 
 def _cast(column: pd.Series, datatype: str) -> pd.Series:
     """The column as the datatype, or a refusal: a server would truncate or blank it without a word."""
     if datatype == "BYTES":
-        if pd.api.types.infer_dtype(column) in ("string", "empty") or column.isna().all():
+        if _is_text(column):
             return column
-    elif pd.api.types.infer_dtype(column) != "string":
+    elif column.isna().all() or not _is_text(column):
         if "INT" not in datatype and datatype != "BOOL":
             return column.astype(float)
         if not column.hasnans and ((cast := column.astype(datatype.lower())) == column).all():
