@@ -1,17 +1,141 @@
 """Find the potentially private columns of a table."""
 
-from collections.abc import Collection, Iterable, Sequence
+import contextlib
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from attrisk.data.names import match
+import pandas as pd
+from pydantic import ValidationError
+
+from attrisk.data.names import find
+from attrisk.data.sources import Source, describe
+from attrisk.data.staging import header, stage
 from attrisk.data.table import Table
-from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.errors import InputError
+from attrisk.jobs.execution import Execution
+from attrisk.locations import Location
 from attrisk.proxies.model import Proxies
 from attrisk.proxies.search import search
+from attrisk.report.page import notebook_view
 from attrisk.report.progress import Progress
+from attrisk.report.proxies import proxies_page, proxies_text
 from attrisk.runtime.executor import Executor
-from attrisk.spec.proxies import ProxySpec
+from attrisk.spec.data import ReadOptions
+from attrisk.spec.proxies import ProxySpec, Status
+from attrisk.spec.validation import validate
+from attrisk.store.folder import PROXIES, REPORT, RunFolder
+from attrisk.store.lock import LOCK_NAME
 
 MOST_COLUMNS = 1_000
+
+_SECONDS_PER_COUNT = 4e-10  # for one record and one pair of columns
+
+
+@dataclass(frozen=True, repr=False)
+class ProxyResult:
+    """What `find_proxies` found."""
+
+    summary: Proxies
+    """All that proxies.json holds."""
+
+    @property
+    def status(self) -> dict[str, Status]:
+        """Each column's status. Those that could not be compared are in `left_out` instead."""
+        return self.summary.status
+
+    @property
+    def flagged(self) -> tuple[str, ...]:
+        """The potentially private columns."""
+        return self.summary.flagged
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return self.summary.left_out
+
+    @property
+    def distance(self) -> dict[str, dict[str, int]]:
+        """From target to predictor, 0 to 9."""
+        return self.summary.distance
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """One row for each column and each other that it stands in for."""
+        rows = [
+            (column, self.status[column], link.column, link.strength, link.distance, link.filters)
+            for column, links in self.summary.stands_in_for.items()
+            for link in links
+        ]
+        return pd.DataFrame(
+            rows, columns=["column", "status", "stands_in_for", "strength", "distance", "filters"]
+        )
+
+    def __repr__(self) -> str:
+        return proxies_text(self.summary)
+
+    def _repr_html_(self) -> str:
+        return notebook_view(proxies_page(self.summary))
+
+
+def find_proxies(
+    table: Source,
+    private: str | Iterable[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    read: Mapping[str, Any] | None = None,
+    executor: str = "auto",
+    workers: int | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> ProxyResult:
+    """Find the columns that stand in for the `private` ones. No model is needed.
+
+    `table` is a DataFrame, a file or several files. `read` takes the reading keys of a spec's `data:`, such
+    as `columns`, and `settings` the keys of its `proxies:`, such as `exclude` and `overrides`. With `out`,
+    proxies.json and report.html are written to that folder.
+    """
+    names = [str(name) for name in private] if isinstance(private, Iterable) else [str(private)]
+    return run_proxies(
+        table,
+        [private] if isinstance(private, str) else names,
+        read=validate(ReadOptions, dict(read or {}), "find_proxies(read=...)"),
+        options=validate(ProxySpec, settings, "find_proxies"),
+        out=None if out is None else Location.of(out),
+        execution=Execution(executor, workers),
+        progress=Progress(quiet=True),
+        seed=seed,
+    )
+
+
+def run_proxies(
+    source: Source,
+    private: Sequence[str],
+    *,
+    read: ReadOptions,
+    options: ProxySpec,
+    out: Location | None,
+    execution: Execution,
+    progress: Progress,
+    seed: int = 0,
+) -> ProxyResult:
+    """Read a table, search it and write the results. Bad input is refused before the folder is made."""
+    if options.attack:
+        raise InputError("`attack` needs a model. Set it under `proxies:` in an audit's spec.")
+    folder = None if out is None else _ProxiesFolder(out)
+    if folder:
+        folder.refuse_if_foreign()
+    columns = header(source, read)
+    private, options = resolve(columns, private, options, describe(source))
+    with progress.stage("Reading", 1):
+        table = stage({"train": source}, read, private, others=True)
+    with execution.open(estimate_seconds(table), None) as executor:
+        proxies = discover(table, private, options, executor, progress, seed)
+    if folder:
+        with folder.held():
+            (folder / PROXIES).write_bytes(proxies.model_dump_json(indent=1).encode())
+            (folder / REPORT).write_bytes(proxies_page(proxies).encode())
+    return ProxyResult(proxies)
 
 
 def discover(
@@ -23,35 +147,54 @@ def discover(
     seed: int = 0,
 ) -> Proxies:
     """Search all the columns of a staged table, in all its splits."""
-    private, options = resolve(table.columns, private, options)
+    private, options = resolve([*table.columns, *table.left_out], private, options, "the table")
     return search(table, private, options, executor, progress.stage, seed)
 
 
+def estimate_seconds(table: Table) -> float:
+    """How long the part of the search that workers can share would take in process."""
+    return sum(table.sizes.values()) * len(table.columns) ** 2 / 2 * _SECONDS_PER_COUNT
+
+
 def resolve(
-    columns: Collection[str], private: Sequence[str], options: ProxySpec
+    columns: Collection[str], private: Sequence[str], options: ProxySpec, where: str
 ) -> tuple[tuple[str, ...], ProxySpec]:
     """The private columns and the options, checked and spelt as `columns` spells them."""
 
     def spelt(key: str, names: Iterable[str]) -> tuple[str, ...]:
-        found = []
-        for name in names:
-            if (column := match(name, list(columns))) is None:
-                hint = did_you_mean(name, columns) or f" The columns are {listing(columns)}."
-                raise InputError(f"{key}: no column {name!r} in the table.{hint}")
-            found.append(column)
-        return tuple(found)
+        try:
+            return tuple(find(name, columns, where) for name in names)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
 
     overrides = dict(zip(spelt("overrides", options.overrides), options.overrides.values(), strict=True))
-    exclude, declared = spelt("exclude", options.exclude), spelt("private", private)
-    if clash := [name for name in declared if name in exclude or name in overrides]:
-        raise InputError(f"{clash[0]!r} is private, and also excluded or overridden. Keep one of the two.")
+    exclude = spelt("exclude", options.exclude)
     promoted = [name for name, override in overrides.items() if override.status == "private"]
-    if not declared and not promoted:
+    private = tuple(dict.fromkeys([*spelt("private", private), *promoted]))
+    if not private:
         raise InputError("private: no column is named. Name at least one that is known to be private.")
+    if clash := [name for name in private if name in exclude or name in overrides.keys() - promoted]:
+        raise InputError(f"{clash[0]!r} is private, and also excluded or overridden. Keep one of the two.")
     if len(columns) - len(set(exclude)) > MOST_COLUMNS:
         raise InputError(
-            f"The search compares at most {MOST_COLUMNS:,} columns, and the table has "
-            f"{len(columns):,}. Leave some out with `exclude`."
+            f"The search compares at most {MOST_COLUMNS:,} columns, and {where} has {len(columns):,}. "
+            "Leave some out with `exclude`."
         )
-    resolved = options.model_copy(update={"exclude": exclude, "overrides": overrides})
-    return tuple(dict.fromkeys([*declared, *promoted])), resolved
+    return private, options.model_copy(update={"exclude": exclude, "overrides": overrides})
+
+
+class _ProxiesFolder(RunFolder):
+    """A folder that holds one search's results and nothing else."""
+
+    def refuse_if_foreign(self) -> None:
+        if self.location.is_file():
+            raise InputError(f"{self} is a file. Give a new or empty folder for the results.")
+        ours = {LOCK_NAME, ".DS_Store", "lost+found"}
+        with contextlib.suppress(OSError, ValidationError):
+            Proxies.model_validate_json((self / PROXIES).read_bytes())
+            ours |= {PROXIES, REPORT}
+        drafts = (f".{PROXIES}.", f".{REPORT}.")
+        if others := [
+            name for name in self.location.names() if name not in ours and not name.startswith(drafts)
+        ]:
+            raise InputError(f"{self} holds other files, such as {others[0]!r}. Give a new or empty folder.")

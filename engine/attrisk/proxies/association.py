@@ -97,4 +97,4 @@ def measure_codes(first: Ints, second: Ints) -> Array:
 
 
 def _ratio(above: Array, below: Array) -> Floats:
-    return np.divide(above, below, out=np.zeros(above.shape), where=below > 0)  # type: ignore[no-any-return]
+    return np.divide(above, below, out=np.zeros(above.shape), where=below > 0)

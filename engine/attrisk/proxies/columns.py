@@ -7,7 +7,6 @@ import numpy as np
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.data.levels import Levels, levels_of, quantile_edges
 from attrisk.data.table import Column, Table
-from attrisk.proxies.model import WhyLeftOut
 
 MOST_LEVELS = 255  # with the missing one, a level fits in a byte
 
@@ -19,7 +18,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ T]\d\d:)")
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number|ssn|phone|index))$|[a-z](Id|ID)$")
 
 
-def screen(table: Table, column: Column, sample: Array, bins: int) -> Levels | WhyLeftOut:
+def screen(table: Table, column: Column, sample: Array, bins: int) -> Levels | str:
     """The column's levels, or why it cannot be compared."""
     if _others(np.unique(sample, return_counts=True)[1]) < _FEWEST_OTHERS:
         # A sample can miss a rare value, so only the whole column can be called constant.
@@ -67,10 +66,11 @@ def _numbers_identify(table: Table, column: Column, present: Floats) -> bool:
     """Whole numbers that all differ may be amounts, so they must also count rows or look like keys."""
     if len(present) < _FEWEST_TO_IDENTIFY or len(np.unique(present)) < 0.99 * len(present):
         return False
-    low, high = present.min(), present.max()
+    low, middle, high = np.quantile(present, [0, 0.5, 1])
     counts_rows = high - low < 3 * sum(table.sizes.values())
     fixed_width = low >= 1e6 and len(column.text(low)) == len(column.text(high)) and high > 3 * low
-    return bool(counts_rows or fixed_width or _IDENTIFIER_NAME.search(column.name))
+    evenly_spread = abs((middle - low) / (high - low) - 0.5) < 0.15
+    return bool((evenly_spread and (counts_rows or fixed_width)) or _IDENTIFIER_NAME.search(column.name))
 
 
 def _holds_dates(column: Column) -> bool:

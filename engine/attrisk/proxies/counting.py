@@ -93,7 +93,7 @@ def shards_of(table: Table, levels: Mapping[str, Levels], packs: Sequence[Pack])
 
 def count_shard(reading: Pass, shard: Shard) -> list[Ints]:
     """For each leading pack a strip of tables: its columns' levels by those of it and of all later packs."""
-    strips = []
+    strips: list[Ints] = []
     keys = np.empty(shard.codes.shape[1], np.intp)
     for index, left in enumerate(reading.packs[: reading.leading]):
         low = shard.codes[index].astype(np.uint16)

@@ -13,6 +13,8 @@ TOP = 3
 
 _PATIENCE = 5  # subsets expanded in a row without a better merit, as in Hall's CFS
 _LEAST_GAIN = 1e-5
+_LARGEST_SUBSET = 12  # only the first three to enter count, and among noise a subset would grow to hundreds
+_CHILDREN_KEPT = 32  # of each subset; the search ends long before it could turn to a worse one
 
 
 def rank(associations: Associations, *, raw_chi_square: bool) -> dict[str, Rankings]:
@@ -51,16 +53,14 @@ def cfs(uncertainty: Floats, target: int) -> tuple[int, ...]:
     best_merit, stale = 0.0, 0
     queue = [(0.0, best, 0.0)]  # minus the merit, the subset, the square of the merit's denominator
     seen: set[frozenset[int]] = set()
-    while queue and stale < _PATIENCE:
+    while queue and stale < _PATIENCE and len(best) < _LARGEST_SUBSET:
         _, subset, spread = heapq.heappop(queue)
         members = list(subset)
         spreads = spread + 1 + 2 * uncertainty[members].sum(axis=0)
         merits = (relevance[members].sum() + relevance) / np.sqrt(spreads)
         merits[[*members, target]] = -1
         stale += 1
-        # Children beyond the best few can never reach the front of the queue before patience ends.
-        room = _PATIENCE * (len(subset) + 2)
-        for column in np.argsort(-merits, kind="stable")[:room].tolist():
+        for column in np.argsort(-merits, kind="stable")[:_CHILDREN_KEPT].tolist():
             child = (*subset, column)
             if merits[column] <= 0 or frozenset(child) in seen:
                 continue

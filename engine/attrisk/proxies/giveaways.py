@@ -78,14 +78,14 @@ def _judge(name: str, secret: Secret, truth: Ints, guess: Ints) -> Giveaway | No
     overall = float(_correlation(covariance.sum(), spreads[0].sum() * spreads[1].sum()))
     enough = n * overall**2 >= _LEAST_CHI_SQUARE and right.sum() - right.max() >= _FEWEST_RIGHT
     if overall >= _LEAST_MCC and enough:
-        return Giveaway(name, secret.name, None, overall, right.sum() / n)
+        return Giveaway(name, secret.name, None, overall, float(right.sum() / n))
     large = np.minimum(holders, n - holders) >= limits.SMALLEST_GROUP
     by_value = _correlation(covariance, spreads[0] * spreads[1]) * large
     best = int(by_value.argmax())
     if by_value[best] < _LEAST_MCC:
         return None
     wrong = holders[best] + guessed[best] - 2 * right[best]
-    return Giveaway(name, secret.name, secret.values[best], float(by_value[best]), 1 - wrong / n)
+    return Giveaway(name, secret.name, secret.values[best], float(by_value[best]), float(1 - wrong / n))
 
 
 def _correlation(covariance: Floats, variances: Floats) -> Floats:

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict
 from attrisk.spec.proxies import ProxySpec, Status
 
 Filter: TypeAlias = Literal["chi-square", "cfs", "fcbf"]
-WhyLeftOut: TypeAlias = Literal["empty", "constant", "identifier-like", "free-text", "excluded"]
 Rankings: TypeAlias = dict[Filter, tuple[str, ...]]
 """Each filter's best predictors of one target, the best first."""
 
@@ -60,15 +59,15 @@ class Proxies(_Stored):
     """Of each column that was compared, is private or was overridden."""
     stands_in_for: dict[str, tuple[Link, ...]]
     """The private columns that a column is paired with, or failing those the potentially private ones."""
-    left_out: dict[str, WhyLeftOut]
-    """The columns that were not compared."""
+    left_out: dict[str, str]
+    """The columns that were not compared, and why."""
     distance: dict[str, dict[str, int]]
     """From target to predictor: 0 when all three filters rank it first, 9 when none ranks it."""
     rankings: dict[str, Rankings]
     pairs: tuple[Pair, ...]
     """Every relevant pair, the strongest first."""
     checks: dict[str, Check]
-    """For each column that has neighbours."""
+    """For each column that is private or has neighbours."""
     options: ProxySpec
     """The settings used, with the overrides and their reasons."""
     seed: int

@@ -43,10 +43,17 @@ def search(
     links = links_of(pairs)
     judged = {*seen.levels, *private, *options.overrides}
     status, reasons = assign(
-        [name for name in table.columns if name in judged], private, links, options.overrides
+        [name for name in (*table.columns, *table.left_out) if name in judged],
+        private,
+        links,
+        options.overrides,
     )
 
-    units = [Neighbourhood(name, tuple(link.column for link in near)) for name, near in links.items()]
+    units = [
+        Neighbourhood(name, tuple(link.column for link in links.get(name, ())))
+        for name in seen.levels
+        if name in links or name in private
+    ]
     checks = {}
     with stage("Checking neighbours", len(units)) as advance:
         for name, result in executor.as_tasks(Folded.of(seen.sample, len(units), seed), check, units):

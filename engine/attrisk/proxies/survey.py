@@ -10,7 +10,6 @@ from attrisk.data.levels import Levels
 from attrisk.data.table import Table
 from attrisk.proxies.association import Associations, measure_codes
 from attrisk.proxies.columns import fine_codes, screen
-from attrisk.proxies.model import WhyLeftOut
 from attrisk.proxies.pairs import STRONG, above_noise
 from attrisk.proxies.sampling import Sample
 
@@ -23,7 +22,7 @@ class Survey:
     """The columns, in the table's order, as the search will see them."""
 
     levels: dict[str, Levels] = field(default_factory=dict)
-    left_out: dict[str, WhyLeftOut] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
     sample: dict[str, Array] = field(default_factory=dict)
     """Each compared column's levels in the sample, as bytes."""
     fine: dict[tuple[str, str], Array] = field(default_factory=dict)
@@ -74,4 +73,5 @@ def survey(
             for other in filter(found.sample.__contains__, private):
                 found.fine[name, other] = measure_codes(fine, found.sample[other])
     found.levels = {name: found.levels[name] for name in table.columns if name in found.levels}
+    found.left_out |= table.left_out
     return found
