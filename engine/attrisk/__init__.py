@@ -1,6 +1,6 @@
 """Audit what a tabular classifier gives away about the people in its training data.
 
-The names in `__all__` are the whole public interface. They load on first use, so that the command starts fast.
+The names in `__all__` are the whole public interface. They load on first use, so that commands start fast.
 """
 
 import importlib

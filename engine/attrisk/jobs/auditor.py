@@ -55,11 +55,11 @@ class Auditor:
         """The evidence with how it was obtained, who was left out, and which columns give the secret away."""
         table, secret = self.plan.inputs.table, subject.secret
         found = giveaways(table, secret, subject.scenarios[0].known, self.plan.inputs.spec.seed)
-        left_out = {split: size - evidence[0].counts[split].records for split, size in table.sizes.items()}
+        left_out = {split: size - evidence[0].counts[split].n for split, size in table.sizes.items()}
         self.warnings += [giveaway.warning for giveaway in found]
         self.warnings += [
-            f"{count:,} of the {table.sizes[split]:,} {split} records were left out for {secret.name!r}: they lack "
-            "the label, or a sensitive value that occurs in training."
+            f"{count:,} of the {table.sizes[split]:,} {split} records were left out for "
+            f"{secret.name!r}: they lack the label, or a sensitive value that occurs in training."
             for split, count in left_out.items()
             if count
         ]

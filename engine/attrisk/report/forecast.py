@@ -45,7 +45,8 @@ class Forecast(BaseModel):
         ]
         heads = ["model", "sensitive", "unknown", "logical", "physical", "answers", "time", "disk", "method"]
         records = " and ".join(f"{size:,} {split}" for split, size in self.records.items())
-        total = f"With the attacks on {records} records: about {_duration(self.seconds)} on one core, and {_size(self.disk_bytes)} of disk."
+        time, disk = _duration(self.seconds), _size(self.disk_bytes)
+        total = f"With the attacks on {records} records: about {time} on one core, and {disk} of disk."
         return "\n".join(
             [plain_table(heads, rows), "", total, *(wrapped(f"Warning: {text}") for text in self.warnings)]
         )

@@ -7,12 +7,13 @@ from attrisk.report.progress import printable
 from attrisk.scoring.findings import Finding, Strongest
 from attrisk.scoring.summary import Summary
 
+FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
+
 _WIDTH = 110
 
 
 def closing_table(summary: Summary) -> str:
-    heads = ["model", "sensitive", "verdict", "exposure", "by", "memorisation", "added"]
-    lines = [plain_table(heads, [_row(finding) for finding in summary.findings]), ""]
+    lines = [plain_table(FINDING_HEADS, [finding_row(finding) for finding in summary.findings]), ""]
     lines.append(
         "Figures are MCC (0 is chance, 1 is perfect) with 95% intervals. "
         f"Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
@@ -48,7 +49,7 @@ def count(number: int) -> str:
     return f"{number:,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
 
 
-def _row(finding: Finding) -> list[str]:
+def finding_row(finding: Finding) -> list[str]:
     by = finding.exposure.attack if finding.exposure else ""
     figures = [_figure(part) for part in (finding.exposure, finding.memorisation, finding.added)]
     return [finding.model, finding.sensitive, finding.verdict, figures[0], by, *figures[1:]]

@@ -12,7 +12,7 @@ MOST_RANKED = 100_000
 
 @dataclass
 class Ranking:
-    """Keeps the `MOST_RANKED` highest risks. Among equals the earlier row wins, in whatever order they come."""
+    """Keeps the `MOST_RANKED` highest risks. Among equals the earlier row wins, whenever it comes."""
 
     model: str
     sensitive: str
