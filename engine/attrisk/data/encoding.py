@@ -9,19 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attrisk import limits
-from attrisk.arrays import Array, Ints
+from attrisk.arrays import Array
 from attrisk.data import numerals, spellings
-from attrisk.data.cells import Cells, UnfitColumnError, is_numeric, value_type
+from attrisk.data.cells import Cells, is_numeric, value_type
 from attrisk.data.scratch import DiskArray, Scratch, allocate
 from attrisk.data.table import BLOCK_ROWS, MISSING, Column, Kind
+from attrisk.data.texts import distinct_texts
 from attrisk.errors import InputError
 
-UNASKED_CATEGORIES = 10_000
-"""A column that nobody named is left out beyond this many distinct texts, or `_UNASKED_BYTES` of them."""
-
-_UNASKED_BYTES = 4 << 20
-_CATEGORY_BYTES = 256 << 20
+_ADORNED = r"^[-+(]?\p{Sc}? ?[-+]?[0-9][0-9., ]*[\p{Sc}%)-]?$"
 _TRUTHS = ("False", "True")
 
 
@@ -29,17 +25,6 @@ _TRUTHS = ("False", "True")
 class WrittenColumn(Column):
     written: tuple[str, ...] = ()
     missing_written: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class _Texts:
-    """A column's distinct texts, in order of appearance."""
-
-    clean: list[str]
-    written: list[str]
-    """How each was first written, spaces included."""
-    missing: tuple[str, ...]
-    """How missing values were written, other than as nothing."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +88,7 @@ class Encoder:
     def _codes(self, column: Sequence[Cells], *, as_text: bool, is_needed: bool) -> Stored:
         name = column[0].name
         draft = allocate(self.drafts, sum(self.sizes), np.int32)
-        texts = _distinct_texts(column, draft, is_needed=is_needed)
+        texts = distinct_texts(column, draft, is_needed=is_needed)
         found = texts.clean
         kind: Kind = "text"
         if not as_text and _is_boolean(column, found):
@@ -170,13 +155,13 @@ class Encoder:
         return merged
 
     def _note_stray_text(self, name: str, found: Sequence[str], draft: Array | DiskArray) -> None:
-        """Says so when a few cells keep a column from being numbers."""
-        matched = pc.match_substring_regex(
-            pa.array(found, pa.large_string()), "|".join(numerals.PATTERNS.values())
-        )
-        is_stray = ~matched.to_numpy(zero_copy_only=False)
-        if not 0 < 4 * is_stray.sum() < len(found):
+        """Says so when a few words, or signs such as `$` and `%`, keep a column from being numbers."""
+        texts = pa.array(found, pa.large_string())
+        is_number = pc.match_substring_regex(texts, "|".join(numerals.PATTERNS.values()))
+        words = pc.match_substring_regex(texts, _ADORNED).false_count
+        if not is_number.false_count or 4 * words >= len(found):
             return
+        is_stray = ~is_number.to_numpy(zero_copy_only=False)
         for rows in self._blocks():
             if len(places := np.flatnonzero(np.append(is_stray, False)[draft[rows]])):
                 row = rows.start + int(places[0])
@@ -184,8 +169,8 @@ class Encoder:
                     ("training split", row) if row < self.sizes[0] else ("holdout", row - self.sizes[0])
                 )
                 self.notes.append(
-                    f"The column {name!r} is read as text, as record {row + 1:,} of the {split} is not a number. "
-                    "If it should be numbers, see data.missing and data.replace."
+                    f"The column {name!r} is read as text: record {row + 1:,} of the {split} is no "
+                    "plain number. If it should be numbers, see data.missing and data.replace."
                 )
                 return
 
@@ -221,52 +206,6 @@ def _refuse_two_readings(cells: Cells, mark: str) -> None:
             is_marked = True
     if is_marked:
         raise InputError(
-            f"{cells.part.name}, column {cells.name!r}: its numbers, written like 1{doubtful[0]}234, could have "
+            f"{cells.part.name}, column {cells.name!r}: numbers written like 1{doubtful[0]}234 could have "
             "decimals or thousands. Set data.decimal to '.' or ','."
         )
-
-
-def _distinct_texts(column: Sequence[Cells], draft: Array | DiskArray, *, is_needed: bool) -> _Texts:
-    """Finds the column's texts, and puts each record's place among them in `draft`."""
-    known = pa.array([], pa.large_string())
-    written = [known]
-    missing: dict[str | None, None] = {}
-    for cells in column:
-        for rows, chunk in cells.chunks():
-            distinct, places = _distinct(cells, chunk)
-            texts = cells.texts(distinct)
-            both = pa.concat_arrays([known, texts]).dictionary_encode()
-            lookup = both.indices[len(known) :].fill_null(MISSING).to_numpy()
-            draft[rows] = np.append(lookup, np.int32(MISSING)).take(places)
-            _refuse_too_many(cells.name, both.dictionary, is_needed=is_needed)
-            codes, firsts = np.unique(lookup, return_index=True)
-            new = firsts[codes >= len(known)]
-            is_replaced = pc.not_equal(pc.utf8_trim_whitespace(distinct), texts)
-            written.append(pc.if_else(is_replaced, texts, distinct).take(new))
-            missing |= dict.fromkeys(distinct.filter(texts.is_null()).to_pylist())
-            known = both.dictionary
-    return _Texts(known.to_pylist(), pa.concat_arrays(written).to_pylist(), tuple(filter(None, missing)))
-
-
-def _refuse_too_many(name: str, texts: pa.Array, *, is_needed: bool) -> None:
-    most, most_bytes = (
-        (limits.CATEGORIES, _CATEGORY_BYTES) if is_needed else (UNASKED_CATEGORIES, _UNASKED_BYTES)
-    )
-    if len(texts) > most or texts.nbytes > most_bytes:
-        size = f"{most:,} distinct texts" if len(texts) > most else f"{most_bytes >> 20} MiB of text"
-        detail = f"passes the limit of {size}. Leave identifiers and free text out of the audit."
-        raise UnfitColumnError(name, "identifier-like or free text", detail)
-
-
-def _distinct(cells: Cells, chunk: pa.Array) -> tuple[pa.Array, Ints]:
-    """The values that occur in a chunk, printed, and each cell's place among them or -1."""
-    if pa.types.is_dictionary(chunk.type):
-        encoded = chunk.indices.dictionary_encode()
-        distinct = chunk.dictionary.take(encoded.dictionary)
-    else:
-        try:
-            encoded = chunk.dictionary_encode()
-        except pa.ArrowNotImplementedError:
-            encoded = cells.printed(chunk).dictionary_encode()
-        distinct = encoded.dictionary
-    return cells.printed(distinct), encoded.indices.fill_null(MISSING).to_numpy()

@@ -10,7 +10,22 @@ import pyarrow.compute as pc
 EXACT = 2**53
 """A float64 holds every integer below this, and not every one above."""
 
-NOT_AVAILABLE = ("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "-", ".")
+_SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?")
+NOT_AVAILABLE = (
+    "NA",
+    "N/A",
+    "n/a",
+    "na",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "\\N",
+    "-",
+    ".",
+    *_SHEET_ERRORS,
+)
 """What other programs write for a missing number. Among words, these are words."""
 
 _SPACES = " \xa0\u202f\u2009'\u2019"
@@ -45,7 +60,7 @@ def find_notation(rows: Iterable[Sequence[str]], decimal: str | None, separator:
     if point - comma and not comma - point:
         return Notation((".", ","))
     if comma - point and not point - comma:
-        return Notation((",", "."), doubtful="." if separator == "," else "")
+        return Notation((",", "."), doubtful="" if separator == ";" else ".")
     return Notation((".", ","), doubtful=".," if separator == ";" else ",")
 
 
@@ -63,6 +78,15 @@ def parse(texts: pa.Array, mark: str) -> pa.Array | None:
     if any_match(padded, "^0[0-9]+$") or any_match(large, "^[+-]?[0-9]+$"):
         return None
     return numbers
+
+
+def written(value: object, mark: str) -> str:
+    """A value among others of other types as text, in a form that `parse` reads back if it is a number."""
+    if isinstance(value, float):
+        return (
+            str(int(value)) if value.is_integer() and abs(value) < EXACT else repr(value).replace(".", mark)
+        )
+    return str(value)
 
 
 def any_match(texts: pa.Array, pattern: str) -> bool:

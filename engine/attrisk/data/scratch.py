@@ -1,4 +1,4 @@
-"""Room for staged columns: an unnamed temporary file, which no other user can open and no crash leaves behind."""
+"""Room for staged columns: an unnamed temporary file, which no crash leaves behind."""
 
 import contextlib
 import os
@@ -97,6 +97,8 @@ class Spool:
         if self._scratch is None:
             self._kept.extend(cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells])
             return
+        if pa.types.is_dictionary(cells.type) and len(cells.dictionary) > len(cells):
+            cells = cells.dictionary_decode()
         batch = pa.record_batch([cells], names=[""])
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:

@@ -10,7 +10,6 @@ from typing import TypeAlias
 import pandas as pd
 import pyarrow as pa
 
-from attrisk import limits
 from attrisk.data.formats import delimited, excel, frames, json_lines, parquet
 from attrisk.data.formats.lines import compression_of
 from attrisk.data.formats.part import Part
@@ -36,14 +35,14 @@ def parts_of(source: Source, options: ReadOptions) -> Iterator[Part]:
     """Each file or DataFrame of a source, in order. A file is opened when its turn comes."""
     for one in _each(source):
         if isinstance(one, pd.DataFrame):
-            yield _within_limits(frames.open_frame(one))
+            yield frames.open_frame(one)
             continue
         with reading(os.fspath(one)):
             root, files = _files(Location.of(one))
         for file in files:
             with reading(file.name):
                 part = _open(file, root, options)
-            yield _within_limits(part)
+            yield part
 
 
 @contextlib.contextmanager
@@ -69,15 +68,6 @@ def _each(source: Source) -> Sequence[OneSource]:
     if not several:
         raise InputError("The list of tables is empty. Name at least one file.")
     return several
-
-
-def _within_limits(part: Part) -> Part:
-    if len(part.names) > limits.COLUMNS:
-        raise InputError(
-            f"{part.name} has {len(part.names):,} columns, and the limit is {limits.COLUMNS:,}. "
-            "Save a table of only the columns that the audit needs."
-        )
-    return part
 
 
 def _files(location: Location) -> tuple[Location, list[Location]]:

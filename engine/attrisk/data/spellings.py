@@ -16,15 +16,15 @@ def alike(values: Sequence[str]) -> list[list[int]]:
 
 
 def may_be_codes(spellings: Sequence[str]) -> bool:
-    """Whether letter case may carry meaning, as in the genotypes `AA`, `Aa` and `aa`, or `AaBb` and `AABb`."""
+    """Whether letter case may carry meaning, as in the genotypes `AA`, `Aa` and `aa` or `AaBb`."""
     forms = {_plain(spelling) for spelling in spellings}
     if len(forms) == 1:
         return False
     word = min(forms).casefold()
-    if sum(map(str.isalpha, word)) <= 2 and len(word) <= 2:
+    if len(word) <= 2:
         return word not in _SHORT_WORDS
     return word[::2] == word[1::2]
 
 
 def _plain(value: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", value).split()).removesuffix(".") or value
+    return " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".") or value

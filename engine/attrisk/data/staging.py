@@ -10,7 +10,7 @@ import pyarrow as pa
 from attrisk.arrays import Array
 from attrisk.data.cells import Cells, UnfitColumnError
 from attrisk.data.encoding import Encoder, Stored
-from attrisk.data.formats.part import Part
+from attrisk.data.formats.part import Part, no_records
 from attrisk.data.names import find, match
 from attrisk.data.scratch import Scratch, Spool
 from attrisk.data.sources import Source, describe, parts_of, reading
@@ -19,12 +19,6 @@ from attrisk.errors import InputError
 from attrisk.spec.data import ReadOptions
 
 _MOST_NOTES = 20
-
-
-@dataclass(frozen=True)
-class StagedTable(Table):
-    left_out: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """Columns that nobody asked for and that could not be staged, each with the reason."""
 
 
 def header(source: Source, options: ReadOptions | None = None) -> tuple[str, ...]:
@@ -38,7 +32,7 @@ def stage(
     wanted: Sequence[str] | None = None,
     *,
     others: bool = False,
-) -> StagedTable:
+) -> Table:
     """Stages the `wanted` columns, under those names and in that order.
 
     With `others`, or when none is wanted, every column is staged, in the table's own order. Of those not
@@ -60,7 +54,7 @@ def stage(
             gathered.left_out[name] = error.reason
     pa.default_memory_pool().release_unused()
     columns = {name: one.column for name, one in stored.items()}
-    return StagedTable(
+    return Table(
         columns, sizes, _Loader(stored, sizes), _shortened(encoder.notes), left_out=gathered.left_out
     )
 
@@ -102,7 +96,7 @@ class _Gathered:
                 self._choose_columns(part)
             self._read(part)
         if self._count == before:
-            raise InputError(f"{describe(source)} holds no records. Give a table with at least one.")
+            raise no_records(describe(source))
         return self._count - before
 
     def _choose_columns(self, part: Part) -> None:

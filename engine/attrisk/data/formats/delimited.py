@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from attrisk import limits
-from attrisk.data.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout, only_records
+from attrisk.data.formats.fillers import only_records
+from attrisk.data.formats.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from attrisk.data.formats.lines import HEAD_CHARACTERS, LINE_CHARACTERS, Block, read_blocks
 from attrisk.data.formats.part import Part
 from attrisk.data.numerals import find_notation
@@ -99,7 +100,7 @@ class _Parser:
         self._schema = pa.schema([(str(place), pa.string()) for place in range(layout.width)])
         mark = re.escape(separator)
         opening = rf'(?:(?<![^{mark}\n])|(?<={mark} ))"'
-        # A cell that spans lines must end as a cell does, or two stray quotes would swallow the records between.
+        # A cell that spans lines must end as cells do, or two stray quotes would swallow records.
         quoted = rf'{opening}(?:(?:[^"\n]++|"")*+"|(?:[^"]++|"")*+"(?= *[{mark}\n]))'
         self._closed = re.compile(rf'(?:[^"]++|{quoted}|(?!{opening})")*+')
 
@@ -148,7 +149,7 @@ class _Parser:
         return [pa.record_batch(columns, schema=self._schema)] if rows else []
 
     def _fitted(self, row: Row) -> Sequence[str]:
-        """A row may have spare separators at its end. Any other misfit could shift values, so it is refused."""
+        """A row may have spare separators at its end. Any other misfit could shift values."""
         count = len(row.cells)
         if count == self._width:
             return row.cells

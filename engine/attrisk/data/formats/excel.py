@@ -8,9 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from attrisk.data.formats.layout import SAMPLE_ROWS, Row, find_layout, only_records
+from attrisk.data.formats.fillers import only_records
+from attrisk.data.formats.layout import SAMPLE_ROWS, Row, find_layout
 from attrisk.data.formats.part import Part
-from attrisk.data.numerals import find_notation
+from attrisk.data.numerals import find_notation, written
 from attrisk.errors import InputError, listing
 from attrisk.locations import Location
 from attrisk.spec.data import ReadOptions
@@ -76,8 +77,6 @@ def _as_arrow(cells: Sequence[object], decimal: str) -> pa.Array:
 
 
 def _text(cell: object, decimal: str) -> str:
-    if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal)
-    if isinstance(cell, datetime.datetime):
-        return str(cell).removesuffix(" 00:00:00")
-    return str(cell)
+    return (
+        str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime.datetime) else written(cell, decimal)
+    )

@@ -1,14 +1,11 @@
-"""Where the table lies among a text file's or a sheet's rows: title, header, records and empty rows."""
+"""Where the table lies among a text file's or a sheet's rows: its title, header and first records."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from attrisk.data.formats.part import check_width, no_records
 from attrisk.data.names import fold
 from attrisk.errors import InputError
 from attrisk.spec.data import ReadOptions
@@ -45,10 +42,14 @@ def find_layout(name: str, sample: Iterable[Row], options: ReadOptions, notes: l
     if rows and options.skip_rows is None and (titles := _count_titles(rows, options)):
         notes.append(f"{name}: what stands above line {rows[titles].line} is a title (data.skip_rows).")
         rows = rows[titles:]
+    check_width(name, len(rows[0].cells) if rows else 0)
     height = _header_height(name, rows, options) if rows else 0
     if height >= len(rows):
-        raise InputError(f"{name} holds no records. Give a table with at least one.")
+        raise no_records(name)
     header, records = rows[0].cells if height else (), rows[height:]
+    if options.skip_rows and not header:
+        # The setting holds for every file, though a comment may head only one of them.
+        notes.append(f"{name}: records were read from line {records[0].line} on (data.skip_rows).")
     if options.columns:
         if len(set(options.columns)) < len(options.columns):
             raise InputError("data.columns holds a name twice. Give each column its own.")
@@ -57,37 +58,6 @@ def find_layout(name: str, sample: Iterable[Row], options: ReadOptions, notes: l
     if not header:
         raise InputError(f"{name} has no header, as data.header_rows is 0. Name its columns in data.columns.")
     return Layout(_named(name, header, records, notes), len(header), header, records)
-
-
-def only_records(
-    name: str, batches: Iterable[pa.RecordBatch], layout: Layout, notes: list[str]
-) -> Iterator[pa.RecordBatch]:
-    """Leaves out rows of empty cells, and the header where it is repeated, as in files joined end to end."""
-    header = [cell.strip() for cell in layout.header[: layout.width]]
-    skipped: Counter[str] = Counter()
-    fillers = {"empty": [""] * layout.width}
-    if len(header) == layout.width > 1:
-        fillers["repeated header"] = header
-    for whole in batches:
-        batch = whole
-        for kind, cells in fillers.items():
-            if (found := _rows_equal_to(cells, batch)) is not None:
-                skipped[kind] += found.true_count
-                batch = batch.filter(pc.invert(found))
-        yield batch
-    notes.extend(
-        f"{name}: {kind} rows are not records; {count:,} left out." for kind, count in skipped.items()
-    )
-
-
-def _rows_equal_to(cells: Sequence[str], batch: pa.RecordBatch) -> pa.Array | None:
-    found = None
-    for cell, column in zip(cells, batch.columns, strict=True):
-        texts = pc.utf8_trim(column.cast(pa.string()).fill_null(""), " \t\xa0\ufeff")
-        found = pc.equal(texts, cell) if found is None else pc.and_(found, pc.equal(texts, cell))
-        if not found.true_count:
-            return None
-    return found
 
 
 def _count_titles(rows: Sequence[Row], options: ReadOptions) -> int:
@@ -148,6 +118,7 @@ def _stands_out(row: Row, others: Sequence[Row]) -> bool:
 def _fits(row: Row, others: Sequence[Row]) -> list[bool]:
     """For each column that is regular enough to tell, whether the row's cell is like the others."""
     fits = []
+    others = [other for other in others if other.cells != row.cells]  # A header may come again.
     for place, cell in enumerate(row.cells):
         if (text := cell.strip().casefold()) not in _NOTHING:
             column = (other.cells[place].strip().casefold() for other in others if place < len(other.cells))

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from attrisk.data.formats.part import Part
+from attrisk.data.formats.part import Part, check_width
 from attrisk.locations import Location
 
 _BATCH_CELLS = 1 << 20
@@ -17,6 +17,7 @@ def open_parquet(file: Location, root: Location) -> Part:
 
     with file.open() as stream:
         stored = [name for name in pq.read_schema(stream).names if not name.startswith("__index_level_")]
+    check_width(file.name, len(stored))
     keys = {name: value for name, value in _partition(file, root).items() if name not in stored}
 
     def batches(chosen: Sequence[str]) -> Iterator[list[pa.Array]]:
