@@ -70,3 +70,23 @@ def attrisk_command(*arguments, **options):
     """Run the command line in a process of its own."""
     command = [sys.executable, "-m", "attrisk", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
+
+
+def run_command(capsys, *arguments):
+    """Run the command line in this process: its exit status, standard output and standard error."""
+    from attrisk.cli.main import main
+
+    with pytest.raises(SystemExit) as ended:
+        main([str(argument) for argument in arguments])
+    return (ended.value.code or 0, *capsys.readouterr())
+
+
+def is_pinned(module):
+    """Whether the library is at its version in constraints.txt, as it is in CI."""
+    return f"{module.__name__}=={module.__version__}" in (ROOT / "constraints.txt").read_text().split()
+
+
+def snapshot(folder):
+    """Every file's content and time, to show that a folder was left untouched."""
+    files = [path for path in Path(folder).rglob("*") if path.is_file()]
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}

@@ -11,6 +11,8 @@ from attrisk.data.table import Column
 MISSING_LEVEL = "(missing)"
 OTHER_LEVEL = "(other)"
 
+_FEW_EDGES = 16  # comparing with each of these is faster than a binary search
+
 
 @dataclass(frozen=True)
 class Levels:
@@ -29,7 +31,13 @@ class Levels:
         if self.lookup is not None:
             return self.lookup[held]
         assert self.edges is not None
-        codes = np.searchsorted(self.edges, held, side="right")
+        if len(self.edges) > _FEW_EDGES:
+            codes = np.searchsorted(self.edges, held, side="right")
+        else:
+            passed = np.zeros(len(held), np.uint8)
+            for edge in self.edges:
+                passed += held >= edge
+            codes = passed.astype(np.intp)
         codes[np.isnan(held)] = len(self) - 1
         return codes
 

@@ -31,6 +31,10 @@ class Column:
     has_missing: bool = False
     digest: str = ""
     """Names the column's content in both splits, however it was stored or batched."""
+    written: tuple[str, ...] = ()
+    """Each of `values` as the file spells it, spaces included; empty when trimming changed nothing."""
+    missing_written: tuple[str, ...] = ()
+    """The tokens that the file has for a missing value in a text column, as it spells them."""
 
     @property
     def is_coded(self) -> bool:

@@ -32,7 +32,8 @@ def meaning(finding: Finding, summary: Summary) -> str:
                 "worked out from patterns in the population."
             )
         case "inferable":
-            return f"Someone who can query the model can infer {secret}{_for_whom(finding, summary)}. {_cause(finding, summary)}"
+            whom, cause = _for_whom(finding, summary), _cause(finding, summary)
+            return f"Someone who can query the model can infer {secret}{whom}. {cause}"
         case "not-assessed" if not finding.is_input:
             return f"The model does not take {secret}, so the query attacks cannot run. This is no all-clear."
         case "not-assessed":
@@ -71,14 +72,14 @@ def _cause(finding: Finding, summary: Summary) -> str:
         return "Without a holdout, memorisation is not ruled out."
     if finding.memorisation.high > 2 * summary.margin:
         return "Memorisation is neither shown nor ruled out."
-    return "That works about as well on people it was never trained on, so it reflects a pattern in the population."
+    return "That works about as well on people it never saw, so it reflects a pattern in the population."
 
 
 def _against_a_leak(finding: Finding, summary: Summary) -> Iterator[str]:
     if finding.verdict == "memorised":
-        yield "Retrain it to fit less closely: larger leaves, less depth, early stopping, or differential privacy."
+        yield "Retrain it to fit less closely: larger leaves, early stopping, or differential privacy."
     elif finding.is_input:
-        yield f"Retrain it without “{finding.sensitive}”, or restrict who may query it. Regularising is unlikely to help."
+        yield f"Retrain it without “{finding.sensitive}”, or restrict who may query it."
     else:
         yield "Restrict who may see the model's answers."
     if finding.verdict == "inferable" and finding.memorisation is None:

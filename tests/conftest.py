@@ -1,0 +1,31 @@
+"""Fixtures for every test, and how tests are shared out among processes."""
+
+import os
+
+# Two test processes share the cores, and thread pools only slow them down.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+
+from tests.ray_support import shared_ray  # noqa: F401
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay in one process with their fixtures, and all users of the shared Ray in one."""
+    with_ray = {item.path for item in items if "shared_ray" in item.fixturenames}
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            name = "ray" if item.path in with_ray else f"{item.path.parent.name}-{item.path.stem}"
+            item.add_marker(pytest.mark.xdist_group(name))
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """A finished run of the demo on fewer people, with its inputs beside it. Copy before changing it."""
+    import attrisk
+    from attrisk.jobs.demo import write_inputs
+
+    folder = tmp_path_factory.mktemp("demo")
+    return attrisk.run(write_inputs(folder, 2_000), folder / "run", executor="local")

@@ -1,0 +1,55 @@
+"""The committed schemas are the generated ones, and real specs and runs fit them."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pyarrow.dataset
+import pydantic
+import pytest
+
+from attrisk.jobs.schemas import schemas
+from attrisk.spec import yaml_text
+from attrisk.spec.loading import load_spec
+from tests.support import ROOT, is_pinned
+
+SPECS = [path for path in sorted((ROOT / "jobs").rglob("*.yaml")) if "apiVersion" not in path.read_text()]
+
+
+def committed(name):
+    return json.loads((ROOT / "schemas/v1" / name).read_text())
+
+
+@pytest.mark.skipif(
+    not is_pinned(pydantic), reason="other versions of pydantic word their schemas differently"
+)
+def test_the_committed_schemas_have_not_drifted():
+    folder = ROOT / "schemas"
+    found = {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
+    assert found == json.loads(json.dumps(schemas())), "run `make schemas`"
+
+
+@pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)
+def test_each_ready_spec_loads_and_fits_the_schema(path):
+    assert load_spec(path).models
+    jsonschema.validate(yaml_text.parse(path.read_bytes(), path.name), committed("spec.schema.json"))
+
+
+@pytest.mark.parametrize("wrong", [{"attacks": ["csmai"]}, {"subgroup": ["sex"]}])
+def test_the_schema_refuses_a_misspelling(wrong):
+    demo = yaml_text.parse((ROOT / "jobs/demo.yaml").read_bytes(), "demo")
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({**demo, **wrong}, committed("spec.schema.json"))
+
+
+@pytest.mark.parametrize("name", ["summary", "manifest", "proxies"])
+def test_a_runs_json_files_fit(demo_run, name):
+    stored = json.loads(Path(demo_run.folder, f"{name}.json").read_text())
+    jsonschema.validate(stored, committed(f"{name}.schema.json"))
+
+
+def test_a_runs_tables_have_the_stated_columns(demo_run):
+    for name, columns in committed("tables.json").items():
+        stated = {one["name"].format(c=c): one["type"] for one in columns for c in range(2)}
+        schema = pyarrow.dataset.dataset(Path(demo_run.folder, name)).schema
+        assert {field.name: str(field.type).removeprefix("large_") for field in schema} == stated
