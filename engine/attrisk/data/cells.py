@@ -77,22 +77,14 @@ class Cells:
             texts = pc.if_else(places.is_valid(), replaced, texts)
         return _without(texts, self.missing)
 
-    def numerals(self, chunk: pa.Array) -> pa.Array:
-        """The cells as text that may be numbers, around which spaces never count."""
-        texts = self.texts(chunk)
-        return texts if self.is_tidied else _without(pc.utf8_trim_whitespace(texts), self.missing)
-
     def numbers(self, chunk: pa.Array, mark: str) -> Floats | None:
         """The cells as numbers, with NaN for a missing value; None if they are not all numbers."""
         chunk = decoded(chunk)
         if is_numeric(chunk.type) and not self.replacements:
             parsed = None if _has_large_integers(chunk) else chunk
         else:
-            texts = self.numerals(chunk)
             mark = "." if is_numeric(chunk.type) else mark
-            parsed = numerals.parse(texts, mark)
-            if parsed is None and self.options.missing is None:
-                parsed = numerals.parse(_without(texts, numerals.NOT_AVAILABLE), mark)
+            parsed = self._parsed(chunk, mark)
         if parsed is None:
             return None
         # Adding zero copies the values and turns -0.0 into 0.0, so that equal values have equal bytes.
@@ -101,6 +93,17 @@ class Cells:
             with contextlib.suppress(ValueError):
                 held[held == float(token.replace(mark, "."))] = math.nan
         return held
+
+    def _parsed(self, chunk: pa.Array, mark: str) -> pa.Array | None:
+        needs_no_cleaning = mark == "." and pa.types.is_string(chunk.type) and not self.replacements
+        if needs_no_cleaning and (parsed := numerals.parse_plain(chunk)) is not None:
+            return parsed
+        texts = self.texts(chunk)
+        if not self.is_tidied:  # Spaces around a number never count.
+            texts = _without(pc.utf8_trim_whitespace(texts), self.missing)
+        if self.options.missing is None:
+            texts = _without(texts, numerals.NOT_AVAILABLE)
+        return numerals.parse(texts, mark)
 
     def printed(self, chunk: pa.Array) -> pa.Array:
         if pa.types.is_boolean(chunk.type):

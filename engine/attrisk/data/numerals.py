@@ -66,18 +66,26 @@ def find_notation(rows: Iterable[Sequence[str]], decimal: str | None, separator:
 
 def parse(texts: pa.Array, mark: str) -> pa.Array | None:
     """Trimmed texts as float64; None if one is no number, or is a code that a number would not keep."""
-    numbers = _cast(texts) if mark == "." else None
-    if numbers is None:
-        if pc.match_substring_regex(texts, PATTERNS[mark]).false_count:
-            return None
-        texts = pc.replace_substring_regex(texts, f"[{_GROUPING[mark]}]", "")
-        texts = pc.replace_substring(pc.replace_substring(texts, mark, "."), "\u2212", "-")
-        numbers = texts.cast(pa.float64())
-    padded = texts.filter(pc.and_(pc.starts_with(texts, "0"), pc.greater_equal(texts, "00")))
-    large = texts.filter(pc.greater_equal(pc.abs(numbers), float(EXACT)))
-    if any_match(padded, "^0[0-9]+$") or any_match(large, "^[+-]?[0-9]+$"):
+    if mark == "." and (numbers := parse_plain(texts)) is not None:
+        return numbers
+    if any(pc.match_substring_regex(some, PATTERNS[mark]).false_count for some in (texts[:16], texts)):
         return None
-    return numbers
+    texts = pc.replace_substring_regex(texts, f"[{_GROUPING[mark]}]", "")
+    return parse_plain(pc.replace_substring(pc.replace_substring(texts, mark, "."), "\u2212", "-"))
+
+
+def parse_plain(texts: pa.Array) -> pa.Array | None:
+    """As `parse`, for numbers as programs write them."""
+    try:
+        texts[:16].cast(pa.float64())  # Arrow goes on to the end after a failure, slowly.
+        numbers = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    padded = texts.filter(pc.and_(pc.starts_with(texts, "0"), pc.greater(pc.binary_length(texts), 1)))
+    padded = padded.filter(pc.invert(pc.starts_with(padded, "0.")))
+    large = texts.filter(pc.greater_equal(pc.abs(numbers), float(EXACT)))
+    is_code = any_match(padded, "^0[0-9]+$") or any_match(large, "^[+-]?[0-9]+$")
+    return None if is_code or pc.is_nan(numbers).true_count else numbers
 
 
 def written(value: object, mark: str) -> str:
@@ -91,12 +99,3 @@ def written(value: object, mark: str) -> str:
 
 def any_match(texts: pa.Array, pattern: str) -> bool:
     return bool(len(texts) and pc.match_substring_regex(texts, pattern).true_count)
-
-
-def _cast(texts: pa.Array) -> pa.Array | None:
-    try:
-        texts[:16].cast(pa.float64())  # Arrow goes on to the end after a failure, slowly.
-        numbers = texts.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
-    return None if pc.is_nan(numbers).true_count else numbers

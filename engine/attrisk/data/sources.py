@@ -31,14 +31,19 @@ def describe(source: Source) -> str:
     return f"{name} and {len(rest)} more" if rest else name
 
 
+def files_of(source: Source) -> list[Location]:
+    """Every file that a source stands for, in the order in which they are read."""
+    paths = (one for one in _each(source) if not isinstance(one, pd.DataFrame))
+    return [file for path in paths for file in _located(path)[1]]
+
+
 def parts_of(source: Source, options: ReadOptions) -> Iterator[Part]:
     """Each file or DataFrame of a source, in order. A file is opened when its turn comes."""
     for one in _each(source):
         if isinstance(one, pd.DataFrame):
             yield frames.open_frame(one)
             continue
-        with reading(os.fspath(one)):
-            root, files = _files(Location.of(one))
+        root, files = _located(one)
         for file in files:
             with reading(file.name):
                 part = _open(file, root, options)
@@ -68,6 +73,11 @@ def _each(source: Source) -> Sequence[OneSource]:
     if not several:
         raise InputError("The list of tables is empty. Name at least one file.")
     return several
+
+
+def _located(path: str | os.PathLike[str]) -> tuple[Location, list[Location]]:
+    with reading(os.fspath(path)):
+        return _files(Location.of(path))
 
 
 def _files(location: Location) -> tuple[Location, list[Location]]:

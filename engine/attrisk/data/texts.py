@@ -42,7 +42,7 @@ def distinct_texts(column: Sequence[Cells], draft: Array | DiskArray, *, is_need
             distinct, places = _distinct(cells, chunk)
             texts = cells.texts(distinct)
             both = pa.concat_arrays([known, texts]).dictionary_encode()
-            lookup = both.indices[len(known) :].fill_null(MISSING).to_numpy()
+            lookup = _places(both.indices[len(known) :])
             draft[rows] = np.append(lookup, np.int32(MISSING)).take(places)
             _refuse_too_many(cells.name, both.dictionary, draft.size, is_needed=is_needed)
             codes, firsts = np.unique(lookup, return_index=True)
@@ -78,4 +78,8 @@ def _distinct(cells: Cells, chunk: pa.Array) -> tuple[pa.Array, Ints]:
         except pa.ArrowNotImplementedError:
             encoded = cells.printed(chunk).dictionary_encode()
         distinct = encoded.dictionary
-    return cells.printed(distinct), encoded.indices.fill_null(MISSING).to_numpy()
+    return cells.printed(distinct), _places(encoded.indices)
+
+
+def _places(indices: pa.Array) -> Ints:
+    return np.asarray(indices.fill_null(MISSING) if indices.null_count else indices)
