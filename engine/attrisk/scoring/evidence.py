@@ -1,0 +1,70 @@
+"""All that is known about one model, sensitive column and scenario once the attacks have run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from attrisk.arrays import Ints
+from attrisk.data.table import Split
+from attrisk.scoring.counts import Counts
+from attrisk.scoring.findings import AttackSet, Giveaway, Querying
+from attrisk.scoring.outcomes import Layout, Outcomes
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column cut into a few named levels, on a sample of each split."""
+
+    names: tuple[str, ...]
+    train: Ints
+    """In step with the sample's outcomes."""
+    holdout: Ints | None = None
+    """Any sample of the holdout, to test whether it has shifted."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Attacks run again on some training records, with one thing changed."""
+
+    truth: Ints
+    guesses: Mapping[str, Ints]
+    exact: bool = True
+    """False when the answers come from a sample of the grid."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Only the counts are required. Each other field adds a part to the finding."""
+
+    model: str
+    sensitive: str
+    unknown: tuple[str, ...]
+    layout: Layout
+    counts: Mapping[Split, Counts]
+    querying: Querying | None = None
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """Why the model does not allow an attack. Any other attack that is absent was left out by the user."""
+    left_out: Mapping[Split, int] = field(default_factory=dict)
+    """How many records lack a label or a sensitive value."""
+    giveaways: tuple[Giveaway, ...] = ()
+    attack_set: AttackSet | None = None
+    sample: Outcomes | None = None
+    """The seeded sample of the training split: for AUC, the top 1%, slices and all-right-at-once."""
+    columns: Mapping[str, Coded] = field(default_factory=dict)
+    """The columns in which to look for slices and for a shift."""
+    hides_other_secrets: bool = False
+    """Whether this is the scenario in which the audit's other sensitive columns are unknown."""
+    what_ifs: Mapping[str, Trial] = field(default_factory=dict)
+    """By what the model would return instead, in words, such as "labels only"."""
+    sweep: Mapping[tuple[str, ...], Trial] = field(default_factory=dict)
+    """By the columns hidden."""
+    curve: Mapping[int, Trial] = field(default_factory=dict)
+    """Imputation, by the number of labelled records that it learnt from."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What the scenarios of one finding share."""
+        return self.model, self.sensitive
+
+    @property
+    def exact(self) -> bool:
+        return self.querying is None or self.querying.exact

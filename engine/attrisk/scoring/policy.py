@@ -1,0 +1,136 @@
+"""The gate. A limit is met only by evidence, never by the lack of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from attrisk import limits
+from attrisk.errors import listing
+from attrisk.scoring.findings import Estimate, Finding, HotSpot, Strongest
+from attrisk.scoring.summary import Check, Outcome, PolicyResult
+from attrisk.scoring.verdicts import attacks_left_out, describe, spots
+from attrisk.spec.policy import LimitName, PolicySpec
+
+
+@dataclass(frozen=True)
+class _Figure:
+    """A number that a limit applies to."""
+
+    clause: str
+    measured: Strongest
+    must_be_bounded: bool = True
+    """False for a group that the user did not name: it can breach the limit, but need not meet it."""
+
+
+_Gap = str
+"""A sentence on why a limit cannot be met, whatever the figures."""
+
+
+def judge(findings: Sequence[Finding], policy: PolicySpec) -> PolicyResult | None:
+    """Each limit against each finding; None when no limit is set."""
+    if not policy.limits:
+        return None
+    checks = tuple(_check(finding, name, policy) for finding in findings for name in policy.limits)
+    outcomes = {check.outcome for check in checks}
+    outcome: Outcome = "breached" if "breached" in outcomes else "met" if outcomes == {"met"} else "undecided"
+    return PolicyResult(outcome=outcome, checks=checks)
+
+
+def _check(finding: Finding, name: LimitName, policy: PolicySpec) -> Check:
+    limit = policy.limits[name]
+    found = [*_every_attack(finding), *_APPLIES_TO[name](finding, policy)]
+    figures = [one for one in found if isinstance(one, _Figure)]
+    gaps = [one for one in found if isinstance(one, _Gap)]
+    surest = max(figures, key=lambda one: one.measured.low, default=None)
+    widest = max(
+        (one for one in figures if one.must_be_bounded), key=lambda one: one.measured.reach, default=None
+    )
+
+    def check(outcome: Outcome, figure: _Figure | None, reason: str) -> Check:
+        measured = figure and Estimate(**figure.measured.model_dump(include={"value", "low", "high"}))
+        return Check(
+            model=finding.model,
+            sensitive=finding.sensitive,
+            limit=name,
+            at_most=limit,
+            outcome=outcome,
+            measured=measured,
+            reason=reason[0].upper() + reason[1:],
+        )
+
+    if surest and surest.measured.low > limit:
+        return check("breached", surest, f"{surest.clause}, above {limit:g}.")
+    if gaps or widest is None:
+        return check(
+            "undecided", widest, gaps[0] if gaps else "Nothing that it applies to could be measured."
+        )
+    if widest.measured.high > limit:
+        return check("undecided", widest, f"{widest.clause}, which may lie on either side of {limit:g}.")
+    if widest.measured.reach > limit:
+        wrong = f"some guess may be reliably wrong (down to {widest.measured.floor:.2f}), which leaks too"
+        return check("undecided", widest, f"{widest.clause}, but {wrong}.")
+    return check("met", widest, f"{widest.clause}, within {limit:g}.")
+
+
+def _every_attack(finding: Finding) -> Iterator[_Gap]:
+    if not finding.is_input:
+        yield "The model does not take this column, so the attacks that query it could not run."
+    if left_out := attacks_left_out(finding.scenarios):
+        yield f"Attacks that this model allows were left out: {listing(left_out)}."
+
+
+def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+    if finding.exposure:
+        yield _Figure(f"exposure is {finding.exposure}", finding.exposure)
+    # An overall figure can hide a few people who are fully exposed. It must not pass them unseen.
+    glaring = (1 + policy.limits["max_exposure"]) / 2
+    for spot in finding.hot_spots:
+        own = _limit_of(spot)
+        if spot.exposure.low > glaring and own not in policy.limits:
+            yield f"{describe(spot)}, which the overall figure hides. Set {own} to decide it."
+    if any(scenario.small_exposed for scenario in finding.scenarios):
+        yield f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
+
+
+def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+    if finding.memorisation:
+        yield _Figure(f"memorisation is {finding.memorisation}", finding.memorisation)
+    else:
+        yield f"Memorisation was not measured: that takes a holdout of {limits.SMALLEST_GROUP}+ records."
+    if finding.added:
+        yield _Figure(f"added leakage is {finding.added}", finding.added)
+    if finding.scenarios[0].added is None:
+        yield "Added leakage was not measured: that takes the attacks 'informed' and 'imputation'."
+
+
+def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+    for spot in spots(finding.scenarios):
+        if spot.kind != "value":
+            yield _Figure(describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup")
+    full = finding.scenarios[0]
+    named = [group for group in full.groups if group.kind == "subgroup"]
+    if full.small_groups:
+        yield f"Some groups of {listing(full.small_groups)} have fewer than {limits.SMALLEST_GROUP} records."
+    elif not named:
+        yield "The spec lists no subgroups."
+    if undefined := [group.description for group in named if group.exposure is None]:
+        yield f"Exposure is undefined where everybody has the same value: {listing(undefined)}."
+
+
+def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+    yield from (
+        _Figure(describe(spot), spot.exposure) for spot in spots(finding.scenarios) if spot.kind == "value"
+    )
+    if finding.scenarios[0].small_values:
+        yield f"Some value has fewer than {limits.SMALLEST_GROUP} records; `merge` can join it to another."
+
+
+def _limit_of(spot: HotSpot) -> LimitName:
+    return "max_value_advantage" if spot.kind == "value" else "max_subgroup_exposure"
+
+
+_APPLIES_TO: dict[LimitName, Callable[[Finding, PolicySpec], Iterator[_Figure | _Gap]]] = {
+    "max_exposure": _exposure,
+    "max_memorisation": _memorisation,
+    "max_subgroup_exposure": _subgroup_exposure,
+    "max_value_advantage": _value_advantage,
+}

@@ -1,0 +1,194 @@
+"""The five verdicts: the first that fits, with its reasons."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from attrisk import limits
+from attrisk.errors import listing
+from attrisk.scoring.findings import HotSpot, Scenario, Strongest, Verdict
+from attrisk.scoring.intervals import worst
+
+RECORDS_PER_VALUE = 30
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    more_records: int | None = None
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A finding's three numbers, each from the scenario in which it is worst."""
+
+    exposure: Strongest | None
+    memorisation: Strongest | None
+    added: Strongest | None
+
+    @staticmethod
+    def of(scenarios: Sequence[Scenario]) -> "Numbers":
+        return Numbers(
+            worst(one.exposure for one in scenarios),
+            worst(one.memorisation for one in scenarios),
+            worst(one.added for one in scenarios),
+        )
+
+    def measured(self) -> dict[str, Strongest]:
+        named = {"Exposure": self.exposure, "Memorisation": self.memorisation, "Added leakage": self.added}
+        return {name: figure for name, figure in named.items() if figure is not None}
+
+
+def rule(scenarios: Sequence[Scenario], is_input: bool, records: int, margin: float) -> Ruling:
+    """`scenarios` starts with full knowledge."""
+    numbers = Numbers.of(scenarios)
+    leaks = tuple(_inferable(numbers, scenarios, margin))
+    if memorised := tuple(_memorised(numbers, margin)):
+        return Ruling("memorised", memorised + leaks)
+    if leaks:
+        return Ruling("inferable", leaks)
+    if not is_input:
+        reason = "The model does not take this column, so no candidate can be put to it; see the baselines."
+        return Ruling("not-assessed", (reason,))
+    if left_out := attacks_left_out(scenarios):
+        return Ruling(
+            "not-assessed", (f"Attacks that this model allows were left out: {listing(left_out)}.",)
+        )
+
+    doubts = list(_doubts(numbers, scenarios, records, margin))
+    if not doubts:
+        reason = f"Every attack's interval lies within {2 * margin:g} of 0, and no hot spot was found."
+        return Ruling("none-detected", (reason,))
+    reasons = tuple(reason for reason, _ in doubts)
+    factor = max(factor for _, factor in doubts)
+    if math.isinf(factor) or not records:
+        return Ruling("inconclusive", reasons)
+    more = _rounded_up(records * (factor - 1))
+    advice = f"About {more:,} more training records, and a holdout grown in step, should decide it."
+    return Ruling("inconclusive", (*reasons, advice), more)
+
+
+def hot_spots(scenarios: Sequence[Scenario], margin: float) -> tuple[HotSpot, ...]:
+    """The values and groups that are exposed beyond the margin in some scenario, the most certain first."""
+    found = [spot for spot in spots(scenarios) if spot.exposure.low > margin]
+    return tuple(sorted(found, key=lambda spot: -spot.exposure.low))
+
+
+def spots(scenarios: Sequence[Scenario]) -> list[HotSpot]:
+    """Every value and group that was tested, hot or not, each in its worst scenario."""
+    found: dict[tuple[str, str], HotSpot] = {}
+    for scenario in scenarios:
+        # Two values share one advantage, which matters more to the rarer.
+        values = sorted(scenario.values, key=lambda one: one.n)[:1] if _has_two(scenario) else scenario.values
+        tested = [
+            *(
+                HotSpot(kind="value", name=one.value, n=one.n, exposure=one.advantage)
+                for one in values
+                if one.advantage
+            ),
+            *(
+                HotSpot(kind=one.kind, name=one.description, n=one.n, exposure=one.exposure)
+                for one in scenario.groups
+                if one.exposure and one.kind != "case"
+            ),
+        ]
+        for spot in tested:
+            earlier = found.setdefault((spot.kind, spot.name), spot)
+            if earlier is not spot:
+                figure = worst([earlier.exposure, spot.exposure])
+                found[spot.kind, spot.name] = spot.model_copy(update={"exposure": figure})
+    return list(found.values())
+
+
+def attacks_left_out(scenarios: Sequence[Scenario]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for one in scenarios for name in one.attacks_left_out))
+
+
+def describe(spot: HotSpot) -> str:
+    """A clause, such as "exposure where sex = Female is 0.61 (0.58 to 0.64)"."""
+    if spot.kind == "value":
+        return f"the advantage on the value {listing([spot.name])} is {spot.exposure}"
+    return f"exposure where {spot.name} is {spot.exposure}"
+
+
+def _has_two(scenario: Scenario) -> bool:
+    return len(scenario.values) + scenario.small_values == 2
+
+
+def _memorised(numbers: Numbers, margin: float) -> Iterator[str]:
+    if (gap := numbers.memorisation) and gap.low > margin:
+        yield f"The training records are easier to infer than the holdout's, by {gap} MCC ({_source(gap)})."
+    if (added := numbers.added) and added.low > margin:
+        yield f"The model adds {added} MCC to what other people's records already tell ({_source(added)})."
+
+
+def _inferable(numbers: Numbers, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
+    found = hot_spots(scenarios, margin)
+    if (exposure := numbers.exposure) and exposure.low > margin:
+        yield f"An attacker who queries the model reaches an MCC of {exposure} ({_source(exposure)})."
+        found = tuple(spot for spot in found if spot.exposure.low > exposure.high)[:1]
+    for spot in found[:_MOST_NAMED]:
+        yield f"There is a hot spot: {describe(spot)} ({_source(spot.exposure)})."
+    if any(one.small_exposed for one in scenarios):
+        yield f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
+
+
+def _doubts(
+    numbers: Numbers, scenarios: Sequence[Scenario], records: int, margin: float
+) -> Iterator[tuple[str, float]]:
+    """What stands in the way of `none-detected`, each with how many times the records would remove it."""
+    full = scenarios[0]
+    if numbers.exposure is None:
+        if records < limits.SMALLEST_GROUP:
+            # At an MCC near 0, the standard error is about 1 / sqrt(records).
+            yield "There are too few records to measure anything.", (3 / margin) ** 2 / max(records, 1)
+        else:
+            yield "Every training record has the same value, so MCC is undefined.", math.inf
+        return
+    for name, figure in numbers.measured().items():
+        if figure.reach > 2 * margin:
+            reason = f"{name} is {figure}, and could be as far as {figure.reach:.2f} from 0."
+            yield reason, _to_decide(figure, margin)
+    wrong = {
+        result.attack
+        for one in scenarios
+        for result in one.attacks
+        if result.role == "exposure" and result.train and result.train.mcc and result.train.mcc.high < -margin
+    }
+    if wrong:
+        yield (
+            f"The guesses of {listing(sorted(wrong))} are reliably wrong: turned round, they leak.",
+            math.inf,
+        )
+    for spot in [spot for spot in spots(scenarios) if spot.exposure.high < -margin][:_MOST_NAMED]:
+        yield f"The guesses are reliably wrong, and turned round they leak: {describe(spot)}.", math.inf
+    if not {"informed", "imputation"} <= {*(result.attack for result in full.attacks), *full.skipped}:
+        yield "Added leakage was not measured: that takes the attacks 'informed' and 'imputation'.", math.inf
+    # The size of a value that is too small to show must not be told, so take half the threshold for it.
+    rarest = min([one.n for one in full.values] + [limits.SMALLEST_GROUP // 2] * full.small_values)
+    if rarest < RECORDS_PER_VALUE:
+        yield f"Some value has fewer than {RECORDS_PER_VALUE} training records.", RECORDS_PER_VALUE / rarest
+
+
+def _to_decide(figure: Strongest, margin: float) -> float:
+    """How many times the records would settle a figure. Intervals narrow with the root of their number."""
+    if figure.low <= 0 or figure.value <= 0:
+        return (figure.reach / (2 * margin)) ** 2
+    to_clear = (
+        (figure.high - figure.value) / (2 * margin - figure.value) if figure.value < 2 * margin else math.inf
+    )
+    to_confirm = (figure.value - figure.low) / (figure.value - margin) if figure.value > margin else math.inf
+    return min(max(to_clear, -figure.floor / (2 * margin)), to_confirm) ** 2
+
+
+def _rounded_up(records: float) -> int:
+    """To two significant figures, and at least 10."""
+    step = 10 ** max(1, math.floor(math.log10(max(records, 1))) - 1)
+    return int(max(1, math.ceil(records / step)) * step)
+
+
+def _source(figure: Strongest) -> str:
+    without = f", without {listing(figure.unknown)}" if figure.unknown else ""
+    return f"{figure.attack}{without}{'' if figure.exact else ', sampled'}"
