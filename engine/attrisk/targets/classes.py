@@ -1,0 +1,167 @@
+"""Match a model's classes with the table's labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from attrisk import limits
+from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.table import Table
+from attrisk.errors import InputError, listing
+from attrisk.targets.adapter import Reply
+from attrisk.targets.failures import ModelError
+from attrisk.targets.replies import probability_table
+from attrisk.targets.target import Answers
+from attrisk.targets.vocabulary import Vocabulary, as_number, text_of
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The model's classes in its own order, as it spells them and as the table does."""
+
+    names: tuple[str, ...]
+    own: tuple[Any, ...]
+    held: Array
+    """The label column's values, sorted, as the table holds them."""
+    place_of_held: Ints
+    has_scores: bool
+    is_assumed: bool
+    """The model does not name its probability columns, so they are taken to follow the sorted labels."""
+
+    def of_labels(self, held: Array) -> Ints:
+        found = np.minimum(np.searchsorted(self.held, held), len(self.held) - 1)
+        return np.where(self.held[found] == held, self.place_of_held[found], -1)
+
+    def no_answers(self) -> Answers:
+        return Answers(np.empty(0, np.intp), np.empty((0, len(self.own))) if self.has_scores else None)
+
+    def answers(self, reply: Reply, rows: int) -> Answers:
+        labels, scores = reply.labels, reply.probabilities
+        if not self.has_scores:
+            if labels is None:
+                raise ModelError(
+                    "It gave labels at first and now gives scores. Return a column for each class."
+                )
+            return Answers(self._places(labels, rows), None)
+        if scores is None:
+            # The second class's probability looks like a label in a batch where it is always 0 or 1.
+            labels, scores = None, labels
+        assert scores is not None
+        table = self._in_order(probability_table(scores, rows), reply.classes)
+        return Answers(_likeliest(table) if labels is None else self._places(labels, rows), table)
+
+    def _in_order(self, table: Floats, named: tuple[Any, ...] | None) -> Floats:
+        if table.shape[1] != len(self.own):
+            raise ModelError(f"It gave {table.shape[1]} probabilities for {len(self.own)} classes.")
+        if named is None or named == self.own:
+            return table
+        vocabulary = Vocabulary(named)
+        places = [vocabulary.find(value) for value in self.own]
+        return table if None in places else table[:, np.array(places)]
+
+    def _places(self, labels: Array, rows: int) -> Ints:
+        if np.shape(labels) != (rows,):
+            raise ModelError(f"It answered {rows} queries with {np.size(labels)} labels.")
+        codes, found = pd.factorize(labels, use_na_sentinel=False)
+        vocabulary = Vocabulary(self.own)
+        places = [vocabulary.find(value) for value in found]
+        if None in places:
+            strange = [value for value, place in zip(found, places, strict=True) if place is None]
+            raise ModelError(_unmatched_answers(strange, self.names))
+        return np.array(places)[codes]
+
+
+def match_classes(
+    table: Table, label: str, own: tuple[Any, ...] | None, listed: tuple[str, ...] | None, reply: Reply | None
+) -> Classes:
+    """`own` is what the model declares, `listed` what the spec does, and `reply` a sample answer."""
+    held, texts = _labels(table, label)
+    has_scores = reply is None or reply.probabilities is not None
+    width = None
+    if reply is not None and reply.probabilities is not None:
+        width = probability_table(reply.probabilities, len(reply.probabilities)).shape[1]
+        if own is None and reply.classes is not None and _names_any(reply.classes, [*texts, *(listed or ())]):
+            own = reply.classes
+    is_assumed = own is None and listed is None and has_scores
+    if own is None:
+        own = _infer(listed or texts, reply if listed else None)
+        if width not in (None, len(own)):
+            raise InputError(
+                f"It gives {width} probabilities, for {len(own)} labels: {listing(listed or texts)}.\n"
+                "List the labels that its columns stand for, in order, under `classes`."
+            )
+    if not 2 <= len(own) <= limits.CLASSES:
+        raise InputError(f"It has {len(own):,} classes. An audit needs between 2 and {limits.CLASSES:,}.")
+    if listed is not None and len(listed) != len(own):
+        raise InputError(f"It has {len(own)} classes ({listing(own)}), but `classes` lists {len(listed)}.")
+    names = [text_of(value) for value in listed or own]
+    vocabulary = Vocabulary(listed or own)
+    places = [vocabulary.find(text) for text in texts]
+    if None in places:
+        raise InputError(_unmatched_labels(label, texts, listed, own))
+    for text, place in zip(texts[::-1], places[::-1], strict=True):
+        names[place or 0] = text
+    return Classes(tuple(names), own, held, np.array(places), has_scores, is_assumed)
+
+
+def scores_of(answers: Answers, classes: int) -> Floats:
+    """The probabilities, or for a model that has none, 1 for its label and 0 for the others."""
+    return np.eye(classes)[answers.labels] if answers.probabilities is None else answers.probabilities
+
+
+def _labels(table: Table, label: str) -> tuple[Array, tuple[str, ...]]:
+    column = table.columns[label]
+    held = np.arange(len(column.values)) if column.is_coded else table.distinct(label)[0]
+    held = held[column.present(held)]
+    if not 1 <= len(held) <= limits.CLASSES:
+        raise InputError(
+            f"The label {label!r} has {len(held):,} values; the limit is {limits.CLASSES:,} classes.\n"
+            "Is data.label the column that the model predicts? Regressors cannot be audited."
+        )
+    return held, tuple(column.text(value) for value in held)
+
+
+def _infer(names: Sequence[str], reply: Reply | None) -> tuple[Any, ...]:
+    """The classes of a model that declares none: the names, unless it answers with their places."""
+    if reply is not None and reply.labels is not None:
+        numbers = {as_number(value) for value in pd.unique(reply.labels)}
+        if numbers <= set(range(len(names))):
+            return tuple(range(len(names)))
+    return tuple(names)
+
+
+def _names_any(columns: Sequence[Any], labels: Sequence[str]) -> bool:
+    """Whether probability columns are named for classes, rather than numbered or called `p0` and `p1`."""
+    vocabulary = Vocabulary(columns)
+    is_numbered = list(columns) == list(range(len(columns)))
+    return not is_numbered and any(vocabulary.find(text) is not None for text in labels)
+
+
+def _likeliest(table: Floats) -> Ints:
+    return (table[:, 1] > table[:, 0]).astype(np.intp) if table.shape[1] == 2 else table.argmax(axis=1)
+
+
+def _unmatched_labels(
+    label: str, texts: Sequence[str], listed: Sequence[str] | None, own: Sequence[Any]
+) -> str:
+    # A column with many values is no label, and its values may identify people.
+    found = listing(texts, 12) if len(texts) <= 2 * len(own) + 10 else f"{len(texts):,} different values"
+    if listed is not None:
+        return f"`classes` lists {listing(listed, 12)}, but the label {label!r} holds {found}."
+    problem = f"Its classes are {listing(own, 12)}, but the label {label!r} holds {found}.\n"
+    if list(own) == list(range(len(own))) and len(texts) <= len(own):
+        example = ", ".join(map(repr, texts[:12]))
+        return f"{problem}If they were encoded, list the labels in the model's order: `classes: [{example}]`."
+    return f"{problem}Is data.label the right column? If the names differ, list the table's under `classes`."
+
+
+def _unmatched_answers(strange: Sequence[Any], names: Sequence[str]) -> str:
+    if len(strange) > len(names) + 10:
+        return f"It gave {len(strange)} different answers for {len(names)} labels. Is it a regressor?"
+    return (
+        f"It answers {listing(strange)}, but the labels are {listing(names)}.\n"
+        "List the labels that its classes stand for, in order, under `classes`."
+    )

@@ -1,0 +1,194 @@
+"""Follow each input through a fitted pipeline to the first step that reads it, and see what that expects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from attrisk.data.table import Column
+from attrisk.targets.adapter import Feature
+from attrisk.targets.kinds.table import adapt, type_names
+from attrisk.targets.ranges import as_landmarks
+
+Slots: TypeAlias = list[int | None]
+"""For each column that a step is given, the input that it still equals; None once a step has changed it."""
+
+_MEANS = {"StandardScaler": "mean_", "RobustScaler": "center_", "PCA": "mean_"}
+_READ_NUMBERS = tuple(
+    f"sklearn.{module}"
+    for module in (
+        "decomposition", "discriminant_analysis", "ensemble._forest", "ensemble._gb", "ensemble._hist",
+        "linear_model", "naive_bayes", "neighbors", "neural_network", "preprocessing._data", "svm", "tree",
+    )
+)  # fmt: skip
+
+
+def unwrapped(model: Any) -> Any:
+    """The estimator that a hyperparameter search settled on, or else the model itself."""
+    while "sklearn.BaseSearchCV" in type_names(model) and hasattr(model, "best_estimator_"):
+        model = model.best_estimator_
+    return model
+
+
+def last_step(model: Any) -> Any:
+    model = unwrapped(model)
+    return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
+
+
+def named_features(model: Any) -> tuple[Feature, ...] | None:
+    """The model's inputs, less those that its first step drops unread."""
+    first = model
+    while hasattr(first, "steps"):
+        first = next(step for _, step in first.steps if step not in (None, "passthrough"))
+    names = getattr(first, "feature_names_in_", None)
+    if names is None:
+        width = getattr(first, "n_features_in_", None)
+        return tuple(map(Feature, range(width))) if width else None
+    if "sklearn.ColumnTransformer" in type_names(first):
+        used = {place for _, _, places in _branches(first) for place in places}
+        names = [name for place, name in enumerate(names) if place in used]
+    return tuple(Feature(str(name)) for name in names)
+
+
+def traced_features(
+    model: Any, features: Sequence[Feature], columns: Sequence[Column | None]
+) -> tuple[Feature, ...]:
+    trace = _Trace(features, columns)
+    trace.visit(model, list(range(len(features))), is_first=True)
+    return tuple(trace.features)
+
+
+def _branches(transformer: Any) -> list[tuple[str, Any, list[int]]]:
+    places = transformer._transformer_to_input_indices
+    return [
+        (name, step, list(places[name]))
+        for name, step, _ in transformer.transformers_
+        if not (isinstance(step, str) and step == "drop") and len(places[name])
+    ]
+
+
+class _Trace:
+    """Fills in the features. A step that it does not know ends the trail, and nothing is assumed."""
+
+    def __init__(self, features: Sequence[Feature], columns: Sequence[Column | None]) -> None:
+        self.features = list(features)
+        self.columns = columns
+
+    def visit(self, step: Any, slots: Slots, *, is_first: bool = False) -> Slots:
+        """Learn from one step, and say which inputs come out of it unchanged."""
+        types = type_names(step)
+        if all(slot is None for slot in slots):
+            return []
+        if (
+            step is None
+            or isinstance(step, str)
+            or ("sklearn.FunctionTransformer" in types and not step.func)
+        ):
+            return slots
+        if hasattr(step, "steps"):
+            for _, inner in step.steps:
+                slots = self.visit(inner, slots, is_first=is_first)
+                is_first = is_first and inner in (None, "passthrough")
+            return slots
+        if "sklearn.ColumnTransformer" in types:
+            return self._split(step, slots, is_first)
+        if "sklearn.SimpleImputer" in types:
+            return self._impute(step, slots)
+        if "sklearn._BaseEncoder" in types:
+            self._encode(step, slots)
+        elif members := _members(step, types):
+            for member in members:
+                self.visit(member, slots, is_first=is_first)
+        elif (booster := _booster(step, types)) is not None:
+            self._copy(booster, slots)
+        elif type(step).__module__.startswith(_READ_NUMBERS):
+            self._read_numbers(step, slots)
+        return []
+
+    def _learn(self, slot: int | None, **facts: Any) -> None:
+        if slot is not None and self.features[slot].categories is None:
+            self.features[slot] = replace(self.features[slot], **facts)
+
+    def _split(self, step: Any, slots: Slots, is_first: bool) -> Slots:
+        if is_first and hasattr(step, "feature_names_in_"):
+            by_name = {feature.name: slot for slot, feature in enumerate(self.features)}
+            slots = [by_name.get(name) for name in step.feature_names_in_]
+        if len(slots) != step.n_features_in_:
+            return []
+        out: Slots = []
+        for name, branch, places in _branches(step):
+            kept = self.visit(branch, [slots[place] for place in places])
+            width = step.output_indices_[name].stop - step.output_indices_[name].start
+            out += kept if len(kept) == width else [None] * width
+        return out
+
+    def _impute(self, step: Any, slots: Slots) -> Slots:
+        for slot in slots:
+            self._learn(slot, imputes=(step.missing_values,))
+        is_kept = ~pd.isna(step.statistics_) | step.keep_empty_features
+        flags = len(step.indicator_.features_) if step.add_indicator else 0
+        return [slot for slot, kept in zip(slots, is_kept, strict=False) if kept] + [None] * flags
+
+    def _encode(self, step: Any, slots: Slots) -> None:
+        is_strict = getattr(step, "handle_unknown", None) == "error"
+        for slot, categories in zip(slots, step.categories_, strict=False):
+            self._learn(slot, takes="any", categories=tuple(categories.tolist()), is_strict=is_strict)
+
+    def _copy(self, booster: Any, slots: Slots) -> None:
+        columns = [None if slot is None else self.columns[slot] for slot in slots]
+        adapter = adapt(booster)
+        if len(adapter.features or ()) == len(slots):
+            for slot, own in zip(slots, adapter.features_for(columns) or (), strict=True):
+                self._learn(slot, takes=own.takes, categories=own.categories, landmarks=own.landmarks)
+
+    def _read_numbers(self, step: Any, slots: Slots) -> None:
+        if getattr(step, "_preprocessor", None) is not None:
+            self.visit(step._preprocessor, slots)  # histogram boosting's own encoder for categories
+            return
+        landmarks = _landmarks(step)
+        for place, slot in enumerate(slots):
+            self._learn(slot, takes="number", landmarks=landmarks[place] if place < len(landmarks) else ())
+
+
+def _members(step: Any, types: set[str]) -> list[Any]:
+    """The estimators inside a wrapper that passes them its input as it is."""
+    if "sklearn.BaseSearchCV" in types:
+        return [step.best_estimator_]
+    if "sklearn.CalibratedClassifierCV" in types:
+        return [fold.estimator for fold in step.calibrated_classifiers_]
+    if "sklearn.FeatureUnion" in types:
+        return [member for _, member in step.transformer_list]
+    if "sklearn.FrozenEstimator" in types:
+        return [step.estimator]
+    if "sklearn.BaseThresholdClassifier" in types:
+        return [getattr(step, "estimator_", step.estimator)]
+    if types & {"sklearn._BaseHeterogeneousEnsemble", "sklearn.OneVsRestClassifier"}:
+        return list(step.estimators_)
+    return []
+
+
+def _booster(step: Any, types: set[str]) -> Any:
+    if "xgboost.XGBModel" in types:
+        return step.get_booster()
+    if "lightgbm.LGBMModel" in types:
+        return step.booster_
+    return step if "catboost.CatBoost" in types else None
+
+
+def _landmarks(step: Any) -> list[tuple[float, ...]]:
+    """For each column, numbers that lie within the range that the step was fitted on."""
+    if (means := getattr(step, _MEANS.get(type(step).__name__, "theta_"), None)) is not None:
+        return [tuple(column.tolist()) for column in np.atleast_2d(means).T]
+    if hasattr(step, "data_min_"):
+        return [(middle,) for middle in ((step.data_min_ + step.data_max_) / 2).tolist()]
+    if hasattr(step, "_bin_mapper"):
+        return [as_landmarks(edges) for edges in step._bin_mapper.bin_thresholds_]
+    members = np.ravel(np.array(list(getattr(step, "estimators_", [step]))[:10], dtype=object))
+    trees = [member.tree_ for member in members if hasattr(member, "tree_")]
+    if not trees:
+        return []
+    columns = np.concatenate([tree.feature for tree in trees])
+    thresholds = np.concatenate([tree.threshold for tree in trees])
+    return [as_landmarks(thresholds[columns == place]) for place in range(step.n_features_in_)]

@@ -1,0 +1,70 @@
+"""From a spec's entry, or a live object, to a `Model`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from attrisk import seeds
+from attrisk.errors import InputError
+from attrisk.locations import Location
+from attrisk.spec.model import ModelSpec
+from attrisk.targets.failures import Doubts, about
+from attrisk.targets.kinds.function import find_function
+from attrisk.targets.kinds.table import adapt, load_stored
+from attrisk.targets.model import Model
+from attrisk.targets.parts import state_digest
+from attrisk.targets.stored import Stored
+from attrisk.targets.usercode import UserCode
+
+
+def load_model(
+    name: str, spec: ModelSpec, *, trust_pickle: bool, imports: Sequence[str] = (), folder: str | None = None
+) -> Model:
+    """Load the model that a spec names. `folder` is where its own modules are looked for first."""
+    if spec.url is not None:
+        from attrisk.targets.endpoints.opening import open_endpoint
+
+        with about(name):
+            return Model(name, open_endpoint(spec.url, spec), spec, seeds.digest(spec.url, spec.output))
+    with about(name):
+        code, doubts = UserCode(), Doubts(spec.waive)
+        for module in imports:
+            code.add(module, folder)
+        if spec.function is not None:
+            adapter, identity = adapt(find_function(spec.function, code, folder)), spec.function
+            adapter.is_sealed = True
+        elif spec.path is not None:
+            stored = _stored(spec.path, trust_pickle, code, doubts)
+            adapter, identity = load_stored(stored), stored.digest()
+        else:
+            raise InputError("Say where it is, with path, url or function.")
+    sources = {module: (text or b"").hex() for module, text in code.sources.items()}
+    return Model(name, adapter, spec, seeds.digest(identity, sources), code, tuple(doubts.warnings))
+
+
+def wrap_model(name: str, live: Any, spec: ModelSpec, like: pd.DataFrame | None = None) -> Model:
+    """Take a model that is in memory. `like` is the DataFrame that it was trained on, if there is one."""
+    with about(name):
+        adapter = adapt(live)
+    types = {} if like is None else like.dtypes.to_dict()
+    categories = {
+        str(column): tuple(dtype.categories)
+        for column, dtype in types.items()
+        if isinstance(dtype, pd.CategoricalDtype)
+    }
+    # A function's pickle holds whatever it closes over, such as a counter, so its answers name it instead.
+    digest = None if adapter.is_sealed else state_digest(adapter)
+    return Model(name, adapter, spec, digest, categories=categories)
+
+
+def stored_digest(spec: ModelSpec) -> str | None:
+    """Names a model's file or folder without loading it; None for an endpoint or a function."""
+    return None if spec.path is None else Stored(Location.of(spec.path)).digest()
+
+
+def _stored(path: str, is_trusted: bool, code: UserCode, doubts: Doubts) -> Stored:
+    if "models:/" in path or "runs:/" in path:
+        raise InputError("Download it first, with `mlflow artifacts download`, and give the folder's path.")
+    location = Location.of(path)
+    return Stored(location.parent if location.name == "MLmodel" else location, is_trusted, code, doubts)

@@ -1,0 +1,96 @@
+"""A loaded model that has not met its table yet."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from attrisk.data.names import match
+from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.spec.model import ModelSpec
+from attrisk.targets.adapter import Adapter
+from attrisk.targets.failures import about
+from attrisk.targets.usercode import UserCode
+
+
+@dataclass(frozen=True)
+class Model:
+    """An adapter, with what the spec adds to it."""
+
+    name: str
+    adapter: Adapter
+    spec: ModelSpec
+    digest: str | None = None
+    """Names the file or the live object. None when only its answers can."""
+    code: UserCode = field(default_factory=UserCode)
+    warnings: tuple[str, ...] = ()
+    categories: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """The category lists of the DataFrame that a live model was trained on."""
+
+    @property
+    def input_names(self) -> tuple[str, ...] | None:
+        """What the model calls its inputs; None when it does not say, or only numbers them."""
+        names = [feature.name for feature in self.adapter.features or ()]
+        if all(name in (place, str(place), f"Column_{place}") for place, name in enumerate(names)):
+            return None
+        return tuple(map(str, names))
+
+    def inputs_among(self, header: Sequence[str], label: str) -> tuple[str, ...]:
+        """The header's columns that the model takes, in the model's order."""
+        with about(self.name):
+            label = match(label, header) or label
+            inputs = self._find_inputs(header, label)
+            if label in inputs:
+                raise InputError(f"The label {label!r} is one of its inputs. Is data.label the right column?")
+            if len(set(inputs)) < len(inputs):
+                twice = next(name for name in inputs if inputs.count(name) > 1)
+                raise InputError(f"Two of its inputs match the column {twice!r}. List them under `inputs`.")
+            return inputs
+
+    def _find_inputs(self, header: Sequence[str], label: str) -> tuple[str, ...]:
+        features, names = self.adapter.features, self.input_names
+        if self.spec.inputs is not None:
+            listed = _columns_for(self.spec.inputs, header)
+            if features is not None and len(listed) != len(features):
+                raise InputError(f"It takes {len(features)} columns, but `inputs` lists {len(listed)}.")
+            by_name = tuple(column_for(name, listed) or "" for name in names or ())
+            return by_name if set(by_name) == set(listed) else listed
+        if names is not None:
+            return _columns_for(names, header)
+        if features is not None and {str(feature.name) for feature in features} <= set(header) - {label}:
+            return tuple(str(feature.name) for feature in features)
+        others = tuple(name for name in header if name != label)
+        if features is not None and len(features) != len(others):
+            raise InputError(
+                f"It takes {len(features)} unnamed columns; the table has {len(others)} and the label.\n"
+                "List them in its order under `inputs`. If they were encoded first, audit a Pipeline that "
+                "includes the encoder."
+            )
+        return others
+
+
+def column_for(name: str, header: Sequence[str]) -> str | None:
+    """The column that a model's input stands for. LightGBM and ONNX replace punctuation in names."""
+    if found := match(name, header):
+        return found
+    alike = [column for column in header if _letters(column) == _letters(name)]
+    return alike[0] if len(alike) == 1 and _letters(name) else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def _columns_for(names: Sequence[str], header: Sequence[str]) -> tuple[str, ...]:
+    exact = set(header)
+    found = {name: name if name in exact else column_for(name, header) for name in names}
+    absent = [name for name, column in found.items() if column is None]
+    if not absent:
+        return tuple(column for column in found.values() if column is not None)
+    unused = [column for column in header if column not in found.values()]
+    if any(name.startswith(f"{column}_") for name in absent for column in unused):
+        fix = "It was trained on encoded columns: audit a Pipeline with the encoder, or the encoded table."
+    else:
+        fix = did_you_mean(absent[0], unused).strip() or f"The table has {listing(header)}."
+        fix += " If the table only names them otherwise, list its names in the model's order under `inputs`."
+    raise InputError(f"It takes columns that the table lacks: {listing(absent)}.\n{fix}")

@@ -1,0 +1,104 @@
+"""Whether a model's answers on its own training records look like those of a rightly fed model.
+
+Low accuracy alone proves nothing: a weak model knows that it is weak. A misfed one is sure and wrong.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk.arrays import Floats, Ints
+from attrisk.targets.target import Answers
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model's answers on a sample of its training split, set against the true labels."""
+
+    answers: Answers
+    truth: Ints
+    classes: int
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.answers.labels == self.truth))
+
+    @property
+    def shares(self) -> Floats:
+        return np.bincount(self.truth, minlength=self.classes) / len(self.truth)
+
+    @property
+    def baseline(self) -> float:
+        """The accuracy of always saying the commonest label."""
+        return float(self.shares.max())
+
+    @property
+    def margin(self) -> float:
+        """Three standard errors of a share, at their widest."""
+        return 1.5 / math.sqrt(len(self.truth))
+
+    @property
+    def confidence(self) -> float | None:
+        scores = self.answers.probabilities
+        return None if scores is None else float(scores.max(axis=1).mean())
+
+    @property
+    def is_skilled(self) -> bool:
+        """It avoids a quarter or more of the baseline's mistakes."""
+        return self.accuracy - self.baseline >= 0.25 * (1 - self.baseline)
+
+    @property
+    def is_overconfident(self) -> bool:
+        scores = self.answers.probabilities
+        if scores is None:
+            return False
+        return bool(
+            scores.max(axis=1).mean() - np.mean(scores.argmax(axis=1) == self.truth) > 0.1 + self.margin
+        )
+
+    @property
+    def is_constant(self) -> bool:
+        scores = self.answers.probabilities
+        return bool(np.ptp(self.answers.labels if scores is None else scores, axis=0).max() < 1e-9)
+
+    @property
+    def is_stuck(self) -> bool:
+        """It gives every record one answer, and not the answer that a model which learnt nothing would."""
+        scores = self.answers.probabilities
+        if not self.is_constant:
+            return False
+        if scores is None or scores.max() == 1:
+            return self.accuracy < self.baseline - self.margin or (
+                scores is not None and self.is_overconfident
+            )
+        priors = (self.shares, np.full(self.classes, 1 / self.classes))
+        return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)
+
+    def better_order(self) -> Ints | None:
+        """The label that each class seems to stand for, if that is clearly not the one assumed."""
+        scores = self.answers.probabilities
+        for said in [self.answers.labels, *([] if scores is None else [scores.argmax(axis=1)])]:
+            excess = agreement(said, self.truth, self.classes)
+            if np.trace(excess) < excess.max(axis=1).sum() / 2:
+                order = best_order(excess)
+                best = excess[np.arange(self.classes), order].sum()
+                if np.trace(excess) < best / 2 and best - np.trace(excess) > self._luck():
+                    return order
+        return None
+
+    def _luck(self) -> float:
+        """More than the best of all orders gains by chance, which grows with the classes to choose from."""
+        return self.margin * math.sqrt(max(2, math.log2(self.classes) * 2))
+
+
+def agreement(said: Ints, truth: Ints, classes: int) -> Floats:
+    """How much more often each (answer, label) pair occurs than if the two were unrelated."""
+    joint = np.bincount(said * classes + truth, minlength=classes**2).reshape(classes, classes) / len(truth)
+    return np.asarray(joint - np.outer(joint.sum(axis=1), joint.sum(axis=0)))
+
+
+def best_order(excess: Floats) -> Ints:
+    from scipy.optimize import linear_sum_assignment
+
+    return np.asarray(linear_sum_assignment(excess, maximize=True)[1])

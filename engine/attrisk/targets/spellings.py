@@ -1,0 +1,75 @@
+"""For a model that does not list its categories, find the spelling that it was trained on by trying each."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from attrisk.data.table import Column, Records, Table
+from attrisk.errors import AttriskError
+from attrisk.targets.adapter import Feature
+from attrisk.targets.bound import BoundTarget
+from attrisk.targets.classes import scores_of
+from attrisk.targets.feeds import FILLERS, NA_WORDS, Spelling
+from attrisk.targets.sampling import with_blanks
+
+
+def spellings_for(columns: Sequence[Column], features: Sequence[Feature]) -> list[Spelling]:
+    """The spellings that would feed these columns differently, the plainest first. Most tables have one."""
+    unlisted = [
+        (column, feature)
+        for column, feature in zip(columns, features, strict=True)
+        if feature.categories is None
+        and (feature.takes == "text" or (feature.takes, column.kind) == _ANY_TEXT)
+    ]
+    paddings = [False, True] if any(column.written for column, _ in unlisted) else [False]
+    blanks: list[str | None] = [None]
+    if any(column.missing_written for column, _ in unlisted):
+        blanks.append("?")
+    if any(column.has_missing and feature.takes == "text" for column, feature in unlisted):
+        blanks.extend(FILLERS[1:])
+    words = (
+        [False, True] if any(not NA_WORDS.isdisjoint(column.values) for column, _ in unlisted) else [False]
+    )
+    return list(itertools.starmap(Spelling, itertools.product(paddings, blanks, words)))
+
+
+_ANY_TEXT = ("any", "text")
+
+
+def best_spelt(
+    spellings: Sequence[Spelling],
+    spelt: Callable[[Spelling], BoundTarget],
+    table: Table,
+    probe: Records | None,
+) -> tuple[Spelling, BoundTarget]:
+    """A model fits its training records best when they are spelt as they were in training."""
+    if len(spellings) == 1 or probe is None:
+        return spellings[0], spelt(spellings[0])
+    targets, failures = {}, []
+    for spelling in spellings:
+        try:
+            targets[spelling] = spelt(spelling)
+        except AttriskError as error:
+            failures.append(error)
+    if not targets:
+        raise failures[0]
+    first = next(iter(targets.values()))
+    blanks = with_blanks(table, first.inputs, list(probe.columns), first.label, len(probe) // 2)
+    # A model may fail on blanks however they are spelt. Whether the audit needs them is for preflight to say.
+    for records in (Records.concat([probe, blanks]), probe):
+        losses = {spelling: _loss(target, records) for spelling, target in targets.items()}
+        best = min(losses, key=losses.__getitem__)
+        if np.isfinite(losses[best]):
+            break
+    return best, targets[best]
+
+
+def _loss(target: BoundTarget, records: Records) -> float:
+    """The Brier score, or infinity if the model rejects the records."""
+    try:
+        scores = scores_of(target.ask(records), len(target.classes))
+    except AttriskError:
+        return np.inf
+    truth = np.eye(len(target.classes))[target.true_labels(records)]
+    return round(float(np.square(scores - truth).sum()), 6)

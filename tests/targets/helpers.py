@@ -1,0 +1,59 @@
+"""Short ways from a model and a table to a checked target."""
+
+import joblib
+
+from attrisk.data.secret_building import build_secret
+from attrisk.data.staging import stage
+from attrisk.spec.data import ReadOptions
+from attrisk.spec.model import ModelSpec
+from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.targets.binding import bind
+from attrisk.targets.loading import load_model, wrap_model
+from attrisk.targets.model import Model
+from attrisk.targets.preflight import preflight
+from tests.targets.conformance import LABEL, SECRET, TEXTS
+
+
+def load(path, trust=True, imports=(), folder=None, **options):
+    spec = ModelSpec(path=str(path), **options)
+    return load_model("m", spec, trust_pickle=trust, imports=imports, folder=folder and str(folder))
+
+
+def wrap(live, like=None, **options):
+    return wrap_model("m", live, ModelSpec(**options), like)
+
+
+def dumped(model, folder):
+    joblib.dump(model, folder / "model.joblib")
+    return folder / "model.joblib"
+
+
+def as_categories(frame):
+    """The inputs, with category columns in an order that sorting would not give."""
+    inputs = frame.drop(columns=LABEL)
+    for name in TEXTS:
+        inputs[name] = inputs[name].astype("category")
+        inputs[name] = inputs[name].cat.reorder_categories(inputs[name].cat.categories[::-1])
+    return inputs
+
+
+class Checked:
+    """A model bound to a table (a DataFrame or a file) and passed by preflight, with its answers."""
+
+    def __init__(self, model, train, holdout=None, label=LABEL, secret=SECRET, read=None, **options):
+        model = model if isinstance(model, Model) else wrap(model, **options)
+        sources = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
+        self.table = stage(sources, ReadOptions(**(read or {})))
+        self.target = bind(model, self.table, label)
+        self.secret = build_secret(SensitiveSpec.model_validate(secret), self.table)
+        self.preflight = preflight(self.target, self.table, [self.secret])
+        self.warnings = "\n".join(self.preflight.warnings)
+        self.records = self.table.read("train", 0, self.table.sizes["train"])
+
+    @property
+    def probabilities(self):
+        return self.target.ask(self.records).probabilities
+
+    @property
+    def labels(self):
+        return [self.target.classes[place] for place in self.target.ask(self.records).labels]
