@@ -11,12 +11,13 @@ from attrisk.version import __version__
 
 if TYPE_CHECKING:
     from attrisk.jobs.api import audit, run
-    from attrisk.jobs.proxies import find_proxies
+    from attrisk.jobs.proxies import ProxyResult, find_proxies
     from attrisk.jobs.result import Result, load
 
 __all__ = [
     "AttriskError",
     "InputError",
+    "ProxyResult",
     "Result",
     "RunError",
     "__version__",
@@ -26,7 +27,14 @@ __all__ = [
     "run",
 ]
 
-_HOMES = {"audit": "api", "run": "api", "load": "result", "Result": "result", "find_proxies": "proxies"}
+_HOMES = {
+    "audit": "api",
+    "run": "api",
+    "load": "result",
+    "Result": "result",
+    "find_proxies": "proxies",
+    "ProxyResult": "proxies",
+}
 
 
 def __getattr__(name: str) -> Any:
