@@ -183,10 +183,13 @@ def test_bad_input_is_refused_before_a_folder_is_made(tmp_path, private, setting
 
 
 def test_three_hundred_columns_work_and_too_many_are_refused():
-    frame = noise(2_000, 299, 0)
-    result = find_proxies(frame.assign(copy=noisy_copy(frame["c7"], 0.5, 0)), "c7")
-    assert result.flagged == ("copy",)
+    frame = noise(2_000, 150, 0)
+    copies = {f"copy of {name}": noisy_copy(frame[name], 0.2, seed) for seed, name in enumerate(frame, 1)}
+    result = find_proxies(frame.join(pd.DataFrame(copies)), "c7")
+    assert result.flagged == ("copy of c7",)
     assert len(result.distance) == 300
+    assert len(result.summary.pairs) == 150
+    assert list(result.summary.checks) == ["c7", "copy of c7"]
     with pytest.raises(InputError, match="at most 1,000 columns"):
         find_proxies(pd.DataFrame(np.zeros((2, 1_001))), 0)
 

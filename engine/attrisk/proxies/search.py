@@ -25,6 +25,7 @@ Stage: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], N
 """Opens a stage of so many steps, and yields what to call as they finish."""
 
 _FEW_RECORDS = 1_000
+_MOST_CHECKED = 100
 
 
 def search(
@@ -49,11 +50,11 @@ def search(
         options.overrides,
     )
 
-    units = [
-        Neighbourhood(name, tuple(link.column for link in links.get(name, ())))
-        for name in seen.levels
-        if name in links or name in private
-    ]
+    centres = [name for name in seen.levels if name in links or name in private]
+    if len(centres) > _MOST_CHECKED:
+        centres = [name for name in centres if status[name] != "not-flagged"]
+        notes.append("In a table this wide, the neighbourhoods of columns not flagged are not checked.")
+    units = [Neighbourhood(name, tuple(link.column for link in links.get(name, ()))) for name in centres]
     checks = {}
     with stage("Checking neighbours", len(units)) as advance:
         for name, result in executor.as_tasks(Folded.of(seen.sample, len(units), seed), check, units):
