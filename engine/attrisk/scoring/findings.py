@@ -43,7 +43,9 @@ class Strongest(Estimate):
     exact: bool = True
     """False when the answers come from a sample of the grid."""
     floor: float
-    """The lowest bound of any figure compared. Well below 0, some guess is reliably wrong."""
+    """The lowest lower bound of the figures compared."""
+    ceiling: float
+    """The lowest upper bound of the figures compared. Below 0, some guess is reliably wrong."""
 
     @property
     def reach(self) -> float:

@@ -51,7 +51,7 @@ def who_is_exposed(evidence: Evidence, full: Counts, attacks: Sequence[str], bar
 
     sizes = counts.overall.population[0].sum(axis=0)
     # With two values, each one's advantage is the other's.
-    family = len(attacks) * (np.count_nonzero(sizes) if len(sizes) > 2 else 1)
+    family = len(attacks) * (int(np.count_nonzero(sizes)) if len(sizes) > 2 else 1)
     values, small_values = [], 0
     for index in np.flatnonzero(sizes).tolist():
         spreads = {
@@ -61,7 +61,7 @@ def who_is_exposed(evidence: Evidence, full: Counts, attacks: Sequence[str], bar
             small.append(spreads)
             small_values += 1
             continue
-        figure = strongest(spreads, int(family), evidence.unknown, evidence.exact)
+        figure = strongest(spreads, family, evidence.unknown, evidence.exact)
         others = _is_shown(counts.n - sizes[index])
         values.append(
             Value(value=evidence.layout.values[index], n=sizes[index], advantage=figure if others else None)

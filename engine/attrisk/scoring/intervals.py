@@ -112,6 +112,7 @@ def strongest(
         low=max(lows),
         high=max(highs),
         floor=min(lows),
+        ceiling=min(highs),
         attack=attack,
         unknown=unknown,
         exact=exact,
@@ -127,6 +128,7 @@ def worst(figures: Iterable[Strongest | None]) -> Strongest | None:
         "low": max(figure.low for figure in defined),
         "high": max(figure.high for figure in defined),
         "floor": min(figure.floor for figure in defined),
+        "ceiling": min(figure.ceiling for figure in defined),
     }
     return max(defined, key=lambda figure: figure.value).model_copy(update=bounds)
 

@@ -83,10 +83,13 @@ def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
         yield _Figure(f"exposure is {finding.exposure}", finding.exposure)
     # An overall figure can hide a few people who are fully exposed. It must not pass them unseen.
     glaring = (1 + policy.limits["max_exposure"]) / 2
-    for spot in finding.hot_spots:
-        own = _limit_of(spot)
-        if spot.exposure.low > glaring and own not in policy.limits:
+    for spot in sorted(spots(finding.scenarios), key=lambda spot: -spot.exposure.low):
+        if (own := _limit_of(spot)) in policy.limits:
+            continue
+        if spot.exposure.low > glaring:
             yield f"{describe(spot)}, which the overall figure hides. Set {own} to decide it."
+        elif spot.exposure.ceiling < -glaring:
+            yield _reliably_wrong(spot)
     if any(scenario.small_exposed for scenario in finding.scenarios):
         yield f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
 
@@ -106,6 +109,8 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure
     for spot in spots(finding.scenarios):
         if spot.kind != "value":
             yield _Figure(describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup")
+            if spot.exposure.ceiling < -policy.limits["max_subgroup_exposure"]:
+                yield _reliably_wrong(spot)
     full = finding.scenarios[0]
     named = [group for group in full.groups if group.kind == "subgroup"]
     if full.small_groups:
@@ -122,6 +127,10 @@ def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_Figure |
     )
     if finding.scenarios[0].small_values:
         yield f"Some value has fewer than {limits.SMALLEST_GROUP} records; `merge` can join it to another."
+
+
+def _reliably_wrong(spot: HotSpot) -> _Gap:
+    return f"Some attack's guesses are reliably wrong for {listing([spot.name])}, which leaks too."
 
 
 def _limit_of(spot: HotSpot) -> LimitName:

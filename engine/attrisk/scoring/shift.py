@@ -17,7 +17,7 @@ def shifted_columns(evidence: Evidence) -> tuple[str, ...]:
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
     if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
         return ()
-    tables = {
+    tables: dict[str, list[Ints]] = {
         name: [np.bincount(codes, minlength=len(coded.names)) for codes in (coded.train, coded.holdout)]
         for name, coded in evidence.columns.items()
         if coded.holdout is not None

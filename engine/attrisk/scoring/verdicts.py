@@ -151,19 +151,10 @@ def _doubts(
         if figure.reach > 2 * margin:
             reason = f"{name} is {figure}, and could be as far as {figure.reach:.2f} from 0."
             yield reason, _to_decide(figure, margin)
-    wrong = {
-        result.attack
-        for one in scenarios
-        for result in one.attacks
-        if result.role == "exposure" and result.train and result.train.mcc and result.train.mcc.high < -margin
-    }
-    if wrong:
-        yield (
-            f"The guesses of {listing(sorted(wrong))} are reliably wrong: turned round, they leak.",
-            math.inf,
-        )
-    for spot in [spot for spot in spots(scenarios) if spot.exposure.high < -margin][:_MOST_NAMED]:
-        yield f"The guesses are reliably wrong, and turned round they leak: {describe(spot)}.", math.inf
+    if numbers.exposure.ceiling < -margin:
+        yield "Some attack's guesses are reliably wrong, and turned round they leak.", math.inf
+    elif wrong := [spot.name for spot in spots(scenarios) if spot.exposure.ceiling < -margin]:
+        yield f"Some attack's guesses are reliably wrong for {listing(wrong)}, which leaks too.", math.inf
     if not {"informed", "imputation"} <= {*(result.attack for result in full.attacks), *full.skipped}:
         yield "Added leakage was not measured: that takes the attacks 'informed' and 'imputation'.", math.inf
     # The size of a value that is too small to show must not be told, so take half the threshold for it.
