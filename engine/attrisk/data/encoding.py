@@ -22,12 +22,6 @@ _TRUTHS = ("False", "True")
 
 
 @dataclass(frozen=True)
-class WrittenColumn(Column):
-    written: tuple[str, ...] = ()
-    missing_written: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Stored:
     column: Column
     held: Array | DiskArray
@@ -109,7 +103,7 @@ class Encoder:
             self._note_stray_text(name, found, draft)
         spelt = dict(zip(texts.clean, texts.written, strict=True)) if texts.clean != texts.written else {}
         written = tuple(spelt.get(value, value) for value in values) if spelt and kind == "text" else ()
-        described = WrittenColumn(
+        described = Column(
             name,
             kind,
             values,
