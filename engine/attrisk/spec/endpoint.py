@@ -1,7 +1,7 @@
 """How to ask a model that is served over HTTP."""
 
 import re
-from typing import Annotated, ClassVar, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
@@ -41,9 +41,6 @@ Url = Annotated[str, AfterValidator(check_url)]
 
 class EndpointOptions(Section):
     """The keys of a model that apply to endpoints alone."""
-
-    ANSWER_KEYS: ClassVar[tuple[str, ...]] = ("protocol", "output")
-    """The keys that change the answers. The others may change between a stop and a resume."""
 
     protocol: Dialect | None = None
     """What the server speaks. By default the URL tells: `/v2/models/NAME` or `/invocations`."""

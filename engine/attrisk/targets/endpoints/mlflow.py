@@ -1,5 +1,6 @@
 """MLflow's scoring protocol: `POST /invocations`."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -50,7 +51,12 @@ def _columns(objects: list[Any]) -> dict[str, list[Any]]:
     names = objects[0].keys()
     if not names or not all(isinstance(each, dict) and each.keys() == names for each in objects):
         raise Garbled("holds objects with different keys")
-    return {name: [each[name] for each in objects] for name in sorted(names)}
+    return {name: [each[name] for each in objects] for name in sorted(names, key=_naturally)}
+
+
+def _naturally(name: str) -> str:
+    """JSON objects have no order, so keys are sorted, with p2 before p10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _output(values: Any, queries: int) -> Output:
