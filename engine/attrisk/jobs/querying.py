@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from attrisk.data.table import Table
 from attrisk.locations import Location
-from attrisk.queries.log_files import QUERIES, Block, LogFile, Piece, checksum_of, committed
+from attrisk.queries.log_files import Block, LogFile, Piece, checksum_of, committed
 from attrisk.queries.log_writing import with_width
-from attrisk.queries.plan import QueryPlan
+from attrisk.queries.plan import QueryPlan, splits_of
 from attrisk.queries.recipe import Recipe
 from attrisk.queries.units import Attempt, Worker, pending_pieces, units_of
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.store.folder import ATTEMPTS, QUERIES
 from attrisk.targets.parcel import Parcel, pack
 from attrisk.targets.target import Target
 
@@ -46,14 +47,13 @@ def run_queries(
     reused, pending = {}, {}
     for plan in plans:
         _move_log(folder / QUERIES / f"_{plan.hash}", plan.log.location(folder))
-        whole = [Block(split, 0, size) for split, size in table.sizes.items()]
-        done = {block: _whole_pieces(plan, block, folder, width, progress) for block in whole}
+        done = {block: _whole_pieces(plan, block, folder, width, progress) for block in splits_of(table)}
         reused[plan.hash] = sum(map(len, done.values()))
-        pending[plan.hash] = [piece for block in whole for piece in pending_pieces(plan, block, done[block])]
+        pending[plan.hash] = [piece for block in done for piece in pending_pieces(plan, block, done[block])]
 
     asked: Counter[str] = Counter()
     if any(pending.values()):
-        attempts = folder / "_attempts" / QUERIES
+        attempts = folder / ATTEMPTS / QUERIES
         _make_folders(folder, attempts)
         stage = _Stage(table, targets, pending, attempts, width)
         total = sum(map(len, pending.values()))
@@ -133,7 +133,7 @@ def _whole_pieces(
         content = file.content()
         if content is None:
             progress.say(f"The query log {file.location} is damaged, so its records are queried again.")
-        if content is None or (pieces and pieces[-1] == file.piece):  # a twin is left by a rewrite cut short
+        if content is None or (pieces and pieces[-1] == file.piece):  # a rewrite was cut short
             file.location.remove()
             continue
         rewritten = with_width(plan.log, block.split, content, width)

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from attrisk.arrays import Ints
-from attrisk.data.table import Records
+from attrisk.data.table import BLOCK_ROWS, Records
 from attrisk.queries.grid import Axis
 from attrisk.targets.target import Answers, Target
 
@@ -25,6 +25,10 @@ class Asker(Protocol):
     def batch(self) -> int:
         """How many queries to put at once."""
 
+    @property
+    def stretch(self) -> int:
+        """The most records to give to `about`."""
+
     def about(self, records: Records) -> Ask:
         """Get ready to ask about these records, which need hold only their known columns."""
 
@@ -35,6 +39,7 @@ class PlainAsker:
 
     target: Target
     axes: Sequence[Axis]
+    stretch: int = BLOCK_ROWS
 
     @property
     def batch(self) -> int:

@@ -32,29 +32,35 @@ class Enumeration:
 
     def each(self, records: Records) -> Answers:
         """Every answer, by record, then candidate, then point."""
-        size, pairs = self.grid.size, self.candidates
-        each = no_answers(len(records) * pairs * size, self.classes, has_scores=self.has_scores)
-        done = 0
+        size = self.grid.size
+        each = no_answers(len(records) * self.candidates * size, self.classes, has_scores=self.has_scores)
         for which, points, answers in self._batches(records):
-            where: slice | Ints = slice(which.start * pairs * size, which.stop * pairs * size)
+            first, last = which.start * self.candidates * size, which.stop * self.candidates * size
+            where: slice | Ints = slice(first, last)
             if len(points) < size:
-                starts = np.arange(which.start * pairs, which.stop * pairs) * size + done
-                where = np.add.outer(starts, np.arange(len(points))).ravel()
+                where = np.add.outer(
+                    np.arange(first, last, size), points.start + np.arange(len(points))
+                ).ravel()
             put_answers(each, where, answers)
-            done += len(points) if which.stop == len(records) else 0
         return each
 
     def _batches(self, records: Records) -> Iterator[tuple[slice, Points, Answers]]:
-        if not len(records):
-            return
-        ask = self.asker.about(records)
-        for points in self.grid.chunks(max(1, self.asker.batch // self.candidates)):
-            candidates = np.repeat(np.arange(self.candidates), len(points))
-            picks = [candidates, *(np.tile(pick, self.candidates) for pick in points.picks)]
-            step = max(1, self.asker.batch // len(candidates))
-            for start in range(0, len(records), step):
-                which = slice(start, min(start + step, len(records)))
-                yield which, points, ask(which, picks)
+        for stretch in slices(len(records), self.asker.stretch):
+            ask = self.asker.about(records.take(stretch))
+            for points in self.grid.chunks(max(1, self.asker.batch // self.candidates)):
+                candidates = np.repeat(np.arange(self.candidates), len(points))
+                picks = [candidates, *(np.tile(pick, self.candidates) for pick in points.picks)]
+                for run in slices(stretch.stop - stretch.start, self.asker.batch // len(candidates)):
+                    yield shifted(run, stretch.start), points, ask(run, picks)
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    """Runs of `size`, or of one if that is 0, that cover `count` items."""
+    return (slice(start, min(start + max(size, 1), count)) for start in range(0, count, max(size, 1)))
+
+
+def shifted(run: slice, by: int) -> slice:
+    return slice(run.start + by, run.stop + by)
 
 
 def add_answers(tallies: Tallies, which: slice, answers: Answers, weights: Floats) -> None:

@@ -40,6 +40,8 @@ class Points:
     """Each point's place on each axis."""
     weights: Floats
     """Each point's share of the grid."""
+    start: int = 0
+    """The first point's place in the grid."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -78,14 +80,16 @@ class Grid:
         for start in range(0, self.size, size):
             rest = np.arange(start, min(start + size, self.size))
             if self.sample is not None:
-                yield Points(tuple(pick[rest] for pick in self.sample.picks), self.sample.weights[rest])
+                yield Points(
+                    tuple(pick[rest] for pick in self.sample.picks), self.sample.weights[rest], start
+                )
                 continue
             picks, weights = [], np.ones(len(rest))
             for share in reversed(shares):
                 rest, pick = np.divmod(rest, len(share))
                 picks.append(pick)
                 weights *= share[pick]
-            yield Points(tuple(reversed(picks)), weights)
+            yield Points(tuple(reversed(picks)), weights, start)
 
     def sampled(self, size: int) -> "Grid":
         """At most `size` evenly spread points: a Sobol sequence, ranked so that each axis is balanced."""

@@ -11,8 +11,9 @@ from attrisk.arrays import Array, Floats, Ints
 from attrisk.errors import RunError
 from attrisk.locations import Location
 from attrisk.queries.asking import take_answers
-from attrisk.queries.log_files import QUERIES, Block, LogFile, committed, gaps, missing_parts
+from attrisk.queries.log_files import Block, LogFile, committed, gaps, missing_parts
 from attrisk.queries.tallies import Tallies
+from attrisk.store.folder import QUERIES
 from attrisk.targets.target import Answers
 
 __all__ = ["Block", "Log", "Logged", "read_block"]

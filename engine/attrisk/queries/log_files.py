@@ -8,8 +8,6 @@ from typing import Any
 from attrisk.data.table import BLOCK_ROWS, Split
 from attrisk.locations import Location
 
-QUERIES = "queries"
-
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+)of(\d+)-([0-9a-f]{8})\.parquet")
 
 

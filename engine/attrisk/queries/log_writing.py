@@ -65,8 +65,10 @@ def encode_log(log: Log, split: Split, groups: Iterable[Mapping[str, Array]], wi
     schema = pa.schema(
         field.with_type(coded) if field.name in texts else field for field in log_schema(width)
     )
-    # Probabilities shrink too little to be worth the time, unless they are absent.
-    stems = ["probability", "record_probability"] if log.has_answers else ["probability"]
+    # Probabilities shrink too little to be worth the time, unless they are absent or much repeated.
+    stems = (
+        ["probability", "record_probability"] if log.has_answers and log.candidates <= 2 else ["probability"]
+    )
     dense = {f"{stem}_{index}" for stem in stems for index in range(log.classes) if log.has_scores}
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(

@@ -1,12 +1,16 @@
 """What one model, sensitive column and scenario will be asked, and what that will cost."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from attrisk import seeds
 from attrisk.data.secret import Secret
 from attrisk.data.table import BLOCK_ROWS, Records, Table
-from attrisk.errors import InputError
+from attrisk.errors import InputError, RunError, listing
+from attrisk.queries.checking import probe_of
+from attrisk.queries.choosing import Choice, Chooser
+from attrisk.queries.encoder import Domain
 from attrisk.queries.grid import Axis, Grid, grid_of
 from attrisk.queries.log import Log
 from attrisk.queries.log_files import Block
@@ -15,23 +19,32 @@ from attrisk.queries.recipe import Recipe
 from attrisk.spec.queries import QuerySpec
 from attrisk.targets.target import Target
 
+_UNIT_QUERIES = 1 << 21  # seconds of work for most models
+_REMOTE_UNIT_QUERIES = 1 << 14  # little to lose when an endpoint goes down
+_UNIT_TALLIES = 1 << 21  # (record, candidate, class) cells in memory at once
+_WRITE_SECONDS = 5e-8  # for each such cell
+
 
 @dataclass(frozen=True)
 class QueryPlan:
-    """The queries of one model, sensitive column and scenario. It holds neither the model nor a record."""
+    """The queries of one model, sensitive column and scenario. It does not hold the model."""
 
     log: Log
     recipe: Recipe
-    method: str
-    exact: bool
     logical: int
+    """The queries that an attacker with no shortcuts would send. This may pass 64 bits."""
     physical: int
+    """About how many are put to the model."""
     seconds: float
+    """About how long that takes on one core."""
     disk_bytes: int
     notes: tuple[str, ...]
+    """Why a shortcut was passed over."""
     blocks: tuple[Block, ...]
+    """Shards to read the log by. They are the same in each scenario of a model and sensitive column."""
     unit_rows: int
     parts: Mapping[Block, int]
+    """Into how many work units the patterns of a block are split, where that is more than one."""
 
     @property
     def model(self) -> str:
@@ -50,13 +63,17 @@ class QueryPlan:
         return self.log.hash
 
     @property
+    def exact(self) -> bool:
+        return self.recipe.grid.sample is None
+
+    @property
     def points(self) -> int:
+        """The grid points answered for each record and candidate."""
         return self.recipe.grid.size
 
-
-def audited(records: Records, target: Target, secret: Secret) -> Records:
-    """The records that have both a label and a sensitive value."""
-    return records.take((target.true_labels(records) >= 0) & (secret.truth(records) >= 0))
+    @property
+    def method(self) -> str:
+        return self.recipe.path.value + ("" if self.exact else f", on a sample of {self.points:,} points")
 
 
 def plan_queries(
@@ -70,46 +87,106 @@ def plan_queries(
     others: Sequence[Secret] = (),
     seconds_per_query: float | None = None,
 ) -> QueryPlan:
-    """Decide how a scenario is answered."""
+    """Decide how a scenario is answered, and check any shortcut against the model.
+
+    A one-hot group among `others` is unknown as a whole. `seconds_per_query` is the plain path's, if known.
+    """
     unknown = tuple(sorted(set(unknown)))
+    probe = _probe(target, table, secret)
     hidden = tuple(name for name in secret.columns if name in target.inputs)
     rest = [name for name in target.inputs if name not in hidden]
     grid = grid_of(table, unknown, rest, others, blank=options.unknown_as_missing) if hidden else Grid()
-    recipe = Recipe(secret, hidden, tuple(name for name in rest if name not in grid.columns), grid)
-    k = len(secret.value_of) if hidden else 0
-    span = min(BLOCK_ROWS, 1 << ((1 << 21) // (max(k, 1) * len(target.classes))).bit_length())
-    whole = [Block(split, 0, size) for split, size in table.sizes.items()]
-    blocks = tuple(c for a in whole for b in a.cut(span) for c in b.cut(shard_rows))
-    records, patterns = sum(table.sizes.values()), {}
-    names = list(dict.fromkeys([*recipe.known, target.label, *secret.columns]))
-    if unknown:
-        for block in (b for a in whole for b in a.cut(span)):
-            some = audited(table.read(block.split, block.start, block.stop, names), target, secret)
-            patterns[block] = len(find_patterns([some[name] for name in recipe.known], len(some)))
-    fan = (sum(patterns.values()) if unknown else records) * max(k, 1)
-    logical = records * max(k, 1) * grid.size
-    if grid.size > 1 and fan * grid.size > options.budget:
-        if options.budget // fan < 16:
-            raise InputError("The grid does not fit the query budget. Raise queries.budget.")
-        grid = grid.sampled(min(65_536, options.budget // fan))
-    each = bool(unknown and k) and records * k * grid.size <= options.log_each_up_to
-    recipe = replace(recipe, grid=grid, logs_each=each)
-    columns = sorted({*target.inputs, target.label, *secret.columns})
-    name = seeds.digest(
-        [(column, table.columns[column].digest) for column in columns],
-        (target.name, target.digest, secret.name, Axis(secret.candidates).digest, unknown, grid.digest),
-    )[:32]
+    known = tuple(name for name in rest if name not in set(grid.columns))
+    recipe = Recipe(secret, hidden, known, grid, _domain(target, table, probe))
+    if options.unknown_as_missing and grid.axes:
+        _check_takes_missing(target, recipe, probe)
+
+    candidates, records = len(secret.value_of) if hidden else 0, sum(table.sizes.values())
+    fan = max(candidates, 1)
+    span = min(BLOCK_ROWS, 2 ** int(math.log2(max(1, _UNIT_TALLIES // (fan * len(target.classes))))))
+    spans = [block for split in splits_of(table) for block in split.cut(span)]
+    patterns = {block: len(block) for block in spans}
+    if hidden and (unknown or records * fan > options.budget):
+        patterns = {block: _count_patterns(target, table, recipe, block) for block in spans}
+    chooser = Chooser(target, options, probe, records, sum(patterns.values()), seconds_per_query)
+    choice = chooser.choose(recipe)
+
+    name = _query_hash(target, table, choice.recipe, unknown)
+    log = Log(name, target.name, secret.name, unknown, candidates, len(target.classes), target.has_scores)
+    unit_queries = _REMOTE_UNIT_QUERIES if target.is_remote else _UNIT_QUERIES
     return QueryPlan(
-        Log(name, target.name, secret.name, unknown, k, len(target.classes), target.has_scores),
-        recipe,
-        "batched queries",
-        grid.sample is None,
-        logical,
-        fan * grid.size,
-        fan * grid.size * (seconds_per_query or 2e-6),
-        records * max(k, 1) * 20 * len(target.classes),
-        (),
-        blocks,
-        span if unknown else min(span, shard_rows),
-        {b: max(1, min(n, n * k * grid.size // 2_000_000)) for b, n in patterns.items()},
+        log=log,
+        recipe=choice.recipe,
+        logical=records * fan * grid.size,
+        physical=choice.physical,
+        seconds=choice.seconds + records * fan * log.classes * _WRITE_SECONDS,
+        disk_bytes=_disk_bytes(log, choice.recipe, records),
+        notes=tuple(chooser.notes),
+        blocks=tuple(shard for block in spans for shard in block.cut(shard_rows)),
+        unit_rows=min(span, shard_rows, max(1, unit_queries // fan)) if log.has_answers else span,
+        parts={} if log.has_answers else _parts(patterns, choice, unit_queries / fan),
     )
+
+
+def splits_of(table: Table) -> list[Block]:
+    return [Block(split, 0, size) for split, size in table.sizes.items()]
+
+
+def audited(table: Table, block: Block, target: Target, secret: Secret, names: Sequence[str]) -> Records:
+    """Some columns of a block's records that have both a label and a sensitive value."""
+    records = table.read(block.split, block.start, block.stop, {*names, *secret.columns, target.label})
+    return records.select(names).take((target.true_labels(records) >= 0) & (secret.truth(records) >= 0))
+
+
+def _probe(target: Target, table: Table, secret: Secret) -> Records:
+    for block in splits_of(table)[0].cut(BLOCK_ROWS):
+        if len(records := audited(table, block, target, secret, target.inputs)):
+            return probe_of(records)
+    raise InputError(f"No training record has both {target.label!r} and {secret.name!r}. Check both columns.")
+
+
+def _domain(target: Target, table: Table, probe: Records) -> Domain:
+    columns = (table.columns[name] for name in target.inputs)
+    codes = {one.name: range(-int(one.has_missing), len(one.values)) for one in columns if one.is_coded}
+    return Domain(probe.take(slice(1)), codes)
+
+
+def _check_takes_missing(target: Target, recipe: Recipe, probe: Records) -> None:
+    try:
+        recipe.tallier(target).tally(probe.take(slice(2)))
+    except RunError:
+        target.ask(probe.take(slice(2)))  # raises if the model fails whatever it is given
+        raise InputError(
+            f"Model {target.name!r} does not take missing values in {listing(recipe.grid.columns)}.\n"
+            "Turn off `queries.unknown_as_missing`, and their values are tried instead."
+        ) from None
+
+
+def _count_patterns(target: Target, table: Table, recipe: Recipe, block: Block) -> int:
+    records = audited(table, block, target, recipe.secret, recipe.known)
+    return len(find_patterns(records.columns.values(), len(records)))
+
+
+def _query_hash(target: Target, table: Table, recipe: Recipe, unknown: tuple[str, ...]) -> str:
+    """Names all that decides the answers and the records logged, and nothing else."""
+    secret = recipe.secret
+    columns = [(name, table.columns[name].digest) for name in (target.label, *target.inputs, *secret.columns)]
+    candidates = secret.name, Axis(secret.candidates).digest, secret.edges is None
+    return seeds.digest(columns, target.name, target.digest, candidates, unknown, recipe.grid.digest)[:32]
+
+
+def _parts(patterns: Mapping[Block, int], choice: Choice, unit_weight: float) -> dict[Block, int]:
+    parts = {
+        block: min(count, math.ceil(count * choice.weight / unit_weight)) for block, count in patterns.items()
+    }
+    return {block: count for block, count in parts.items() if count > 1}
+
+
+def _disk_bytes(log: Log, recipe: Recipe, records: int) -> int:
+    """Probabilities are stored as they are; the other numbers shrink by an amount that depends on the model."""
+    scores = 8 if log.has_scores else 0
+    single = 2 + log.classes * (1 + 1.5 * scores)
+    if log.has_answers:
+        return int(records * (log.candidates * single + log.classes * scores * (2 if log.candidates else 1)))
+    tally = 2 + log.classes * (4 + 1.75 * scores)
+    return int(records * log.candidates * (tally + (single * recipe.grid.size if recipe.logs_each else 0)))

@@ -23,7 +23,7 @@ from attrisk.queries.patterns import find_patterns
 from attrisk.queries.plan import QueryPlan, audited
 from attrisk.queries.recipe import Recipe
 from attrisk.queries.tallier import Tallier
-from attrisk.targets.target import Answers, Target
+from attrisk.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class WorkUnit:
         block, log = self.piece.block, self.log
         scenario = f" without {'+'.join(log.unknown)}" if log.unknown else ""
         part = f", part {self.piece.part + 1} of {self.piece.parts}" if self.piece.parts > 1 else ""
-        return f"{log.model} on {log.sensitive}{scenario}, {block.split} rows {block.start}-{block.stop - 1}{part}"
+        rows = f"{block.split} rows {block.start} to {block.stop - 1}"
+        return f"{log.model} on {log.sensitive}{scenario}, {rows}{part}"
 
 
 @dataclass(frozen=True)
@@ -64,16 +65,14 @@ def pending_pieces(plan: QueryPlan, block: Block, done: list[Piece]) -> list[Pie
 
 
 def units_of(plan: QueryPlan, pieces: Sequence[Piece], table: Table, target: Target) -> Iterator[WorkUnit]:
-    """Read the records of each piece. Records of one pattern fall in one part, so they share their queries."""
+    """Read the records of each piece. Those of one pattern fall in one part, and so share queries."""
     recipe = plan.recipe
     sent = [*recipe.known, *recipe.secret.columns] if plan.log.has_answers else list(recipe.known)
-    read = list(dict.fromkeys([*sent, *recipe.secret.columns, target.label]))
     by_block: dict[Block, list[Piece]] = {}
     for piece in pieces:
         by_block.setdefault(piece.block, []).append(piece)
     for block, parts in by_block.items():
-        records = table.read(block.split, block.start, block.stop, read)
-        records = audited(records, target, recipe.secret).select(sent)
+        records = audited(table, block, target, recipe.secret, sent)
         if parts[0].parts == 1:
             yield WorkUnit(plan.log, parts[0], records)
             continue
@@ -119,7 +118,7 @@ class Worker:
             return [columns | record_columns(target.ask(records), 0)], len(records)
         each, asked = self._tallier(log).each(records)
         own = self._recipes[log.hash].secret.candidate(records)
-        real: Answers = take_answers(each, np.arange(len(records)) * log.candidates + np.maximum(own, 0))
+        real = take_answers(each, np.arange(len(records)) * log.candidates + np.maximum(own, 0))
         apart = np.flatnonzero(own < 0)
         if len(apart):
             put_answers(real, apart, target.ask(records.take(apart)))

@@ -4,11 +4,13 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from attrisk.spec.base import Section
 
+DEFAULT_BUDGET = 100_000_000
+
 
 class QuerySpec(Section):
     """Limits on the fan-out."""
 
-    budget: PositiveInt = 100_000_000
+    budget: PositiveInt = DEFAULT_BUDGET
     """The most queries to send for one model, sensitive column and scenario. A larger grid is sampled."""
     log_each_up_to: NonNegativeInt = 1_000_000
     """A scenario of at most this many queries logs each one, beside the tallies."""

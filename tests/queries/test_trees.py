@@ -1,0 +1,200 @@
+"""Every exact tree path equals brute force, over random small tables and models."""
+
+from dataclasses import replace
+
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
+
+from attrisk.queries.recipe import Path
+from attrisk.queries.trees import descent
+from tests.queries.scenes import NUMBERS, TEXTS, Scene, assert_tallies, every_answer, people, with_categories
+
+
+def one_hot(estimator, sparse=False):
+    parts = [("numbers", StandardScaler(), NUMBERS), ("texts", OneHotEncoder(), TEXTS)]
+    return make_pipeline(ColumnTransformer(parts, sparse_threshold=float(sparse)), estimator)
+
+
+def imputed(estimator):
+    parts = [("texts", OrdinalEncoder(encoded_missing_value=-1), TEXTS)]
+    return make_pipeline(ColumnTransformer(parts, remainder=SimpleImputer(add_indicator=True)), estimator)
+
+
+def raw_numbers(estimator, sparse=False):
+    parts = [("texts", OneHotEncoder(), TEXTS)]
+    return make_pipeline(
+        ColumnTransformer(parts, remainder="passthrough", sparse_threshold=float(sparse)), estimator
+    )
+
+
+def framed(estimator):
+    parts = [("numbers", StandardScaler(), NUMBERS)]
+    return make_pipeline(
+        ColumnTransformer(parts, remainder="passthrough").set_output(transform="pandas"), estimator
+    )
+
+
+def xgb(**options):
+    return xgboost.XGBClassifier(n_estimators=6, max_depth=4, n_jobs=1, **options)
+
+
+def lgb(**options):
+    small = {"min_child_samples": 4, "min_data_per_group": 4, "cat_smooth": 1, "max_cat_to_onehot": 2}
+    return lightgbm.LGBMClassifier(n_estimators=6, num_leaves=12, n_jobs=1, verbose=-1, **small, **options)
+
+
+def histogram(**options):
+    return HistGradientBoostingClassifier(max_iter=6, min_samples_leaf=4, max_leaf_nodes=12, **options)
+
+
+# Each is a model, and whether it is given pandas categories.
+MODELS = {
+    "tree": (lambda: one_hot(DecisionTreeClassifier(min_samples_leaf=2)), False),
+    "tree, imputed": (lambda: imputed(DecisionTreeClassifier(class_weight="balanced", max_depth=7)), False),
+    "extra tree": (lambda: imputed(ExtraTreeClassifier(min_samples_leaf=3)), False),
+    "forest with ties": (lambda: one_hot(RandomForestClassifier(4)), False),
+    "extra trees": (lambda: imputed(ExtraTreesClassifier(3, min_samples_leaf=3)), False),
+    "gradient boosting": (lambda: imputed(GradientBoostingClassifier(n_estimators=5, subsample=0.7)), False),
+    "histogram": (lambda: raw_numbers(histogram()), False),
+    "histogram, categories": (lambda: histogram(categorical_features="from_dtype"), True),
+    "histogram, codes": (lambda: imputed(histogram(categorical_features=[1, 2])), False),
+    "xgboost": (lambda: one_hot(xgb()), False),
+    "xgboost, sparse": (lambda: raw_numbers(xgb(), sparse=True), False),
+    "xgboost, zero is missing": (lambda: raw_numbers(xgb(missing=0.0)), False),
+    "xgboost, dart": (lambda: one_hot(xgb(booster="dart", rate_drop=0.4)), False),
+    "xgboost, forest": (lambda: one_hot(xgb(num_parallel_tree=2, subsample=0.6)), False),
+    "xgboost, categories": (lambda: xgb(enable_categorical=True, max_cat_to_onehot=3), True),
+    "xgboost, categories in a pipeline": (lambda: framed(xgb(enable_categorical=True)), True),
+    "lightgbm": (lambda: raw_numbers(lgb(sigmoid=0.7), sparse=True), False),
+    "lightgbm, zero is missing": (lambda: raw_numbers(lgb(zero_as_missing=True)), False),
+    "lightgbm, forest": (lambda: one_hot(lgb(boosting_type="rf", subsample=0.6, subsample_freq=1)), False),
+    "lightgbm, categories": (lgb, True),
+}
+
+
+def assert_exact(scene, predict, unknown, monkeypatch, records=25):
+    """Both ways of descending agree with brute force."""
+    answers = every_answer(predict, scene.frame, unknown, records=records)
+    recipe = replace(scene.plan(*unknown, shortcuts=False).recipe, path=Path.TREES)
+    tolerance = 1e-6 if "XGB" in scene.target.kind else 1e-9
+    for visit_cost in (0, 10**6):
+        monkeypatch.setattr(descent, "_VISIT_COST", visit_cost)
+        assert_tallies(recipe.tallier(scene.target).tally(scene.records(records)).tallies, answers, tolerance)
+
+
+def fitted(model, frame):
+    seeds = {name: 0 for name in model.get_params() if name.endswith("random_state")}
+    return model.set_params(**seeds).fit(frame.drop(columns="label"), frame["label"])
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("classes", "missing"), [(2, True), (3, False)])
+def test_sums_equal_brute_force(name, classes, missing, monkeypatch, seed=None):
+    seed = list(MODELS).index(name) * 10 + classes if seed is None else seed
+    random = np.random.default_rng(seed)
+    make, takes_categories = MODELS[name]
+    frame = people(seed, classes=classes, candidates=int(random.integers(2, 4)), missing=missing)
+    frame = with_categories(frame) if takes_categories else frame
+    model = fitted(make(), frame)
+    unknown = random.permutation(["job", "town", *NUMBERS])[: random.integers(1, 5)].tolist()
+    assert_exact(Scene(model, frame), model.predict_proba, unknown, monkeypatch)
+
+
+def test_exponential_loss(monkeypatch):
+    frame = people()
+    model = fitted(
+        one_hot(GradientBoostingClassifier(loss="exponential", n_estimators=5, init="zero")), frame
+    )
+    assert_exact(Scene(model, frame), model.predict_proba, ["job", "age"], monkeypatch)
+
+
+def test_a_tree_without_splits(monkeypatch):
+    frame = people()
+    for estimator in (DecisionTreeClassifier(min_samples_leaf=200), lgb(min_split_gain=1e9), xgb(gamma=1e9)):
+        model = fitted(one_hot(estimator), frame)
+        assert_exact(Scene(model, frame), model.predict_proba, ["job", "age"], monkeypatch, records=3)
+
+
+def test_early_stopping_leaves_out_the_later_trees(monkeypatch):
+    frame, later = (with_categories(people(seed, missing=True)) for seed in (0, 1))
+    inputs, check = frame.drop(columns="label"), [(later.drop(columns="label"), later["label"])]
+    model = xgboost.XGBClassifier(
+        early_stopping_rounds=4, learning_rate=0.9, enable_categorical=True, n_jobs=1
+    )
+    model.fit(inputs, frame["label"], eval_set=check, verbose=False)
+    assert model.best_iteration + 1 < model.get_booster().num_boosted_rounds()
+    for given in (model, model.get_booster()):
+        assert_exact(Scene(given, frame), model.predict_proba, ["job", "gain"], monkeypatch)
+
+    booster = fitted(lgb(), frame).booster_
+    booster.best_iteration = 3
+    assert_exact(Scene(booster, frame), booster.predict, ["job", "gain"], monkeypatch)
+
+
+def test_a_tree_trained_on_a_bare_array(monkeypatch):
+    frame = people().assign(**{name: lambda f, name=name: f[name].str[-1].astype(int) for name in TEXTS})
+    model = DecisionTreeClassifier(random_state=0).fit(frame.drop(columns="label").to_numpy(), frame["label"])
+    assert_exact(
+        Scene(model, frame), lambda f: model.predict_proba(f.to_numpy()), ["age", "job"], monkeypatch
+    )
+
+
+def test_a_sampled_grid_gives_the_same_sums_by_either_path():
+    frame = people(missing=True)
+    scene = Scene(fitted(raw_numbers(histogram()), frame), frame)
+    plan = scene.plan("job", "age", "gain", budget=300, shortcuts=False)
+    assert not plan.exact
+    plain, summed = (
+        replace(plan.recipe, path=path).tallier(scene.target).tally(scene.records())
+        for path in (Path.PLAIN, Path.TREES)
+    )
+    np.testing.assert_allclose(summed.tallies.confidence, plain.tallies.confidence, atol=1e-12)
+    assert summed.asked == 0 < plain.asked
+
+
+def test_a_tree_is_exact_over_a_grid_beyond_64_bits(tmp_path):
+    """Where the tree looks at two of many unknown columns, brute force over those two is the truth."""
+    frame = people()
+    noise = {f"noise{index}": np.arange(len(frame)) * (index + 1.0) for index in range(9)}
+    training = frame.assign(**dict.fromkeys(noise, 0.0))
+    model = fitted(raw_numbers(DecisionTreeClassifier(min_samples_leaf=3)), training)
+    scene = Scene(model, frame.assign(**noise))
+    plan = scene.plan("age", "job", *noise, budget=1)
+    (counts,) = scene.run(tmp_path, plan)
+    assert (plan.exact, counts.physical, counts.logical) == (True, 0, 300 * 2 * 7 * 6 * 300**9)
+    assert_tallies(
+        scene.read(tmp_path, plan).tallies, every_answer(model.predict_proba, training, ["age", "job"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("estimator", "reason"),
+    [
+        (lgb(linear_tree=True), "linear models"),
+        (GradientBoostingClassifier(n_estimators=3, init=LogisticRegression()), "another model"),
+        (xgboost.XGBClassifier(n_estimators=3, booster="gblinear"), "no trees"),
+    ],
+)
+def test_what_is_no_sum_of_leaves_is_enumerated(estimator, reason):
+    frame = people()
+    model = fitted(one_hot(estimator), frame)
+    scene = Scene(model, frame)
+    plan = scene.plan("job", "age", log_each_up_to=0)
+    assert plan.recipe.path is not Path.TREES
+    assert reason in plan.notes[0]
+    tallies = plan.recipe.tallier(scene.target).tally(scene.records(10)).tallies
+    assert_tallies(tallies, every_answer(model.predict_proba, frame, ["job", "age"], records=10), 1e-6)
