@@ -8,7 +8,9 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from pyarrow import fs
 
+from attrisk import locations
 from tests.data.reading import contents, expected, people, refusal, staged, values
 
 PEOPLE = people()
@@ -109,6 +111,18 @@ def test_several_files_are_one_table(source, tmp_path):
         (tmp_path / other).write_text("not a table")
     given = [tmp_path / name for name in source] if isinstance(source, list) else tmp_path / source
     assert contents(staged(given)) == expected(PEOPLE)
+
+
+def test_addresses_in_object_storage_go_through_its_file_system(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        locations, "_remote", lambda *_: fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+    )
+    (tmp_path / "bucket/set").mkdir(parents=True)
+    PEOPLE[:25].to_parquet(tmp_path / "bucket/set/0.parquet")
+    PEOPLE[25:].to_csv(tmp_path / "bucket/set/1.csv.gz", index=False)
+    for address in ("s3://bucket/set/", "s3://bucket/*/[01].*"):
+        assert contents(staged(address)) == expected(PEOPLE)
+    assert "No such file: s3://bucket/other.csv" in refusal("s3://bucket/other.csv")
 
 
 def test_partition_folders_are_columns(tmp_path):

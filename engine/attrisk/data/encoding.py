@@ -49,7 +49,7 @@ class Encoder:
         return (slice(start, start + BLOCK_ROWS) for start in range(0, sum(self.sizes), BLOCK_ROWS))
 
     def _digest(self, kind: Kind, values: Sequence[str] = ()) -> "hashlib._Hash":
-        return hashlib.sha256(json.dumps([kind in ("text", "boolean"), values, self.sizes]).encode())
+        return hashlib.sha256(json.dumps([kind, values, self.sizes]).encode())
 
     def _fill(self, held: Array | DiskArray, cells: Cells, *, is_needed: bool) -> bool:
         """Stores one part's cells as numbers, if they all are."""
@@ -75,9 +75,8 @@ class Encoder:
             if is_whole and len(present):
                 is_whole = bool((np.rint(present) == present).all() and abs(present).max() < numerals.EXACT)
             digest.update(numbers.data)
-        return Stored(
-            Column(name, "integer" if is_whole else "number", (), has_missing, digest.hexdigest()), held
-        )
+        kind: Kind = "integer" if is_whole else "number"
+        return Stored(Column(name, kind, (), has_missing, digest.hexdigest()), held)
 
     def _codes(self, column: Sequence[Cells], *, as_text: bool, is_needed: bool) -> Stored:
         name = column[0].name
@@ -101,18 +100,10 @@ class Encoder:
             digest.update(codes.data)
         if not as_text and not any(cells.is_typed for cells in column):
             self._note_stray_text(name, found, draft)
-        spelt = dict(zip(texts.clean, texts.written, strict=True)) if texts.clean != texts.written else {}
-        written = tuple(spelt.get(value, value) for value in values) if spelt and kind == "text" else ()
-        described = Column(
-            name,
-            kind,
-            values,
-            has_missing,
-            digest.hexdigest(),
-            written=written,
-            missing_written=texts.missing,
+        written = texts.written_for(values) if kind == "text" else ()
+        return Stored(
+            Column(name, kind, values, has_missing, digest.hexdigest(), written, texts.missing), held
         )
-        return Stored(described, held)
 
     def _merged(
         self, cells: Cells, found: list[str], draft: Array | DiskArray, *, is_needed: bool
@@ -121,9 +112,8 @@ class Encoder:
         groups = spellings.alike(found)
         if not groups:
             return found
-        if cells.options.tidy is None and any(
-            spellings.may_be_codes([found[at] for at in g]) for g in groups
-        ):
+        doubts = (spellings.may_be_codes([found[place] for place in group]) for group in groups)
+        if cells.options.tidy is None and any(doubts):
             doubt = (
                 f"The column {cells.name!r} has short values that differ only in letter case. "
                 "Set data.tidy to true to merge them, or to false to keep them apart."
@@ -134,9 +124,8 @@ class Encoder:
             return found
         counts = np.zeros(len(found) + 1, np.int64)
         for rows in self._blocks():
-            counts += np.bincount(
-                draft[rows][: max(0, self.sizes[0] - rows.start)] + 1, minlength=len(counts)
-            )
+            in_training = draft[rows][: max(0, self.sizes[0] - rows.start)]
+            counts += np.bincount(in_training + 1, minlength=len(counts))
         merged = list(found)
         for group in groups:
             usual = min(group, key=lambda place: (-counts[place + 1], found[place]))
@@ -158,10 +147,9 @@ class Encoder:
         is_stray = ~is_number.to_numpy(zero_copy_only=False)
         for rows in self._blocks():
             if len(places := np.flatnonzero(np.append(is_stray, False)[draft[rows]])):
-                row = rows.start + int(places[0])
-                split, row = (
-                    ("training split", row) if row < self.sizes[0] else ("holdout", row - self.sizes[0])
-                )
+                split, row = "training split", rows.start + int(places[0])
+                if row >= self.sizes[0]:
+                    split, row = "holdout", row - self.sizes[0]
                 self.notes.append(
                     f"The column {name!r} is read as text: record {row + 1:,} of the {split} is no "
                     "plain number. If it should be numbers, see data.missing and data.replace."
@@ -169,22 +157,24 @@ class Encoder:
                 return
 
 
-def _types(cells: Cells) -> Iterator[pa.DataType]:
-    """A typed column's one type, unless it holds nothing."""
-    for chunk in cells.spool:
-        if chunk.null_count < len(chunk):
-            yield value_type(chunk)
-            return
+def _declared_types(column: Sequence[Cells]) -> list[pa.DataType]:
+    """The column's type in each part that gives it one, unless it holds nothing there."""
+    filled = (
+        next((run for run in cells.spool if run.null_count < len(run)), None)
+        for cells in column
+        if cells.is_typed
+    )
+    return [value_type(run) for run in filled if run is not None]
 
 
 def _may_be_numbers(column: Sequence[Cells]) -> bool:
     """Text that was stored as text stays text, unless another part has numbers in the same column."""
-    kinds = [kind for cells in column if cells.is_typed for kind in _types(cells)]
+    kinds = _declared_types(column)
     return not kinds or any(is_numeric(kind) or pa.types.is_decimal(kind) for kind in kinds)
 
 
 def _is_boolean(column: Sequence[Cells], found: Sequence[str]) -> bool:
-    kinds = [kind for cells in column if cells.is_typed for kind in _types(cells)]
+    kinds = _declared_types(column)
     if kinds and not any(map(pa.types.is_boolean, kinds)):
         return False
     return all(text.strip().capitalize() in _TRUTHS for text in found)

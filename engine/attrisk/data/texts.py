@@ -31,6 +31,13 @@ class Texts:
     missing: tuple[str, ...]
     """How missing values were written, other than as nothing."""
 
+    def written_for(self, values: Sequence[str]) -> tuple[str, ...]:
+        """How each of `values` was written; empty when cleaning changed nothing."""
+        if self.clean == self.written:
+            return ()
+        spelling = dict(zip(reversed(self.clean), reversed(self.written), strict=True))
+        return tuple(spelling[value] for value in values)
+
 
 def distinct_texts(column: Sequence[Cells], draft: Array | DiskArray, *, is_needed: bool) -> Texts:
     """Finds the column's texts, and puts each record's place among them in `draft`."""
