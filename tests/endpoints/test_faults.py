@@ -20,7 +20,8 @@ from pydantic import ValidationError
 from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.spec.endpoint import EndpointOptions
-from attrisk.targets.endpoints import open_endpoint, pacing
+from attrisk.targets.endpoints import pacing
+from attrisk.targets.endpoints.opening import open_endpoint
 from tests.endpoints.servers import Response, Server, frame_of, free_ports, serving
 from tests.support import require
 

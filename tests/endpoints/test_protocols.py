@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from attrisk.errors import InputError, RunError
 from attrisk.spec.endpoint import EndpointOptions
 from attrisk.targets.adapter import Feature
-from attrisk.targets.endpoints import open_endpoint
 from attrisk.targets.endpoints.client import Garbled
 from attrisk.targets.endpoints.mlflow import MLflow
+from attrisk.targets.endpoints.opening import open_endpoint
 from attrisk.targets.endpoints.wire import to_json
 from tests.endpoints.servers import Response, Server
 

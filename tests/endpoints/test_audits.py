@@ -1,0 +1,102 @@
+"""Whole audits of a served model."""
+
+import itertools
+
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import attrisk
+from attrisk.cli.main import main
+from attrisk.errors import InputError, RunError
+from tests.endpoints.servers import Response, Server, frame_of, serving
+from tests.support import fit_pipeline
+from tests.targets.conformance import LABEL, SECRET, people
+
+TRAIN = people(600)
+TOKEN = "tok-5f2a-never-shown"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit_pipeline(LogisticRegression(), TRAIN, LABEL)
+
+
+@pytest.fixture
+def server(model):
+    with Server(serving(model.predict_proba)) as server:
+        yield server
+
+
+def audit(server, out=None, attacks=("csmia",), **options):
+    url = f"{server.url}/invocations"
+    settings = {"attacks": attacks, "shard_rows": 100, "executor": "local"}
+    return attrisk.audit(
+        url, TRAIN, label=LABEL, sensitive=SECRET, out=out, model_options=options, **settings
+    )
+
+
+def queries_sent(server):
+    return sum(len(frame_of(request.body)) for request in server.requests)
+
+
+def test_an_endpoint_that_goes_down_stops_the_run_and_it_resumes(server, tmp_path):
+    whole = audit(server)
+    requests, queries = len(server.requests), queries_sent(server)
+    healthy, count = server.answer, itertools.count()
+    server.answer = lambda body: healthy(body) if next(count) < requests - 2 else Response(status=503)
+    with pytest.raises(RunError, match=r"503.*resumes"):
+        audit(server, tmp_path, retries=0)
+
+    server.answer = healthy
+    server.requests.clear()
+    resumed = audit(server, tmp_path, timeout=30)
+    pd.testing.assert_frame_equal(resumed.guesses, whole.guesses)
+    assert queries_sent(server) == queries - 4 * 100 * 2  # four shards were logged before it went down
+
+
+def test_another_model_behind_the_same_url_does_not_join_old_logs(server, tmp_path):
+    audit(server, tmp_path)
+    server.answer = serving(fit_pipeline(LogisticRegression(C=0.5), TRAIN, LABEL).predict_proba)
+    with pytest.raises(InputError, match="another model"):
+        audit(server, tmp_path)
+
+
+def test_a_plan_above_the_cap_is_refused_before_the_fan_out(server):
+    with pytest.raises(InputError, match="max_queries"):
+        audit(server, max_queries=1000)
+    assert queries_sent(server) < 500
+
+
+def test_labels_alone_are_audited_and_the_skipped_attacks_named(server, model):
+    server.answer = serving(model.predict)
+    (finding,) = audit(server, attacks=["csmia", "fjrmia"]).findings
+    assert "csmia" in finding.scenarios[0].skipped
+    assert finding.exposure.attack == "fjrmia"
+    assert finding.exposure.low > 0.2
+
+
+@pytest.mark.parametrize(
+    ("entry", "status"),
+    [
+        ("{{url: 'http://{host}/invocations', token_env: MODEL_TOKEN}}", 0),
+        ("{{url: 'http://{host}/invocations', token_env: {token}}}", 2),
+        ("{{url: 'http://{host}/invocations', token: {token}}}", 2),
+        ("'http://me:{token}@{host}/invocations'", 2),
+        ("{{path: 'http://me:{token}@{host}/invocations'}}", 2),
+    ],
+)
+def test_the_token_reaches_no_file_and_no_message(server, tmp_path, monkeypatch, capsys, entry, status):
+    monkeypatch.setenv("MODEL_TOKEN", TOKEN)
+    TRAIN.to_csv(tmp_path / "train.csv", index=False)
+    (tmp_path / "audit.yaml").write_text(
+        f"data: {{train: train.csv, label: {LABEL}}}\nsensitive: {SECRET}\nattacks: csmia\n"
+        f"models:\n  api: {entry.format(host=server.url.removeprefix('http://'), token=TOKEN)}\n"
+    )
+    with pytest.raises(SystemExit) as caught:
+        main(["run", str(tmp_path / "audit.yaml"), "--out", str(tmp_path / "run"), "--executor", "local"])
+    assert caught.value.code == status
+    assert TOKEN not in "".join(capsys.readouterr())
+    files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
+    assert bool(files) == bool(server.requests) == (status == 0)
+    assert not [file for file in files if TOKEN.encode() in file.read_bytes()]

@@ -1,0 +1,123 @@
+"""The same trained model gives the same guesses from its file and behind the real servers."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+import attrisk
+from attrisk.spec.model import ModelSpec
+from attrisk.targets.loading import load_model
+from tests.endpoints.servers import free_ports, running
+from tests.support import fit_pipeline, require
+from tests.targets.conformance import INPUTS, LABEL, SECRET, check_conformance, people
+
+ATTACKS = ["fjrmia", "csmia", "lomia", "posterior"]
+
+
+def with_blanks(frame):
+    return frame.assign(job=frame["job"].mask(frame["job"] == "farmer"))
+
+
+TRAIN, HOLDOUT = with_blanks(people(400)), with_blanks(people(100, seed=1))
+
+
+@pytest.fixture(scope="module")
+def models():
+    return {
+        "scores": fit_pipeline(LogisticRegression(), TRAIN, LABEL),
+        "labels": fit_pipeline(LinearSVC(), TRAIN, LABEL),
+    }
+
+
+@contextlib.contextmanager
+def mlserver(models, folder):
+    program = shutil.which(os.environ.get("ATTRISK_MLSERVER", "mlserver"))
+    require(program, "ATTRISK_MLSERVER does not name MLServer's program")
+    http, grpc = free_ports(2)
+    settings = {"host": "127.0.0.1", "http_port": http, "grpc_port": grpc}
+    (folder / "settings.json").write_text(
+        json.dumps({**settings, "parallel_workers": 0, "metrics_endpoint": None})
+    )
+    for name, model in models.items():
+        (folder / name).mkdir()
+        joblib.dump(model, folder / name / "model.joblib")
+        served = {"name": name, "implementation": "mlserver_sklearn.SKLearnModel"}
+        (folder / name / "model-settings.json").write_text(json.dumps(served))
+    urls = {name: f"http://127.0.0.1:{http}/v2/models/{name}" for name in models}
+    with running([program, "start", folder], [f"{url}/ready" for url in urls.values()], folder):
+        yield urls
+
+
+@contextlib.contextmanager
+def mlflow_server(models, folder):
+    require(importlib.util.find_spec("mlflow"), "MLflow is not installed")
+    import mlflow.sklearn
+
+    mlflow.sklearn.save_model(
+        models["scores"],
+        folder / "model",
+        pyfunc_predict_fn="predict_proba",
+        signature=mlflow.models.infer_signature(TRAIN[INPUTS]),
+        serialization_format="cloudpickle",
+        pip_requirements=[],
+    )
+    (port,) = free_ports(1)
+    programs = Path(sys.executable).parent
+    command = f"models serve -m model --env-manager local --host 127.0.0.1 --port {port}".split()
+    path = f"{programs}{os.pathsep}{os.environ['PATH']}"
+    with running([programs / "mlflow", *command], [f"http://127.0.0.1:{port}/ping"], folder, PATH=path):
+        yield {"scores": f"http://127.0.0.1:{port}/invocations"}
+
+
+@pytest.fixture(scope="module", params=[mlserver, mlflow_server])
+def urls(request, models, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        with request.param(models, tmp_path_factory.mktemp("server")) as urls:
+            yield urls
+
+
+def test_conformance(urls, models):
+    for name, url in urls.items():
+        model = load_model(name, ModelSpec(url=url, batch_size=150), trust_pickle=False)
+        scores = models[name].predict_proba(TRAIN) if name == "scores" else None
+        check_conformance(model, TRAIN, models[name].predict(TRAIN), scores, tolerance=1e-12)
+
+
+def test_the_same_guesses_as_the_model_itself(urls, models):
+    result = attrisk.audit(
+        {**{f"{name} served": url for name, url in urls.items()}, **{name: models[name] for name in urls}},
+        TRAIN,
+        holdout=HOLDOUT,
+        label=LABEL,
+        sensitive=SECRET,
+        attacks=ATTACKS,
+        unknown=[["job"]],
+        executor="local",
+    )
+    guesses = result.guesses.astype({"model": str, "attack": str})
+    guesses = guesses.set_index(["model", "unknown", "split", "attack", "row"]).sort_index()
+    for name in urls:
+        served, own = guesses.loc[f"{name} served"], guesses.loc[name]
+        assert len(own) == 2 * 500 * (4 if name == "scores" else 2)
+        assert own["guess"].nunique() == 2
+        pd.testing.assert_frame_equal(served[["guess", "case"]], own[["guess", "case"]])
+        np.testing.assert_allclose(served["score"], own["score"], atol=1e-5)
+
+
+def test_what_the_server_says_about_a_bad_table_is_not_repeated(urls):
+    table = TRAIN.assign(age="Wilhelmina")
+    with pytest.raises(attrisk.AttriskError, match=r"answered [45]00") as caught:
+        attrisk.audit(urls["scores"], table, label=LABEL, sensitive=SECRET, model_options={"retries": 0})
+    assert "Wilhelmina" not in str(caught.value)
