@@ -14,6 +14,9 @@ from attrisk.targets.preflight import preflight
 from tests.targets.conformance import LABEL, SECRET, TEXTS
 
 
+QUIET_CATBOOST = {"iterations": 20, "depth": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
+
+
 def load(path, trust=True, imports=(), folder=None, **options):
     spec = ModelSpec(path=str(path), **options)
     return load_model("m", spec, trust_pickle=trust, imports=imports, folder=folder and str(folder))

@@ -25,7 +25,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from tests.support import fit_pipeline
 from tests.targets.conformance import INPUTS, LABEL, TEXTS, check_conformance, people
-from tests.targets.helpers import as_categories, load, wrap
+from tests.targets.helpers import QUIET_CATBOOST, as_categories, load, wrap
 
 FRAME = people()
 X, Y = FRAME[INPUTS], FRAME[LABEL]
@@ -164,11 +164,10 @@ def test_lightgbm_with_ordered_and_numbered_categories():
 
 @pytest.mark.parametrize("form", ["file", "live", "pipeline"])
 def test_catboost(tmp_path, form):
-    options = {"iterations": 20, "depth": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
     if form == "pipeline":
-        model = fit_pipeline(catboost.CatBoostClassifier(**options), FRAME, LABEL)
+        model = fit_pipeline(catboost.CatBoostClassifier(**QUIET_CATBOOST), FRAME, LABEL)
     else:
-        model = catboost.CatBoostClassifier(cat_features=TEXTS, **options).fit(X, Y)
+        model = catboost.CatBoostClassifier(cat_features=TEXTS, **QUIET_CATBOOST).fit(X, Y)
     if form == "file":
         model.save_model(tmp_path / "m.cbm")
     conforms(load(tmp_path / "m.cbm", trust=False) if form == "file" else wrap(model), model)

@@ -71,14 +71,12 @@ def load_inputs(spec: AuditSpec, live: Live, progress: Progress) -> Inputs:
     )
     models = _load_models(spec, live)
     label_in_header = match(label, names.header) or label
-    inputs = {
-        name: names.find_all(model.inputs_among(names.header, label_in_header), f"models.{name}")
-        for name, model in models.items()
-    }
+    as_headed = {name: model.inputs_among(names.header, label_in_header) for name, model in models.items()}
+    inputs = {name: names.find_all(columns, f"models.{name}") for name, columns in as_headed.items()}
 
     with progress.stage("Reading", 1):
         table = stage(sources, spec.data, names.wanted, others=bool(private))
-    targets = {name: bind(model, table, label, inputs=inputs[name]) for name, model in models.items()}
+    targets = {name: bind(model, table, label, inputs=as_headed[name]) for name, model in models.items()}
     secrets = tuple(_secret(spec, index, *entry, table) for index, entry in enumerate(entries))
 
     proxies = _discover(spec, table, private, progress) if private else None

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from attrisk.arrays import Array
 from attrisk.data.table import Column
 
-Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category"]
+Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category", "date"]
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,15 @@ class Feature:
     """`text` is strings and nothing else. `category` is a pandas category column in the training order."""
     categories: tuple[Any, ...] | None = None
     """The values that it was trained on, in its own spelling, types and order."""
+    is_ordered: bool = False
     is_strict: bool = False
     """The model fails on a value outside `categories`."""
     imputes: tuple[Any, ...] = ()
     """The markers of a missing value that the model fills in by itself."""
     landmarks: tuple[float, ...] = ()
     """Numbers that lie within the range that it was trained on, such as split points or a mean."""
+    zone: tzinfo | None = None
+    """The time zone of a `date`."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,10 @@ class Adapter(ABC):
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         """The features, for a model that can tell more once it sees the columns that feed them."""
         return self.features
+
+    def identity(self) -> Any:
+        """What a live model's digest is taken from."""
+        return self
 
     def use_one_thread(self) -> None:  # noqa: B027
         """Called on a worker's own copy, since workers already fill the cores."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from attrisk import seeds
 from attrisk.data.names import match
@@ -24,21 +26,20 @@ _LOCAL_PROBE, _REMOTE_PROBE = 256, 32
 
 def bind(model: Model, table: Table, label: str, inputs: Sequence[str] | None = None) -> BoundTarget:
     """`inputs` is what `Model.inputs_among` gave for the file's header; by default the table stands in."""
-    header = tuple(table.columns)
+    header, adapter = tuple(table.columns), model.adapter
     label = match(label, header) or label
-    names = model.inputs_among(header, label) if inputs is None else [match(n, header) or n for n in inputs]
+    inputs = model.inputs_among(header, label) if inputs is None else inputs
     with about(model.name):
-        if not names:
+        if not inputs:
             raise InputError("The table has no column beside the label.")
-        columns = [table.columns[name] for name in names]
-        features = _features(model, columns)
-        adapter = model.adapter
+        columns = [table.columns[match(name, header) or name] for name in inputs]
+        features = adapter.features_for(columns) or [Feature(name) for name in model.spec.inputs or inputs]
+        features = _completed(features, columns, model)
         spellings = spellings_for(columns, features)
         is_pinned = model.digest is not None and not adapter.is_sealed
         is_declared = bool(adapter.has_scores) and adapter.classes is not None
-        probe = (
-            None if is_pinned and is_declared and len(spellings) == 1 else _probe(model, table, names, label)
-        )
+        needs_probe = not is_pinned or not is_declared or len(spellings) > 1
+        probe = _probe(table, columns, label, is_remote=adapter.is_remote) if needs_probe else None
 
         def spelt(spelling: Spelling) -> BoundTarget:
             feeds = tuple(feed_for(*pair, spelling) for pair in zip(columns, features, strict=True))
@@ -48,33 +49,40 @@ def bind(model: Model, table: Table, label: str, inputs: Sequence[str] | None = 
 
         spelling, target = best_spelt(spellings, spelt, table, probe)
         behaviour = None if is_pinned or probe is None else _behaviour(target, probe)
-    settings = model.spec.model_dump(mode="json", include={"classes", "categories"})
-    lists = {name: list(map(str, values)) for name, values in model.categories.items() if name in names}
-    target.digest = seeds.digest(model.digest, behaviour, target.inputs, settings, lists, repr(spelling))
-    target.warnings = model.warnings + _assumptions(target)
+    lists = [list(map(str, feature.categories or ())) for feature in features]
+    target.digest = seeds.digest(
+        model.digest, behaviour, target.inputs, target.classes, lists, repr(spelling)
+    )
     return target
 
 
-def _features(model: Model, columns: Sequence[Column]) -> list[Feature]:
-    """What the model says about its inputs, completed from the spec and the training DataFrame."""
+def _completed(features: Sequence[Feature], columns: Sequence[Column], model: Model) -> list[Feature]:
+    """What the model does not say about its inputs may be in the spec, or in the training DataFrame."""
     names = [column.name for column in columns]
-    features = list(model.adapter.features_for(columns) or map(Feature, names))
+    listed = {}
     for given, values in model.spec.categories.items():
-        name = match(given, names)
-        if name is None:
+        if (name := match(given, names)) is None:
             raise InputError(
                 f"`categories` names {given!r}, which it does not take.{did_you_mean(given, names)}"
             )
-        place = names.index(name)
-        if features[place].categories is None or features[place].takes == "text":
-            features[place] = replace(
-                features[place], categories=_typed(values, columns[place], features[place])
-            )
-    for place, (name, feature) in enumerate(zip(names, features, strict=True)):
-        if name in model.categories and feature.categories is None and feature.takes in ("any", "category"):
-            takes = feature.takes if model.adapter.is_remote else "category"
-            features[place] = replace(feature, takes=takes, categories=model.categories[name])
-    return features
+        listed[name] = values
+    completed = []
+    for feature, column in zip(features, columns, strict=True):
+        dtype = model.dtypes.get(match(column.name, list(model.dtypes)) or "")
+        is_open = feature.categories is None and not model.adapter.is_remote
+        changes: dict[str, Any] = {}
+        if column.name in listed and (feature.categories is None or feature.takes == "text"):
+            changes = {"categories": _typed(listed[column.name], column, feature)}
+        elif is_open and feature.takes in ("any", "category") and isinstance(dtype, pd.CategoricalDtype):
+            changes = {
+                "takes": "category",
+                "categories": tuple(dtype.categories),
+                "is_ordered": dtype.ordered,
+            }
+        elif is_open and feature.takes == "any" and getattr(dtype, "kind", "") == "M":
+            changes = {"takes": "date", "zone": getattr(dtype, "tz", None)}
+        completed.append(replace(feature, **changes))
+    return completed
 
 
 def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[object, ...]:
@@ -85,13 +93,13 @@ def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[o
     return tuple(map({"integer": int, "boolean": bool}.get(column.kind, float), numbers))
 
 
-def _probe(model: Model, table: Table, names: Sequence[str], label: str) -> Records:
+def _probe(table: Table, columns: Sequence[Column], label: str, *, is_remote: bool) -> Records:
     """A few records to learn the model's ways from. They are complete if there are enough of those."""
-    pool = pool_of(table, names, label)
+    pool = pool_of(table, [column.name for column in columns], label)
     if len(pool) == 0:
         raise InputError(f"The training records have no value in the label {label!r}.")
-    size = _REMOTE_PROBE if model.adapter.is_remote else _LOCAL_PROBE
-    is_complete = np.logical_and.reduce([table.columns[name].present(pool[name]) for name in names])
+    size = _REMOTE_PROBE if is_remote else _LOCAL_PROBE
+    is_complete = np.logical_and.reduce([column.present(pool[column.name]) for column in columns])
     return draw(pool.take(is_complete) if 2 * is_complete.sum() >= min(size, len(pool)) else pool, size)
 
 
@@ -99,10 +107,3 @@ def _behaviour(target: BoundTarget, probe: Records) -> str:
     """Names a model by its answers, so that a resumed run notices new weights behind the same name."""
     first, second = (scores_of(target.ask(probe), len(target.classes)).round(6) for _ in range(2))
     return seeds.digest(first.tolist()) if np.array_equal(first, second) else "noisy"
-
-
-def _assumptions(target: BoundTarget) -> tuple[str, ...]:
-    model = target.model
-    if model.adapter.features is None or model.input_names is not None or model.spec.inputs is not None:
-        return ()
-    return ("It does not name its inputs, so it is given the table's columns in the table's order.",)

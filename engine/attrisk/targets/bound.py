@@ -26,7 +26,6 @@ class BoundTarget:
     matched: Classes
     label: str
     digest: str = ""
-    warnings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         adapter = self.model.adapter

@@ -1,5 +1,6 @@
 """Whether the table's values are the categories that the model was trained on."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from attrisk.errors import listing
 from attrisk.targets.bound import BoundTarget
 from attrisk.targets.failures import Doubts
 from attrisk.targets.feeds import Feed
-from attrisk.targets.vocabulary import is_blank
+from attrisk.targets.vocabulary import folded, is_blank
 
 _MOST_UNSEEN, _MOST_UNSEEN_IN_SECRET = 0.10, 0.01
 _MOST_LISTED = 30  # longer lists may be of names or identifiers
@@ -39,6 +40,13 @@ def check_categories(
             )
         elif share > 0:
             doubts.warn(problem)
+        if _has_merged_spellings(feed):
+            doubts.refuse(
+                "categories",
+                f"It tells apart values of {name!r} that differ only in spaces, letter case or a final dot, "
+                "and the table has them as one.",
+                "Set data.tidy to false.",
+            )
         if _has_two_blanks(feed):
             doubts.warn(
                 f"It tells an empty {name!r} from {feed.column.missing_written[0].strip()!r}, but the table "
@@ -51,6 +59,14 @@ def _has_unseen(feed: Feed, table: Table) -> bool:
     column = feed.column
     held = np.arange(len(column.values)) if column.is_coded else table.distinct(column.name)[0]
     return bool(feed.is_unseen(held[column.present(held)]).any())
+
+
+def _has_merged_spellings(feed: Feed) -> bool:
+    texts = [value for value in feed.feature.categories or () if isinstance(value, str)]
+    if feed.column.kind != "text" or feed.feature.takes == "text" or len(texts) <= len(feed.column.values):
+        return False
+    in_table = Counter(map(folded, feed.column.values))
+    return any(0 < in_table[key] < count for key, count in Counter(map(folded, texts)).items())
 
 
 def _has_two_blanks(feed: Feed) -> bool:

@@ -28,8 +28,6 @@ class Classes:
     """The label column's values, sorted, as the table holds them."""
     place_of_held: Ints
     has_scores: bool
-    is_assumed: bool
-    """The model does not name its probability columns, so they are taken to follow the sorted labels."""
 
     def of_labels(self, held: Array) -> Ints:
         found = np.minimum(np.searchsorted(self.held, held), len(self.held) - 1)
@@ -85,7 +83,6 @@ def match_classes(
         width = probability_table(reply.probabilities, len(reply.probabilities)).shape[1]
         if own is None and reply.classes is not None and _names_any(reply.classes, [*texts, *(listed or ())]):
             own = reply.classes
-    is_assumed = own is None and listed is None and has_scores
     if own is None:
         own = _infer(listed or texts, reply if listed else None)
         if width not in (None, len(own)):
@@ -104,7 +101,7 @@ def match_classes(
         raise InputError(_unmatched_labels(label, texts, listed, own))
     for text, place in zip(texts[::-1], places[::-1], strict=True):
         names[place or 0] = text
-    return Classes(tuple(names), own, held, np.array(places), has_scores, is_assumed)
+    return Classes(tuple(names), own, held, np.array(places), has_scores)
 
 
 def scores_of(answers: Answers, classes: int) -> Floats:

@@ -17,6 +17,10 @@ class ModelError(RunError):
     """The model failed on a query, or gave an answer that makes no sense."""
 
 
+class UntrustedError(InputError):
+    """Loading the model would run code, and the spec does not allow that."""
+
+
 @dataclass
 class Doubts:
     """The warnings about one model, among them the refusals that its spec waives."""
@@ -40,7 +44,8 @@ def about(name: str) -> Iterator[None]:
     try:
         yield
     except (InputError, ModelError) as error:
-        raise InputError(told_of(name, str(error))) from None
+        kind = type(error) if isinstance(error, UntrustedError) else InputError
+        raise kind(told_of(name, str(error))) from None
 
 
 def told_of(name: str, text: str) -> str:

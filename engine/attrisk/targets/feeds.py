@@ -31,7 +31,8 @@ class Spelling:
     """With the spaces that the file has around it."""
     blank: str | None = None
     """The text for a missing value. None is NaN, and "?" is whatever the file has."""
-    drops_na_words: bool = False
+    as_pandas_reads: bool = False
+    """With `NA_WORDS` as missing, and as numbers if the rest are, such as codes with leading zeros."""
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,31 @@ def feed_for(column: Column, feature: Feature, spelling: Spelling) -> Feed:
         feature.takes == "any" and column.kind != "text"
     ):
         return _as_numbers(column, feature)
+    if feature.takes == "date":
+        moments = pd.to_datetime([*column.values, None], format="ISO8601", utc=True).tz_convert(feature.zone)
+        return Feed(column, feature, moments.dtype, moments.array)
+    if spelling.as_pandas_reads and feature.takes == "any" and spells_numbers(column):
+        return _as_numbers(column, feature)
     blank = _marker(feature) if feature.imputes else _blank_text(column, feature, spelling)
     if not column.is_coded:
         return Feed(column, feature, np.dtype(object), by_number={}, blank=blank)
     texts = column.written if spelling.as_in_file and column.written else column.values
-    values = [blank if spelling.drops_na_words and text in NA_WORDS else text for text in texts]
+    values = [blank if spelling.as_pandas_reads and text in NA_WORDS else text for text in texts]
     return Feed(column, feature, np.dtype(object), _array([*values, blank], np.dtype(object)))
+
+
+def needs_codes(column: Column, feature: Feature) -> bool:
+    """Whether the model takes codes for this column, and has not kept which value each stands for."""
+    is_encoded = (
+        feature.takes in ("number", "integer") and column.kind == "text" and not spells_numbers(column)
+    )
+    return feature.categories is None and (is_encoded or feature.takes == "category")
+
+
+def spells_numbers(column: Column) -> bool:
+    return column.kind == "text" and all(
+        text in NA_WORDS or as_number(text) is not None for text in column.values
+    )
 
 
 def _as_numbers(column: Column, feature: Feature) -> Feed:
@@ -160,12 +180,13 @@ def _from_categories(column: Column, feature: Feature, categories: tuple[Any, ..
 def _own_values(feature: Feature, categories: tuple[Any, ...]) -> tuple[Any, Any, Any]:
     """The type to feed, what stands for each category in it, and what stands for none."""
     if feature.takes == "category":
-        return pd.CategoricalDtype(list(categories)), range(len(categories)), -1
+        return pd.CategoricalDtype(list(categories), feature.is_ordered), range(len(categories)), -1
     if feature.takes in ("number", "integer"):
         return np.dtype(np.int64 if feature.takes == "integer" else float), range(len(categories)), np.nan
     blank = _marker(feature) if feature.imputes else "nan" if feature.takes == "text" else np.nan
     types = {type(value) for value in categories}
-    dtype = types.pop() if len(types) == 1 and types < {int, float, bool} else object
+    is_exact = len(types) == 1 and types < {int, float, bool} and not any(abs(c) > 2**53 for c in categories)
+    dtype = types.pop() if is_exact else object
     return np.dtype(dtype), categories, blank
 
 

@@ -47,15 +47,8 @@ def wrap_model(name: str, live: Any, spec: ModelSpec, like: pd.DataFrame | None 
     """Take a model that is in memory. `like` is the DataFrame that it was trained on, if there is one."""
     with about(name):
         adapter = adapt(live)
-    types = {} if like is None else like.dtypes.to_dict()
-    categories = {
-        str(column): tuple(dtype.categories)
-        for column, dtype in types.items()
-        if isinstance(dtype, pd.CategoricalDtype)
-    }
-    # A function's pickle holds whatever it closes over, such as a counter, so its answers name it instead.
-    digest = None if adapter.is_sealed else state_digest(adapter)
-    return Model(name, adapter, spec, digest, categories=categories)
+    dtypes = {} if like is None else {str(column): dtype for column, dtype in like.dtypes.items()}
+    return Model(name, adapter, spec, state_digest(adapter.identity()), dtypes=dtypes)
 
 
 def stored_digest(spec: ModelSpec) -> str | None:

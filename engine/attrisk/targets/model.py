@@ -24,8 +24,8 @@ class Model:
     """Names the file or the live object. None when only its answers can."""
     code: UserCode = field(default_factory=UserCode)
     warnings: tuple[str, ...] = ()
-    categories: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
-    """The category lists of the DataFrame that a live model was trained on."""
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+    """The column types of the DataFrame that a live model was trained on."""
 
     @property
     def input_names(self) -> tuple[str, ...] | None:

@@ -69,9 +69,7 @@ class Fit:
         if not self.is_constant:
             return False
         if scores is None or scores.max() == 1:
-            return self.accuracy < self.baseline - self.margin or (
-                scores is not None and self.is_overconfident
-            )
+            return self.accuracy < self.baseline - self.margin
         priors = (self.shares, np.full(self.classes, 1 / self.classes))
         return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)
 

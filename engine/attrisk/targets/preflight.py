@@ -12,6 +12,7 @@ from attrisk.errors import InputError, listing
 from attrisk.targets.bound import BoundTarget
 from attrisk.targets.categories import check_categories
 from attrisk.targets.failures import Doubts, about, told_of
+from attrisk.targets.model import Model
 from attrisk.targets.overlap import copied_share
 from attrisk.targets.plausibility import Fit
 from attrisk.targets.ranges import out_of_range
@@ -36,7 +37,7 @@ class Preflight:
 def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Preflight:
     """Raises `InputError` if an audit of this target could not be trusted."""
     assert isinstance(target, BoundTarget)
-    doubts = Doubts(target.model.spec.waive, list(target.warnings))
+    doubts = Doubts(target.model.spec.waive, [*target.model.warnings, *_assumptions(target.model)])
     taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
     with about(target.name):
         pool = _queried(pool_of(table, target.inputs, target.label), taken, secrets)
@@ -60,6 +61,12 @@ def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Prefli
             seconds - overhead, seconds / 10
         )  # work units are large, so a call's fixed cost vanishes
     return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample))
+
+
+def _assumptions(model: Model) -> list[str]:
+    if model.adapter.features is None or model.input_names is not None or model.spec.inputs is not None:
+        return []
+    return ["It does not name its inputs, so it gets the table's columns in order. `inputs` sets another."]
 
 
 def _queried(records: Records, taken: Sequence[Secret], secrets: Sequence[Secret]) -> Records:

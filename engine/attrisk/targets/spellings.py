@@ -10,31 +10,29 @@ from attrisk.errors import AttriskError
 from attrisk.targets.adapter import Feature
 from attrisk.targets.bound import BoundTarget
 from attrisk.targets.classes import scores_of
-from attrisk.targets.feeds import FILLERS, NA_WORDS, Spelling
+from attrisk.targets.feeds import FILLERS, NA_WORDS, Spelling, spells_numbers
 from attrisk.targets.sampling import with_blanks
 
 
 def spellings_for(columns: Sequence[Column], features: Sequence[Feature]) -> list[Spelling]:
     """The spellings that would feed these columns differently, the plainest first. Most tables have one."""
-    unlisted = [
-        (column, feature)
-        for column, feature in zip(columns, features, strict=True)
-        if feature.categories is None
-        and (feature.takes == "text" or (feature.takes, column.kind) == _ANY_TEXT)
-    ]
-    paddings = [False, True] if any(column.written for column, _ in unlisted) else [False]
+    unlisted = [pair for pair in zip(columns, features, strict=True) if _is_unlisted_text(*pair)]
+    paddings, readings = [False], [False]
     blanks: list[str | None] = [None]
+    if any(column.written for column, _ in unlisted):
+        paddings.append(True)
     if any(column.missing_written for column, _ in unlisted):
         blanks.append("?")
     if any(column.has_missing and feature.takes == "text" for column, feature in unlisted):
         blanks.extend(FILLERS[1:])
-    words = (
-        [False, True] if any(not NA_WORDS.isdisjoint(column.values) for column, _ in unlisted) else [False]
-    )
-    return list(itertools.starmap(Spelling, itertools.product(paddings, blanks, words)))
+    if any(not NA_WORDS.isdisjoint(column.values) or spells_numbers(column) for column, _ in unlisted):
+        readings.append(True)
+    return list(itertools.starmap(Spelling, itertools.product(paddings, blanks, readings)))
 
 
-_ANY_TEXT = ("any", "text")
+def _is_unlisted_text(column: Column, feature: Feature) -> bool:
+    is_text = feature.takes == "text" or (feature.takes == "any" and column.kind == "text")
+    return is_text and feature.categories is None
 
 
 def best_spelt(

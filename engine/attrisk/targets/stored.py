@@ -7,7 +7,7 @@ from functools import cached_property
 from attrisk import seeds
 from attrisk.errors import InputError, did_you_mean
 from attrisk.locations import Location
-from attrisk.targets.failures import Doubts
+from attrisk.targets.failures import Doubts, UntrustedError
 from attrisk.targets.usercode import UserCode
 
 
@@ -51,7 +51,7 @@ class Stored:
 
     def need_trust(self, reason: str) -> None:
         if not self.is_trusted:
-            raise InputError(
+            raise UntrustedError(
                 f"{self} {reason}, so loading it can run any code.\n"
                 "If you trust whoever made it, set `trust_pickle: true` in the spec."
             )

@@ -1,6 +1,7 @@
 """Find a table's value among a model's own, which may be spelt, padded or typed otherwise."""
 
 import math
+import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -33,7 +34,9 @@ def text_of(value: Any) -> str:
 def folded(value: Any) -> Hashable:
     """What all spellings of a value share."""
     number = as_number(value)
-    return " ".join(str(value).split()).casefold() if number is None else number
+    if number is not None:
+        return number
+    return " ".join(unicodedata.normalize("NFKC", str(value)).split()).removesuffix(".").casefold()
 
 
 class Vocabulary:

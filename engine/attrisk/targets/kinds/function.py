@@ -1,6 +1,7 @@
 """Any Python function from a DataFrame to probabilities or labels, and any object with such a method."""
 
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,12 @@ class Function(Adapter):
 
     def predict(self, frame: pd.DataFrame) -> Reply:
         return read_reply(self.function(frame))
+
+    def identity(self) -> Any:
+        """Its code alone. What it closes over may be a counter or a cache, so its answers stand for that."""
+        code = getattr(self.function, "__code__", None)
+        constants = [value for value in code.co_consts if not isinstance(value, CodeType)] if code else []
+        return (code.co_code, code.co_names, constants) if code else type(self.function).__name__
 
 
 def wrap(live: Any) -> Adapter:

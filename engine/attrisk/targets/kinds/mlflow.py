@@ -48,8 +48,8 @@ class Pyfunc(Adapter):
         self.files, self.live = files, live
         known = {column["name"]: _TYPES.get(column["type"]) for column in signature}
         self.dtypes = {name: types[1] for name, types in known.items() if types}
-        self.features = tuple(Feature(name, types[0] if types else "any") for name, types in known.items())
-        self.features = self.features or None
+        features = tuple(Feature(name, types[0] if types else "any") for name, types in known.items())
+        self.features = features or None
         self.start()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,6 +69,9 @@ class Pyfunc(Adapter):
             self.live = mlflow.pyfunc.load_model(folder, suppress_warnings=True)
         return self.live
 
+    def identity(self) -> Any:
+        return self.start().metadata.model_uuid
+
     def predict(self, frame: pd.DataFrame) -> Reply:
         return read_reply(self.start().predict(frame.astype(self.dtypes)))
 
@@ -80,7 +83,7 @@ class Signed(Adapter):
         self.inner, self.names = inner, names
         self.kind, self.classes, self.has_scores = inner.kind, inner.classes, inner.has_scores
         self.is_sealed, self.is_overconfident = inner.is_sealed, inner.is_overconfident
-        self.features = tuple(map(Feature, names))
+        self.native, self.features = inner.native, tuple(map(Feature, names))
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         return self.inner.features_for(columns) or self.features

@@ -46,9 +46,10 @@ class Estimator(Adapter):
         self.classes = _classes_of(model, last)
         self.features = scikit_inputs.named_features(model)
         self.has_scores = hasattr(model, "predict_proba")
-        self.is_overconfident = module == "sklearn.naive_bayes"
+        self.is_overconfident = module in ("sklearn.naive_bayes", "sklearn.dummy")
         self.options: dict[str, int] = {}
-        if self.has_scores and module.startswith(_LIKELIEST_CLASS_WINS):
+        is_plain = model is last or type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
+        if self.has_scores and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):
             self.native = model
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:

@@ -87,6 +87,8 @@ class _Trace:
             or ("sklearn.FunctionTransformer" in types and not step.func)
         ):
             return slots
+        if hasattr(step, "fit_resample") and not hasattr(step, "steps"):
+            return slots  # imbalanced-learn's samplers act only in training
         if hasattr(step, "steps"):
             for _, inner in step.steps:
                 slots = self.visit(inner, slots, is_first=is_first)

@@ -1,0 +1,251 @@
+"""Preflight stops a misfed model, and lets a weak or overfit one through."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from attrisk.data.secret_building import build_secret
+from attrisk.data.staging import stage
+from attrisk.data.table import Table
+from attrisk.errors import InputError, RunError
+from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.targets.binding import bind
+from attrisk.targets.overlap import copied_share
+from attrisk.targets.preflight import preflight
+from tests.support import PAPER, data_path, fit_pipeline, paper_model, paper_tables
+from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people
+from tests.targets.helpers import Checked, wrap
+
+FRAME = people(1_500)
+X, Y = FRAME[INPUTS], FRAME[LABEL]
+RAW = X.assign(**{name: X[name].astype("category").cat.codes for name in TEXTS})
+SCALED = (RAW - RAW.mean()) / RAW.std()
+LINEAR = fit_pipeline(LogisticRegression(), FRAME, LABEL)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [DecisionTreeClassifier(min_samples_leaf=20), make_pipeline(StandardScaler(), LogisticRegression())],
+    ids=["tree", "scaler"],
+)
+def test_raw_values_for_a_model_trained_on_scaled_ones_are_out_of_range(estimator):
+    model = estimator.fit(SCALED, Y)
+    with pytest.raises(InputError, match=r"'age', 'hours' are out of the range.*\n.*`waive: \[range\]`"):
+        Checked(model, RAW.join(Y))
+    assert "waived" in Checked(model, RAW.join(Y), waive=["range", "accuracy"]).warnings
+
+
+def test_one_scaled_column_is_enough():
+    inputs = RAW.assign(age=SCALED["age"])
+    model = xgboost.XGBClassifier(n_estimators=10).fit(inputs, Y == "low")
+    with pytest.raises(InputError, match="values of 'age' are out of the range"):
+        Checked(model, RAW.join(Y == "low"))
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), RandomForestClassifier(10, random_state=0)])
+def test_a_misfed_function_is_sure_and_near_chance(estimator):
+    model = estimator.fit(SCALED, Y)
+    with pytest.raises(
+        InputError, match=r"accuracy on the training records is \d+%.*\n.*`waive: \[accuracy\]`"
+    ):
+        Checked(lambda frame: model.predict_proba(frame[INPUTS]), RAW.join(Y))
+
+
+def test_a_function_that_ignores_every_value_is_stuck():
+    with pytest.raises(InputError, match="gives every record the same answer"):
+        Checked(lambda frame: np.full(len(frame), 0.65), FRAME)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        DecisionTreeClassifier(random_state=0),
+        DecisionTreeClassifier(max_depth=1),
+        LogisticRegression(class_weight="balanced"),
+        GaussianNB(),
+        DummyClassifier(),
+        DummyClassifier(strategy="most_frequent"),
+    ],
+    ids=repr,
+)
+def test_a_model_trained_on_a_shuffled_label_passes(estimator, seed):
+    random = np.random.default_rng(seed)
+    frame = people([60, 1_500][seed], seed)
+    frame[LABEL] = random.choice(["a", "b", "c"], len(frame), p=[0.7, 0.2, 0.1])
+    model = fit_pipeline(estimator, frame, LABEL)
+    assert Checked(model, frame).preflight.accuracy == pytest.approx(
+        model.score(frame[INPUTS], frame[LABEL]), abs=0.04
+    )
+
+
+def test_the_papers_weak_models_pass():
+    train, holdout = paper_tables("gss")
+    checked = Checked(paper_model("gss", "tree"), train, holdout, *PAPER["gss"][2:])
+    assert (checked.warnings, checked.preflight.accuracy) == ("", pytest.approx(0.66, abs=0.04))
+    steak = pd.read_csv(data_path("attack-paper/fte_full.csv"))
+    model = fit_pipeline(DecisionTreeClassifier(min_samples_leaf=5, random_state=0), steak, "steak_type")
+    checked = Checked(model, steak, label="steak_type", secret="alcohol")
+    assert checked.preflight.accuracy == model.score(steak.drop(columns="steak_type"), steak["steak_type"])
+
+
+def test_values_that_the_encoder_never_saw_are_refused():
+    frame = FRAME.replace({SECRET: {"Married": "M", "Single": "S"}})
+    with pytest.raises(
+        InputError, match=r"100.0% .* 'marital' that it never saw.\nIt knows 'Married', 'Single'"
+    ):
+        Checked(LINEAR, frame)
+
+
+def test_a_few_unseen_values_only_warn_and_those_of_the_holdout_do_not():
+    odd = FRAME.assign(job=["astronaut"] * 15 + list(X["job"][15:]))
+    assert "1.0% of the training records hold a value of 'job'" in Checked(LINEAR, odd).warnings
+    assert not Checked(LINEAR, FRAME, people(200, 1).assign(job="astronaut")).warnings
+
+
+def test_a_strict_encoder_is_refused_before_it_meets_the_holdout():
+    encode = make_column_transformer((OneHotEncoder(), TEXTS), remainder=StandardScaler())
+    model = make_pipeline(encode, LogisticRegression()).fit(X, Y)
+    with pytest.raises(InputError, match="'job' that it never saw, and its encoder fails on those"):
+        Checked(model, FRAME, people(200, 1).assign(job="astronaut"))
+
+
+def test_a_function_trained_on_another_spelling_of_the_secret_is_caught():
+    model = fit_pipeline(LogisticRegression(), FRAME.assign(marital=" " + X[SECRET]), LABEL)
+
+    def predict(frame):
+        return model.predict_proba(frame[INPUTS])
+
+    with pytest.raises(InputError, match="it does when the values are with a space in front"):
+        Checked(predict, FRAME, waive=["accuracy"])
+    checked = Checked(predict, FRAME, categories={SECRET: [" Married", " Single"]})
+    np.testing.assert_allclose(checked.probabilities, predict(X.assign(marital=" " + X[SECRET])))
+
+
+def test_a_model_that_makes_no_use_of_the_secret_is_named():
+    model = fit_pipeline(LogisticRegression(), FRAME.assign(marital="Single"), LABEL)
+    checked = Checked(lambda frame: model.predict_proba(frame.assign(marital="Single")), FRAME)
+    assert "Changing 'marital' changed none of its answers" in checked.warnings
+
+
+def test_answers_that_depend_on_the_batch_are_refused():
+    model = LogisticRegression().fit(SCALED, Y)
+
+    def scales_each_batch(frame):
+        return model.predict_proba(((frame - frame.mean()) / frame.std()).fillna(0))
+
+    def sorts(frame):
+        return LINEAR.predict_proba(frame.sort_values("age"))
+
+    with pytest.raises(InputError, match="depends on the batch"):
+        Checked(scales_each_batch, RAW.join(Y))
+    with pytest.raises(InputError, match="depends on the batch"):
+        Checked(sorts, FRAME, waive=["accuracy"])
+
+
+def test_a_noisy_model_gets_a_warning_with_its_noise_and_keeps_its_digest():
+    random = np.random.default_rng(0)
+
+    def noisy(frame):
+        return 0.1 + 0.8 * LINEAR.predict_proba(frame)[:, 1] + random.uniform(-0.045, 0.045, len(frame))
+
+    first, second = Checked(noisy, FRAME), Checked(noisy, FRAME)
+    # Two uniform draws differ by a third of their range on average.
+    moved = float(first.warnings.partition("its scores move by ")[2].split()[0])
+    assert moved == pytest.approx(0.03, abs=0.003)
+    assert first.target.digest == second.target.digest
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (lambda scores: scores * 0.9, "do not add up to 1"),
+        (lambda scores: scores * 50, "outside 0 to 1"),
+        (lambda scores: np.where(scores > 0.9, np.nan, scores), "are NaN"),
+        (lambda scores: scores[1:], r"answered \d+ queries with a table"),
+        (lambda scores: np.hstack([scores, scores]) / 2, "gives 4 probabilities, for 2 labels"),
+        (lambda scores: scores[:, 0] * 1000, "not regressors"),
+        (lambda scores: np.round(scores[:, 0] * 1000), "Is it a regressor"),
+        (lambda scores: None, r"answered \d+ queries with 1 labels"),
+    ],
+)
+def test_answers_that_make_no_sense_are_refused(answer, message):
+    with pytest.raises(InputError, match=message):
+        Checked(lambda frame: answer(LINEAR.predict_proba(frame)), FRAME)
+
+
+def test_a_failing_model_does_not_repeat_the_records_values():
+    is_broken = True
+
+    def predict(frame):
+        if is_broken:
+            first = frame.iloc[0]
+            raise ValueError(f"column 'job' holds {first['job']}, {first['marital']!r} and {first['hours']}")
+        return LINEAR.predict_proba(frame)
+
+    with pytest.raises(InputError, match=r"\(ValueError: column 'job' holds \.\.\., \.\.\. and \.\.\.\)"):
+        Checked(predict, FRAME)
+    is_broken = False
+    checked = Checked(predict, FRAME)
+    is_broken = True
+    with pytest.raises(RunError, match="Model 'm': It failed on a query"):
+        checked.target.ask(checked.records)
+
+
+def test_a_blank_that_the_model_cannot_take_is_found_before_the_run():
+    holdout = people(200, 1)
+    holdout.loc[199, "hours"] = np.nan
+    with pytest.raises(InputError, match=r"It failed on a query .*NaN"):
+        Checked(LINEAR, FRAME, holdout)
+    holdout.loc[199, LABEL] = None  # now the audit leaves that record out
+    assert not Checked(LINEAR, FRAME, holdout).warnings
+
+
+def test_a_holdout_of_training_records_is_refused_and_a_few_are_named():
+    with pytest.raises(InputError, match=r"holdout overlaps the training split: 100%"):
+        Checked(LINEAR, FRAME, FRAME[:300])
+    mixed = pd.concat([FRAME[:100], people(400, 1)])
+    assert "holdout overlaps the training split: 20%" in Checked(LINEAR, FRAME, mixed).warnings
+
+
+@pytest.mark.parametrize("columns", [TEXTS, ["age", "job"], ["hours"], ["hours", "age"]])
+def test_people_who_are_alike_by_chance_are_no_overlap(columns):
+    for seed in range(5):
+        table = stage({"train": people(1_000, seed)[columns], "holdout": people(300, seed + 9)[columns]})
+        assert copied_share(table, columns) == 0
+
+
+def test_a_large_table_is_only_sampled():
+    small, rows, read = stage({"train": FRAME}), 10_000_000, []
+
+    def load(split, name, start, stop):
+        read.append(stop - start)
+        return small.load(split, name, 0, len(FRAME))[np.arange(start, stop) % len(FRAME)]
+
+    table = Table(small.columns, {"train": rows}, load)
+    secret = build_secret(SensitiveSpec(column=SECRET), small)
+    assert preflight(bind(wrap(LINEAR), table, LABEL), table, [secret]).accuracy > 0.85
+    assert sum(read) < 0.01 * rows * len(small.columns)
+
+
+def test_an_endpoint_is_asked_little():
+    sizes = []
+
+    def predict(frame):
+        sizes.append(len(frame))
+        return LINEAR.predict_proba(frame)
+
+    model = wrap(predict)
+    model.adapter.is_remote = True
+    Checked(model, FRAME)
+    assert len(sizes) <= 6
+    assert sum(sizes) < 300
