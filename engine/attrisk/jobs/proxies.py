@@ -1,6 +1,5 @@
 """Find the potentially private columns of a table."""
 
-import contextlib
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,8 +24,8 @@ from attrisk.runtime.executor import Executor
 from attrisk.spec.data import ReadOptions
 from attrisk.spec.proxies import ProxySpec, Status
 from attrisk.spec.validation import validate
-from attrisk.store.folder import PROXIES, REPORT, RunFolder
-from attrisk.store.lock import LOCK_NAME
+from attrisk.store.folder import PROXIES, REPORT
+from attrisk.store.results_folder import ResultsFolder
 
 MOST_COLUMNS = 1_000
 
@@ -183,18 +182,10 @@ def resolve(
     return private, options.model_copy(update={"exclude": exclude, "overrides": overrides})
 
 
-class _ProxiesFolder(RunFolder):
-    """A folder that holds one search's results and nothing else."""
-
-    def refuse_if_foreign(self) -> None:
-        if self.location.is_file():
-            raise InputError(f"{self} is a file. Give a new or empty folder for the results.")
-        ours = {LOCK_NAME, ".DS_Store", "lost+found"}
-        with contextlib.suppress(OSError, ValidationError):
+class _ProxiesFolder(ResultsFolder):
+    def ours(self) -> Collection[str]:
+        try:
             Proxies.model_validate_json((self / PROXIES).read_bytes())
-            ours |= {PROXIES, REPORT}
-        drafts = (f".{PROXIES}.", f".{REPORT}.")
-        if others := [
-            name for name in self.location.names() if name not in ours and not name.startswith(drafts)
-        ]:
-            raise InputError(f"{self} holds other files, such as {others[0]!r}. Give a new or empty folder.")
+        except (OSError, ValidationError):
+            return ()
+        return PROXIES, REPORT

@@ -1,0 +1,1 @@
+"""Both papers' experiments, beside the figures that they print."""
