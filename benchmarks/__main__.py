@@ -11,7 +11,7 @@ from benchmarks.support import Figure, Skipped
 
 def line(figure: Figure) -> str:
     verdict = "" if figure.target is None else f"{figure.target}: {'met' if figure.met else 'MISSED'}"
-    value = f"{figure.value:,.0f}" if abs(figure.value) >= 1000 else f"{figure.value:.3g}"
+    value = f"{figure.value:,.0f}" if 1000 <= abs(figure.value) < 1e12 else f"{figure.value:.3g}"
     return f"  {figure.name:<72} {value:>12} {figure.unit:<10} {verdict}".rstrip()
 
 

@@ -103,8 +103,8 @@ def fitted(model, frame):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("classes", "missing"), [(2, True), (3, False)])
-def test_sums_equal_brute_force(name, classes, missing, monkeypatch, seed=None):
-    seed = list(MODELS).index(name) * 10 + classes if seed is None else seed
+def test_sums_equal_brute_force(name, classes, missing, monkeypatch):
+    seed = list(MODELS).index(name) * 10 + classes
     random = np.random.default_rng(seed)
     make, takes_categories = MODELS[name]
     frame = people(seed, classes=classes, candidates=int(random.integers(2, 4)), missing=missing)

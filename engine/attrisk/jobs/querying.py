@@ -127,7 +127,7 @@ def _unpack(
 def _whole_pieces(
     plan: QueryPlan, block: Block, folder: Location, width: int, progress: Progress
 ) -> list[Piece]:
-    """The committed pieces that can stand. A damaged file is discarded, and one of another width rewritten."""
+    """The committed pieces that can stand. A damaged file is dropped, one of another width rewritten."""
     pieces: list[Piece] = []
     for file in committed(plan.log.location(folder), block):
         content = file.content()

@@ -108,7 +108,7 @@ class Chooser:
         return Choice(recipe, queries, queries * seconds, recipe.grid.size)
 
     def _attempt(self, shortcut: Callable[[], Found]) -> Found | None:
-        """A shortcut reads other libraries' internals, so any failure of its own only means the plain path."""
+        """A shortcut reads other libraries' internals, so its own failure only means a slower path."""
         try:
             return shortcut()
         except NoShortcut as obstacle:
@@ -125,6 +125,7 @@ class Chooser:
         needed = self._pairs(recipe) * min(recipe.grid.size, FEWEST_POINTS)
         unknown = f" with {listing(recipe.grid.columns)} unknown" if recipe.grid.axes else ""
         return (
-            f"Model {self.target.name!r}, {recipe.secret.name!r}{unknown}: this takes at least {needed:,} queries, "
-            f"and the budget is {self.options.budget:,}.\nRaise `queries.budget`, or audit fewer records or values."
+            f"Model {self.target.name!r} on {recipe.secret.name!r}{unknown} takes at least {needed:,} "
+            f"queries, and the budget is {self.options.budget:,}.\n"
+            "Raise `queries.budget`, or audit fewer records or candidates."
         )

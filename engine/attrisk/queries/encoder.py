@@ -4,7 +4,8 @@ Each category and each value to be tried passes through the model's own preproce
 branches that hold a known numeric column are run on records.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ CELLS = 1 << 22
 """The most numbers in one working array."""
 
 _TABLE_CELLS = 1 << 24
+_NARROW = 8  # so few features are quicker copied column by column
 _JOINT_CELLS = 1 << 18  # a table that stays in the processor's cache
 
 
@@ -53,12 +55,36 @@ class Encoded:
     table: Array
     """Of (value, output)."""
 
-    @property
+    @functools.cached_property
     def place(self) -> slice | Ints:
         """The outputs as a slice where they adjoin, which is quicker to assign to."""
         if len(self.outputs) and (np.diff(self.outputs) == 1).all():
             return slice(int(self.outputs[0]), int(self.outputs[-1]) + 1)
         return self.outputs
+
+
+@dataclass(frozen=True)
+class Known:
+    """The known columns of some records, ready to be assembled."""
+
+    key: Ints
+    """Each record's row in `joint`. Records of one key are alike in most of their categories."""
+    joint: Array
+    apart: list[tuple[Encoded, Ints]]
+    live: list[tuple[int, Array]]
+
+    def features(self, which: slice | Ints) -> Array:
+        """A new matrix of (record, feature). The features of the axes mean nothing yet."""
+        matrix: Array = self.joint.take(self.key[which], axis=0)
+        for encoded, held in self.apart:
+            matrix[:, encoded.place] = encoded.table.take(held[which], axis=0)
+        for start, numbers in self.live:
+            if numbers.shape[1] > _NARROW:
+                matrix[:, start : start + numbers.shape[1]] = numbers[which]
+                continue
+            for place, column in enumerate(numbers.T, start):
+                matrix[:, place] = column[which]
+        return matrix
 
 
 class Encoder:
@@ -100,33 +126,23 @@ class Encoder:
         """The most records to give to `about`."""
         return max(1, CELLS // sum((len(branch.owners) for branch in self._live), 1))
 
-    def about(self, records: Records) -> Callable[[slice], Array]:
-        """A function that gives the features of a run of these records. Those of the axes mean nothing."""
-        key = np.zeros(len(records), np.intp)
+    def about(self, records: Records) -> Known:
+        key = np.zeros(len(records), np.int32)
         for name in self._jointly:
             codes = self._domain.codes[name]
             key *= len(codes)
             key += records[name] - codes.start
         apart = [
-            (encoded.place, encoded.table, records[name] - self._domain.codes[name].start)
+            (encoded, records[name] - self._domain.codes[name].start)
             for name, encoded in self._coded.items()
             if name not in self._jointly
         ]
         filled = records.replace(self._examples(self._tried, len(records)))
         live = [(branch.start, self._taken_in(branch.run(filled)[0])) for branch in self._live]
-
-        def features(which: slice) -> Array:
-            matrix: Array = self._joint.take(key[which], axis=0)
-            for place, table, held in apart:
-                matrix[:, place] = table.take(held[which], axis=0)
-            for start, numbers in live:
-                matrix[:, start : start + numbers.shape[1]] = numbers[which]
-            return matrix
-
-        return features
+        return Known(key, self._joint, apart, live)
 
     def _tabulate(self, branch: Branch) -> dict[str, Encoded]:
-        """Run a branch once over its columns' values, side by side. A live branch's known columns have none."""
+        """Run a branch over its columns' values, side by side. A live branch's known columns have none."""
         outputs = {name: branch.outputs_of(name) for name in branch.columns}
         values = {name: self._tried[name] for name in branch.columns if name in self._tried}
         if any(len(held) * len(outputs[name]) > _TABLE_CELLS for name, held in values.items()):

@@ -1,6 +1,6 @@
 """Turning answers into the bytes of one log file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from attrisk.queries.tallies import Tallies
 from attrisk.targets.target import Answers
 
 Columns: TypeAlias = dict[str, Array]
+
+_SAMPLE = 4_096
 
 
 def key_columns(rows: Ints, candidates: int, points: int | None = None) -> Columns:
@@ -57,7 +59,7 @@ def record_columns(answers: Answers, candidates: int) -> Columns:
     return {name: np.repeat(held, max(candidates, 1)) for name, held in columns.items()}
 
 
-def encode_log(log: Log, split: Split, groups: Iterable[Mapping[str, Array]], width: int) -> Any:
+def encode_log(log: Log, split: Split, groups: Sequence[Columns], width: int) -> Any:
     """A Parquet file as a `pyarrow.Buffer`, with room for `width` classes. The first group is the tallies."""
     texts = {"model": log.model, "sensitive": log.sensitive, "unknown": "+".join(log.unknown), "split": split}
     # Texts are handed over as dictionaries, which is several times quicker, and are stored as plain strings.
@@ -65,17 +67,17 @@ def encode_log(log: Log, split: Split, groups: Iterable[Mapping[str, Array]], wi
     schema = pa.schema(
         field.with_type(coded) if field.name in texts else field for field in log_schema(width)
     )
-    # Probabilities shrink too little to be worth the time, unless they are absent or much repeated.
-    stems = (
-        ["probability", "record_probability"] if log.has_answers and log.candidates <= 2 else ["probability"]
-    )
-    dense = {f"{stem}_{index}" for stem in stems for index in range(log.classes) if log.has_scores}
+    numbers = [name for name in schema.names if name in groups[-1] and groups[-1][name].dtype.kind == "f"]
+    varying = [name for name in numbers if log.unknown or not name.startswith("share")]  # else 0 or 1
+    repetitive = [name for name in varying if _has_few_values(groups[-1][name])]
+    # Varied probabilities shrink too little to be worth the time.
+    as_they_are = {*repetitive, *(name for name in numbers if "probability" in name)}
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
         schema,
-        compression={name: "none" if name in dense else "lz4" for name in schema.names},
-        use_dictionary=list(texts),
+        compression={name: "none" if name in as_they_are else "lz4" for name in schema.names},
+        use_dictionary=[*texts, *repetitive],
         column_encoding={"row": "DELTA_BINARY_PACKED"},
         write_statistics=["point"],
         write_page_checksum=True,
@@ -84,12 +86,21 @@ def encode_log(log: Log, split: Split, groups: Iterable[Mapping[str, Array]], wi
     ) as writer:
         for group in groups:
             size = len(group["row"])
-            first = np.zeros(size, np.int8)
-            given = {name: pa.DictionaryArray.from_arrays(first, [text]) for name, text in texts.items()}
+            first = pa.array(np.zeros(size, np.int8))
+            given = {
+                name: pa.DictionaryArray.from_arrays(first, pa.array([text], pa.string()), safe=False)
+                for name, text in texts.items()
+            }
             given |= group
             arrays = [given[field.name] if field.name in given else _absent(field, size) for field in schema]
             writer.write_table(pa.Table.from_arrays(arrays, schema=schema), row_group_size=max(size, 1))
     return sink.getvalue()
+
+
+def _has_few_values(numbers: Array) -> bool:
+    """Whether a dictionary pays, as it does for a tree's answers."""
+    sample = np.sort(numbers[:_SAMPLE])
+    return 3 * np.count_nonzero(sample[1:] > sample[:-1]) <= len(sample)
 
 
 def _absent(field: Any, size: int) -> Array:
@@ -103,5 +114,5 @@ def with_width(log: Log, split: Split, content: Any, width: int) -> Any | None:
         return None
     numbers = [field.name for field in file.schema_arrow if field.type != pa.string()]
     tables = (file.read_row_group(index, numbers) for index in range(file.num_row_groups))
-    groups = ({name: table[name].to_numpy() for name in numbers} for table in tables)
+    groups = [{name: table[name].to_numpy() for name in numbers} for table in tables]
     return encode_log(log, split, groups, width)

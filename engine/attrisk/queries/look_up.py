@@ -3,16 +3,17 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from attrisk.arrays import Array, Ints
 from attrisk.data.table import Records
-from attrisk.queries.asking import Ask, PlainAsker
+from attrisk.queries.asking import BATCH_QUERIES, Ask, PlainAsker
 from attrisk.queries.branches import estimator_of
-from attrisk.queries.encoder import CELLS, Domain, Encoder, Intake
+from attrisk.queries.encoder import CELLS, Domain, Encoded, Encoder, Intake, Known
+from attrisk.queries.enumerating import slices
 from attrisk.queries.grid import Axis
 from attrisk.queries.owners import NoShortcut, sklearn_class, steps_of
 from attrisk.queries.trees.from_sklearn import SINGLE_TREES
@@ -20,9 +21,11 @@ from attrisk.queries.trees.libraries import library_of
 from attrisk.targets.target import Answers, Target
 
 _WIDEST_SPARSE = 1_000  # beyond this, dense rows cost more than the pipeline's sparse ones
-_BATCH_QUERIES = 8_192  # the features stay in the processor's cache
-_FOREST_BATCH_QUERIES = 65_536  # there it is each tree that should stay
+_CACHED_QUERIES = 8_192  # whose features stay in the processor's cache; deep trees need that room themselves
+_FEW_VARIANTS = 16
 _DENSE_AS_SPARSE = ("sklearn.linear_model.", "sklearn.neural_network.")
+
+_Answer: TypeAlias = Callable[[Known, slice, Sequence[Ints]], Answers]
 
 
 def gains_by_look_up(target: Target) -> bool:
@@ -40,19 +43,20 @@ class LookUpAsker:
     def __init__(self, target: Target, domain: Domain, axes: Sequence[Axis]) -> None:
         estimator = estimator_of(target)
         library = library_of(estimator)
-        self._plain = PlainAsker(target, axes)
-        self._encoder = Encoder(target, domain, axes, library.intake(estimator) if library else Intake())
-        if self._encoder.is_sparse and self._encoder.width > _WIDEST_SPARSE:
+        encoder = Encoder(target, domain, axes, library.intake(estimator) if library else Intake())
+        if encoder.is_sparse and encoder.width > _WIDEST_SPARSE:
             raise NoShortcut("its features are many and sparse")
         takes_dense = library is not None or type(estimator).__module__.startswith(_DENSE_AS_SPARSE)
+        self._answer: _Answer
         if is_single_tree(target):
-            self._answer = _by_leaf(estimator.tree_)
+            self._answer = _ByLeaf(estimator.tree_, encoder.axes)
         else:
-            self._answer = _by_estimator(estimator, as_sparse=self._encoder.is_sparse and not takes_dense)
-        is_forest = type(estimator).__module__ == "sklearn.ensemble._forest"
-        widest = max(self._encoder.width, len(target.classes))
-        self.batch = max(1, min(_FOREST_BATCH_QUERIES if is_forest else _BATCH_QUERIES, CELLS // widest))
-        self.stretch = self._encoder.stretch
+            self._answer = _ByEstimator(estimator, encoder.axes, encoder.is_sparse and not takes_dense)
+        self._encoder, self._plain = encoder, PlainAsker(target, axes)
+        is_deep = type(estimator).__module__.startswith(("sklearn.tree.", "sklearn.ensemble._forest"))
+        widest = max(encoder.width, len(target.classes))
+        self.batch = max(1, min(BATCH_QUERIES if is_deep else _CACHED_QUERIES, CELLS // widest))
+        self.stretch = encoder.stretch
 
     def about(self, records: Records) -> Ask:
         """Whatever goes wrong is left to the plain path, which words the model's errors without values."""
@@ -63,40 +67,63 @@ class LookUpAsker:
             return plain
 
         def ask(which: slice, picks: Sequence[Ints]) -> Answers:
-            features = np.repeat(known(which), len(picks[0]), axis=0)
-            by_variant = features.reshape(-1, len(picks[0]), features.shape[1])
-            for axis, pick in zip(self._encoder.axes, picks, strict=True):
-                by_variant[:, :, axis.place] = axis.table.take(pick, axis=0)
             with contextlib.suppress(Exception):
-                return self._answer(features)
+                return self._answer(known, which, picks)
             return plain(which, picks)
 
         return ask
 
 
-def _by_leaf(tree: Any) -> Callable[[Array], Answers]:
-    probabilities = np.ascontiguousarray(tree.value[:, 0])
-    labels = probabilities.argmax(axis=1)
-
-    def answer(features: Array) -> Answers:
-        leaves = tree.apply(features)
-        return Answers(labels.take(leaves), probabilities.take(leaves, axis=0))
-
-    return answer
+def _fanned_out(known: Known, which: slice | Ints, axes: Sequence[Encoded], picks: Sequence[Ints]) -> Array:
+    """The features of each record with each variant in turn."""
+    features = np.repeat(known.features(which), len(picks[0]), axis=0)
+    by_variant = features.reshape(-1, len(picks[0]), features.shape[1])
+    for axis, pick in zip(axes, picks, strict=True):
+        by_variant[:, :, axis.place] = axis.table.take(pick, axis=0)
+    return features
 
 
-def _by_estimator(estimator: Any, *, as_sparse: bool) -> Callable[[Array], Answers]:
-    from scipy import sparse
+@dataclass(frozen=True)
+class _ByEstimator:
+    estimator: Any
+    axes: Sequence[Encoded]
+    as_sparse: bool
 
-    names = getattr(estimator, "feature_names_in_", None) if sklearn_class(estimator) else None
+    def __call__(self, known: Known, which: slice, picks: Sequence[Ints]) -> Answers:
+        from scipy import sparse
 
-    def answer(features: Array) -> Answers:
-        given = sparse.csr_matrix(features) if as_sparse else features
-        given = given if names is None else pd.DataFrame(given, columns=names, copy=False)
-        with warnings.catch_warnings(action="ignore"):
-            probabilities = np.asarray(estimator.predict_proba(given), np.float64)
+        features = _fanned_out(known, which, self.axes, picks)
+        given = sparse.csr_matrix(features) if self.as_sparse else features
+        with warnings.catch_warnings(action="ignore"):  # that the features have lost their names
+            probabilities = np.asarray(self.estimator.predict_proba(given), np.float64)
         if not np.isfinite(probabilities.sum()):
             raise NoShortcut("it gave a probability that is not a number")
         return Answers(probabilities.argmax(axis=1), probabilities)
 
-    return answer
+
+class _ByLeaf:
+    """A lone tree answers so fast that copying features and mispredicted branches are most of the cost."""
+
+    def __init__(self, tree: Any, axes: Sequence[Encoded]) -> None:
+        self._tree, self._axes = tree, axes
+        self._probabilities = np.ascontiguousarray(tree.value[:, 0])
+        self._labels = self._probabilities.argmax(axis=1)
+
+    def __call__(self, known: Known, which: slice, picks: Sequence[Ints]) -> Answers:
+        if len(picks[0]) <= _FEW_VARIANTS:
+            leaves = self._variant_by_variant(known, which, picks)
+        else:
+            leaves = self._tree.apply(_fanned_out(known, which, self._axes, picks))
+        return Answers(self._labels.take(leaves), self._probabilities.take(leaves, axis=0))
+
+    def _variant_by_variant(self, known: Known, which: slice, picks: Sequence[Ints]) -> Ints:
+        """Overwrites the features in place, and takes like records together, since they turn alike."""
+        order = known.key[which].astype(np.uint16).argsort(kind="stable")
+        leaves = np.empty((len(picks[0]), len(order)), np.intp)
+        for run in slices(len(order), _CACHED_QUERIES // 2):
+            features = known.features(order[run] + (which.start or 0))
+            for variant, its_leaves in enumerate(leaves):
+                for axis, pick in zip(self._axes, picks, strict=True):
+                    features[:, axis.place] = axis.table[pick[variant]]
+                its_leaves[order[run]] = self._tree.apply(features)
+        return np.column_stack(list(leaves)).ravel()

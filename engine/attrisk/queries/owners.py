@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from attrisk.arrays import Ints
 
@@ -63,7 +64,7 @@ def _binned(step: Any, owners: Ints) -> Ints:
 
 
 def _imputed(step: Any, owners: Ints) -> Ints:
-    kept = [step.keep_empty_features or statistic == statistic for statistic in step.statistics_]  # noqa: PLR0124
+    kept = step.keep_empty_features | ~pd.isna(step.statistics_)
     flags = owners[step.indicator_.features_] if step.add_indicator else owners[:0]
     return np.concatenate([owners[kept], flags])
 

@@ -183,7 +183,7 @@ def _parts(patterns: Mapping[Block, int], choice: Choice, unit_weight: float) ->
 
 
 def _disk_bytes(log: Log, recipe: Recipe, records: int) -> int:
-    """Probabilities are stored as they are; the other numbers shrink by an amount that depends on the model."""
+    """A rough upper figure: the answers of a model that has few distinct ones shrink much further."""
     scores = 8 if log.has_scores else 0
     single = 2 + log.classes * (1 + 1.5 * scores)
     if log.has_answers:

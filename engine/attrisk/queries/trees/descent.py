@@ -40,7 +40,7 @@ class Descent:
             known = self.encoder.about(records.take(stretch))
             for pairs in slices((stretch.stop - stretch.start) * count, min(most, self.batch)):
                 record, candidate = np.divmod(np.arange(pairs.start, pairs.stop), count)
-                features = known(slice(record[0], record[-1] + 1))[record - record[0]]
+                features = known.features(record)
                 features[:, candidates.place] = candidates.table[candidate]
                 descend = self._node_by_node if self.is_dense else self._pair_by_pair
                 yield shifted(pairs, stretch.start * count), descend(features)

@@ -153,7 +153,7 @@ def logistic(sums: Floats) -> Floats:
 
 
 def category_codes(held: Any, lists: Sequence[Sequence[Any]] | None = None) -> Any:
-    """A frame with each category as its code, in its own list or in the next of `lists`; NaN if it has none."""
+    """A frame with each category as its code in its own list, or in the next of `lists`."""
     if not isinstance(held, pd.DataFrame):
         return held
     coded = held.copy(deep=False)

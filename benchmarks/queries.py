@@ -1,0 +1,101 @@
+"""The query stage under full knowledge, with planning and log writing, on one core."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from attrisk.data.secret_building import build_secret
+from attrisk.data.staging import stage
+from attrisk.jobs.querying import run_queries
+from attrisk.locations import Location
+from attrisk.queries.log import read_block
+from attrisk.queries.plan import QueryPlan, plan_queries
+from attrisk.report.progress import Progress
+from attrisk.runtime.executor import LocalExecutor
+from attrisk.spec.model import ModelSpec
+from attrisk.spec.queries import QuerySpec
+from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.targets.binding import bind
+from attrisk.targets.loading import wrap_model
+from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, seconds
+from tests.support import fit_pipeline
+
+BATCH = 65_536
+TRAINING_RECORDS = 35_222
+
+
+class Stage:
+    """A model bound to a staged table."""
+
+    def __init__(self, pipeline: Any, people: pd.DataFrame) -> None:
+        self.table = stage({"train": people})
+        self.target = bind(wrap_model("model", pipeline, ModelSpec()), self.table, LABEL)
+        self.secret = build_secret(SensitiveSpec(column=SECRET), self.table)
+
+    def query(self, folder: str, *unknown: str) -> QueryPlan:
+        plan = plan_queries(self.target, self.table, self.secret, unknown, QuerySpec())
+        targets = {"model": self.target}
+        run_queries([plan], self.table, targets, Location.of(folder), LocalExecutor(), Progress(quiet=True))
+        return plan
+
+    def timed(self, *unknown: str, repeats: int = 1) -> tuple[QueryPlan, float]:
+        plans = []
+        with tempfile.TemporaryDirectory() as top:
+            best = seconds(lambda: plans.append(self.query(f"{top}/{len(plans)}", *unknown)), repeats)
+        return plans[0], best
+
+
+def pipeline_loop(pipeline: Any, inputs: pd.DataFrame) -> None:
+    """What a careful user would write: each candidate in turn, in large batches, keeping nothing."""
+    for candidate in inputs[SECRET].unique():
+        for start in range(0, len(inputs), BATCH):
+            pipeline.predict_proba(inputs[start : start + BATCH].assign(**{SECRET: candidate}))
+
+
+def _tree(training: pd.DataFrame, people: pd.DataFrame) -> Iterator[Figure]:
+    pipeline = fit_pipeline("tree", training, LABEL)
+    ours, inputs = Stage(pipeline, people), people.drop(columns=LABEL)
+    plan, taken = ours.timed(repeats=3)
+    yield Figure(f"tree, {len(people):,} records: query stage", plan.logical / taken, unit="queries/s")
+    loop = seconds(lambda: pipeline_loop(pipeline, inputs), 2)
+    yield Figure("tree: against a batched Pipeline.predict_proba loop", loop / taken, at_least(5), "times")
+    # From pandas 3 on, the encoder spends part of that loop turning text into Python objects.
+    objects = inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), object))
+    loop = seconds(lambda: pipeline_loop(pipeline, objects), 2)
+    yield Figure("tree: against that loop with text converted beforehand", loop / taken, at_least(3), "times")
+    with tempfile.TemporaryDirectory() as folder:
+        ours.query(folder)
+        reading = seconds(
+            lambda: [len(read_block(Location.of(folder), plan.log, b).rows) for b in plan.blocks]
+        )
+    yield Figure("tree: reading the log back", plan.logical / reading, unit="queries/s")
+
+
+def _ensemble(name: str, training: pd.DataFrame, people: pd.DataFrame) -> Figure:
+    pipeline = fit_pipeline(name, training, LABEL)
+    dtype = np.float32 if name == "forest" else np.float64  # what each would cast to
+    inputs = people.drop(columns=LABEL)
+    encoded = [
+        np.ascontiguousarray(
+            pipeline[0].transform(inputs[start : start + BATCH].assign(**{SECRET: value})), dtype
+        )
+        for value in inputs[SECRET].unique()
+        for start in range(0, len(inputs), BATCH)
+    ]
+    bare = seconds(lambda: [pipeline[-1].predict_proba(batch) for batch in encoded], 2)
+    _, taken = Stage(pipeline, people).timed(repeats=2)
+    return Figure(
+        f"{name}: against the bare estimator on encoded arrays", bare / taken, at_least(0.8), "times"
+    )
+
+
+def measure(scale: float) -> Iterator[Figure]:
+    training, people = adult_shaped(TRAINING_RECORDS, seed=1), adult_shaped(max(1000, int(1_000_000 * scale)))
+    with threadpool_limits(1):
+        yield from _tree(training, people)
+        for name in ("forest", "boosted"):
+            yield _ensemble(name, training, people[: len(people) // 4])
