@@ -16,6 +16,10 @@ def total(parts: Array) -> Floats:
     return result
 
 
+def mean(parts: Floats) -> Floats:
+    return total(parts) / parts.shape[-1]
+
+
 def largest(parts: Floats) -> Floats:
     result = parts[..., 0].copy()
     for index in range(1, parts.shape[-1]):

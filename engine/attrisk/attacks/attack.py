@@ -1,5 +1,6 @@
 """What an attack is given, and what it gives back."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -65,14 +66,14 @@ class Victims:
         assert tally is not None, "the attack was run without the model's scores"
         return tally[np.arange(len(self)), :, self.labels]
 
-    def by_value(self, by_candidate: Floats) -> Floats:
-        """The largest entry among each value's candidates, as (record, value)."""
+    def by_value(self, by_candidate: Floats, join: np.ufunc = np.maximum) -> Floats:
+        """The largest entry among each value's candidates, or another join of them, as (record, value)."""
         if np.array_equal(self.value_of, np.arange(self.values)):
             return by_candidate
-        best = np.full((self.values, len(by_candidate)), -np.inf)
-        for candidate, value in enumerate(self.value_of):
-            np.maximum(best[value], by_candidate[:, candidate], out=best[value])
-        return best.T
+        joined = np.zeros((len(by_candidate), self.values))
+        for value in np.unique(self.value_of):
+            joined[:, value] = functools.reduce(join, by_candidate.T[self.value_of == value])
+        return joined
 
     def take(self, which: Ints) -> "Victims":
         return replace(

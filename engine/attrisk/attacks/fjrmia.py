@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from attrisk.arrays import Floats
 from attrisk.attacks import across
 from attrisk.attacks.attack import Attack, Background, Grant, Victims
-from attrisk.attacks.confusion import weighed
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,9 @@ class Fjrmia:
     candidate_prior: Floats
 
     def strengths(self, victims: Victims) -> Floats:
-        return across.normalised(victims.by_value(weighed(victims, self.confusion) * self.candidate_prior))
+        """Under partial knowledge, each predicted label counts by its share of the answers."""
+        fit = across.total(victims.answers.share * self.confusion.take(victims.labels, axis=0)[:, None, :])
+        return across.normalised(victims.by_value(fit * self.candidate_prior))
 
 
 def prepare(victims: Victims, background: Background) -> Fjrmia:

@@ -20,7 +20,7 @@ def answers(victims: Victims) -> Floats:
     features = [fit, across.normalised(fit + TINY)]
     if probability is not None:
         right = victims.by_value(victims.at_label(share))
-        features.append(right - across.total(right)[:, None] / victims.values)
+        features.append(right - across.mean(right)[:, None])
     return np.hstack(features)
 
 

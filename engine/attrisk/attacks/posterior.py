@@ -1,16 +1,108 @@
-"""posterior: the attacker knows no more than for csmia, but pools the victims to learn a prior."""
+"""posterior: the attacker knows no more than for csmia, but pools the victims to learn a prior.
+
+The likelihood of a candidate s is f(x, s)[y]. The prior pi(s | x) is the one that best explains everybody's
+labels, and the posterior is their product. A prior would also soak up the model's own faults, so:
+
+- scores that class weights have shifted are shifted back;
+- the prior is trusted less, and the best-fitting candidate more, as the scores prove overconfident or
+  leave the labels unexplained;
+- the likelihood counts for more when the scores fit the labels better than they claim, as when the model
+  has memorised them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
 
 from attrisk.arrays import Floats
+from attrisk.attacks import across
 from attrisk.attacks.attack import Attack, Background, Grant, Guesser, Victims
-from attrisk.attacks.mixture import fit_mixture
+from attrisk.attacks.bayes import bayes
+from attrisk.attacks.calibration import Calibration, balancing_weights, calibration_of
+from attrisk.attacks.constant import Constant
+from attrisk.attacks.design import Design, Sparse, design_for
+from attrisk.attacks.guesses import TOLERANCE
+from attrisk.attacks.lean import Lean, fit_lean
+from attrisk.attacks.prior import Prior, affordable, fit_prior
+
+FLOOR = 0.005  # added to every score, so that no single answer is taken as proof
+
+# Chosen on the tables of benchmarks/posterior.py and others like them, never on the table being audited.
+IMBALANCE = 0.0005  # above this, shifted scores are tried,
+SHIFT_GAIN = 3.0  # and kept if they gain this much log-likelihood
+UNEXPLAINED = 0.015  # halves the trust
+OVERCONFIDENCE = 0.005  # halves the trust
+HONEST_CAUTION = 0.2  # a model that has not memorised stays under this
+SHARPENING = 25.0
+VOTE = 0.3  # log-odds for the best-fitting candidate when there is no trust
 
 
-def likelihood(victims: Victims) -> Floats:
-    return victims.at_label(victims.answers.probability).clip(0.01, 1)
+@dataclass(frozen=True)
+class Reading:
+    """One way to take the scores, the prior that follows from it, and how well the two fit the labels."""
+
+    class_weights: Floats
+    prior: Prior
+    calibration: Calibration
+
+    @property
+    def trust(self) -> float:
+        overconfidence = max(-self.calibration.caution, 0)
+        faults = (self.calibration.unexplained / UNEXPLAINED) ** 2 + (overconfidence / OVERCONFIDENCE) ** 2
+        return 1 / (1 + faults)
+
+    @property
+    def sharpness(self) -> float:
+        return 1 + SHARPENING * max(self.calibration.caution - HONEST_CAUTION, 0)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    design: Design
+    reading: Reading
+    lean: Lean
+
+    def __call__(self, victims: Victims) -> Floats:
+        reading = self.reading
+        scores = _scores(victims, reading.class_weights)
+        likelihood = victims.at_label(scores)
+        fits_best = likelihood >= across.largest(likelihood)[:, None] * (1 - TOLERANCE)
+        return (
+            reading.prior.logits(self.design.matrix(victims), reading.trust)
+            + self.lean.logits(scores)
+            + reading.sharpness * np.log(likelihood)
+            + VOTE * (1 - reading.trust) * fits_best
+        )
 
 
 def prepare(victims: Victims, background: Background) -> Guesser:
-    return fit_mixture(victims, likelihood)
+    if not len(victims):
+        return Constant(np.ones(victims.values))
+    victims = affordable(victims, background.seed)
+    design = design_for(victims)
+    matrix = design.matrix(victims)
+
+    reading = _read(victims, matrix, np.ones(victims.classes))
+    if reading.calibration.imbalance > IMBALANCE:
+        weights = balancing_weights(_scores(victims, reading.class_weights), victims.labels)
+        shifted = _read(victims, matrix, weights)
+        if shifted.prior.log_likelihood > reading.prior.log_likelihood + SHIFT_GAIN:
+            reading = shifted
+
+    scores = _scores(victims, reading.class_weights)
+    return bayes(Posterior(design, reading, fit_lean(scores, victims.at_label(scores))), victims)
+
+
+def _read(victims: Victims, matrix: Sparse, class_weights: Floats) -> Reading:
+    scores = _scores(victims, class_weights)
+    prior = fit_prior(matrix, victims.at_label(scores), victims.value_of)
+    shares = across.softmax(prior.logits(matrix))
+    return Reading(class_weights, prior, calibration_of(scores, shares, victims.labels, matrix))
+
+
+def _scores(victims: Victims, class_weights: Floats) -> Floats:
+    assert victims.answers.probability is not None
+    return across.normalised((victims.answers.probability + FLOOR) * class_weights)
 
 
 POSTERIOR = Attack(
