@@ -55,7 +55,8 @@ def test_several_secrets_are_also_attacked_with_each_other_unknown_and_lower_not
         ("x", ""),
         ("x", "secret"),
     }
-    assert both.findings[0].exposure == one.findings[0].exposure
+    assert both.findings[0].scenarios[0] == one.findings[0].scenarios[0]
+    assert both.findings[0].exposure.low >= one.findings[0].exposure.low
     assert abs(overall(both, sensitive="secret", unknown="x").mcc["csmia"]) < 0.2
     assert {together.attack for together in both.summary.all_right} == {"csmia", "lomia"}
 

@@ -34,12 +34,14 @@ def most_exposed(groups: Sequence[Group], most: int = _MOST_GROUPS) -> list[Grou
         key=lambda group: -group.exposure.low if group.exposure else 2,
     )
     plain = [group for group in ranked if group.kind in ("label", "subgroup")][: most // 2]
-    chosen = plain + [group for group in ranked if group not in plain][: most - len(plain)]
-    return [group for group in ranked if group in chosen]
+    distinct: dict[str, Group] = {}
+    for group in [*plain, *ranked]:  # the slice search may find a subgroup again
+        distinct.setdefault(group_name(group), group)
+    return sorted(list(distinct.values())[:most], key=ranked.index)
 
 
 def group_name(group: Group) -> str:
-    return group.group if group.kind == "slice" else f"{group.group_by}: {group.group}"
+    return f"{group.group_by}: {group.group}"
 
 
 def groups_plot(scenario: Scenario, margin: float) -> Markup:

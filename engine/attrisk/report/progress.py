@@ -48,9 +48,11 @@ class Progress:
                 last = time.monotonic()
                 self.say(f"{title}: {done:,} of {total:,}")
 
-        self.say(f"{title} ...")
+        if total > 1:
+            self.say(f"{title}: 0 of {total:,}")
         yield advance
-        self.say(f"{title}: done in {time.monotonic() - started:.1f} s")
+        if done or time.monotonic() - started >= _SECONDS_BETWEEN_LINES:
+            self.say(f"{title}: done in {time.monotonic() - started:.1f} s")
 
     @contextlib.contextmanager
     def _bar(self, title: str, total: int) -> Iterator[Advance]:

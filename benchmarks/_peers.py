@@ -1,0 +1,52 @@
+"""Runs in the peers' own environment: `python _peers.py sacroml|art ARRAYS.npz` prints seconds and MCC.
+
+Both get what they need for free: encoded arrays, 0/1 labels and a fitted tree. Only the attack is timed.
+"""
+
+import json
+import sys
+import tempfile
+import time
+
+import numpy as np
+from sklearn.metrics import matthews_corrcoef
+from sklearn.tree import DecisionTreeClassifier
+
+LEARNT_FROM = 200_000  # as attrisk's learners are
+
+
+def sacroml(model, x, y, train):
+    """The secret, in column 0, is the only feature declared, so it is the only one attacked."""
+    from sacroml.attacks.attribute_attack import AttributeAttack
+    from sacroml.attacks.target import Target
+
+    splits = {"X_train": x[:train], "y_train": y[:train], "X_test": x[train:], "y_test": y[train:]}
+    target = Target(model=model, **splits, **{f"{name}_orig": array for name, array in splits.items()})
+    target.add_feature("secret", [0], "int")
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        AttributeAttack(output_dir=folder, write_report=False, n_cpu=1).attack(target)
+        return {"seconds": time.perf_counter() - started}
+
+
+def art(model, x, y, train):
+    """It learns from some records, guesses all, and is scored on those that it did not learn from."""
+    from art.attacks.inference.attribute_inference import AttributeInferenceBlackBox
+    from art.estimators.classification.scikitlearn import ScikitlearnDecisionTreeClassifier
+
+    classifier, known = ScikitlearnDecisionTreeClassifier(model), min(LEARNT_FROM, train // 2)
+    started = time.perf_counter()
+    attack = AttributeInferenceBlackBox(classifier, attack_model_type="gb", attack_feature=0)
+    attack.fit(x[:known], y[:known])
+    predicted = classifier.predict(x).argmax(axis=1).reshape(-1, 1)
+    guesses = attack.infer(x[:, 1:], y, pred=predicted, values=[0.0, 1.0])
+    seconds = time.perf_counter() - started
+    return {"seconds": seconds, "mcc": matthews_corrcoef(x[known:train, 0], np.ravel(guesses)[known:train])}
+
+
+if __name__ == "__main__":
+    arrays = np.load(sys.argv[2])
+    x, y, train = arrays["x"], arrays["y"], int(arrays["train"])
+    tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
+    tree.fit(x[: int(arrays["fitted"])], y[: int(arrays["fitted"])])
+    print(json.dumps({"sacroml": sacroml, "art": art}[sys.argv[1]](tree, x, y, train)))
