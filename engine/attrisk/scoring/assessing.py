@@ -1,6 +1,7 @@
 """All the scenarios of one model and sensitive column, gathered into a finding."""
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from attrisk import limits
 from attrisk.attacks.table import EXPOSURE
@@ -8,7 +9,7 @@ from attrisk.errors import listing
 from attrisk.scoring import trials
 from attrisk.scoring.evidence import Evidence
 from attrisk.scoring.findings import Finding, Scenario
-from attrisk.scoring.groupings import can_cross
+from attrisk.scoring.groupings import groupings_of
 from attrisk.scoring.scenarios import score_scenario
 from attrisk.scoring.shift import shifted_columns
 from attrisk.scoring.verdicts import Numbers, hot_spots, rule
@@ -85,8 +86,9 @@ def _not_tested(evidence: Evidence, scenarios: Sequence[Scenario], margin: float
     ]
     if wide:
         yield f"Subgroups too small to rule out an MCC of {4 * margin:g}: {listing(wide)}."
-    if uncrossed := ["+".join(pair) for pair in layout.intersections if not can_cross(pair, layout)]:
-        yield f"Intersections with too many groups: {listing(uncrossed)}."
+    crossed = {one.columns for one in groupings_of(layout)}
+    if uncrossed := ["+".join(pair) for pair in combinations(layout.groupings, 2) if pair not in crossed]:
+        yield f"Intersections, since they or their groups are too many: {listing(uncrossed)}."
 
 
 def _attacks(names: Sequence[str]) -> str:

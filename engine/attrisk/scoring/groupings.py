@@ -70,12 +70,12 @@ def groupings_of(layout: Layout) -> tuple[Grouping, ...]:
     if layout.label not in layout.groupings:
         add("label", (layout.label,), layout.classes)
     for pair in layout.intersections:
-        if can_cross(pair, layout):
+        if _can_cross(pair, layout):
             add("intersection", pair, *(layout.groupings[column] for column in pair))
     return tuple(found.values())
 
 
-def can_cross(pair: tuple[str, str], layout: Layout) -> bool:
+def _can_cross(pair: tuple[str, str], layout: Layout) -> bool:
     groups = len(layout.groupings[pair[0]]) * len(layout.groupings[pair[1]])
     return groups <= limits.GROUPS and _fits(groups, layout)
 
