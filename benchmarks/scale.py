@@ -1,4 +1,4 @@
-"""How a full default audit grows from 1M records to 10M on two Ray workers, and how fast the command starts."""
+"""How a default audit grows from 1M records to 10M on two Ray workers, and how fast the command starts."""
 
 import json
 import subprocess

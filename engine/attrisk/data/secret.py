@@ -41,6 +41,10 @@ class Secret:
         """The candidate that each record really holds, or -1 when it holds none of them."""
         if len(self.candidates) == 1:
             ((name, sorted_values),) = self.candidates.items()
+            if sorted_values.dtype.kind == records[name].dtype.kind == "i":
+                by_code = np.full(max(sorted_values[-1], records[name].max(initial=0)) + 2, -1)
+                by_code[sorted_values] = np.arange(len(sorted_values))
+                return by_code.take(records[name])
             place = np.minimum(np.searchsorted(sorted_values, records[name]), len(sorted_values) - 1)
             return np.where(sorted_values[place] == records[name], place, -1)
         found = np.full(len(records), -1)

@@ -1,0 +1,33 @@
+"""The wheel holds all that the demo needs, away from the checkout."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import attrisk
+from tests.support import ROOT
+
+
+def test_the_demo_runs_on_ray_from_a_built_wheel(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--wheel", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, capture_output=True, check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as packed:
+        packed.extractall(tmp_path / "site")
+        assert {name.split("/")[0] for name in packed.namelist()} == {
+            "attrisk",
+            f"attrisk-{attrisk.__version__}.dist-info",
+        }
+
+    code = "import attrisk.cli.main as cli; print(cli.__file__); cli.main(['demo'])"
+    installed = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=installed, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(str(tmp_path / "site"))
+    assert [one.verdict for one in attrisk.load(tmp_path / "attrisk-demo").findings] == [
+        "memorised",
+        "inferable",
+    ]
