@@ -114,7 +114,7 @@ def test_nothing_listening_stops_the_run_resumably():
 
 @pytest.mark.parametrize(
     ("status", "advice"),
-    [(400, "columns"), (401, "token_env"), (404, "URL"), (413, "batch_size"), (415, "server's log")],
+    [(400, "inputs"), (401, "token_env"), (404, "URL"), (413, "batch_size"), (415, "server's log")],
 )
 def test_a_refusal_is_bad_input_and_not_repeated(server, status, advice):
     server.answer = lambda body: Response(ECHO, status)

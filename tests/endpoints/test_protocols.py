@@ -15,7 +15,7 @@ from attrisk.targets.endpoints.client import Garbled
 from attrisk.targets.endpoints.mlflow import MLflow
 from attrisk.targets.endpoints.opening import open_endpoint
 from attrisk.targets.endpoints.wire import to_json
-from tests.endpoints.servers import Response, Server
+from tests.endpoints.servers import Response, Server, frame_of, serving
 
 FRAME = pd.DataFrame(
     {
@@ -132,9 +132,10 @@ def test_a_score_beside_a_label_is_not_guessed_at(server):
 
 def test_certain_probabilities_do_not_turn_into_labels(server):
     server.script.extend([{"predictions": [1, 0]}, {"predictions": [0.5, 1]}, {"predictions": [1, 0]}])
+    whole = FRAME[["age"]]
     served = open_endpoint(f"{server.url}/invocations", EndpointOptions(batch_size=2))
-    assert plain(served.predict(pd.concat([FRAME, FRAME]))) == (None, [1, 0, 0.5, 1], None)
-    assert plain(served.predict(FRAME)) == (None, [1, 0], None)
+    assert plain(served.predict(pd.concat([whole, whole]))) == (None, [1, 0, 0.5, 1], None)
+    assert plain(served.predict(whole)) == (None, [1, 0], None)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +178,14 @@ def test_a_batch_of_blanks_keeps_its_columns_type(server):
     ask(server, "/v2/models/m", {"outputs": [tensor("predict", [1])]}, frame, batch_size=1)
     for request in server.requests:
         assert [each["datatype"] for each in request.body["inputs"]] == ["BYTES", "INT64", "FP64", "FP64"]
+
+
+def test_no_batch_has_a_column_of_blanks_or_passes_the_size(server):
+    frame = pd.DataFrame({"town": pd.Series(["Ayr", *[np.nan] * 6], dtype=object), "number": range(7)})
+    reply = ask(server, "/invocations", serving(lambda sent: sent["number"]), frame, batch_size=3)
+    assert reply.labels.tolist() == list(range(7))
+    sent = [frame_of(request.body) for request in server.requests]
+    assert all(len(batch) <= 3 and batch["town"].notna().any() for batch in sent)
 
 
 @pytest.mark.parametrize("data", [SCORES, [0.75, 0.25, 0.125, 0.875]])

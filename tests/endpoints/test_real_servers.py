@@ -16,11 +16,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import attrisk
+from attrisk.spec.endpoint import EndpointOptions
 from attrisk.spec.model import ModelSpec
+from attrisk.targets.endpoints.opening import open_endpoint
 from attrisk.targets.loading import load_model
 from tests.endpoints.servers import free_ports, running
 from tests.support import fit_pipeline, require
 from tests.targets.conformance import INPUTS, LABEL, SECRET, check_conformance, people
+
+pytestmark = pytest.mark.filterwarnings("ignore:Hint. Inferred schema contains integer")
 
 ATTACKS = ["fjrmia", "csmia", "lomia", "posterior"]
 
@@ -93,6 +97,15 @@ def test_conformance(urls, models):
         model = load_model(name, ModelSpec(url=url, batch_size=150), trust_pickle=False)
         scores = models[name].predict_proba(TRAIN) if name == "scores" else None
         check_conformance(model, TRAIN, models[name].predict(TRAIN), scores, tolerance=1e-12)
+
+
+def test_a_batch_of_blanks_gets_the_same_answers(urls, models):
+    served = open_endpoint(urls["scores"], EndpointOptions(batch_size=10))
+    served.predict(TRAIN[INPUTS][:9])
+    blanks = TRAIN[TRAIN["job"].isna()][:25]
+    np.testing.assert_allclose(
+        served.predict(blanks[INPUTS]).probabilities, models["scores"].predict_proba(blanks)
+    )
 
 
 def test_the_same_guesses_as_the_model_itself(urls, models):

@@ -182,15 +182,15 @@ class Client:
         if status == 200:
             return
         said = f"answered {status_words(status)}"
+        if status == 500:
+            said += ", as servers also do for columns that the model cannot take; its log has the cause"
         if is_passing(status):
             pause = retry_after(response.headers.get("Retry-After"))
             raise _Failed(said, pause, busy=status in (429, 503))
         if 300 <= status < 400:
             advice = "Redirects are not followed, since they would get the records: give the final URL."
         else:
-            advice = _ADVICE.get(
-                status, "Check the model's columns and types; the server's log has the cause."
-            )
+            advice = _ADVICE.get(status, "Check `inputs` and their types; the server's log has the cause.")
         raise Refused(f"{self.name} {said}. {advice}", status)
 
     def _read(self, response: httpx.Response, deadline: float) -> bytearray:

@@ -125,7 +125,7 @@ def _datatype(column: pd.Series) -> str:
 
 def _is_text(column: pd.Series) -> bool:
     present = column.dropna()
-    return present.empty or pd.api.types.infer_dtype(present.to_numpy()) == "string"
+    return bool(present.empty or pd.api.types.infer_dtype(present.to_numpy()) == "string")
 
 
 def _cast(column: pd.Series, datatype: str) -> pd.Series:

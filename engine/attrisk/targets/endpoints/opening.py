@@ -10,6 +10,7 @@ import pandas as pd
 from attrisk.errors import InputError
 from attrisk.spec.endpoint import EndpointOptions, check_url
 from attrisk.targets.adapter import Adapter, Feature, Reply
+from attrisk.targets.endpoints.batches import Batch, Batcher
 from attrisk.targets.endpoints.client import Client, Garbled, Refused
 from attrisk.targets.endpoints.mlflow import MLflow
 from attrisk.targets.endpoints.open_inference import OpenInference
@@ -50,7 +51,7 @@ class Endpoint(Adapter):
         self._url = url
         self._client = client
         self._codec = codec
-        self._batch_size = batch_size
+        self._batcher = Batcher(batch_size)
         self._form: dict[str, object] | None = None
         self._had_scores = False
 
@@ -58,8 +59,7 @@ class Endpoint(Adapter):
         raise TypeError("an endpoint is asked from the driver alone")
 
     def predict(self, frame: pd.DataFrame) -> Reply:
-        starts = range(0, len(frame), self._batch_size)
-        batches = [frame.iloc[start : start + self._batch_size] for start in starts]
+        batches = self._batcher.cut(frame)
         parts = [] if self._form is not None else [self._ask_first(batches.pop(0))]
         parts += self._client.each(self._ask, batches)
         outputs = {
@@ -75,7 +75,7 @@ class Endpoint(Adapter):
         self._had_scores = reply.probabilities is not None
         return reply
 
-    def _ask_first(self, batch: pd.DataFrame) -> dict[str, Output]:
+    def _ask_first(self, batch: Batch) -> dict[str, Output]:
         """Find the fullest request that the server takes. Later answers must have the form of this one."""
         while True:
             try:
@@ -87,14 +87,14 @@ class Endpoint(Adapter):
                 self._form = _form_of(outputs)
                 return outputs
 
-    def _ask(self, batch: pd.DataFrame) -> dict[str, Output]:
+    def _ask(self, batch: Batch) -> dict[str, Output]:
         def read(answer: Any) -> dict[str, Output]:
-            outputs = self._codec.read(answer, len(batch))
+            outputs = self._codec.read(answer, len(batch.frame))
             if self._form not in (None, _form_of(outputs)):
                 raise Garbled("has other outputs than the first")
-            return outputs
+            return {name: replace(each, values=each.values[: batch.wanted]) for name, each in outputs.items()}
 
-        return self._client.post(self._url, self._codec.request(batch), len(batch), read)
+        return self._client.post(self._url, self._codec.request(batch.frame), len(batch.frame), read)
 
 
 def _form_of(outputs: dict[str, Output]) -> dict[str, object]:
