@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from pydantic import BaseModel
 
 from attrisk.attacks.table import ATTACKS
 from attrisk.proxies.model import Proxies
@@ -21,7 +22,7 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 def schemas() -> dict[str, Any]:
     """Each file's content, by its path below `schemas/`."""
-    stored = {"summary": Summary, "manifest": Manifest, "proxies": Proxies}
+    stored: dict[str, type[BaseModel]] = {"summary": Summary, "manifest": Manifest, "proxies": Proxies}
     documents = {"spec": _spec(), **{name: model.model_json_schema() for name, model in stored.items()}}
     files = {f"{name}.schema.json": {"$schema": _DIALECT, **schema} for name, schema in documents.items()}
     files["tables.json"] = {

@@ -20,8 +20,8 @@ _Series = Mapping[str, Sequence[Estimate | None]]
 def attacks_plot(scenario: Scenario, margin: float) -> Markup:
     results = sorted(scenario.attacks, key=lambda result: result.role != "exposure")
     series = {
-        "training split": [result.train and result.train.mcc for result in results],
-        "holdout": [result.holdout and result.holdout.mcc for result in results],
+        "training split": [result.train.mcc if result.train else None for result in results],
+        "holdout": [result.holdout.mcc if result.holdout else None for result in results],
     }
     divide = sum(result.role == "exposure" for result in results)
     return _rows([result.attack for result in results], series, margin, "Each attack's MCC", divide)
@@ -58,8 +58,9 @@ def groups_plot(scenario: Scenario, margin: float) -> Markup:
 def sweep_plot(finding: Finding) -> Markup:
     if not finding.sweep:
         return Markup()
+    at_full = {one.attack: one.train.mcc for one in finding.scenarios[0].attacks if one.train}
     with plots.figure(_WIDTH, 2.9) as figure:
-        axes = figure.subplots()
+        axes: Any = figure.subplots()
         for attack, marker in zip(
             dict.fromkeys(point.attack for point in finding.sweep), _MARKERS, strict=False
         ):
@@ -68,6 +69,8 @@ def sweep_plot(finding: Finding) -> Markup:
                 for one in finding.sweep
                 if one.attack == attack and one.mcc
             ]
+            if start := at_full.get(attack):
+                points.insert(0, (0, start, True))
             hidden = [count for count, _, _ in points]
             (line,) = axes.plot(
                 hidden, [mcc.value for _, mcc, _ in points], marker=marker, markersize=4, label=attack
@@ -82,7 +85,7 @@ def sweep_plot(finding: Finding) -> Markup:
                 }
                 axes.plot(*zip(*sampled, strict=True), marker, markersize=6, **hollow)
         axes.axhline(0, color=plots.MUTED, linewidth=0.8)
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.locator_params(axis="x", integer=True)
         axes.set(xlabel="columns hidden, least important first", ylabel="MCC")
         axes.grid(axis="y")
         _legend(figure)
@@ -92,7 +95,7 @@ def sweep_plot(finding: Finding) -> Markup:
 def comparison_plot(standings: Sequence[Standing]) -> Markup:
     """Accuracy against exposure, for the models audited on one sensitive column."""
     with plots.figure(_WIDTH, 3.1) as figure:
-        axes = figure.subplots()
+        axes: Any = figure.subplots()
         for index, standing in enumerate(standings):
             x, y = standing.accuracy, standing.exposure
             if x and y:
@@ -121,7 +124,7 @@ def _rows(names: Sequence[str], series: _Series, margin: float, label: str, divi
     if not shown:
         return Markup()
     with plots.figure(_WIDTH, 0.95 + 0.29 * len(names)) as figure:
-        axes = figure.subplots()
+        axes: Any = figure.subplots()
         for index, (name, estimates) in enumerate(shown.items()):
             shift = 0.3 * (index - (len(shown) - 1) / 2)
             places = [row + shift for row, estimate in enumerate(estimates) if estimate]

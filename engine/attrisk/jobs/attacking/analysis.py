@@ -150,19 +150,22 @@ class Analysis:
     def _with_extras(self, evidence: Evidence, lesson: Lesson, prepared: Mapping[str, Prepared]) -> Evidence:
         assert evidence.sample is not None
         trials = run_trials(self._kept_part(lesson), prepared, evidence.sample, self.executor)
-        facts = prepared["lomia"].attack_set if "lomia" in prepared else None
         return replace(
             evidence,
-            attack_set=facts
-            and AttackSet(
-                size=facts.size,
-                importances={self._inputs.label: facts.label_importance, **facts.importances},
-                degenerate=facts.degenerate,
-            ),
+            attack_set=self._attack_set(prepared),
             columns=breakdowns.coded_columns(
                 self._inputs, self.subject, evidence.sample.rows, self._kept_size
             ),
             what_ifs=trials.what_ifs,
             sweep=trials.sweep,
             curve=trials.curve,
+        )
+
+    def _attack_set(self, prepared: Mapping[str, Prepared]) -> AttackSet | None:
+        facts = prepared["lomia"].attack_set if "lomia" in prepared else None
+        if facts is None:
+            return None
+        importances = {self._inputs.label: facts.label_importance, **facts.importances}
+        return AttackSet(
+            size=facts.size, importances={} if facts.degenerate else importances, degenerate=facts.degenerate
         )
