@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import xgboost
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
@@ -48,6 +52,27 @@ def people(seed=0, records=300, classes=2, candidates=2, missing=False):
 
 def with_categories(frame):
     return frame.astype(dict.fromkeys(TEXTS, "category"))
+
+
+def one_hot(estimator, sparse=False):
+    parts = [("numbers", StandardScaler(), NUMBERS), ("texts", OneHotEncoder(), TEXTS)]
+    return make_pipeline(ColumnTransformer(parts, sparse_threshold=float(sparse)), estimator)
+
+
+def raw_numbers(estimator, sparse=False):
+    parts = [("texts", OneHotEncoder(), TEXTS)]
+    return make_pipeline(
+        ColumnTransformer(parts, remainder="passthrough", sparse_threshold=float(sparse)), estimator
+    )
+
+
+def xgb(**options):
+    return xgboost.XGBClassifier(n_estimators=6, max_depth=4, n_jobs=1, **options)
+
+
+def fitted(model, frame):
+    seeds = {name: 0 for name in model.get_params() if name.endswith("random_state")}
+    return model.set_params(**seeds).fit(frame.drop(columns="label"), frame["label"])
 
 
 @dataclass

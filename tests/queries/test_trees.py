@@ -16,17 +16,24 @@ from sklearn.ensemble import (
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from attrisk.queries.recipe import Path
 from attrisk.queries.trees import descent
-from tests.queries.scenes import NUMBERS, TEXTS, Scene, assert_tallies, every_answer, people, with_categories
-
-
-def one_hot(estimator, sparse=False):
-    parts = [("numbers", StandardScaler(), NUMBERS), ("texts", OneHotEncoder(), TEXTS)]
-    return make_pipeline(ColumnTransformer(parts, sparse_threshold=float(sparse)), estimator)
+from tests.queries.scenes import (
+    NUMBERS,
+    TEXTS,
+    Scene,
+    assert_tallies,
+    every_answer,
+    fitted,
+    one_hot,
+    people,
+    raw_numbers,
+    with_categories,
+    xgb,
+)
 
 
 def imputed(estimator):
@@ -34,22 +41,11 @@ def imputed(estimator):
     return make_pipeline(ColumnTransformer(parts, remainder=SimpleImputer(add_indicator=True)), estimator)
 
 
-def raw_numbers(estimator, sparse=False):
-    parts = [("texts", OneHotEncoder(), TEXTS)]
-    return make_pipeline(
-        ColumnTransformer(parts, remainder="passthrough", sparse_threshold=float(sparse)), estimator
-    )
-
-
 def framed(estimator):
     parts = [("numbers", StandardScaler(), NUMBERS)]
     return make_pipeline(
         ColumnTransformer(parts, remainder="passthrough").set_output(transform="pandas"), estimator
     )
-
-
-def xgb(**options):
-    return xgboost.XGBClassifier(n_estimators=6, max_depth=4, n_jobs=1, **options)
 
 
 def lgb(**options):
@@ -94,11 +90,6 @@ def assert_exact(scene, predict, unknown, monkeypatch, records=25):
     for visit_cost in (0, 10**6):
         monkeypatch.setattr(descent, "_VISIT_COST", visit_cost)
         assert_tallies(recipe.tallier(scene.target).tally(scene.records(records)).tallies, answers, tolerance)
-
-
-def fitted(model, frame):
-    seeds = {name: 0 for name in model.get_params() if name.endswith("random_state")}
-    return model.set_params(**seeds).fit(frame.drop(columns="label"), frame["label"])
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -48,10 +48,10 @@ class Branch:
 
     def run(self, records: Records) -> tuple[Array, bool]:
         """The outputs as a dense array, and whether the estimator would be given a sparse one."""
-        inputs = [name for name in self.target.inputs if name in self.columns]
-        held = self.target.frame(records.select(inputs))
-        if inputs != list(self.columns):
-            held = held.iloc[:, [inputs.index(name) for name in self.columns]]
+        own = records.select(self.columns)
+        held, order = self.target.frame(own), [name for name in self.target.inputs if name in own.columns]
+        if order != list(self.columns):
+            held = held.iloc[:, pd.Index(order).get_indexer(self.columns)]
         held = held if self.by_name else held.to_numpy()
         with warnings.catch_warnings(action="ignore"):
             for transform in self.transforms:

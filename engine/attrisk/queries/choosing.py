@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from attrisk.data.table import Records
-from attrisk.errors import AttriskError, InputError, listing
+from attrisk.errors import InputError, listing
 from attrisk.queries.checking import checked, seconds_per_query
 from attrisk.queries.look_up import gains_by_look_up, is_single_tree
 from attrisk.queries.owners import NoShortcut
@@ -18,6 +18,7 @@ from attrisk.targets.target import Target
 FEWEST_POINTS = 16
 MOST_POINTS = 65_536
 
+_SAMPLE_CELLS = 1 << 22  # points times axes
 _SHARE_OF_BUDGET = 0.25  # of the time that the budget's queries would take, which an exact sum may spend
 _REMOTE_SECONDS = 1e-3  # for an endpoint that nobody timed
 
@@ -59,7 +60,9 @@ class Chooser:
             affordable = is_single_tree(self.target) or cost.of_structure(pairs) <= allowance
             if affordable and (choice := self._summed(recipe, cost)):
                 return choice
-        points = min(MOST_POINTS, self.options.budget // pairs)
+        points = min(
+            MOST_POINTS, _SAMPLE_CELLS // max(len(recipe.grid.axes), 1), self.options.budget // pairs
+        )
         if points < min(size, FEWEST_POINTS):
             raise InputError(self._over_budget(recipe))
         return self._cheapest(replace(recipe, grid=recipe.grid.sampled(points)))
@@ -113,8 +116,6 @@ class Chooser:
             return shortcut()
         except NoShortcut as obstacle:
             reason = str(obstacle)
-        except AttriskError:
-            raise
         except Exception as error:
             reason = f"a shortcut failed on it with {type(error).__name__}"
         note = f"Model {self.target.name!r} is queried by a slower path, because {reason}."

@@ -100,7 +100,7 @@ def encode_log(log: Log, split: Split, groups: Sequence[Columns], width: int) ->
 def _has_few_values(numbers: Array) -> bool:
     """Whether a dictionary pays, as it does for a tree's answers."""
     sample = np.sort(numbers[:_SAMPLE])
-    return 3 * np.count_nonzero(sample[1:] > sample[:-1]) <= len(sample)
+    return 3 * int(np.count_nonzero(sample[1:] > sample[:-1])) <= len(sample)
 
 
 def _absent(field: Any, size: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from attrisk.arrays import Array, Ints
 from attrisk.data.table import Records
-from attrisk.queries.asking import BATCH_QUERIES, Ask, PlainAsker
+from attrisk.queries.asking import BATCH_QUERIES, Ask, PlainAsker, evened
 from attrisk.queries.branches import estimator_of
 from attrisk.queries.encoder import CELLS, Domain, Encoded, Encoder, Intake, Known
 from attrisk.queries.enumerating import slices
@@ -93,9 +93,9 @@ class _ByEstimator:
         from scipy import sparse
 
         features = _fanned_out(known, which, self.axes, picks)
-        given = sparse.csr_matrix(features) if self.as_sparse else features
+        given = sparse.csr_matrix(features) if self.as_sparse else features[evened(len(features))]
         with warnings.catch_warnings(action="ignore"):  # that the features have lost their names
-            probabilities = np.asarray(self.estimator.predict_proba(given), np.float64)
+            probabilities = np.asarray(self.estimator.predict_proba(given)[: len(features)], np.float64)
         if not np.isfinite(probabilities.sum()):
             raise NoShortcut("it gave a probability that is not a number")
         return Answers(probabilities.argmax(axis=1), probabilities)

@@ -96,7 +96,8 @@ def plan_queries(
     hidden = tuple(name for name in secret.columns if name in target.inputs)
     rest = [name for name in target.inputs if name not in hidden]
     grid = grid_of(table, unknown, rest, others, blank=options.unknown_as_missing) if hidden else Grid()
-    known = tuple(name for name in rest if name not in set(grid.columns))
+    tried = set(grid.columns)
+    known = tuple(name for name in rest if name not in tried)
     recipe = Recipe(secret, hidden, known, grid, _domain(target, table, probe))
     if options.unknown_as_missing and grid.axes:
         _check_takes_missing(target, recipe, probe)

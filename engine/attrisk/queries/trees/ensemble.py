@@ -65,7 +65,7 @@ class LeafProducts:
 
     def tally(self, records: Records) -> tuple[Tallies, int]:
         trees, shape = self._descent.trees, (len(records), len(self._candidates), len(self._target.classes))
-        sums = [np.zeros((shape[0] * shape[1], 1, shape[2])) for _ in range(3)]
+        sums: list[Floats] = [np.zeros((shape[0] * shape[1], 1, shape[2])) for _ in range(3)]
         tallies, asked = Tallies(*sums), 0
         ties: list[_Ties] = []
         most = 4 * CELLS // (self._regions * len(trees.base)) if self._descent.is_dense else CELLS
@@ -140,7 +140,7 @@ class LeafProducts:
                 queries = queries.replace(axis.take(pick[run]).columns)
             answers = self._target.ask(queries)
             assert answers.probabilities is not None, "a target with trees has scores"
-            where = pairs[run], 0, answers.labels
-            np.add.at(sums[0], where, weights[run])
-            np.add.at(sums[1], where, weights[run] * answers.probabilities.max(axis=1))
+            where = pairs[run] * len(self._target.classes) + answers.labels
+            np.add.at(sums[0].reshape(-1), where, weights[run])
+            np.add.at(sums[1].reshape(-1), where, weights[run] * answers.probabilities.max(axis=1))
         return len(pairs)

@@ -1,7 +1,7 @@
 """One form for the trees of every library."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -40,7 +40,7 @@ class Tree:
     nodes: Nodes
     output: int = 0
     """The first of the model's outputs that it adds to."""
-    categories: dict[int, Ints] = field(default_factory=dict)
+    categories: Mapping[int, Ints] = field(default_factory=dict)
     """The codes that go left at each categorical split."""
 
 
