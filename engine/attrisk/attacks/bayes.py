@@ -8,6 +8,7 @@ import numpy as np
 from attrisk.arrays import Floats
 from attrisk.attacks import across
 from attrisk.attacks.attack import Victims
+from attrisk.attacks.guesses import above_usual
 
 Logits = Callable[[Victims], Floats]
 """The log of prior times likelihood, as (record, candidate)."""
@@ -20,8 +21,7 @@ class Bayes:
     """Each value's mean posterior."""
 
     def strengths(self, victims: Victims) -> Floats:
-        """How far each value's posterior lies above its mean. The 1 gives ties a scale to be judged on."""
-        return 1 + _posterior(self.logits, victims) - self.usual
+        return above_usual(_posterior(self.logits, victims), self.usual)
 
 
 def bayes(logits: Logits, victims: Victims) -> Bayes:

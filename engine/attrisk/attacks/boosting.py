@@ -8,8 +8,8 @@ import numpy as np
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks import across
 
-ROUNDS = 40
-MOST_TREES = 400  # each round grows a tree for each value, so many values get fewer rounds
+ROUNDS = 60
+MOST_TREES = 240  # each round grows a tree for each value, so many values get fewer rounds
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,28 @@ class Boosted:
         return result
 
 
-def boost(matrix: Floats, examples: Ints, values: int, seed: int) -> Boosted:
+def rounds_for(values: int) -> int:
+    return max(min(MOST_TREES // values, ROUNDS), 8)
+
+
+def boost(matrix: Floats, examples: Ints, values: int) -> Boosted:
+    """Nothing here is random. The fewer the examples, the more a split must gain."""
     import xgboost
 
     seen, targets, counts = np.unique(examples, return_inverse=True, return_counts=True)
     start = np.log(counts / counts.sum())
-    settings: dict[str, object] = {"max_depth": 4, "eta": 0.2, "nthread": 1, "seed": seed}
+    rounds, least_gain = rounds_for(len(seen)), min(6, 30_000 / len(matrix))
+    settings: dict[str, object] = {
+        "max_depth": 4 if len(matrix) < 10_000 else 6,
+        "eta": min(9 / rounds, 0.6),
+        "lambda": 5,
+        "nthread": 1,
+    }
     if len(seen) == 2:
-        settings |= {"objective": "binary:logistic"}
+        settings |= {"objective": "binary:logistic", "gamma": least_gain}
         margins = np.full(len(matrix), start[1] - start[0])
-    else:
-        settings |= {"objective": "multi:softprob", "num_class": len(seen)}
+    else:  # XGBoost doubles this loss's curvature, which halves every gain
+        settings |= {"objective": "multi:softprob", "num_class": len(seen), "gamma": least_gain / 2}
         margins = np.tile(start, (len(matrix), 1))
-    rounds = min(ROUNDS, max(MOST_TREES // len(seen), 10))
     data = xgboost.QuantileDMatrix(matrix, targets, base_margin=margins, nthread=1)
     return Boosted(xgboost.train(settings, data, rounds), seen, start, values)

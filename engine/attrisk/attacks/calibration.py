@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk.arrays import Floats, Ints
-from attrisk.attacks import across
 from attrisk.attacks.design import Sparse
 
 CLASSES_CHECKED = 5
@@ -19,9 +18,9 @@ CLASSES_CHECKED = 5
 class Calibration:
     imbalance: float
     """The chi-square distance between the classes' expected and real shares. Class weights raise it."""
-    caution: float
-    """How much steeper the log-odds should be: negative for an overconfident model, and positive for one
-    that is timid or has memorised these records."""
+    luck: float
+    """How much likelier the labels are than the scores expect, in nats for each record. It is negative for
+    an overconfident model, and positive for one that is timid or has memorised these records."""
     unexplained: float
     """The share of the errors' variance, beyond chance, that the attributes still explain."""
 
@@ -33,11 +32,9 @@ def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: Sparse) 
     errors[np.arange(len(labels)), labels] += 1
 
     shares, gaps = expected.mean(axis=0), errors.mean(axis=0)
-    log_odds = np.log(expected)
-    log_odds -= across.total(expected * log_odds)[:, None]
     return Calibration(
         imbalance=float(np.sum(gaps**2 / (shares + gaps / 2))),
-        caution=float(np.sum(errors * log_odds) / (np.sum(expected * log_odds**2) + 5)),
+        luck=float(np.sum(errors * np.log(expected)) / len(labels)),
         unexplained=_explained(errors[:, np.argsort(-shares, kind="stable")[:CLASSES_CHECKED]], matrix),
     )
 

@@ -14,7 +14,9 @@ from attrisk.attacks import across
 from attrisk.attacks.boosting import Boosted, boost
 
 TREES = 25
-MOST_LEAVES = 2048
+MOST_FEATURES = 32  # tried at each split
+MOST_LEAVES = 1024
+MOST_VOTES = 16_384  # leaves times values, which bounds a tree's size in memory
 MOST_DRAWS = 30_000  # records in one tree's bootstrap sample
 
 
@@ -46,13 +48,14 @@ class Forest:
 
 
 def grow_forest(matrix: Floats, examples: Ints, values: int, seed: int) -> Forest:
+    """Splits choose among many features: trees led by chance would lose the label when columns are hidden."""
     from sklearn.ensemble import RandomForestClassifier
 
     forest = RandomForestClassifier(
         TREES,
-        max_features=None,
-        max_leaf_nodes=MOST_LEAVES,
-        max_samples=min(len(matrix), MOST_DRAWS),
+        max_features=min(matrix.shape[1], MOST_FEATURES),
+        max_leaf_nodes=min(MOST_VOTES // values, MOST_LEAVES),
+        max_samples=MOST_DRAWS if len(matrix) > MOST_DRAWS else None,
         random_state=seed,
     ).fit(matrix, examples)
     trees = tuple(tree.tree_ for tree in forest.estimators_)
@@ -90,7 +93,7 @@ class BoostedTrees:
 
 
 def grow_boosted(matrix: Floats, examples: Ints, values: int, seed: int) -> BoostedTrees:
-    boosted = boost(matrix, examples, values, seed)
+    boosted = boost(matrix, examples, values)
     model = json.loads(boosted.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
     gains = np.zeros(matrix.shape[1])
     trees = []

@@ -27,6 +27,15 @@ class Guesses:
         return self.strengths[:, value] - across.largest(np.delete(self.strengths, value, axis=1))
 
 
+def above_usual(probabilities: Floats, usual: Floats) -> Floats:
+    """Strengths that favour the value whose probability is furthest above its usual share.
+
+    That maximises the covariance in MCC, where the likeliest value would seldom be a rare one. The 1 gives
+    ties a scale to be judged on, and a value that never occurs is never favoured.
+    """
+    return np.where(usual > 0, 1 + probabilities - usual, 0)
+
+
 def choose(strengths: Floats, seed: int, split: str, rows: Ints) -> Guesses:
     """Each record's strongest value. Among equals, each is as likely as any other."""
     best = strengths[:, 0].astype(float)

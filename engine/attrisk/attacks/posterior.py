@@ -30,11 +30,11 @@ FLOOR = 0.005  # added to every score, so that no single answer is taken as proo
 # Chosen on the tables of benchmarks/posterior.py and others like them, never on the table being audited.
 IMBALANCE = 0.0005  # above this, shifted scores are tried,
 SHIFT_GAIN = 3.0  # and kept if they gain this much log-likelihood
-UNEXPLAINED = 0.015  # halves the trust
-OVERCONFIDENCE = 0.005  # halves the trust
-HONEST_CAUTION = 0.2  # a model that has not memorised stays under this
-SHARPENING = 25.0
-VOTE = 0.3  # log-odds for the best-fitting candidate when there is no trust
+UNEXPLAINED = 0.02  # halves the trust
+OVERCONFIDENCE = 0.002  # nats of bad luck that halve the trust
+HONEST_LUCK = 0.04  # nats beyond which the likelihood is sharpened,
+SHARPENING = 50.0  # by this much for each nat
+VOTE = 0.5  # log-odds for the best-fitting candidate when there is no trust
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class Reading:
 
     @property
     def trust(self) -> float:
-        overconfidence = max(-self.calibration.caution, 0)
+        overconfidence = max(-self.calibration.luck, 0)
         faults = (self.calibration.unexplained / UNEXPLAINED) ** 2 + (overconfidence / OVERCONFIDENCE) ** 2
         return 1 / (1 + faults)
 
     @property
     def sharpness(self) -> float:
-        return 1 + SHARPENING * max(self.calibration.caution - HONEST_CAUTION, 0)
+        return 1 + SHARPENING * max(self.calibration.luck - HONEST_LUCK, 0)
 
 
 @dataclass(frozen=True)

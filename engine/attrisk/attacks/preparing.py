@@ -11,6 +11,7 @@ from attrisk.arrays import Ints
 from attrisk.attacks.attack import Attack, Background, Grant, Guesser, Victims
 from attrisk.attacks.guesses import Guesses, choose
 from attrisk.attacks.lomia import AttackSet, Lomia
+from attrisk.attacks.thinning import thin
 
 SAMPLE_RECORDS = 200_000
 FOLDS = 3
@@ -74,9 +75,7 @@ def prepare(
     shown = _granted_victims(attack, sample)
 
     def on(which: Ints) -> Guesser:
-        if len(which) > most:
-            draws = seeds.uniform(background.seed, "examples", rows[which])
-            which = np.sort(which[np.argpartition(draws, most)[:most]])
+        which = which[thin(rows[which], most, background.seed)]
         granted = _granted_background(attack, replace(background, examples=truth[which]))
         return attack.prepare(shown.take(which), granted)
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from attrisk import seeds
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks import across
 from attrisk.attacks.attack import Victims
 from attrisk.attacks.design import Sparse
+from attrisk.attacks.thinning import thin
 
 PENALTY = 20.0
 INTERCEPT_PENALTY = 2.0
@@ -64,7 +65,8 @@ def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
         return penalty @ point**2 / 2 - np.log(evidence).sum(), slope * scale
 
     options = {"maxiter": ITERATIONS, "gtol": 0.02}
-    best = minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
+    with threadpool_limits(1):  # scipy's own BLAS may have been loaded only just now
+        best = minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
     point = best.x * scale
     return prior_at(point, float(penalty @ point**2 / 2 - best.fun))
 
@@ -72,11 +74,7 @@ def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
 def affordable(victims: Victims, seed: int) -> Victims:
     """All the victims, or a seeded sample when they have very many columns, candidates or classes."""
     cells = len(victims.attributes) + 2 * len(victims.value_of) * victims.classes
-    most = max(MOST_CELLS // cells, 1_000)
-    if len(victims) <= most:
-        return victims
-    draws = seeds.uniform(seed, "prior", np.arange(len(victims)))
-    return victims.take(np.flatnonzero(draws < most / len(victims)))
+    return victims.take(thin(np.arange(len(victims)), max(MOST_CELLS // cells, 2_000), seed))
 
 
 def _evenly(value_of: Ints) -> Floats:
