@@ -1,10 +1,11 @@
 """Victims built straight from a DataFrame and `predict_proba`, with none of attrisk's other layers."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks.attack import Attribute, Background, Victims
 from attrisk.attacks.preparing import prepare
@@ -22,6 +23,12 @@ class Scene:
     def rows(self):
         return np.arange(len(self.truth))
 
+    def changed(self, **fields):
+        return replace(self, victims=replace(self.victims, **fields))
+
+    def with_ensemble(self, ensemble):
+        return replace(self, background=replace(self.background, ensemble=ensemble))
+
     def prepare(self, name, **options):
         return prepare(ATTACKS[name], self.victims, self.rows, self.background, self.truth, **options)
 
@@ -30,8 +37,6 @@ class Scene:
         return prepared.guess(self.victims, self.rows, split)
 
     def mcc(self, attack):
-        from sklearn.metrics import matthews_corrcoef
-
         return matthews_corrcoef(self.truth, self.guess(attack).values)
 
 
@@ -70,3 +75,24 @@ def scene_of(model, frame, label, secret, *, unknown=(), value_of=None, like=Non
         Background(0, "forest", np.bincount(held) / len(held), counts / counts.sum(axis=1, keepdims=True)),
         value_of[held],
     )
+
+
+def random_scene(seed, size=200, *, value_of=(0, 1), classes=2, grid=1, attributes=3):
+    """Arbitrary answers, coarse enough to tie, with the raw (record, candidate, point, class) scores."""
+    rng = np.random.default_rng(seed)
+    value_of = np.array(value_of)
+    scores = rng.integers(1, 6, (size, len(value_of), grid, classes)).astype(float)
+    scores /= scores.sum(axis=-1, keepdims=True)
+    predicted = np.eye(classes)[scores.argmax(axis=-1)]
+    tallies = Tallies(predicted.mean(axis=2), (predicted * scores).mean(axis=2), scores.mean(axis=2))
+    known = (
+        Attribute("kind", 4, rng.integers(-1, 4, size).astype(np.int32)),
+        Attribute("amount", None, np.where(rng.random(size) < 0.1, np.nan, rng.normal(size=size))),
+        Attribute("place", 100_000, rng.integers(0, 100_000, size).astype(np.int32)),
+    )
+    held = rng.integers(0, len(value_of), size)
+    real = scores[np.arange(size), held, 0]
+    labels = (real.cumsum(axis=1)[:, :-1] < rng.random((size, 1))).sum(axis=1)
+    prior, confusion = rng.dirichlet(np.ones(len(value_of))), rng.dirichlet(np.ones(classes), classes)
+    victims = Victims(known[:attributes], labels, classes, value_of, tallies, real)
+    return Scene(victims, Background(seed, "forest", prior, confusion), value_of[held]), scores

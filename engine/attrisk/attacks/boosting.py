@@ -52,6 +52,7 @@ def boost(matrix: Floats, examples: Ints, values: int) -> Boosted:
         "max_depth": 4 if len(matrix) < 10_000 else 6,
         "eta": min(9 / rounds, 0.6),
         "lambda": 5,
+        "min_child_weight": 0.05,  # the default would need 100 records in a leaf to learn a 1% value
         "nthread": 1,
     }
     if len(seen) == 2:

@@ -78,7 +78,7 @@ def _levels(attribute: Attribute) -> Common | Bins:
 
 
 def _interaction(counts: Ints) -> float:
-    """How badly (level, label, value) counts fit a model of pairs alone, by iterative proportional fitting."""
+    """How badly (level, label, value) counts fit a model of pairs alone, by proportional fitting."""
     expected = np.ones(counts.shape)
     for axis in (0, 1, 2) * 8:
         expected *= counts.sum(axis, keepdims=True) / (expected.sum(axis, keepdims=True) + 1e-12)

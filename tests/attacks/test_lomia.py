@@ -1,0 +1,123 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from attrisk.attacks import lomia
+from attrisk.attacks.ensembles import grow_boosted, grow_forest
+from attrisk.queries.tallies import Tallies
+from tests.attacks.populations import fit, population
+from tests.attacks.scenes import random_scene, scene_of
+
+ENSEMBLES = ("forest", "xgboost")
+
+
+@pytest.fixture(scope="module")
+def interaction():
+    """s says nothing about y, nor about any one attribute: only the pair of y and n3 gives it away."""
+    frame = population("interaction", 4000, 110)
+    return scene_of(fit("mlp", frame), frame, "y", "s")
+
+
+@pytest.mark.parametrize("ensemble", ENSEMBLES)
+def test_it_finds_a_secret_that_the_model_uses_together_with_an_attribute(interaction, ensemble):
+    scene = interaction.with_ensemble(ensemble)
+    assert abs(np.corrcoef(scene.truth, scene.victims.labels)[0, 1]) < 0.05
+    prepared = scene.prepare("lomia", cross_fit=True)
+    assert scene.mcc(prepared) > 0.2
+    assert next(iter(prepared.attack_set.importances)) == "n3"
+    assert prepared.attack_set.sweep()[-1][-1] == "n3"
+    assert sum(
+        prepared.attack_set.importances.values()
+    ) + prepared.attack_set.label_importance == pytest.approx(1)
+    blind = prepared.hiding(["n3"]).guess_apart(scene.victims, scene.rows, "train")
+    assert abs(np.corrcoef(scene.truth, blind.values)[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize("ensemble", ENSEMBLES)
+def test_a_hidden_column_is_never_looked_at(interaction, ensemble):
+    scene = interaction.with_ensemble(ensemble)
+    prepared = scene.prepare("lomia").hiding(["n1", "c2"])
+    others = tuple(known for known in scene.victims.attributes if known.name not in ("n1", "c2"))
+    without = scene.changed(attributes=others, tallies=None)
+    assert np.array_equal(scene.guess(prepared).strengths, without.guess(prepared).strengths)
+
+
+def examples(values):
+    rng = np.random.default_rng(values)
+    matrix = rng.normal(size=(400, 4)).astype(np.float32)
+    return matrix, (matrix @ rng.normal(size=(4, values)) + rng.normal(size=(400, values))).argmax(axis=1)
+
+
+@pytest.mark.parametrize("hidden", [(), (1,), (0, 3), (0, 1, 2, 3)], ids=str)
+@pytest.mark.parametrize("values", [2, 3])
+def test_last_prediction_in_the_forest_equals_a_walk_down_each_tree(values, hidden):
+    matrix, targets = examples(values)
+    forest = grow_forest(matrix, targets, values, 0)
+
+    def walk(tree, record):
+        node = 0
+        while tree.children_left[node] >= 0 and tree.feature[node] not in hidden:
+            goes_left = record[tree.feature[node]] <= tree.threshold[node]
+            node = (tree.children_left if goes_left else tree.children_right)[node]
+        return tree.value[node, 0] / tree.value[node, 0].sum()
+
+    slow = [np.mean([walk(tree, record) for tree in forest.trees], axis=0) for record in matrix[:25]]
+    assert np.allclose(forest.probabilities(matrix[:25], np.isin(range(4), hidden)), slow)
+
+
+@pytest.mark.parametrize("hidden", [(), (1,), (0, 3), (0, 1, 2, 3)], ids=str)
+@pytest.mark.parametrize("values", [2, 3])
+def test_last_prediction_in_xgboost_equals_a_walk_down_each_tree(values, hidden):
+    matrix, targets = examples(values)
+    ensemble = grow_boosted(matrix, targets, values, 0)
+    dump = ensemble.boosted.booster.get_dump(dump_format="json", with_stats=True)
+    trees = [json.loads(tree) for tree in dump]
+
+    def walk(node, record):
+        if "leaf" in node:
+            return node["leaf"]
+        feature, below = int(node["split"][1:]), node["children"]
+        if record is None or feature in hidden:
+            return np.average(
+                [walk(child, None) for child in below], weights=[child["cover"] for child in below]
+            )
+        chosen = node["yes" if record[feature] < np.float32(node["split_condition"]) else "no"]
+        return walk(next(child for child in below if child["nodeid"] == chosen), record)
+
+    margins = np.tile(np.log(np.bincount(targets)), (10, 1))
+    for row, record in enumerate(matrix[:10]):
+        for index, tree in enumerate(trees):
+            margins[row, 1 if values == 2 else index % values] += walk(tree, record)
+    found = ensemble.probabilities(matrix[:10], np.isin(range(4), hidden))
+    assert np.allclose(found, softmax(margins, axis=1), atol=1e-5)
+
+
+def fitting(scene, fits):
+    """The scene with a model that predicts the true label exactly where `fits` is true."""
+    labels = scene.victims.labels[:, None]
+    return scene.changed(tallies=Tallies(np.eye(2)[np.where(fits, labels, 1 - labels)], None, None))
+
+
+def test_an_empty_attack_set_is_a_stated_result():
+    scene = fitting(random_scene(0)[0], np.array([True, True]))
+    prepared = scene.prepare("lomia", cross_fit=True)
+    assert (prepared.attack_set.size, prepared.attack_set.degenerate) == (0, lomia.EMPTY)
+    assert len(prepared.attack_set.sweep()) == 3
+    assert scene.guess(prepared.hiding(["kind"])).tied.all()
+
+
+def test_a_one_valued_attack_set_is_a_stated_result():
+    scene = fitting(random_scene(0)[0], np.array([False, True]))
+    prepared = scene.prepare("lomia")
+    assert (prepared.attack_set.size, prepared.attack_set.degenerate) == (200, lomia.ONE_VALUED)
+    assert set(scene.guess(prepared).values) == {1}
+
+
+@pytest.mark.parametrize("ensemble", ENSEMBLES)
+def test_values_that_the_attack_set_lacks_do_not_shift_the_others(ensemble):
+    scene = random_scene(0, value_of=range(4))[0].with_ensemble(ensemble)
+    scene = replace(scene, truth=1 + 2 * scene.victims.labels)
+    assert scene.mcc(fitting(scene, np.arange(4) == scene.truth[:, None]).prepare("lomia")) == 1
