@@ -1,5 +1,8 @@
 """Short ways from a model and a table to a checked target."""
 
+import importlib
+import os
+
 import joblib
 
 from attrisk.data.secret_building import build_secret
@@ -29,6 +32,20 @@ def wrap(live, like=None, **options):
 def dumped(model, folder):
     joblib.dump(model, folder / "model.joblib")
     return folder / "model.joblib"
+
+
+def save_with_mlflow(flavour, model, folder, signed=None, **options):
+    """`signed` is a frame of inputs to take the signature from."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    save = importlib.import_module(f"mlflow.{flavour}").save_model
+    if signed is not None:
+        options["signature"] = importlib.import_module("mlflow.models").infer_signature(signed)
+    options.update(path=str(folder / "mlflow"), pip_requirements=[])
+    if flavour == "pyfunc":
+        save(python_model=model, **options)
+    else:
+        save(model, **options)
+    return folder / "mlflow"
 
 
 def as_categories(frame):

@@ -10,7 +10,12 @@ import pandas as pd
 from attrisk.errors import InputError, RunError
 from attrisk.spec.model import Check
 
-_PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn", "onnx": "onnx onnxruntime"}
+_PACKAGES = {
+    "sklearn": "scikit-learn",
+    "imblearn": "imbalanced-learn",
+    "onnx": "onnx onnxruntime",
+    "onnxruntime": "onnx onnxruntime",
+}
 
 
 class ModelError(RunError):

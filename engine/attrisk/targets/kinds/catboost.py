@@ -1,5 +1,6 @@
 """CatBoost classifiers, live or saved as `.cbm`."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,7 +56,7 @@ class CatBoost(Adapter):
 
 
 def load(stored: Stored) -> Adapter:
-    return CatBoost(catboost.CatBoost().load_model(blob=stored.content))
+    return CatBoost(catboost.CatBoost().load_model(stream=io.BytesIO(stored.content)))
 
 
 def wrap(live: Any) -> Adapter:

@@ -86,12 +86,16 @@ class Booster(Adapter):
 
 
 def load(stored: Stored) -> Adapter:
-    text = stored.content.decode("utf-8-sig").replace("\r\n", "\n").strip() + "\n"
+    text = re.sub(r"\r\n?", "\n", stored.content.decode("utf-8-sig")).strip() + "\n"
     # The category lists come last, so a file that is cut short would load and then be fed wrong codes.
     has_tail = "pandas_categorical:" in text or text.endswith("end of parameters\n")
     if not (text.startswith("tree") and "\nend of trees\n" in text and has_tail):
         raise ValueError("it lacks the start or the end of a model")
-    # Given the trees' sizes, LightGBM parses them in threads, where any fault aborts the process.
+    if sizes := re.search(r"(?m)^tree_sizes=(.*)", text):
+        length = text.index("\nend of trees\n") - text.find("\nTree=0\n")
+        if sizes[1].strip() and length != sum(map(int, sizes[1].split())):
+            raise ValueError("its trees are not of the sizes that it states")
+    # Given those sizes, LightGBM parses the trees in threads, where any fault aborts the process.
     return Booster(lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text)))
 
 

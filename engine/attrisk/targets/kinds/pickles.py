@@ -4,46 +4,20 @@ import contextlib
 import io
 import re
 import sys
-import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import joblib
-from sklearn.exceptions import InconsistentVersionWarning
 
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.failures import install_advice
-from attrisk.targets.kinds.table import adapt
+from attrisk.targets.kinds.scikit_files import restore
 from attrisk.targets.stored import Stored
 
 
 def load(stored: Stored) -> Adapter:
     stored.need_trust("is a pickle")
-    with same_scikit_version(stored):
-        model = _unpickle(stored)
-    return adapt(model)
-
-
-@contextlib.contextmanager
-def same_scikit_version(stored: Stored) -> Iterator[None]:
-    """Refuse what another scikit-learn release saved. It may load and then give wrong probabilities."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InconsistentVersionWarning)
-        try:
-            yield
-        finally:
-            for found in (warning.message for warning in caught):
-                if isinstance(found, InconsistentVersionWarning):
-                    _judge(stored, found.original_sklearn_version, found.current_sklearn_version)
-
-
-def _judge(stored: Stored, saved: str, ours: str) -> None:
-    problem = f"{stored} was saved by scikit-learn {saved}, and this is {ours}."
-    if saved.split(".")[:2] == ours.split(".")[:2]:
-        stored.doubts.warn(problem)
-    else:
-        stored.doubts.refuse("version", problem, f"Match it with: pip install scikit-learn=={saved}.")
+    return restore(stored, lambda: _unpickle(stored))
 
 
 def _unpickle(stored: Stored) -> Any:

@@ -38,7 +38,7 @@ SCIKIT = Kind("scikit", "scikit-learn", types=("sklearn.BaseEstimator",))
 FUNCTION = Kind("function", "Python")
 MLFLOW = Kind("mlflow", "MLflow", types=("mlflow.PyFuncModel",))
 KINDS = (
-    Kind("skops", "skops", (".skops",), rb"PK\x03\x04"),
+    Kind("skops", "skops", (".skops",), rb"(?s)PK\x03\x04.*schema\.json"),
     Kind(
         "xgboost", "XGBoost", (".json", ".ubj", ".xgb", ".bst"), rb"(?s).{0,20}learner", ("xgboost.Booster",)
     ),
@@ -75,7 +75,12 @@ def adapt(live: Any) -> Adapter:
         raise InputError(f"It is the class {live.__name__}, not a model. Give a trained instance.")
     types = type_names(live)
     kind = next((kind for kind in KINDS if types.intersection(kind.types)), FUNCTION)
-    adapter: Adapter = kind.code().wrap(live)
+    try:
+        adapter: Adapter = kind.code().wrap(live)
+    except (AttriskError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"It cannot be read as a trained {kind.title} model ({gist(error)}).") from None
     return adapter
 
 

@@ -13,6 +13,7 @@ import xgboost
 from attrisk.data.table import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, Reply
+from attrisk.targets.kinds import ubjson
 from attrisk.targets.ranges import as_landmarks
 from attrisk.targets.stored import Stored
 
@@ -78,7 +79,10 @@ class Booster(Adapter):
 
 def load(stored: Stored) -> Adapter:
     content = stored.content
-    if stored.location.name.lower().endswith(".json") or b'"learner"' in content[:64]:
+    if content.startswith(b"{L"):
+        if not ubjson.is_whole(content):
+            raise ValueError("it is not a whole UBJSON document")
+    elif stored.location.name.lower().endswith(".json") or b'"learner"' in content[:64].replace(b"\0", b""):
         # Python's parser reads any encoding, and says where a damaged file breaks.
         model = json.loads(content)
         if not isinstance(model, dict) or "learner" not in model:
@@ -87,6 +91,8 @@ def load(stored: Stored) -> Adapter:
                 "Use save_model rather than a dump: XGBoost as .json, LightGBM as .txt, CatBoost as .cbm."
             )
         content = json.dumps(model, ensure_ascii=False).encode()
+    else:
+        raise ValueError("it is neither JSON nor UBJSON")
     booster = xgboost.Booster()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -1,0 +1,133 @@
+"""`attrisk init`, used as a newcomer would."""
+
+import json
+import re
+
+import joblib
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.tree import DecisionTreeClassifier
+
+from attrisk.jobs.init_text import _list
+from attrisk.spec import yaml_text
+from attrisk.spec.loading import load_spec
+from tests.support import fit_pipeline, run_command
+from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people
+from tests.targets.helpers import as_categories
+
+FRAME = people()
+TREE = fit_pipeline("tree", FRAME, LABEL)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_a_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("people.csv", index=False)
+
+
+def test_init_then_run_on_lightgbm_with_categories_and_an_excel_sheet(tmp_path, capsys):
+    inputs = as_categories(FRAME).rename(columns={"hours": "hours a week"})
+    model = lightgbm.train(
+        {"objective": "binary", "verbose": -1}, lightgbm.Dataset(inputs, FRAME[LABEL] == "high"), 30
+    )
+    model.save_model("pay.txt")
+    random = np.random.default_rng(1)
+    sheet = FRAME.rename(columns={"hours": "hours a week"})[[LABEL, "job", "hours a week", SECRET, "age"]]
+    sheet = sheet.assign(id=range(len(sheet)), Sex=random.choice(["F", "M"], len(sheet)))
+    sheet.to_excel("people.xlsx", index=False)
+
+    status, output, _ = run_command(capsys, "init", "people.xlsx", "--model", "pay.txt")
+    assert (status, output.splitlines()[0]) == (0, "Wrote audit.yaml. Label: income. Sensitive: marital.")
+    spec = load_spec("audit.yaml")
+    assert (spec.models["pay"].classes, spec.subgroups) == (("low", "high"), ("Sex", "age"))
+    assert len((tmp_path / "audit.yaml").read_text().splitlines()) < 20
+
+    status, output, _ = run_command(
+        capsys, "run", "audit.yaml", "--out", "audit", "--executor", "local", "--json"
+    )
+    (finding,) = json.loads(output)["findings"]
+    accuracy = np.mean((model.predict(inputs) > 0.5) == (FRAME[LABEL] == "high"))
+    assert (status, finding["verdict"]) == (0, "inferable")
+    assert finding["target_accuracy"]["train"] == pytest.approx(accuracy, abs=1e-4)
+
+
+def test_a_pickle_is_opened_only_when_trusted(capsys):
+    joblib.dump(TREE, "tree.joblib")
+    status, _, errors = run_command(capsys, "init", "people.csv", "--model", "tree.joblib")
+    assert (status, load_spec("audit.yaml").trust_pickle) == (0, False)
+    assert "was not opened" in errors
+    run_command(capsys, "init", "people.csv", "--model", "tree.joblib", "--trust-pickle", "--force")
+    assert load_spec("audit.yaml").trust_pickle
+    assert run_command(capsys, "plan", "audit.yaml")[0] == 0
+
+
+def test_nothing_is_overwritten_unasked(tmp_path, capsys):
+    (tmp_path / "audit.yaml").write_text("mine")
+    status, _, errors = run_command(capsys, "init", "people.csv", "--model", "http://127.0.0.1:9/invocations")
+    assert (status, (tmp_path / "audit.yaml").read_text()) == (2, "mine")
+    assert "--force" in errors
+    assert (
+        run_command(capsys, "init", "people.csv", "--model", "m:f", "--out", "people.csv", "--force")[0] == 2
+    )
+    assert len(pd.read_csv("people.csv")) == len(FRAME)
+
+
+def test_a_spec_in_another_folder_finds_its_files_and_function(tmp_path, capsys):
+    joblib.dump(TREE, "tree.joblib")
+    people(100, 1).to_csv("test: #2.csv", index=False)
+    (tmp_path / "my_model.py").write_text(
+        f"import joblib\npredict = joblib.load({str(tmp_path / 'tree.joblib')!r}).predict_proba\n"
+    )
+    options = ["--model", "my_model:predict", "--holdout", "test: #2.csv", "--out", "specs/a.yaml"]
+    assert run_command(capsys, "init", "people.csv", *options)[0] == 0
+    assert run_command(capsys, "plan", "specs/a.yaml")[0] == 0
+    assert load_spec("specs/a.yaml").data.holdout.endswith("specs/../test: #2.csv")
+
+
+def test_guessed_category_codes_must_be_confirmed(tmp_path, capsys):
+    coded = FRAME[INPUTS].assign(**{name: FRAME[name].astype("category").cat.codes for name in TEXTS})
+    skops.io.dump(DecisionTreeClassifier(max_depth=5).fit(coded, FRAME[LABEL]), "tree.skops")
+    assert "uncomment" in run_command(capsys, "init", "people.csv", "--model", "tree.skops")[2]
+    assert run_command(capsys, "plan", "audit.yaml")[0] == 2
+    spec = tmp_path / "audit.yaml"
+    spec.write_text(re.sub(r"(?m)^    # ", "    ", spec.read_text()))
+    assert load_spec(spec).models["tree"].categories[SECRET] == ("Married", "Single")
+    assert run_command(capsys, "plan", "audit.yaml")[0] == 0
+
+
+def test_one_hot_and_continuous_columns_are_proposed_in_a_form_that_runs(capsys):
+    frame = pd.get_dummies(FRAME, columns=[SECRET], dtype=int).rename(columns={"hours": "salary: net"})
+    frame.to_csv("people.csv", index=False)
+    skops.io.dump(fit_pipeline("tree", frame, LABEL), "tree.skops")
+    run_command(capsys, "init", "people.csv", "--model", "tree.skops")
+    marital, salary = load_spec("audit.yaml").sensitive
+    assert (marital.one_hot, salary.column, salary.bins) == (
+        ("marital_Married", "marital_Single"),
+        "salary: net",
+        4,
+    )
+    assert run_command(capsys, "plan", "audit.yaml")[0] == 0
+
+
+def test_init_says_what_would_stop_the_audit(capsys):
+    skops.io.dump(TREE, "tree.skops")
+    FRAME.replace({SECRET: {"Married": "M"}}).to_csv("people.csv", index=False)
+    status, _, errors = run_command(capsys, "init", "people.csv", "--model", "tree.skops")
+    assert status == 0
+    assert "The audit will stop until this is settled" in errors
+
+
+TRICKY = ["No", "null", "~", "1", "1e3", ".5", "a: b", "#c", "<<", "*x", "a\nb", "", " a", "\x85", "\u2028"]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.text(), max_size=3))
+def test_any_name_reads_back_as_the_same_text(names):
+    written = _list([*TRICKY, *names])
+    assert len(written.splitlines()) == 1
+    assert yaml_text.parse(written.encode(), "audit.yaml") == [*TRICKY, *names]
