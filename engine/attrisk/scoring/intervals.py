@@ -10,7 +10,7 @@ import functools
 import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -46,6 +46,9 @@ class Spread:
         low = max(self.median - stretch * self.below, -self.limit)
         high = min(self.median + stretch * self.above, self.limit)
         return min(low, self.value), max(high, self.value)
+
+    def widened(self, factor: float) -> "Spread":
+        return replace(self, below=self.below * factor, above=self.above * factor)
 
     def __sub__(self, other: "Spread") -> "Spread":
         """The difference of two independent figures."""

@@ -1,5 +1,6 @@
 """One scenario's counts, turned into exposure, memorisation, added leakage and the baselines."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,9 @@ from attrisk.scoring.metrics import rates
 from attrisk.scoring.slices import exposed_slices
 
 _APART: dict[str, Role] = {"informed": "informed", "observed": "observed"}
+_CROSS_FITTING = math.sqrt(2)
+"""Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
+Where the learners fit only noise, that doubles the variance."""
 
 
 def score_scenario(
@@ -42,7 +46,7 @@ def score_scenario(
         querying=evidence.querying,
         exposure=exposure,
         memorisation=strongest({name: gaps[name] for name in attacks}, family, *where),
-        added=strongest({"informed": added}, 1, *where),
+        added=strongest({"informed": added and added.widened(_CROSS_FITTING)}, 1, *where),
         imputation=estimate(shown_mcc(train.confusion("imputation"))) if "imputation" in gaps else None,
         label_rule=estimate(shown_mcc(label_rule(train.overall.population[0]))),
         attacks=tuple(results),
