@@ -1,4 +1,4 @@
-"""posterior against csmia, over real and generated tables and models that are calibrated, or not, or memorise.
+"""posterior against csmia, on real and generated tables and ten kinds of model.
 
 The tables here are other than those on which posterior's constants were chosen: other seeds, and other pairs
 of label and sensitive column.
@@ -63,7 +63,7 @@ def means(title: str, results: pd.DataFrame) -> Iterator[Figure]:
 
 
 def false_alarms(populations: int) -> Figure:
-    """On new people, whom no model can have memorised, a guess must be independent of an independent secret."""
+    """On new people, whom no model can have memorised, no guess may track an independent secret."""
     alarms = 0
     for index in range(populations):
         people = population("independent", 3000, SEED + index)

@@ -5,7 +5,7 @@ import pytest
 
 from attrisk.attacks.cases import cases
 from attrisk.attacks.guesses import choose
-from attrisk.attacks.whatifs import labels_only, rounded
+from attrisk.attacks.whatifs import rounded
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
 
@@ -105,11 +105,9 @@ def test_the_score_is_the_margin_over_the_runner_up():
     assert guesses.favouring(0).tolist() == [-2.0, 1e-20]
 
 
-def test_what_ifs_equal_a_model_that_says_less():
+def test_rounding_changes_the_scores_and_keeps_the_labels():
     scene, answers = random_scene(3, classes=3)
-    coarse, bare = rounded(scene.victims, 1).tallies, labels_only(scene.victims)
+    coarse = rounded(scene.victims, 1).tallies
     assert np.array_equal(coarse.probability, answers[:, :, 0].round(1))
     assert np.array_equal(coarse.confidence.sum(axis=-1), answers[:, :, 0].max(axis=-1).round(1))
-    assert (bare.tallies.confidence, bare.tallies.probability, bare.observed) == (None, None, None)
-    for tallies in coarse, bare.tallies:
-        assert np.array_equal(tallies.share.argmax(axis=-1), answers[:, :, 0].argmax(axis=-1))
+    assert np.array_equal(coarse.share.argmax(axis=-1), answers[:, :, 0].argmax(axis=-1))

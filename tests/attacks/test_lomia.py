@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import lomia
 from attrisk.attacks.ensembles import grow_boosted, grow_forest
@@ -33,7 +34,7 @@ def test_it_finds_a_secret_that_the_model_uses_together_with_an_attribute(intera
         prepared.attack_set.importances.values()
     ) + prepared.attack_set.label_importance == pytest.approx(1)
     blind = prepared.hiding(["n3"]).guess_apart(scene.victims, scene.rows, "train")
-    assert abs(np.corrcoef(scene.truth, blind.values)[0, 1]) < 0.05
+    assert abs(matthews_corrcoef(scene.truth, blind.values)) < 0.05
 
 
 @pytest.mark.parametrize("ensemble", ENSEMBLES)

@@ -15,7 +15,7 @@ SIZE = 4000
 
 
 def planted(attribute, truth, flipped=0.0):
-    """One telling attribute among noise. With a share of the values flipped, the best MCC is 1 - 2 * flipped."""
+    """One telling attribute among noise. With some values flipped, the best MCC is 1 - 2 * flipped."""
     scene, _ = random_scene(0, SIZE)
     truth = truth(scene.victims.labels) ^ (np.random.default_rng(7).random(SIZE) < flipped)
     return replace(scene.changed(attributes=(*scene.victims.attributes, attribute)), truth=truth.astype(int))

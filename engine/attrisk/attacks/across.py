@@ -17,7 +17,9 @@ def total(parts: Array) -> Floats:
 
 
 def mean(parts: Floats) -> Floats:
-    return total(parts) / parts.shape[-1]
+    result = total(parts)
+    result /= parts.shape[-1]
+    return result
 
 
 def largest(parts: Floats) -> Floats:

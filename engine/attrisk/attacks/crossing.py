@@ -73,7 +73,7 @@ def crossings(victims: Victims, values: Ints) -> tuple[Crossing, ...]:
 def _levels(attribute: Attribute) -> Common | Bins:
     if attribute.levels is not None:
         return common_in(attribute.held, MOST_LEVELS)
-    present = np.sort(attribute.held[~np.isnan(attribute.held)])
+    present = np.sort(attribute.held[~np.isnan(attribute.held)]).astype(float)
     return Bins(np.unique(present[np.arange(1, BINS) * len(present) // BINS]) if len(present) else present)
 
 
@@ -82,7 +82,7 @@ def _interaction(counts: Ints) -> float:
     expected = np.ones(counts.shape)
     for axis in (0, 1, 2) * 8:
         expected *= counts.sum(axis, keepdims=True) / (expected.sum(axis, keepdims=True) + 1e-12)
-    filled = counts.any(axis=2)
+    filled = np.asarray(counts.any(axis=2))
     free = filled.sum() - filled.any(axis=0).sum() - filled.any(axis=1).sum() + 1
     return surprise(counts, expected, int(free))
 

@@ -31,7 +31,7 @@ def rank(common: Common, held: Array, values: Ints) -> Ranks:
     counts = tabulate(common.levels(held), len(common), values)
     records = counts.sum(axis=1, keepdims=True)
     expected = records * counts.sum(axis=0) / len(values)
-    if surprise(counts, expected, np.count_nonzero(records) - 1) < SIGNIFICANT:
+    if surprise(counts, expected, int(np.count_nonzero(records)) - 1) < SIGNIFICANT:
         return Ranks(common, np.arange(len(common)))
     excess = (counts - expected) / (records + SMOOTHING)
     axis = np.linalg.svd(excess * np.sqrt(records), full_matrices=False)[2][0]

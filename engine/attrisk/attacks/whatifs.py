@@ -7,7 +7,7 @@ from attrisk.attacks.table import ATTACKS, EXPOSURE
 from attrisk.queries.tallies import Tallies
 
 SCORE_ATTACKS = tuple(name for name in EXPOSURE if Grant.SCORES in ATTACKS[name].needs)
-"""The exposure attacks that rounding can change. The others see only labels."""
+"""The exposure attacks that rounding can change. The others are the exposure of a label-only model."""
 
 
 def rounded(victims: Victims, decimals: int) -> Victims:
@@ -18,8 +18,3 @@ def rounded(victims: Victims, decimals: int) -> Victims:
     coarse = Tallies(tallies.share, tallies.confidence.round(decimals), tallies.probability.round(decimals))
     observed = None if victims.observed is None else victims.observed.round(decimals)
     return replace(victims, tallies=coarse, observed=observed)
-
-
-def labels_only(victims: Victims) -> Victims:
-    """The same labels with no scores, and so with no score on the real record."""
-    return replace(victims, tallies=victims.answers.labels_only(), observed=None)
