@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import threading
 import time
@@ -106,12 +105,6 @@ def frame_of(body):
 def serving(predict):
     """What an MLflow server answers for a function of a frame."""
     return lambda body: {"predictions": predict(frame_of(body)).tolist()}
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
 
 
 @contextlib.contextmanager

@@ -22,7 +22,8 @@ from attrisk.errors import InputError, RunError
 from attrisk.spec.endpoint import EndpointOptions
 from attrisk.targets.endpoints import pacing
 from attrisk.targets.endpoints.opening import open_endpoint
-from tests.endpoints.servers import Response, Server, frame_of, free_ports, serving
+from tests.endpoints.servers import Response, Server, frame_of, serving
+from tests.runtime.servers import free_ports
 from tests.support import require
 
 TOKEN = "tok-5f2a-never-shown"

@@ -20,7 +20,8 @@ from attrisk.spec.endpoint import EndpointOptions
 from attrisk.spec.model import ModelSpec
 from attrisk.targets.endpoints.opening import open_endpoint
 from attrisk.targets.loading import load_model
-from tests.endpoints.servers import free_ports, running
+from tests.endpoints.servers import running
+from tests.runtime.servers import free_ports
 from tests.support import fit_pipeline, require
 from tests.targets.conformance import INPUTS, LABEL, SECRET, check_conformance, people
 

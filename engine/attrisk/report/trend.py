@@ -1,5 +1,6 @@
 """The trend page of a scan history."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,8 @@ from attrisk.scoring.ledger import Ledger, Scan
 
 _MOST_RUNS_DRAWN = 60
 _MOST_SCANS_LISTED = 30
-_DRAWN: tuple[Measure, ...] = ("exposure", "memorisation")
+# Each with its marker, and a shift to the side that keeps the intervals apart.
+_DRAWN: tuple[tuple[Measure, str, float], ...] = (("exposure", "o", -0.005), ("memorisation", "s", 0.005))
 _TONES = {ExitStatus.BREACHED: "bad", ExitStatus.DONE: ""}
 
 
@@ -56,16 +58,18 @@ def _plot(ledger: Ledger, latest: Reading) -> Markup | None:
         return None
     with plots.figure(4.6, 2.4) as drawn:
         axes = drawn.subplots()
-        for measure, colour, marker in zip(_DRAWN, plots.SERIES, "os", strict=False):
+        for (measure, marker, shift), colour in zip(_DRAWN, plots.SERIES, strict=False):
             found = [
-                (at, each) for at, (_, reading) in enumerate(points) if (each := reading.overall(measure))
+                (at + shift * len(points), figure)
+                for at, (_, reading) in enumerate(points)
+                if (figure := reading.overall(measure))
             ]
             if found:
                 places, figures = zip(*found, strict=True)
                 axes.vlines(places, [each.low for each in figures], [each.high for each in figures], colour)
                 values = [each.value for each in figures]
                 axes.plot(places, values, color=colour, marker=marker, markersize=4, label=measure)
-        ticks = sorted({round(step * (len(points) - 1) / 3) for step in range(4)})
+        ticks = range(len(points) - 1, -1, -math.ceil(len(points) / 5))
         axes.set_xticks(ticks, [f"run {points[at][0].run}\n{points[at][0].time:%d %b}" for at in ticks])
         axes.axhline(0, color=plots.LINE, zorder=0)
         axes.set_ylabel("MCC")

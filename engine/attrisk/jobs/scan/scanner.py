@@ -74,6 +74,10 @@ class Scanner:
             ledger = shelf.read(Ledger) or Ledger(name=spec.name, spec=path)
         except (AttriskError, OSError) as error:
             return failed(self._stand_in(path, done), error)
+        if ledger.spec != path:
+            self.progress.say(
+                f"  {spec.name} was last scanned from {ledger.spec}, and is compared with that."
+            )
         return scan_spec(spec, ledger.model_copy(update={"spec": path}), shelf, self.audit)
 
     def _stand_in(self, path: str, done: dict[str, Ledger]) -> Ledger:

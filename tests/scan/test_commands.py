@@ -1,0 +1,104 @@
+"""`attrisk scan` and `attrisk diff` with real audits, each in its own process."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from attrisk.errors import InputError, RunError
+from attrisk.jobs.execution import Execution
+from attrisk.jobs.ready import ready_spec
+from attrisk.jobs.scan.apart import audit_apart
+from attrisk.locations import Location
+from attrisk.report.progress import Progress
+from attrisk.scoring.ledger import Ledger
+from attrisk.spec.loading import load_spec
+from tests.endpoints.servers import Server
+from tests.scan.make_history import three_scans
+from tests.scan.support import status_of, write_spec
+
+
+@pytest.fixture(scope="module")
+def scanned(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scans")
+    with contextlib.chdir(folder), Server() as hook:
+        steps = [(status, len(hook.requests)) for status in three_scans(hook.url)]
+    return folder / "history" / "audits" / "loans", steps, hook.requests
+
+
+def test_three_scans_give_a_baseline_a_skip_and_an_alert(scanned):
+    shelf, steps, requests = scanned
+    assert steps == [(0, 0), (0, 0), (3, 1)]
+    scans = Ledger.model_validate_json((shelf / "scans.json").read_bytes()).scans
+    assert [(each.outcome, each.run) for each in scans] == [("baseline", 1), ("skipped", 1), ("audited", 2)]
+    alert = requests[0].body
+    assert alert["text"].startswith("attrisk: loans: significant rise")
+    rise = alert["rises"][0]
+    assert (rise["model"], rise["sensitive"], rise["figure"]) == ("tree", "marital", "exposure")
+    for run, side in (("run-000001", "before"), ("run-000002", "after")):
+        (finding,) = json.loads((shelf / run / "summary.json").read_text())["findings"]
+        assert rise[side]["value"] == finding["exposure"]["value"]
+        assert (shelf / run / "report.html").is_file()
+    assert shelf.parent.parent.stat().st_mode & 0o077 == 0
+
+
+def test_diff_names_what_changed_and_what_rose(scanned, capsys):
+    before, after = (scanned[0] / run for run in ("run-000001", "run-000002"))
+    assert status_of("diff", before, after, "--json") == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["inputs"] == ["The model 'tree' changed."]
+    assert (found["changes"][0]["figure"], found["changes"][0]["direction"]) == ("exposure", "rose")
+    assert status_of("diff", after, after) == 0
+    text = capsys.readouterr().out
+    assert "are the same" in text
+    assert "Significant rises: none." in text
+    assert status_of("diff", before, scanned[0]) == 2
+    assert "not a run folder" in capsys.readouterr().err
+
+
+def test_an_audits_refusal_reaches_the_scan(tmp_path):
+    with pytest.raises(InputError, match=r"^There is no spec file -x\.yaml"):
+        audit_apart("-x.yaml", Location.of(tmp_path), Execution(), Progress(quiet=True))
+
+
+def spec_that_runs(folder, code):
+    (folder / "scoring.py").write_text(f"import os, pathlib, time\n{code}\n")
+    return write_spec(folder, 0, models={"m": "scoring:predict"})
+
+
+def test_a_model_that_kills_its_process_is_one_failure_and_never_saw_the_webhook(tmp_path, monkeypatch):
+    monkeypatch.setenv("ATTRISK_WEBHOOK", "http://127.0.0.1:9/")
+    spec = spec_that_runs(tmp_path, "assert 'ATTRISK_WEBHOOK' not in os.environ\nos.kill(os.getpid(), 9)")
+    with pytest.raises(RunError, match="killed by signal 9"):
+        audit_apart(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
+
+
+def test_sigterm_during_a_scheduled_audit_leaves_nothing_behind(tmp_path):
+    spec = spec_that_runs(tmp_path, "pathlib.Path('begun').touch()\ntime.sleep(600)")
+    command = [sys.executable, "-m", "attrisk", "scan", spec, "--history", "history", "--cron", "* * * * * *"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not (tmp_path / "begun").exists():
+                assert process.poll() is None
+                assert not list(tmp_path.rglob("index.html")), "the audit ended before it loaded the model"
+                time.sleep(0.1)
+            (audit,) = psutil.Process(process.pid).children()
+        finally:
+            process.send_signal(signal.SIGTERM)
+        said = process.communicate(timeout=120)[1]
+    assert process.returncode == 0
+    assert said.startswith("Next scan at ")
+    assert said.endswith("Stopped.\n")
+    assert not audit.is_running()
+    assert not list(tmp_path.rglob("_lock"))
+
+
+def test_the_ready_nightly_spec_is_valid_and_gates():
+    spec = load_spec(ready_spec("nightly.yaml"))
+    assert spec.policy.limits
+    assert spec.models["served"].token_env

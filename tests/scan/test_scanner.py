@@ -1,0 +1,278 @@
+"""Skips, failures, retention and the history's guards."""
+
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from attrisk.errors import InputError
+from attrisk.locations import Location
+from attrisk.scoring import ledger as ledgers
+from attrisk.scoring.ledger import Ledger
+from attrisk.store import lock
+from attrisk.store.history import Shelf
+from attrisk.store.lock import locked
+from tests.runtime.servers import seaweedfs
+from tests.scan.support import scanner_of, status_of, write_spec
+
+
+@pytest.fixture
+def scanner(tmp_path):
+    return scanner_of(tmp_path / "history", prometheus=Location.of(tmp_path / "attrisk.prom"))
+
+
+def scan(scanner, *specs):
+    found = scanner.scan(specs)
+    assert not found.problems
+    return [ledger.scans[-1].outcome for ledger in found.ledgers], found.exit_status
+
+
+def metrics(scanner):
+    families = text_string_to_metric_families(scanner.prometheus.read_bytes().decode())
+    samples = (sample for family in families for sample in family.samples)
+    return {(each.name, *(each.labels[key] for key in sorted(each.labels))): each.value for each in samples}
+
+
+def page(scanner):
+    return (scanner.history.location / "index.html").read_bytes().decode()
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(("limit", "status"), [(0.9, 0), (0.1, 3), (0.32, 4)])
+def test_a_skip_keeps_the_gate_also_after_a_failure(scanner, tmp_path, limit, status):
+    policy = {"max_exposure": limit}
+    spec = write_spec(tmp_path, 0.3, policy=policy)
+    assert scan(scanner, spec) == (["baseline"], status)
+    assert scan(scanner, spec) == (["skipped"], status)
+    assert scan(scanner, write_spec(tmp_path, "down", policy=policy)) == (["failed"], 1)
+    assert scan(scanner, write_spec(tmp_path, 0.3, policy=policy)) == (["skipped"], status)
+    assert len(scanner.audit.found) == 2
+
+
+def test_a_change_of_table_spec_or_model_is_audited(scanner, tmp_path):
+    spec = write_spec(tmp_path, 0.3)
+    scan(scanner, spec)
+    (tmp_path / "train.csv").write_text("secret,label\na,c\n")
+    assert scan(scanner, spec) == (["audited"], 0)
+    assert scan(scanner, write_spec(tmp_path, 0.3, policy={"max_exposure": 0.1})) == (["audited"], 3)
+    assert scan(scanner, write_spec(tmp_path, 0.2)) == (["audited"], 0)
+
+
+def test_a_rise_is_found_across_a_failure_and_is_the_next_baseline(scanner, tmp_path):
+    scan(scanner, write_spec(tmp_path, 0.2))
+    scan(scanner, write_spec(tmp_path, "down"))
+    assert scan(scanner, write_spec(tmp_path, 0.5)) == (["audited"], 3)
+    assert scan(scanner, write_spec(tmp_path, 0.5)) == (["skipped"], 0)
+    assert metrics(scanner)["attrisk_rises", "audit"] > 0
+
+
+def test_an_endpoint_is_always_audited_and_from_the_start(scanner, tmp_path):
+    served = {"tree": "http://127.0.0.1:9/invocations"}
+    outcomes = [
+        scan(scanner, write_spec(tmp_path, skill, models=served))[0] for skill in (0.3, 0.3, "down", 0.3)
+    ]
+    assert outcomes == [["baseline"], ["audited"], ["failed"], ["audited"]]
+    assert scanner.audit.found == [[]] * 4
+
+
+def test_a_stopped_run_is_resumed_only_with_the_same_inputs(scanner, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    scanner.audit.midway = interrupt
+    for skill in (0.2, 0.2, 0.3):
+        with pytest.raises(KeyboardInterrupt):
+            scanner.scan([write_spec(tmp_path, skill)])
+    scanner.audit.midway = lambda: None
+    assert scan(scanner, write_spec(tmp_path, 0.3)) == (["baseline"], 0)
+    assert scanner.audit.found == [[], ["queries"], [], ["queries"]]
+
+
+def test_inputs_that_changed_during_an_audit_are_not_taken_as_audited(scanner, tmp_path):
+    scanner.audit.midway = lambda: write_spec(tmp_path, 0.2)
+    scan(scanner, write_spec(tmp_path, 0.5))
+    scanner.audit.midway = lambda: None
+    assert scan(scanner, write_spec(tmp_path, 0.5)) == (["audited"], 3)
+
+
+def test_one_failure_does_not_stop_the_rest(scanner, tmp_path):
+    (tmp_path / "garbled.yaml").write_text("data: [")
+    specs = [
+        str(tmp_path / "absent.yaml"),
+        str(tmp_path / "garbled.yaml"),
+        write_spec(tmp_path, "down", "down"),
+        write_spec(tmp_path, "Wilhelmina", "crashes"),
+        write_spec(tmp_path, 0.3, "fine"),
+        write_spec(tmp_path / "other", 0.5, "fine"),
+    ]
+    assert scan(scanner, *specs, specs[4]) == (["failed"] * 4 + ["baseline", "failed"], 2)
+    assert "are both named" in page(scanner)
+    assert "Wilhelmina" not in page(scanner)
+    breached = write_spec(tmp_path, 0.3, "gated", policy={"max_exposure": 0.1})
+    assert scan(scanner, specs[0], breached) == (["failed", "baseline"], 3)
+
+
+def test_a_spec_that_breaks_keeps_its_audit_and_one_that_is_mended_leaves_no_trace(scanner, tmp_path):
+    spec = write_spec(tmp_path, 0.3, name="loans", typo=1)
+    scan(scanner, spec)
+    scan(scanner, write_spec(tmp_path, 0.3, name="loans"))
+    assert "failed" not in page(scanner)
+    scan(scanner, write_spec(tmp_path, 0.3, name="loans", typo=1))
+    (shelf,) = scanner.history.shelves()
+    assert [each.outcome for each in shelf.read(Ledger).scans] == ["baseline", "failed"]
+
+
+def test_retention_removes_old_runs_and_keeps_their_figures(tmp_path):
+    scanner = scanner_of(tmp_path / "history", keep=2)
+    for seed in range(4):
+        spec = write_spec(tmp_path, 0.3, seed=seed)
+        scan(scanner, spec)
+    for _ in range(3):
+        scan(scanner, spec)
+    shelf = scanner.history.shelf("audit")
+    assert shelf.location.names() == ["run-000003", "run-000004", "scans.json"]
+    assert [(each.number, each.run) for each in shelf.read(Ledger).scans] == [
+        (1, 1),
+        (2, 2),
+        (3, 3),
+        (4, 4),
+        (7, 4),
+    ]
+    assert 'href="audits/audit/run-000004/report.html"' in page(scanner)
+    assert "run-000002" not in page(scanner)
+
+
+def test_a_history_in_object_storage(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "SETTLE_SECONDS", 0)
+    with seaweedfs() as bucket:
+        scanner = scanner_of((bucket / "history").uri, keep=1, prometheus=bucket / "attrisk.prom")
+        found = [scan(scanner, write_spec(tmp_path, skill)) for skill in (0.2, 0.2, 0.5)]
+        assert found == [(["baseline"], 0), (["skipped"], 0), (["audited"], 3)]
+        assert scanner.history.shelf("audit").runs() == [2]
+        assert 'href="audits/audit/run-000002/report.html"' in page(scanner)
+        assert metrics(scanner)["attrisk_scan_exit_status", "audit"] == 3
+
+
+def test_a_long_ledger_forgets_old_scans_but_no_owed_alert(scanner, tmp_path, monkeypatch):
+    monkeypatch.setattr(ledgers, "MOST_SCANS", 2)
+    (ledger,) = scanner.scan([write_spec(tmp_path, "down")]).ledgers
+    for number in range(2, 7):
+        alert = "pending" if number == 2 else None
+        ledger = ledger.with_scan(ledger.scans[-1].model_copy(update={"number": number, "alert": alert}))
+    assert [each.number for each in ledger.scans] == [2, 5, 6]
+
+
+def test_a_run_folder_that_is_still_written_is_not_removed(scanner, tmp_path):
+    with locked(scanner.history.shelf("audit").run(1)), pytest.raises(InputError, match="Another run"):
+        scanner.history.shelf("audit").discard(1)
+
+
+def test_scans_do_not_overlap(scanner, tmp_path, capsys):
+    spec = write_spec(tmp_path, 0.3)
+    with scanner.history.held():
+        assert status_of("scan", spec, "--history", scanner.history.location) == 2
+    assert "Another run is using" in capsys.readouterr().err
+    assert scan(scanner, spec) == (["baseline"], 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("index.html", "mine", "not a scan history"),
+        ("history.json", '{"format_version": 1}', "not a scan history"),
+        ("history.json", json.dumps({"kind": "attrisk scan history", "format_version": 2}), "Upgrade"),
+    ],
+)
+def test_a_foreign_or_newer_folder_is_left_untouched(tmp_path, name, content, words):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=words):
+        scanner_of(tmp_path).scan(["audit.yaml"])
+    assert contents(tmp_path) == {tmp_path / name: content.encode()}
+
+
+def test_a_damaged_ledger_fails_its_audit_instead_of_starting_afresh(scanner, tmp_path):
+    specs = write_spec(tmp_path, 0.3), write_spec(tmp_path, 0.3, "other")
+    scanner.scan(specs)
+    folder = Path(scanner.history.shelf("audit").location.path)
+    (folder / "scans.json").write_text("{")
+    before = contents(folder)
+    found = scanner.scan(specs)
+    assert [ledger.scans[-1].outcome for ledger in found.ledgers] == ["failed", "skipped"]
+    assert "damaged" in found.ledgers[0].scans[-1].error
+    assert found.exit_status == 2
+    assert contents(folder) == before
+
+
+def test_a_scan_that_cannot_be_stored_fails(scanner, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    spec = write_spec(tmp_path, 0.3)
+    scanner.audit.midway = lambda: monkeypatch.setattr(Shelf, "write", full)
+    found = scanner.scan([spec])
+    assert found.exit_status == 1
+    assert "No space left" in found.problems[0]
+
+
+def test_any_name_stays_text_and_inside_the_history(scanner, tmp_path):
+    names = ["../../x", "A", "a", '<script>"\\\n', "é" * 300]
+    model = {"<b>$x$</b>": "0.skops"}
+    for seed in (0, 1):
+        specs = [
+            write_spec(tmp_path, 0.3, str(at), name=name, models=model, seed=seed)
+            for at, name in enumerate(names)
+        ]
+        scan(scanner, *specs)
+    assert len(scanner.history.shelves()) == 5
+    assert "<svg" in page(scanner)
+    assert "<script>" not in page(scanner)
+    assert "<b>" not in page(scanner)
+    assert all(metrics(scanner)["attrisk_scan_exit_status", name] == 0 for name in names)
+
+
+def test_metrics_keep_a_breach_in_view_when_a_scan_fails(scanner, tmp_path):
+    policy = {"max_exposure": 0.1}
+    scan(scanner, write_spec(tmp_path, 0.3, policy=policy))
+    scan(scanner, write_spec(tmp_path, "down", policy=policy))
+    found = metrics(scanner)
+    assert found["attrisk_scan_exit_status", "audit"] == 1
+    assert [found["attrisk_policy", "audit", outcome] for outcome in ("breached", "met")] == [1, 0]
+    assert found["attrisk_verdict", "audit", "tree", "secret", "inferable"] == 1
+    low, high = (
+        found["attrisk_mcc", "audit", bound, "exposure", "tree", "secret"] for bound in ("low", "high")
+    )
+    assert 0.2 < low < 0.3 < high < 0.45
+
+
+def test_metrics_that_cannot_be_written_fail_the_scan_and_lose_nothing(tmp_path):
+    scanner = scanner_of(tmp_path / "history", prometheus=Location.of(tmp_path / "no" / "such.prom"))
+    found = scanner.scan([write_spec(tmp_path, 0.3)])
+    assert found.exit_status == 1
+    assert "such.prom" in found.problems[0]
+    assert "baseline" in page(scanner)
+
+
+def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
+    """The fixture is a promise: see make_history.py."""
+    shutil.copytree(Path(__file__).parent / "history-v1", scanner.history.location.path)
+    before = scanner.history.shelf("loans").read(Ledger)
+    assert [(each.outcome, each.exit_status, each.alert) for each in before.scans] == [
+        ("baseline", 0, None),
+        ("skipped", 0, None),
+        ("audited", 3, "delivered"),
+        ("failed", 2, "pending"),
+    ]
+    (finding,) = before.baseline.findings
+    found = scanner.scan([write_spec(tmp_path, 0.99, name="loans", sensitive=finding.sensitive)])
+    (after,) = found.ledgers
+    assert after.scans[:4] == before.scans
+    assert (after.scans[4].run, after.scans[4].exit_status) == (3, 3)
+    assert after.scans[4].rises[0].before.value == finding.overall("exposure").value
+    assert "1 alert" in found.problems[0]
+    assert "<svg" in page(scanner)
