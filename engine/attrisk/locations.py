@@ -12,16 +12,28 @@ from pyarrow import fs
 
 from attrisk.errors import InputError
 
+_S3_ADVICE = "Check the bucket's name, the credentials, and AWS_REGION or AWS_ENDPOINT_URL."
+_REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH", "NO_SUCH_BUCKET")
 
-@functools.cache
+
 def _remote(scheme: str, bucket: str) -> Any:
     if scheme != "s3":
         raise InputError(f"{scheme}:// is not supported. Give a path or an s3:// address.")
-    # Built by hand because `from_uri` asks AWS for the bucket's region even when the store is elsewhere.
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+    return _s3(bucket, tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+
+@functools.lru_cache(maxsize=16)
+def _s3(bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
+    """A client for the bucket. New settings make a new client."""
+    given = dict(settings)
+    endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
+    region = given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION")
+    try:
+        # Built by hand because `from_uri` asks AWS for the bucket's region even when the store is elsewhere.
+        region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+        return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach s3://{bucket}: {error}\n{_S3_ADVICE}") from error
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,12 @@ class Location:
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> "Location":
         text = os.fspath(given)
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+        if "://" not in text:
+            return cls(str(Path(text).expanduser().resolve()))
+        bucket = text.partition("://")[2].partition("/")[0]
+        if not bucket or "@" in bucket:
+            raise InputError("Write an address as s3://bucket/name. Credentials come from the environment.")
+        return cls(text.rstrip("/"))
 
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.uri.rstrip('/')}/{name}")
@@ -65,20 +82,20 @@ class Location:
         return _remote(self.uri.partition("://")[0], self.path.partition("/")[0])
 
     def is_file(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+        return bool(self._look_up(self.path).type == fs.FileType.File)
 
     def is_folder(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+        return bool(self._look_up(self.path).type == fs.FileType.Directory)
 
     def names(self) -> list[str]:
         """The files and folders directly inside, sorted; empty when there is no such folder."""
         selector = fs.FileSelector(self.path, allow_not_found=True)
-        return sorted(info.base_name for info in self.filesystem.get_file_info(selector))
+        return sorted(info.base_name for info in self._look_up(selector))
 
     def files(self) -> list[str]:
         """Every file below, relative to this folder and sorted."""
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
-        found = self.filesystem.get_file_info(selector)
+        found = self._look_up(selector)
         return sorted(info.path[len(self.path) :].lstrip("/") for info in found if info.is_file)
 
     def open(self) -> Any:
@@ -106,9 +123,11 @@ class Location:
                 draft.remove()
 
     def make_folder(self) -> None:
-        """Make the folder, open to its owner alone. Object storage needs none."""
+        """Make the folder and its missing parents, open to their owner alone. Object storage needs none."""
         if self.is_local:
-            Path(self.path).mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not Path(self.parent.path).exists():
+                self.parent.make_folder()
+            Path(self.path).mkdir(mode=0o700, exist_ok=True)
 
     def move_to(self, destination: "Location") -> None:
         """Move a file. It appears at the destination whole or not at all."""
@@ -121,3 +140,11 @@ class Location:
                 self.filesystem.delete_dir(self.path)
             elif self.is_file():
                 self.filesystem.delete_file(self.path)
+
+    def _look_up(self, what: Any) -> Any:
+        try:
+            return self.filesystem.get_file_info(what)
+        except OSError as error:
+            if self.is_local or not (refusal := next((one for one in _REFUSALS if one in str(error)), None)):
+                raise
+            raise InputError(f"{self} was refused ({refusal}).\n{_S3_ADVICE}") from error

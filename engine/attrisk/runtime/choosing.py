@@ -1,7 +1,6 @@
 """Picks an executor and opens it. Ray is imported only once it is needed."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Iterator
 from typing import Literal
@@ -9,6 +8,7 @@ from typing import Literal
 from attrisk.errors import InputError
 from attrisk.locations import Location
 from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.runtime.shipping import in_a_job
 
 Kind = Literal["local", "ray"]
 
@@ -20,7 +20,7 @@ def choose(estimated_seconds: float, workers: int | None) -> Kind:
     """The executor that should finish sooner, for work that would take `estimated_seconds` in process."""
     from joblib import cpu_count  # which knows about affinity and container limits
 
-    cpus = int(cpu_count())
+    cpus = sys.maxsize if in_a_job() else int(cpu_count())  # a job's cluster may grow
     if _ray_is_running():
         import ray
 
@@ -56,7 +56,7 @@ def open_executor(
     from attrisk.runtime.ray_executor import RayExecutor
     from attrisk.runtime.visibility import probe_nodes
 
-    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+    if address is None and in_a_job():
         address = "auto"  # a job belongs on the cluster that it was submitted to
     if address is None and not _ray_is_running():
         with embedded_ray(workers):

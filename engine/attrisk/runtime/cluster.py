@@ -1,18 +1,14 @@
 """Joins a Ray cluster that is already running."""
 
 import contextlib
-import os
 import socket
 from collections.abc import Iterator
-from pathlib import Path
 
 import ray
 
 from attrisk.errors import InputError
 from attrisk.runtime.session import connected
-
-PACKAGE = Path(__file__).parent.parent
-"""Sent to the nodes, so that they need attrisk's dependencies but not attrisk, and all run one version."""
+from attrisk.runtime.shipping import PACKAGE, in_a_job
 
 TOKEN_ADVICE = "Set RAY_AUTH_TOKEN to the cluster's token, or RAY_AUTH_MODE=disabled if it has none."
 
@@ -22,8 +18,8 @@ def joined(address: str) -> Iterator[None]:
     """Connect to the cluster whose head is at `host:port`, or with `auto` to the one on this machine."""
     if address != "auto":
         _require_listening(address)
-    in_a_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # which has brought the code already
-    runtime_env = None if in_a_job else {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
+    # A job has brought its code already, and Ray refuses to merge two lists of modules.
+    runtime_env = None if in_a_job() else {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(connected(address=address, runtime_env=runtime_env))
@@ -50,5 +46,5 @@ def _require_listening(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
     except OSError as error:
         raise InputError(
-            f"No Ray cluster answers at {address} ({error.strerror or error}). Check the head's host and port."
+            f"No Ray cluster answers at {address} ({error.strerror or error}). Check its host and port."
         ) from error

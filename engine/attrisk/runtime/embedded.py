@@ -42,7 +42,7 @@ def embedded_ray(cpus: int | None = None) -> Iterator[None]:
                         num_cpus=cpus,
                         num_gpus=0,
                         include_dashboard=False,
-                        _temp_dir=str(home),
+                        _temp_dir=str(home / "r"),  # Ray opens this one to everybody
                     )
                 )
             except Exception as error:

@@ -61,5 +61,6 @@ class TaskLane:
         return _task.remote(self._duty, unit)
 
     def close(self, unfinished: list[Reference]) -> None:
-        for reference in unfinished:
+        # Cancelling a task that has just finished can hang or abort this process.
+        for reference in ray.wait(unfinished, timeout=0, fetch_local=False)[1] if unfinished else ():
             ray.cancel(reference, force=True)

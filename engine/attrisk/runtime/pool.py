@@ -140,12 +140,12 @@ class Pool:
             out_of_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
             summary = "its worker ran out of memory" if out_of_memory else "its worker died"
             reply, died = Failure(summary, str(error)), True
+        unit = self._lanes[lane].pop(reference, None)
         if isinstance(reply, AttriskError):
             raise reply
-        if lane.starting is not None:
+        if unit is None:
             self._started(lane, reply)
             return None
-        unit = self._lanes[lane].pop(reference)
         if isinstance(reply, bytes):
             return reply
         others = self._close(lane) if died else []

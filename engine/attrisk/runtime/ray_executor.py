@@ -61,7 +61,8 @@ class RayExecutor:
             return set_up()
 
         module_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
-        return ray.put(Duty(uuid.uuid4().hex, module_path, cloudpickle.dumps((checked_set_up, work))))
+        pickled = cloudpickle.dumps((checked_set_up, work))
+        return ray.put(Duty(uuid.uuid4().hex, module_path, str(Path.cwd()), pickled))
 
     def _size(self) -> int:
         if time.monotonic() - self._counted_at > TICK_SECONDS:

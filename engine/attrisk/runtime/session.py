@@ -45,7 +45,7 @@ def _set(values: Mapping[str, str | None]) -> None:
 
 @contextlib.contextmanager
 def _signals_kept() -> Iterator[None]:
-    """Ray takes over SIGTERM, and leaves the process group, where Ctrl-C no longer reaches it under `make`."""
+    """Ray takes over SIGTERM, and leaves the process group, so that Ctrl-C misses it under `make`."""
     group, handler = os.getpgrp(), signal.getsignal(signal.SIGTERM)
     try:
         yield

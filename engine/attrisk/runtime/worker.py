@@ -29,6 +29,7 @@ class Duty:
 
     key: str
     module_path: tuple[str, ...]
+    driver_folder: str
     pickled: bytes
     """A pair: the function that gives the state, and the function that runs a unit with it."""
 
@@ -65,6 +66,9 @@ class Worker:
         self._key, self._state = "", None
         if REAL_HOME in os.environ:
             os.environ["HOME"] = os.environ.pop(REAL_HOME)
+        if duty.driver_folder not in duty.module_path:
+            # Ray puts it first, where a stray `xgboost.py` would shadow the library in workers alone.
+            sys.path[:] = [folder for folder in sys.path if folder != duty.driver_folder]
         sys.path.extend(folder for folder in duty.module_path if folder not in sys.path)
         set_up, self._work = pickle.loads(duty.pickled)
         self._state = set_up()

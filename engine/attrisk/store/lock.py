@@ -63,7 +63,7 @@ def _flock(path: Path) -> int | None:
 
 
 class _Lease:
-    """An object that its holder keeps rewriting. Others watch whether it changes, so no clocks are compared."""
+    """An object that its holder keeps rewriting. Others watch for a change, so clocks need not agree."""
 
     def __init__(self, folder: Location) -> None:
         self._folder, self._file = folder, folder / LOCK_NAME
