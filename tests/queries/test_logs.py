@@ -84,6 +84,14 @@ def test_single_queries_are_logged_while_they_are_few(scene, tmp_path):
     assert set(few.unknown) == {"job+town"}
 
 
+def test_many_single_queries_are_cut_into_small_units(scene, tmp_path, monkeypatch):
+    scene.run(tmp_path / "whole", scene.plan("job"))
+    monkeypatch.setattr(planning, "_UNIT_SINGLES", 5000)
+    scene.run(tmp_path / "cut", scene.plan("job"))
+    assert max(pq.read_metadata(file).num_rows for file in files(tmp_path / "cut")) * 3 <= 5000
+    pd.testing.assert_frame_equal(logs(tmp_path / "cut"), logs(tmp_path / "whole"), atol=1e-14)
+
+
 def test_records_without_label_or_secret_are_left_out(tmp_path):
     frame = people()
     model = fitted(one_hot(DecisionTreeClassifier(min_samples_leaf=5)), frame)
@@ -231,7 +239,7 @@ def test_logs_of_earlier_settings_are_hidden_and_come_back(scene, tmp_path):
     exact, sampled = scene.plan("job", "age"), scene.plan("job", "age", budget=18 * 3 * 2 * 16)
     scene.run(tmp_path, exact, sampled)
     set_aside_other_logs(Location.of(tmp_path), [sampled])
-    assert logs(tmp_path).point.max() + 1 == sampled.points < exact.points
+    assert len(logs(tmp_path)) == 390 * 3
     assert scene.run(tmp_path, exact)[0].physical == 0
 
 

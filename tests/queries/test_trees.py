@@ -61,6 +61,8 @@ def histogram(**options):
 MODELS = {
     "tree": (lambda: one_hot(DecisionTreeClassifier(min_samples_leaf=2)), False),
     "tree, imputed": (lambda: imputed(DecisionTreeClassifier(class_weight="balanced", max_depth=7)), False),
+    "tree, missing values": (lambda: raw_numbers(DecisionTreeClassifier(min_samples_leaf=2)), False),
+    "forest, missing values": (lambda: raw_numbers(RandomForestClassifier(3, min_samples_leaf=2)), False),
     "extra tree": (lambda: imputed(ExtraTreeClassifier(min_samples_leaf=3)), False),
     "forest with ties": (lambda: one_hot(RandomForestClassifier(4)), False),
     "extra trees": (lambda: imputed(ExtraTreesClassifier(3, min_samples_leaf=3)), False),

@@ -72,7 +72,7 @@ class Chooser:
 
     def _logs_each(self, recipe: Recipe) -> bool:
         queries = self.records * len(recipe.secret.value_of) * recipe.grid.size
-        return recipe.grid.size > 1 and queries <= self.options.log_each_up_to
+        return recipe.grid.size > 1 and queries <= min(self.options.log_each_up_to, self.options.budget)
 
     def _cheapest(self, recipe: Recipe) -> Choice:
         """For a grid that the budget covers."""

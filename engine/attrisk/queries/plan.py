@@ -22,7 +22,8 @@ from attrisk.targets.target import Target
 _UNIT_QUERIES = 1 << 21  # seconds of work for most models
 _REMOTE_UNIT_QUERIES = 1 << 14  # little to lose when an endpoint goes down
 _UNIT_TALLIES = 1 << 21  # (record, candidate, class) cells in memory at once
-_WRITE_SECONDS = 5e-8  # for each such cell
+_UNIT_SINGLES = 1 << 23  # the same for single queries, which the default limit keeps well below
+_WRITE_SECONDS = 7e-8  # for each such cell
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def plan_queries(
 
     candidates, records = len(secret.value_of) if hidden else 0, sum(table.sizes.values())
     fan = max(candidates, 1)
-    span = min(BLOCK_ROWS, 2 ** int(math.log2(max(1, _UNIT_TALLIES // (fan * len(target.classes))))))
+    span = _rows_within(_UNIT_TALLIES, fan * len(target.classes))
     spans = [block for split in splits_of(table) for block in split.cut(span)]
     patterns = {block: len(block) for block in spans}
     if hidden and (unknown or records * fan > options.budget):
@@ -115,18 +116,27 @@ def plan_queries(
     name = _query_hash(target, table, choice.recipe, unknown)
     log = Log(name, target.name, secret.name, unknown, candidates, len(target.classes), target.has_scores)
     unit_queries = _REMOTE_UNIT_QUERIES if target.is_remote else _UNIT_QUERIES
+    logged = records * fan * (1 + choice.recipe.grid.size if choice.recipe.logs_each else 1)
+    unit_rows = min(span, shard_rows, max(1, unit_queries // fan)) if log.has_answers else span
+    if choice.recipe.logs_each and logged * log.classes > _UNIT_SINGLES:
+        unit_rows = min(span, _rows_within(_UNIT_SINGLES, logged // records * log.classes))
     return QueryPlan(
         log=log,
         recipe=choice.recipe,
         logical=records * fan * grid.size,
         physical=choice.physical,
-        seconds=choice.seconds + records * fan * log.classes * _WRITE_SECONDS,
+        seconds=choice.seconds + logged * log.classes * _WRITE_SECONDS,
         disk_bytes=_disk_bytes(log, choice.recipe, records),
         notes=tuple(chooser.notes),
         blocks=tuple(shard for block in spans for shard in block.cut(shard_rows)),
-        unit_rows=min(span, shard_rows, max(1, unit_queries // fan)) if log.has_answers else span,
+        unit_rows=unit_rows,
         parts={} if log.has_answers else _parts(patterns, choice, unit_queries / fan),
     )
+
+
+def _rows_within(cells: int, per_row: int) -> int:
+    """The most rows that fit, as a power of two, so that they divide a block."""
+    return min(BLOCK_ROWS, 1 << int(math.log2(max(1, cells // per_row))))
 
 
 def splits_of(table: Table) -> list[Block]:

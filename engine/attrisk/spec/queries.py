@@ -13,7 +13,7 @@ class QuerySpec(Section):
     budget: PositiveInt = DEFAULT_BUDGET
     """The most queries to send for one model, sensitive column and scenario. A larger grid is sampled."""
     log_each_up_to: NonNegativeInt = 1_000_000
-    """A scenario of at most this many queries logs each one, beside the tallies."""
+    """A scenario of at most this many queries, and within the budget, logs each one beside the tallies."""
     unknown_as_missing: bool = False
     """Send unknown columns as missing values instead of enumerating them."""
     shortcuts: bool = True

@@ -19,7 +19,7 @@ from attrisk.queries.trees.descent import Descent
 from attrisk.queries.trees.regions import as_masks, regions, told_apart
 from attrisk.targets.target import Answers, Target
 
-_CACHE_CELLS = 1 << 16
+_CACHE_CELLS = 1 << 17
 _MOST_POINTS = 4_096
 
 
@@ -68,12 +68,14 @@ class LeafProducts:
         sums: list[Floats] = [np.zeros((shape[0] * shape[1], 1, shape[2])) for _ in range(3)]
         tallies, asked = Tallies(*sums), 0
         ties: list[_Ties] = []
-        most = 4 * CELLS // (self._regions * len(trees.base)) if self._descent.is_dense else CELLS
-        for pairs, reached in self._descent.reached(records, most):
+        per_pair = self._regions * len(trees.base)
+        if not self._descent.is_dense:
+            per_pair = min(per_pair, self._descent.visits * trees.nodes.value.shape[1])
+        for pairs, reached in self._descent.reached(records, 4 * CELLS // per_pair):
             used, by_region = self._by_region(reached)
             for points in self._grid.chunks(max(1, min(_MOST_POINTS, CELLS // len(used)))):
                 admitted = self._admitted(used, points)
-                for run in slices(pairs.stop - pairs.start, _CACHE_CELLS // len(points)):
+                for run in slices(pairs.stop - pairs.start, _CACHE_CELLS // (len(points) * shape[2])):
                     totals = np.stack([(values[run] @ admitted).ravel() for values in by_region])
                     totals += trees.base[:, None]
                     ties += self._add(tallies, shifted(run, pairs.start), trees.link(totals), points)
