@@ -70,7 +70,7 @@ def test_a_one_hot_group_is_set_whole_and_may_have_a_dropped_level(kind):
         ({"s": [np.nan, np.nan], "x": [1, 2]}, {}, "missing in every"),
         ({"s": ["a", "b"]}, {"bins": 2}, "holds text"),
         ({"s": [1, 2]}, {"bins": [5]}, "no training record has 's' >=5"),
-        ({"s": ["Married", "Single"]}, {"positive": "Maried"}, "Did you mean 'Married'"),
+        ({"s": ["Married", "Single"] * 20}, {"positive": "Maried"}, "Did you mean 'Married'"),
         ({"s": list("abc")}, {"positive": "a"}, "needs two values"),
         ({"s": list("abc")}, {"merge": {"x": ["a"], "y": ["a"]}}, "in two groups"),
         ({"a": [1, 0], "b": [1, 0]}, {"one_hot": ["a", "b"]}, "more than one"),

@@ -27,7 +27,7 @@ def build_secret(spec: SensitiveSpec, table: Table, one_hot: Sequence[str] = ())
     else:
         secret = _binned(spec, table)
     if spec.merge:
-        secret = _merged(secret, spec.merge)
+        secret = _merged(secret, spec.merge, table)
     if len(secret.values) < 2:
         raise InputError(f"{spec.column!r} has one value in all training records, so none is to be inferred.")
     if len(secret.values) > limits.SECRET_VALUES or len(secret.value_of) > limits.CANDIDATES:
@@ -35,7 +35,7 @@ def build_secret(spec: SensitiveSpec, table: Table, one_hot: Sequence[str] = ())
             f"{spec.column!r} has {len(secret.value_of):,} values; the limits are {limits.CANDIDATES:,} to "
             f"query and {limits.SECRET_VALUES} to tell apart. Group them with `merge` or `bins`."
         )
-    return replace(secret, positive=_positive(secret, spec.positive))
+    return replace(secret, positive=_positive(secret, spec.positive, table))
 
 
 def is_continuous(table: Table, name: str) -> bool:
@@ -79,7 +79,7 @@ def _binned(spec: SensitiveSpec, table: Table) -> Secret:
         inside = np.flatnonzero(bin_of == index)
         if not len(inside):
             raise InputError(f"no training record has {name!r} {value}. Move the edges in `bins`.")
-        places, weights = _stand_ins(counts[inside])
+        places, weights = _stand_ins(counts[inside], lowest=index == 0, highest=index == len(edges))
         chosen.append(inside[places])
         shares.append(weights / counts.sum())
     picked = np.concatenate(chosen)
@@ -90,12 +90,16 @@ def _edges(given: object) -> Floats:
     return np.unique(np.asarray(given, float))
 
 
-def _stand_ins(counts: Ints) -> tuple[Ints, Ints]:
-    """Which of a bin's sorted values to query, and how many records each stands for."""
+def _stand_ins(counts: Ints, *, lowest: bool, highest: bool) -> tuple[Ints, Ints]:
+    """Which of a bin's sorted values to query, and how many records each stands for.
+
+    The column's extremes are among them, or a model that singles out a thin tail would never show it.
+    """
     if len(counts) <= _CANDIDATES_IN_A_BIN:
         return np.arange(len(counts)), counts
     middles = (np.arange(_CANDIDATES_IN_A_BIN) + 0.5) / _CANDIDATES_IN_A_BIN
-    places = np.unique(np.searchsorted(np.cumsum(counts), middles * counts.sum()))
+    spread = np.searchsorted(np.cumsum(counts), middles * counts.sum())
+    places = np.unique([*spread, *[0] * lowest, *[len(counts) - 1] * highest])
     return places, np.add.reduceat(counts, [0, *((places[:-1] + places[1:]) // 2 + 1)])
 
 
@@ -129,22 +133,22 @@ def _off_and_on(column: Column, table: Table) -> tuple[np.generic, np.generic]:
     return held[0], held[1]
 
 
-def _merged(secret: Secret, merge: dict[str, tuple[str, ...]]) -> Secret:
+def _merged(secret: Secret, merge: dict[str, tuple[str, ...]], table: Table) -> Secret:
     if len(secret.value_of) > limits.CANDIDATES:
         return secret
     renamed: dict[int, str] = {}
     for name, members in merge.items():
         for member in members:
-            if renamed.setdefault(_value_named(secret, member, "merge"), name) != name:
+            if renamed.setdefault(_value_named(secret, member, "merge", table), name) != name:
                 raise InputError(f"`merge` puts {member!r} in two groups. Keep it in one.")
     names = [renamed.get(index, value) for index, value in enumerate(secret.values)]
     values = tuple(sorted(set(names)))
     return replace(secret, values=values, value_of=np.array([values.index(name) for name in names]))
 
 
-def _positive(secret: Secret, named: str | None) -> int | None:
+def _positive(secret: Secret, named: str | None, table: Table) -> int | None:
     if len(secret.values) == 2:
-        return int(secret.prior.argmin()) if named is None else _value_named(secret, named, "positive")
+        return int(secret.prior.argmin()) if named is None else _value_named(secret, named, "positive", table)
     if named is not None:
         raise InputError(
             f"`positive` needs two values, and {secret.name!r} has {len(secret.values)}. "
@@ -153,7 +157,7 @@ def _positive(secret: Secret, named: str | None) -> int | None:
     return None
 
 
-def _value_named(secret: Secret, text: str, key: str) -> int:
+def _value_named(secret: Secret, text: str, key: str, table: Table) -> int:
     spellings = [text, f"{secret.name}_{text}"]
     if text.casefold() in ("1", "true") and secret.name in secret.values:
         spellings.append(secret.name)
@@ -163,5 +167,14 @@ def _value_named(secret: Secret, text: str, key: str) -> int:
             return secret.values.index(spelling)
         if folded.count(spelling.strip().casefold()) == 1:
             return folded.index(spelling.strip().casefold())
-    hint = did_you_mean(text, secret.values) or f" Its values are {listing(secret.values)}."
+    common = _common_values(secret, table)
+    which = "values" if len(common) == len(secret.values) else "common values"
+    hint = did_you_mean(text, common) or (f" Its {which} are {listing(common)}." if common else "")
     raise InputError(f"`{key}` names {text!r}, which {secret.name!r} has in no training record.{hint}")
+
+
+def _common_values(secret: Secret, table: Table) -> list[str]:
+    """Those that an error may name. A rare value can point to a person."""
+    truth = secret.truth(table.sample("train", BLOCK_ROWS, names=secret.columns))
+    counts = np.bincount(truth[truth >= 0], minlength=len(secret.values))
+    return [secret.values[index] for index in np.flatnonzero(counts >= limits.SMALLEST_GROUP)]

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from attrisk.data.table import Split
+from attrisk.errors import InputError
 from attrisk.jobs.audit import run_audit
 from attrisk.jobs.execution import Execution
 from attrisk.jobs.inputs import Live
@@ -57,7 +58,7 @@ def audit(
     given = {
         **settings,
         "data": {
-            **settings.get("data", {}),
+            **_data_settings(settings.get("data")),
             **{split: os.fspath(table) if _is_path(table) else _IN_MEMORY for split, table in tables.items()},
             "label": label,
         },
@@ -85,6 +86,12 @@ def run(
     """Run a spec: a YAML file, or a mapping with the same keys. The same call resumes a run in `out`."""
     loaded = _spec_from(dict(spec), "attrisk.run") if isinstance(spec, Mapping) else load_spec(spec)
     return _run(loaded, Live(), out, Execution(executor, workers, address), progress)
+
+
+def _data_settings(given: object) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise InputError("attrisk.audit, data: it takes reading settings. Give the table as `train`.")
+    return given or {}
 
 
 def _is_path(given: object) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from attrisk import seeds
+from attrisk.jobs.attacking import breakdowns
 from attrisk.jobs.auditor import Auditor
 from attrisk.jobs.execution import Execution
 from attrisk.jobs.forecasting import parallel_seconds
@@ -42,6 +43,7 @@ def run_audit(
     earlier = folder.refuse_other_logs(data, models)
     with progress.stage("Checking", 1):
         plan = plan_audit(inputs, earlier.shard_rows if earlier else spec.shard_rows)
+        breakdowns.check_sizes(plan)
     kind = execution.kind(parallel_seconds(plan))
     manifest = Manifest(
         status="running",

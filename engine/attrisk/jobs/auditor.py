@@ -15,6 +15,11 @@ from attrisk.scoring.evidence import Evidence
 from attrisk.scoring.findings import Giveaway, Querying
 from attrisk.store.folder import RunFolder
 
+_WHY_LEFT_OUT = {
+    "train": "it or the label is missing. Whether a person has a value at all is not attacked.",
+    "holdout": "it or the label is missing, or their value occurs in no training record.",
+}
+
 
 @dataclass
 class Auditor:
@@ -59,7 +64,7 @@ class Auditor:
         self.warnings += [giveaway.warning for giveaway in found]
         self.warnings += [
             f"{count:,} of the {table.sizes[split]:,} {split} records were left out for "
-            f"{secret.name!r}: they lack the label, or a sensitive value that occurs in training."
+            f"{secret.name!r}: {_WHY_LEFT_OUT[split]}"
             for split, count in left_out.items()
             if count
         ]

@@ -30,6 +30,10 @@ class ColumnNames:
     def find_all(self, names: Sequence[str], key: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.find(name, f"{key}[{index}]") for index, name in enumerate(names)))
 
+    def require(self, names: Sequence[str], key: str) -> None:
+        for name in names:
+            self.find(name, key)
+
     def one_hot_group(self, entry: SensitiveSpec, key: str) -> tuple[str, ...]:
         """The columns that encode a one-hot secret. Its own `column` is one of them if the table has it."""
         if entry.one_hot is True:

@@ -1,6 +1,7 @@
 """What an audit will take: its queries, time and disk."""
 
 from attrisk.attacks.table import ATTACKS
+from attrisk.jobs.attacking.breakdowns import check_sizes
 from attrisk.jobs.inputs import Live, load_inputs
 from attrisk.jobs.planning import AuditPlan, Subject, check_attacks, plan_audit
 from attrisk.report.forecast import Forecast, ScenarioForecast
@@ -19,6 +20,7 @@ def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:
     check_attacks(spec)
     inputs = load_inputs(spec, Live(), progress)
     plan = plan_audit(inputs, spec.shard_rows)
+    check_sizes(plan)
     records = sum(inputs.table.sizes.values())
     guesses = sum(len(subject.attacks) * len(subject.scenarios) for subject in plan.subjects) * records
     sweep = (

@@ -59,6 +59,7 @@ def load_inputs(spec: AuditSpec, live: Live, progress: Progress) -> Inputs:
     names = ColumnNames(spec, header(sources["train"], spec.data), describe(sources["train"]))
     label = names.find(spec.data.label, "data.label")
     entries = [_resolved(spec, index, names, label) for index in range(len(spec.sensitive))]
+    _refuse_repeats(spec, [one_hot or (entry.column,) for entry, one_hot in entries])
     private = names.find_all(spec.private, "private")
     subgroups = names.find_all(spec.subgroups, "subgroups")
     also_known = tuple(
@@ -74,6 +75,9 @@ def load_inputs(spec: AuditSpec, live: Live, progress: Progress) -> Inputs:
     as_headed = {name: model.inputs_among(names.header, label_in_header) for name, model in models.items()}
     inputs = {name: names.find_all(columns, f"models.{name}") for name, columns in as_headed.items()}
 
+    if isinstance(holdout := sources.get("holdout"), pd.DataFrame):
+        ColumnNames(spec, header(holdout), "the holdout").require(names.wanted, "holdout")
+
     with progress.stage("Reading", 1):
         table = stage(sources, spec.data, names.wanted, others=bool(private))
     targets = {name: bind(model, table, label, inputs=as_headed[name]) for name, model in models.items()}
@@ -84,7 +88,7 @@ def load_inputs(spec: AuditSpec, live: Live, progress: Progress) -> Inputs:
     taken = {label, *(column for secret in secrets for column in secret.columns)}
     extra = [name for name in dict.fromkeys(wanted) if any(name in given for given in inputs.values())]
     if not spec.sensitive:
-        secrets = tuple(_plain_secret(table, name) for name in private if name != label)
+        secrets = tuple(_private_secret(spec, table, name) for name in private if name != label)
         taken.update(private)
     flagged, refusals = _flagged_secrets(table, [name for name in extra if name not in taken])
     if not secrets and not flagged:
@@ -110,6 +114,15 @@ def _resolved(
     return entry, group
 
 
+def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
+    """Two spellings, or a one-hot group and one of its members, can name one column."""
+    for index, own in enumerate(columns):
+        if twice := [name for name in own if any(name in earlier for earlier in columns[:index])]:
+            raise spec.error(
+                f"sensitive[{index}]", f"an earlier entry has {twice[0]!r} too. Keep one of them."
+            )
+
+
 def _load_models(spec: AuditSpec, live: Live) -> dict[str, Model]:
     train = live.tables.get("train")
     like = train if isinstance(train, pd.DataFrame) else None
@@ -133,6 +146,14 @@ def _secret(
 def _plain_secret(table: Table, name: str) -> Secret:
     bins = _DEFAULT_BINS if is_continuous(table, name) else None
     return build_secret(SensitiveSpec(column=name, bins=bins), table)
+
+
+def _private_secret(spec: AuditSpec, table: Table, name: str) -> Secret:
+    try:
+        return _plain_secret(table, name)
+    except InputError as error:
+        fix = "Without `sensitive`, every private column is attacked: list there those that should be."
+        raise spec.error("private", f"{error}\n{fix}") from None
 
 
 def _flagged_secrets(table: Table, names: Sequence[str]) -> tuple[tuple[Secret, ...], list[str]]:

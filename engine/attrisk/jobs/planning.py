@@ -142,6 +142,7 @@ def _subject(inputs: Inputs, target: Target, secret: Secret, shard_rows: int, sp
     is_one_of_several = len(inputs.secrets) > 1 and any(secret is listed for listed in inputs.secrets)
     others = hideable([other.name for other in inputs.secrets]) if is_one_of_several else None
     unknowns = [(), *map(hideable, inputs.unknown), others or ()] if is_input else [()]
+    _refuse_same_names(inputs, unknowns)
     scenarios = tuple(
         _scenario(inputs, target, secret, unknown, shard_rows, speed, hides_other_secrets=unknown == others)
         for unknown in dict.fromkeys(unknowns)
@@ -155,6 +156,14 @@ def _subject(inputs: Inputs, target: Target, secret: Secret, shard_rows: int, sp
         name for name in ATTACKS if name in (inputs.spec.attacks or ATTACKS) and name not in skipped
     )
     return Subject(target, secret, attacks, skipped, scenarios, speed)
+
+
+def _refuse_same_names(inputs: Inputs, unknowns: Iterable[tuple[str, ...]]) -> None:
+    """The stored tables name a scenario by its columns joined with `+`, which a column's name may hold."""
+    named: dict[str, tuple[str, ...]] = {}
+    for unknown in unknowns:
+        if named.setdefault(name := "+".join(unknown), unknown) != unknown:
+            raise inputs.spec.error("unknown", f"two scenarios would both be called {name!r}. Remove one.")
 
 
 def _scenario(

@@ -70,11 +70,21 @@ class ProxyResult:
             rows, columns=["column", "status", "stands_in_for", "strength", "distance", "filters"]
         )
 
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The distances, with one row for each target and predictor."""
+        rows = [(target, *pair) for target, row in self.distance.items() for pair in row.items()]
+        return pd.DataFrame(rows, columns=["target", "predictor", "distance"])
+
+    def to_html(self) -> str:
+        """The report: one self-contained page."""
+        return proxies_page(self.summary)
+
     def __repr__(self) -> str:
         return proxies_text(self.summary)
 
     def _repr_html_(self) -> str:
-        return notebook_view(proxies_page(self.summary))
+        return notebook_view(self.to_html())
 
 
 def find_proxies(

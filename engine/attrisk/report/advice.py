@@ -70,7 +70,8 @@ def _for_whom(finding: Finding, summary: Summary) -> str:
 def _cause(finding: Finding, summary: Summary) -> str:
     if finding.memorisation is None:
         return "Without a holdout, memorisation is not ruled out."
-    if finding.memorisation.high > 2 * summary.margin:
+    # Memorisation is measured over everybody, so it says little about the few in a hot spot.
+    if finding.memorisation.high > 2 * summary.margin or _for_whom(finding, summary):
         return "Memorisation is neither shown nor ruled out."
     return "That works about as well on people it never saw, so it reflects a pattern in the population."
 

@@ -15,7 +15,7 @@ from attrisk.spec.sensitive import SensitiveSpec
 
 
 def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str | dict) else () if given is None else given
+    return [given] if isinstance(given, str | int | dict) else () if given is None else given
 
 
 _OneOrMore = BeforeValidator(_as_list)
@@ -43,7 +43,7 @@ class AuditSpec(Section):
     """The attacks to run. The default is all that apply."""
     subgroups: _Names = ()
     """Columns to break the results down by, alone and in pairs."""
-    unknown: tuple[Annotated[_Names, Field(min_length=1)], ...] = ()
+    unknown: Annotated[tuple[Annotated[_Names, Field(min_length=1)], ...], _OneOrMore] = ()
     """Scenarios, each a list of columns that the attacker does not know. Full knowledge always runs."""
     sweep: bool = False
     """Also hide 1, 2, ... columns from CSMIA, least important first. LOMIA's sweep always runs."""
@@ -59,6 +59,14 @@ class AuditSpec(Section):
 
     _origin: str = PrivateAttr("the audit")
     _folder: str | None = PrivateAttr(None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, given: Any) -> Any:
+        """A key with nothing under it, as when its lines are commented out, takes its default."""
+        if not isinstance(given, dict):
+            return given
+        return {key: one for key, one in given.items() if one is not None or key not in cls.model_fields}
 
     @model_validator(mode="after")
     def _has_something_to_infer(self) -> Self:

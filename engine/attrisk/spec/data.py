@@ -67,5 +67,5 @@ class DataSpec(ReadOptions):
     """Records of the same population that the model was never trained on."""
     label: Text
     """The column that the model predicts."""
-    also_known: tuple[Text, ...] = ()
+    also_known: Texts = ()
     """Columns that the attacker knows although the model does not take them."""

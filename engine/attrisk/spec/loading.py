@@ -2,12 +2,14 @@
 
 import os
 from pathlib import PurePosixPath
+from typing import get_args
 
 from attrisk import limits
 from attrisk.errors import InputError
 from attrisk.locations import Location
 from attrisk.spec import yaml_text
 from attrisk.spec.audit import AuditSpec
+from attrisk.spec.policy import LimitName
 from attrisk.spec.validation import validate
 
 
@@ -26,5 +28,14 @@ def load_spec(path: str | os.PathLike[str]) -> AuditSpec:
     given = yaml_text.parse(content, file.name)
     if not isinstance(given, dict):
         raise InputError(f"{file.name} is not a spec: it has no keys such as `data:`. Try `attrisk init`.")
-    named = {"name": PurePosixPath(file.name).stem, **given}
+    _refuse_empty_limits(given.get("policy"), file.name)
+    name = PurePosixPath(file.name).stem if given.get("name") is None else given["name"]
+    named = {**given, "name": name}
     return validate(AuditSpec, named, file.name, str(file.parent)).placed(file.name, str(file.parent))
+
+
+def _refuse_empty_limits(policy: object, origin: str) -> None:
+    """A limit that a template left blank would otherwise switch the gate off, and every model would pass."""
+    for limit in get_args(LimitName):
+        if isinstance(policy, dict) and limit in policy and policy[limit] is None:
+            raise InputError(f"{origin}, policy.{limit}: it has no value. Give a number, or remove the key.")

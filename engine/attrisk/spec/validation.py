@@ -12,7 +12,7 @@ Part = TypeVar("Part", bound=BaseModel)
 
 _PLAIN_WORDS = {
     "tuple_type": "should be a list, such as [a, b]",
-    "dict_type": "should be a mapping of names to values",
+    "dict_type": "should be a mapping of names to values, such as {name: value}",
     "model_type": "should be a mapping of keys to values",
     "string_type": "should be one name or value",
     "too_short": "should not be empty",

@@ -10,8 +10,9 @@ from attrisk.arrays import Ints
 from attrisk.data.levels import Levels, levels_of
 from attrisk.data.table import Records
 from attrisk.jobs.inputs import Inputs
-from attrisk.jobs.planning import Subject
+from attrisk.jobs.planning import AuditPlan, Subject
 from attrisk.scoring.evidence import Coded
+from attrisk.scoring.groupings import groupings_of
 from attrisk.scoring.outcomes import Layout
 
 _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
@@ -41,6 +42,12 @@ def layout(subject: Subject, levels: Mapping[str, Levels]) -> Layout:
         {name: cut.names for name, cut in levels.items()},
         tuple(pairs[:_MOST_INTERSECTIONS]),
     )
+
+
+def check_sizes(plan: AuditPlan) -> None:
+    """Refuse a subgroup column with too many groups to count now, and not after all the queries."""
+    for subject in plan.subjects:
+        groupings_of(layout(subject, groupings(plan.inputs, subject)))
 
 
 def coded_columns(inputs: Inputs, subject: Subject, rows: Ints, size: int) -> dict[str, Coded]:

@@ -1,0 +1,100 @@
+"""Odd but real audits: leaks that are easy to miss, values that must not be told, and careless specs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import attrisk
+from attrisk.report.advice import meaning
+from tests.audit.people import QUICK, overall, people, tree, write_spec
+from tests.support import run_command
+
+
+def audit(model, frame, **settings):
+    return attrisk.audit(
+        model, frame, **{"label": "y", "sensitive": "secret", "executor": "local", **settings}
+    )
+
+
+def audit_rule(rule, frame, **settings):
+    """Audit a function that gives the labels exactly, so that all it uses of the secret leaks."""
+    return audit(lambda asked: np.where(rule(asked), 0.99, 0.01), frame.assign(y=rule(frame)), **settings)
+
+
+def test_a_model_that_singles_out_a_thin_tail_is_asked_about_it():
+    frame = people().assign(secret=np.arange(900))
+    entry = {"column": "secret", "bins": 2}
+    result = audit_rule(lambda f: (f.x == "p") ^ (f.secret >= 880), frame, sensitive=entry, attacks=QUICK)
+    assert overall(result).case_1_right["csmia"] == 20
+
+
+def test_a_hot_spot_is_not_put_down_to_the_population():
+    def rule(frame):
+        return (frame.x == "p") ^ ((frame.age < 20) & (frame.secret == "yes"))
+
+    holdout = people(6_000, 1).assign(y=rule)
+    result = audit_rule(rule, people(6_000), holdout=holdout, attacks=["csmia"], subgroups="age")
+    (finding,) = result.findings
+    assert (finding.verdict, finding.memorisation.high < 0.1) == ("inferable", True)
+    assert "neither shown nor ruled out" in meaning(finding, result.summary)
+
+
+def test_an_error_names_no_rare_value():
+    frame = people()
+    frame.loc[:18, "secret"] = "Ada Lovelace"
+    with pytest.raises(attrisk.InputError, match=r"Its common values are 'no', 'yes'\.$"):
+        audit(tree(), frame, sensitive={"column": "secret", "merge": {"other": ["Ada Lovelac"]}})
+
+
+def test_a_blank_limit_does_not_switch_the_gate_off(tmp_path, capsys):
+    spec = write_spec(tmp_path, policy={"max_exposure": None})
+    status, _, errors = run_command(capsys, "run", spec, "--out", tmp_path / "run")
+    assert (status, "policy.max_exposure: it has no value" in errors) == (2, True)
+
+
+def test_keys_with_nothing_under_them_take_their_defaults(tmp_path):
+    spec = write_spec(tmp_path)
+    spec.write_text(
+        spec.read_text() + "name:\npolicy:\n  # max_exposure: 0.3\nunknown:\nqueries:\nproxies:\n"
+    )
+    summary = attrisk.run(spec, executor="local").summary
+    assert (summary.name, summary.policy, summary.findings[0].verdict) == ("audit", None, "inferable")
+
+
+def test_single_names_and_numbered_columns_need_no_list():
+    frame = people().set_axis(range(5), axis=1)
+    result = attrisk.audit(
+        lambda asked: np.where((asked["0"] == "p") ^ (asked["3"] == "yes"), "good", "bad"),
+        frame,
+        label=4,
+        sensitive=3,
+        unknown=1,
+        data={"also_known": 2},
+        attacks=QUICK,
+    )
+    assert [scenario.unknown for scenario in result.findings[0].scenarios] == [(), ("1",)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"sensitive": ["secret", "SECRET"]}, r"sensitive\[1\]: an earlier entry has 'secret'"),
+        ({"unknown": [["town", "x"], ["town+x"]], "data": {"also_known": "town+x"}}, "both be called"),
+        ({"holdout": people(50).drop(columns="age")}, "no column 'age' in the holdout"),
+        ({"data": people()}, "Give the table as `train`"),
+        ({"sensitive": (), "private": "code"}, "private: 'code' has 300 values"),
+        ({"sensitive": "place", "subgroups": "code"}, "too many to count"),
+    ],
+)
+def test_a_muddled_audit_is_refused_before_its_folder_is_made(tmp_path, settings, message):
+    rows = pd.Series(range(900))
+    frame = people().assign(**{"town+x": 1}, code=(rows % 300).map("c{}".format), place=(rows % 90).map(str))
+    with pytest.raises(attrisk.InputError, match=message):
+        audit(tree(), frame, out=tmp_path / "run", attacks=QUICK, **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_search_for_proxies_has_metrics_and_a_page_like_an_audit():
+    result = attrisk.find_proxies(people().assign(copy=people().secret), "secret", executor="local")
+    assert result.metrics.set_index(["target", "predictor"]).distance["secret", "copy"] == 0
+    assert "copy" in result.to_html()
