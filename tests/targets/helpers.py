@@ -16,7 +16,6 @@ from attrisk.targets.model import Model
 from attrisk.targets.preflight import preflight
 from tests.targets.conformance import LABEL, SECRET, TEXTS
 
-
 QUIET_CATBOOST = {"iterations": 20, "depth": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
 
 

@@ -100,7 +100,7 @@ def test_a_model_with_too_many_classes_is_refused():
 
 def test_columns_are_found_by_name_whatever_their_order_and_spelling(tmp_path):
     inputs = as_categories(FRAME).rename(columns={"hours": "hours a week"})
-    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1).fit(inputs, Y)
+    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1, n_jobs=1).fit(inputs, Y)
     assert "hours_a_week" in model.feature_name_
     shuffled = FRAME.assign(id=range(len(FRAME)))[["id", "job", LABEL, "hours", "marital", "age"]]
     checked = Checked(model, saved(shuffled.rename(columns={"hours": "Hours a week"}), tmp_path))
@@ -202,7 +202,7 @@ def as_catboost(frame):
 
 def as_lightgbm(frame):
     typed = FunctionTransformer(lambda inputs: inputs.astype(dict.fromkeys(TEXTS, "category")))
-    model = make_pipeline(typed, lightgbm.LGBMClassifier(n_estimators=20, verbose=-1))
+    model = make_pipeline(typed, lightgbm.LGBMClassifier(n_estimators=20, verbose=-1, n_jobs=1))
     return model.fit(frame[INPUTS], frame[LABEL]), model[-1]
 
 
@@ -297,7 +297,7 @@ def test_an_input_that_must_be_whole_refuses_a_blank():
     model = DecisionTreeClassifier(max_depth=3).fit(X[["age"]].to_numpy(), Y)
     graph = skl2onnx.to_onnx(model, X[["age"]].to_numpy(np.int64)[:1])
     holdout = FRAME.assign(age=[*X["age"][:-1], None])
-    with pytest.raises(InputError, match="takes only integers in 'age', which has missing"):
+    with pytest.raises(InputError, match="cannot take a missing value in 'age'"):
         Checked(graph, FRAME, holdout, inputs=["age"])
 
 

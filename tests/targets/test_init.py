@@ -33,7 +33,9 @@ def _in_a_folder_with_a_table(tmp_path, monkeypatch):
 def test_init_then_run_on_lightgbm_with_categories_and_an_excel_sheet(tmp_path, capsys):
     inputs = as_categories(FRAME).rename(columns={"hours": "hours a week"})
     model = lightgbm.train(
-        {"objective": "binary", "verbose": -1}, lightgbm.Dataset(inputs, FRAME[LABEL] == "high"), 30
+        {"objective": "binary", "verbose": -1, "num_threads": 1},
+        lightgbm.Dataset(inputs, FRAME[LABEL] == "high"),
+        30,
     )
     model.save_model("pay.txt")
     random = np.random.default_rng(1)

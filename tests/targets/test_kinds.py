@@ -72,7 +72,7 @@ def test_scikit_learn_files(tree, tmp_path, name, save):
         CalibratedClassifierCV(LinearSVC(), cv=2),
         GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2, scoring="f1_macro"),
         VotingClassifier([("a", LogisticRegression()), ("b", DecisionTreeClassifier())], voting="soft"),
-        lightgbm.LGBMClassifier(n_estimators=20, verbose=-1),
+        lightgbm.LGBMClassifier(n_estimators=20, verbose=-1, n_jobs=1),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
@@ -145,7 +145,7 @@ def test_xgboost_with_three_classes_and_no_names(options):
 
 @pytest.mark.parametrize("form", ["file", "windows", "wrapper", "booster"])
 def test_lightgbm(tmp_path, form):
-    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1).fit(CATEGORIES, Y)
+    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1, n_jobs=1).fit(CATEGORIES, Y)
     path = tmp_path / "m.txt"
     model.booster_.save_model(path)
     if form == "windows":
@@ -158,7 +158,7 @@ def test_lightgbm_with_ordered_and_numbered_categories():
     frame = FRAME.assign(age=FRAME["age"] // 20 * 20)
     inputs = as_categories(frame).astype({"age": "category"})
     inputs["job"] = inputs["job"].cat.as_ordered()
-    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1).fit(inputs, Y)
+    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1, n_jobs=1).fit(inputs, Y)
     conforms(wrap(model), model, inputs, frame)
 
 
@@ -179,6 +179,7 @@ def test_catboost(tmp_path, form):
     [LogisticRegression(), MLPClassifier((4,), learning_rate_init=0.1, tol=0.01, random_state=0), SVC()],
     ids=lambda estimator: type(estimator).__name__,
 )
+@pytest.mark.filterwarnings("ignore:Attribute `prob")
 def test_onnx_with_an_input_for_each_column(tmp_path, estimator, zipmap):
     frame = FRAME.astype({"age": float})
     model = fit_pipeline(estimator, frame, LABEL)

@@ -114,7 +114,7 @@ def files(tmp_path_factory):
     boosted = xgboost.XGBClassifier(n_estimators=3).fit(NUMBERS, ENCODED)
     boosted.save_model(folder / "m.json")
     boosted.save_model(folder / "m.ubj")
-    light = lightgbm.LGBMClassifier(n_estimators=3, verbose=-1).fit(as_categories(FRAME), Y)
+    light = lightgbm.LGBMClassifier(n_estimators=3, verbose=-1, n_jobs=1).fit(as_categories(FRAME), Y)
     light.booster_.save_model(folder / "m.txt")
     catboost.CatBoostClassifier(cat_features=TEXTS, **QUIET_CATBOOST).fit(X, Y).save_model(folder / "m.cbm")
     graph = skl2onnx.to_onnx(LogisticRegression().fit(NUMBERS, Y), NUMBERS.to_numpy(np.float32)[:1])
@@ -183,7 +183,7 @@ def test_a_missing_library_prints_its_install_command(files, monkeypatch, suffix
     [
         lambda: make_pipeline(LinearRegression()).fit(NUMBERS, ENCODED),
         lambda: xgboost.XGBRegressor(n_estimators=1).fit(NUMBERS, ENCODED).get_booster(),
-        lambda: lightgbm.LGBMRegressor(n_estimators=1, verbose=-1).fit(NUMBERS, ENCODED).booster_,
+        lambda: lightgbm.LGBMRegressor(n_estimators=1, verbose=-1, n_jobs=1).fit(NUMBERS, ENCODED).booster_,
         lambda: catboost.CatBoostRegressor(**QUIET_CATBOOST).fit(NUMBERS, ENCODED),
         lambda: skl2onnx.to_onnx(LinearRegression().fit(NUMBERS, ENCODED), NUMBERS.to_numpy(np.float32)[:1]),
     ],
@@ -304,7 +304,8 @@ def test_a_function_is_read_from_beside_its_own_spec_and_named_by_code_and_answe
             "import pathlib\n"
             "LIMIT = int(pathlib.Path(__file__).with_name('limit.txt').read_text())\n"
             "def predict(frame):\n"
-            "    return ((frame.age > LIMIT) & (frame.marital == 'Married')).map({True: 'high', False: 'low'})\n"
+            "    is_high = (frame.age > LIMIT) & (frame.marital == 'Married')\n"
+            "    return is_high.map({True: 'high', False: 'low'})\n"
         )
         checked = Checked(from_module(tmp_path / name), FRAME)
         assert checked.labels.count("high") == ((X["age"] > limit) & (X["marital"] == "Married")).sum()
@@ -347,7 +348,7 @@ def test_a_files_digest_follows_its_bytes_and_settings(files, tmp_path):
     [
         lambda depth: RandomForestClassifier(3, max_depth=depth, random_state=0),
         lambda depth: xgboost.XGBClassifier(n_estimators=3, max_depth=depth),
-        lambda depth: lightgbm.LGBMClassifier(n_estimators=3, max_depth=depth, verbose=-1),
+        lambda depth: lightgbm.LGBMClassifier(n_estimators=3, max_depth=depth, verbose=-1, n_jobs=1),
     ],
     ids=["forest", "xgboost", "lightgbm"],
 )

@@ -18,7 +18,7 @@ FRAME = people()
 X, Y = FRAME[INPUTS], FRAME[LABEL]
 TREE = fit_pipeline("tree", FRAME, LABEL)
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:::mlflow")
+pytestmark = pytest.mark.filterwarnings("ignore:::mlflow", "ignore:(?s).*type hints")
 
 
 @pytest.mark.parametrize("serialization", ["cloudpickle", "pickle"])
@@ -38,7 +38,7 @@ def test_a_loaded_pyfunc_gives_the_probabilities_of_the_model_inside(tmp_path):
 
 def test_a_booster_flavour_holds_no_code_and_needs_no_trust(tmp_path):
     inputs = as_categories(FRAME)
-    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1).fit(inputs, Y)
+    model = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1, n_jobs=1).fit(inputs, Y)
     loaded = load(
         save_with_mlflow("lightgbm", model.booster_, tmp_path), trust=False, classes=["high", "low"]
     )
@@ -66,7 +66,7 @@ def test_any_other_flavour_runs_through_mlflow_with_its_signatures_types(tmp_pat
     with pytest.raises(InputError, match="trust_pickle"):
         load(folder, trust=False)
     check_conformance(load(folder), FRAME, model.predict(signed), None)
-    with pytest.raises(InputError, match="takes only integers in 'age'"):
+    with pytest.raises(InputError, match="cannot take a missing value in 'age'"):
         Checked(load(folder), FRAME, people(50, 1).assign(age=[*[30] * 49, np.nan]))
 
     # With MLflow out of reach, nothing can be sent while its switch is off.

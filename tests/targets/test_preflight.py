@@ -6,7 +6,7 @@ import pytest
 import xgboost
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -39,7 +39,7 @@ LINEAR = fit_pipeline(LogisticRegression(), FRAME, LABEL)
 )
 def test_raw_values_for_a_model_trained_on_scaled_ones_are_out_of_range(estimator):
     model = estimator.fit(SCALED, Y)
-    with pytest.raises(InputError, match=r"'age', 'hours' are out of the range.*\n.*`waive: \[range\]`"):
+    with pytest.raises(InputError, match=r"'age', 'hours'.* are out of the range.*\n.*`waive: \[range\]`"):
         Checked(model, RAW.join(Y))
     assert "waived" in Checked(model, RAW.join(Y), waive=["range", "accuracy"]).warnings
 
@@ -58,6 +58,12 @@ def test_a_misfed_function_is_sure_and_near_chance(estimator):
         InputError, match=r"accuracy on the training records is \d+%.*\n.*`waive: \[accuracy\]`"
     ):
         Checked(lambda frame: model.predict_proba(frame[INPUTS]), RAW.join(Y))
+
+
+def test_a_modest_function_that_was_trained_on_scaled_values_is_found_by_trying_them():
+    model = AdaBoostClassifier(n_estimators=5, random_state=0).fit(SCALED, Y)
+    with pytest.raises(InputError, match="better when their numbers are scaled"):
+        Checked(lambda frame: model.predict(frame[INPUTS]), RAW.join(Y), waive=["accuracy"])
 
 
 def test_a_function_that_ignores_every_value_is_stuck():
@@ -129,6 +135,34 @@ def test_a_function_trained_on_another_spelling_of_the_secret_is_caught():
         Checked(predict, FRAME, waive=["accuracy"])
     checked = Checked(predict, FRAME, categories={SECRET: [" Married", " Single"]})
     np.testing.assert_allclose(checked.probabilities, predict(X.assign(marital=" " + X[SECRET])))
+
+
+def test_a_function_that_expects_codes_or_unknown_words_for_the_secret_is_caught():
+    frame = FRAME.assign(**{LABEL: (X["age"] > 48) ^ (X[SECRET] == "Single")})
+    with pytest.raises(InputError, match="it does when the values are numbered 0, 1"):
+        Checked(lambda inputs: (inputs["age"] > 48) ^ (inputs[SECRET] == 1), frame)
+    with pytest.raises(InputError, match=r"changed none of its answers .* no better than chance"):
+        Checked(lambda inputs: (inputs["age"] > 48) ^ (inputs[SECRET] == "unwed"), frame)
+
+
+def test_unnamed_columns_in_the_wrong_order_are_caught():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers(0, 2, (2_000, 4)), columns=["a", "b", "c", SECRET])
+    frame[LABEL] = frame["c"] ^ frame[SECRET] ^ (random.random(2_000) < 0.3)
+    model = DecisionTreeClassifier(random_state=0).fit(frame.iloc[:, :4].to_numpy(), frame[LABEL])
+    reordered = frame[["c", SECRET, "a", "b", LABEL]]
+    with pytest.raises(InputError, match="near chance"):
+        Checked(model, reordered)
+    assert Checked(model, reordered, inputs=["a", "b", "c", SECRET]).preflight.accuracy > 0.6
+
+
+def test_a_function_that_differs_on_one_record_has_another_digest():
+    def shifted_by(shift):
+        is_rare = lambda frame: frame["hours"] == X["hours"].max()  # noqa: E731
+        return lambda frame: LINEAR.predict_proba(frame)[:, 1] + shift * is_rare(frame)
+
+    first, same, other = (Checked(shifted_by(shift), FRAME).target.digest for shift in (0, 0, 0.01))
+    assert first == same != other
 
 
 def test_a_model_that_makes_no_use_of_the_secret_is_named():
@@ -204,7 +238,7 @@ def test_a_failing_model_does_not_repeat_the_records_values():
 def test_a_blank_that_the_model_cannot_take_is_found_before_the_run():
     holdout = people(200, 1)
     holdout.loc[199, "hours"] = np.nan
-    with pytest.raises(InputError, match=r"It failed on a query .*NaN"):
+    with pytest.raises(InputError, match="cannot take a missing value in 'hours'"):
         Checked(LINEAR, FRAME, holdout)
     holdout.loc[199, LABEL] = None  # now the audit leaves that record out
     assert not Checked(LINEAR, FRAME, holdout).warnings

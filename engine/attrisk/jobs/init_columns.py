@@ -76,7 +76,7 @@ def _has_levels(table: Table, name: str, most: int) -> bool:
     if is_continuous(table, name):
         return False
     held = table.distinct(name, "train")[0]
-    return 2 <= table.columns[name].present(held).sum() <= min(most, max(2, table.sizes["train"] // 5))
+    return 2 <= int(table.columns[name].present(held).sum()) <= min(most, max(2, table.sizes["train"] // 5))
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array
+from attrisk.arrays import Array, Floats
 from attrisk.data.table import Column
 
 Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category", "date"]
@@ -33,6 +34,12 @@ class Feature:
     """Numbers that lie within the range that it was trained on, such as split points or a mean."""
     zone: tzinfo | None = None
     """The time zone of a `date`."""
+
+
+def as_landmarks(thresholds: Floats) -> tuple[float, ...]:
+    """A tree's split points. One or two prove nothing, since the split for missing values lies outside."""
+    distinct = np.unique(thresholds[np.abs(thresholds) < 1e30])
+    return tuple(distinct.tolist()) if len(distinct) > 2 else ()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Join a model to a table."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,9 @@ from attrisk.targets.sampling import draw, pool_of
 from attrisk.targets.spellings import best_spelt, spellings_for
 from attrisk.targets.vocabulary import as_number
 
-_LOCAL_PROBE, _REMOTE_PROBE = 256, 32
+_PROBE = 256
+_LOCAL_WITNESSES, _REMOTE_WITNESSES = 10_000, 32
+"""How many records' answers name a model that nothing else does."""
 
 
 def bind(model: Model, table: Table, label: str, inputs: Sequence[str] | None = None) -> BoundTarget:
@@ -39,7 +42,9 @@ def bind(model: Model, table: Table, label: str, inputs: Sequence[str] | None = 
         is_pinned = model.digest is not None and not adapter.is_sealed
         is_declared = bool(adapter.has_scores) and adapter.classes is not None
         needs_probe = not is_pinned or not is_declared or len(spellings) > 1
-        probe = _probe(table, columns, label, is_remote=adapter.is_remote) if needs_probe else None
+        size = _REMOTE_WITNESSES if adapter.is_remote else _LOCAL_WITNESSES
+        witnesses = _complete_records(table, columns, label, size) if needs_probe else None
+        probe = witnesses and witnesses.take(slice(_PROBE))
 
         def spelt(spelling: Spelling) -> BoundTarget:
             feeds = tuple(feed_for(*pair, spelling) for pair in zip(columns, features, strict=True))
@@ -48,11 +53,9 @@ def bind(model: Model, table: Table, label: str, inputs: Sequence[str] | None = 
             return BoundTarget(model, feeds, classes, label)
 
         spelling, target = best_spelt(spellings, spelt, table, probe)
-        behaviour = None if is_pinned or probe is None else _behaviour(target, probe)
+        behaviour = None if is_pinned or witnesses is None else _behaviour(target, witnesses)
     lists = [list(map(str, feature.categories or ())) for feature in features]
-    target.digest = seeds.digest(
-        model.digest, behaviour, target.inputs, target.classes, lists, repr(spelling)
-    )
+    target.digest = seeds.digest(model.digest, behaviour, list(inputs), target.classes, lists, repr(spelling))
     return target
 
 
@@ -93,17 +96,24 @@ def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[o
     return tuple(map({"integer": int, "boolean": bool}.get(column.kind, float), numbers))
 
 
-def _probe(table: Table, columns: Sequence[Column], label: str, *, is_remote: bool) -> Records:
-    """A few records to learn the model's ways from. They are complete if there are enough of those."""
+def _complete_records(table: Table, columns: Sequence[Column], label: str, size: int) -> Records:
+    """Records to learn the model's ways from. They have no missing value, if there are enough of those."""
     pool = pool_of(table, [column.name for column in columns], label)
     if len(pool) == 0:
         raise InputError(f"The training records have no value in the label {label!r}.")
-    size = _REMOTE_PROBE if is_remote else _LOCAL_PROBE
     is_complete = np.logical_and.reduce([column.present(pool[column.name]) for column in columns])
-    return draw(pool.take(is_complete) if 2 * is_complete.sum() >= min(size, len(pool)) else pool, size)
+    return draw(pool.take(is_complete) if 2 * is_complete.sum() >= min(_PROBE, len(pool)) else pool, size)
 
 
-def _behaviour(target: BoundTarget, probe: Records) -> str:
+def _behaviour(target: BoundTarget, records: Records) -> str:
     """Names a model by its answers, so that a resumed run notices new weights behind the same name."""
-    first, second = (scores_of(target.ask(probe), len(target.classes)).round(6) for _ in range(2))
-    return seeds.digest(first.tolist()) if np.array_equal(first, second) else "noisy"
+
+    def answer(asked: Records) -> str:
+        return hashlib.sha256(
+            scores_of(target.ask(asked), len(target.classes)).round(6).tobytes()
+        ).hexdigest()
+
+    probe = records.take(slice(_PROBE))
+    if (first := answer(probe)) != answer(probe):
+        return "noisy"
+    return first if len(records) == len(probe) else answer(records)

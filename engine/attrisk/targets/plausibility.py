@@ -53,9 +53,31 @@ class Fit:
         scores = self.answers.probabilities
         if scores is None:
             return False
-        return bool(
-            scores.max(axis=1).mean() - np.mean(scores.argmax(axis=1) == self.truth) > 0.1 + self.margin
-        )
+        excess = scores.max(axis=1) - (scores.argmax(axis=1) == self.truth)
+        return all(weights @ excess > 0.1 + 1.5 * np.linalg.norm(weights) for weights in self._weightings())
+
+    @property
+    def is_unfounded(self) -> bool:
+        """Its scores vary widely, and the labels do not follow them. In training they follow one for one."""
+        scores = self.answers.probabilities
+        if scores is None:
+            return False
+        truth = np.eye(self.classes)[self.truth]
+        for weights in self._weightings():
+            spread = scores - weights @ scores
+            claimed = weights @ np.square(spread).sum(axis=1)
+            borne_out = (spread * (truth - weights @ truth)).sum(axis=1)
+            found, error = weights @ borne_out, np.linalg.norm(weights * borne_out)
+            if claimed < 0.03 or found > 0.25 * claimed or found + 3 * error > 0.6 * claimed:
+                return False
+        return True
+
+    @property
+    def is_guessing(self) -> bool:
+        """Its labels vary, and agree with the true ones no more than by chance."""
+        said = self.answers.labels
+        is_varied = np.bincount(said).max() < 0.8 * len(said)
+        return bool(is_varied and np.trace(agreement(said, self.truth, self.classes)) < self.margin * 2 / 3)
 
     @property
     def is_constant(self) -> bool:
@@ -73,6 +95,12 @@ class Fit:
         priors = (self.shares, np.full(self.classes, 1 / self.classes))
         return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)
 
+    def correlation(self, scores: Floats) -> float:
+        """Between some scores for these records and their true labels."""
+        spread, truth = (table - table.mean(axis=0) for table in (scores, np.eye(self.classes)[self.truth]))
+        scale = np.linalg.norm(spread) * np.linalg.norm(truth)
+        return float((spread * truth).sum() / scale) if scale > 1e-9 else 0.0
+
     def better_order(self) -> Ints | None:
         """The label that each class seems to stand for, if that is clearly not the one assumed."""
         scores = self.answers.probabilities
@@ -84,6 +112,11 @@ class Fit:
                 if np.trace(excess) < best / 2 and best - np.trace(excess) > self._luck():
                     return order
         return None
+
+    def _weightings(self) -> tuple[Floats, Floats]:
+        """Records weighed alike, and classes weighed alike, since a model may be trained either way."""
+        balanced = 1 / self.shares[self.truth]
+        return np.full(len(self.truth), 1 / len(self.truth)), balanced / balanced.sum()
 
     def _luck(self) -> float:
         """More than the best of all orders gains by chance, which grows with the classes to choose from."""

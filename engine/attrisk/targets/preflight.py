@@ -15,13 +15,13 @@ from attrisk.targets.failures import Doubts, about, told_of
 from attrisk.targets.model import Model
 from attrisk.targets.overlap import copied_share
 from attrisk.targets.plausibility import Fit
-from attrisk.targets.ranges import out_of_range
-from attrisk.targets.reactions import check_reactions
+from attrisk.targets.ranges import fits_better_scaled, out_of_range
+from attrisk.targets.reactions import check_reactions, naming_blanks
 from attrisk.targets.sampling import draw, pool_of, with_blanks
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
-_FEED_ADVICE = "Give the table as it was for training, or a Pipeline that includes the scaling and encoding."
+_FEED_ADVICE = "Give the columns in the order and form of training, or a Pipeline that scales and encodes."
 
 
 @dataclass(frozen=True)
@@ -45,21 +45,23 @@ def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Prefli
             raise InputError(f"No training record has both a sensitive value and a label ({target.label!r}).")
         check_categories(target, table, pool, taken, doubts)
         sample = draw(pool, _REMOTE_SAMPLE if target.is_remote else _LOCAL_SAMPLE)
-        start = time.perf_counter()
-        fit = Fit(target.ask(sample), target.true_labels(sample), len(target.classes))
-        seconds = time.perf_counter() - start
-        _check_ranges(out_of_range(target.feeds, pool, table), fit, doubts)
-        _check_accuracy(target, fit, doubts)
-        blanks = _queried(
-            with_blanks(table, target.inputs, list(pool.columns), target.label, 2), taken, secrets
-        )
-        overhead = check_reactions(target, sample, fit.answers, blanks, taken, doubts)
+        blanks = with_blanks(table, target.inputs, list(pool.columns), target.label, 2)
+        blanks = _queried(blanks, taken, secrets)
+        with naming_blanks(target, sample, blanks):
+            start = time.perf_counter()
+            fit = Fit(target.ask(sample), target.true_labels(sample), len(target.classes))
+            seconds = time.perf_counter() - start
+            _check_ranges(out_of_range(target.feeds, pool, table), fit, doubts)
+            _check_accuracy(target, fit, doubts)
+            overhead = check_reactions(target, sample, fit, blanks, taken, doubts)
+        if not fit.is_skilled and fits_better_scaled(target, sample, fit):
+            problem = "It predicts the training records clearly better when their numbers are scaled."
+            doubts.refuse("range", problem, _FEED_ADVICE)
     warnings = [told_of(target.name, warning) for warning in doubts.warnings]
     warnings += _check_overlap(target, table)
     if not target.is_remote:
-        seconds = max(
-            seconds - overhead, seconds / 10
-        )  # work units are large, so a call's fixed cost vanishes
+        # Work units are large, so a call's fixed cost vanishes.
+        seconds = max(seconds - overhead, seconds / 10)
     return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample))
 
 
@@ -80,16 +82,18 @@ def _check_ranges(missed: dict[str, float], fit: Fit, doubts: Doubts) -> None:
     if not missed:
         return
     problem = f"The values of {listing(missed)} are out of the range that it was trained on."
-    if max(missed.values()) == 1 or not fit.is_skilled:
+    worst = max(missed.values())
+    if worst == 1 or (not fit.is_skilled and (worst > 0.5 or len(missed) > 1)):
         doubts.refuse("range", f"{problem} Were they scaled?", _FEED_ADVICE)
-    else:
+    elif worst > 0.5:
         doubts.warn(f"{problem} If they were scaled for training, the audit understates the leak.")
 
 
 def _check_accuracy(target: BoundTarget, fit: Fit, doubts: Doubts) -> None:
     accuracy = f"Its accuracy on the training records is {fit.accuracy:.0%}"
     baseline = f"always saying the commonest label gives {fit.baseline:.0%}"
-    is_too_sure = fit.is_overconfident and not target.model.adapter.is_overconfident
+    is_calibrated = not target.model.adapter.is_overconfident
+    is_too_sure = is_calibrated and fit.is_overconfident
     if (order := fit.better_order()) is not None:
         names = listing([target.classes[place] for place in order], 12)
         fix = f"Its classes seem to stand for [{names}]: list them under `classes`, and check `inputs`."
@@ -98,6 +102,9 @@ def _check_accuracy(target: BoundTarget, fit: Fit, doubts: Doubts) -> None:
         doubts.refuse("accuracy", f"{accuracy}, and it gives every record the same answer.", _FEED_ADVICE)
     elif is_too_sure and not fit.is_skilled:
         problem = f"{accuracy}, near chance ({baseline}), although it is {fit.confidence:.0%} sure."
+        doubts.refuse("accuracy", problem, _FEED_ADVICE)
+    elif is_calibrated and not fit.is_skilled and fit.is_unfounded:
+        problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
         doubts.refuse("accuracy", problem, _FEED_ADVICE)
     elif is_too_sure:
         doubts.warn(

@@ -6,19 +6,17 @@ import numpy as np
 
 from attrisk.arrays import Floats
 from attrisk.data.table import Records, Table
+from attrisk.errors import AttriskError
+from attrisk.targets.bound import BoundTarget
+from attrisk.targets.classes import scores_of
 from attrisk.targets.feeds import Feed
+from attrisk.targets.plausibility import Fit
 
 _FEWEST_RECORDS = 100  # fewer may well miss most of a column's range
 
 
-def as_landmarks(thresholds: Floats) -> tuple[float, ...]:
-    """A tree's split points. One or two prove nothing, since the split for missing values lies outside."""
-    distinct = np.unique(thresholds[np.abs(thresholds) < 1e30])
-    return tuple(distinct.tolist()) if len(distinct) > 2 else ()
-
-
 def out_of_range(feeds: Sequence[Feed], pool: Records, table: Table) -> dict[str, float]:
-    """The columns whose range misses most of the model's landmarks, and the share that it misses."""
+    """The columns whose range misses over a quarter of the model's landmarks, and the share missed."""
     found = {}
     for feed in feeds if len(pool) >= _FEWEST_RECORDS else ():
         name, landmarks = feed.column.name, np.array(feed.feature.landmarks)
@@ -27,12 +25,31 @@ def out_of_range(feeds: Sequence[Feed], pool: Records, table: Table) -> dict[str
         # An imputer may fill in a number far from all the others.
         if feed.feature.imputes and (feed.column.has_missing or not np.isnan(feed.feature.imputes[0] or 0)):
             continue
-        if _missed(landmarks, pool[name]) > 0.5:
+        if _missed(landmarks, pool[name]) > 0.25:
             shards = table.shards("train", [name], 1 << 20)
             ends = [ufunc.reduce(shard[name]) for shard in shards for ufunc in (np.fmin, np.fmax)]
-            if (share := _missed(landmarks, np.array(ends))) > 0.5:
+            if (share := _missed(landmarks, np.array(ends))) > 0.25:
                 found[name] = share
     return found
+
+
+def fits_better_scaled(target: BoundTarget, sample: Records, fit: Fit) -> bool:
+    """For a model without landmarks: whether it knows its training records better once they are scaled."""
+    feeds = [feed for feed in target.feeds if not feed.column.is_coded and feed.by_number is None]
+    if all(feed.feature.landmarks for feed in feeds):
+        return False
+    standard, unit = {}, {}
+    for name, held in sample.select(feed.column.name for feed in feeds).columns.items():
+        low, high = np.fmin.reduce(held), np.fmax.reduce(held)
+        if -np.inf < low < high < np.inf:
+            standard[name] = (held - np.nanmean(held)) / np.nanstd(held)
+            unit[name] = (held - low) / (high - low)
+    try:
+        answers = target.ask(Records.concat([sample.replace(standard), sample.replace(unit)]))
+    except AttriskError:
+        return False
+    best = max(fit.correlation(scores) for scores in np.split(scores_of(answers, fit.classes), 2))
+    return best > max(0, fit.correlation(scores_of(fit.answers, fit.classes))) + 2 * fit.margin
 
 
 def _missed(landmarks: Floats, values: Floats) -> float:

@@ -1,19 +1,21 @@
 """What changes a model's answers. The secret should; the batch, the order and the hour should not."""
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from attrisk.arrays import Floats
+from attrisk.arrays import Array, Floats
 from attrisk.data.secret import Secret
 from attrisk.data.table import Records
-from attrisk.errors import AttriskError
+from attrisk.errors import AttriskError, InputError, listing
 from attrisk.targets.bound import BoundTarget
 from attrisk.targets.classes import scores_of
-from attrisk.targets.failures import Doubts
-from attrisk.targets.target import Answers
+from attrisk.targets.failures import Doubts, ModelError
+from attrisk.targets.feeds import Feed
+from attrisk.targets.plausibility import Fit
 
 _TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch
 _RESPELLINGS: dict[str, Callable[[str], str]] = {
@@ -27,13 +29,13 @@ _RESPELLINGS: dict[str, Callable[[str], str]] = {
 def check_reactions(
     target: BoundTarget,
     sample: Records,
-    answers: Answers,
+    fit: Fit,
     blanks: Records,
     secrets: Sequence[Secret],
     doubts: Doubts,
 ) -> float:
-    """`answers` are those on `sample`, and `blanks` must merely be accepted. Returns a call's fixed cost."""
-    original = scores_of(answers, len(target.classes))
+    """`fit` is of `sample`, and `blanks` must merely be accepted. Returns a call's fixed cost."""
+    original = scores_of(fit.answers, fit.classes)
     places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
     few = sample.take(places)
     swaps = [_swapped(few, secret) for secret in secrets]
@@ -49,7 +51,7 @@ def check_reactions(
     for index, secret in enumerate(secrets, 1):
         swapped = together[index * len(few) : (index + 1) * len(few)]
         if _are_equal(swapped, original[places]):
-            _explain_indifference(target, sample, original, secret, doubts)
+            _explain_indifference(target, sample, fit, secret, doubts)
     return overhead
 
 
@@ -98,42 +100,80 @@ def _explain_change(
 
 
 def _explain_indifference(
-    target: BoundTarget, sample: Records, original: Floats, secret: Secret, doubts: Doubts
+    target: BoundTarget, sample: Records, fit: Fit, secret: Secret, doubts: Doubts
 ) -> None:
     size = 60 if target.is_remote else len(sample)
-    sample, original = sample.take(slice(size)), original[:size]
+    sample, original = sample.take(slice(size)), scores_of(fit.answers, fit.classes)[:size]
     swapped = _swapped(sample, secret)
     if not _are_equal(_scores(target, swapped), original):
         return
     problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
-    for how, respell in _RESPELLINGS.items():
-        if _reacts_when(respell, target, sample, swapped, secret):
-            fix = f"List the values as it was trained on them: `categories: {{{secret.name}: [...]}}`."
+    feed = target.feeds[target.inputs.index(secret.columns[0])]
+    is_described = feed.feature.categories is not None or feed.feature.takes == "number"
+    few = slice(10 if target.is_remote else size)
+    both = Records.concat([sample.take(few), swapped.take(few)])
+    for how, lookup in () if is_described else _respellings(feed):
+        if _reacts(target, replace(feed, lookup=lookup), both):
+            fix = f"Give the values of {secret.name!r} as it was trained on them; data.replace renames them."
             doubts.refuse("categories", f"{problem}, but it does when the values are {how}.", fix)
             return
-    doubts.warn(
-        f"{problem}. Either it makes little or no use of that column, or it was trained on other values."
-    )
-
-
-def _reacts_when(
-    respell: Callable[[str], str], target: BoundTarget, sample: Records, swapped: Records, secret: Secret
-) -> bool:
-    """Only a model that does not list its categories can have been given the wrong spelling."""
-    feeds = list(target.feeds)
-    place = target.inputs.index(secret.columns[0])
-    feed = feeds[place]
-    if feed.lookup is None or feed.lookup.dtype != object or feed.feature.categories is not None:
-        return False
-    values = [respell(value) if isinstance(value, str) else value for value in feed.lookup]
-    if values[:-1] == list(feed.lookup[:-1]):
-        return False
-    feeds[place] = replace(feed, lookup=np.array(values, dtype=object))
-    few = slice(10 if target.is_remote else len(sample))
-    try:
-        both = _scores(
-            replace(target, feeds=tuple(feeds)), Records.concat([sample.take(few), swapped.take(few)])
+    if not is_described and fit.is_guessing:
+        problem += ", and its labels are no better than chance."
+        doubts.refuse("accuracy", problem, "Give the values as it was trained on them.")
+    else:
+        doubts.warn(
+            f"{problem}. Either it makes little use of that column, or it was trained on other values."
         )
+
+
+def _respellings(feed: Feed) -> Iterator[tuple[str, Array]]:
+    """Other ways to write a text column, as look-up tables for its feed."""
+    if feed.lookup is None or feed.column.kind != "text" or feed.lookup.dtype != object:
+        return
+    *texts, blank = feed.lookup
+    for how, respell in _RESPELLINGS.items():
+        if (values := [respell(text) if isinstance(text, str) else text for text in texts]) != texts:
+            yield how, np.array([*values, blank], dtype=object)
+    yield "numbered 0, 1, ...", np.array([*range(len(texts)), blank], dtype=object)
+
+
+def _reacts(target: BoundTarget, feed: Feed, both: Records) -> bool:
+    """Whether, with this feed, the two halves of `both` are answered differently."""
+    feeds = tuple(feed if other.column is feed.column else other for other in target.feeds)
+    try:
+        return not _are_equal(*np.split(_scores(replace(target, feeds=feeds), both), 2))
     except AttriskError:
         return False
-    return not _are_equal(*np.split(both, 2))
+
+
+@contextlib.contextmanager
+def naming_blanks(target: BoundTarget, sample: Records, blanks: Records) -> Iterator[None]:
+    """If the model fails, and a missing value alone makes it fail, say in which columns."""
+    try:
+        yield
+    except ModelError:
+        columns = [feed.column for feed in target.feeds]
+        is_complete = np.logical_and.reduce([column.present(sample[column.name]) for column in columns])
+        one = sample.take(np.flatnonzero(is_complete)[:1])
+        if len(blanks) == 0 or len(one) == 0 or _fails(target, one):
+            raise
+        names = [
+            column.name
+            for column in columns
+            if not column.present(blanks[column.name]).all()
+            and _fails(target, one.replace({column.name: np.full_like(one[column.name], column.blank)}))
+        ]
+        if not names:
+            raise
+        raise InputError(
+            f"It cannot take a missing value in {listing(names)}, and the table or its holdout has some.\n"
+            "Fill them in as for training, or leave those records out."
+        ) from None
+
+
+def _fails(target: BoundTarget, records: Records) -> bool:
+    try:
+        target.ask(records)
+    except ModelError:
+        return True
+    return False

@@ -10,8 +10,7 @@ import pandas as pd
 
 from attrisk.data.table import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, Reply
-from attrisk.targets.ranges import as_landmarks
+from attrisk.targets.adapter import Adapter, Feature, Reply, as_landmarks
 from attrisk.targets.stored import Stored
 
 _CLASSIFYING = ("binary", "multiclass", "multiclassova", "cross_entropy")

@@ -107,7 +107,8 @@ def wrap(live: Any) -> Adapter:
 def _dtype(value: Any) -> np.dtype[Any]:
     if not value.type.HasField("tensor_type"):
         raise InputError("Its inputs are not tensors. Give it as a function instead.")
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+    dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    return dtype
 
 
 def _shape(value: Any) -> tuple[int, ...]:

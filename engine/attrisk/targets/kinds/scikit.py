@@ -34,6 +34,7 @@ _LIKELIEST_CLASS_WINS = (
     "lightgbm.",
     "catboost.",
 )
+_OVERCONFIDENT = ("sklearn.dummy", "sklearn.linear_model._stochastic_gradient", "sklearn.naive_bayes")
 _LIBRARIES = {"xgboost": "XGBoost", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 
 
@@ -46,7 +47,7 @@ class Estimator(Adapter):
         self.classes = _classes_of(model, last)
         self.features = scikit_inputs.named_features(model)
         self.has_scores = hasattr(model, "predict_proba")
-        self.is_overconfident = module in ("sklearn.naive_bayes", "sklearn.dummy")
+        self.is_overconfident = module in _OVERCONFIDENT
         self.options: dict[str, int] = {}
         is_plain = model is last or type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
         if self.has_scores and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from attrisk.data.table import Column
-from attrisk.targets.adapter import Feature
+from attrisk.targets.adapter import Feature, as_landmarks
 from attrisk.targets.kinds.table import adapt, type_names
-from attrisk.targets.ranges import as_landmarks
 
 Slots: TypeAlias = list[int | None]
 """For each column that a step is given, the input that it still equals; None once a step has changed it."""
@@ -183,6 +182,8 @@ def _landmarks(step: Any) -> list[tuple[float, ...]]:
     """For each column, numbers that lie within the range that the step was fitted on."""
     if (means := getattr(step, _MEANS.get(type(step).__name__, "theta_"), None)) is not None:
         return [tuple(column.tolist()) for column in np.atleast_2d(means).T]
+    if isinstance(getattr(step, "_fit_X", None), np.ndarray):
+        return [(mean,) for mean in step._fit_X[:10_000].mean(axis=0).tolist()]
     if hasattr(step, "data_min_"):
         return [(middle,) for middle in ((step.data_min_ + step.data_max_) / 2).tolist()]
     if hasattr(step, "_bin_mapper"):

@@ -12,9 +12,8 @@ import xgboost
 
 from attrisk.data.table import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, Reply
+from attrisk.targets.adapter import Adapter, Feature, Reply, as_landmarks
 from attrisk.targets.kinds import ubjson
-from attrisk.targets.ranges import as_landmarks
 from attrisk.targets.stored import Stored
 
 _OBJECTIVES = {
