@@ -19,13 +19,13 @@ _SPEC = "audit.yaml"
 def submit(spec: AuditSpec, out: str | None, workers: int | None, address: str, progress: Progress) -> str:
     """Start the audit, and return the job's id. Data and models are read where they lie, never uploaded."""
     folder = _default_folder(spec) if out is None else Location.of(out)
-    arguments = ["run", _SPEC, "--out", folder.uri, "--executor", "ray", "--address", "auto"]
+    options = ["--out", folder.uri, "--executor", "ray", "--address", "auto"]
     if workers is not None:
-        arguments += ["--workers", str(workers)]
+        options += ["--workers", str(workers)]
     api = JobsApi(address)
     with tempfile.TemporaryDirectory(prefix="attrisk-job-") as staging:
         stage(spec, Path(staging))
-        job = api.submit(arguments, Path(staging))
+        job = api.submit(Path(staging, _SPEC), options)
     progress.say(f"Submitted {job} to {api.address}. It writes to {folder}.")
     if local := [path for path in _inputs(spec) if "://" not in path]:
         progress.say(f"Files are not uploaded: the cluster must see {local[0]} under that same path.")

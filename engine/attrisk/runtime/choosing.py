@@ -63,9 +63,11 @@ def open_executor(
             yield RayExecutor(workers)
         return
     with contextlib.nullcontext() if address is None or _ray_is_running() else joined(address):
+        existing = storage if storage is not None and storage.is_folder() else None
+        executor = RayExecutor(workers, elastic=True, storage=existing)
         if storage is not None:
             probe_nodes(storage)
-        yield RayExecutor(workers, elastic=True, storage=storage if storage and storage.is_folder() else None)
+        yield executor
 
 
 def _ray_is_running() -> bool:

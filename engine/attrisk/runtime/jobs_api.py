@@ -50,8 +50,10 @@ class JobsApi:
         with environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}), self._explained():
             self._client = _Client(self.address)
 
-    def submit(self, arguments: Sequence[str], folder: Path) -> str:
-        """Upload `folder`, start `attrisk` with these arguments in it, and return the job's id."""
+    def submit(self, spec: Path, options: Sequence[str]) -> str:
+        """Upload the spec's folder, start `attrisk run` on the spec, and return the job's id."""
+        # It leaves the upload's folder, which Ray deletes and makes again when nodes share a machine.
+        run = f'cd / && exec python -P -m attrisk run "$OLDPWD"/{shlex.join([spec.name, *options])}'
         # Anyone who can list jobs can read these, so no secret may ever go here.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         if stall_seconds := os.environ.get("ATTRISK_STALL_SECONDS"):
@@ -59,9 +61,9 @@ class JobsApi:
         with self._explained():
             return str(
                 self._client.submit_job(
-                    entrypoint=shlex.join(["exec", "python", "-m", "attrisk", *arguments]),
+                    entrypoint=run,
                     submission_id=f"attrisk-{uuid.uuid4().hex[:12]}",
-                    runtime_env={"working_dir": str(folder), "env_vars": variables},
+                    runtime_env={"working_dir": str(spec.parent), "env_vars": variables},
                 )
             )
 

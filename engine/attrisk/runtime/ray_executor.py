@@ -35,6 +35,7 @@ class RayExecutor:
         self, workers: int | None = None, *, elastic: bool = False, storage: Location | None = None
     ) -> None:
         self._workers, self._elastic, self._storage = workers, elastic, storage
+        self._folder = Path.cwd()
         self._stall_seconds = _stall_seconds()
         self._cpus, self._counted_at = 0, -float("inf")
 
@@ -60,9 +61,9 @@ class RayExecutor:
                 require_visible(storage)
             return set_up()
 
-        module_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
+        module_path = tuple(str(self._folder / folder) for folder in sys.path)
         pickled = cloudpickle.dumps((checked_set_up, work))
-        return ray.put(Duty(uuid.uuid4().hex, module_path, str(Path.cwd()), pickled))
+        return ray.put(Duty(uuid.uuid4().hex, module_path, str(self._folder), pickled))
 
     def _size(self) -> int:
         if time.monotonic() - self._counted_at > TICK_SECONDS:

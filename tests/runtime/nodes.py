@@ -1,0 +1,34 @@
+"""A script that runs a Ray head and worker nodes on loopback, and obeys lines on its standard input.
+
+`add` starts a node and `kill NODE_ID` kills one. Each gets a line in answer. The cluster ends with the input.
+"""
+
+import sys
+
+from ray.cluster_utils import Cluster
+
+
+def main(dashboard_port, agent_port):
+    cluster = Cluster()
+    cluster.add_node(
+        num_cpus=0,
+        include_dashboard=True,
+        dashboard_host="127.0.0.1",
+        dashboard_port=int(dashboard_port),
+        dashboard_agent_listen_port=int(agent_port),
+    )
+    nodes = {}
+    print(cluster.address, flush=True)
+    for line in sys.stdin:
+        if line.strip() == "add":
+            node = cluster.add_node(num_cpus=1)
+            nodes[node.node_id] = node
+            print(node.node_id, flush=True)
+        else:
+            cluster.remove_node(nodes.pop(line.split()[1]), allow_graceful=False)
+            print("killed", flush=True)
+    cluster.shutdown()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

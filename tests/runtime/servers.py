@@ -1,0 +1,140 @@
+"""A real S3 server and a real Ray cluster, both on loopback."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from pyarrow import fs
+
+from attrisk import locations
+from tests.support import require
+
+BUCKET = "audits"
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [one.getsockname()[1] for one in sockets]
+
+
+def wait_for(condition, seconds=120, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(pause)
+    return found
+
+
+def with_own_mounts():
+    """The start of a command whose mounts no other process sees."""
+    prefix = ["unshare", "--mount", "--map-root-user"]
+    trial = [*prefix, "mount", "-t", "tmpfs", "tmpfs", tempfile.gettempdir()]
+    works = shutil.which("unshare") and subprocess.run(trial, check=False).returncode == 0
+    require(works, "this machine gives a process no mounts of its own")
+    return prefix
+
+
+@contextlib.contextmanager
+def seaweedfs():
+    """Serve one bucket, with this process's environment pointing at it."""
+    weed = shutil.which("weed")
+    require(weed, "SeaweedFS (`weed`) is not on PATH")
+    names = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = free_ports(len(names))
+    endpoint, key = f"http://127.0.0.1:{ports[0]}", secrets.token_hex(16)
+    identity = {
+        "name": "tests",
+        "credentials": [{"accessKey": "tests", "secretKey": key}],
+        "actions": ["Admin"],
+    }
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        command = [
+            *(weed, "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"),
+            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
+            "-master.electionTimeout=1s",
+            *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=10MiB"),
+            *(f"-filer.localSocket={folder}/filer.sock", f"-s3.localSocket={folder}/s3.sock"),
+            *(f"{name}={port}" for name, port in zip(names, ports, strict=True)),
+        ]
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        patch.setenv("AWS_ENDPOINT_URL", endpoint)
+        patch.setenv("AWS_REGION", "us-east-1")
+        patch.setenv("AWS_ACCESS_KEY_ID", "tests")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", key)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        try:
+            wait_for(lambda: _made_bucket(server, endpoint), pause=0.5)
+            yield locations.Location(f"s3://{BUCKET}")
+        finally:
+            server.kill()
+            server.wait()
+
+
+def _made_bucket(server, endpoint):
+    assert server.poll() is None, "SeaweedFS ended"
+    with contextlib.suppress(OSError):
+        store = fs.S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True)
+        store.create_dir(f"{BUCKET}/ready")
+        return True
+    return False
+
+
+class RayCluster:
+    """A head with no CPU, behind a token. `environment` is what a client of it needs."""
+
+    def __init__(self, stack):
+        home = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        self.folder = Path(home)
+        self.environment = {
+            **os.environ,
+            "HOME": home,
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "RAY_TMPDIR": home,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        ports = free_ports(2)
+        self.url = f"http://127.0.0.1:{ports[0]}"
+        self._script = stack.enter_context(
+            subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("nodes.py")), *map(str, ports)],
+                env=self.environment,
+                cwd=home,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+        )
+        self.address = self._answer()
+        self.nodes = []
+
+    def have_nodes(self, count):
+        while len(self.nodes) < count:
+            print("add", file=self._script.stdin, flush=True)
+            self.nodes.append(self._answer())
+
+    def kill(self, node):
+        print("kill", node, file=self._script.stdin, flush=True)
+        assert self._answer() == "killed"
+        self.nodes.remove(node)
+
+    def _answer(self):
+        line = self._script.stdout.readline().strip()
+        assert line, "the cluster's script ended"
+        return line

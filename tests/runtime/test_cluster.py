@@ -1,0 +1,159 @@
+"""A real head and two worker nodes take audits whose data and results are on a real S3 server."""
+
+import contextlib
+import shlex
+import subprocess
+import sys
+import uuid
+
+import httpx
+import pytest
+
+from tests.runtime.audits import UNITS, Audit, assert_same_run, committed
+from tests.runtime.servers import RayCluster, free_ports, wait_for, with_own_mounts
+
+
+@pytest.fixture(scope="module")
+def cluster(bucket):
+    with contextlib.ExitStack() as stack:
+        yield RayCluster(stack)
+
+
+@pytest.fixture
+def audit(tmp_path, bucket, cluster):
+    cluster.have_nodes(2)
+    made = Audit(tmp_path, bucket / uuid.uuid4().hex)
+    yield made
+    made.release()
+
+
+@pytest.fixture
+def out(audit):
+    return audit.table.parent / "run"
+
+
+@pytest.fixture
+def submit(cluster, start):
+    def submit(*arguments, **changes):
+        environment = cluster.environment | changes
+        return start("submit", "--address", cluster.url, *arguments, environment=environment)
+
+    return submit
+
+
+def detached(submit, audit, out):
+    driver = submit(audit.spec, "--out", out, "--detach")
+    assert driver.wait() == 0, driver.output
+    return next(line for line in driver.output.splitlines() if line.startswith("attrisk-"))
+
+
+def test_a_submitted_job_gives_the_guesses_and_the_status_of_the_audit(
+    audit, out, cluster, submit, reference
+):
+    audit.write_spec(policy={"max_exposure": 0.01})
+    (audit.folder / ".env").write_text("PASSWORD=1")
+    audit.hold_from(0)
+    driver = submit(audit.spec, "--out", out, RAY_ADDRESS="http://127.0.0.1:1")
+    held = audit.wait_until_held(0, count=2)
+    assert {call["node"] for call in held} == set(cluster.nodes)
+    wait_for(lambda: "Querying" in driver.output)  # streamed, for the job cannot end yet
+    assert all(call["code"].startswith(str(cluster.folder)) for call in held)
+    (upload,) = {file.parent for file in cluster.folder.glob("ray/session_2*/runtime_resources/**/audit.yaml")}
+    assert {file.name for file in upload.iterdir()} - {"__pycache__"} == {
+        "attrisk",
+        "audit.yaml",
+        "watched.py",
+    }
+    audit.release()
+    assert driver.wait() == 3, driver.output
+    assert audit.asked() == list(range(UNITS))
+    assert_same_run(out, reference)
+
+    token = cluster.environment["RAY_AUTH_TOKEN"]
+    listed = httpx.get(
+        f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {token}"}, trust_env=False
+    )
+    assert str(out) in listed.text
+    for secret in (token, cluster.environment["AWS_SECRET_ACCESS_KEY"]):
+        assert secret not in listed.text + driver.output
+
+
+def test_a_job_outlives_a_node_and_takes_up_a_new_one(audit, out, cluster, submit, reference):
+    audit.hold_from(3)
+    job = detached(submit, audit, out)
+    lost = audit.wait_until_held(3, count=2)[0]
+    status = submit("--status", job)
+    assert (status.wait(), status.output) == (0, f"{job} is running.\n")
+    cluster.kill(lost["node"])
+    cluster.have_nodes(2)
+    wait_for(lambda: cluster.nodes[-1] in {call["node"] for call in audit.calls()})
+    audit.release()
+    follower = submit("--follow", job)
+    assert follower.wait() == 0, follower.output
+    assert [call["first"] for call in audit.calls()].count(lost["first"]) == 2
+    assert_same_run(out, reference)
+
+
+def test_a_stopped_job_lets_go_and_run_with_an_address_resumes_it(
+    audit, out, cluster, submit, start, reference
+):
+    audit.hold_from(3)
+    job = detached(submit, audit, out)
+    wait_for(lambda: committed(out))
+    stopper = submit("--stop", job)
+    assert stopper.wait() == 0, stopper.output
+    assert "was stopped" in stopper.output
+    assert not (out / "_lock").is_file()
+    assert submit("--follow", job).wait() == 1
+
+    left, earlier = set(range(UNITS)) - committed(out), [call["pid"] for call in audit.calls()]
+    audit.forget()
+    driver = start(
+        "run", audit.spec, "--out", out, "--address", cluster.address, environment=cluster.environment
+    )
+    assert driver.wait() == 0, driver.output
+    assert audit.asked(but=earlier) == sorted(left)
+    assert all(call["code"].startswith(str(cluster.folder)) for call in audit.calls())
+    assert_same_run(out, reference)
+
+
+def test_a_folder_that_the_nodes_cannot_see_is_refused_before_any_query(audit, cluster, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    run = [
+        sys.executable,
+        "-m",
+        "attrisk",
+        "run",
+        audit.spec,
+        "--out",
+        disk / "run",
+        "--address",
+        cluster.address,
+    ]
+    script = f"mount -t tmpfs tmpfs {shlex.quote(str(disk))} && {shlex.join(map(str, run))}"
+    ran = subprocess.run(
+        [*with_own_mounts(), "sh", "-c", script],
+        env=cluster.environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert ran.returncode == 2, ran.stderr
+    assert f"cannot see {disk / 'run'}" in ran.stderr
+    assert audit.calls() == []
+
+
+def test_a_wrong_token_job_or_address_is_bad_input(audit, out, cluster, submit, start):
+    nobody = f"127.0.0.1:{free_ports(1)[0]}"
+    run = ["run", audit.spec, "--out", audit.folder / "run", "--address"]
+    for make, words in [
+        (lambda: submit(audit.spec, "--out", out, RAY_AUTH_TOKEN="wrong"), "RAY_AUTH_TOKEN"),
+        (lambda: submit("--follow", "attrisk-0"), "has no job"),
+        (lambda: start("submit", "--address", nobody, "--stop", "x"), "No Ray job server answers"),
+        (lambda: start(*run, nobody), "No Ray cluster answers"),
+        (lambda: start(*run, cluster.url), "use `attrisk submit`"),
+    ]:
+        driver = make()
+        assert driver.wait() == 2, driver.output
+        assert words in driver.output
+        assert len(driver.output.partition("attrisk: ")[2].splitlines()) <= 2

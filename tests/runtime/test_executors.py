@@ -1,0 +1,190 @@
+"""Both executors keep one contract, and Ray's survives its workers."""
+
+import errno
+import os
+import signal
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from attrisk.errors import InputError, RunError
+from attrisk.runtime import choosing
+from attrisk.runtime.choosing import break_even_seconds, choose, open_executor
+
+
+@pytest.fixture
+def on_ray(shared_ray):
+    with open_executor("ray", 2) as executor:
+        yield executor
+
+
+def run(executor, way, state, work, units):
+    if way == "actors":
+        return executor.on_actors(lambda: state, work, units)
+    return executor.as_tasks(state, work, units)
+
+
+def note_attempt(folder, unit):
+    """Count this attempt, and return how many the unit has had."""
+    with (folder / str(unit)).open("a") as file:
+        file.write(".")
+    return len((folder / str(unit)).read_text())
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+both_ways = pytest.mark.parametrize("way", ["actors", "tasks"])
+
+
+@both_ways
+@pytest.mark.parametrize("kind", ["local", "ray"])
+def test_large_units_are_drawn_lazily_and_each_gives_one_result(shared_ray, kind, way):
+    drawn = []
+
+    def units():
+        for number in range(30):
+            drawn.append(number)
+            yield np.full(200_000, number)
+
+    def work(factor, unit):
+        unit *= factor  # fails on a read-only view
+        return unit
+
+    with open_executor(kind, 2) as executor:
+        assert list(run(executor, way, 3, work, [])) == []
+        totals = []
+        for result in run(executor, way, 3, work, units()):
+            assert result.flags.writeable
+            totals.append(int(result.sum()))
+            assert len(drawn) - len(totals) <= 6
+    assert sorted(totals) == [600_000 * number for number in range(30)]
+
+
+def test_two_long_units_do_not_queue_behind_the_first_actor(on_ray, tmp_path):
+    def meet(folder, unit):
+        note_attempt(folder, unit)
+        while len(list(folder.iterdir())) < 2:
+            time.sleep(0.05)
+        return os.getpid()
+
+    assert len(set(on_ray.on_actors(lambda: tmp_path, meet, "ab"))) == 2
+    # Both CPUs were held. These would wait for ever if the actors were still there.
+    assert list(on_ray.as_tasks(1, lambda one, unit: one + unit, [1])) == [2]
+
+
+def test_a_single_unit_starts_a_single_actor(on_ray, tmp_path):
+    results = on_ray.on_actors(lambda: note_attempt(tmp_path, "set-up"), lambda count, _: count, [None])
+    assert list(results) == [1]
+    assert (tmp_path / "set-up").read_text() == "."
+
+
+@both_ways
+def test_units_survive_a_killed_worker_and_a_passing_error(on_ray, way, tmp_path):
+    def work(folder, unit):
+        first = note_attempt(folder, unit) == 1
+        if first and unit == 3:
+            die()
+        if first and unit == 7:
+            raise ConnectionError
+        return unit
+
+    assert sorted(run(on_ray, way, tmp_path, work, range(12))) == list(range(12))
+    attempts = Counter(len(file.read_text()) for file in tmp_path.iterdir())
+    assert set(attempts) == {1, 2}
+    assert attempts[2] <= 3
+
+
+def test_a_unit_that_always_crashes_is_named_and_its_neighbours_are_not_blamed(shared_ray, tmp_path):
+    def work(folder, unit):
+        note_attempt(folder, unit)
+        time.sleep(0.05)
+        return die() if unit == "poison" else unit
+
+    finished = []
+    with (
+        open_executor("ray", 1) as executor,
+        pytest.raises(RunError, match="poison failed 3 times: its worker died"),
+    ):
+        finished.extend(executor.on_actors(lambda: tmp_path, work, ["a", "poison", "b", "c", "d", "e"]))
+    assert "a" in finished
+    assert (tmp_path / "poison").read_text() == "...."  # once with a unit behind it, then three times alone
+
+
+def test_an_exception_is_reported_without_its_message(on_ray):
+    def work(_, unit):
+        raise KeyError("a record's value")
+
+    with pytest.raises(RunError, match=r"unit 5 failed 3 times: KeyError at test_executors\.py") as caught:
+        list(on_ray.as_tasks(None, work, [5]))
+    assert "record's value" not in str(caught.value)
+    assert "record's value" in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "words"),
+    [
+        (InputError("as it was raised"), InputError, "^as it was raised$"),
+        (OSError(errno.ENOSPC, "No space left on device"), RunError, "disk is full"),
+    ],
+)
+def test_errors_that_will_not_pass_are_not_retried(on_ray, tmp_path, error, kind, words):
+    def work(folder, unit):
+        note_attempt(folder, unit)
+        raise error
+
+    with pytest.raises(kind, match=words):
+        list(on_ray.as_tasks(tmp_path, work, ["only"]))
+    assert (tmp_path / "only").read_text() == "."
+
+
+def test_a_set_up_that_fails_keeps_its_error_or_names_the_missing_module(on_ray):
+    def refuse():
+        raise InputError("no such model")
+
+    with pytest.raises(InputError, match="no such model"):
+        list(on_ray.on_actors(refuse, max, [1]))
+    with pytest.raises(RunError, match="No worker could start: ModuleNotFoundError for 'absent_library'"):
+        list(on_ray.on_actors(lambda: __import__("absent_library"), max, [1]))
+
+
+def test_no_progress_ends_the_run_and_frees_the_cpus(on_ray, monkeypatch):
+    monkeypatch.setenv("ATTRISK_STALL_SECONDS", "1")
+    with (
+        open_executor("ray", 2) as impatient,
+        pytest.raises(RunError, match=r"in 1 s\. Unfinished: 'a', 'b'"),
+    ):
+        list(impatient.as_tasks(None, lambda *_: time.sleep(3600), "ab"))
+    assert list(on_ray.as_tasks(1, max, [2])) == [2]
+
+
+def test_bad_settings_are_refused(shared_ray, monkeypatch):
+    monkeypatch.setenv("ATTRISK_STALL_SECONDS", "soon")
+    with pytest.raises(InputError, match="ATTRISK_STALL_SECONDS"), open_executor("ray"):
+        pass
+
+
+def test_a_ray_that_the_program_started_is_used_and_left_running(shared_ray):
+    import ray
+
+    node = ray.get_runtime_context().get_node_id()
+    with open_executor("ray") as executor:
+        assert list(executor.as_tasks(None, lambda *_: ray.get_runtime_context().get_node_id(), [0])) == [
+            node
+        ]
+    assert ray.is_initialized()
+
+
+def test_auto_takes_ray_only_where_it_can_repay_its_start(monkeypatch):
+    monkeypatch.setattr(choosing, "_ray_is_running", lambda: False)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    assert choose(1, None) == "local"
+    assert choose(3600, None) == "ray"
+    assert choose(3600, 1) == "local"
+    between = (break_even_seconds(2) + break_even_seconds(8)) / 2
+    assert (choose(between, 2), choose(between, None)) == ("local", "ray")
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+    assert choose(3600, 4) == "local"

@@ -1,0 +1,173 @@
+"""Whatever stops a run, the same command finishes it with the same guesses, and asks nothing twice."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.runtime.audits import UNIT, UNITS, assert_same_run, committed
+from tests.runtime.servers import wait_for, with_own_mounts
+
+
+def command(audit, out, executor="local"):
+    return ["run", audit.spec, "--out", out, "--executor", executor, "--workers", "2"]
+
+
+def assert_resumes(audit, start, out, reference, executor="local", orphans=()):
+    left = sorted(set(range(UNITS)) - committed(out))
+    audit.forget()
+    driver = start(*command(audit, out, executor))
+    assert driver.wait() == 0, driver.output
+    assert audit.asked(but=orphans) == left
+    assert_same_run(out, reference)
+
+
+def test_twenty_kills_at_random_moments(audit, start, reference, tmp_path):
+    def begin(out):
+        (audit.control / "slow").touch()
+        driver = start(*command(audit, out))
+        wait_for(out.exists, pause=0.002)  # until then a kill leaves nothing to resume from
+        return driver, time.monotonic()
+
+    driver, began = begin(tmp_path / "timed")
+    assert driver.wait() == 0
+    span, moments = time.monotonic() - began, random.Random(7)
+    progress = []
+    for attempt in range(200):
+        out = tmp_path / f"run-{attempt}"
+        driver, began = begin(out)
+        driver.process.join(moments.uniform(0, span))
+        driver.process.kill()
+        if driver.wait() != -signal.SIGKILL:
+            span = time.monotonic() - began  # it had finished: the machine is faster now
+            continue
+        progress.append(len(committed(out)))
+        assert_resumes(audit, start, out, reference)
+        if len(progress) == 20:
+            break
+    assert len(progress) == 20
+    assert any(0 < units < UNITS for units in progress), "no kill fell among the queries"
+
+
+def test_a_killed_ray_driver_leaves_no_process_or_file_and_resumes(audit, start, reference, tmp_path):
+    out = tmp_path / "run"
+    audit.hold_from(4)
+    driver = start(*command(audit, out, "ray"))
+    audit.wait_until_held(4)
+    wait_for(lambda: committed(out))
+    family = psutil.Process(driver.process.pid).children(recursive=True)
+    (ray_folder,) = (Path(process.cmdline()[-1]) for process in family if process.name() == "sh")
+    assert list(ray_folder.glob("*/session_*"))
+    driver.send(signal.SIGKILL)
+    assert driver.wait() == -signal.SIGKILL
+    # Its actors are let go, to write on while the next run starts.
+    assert_resumes(audit, start, out, reference, "ray", [process.pid for process in family])
+    wait_for(lambda: not any(map(is_alive, family)) and not ray_folder.exists(), 30)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_killed_actor_a_unit_that_always_crashes_and_ctrl_c(audit, start, reference, tmp_path):
+    """One run meets all three, since each start of Ray takes seconds."""
+    out = tmp_path / "run"
+    audit.hold_from(2)
+    driver = start(*command(audit, out, "ray"))
+    victim = audit.wait_until_held(2)[0]
+    audit.hold_from(6)
+    os.kill(victim["pid"], signal.SIGKILL)
+    (audit.control / f"hold-{2 * UNIT}").unlink()
+    wait_for(lambda: victim["first"] // UNIT in committed(out))
+    family = psutil.Process(driver.process.pid).children(recursive=True)
+    driver.send(signal.SIGINT)
+    assert driver.wait() == 1
+    assert driver.output.endswith("attrisk: Stopped. The same command resumes.\n")
+    assert "Traceback" not in driver.output
+    wait_for(lambda: not any(map(is_alive, family)), 30)
+
+    audit.forget()
+    (audit.control / f"crash-{7 * UNIT}").touch()
+    driver = start(*command(audit, out, "ray"))
+    assert driver.wait() == 1
+    assert "failed 3 times: its worker died" in driver.output
+    assert str(7 * UNIT) in driver.output.replace(",", "")
+    assert_resumes(audit, start, out, reference)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_second_run_is_refused_and_a_signal_stops_the_first(audit, start, reference, tmp_path, number):
+    out = tmp_path / "run"
+    audit.hold_from(3)
+    first = start(*command(audit, out))
+    audit.wait_until_held(3)
+    before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    second = start(*command(audit, out))
+    assert second.wait() == 2
+    assert "Another run is using" in second.output
+    assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == before
+    first.send(number)
+    assert first.wait() == 1
+    assert "Traceback" not in first.output
+    assert committed(out) == {0, 1, 2}
+    assert_resumes(audit, start, out, reference)
+
+
+def test_damaged_logs_are_queried_again_and_no_others(audit, start, reference, tmp_path):
+    out = tmp_path / "run"
+    assert start(*command(audit, out)).wait() == 0
+    logs = sorted((out / "queries").rglob("*.parquet"), key=lambda file: int(file.name.partition("-")[0]))
+    assert len(logs) == UNITS
+    logs[1].write_bytes(logs[1].read_bytes()[:-20])
+    flipped = bytearray(logs[3].read_bytes())
+    flipped[len(flipped) // 2] ^= 1
+    logs[3].write_bytes(flipped)
+    logs[4].write_bytes(logs[5].read_bytes())
+    logs[6].unlink()
+    audit.forget()
+    driver = start(*command(audit, out))
+    assert driver.wait() == 0, driver.output
+    assert driver.output.count("is damaged") == 3
+    assert audit.asked() == [1, 3, 4, 6]
+    assert_same_run(out, reference)
+
+
+ON_A_SMALL_DISK = """
+import shutil, subprocess, sys
+from attrisk.cli.main import main
+disk, kept, *arguments = sys.argv[1:]
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", disk], check=True)
+for size in ("16k", "48k", "96k", "10m"):
+    subprocess.run(["mount", "-o", f"remount,size={size}", disk], check=True)
+    try:
+        main(arguments)
+    except SystemExit as end:
+        print("status", end.code, file=sys.stderr)
+shutil.copytree(f"{disk}/run", kept)
+"""
+
+
+def test_a_full_disk_stops_the_run_until_there_is_room(audit, reference, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    arguments = map(str, [disk, tmp_path / "kept", *command(audit, disk / "run")])
+    ran = subprocess.run(
+        [*with_own_mounts(), sys.executable, "-c", ON_A_SMALL_DISK, *arguments],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    statuses = [line for line in ran.stderr.splitlines() if line.startswith("status")]
+    assert statuses == ["status 1"] * 3 + ["status 0"], ran.stderr
+    assert ran.stderr.count("attrisk: The disk is full.") == 3, ran.stderr
+    assert len(audit.asked()) <= UNITS + 3  # each stop loses at most the unit that did not fit
+    assert_same_run(tmp_path / "kept", reference)
