@@ -150,6 +150,17 @@ def test_xgboost_categories_beyond_ascii():
     np.testing.assert_allclose(Checked(model, frame).probabilities, model.predict_proba(inputs), atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_numbered_categories_keep_their_type(dtype):
+    frame = FRAME.assign(age=(X["age"] // 10).astype(dtype), **{LABEL: ENCODED})
+    inputs = as_categories(frame).astype({"age": "category"})
+    model = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True).fit(inputs, ENCODED)
+    like = None if hasattr(xgboost.Booster, "get_categories") else inputs
+    np.testing.assert_array_equal(
+        Checked(wrap(model, like), frame).probabilities, model.predict_proba(inputs)
+    )
+
+
 def test_text_for_a_model_trained_on_codes_needs_their_order():
     order = {"marital": ["Single", "Married"], "job": ["pilot", "clerk", "nurse", "farmer"]}
     coded = X.assign(**{name: X[name].map(values.index) for name, values in order.items()})

@@ -69,7 +69,8 @@ class Classes:
         if None in places:
             strange = [value for value, place in zip(found, places, strict=True) if place is None]
             raise ModelError(_unmatched_answers(strange, self.names))
-        return np.array(places, dtype=np.intp).take(codes)
+        labelled: Ints = np.array(places, dtype=np.intp)[codes]
+        return labelled
 
 
 def match_classes(

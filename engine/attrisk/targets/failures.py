@@ -60,16 +60,16 @@ def told_of(name: str, text: str) -> str:
 
 def gist(error: BaseException) -> str:
     """A library's error in a few printable words, without its time stamp and source position."""
-    line = next(iter(str(error).strip().splitlines()), "")
-    line = re.sub(r"^(\[[\d:]+\] )?\S+\.(cc|cpp|cu|h):\d+: ", "", line)
-    line = "".join(letter if letter.isprintable() else " " for letter in line[:160]).strip(" .:")
+    line = "".join(letter if letter.isprintable() else " " for letter in _first_line(error)[:160]).strip(
+        " .:"
+    )
     return f"{type(error).__name__}: {line}" if line else type(error).__name__
 
 
 def gist_without_values(error: BaseException, frame: pd.DataFrame) -> str:
     """The same for an error on a query. Libraries quote the offending values, which are somebody's."""
     names = {str(name) for name in frame.columns}
-    text = next(iter(str(error).strip().splitlines()), "")[:2_000]
+    text = _first_line(error)[:2_000]
     for _, column in frame.select_dtypes(exclude=["number", "bool"]).items():
         for value in {str(value).strip() for value in column.dropna().unique()} - names:
             if value and value in text:
@@ -80,6 +80,11 @@ def gist_without_values(error: BaseException, frame: pd.DataFrame) -> str:
 
     text = re.sub(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\w)-?\d[\d.e+-]*""", keep_names, text)
     return f"{type(error).__name__}: {text[:200].strip(' :')}" if text else type(error).__name__
+
+
+def _first_line(error: BaseException) -> str:
+    line = next(iter(str(error).strip().splitlines()), "")
+    return re.sub(r"^(\[[\d:]+\] )?\S+\.(cc|cpp|cu|h):\d+: ", "", line)
 
 
 def install_advice(error: ModuleNotFoundError) -> str:

@@ -35,7 +35,7 @@ def load_model(
             adapter, identity = adapt(find_function(spec.function, code, folder)), spec.function
             adapter.is_sealed = True
         elif spec.path is not None:
-            stored = _stored(spec.path, trust_pickle, code, doubts)
+            stored = Stored(_location(spec.path), trust_pickle, code, doubts)
             adapter, identity = load_stored(stored), stored.digest()
         else:
             raise InputError("Say where it is, with path, url or function.")
@@ -53,11 +53,11 @@ def wrap_model(name: str, live: Any, spec: ModelSpec, like: pd.DataFrame | None 
 
 def stored_digest(spec: ModelSpec) -> str | None:
     """Names a model's file or folder without loading it; None for an endpoint or a function."""
-    return None if spec.path is None else Stored(Location.of(spec.path)).digest()
+    return None if spec.path is None else Stored(_location(spec.path)).digest()
 
 
-def _stored(path: str, is_trusted: bool, code: UserCode, doubts: Doubts) -> Stored:
+def _location(path: str) -> Location:
     if "models:/" in path or "runs:/" in path:
         raise InputError("Download it first, with `mlflow artifacts download`, and give the folder's path.")
     location = Location.of(path)
-    return Stored(location.parent if location.name == "MLmodel" else location, is_trusted, code, doubts)
+    return location.parent if location.name == "MLmodel" else location

@@ -26,6 +26,9 @@ _OBJECTIVES = {
 }
 """Each classifying objective, and the one that gives its probabilities from the same trees."""
 
+_INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), 9))
+"""XGBoost's numbers for the types of numbered categories. It accepts only the type used in training."""
+
 
 class Booster(Adapter):
     kind = "XGBoost"
@@ -118,7 +121,7 @@ def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...
     if not stored.get("values"):
         return None
     if "offsets" not in stored:
-        return tuple(stored["values"])
+        return tuple(np.array(stored["values"], _INTEGERS.get(stored.get("type", 0))))
     text, offsets = bytes(value & 0xFF for value in stored["values"]), stored["offsets"]
     if text.isascii():
         return tuple(text[start:stop].decode() for start, stop in pairwise(offsets))
