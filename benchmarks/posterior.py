@@ -1,7 +1,6 @@
 """posterior against csmia, on real and generated tables and ten kinds of model.
 
-The tables here are other than those on which posterior's constants were chosen: other seeds, and other pairs
-of label and sensitive column.
+posterior's constants were not chosen on these cases. They use other seeds, and the holdouts of Adult and GSS.
 """
 
 from collections.abc import Iterable, Iterator

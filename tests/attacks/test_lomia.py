@@ -122,3 +122,11 @@ def test_values_that_the_attack_set_lacks_do_not_shift_the_others(ensemble):
     scene = random_scene(0, value_of=range(4))[0].with_ensemble(ensemble)
     scene = replace(scene, truth=1 + 2 * scene.victims.labels)
     assert scene.mcc(fitting(scene, np.arange(4) == scene.truth[:, None]).prepare("lomia")) == 1
+
+
+@pytest.mark.parametrize("ensemble", ENSEMBLES)
+def test_it_learns_an_exclusive_or_of_the_label_and_an_attribute(ensemble):
+    scene = random_scene(0, 900)[0].with_ensemble(ensemble)
+    scene = replace(scene, truth=scene.victims.labels ^ (scene.victims.attributes[0].held > 1))
+    prepared = fitting(scene, np.arange(2) == scene.truth[:, None]).prepare("lomia", cross_fit=True)
+    assert np.mean(prepared.guess_apart(scene.victims, scene.rows, "train").values == scene.truth) > 0.97

@@ -43,6 +43,12 @@ def test_it_undoes_class_weights():
     assert scene.mcc("posterior") > best - 0.03
 
 
+def test_noisy_scores_do_not_cost_it_the_prior():
+    noise = np.random.default_rng(1).normal(0, 0.7, (SIZE, 2))
+    scene, _ = planted(lambda odds, x: odds + noise)
+    assert scene.mcc("posterior") > scene.mcc("csmia") + 0.2
+
+
 @pytest.mark.parametrize(
     "spoil",
     [lambda odds, x: 2.5 * odds, lambda odds, x: odds + 1.5 * x[2][:, None], lambda odds, x: odds / 5],

@@ -41,13 +41,13 @@ def rounds_for(values: int) -> int:
     return max(min(MOST_TREES // values, ROUNDS), 8)
 
 
-def boost(matrix: Floats, examples: Ints, values: int) -> Boosted:
-    """Nothing here is random. The fewer the examples, the more a split must gain."""
+def boost(matrix: Floats, examples: Ints, values: int, *, noisy: bool) -> Boosted:
+    """Nothing here is random. With noisy examples, the fewer they are, the more a split must gain."""
     import xgboost
 
     seen, targets, counts = np.unique(examples, return_inverse=True, return_counts=True)
     start = np.log(counts / counts.sum())
-    rounds, least_gain = rounds_for(len(seen)), min(6, 30_000 / len(matrix))
+    rounds, least_gain = rounds_for(len(seen)), min(6, 30_000 / len(matrix)) if noisy else 0
     settings: dict[str, object] = {
         "max_depth": 4 if len(matrix) < 10_000 else 6,
         "eta": min(9 / rounds, 0.6),

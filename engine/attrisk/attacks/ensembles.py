@@ -93,7 +93,8 @@ class BoostedTrees:
 
 
 def grow_boosted(matrix: Floats, examples: Ints, values: int, seed: int) -> BoostedTrees:
-    boosted = boost(matrix, examples, values)
+    """Case 1 values follow from the features exactly, so a split that gains nothing may pay later."""
+    boosted = boost(matrix, examples, values, noisy=False)
     model = json.loads(boosted.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
     gains = np.zeros(matrix.shape[1])
     trees = []

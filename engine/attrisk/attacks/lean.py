@@ -20,6 +20,8 @@ class Lean:
     """Of (candidate, class)."""
     centre: Floats
     """Each class's mean log-probability."""
+    consistency: float
+    """1 when the secret moves everybody's log-odds alike, as in a linear model; 0 when the moves cancel."""
 
     def logits(self, scores: Floats) -> Floats:
         """From (record, candidate, class) probabilities to (record, candidate)."""
@@ -37,12 +39,12 @@ def fit_lean(scores: Floats, likelihood: Floats) -> Lean:
     centre = outlook.mean(axis=0)
     spread = np.sqrt(np.mean(((outlook - centre) @ pull.T) ** 2))
     if spread <= 1e-9 * doubt.sum() or size <= 0:
-        return Lean(np.zeros_like(pull), centre)
+        return Lean(np.zeros_like(pull), centre, 0.0)
 
     consistency = np.sqrt(np.sum(pull**2) / (doubt.sum() * size))
     evidence = np.log(likelihood)
     use = np.sqrt(across.mean((evidence - across.mean(evidence)[:, None]) ** 2)).mean()
-    return Lean(pull * (STRENGTH * use * consistency / spread), centre)
+    return Lean(pull * (STRENGTH * use * consistency / spread), centre, float(consistency))
 
 
 def _outlook(logs: Floats) -> Floats:

@@ -27,7 +27,7 @@ from attrisk.attacks.prior import Prior, affordable, fit_prior
 
 FLOOR = 0.005  # added to every score, so that no single answer is taken as proof
 
-# Chosen on the tables of benchmarks/posterior.py and others like them, never on the table being audited.
+# Fixed by trials on many real and generated tables. benchmarks/posterior.py checks them on others.
 IMBALANCE = 0.0005  # above this, shifted scores are tried,
 SHIFT_GAIN = 3.0  # and kept if they gain this much log-likelihood
 UNEXPLAINED = 0.02  # halves the trust
@@ -43,11 +43,13 @@ class Reading:
 
     class_weights: Floats
     prior: Prior
+    lean: Lean
     calibration: Calibration
 
     @property
     def trust(self) -> float:
-        overconfidence = max(-self.calibration.luck, 0)
+        # Overconfidence passes for a prior only where the secret moves nearly everybody alike.
+        overconfidence = max(-self.calibration.luck, 0) * self.lean.consistency**20
         faults = (self.calibration.unexplained / UNEXPLAINED) ** 2 + (overconfidence / OVERCONFIDENCE) ** 2
         return 1 / (1 + faults)
 
@@ -60,7 +62,6 @@ class Reading:
 class Posterior:
     design: Design
     reading: Reading
-    lean: Lean
 
     def __call__(self, victims: Victims) -> Floats:
         reading = self.reading
@@ -69,7 +70,7 @@ class Posterior:
         fits_best = likelihood >= across.largest(likelihood)[:, None] * (1 - TOLERANCE)
         return (
             reading.prior.logits(self.design.matrix(victims), reading.trust)
-            + self.lean.logits(scores)
+            + reading.lean.logits(scores)
             + reading.sharpness * np.log(likelihood)
             + VOTE * (1 - reading.trust) * fits_best
         )
@@ -88,16 +89,15 @@ def prepare(victims: Victims, background: Background) -> Guesser:
         shifted = _read(victims, matrix, weights)
         if shifted.prior.log_likelihood > reading.prior.log_likelihood + SHIFT_GAIN:
             reading = shifted
-
-    scores = _scores(victims, reading.class_weights)
-    return bayes(Posterior(design, reading, fit_lean(scores, victims.at_label(scores))), victims)
+    return bayes(Posterior(design, reading), victims)
 
 
 def _read(victims: Victims, matrix: Sparse, class_weights: Floats) -> Reading:
     scores = _scores(victims, class_weights)
-    prior = fit_prior(matrix, victims.at_label(scores), victims.value_of)
-    shares = across.softmax(prior.logits(matrix))
-    return Reading(class_weights, prior, calibration_of(scores, shares, victims.labels, matrix))
+    likelihood = victims.at_label(scores)
+    prior = fit_prior(matrix, likelihood, victims.value_of)
+    calibration = calibration_of(scores, across.softmax(prior.logits(matrix)), victims.labels, matrix)
+    return Reading(class_weights, prior, fit_lean(scores, likelihood), calibration)
 
 
 def _scores(victims: Victims, class_weights: Floats) -> Floats:

@@ -52,5 +52,5 @@ def learn(victims: Victims, background: Background, evidence: Evidence | None) -
     if np.count_nonzero(counts) < 2:
         return Constant(1.0 * (counts > 0))
     features = Features(order_by(victims, examples), crossings(victims, examples), evidence)
-    boosted = boost(features.matrix(victims), examples, victims.values)
+    boosted = boost(features.matrix(victims), examples, victims.values, noisy=True)
     return Supervised(features, boosted, counts / len(examples))
