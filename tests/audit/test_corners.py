@@ -28,6 +28,49 @@ def test_a_model_that_singles_out_a_thin_tail_is_asked_about_it():
     assert overall(result).case_1_right["csmia"] == 20
 
 
+@pytest.mark.parametrize("pinned", [["no", "yes"], ["yes"]])
+def test_a_few_people_who_are_pinned_down_are_a_leak_though_no_slice_holds_them(pinned):
+    frame = people(20_000).assign(number=np.arange(20_000))
+    chosen = frame.number[frame.secret.isin(pinned)][::300]
+
+    def rule(frame):
+        return (frame.x == "p") ^ (frame.number.isin(chosen) & (frame.secret == "yes"))
+
+    attacks = ["fjrmia", "csmia", "lomia", "posterior", "posterior-labels"]
+    result = audit_rule(rule, frame, attacks=attacks, policy={"max_exposure": 0.2})
+    (finding,) = result.findings
+    assert (finding.verdict, finding.hot_spots, result.exit_status) == ("inferable", (), 4)
+    assert "Case 1" in result.summary.policy.checks[0].reason
+    assert f"for {len(chosen)} of them it is the true one" in finding.reasons[0]
+
+
+def test_nothing_passes_while_the_model_can_read_the_secret_from_a_twin():
+    def rule(frame):
+        return (frame.x == "p") ^ frame.secret_yes
+
+    frame = pd.get_dummies(people(4_000), columns=["secret"])
+    alone = audit_rule(rule, frame, sensitive="secret_no", policy={"max_exposure": 0.3})
+    assert alone.findings[0].exposure.reach < 0.1
+    assert (alone.findings[0].verdict, alone.exit_status) == ("inconclusive", 4)
+    assert "'secret_yes'" in alone.findings[0].reasons[0]
+    both = audit_rule(rule, frame, sensitive=["secret_no", "secret_yes"], attacks=QUICK)
+    assert [finding.twins for finding in both.findings] == [(), ()]
+
+
+def test_an_all_clear_says_when_a_shown_score_would_give_the_secret_away():
+    frame = people(4_000).assign(y=lambda frame: frame.x == "p")
+    result = audit(lambda f: np.where(f.x == "p", 0.9, 0.1) + 0.001 * (f.secret == "yes"), frame)
+    assert result.findings[0].verdict == "none-detected"
+    assert any("1.00" in warning and "count_observed" in warning for warning in result.summary.warnings)
+
+
+def test_the_summary_and_the_report_name_no_rare_value():
+    frame = people().assign(secret=np.where(np.arange(900) < 19, "Ada Lovelace", "no"))
+    result = audit_rule(lambda f: (f.x == "p") ^ (f.secret == "no"), frame, attacks=QUICK)
+    assert result.findings[0].values == ("(rare)", "no")
+    assert "Lovelace" not in result.summary.model_dump_json() + result.to_html()
+
+
 def test_a_hot_spot_is_not_put_down_to_the_population():
     def rule(frame):
         return (frame.x == "p") ^ ((frame.age < 20) & (frame.secret == "yes"))

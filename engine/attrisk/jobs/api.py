@@ -88,7 +88,7 @@ def run(
     return _run(loaded, Live(), out, Execution(executor, workers, address), progress)
 
 
-def _data_settings(given: object) -> Mapping[str, Any]:
+def _data_settings(given: object) -> Mapping[Any, Any]:
     if not isinstance(given, Mapping | None):
         raise InputError("attrisk.audit, data: it takes reading settings. Give the table as `train`.")
     return given or {}

@@ -15,6 +15,7 @@ from attrisk.scoring.evidence import Evidence
 from attrisk.scoring.findings import Giveaway, Querying
 from attrisk.store.folder import RunFolder
 
+_DETERMINES = 0.999  # MCC
 _WHY_LEFT_OUT = {
     "train": "it or the label is missing. Whether a person has a value at all is not attacked.",
     "holdout": "it or the label is missing, or their value occurs in no training record.",
@@ -68,6 +69,7 @@ class Auditor:
             for split, count in left_out.items()
             if count
         ]
+        twins = self._twins(subject, [given.column for given in found if given.mcc >= _DETERMINES])
         described = []
         for one, scenario in zip(evidence, subject.scenarios, strict=True):
             queries, counts = scenario.queries, self.counts[scenario.queries.hash]
@@ -79,8 +81,14 @@ class Auditor:
                 for given in found
                 if given.column in scenario.known
             )
-            described.append(replace(one, querying=querying, left_out=left_out, giveaways=named))
+            described.append(replace(one, querying=querying, left_out=left_out, giveaways=named, twins=twins))
         return described
+
+    def _twins(self, subject: Subject, determining: Sequence[str]) -> tuple[str, ...]:
+        """Those of the columns that the model takes, unless they are attacked in their own right."""
+        subjects = [one for one in self.plan.subjects if one.target is subject.target]
+        attacked = {column for one in subjects for column in one.secret.columns}
+        return tuple(name for name in determining if name in subject.target.inputs and name not in attacked)
 
     def _with_csmia_sweep(self, analysis: Analysis, full: Evidence) -> Evidence:
         """A second round of queries, since LOMIA's importances decide which columns to hide."""

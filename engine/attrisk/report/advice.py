@@ -39,7 +39,7 @@ def meaning(finding: Finding, summary: Summary) -> str:
         case "not-assessed":
             return f"Some attacks on {secret} that this model allows were left out. This is no all-clear."
         case "none-detected":
-            return f"No attack that ran inferred {secret} noticeably better than chance."
+            return f"No attack that only queries the model inferred {secret} noticeably better than chance."
         case "inconclusive":
             return f"The evidence neither shows a leak of {secret} nor rules one out."
 
@@ -103,6 +103,8 @@ def _changes_that_help(finding: Finding, summary: Summary) -> Iterator[str]:
 
 
 def _towards_a_decision(finding: Finding) -> Iterator[str]:
+    if finding.twins:
+        yield f"Audit “{finding.twins[0]}” too, or add it to `one_hot`: the model may read the value there."
     if finding.more_records:
         yield f"Audit more records: about {finding.more_records:,} more would decide it."
     if "holdout" not in finding.records:

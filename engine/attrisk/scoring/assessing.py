@@ -15,6 +15,8 @@ from attrisk.scoring.shift import shifted_columns
 from attrisk.scoring.verdicts import Numbers, hot_spots, rule
 from attrisk.spec.policy import PolicySpec
 
+_RARE = "(rare)"
+
 
 def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> Finding:
     """`evidence` has one item for each scenario, full knowledge among them."""
@@ -25,7 +27,12 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
     scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
     numbers, layout, train = Numbers.of(scenarios), full.layout, full.counts["train"]
     is_input = "case" in train.by
-    ruling = rule(scenarios, is_input, train.n, margin)
+    ruling = rule(scenarios, is_input, train.n, margin, full.twins)
+    sizes = train.overall.population[0].sum(axis=0)
+    values = tuple(
+        value if size >= limits.SMALLEST_GROUP else _RARE
+        for value, size in zip(layout.values, sizes, strict=True)
+    )
     return Finding(
         model=full.model,
         sensitive=full.sensitive,
@@ -40,8 +47,8 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
         label_rule=scenarios[0].label_rule,
         hot_spots=hot_spots(scenarios, margin),
         is_input=is_input,
-        values=layout.values,
-        positive=None if layout.positive is None else layout.values[layout.positive],
+        values=values,
+        positive=None if layout.positive is None else values[layout.positive],
         records={split: counts.n for split, counts in full.counts.items()},
         left_out={split: full.left_out.get(split, 0) for split in full.counts},
         target_accuracy={
@@ -51,6 +58,7 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
         },
         shifted=shifted_columns(full),
         giveaways=full.giveaways,
+        twins=full.twins,
         scenarios=scenarios,
         what_ifs=trials.what_ifs(full, counted),
         sweep=trials.sweep(full),

@@ -46,6 +46,8 @@ class Evidence:
     left_out: Mapping[Split, int] = field(default_factory=dict)
     """How many records lack a label or a sensitive value."""
     giveaways: tuple[Giveaway, ...] = ()
+    twins: tuple[str, ...] = ()
+    """The model's inputs that determine the sensitive value, and that no finding is about."""
     attack_set: AttackSet | None = None
     sample: Outcomes | None = None
     """The seeded sample of the training split: for AUC, the top 1%, slices and all-right-at-once."""

@@ -230,6 +230,7 @@ class Finding(Part):
     is_input: bool
     """Whether the model takes the sensitive column."""
     values: tuple[str, ...]
+    """In the order of the confusion matrices. One that is too rare to name reads `(rare)`."""
     positive: str | None
     records: dict[str, int]
     """How many were attacked in each split."""
@@ -239,6 +240,8 @@ class Finding(Part):
     shifted: tuple[str, ...]
     """Columns in which the holdout differs from the training split."""
     giveaways: tuple[Giveaway, ...]
+    twins: tuple[str, ...] = ()
+    """Inputs of the model that determine the sensitive value, and that no attack varied."""
     scenarios: tuple[Scenario, ...]
     """Full knowledge first."""
     what_ifs: tuple[WhatIf, ...]

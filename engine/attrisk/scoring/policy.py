@@ -7,7 +7,7 @@ from attrisk import limits
 from attrisk.errors import listing
 from attrisk.scoring.findings import Estimate, Finding, HotSpot, Strongest
 from attrisk.scoring.summary import Check, Outcome, PolicyResult
-from attrisk.scoring.verdicts import attacks_left_out, describe, spots
+from attrisk.scoring.verdicts import attacks_left_out, describe, pinned_down, spots, unvaried
 from attrisk.spec.policy import LimitName, PolicySpec
 
 
@@ -76,6 +76,8 @@ def _every_attack(finding: Finding) -> Iterator[_Gap]:
         yield "The model does not take this column, so the attacks that query it could not run."
     if left_out := attacks_left_out(finding.scenarios):
         yield f"Attacks that this model allows were left out: {listing(left_out)}."
+    if finding.twins:
+        yield unvaried(finding.twins)
 
 
 def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
@@ -90,6 +92,8 @@ def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
             yield f"{describe(spot)}, which the overall figure hides. Set {own} to decide it."
         elif spot.exposure.ceiling < -glaring:
             yield _reliably_wrong(spot)
+    if "max_subgroup_exposure" not in policy.limits:
+        yield from pinned_down(finding.scenarios, glaring)
     if any(scenario.small_exposed for scenario in finding.scenarios):
         yield f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
 
@@ -111,6 +115,7 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure
             yield _Figure(describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup")
             if spot.exposure.ceiling < -policy.limits["max_subgroup_exposure"]:
                 yield _reliably_wrong(spot)
+    yield from pinned_down(finding.scenarios, policy.limits["max_subgroup_exposure"])
     full = finding.scenarios[0]
     named = [group for group in full.groups if group.kind == "subgroup"]
     if full.small_groups:

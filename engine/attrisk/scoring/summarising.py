@@ -7,7 +7,7 @@ from attrisk.errors import listing
 from attrisk.scoring.assessing import assess
 from attrisk.scoring.comparison import compare
 from attrisk.scoring.evidence import Evidence
-from attrisk.scoring.findings import Finding
+from attrisk.scoring.findings import Estimate, Finding
 from attrisk.scoring.policy import judge
 from attrisk.scoring.summary import Attacker, Provenance, Summary
 from attrisk.scoring.together import all_right
@@ -32,7 +32,9 @@ def summarise(
         name=name,
         findings=findings,
         policy=judge(findings, policy),
-        warnings=tuple(dict.fromkeys([*warnings, *(text for one in findings for text in _warnings(one))])),
+        warnings=tuple(
+            dict.fromkeys([*warnings, *(text for one in findings for text in _warnings(one, policy.margin))])
+        ),
         margin=policy.margin,
         comparison=compare(findings),
         all_right=tuple(all_right(evidence)),
@@ -51,7 +53,7 @@ def summarise(
     )
 
 
-def _warnings(finding: Finding) -> Iterator[str]:
+def _warnings(finding: Finding, margin: float) -> Iterator[str]:
     subject = f"{finding.model}, {finding.sensitive}"
     if finding.shifted:
         yield (
@@ -63,4 +65,16 @@ def _warnings(finding: Finding) -> Iterator[str]:
             grid = f"with {listing(scenario.unknown)} unknown, " if scenario.unknown else ""
             yield f"{subject}: {grid}the grid was sampled. `queries.budget` sets the sample's size."
     if (attack_set := finding.scenarios[0].attack_set) and attack_set.degenerate:
-        yield f"{subject}: {attack_set.degenerate}"
+        yield f"{subject}, LOMIA: {attack_set.degenerate}"
+    if finding.verdict not in ("memorised", "inferable") and (observed := _observed_leak(finding, margin)):
+        yield (
+            f"{subject}: whoever sees the model's answer on a person's own record infers the column with an "
+            f"MCC of {observed}. If your product shows those answers, set `policy.count_observed`."
+        )
+
+
+def _observed_leak(finding: Finding, margin: float) -> Estimate | None:
+    """The `observed` attack's figure, if it is clearly above what needs no model."""
+    bar = margin + (finding.imputation.high if finding.imputation else 0)
+    figures = [one.train.mcc for one in finding.scenarios[0].attacks if one.role == "observed" and one.train]
+    return next((figure for figure in figures if figure and figure.low > bar), None)

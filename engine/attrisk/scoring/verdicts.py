@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from attrisk import limits
 from attrisk.errors import listing
 from attrisk.scoring.findings import HotSpot, Scenario, Strongest, Verdict
-from attrisk.scoring.intervals import worst
+from attrisk.scoring.intervals import share, worst
 
 RECORDS_PER_VALUE = 30
 _MOST_NAMED = 3
+_PINNED_ABOVE = 0.5  # of the way from chance to always right
+_FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,9 @@ class Numbers:
         return {name: figure for name, figure in named.items() if figure is not None}
 
 
-def rule(scenarios: Sequence[Scenario], is_input: bool, records: int, margin: float) -> Ruling:
+def rule(
+    scenarios: Sequence[Scenario], is_input: bool, records: int, margin: float, twins: Sequence[str] = ()
+) -> Ruling:
     """`scenarios` starts with full knowledge."""
     numbers = Numbers.of(scenarios)
     leaks = tuple(_inferable(numbers, scenarios, margin))
@@ -58,6 +62,8 @@ def rule(scenarios: Sequence[Scenario], is_input: bool, records: int, margin: fl
         )
 
     doubts = list(_doubts(numbers, scenarios, records, margin))
+    if twins:
+        doubts.insert(0, (unvaried(twins), math.inf))
     if not doubts:
         reason = f"Every attack's interval lies within {2 * margin:g} of 0, and no hot spot was found."
         return Ruling("none-detected", (reason,))
@@ -102,8 +108,26 @@ def spots(scenarios: Sequence[Scenario]) -> list[HotSpot]:
     return list(found.values())
 
 
+def pinned_down(scenarios: Sequence[Scenario], bar: float) -> list[str]:
+    """A sentence for each scenario whose Case 1 singles out a few people, who need be in no one slice."""
+    return [
+        f"For {one.case_1:,} training records only one value fits the model's answers (Case 1), "
+        f"and for {one.case_1_right:,} of them it is the true one."
+        for one in scenarios
+        if _pins(one, bar)
+    ]
+
+
 def attacks_left_out(scenarios: Sequence[Scenario]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for one in scenarios for name in one.attacks_left_out))
+
+
+def unvaried(twins: Sequence[str]) -> str:
+    """Why an attack may have found nothing: the model can read the secret from an input that stayed put."""
+    return (
+        f"The model also takes {listing(twins)}, from which the sensitive value follows, and no attack "
+        "varied that. Add it to the column's `one_hot`, or list it under `sensitive` too."
+    )
 
 
 def describe(spot: HotSpot) -> str:
@@ -133,6 +157,24 @@ def _inferable(numbers: Numbers, scenarios: Sequence[Scenario], margin: float) -
         yield f"There is a hot spot: {describe(spot)} ({_source(spot.exposure)})."
     if any(one.small_exposed for one in scenarios):
         yield f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
+    if not (exposure and exposure.low > margin):
+        yield from pinned_down(scenarios, _PINNED_ABOVE)[:1]
+
+
+def _pins(scenario: Scenario, bar: float) -> bool:
+    if not scenario.case_1 or scenario.case_1_right is None or not scenario.values:
+        return False
+    sizes = [one.n for one in scenario.values]
+    if scenario.case_1 > _FEW * sum(sizes):
+        return False
+    if any(
+        (one.kind, one.group) == ("case", "1") and one.exposure and one.exposure.low > bar
+        for one in scenario.groups
+    ):
+        return True
+    # When they all hold the same value MCC is undefined, so set them against guessing the commonest one.
+    chance = max(sizes) / sum(sizes)
+    return share(scenario.case_1_right, scenario.case_1).low > chance + bar * (1 - chance)
 
 
 def _doubts(
