@@ -59,9 +59,9 @@ def pipeline_loop(pipeline: Any, inputs: pd.DataFrame) -> None:
 def _tree(training: pd.DataFrame, people: pd.DataFrame) -> Iterator[Figure]:
     pipeline = fit_pipeline("tree", training, LABEL)
     ours, inputs = Stage(pipeline, people), people.drop(columns=LABEL)
-    plan, taken = ours.timed(repeats=3)
+    plan, taken = ours.timed(repeats=4)
     yield Figure(f"tree, {len(people):,} records: query stage", plan.logical / taken, unit="queries/s")
-    loop = seconds(lambda: pipeline_loop(pipeline, inputs), 2)
+    loop = seconds(lambda: pipeline_loop(pipeline, inputs), 4)
     yield Figure("tree: against a batched Pipeline.predict_proba loop", loop / taken, at_least(5), "times")
     # From pandas 3 on, the encoder spends part of that loop turning text into Python objects.
     objects = inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), object))

@@ -73,6 +73,10 @@ class Known:
     apart: list[tuple[Encoded, Ints]]
     live: list[tuple[int, Array]]
 
+    def like_with_like(self, which: slice) -> Ints:
+        """An order for a run of records in which trees answer much sooner, as neighbours turn alike."""
+        return self.key[which].astype(np.uint16).argsort(kind="stable")
+
     def features(self, which: slice | Ints) -> Array:
         """A new matrix of (record, feature). The features of the axes mean nothing yet."""
         matrix: Array = self.joint.take(self.key[which], axis=0)

@@ -21,7 +21,7 @@ from attrisk.queries.trees.libraries import library_of
 from attrisk.targets.target import Answers, Target
 
 _WIDEST_SPARSE = 1_000  # beyond this, dense rows cost more than the pipeline's sparse ones
-_CACHED_QUERIES = 8_192  # whose features stay in the processor's cache; deep trees need that room themselves
+_CACHED_QUERIES = 16_384  # whose features stay in the processor's cache; deep trees need that room themselves
 _FEW_VARIANTS = 16
 _DENSE_AS_SPARSE = ("sklearn.linear_model.", "sklearn.neural_network.")
 
@@ -92,10 +92,13 @@ class _ByEstimator:
     def __call__(self, known: Known, which: slice, picks: Sequence[Ints]) -> Answers:
         from scipy import sparse
 
-        features = _fanned_out(known, which, self.axes, picks)
+        order = known.like_with_like(which)
+        features = _fanned_out(known, order + (which.start or 0), self.axes, picks)
         given = sparse.csr_matrix(features) if self.as_sparse else features[evened(len(features))]
         with warnings.catch_warnings(action="ignore"):  # that the features have lost their names
-            probabilities = np.asarray(self.estimator.predict_proba(given)[: len(features)], np.float64)
+            ordered = self.estimator.predict_proba(given)[: len(features)]
+        probabilities = np.empty(ordered.shape)
+        probabilities.reshape(len(order), -1)[order] = ordered.reshape(len(order), -1)
         if not np.isfinite(probabilities.sum()):
             raise NoShortcut("it gave a probability that is not a number")
         return Answers(probabilities.argmax(axis=1), probabilities)
@@ -117,13 +120,13 @@ class _ByLeaf:
         return Answers(self._labels.take(leaves), self._probabilities.take(leaves, axis=0))
 
     def _variant_by_variant(self, known: Known, which: slice, picks: Sequence[Ints]) -> Ints:
-        """Overwrites the features in place, and takes like records together, since they turn alike."""
-        order = known.key[which].astype(np.uint16).argsort(kind="stable")
-        leaves = np.empty((len(picks[0]), len(order)), np.intp)
-        for run in slices(len(order), _CACHED_QUERIES // 2):
+        """Overwrites the features in place."""
+        order = known.like_with_like(which)
+        leaves = np.empty((len(order), len(picks[0])), np.intp)
+        for run in slices(len(order), _CACHED_QUERIES // 4):
             features = known.features(order[run] + (which.start or 0))
-            for variant, its_leaves in enumerate(leaves):
+            for variant, its_leaves in enumerate(leaves.T):
                 for axis, pick in zip(self._axes, picks, strict=True):
                     features[:, axis.place] = axis.table[pick[variant]]
                 its_leaves[order[run]] = self._tree.apply(features)
-        return np.column_stack(list(leaves)).ravel()
+        return leaves.ravel()
