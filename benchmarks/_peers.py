@@ -41,7 +41,12 @@ def art(model, x, y, train):
     predicted = classifier.predict(x).argmax(axis=1).reshape(-1, 1)
     guesses = attack.infer(x[:, 1:], y, pred=predicted, values=[0.0, 1.0])
     seconds = time.perf_counter() - started
-    return {"seconds": seconds, "mcc": matthews_corrcoef(x[known:train, 0], np.ravel(guesses)[known:train])}
+    # What ART's documentation offers an attacker who cannot see the answers on the real records.
+    unseen = attack.infer(x[:, 1:], y, pred=y.reshape(-1, 1), values=[0.0, 1.0])
+    mcc, mcc_unseen = (
+        matthews_corrcoef(x[known:train, 0], np.ravel(one)[known:train]) for one in (guesses, unseen)
+    )
+    return {"seconds": seconds, "mcc": mcc, "mcc_unseen": mcc_unseen}
 
 
 if __name__ == "__main__":

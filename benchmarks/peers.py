@@ -69,14 +69,19 @@ def on_a_million(scale):
     yield Figure("csmia audit of 1M records", len(frame) / ours, unit="records/s")
     yield Figure("that audit / the bare queries of a batched Pipeline loop", bare / ours, at_least(1.5), "x")
 
-    started = time.perf_counter()
-    metrics = audit(model, frame, attacks=["informed"]).metrics
-    ours, mcc = time.perf_counter() - started, metrics.mcc[metrics.group_by == ""].item()
+    # ART's attack is shown the model's answer on each real record. Of ours, only `observed` is.
     theirs = peer("art", frame, fitted=min(ADULT_RECORDS, len(frame)))
-    yield Figure(
-        "informed audit of 1M records / ART's black-box attack", theirs["seconds"] / ours, at_least(1), "x"
-    )
-    yield Figure("informed's MCC - ART's", mcc - theirs["mcc"], at_least(0))
+    yield Figure("ART's MCC, shown the real records' answers", theirs["mcc"])
+    yield Figure("ART's MCC, not shown them", theirs["mcc_unseen"])
+    for attack in ("informed", "observed"):
+        started = time.perf_counter()
+        metrics = audit(model, frame, attacks=[attack]).metrics
+        ours, mcc = time.perf_counter() - started, metrics.mcc[metrics.group_by == ""].item()
+        yield Figure(
+            f"{attack} audit of 1M records / ART's attack", theirs["seconds"] / ours, at_least(1), "x"
+        )
+        yield Figure(f"{attack}'s MCC - ART's, shown the real answers", mcc - theirs["mcc"], at_least(0))
+        yield Figure(f"{attack}'s MCC - ART's, not shown them", mcc - theirs["mcc_unseen"], at_least(0))
 
 
 def measure(scale):
