@@ -58,7 +58,9 @@ def test_a_submitted_job_gives_the_guesses_and_the_status_of_the_audit(
     assert {call["node"] for call in held} == set(cluster.nodes)
     wait_for(lambda: "Querying" in driver.output)  # streamed, for the job cannot end yet
     assert all(call["code"].startswith(str(cluster.folder)) for call in held)
-    (upload,) = {file.parent for file in cluster.folder.glob("ray/session_2*/runtime_resources/**/audit.yaml")}
+    (upload,) = {
+        file.parent for file in cluster.folder.glob("ray/session_2*/runtime_resources/**/audit.yaml")
+    }
     assert {file.name for file in upload.iterdir()} - {"__pycache__"} == {
         "attrisk",
         "audit.yaml",
@@ -146,10 +148,12 @@ def test_a_folder_that_the_nodes_cannot_see_is_refused_before_any_query(audit, c
 def test_a_wrong_token_job_or_address_is_bad_input(audit, out, cluster, submit, start):
     nobody = f"127.0.0.1:{free_ports(1)[0]}"
     run = ["run", audit.spec, "--out", audit.folder / "run", "--address"]
+    wrong = cluster.environment | {"RAY_AUTH_TOKEN": "wrong"}
     for make, words in [
         (lambda: submit(audit.spec, "--out", out, RAY_AUTH_TOKEN="wrong"), "RAY_AUTH_TOKEN"),
         (lambda: submit("--follow", "attrisk-0"), "has no job"),
-        (lambda: start("submit", "--address", nobody, "--stop", "x"), "No Ray job server answers"),
+        (lambda: submit("--address", nobody, "--stop", "x"), "No Ray job server answers"),
+        (lambda: start(*run, cluster.address, environment=wrong), "RAY_AUTH_TOKEN"),
         (lambda: start(*run, nobody), "No Ray cluster answers"),
         (lambda: start(*run, cluster.url), "use `attrisk submit`"),
     ]:

@@ -62,13 +62,20 @@ def test_a_killed_ray_driver_leaves_no_process_or_file_and_resumes(audit, start,
     audit.wait_until_held(4)
     wait_for(lambda: committed(out))
     family = psutil.Process(driver.process.pid).children(recursive=True)
-    (ray_folder,) = (Path(process.cmdline()[-1]) for process in family if process.name() == "sh")
+    (ray_folder,) = (Path(words[-1]) for words in map(command_line, family) if "sweeper.py" in str(words))
     assert list(ray_folder.glob("*/session_*"))
     driver.send(signal.SIGKILL)
     assert driver.wait() == -signal.SIGKILL
     # Its actors are let go, to write on while the next run starts.
     assert_resumes(audit, start, out, reference, "ray", [process.pid for process in family])
     wait_for(lambda: not any(map(is_alive, family)) and not ray_folder.exists(), 30)
+
+
+def command_line(process):
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
 
 
 def is_alive(process):

@@ -24,7 +24,7 @@ def joined(address: str) -> Iterator[None]:
         try:
             stack.enter_context(connected(address=address, runtime_env=runtime_env))
         except ray.exceptions.AuthenticationError as error:
-            raise InputError(f"The Ray cluster at {address} refused us.\n{TOKEN_ADVICE}") from error
+            raise InputError(f"The token for {address} is missing or wrong.\n{TOKEN_ADVICE}") from error
         except (ConnectionError, RuntimeError, ValueError) as error:
             reason = " ".join(str(error).split())[:300]
             raise InputError(

@@ -10,9 +10,11 @@ import secrets
 import shutil
 import site
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import ray
 from ray._private import ray_constants
@@ -27,7 +29,7 @@ _LONGEST_PARENT = 20  # Ray keeps sockets 80 bytes below, and a socket's path en
 @contextlib.contextmanager
 def embedded_ray(cpus: int | None = None) -> Iterator[None]:
     """Start Ray with `cpus` CPUs, or all of them, and connect this process to it."""
-    with _private_folder() as home, contextlib.ExitStack() as stack:
+    with _private_folder() as (home, sweeper), contextlib.ExitStack() as stack:
         # With this file in HOME, Ray believes it knows its cloud provider, and asks nobody.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         stack.callback(_reload_settings)
@@ -48,6 +50,9 @@ def embedded_ray(cpus: int | None = None) -> Iterator[None]:
             except Exception as error:
                 reason = str(error).partition("\n")[0]
                 raise RunError(f"Ray did not start: {reason}\nTry again, or use --executor local.") from error
+        (raylet,) = ray._private.worker._global_node.all_processes["raylet"]
+        with contextlib.suppress(BrokenPipeError):
+            sweeper.write(b"%d\n" % raylet.process.pid)
         yield
 
 
@@ -73,21 +78,25 @@ def _reload_settings() -> None:
 
 
 @contextlib.contextmanager
-def _private_folder() -> Iterator[Path]:
+def _private_folder() -> Iterator[tuple[Path, IO[bytes]]]:
+    """A folder that goes even if this process is killed, and the input of the script that sees to that."""
     parent = tempfile.gettempdir()
     folder = tempfile.mkdtemp(
         prefix="ar", dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"
     )
-    # If this process is killed, the pipe closes, and the folder goes once Ray's processes have followed.
     sweeper = subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r done || { sleep 5; rm -rf -- "$0"; }', folder],
+        [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), folder],
+        env={**os.environ, "PYTHONPATH": str(Path(ray.__file__).with_name("thirdparty_files"))},  # psutil
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
+        bufsize=0,
         start_new_session=True,
     )
-    try:
-        yield Path(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        sweeper.communicate(b"\n")
+    assert sweeper.stdin is not None
+    with sweeper:
+        try:
+            yield Path(folder), sweeper.stdin
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            sweeper.kill()

@@ -102,7 +102,7 @@ class JobsApi:
         try:
             yield
         except ray.exceptions.AuthenticationError as error:
-            raise InputError(f"The Ray cluster at {self.address} refused us.\n{TOKEN_ADVICE}") from error
+            raise InputError(f"The token for {self.address} is missing or wrong.\n{TOKEN_ADVICE}") from error
         except (OSError, RuntimeError, ValueError, KeyError) as error:
             if job is not None and "status code 404" in str(error):
                 raise InputError(f"{self.address} has no job {job!r}.") from error
