@@ -49,7 +49,8 @@ def test_measures_equal_scipys_and_scikit_learns(records, sizes):
         assert found.chi_square[i, j] == found.chi_square[j, i] == pytest.approx(pearson.statistic)
         assert found.cramers_v[i, j] == pytest.approx(stats.contingency.association(table))
         assert found.uncertainty[i, j] == pytest.approx(normalized_mutual_info_score(codes[i], codes[j]))
-        assert found.p_value[i, j] == pytest.approx(max(pearson.pvalue, g_test.pvalue), rel=1e-6, abs=1e-300)
+        p_value = max(pearson.pvalue, g_test.pvalue)
+        assert found.measures["p_value"][i, j] == pytest.approx(p_value, rel=1e-6, abs=1e-300)
 
 
 def test_shards_passes_and_splits_change_nothing(monkeypatch):

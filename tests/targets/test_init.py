@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.jobs.init_text import _list
+from attrisk.jobs.init.text import _list
 from attrisk.spec import yaml_text
 from attrisk.spec.loading import load_spec
 from tests.support import fit_pipeline, run_command

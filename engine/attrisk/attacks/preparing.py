@@ -13,7 +13,6 @@ from attrisk.attacks.guesses import Guesses, choose
 from attrisk.attacks.lomia import AttackSet, Lomia
 from attrisk.attacks.thinning import thin
 
-SAMPLE_RECORDS = 200_000
 FOLDS = 3
 
 
@@ -69,13 +68,13 @@ def prepare(
     truth: Ints,
     *,
     cross_fit: bool = False,
-    most: int = SAMPLE_RECORDS,
+    most: int | None = None,
 ) -> Prepared:
-    """Prepare an attack on a sample of the training split, from at most `most` records at a time."""
+    """Prepare an attack on a sample of the training split, or on `most` of its records at a time."""
     shown = _granted_victims(attack, sample)
 
     def on(which: Ints) -> Guesser:
-        which = which[thin(rows[which], most, background.seed)]
+        which = which[thin(rows[which], most or len(rows), background.seed)]
         granted = _granted_background(attack, replace(background, examples=truth[which]))
         return attack.prepare(shown.take(which), granted)
 

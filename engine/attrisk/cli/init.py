@@ -24,7 +24,7 @@ def command(
     """Write a first spec from your table and model."""
     import shlex
 
-    from attrisk.jobs.init import Request, write_spec
+    from attrisk.jobs.init.drafting import Request, write_spec
     from attrisk.report.progress import Progress, printable
 
     draft = write_spec(Request(data, model, holdout, label, sheet, trust_pickle), out, force=force)

@@ -3,7 +3,6 @@
 import errno
 import functools
 import importlib
-import importlib.util
 import os
 import signal
 import sys
@@ -65,8 +64,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in COMMANDS:
-        if importlib.util.find_spec(f"attrisk.cli.{name}"):
-            app.command(name)(_stoppable(importlib.import_module(f"attrisk.cli.{name}").command))
+        app.command(name)(_stoppable(importlib.import_module(f"attrisk.cli.{name}").command))
     return app
 
 

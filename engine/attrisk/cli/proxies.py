@@ -95,7 +95,7 @@ def command(
         progress=progress,
         seed=seed,
     )
-    print(result.summary.model_dump_json(indent=1) if json else result)
+    print(result.summary.model_dump_json(indent=2) if json else result)
     progress.say(f"Report: {folder / REPORT}")
 
 

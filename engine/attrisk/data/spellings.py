@@ -11,13 +11,13 @@ def alike(values: Sequence[str]) -> list[list[int]]:
     """The groups of values, by place, that differ only in letter case, spaces or a final dot."""
     groups = defaultdict(list)
     for place, value in enumerate(values):
-        groups[_plain(value).casefold()].append(place)
+        groups[(plain(value) or value).casefold()].append(place)
     return [group for group in groups.values() if len(group) > 1]
 
 
 def may_be_codes(spellings: Sequence[str]) -> bool:
     """Whether letter case may carry meaning, as in the genotypes `AA`, `Aa` and `aa` or `AaBb`."""
-    forms = {_plain(spelling) for spelling in spellings}
+    forms = {plain(spelling) or spelling for spelling in spellings}
     if len(forms) == 1:
         return False
     word = min(forms).casefold()
@@ -26,5 +26,6 @@ def may_be_codes(spellings: Sequence[str]) -> bool:
     return word[::2] == word[1::2]
 
 
-def _plain(value: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".") or value
+def plain(value: str) -> str:
+    """A value without its spare spaces and its final dot."""
+    return " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".")

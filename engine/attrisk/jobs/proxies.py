@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from attrisk.data.names import find
 from attrisk.data.sources import Source, describe
 from attrisk.data.staging import header, stage
 from attrisk.data.table import Table
@@ -16,6 +15,7 @@ from attrisk.errors import InputError
 from attrisk.jobs.execution import Execution
 from attrisk.locations import Location
 from attrisk.proxies.model import Proxies
+from attrisk.proxies.naming import resolve
 from attrisk.proxies.search import search
 from attrisk.report.page import notebook_view
 from attrisk.report.progress import Progress
@@ -26,8 +26,6 @@ from attrisk.spec.proxies import ProxySpec, Status
 from attrisk.spec.validation import validate
 from attrisk.store.folder import PROXIES, REPORT
 from attrisk.store.results_folder import ResultsFolder
-
-MOST_COLUMNS = 1_000
 
 _SECONDS_PER_COUNT = 4e-10  # for one record and one pair of columns
 
@@ -104,10 +102,10 @@ def find_proxies(
     as `columns`, and `settings` the keys of its `proxies:`, such as `exclude` and `overrides`. With `out`,
     proxies.json and report.html are written to that folder.
     """
-    names = [str(name) for name in private] if isinstance(private, Iterable) else [str(private)]
+    is_one = isinstance(private, str) or not isinstance(private, Iterable)
     return run_proxies(
         table,
-        [private] if isinstance(private, str) else names,
+        [str(private)] if is_one else [str(name) for name in private],
         read=validate(ReadOptions, dict(read or {}), "find_proxies(read=...)"),
         options=validate(ProxySpec, settings, "find_proxies"),
         out=None if out is None else Location.of(out),
@@ -138,7 +136,7 @@ def run_proxies(
     private, options = resolve(columns, private, options, describe(source))
     with progress.stage("Reading", 1):
         table = stage({"train": source}, read, private, others=True)
-    with execution.open(estimate_seconds(table), None) as executor:
+    with execution.open(_estimate_seconds(table), None) as executor:
         proxies = discover(table, private, options, executor, progress, seed)
     if folder:
         with folder.held():
@@ -160,36 +158,9 @@ def discover(
     return search(table, private, options, executor, progress.stage, seed)
 
 
-def estimate_seconds(table: Table) -> float:
+def _estimate_seconds(table: Table) -> float:
     """How long the part of the search that workers can share would take in process."""
     return sum(table.sizes.values()) * len(table.columns) ** 2 / 2 * _SECONDS_PER_COUNT
-
-
-def resolve(
-    columns: Collection[str], private: Sequence[str], options: ProxySpec, where: str
-) -> tuple[tuple[str, ...], ProxySpec]:
-    """The private columns and the options, checked and spelt as `columns` spells them."""
-
-    def spelt(key: str, names: Iterable[str]) -> tuple[str, ...]:
-        try:
-            return tuple(find(name, columns, where) for name in names)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
-
-    overrides = dict(zip(spelt("overrides", options.overrides), options.overrides.values(), strict=True))
-    exclude = spelt("exclude", options.exclude)
-    promoted = [name for name, override in overrides.items() if override.status == "private"]
-    private = tuple(dict.fromkeys([*spelt("private", private), *promoted]))
-    if not private:
-        raise InputError("private: no column is named. Name at least one that is known to be private.")
-    if clash := [name for name in private if name in exclude or name in overrides.keys() - promoted]:
-        raise InputError(f"{clash[0]!r} is private, and also excluded or overridden. Keep one of the two.")
-    if len(columns) - len(set(exclude)) > MOST_COLUMNS:
-        raise InputError(
-            f"The search compares at most {MOST_COLUMNS:,} columns, and {where} has {len(columns):,}. "
-            "Leave some out with `exclude`."
-        )
-    return private, options.model_copy(update={"exclude": exclude, "overrides": overrides})
 
 
 class _ProxiesFolder(ResultsFolder):

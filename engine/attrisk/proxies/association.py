@@ -42,11 +42,6 @@ class Associations:
         """Cramer's V with Bergsma's correction, which takes out what chance alone gives."""
         return self.measures["strength"]
 
-    @property
-    def p_value(self) -> Floats:
-        """Of independence, for one pair taken alone."""
-        return self.measures["p_value"]
-
     def enter(self, column: int, first: int, measures: Array) -> None:
         """Set the measures between one column and the columns from `first` on."""
         others = slice(first, first + len(measures))

@@ -67,9 +67,10 @@ def survey(
             found.left_out[name] = levels
             continue
         found.levels[name], found.sample[name] = levels, levels.codes(held).astype(np.uint8)
-        if name not in private and np.count_nonzero(np.bincount(fine := fine_codes(column, held))) > len(
-            levels
-        ):
+        if name in private:
+            continue
+        fine = fine_codes(column, held)
+        if np.count_nonzero(np.bincount(fine)) > len(levels):
             for other in filter(found.sample.__contains__, private):
                 found.fine[name, other] = measure_codes(fine, found.sample[other])
     found.levels = {name: found.levels[name] for name in table.columns if name in found.levels}

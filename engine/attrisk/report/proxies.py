@@ -9,6 +9,7 @@ from attrisk.proxies.model import Filter, Link, Proxies
 from attrisk.report.page import render, shortened
 from attrisk.report.progress import printable
 from attrisk.report.proxies_graph import lay_out
+from attrisk.report.terminal import plain_table
 from attrisk.spec.proxies import Status
 
 TONES: dict[Status, str] = {
@@ -19,6 +20,7 @@ TONES: dict[Status, str] = {
 }
 
 _FILTERS: dict[Filter, str] = {"chi-square": "chi-square", "cfs": "CFS", "fcbf": "FCBF"}
+_HEADS = ("column", "status", "stands in for", "strength", "distance", "found by")
 _MOST_IN_HEAT_MAP = 40
 
 
@@ -58,7 +60,7 @@ def proxies_section(proxies: Proxies, level: int = 3) -> Markup:
 
 def proxies_text(proxies: Proxies) -> str:
     """The same finding as plain lines."""
-    cells = [("column", "status", "stands in for", "strength", "distance", "found by")]
+    cells = []
     for row in _rows(proxies):
         lead = (shortened(row.column, 40), row.status + " (overridden)" * bool(row.override))
         for link in row.links:
@@ -73,9 +75,8 @@ def proxies_text(proxies: Proxies) -> str:
         if not row.links:
             cells.append((*lead, "", "", "", ""))
     lines = [headline(proxies)]
-    if len(cells) > 1:
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), ""]
+    if cells:
+        lines += ["", *plain_table(_HEADS, cells).splitlines(), ""]
     if proxies.left_out:
         lines.append(f"Left out: {', '.join(f'{name} ({why})' for name, why in proxies.left_out.items())}.")
     return "\n".join(map(printable, [*lines, *proxies.notes])).rstrip()

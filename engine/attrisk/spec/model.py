@@ -50,11 +50,6 @@ class ModelSpec(EndpointOptions):
     waive: tuple[Check, ...] = ()
     """Checks that should only warn, because you know that this model is fed rightly."""
 
-    @property
-    def source(self) -> str | None:
-        """Where the model is; None for a live object."""
-        return self.path or self.url or self.function
-
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, given: Any) -> Any:

@@ -43,7 +43,6 @@ class Shelf:
             ) from None
 
     def write(self, ledger: BaseModel) -> None:
-        self.location.parent.make_folder()
         self.location.make_folder()
         (self.location / LEDGER).write_bytes(ledger.model_dump_json(indent=1).encode() + b"\n")
 

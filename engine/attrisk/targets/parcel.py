@@ -28,10 +28,6 @@ class Parcel:
     packed_by: bytes = _THIS_PROCESS
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "target": None, "content": self.seal()}
-
-    def seal(self) -> bytes:
-        """Serialise the target now. Raises `InputError` if it cannot be."""
         if not self.content:
             try:
                 self.content = cloudpickle.dumps(self.target)
@@ -40,7 +36,7 @@ class Parcel:
                     f"Model {self.name!r} cannot be sent to workers ({gist(error)}).\n"
                     "Audit it in this process with the local executor, or give it as module:function."
                 ) from None
-        return self.content
+        return {**self.__dict__, "target": None}
 
     def open(self) -> Target:
         if self.target is None:

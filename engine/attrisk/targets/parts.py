@@ -1,4 +1,4 @@
-"""Walk over what a fitted model is made of, and name its state."""
+"""What a fitted model is made of: its classes, its parts, and a name for its state."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,9 +7,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from attrisk.targets.kinds.table import type_names
-
 _PLAIN = (str, bytes, int, float, type(None), np.generic, type)
+
+
+def type_names(live: Any) -> set[str]:
+    """An object's classes as `package.Class`, to tell what it is without importing any library."""
+    roots = ((base.__module__.partition(".")[0].removesuffix("_ml_pb2"), base) for base in type(live).__mro__)
+    return {f"{root}.{base.__name__}" for root, base in roots}
 
 
 def parts_of(model: Any) -> Iterator[Any]:

@@ -1,12 +1,13 @@
 """Find a table's value among a model's own, which may be spelt, padded or typed otherwise."""
 
 import math
-import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from attrisk.data.spellings import plain
 
 
 def is_blank(value: Any) -> bool:
@@ -34,16 +35,13 @@ def text_of(value: Any) -> str:
 def folded(value: Any) -> Hashable:
     """What all spellings of a value share."""
     number = as_number(value)
-    if number is not None:
-        return number
-    return " ".join(unicodedata.normalize("NFKC", str(value)).split()).removesuffix(".").casefold()
+    return plain(str(value)).casefold() if number is None else number
 
 
 class Vocabulary:
     """A model's categories or classes. The closest spelling wins: exact, then trimmed, then folded."""
 
     def __init__(self, values: Sequence[Any]) -> None:
-        self.values = values
         present = [(place, value) for place, value in enumerate(values) if not is_blank(value)][::-1]
         self._exact = {str(value): place for place, value in present}
         self._trimmed = {str(value).strip(): place for place, value in present}

@@ -12,8 +12,7 @@ from attrisk.data.table import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, Reply
 from attrisk.targets.kinds import scikit_inputs
-from attrisk.targets.kinds.table import type_names
-from attrisk.targets.parts import parts_of
+from attrisk.targets.parts import parts_of, type_names
 from attrisk.targets.replies import read_reply
 
 # Classifiers from elsewhere may draw the line at another score, so they are asked for their labels too.

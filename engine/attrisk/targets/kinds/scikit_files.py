@@ -11,8 +11,8 @@ from sklearn.exceptions import InconsistentVersionWarning
 from attrisk.arrays import Array
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter
-from attrisk.targets.kinds.table import adapt, type_names
-from attrisk.targets.parts import parts_of
+from attrisk.targets.kinds.table import adapt
+from attrisk.targets.parts import parts_of, type_names
 from attrisk.targets.stored import Stored
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from attrisk.data.table import Column
 from attrisk.targets.adapter import Feature, as_landmarks
-from attrisk.targets.kinds.table import adapt, type_names
+from attrisk.targets.kinds.table import adapt
+from attrisk.targets.parts import type_names
 
 Slots: TypeAlias = list[int | None]
 """For each column that a step is given, the input that it still equals; None once a step has changed it."""

@@ -12,6 +12,7 @@ from typing import Any
 from attrisk.errors import AttriskError, InputError
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.failures import gist, install_advice
+from attrisk.targets.parts import type_names
 from attrisk.targets.stored import Stored
 
 
@@ -82,12 +83,6 @@ def adapt(live: Any) -> Adapter:
     except Exception as error:
         raise InputError(f"It cannot be read as a trained {kind.title} model ({gist(error)}).") from None
     return adapter
-
-
-def type_names(live: Any) -> set[str]:
-    """An object's classes as `package.Class`, to tell what it is without importing any library."""
-    roots = ((base.__module__.partition(".")[0].removesuffix("_ml_pb2"), base) for base in type(live).__mro__)
-    return {f"{root}.{base.__name__}" for root, base in roots}
 
 
 def _kind_of(stored: Stored) -> Kind:

@@ -16,15 +16,14 @@ from attrisk.targets.adapter import Adapter, Feature, Reply, as_landmarks
 from attrisk.targets.kinds import ubjson
 from attrisk.targets.stored import Stored
 
-_OBJECTIVES = {
-    "binary:logistic": "binary:logistic",
-    "reg:logistic": "reg:logistic",
-    "binary:logitraw": "binary:logistic",
-    "binary:hinge": "binary:hinge",
-    "multi:softprob": "multi:softprob",
-    "multi:softmax": "multi:softprob",
-}
-"""Each classifying objective, and the one that gives its probabilities from the same trees."""
+_CLASSIFYING = (
+    "binary:logistic",
+    "reg:logistic",
+    "binary:logitraw",
+    "binary:hinge",
+    "multi:softprob",
+    "multi:softmax",
+)
 
 _INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), 9))
 """XGBoost's numbers for the types of numbered categories. It accepts only the type used in training."""
@@ -36,7 +35,7 @@ class Booster(Adapter):
     def __init__(self, booster: Any) -> None:
         learner = json.loads(booster.save_config())["learner"]
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
-        if objective not in _OBJECTIVES:
+        if objective not in _CLASSIFYING:
             raise InputError(f"Its objective is {objective}: it is a regressor or ranker, not a classifier.")
         if int(sizes.get("num_target", 1)) > 1:
             raise InputError("It predicts several labels at once. Audit one, through a function.")
@@ -46,7 +45,7 @@ class Booster(Adapter):
             self.booster = booster[: int(best) + 1]
         if objective == "multi:softmax":
             self.booster = self.booster.copy()
-            self.booster.set_param({"objective": _OBJECTIVES[objective]})
+            self.booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
         self.gives_logits = objective == "binary:logitraw"
         self.has_scores = objective != "binary:hinge"
         self.native = self.booster if self.has_scores and not self.gives_logits else None

@@ -14,8 +14,8 @@ from attrisk.data.sources import describe
 from attrisk.data.staging import header, stage
 from attrisk.data.table import Split, Table
 from attrisk.errors import InputError
-from attrisk.jobs.init_columns import likely_labels, likely_sensitive, likely_subgroups
-from attrisk.jobs.init_text import Draft, spec_text
+from attrisk.jobs.init.columns import likely_labels, likely_sensitive, likely_subgroups
+from attrisk.jobs.init.text import Draft, spec_text
 from attrisk.spec.data import ReadOptions
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sensitive import SensitiveSpec

@@ -1,0 +1,1 @@
+"""`attrisk init`: a first spec, guessed from the user's own table and model."""
