@@ -95,6 +95,13 @@ def test_a_budget_too_small_is_refused_with_the_number_needed(scene):
         scene.plan(budget=100)
 
 
+def test_hundreds_of_unknown_columns_still_have_a_count_that_fits_a_float():
+    frame = pd.DataFrame(np.random.default_rng(0).random((100, 200))).add_prefix("x")
+    frame = frame.assign(secret=frame.index % 2, label=(frame.x0 + frame.index % 2 / 2 > 0.7).astype(int))
+    plan = Scene(fitted(DecisionTreeClassifier(), frame), frame).plan(*frame.filter(like="x"))
+    assert (plan.exact, plan.points, float(plan.logical)) == (True, 100**200, 1e300)
+
+
 def test_an_ensemble_is_exact_beyond_the_budget_until_that_costs_too_much():
     frame = people().assign(gain=np.random.default_rng(0).random(300), age=np.arange(300))
     scene = Scene(fitted(one_hot(HistGradientBoostingClassifier(max_iter=10)), frame), frame)

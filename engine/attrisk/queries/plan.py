@@ -23,6 +23,7 @@ _UNIT_QUERIES = 1 << 21  # seconds of work for most models
 _REMOTE_UNIT_QUERIES = 1 << 14  # little to lose when an endpoint goes down
 _UNIT_TALLIES = 1 << 21  # (record, candidate, class) cells in memory at once
 _UNIT_SINGLES = 1 << 23  # the same for single queries, which the default limit keeps well below
+_MOST_LOGICAL = 10**300  # beyond this neither a float nor every reader of JSON can take it
 _WRITE_SECONDS = 7e-8  # for each such cell
 
 
@@ -123,7 +124,7 @@ def plan_queries(
     return QueryPlan(
         log=log,
         recipe=choice.recipe,
-        logical=records * fan * grid.size,
+        logical=min(records * fan * grid.size, _MOST_LOGICAL),
         physical=choice.physical,
         seconds=choice.seconds + logged * log.classes * _WRITE_SECONDS,
         disk_bytes=_disk_bytes(log, choice.recipe, records),
