@@ -48,6 +48,12 @@ def test_bins_equal_pandas_and_query_only_values_that_occur(seed):
     assert secret.prior == pytest.approx(expected.value_counts() / 500)
 
 
+def test_a_bin_is_not_named_after_a_rare_records_value():
+    secret, truth = built({"s": [0] * 99 + [987_654]}, bins=4)
+    assert secret.values == ("<900000", ">=900000")
+    assert truth.count(">=900000") == 1
+
+
 @pytest.mark.parametrize("kind", [int, bool, float])
 def test_a_one_hot_group_is_set_whole_and_may_have_a_dropped_level(kind):
     raw = pd.Series(list("abcab"))

@@ -1,10 +1,12 @@
 """A column cut into a few named levels, for counting: subgroups, slices and contingency tables."""
 
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Decimal
 from itertools import pairwise
 
 import numpy as np
 
+from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.data.table import Column
 
@@ -79,7 +81,19 @@ def quantile_edges(values: Floats, counts: Ints, bins: int) -> Floats:
     middles = (np.cumsum(rest) - rest / 2) / rest.sum()
     starts.extend(np.searchsorted(middles, np.arange(1, bins) / bins))
     inside = np.unique([start for start in starts if 0 < start < len(values)]).astype(int)
-    return values[inside] if len(inside) else values[1:2]
+    return np.array(
+        [_edge(values[start - 1], values[start], counts[start]) for start in inside.tolist() or [1]]
+    )
+
+
+def _edge(below: float, value: float, holders: int) -> float:
+    """Edges are printed, so a rare value gives way to the roundest number that parts it from the one below."""
+    if holders >= limits.SMALLEST_GROUP or not np.isfinite(value):
+        return value
+    exact = Decimal(repr(float(value)))
+    places = range(exact.adjusted() + 1, exact.adjusted() - 17, -1)
+    floors = (float(exact.quantize(Decimal(1).scaleb(place), ROUND_FLOOR)) for place in places)
+    return next((floor for floor in floors if floor > below), value)
 
 
 def _with_missing(column: Column, names: list[str], edges: Floats) -> Levels:
