@@ -12,6 +12,6 @@ sensitive:
 private: [diabetes]       # look for columns that stand in for it
 subgroups: [sex, region, smoker]
 unknown:                  # an attacker who lacks these columns
-  - [income]
+  - [job, region]
 sweep: true               # and one who lacks more and more
 queries: {budget: 500000} # keeps the demo short: larger grids are sampled

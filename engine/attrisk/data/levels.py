@@ -87,7 +87,7 @@ def quantile_edges(values: Floats, counts: Ints, bins: int) -> Floats:
 
 
 def _edge(below: float, value: float, holders: int) -> float:
-    """Edges are printed, so a rare value gives way to the roundest number that parts it from the one below."""
+    """Edges are printed, so a rare value gives way to the roundest number above the one below it."""
     if holders >= limits.SMALLEST_GROUP or not np.isfinite(value):
         return value
     exact = Decimal(repr(float(value)))

@@ -83,6 +83,9 @@ def _against_a_leak(finding: Finding, summary: Summary) -> Iterator[str]:
         yield f"Retrain it without “{finding.sensitive}”, or restrict who may query it."
     else:
         yield "Restrict who may see the model's answers."
+    rule, exposure = finding.label_rule, finding.exposure
+    if rule and exposure and rule.low > summary.margin and rule.high >= exposure.low:
+        yield f"Guard the labels too: with no model, a rule on the label alone reaches {rule.value:z.2f}."
     if finding.verdict == "inferable" and finding.memorisation is None:
         yield "Add `data.holdout` to measure memorisation."
     for standing in summary.comparison:
