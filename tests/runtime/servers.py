@@ -62,7 +62,6 @@ def seaweedfs():
         command = [
             *(weed, "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"),
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
-            "-master.electionTimeout=1s",
             *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=10MiB"),
             *(f"-filer.localSocket={folder}/filer.sock", f"-s3.localSocket={folder}/s3.sock"),
             *(f"{name}={port}" for name, port in zip(names, ports, strict=True)),
