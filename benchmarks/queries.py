@@ -86,8 +86,12 @@ def _ensemble(name: str, training: pd.DataFrame, people: pd.DataFrame) -> Figure
         for value in inputs[SECRET].unique()
         for start in range(0, len(inputs), BATCH)
     ]
-    bare = seconds(lambda: [pipeline[-1].predict_proba(batch) for batch in encoded], 2)
-    _, taken = Stage(pipeline, people).timed(repeats=2)
+    ours = Stage(pipeline, people)
+    # Taken in turns, so that a busy spell on the machine slows both.
+    turns = [
+        (seconds(lambda: [*map(pipeline[-1].predict_proba, encoded)]), ours.timed()[1]) for _ in range(3)
+    ]
+    bare, taken = np.min(turns, axis=0)
     return Figure(
         f"{name}: against the bare estimator on encoded arrays", bare / taken, at_least(0.8), "times"
     )
