@@ -99,7 +99,8 @@ def count_shard(reading: Pass, shard: Shard) -> list[Ints]:
         low = shard.codes[index].astype(np.uint16)
         tables = []
         for right, high in zip(reading.packs[index:], shard.codes[index:], strict=True):
-            np.add(high * np.uint16(left.codes), low, out=keys)
+            # Without `dtype`, NumPy 1 multiplies bytes by a small scalar in bytes, and overflows.
+            np.add(np.multiply(high, left.codes, dtype=np.uint16), low, out=keys)
             joint: Array = np.bincount(keys, minlength=right.codes * left.codes).reshape(right.codes, -1)
             if len(left.sizes) > 1:
                 joint = joint @ left.indicator
