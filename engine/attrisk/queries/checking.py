@@ -43,17 +43,22 @@ def checked(recipe: Recipe, target: Target, probe: Records) -> Tallier:
 
 
 def seconds_per_query(tallier: Tallier, probe: Records) -> float:
-    """Time a small batch, and a larger one if the first was so quick that its overhead may have been all."""
+    """Time a small batch, and a larger one if a call's fixed cost may have been most of the first."""
     asker = tallier.enumeration.asker
     records = probe.select(tallier.known).take(slice(min(_SPREAD_RECORDS, asker.stretch)))
     ask, axes = asker.about(records), 1 + len(tallier.enumeration.grid.axes)
-    for variants in (1, 16):
+
+    def timed(count: int, variants: int) -> float:
         started = time.perf_counter()
-        ask(slice(len(records)), [np.zeros(variants, int)] * axes)
-        seconds = time.perf_counter() - started
-        if seconds > 0.02:
-            break
-    return seconds / (len(records) * variants)
+        ask(slice(count), [np.zeros(variants, int)] * axes)
+        return time.perf_counter() - started
+
+    small = timed(len(records), 1)
+    if small > 0.02 and small > 4 * timed(1, 1):
+        return small / len(records)
+    # Work units are large, so the fixed cost, which is the same in both batches, is left out.
+    large = timed(len(records), 16)
+    return max(large - small, large / 10) / (15 * len(records))
 
 
 def _corner(grid: Grid) -> Grid:
