@@ -276,3 +276,11 @@ def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
     assert after.scans[4].rises[0].before.value == finding.overall("exposure").value
     assert "1 alert" in found.problems[0]
     assert "<svg" in page(scanner)
+
+
+def test_a_spec_that_imports_code_is_never_skipped(scanner, tmp_path):
+    spec = write_spec(tmp_path, 0.3, imports="steps")
+    (tmp_path / "steps.py").write_text("from settings import WIDTH")
+    for width, outcome in ((1, "baseline"), (10, "audited")):
+        (tmp_path / "settings.py").write_text(f"WIDTH = {width}")
+        assert scan(scanner, spec) == ([outcome], 0)

@@ -1,6 +1,7 @@
 """What may be loaded, what is refused and how, and what reaches a worker."""
 
 import functools
+import importlib
 import os
 import pickle
 import subprocess
@@ -330,6 +331,25 @@ def test_a_function_that_cannot_be_imported_is_bad_input(tmp_path, source, refer
     (tmp_path / "my_scoring.py").write_text(source)
     with pytest.raises(InputError, match=message):
         from_module(tmp_path, reference)
+
+
+def test_a_files_digest_follows_the_code_that_its_modules_import_in_turn(tmp_path, monkeypatch):
+    (tmp_path / "age_settings.py").write_text("SHIFT = 0")
+    (tmp_path / "age_steps.py").write_text(
+        "import age_settings\ndef shifted(frame): return frame.assign(age=frame.age + age_settings.SHIFT)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    step = FunctionTransformer(importlib.import_module("age_steps").shifted)
+    file = dumped(make_pipeline(step, sklearn.clone(TREE)).fit(X, Y), tmp_path)
+
+    def digest():
+        model = load(file, imports=["age_steps"], folder=tmp_path, waive=["accuracy"])
+        return Checked(model, FRAME).target.digest
+
+    before = digest()
+    assert digest() == before
+    monkeypatch.setattr("age_settings.SHIFT", 20)
+    assert digest() != before
 
 
 def test_a_files_digest_follows_its_bytes_and_settings(files, tmp_path):

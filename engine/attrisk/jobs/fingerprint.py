@@ -1,7 +1,6 @@
 """Name everything that an audit's result depends on, without loading a model or parsing a table."""
 
 import hashlib
-from pathlib import Path
 
 from attrisk import seeds
 from attrisk.data.sources import files_of
@@ -14,13 +13,10 @@ from attrisk.version import __version__
 def fingerprint(spec: AuditSpec) -> str | None:
     """None when a model can change with no file to show it: an endpoint, a function, or imported code."""
     models = [stored_digest(entry) for entry in spec.models.values()]
-    modules = [Path(spec.folder or ".", *name.split(".")).with_suffix(".py") for name in spec.imports]
-    if None in models or not all(module.is_file() for module in modules):
+    if None in models or spec.imports:
         return None
     tables = [files_of(source) for source in (spec.data.train, spec.data.holdout) if source is not None]
-    contents = [
-        [(str(file), _digest(file)) for file in files] for files in (*tables, map(Location.of, modules))
-    ]
+    contents = [[(str(file), _digest(file)) for file in files] for files in tables]
     return seeds.digest(__version__, spec.model_dump(mode="json"), models, contents)
 
 

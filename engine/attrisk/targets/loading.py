@@ -33,12 +33,12 @@ def load_model(
             code.add(module, folder)
         if spec.function is not None:
             adapter, identity = adapt(find_function(spec.function, code, folder)), spec.function
-            adapter.is_sealed = True
         elif spec.path is not None:
             stored = Stored(_location(spec.path), trust_pickle, code, doubts)
             adapter, identity = load_stored(stored), stored.digest()
         else:
             raise InputError("Say where it is, with path, url or function.")
+    adapter.is_sealed |= bool(code.sources)  # the modules that these import in turn are not read
     sources = {module: (text or b"").hex() for module, text in code.sources.items()}
     return Model(name, adapter, spec, seeds.digest(identity, sources), code, tuple(doubts.warnings))
 
