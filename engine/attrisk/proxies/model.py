@@ -2,20 +2,15 @@
 
 from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
-
 from attrisk.spec.proxies import ProxySpec, Status
+from attrisk.store.part import Part
 
 Filter: TypeAlias = Literal["chi-square", "cfs", "fcbf"]
 Rankings: TypeAlias = dict[Filter, tuple[str, ...]]
 """Each filter's best predictors of one target, the best first."""
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
-
-
-class Pair(_Stored):
+class Pair(Part):
     """Two columns that are relevant to one another."""
 
     columns: tuple[str, str]
@@ -29,7 +24,7 @@ class Pair(_Stored):
     """Of independence, after Bonferroni's correction over all the pairs."""
 
 
-class Link(_Stored):
+class Link(Part):
     """Why a column has its status: the column that it stands in for, and how closely, as in `Pair`."""
 
     column: str
@@ -38,7 +33,7 @@ class Link(_Stored):
     strength: float
 
 
-class Check(_Stored):
+class Check(Part):
     """The 10-fold accuracy of an entropy tree that predicts one column."""
 
     neighbours: tuple[str, ...]
@@ -50,7 +45,7 @@ class Check(_Stored):
     """The accuracy of guessing the commonest level."""
 
 
-class Proxies(_Stored):
+class Proxies(Part):
     """Which columns stand in for the private ones, and the evidence."""
 
     format_version: Literal[1] = 1

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
-from attrisk.scoring.findings import Estimate, Finding, Part, Verdict
+from attrisk.scoring.findings import Estimate, Finding, Verdict
 from attrisk.scoring.intervals import difference
 from attrisk.scoring.summary import Outcome, Summary
+from attrisk.store.part import Part
 
 Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage"]
 
@@ -138,7 +139,7 @@ def _figures(finding: Finding) -> Iterator[Figure]:
     found += [("advantage", "", value.value, value.advantage) for value in full.values]
     for measure, group_by, group, estimate in found:
         if estimate is not None:
-            yield Figure(measure=measure, group_by=group_by, group=group, **_bare(estimate).model_dump())
+            yield Figure(measure=measure, group_by=group_by, group=group, **estimate.bare().model_dump())
 
 
 def _forerunner(later: Reading, before: Sequence[Reading], names: set[str]) -> Reading | None:
@@ -160,7 +161,7 @@ def _changes(earlier: Reading | None, later: Reading) -> Iterator[Change]:
         for reading in (earlier, later)
     )
     for key, figure in (old | new).items():
-        before, after = (None if each is None else _bare(each) for each in (old.get(key), new.get(key)))
+        before, after = (None if each is None else each.bare() for each in (old.get(key), new.get(key)))
         direction = _direction(before, after) if before and after else None
         # The model did not take this column, or it was not attacked, and now it leaks.
         if before is None and figure.title == "exposure" and later.verdict in ("memorised", "inferable"):
@@ -186,7 +187,3 @@ def _direction(before: Estimate, after: Estimate) -> Literal["rose", "fell"] | N
     if change.low > 0 and after.low > 0:
         return "rose"
     return "fell" if change.high < 0 < before.low else None
-
-
-def _bare(estimate: Estimate) -> Estimate:
-    return Estimate(value=estimate.value, low=estimate.low, high=estimate.high)

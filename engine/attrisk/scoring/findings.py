@@ -6,17 +6,13 @@ describe fewer than `limits.SMALLEST_GROUP` records is None.
 
 from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
+
+from attrisk.store.part import Part
 
 Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
 GroupKind: TypeAlias = Literal["case", "label", "subgroup", "intersection", "slice"]
 Role: TypeAlias = Literal["exposure", "baseline", "informed", "observed"]
-
-
-class Part(BaseModel):
-    """A frozen part of the summary. Fields may be added within a format version, so unknown ones pass."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
 class Estimate(Part):
@@ -30,6 +26,10 @@ class Estimate(Part):
     def reach(self) -> float:
         """The upper bound of the absolute value."""
         return max(self.high, -self.low)
+
+    def bare(self) -> "Estimate":
+        """The figure and its interval alone."""
+        return Estimate(value=self.value, low=self.low, high=self.high)
 
     def __str__(self) -> str:
         return f"{self.value:z.2f} ({self.low:z.2f} to {self.high:z.2f})"
@@ -143,7 +143,7 @@ class AttackSet(Part):
 
     size: int
     """The Case 1 records that the ensemble learnt from."""
-    importances: dict[str, float] = {}
+    importances: dict[str, float] = Field(default={})
     degenerate: str | None = None
     """Why no ensemble could be trained."""
 

@@ -1,8 +1,4 @@
-"""One audit's scans, as a history stores them. They hold aggregates only.
-
-Within a format version a field may be added, with a default, but never renamed, removed or given another
-meaning.
-"""
+"""One audit's scans, as a history stores them. They hold aggregates only."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -10,8 +6,8 @@ from typing import Literal, Self
 
 from attrisk.errors import ExitStatus
 from attrisk.scoring.change import Change, Reading
-from attrisk.scoring.findings import Part
 from attrisk.scoring.summary import Outcome
+from attrisk.store.part import Part
 
 MOST_SCANS = 1_000
 

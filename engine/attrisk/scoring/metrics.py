@@ -68,9 +68,9 @@ def rates(tables: Array, positive: int | None) -> Rates:
     )
 
 
-def proportion(hits: Array, trials: Array, z: float = Z_95) -> Bounded:
+def proportion(hits: Array, trials: Array) -> Bounded:
     """Wilson's interval, which stays finite and wide at 0 of n and n of n."""
-    share = _ratio(hits, trials)
+    z, share = Z_95, _ratio(hits, trials)
     centre = (hits + z**2 / 2) / (trials + z**2)
     half = z * np.sqrt(share * (trials - hits) + z**2 / 4) / (trials + z**2)
     return Bounded(share, np.clip(centre - half, 0, share), np.clip(centre + half, share, 1))

@@ -5,9 +5,18 @@ from dataclasses import dataclass
 
 from attrisk import limits
 from attrisk.errors import listing
-from attrisk.scoring.findings import Estimate, Finding, HotSpot, Strongest
+from attrisk.scoring.findings import Finding, HotSpot, Strongest
 from attrisk.scoring.summary import Check, Outcome, PolicyResult
-from attrisk.scoring.verdicts import attacks_left_out, describe, pinned_down, spots, unvaried
+from attrisk.scoring.verdicts import (
+    ADDED_NOT_MEASURED,
+    SMALL_EXPOSED,
+    attacks_left_out,
+    describe,
+    pinned_down,
+    reliably_wrong,
+    spots,
+    unvaried,
+)
 from attrisk.spec.policy import LimitName, PolicySpec
 
 
@@ -46,14 +55,13 @@ def _check(finding: Finding, name: LimitName, policy: PolicySpec) -> Check:
     )
 
     def check(outcome: Outcome, figure: _Figure | None, reason: str) -> Check:
-        measured = figure and Estimate(**figure.measured.model_dump(include={"value", "low", "high"}))
         return Check(
             model=finding.model,
             sensitive=finding.sensitive,
             limit=name,
             at_most=limit,
             outcome=outcome,
-            measured=measured,
+            measured=figure.measured.bare() if figure else None,
             reason=reason[0].upper() + reason[1:],
         )
 
@@ -75,7 +83,7 @@ def _every_attack(finding: Finding) -> Iterator[_Gap]:
     if not finding.is_input:
         yield "The model does not take this column, so the attacks that query it could not run."
     if left_out := attacks_left_out(finding.scenarios):
-        yield f"Attacks that this model allows were left out: {listing(left_out)}."
+        yield left_out
     if finding.twins:
         yield unvaried(finding.twins)
 
@@ -91,11 +99,11 @@ def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
         if spot.exposure.low > glaring:
             yield f"{describe(spot)}, which the overall figure hides. Set {own} to decide it."
         elif spot.exposure.ceiling < -glaring:
-            yield _reliably_wrong(spot)
+            yield reliably_wrong([spot.name])
     if "max_subgroup_exposure" not in policy.limits:
         yield from pinned_down(finding.scenarios, glaring)
     if any(scenario.small_exposed for scenario in finding.scenarios):
-        yield f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
+        yield SMALL_EXPOSED
 
 
 def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
@@ -106,7 +114,7 @@ def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _G
     if finding.added:
         yield _Figure(f"added leakage is {finding.added}", finding.added)
     if finding.scenarios[0].added is None:
-        yield "Added leakage was not measured: that takes the attacks 'informed' and 'imputation'."
+        yield ADDED_NOT_MEASURED
 
 
 def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
@@ -114,7 +122,7 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure
         if spot.kind != "value":
             yield _Figure(describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup")
             if spot.exposure.ceiling < -policy.limits["max_subgroup_exposure"]:
-                yield _reliably_wrong(spot)
+                yield reliably_wrong([spot.name])
     yield from pinned_down(finding.scenarios, policy.limits["max_subgroup_exposure"])
     full = finding.scenarios[0]
     named = [group for group in full.groups if group.kind == "subgroup"]
@@ -132,10 +140,6 @@ def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_Figure |
     )
     if finding.scenarios[0].small_values:
         yield f"Some value has fewer than {limits.SMALLEST_GROUP} records; `merge` can join it to another."
-
-
-def _reliably_wrong(spot: HotSpot) -> _Gap:
-    return f"Some attack's guesses are reliably wrong for {listing([spot.name])}, which leaks too."
 
 
 def _limit_of(spot: HotSpot) -> LimitName:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrisk.attacks.table import ATTACKS
 from attrisk.errors import listing
 from attrisk.scoring.assessing import assess
-from attrisk.scoring.comparison import compare
 from attrisk.scoring.evidence import Evidence
 from attrisk.scoring.findings import Estimate, Finding
 from attrisk.scoring.policy import judge
+from attrisk.scoring.standings import standings
 from attrisk.scoring.summary import Attacker, Provenance, Summary
 from attrisk.scoring.together import all_right
 from attrisk.spec.policy import PolicySpec
@@ -36,7 +36,7 @@ def summarise(
             dict.fromkeys([*warnings, *(text for one in findings for text in _warnings(one, policy.margin))])
         ),
         margin=policy.margin,
-        comparison=compare(findings),
+        comparison=standings(findings),
         all_right=tuple(all_right(evidence)),
         attackers=tuple(
             Attacker(

@@ -5,8 +5,9 @@ from typing import Literal, TypeAlias
 from pydantic import Field
 
 from attrisk.errors import ExitStatus
-from attrisk.scoring.findings import Estimate, Finding, Part, Strongest, Verdict
+from attrisk.scoring.findings import Estimate, Finding, Strongest, Verdict
 from attrisk.spec.policy import LimitName
+from attrisk.store.part import Part
 
 Outcome: TypeAlias = Literal["met", "breached", "undecided"]
 

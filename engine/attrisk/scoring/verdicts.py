@@ -10,6 +10,8 @@ from attrisk.scoring.findings import HotSpot, Scenario, Strongest, Verdict
 from attrisk.scoring.intervals import share, worst
 
 RECORDS_PER_VALUE = 30
+SMALL_EXPOSED = f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
+ADDED_NOT_MEASURED = "Added leakage was not measured: that takes the attacks 'informed' and 'imputation'."
 _MOST_NAMED = 3
 _PINNED_ABOVE = 0.5  # of the way from chance to always right
 _FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
@@ -57,9 +59,7 @@ def rule(
         reason = "The model does not take this column, so no candidate can be put to it; see the baselines."
         return Ruling("not-assessed", (reason,))
     if left_out := attacks_left_out(scenarios):
-        return Ruling(
-            "not-assessed", (f"Attacks that this model allows were left out: {listing(left_out)}.",)
-        )
+        return Ruling("not-assessed", (left_out,))
 
     doubts = list(_doubts(numbers, scenarios, records, margin))
     if twins:
@@ -118,8 +118,10 @@ def pinned_down(scenarios: Sequence[Scenario], bar: float) -> list[str]:
     ]
 
 
-def attacks_left_out(scenarios: Sequence[Scenario]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for one in scenarios for name in one.attacks_left_out))
+def attacks_left_out(scenarios: Sequence[Scenario]) -> str | None:
+    """A sentence that names the exposure attacks which could have run and did not, if there are any."""
+    names = dict.fromkeys(name for one in scenarios for name in one.attacks_left_out)
+    return f"Attacks that this model allows were left out: {listing(names)}." if names else None
 
 
 def unvaried(twins: Sequence[str]) -> str:
@@ -128,6 +130,10 @@ def unvaried(twins: Sequence[str]) -> str:
         f"The model also takes {listing(twins)}, from which the sensitive value follows, and no attack "
         "varied that. Add it to the column's `one_hot`, or list it under `sensitive` too."
     )
+
+
+def reliably_wrong(names: Sequence[str]) -> str:
+    return f"Some attack's guesses are reliably wrong for {listing(names)}, which leaks too."
 
 
 def describe(spot: HotSpot) -> str:
@@ -156,7 +162,7 @@ def _inferable(numbers: Numbers, scenarios: Sequence[Scenario], margin: float) -
     for spot in found[:_MOST_NAMED]:
         yield f"There is a hot spot: {describe(spot)} ({_source(spot.exposure)})."
     if any(one.small_exposed for one in scenarios):
-        yield f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
+        yield SMALL_EXPOSED
     if not (exposure and exposure.low > margin):
         yield from pinned_down(scenarios, _PINNED_ABOVE)[:1]
 
@@ -196,9 +202,9 @@ def _doubts(
     if numbers.exposure.ceiling < -margin:
         yield "Some attack's guesses are reliably wrong, and turned round they leak.", math.inf
     elif wrong := [spot.name for spot in spots(scenarios) if spot.exposure.ceiling < -margin]:
-        yield f"Some attack's guesses are reliably wrong for {listing(wrong)}, which leaks too.", math.inf
+        yield reliably_wrong(wrong), math.inf
     if not {"informed", "imputation"} <= {*(result.attack for result in full.attacks), *full.skipped}:
-        yield "Added leakage was not measured: that takes the attacks 'informed' and 'imputation'.", math.inf
+        yield ADDED_NOT_MEASURED, math.inf
     # The size of a value that is too small to show must not be told, so take half the threshold for it.
     rarest = min([one.n for one in full.values] + [limits.SMALLEST_GROUP // 2] * full.small_values)
     if rarest < RECORDS_PER_VALUE:

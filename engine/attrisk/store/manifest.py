@@ -1,8 +1,4 @@
-"""`manifest.json`: what a run folder was made from, and how far the run has come.
-
-Within a format version a field may be added, with a default, but never renamed, removed or given another
-meaning. Anything else needs a new version and a tested migration.
-"""
+"""`manifest.json`: what a run folder was made from, and how far the run has come."""
 
 import functools
 import platform
@@ -10,8 +6,9 @@ from datetime import datetime
 from importlib import metadata
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
+from attrisk.store.part import Part
 from attrisk.version import __version__
 
 FORMAT_VERSION = 1
@@ -19,11 +16,7 @@ FORMAT_VERSION = 1
 _LIBRARIES = ("numpy", "pandas", "pyarrow", "scikit-learn", "xgboost", "ray")
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
-
-
-class DataIdentity(_Stored):
+class DataIdentity(Part):
     """The part of the table that the logs depend on: the models' inputs, the label and the secrets."""
 
     hash: str
@@ -39,7 +32,7 @@ class DataIdentity(_Stored):
         return changed or (self.label, self.records) != (other.label, other.records)
 
 
-class LogEntry(_Stored):
+class LogEntry(Part):
     """One folder under `queries/`, and what its codes mean."""
 
     hash: str
@@ -52,7 +45,7 @@ class LogEntry(_Stored):
     """The value that each candidate stands for."""
 
 
-class Manifest(_Stored):
+class Manifest(Part):
     """The record of one run folder."""
 
     format_version: int = FORMAT_VERSION
@@ -72,7 +65,7 @@ class Manifest(_Stored):
     versions: dict[str, str]
     started: datetime
     finished: datetime | None = None
-    timings: dict[str, float] = {}
+    timings: dict[str, float] = Field(default={})
     """Seconds in each stage."""
 
 

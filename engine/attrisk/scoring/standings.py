@@ -7,7 +7,7 @@ from attrisk.scoring.intervals import share
 from attrisk.scoring.summary import Standing
 
 
-def compare(findings: Sequence[Finding]) -> tuple[Standing, ...]:
+def standings(findings: Sequence[Finding]) -> tuple[Standing, ...]:
     if len({finding.model for finding in findings}) < 2:
         return ()
     return tuple(
