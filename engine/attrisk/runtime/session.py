@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,7 +28,8 @@ def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
 def connected(**options: Any) -> Iterator[None]:
     """`ray.init(**options)`, and `ray.shutdown()` at the end."""
     try:
-        with environment({}), _signals_kept(), _no_uv_upload():
+        with environment({}), _signals_kept(), _no_uv_upload(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)  # about GPUs
             # Workers' output stays out of ours: a model may print the records that it is given.
             ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
         yield
