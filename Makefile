@@ -27,7 +27,8 @@ benchmarks: $(VENV)/.dev .venv-peers/.peers
 
 install: $(VENV)/.dev
 
-test-lowest: .venv-lowest/.lowest
+test-lowest: .venv-lowest/mlserver/.served
+	ATTRISK_MLSERVER=$(CURDIR)/.venv-lowest/mlserver/bin/mlserver \
 	$(RUN) .venv-lowest/bin/python -m pytest -n 2 --dist loadgroup $(TESTS)
 
 # uv installs in a fraction of pip's time, and can resolve to the lowest versions.
@@ -45,8 +46,17 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --constraint constraints.txt --editable ".[dev]"
 	@touch $@
 
+# MLflow 2's model server, which the tests start, fails on Starlette 1 and does not say so in its bounds.
 .venv-lowest/.lowest: pyproject.toml | .venv-lowest/bin/uv
-	$(INSTALL) --resolution lowest-direct --editable ".[dev]"
+	echo "starlette<1" | $(INSTALL) --resolution lowest-direct --constraint - --editable ".[dev]"
+	@touch $@
+
+# MLServer unpickles the tests' models, so it needs the versions that pickled them.
+.venv-lowest/mlserver/.served: .ci/mlserver.txt .venv-lowest/.lowest
+	.venv-lowest/bin/uv venv --quiet --allow-existing --python .venv-lowest/bin/python $(@D)
+	.venv-lowest/bin/uv pip freeze --quiet --python .venv-lowest/bin/python \
+	| grep -E '^(numpy|pandas|scikit-learn|scipy)==' > $(@D)/versions.txt
+	.venv-lowest/bin/uv pip install --quiet --python $(@D)/bin/python --requirement $< --override $(@D)/versions.txt
 	@touch $@
 
 .venv-peers/.peers: benchmarks/peers.txt | .venv-peers/bin/uv

@@ -1,5 +1,6 @@
 """The committed schemas are the generated ones, and real specs and runs fit them."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -20,13 +21,21 @@ def committed(name):
     return json.loads((ROOT / "schemas/v1" / name).read_text())
 
 
-@pytest.mark.skipif(
-    not is_pinned(pydantic), reason="other versions of pydantic word their schemas differently"
-)
+def in_any_pydantic(schema):
+    """Without the keywords that some versions of pydantic write and others leave out."""
+    if "const" in schema:
+        schema.pop("enum", None)
+    if schema.get("additionalProperties") is True:
+        del schema["additionalProperties"]
+    schema.pop("propertyNames", None)
+    return schema
+
+
 def test_the_committed_schemas_have_not_drifted():
+    read = functools.partial(json.loads, object_hook=None if is_pinned(pydantic) else in_any_pydantic)
     folder = ROOT / "schemas"
-    found = {str(path.relative_to(folder)): json.loads(path.read_text()) for path in folder.rglob("*.json")}
-    assert found == json.loads(json.dumps(schemas())), "run `make schemas`"
+    found = {str(path.relative_to(folder)): read(path.read_text()) for path in folder.rglob("*.json")}
+    assert found == read(json.dumps(schemas())), "run `make schemas`"
 
 
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)

@@ -142,7 +142,9 @@ def test_a_model_without_stored_categories_asks_for_them():
         np.testing.assert_allclose(answers.probabilities, model.predict_proba(inputs)[singles], atol=1e-6)
 
 
-@pytest.mark.skipif(not hasattr(xgboost.Booster, "get_categories"), reason="it keeps categories from 3.1")
+@pytest.mark.skipif(
+    not hasattr(xgboost.Booster, "get_categories"), reason="XGBoost < 3.1 stores no categories"
+)
 def test_xgboost_categories_beyond_ascii():
     frame = FRAME.replace({"job": {"clerk": "employé", "nurse": "infirmière"}}).assign(**{LABEL: ENCODED})
     inputs = frame[INPUTS].astype(dict.fromkeys(TEXTS, "category"))
