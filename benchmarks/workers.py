@@ -82,6 +82,8 @@ def measure(scale: float) -> Iterable[Figure]:
         estimate = by_executor["local"][0].estimates[0]
         chosen = choose(estimate, 2)
         (other,) = set(taken) - {chosen}
+        on_its_side = at_most(1) if side == "below" else at_least(1)
+        yield Figure(f"{side} it: the estimate over the threshold", estimate / threshold, on_its_side)
         yield Figure(f"{side} it: the estimate over the time in process", estimate / taken["local"])
         yield Figure(
             f"{side} it: auto takes {chosen}; its time over {other}'s",

@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 
-import psutil
+import psutil  # type: ignore[import-untyped]  # the copy inside Ray
 
 GRACE_SECONDS = 3.0  # in which Ray ends its other processes, which would write to the folder again
 
