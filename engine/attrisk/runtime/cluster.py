@@ -27,6 +27,10 @@ def joined(address: str) -> Iterator[None]:
             raise InputError(f"The token for {address} is missing or wrong.\n{TOKEN_ADVICE}") from error
         except (ConnectionError, RuntimeError, ValueError) as error:
             reason = " ".join(str(error).split())[:300]
+            if not reason:  # how older versions of Ray report a wrong token
+                raise InputError(
+                    f"The Ray cluster at {address} did not let us in.\n{TOKEN_ADVICE}"
+                ) from error
             raise InputError(
                 f"Cannot join the Ray cluster at {address}: {reason}\n"
                 "Run this on one of its nodes, with their Ray and Python versions, or use `attrisk submit`."

@@ -58,14 +58,18 @@ class JobsApi:
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         if stall_seconds := os.environ.get("ATTRISK_STALL_SECONDS"):
             variables["ATTRISK_STALL_SECONDS"] = stall_seconds
+        job, deadline = f"attrisk-{uuid.uuid4().hex[:12]}", time.monotonic() + OUTAGE_SECONDS
         with self._explained():
-            return str(
-                self._client.submit_job(
-                    entrypoint=run,
-                    submission_id=f"attrisk-{uuid.uuid4().hex[:12]}",
-                    runtime_env={"working_dir": str(spec.parent), "env_vars": variables},
-                )
-            )
+            while True:
+                try:
+                    runtime_env = {"working_dir": str(spec.parent), "env_vars": variables}
+                    self._client.submit_job(entrypoint=run, submission_id=job, runtime_env=runtime_env)
+                    return job
+                except RuntimeError as error:
+                    # A cluster that has just started answers before its job agent is up.
+                    if "No available agent" not in str(error) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(POLL_SECONDS)
 
     def state(self, job: str) -> JobState:
         with self._explained(job):
