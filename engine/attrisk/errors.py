@@ -1,6 +1,7 @@
 """The errors that users see. A message names the cause and the fix, and never a record's values."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 from enum import IntEnum
 
@@ -29,6 +30,10 @@ class InputError(AttriskError):
 
 class RunError(AttriskError):
     """The audit stopped part-way. The same command resumes it."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

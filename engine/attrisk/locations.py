@@ -12,6 +12,9 @@ from pyarrow import fs
 
 from attrisk.errors import InputError
 
+DRAFT_SUFFIX = ".draft"
+"""Ends the name of a hidden file or folder that is not yet whole."""
+
 _S3_ADVICE = "Check the bucket's name, the credentials, and AWS_REGION or AWS_ENDPOINT_URL."
 _REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH", "NO_SUCH_BUCKET")
 
@@ -112,7 +115,7 @@ class Location:
 
     def write_bytes(self, content: bytes) -> None:
         """Replace the file in one step, so that a reader sees the old content or the new."""
-        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.draft" if self.is_local else self
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}{DRAFT_SUFFIX}" if self.is_local else self
         try:
             with draft.create() as file:
                 file.write(content)

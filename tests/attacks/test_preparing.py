@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from attrisk.attacks.attack import Attack, Attribute, Grant, observed_of
+from attrisk.attacks.attack import Attack, Attribute, Grant
 from attrisk.attacks.constant import Constant
 from attrisk.attacks.preparing import fold_of, prepare
 from attrisk.attacks.table import ATTACKS, EXPOSURE
 from attrisk.queries.tallies import Tallies
+from attrisk.targets.target import Answers
 from tests.attacks.scenes import random_scene
 from tests.support import ROOT
 
@@ -147,7 +148,7 @@ def odd_numbers():
 
 def label_only():
     scene, _ = random_scene(0, 90, classes=3)
-    real = observed_of(scene.victims.observed.argmax(axis=1), None, 3)
+    real = Answers(scene.victims.observed.argmax(axis=1), None).scores(3)
     return scene.changed(tallies=scene.victims.tallies.labels_only(), observed=real)
 
 

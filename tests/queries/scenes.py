@@ -14,7 +14,8 @@ from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.jobs.querying import run_queries
 from attrisk.locations import Location
-from attrisk.queries.log import Block, read_block
+from attrisk.queries.log import read_block
+from attrisk.queries.log_files import Block
 from attrisk.queries.plan import plan_queries
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor

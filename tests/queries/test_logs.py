@@ -16,7 +16,8 @@ from attrisk.errors import RunError
 from attrisk.jobs.querying import run_queries, set_aside_other_logs
 from attrisk.locations import Location
 from attrisk.queries import plan as planning
-from attrisk.queries.log import Block, read_block
+from attrisk.queries.log import read_block
+from attrisk.queries.log_files import Block
 from attrisk.queries.log_schema import log_schema
 from attrisk.queries.tallies import Tallies
 from attrisk.report.progress import Progress

@@ -85,11 +85,6 @@ class Victims:
         )
 
 
-def observed_of(labels: Ints, probabilities: Floats | None, classes: int) -> Floats:
-    """The model's answers on the real records, in the form that `Victims.observed` takes."""
-    return np.eye(classes)[labels] if probabilities is None else probabilities
-
-
 @dataclass(frozen=True)
 class Background:
     """What an attacker has when preparing. A field is None unless the attack declares its grant."""

@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
+from attrisk.cli.options import JsonOption
+
 
 def command(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help="The earlier run's folder.")],
     after: Annotated[str, typer.Argument(metavar="AFTER", help="The later run's folder.")],
-    json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
+    json: JsonOption = False,
 ) -> None:
     """Show what changed between two runs."""
     from attrisk.jobs.diff import diff

@@ -25,7 +25,8 @@ def command(
     import shlex
 
     from attrisk.jobs.init.drafting import Request, write_spec
-    from attrisk.report.progress import Progress, printable
+    from attrisk.report.progress import Progress
+    from attrisk.report.text import printable
 
     draft = write_spec(Request(data, model, holdout, label, sheet, trust_pickle), out, force=force)
     for note in draft.notes:

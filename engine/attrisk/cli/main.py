@@ -1,6 +1,5 @@
 """The `attrisk` command: its subcommands, and how errors become messages and exit statuses."""
 
-import errno
 import functools
 import importlib
 import os
@@ -13,8 +12,8 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from attrisk.errors import AttriskError, ExitStatus, RunError
-from attrisk.report.progress import printable
+from attrisk.errors import AttriskError, ExitStatus, RunError, is_disk_full
+from attrisk.report.text import printable
 from attrisk.version import __version__
 
 COMMANDS = ("demo", "init", "plan", "run", "report", "proxies", "submit", "scan", "diff", "reproduce")
@@ -75,8 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except AttriskError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cause = "The disk is full. Free some space" if is_full else f"{error}. Mend that"
+        cause = "The disk is full. Free some space" if is_disk_full(error) else f"{error}. Mend that"
         _fail(f"{cause}, and the same command resumes.", ExitStatus.FAILED)
     except Exception as error:
         if os.environ.get("ATTRISK_DEBUG"):

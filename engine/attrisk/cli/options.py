@@ -20,4 +20,4 @@ WorkersOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Ray workers.  [default: one for each CPU]")
 ]
 AddressOption = Annotated[str | None, typer.Option(metavar="A", help="A running Ray cluster, or auto.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -1,16 +1,9 @@
 """`attrisk plan`."""
 
-from typing import Annotated
-
-import typer
-
-from attrisk.cli.options import SpecArgument
+from attrisk.cli.options import JsonOption, SpecArgument
 
 
-def command(
-    spec: SpecArgument,
-    json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
-) -> None:
+def command(spec: SpecArgument, json: JsonOption = False) -> None:
     """Check a spec, and estimate its queries, time and disk."""
     from attrisk.jobs.forecasting import forecast_audit
     from attrisk.report.progress import Progress

@@ -35,7 +35,8 @@ def command(
         raise InputError("--out, --workers and --detach go with a spec to submit.")
 
     from attrisk.jobs import submit as jobs
-    from attrisk.report.progress import Progress, printable
+    from attrisk.report.progress import Progress
+    from attrisk.report.text import printable
     from attrisk.spec.loading import load_spec
 
     progress = Progress()

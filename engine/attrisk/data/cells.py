@@ -14,6 +14,7 @@ from attrisk.arrays import Floats
 from attrisk.data import numerals
 from attrisk.data.formats.part import Part
 from attrisk.data.scratch import Spool
+from attrisk.data.table import number_text
 from attrisk.errors import InputError
 from attrisk.spec.data import ReadOptions
 
@@ -109,8 +110,8 @@ class Cells:
         if pa.types.is_boolean(chunk.type):
             return pc.if_else(chunk, "True", "False").cast(_TEXT)
         if pa.types.is_floating(chunk.type):
-            texts = [_float_text(value) for value in chunk.to_numpy(zero_copy_only=False).tolist()]
-            return pa.array(texts, _TEXT)
+            numbers = chunk.to_numpy(zero_copy_only=False).tolist()
+            return pa.array([None if math.isnan(one) else number_text(one) for one in numbers], _TEXT)
         if pa.types.is_timestamp(chunk.type):
             zoned = chunk.cast(pa.timestamp(chunk.type.unit, "UTC")) if chunk.type.tz else chunk
             texts = pc.replace_substring_regex(zoned.cast(_TEXT), r"\.0+(Z?)$", r"\1")
@@ -140,12 +141,6 @@ def _has_large_integers(chunk: pa.Array) -> bool:
     if not pa.types.is_integer(chunk.type):
         return False
     return any(abs(end or 0) >= numerals.EXACT for end in pc.min_max(chunk).as_py().values())
-
-
-def _float_text(value: float) -> str | None:
-    if math.isnan(value):
-        return None
-    return str(int(value)) if value.is_integer() and abs(value) < 2**63 else repr(value)
 
 
 def _without(texts: pa.Array, tokens: tuple[str, ...]) -> pa.Array:

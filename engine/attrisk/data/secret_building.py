@@ -14,6 +14,7 @@ from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.spec.sensitive import SensitiveSpec
 
 CONTINUOUS_ABOVE = 20  # distinct numbers
+DEFAULT_BINS = 4  # for a continuous column that attrisk itself proposes
 _CANDIDATES_IN_A_BIN = 8
 _NONE_HOT = "(none)"
 
@@ -124,8 +125,7 @@ def _one_hot(name: str, group: Sequence[str], table: Table) -> Secret:
 
 
 def _off_and_on(column: Column, table: Table) -> tuple[np.generic, np.generic]:
-    held, _ = table.distinct(column.name)
-    held = held[column.present(held)]
+    held = table.present(column.name)
     if len(held) == 1 and column.text(held[0]).casefold() in ("0", "false"):
         return held[0], held[0] + held.dtype.type(1)
     if len(held) != 2:

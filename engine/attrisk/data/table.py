@@ -52,9 +52,11 @@ class Column:
         """One value as users read it: an integer reads `1`, and a missing value is empty."""
         if self.is_coded:
             return "" if held == MISSING else self.values[int(held)]
-        if np.isnan(held):
-            return ""
-        return str(int(held)) if float(held).is_integer() and abs(held) < 2**63 else repr(float(held))
+        return "" if np.isnan(held) else number_text(float(held))
+
+
+def number_text(number: float) -> str:
+    return str(int(number)) if number.is_integer() and abs(number) < 2**63 else repr(number)
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,11 @@ class Table:
             held = counts.index.to_numpy(np.int32 if self.columns[name].is_coded else np.float64)
             self._distinct[name, split] = held, counts.to_numpy(np.int64)
         return self._distinct[name, split]
+
+    def present(self, name: str, split: Split | None = None) -> Array:
+        """A column's values, sorted and without the missing one."""
+        held = self.distinct(name, split)[0]
+        return held[self.columns[name].present(held)]
 
 
 def in_sample(rows: Ints, share: float, seed: int) -> Bools:

@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from attrisk.errors import InputError
 from attrisk.jobs.ready import ready_spec
-from attrisk.locations import Location
+from attrisk.locations import DRAFT_SUFFIX, Location
 from attrisk.store.folder import DEMO_INPUTS, RunFolder
 
 _LABEL = "decision"
@@ -75,7 +75,7 @@ def prepare_demo(out: str) -> Path:
     inputs = Path((folder / DEMO_INPUTS).path)
     with folder.held():
         if not inputs.exists():
-            with tempfile.TemporaryDirectory(prefix=f".{DEMO_INPUTS}.", dir=inputs.parent) as draft:
+            with tempfile.TemporaryDirectory(DRAFT_SUFFIX, f".{DEMO_INPUTS}.", inputs.parent) as draft:
                 (Path(draft) / DEMO_INPUTS).mkdir()
                 write_inputs(Path(draft) / DEMO_INPUTS).parent.rename(inputs)
     return inputs / _SPEC

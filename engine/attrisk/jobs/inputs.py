@@ -8,7 +8,7 @@ import pandas as pd
 
 from attrisk.data.names import match
 from attrisk.data.secret import Secret
-from attrisk.data.secret_building import build_secret, is_continuous
+from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
 from attrisk.data.sources import describe
 from attrisk.data.staging import header, stage
 from attrisk.data.table import Split, Table
@@ -23,8 +23,6 @@ from attrisk.targets.binding import bind
 from attrisk.targets.loading import load_model, wrap_model
 from attrisk.targets.model import Model
 from attrisk.targets.target import Target
-
-_DEFAULT_BINS = 4
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ def _secret(
 
 
 def _plain_secret(table: Table, name: str) -> Secret:
-    bins = _DEFAULT_BINS if is_continuous(table, name) else None
+    bins = DEFAULT_BINS if is_continuous(table, name) else None
     return build_secret(SensitiveSpec(column=name, bins=bins), table)
 
 
@@ -168,6 +166,6 @@ def _flagged_secrets(table: Table, names: Sequence[str]) -> tuple[tuple[Secret, 
 
 def _discover(spec: AuditSpec, table: Table, private: Sequence[str], progress: Progress) -> Proxies:
     """In process, since its result decides what is planned, and so what is checked before Ray starts."""
-    from attrisk.jobs.proxies import discover
+    from attrisk.proxies.search import search
 
-    return discover(table, private, spec.proxies, LocalExecutor(), progress, spec.seed)
+    return search(table, private, spec.proxies, LocalExecutor(), progress.stage, spec.seed)

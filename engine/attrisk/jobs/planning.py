@@ -37,10 +37,6 @@ class Subject:
     """Full knowledge first."""
     seconds_per_query: float
 
-    @property
-    def is_input(self) -> bool:
-        return _takes(self.target, self.secret)
-
 
 @dataclass(frozen=True)
 class AuditPlan:

@@ -1,7 +1,7 @@
 """Find the potentially private columns of a table."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +20,10 @@ from attrisk.proxies.search import search
 from attrisk.report.page import notebook_view
 from attrisk.report.progress import Progress
 from attrisk.report.proxies import proxies_page, proxies_text
-from attrisk.runtime.executor import Executor
 from attrisk.spec.data import ReadOptions
 from attrisk.spec.proxies import ProxySpec, Status
 from attrisk.spec.validation import validate
-from attrisk.store.folder import PROXIES, REPORT
-from attrisk.store.results_folder import ResultsFolder
+from attrisk.store.folder import PROXIES, REPORT, RunFolder
 
 _SECONDS_PER_COUNT = 4e-10  # for one record and one pair of columns
 
@@ -137,7 +135,7 @@ def run_proxies(
     with progress.stage("Reading", 1):
         table = stage({"train": source}, read, private, others=True)
     with execution.open(_estimate_seconds(table), None) as executor:
-        proxies = discover(table, private, options, executor, progress, seed)
+        proxies = search(table, private, options, executor, progress.stage, seed)
     if folder:
         with folder.held():
             (folder / PROXIES).write_bytes(proxies.model_dump_json(indent=1).encode())
@@ -145,28 +143,15 @@ def run_proxies(
     return ProxyResult(proxies)
 
 
-def discover(
-    table: Table,
-    private: Sequence[str],
-    options: ProxySpec,
-    executor: Executor,
-    progress: Progress,
-    seed: int = 0,
-) -> Proxies:
-    """Search all the columns of a staged table, in all its splits."""
-    private, options = resolve([*table.columns, *table.left_out], private, options, "the table")
-    return search(table, private, options, executor, progress.stage, seed)
-
-
 def _estimate_seconds(table: Table) -> float:
     """How long the part of the search that workers can share would take in process."""
     return sum(table.sizes.values()) * len(table.columns) ** 2 / 2 * _SECONDS_PER_COUNT
 
 
-class _ProxiesFolder(ResultsFolder):
-    def ours(self) -> Collection[str]:
+class _ProxiesFolder(RunFolder):
+    def foreign(self, names: Set[str]) -> Set[str]:
         try:
             Proxies.model_validate_json((self / PROXIES).read_bytes())
         except (OSError, ValidationError):
-            return ()
-        return PROXIES, REPORT
+            return names
+        return names - {PROXIES, REPORT}

@@ -54,7 +54,7 @@ def run_queries(
     asked: Counter[str] = Counter()
     if any(pending.values()):
         attempts = folder / ATTEMPTS / QUERIES
-        _make_folders(folder, attempts)
+        attempts.make_folder()
         stage = _Stage(table, targets, pending, attempts, width)
         total = sum(map(len, pending.values()))
         with (
@@ -63,7 +63,7 @@ def run_queries(
         ):
             for attempt in run:
                 published = LogFile(attempt.log.location(folder), attempt.piece, attempt.checksum).location
-                _make_folders(folder, published.parent)
+                published.parent.make_folder()
                 attempt.location.move_to(published)
                 asked[attempt.log.hash] += attempt.asked
                 advance(1)
@@ -145,18 +145,11 @@ def _whole_pieces(
     return pieces
 
 
-def _make_folders(top: Location, folder: Location) -> None:
-    """Make each level in turn, so that all are private."""
-    if folder != top:
-        _make_folders(top, folder.parent)
-    folder.make_folder()
-
-
 def _move_log(source: Location, destination: Location) -> None:
     """Move file by file, since object storage cannot rename a folder."""
     names = source.files()
     for name in names:
-        _make_folders(destination, (destination / name).parent)
+        (destination / name).parent.make_folder()
         (source / name).move_to(destination / name)
     if names:
         source.remove()

@@ -15,6 +15,7 @@ from attrisk.proxies.checks import Folded, Neighbourhood, check
 from attrisk.proxies.counting import count_shard, plan_passes, rows_of, shards_of
 from attrisk.proxies.filters import rank
 from attrisk.proxies.model import Proxies
+from attrisk.proxies.naming import resolve
 from attrisk.proxies.pairs import distances, relevant_pairs
 from attrisk.proxies.statuses import assign, links_of
 from attrisk.proxies.survey import Survey, survey
@@ -31,7 +32,8 @@ _MOST_CHECKED = 100
 def search(
     table: Table, private: Sequence[str], options: ProxySpec, executor: Executor, stage: Stage, seed: int
 ) -> Proxies:
-    """Column names in `private` and `options` must be spelt as the table spells them."""
+    """Search all the columns of a staged table, in all its splits."""
+    private, options = resolve([*table.columns, *table.left_out], private, options, "the table")
     with stage("Surveying columns", len(table.columns)) as advance:
         seen = survey(table, private, options.exclude, bins=options.bins, seed=seed, advance=advance)
     notes = _cautions(seen, private, sum(table.sizes.values()))

@@ -73,20 +73,4 @@ def ask_evenly(target: Target, records: Records) -> Answers:
     """Only an estimator in this process is sent the spare rows: others may count or charge for them."""
     if target.native is None or len(records) % _ROUND_ROWS == 0:
         return target.ask(records)
-    return take_answers(target.ask(records.take(evened(len(records)))), np.arange(len(records)))
-
-
-def take_answers(answers: Answers, which: Ints) -> Answers:
-    scores = answers.probabilities
-    return Answers(answers.labels.take(which), None if scores is None else scores.take(which, axis=0))
-
-
-def no_answers(count: int, classes: int, *, has_scores: bool) -> Answers:
-    """Room for answers."""
-    return Answers(np.empty(count, np.int64), np.empty((count, classes)) if has_scores else None)
-
-
-def put_answers(into: Answers, where: slice | Ints, answers: Answers) -> None:
-    into.labels[where] = answers.labels
-    if into.probabilities is not None:
-        into.probabilities[where] = answers.probabilities
+    return target.ask(records.take(evened(len(records)))).take(np.arange(len(records)))

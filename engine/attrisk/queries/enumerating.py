@@ -7,7 +7,7 @@ import numpy as np
 
 from attrisk.arrays import Floats, Ints
 from attrisk.data.table import Records
-from attrisk.queries.asking import Asker, no_answers, put_answers
+from attrisk.queries.asking import Asker
 from attrisk.queries.grid import Grid, Points
 from attrisk.queries.tallies import Tallies
 from attrisk.targets.target import Answers
@@ -33,7 +33,7 @@ class Enumeration:
     def each(self, records: Records) -> Answers:
         """Every answer, by record, then candidate, then point."""
         size = self.grid.size
-        each = no_answers(len(records) * self.candidates * size, self.classes, has_scores=self.has_scores)
+        each = Answers.empty(len(records) * self.candidates * size, self.classes, has_scores=self.has_scores)
         for which, points, answers in self._batches(records):
             first, last = which.start * self.candidates * size, which.stop * self.candidates * size
             where: slice | Ints = slice(first, last)
@@ -41,7 +41,7 @@ class Enumeration:
                 where = np.add.outer(
                     np.arange(first, last, size), points.start + np.arange(len(points))
                 ).ravel()
-            put_answers(each, where, answers)
+            each.put(where, answers)
         return each
 
     def _batches(self, records: Records) -> Iterator[tuple[slice, Points, Answers]]:

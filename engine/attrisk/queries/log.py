@@ -1,5 +1,6 @@
 """Reading a query log back, a block of rows at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,10 @@ import pyarrow.parquet as pq
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.errors import RunError
 from attrisk.locations import Location
-from attrisk.queries.asking import take_answers
 from attrisk.queries.log_files import Block, LogFile, committed, gaps, missing_parts
 from attrisk.queries.tallies import Tallies
 from attrisk.store.folder import QUERIES
 from attrisk.targets.target import Answers
-
-__all__ = ["Block", "Log", "Logged", "read_block"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,17 @@ class Logged:
         return Logged(
             self.rows[which],
             None if self.tallies is None else self.tallies.take(which),
-            None if self.answers is None else take_answers(self.answers, which),
+            None if self.answers is None else self.answers.take(which),
+        )
+
+    @staticmethod
+    def concat(parts: Sequence["Logged"]) -> "Logged":
+        tallies = [part.tallies for part in parts if part.tallies is not None]
+        answers = [part.answers for part in parts if part.answers is not None]
+        return Logged(
+            np.concatenate([part.rows for part in parts]),
+            Tallies.concat(tallies) if tallies else None,
+            Answers.concat(answers) if answers else None,
         )
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from attrisk.arrays import Ints
 from attrisk.data.table import Records
-from attrisk.queries.asking import take_answers
 from attrisk.queries.enumerating import Enumeration, add_answers
 from attrisk.queries.patterns import find_patterns
 from attrisk.queries.tallies import Tallies
@@ -51,7 +50,7 @@ class Tallier:
         if pattern is None:
             return answers, len(answers.labels)
         fan = self.enumeration.candidates * self.enumeration.grid.size
-        return take_answers(answers, np.add.outer(pattern * fan, np.arange(fan)).ravel()), len(answers.labels)
+        return answers.take(np.add.outer(pattern * fan, np.arange(fan)).ravel()), len(answers.labels)
 
     def sum_of(self, each: Answers) -> Tallies:
         """The tallies of what `each` returned."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from attrisk.data.table import BLOCK_ROWS, Records, Table
 from attrisk.locations import Location
-from attrisk.queries.asking import ask_evenly, put_answers, take_answers
+from attrisk.queries.asking import ask_evenly
 from attrisk.queries.log import Log
 from attrisk.queries.log_files import Block, Piece, checksum_of, gaps, missing_parts
 from attrisk.queries.log_writing import (
@@ -118,10 +118,10 @@ class Worker:
             return [columns | record_columns(ask_evenly(target, records), 0)], len(records)
         each, asked = self._tallier(log).each(records)
         own = self._recipes[log.hash].secret.candidate(records)
-        real = take_answers(each, np.arange(len(records)) * log.candidates + np.maximum(own, 0))
+        real = each.take(np.arange(len(records)) * log.candidates + np.maximum(own, 0))
         apart = np.flatnonzero(own < 0)
         if len(apart):
-            put_answers(real, apart, ask_evenly(target, records.take(apart)))
+            real.put(apart, ask_evenly(target, records.take(apart)))
         columns |= answer_columns(each, log.classes) | record_columns(real, log.candidates)
         return [columns], asked + len(apart)
 

@@ -6,9 +6,8 @@ from attrisk import limits
 from attrisk.proxies.model import Proxies
 from attrisk.report import advice, audit_plots
 from attrisk.report.page import render
-from attrisk.report.progress import printable
 from attrisk.report.proxies import proxies_section
-from attrisk.report.terminal import count
+from attrisk.report.text import count, printable
 from attrisk.scoring.summary import Summary
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from markupsafe import Markup
 
 from attrisk.report import plots
-from attrisk.report.page import shortened
+from attrisk.report.text import shortened
 from attrisk.scoring.findings import Estimate, Finding, Group, Scenario
 from attrisk.scoring.summary import Standing
 

@@ -1,6 +1,6 @@
 """Two runs side by side, as plain text."""
 
-from attrisk.report.terminal import plain_table, wrapped
+from attrisk.report.text import plain_table, wrapped
 from attrisk.scoring.change import Change, Comparison
 from attrisk.scoring.findings import Estimate
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from attrisk.report.terminal import count, plain_table, wrapped
+from attrisk.report.text import count, plain_table, wrapped
 
 
 class ScenarioForecast(BaseModel):

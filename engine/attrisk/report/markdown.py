@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from attrisk.report import advice
-from attrisk.report.progress import printable
-from attrisk.report.terminal import FINDING_HEADS, finding_row
+from attrisk.report.terminal import FINDING_HEADS, MCC_LEGEND, finding_row, unmet_limits
+from attrisk.report.text import printable
 from attrisk.scoring.summary import Summary
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&$!#]")
@@ -17,17 +17,14 @@ def markdown_summary(summary: Summary) -> str:
     lines = [f"## attrisk: {_text(summary.name)}", ""]
     if summary.policy is not None:
         lines += [f"**{advice.POLICY_WORDS[summary.policy.outcome]}**", ""]
-        failed = [check for check in summary.policy.checks if check.outcome != "met"]
-        lines += _bullets(
-            [f"{one.model}, {one.sensitive}, {one.limit} {one.outcome}: {one.reason}" for one in failed]
-        )
+        lines += _bullets(unmet_limits(summary.policy))
     rows = [
         FINDING_HEADS,
         ["---"] * len(FINDING_HEADS),
         *(map(_text, finding_row(one)) for one in summary.findings),
     ]
     lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
-    lines += ["Figures are MCC (0 is chance, 1 is perfect) with 95% intervals.", ""]
+    lines += [MCC_LEGEND, ""]
     for finding in summary.findings:
         lines += [f"### {_text(finding.model)}, {_text(finding.sensitive)}: {finding.verdict}", ""]
         lines += [_text(advice.meaning(finding, summary)), "", *_bullets(advice.actions(finding, summary))]

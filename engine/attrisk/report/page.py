@@ -5,14 +5,8 @@ import functools
 import jinja2
 from markupsafe import Markup, escape
 
-from attrisk.report.progress import printable
+from attrisk.report.text import printable, shortened
 from attrisk.version import __version__
-
-
-def shortened(text: str, most: int = 28) -> str:
-    """A user's name or value, cut to fit in a drawing."""
-    shown = printable(text)
-    return shown if len(shown) <= most else shown[: most - 1] + "…"
 
 
 def _shown(value: object) -> object:

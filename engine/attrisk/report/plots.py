@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup, escape
 
 from attrisk import seeds
-from attrisk.report.progress import printable
+from attrisk.report.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,14 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from attrisk.report.text import printable
+
 Advance: TypeAlias = Callable[[int], None]
 
 _SECONDS_BETWEEN_LINES = 10
-
-
-def printable(text: str) -> str:
-    """Users' text with control characters spelt out, so that it cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 class Progress:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from attrisk.proxies.model import Filter, Link, Proxies
-from attrisk.report.page import render, shortened
-from attrisk.report.progress import printable
+from attrisk.report.page import render
 from attrisk.report.proxies_graph import lay_out
-from attrisk.report.terminal import plain_table
+from attrisk.report.text import plain_table, printable, shortened
 from attrisk.spec.proxies import Status
 
 TONES: dict[Status, str] = {

@@ -1,6 +1,6 @@
 """A scan in words, for the terminal, the webhook and the trend page."""
 
-from attrisk.report.progress import printable
+from attrisk.report.text import printable
 from attrisk.scoring.ledger import Scan
 
 _MOST_RISES = 5

@@ -1,21 +1,18 @@
-"""The closing table, as plain text. No markup is interpreted, so users' text stays text."""
+"""An audit's closing table, and the rows and lines that the Markdown summary shares with it."""
 
-import textwrap
-from collections.abc import Sequence
-
-from attrisk.report.progress import printable
+from attrisk.report.text import count, plain_table, wrapped
 from attrisk.scoring.findings import Finding, Strongest
-from attrisk.scoring.summary import Summary
+from attrisk.scoring.summary import PolicyResult, Summary
 
 FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
 
-_WIDTH = 110
+MCC_LEGEND = "Figures are MCC (0 is chance, 1 is perfect) with 95% intervals."
 
 
 def closing_table(summary: Summary) -> str:
     lines = [plain_table(FINDING_HEADS, [finding_row(finding) for finding in summary.findings]), ""]
     lines.append(
-        "Figures are MCC (0 is chance, 1 is perfect) with 95% intervals. "
+        f"{MCC_LEGEND} "
         f"Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
     )
     for finding in summary.findings:
@@ -24,35 +21,19 @@ def closing_table(summary: Summary) -> str:
     lines += [wrapped(f"Warning: {warning}") for warning in summary.warnings]
     if summary.policy is not None:
         lines.append(f"Policy: {summary.policy.outcome}")
-        lines += [
-            wrapped(f"  {check.model}, {check.sensitive}, {check.limit} {check.outcome}: {check.reason}")
-            for check in summary.policy.checks
-            if check.outcome != "met"
-        ]
+        lines += [wrapped(f"  {line}") for line in unmet_limits(summary.policy)]
     return "\n".join(lines)
-
-
-def plain_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [[printable(cell) for cell in row] for row in (heads, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def wrapped(text: str) -> str:
-    return textwrap.fill(printable(text), _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
-
-
-def count(number: int) -> str:
-    """A count of any size: those of queries can pass what a float holds."""
-    digits = str(number)
-    return f"{number:,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
 
 
 def finding_row(finding: Finding) -> list[str]:
     by = finding.exposure.attack if finding.exposure else ""
     figures = [_figure(part) for part in (finding.exposure, finding.memorisation, finding.added)]
     return [finding.model, finding.sensitive, finding.verdict, figures[0], by, *figures[1:]]
+
+
+def unmet_limits(policy: PolicyResult) -> list[str]:
+    unmet = [check for check in policy.checks if check.outcome != "met"]
+    return [f"{one.model}, {one.sensitive}, {one.limit} {one.outcome}: {one.reason}" for one in unmet]
 
 
 def _figure(strongest: Strongest | None) -> str:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from typing import Literal
 
-from attrisk.errors import InputError
 from attrisk.locations import Location
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.runtime.shipping import in_a_job
@@ -43,11 +42,7 @@ def open_executor(
 
     `storage` is the folder that units will write to. A node that does not share it is an `InputError`.
     """
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers must be 1 or more, not {workers}.")
     if kind == "local":
-        if address is not None:
-            raise InputError("--address names a Ray cluster, so it cannot go with --executor local.")
         yield LocalExecutor()
         return
 

@@ -4,7 +4,6 @@ Ray would hand over arrays as read-only views of its object store, and would unp
 has run. With bytes, a unit sees on Ray just what it sees in process, and every failure can be told apart.
 """
 
-import errno
 import os
 import pickle
 import sys
@@ -17,7 +16,7 @@ from typing import Any
 from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from attrisk.errors import AttriskError, RunError
+from attrisk.errors import AttriskError, RunError, is_disk_full
 
 REAL_HOME = "ATTRISK_REAL_HOME"
 """Set for the processes of an embedded Ray, whose HOME points elsewhere."""
@@ -91,7 +90,7 @@ def _reply(action: Callable[[], Any]) -> Reply:
     except AttriskError as error:
         return error
     except (Exception, SystemExit) as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             return RunError("The disk is full. Free some space, then run the same command to resume.")
         frame = traceback.extract_tb(error.__traceback__)[-1]
         what = type(error).__name__

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from attrisk.errors import InputError
-from attrisk.spec.base import Section, Text
+from attrisk.spec.base import Section, Text, as_list
 from attrisk.spec.data import DataSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import PolicySpec
@@ -13,12 +13,7 @@ from attrisk.spec.proxies import ProxySpec
 from attrisk.spec.queries import QuerySpec
 from attrisk.spec.sensitive import SensitiveSpec
 
-
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str | int | dict) else () if given is None else given
-
-
-_OneOrMore = BeforeValidator(_as_list)
+_OneOrMore = BeforeValidator(as_list)
 _Names = Annotated[tuple[Text, ...], _OneOrMore]
 
 

@@ -18,6 +18,11 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def as_list(given: Any) -> Any:
+    """One item stands for a list of it, and nothing for an empty one."""
+    return [given] if isinstance(given, str | int | float | dict) else () if given is None else given
+
+
 def _beside_the_spec(path: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder")
     if folder is None or "://" in path:

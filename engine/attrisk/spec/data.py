@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
-from attrisk.spec.base import FilePath, Section, Text
+from attrisk.spec.base import FilePath, Section, Text, as_list
 
 
 def _one_character(separator: str) -> str:
@@ -23,11 +23,7 @@ def _known_encoding(encoding: str) -> str:
     return encoding
 
 
-def _as_list(given: object) -> object:
-    return [given] if isinstance(given, str | int | float) else given
-
-
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list, json_schema_input_type=Text | tuple[Text, ...])]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | tuple[Text, ...])]
 
 
 class ReadOptions(Section):

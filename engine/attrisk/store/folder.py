@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from attrisk.errors import InputError
 from attrisk.locations import Location
-from attrisk.store.lock import LOCK_NAME, locked
+from attrisk.store.entries import entries
+from attrisk.store.lock import locked
 from attrisk.store.manifest import FORMAT_VERSION, DataIdentity, Manifest
 
 MANIFEST = "manifest.json"
@@ -27,6 +28,7 @@ ATTACK_SETS = "attack_sets"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
+_BEFORE_MANIFEST = {DEMO_INPUTS, "_probe"}  # the second is left by a killed check of a cluster's nodes
 # The verdict goes first, so that no reader finds an old one beside new guesses.
 _DERIVED = (SUMMARY, REPORT, MARKDOWN, METRICS, RISK, PROXIES, GUESSES, ATTACK_SETS)
 
@@ -57,13 +59,17 @@ class RunFolder:
     def record(self, manifest: Manifest) -> None:
         (self / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode())
 
+    def foreign(self, names: Set[str]) -> Set[str]:
+        """Those of its entries that no earlier run has left. Other kinds of job know theirs otherwise."""
+        others = names - _BEFORE_MANIFEST
+        return others if others and self.manifest() is None else set()
+
     def refuse_if_foreign(self) -> None:
         """Raise unless the folder is new, empty or a run's. Nothing is written."""
-        if self.location.is_file():
-            raise InputError(f"{self} is a file. Give a new or empty folder for the results.")
-        others = [name for name in self.location.names() if not _may_precede_manifest(name)]
-        if others and self.manifest() is None:
-            raise InputError(f"{self} holds other files, such as {others[0]!r}. Give a new or empty folder.")
+        if others := self.foreign(entries(self.location)):
+            raise InputError(
+                f"{self} holds other files, such as {min(others)!r}. Give a new or empty folder."
+            )
 
     def refuse_other_logs(self, data: DataIdentity, models: Mapping[str, str]) -> Manifest | None:
         """The manifest of the earlier run whose logs this one may go on from, if there are any."""
@@ -99,8 +105,3 @@ class RunFolder:
         """Remove what is worked out from the logs. The logs stay."""
         for name in (*_DERIVED, ATTEMPTS):
             (self / name).remove()
-
-
-def _may_precede_manifest(name: str) -> bool:
-    is_draft = name.startswith((f".{MANIFEST}.", f".{DEMO_INPUTS}."))
-    return is_draft or name in (LOCK_NAME, DEMO_INPUTS, "_probe", "lost+found", ".DS_Store")

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from attrisk import seeds
 from attrisk.errors import InputError
 from attrisk.locations import Location
+from attrisk.store.entries import entries
 from attrisk.store.lock import LOCK_NAME, locked
 
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -84,13 +85,11 @@ class History:
 
     def check(self) -> None:
         """Raise unless the folder is new, empty or a history that this release reads. Nothing is written."""
-        if self.location.is_file():
-            raise InputError(f"{self.location} is a file. Give a new or empty folder for the history.")
-        others = [name for name in self.location.names() if not _may_precede_marker(name)]
+        others = entries(self.location)
         version = self._version()
         if version is None and others:
             raise InputError(
-                f"{self.location} is not a scan history: it holds other files, such as {others[0]!r}. "
+                f"{self.location} is not a scan history: it holds other files, such as {min(others)!r}. "
                 "Give a new or empty folder."
             )
         if version is not None and version > FORMAT_VERSION:
@@ -114,7 +113,3 @@ class History:
             return int(marker["format_version"]) if marker["kind"] == _KIND else None
         except (FileNotFoundError, ValueError, TypeError, KeyError):
             return None
-
-
-def _may_precede_marker(name: str) -> bool:
-    return name.startswith(f".{MARKER}.") or name in (LOCK_NAME, "lost+found", ".DS_Store")

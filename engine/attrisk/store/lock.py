@@ -2,7 +2,6 @@
 
 import _thread
 import contextlib
-import errno
 import fcntl
 import os
 import threading
@@ -11,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from attrisk.errors import InputError, RunError
+from attrisk.errors import InputError, RunError, is_disk_full
 from attrisk.locations import Location
 
 LOCK_NAME = "_lock"
@@ -40,7 +39,7 @@ def _flocked(folder: Location) -> Iterator[None]:
     except BlockingIOError:
         raise _in_use(folder) from None
     except OSError as error:
-        kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        kind = RunError if is_disk_full(error) else InputError
         raise kind(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
     try:
         yield

@@ -14,7 +14,7 @@ from attrisk.data.table import Column, Records, Table
 from attrisk.errors import InputError, did_you_mean
 from attrisk.targets.adapter import Feature
 from attrisk.targets.bound import BoundTarget, frame_of, reply_to
-from attrisk.targets.classes import match_classes, scores_of
+from attrisk.targets.classes import match_classes
 from attrisk.targets.failures import about
 from attrisk.targets.feeds import Spelling, feed_for
 from attrisk.targets.model import Model
@@ -109,9 +109,8 @@ def _behaviour(target: BoundTarget, records: Records) -> str:
     """Names a model by its answers, so that a resumed run notices new weights behind the same name."""
 
     def answer(asked: Records) -> str:
-        return hashlib.sha256(
-            scores_of(target.ask(asked), len(target.classes)).round(6).tobytes()
-        ).hexdigest()
+        scores = target.ask(asked).scores(len(target.classes))
+        return hashlib.sha256(scores.round(6).tobytes()).hexdigest()
 
     probe = records.take(slice(_PROBE))
     if (first := answer(probe)) != answer(probe):

@@ -42,7 +42,7 @@ class BoundTarget:
 
     def ask(self, records: Records) -> Answers:
         if len(records) == 0:
-            return self.matched.no_answers()
+            return Answers.empty(0, len(self.classes), has_scores=self.has_scores)
         try:
             return self.matched.answers(reply_to(self.model.adapter, self.frame(records)), len(records))
         except ModelError as error:

@@ -57,8 +57,8 @@ def check_categories(
 def _has_unseen(feed: Feed, table: Table) -> bool:
     """In either split. Missing values are left to the query that preflight makes with them."""
     column = feed.column
-    held = np.arange(len(column.values)) if column.is_coded else table.distinct(column.name)[0]
-    return bool(feed.is_unseen(held[column.present(held)]).any())
+    held = np.arange(len(column.values)) if column.is_coded else table.present(column.name)
+    return bool(feed.is_unseen(held).any())
 
 
 def _has_merged_spellings(feed: Feed) -> bool:

@@ -33,9 +33,6 @@ class Classes:
         found = np.minimum(np.searchsorted(self.held, held), len(self.held) - 1)
         return np.where(self.held[found] == held, self.place_of_held[found], -1)
 
-    def no_answers(self) -> Answers:
-        return Answers(np.empty(0, np.intp), np.empty((0, len(self.own))) if self.has_scores else None)
-
     def answers(self, reply: Reply, rows: int) -> Answers:
         labels, scores = reply.labels, reply.probabilities
         if not self.has_scores:
@@ -105,15 +102,9 @@ def match_classes(
     return Classes(tuple(names), own, held, np.array(places), has_scores)
 
 
-def scores_of(answers: Answers, classes: int) -> Floats:
-    """The probabilities, or for a model that has none, 1 for its label and 0 for the others."""
-    return np.eye(classes)[answers.labels] if answers.probabilities is None else answers.probabilities
-
-
 def _labels(table: Table, label: str) -> tuple[Array, tuple[str, ...]]:
     column = table.columns[label]
-    held = np.arange(len(column.values)) if column.is_coded else table.distinct(label)[0]
-    held = held[column.present(held)]
+    held: Array = np.arange(len(column.values)) if column.is_coded else table.present(label)
     if not 1 <= len(held) <= limits.CLASSES:
         raise InputError(
             f"The label {label!r} has {len(held):,} values; the limit is {limits.CLASSES:,} classes.\n"

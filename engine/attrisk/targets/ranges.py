@@ -8,7 +8,6 @@ from attrisk.arrays import Floats
 from attrisk.data.table import Records, Table
 from attrisk.errors import AttriskError
 from attrisk.targets.bound import BoundTarget
-from attrisk.targets.classes import scores_of
 from attrisk.targets.feeds import Feed
 from attrisk.targets.plausibility import Fit
 
@@ -48,8 +47,8 @@ def fits_better_scaled(target: BoundTarget, sample: Records, fit: Fit) -> bool:
         answers = target.ask(Records.concat([sample.replace(standard), sample.replace(unit)]))
     except AttriskError:
         return False
-    best = max(fit.correlation(scores) for scores in np.split(scores_of(answers, fit.classes), 2))
-    return best > max(0, fit.correlation(scores_of(fit.answers, fit.classes))) + 2 * fit.margin
+    best = max(fit.correlation(scores) for scores in np.split(answers.scores(fit.classes), 2))
+    return best > max(0, fit.correlation(fit.answers.scores(fit.classes))) + 2 * fit.margin
 
 
 def _missed(landmarks: Floats, values: Floats) -> float:

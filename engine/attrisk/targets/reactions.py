@@ -12,7 +12,6 @@ from attrisk.data.secret import Secret
 from attrisk.data.table import Records
 from attrisk.errors import AttriskError, InputError, listing
 from attrisk.targets.bound import BoundTarget
-from attrisk.targets.classes import scores_of
 from attrisk.targets.failures import Doubts, ModelError
 from attrisk.targets.feeds import Feed
 from attrisk.targets.plausibility import Fit
@@ -35,7 +34,7 @@ def check_reactions(
     doubts: Doubts,
 ) -> float:
     """`fit` is of `sample`, and `blanks` must merely be accepted. Returns a call's fixed cost."""
-    original = scores_of(fit.answers, fit.classes)
+    original = fit.answers.scores(fit.classes)
     places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
     few = sample.take(places)
     swaps = [_swapped(few, secret) for secret in secrets]
@@ -56,7 +55,7 @@ def check_reactions(
 
 
 def _scores(target: BoundTarget, records: Records) -> Floats:
-    return scores_of(target.ask(records), len(target.classes))
+    return target.ask(records).scores(len(target.classes))
 
 
 def _are_equal(first: Floats, second: Floats) -> bool:
@@ -103,7 +102,7 @@ def _explain_indifference(
     target: BoundTarget, sample: Records, fit: Fit, secret: Secret, doubts: Doubts
 ) -> None:
     size = 60 if target.is_remote else len(sample)
-    sample, original = sample.take(slice(size)), scores_of(fit.answers, fit.classes)[:size]
+    sample, original = sample.take(slice(size)), fit.answers.scores(fit.classes)[:size]
     swapped = _swapped(sample, secret)
     if not _are_equal(_scores(target, swapped), original):
         return

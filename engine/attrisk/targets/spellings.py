@@ -9,7 +9,6 @@ from attrisk.data.table import Column, Records, Table
 from attrisk.errors import AttriskError
 from attrisk.targets.adapter import Feature
 from attrisk.targets.bound import BoundTarget
-from attrisk.targets.classes import scores_of
 from attrisk.targets.feeds import FILLERS, NA_WORDS, Spelling, spells_numbers
 from attrisk.targets.sampling import with_blanks
 
@@ -66,7 +65,7 @@ def best_spelt(
 def _loss(target: BoundTarget, records: Records) -> float:
     """The Brier score, or infinity if the model rejects the records."""
     try:
-        scores = scores_of(target.ask(records), len(target.classes))
+        scores = target.ask(records).scores(len(target.classes))
     except AttriskError:
         return np.inf
     truth = np.eye(len(target.classes))[target.true_labels(records)]

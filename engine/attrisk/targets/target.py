@@ -1,8 +1,10 @@
 """A model bound to a table: records in, answers out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Floats, Ints
@@ -17,6 +19,30 @@ class Answers:
     """Each predicted label, as an index into the target's classes."""
     probabilities: Floats | None
     """Float64, of (record, class); None when the model gives only labels."""
+
+    def scores(self, classes: int) -> Floats:
+        """The probabilities, or for a model that has none, 1 for its label and 0 for the others."""
+        return np.eye(classes)[self.labels] if self.probabilities is None else self.probabilities
+
+    def take(self, which: Ints) -> "Answers":
+        scores = self.probabilities
+        return Answers(self.labels.take(which), None if scores is None else scores.take(which, axis=0))
+
+    def put(self, where: slice | Ints, answers: "Answers") -> None:
+        self.labels[where] = answers.labels
+        if self.probabilities is not None:
+            self.probabilities[where] = answers.probabilities
+
+    @staticmethod
+    def empty(count: int, classes: int, *, has_scores: bool) -> "Answers":
+        """Room for so many answers."""
+        return Answers(np.empty(count, np.int64), np.empty((count, classes)) if has_scores else None)
+
+    @staticmethod
+    def concat(parts: Sequence["Answers"]) -> "Answers":
+        labels = np.concatenate([part.labels for part in parts])
+        scores = [part.probabilities for part in parts if part.probabilities is not None]
+        return Answers(labels, np.concatenate(scores) if scores else None)
 
 
 class Target(Protocol):

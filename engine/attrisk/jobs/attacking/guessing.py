@@ -13,7 +13,7 @@ from attrisk.data.table import in_sample
 from attrisk.jobs.attacking.kept import take
 from attrisk.jobs.attacking.shards import Logs, Shard
 from attrisk.locations import Location
-from attrisk.queries.log import Block
+from attrisk.queries.log_files import Block
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.outcomes import Layout, Outcomes
 from attrisk.scoring.risk import risk_table

@@ -7,10 +7,9 @@ import numpy as np
 
 from attrisk.arrays import Floats, Ints
 from attrisk.jobs.attacking.shards import Logs, People, Source
-from attrisk.queries.log import Block, Logged
-from attrisk.queries.tallies import Tallies
+from attrisk.queries.log import Logged
+from attrisk.queries.log_files import Block
 from attrisk.runtime.executor import Executor
-from attrisk.targets.target import Answers
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def answer_sample(sample: People, source: Source, logs: Logs, executor: Executor
     )
     counts = np.sum([part.confusion for part in parts], axis=0)
     confusion = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    return sample.answered(_concat([part.logged for part in parts])), confusion
+    return sample.answered(Logged.concat([part.logged for part in parts])), confusion
 
 
 def _draws(sample: People, source: Source) -> Iterator[_Draw]:
@@ -56,21 +55,4 @@ def _draw(shared: tuple[Logs, int], unit: _Draw) -> _Drawn:
     assert logged.answers is not None
     pairs = unit.labels.astype(np.int64) * classes + logged.answers.labels
     confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-    which = np.searchsorted(logged.rows, unit.sampled)
-    scores = logged.answers.probabilities
-    answers = Answers(logged.answers.labels[which], None if scores is None else scores[which])
-    tallies = None if logged.tallies is None else logged.tallies.take(which)
-    return _Drawn(unit.block.start, Logged(logged.rows[which], tallies, answers), confusion)
-
-
-def _concat(parts: list[Logged]) -> Logged:
-    tallies = [part.tallies for part in parts if part.tallies is not None]
-    answers = [part.answers for part in parts if part.answers is not None]
-    scores = [part.probabilities for part in answers if part.probabilities is not None]
-    return Logged(
-        np.concatenate([part.rows for part in parts]),
-        Tallies.concat(tallies) if tallies else None,
-        Answers(
-            np.concatenate([part.labels for part in answers]), np.concatenate(scores) if scores else None
-        ),
-    )
+    return _Drawn(unit.block.start, logged.take(np.searchsorted(logged.rows, unit.sampled)), confusion)

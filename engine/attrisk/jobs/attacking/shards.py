@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from attrisk.arrays import Ints
-from attrisk.attacks.attack import Attribute, Victims, observed_of
+from attrisk.attacks.attack import Attribute, Victims
 from attrisk.data.levels import Levels
 from attrisk.data.table import Records, Split, Table
 from attrisk.errors import RunError
 from attrisk.jobs.planning import Subject
 from attrisk.locations import Location
-from attrisk.queries.log import Block, Log, Logged, read_block
+from attrisk.queries.log import Log, Logged, read_block
+from attrisk.queries.log_files import Block
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,7 @@ class People:
     def answered(self, logged: Logged) -> "People":
         if not np.array_equal(logged.rows, self.rows):
             raise RunError("A query log does not hold the records that it should. Run into a new folder.")
-        answers = logged.answers
-        observed = (
-            None
-            if answers is None
-            else observed_of(answers.labels, answers.probabilities, self.victims.classes)
-        )
+        observed = None if logged.answers is None else logged.answers.scores(self.victims.classes)
         return replace(self, victims=replace(self.victims, tallies=logged.tallies, observed=observed))
 
     def take(self, which: Ints) -> "People":

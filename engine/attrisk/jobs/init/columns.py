@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from attrisk import limits
-from attrisk.data.secret_building import is_continuous
+from attrisk.data.secret_building import DEFAULT_BINS, is_continuous
 from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.spec.sensitive import SensitiveSpec
@@ -20,7 +20,6 @@ _SENSITIVE = (
 )
 _DEMOGRAPHIC = (r"(sex|gender)\b", r"race\b|ethnic", r"age\b", r"nationality|citizen|region\b")
 _MOST = 3
-_BINS = 4
 
 
 def likely_labels(table: Table, names: Sequence[str]) -> list[str]:
@@ -54,7 +53,7 @@ def _entries(table: Table, names: Sequence[str]) -> dict[str, SensitiveSpec]:
         if name not in grouped and _has_levels(table, name, limits.SECRET_VALUES):
             entries[name] = SensitiveSpec(column=name)
     binned = [name for name in names if is_continuous(table, name)]
-    return entries | {name: SensitiveSpec(column=name, bins=_BINS) for name in binned}
+    return entries | {name: SensitiveSpec(column=name, bins=DEFAULT_BINS) for name in binned}
 
 
 def _one_hot_groups(table: Table, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
@@ -75,8 +74,7 @@ def _one_hot_groups(table: Table, names: Sequence[str]) -> dict[str, tuple[str, 
 def _has_levels(table: Table, name: str, most: int) -> bool:
     if is_continuous(table, name):
         return False
-    held = table.distinct(name, "train")[0]
-    return 2 <= int(table.columns[name].present(held).sum()) <= min(most, max(2, table.sizes["train"] // 5))
+    return 2 <= len(table.present(name, "train")) <= min(most, max(2, table.sizes["train"] // 5))
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:

@@ -122,9 +122,7 @@ def _best_trial(model: Model, table: Table, labels: Sequence[str]) -> _Trial | N
 
 
 def _try(model: Model, table: Table, label: str) -> _Trial | None:
-    column = table.columns[label]
-    held = table.distinct(label)[0]
-    in_order = tuple(column.text(value) for value in held[column.present(held)])
+    in_order = tuple(map(table.columns[label].text, table.present(label)))
     for classes in (None, in_order):
         with contextlib.suppress(InputError, ModelError):
             tried = _with(model, classes=classes, categories=_sorted_categories(model, table, label))

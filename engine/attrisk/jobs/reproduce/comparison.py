@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from attrisk.report.terminal import plain_table
+from attrisk.report.text import plain_table
 
 
 @dataclass(frozen=True)

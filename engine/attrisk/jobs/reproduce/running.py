@@ -1,7 +1,7 @@
 """Lay out each experiment's inputs, run it unless it is done, and compare it with its paper."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from pathlib import Path
 
 from attrisk.errors import InputError, did_you_mean, listing
@@ -16,7 +16,7 @@ from attrisk.jobs.result import Result, load
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
 from attrisk.spec.loading import load_spec
-from attrisk.store.results_folder import ResultsFolder
+from attrisk.store.folder import RunFolder
 
 _AUDITS: dict[str, Callable[[Result], Comparison]] = {
     "adult": attack_paper.adult,
@@ -132,6 +132,6 @@ def _audit(
     return result
 
 
-class _Folder(ResultsFolder):
-    def ours(self) -> Collection[str]:
-        return (INPUTS, *EXPERIMENTS) if (self / INPUTS).is_folder() else ()
+class _Folder(RunFolder):
+    def foreign(self, names: Set[str]) -> Set[str]:
+        return names - {INPUTS, *EXPERIMENTS} if (self / INPUTS).is_folder() else names
