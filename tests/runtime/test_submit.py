@@ -70,6 +70,7 @@ def test_the_uploaded_spec_means_the_same_in_its_new_folder(staging):
         (["audit.yaml"], "Say where the results go"),
         (["--status", "job", "--address", "ray://127.0.0.1:1"], "dashboard's URL"),
         (["--status", "job", "--address", "http://me:hidden@127.0.0.1:1"], "no password"),
+        (["--status", "job", "--address", "http://:hidden@127.0.0.1:1"], "no password"),
     ],
 )
 def test_bad_commands_are_refused(arguments, words, tmp_path, monkeypatch, capsys):

@@ -122,7 +122,12 @@ def _checked(address: str) -> str:
     address = address if "://" in address else f"http://{address}"
     with contextlib.suppress(ValueError):
         parts = urlsplit(address)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
+        if (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and parts.port != 0
+            and "@" not in parts.netloc
+        ):
             return address.rstrip("/")
     raise InputError("--address takes the dashboard's URL, such as http://127.0.0.1:8265, with no password.")
 
