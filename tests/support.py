@@ -72,13 +72,18 @@ def attrisk_command(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
 
 
-def run_command(capsys, *arguments):
-    """Run the command line in this process: its exit status, standard output and standard error."""
+def status_of(*arguments):
+    """Run the command line in this process, and give its exit status."""
     from attrisk.cli.main import main
 
     with pytest.raises(SystemExit) as ended:
         main([str(argument) for argument in arguments])
-    return (ended.value.code or 0, *capsys.readouterr())
+    return ended.value.code or 0
+
+
+def run_command(capsys, *arguments):
+    """The same, with its standard output and standard error."""
+    return (status_of(*arguments), *capsys.readouterr())
 
 
 def is_pinned(module):

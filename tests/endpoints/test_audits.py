@@ -7,10 +7,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import attrisk
-from attrisk.cli.main import main
 from attrisk.errors import InputError, RunError
 from tests.endpoints.servers import Response, Server, frame_of, serving
-from tests.support import fit_pipeline
+from tests.support import fit_pipeline, run_command
 from tests.targets.conformance import LABEL, SECRET, people
 
 TRAIN = people(600)
@@ -93,10 +92,11 @@ def test_the_token_reaches_no_file_and_no_message(server, tmp_path, monkeypatch,
         f"data: {{train: train.csv, label: {LABEL}}}\nsensitive: {SECRET}\nattacks: csmia\n"
         f"models:\n  api: {entry.format(host=server.url.removeprefix('http://'), token=TOKEN)}\n"
     )
-    with pytest.raises(SystemExit) as caught:
-        main(["run", str(tmp_path / "audit.yaml"), "--out", str(tmp_path / "run"), "--executor", "local"])
-    assert caught.value.code == status
-    assert TOKEN not in "".join(capsys.readouterr())
+    ended, *output = run_command(
+        capsys, "run", tmp_path / "audit.yaml", "--out", tmp_path / "run", "--executor", "local"
+    )
+    assert ended == status
+    assert TOKEN not in "".join(output)
     files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
     assert bool(files) == bool(server.requests) == (status == 0)
     assert not [file for file in files if TOKEN.encode() in file.read_bytes()]

@@ -5,9 +5,9 @@ import stat
 
 import pytest
 
-from attrisk.cli.main import main
 from attrisk.proxies.model import Proxies
 from tests.proxies.support import chain
+from tests.support import status_of
 
 
 @pytest.fixture
@@ -15,12 +15,10 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chain(1_000).to_csv("people.csv", index=False)
 
-    def status_of(*arguments, data="people.csv", private="secret"):
-        with pytest.raises(SystemExit) as ended:
-            main(["proxies", data, "--private", private, "--out", "out", *arguments])
-        return ended.value.code
+    def proxies(*arguments, data="people.csv", private="secret"):
+        return status_of("proxies", data, "--private", private, "--out", "out", *arguments)
 
-    return status_of
+    return proxies
 
 
 def test_it_writes_both_files_to_a_private_folder_and_may_run_again(run, tmp_path, capsys):

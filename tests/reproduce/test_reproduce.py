@@ -4,12 +4,11 @@ import shutil
 
 import pytest
 
-from attrisk.cli.main import main
 from attrisk.jobs.execution import Execution
 from attrisk.jobs.reproduce.running import EXPERIMENTS, reproduce
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
-from tests.support import data_path
+from tests.support import data_path, run_command
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +67,9 @@ def run(tmp_path, monkeypatch, capsys):
     shutil.copyfile(data_path("attack-paper/fte_full.csv"), tmp_path / "data/fte_full.csv")
 
     def outcome(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(["reproduce", "--data", "data", "--out", "out", "--executor", "local", *arguments])
-        return ended.value.code, *capsys.readouterr()
+        return run_command(
+            capsys, "reproduce", "--data", "data", "--out", "out", "--executor", "local", *arguments
+        )
 
     return outcome
 

@@ -14,8 +14,7 @@ import joblib
 from sklearn.tree import DecisionTreeClassifier
 
 from tests.endpoints.servers import Response, Server
-from tests.scan.support import status_of
-from tests.support import fit_pipeline
+from tests.support import fit_pipeline, status_of
 from tests.targets.conformance import LABEL, SECRET, people
 
 SPEC = f"""\

@@ -6,9 +6,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pytest
-
-from attrisk.cli.main import main
 from attrisk.errors import RunError
 from attrisk.jobs.scan.scanner import Scanner
 from attrisk.locations import Location
@@ -71,9 +68,3 @@ class PlantedAudit:
 
 def scanner_of(history, keep=10, **options):
     return Scanner(History(Location.of(history)), PlantedAudit(), Progress(quiet=True), keep, **options)
-
-
-def status_of(*arguments):
-    with pytest.raises(SystemExit) as caught:
-        main(list(map(str, arguments)))
-    return caught.value.code

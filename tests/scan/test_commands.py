@@ -20,7 +20,8 @@ from attrisk.scoring.ledger import Ledger
 from attrisk.spec.loading import load_spec
 from tests.endpoints.servers import Server
 from tests.scan.make_history import three_scans
-from tests.scan.support import status_of, write_spec
+from tests.scan.support import write_spec
+from tests.support import status_of
 
 
 @pytest.fixture(scope="module")

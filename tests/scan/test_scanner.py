@@ -16,7 +16,8 @@ from attrisk.store import lock
 from attrisk.store.history import Shelf
 from attrisk.store.lock import locked
 from tests.runtime.servers import seaweedfs
-from tests.scan.support import scanner_of, status_of, write_spec
+from tests.scan.support import scanner_of, write_spec
+from tests.support import status_of
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from attrisk.errors import InputError
 from attrisk.jobs.scan import schedule as schedules
 from attrisk.jobs.scan.schedule import Schedule, repeat
 from attrisk.report.progress import Progress
-from tests.scan.support import status_of
+from tests.support import status_of
 
 
 def times(expression, zone, start, count):

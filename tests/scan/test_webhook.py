@@ -9,7 +9,8 @@ from attrisk.scoring.ledger import Ledger
 from attrisk.targets.endpoints import pacing
 from tests.endpoints.servers import Response, Server
 from tests.runtime.servers import free_ports
-from tests.scan.support import scanner_of, status_of, write_spec
+from tests.scan.support import scanner_of, write_spec
+from tests.support import status_of
 
 SECRET = "T0-never-shown"
 BREACH = {"max_exposure": 0.1}
