@@ -14,7 +14,7 @@ def test_the_papers_experiment_on_the_raw_files():
     result = find_proxies(
         adult_files(),
         ["workclass", "marital-status", "occupation", "race"],
-        read={"columns": ADULT_COLUMNS},
+        data={"columns": ADULT_COLUMNS},
         exclude=["fnlwgt", "education-num", "hours-per-week"],
     )
     assert result.summary.records == 48_842

@@ -88,15 +88,17 @@ def find_proxies(
     private: str | Iterable[str],
     *,
     out: str | os.PathLike[str] | None = None,
-    read: Mapping[str, Any] | None = None,
+    data: Mapping[str, Any] | None = None,
     executor: str = "auto",
     workers: int | None = None,
+    address: str | None = None,
+    progress: bool = False,
     seed: int = 0,
     **settings: Any,
 ) -> ProxyResult:
     """Find the columns that stand in for the `private` ones. No model is needed.
 
-    `table` is a DataFrame, a file or several files. `read` takes the reading keys of a spec's `data:`, such
+    `table` is a DataFrame, a file or several files. `data` takes the reading keys of a spec's `data:`, such
     as `columns`, and `settings` the keys of its `proxies:`, such as `exclude` and `overrides`. With `out`,
     proxies.json and report.html are written to that folder.
     """
@@ -104,11 +106,11 @@ def find_proxies(
     return run_proxies(
         table,
         [str(private)] if is_one else [str(name) for name in private],
-        read=validate(ReadOptions, dict(read or {}), "find_proxies(read=...)"),
+        read=validate(ReadOptions, dict(data or {}), "find_proxies, data"),
         options=validate(ProxySpec, settings, "find_proxies"),
         out=None if out is None else Location.of(out),
-        execution=Execution(executor, workers),
-        progress=Progress(quiet=True),
+        execution=Execution(executor, workers, address),
+        progress=Progress(quiet=not progress),
         seed=seed,
     )
 
