@@ -162,7 +162,7 @@ def test_a_sheet_is_found_and_its_cells_keep_their_meaning(tmp_path):
 
 def test_two_sheets_with_tables_need_a_choice(tmp_path):
     path = workbook(tmp_path / "a.xlsx", old=[["a", "b"], [1, 2]], new=[["a", "b"], [3, 4]])
-    assert "data.sheet" in refusal(path)
+    assert "--sheet, or data.sheet" in refusal(path)
     assert "'old', 'new'" in refusal(path, sheet="newer")
     assert "no records" in refusal(path, sheet="Sheet")
     assert values(staged(path, sheet="New"), "a") == [3]

@@ -245,7 +245,7 @@ def test_a_blank_that_the_model_cannot_take_is_found_before_the_run():
 
 
 def test_a_holdout_of_training_records_is_refused_and_a_few_are_named():
-    with pytest.raises(InputError, match=r"holdout overlaps the training split: 100%"):
+    with pytest.raises(InputError, match=r"holdout overlaps the training split: 100% of its"):
         Checked(LINEAR, FRAME, FRAME[:300])
     mixed = pd.concat([FRAME[:100], people(400, 1)])
     assert "holdout overlaps the training split: 20%" in Checked(LINEAR, FRAME, mixed).warnings

@@ -17,9 +17,7 @@ def _option(metavar: str, help: str) -> Any:
 
 
 def command(
-    data: Annotated[
-        list[str], typer.Argument(metavar="DATA...", help="The table: files, a folder or a glob.")
-    ],
+    data: Annotated[list[str], typer.Argument(metavar="DATA", help="The table: files, a folder or a glob.")],
     private: Annotated[list[str], _option("A,B", "The columns known to be private.")],
     out: Annotated[str, _option("DIR", "The folder for proxies.json and report.html.")],
     exclude: Annotated[list[str] | None, _option("A,B", "Columns to leave out.")] = None,

@@ -9,7 +9,7 @@ from attrisk.errors import ExitStatus, InputError
 
 
 def command(
-    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="The audits' YAML specs.")],
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC", help="The audits' YAML specs.")],
     history: Annotated[str, typer.Option(metavar="DIR", help="The history: a path or an s3:// address.")],
     cron: Annotated[
         str | None, typer.Option(metavar="EXPR", help="Keep running, and scan at these times: '30 2 * * *'.")

@@ -125,7 +125,8 @@ def _check_overlap(target: BoundTarget, table: Table) -> list[str]:
         "beyond what chance explains. That hides memorisation."
     )
     if share >= 0.5:
-        doubts.refuse("overlap", problem, "Give records that the model never saw, or no holdout.")
+        advice = "Give records that the model never saw, or no holdout."
+        doubts.refuse("overlap", problem.replace("100% or more", "100%"), advice)
     elif share > 0:
         doubts.warn(problem.replace(" 0% or more", " some"))
     return doubts.warnings

@@ -66,7 +66,9 @@ def _chosen_sheet(file: Location, name: str | None) -> Any:
     tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]
     if len(tables) > 1:
         names = listing(sheet.name for sheet in tables)
-        raise InputError(f"{file.name} has tables on the sheets {names}. Choose one with data.sheet.")
+        raise InputError(
+            f"{file.name} has tables on the sheets {names}. Choose one with --sheet, or data.sheet in a spec."
+        )
     return tables[0] if tables else max(sheets, key=lambda sheet: sheet.height)
 
 

@@ -49,7 +49,7 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield from _model(draft.model, folder)
     if draft.trust_pickle is not None:
         trust = f"trust_pickle: {str(draft.trust_pickle).lower()}"
-        yield _noted(trust, "the model loads only with true, and can then run any code")
+        yield _noted(trust, "this model loads only if true; loading it can run any code")
     yield _noted("sensitive:", "what an attacker tries to infer; name your own")
     yield from (f"  - {_sensitive(entry)}" for entry in draft.sensitive)
     subgroups = f"subgroups: {_list(draft.subgroups)}" if draft.subgroups else "# subgroups: [sex, age]"
