@@ -134,7 +134,7 @@ class OwnScaler(StandardScaler):
 @pytest.mark.parametrize(
     "step",
     [PCA(2), Normalizer(), PolynomialFeatures(), FunctionTransformer(np.fliplr), OwnScaler()],
-    ids=repr,
+    ids=lambda step: type(step).__name__,
 )
 def test_a_step_that_may_mix_columns_takes_the_plain_path(step):
     frame = people()
