@@ -109,3 +109,9 @@ def test_an_unexpected_error_does_not_repeat_a_librarys_message(capsys, monkeypa
     assert code == 1
     assert "ValueError" in err
     assert "4711" not in err
+
+
+def test_the_terminal_says_why_a_column_is_inferable(capsys, demo_run):
+    _, out, _ = run_command(capsys, "report", demo_run.folder)
+    (finding,) = [one for one in demo_run.findings if one.verdict == "inferable"]
+    assert finding.reasons[0] in " ".join(out.split())

@@ -63,6 +63,7 @@ def test_a_pickle_is_opened_only_when_trusted(capsys):
     status, _, errors = run_command(capsys, "init", "people.csv", "--model", "tree.joblib")
     assert (status, load_spec("audit.yaml").trust_pickle) == (0, False)
     assert "was not opened" in errors
+    assert "--trust-pickle --force" in errors
     run_command(capsys, "init", "people.csv", "--model", "tree.joblib", "--trust-pickle", "--force")
     assert load_spec("audit.yaml").trust_pickle
     assert run_command(capsys, "plan", "audit.yaml")[0] == 0

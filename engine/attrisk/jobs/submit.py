@@ -52,7 +52,7 @@ def follow(job: str, address: str, progress: Progress) -> ExitStatus:
     api = JobsApi(address)
     try:
         for line in api.follow(job):
-            progress.say(line)
+            progress.say(line.replace("\t", " "))  # Ray's own log lines hold a tab
     except KeyboardInterrupt:
         progress.say(f"The job goes on. To end it: attrisk submit --address {api.address} --stop {job}")
         raise

@@ -47,9 +47,9 @@ class Forecast(BaseModel):
         records = " and ".join(f"{size:,} {split}" for split, size in self.records.items())
         time, disk = _duration(self.seconds), _size(self.disk_bytes)
         total = f"With the attacks on {records} records: about {time} on one core, and {disk} of disk."
-        return "\n".join(
-            [plain_table(heads, rows), "", total, *(wrapped(f"Warning: {text}") for text in self.warnings)]
-        )
+        legend = "Logical queries are those an attacker would send; physical ones are put to the model."
+        warnings = [wrapped(f"Warning: {text}") for text in self.warnings]
+        return "\n".join([plain_table(heads, rows), "", legend, total, *warnings])
 
 
 def _duration(seconds: float) -> str:

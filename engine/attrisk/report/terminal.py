@@ -16,7 +16,8 @@ def closing_table(summary: Summary) -> str:
         f"Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
     )
     for finding in summary.findings:
-        if finding.verdict in ("not-assessed", "inconclusive"):
+        # The table alone does not explain these: `inferable` may rest on a hot spot.
+        if finding.verdict in ("inferable", "not-assessed", "inconclusive"):
             lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {' '.join(finding.reasons)}"))
     lines += [wrapped(f"Warning: {warning}") for warning in summary.warnings]
     if summary.policy is not None:

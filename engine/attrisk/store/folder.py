@@ -82,7 +82,7 @@ class RunFolder:
             raise InputError(f"{self} holds logs of other data. Give a new folder, or delete this one.")
         if changed:
             raise InputError(
-                f"{self} holds logs of another model than this spec's, named {changed[0]!r}. "
+                f"{self} holds logs of another model: its {changed[0]!r} has changed or is not in this spec. "
                 "Give a new folder, or delete this one."
             )
         return earlier

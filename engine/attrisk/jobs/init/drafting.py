@@ -111,7 +111,7 @@ def _load(entry: ModelSpec, trust_pickle: bool) -> tuple[Model | None, list[str]
     except UntrustedError:
         return None, [
             "The model was not opened, since loading it can run any code. "
-            "If you trust it, set `trust_pickle: true` in the spec."
+            "If you trust it, repeat this with --trust-pickle --force, so that the model informs the guesses."
         ]
 
 
