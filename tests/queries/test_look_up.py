@@ -148,9 +148,7 @@ def test_a_step_that_may_mix_columns_takes_the_plain_path(step):
     assert_tallies(tallies, every_answer(model.predict_proba, frame, ["age"], records=20))
 
 
-@pytest.mark.parametrize(
-    "estimator", [LogisticRegression(), DecisionTreeClassifier()], ids=lambda one: type(one).__name__
-)
+@pytest.mark.parametrize("estimator", [LogisticRegression(), DecisionTreeClassifier()], ids=repr)
 def test_a_shortcut_that_differs_from_the_model_is_not_taken(estimator, monkeypatch):
     monkeypatch.setitem(owners._RULES, "Normalizer", owners._RULES["StandardScaler"])
     frame = people()
