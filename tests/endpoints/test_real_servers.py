@@ -31,7 +31,8 @@ ATTACKS = ["fjrmia", "csmia", "lomia", "posterior"]
 
 
 def with_blanks(frame):
-    return frame.assign(job=frame["job"].mask(frame["job"] == "farmer"))
+    """As a server hands them to its model: `None` with pandas 2, which pandas 3 turns into NaN."""
+    return frame.assign(job=[None if job == "farmer" else job for job in frame["job"]])
 
 
 TRAIN, HOLDOUT = with_blanks(people(400)), with_blanks(people(100, seed=1))
