@@ -63,6 +63,18 @@ def test_uci_adult_is_audited_as_published_and_as_its_cleaned_copy(tmp_path):
     )
 
 
+def test_a_parquet_file_reads_the_same_every_time(tmp_path):
+    """Arrow 17's buffered reader damages about one reading in four of this file."""
+    frame = pd.read_csv(
+        data_path("uci-adult/adult.test"), names=ADULT.split(), skipinitialspace=True, comment="|"
+    )
+    frame.to_parquet(tmp_path / "people.parquet")
+    for _ in range(40):
+        assert (
+            staged(tmp_path / "people.parquet").read("train", 0, len(frame))["fnlwgt"] == frame.fnlwgt
+        ).all()
+
+
 def test_the_steak_survey_is_audited_as_published(tmp_path):
     path = data_path("steak-raw/steak-risk-survey.csv")
     label, secret = "How do you like your steak prepared?", "Do you ever drink alcohol?"

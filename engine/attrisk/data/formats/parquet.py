@@ -9,7 +9,6 @@ from attrisk.data.formats.part import Part, check_width
 from attrisk.locations import Location
 
 _BATCH_CELLS = 1 << 20
-_BUFFER_BYTES = 1 << 16
 
 
 def open_parquet(file: Location, root: Location) -> Part:
@@ -24,7 +23,8 @@ def open_parquet(file: Location, root: Location) -> Part:
         inside = [name for name in chosen if name not in keys]
         size = min(65_536, max(1_024, _BATCH_CELLS // len(chosen)))
         with file.open() as stream:
-            reader = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+            # With a `buffer_size`, Arrow 17 now and then gives wrong numbers and no error.
+            reader = pq.ParquetFile(stream, pre_buffer=False)
             # One row group at a time, or Arrow keeps what it has read of the earlier ones.
             for group in range(reader.num_row_groups):
                 for batch in reader.iter_batches(size, [group], inside or stored[:1], use_threads=False):
