@@ -70,7 +70,7 @@ def measure(scale: float) -> Iterable[Figure]:
     threshold = break_even_seconds(2)
     runs = {
         side: {executor: audit(share * threshold, executor, 2) for executor in ("local", "ray")}
-        for side, share in (("below", 0.25), ("above", 1.6))
+        for side, share in (("below", 0.25), ("above", 2.5))
     }
     one, two = audit(8, "ray", 1)[0], runs["above"]["ray"][0]
     yield Figure("two Ray workers over one, start-up excluded", two.rate / one.rate, at_least(1.7), "times")

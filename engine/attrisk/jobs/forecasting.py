@@ -9,9 +9,9 @@ from attrisk.report.progress import Progress
 from attrisk.spec.audit import AuditSpec
 
 # For one attack on one record, on one core, with Adult's ten columns.
-_SECONDS_TO_LEARN = 45e-6
-_SECONDS_TO_PREDICT = 2e-6
-_SECONDS_TO_GUESS = 0.3e-6
+_SECONDS_TO_LEARN = 25e-6
+_SECONDS_TO_PREDICT = 0.6e-6
+_SECONDS_TO_GUESS = 0.12e-6
 _BYTES_OF_A_GUESS = 4
 
 

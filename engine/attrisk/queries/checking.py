@@ -53,12 +53,14 @@ def seconds_per_query(tallier: Tallier, probe: Records) -> float:
         ask(slice(count), [np.zeros(variants, int)] * axes)
         return time.perf_counter() - started
 
-    small = timed(len(records), 1)
-    if small > 0.02 and small > 4 * timed(1, 1):
+    small, fixed = timed(len(records), 1), timed(1, 1)
+    if small > 0.02 and small > 4 * fixed:
         return small / len(records)
     # Work units are large, so the fixed cost, which is the same in both batches, is left out.
     large = timed(len(records), 16)
-    return max(large - small, large / 10) / (15 * len(records))
+    repeated = max(large - small, large / 10) / (15 * len(records))
+    # Repeats find the model in the processor's cache, and a small batch does not. A work unit lies between.
+    return math.sqrt(repeated * max(repeated, (small - fixed) / len(records)))
 
 
 def _corner(grid: Grid) -> Grid:
