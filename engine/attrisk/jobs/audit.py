@@ -44,7 +44,7 @@ def run_audit(
     with progress.stage("Checking", 1):
         plan = plan_audit(inputs, earlier.shard_rows if earlier else spec.shard_rows)
         breakdowns.check_sizes(plan)
-    kind = execution.kind(parallel_seconds(plan))
+    seconds = parallel_seconds(plan)
     manifest = Manifest(
         status="running",
         spec=spec.model_dump(mode="json"),
@@ -53,7 +53,7 @@ def run_audit(
         logs=_entries(plan, plan.queries),
         analysis_hash=_analysis_hash(plan),
         shard_rows=plan.shard_rows,
-        executor=kind,
+        executor=execution.kind(seconds),
         versions=installed_versions(),
         started=started,
     )
@@ -63,7 +63,7 @@ def run_audit(
         folder.record(manifest)
         try:
             folder.clear_derived()
-            with execution.open(parallel_seconds(plan), out) as executor:
+            with execution.open(seconds, out) as executor:
                 auditor = Auditor(plan, folder, executor, progress)
                 auditor.run()
             with progress.stage("Reporting", 1):

@@ -35,9 +35,8 @@ def steps_in(subject: Subject) -> int:
     """How often analysing this subject advances the progress."""
     learners = sum(ATTACKS[name].learns for name in subject.attacks)
     shards = len(subject.scenarios[0].queries.blocks)
-    return len(subject.scenarios) * (learners + shards) - ("lomia" in subject.attacks) * (
-        len(subject.scenarios) - 1
-    )
+    relearning = learners - ("lomia" in subject.attacks)  # LOMIA learns under full knowledge alone
+    return learners + shards + (len(subject.scenarios) - 1) * (relearning + shards)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from attrisk.jobs.attacking.shards import Logs, People, Source
 from attrisk.queries.log import Logged
 from attrisk.queries.log_files import Block
 from attrisk.runtime.executor import Executor
+from attrisk.scoring.counts import confusion
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def answer_sample(sample: People, source: Source, logs: Logs, executor: Executor
         executor.as_tasks((logs, classes), _draw, _draws(sample, source)), key=lambda part: part.start
     )
     counts = np.sum([part.confusion for part in parts], axis=0)
-    confusion = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    return sample.answered(Logged.concat([part.logged for part in parts])), confusion
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    return sample.answered(Logged.concat([part.logged for part in parts])), shares
 
 
 def _draws(sample: People, source: Source) -> Iterator[_Draw]:
@@ -53,6 +54,5 @@ def _draw(shared: tuple[Logs, int], unit: _Draw) -> _Drawn:
     logs, classes = shared
     logged = logs.read(unit.block)
     assert logged.answers is not None
-    pairs = unit.labels.astype(np.int64) * classes + logged.answers.labels
-    confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-    return _Drawn(unit.block.start, logged.take(np.searchsorted(logged.rows, unit.sampled)), confusion)
+    counts = confusion(unit.labels, logged.answers.labels, classes)
+    return _Drawn(unit.block.start, logged.take(np.searchsorted(logged.rows, unit.sampled)), counts)
