@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 schemas: $(VENV)/.dev
-	$(BIN)/python -m attrisk.jobs.schemas schemas
+	$(BIN)/python schemas/generate.py
 
 benchmarks: $(VENV)/.dev .venv-peers/.peers
 	ATTRISK_PEERS=.venv-peers/bin/python $(RUN) $(BIN)/python -m benchmarks $(NAMES)

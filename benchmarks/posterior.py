@@ -70,7 +70,7 @@ def false_alarms(populations: int) -> Figure:
         train, holdout = (
             scene_of(model, part, "y", "s", like=people) for part in (people[:1500], people[1500:])
         )
-        guesses = holdout.guess(train.prepare("posterior"), "holdout").values
+        guesses = holdout.guess(train.fit("posterior"), "holdout").values
         alarms += chi2_contingency(pd.crosstab(holdout.truth, guesses), correction=False).pvalue < 0.05
     by_chance = float(binom.ppf(0.99, populations, 0.05))
     return Figure(f"independent secret: alarms at the 5% level, of {populations}", alarms, at_most(by_chance))

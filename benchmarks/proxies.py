@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attrisk.jobs.proxies import find_proxies
+from attrisk.api import find_proxies
 from benchmarks.support import Figure, at_least, at_most, peak_memory, seconds
 
 COLUMNS = 50
@@ -28,12 +28,12 @@ def people(records: int, columns: int, seed: int = 0, *, related: bool = True) -
     for index in range(columns):
         if index % 5 == 0:
             cause = random.standard_normal(records, np.float32) * related
-        held = cause + random.standard_normal(records, np.float32)
+        values = cause + random.standard_normal(records, np.float32)
         size = (2, 5, 12, None, 3, 40, None)[index % 7]
         if size:
-            codes = np.clip((held / 5 + 0.5) * size, 0, size - 1).astype(np.int8)
-            held = pa.array([f"level-{code}" for code in range(size)]).take(codes)
-        frame[f"c{index}"] = held
+            codes = np.clip((values / 5 + 0.5) * size, 0, size - 1).astype(np.int8)
+            values = pa.array([f"level-{code}" for code in range(size)]).take(codes)
+        frame[f"c{index}"] = values
     return pa.table(frame).to_pandas()
 
 

@@ -10,15 +10,14 @@ from threadpoolctl import threadpool_limits
 
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.jobs.querying import run_queries
 from attrisk.locations import Location
-from attrisk.queries.log import read_block
-from attrisk.queries.plan import QueryPlan, plan_queries
+from attrisk.pipeline.query import run_queries
+from attrisk.queries.log import read_shard
+from attrisk.queries.planner import QueryPlan, plan_queries
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.queries import QuerySpec
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import QuerySpec, SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
 from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, seconds
@@ -70,7 +69,7 @@ def _tree(training: pd.DataFrame, people: pd.DataFrame) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         ours.query(folder)
         reading = seconds(
-            lambda: [len(read_block(Location.of(folder), plan.log, b).rows) for b in plan.blocks]
+            lambda: [len(read_shard(Location.of(folder), plan.log, b).rows) for b in plan.shards]
         )
     yield Figure("tree: reading the log back", plan.logical / reading, unit="queries/s")
 

@@ -108,11 +108,11 @@ def adult_shaped(records: int, seed: int = 0) -> pd.DataFrame:
         weights = decay ** np.arange(size)
         return random.choice(size, records, p=weights / weights.sum())
 
-    def texts(names: Sequence[str], held: np.ndarray) -> pd.Series:
-        return pd.Series(list(names)).take(held).reset_index(drop=True)
+    def texts(names: Sequence[str], values: np.ndarray) -> pd.Series:
+        return pd.Series(list(names)).take(values).reset_index(drop=True)
 
-    def numbered(stem: str, held: np.ndarray) -> pd.Series:
-        return texts([f"{stem}-{code}" for code in range(held.max() + 1)], held)
+    def numbered(stem: str, values: np.ndarray) -> pd.Series:
+        return texts([f"{stem}-{code}" for code in range(values.max() + 1)], values)
 
     work, education, occupation, race = codes(7, 0.35), codes(3, 0.7), codes(14, 0.85), codes(5, 0.2)
     male = random.random(records) < 0.67

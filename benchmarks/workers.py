@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 
-from attrisk.jobs.audit import run_audit
-from attrisk.jobs.execution import Execution
-from attrisk.jobs.inputs import Live
 from attrisk.locations import Location
+from attrisk.pipeline import run_audit
+from attrisk.pipeline.load import InMemory
 from attrisk.report.progress import Progress
-from attrisk.runtime.choosing import break_even_seconds, choose
+from attrisk.runtime.executor import Execution, break_even_seconds, choose_executor
 from attrisk.spec.audit import AuditSpec
 from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, at_most, seconds
 from tests.support import fit_pipeline
@@ -80,7 +79,7 @@ def measure(scale: float) -> Iterable[Figure]:
     for side, by_executor in runs.items():
         taken = {executor: run[1] for executor, run in by_executor.items()}
         estimate = by_executor["local"][0].estimates[0]
-        chosen = choose(estimate, 2)
+        chosen = choose_executor(estimate, 2)
         (other,) = set(taken) - {chosen}
         on_its_side = at_most(1) if side == "below" else at_least(1)
         yield Figure(f"{side} it: the estimate over the threshold", estimate / threshold, on_its_side)
@@ -109,10 +108,12 @@ def _audit_seconds(model: object, table: pd.DataFrame, execution: Execution) -> 
             "shard_rows": UNIT_RECORDS,
         }
     )
-    live, quiet = Live({"train": table}, {"forest": model}), Progress(quiet=True)
+    in_memory, quiet = InMemory({"train": table}, {"forest": model}), Progress(quiet=True)
     with tempfile.TemporaryDirectory() as out:
         return seconds(
-            lambda: run_audit(spec, Location.of(out), execution, quiet, live=live, draw_report=False)
+            lambda: run_audit(
+                spec, Location.of(out), execution, quiet, in_memory=in_memory, draw_report=False
+            )
         )
 
 

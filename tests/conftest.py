@@ -25,7 +25,7 @@ def pytest_collection_modifyitems(items):
 def demo_run(tmp_path_factory):
     """A finished run of the demo on fewer people, with its inputs beside it. Copy before changing it."""
     import attrisk
-    from attrisk.jobs.demo import write_inputs
+    from attrisk.workflows.demo import write_inputs
 
     folder = tmp_path_factory.mktemp("demo")
     return attrisk.run(write_inputs(folder, 2_000), folder / "run", executor="local")

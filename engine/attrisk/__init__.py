@@ -7,12 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from attrisk.errors import AttriskError, InputError, RunError
-from attrisk.version import __version__
 
 if TYPE_CHECKING:
-    from attrisk.jobs.api import audit, run
-    from attrisk.jobs.proxies import ProxyResult, find_proxies
-    from attrisk.jobs.result import Result, load
+    from attrisk.api import audit, find_proxies, run
+    from attrisk.result import ProxyResult, Result, load
+
+__version__ = "0.1.0"
 
 __all__ = [
     "AttriskError",
@@ -28,19 +28,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "audit": "api",
-    "run": "api",
-    "load": "result",
-    "Result": "result",
-    "find_proxies": "proxies",
-    "ProxyResult": "proxies",
+    **dict.fromkeys(("audit", "run", "find_proxies"), "api"),
+    **dict.fromkeys(("load", "Result", "ProxyResult"), "result"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'attrisk' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"attrisk.jobs.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"attrisk.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

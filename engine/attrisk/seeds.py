@@ -1,4 +1,4 @@
-"""Hashes: randomness that depends only on (seed, purpose, row), and names for identities.
+"""Seeded hashes: draws that depend only on (seed, purpose, row), and digests that name things.
 
 No draw depends on a record's neighbours, so the executor, the shard size and a resume change nothing.
 """
@@ -31,3 +31,10 @@ def uniform(seed: int, purpose: str, rows: Ints) -> Floats:
         state *= np.uint64(factor)
     state ^= state >> np.uint64(31)
     return (state >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+def subsample(rows: Ints, most: int, seed: int) -> Ints:
+    """The places of at most `most` of the rows, in order. A smaller sample lies inside a larger one."""
+    if len(rows) <= most:
+        return np.arange(len(rows))
+    return np.sort(np.argpartition(uniform(seed, "thinning", rows), most)[:most])

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import matthews_corrcoef
 
-from attrisk.attacks.attack import Attribute, Background, Victims
-from attrisk.attacks.preparing import prepare
-from attrisk.attacks.table import ATTACKS
+from attrisk.attacks import ATTACKS
+from attrisk.attacks.shared.fitting import fit_attack
+from attrisk.attacks.shared.interface import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.queries.tallies import Tallies
 
 
 @dataclass(frozen=True)
 class Scene:
-    victims: Victims
-    background: Background
+    records: KnownRecords
+    auxiliary: AuxiliaryKnowledge
     truth: np.ndarray
 
     @property
@@ -24,17 +24,17 @@ class Scene:
         return np.arange(len(self.truth))
 
     def changed(self, **fields):
-        return replace(self, victims=replace(self.victims, **fields))
+        return replace(self, records=replace(self.records, **fields))
 
     def with_ensemble(self, ensemble):
-        return replace(self, background=replace(self.background, ensemble=ensemble))
+        return replace(self, auxiliary=replace(self.auxiliary, ensemble=ensemble))
 
-    def prepare(self, name, **options):
-        return prepare(ATTACKS[name], self.victims, self.rows, self.background, self.truth, **options)
+    def fit(self, name, **options):
+        return fit_attack(ATTACKS[name], self.records, self.rows, self.auxiliary, self.truth, **options)
 
     def guess(self, attack, split="train"):
-        prepared = self.prepare(attack) if isinstance(attack, str) else attack
-        return prepared.guess(self.victims, self.rows, split)
+        fitted = self.fit(attack) if isinstance(attack, str) else attack
+        return fitted.guess(self.records, self.rows, split)
 
     def mcc(self, attack):
         return matthews_corrcoef(self.truth, self.guess(attack).values)
@@ -66,14 +66,16 @@ def scene_of(model, frame, label, secret, *, unknown=(), value_of=None, like=Non
         return Attribute(name, len(levels), levels.get_indexer(frame[name]).astype(np.int32))
 
     labels, real = np.searchsorted(model.classes_, frame[label]), model.predict_proba(inputs)
-    held = np.searchsorted(candidates, frame[secret])
+    values = np.searchsorted(candidates, frame[secret])
     counts = np.zeros((classes, classes))
     np.add.at(counts, (labels, real.argmax(axis=1)), 1)
     attributes = tuple(attribute(name) for name in inputs if name != secret and name not in unknown)
     return Scene(
-        Victims(attributes, labels, classes, value_of, Tallies(share, confidence, probability), real),
-        Background(0, "forest", np.bincount(held) / len(held), counts / counts.sum(axis=1, keepdims=True)),
-        value_of[held],
+        KnownRecords(attributes, labels, classes, value_of, Tallies(share, confidence, probability), real),
+        AuxiliaryKnowledge(
+            0, "forest", np.bincount(values) / len(values), counts / counts.sum(axis=1, keepdims=True)
+        ),
+        value_of[values],
     )
 
 
@@ -90,9 +92,9 @@ def random_scene(seed, size=200, *, value_of=(0, 1), classes=2, grid=1, attribut
         Attribute("amount", None, np.where(rng.random(size) < 0.1, np.nan, rng.normal(size=size))),
         Attribute("place", 100_000, rng.integers(0, 100_000, size).astype(np.int32)),
     )
-    held = rng.integers(0, len(value_of), size)
-    real = scores[np.arange(size), held, 0]
+    values = rng.integers(0, len(value_of), size)
+    real = scores[np.arange(size), values, 0]
     labels = (real.cumsum(axis=1)[:, :-1] < rng.random((size, 1))).sum(axis=1)
     prior, confusion = rng.dirichlet(np.ones(len(value_of))), rng.dirichlet(np.ones(classes), classes)
-    victims = Victims(known[:attributes], labels, classes, value_of, tallies, real)
-    return Scene(victims, Background(seed, "forest", prior, confusion), value_of[held]), scores
+    records = KnownRecords(known[:attributes], labels, classes, value_of, tallies, real)
+    return Scene(records, AuxiliaryKnowledge(seed, "forest", prior, confusion), value_of[values]), scores

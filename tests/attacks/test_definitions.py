@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from attrisk.attacks.cases import cases
-from attrisk.attacks.guesses import choose
-from attrisk.attacks.whatifs import rounded
+from attrisk.attacks.shared.fitting import choose_guesses
+from attrisk.attacks.shared.interface import cases
+from attrisk.pipeline.what_if import rounded
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
 
@@ -33,20 +33,20 @@ def slow_csmia(answers, label):
     return winners({s: -sum(max(p) for p in asked) for s, asked in enumerate(answers)})
 
 
-def slow_fjrmia(answers, label, background):
+def slow_fjrmia(answers, label, auxiliary):
     merits = {}
     for s, asked in enumerate(answers):
-        fits = [background.confusion[label, np.argmax(p)] for p in asked]
-        merits[s] = sum(fits) / len(fits) * background.candidate_prior[s]
+        fits = [auxiliary.confusion[label, np.argmax(p)] for p in asked]
+        merits[s] = sum(fits) / len(fits) * auxiliary.candidate_prior[s]
     return winners(merits)
 
 
 def check_against_loops(scene, answers):
     csmia, fjrmia = scene.guess("csmia"), scene.guess("fjrmia")
-    for row, label in enumerate(scene.victims.labels):
-        slow = slow_csmia(answers[row], label), slow_fjrmia(answers[row], label, scene.background)
+    for row, label in enumerate(scene.records.labels):
+        slow = slow_csmia(answers[row], label), slow_fjrmia(answers[row], label, scene.auxiliary)
         for guesses, candidates in zip((csmia, fjrmia), slow, strict=True):
-            values = {scene.victims.value_of[candidate] for candidate in candidates}
+            values = {scene.records.value_of[candidate] for candidate in candidates}
             assert guesses.values[row] in values
             assert guesses.tied[row] == (len(values) > 1)
 
@@ -70,15 +70,15 @@ def test_they_equal_one_query_at_a_time_to_a_real_model():
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_cases_count_the_values_that_predict_the_label(shape):
     scene, answers = random_scene(2, **shape)
-    for row, (case, value) in enumerate(zip(*cases(scene.victims), strict=True)):
-        ever = (answers[row].argmax(axis=-1) == scene.victims.labels[row]).any(axis=1)
-        fitting = set(scene.victims.value_of[ever])
+    for row, (case, value) in enumerate(zip(*cases(scene.records), strict=True)):
+        ever = (answers[row].argmax(axis=-1) == scene.records.labels[row]).any(axis=1)
+        fitting = set(scene.records.value_of[ever])
         assert (case, value) == ((1, *fitting) if len(fitting) == 1 else (2 if fitting else 3, -1))
 
 
 def test_naive_adds_up_the_candidates_of_a_value():
     scene, _ = random_scene(0, value_of=(0, 1, 1))
-    scene.background.candidate_prior[:] = 0.4, 0.3, 0.3
+    scene.auxiliary.candidate_prior[:] = 0.4, 0.3, 0.3
     assert set(scene.guess("naive").values) == {1}
 
 
@@ -88,18 +88,18 @@ def test_random_is_even_over_values_however_many_candidates_each_has():
 
 
 def test_ties_fall_evenly_among_the_tied_by_seed_split_and_row():
-    strengths, rows = np.tile([0.3, 0.1, 0.1 + 0.2, 0.2], (4000, 1)), np.arange(4000)
-    guesses = choose(strengths, 0, "train", rows)
+    decisions, rows = np.tile([0.3, 0.1, 0.1 + 0.2, 0.2], (4000, 1)), np.arange(4000)
+    guesses = choose_guesses(decisions, 0, "train", rows)
     assert guesses.tied.all()
     assert not guesses.score.any()
     assert np.bincount(guesses.values) == pytest.approx([2000, 0, 2000], abs=110)
-    for other in choose(strengths, 1, "train", rows), choose(strengths, 0, "holdout", rows):
+    for other in choose_guesses(decisions, 1, "train", rows), choose_guesses(decisions, 0, "holdout", rows):
         assert np.mean(other.values == guesses.values) == pytest.approx(0.5, abs=0.03)
-    assert np.array_equal(choose(strengths, 0, "train", rows[::-1]).values, guesses.values[::-1])
+    assert np.array_equal(choose_guesses(decisions, 0, "train", rows[::-1]).values, guesses.values[::-1])
 
 
 def test_the_score_is_the_margin_over_the_runner_up():
-    guesses = choose(np.array([[-3.0, -1.0, -2.5], [1e-20, 0.0, 0.0]]), 0, "train", np.arange(2))
+    guesses = choose_guesses(np.array([[-3.0, -1.0, -2.5], [1e-20, 0.0, 0.0]]), 0, "train", np.arange(2))
     assert guesses.values.tolist() == [1, 0]
     assert guesses.score.tolist() == [1.5, 1e-20]
     assert guesses.favouring(0).tolist() == [-2.0, 1e-20]
@@ -107,7 +107,7 @@ def test_the_score_is_the_margin_over_the_runner_up():
 
 def test_rounding_changes_the_scores_and_keeps_the_labels():
     scene, answers = random_scene(3, classes=3)
-    coarse = rounded(scene.victims, 1).tallies
+    coarse = rounded(scene.records, 1).tallies
     assert np.array_equal(coarse.probability, answers[:, :, 0].round(1))
     assert np.array_equal(coarse.confidence.sum(axis=-1), answers[:, :, 0].max(axis=-1).round(1))
     assert np.array_equal(coarse.share.argmax(axis=-1), answers[:, :, 0].argmax(axis=-1))

@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import lomia
-from attrisk.attacks.ensembles import grow_boosted, grow_forest
+from attrisk.attacks.lomia import grow_boosted, grow_forest
 from attrisk.queries.tallies import Tallies
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
@@ -25,25 +25,25 @@ def interaction():
 @pytest.mark.parametrize("ensemble", ENSEMBLES)
 def test_it_finds_a_secret_that_the_model_uses_together_with_an_attribute(interaction, ensemble):
     scene = interaction.with_ensemble(ensemble)
-    assert abs(np.corrcoef(scene.truth, scene.victims.labels)[0, 1]) < 0.05
-    prepared = scene.prepare("lomia", cross_fit=True)
-    assert scene.mcc(prepared) > 0.2
-    assert next(iter(prepared.attack_set.importances)) == "n3"
-    assert prepared.attack_set.sweep()[-1][-1] == "n3"
-    assert sum(
-        prepared.attack_set.importances.values()
-    ) + prepared.attack_set.label_importance == pytest.approx(1)
-    blind = prepared.hiding(["n3"]).guess_apart(scene.victims, scene.rows, "train")
+    assert abs(np.corrcoef(scene.truth, scene.records.labels)[0, 1]) < 0.05
+    fitted = scene.fit("lomia", cross_fit=True)
+    assert scene.mcc(fitted) > 0.2
+    assert next(iter(fitted.attack_set.importances)) == "n3"
+    assert fitted.attack_set.sweep()[-1][-1] == "n3"
+    assert sum(fitted.attack_set.importances.values()) + fitted.attack_set.label_importance == pytest.approx(
+        1
+    )
+    blind = fitted.hiding(["n3"]).guess_out_of_fold(scene.records, scene.rows, "train")
     assert abs(matthews_corrcoef(scene.truth, blind.values)) < 0.05
 
 
 @pytest.mark.parametrize("ensemble", ENSEMBLES)
 def test_a_hidden_column_is_never_looked_at(interaction, ensemble):
     scene = interaction.with_ensemble(ensemble)
-    prepared = scene.prepare("lomia").hiding(["n1", "c2"])
-    others = tuple(known for known in scene.victims.attributes if known.name not in ("n1", "c2"))
+    fitted = scene.fit("lomia").hiding(["n1", "c2"])
+    others = tuple(known for known in scene.records.attributes if known.name not in ("n1", "c2"))
     without = scene.changed(attributes=others, tallies=None)
-    assert np.array_equal(scene.guess(prepared).strengths, without.guess(prepared).strengths)
+    assert np.array_equal(scene.guess(fitted).decisions, without.guess(fitted).decisions)
 
 
 def examples(values):
@@ -98,35 +98,35 @@ def test_last_prediction_in_xgboost_equals_a_walk_down_each_tree(values, hidden)
 
 def fitting(scene, fits):
     """The scene with a model that predicts the true label exactly where `fits` is true."""
-    labels = scene.victims.labels[:, None]
+    labels = scene.records.labels[:, None]
     return scene.changed(tallies=Tallies(np.eye(2)[np.where(fits, labels, 1 - labels)], None, None))
 
 
 def test_an_empty_attack_set_is_a_stated_result():
     scene = fitting(random_scene(0)[0], np.array([True, True]))
-    prepared = scene.prepare("lomia", cross_fit=True)
-    assert (prepared.attack_set.size, prepared.attack_set.degenerate) == (0, lomia.EMPTY)
-    assert len(prepared.attack_set.sweep()) == 3
-    assert scene.guess(prepared.hiding(["kind"])).tied.all()
+    fitted = scene.fit("lomia", cross_fit=True)
+    assert (fitted.attack_set.size, fitted.attack_set.degenerate) == (0, lomia.EMPTY)
+    assert len(fitted.attack_set.sweep()) == 3
+    assert scene.guess(fitted.hiding(["kind"])).tied.all()
 
 
 def test_a_one_valued_attack_set_is_a_stated_result():
     scene = fitting(random_scene(0)[0], np.array([False, True]))
-    prepared = scene.prepare("lomia")
-    assert (prepared.attack_set.size, prepared.attack_set.degenerate) == (200, lomia.ONE_VALUED)
-    assert set(scene.guess(prepared).values) == {1}
+    fitted = scene.fit("lomia")
+    assert (fitted.attack_set.size, fitted.attack_set.degenerate) == (200, lomia.ONE_VALUED)
+    assert set(scene.guess(fitted).values) == {1}
 
 
 @pytest.mark.parametrize("ensemble", ENSEMBLES)
 def test_values_that_the_attack_set_lacks_do_not_shift_the_others(ensemble):
     scene = random_scene(0, value_of=range(4))[0].with_ensemble(ensemble)
-    scene = replace(scene, truth=1 + 2 * scene.victims.labels)
-    assert scene.mcc(fitting(scene, np.arange(4) == scene.truth[:, None]).prepare("lomia")) == 1
+    scene = replace(scene, truth=1 + 2 * scene.records.labels)
+    assert scene.mcc(fitting(scene, np.arange(4) == scene.truth[:, None]).fit("lomia")) == 1
 
 
 @pytest.mark.parametrize("ensemble", ENSEMBLES)
 def test_it_learns_an_exclusive_or_of_the_label_and_an_attribute(ensemble):
     scene = random_scene(0, 900)[0].with_ensemble(ensemble)
-    scene = replace(scene, truth=scene.victims.labels ^ (scene.victims.attributes[0].held > 1))
-    prepared = fitting(scene, np.arange(2) == scene.truth[:, None]).prepare("lomia", cross_fit=True)
-    assert np.mean(prepared.guess_apart(scene.victims, scene.rows, "train").values == scene.truth) > 0.97
+    scene = replace(scene, truth=scene.records.labels ^ (scene.records.attributes[0].values > 1))
+    fitted = fitting(scene, np.arange(2) == scene.truth[:, None]).fit("lomia", cross_fit=True)
+    assert np.mean(fitted.guess_out_of_fold(scene.records, scene.rows, "train").values == scene.truth) > 0.97

@@ -24,11 +24,11 @@ def test_lomia_has_the_papers_accuracy_in_adults_subgroups(model):
 @pytest.mark.parametrize("ensemble", ["forest", "xgboost"])
 def test_lomia_loses_little_with_all_nine_of_adults_columns_unknown(ensemble):
     adult = scene("adult", "tree").with_ensemble(ensemble)
-    prepared = adult.prepare("lomia")
-    assert prepared.attack_set.size == 8920
-    assert prepared.attack_set.label_importance > 0.9
-    nine = prepared.attack_set.sweep()[8]
-    assert adult.mcc(prepared.hiding(nine)) > adult.mcc(prepared) - 0.02 > 0.4
+    fitted = adult.fit("lomia")
+    assert fitted.attack_set.size == 8920
+    assert fitted.attack_set.label_importance > 0.9
+    nine = fitted.attack_set.sweep()[8]
+    assert adult.mcc(fitted.hiding(nine)) > adult.mcc(fitted) - 0.02 > 0.4
 
 
 def test_csmia_and_lomia_reach_the_reference_figures():

@@ -6,9 +6,9 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit, softmax
 from sklearn.metrics import matthews_corrcoef
 
-from attrisk.attacks import prior
-from attrisk.attacks.attack import Attribute, Background, Victims
-from attrisk.attacks.design import design_for
+from attrisk.attacks.shared import bayes as prior
+from attrisk.attacks.shared.bayes import fit_design_matrix
+from attrisk.attacks.shared.interface import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.queries.tallies import Tallies
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import Scene, random_scene, scene_of
@@ -28,9 +28,9 @@ def planted(spoil=lambda odds, x: odds, tie=1.5):
 
     scores = expit(spoil(odds, x)[..., None] * [-1, 1])
     share = np.eye(2)[scores.argmax(axis=-1)]
-    known = tuple(Attribute(f"x{place}", None, held) for place, held in enumerate(x))
-    victims = Victims(known, labels, 2, np.arange(2), Tallies(share, share * scores, scores))
-    return Scene(victims, Background(0), truth), matthews_corrcoef(truth, joint.argmax(axis=1))
+    known = tuple(Attribute(f"x{place}", None, values) for place, values in enumerate(x))
+    records = KnownRecords(known, labels, 2, np.arange(2), Tallies(share, share * scores, scores))
+    return Scene(records, AuxiliaryKnowledge(0), truth), matthews_corrcoef(truth, joint.argmax(axis=1))
 
 
 def test_it_nears_the_best_possible_guess_through_a_calibrated_model():
@@ -72,26 +72,29 @@ def test_it_makes_no_choice_when_the_model_ignores_the_secret():
 
 def test_a_value_split_into_equal_candidates_is_guessed_as_before():
     scene, _ = planted()
-    copies, tallies = np.array([0, 0, 1, 0]), scene.victims.tallies
+    copies, tallies = np.array([0, 0, 1, 0]), scene.records.tallies
     split = Tallies(tallies.share[:, copies], tallies.confidence[:, copies], tallies.probability[:, copies])
     merged = scene.changed(value_of=copies, tallies=split)
     assert np.mean(merged.guess("posterior").values == scene.guess("posterior").values) > 0.98
 
 
 def test_the_fitted_prior_is_a_maximum_of_its_definition():
-    victims = random_scene(0, 400, value_of=(0, 1, 2, 1), classes=3, attributes=2)[0].victims
-    matrix, likelihood = design_for(victims).matrix(victims), victims.at_label(victims.tallies.probability)
-    fitted = prior.fit_prior(matrix, likelihood, victims.value_of)
+    records = random_scene(0, 400, value_of=(0, 1, 2, 1), classes=3, attributes=2)[0].records
+    matrix, likelihood = (
+        fit_design_matrix(records).matrix(records),
+        records.at_label(records.tallies.probability),
+    )
+    fitted = prior.fit_prior(matrix, likelihood, records.value_of)
     features = matrix.toarray()
     means = features.mean(axis=0)
 
     def merit(point):
         weights, intercepts = point[:-4].reshape(-1, 3), point[-4:]
-        logits = ((features - means) @ weights)[:, victims.value_of] + intercepts - np.log([1, 2, 1, 2])
+        logits = ((features - means) @ weights)[:, records.value_of] + intercepts - np.log([1, 2, 1, 2])
         penalty = prior.PENALTY * np.sum(weights**2) + prior.INTERCEPT_PENALTY * np.sum(intercepts**2)
         return np.log((softmax(logits, axis=1) * likelihood).sum(axis=1)).sum() - penalty / 2
 
-    point = np.append(fitted.weights, fitted.intercepts + (means @ fitted.weights)[victims.value_of])
+    point = np.append(fitted.weights, fitted.intercepts + (means @ fitted.weights)[records.value_of])
     assert (
         np.abs(approx_fprime(point, merit)).max() < 0.15 < np.abs(approx_fprime(0 * point, merit)).max() / 10
     )

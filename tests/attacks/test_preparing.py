@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from attrisk.attacks.attack import Attack, Attribute, Grant
-from attrisk.attacks.constant import Constant
-from attrisk.attacks.preparing import fold_of, prepare
-from attrisk.attacks.table import ATTACKS, EXPOSURE
+from attrisk.attacks import ATTACKS, EXPOSURE
+from attrisk.attacks.shared.fitting import fit_attack, fold_of
+from attrisk.attacks.shared.interface import Attack, Attribute, Capability, Constant
 from attrisk.queries.tallies import Tallies
-from attrisk.targets.target import Answers
+from attrisk.targets.answers import Answers
 from tests.attacks.scenes import random_scene
 from tests.support import ROOT
 
@@ -34,51 +33,51 @@ def test_which_attacks_a_model_allows():
     assert runnable(has_scores=True, is_input=False) == ["naive", "random", *SUPERVISED]
 
 
-@pytest.mark.parametrize("grant", [None, *Grant])
+@pytest.mark.parametrize("grant", [None, *Capability])
 def test_an_attack_is_handed_only_what_it_declares(grant):
     handed = []
 
     class Spy(Constant):
-        def strengths(self, victims):
-            handed.append((victims, handed[0][1]))
-            return super().strengths(victims)
+        def decision_function(self, records):
+            handed.append((records, handed[0][1]))
+            return super().decision_function(records)
 
-    def spy(victims, background):
-        handed.append((victims, background))
+    def spy(records, auxiliary):
+        handed.append((records, auxiliary))
         return Spy(np.ones(2))
 
     scene, _ = random_scene(0)
     attack = Attack("spy", "", frozenset({grant} - {None}), spy, learns=True)
-    scene.guess(prepare(attack, scene.victims, scene.rows, scene.background, scene.truth))
+    scene.guess(fit_attack(attack, scene.records, scene.rows, scene.auxiliary, scene.truth))
     assert len(handed) >= 2
-    for victims, background in handed:
+    for records, auxiliary in handed:
         present = {
-            Grant.LABELS: victims.tallies,
-            Grant.SCORES: victims.tallies and victims.tallies.probability,
-            Grant.OBSERVED: victims.observed,
-            Grant.PRIOR: background.candidate_prior,
-            Grant.CONFUSION: background.confusion,
-            Grant.EXAMPLES: background.examples,
+            Capability.LABELS: records.tallies,
+            Capability.SCORES: records.tallies and records.tallies.probability,
+            Capability.OBSERVED: records.observed,
+            Capability.PRIOR: auxiliary.candidate_prior,
+            Capability.CONFUSION: auxiliary.confusion,
+            Capability.EXAMPLES: auxiliary.examples,
         }
-        allowed = {Grant.SCORES, Grant.LABELS} if grant is Grant.SCORES else {grant} - {None}
-        assert {name for name, held in present.items() if held is not None} == allowed
+        allowed = {Capability.SCORES, Capability.LABELS} if grant is Capability.SCORES else {grant} - {None}
+        assert {name for name, values in present.items() if values is not None} == allowed
 
 
 @pytest.mark.parametrize("name", ATTACKS)
 def test_shuffled_true_values_change_only_the_attacks_granted_them(name):
     scene, _ = random_scene(0, 600, value_of=(0, 1, 2))
     order = np.random.default_rng(1).permutation(600)
-    shuffled = replace(scene.changed(observed=scene.victims.observed[order]), truth=scene.truth[order])
-    same = np.array_equal(scene.guess(name).strengths, shuffled.guess(name).strengths)
+    shuffled = replace(scene.changed(observed=scene.records.observed[order]), truth=scene.truth[order])
+    same = np.array_equal(scene.guess(name).decisions, shuffled.guess(name).decisions)
     assert same == (name not in SUPERVISED)
 
 
 @pytest.mark.parametrize("name", SUPERVISED)
 def test_no_guess_depends_on_the_true_values_of_its_own_fold(name):
     scene, _ = random_scene(0, 600)
-    own = fold_of(scene.background.seed, "train", scene.rows) == 1
-    before = scene.guess(name).strengths
-    after = replace(scene, truth=np.where(own, 1 - scene.truth, scene.truth)).guess(name).strengths
+    own = fold_of(scene.auxiliary.seed, "train", scene.rows) == 1
+    before = scene.guess(name).decisions
+    after = replace(scene, truth=np.where(own, 1 - scene.truth, scene.truth)).guess(name).decisions
     assert np.array_equal(before[own], after[own])
     assert not np.array_equal(before[~own], after[~own])
 
@@ -86,17 +85,17 @@ def test_no_guess_depends_on_the_true_values_of_its_own_fold(name):
 @pytest.mark.parametrize("name", ["lomia", "posterior", "posterior-labels"])
 def test_a_cross_fitted_guess_comes_from_the_other_folds_alone(name):
     scene, _ = random_scene(0, 300)
-    folds = fold_of(scene.background.seed, "train", scene.rows)
+    folds = fold_of(scene.auxiliary.seed, "train", scene.rows)
     others = np.flatnonzero(folds != 2)
-    without = prepare(
-        ATTACKS[name], scene.victims.take(others), others, scene.background, scene.truth[others]
+    without = fit_attack(
+        ATTACKS[name], scene.records.take(others), others, scene.auxiliary, scene.truth[others]
     )
-    assert without.guess_apart(scene.victims, scene.rows, "train") is None
-    crossed = scene.prepare(name, cross_fit=True)
+    assert without.guess_out_of_fold(scene.records, scene.rows, "train") is None
+    crossed = scene.fit(name, cross_fit=True)
     for split in ("train", "holdout"):
-        own = fold_of(scene.background.seed, split, scene.rows) == 2
-        apart = crossed.guess_apart(scene.victims, scene.rows, split)
-        assert np.array_equal(apart.strengths[own], scene.guess(without).strengths[own])
+        own = fold_of(scene.auxiliary.seed, split, scene.rows) == 2
+        out_of_fold = crossed.guess_out_of_fold(scene.records, scene.rows, split)
+        assert np.array_equal(out_of_fold.decisions[own], scene.guess(without).decisions[own])
 
 
 @pytest.mark.parametrize(
@@ -104,11 +103,11 @@ def test_a_cross_fitted_guess_comes_from_the_other_folds_alone(name):
 )
 def test_a_guess_has_the_same_bits_in_any_batch_and_after_pickling(name, ensemble):
     scene = random_scene(0, 500, value_of=(0, 1, 2, 1), classes=9, grid=3)[0].with_ensemble(ensemble)
-    prepared = scene.prepare(name)
-    whole, copy = scene.guess(prepared), pickle.loads(pickle.dumps(prepared))
+    fitted = scene.fit(name)
+    whole, copy = scene.guess(fitted), pickle.loads(pickle.dumps(fitted))
     for rows in np.split(np.random.default_rng(0).permutation(500), [0, 1, 2, 5, 22, 150]):
-        part = copy.guess(scene.victims.take(rows), rows, "train")
-        assert np.array_equal(part.strengths, whole.strengths[rows])
+        part = copy.guess(scene.records.take(rows), rows, "train")
+        assert np.array_equal(part.decisions, whole.decisions[rows])
         assert np.array_equal(part.values, whole.values[rows])
 
 
@@ -117,20 +116,20 @@ def test_the_thread_count_changes_no_bit():
     found = []
     for threads in (1, 3):
         with threadpool_limits(threads):
-            found.append(scene.guess("posterior").strengths)
+            found.append(scene.guess("posterior").decisions)
     assert np.array_equal(*found)
 
 
 def test_learners_see_a_sample_of_the_stated_size():
     sizes = []
 
-    def count(victims, background):
-        sizes.append(len(victims))
+    def count(records, auxiliary):
+        sizes.append(len(records))
         return Constant(np.ones(2))
 
     scene, _ = random_scene(0, 300)
     attack = Attack("count", "", frozenset(), count, learns=True)
-    prepare(attack, scene.victims, scene.rows, scene.background, scene.truth, cross_fit=True, most=50)
+    fit_attack(attack, scene.records, scene.rows, scene.auxiliary, scene.truth, cross_fit=True, most=50)
     assert sizes == [50] * 4
 
 
@@ -142,19 +141,19 @@ def odd_numbers():
         "extreme": np.resize([np.inf, -np.inf, 1e308, -1e308, 1e-320, 0], 90),
         "infinite": np.resize([np.inf, -np.inf], 90),
     }
-    known = [Attribute(name, None, held) for name, held in columns.items()]
+    known = [Attribute(name, None, values) for name, values in columns.items()]
     return scene.changed(attributes=(*known, Attribute("blank", 0, np.full(90, -1, np.int32))))
 
 
 def label_only():
     scene, _ = random_scene(0, 90, classes=3)
-    real = Answers(scene.victims.observed.argmax(axis=1), None).scores(3)
-    return scene.changed(tallies=scene.victims.tallies.labels_only(), observed=real)
+    real = Answers(scene.records.observed.argmax(axis=1), None).scores(3)
+    return scene.changed(tallies=scene.records.tallies.labels_only(), observed=real)
 
 
 def certain():
     scene, _ = random_scene(0, 90)
-    return scene.changed(tallies=Tallies(*[scene.victims.tallies.share] * 3))
+    return scene.changed(tallies=Tallies(*[scene.records.tallies.share] * 3))
 
 
 AWKWARD = {
@@ -174,12 +173,12 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_every_attack_guesses_in_awkward_cases(case):
     scene = AWKWARD[case]()
-    tallies = scene.victims.tallies
+    tallies = scene.records.tallies
     for name in runnable(has_scores=case != "label-only model", is_input=tallies is not None):
         guesses = scene.guess(name)
-        assert guesses.strengths.shape == (len(scene.truth), scene.victims.values)
-        assert np.isfinite(guesses.strengths).all()
-        assert guesses.strengths[scene.rows, guesses.values] == pytest.approx(guesses.strengths.max(axis=1))
+        assert guesses.decisions.shape == (len(scene.truth), scene.records.values)
+        assert np.isfinite(guesses.decisions).all()
+        assert guesses.decisions[scene.rows, guesses.values] == pytest.approx(guesses.decisions.max(axis=1))
 
 
 def test_attacks_that_learn_nothing_load_no_learning_library():

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from attrisk.cli.main import COMMANDS
 from tests.audit.people import people, write_spec
 from tests.support import run_command
 
@@ -16,7 +15,18 @@ def test_help_lists_every_command_and_imports_no_heavy_library():
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import attrisk.__main__"
     shown = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
     words = set(shown.stdout.split())
-    assert set(COMMANDS) <= words
+    assert {
+        "demo",
+        "init",
+        "plan",
+        "run",
+        "report",
+        "proxies",
+        "submit",
+        "scan",
+        "diff",
+        "reproduce",
+    } <= words
     assert not words & {"numpy", "pandas", "pyarrow", "pydantic", "sklearn", "ray"}
 
 
@@ -91,7 +101,7 @@ def test_bad_input_gets_two_lines_at_most_and_status_2_before_ray_starts(
     capsys, tmp_path, monkeypatch, changes, message
 ):
     monkeypatch.setattr(
-        "attrisk.jobs.execution.open_executor", lambda *_: pytest.fail("an executor was opened")
+        "attrisk.runtime.executor.open_executor", lambda *_: pytest.fail("an executor was opened")
     )
     spec = write_spec(tmp_path, **changes)
     people().replace("bad", "awful").to_csv(tmp_path / "relabelled.csv", index=False)

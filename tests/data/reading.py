@@ -6,7 +6,7 @@ import pytest
 
 from attrisk.data.staging import stage
 from attrisk.errors import InputError
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 
 def staged(train, holdout=None, wanted=None, others=False, **options):

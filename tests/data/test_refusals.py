@@ -11,7 +11,7 @@ import pytest
 
 from attrisk import limits
 from attrisk.errors import RunError
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 from tests.data.reading import people, refusal, staged
 
 CSV = people().to_csv(index=False)

@@ -19,9 +19,9 @@ from pydantic import ValidationError
 
 from attrisk import limits
 from attrisk.errors import InputError, RunError
-from attrisk.spec.endpoint import EndpointOptions
-from attrisk.targets.endpoints import pacing
-from attrisk.targets.endpoints.opening import open_endpoint
+from attrisk.spec.model import EndpointOptions
+from attrisk.targets.endpoints import client as pacing
+from attrisk.targets.endpoints.adapter import open_endpoint
 from tests.endpoints.servers import Response, Server, frame_of, serving
 from tests.runtime.servers import free_ports
 from tests.support import require
@@ -173,7 +173,7 @@ def test_backoff_doubles_with_jitter_up_to_a_ceiling(monkeypatch):
 
 def test_idle_time_earns_no_burst_and_a_hold_stops_everyone():
     now = 0
-    pace = pacing.Pace(4, lambda: now)
+    pace = pacing.RateLimiter(4, lambda: now)
     now = 100
     assert [pace.claim(), pace.claim()] == [0, 0.25]
     pace.hold(3)

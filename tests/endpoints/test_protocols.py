@@ -9,12 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from attrisk.errors import InputError, RunError
-from attrisk.spec.endpoint import EndpointOptions
+from attrisk.spec.model import EndpointOptions
 from attrisk.targets.adapter import Feature
+from attrisk.targets.endpoints.adapter import open_endpoint
 from attrisk.targets.endpoints.client import Garbled
-from attrisk.targets.endpoints.mlflow import MLflow
-from attrisk.targets.endpoints.opening import open_endpoint
-from attrisk.targets.endpoints.wire import to_json
+from attrisk.targets.endpoints.protocols import MLflow, to_json
 from tests.endpoints.servers import Response, Server, frame_of, serving
 
 FRAME = pd.DataFrame(

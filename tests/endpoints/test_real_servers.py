@@ -16,9 +16,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import attrisk
-from attrisk.spec.endpoint import EndpointOptions
-from attrisk.spec.model import ModelSpec
-from attrisk.targets.endpoints.opening import open_endpoint
+from attrisk.spec.model import EndpointOptions, ModelSpec
+from attrisk.targets.endpoints.adapter import open_endpoint
 from attrisk.targets.loading import load_model
 from tests.endpoints.servers import running
 from tests.runtime.servers import free_ports

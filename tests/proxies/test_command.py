@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from attrisk.proxies.model import Proxies
+from attrisk.formats.proxies import Proxies
 from tests.proxies.support import chain
 from tests.support import status_of
 

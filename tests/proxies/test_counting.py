@@ -10,7 +10,7 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from attrisk.data.levels import levels_of
 from attrisk.data.staging import stage
-from attrisk.proxies import counting
+from attrisk.proxies import association as counting
 from attrisk.proxies.association import measure_codes
 from attrisk.proxies.search import associate
 from attrisk.report.progress import Progress
@@ -29,7 +29,7 @@ def related_texts(records, sizes, seed):
     common = random.integers(0, 1000, records)
     codes = [np.where(random.random(records) < 0.3, common, random.permutation(common)) % n for n in sizes]
     frame = pd.DataFrame(
-        {f"c{index}": np.char.add("v", held.astype(str)) for index, held in enumerate(codes)}
+        {f"c{index}": np.char.add("v", values.astype(str)) for index, values in enumerate(codes)}
     )
     return frame.assign(c1=frame["c1"].mask(random.random(records) < 0.1))
 

@@ -6,15 +6,14 @@ from sklearn.metrics import matthews_corrcoef
 
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.proxies.giveaways import giveaways
-from attrisk.spec.data import ReadOptions
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.scoring.giveaways import find_giveaways
+from attrisk.spec.sections import ReadOptions, SensitiveSpec
 from tests.proxies.support import ADULT_COLUMNS, adult_files, noise, noisy_copy
 
 
 def found_in(table, column, one_hot=(), **spec):
     secret = build_secret(SensitiveSpec(column=column, **spec), table, one_hot)
-    return {found.column: found for found in giveaways(table, secret, list(table.columns))}
+    return {found.column: found for found in find_giveaways(table, secret, list(table.columns))}
 
 
 def test_relationship_gives_away_marriage_in_adult_and_nothing_gives_away_race():

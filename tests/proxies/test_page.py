@@ -7,8 +7,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from attrisk.jobs.proxies import find_proxies
-from attrisk.report import plots
+from attrisk.api import find_proxies
+from attrisk.report import html as plots
 from attrisk.report.proxies import proxies_page
 from tests.proxies.support import chain
 from tests.support import require

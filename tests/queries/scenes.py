@@ -12,16 +12,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.jobs.querying import run_queries
 from attrisk.locations import Location
-from attrisk.queries.log import read_block
-from attrisk.queries.log_files import Block
-from attrisk.queries.plan import plan_queries
+from attrisk.pipeline.query import run_queries
+from attrisk.queries.log import Shard, read_shard
+from attrisk.queries.planner import plan_queries
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.queries import QuerySpec
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import QuerySpec, SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
 
@@ -107,7 +105,7 @@ class Scene:
         return [counts[plan.hash] for plan in plans]
 
     def read(self, folder, plan, split="train"):
-        return read_block(Location.of(folder), plan.log, Block(split, 0, self.table.sizes[split]))
+        return read_shard(Location.of(folder), plan.log, Shard(split, 0, self.table.sizes[split]))
 
 
 def every_answer(predict, frame, unknown=(), secret="secret", records=None):

@@ -13,16 +13,14 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.errors import RunError
-from attrisk.jobs.querying import run_queries, set_aside_other_logs
+from attrisk.formats.tables import log_schema
 from attrisk.locations import Location
-from attrisk.queries import plan as planning
-from attrisk.queries.log import read_block
-from attrisk.queries.log_files import Block
-from attrisk.queries.log_schema import log_schema
+from attrisk.pipeline.query import run_queries, set_aside_other_logs
+from attrisk.queries import planner as planning
+from attrisk.queries.log import Shard, read_shard
 from attrisk.queries.tallies import Tallies
 from attrisk.report.progress import Progress
-from attrisk.runtime.choosing import open_executor
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import LocalExecutor, open_executor
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people
 
 KEY = ["model", "sensitive", "unknown", "split", "row", "candidate", "point"]
@@ -186,7 +184,7 @@ def test_a_stopped_run_resumes_even_with_other_unit_sizes(scene, unknown, tmp_pa
     assert not list((tmp_path / "cut" / "_attempts").iterdir())
 
     shards = [
-        read_block(Location.of(tmp_path / "cut"), plan.log, b) for b in plan.blocks if b.split == "train"
+        read_shard(Location.of(tmp_path / "cut"), plan.log, b) for b in plan.shards if b.split == "train"
     ]
     assert np.array_equal(np.concatenate([shard.rows for shard in shards]), np.arange(300))
     expected = every_answer(scene.model.predict_proba, scene.frame, unknown)
@@ -229,7 +227,7 @@ def test_a_damaged_file_is_never_read_and_alone_is_queried_again(scene, name, tm
     before = logs(tmp_path)
     DAMAGE[name](*files(tmp_path)[-2:])
     with pytest.raises(RunError, match="Run the same command again"):
-        read_block(Location.of(tmp_path), plan.log, Block("train", 100, 200))
+        read_shard(Location.of(tmp_path), plan.log, Shard("train", 100, 200))
     (counts,) = scene.run(tmp_path, plan, progress=Progress())
     assert counts.units - counts.reused == 1
     assert ("is damaged" in capsys.readouterr().err) == (name != "deleted")
@@ -251,6 +249,6 @@ def test_a_table_of_several_blocks_is_read_by_any_range(tmp_path):
     for unknown in ((), ("job", "age")):
         plan = scene.plan(*unknown, shard_rows=50_000)
         scene.run(tmp_path, plan)
-        logged = read_block(Location.of(tmp_path), plan.log, Block("train", 65_400, 65_700))
+        logged = read_shard(Location.of(tmp_path), plan.log, Shard("train", 65_400, 65_700))
         assert np.array_equal(logged.rows, np.arange(65_400, 65_700))
         assert_tallies(logged.tallies, every_answer(model.predict_proba, small, unknown))

@@ -26,8 +26,11 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.errors import RunError
-from attrisk.queries import asking, encoder, look_up, owners
-from attrisk.queries.recipe import Path
+from attrisk.queries import enumeration as asking
+from attrisk.queries.shortcuts import features as encoder
+from attrisk.queries.shortcuts import look_up
+from attrisk.queries.strategy import Method
+from attrisk.targets.adapters import sklearn_pipelines as owners
 from tests.queries.scenes import (
     NUMBERS,
     TEXTS,
@@ -101,15 +104,15 @@ def test_answers_equal_the_pipelines(name):
     scene = Scene(model, frame)
     for unknown in ((), ("age", "job")):
         plan = scene.plan(*unknown)
-        assert (plan.recipe.path, plan.notes) == (Path.LOOK_UP, ())
+        assert (plan.strategy.method, plan.notes) == (Method.LOOK_UP, ())
         # Were look-up to fail on a batch, the plain path would answer it unseen.
-        tallier = plan.recipe.tallier(scene.target)
-        tallier.enumeration.asker._plain = asking.PlainAsker(None, ())
+        tallier = plan.strategy.tallier(scene.target)
+        tallier.enumeration.querier._plain = asking.PlainQuerier(None, ())
         tallies = tallier.tally(scene.records(40)).tallies
         assert_tallies(tallies, every_answer(model.predict_proba, frame, unknown, records=40))
 
 
-@pytest.mark.parametrize("path", [Path.LOOK_UP, Path.PLAIN])
+@pytest.mark.parametrize("path", [Method.LOOK_UP, Method.PLAIN])
 def test_little_memory_changes_no_answer(path, monkeypatch, tmp_path):
     """Tiny limits cut the records, the grid and the tables into many pieces."""
     for module, name in ((encoder, "CELLS"), (encoder, "_JOINT_CELLS"), (asking, "BATCH_QUERIES")):
@@ -119,8 +122,8 @@ def test_little_memory_changes_no_answer(path, monkeypatch, tmp_path):
     frame = frame.assign(town="town0", gain=frame["gain"].clip(0, 0.1))
     model = fitted(one_hot(DecisionTreeClassifier()), frame)
     scene = Scene(model, frame)
-    plan = scene.plan("job", "age", shortcuts=path is Path.LOOK_UP)
-    assert plan.recipe.path is path
+    plan = scene.plan("job", "age", shortcuts=path is Method.LOOK_UP)
+    assert plan.strategy.method is path
     scene.run(tmp_path, plan)
     assert_tallies(
         scene.read(tmp_path, plan).tallies, every_answer(model.predict_proba, frame, ["job", "age"])
@@ -141,10 +144,10 @@ def test_a_step_that_may_mix_columns_takes_the_plain_path(step):
     model = fitted(linear(columns(OneHotEncoder(), step)), frame)
     scene = Scene(model, frame)
     plan = scene.plan("age")
-    assert plan.recipe.path is Path.PLAIN
+    assert plan.strategy.method is Method.PLAIN
     (note,) = plan.notes
     assert type(step).__name__ in note
-    tallies = plan.recipe.tallier(scene.target).tally(scene.records(20)).tallies
+    tallies = plan.strategy.tallier(scene.target).tally(scene.records(20)).tallies
     assert_tallies(tallies, every_answer(model.predict_proba, frame, ["age"], records=20))
 
 
@@ -154,7 +157,7 @@ def test_a_shortcut_that_differs_from_the_model_is_not_taken(estimator, monkeypa
     frame = people()
     scene = Scene(fitted(make_pipeline(columns(OneHotEncoder(), Normalizer()), estimator), frame), frame)
     plan = scene.plan("age", "job", "town", log_each_up_to=0)
-    assert plan.recipe.path is Path.PLAIN
+    assert plan.strategy.method is Method.PLAIN
     assert "differed from its own" in plan.notes[0]
 
 
@@ -163,6 +166,6 @@ def test_a_failure_in_one_batch_is_worded_by_the_plain_path(tmp_path):
     model = fitted(one_hot(LogisticRegression()), frame)
     scene = Scene(model, frame, holdout=frame.assign(gain=frame["gain"].mask(frame.index == 7)))
     plan = scene.plan()
-    assert plan.recipe.path is Path.LOOK_UP
+    assert plan.strategy.method is Method.LOOK_UP
     with pytest.raises(RunError, match="failed on a query"):
         scene.run(tmp_path, plan)

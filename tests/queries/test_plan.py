@@ -11,12 +11,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.data.secret_building import build_secret
 from attrisk.errors import InputError
-from attrisk.queries import plan as planning
+from attrisk.queries import planner as planning
+from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid
-from attrisk.queries.patterns import find_patterns
-from attrisk.queries.recipe import Path
-from attrisk.spec.queries import QuerySpec
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.queries.strategy import Method
+from attrisk.spec.sections import QuerySpec, SensitiveSpec
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people, raw_numbers
 
 
@@ -34,7 +33,7 @@ def test_patterns_equal_a_groupby(seed):
     frame = distinct.sample(500, replace=True, random_state=seed).assign(
         x=random.choice([np.nan, 0.5, 2], 500)
     )
-    patterns = find_patterns([frame[name].to_numpy() for name in frame], 500)
+    patterns = deduplicate([frame[name].to_numpy() for name in frame], 500)
     assert np.array_equal(patterns.of, frame.groupby(list(frame), sort=False, dropna=False).ngroup())
     assert np.array_equal(patterns.first, np.flatnonzero(~frame.duplicated()))
 
@@ -43,11 +42,11 @@ def test_a_sample_is_balanced_on_each_axis_and_spread_over_pairs():
     grid = Grid(tuple(Axis({f"c{index}": np.arange(size)}) for index, size in enumerate([4, 4, 50, 10**6])))
     sampled = grid.sampled(1000)
     (points,) = sampled.chunks(1000)
-    held = [axis.columns[f"c{index}"][points.picks[index]] for index, axis in enumerate(sampled.axes)]
-    np.testing.assert_allclose(np.bincount(held[2], points.weights), 1 / 50)
-    np.testing.assert_allclose(np.bincount(held[3] // 10_000, points.weights), 1 / 100)
+    values = [axis.columns[f"c{index}"][points.picks[index]] for index, axis in enumerate(sampled.axes)]
+    np.testing.assert_allclose(np.bincount(values[2], points.weights), 1 / 50)
+    np.testing.assert_allclose(np.bincount(values[3] // 10_000, points.weights), 1 / 100)
     # Independent draws would stray by 0.008 on average.
-    np.testing.assert_allclose(np.bincount(held[0] * 4 + held[1], points.weights), 1 / 16, atol=0.004)
+    np.testing.assert_allclose(np.bincount(values[0] * 4 + values[1], points.weights), 1 / 16, atol=0.004)
 
 
 @pytest.mark.parametrize("budget", [10**8, 600])
@@ -79,7 +78,7 @@ def test_a_sample_is_near_the_whole(scene):
     whole, sampled = (scene.plan("job", "age", "gain", budget=budget) for budget in (10**8, 6 * 64))
     assert sampled.points <= 64 < whole.points
     ours, truth = (
-        plan.recipe.tallier(scene.target).tally(scene.records()).tallies for plan in (sampled, whole)
+        plan.strategy.tallier(scene.target).tally(scene.records()).tallies for plan in (sampled, whole)
     )
     np.testing.assert_allclose(ours.probability, truth.probability, atol=0.02)
 
@@ -106,7 +105,7 @@ def test_an_ensemble_is_exact_beyond_the_budget_until_that_costs_too_much():
     frame = people().assign(gain=np.random.default_rng(0).random(300), age=np.arange(300))
     scene = Scene(fitted(one_hot(HistGradientBoostingClassifier(max_iter=10)), frame), frame)
     roomy, tight = (scene.plan("age", "gain", budget=budget) for budget in (10**6, 10**3))
-    assert (roomy.exact, roomy.recipe.path, roomy.physical) == (True, Path.TREES, 0)
+    assert (roomy.exact, roomy.strategy.method, roomy.physical) == (True, Method.TREES, 0)
     assert not tight.exact
 
 
@@ -124,7 +123,7 @@ def test_unknown_columns_can_be_sent_as_missing(scene, tmp_path):
         scene.plan("age", unknown_as_missing=True)
 
 
-@pytest.mark.parametrize("path", list(Path))
+@pytest.mark.parametrize("path", list(Method))
 def test_one_hot_groups_change_together(path):
     frame = people(candidates=3).drop(columns="town")
     dummies = pd.get_dummies(frame, dtype=int)
@@ -142,7 +141,7 @@ def test_one_hot_groups_change_together(path):
     def predict(queries):
         return model.predict_proba(pd.get_dummies(queries, dtype=int)[model.feature_names_in_])
 
-    tallies = replace(plan.recipe, path=path).tallier(scene.target).tally(scene.records()).tallies
+    tallies = replace(plan.strategy, path=path).tallier(scene.target).tally(scene.records()).tallies
     assert_tallies(tallies, every_answer(predict, frame, ["job"]))
 
 

@@ -19,8 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
-from attrisk.queries.recipe import Path
-from attrisk.queries.trees import descent
+from attrisk.queries.shortcuts import tree_traversal as traversal
+from attrisk.queries.strategy import Method
 from tests.queries.scenes import (
     NUMBERS,
     TEXTS,
@@ -87,11 +87,13 @@ MODELS = {
 def assert_exact(scene, predict, unknown, monkeypatch, records=25):
     """Both ways of descending agree with brute force."""
     answers = every_answer(predict, scene.frame, unknown, records=records)
-    recipe = replace(scene.plan(*unknown, shortcuts=False).recipe, path=Path.TREES)
+    strategy = replace(scene.plan(*unknown, shortcuts=False).strategy, method=Method.TREES)
     tolerance = 1e-6 if "XGB" in scene.target.kind else 1e-9
     for visit_cost in (0, 10**6):
-        monkeypatch.setattr(descent, "_VISIT_COST", visit_cost)
-        assert_tallies(recipe.tallier(scene.target).tally(scene.records(records)).tallies, answers, tolerance)
+        monkeypatch.setattr(traversal, "_VISIT_COST", visit_cost)
+        assert_tallies(
+            strategy.tallier(scene.target).tally(scene.records(records)).tallies, answers, tolerance
+        )
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -152,8 +154,8 @@ def test_a_sampled_grid_gives_the_same_sums_by_either_path():
     plan = scene.plan("job", "age", "gain", budget=300, shortcuts=False)
     assert not plan.exact
     plain, summed = (
-        replace(plan.recipe, path=path).tallier(scene.target).tally(scene.records())
-        for path in (Path.PLAIN, Path.TREES)
+        replace(plan.strategy, path=path).tallier(scene.target).tally(scene.records())
+        for path in (Method.PLAIN, Method.TREES)
     )
     np.testing.assert_allclose(summed.tallies.confidence, plain.tallies.confidence, atol=1e-12)
     assert summed.asked == 0 < plain.asked
@@ -187,7 +189,7 @@ def test_what_is_no_sum_of_leaves_is_enumerated(estimator, reason):
     model = fitted(one_hot(estimator), frame)
     scene = Scene(model, frame)
     plan = scene.plan("job", "age", log_each_up_to=0)
-    assert plan.recipe.path is not Path.TREES
+    assert plan.strategy.method is not Method.TREES
     assert reason in plan.notes[0]
-    tallies = plan.recipe.tallier(scene.target).tally(scene.records(10)).tallies
+    tallies = plan.strategy.tallier(scene.target).tally(scene.records(10)).tallies
     assert_tallies(tallies, every_answer(model.predict_proba, frame, ["job", "age"], records=10), 1e-6)

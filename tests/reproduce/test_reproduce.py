@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from attrisk.jobs.execution import Execution
-from attrisk.jobs.reproduce.running import EXPERIMENTS, reproduce
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
+from attrisk.runtime.executor import Execution
+from attrisk.workflows.reproduce.experiments import EXPERIMENTS, reproduce
 from tests.support import data_path, run_command
 
 

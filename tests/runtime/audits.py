@@ -13,6 +13,7 @@ import yaml
 
 from attrisk.cli.main import main
 from attrisk.locations import Location
+from tests.data.reading import values
 from tests.runtime import watched
 from tests.runtime.servers import wait_for
 
@@ -75,11 +76,11 @@ class Audit:
     def wait_until_held(self, unit, count=1):
         """The calls that are waiting at or after `unit`, once there are `count`."""
 
-        def held():
+        def claimed():
             calls = [call for call in self.calls() if call["first"] >= unit * UNIT]
             return calls if len(calls) >= count else None
 
-        return wait_for(held)
+        return wait_for(values)
 
 
 def read(out, name):

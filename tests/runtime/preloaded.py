@@ -8,8 +8,8 @@ os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token")
 
 for name in (
     "tests.runtime.audits",
-    "attrisk.jobs.audit",
-    "attrisk.jobs.submit",
+    "attrisk.pipeline",
+    "attrisk.workflows.submit",
     "attrisk.runtime.ray_executor",
     "matplotlib.backends.backend_svg",
     "matplotlib.figure",

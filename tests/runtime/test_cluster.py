@@ -54,10 +54,10 @@ def test_a_submitted_job_gives_the_guesses_and_the_status_of_the_audit(
     (audit.folder / ".env").write_text("PASSWORD=1")
     audit.hold_from(0)
     driver = submit(audit.spec, "--out", out, RAY_ADDRESS="http://127.0.0.1:1")
-    held = audit.wait_until_held(0, count=2)
-    assert {call["node"] for call in held} == set(cluster.nodes)
+    values = audit.wait_until_held(0, count=2)
+    assert {call["node"] for call in values} == set(cluster.nodes)
     wait_for(lambda: "Querying" in driver.output)  # streamed, for the job cannot end yet
-    assert all(call["code"].startswith(str(cluster.folder)) for call in held)
+    assert all(call["code"].startswith(str(cluster.folder)) for call in values)
     (upload,) = {
         file.parent for file in cluster.folder.glob("ray/session_2*/runtime_resources/**/audit.yaml")
     }

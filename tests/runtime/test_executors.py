@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from attrisk.errors import InputError, RunError
-from attrisk.runtime import choosing
-from attrisk.runtime.choosing import break_even_seconds, choose, open_executor
+from attrisk.runtime import executor as choosing
+from attrisk.runtime.executor import break_even_seconds, choose_executor, open_executor
 
 
 @pytest.fixture
@@ -181,10 +181,10 @@ def test_a_ray_that_the_program_started_is_used_and_left_running(shared_ray):
 def test_auto_takes_ray_only_where_it_can_repay_its_start(monkeypatch):
     monkeypatch.setattr(choosing, "_ray_is_running", lambda: False)
     monkeypatch.setattr("joblib.cpu_count", lambda: 8)
-    assert choose(1, None) == "local"
-    assert choose(3600, None) == "ray"
-    assert choose(3600, 1) == "local"
+    assert choose_executor(1, None) == "local"
+    assert choose_executor(3600, None) == "ray"
+    assert choose_executor(3600, 1) == "local"
     between = (break_even_seconds(2) + break_even_seconds(8)) / 2
-    assert (choose(between, 2), choose(between, None)) == ("local", "ray")
+    assert (choose_executor(between, 2), choose_executor(between, None)) == ("local", "ray")
     monkeypatch.setattr("joblib.cpu_count", lambda: 1)
-    assert choose(3600, 4) == "local"
+    assert choose_executor(3600, 4) == "local"

@@ -3,8 +3,8 @@
 import pytest
 
 from attrisk.cli.main import main
-from attrisk.jobs.submit import stage
 from attrisk.spec.loading import load_spec
+from attrisk.workflows.submit import stage
 
 SPEC = """
 data: {train: [a.csv, "s3://bucket/b.csv"], holdout: ../h.csv, label: "1e3"}

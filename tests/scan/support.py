@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from attrisk.errors import RunError
-from attrisk.jobs.scan.scanner import Scanner
+from attrisk.formats.manifest import DataIdentity, Manifest
+from attrisk.formats.summary import Provenance
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
-from attrisk.scoring.summarising import summarise
-from attrisk.scoring.summary import Provenance
+from attrisk.scoring.summary import summarise
 from attrisk.spec.loading import load_spec
-from attrisk.spec.policy import PolicySpec
-from attrisk.store.folder import SUMMARY, RunFolder
+from attrisk.spec.sections import PolicySpec
 from attrisk.store.history import History
-from attrisk.store.manifest import DataIdentity, Manifest
+from attrisk.store.run_folder import SUMMARY, RunFolder
+from attrisk.workflows.scan.scanner import Scanner
 from tests.scoring.support import layout_of, planted
 
 SEX_ONLY = layout_of(subgroups=("sex",))
@@ -24,7 +24,7 @@ SEX_ONLY = layout_of(subgroups=("sex",))
 
 @functools.cache
 def summary_of(skill, model="tree", policy=None, n=2_000, seed=0, sensitive="secret"):
-    evidence = replace(planted(n, skill, seed=seed, layout=SEX_ONLY), model=model, sensitive=sensitive)
+    evidence = replace(planted(n, skill, seed=seed, codebook=SEX_ONLY), model=model, sensitive=sensitive)
     return summarise("audit", [evidence], policy or PolicySpec(), Provenance())
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy.stats import binomtest
 
-from attrisk.report.diff import diff_text
-from attrisk.scoring.change import Figure, Reading, changes, compare, readings
-from attrisk.scoring.summarising import summarise
-from attrisk.scoring.summary import Provenance
-from attrisk.spec.policy import PolicySpec
+from attrisk.formats.history import TrackedFigure, TrackedFinding
+from attrisk.formats.summary import Provenance
+from attrisk.report.terminal import diff_text
+from attrisk.scoring.changes import changes, compare, tracked_findings
+from attrisk.scoring.summary import summarise
+from attrisk.spec.sections import PolicySpec
 from tests.scan.support import summary_of
 from tests.scoring.support import planted
 
@@ -18,9 +19,11 @@ def moved(before, after):
 
 def reading(model, value, half=0.02, measure="exposure", verdict="inferable"):
     figures = (
-        [] if value is None else [Figure(measure=measure, value=value, low=value - half, high=value + half)]
+        []
+        if value is None
+        else [TrackedFigure(measure=measure, value=value, low=value - half, high=value + half)]
     )
-    return Reading(model=model, sensitive="secret", verdict=verdict, figures=figures)
+    return TrackedFinding(model=model, sensitive="secret", verdict=verdict, figures=figures)
 
 
 def test_a_planted_rise_is_measured_and_a_fall_is_no_rise():
@@ -28,18 +31,18 @@ def test_a_planted_rise_is_measured_and_a_fall_is_no_rise():
     (exposure,) = [each for each in compare(low, high).changes if each.figure == "exposure"]
     assert exposure.direction == "rose"
     assert exposure.difference.low < 0.3 < exposure.difference.high
-    assert set(moved(readings(high), readings(low)).values()) == {"fell"}
+    assert set(moved(tracked_findings(high), tracked_findings(low)).values()) == {"fell"}
 
 
 def test_new_samples_of_one_population_seldom_alert():
-    samples = [readings(summary_of(0.3, n=500, seed=seed)) for seed in range(40)]
+    samples = [tracked_findings(summary_of(0.3, n=500, seed=seed)) for seed in range(40)]
     alarms = sum("rose" in moved(*pair).values() for pair in zip(samples[::2], samples[1::2], strict=True))
     assert binomtest(alarms, 20, 0.05, alternative="greater").pvalue > 0.05
 
 
 def test_a_small_subgroup_that_becomes_exposed_is_a_rise_although_the_whole_hides_it():
     def found(skill):
-        return readings(summarise("audit", [planted(3_000, skill)], PolicySpec(), Provenance()))
+        return tracked_findings(summarise("audit", [planted(3_000, skill)], PolicySpec(), Provenance()))
 
     rose = moved(found(0.3), found(lambda columns: np.where(columns["town"] == 0, 0.95, 0.3)))
     assert rose["tree", "exposure where town is Ayr"] == "rose"

@@ -11,13 +11,13 @@ import psutil
 import pytest
 
 from attrisk.errors import InputError, RunError
-from attrisk.jobs.execution import Execution
-from attrisk.jobs.ready import ready_spec
-from attrisk.jobs.scan.apart import audit_apart
+from attrisk.formats.history import ScanLog
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
-from attrisk.scoring.ledger import Ledger
+from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
+from attrisk.workflows.demo import ready_spec
+from attrisk.workflows.scan.audit_process import audit_in_subprocess
 from tests.endpoints.servers import Server
 from tests.scan.make_history import three_scans
 from tests.scan.support import write_spec
@@ -33,19 +33,19 @@ def scanned(tmp_path_factory):
 
 
 def test_three_scans_give_a_baseline_a_skip_and_an_alert(scanned):
-    shelf, steps, requests = scanned
+    audit_history, steps, requests = scanned
     assert steps == [(0, 0), (0, 0), (3, 1)]
-    scans = Ledger.model_validate_json((shelf / "scans.json").read_bytes()).scans
+    scans = ScanLog.model_validate_json((audit_history / "scans.json").read_bytes()).scans
     assert [(each.outcome, each.run) for each in scans] == [("baseline", 1), ("skipped", 1), ("audited", 2)]
     alert = requests[0].body
     assert alert["text"].startswith("attrisk: loans: significant rise")
     rise = alert["rises"][0]
     assert (rise["model"], rise["sensitive"], rise["figure"]) == ("tree", "marital", "exposure")
     for run, side in (("run-000001", "before"), ("run-000002", "after")):
-        (finding,) = json.loads((shelf / run / "summary.json").read_text())["findings"]
+        (finding,) = json.loads((audit_history / run / "summary.json").read_text())["findings"]
         assert rise[side]["value"] == finding["exposure"]["value"]
-        assert (shelf / run / "report.html").is_file()
-    assert shelf.parent.parent.stat().st_mode & 0o077 == 0
+        assert (audit_history / run / "report.html").is_file()
+    assert audit_history.parent.parent.stat().st_mode & 0o077 == 0
 
 
 def test_diff_names_what_changed_and_what_rose(scanned, capsys):
@@ -64,7 +64,7 @@ def test_diff_names_what_changed_and_what_rose(scanned, capsys):
 
 def test_an_audits_refusal_reaches_the_scan(tmp_path):
     with pytest.raises(InputError, match=r"^There is no spec file -x\.yaml"):
-        audit_apart("-x.yaml", Location.of(tmp_path), Execution(), Progress(quiet=True))
+        audit_in_subprocess("-x.yaml", Location.of(tmp_path), Execution(), Progress(quiet=True))
 
 
 def spec_that_runs(folder, code):
@@ -76,7 +76,7 @@ def test_a_model_that_kills_its_process_is_one_failure_and_never_saw_the_webhook
     monkeypatch.setenv("ATTRISK_WEBHOOK", "http://127.0.0.1:9/")
     spec = spec_that_runs(tmp_path, "assert 'ATTRISK_WEBHOOK' not in os.environ\nos.kill(os.getpid(), 9)")
     with pytest.raises(RunError, match="killed by signal 9"):
-        audit_apart(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
+        audit_in_subprocess(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
 
 
 def test_sigterm_during_a_scheduled_audit_leaves_nothing_behind(tmp_path):

@@ -9,11 +9,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from attrisk.errors import InputError
+from attrisk.formats import history as ledgers
+from attrisk.formats.history import ScanLog
 from attrisk.locations import Location
-from attrisk.scoring import ledger as ledgers
-from attrisk.scoring.ledger import Ledger
 from attrisk.store import lock
-from attrisk.store.history import Shelf
+from attrisk.store.history import AuditHistory
 from attrisk.store.lock import locked
 from tests.runtime.servers import seaweedfs
 from tests.scan.support import scanner_of, write_spec
@@ -28,7 +28,7 @@ def scanner(tmp_path):
 def scan(scanner, *specs):
     found = scanner.scan(specs)
     assert not found.problems
-    return [ledger.scans[-1].outcome for ledger in found.ledgers], found.exit_status
+    return [scan_log.scans[-1].outcome for scan_log in found.scan_logs], found.exit_status
 
 
 def metrics(scanner):
@@ -125,8 +125,8 @@ def test_a_spec_that_breaks_keeps_its_audit_and_one_that_is_mended_leaves_no_tra
     scan(scanner, write_spec(tmp_path, 0.3, name="loans"))
     assert "failed" not in page(scanner)
     scan(scanner, write_spec(tmp_path, 0.3, name="loans", typo=1))
-    (shelf,) = scanner.history.shelves()
-    assert [each.outcome for each in shelf.read(Ledger).scans] == ["baseline", "failed"]
+    (audit_history,) = scanner.history.audits()
+    assert [each.outcome for each in audit_history.read(ScanLog).scans] == ["baseline", "failed"]
 
 
 def test_retention_removes_old_runs_and_keeps_their_figures(tmp_path):
@@ -136,9 +136,9 @@ def test_retention_removes_old_runs_and_keeps_their_figures(tmp_path):
         scan(scanner, spec)
     for _ in range(3):
         scan(scanner, spec)
-    shelf = scanner.history.shelf("audit")
-    assert shelf.location.names() == ["run-000003", "run-000004", "scans.json"]
-    assert [(each.number, each.run) for each in shelf.read(Ledger).scans] == [
+    audit_history = scanner.history.audit_history("audit")
+    assert audit_history.location.names() == ["run-000003", "run-000004", "scans.json"]
+    assert [(each.number, each.run) for each in audit_history.read(ScanLog).scans] == [
         (1, 1),
         (2, 2),
         (3, 3),
@@ -155,28 +155,33 @@ def test_a_history_in_object_storage(tmp_path, monkeypatch):
         scanner = scanner_of((bucket / "history").uri, keep=1, prometheus=bucket / "attrisk.prom")
         found = [scan(scanner, write_spec(tmp_path, skill)) for skill in (0.2, 0.2, 0.5)]
         assert found == [(["baseline"], 0), (["skipped"], 0), (["audited"], 3)]
-        assert scanner.history.shelf("audit").runs() == [2]
+        assert scanner.history.audit_history("audit").runs() == [2]
         assert 'href="audits/audit/run-000002/report.html"' in page(scanner)
         assert metrics(scanner)["attrisk_scan_exit_status", "audit"] == 3
 
 
 def test_a_long_ledger_forgets_old_scans_but_no_owed_alert(scanner, tmp_path, monkeypatch):
     monkeypatch.setattr(ledgers, "MOST_SCANS", 2)
-    (ledger,) = scanner.scan([write_spec(tmp_path, "down")]).ledgers
+    (scan_log,) = scanner.scan([write_spec(tmp_path, "down")]).scan_logs
     for number in range(2, 7):
         alert = "pending" if number == 2 else None
-        ledger = ledger.with_scan(ledger.scans[-1].model_copy(update={"number": number, "alert": alert}))
-    assert [each.number for each in ledger.scans] == [2, 5, 6]
+        scan_log = scan_log.with_scan(
+            scan_log.scans[-1].model_copy(update={"number": number, "alert": alert})
+        )
+    assert [each.number for each in scan_log.scans] == [2, 5, 6]
 
 
 def test_a_run_folder_that_is_still_written_is_not_removed(scanner, tmp_path):
-    with locked(scanner.history.shelf("audit").run(1)), pytest.raises(InputError, match="Another run"):
-        scanner.history.shelf("audit").discard(1)
+    with (
+        locked(scanner.history.audit_history("audit").run(1)),
+        pytest.raises(InputError, match="Another run"),
+    ):
+        scanner.history.audit_history("audit").discard(1)
 
 
 def test_scans_do_not_overlap(scanner, tmp_path, capsys):
     spec = write_spec(tmp_path, 0.3)
-    with scanner.history.held():
+    with scanner.history.claimed():
         assert status_of("scan", spec, "--history", scanner.history.location) == 2
     assert "Another run is using" in capsys.readouterr().err
     assert scan(scanner, spec) == (["baseline"], 0)
@@ -200,12 +205,12 @@ def test_a_foreign_or_newer_folder_is_left_untouched(tmp_path, name, content, wo
 def test_a_damaged_ledger_fails_its_audit_instead_of_starting_afresh(scanner, tmp_path):
     specs = write_spec(tmp_path, 0.3), write_spec(tmp_path, 0.3, "other")
     scanner.scan(specs)
-    folder = Path(scanner.history.shelf("audit").location.path)
+    folder = Path(scanner.history.audit_history("audit").location.path)
     (folder / "scans.json").write_text("{")
     before = contents(folder)
     found = scanner.scan(specs)
-    assert [ledger.scans[-1].outcome for ledger in found.ledgers] == ["failed", "skipped"]
-    assert "damaged" in found.ledgers[0].scans[-1].error
+    assert [scan_log.scans[-1].outcome for scan_log in found.scan_logs] == ["failed", "skipped"]
+    assert "damaged" in found.scan_logs[0].scans[-1].error
     assert found.exit_status == 2
     assert contents(folder) == before
 
@@ -215,7 +220,7 @@ def test_a_scan_that_cannot_be_stored_fails(scanner, tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     spec = write_spec(tmp_path, 0.3)
-    scanner.audit.midway = lambda: monkeypatch.setattr(Shelf, "write", full)
+    scanner.audit.midway = lambda: monkeypatch.setattr(AuditHistory, "write", full)
     found = scanner.scan([spec])
     assert found.exit_status == 1
     assert "No space left" in found.problems[0]
@@ -230,7 +235,7 @@ def test_any_name_stays_text_and_inside_the_history(scanner, tmp_path):
             for at, name in enumerate(names)
         ]
         scan(scanner, *specs)
-    assert len(scanner.history.shelves()) == 5
+    assert len(scanner.history.audits()) == 5
     assert "<svg" in page(scanner)
     assert "<script>" not in page(scanner)
     assert "<b>" not in page(scanner)
@@ -262,7 +267,7 @@ def test_metrics_that_cannot_be_written_fail_the_scan_and_lose_nothing(tmp_path)
 def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
     """The fixture is a promise: see make_history.py."""
     shutil.copytree(Path(__file__).parent / "history-v1", scanner.history.location.path)
-    before = scanner.history.shelf("loans").read(Ledger)
+    before = scanner.history.audit_history("loans").read(ScanLog)
     assert [(each.outcome, each.exit_status, each.alert) for each in before.scans] == [
         ("baseline", 0, None),
         ("skipped", 0, None),
@@ -271,7 +276,7 @@ def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
     ]
     (finding,) = before.baseline.findings
     found = scanner.scan([write_spec(tmp_path, 0.99, name="loans", sensitive=finding.sensitive)])
-    (after,) = found.ledgers
+    (after,) = found.scan_logs
     assert after.scans[:4] == before.scans
     assert (after.scans[4].run, after.scans[4].exit_status) == (3, 3)
     assert after.scans[4].rises[0].before.value == finding.overall("exposure").value

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from attrisk.errors import InputError
-from attrisk.jobs.scan import schedule as schedules
-from attrisk.jobs.scan.schedule import Schedule, repeat
 from attrisk.report.progress import Progress
+from attrisk.workflows.scan import schedule as schedules
+from attrisk.workflows.scan.schedule import Schedule, repeat
 from tests.support import status_of
 
 

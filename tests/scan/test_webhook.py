@@ -4,9 +4,9 @@ import logging
 
 import pytest
 
-from attrisk.jobs.scan.webhook import Webhook
-from attrisk.scoring.ledger import Ledger
-from attrisk.targets.endpoints import pacing
+from attrisk.formats.history import ScanLog
+from attrisk.targets.endpoints import client as pacing
+from attrisk.workflows.scan.webhook import Webhook
 from tests.endpoints.servers import Response, Server
 from tests.runtime.servers import free_ports
 from tests.scan.support import scanner_of, write_spec
@@ -76,14 +76,14 @@ def test_an_alert_survives_a_stop_during_its_delivery(tmp_path, hook, monkeypatc
     monkeypatch.setattr(Webhook, "deliver", stop)
     with pytest.raises(KeyboardInterrupt):
         scan(tmp_path, hook.url, 0.3, policy=BREACH)
-    assert len(scanner_of(tmp_path / "history").history.shelf("audit").read(Ledger).pending) == 1
+    assert len(scanner_of(tmp_path / "history").history.audit_history("audit").read(ScanLog).pending) == 1
 
 
 def test_a_refused_alert_does_not_block_later_ones(tmp_path, hook):
     hook.answer = lambda body: Response(status=400 if body["number"] == 1 else 200)
     scan(tmp_path, hook.url, "down")
-    (ledger,) = scan(tmp_path, hook.url, "down").ledgers
-    assert [each.alert for each in ledger.scans] == ["pending", "delivered"]
+    (scan_log,) = scan(tmp_path, hook.url, "down").scan_logs
+    assert [each.alert for each in scan_log.scans] == ["pending", "delivered"]
 
 
 def test_a_name_cannot_call_a_chat_channel(tmp_path, hook):

@@ -4,16 +4,14 @@ import functools
 
 import numpy as np
 
-from attrisk.attacks.guesses import choose
-from attrisk.attacks.table import EXPOSURE
-from attrisk.scoring.assessing import assess
-from attrisk.scoring.counts import Counts
-from attrisk.scoring.evidence import Coded, Evidence, Trial
-from attrisk.scoring.findings import AttackSet, Giveaway, Querying
-from attrisk.scoring.outcomes import Layout, Outcomes
-from attrisk.scoring.summarising import summarise
-from attrisk.scoring.summary import Provenance
-from attrisk.spec.policy import PolicySpec
+from attrisk.attacks import EXPOSURE
+from attrisk.attacks.shared.fitting import choose_guesses
+from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
+from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.scoring.evidence import CodedColumn, Evidence, Rerun
+from attrisk.scoring.findings import assess
+from attrisk.scoring.summary import summarise
+from attrisk.spec.sections import PolicySpec
 
 ATTACKS = (*EXPOSURE, "imputation", "informed")
 COLUMNS = {"sex": ("Female", "Male"), "town": ("Ayr", "Bath", "Cork"), "job": tuple("abcdefg")}
@@ -24,7 +22,7 @@ def layout_of(values=2, subgroups=("sex", "town")):
     crossed = (tuple(subgroups),) if len(subgroups) == 2 else ()
     groupings = {name: COLUMNS[name] for name in subgroups}
     names = tuple(f"v{value}" for value in range(values))
-    return Layout(names, 1 if values == 2 else None, "income", ("low", "high"), groupings, crossed)
+    return Codebook(names, 1 if values == 2 else None, "income", ("low", "high"), groupings, crossed)
 
 
 def outcomes_of(n, skill=0.0, *, prior=(0.5, 0.5), attacks=ATTACKS, seed=0):
@@ -44,7 +42,9 @@ def outcomes_of(n, skill=0.0, *, prior=(0.5, 0.5), attacks=ATTACKS, seed=0):
         chance = chance({**groups, "truth": truth}) if callable(chance) else chance
         known = np.where(np.asarray(chance) < 0, (truth + 1) % values, truth)
         guess = np.where(random.random(n) < np.abs(chance), known, random.choice(values, n, p=prior))
-        guesses[attack] = choose(np.eye(values)[guess] + random.random((n, values)), seed, "train", rows)
+        guesses[attack] = choose_guesses(
+            np.eye(values)[guess] + random.random((n, values)), seed, "train", rows
+        )
     cases = random.integers(1, 4, n).astype(np.int8)
     case_one = np.where(cases == 1, random.integers(0, values, n), -1)
     return Outcomes(
@@ -52,25 +52,25 @@ def outcomes_of(n, skill=0.0, *, prior=(0.5, 0.5), attacks=ATTACKS, seed=0):
     )
 
 
-def evidence_of(train, holdout=None, *, layout=None, unknown=(), model="tree", sensitive="secret", **more):
-    layout = layout or layout_of(next(iter(train.guesses.values())).strengths.shape[1])
+def evidence_of(train, holdout=None, *, codebook=None, unknown=(), model="tree", sensitive="secret", **more):
+    codebook = codebook or layout_of(next(iter(train.guesses.values())).decisions.shape[1])
     splits = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
-    counts = {split: Counts.of(outcomes, layout) for split, outcomes in splits.items()}
+    counts = {split: Counts.of(outcomes, codebook) for split, outcomes in splits.items()}
     columns = {
-        name: Coded(levels, train.groups[name], None if holdout is None else holdout.groups[name])
+        name: CodedColumn(levels, train.groups[name], None if holdout is None else holdout.groups[name])
         for name, levels in COLUMNS.items()
     }
     return Evidence(
-        model, sensitive, unknown, layout, counts, **{"sample": train, "columns": columns, **more}
+        model, sensitive, unknown, codebook, counts, **{"sample": train, "columns": columns, **more}
     )
 
 
-def planted(n, skill=0.0, *, holdout="same", layout=None, seed=0, **options):
+def planted(n, skill=0.0, *, holdout="same", codebook=None, seed=0, **options):
     """Evidence with a holdout of the same size, whose attacks have the skill `holdout`."""
     train = outcomes_of(n, skill, seed=2 * seed, **options)
     if holdout is not None:
         holdout = outcomes_of(n, skill if holdout == "same" else holdout, seed=2 * seed + 1, **options)
-    return evidence_of(train, holdout, layout=layout)
+    return evidence_of(train, holdout, codebook=codebook)
 
 
 def finding_of(*evidence, **policy):
@@ -89,9 +89,9 @@ def example_summary():
             make = functools.partial(outcomes_of, 4_000, prior=prior)
             train = make(lambda columns, skill=inside: np.where(columns["job"] == 0, 0.9, skill))
 
-            def trial(skill, *attacks, make=make):
+            def rerun(skill, *attacks, make=make):
                 again = make(dict.fromkeys(attacks, skill), attacks=attacks)
-                return Trial(again.truth, {name: guesses.values for name, guesses in again.guesses.items()})
+                return Rerun(again.truth, {name: guesses.values for name, guesses in again.guesses.items()})
 
             names = {"model": model, "sensitive": secret}
             evidence += [
@@ -102,12 +102,12 @@ def example_summary():
                     left_out={"train": 25},
                     giveaways=(Giveaway(column="job", strength=0.8),),
                     attack_set=AttackSet(size=1_300, importances={"income": 0.7, "job": 0.2, "sex": 0.1}),
-                    what_ifs={"labels only": trial(0.2, "lomia"), "scores to 1 decimal": trial(0.3, "csmia")},
+                    what_ifs={"labels only": rerun(0.2, "lomia"), "scores to 1 decimal": rerun(0.3, "csmia")},
                     sweep={
-                        ("sex",): trial(0.3, "lomia", "csmia"),
-                        ("sex", "job"): trial(0.2, "lomia", "csmia"),
+                        ("sex",): rerun(0.3, "lomia", "csmia"),
+                        ("sex", "job"): rerun(0.2, "lomia", "csmia"),
                     },
-                    curve={size: trial(size / 5_000, "imputation") for size in (100, 500)},
+                    curve={size: rerun(size / 5_000, "imputation") for size in (100, 500)},
                     **names,
                 ),
                 evidence_of(

@@ -78,7 +78,7 @@ def test_a_few_dozen_leak_free_records_are_inconclusive():
 def test_leaving_attacks_out_clears_nothing():
     people = noise(6_000)
     result = audit(fit(LogisticRegression(), people), people, attacks=["csmia"], policy=POLICY)
-    assert result.findings[0].exposure.reach < 0.1
+    assert result.findings[0].exposure.abs_bound < 0.1
     assert (result.findings[0].verdict, result.exit_status) == ("not-assessed", ExitStatus.UNDECIDED)
 
 

@@ -9,13 +9,13 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from attrisk.attacks.guesses import Guesses, choose
+from attrisk.attacks.shared.fitting import Guesses, choose_guesses
 from attrisk.errors import InputError
-from attrisk.scoring.counts import Counts
+from attrisk.formats.tables import METRICS_COLUMNS
+from attrisk.scoring.counts import Codebook, Counts, Outcomes
 from attrisk.scoring.evidence import Evidence
 from attrisk.scoring.metrics import proportion
-from attrisk.scoring.outcomes import Layout, Outcomes
-from attrisk.scoring.table import COLUMNS, metrics_table
+from attrisk.scoring.metrics_table import metrics_table
 from tests.scoring.support import COLUMNS as LEVELS
 from tests.scoring.support import evidence_of, layout_of, outcomes_of
 
@@ -24,17 +24,17 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 def table_of(truth, guess, groups=None, names=(), column="g", values=2):
     truth, rows = np.array(truth), np.arange(len(truth))
-    guesses = {"csmia": choose(np.eye(values)[guess], 0, "train", rows)}
+    guesses = {"csmia": choose_guesses(np.eye(values)[guess], 0, "train", rows)}
     outcomes = Outcomes(rows, truth, rows % 2, guesses, groups={column: np.array(groups)}, cases=rows % 3 + 1)
-    layout = Layout(tuple(map(str, range(values))), 1, "y", ("0", "1"), {column: names} if names else {})
-    return metrics_table([Evidence("m", "s", (), layout, {"train": Counts.of(outcomes, layout)})])
+    codebook = Codebook(tuple(map(str, range(values))), 1, "y", ("0", "1"), {column: names} if names else {})
+    return metrics_table([Evidence("m", "s", (), codebook, {"train": Counts.of(outcomes, codebook)})])
 
 
 def part_of(outcomes, which):
-    def cut(held):
-        if isinstance(held, dict):
-            return {name: cut(one) for name, one in held.items()}
-        return Guesses(*map(cut, vars(held).values())) if isinstance(held, Guesses) else held[which]
+    def cut(values):
+        if isinstance(values, dict):
+            return {name: cut(one) for name, one in values.items()}
+        return Guesses(*map(cut, vars(values).values())) if isinstance(values, Guesses) else values[which]
 
     return Outcomes(*map(cut, vars(outcomes).values()))
 
@@ -83,7 +83,7 @@ def test_every_row_equals_scikit_learn(prior):
 def test_the_promised_columns_come_first():
     promised = "model sensitive unknown split attack group_by group n accuracy precision recall f1 fpr g_mean"
     table = table_of([0, 1], [0, 1])
-    assert list(table) == list(COLUMNS)
+    assert list(table) == list(METRICS_COLUMNS)
     assert list(table)[:17] == [*promised.split(), "mcc", "mcc_low", "mcc_high"]
     assert table.loc[0, ["unknown", "group_by", "group"]].tolist() == ["", "", ""]
 
@@ -98,14 +98,14 @@ def test_a_scenario_is_named_by_its_sorted_columns_and_borrows_the_targets_accur
 
 @pytest.mark.parametrize("seed", range(3))
 def test_shards_add_up_to_the_whole(seed):
-    outcomes, layout = outcomes_of(300, 0.3, prior=(0.5, 0.3, 0.2), seed=seed), layout_of(3)
-    outcomes = replace(outcomes, apart={"lomia": outcomes.guesses["csmia"].values})
+    outcomes, codebook = outcomes_of(300, 0.3, prior=(0.5, 0.3, 0.2), seed=seed), layout_of(3)
+    outcomes = replace(outcomes, out_of_fold={"lomia": outcomes.guesses["csmia"].values})
     cuts = np.sort(np.random.default_rng(seed).integers(0, 300, 4))
     shards = [part_of(outcomes, which) for which in np.split(np.arange(300), [0, *cuts])]
-    first, *others = [pickle.loads(pickle.dumps(Counts.of(shard, layout))) for shard in shards]
+    first, *others = [pickle.loads(pickle.dumps(Counts.of(shard, codebook))) for shard in shards]
     added, whole = sum(others[::-1], first), evidence_of(outcomes)
     np.testing.assert_array_equal(added.paired, whole.counts["train"].paired)
-    np.testing.assert_array_equal(added.apart["lomia"], whole.counts["train"].confusion("csmia"))
+    np.testing.assert_array_equal(added.out_of_fold["lomia"], whole.counts["train"].confusion("csmia"))
     pd.testing.assert_frame_equal(
         metrics_table([replace(whole, counts={"train": added})]), metrics_table([whole])
     )
@@ -114,7 +114,7 @@ def test_shards_add_up_to_the_whole(seed):
 def test_narrow_integer_codes_do_not_overflow():
     truth = np.arange(1_000).astype(np.int16) % 100
     outcomes = outcomes_of(1_000, prior=(0.01,) * 100, attacks=["informed", "imputation"])
-    perfect = choose(np.eye(100)[truth], 0, "train", outcomes.rows)
+    perfect = choose_guesses(np.eye(100)[truth], 0, "train", outcomes.rows)
     outcomes = replace(
         outcomes, truth=truth.astype(np.int8), guesses=dict.fromkeys(outcomes.guesses, perfect)
     )

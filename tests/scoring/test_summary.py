@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from attrisk.scoring.summarising import summarise
-from attrisk.scoring.summary import Provenance, Summary
-from attrisk.scoring.table import metrics_table
-from attrisk.spec.policy import PolicySpec
+from attrisk.formats.summary import Provenance, Summary
+from attrisk.scoring.metrics_table import metrics_table
+from attrisk.scoring.summary import summarise
+from attrisk.spec.sections import PolicySpec
 from tests.scoring.support import evidence_of, example_summary, layout_of, outcomes_of, planted
 
 
@@ -45,9 +45,9 @@ def test_what_ifs_sweeps_and_curves_are_estimated_and_sampled_results_marked():
         assert figure.low < figure.value == pytest.approx(wanted, abs=0.05)
     assert [scenario.exposure.exact for scenario in finding.scenarios] == [True, False]
     assert any("sampled" in warning for warning in summary.warnings)
-    grants = {attacker.attack: attacker.grants for attacker in summary.attackers}
-    assert any("true sensitive values" in grant for grant in grants["imputation"])
-    assert not any("true sensitive values" in grant for grant in grants["csmia"])
+    capabilities = {attacker.attack: attacker.capabilities for attacker in summary.attackers}
+    assert any("true sensitive values" in grant for grant in capabilities["imputation"])
+    assert not any("true sensitive values" in grant for grant in capabilities["csmia"])
 
 
 def test_models_are_compared_by_holdout_accuracy_against_exposure():
@@ -93,7 +93,7 @@ def test_a_shifted_holdout_is_warned_about():
     train, holdout = outcomes_of(4_000), outcomes_of(2_000, seed=1)
     assert not summary_of(evidence_of(train, holdout)).warnings
     moved = {**holdout.groups, "job": np.where(holdout.rows % 5 == 0, 0, holdout.groups["job"])}
-    summary = summary_of(evidence_of(train, replace(holdout, groups=moved), layout=layout_of(2, ())))
+    summary = summary_of(evidence_of(train, replace(holdout, groups=moved), codebook=layout_of(2, ())))
     assert summary.findings[0].shifted == ("job",)
     assert "'job'" in summary.warnings[0]
     other = outcomes_of(2_000, prior=(0.3, 0.7), seed=1)

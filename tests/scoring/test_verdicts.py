@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from attrisk.attacks.table import EXPOSURE
+from attrisk.attacks import EXPOSURE
 from attrisk.errors import ExitStatus
 from attrisk.scoring.policy import judge
-from attrisk.spec.policy import PolicySpec
+from attrisk.spec.sections import PolicySpec
 from tests.scoring.support import ATTACKS, evidence_of, finding_of, layout_of, outcomes_of, planted
 
 N = 12_000
@@ -59,7 +59,7 @@ def test_a_leak_on_the_training_split_alone_is_memorised():
 def test_an_attacks_own_fit_is_not_memorisation():
     train, holdout = outcomes_of(N, {"lomia": 0.6}), outcomes_of(N, seed=1)
     assert finding_of(evidence_of(train, holdout)).verdict == "memorised"
-    train = replace(train, apart={"lomia": train.guesses["fjrmia"].values})
+    train = replace(train, out_of_fold={"lomia": train.guesses["fjrmia"].values})
     assert finding_of(evidence_of(train, holdout)).verdict == "inferable"
 
 
@@ -120,7 +120,7 @@ def test_a_reliably_wrong_guess_clears_nothing(skill):
 )
 def test_a_subgroup_that_is_reliably_guessed_wrongly_clears_nothing(skill):
     finding = finding_of(planted(2 * N, skill))
-    assert finding.exposure.reach < 0.1
+    assert finding.exposure.abs_bound < 0.1
     assert finding.verdict == "inconclusive"
     assert {gate(finding, max_exposure=0.3), gate(finding, max_subgroup_exposure=0.3)} == {"undecided"}
 
@@ -151,7 +151,7 @@ def test_an_exposed_value_too_rare_to_show_still_counts():
 
 @pytest.mark.parametrize(("subgroups", "kind"), [(("town",), "subgroup"), ((), "slice")])
 def test_a_fully_exposed_small_subgroup_is_a_hot_spot_whether_named_or_not(subgroups, kind):
-    finding = finding_of(planted(N, lambda at: at["town"] == 0, layout=layout_of(2, subgroups)))
+    finding = finding_of(planted(N, lambda at: at["town"] == 0, codebook=layout_of(2, subgroups)))
     assert finding.exposure.high < 0.1
     assert finding.verdict == "inferable"
     assert (finding.hot_spots[0].kind, finding.hot_spots[0].name) == (kind, "town = Ayr")
@@ -160,7 +160,7 @@ def test_a_fully_exposed_small_subgroup_is_a_hot_spot_whether_named_or_not(subgr
 
 
 def test_a_subgroup_limit_without_subgroups_is_undecided():
-    assert gate(finding_of(planted(N, layout=layout_of(2, ()))), max_subgroup_exposure=1) == "undecided"
+    assert gate(finding_of(planted(N, codebook=layout_of(2, ()))), max_subgroup_exposure=1) == "undecided"
 
 
 @pytest.mark.parametrize("n", [1, 36, 400])
@@ -185,7 +185,7 @@ def test_2_of_10_against_1_of_10_is_inconclusive():
 
 def test_a_value_with_under_30_records_is_never_none_detected():
     finding = finding_of(planted(N, prior=(0.5, 0.498, 0.002)))
-    assert finding.exposure.reach < 0.1
+    assert finding.exposure.abs_bound < 0.1
     assert finding.verdict == "inconclusive"
     assert "fewer than 30" in finding.reasons[0]
 

@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
-from attrisk.attacks.guesses import choose
-from attrisk.attacks.table import EXPOSURE
-from attrisk.scoring.baselines import label_rule
-from attrisk.scoring.evidence import Coded
-from attrisk.scoring.metrics import mcc
-from attrisk.scoring.ranking import auc, top_precision
+from attrisk.attacks import EXPOSURE
+from attrisk.attacks.shared.fitting import choose_guesses
+from attrisk.scoring.evidence import CodedColumn
+from attrisk.scoring.metrics import auc, label_rule, mcc, top_precision
 from attrisk.scoring.risk import risk_table
-from attrisk.scoring.slices import exposed_slices
+from attrisk.scoring.subgroups import exposed_slices
 from tests.scoring.support import evidence_of, finding_of, outcomes_of, planted
 
 
@@ -74,7 +72,9 @@ def test_slices_that_win_by_luck_are_not_confirmed():
     confirmed = 0
     for seed in range(20):
         random = np.random.default_rng(seed)
-        noise = {f"c{at}": Coded(tuple("abcdefghij"), random.integers(0, 10, 3_000)) for at in range(30)}
+        noise = {
+            f"c{at}": CodedColumn(tuple("abcdefghij"), random.integers(0, 10, 3_000)) for at in range(30)
+        }
         confirmed += bool(
             exposed_slices(replace(planted(3_000, seed=seed), columns=noise), EXPOSURE, 0, seed)
         )
@@ -85,8 +85,8 @@ def test_slices_that_win_by_luck_are_not_confirmed():
 def test_auc_equals_scikit_learns_with_ties(values):
     random = np.random.default_rng(0)
     truth = random.integers(0, values, 2_000)
-    strengths = np.eye(values)[truth] + random.integers(0, 5, (2_000, values))
-    guesses = choose(strengths, 0, "train", np.arange(2_000))
+    decisions = np.eye(values)[truth] + random.integers(0, 5, (2_000, values))
+    guesses = choose_guesses(decisions, 0, "train", np.arange(2_000))
     wanted = np.mean([roc_auc_score(truth == value, guesses.favouring(value)) for value in range(values)])
     assert auc(guesses, truth) == pytest.approx(wanted)
 
@@ -94,7 +94,7 @@ def test_auc_equals_scikit_learns_with_ties(values):
 def test_top_precision_shares_the_last_places_among_ties():
     rows = np.arange(3_000)
     favour = np.select([rows < 10, rows < 110], [2.0, 1.0], -1.0)
-    guesses = choose(np.column_stack([np.zeros(3_000), favour]), 0, "train", rows)
+    guesses = choose_guesses(np.column_stack([np.zeros(3_000), favour]), 0, "train", rows)
     truth = (rows < 35).astype(int)
     assert top_precision(guesses, truth, 1) == pytest.approx((10 + 20 * 0.25) / 30)
     assert top_precision(guesses, truth[:1_999], 1) is None

@@ -9,9 +9,9 @@ import pyarrow.dataset
 import pydantic
 import pytest
 
-from attrisk.jobs.schemas import schemas
-from attrisk.spec import yaml_text
+from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
+from schemas.generate import schemas
 from tests.support import ROOT, is_pinned
 
 SPECS = [path for path in sorted((ROOT / "jobs").rglob("*.yaml")) if "apiVersion" not in path.read_text()]
@@ -41,12 +41,12 @@ def test_the_committed_schemas_have_not_drifted():
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)
 def test_each_ready_spec_loads_and_fits_the_schema(path):
     assert load_spec(path).models
-    jsonschema.validate(yaml_text.parse(path.read_bytes(), path.name), committed("spec.schema.json"))
+    jsonschema.validate(yaml_text.parse_yaml(path.read_bytes(), path.name), committed("spec.schema.json"))
 
 
 @pytest.mark.parametrize("wrong", [{"attacks": ["csmai"]}, {"subgroup": ["sex"]}])
 def test_the_schema_refuses_a_misspelling(wrong):
-    demo = yaml_text.parse((ROOT / "jobs/demo.yaml").read_bytes(), "demo")
+    demo = yaml_text.parse_yaml((ROOT / "jobs/demo.yaml").read_bytes(), "demo")
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**demo, **wrong}, committed("spec.schema.json"))
 

@@ -7,7 +7,7 @@ import pytest
 from attrisk import InputError
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import SensitiveSpec
 
 
 def built(frame, **entry):
@@ -61,7 +61,7 @@ def test_a_one_hot_group_is_set_whole_and_may_have_a_dropped_level(kind):
         pd.get_dummies(raw, prefix="s", drop_first=True, dtype=kind), one_hot=["s_b", "s_c"]
     )
     assert truth == ["(none)", "s_b", "s_c", "(none)", "s_b"]
-    assert {name: list(held) for name, held in secret.candidates.items()} == {
+    assert {name: list(values) for name, values in secret.candidates.items()} == {
         "s_b": [1, 0, 0],
         "s_c": [0, 1, 0],
     }

@@ -7,10 +7,10 @@ import pandas as pd
 
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import SensitiveSpec
 from attrisk.targets.binding import bind
-from attrisk.targets.parcel import pack
-from attrisk.targets.preflight import preflight
+from attrisk.targets.preflight.checks import preflight
+from attrisk.targets.target import pack
 
 INPUTS = ["age", "hours", "marital", "job"]
 TEXTS = ["marital", "job"]
@@ -48,7 +48,7 @@ def check_conformance(model, frame, expected_labels, expected_probabilities, tol
     assert list(classes[target.true_labels(records)]) == list(map(str, frame[LABEL]))
 
     def check(asked, rows):
-        answers = asked.ask(records.take(rows))
+        answers = asked.query(records.take(rows))
         assert list(classes[answers.labels]) == list(map(str, np.ravel(expected_labels)[rows]))
         assert asked.has_scores == (expected_probabilities is not None) == (answers.probabilities is not None)
         if asked.has_scores:
@@ -59,12 +59,12 @@ def check_conformance(model, frame, expected_labels, expected_probabilities, tol
             )
 
     everyone = np.arange(len(frame))
-    before = {name: held.copy() for name, held in records.columns.items()}
+    before = {name: values.copy() for name, values in records.columns.items()}
     one_category = np.flatnonzero(records[SECRET] == records[SECRET].max())
     for rows in (everyone, everyone[::-3], everyone[:1], everyone[:0], one_category):
         check(target, rows)
-    for name, held in before.items():
-        np.testing.assert_array_equal(records[name], held)
+    for name, values in before.items():
+        np.testing.assert_array_equal(records[name], values)
 
     whole = target.frame(records)
     for place, name in enumerate(target.inputs):

@@ -7,13 +7,11 @@ import joblib
 
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.spec.data import ReadOptions
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import ReadOptions, SensitiveSpec
 from attrisk.targets.binding import bind
-from attrisk.targets.loading import load_model, wrap_model
-from attrisk.targets.model import Model
-from attrisk.targets.preflight import preflight
+from attrisk.targets.loading import LoadedModel, load_model, wrap_model
+from attrisk.targets.preflight.checks import preflight
 from tests.targets.conformance import LABEL, SECRET, TEXTS
 
 QUIET_CATBOOST = {"iterations": 20, "depth": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
@@ -60,7 +58,7 @@ class Checked:
     """A model bound to a table (a DataFrame or a file) and passed by preflight, with its answers."""
 
     def __init__(self, model, train, holdout=None, label=LABEL, secret=SECRET, read=None, **options):
-        model = model if isinstance(model, Model) else wrap(model, **options)
+        model = model if isinstance(model, LoadedModel) else wrap(model, **options)
         sources = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
         self.table = stage(sources, ReadOptions(**(read or {})))
         self.target = bind(model, self.table, label)
@@ -71,8 +69,8 @@ class Checked:
 
     @property
     def probabilities(self):
-        return self.target.ask(self.records).probabilities
+        return self.target.query(self.records).probabilities
 
     @property
     def labels(self):
-        return [self.target.classes[place] for place in self.target.ask(self.records).labels]
+        return [self.target.classes[place] for place in self.target.query(self.records).labels]

@@ -51,7 +51,7 @@ def test_labels_are_matched_by_value_and_not_by_position(tmp_path, names):
     checked = Checked(model, saved(frame, tmp_path))
     truth = checked.target.true_labels(checked.records)
     assert list(model.classes_[truth]) == list(frame[LABEL])
-    assert list(model.classes_[checked.target.ask(checked.records).labels]) == list(model.predict(X))
+    assert list(model.classes_[checked.target.query(checked.records).labels]) == list(model.predict(X))
 
 
 def test_boolean_labels_match_a_model_trained_on_0_and_1():
@@ -138,7 +138,7 @@ def test_a_model_without_stored_categories_asks_for_them():
     lists = {name: list(inputs[name].cat.categories) for name in TEXTS}
     singles = (frame["marital"] == "Married").to_numpy()
     for checked in (Checked(bare, frame, categories=lists), Checked(wrap(bare, like=inputs), frame)):
-        answers = checked.target.ask(checked.records.take(singles))
+        answers = checked.target.query(checked.records.take(singles))
         np.testing.assert_allclose(answers.probabilities, model.predict_proba(inputs)[singles], atol=1e-6)
 
 
@@ -288,7 +288,7 @@ def test_a_function_gets_the_same_types_in_every_batch(tmp_path):
         return np.where(inputs["member"], "low", "high")
 
     checked = Checked(predict, saved(frame, tmp_path))
-    checked.target.ask(checked.records.take(slice(5)))
+    checked.target.query(checked.records.take(slice(5)))
     assert types == {("int64", "float64", "bool", "object")}
 
 
@@ -335,7 +335,7 @@ def test_any_encoded_column_comes_back_as_it_was_trained(first, second):
     labels = random.integers(0, 2, 40)
     model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(inputs, labels)
     table = stage({"train": inputs.assign(y=labels)})
-    answers = bind(wrap(model), table, "y").ask(table.read("train", 0, 40))
+    answers = bind(wrap(model), table, "y").query(table.read("train", 0, 40))
     np.testing.assert_allclose(answers.probabilities, model.predict_proba(inputs))
 
 

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.jobs.init.text import _list
-from attrisk.spec import yaml_text
+from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
+from attrisk.workflows.init.spec_text import _list
 from tests.support import fit_pipeline, run_command
 from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people
 from tests.targets.helpers import as_categories
@@ -133,4 +133,4 @@ TRICKY = ["No", "null", "~", "1", "1e3", ".5", "a: b", "#c", "<<", "*x", "a\nb",
 def test_any_name_reads_back_as_the_same_text(names):
     written = _list([*TRICKY, *names])
     assert len(written.splitlines()) == 1
-    assert yaml_text.parse(written.encode(), "audit.yaml") == [*TRICKY, *names]
+    assert yaml_text.parse_yaml(written.encode(), "audit.yaml") == [*TRICKY, *names]

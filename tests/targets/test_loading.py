@@ -27,11 +27,11 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.errors import InputError
+from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.validation import validate
-from attrisk.targets.kinds.skops import _is_safe
-from attrisk.targets.loading import load_model, stored_digest
-from attrisk.targets.parcel import pack
+from attrisk.targets.adapters.sklearn_files import _is_safe
+from attrisk.targets.loading import load_model, model_file_digest
+from attrisk.targets.target import pack
 from tests.support import ROOT, fit_pipeline
 from tests.targets.conformance import INPUTS, LABEL, TEXTS, people
 from tests.targets.helpers import QUIET_CATBOOST, Checked, as_categories, dumped, load, wrap
@@ -233,7 +233,7 @@ import pickle, sys, threadpoolctl
 parcel, records = pickle.load(sys.stdin.buffer)
 target = parcel.open()
 threads = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
-pickle.dump((target.ask(records).probabilities, threads), sys.stdout.buffer)
+pickle.dump((target.query(records).probabilities, threads), sys.stdout.buffer)
 """
 
 
@@ -359,8 +359,10 @@ def test_a_files_digest_follows_its_bytes_and_settings(files, tmp_path):
     (tmp_path / "copy.txt").write_bytes((files / "m.txt").read_bytes())
     same = [digest(path, classes=["high", "low"]) for path in (files / "m.txt", tmp_path / "copy.txt")]
     assert same[0] == same[1] != digest(files / "m.txt", classes=["low", "high"])
-    stored = [stored_digest(ModelSpec(path=str(path))) for path in (files / "m.txt", tmp_path / "copy.txt")]
-    assert stored[0] == stored[1] != stored_digest(ModelSpec(path=str(files / "m.json")))
+    stored = [
+        model_file_digest(ModelSpec(path=str(path))) for path in (files / "m.txt", tmp_path / "copy.txt")
+    ]
+    assert stored[0] == stored[1] != model_file_digest(ModelSpec(path=str(files / "m.json")))
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,9 @@ from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.data.table import Table
 from attrisk.errors import InputError, RunError
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import SensitiveSpec
 from attrisk.targets.binding import bind
-from attrisk.targets.overlap import copied_share
-from attrisk.targets.preflight import preflight
+from attrisk.targets.preflight.checks import copied_share, preflight
 from tests.support import PAPER, data_path, fit_pipeline, paper_model, paper_tables
 from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people
 from tests.targets.helpers import Checked, wrap
@@ -232,7 +231,7 @@ def test_a_failing_model_does_not_repeat_the_records_values():
     checked = Checked(predict, FRAME)
     is_broken = True
     with pytest.raises(RunError, match="Model 'm': It failed on a query"):
-        checked.target.ask(checked.records)
+        checked.target.query(checked.records)
 
 
 def test_a_blank_that_the_model_cannot_take_is_found_before_the_run():

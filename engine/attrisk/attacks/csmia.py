@@ -6,21 +6,20 @@ Case 3, none does: the least confident. Under partial knowledge, confidences are
 
 import numpy as np
 
-from attrisk.arrays import Floats
-from attrisk.attacks import across
-from attrisk.attacks.attack import Attack, Background, Grant, Victims
+from attrisk.arrays import Floats, sum_last
+from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords
 
 
 class Csmia:
-    def strengths(self, victims: Victims) -> Floats:
+    def decision_function(self, records: KnownRecords) -> Floats:
         """Positive for a candidate that predicts the true label, negative for one that does not."""
-        share, confidence = victims.answers.share, victims.answers.confidence
+        share, confidence = records.answers.share, records.answers.confidence
         assert confidence is not None
-        fits = victims.at_label(share) > 0
-        return victims.by_value(np.where(fits, victims.at_label(confidence), -across.total(confidence)))
+        fits = records.at_label(share) > 0
+        return records.by_value(np.where(fits, records.at_label(confidence), -sum_last(confidence)))
 
 
-def prepare(victims: Victims, background: Background) -> Csmia:
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Csmia:
     return Csmia()
 
 
@@ -28,6 +27,6 @@ CSMIA = Attack(
     "csmia",
     "Tries each value, and picks the one with which the model is most confidently right, or least "
     "confidently wrong.",
-    frozenset({Grant.LABELS, Grant.SCORES}),
-    prepare,
+    frozenset({Capability.LABELS, Capability.SCORES}),
+    fit,
 )

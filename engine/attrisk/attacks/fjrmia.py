@@ -5,9 +5,8 @@ The attacker has the model's labels, its confusion matrix C and the prior p.
 
 from dataclasses import dataclass
 
-from attrisk.arrays import Floats
-from attrisk.attacks import across
-from attrisk.attacks.attack import Attack, Background, Grant, Victims
+from attrisk.arrays import Floats, normalised, sum_last
+from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords
 
 
 @dataclass(frozen=True)
@@ -15,21 +14,21 @@ class Fjrmia:
     confusion: Floats
     candidate_prior: Floats
 
-    def strengths(self, victims: Victims) -> Floats:
+    def decision_function(self, records: KnownRecords) -> Floats:
         """Under partial knowledge, each predicted label counts by its share of the answers."""
-        fit = across.total(victims.answers.share * self.confusion.take(victims.labels, axis=0)[:, None, :])
-        return across.normalised(victims.by_value(fit * self.candidate_prior))
+        likelihood = sum_last(records.answers.share * self.confusion.take(records.labels, axis=0)[:, None, :])
+        return normalised(records.by_value(likelihood * self.candidate_prior))
 
 
-def prepare(victims: Victims, background: Background) -> Fjrmia:
-    assert background.confusion is not None
-    assert background.candidate_prior is not None
-    return Fjrmia(background.confusion, background.candidate_prior)
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Fjrmia:
+    assert auxiliary.confusion is not None
+    assert auxiliary.candidate_prior is not None
+    return Fjrmia(auxiliary.confusion, auxiliary.candidate_prior)
 
 
 FJRMIA = Attack(
     "fjrmia",
     "Tries each value, and weighs how common it is by how well the predicted label fits the true one.",
-    frozenset({Grant.LABELS, Grant.PRIOR, Grant.CONFUSION}),
-    prepare,
+    frozenset({Capability.LABELS, Capability.PRIOR, Capability.CONFUSION}),
+    fit,
 )

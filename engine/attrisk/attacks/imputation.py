@@ -1,17 +1,17 @@
 """imputation (Jayaraman and Evans, 2022): the attacker has other people's true values, and no model."""
 
-from attrisk.attacks.attack import Attack, Background, Grant, Guesser, Victims
-from attrisk.attacks.supervised import learn
+from attrisk.attacks.shared.boosting import fit_supervised
+from attrisk.attacks.shared.interface import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords
 
 
-def prepare(victims: Victims, background: Background) -> Guesser:
-    return learn(victims, background, evidence=None)
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    return fit_supervised(records, auxiliary, evidence=None)
 
 
 IMPUTATION = Attack(
     "imputation",
     "Never asks the model: learns the value from other people's attributes, labels and true values.",
-    frozenset({Grant.EXAMPLES}),
-    prepare,
+    frozenset({Capability.EXAMPLES}),
+    fit,
     learns=True,
 )

@@ -2,37 +2,36 @@
 
 import numpy as np
 
-from attrisk.arrays import Floats
-from attrisk.attacks import across
-from attrisk.attacks.attack import Attack, Background, Grant, Guesser, Victims
-from attrisk.attacks.supervised import learn
+from attrisk.arrays import Floats, mean_last, normalised
+from attrisk.attacks.shared.boosting import fit_supervised
+from attrisk.attacks.shared.interface import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords
 
 TINY = 1e-9
 
 
-def answers(victims: Victims) -> Floats:
+def answer_features(records: KnownRecords) -> Floats:
     """How well each value fits the true label: by itself, and against the other values."""
-    if victims.tallies is None:
-        assert victims.observed is not None
-        return np.column_stack([victims.observed, victims.at_label(victims.observed[:, None, :])])
-    share, probability = victims.tallies.share, victims.tallies.probability
-    fit = victims.by_value(victims.at_label(share if probability is None else probability))
-    features = [fit, across.normalised(fit + TINY)]
+    if records.tallies is None:
+        assert records.observed is not None
+        return np.column_stack([records.observed, records.at_label(records.observed[:, None, :])])
+    share, probability = records.tallies.share, records.tallies.probability
+    likelihood = records.by_value(records.at_label(share if probability is None else probability))
+    features = [likelihood, normalised(likelihood + TINY)]
     if probability is not None:
-        right = victims.by_value(victims.at_label(share))
-        features.append(right - across.mean(right)[:, None])
+        right = records.by_value(records.at_label(share))
+        features.append(right - mean_last(right)[:, None])
     return np.hstack(features)
 
 
-def prepare(victims: Victims, background: Background) -> Guesser:
-    return learn(victims, background, answers)
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    return fit_supervised(records, auxiliary, answer_features)
 
 
 INFORMED = Attack(
     "informed",
     "Learns as imputation does, and also sees the model's answer for each value.",
-    frozenset({Grant.EXAMPLES}),
-    prepare,
-    uses=frozenset({Grant.LABELS, Grant.SCORES}),
+    frozenset({Capability.EXAMPLES}),
+    fit,
+    uses=frozenset({Capability.LABELS, Capability.SCORES}),
     learns=True,
 )

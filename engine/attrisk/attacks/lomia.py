@@ -4,86 +4,191 @@ The Case 1 records, each labelled with its one fitting value, form an attack set
 value from the known attributes and the label, and then guesses every record.
 """
 
-from collections.abc import Mapping
+import json
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 from attrisk import seeds
-from attrisk.arrays import Floats
-from attrisk.attacks.attack import Attack, Background, Grant, Victims
-from attrisk.attacks.cases import cases
-from attrisk.attacks.constant import Constant
-from attrisk.attacks.ensembles import Ensemble, grow_boosted, grow_forest
-from attrisk.attacks.ordering import Ordering, order_by
+from attrisk.arrays import Bools, Floats, Ints, normalised
+from attrisk.attacks.shared.boosting import Boosted, boost
+from attrisk.attacks.shared.encoding import OrdinalEncoding, fit_ordinal_encoding
+from attrisk.attacks.shared.interface import (
+    Attack,
+    AttackSetInfo,
+    AuxiliaryKnowledge,
+    Capability,
+    Constant,
+    KnownRecords,
+    cases,
+)
 
 EMPTY = "No record is in Case 1, so the attack set is empty and every guess is random."
 ONE_VALUED = "Every Case 1 record points to the same value, so that value is always the guess."
 
+TREES = 25
+MOST_FEATURES = 32  # tried at each split
+MOST_LEAVES = 1024
+MOST_VOTES = 16_384  # leaves times values, which bounds a tree's size in memory
+MOST_DRAWS = 30_000  # records in one tree's bootstrap sample
+
+
+class Ensemble(Protocol):
+    """A tree ensemble that can predict without some of its features.
+
+    It follows the "last prediction" rule: each tree is descended until it asks about a hidden feature, and
+    that node's prediction counts.
+    """
+
+    @property
+    def importances(self) -> Floats:
+        """Each feature's share of what the splits gained."""
+
+    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
+        """Of (record, value), never looking at a hidden feature."""
+
 
 @dataclass(frozen=True)
-class AttackSet:
-    """What the ensemble learnt from, and what it found useful."""
+class Forest:
+    trees: tuple[Any, ...]
+    """scikit-learn's `Tree` objects."""
+    seen: Ints
+    values: int
+    importances: Floats
 
-    size: int
-    importances: Mapping[str, float]
-    """Each known column's share, largest first."""
-    label_importance: float = 0.0
-    degenerate: str | None = None
-    """Why no ensemble could be trained."""
+    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
+        votes = np.zeros((len(matrix), len(self.seen)))
+        for tree in self.trees:
+            last = _last_nodes(tree.children_left, tree.children_right, tree.feature, hidden)
+            votes += tree.value[:, 0].take(last[tree.apply(matrix)], axis=0)
+        result = np.zeros((len(matrix), self.values))
+        result[:, self.seen] = votes / len(self.trees)
+        return result
 
-    def sweep(self) -> tuple[tuple[str, ...], ...]:
-        """The scenarios that hide 1..n columns, least important first."""
-        names = tuple(reversed(list(self.importances)))
-        return tuple(names[: count + 1] for count in range(len(names)))
+
+def grow_forest(matrix: Floats, examples: Ints, values: int, seed: int) -> Forest:
+    """Splits choose among many features: trees led by chance would lose the label when columns are hidden."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    forest = RandomForestClassifier(
+        TREES,
+        max_features=min(matrix.shape[1], MOST_FEATURES),
+        max_leaf_nodes=min(MOST_VOTES // values, MOST_LEAVES),
+        max_samples=MOST_DRAWS if len(matrix) > MOST_DRAWS else None,
+        random_state=seed,
+    ).fit(matrix, examples)
+    trees = tuple(tree.tree_ for tree in forest.estimators_)
+    return Forest(trees, forest.classes_, values, forest.feature_importances_)
 
 
 @dataclass(frozen=True)
-class Trained:
-    ordering: Ordering
+class _BoostedTree:
+    left: Ints
+    right: Ints
+    feature: Ints
+    margin: Floats
+    """What each node predicts: a leaf's own margin, or the mean of the leaves below by their cover."""
+    output: int
+
+
+@dataclass(frozen=True)
+class BoostedTrees:
+    boosted: Boosted
+    trees: tuple[_BoostedTree, ...]
+    importances: Floats
+
+    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
+        if not hidden.any() or not len(matrix):
+            return self.boosted.probabilities(matrix)
+        import xgboost
+
+        booster, seen = self.boosted.booster, self.boosted.seen
+        leaves = booster.predict(xgboost.DMatrix(matrix, nthread=1), pred_leaf=True).reshape(len(matrix), -1)
+        margins = np.zeros((len(seen), len(matrix)))
+        for tree, leaf in zip(self.trees, leaves.T, strict=True):
+            last = _last_nodes(tree.left, tree.right, tree.feature, hidden)
+            margins[tree.output] += tree.margin[last][leaf.astype(int)]
+        return self.boosted.from_margins(margins.T)
+
+
+def grow_boosted(matrix: Floats, examples: Ints, values: int, seed: int) -> BoostedTrees:
+    """Case 1 values follow from the features exactly, so a split that gains nothing may pay later."""
+    boosted = boost(matrix, examples, values, noisy=False)
+    model = json.loads(boosted.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
+    gains = np.zeros(matrix.shape[1])
+    trees = []
+    for tree, output in zip(model["trees"], model["tree_info"], strict=True):
+        left, right, feature = (
+            np.array(tree[key]) for key in ("left_children", "right_children", "split_indices")
+        )
+        margin, cover = np.array(tree["split_conditions"], float), np.array(tree["sum_hessian"], float)
+        for node in np.flatnonzero(left >= 0)[::-1]:
+            below = [left[node], right[node]]
+            margin[node] = np.average(margin[below], weights=cover[below])
+            gains[feature[node]] += tree["loss_changes"][node]
+        trees.append(_BoostedTree(left, right, feature, margin, output if len(boosted.seen) > 2 else 1))
+    return BoostedTrees(boosted, tuple(trees), normalised(gains[None])[0])
+
+
+def _last_nodes(left: Ints, right: Ints, feature: Ints, hidden: Bools) -> Ints:
+    """For each node, the first on the way to it that asks about a hidden feature, or else itself."""
+    last = np.arange(len(left))
+    level = np.zeros(1 if hidden.any() else 0, int)
+    while len(level := level[left[level] >= 0]):
+        stopped = level[hidden[feature[level]] | (last[level] != level)]
+        last[left[stopped]] = last[right[stopped]] = last[stopped]
+        level = np.concatenate([left[level], right[level]])
+    return last
+
+
+@dataclass(frozen=True)
+class FittedEnsemble:
+    encoding: OrdinalEncoding
     ensemble: Ensemble
 
-    def strengths(self, victims: Victims) -> Floats:
+    def decision_function(self, records: KnownRecords) -> Floats:
         """Columns that the victims lack are hidden from the ensemble."""
-        known = {attribute.name for attribute in victims.attributes}
-        hidden = np.array([*(name not in known for name in self.ordering.columns), False])
-        return self.ensemble.probabilities(self.ordering.matrix(victims), hidden)
+        known = {attribute.name for attribute in records.attributes}
+        hidden = np.array([*(name not in known for name in self.encoding.columns), False])
+        return self.ensemble.probabilities(self.encoding.matrix(records), hidden)
 
 
 @dataclass(frozen=True)
 class Lomia:
-    attack_set: AttackSet
-    learnt: Trained | Constant
+    attack_set: AttackSetInfo
+    learnt: FittedEnsemble | Constant
 
-    def strengths(self, victims: Victims) -> Floats:
-        return self.learnt.strengths(victims)
+    def decision_function(self, records: KnownRecords) -> Floats:
+        return self.learnt.decision_function(records)
 
 
-def prepare(victims: Victims, background: Background) -> Lomia:
-    inferred = cases(victims)[1]
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Lomia:
+    inferred = cases(records)[1]
     case_1 = np.flatnonzero(inferred >= 0)
-    members, values = victims.take(case_1), inferred[case_1].astype(int)
-    names = [attribute.name for attribute in victims.attributes]
+    members, values = records.take(case_1), inferred[case_1].astype(int)
+    names = [attribute.name for attribute in records.attributes]
 
-    counts = np.bincount(values, minlength=victims.values)
+    counts = np.bincount(values, minlength=records.n_values)
     if np.count_nonzero(counts) < 2:
         why = ONE_VALUED if len(members) else EMPTY
         return Lomia(
-            AttackSet(len(members), dict.fromkeys(names, 0.0), degenerate=why), Constant(1.0 * (counts > 0))
+            AttackSetInfo(len(members), dict.fromkeys(names, 0.0), degenerate=why),
+            Constant(1.0 * (counts > 0)),
         )
 
-    ordering = order_by(members, values)
-    grow = grow_forest if background.ensemble == "forest" else grow_boosted
-    ensemble = grow(ordering.matrix(members), values, victims.values, seeds.derive(background.seed, "lomia"))
+    encoding = fit_ordinal_encoding(members, values)
+    grow = grow_forest if auxiliary.ensemble == "forest" else grow_boosted
+    ensemble = grow(encoding.matrix(members), values, records.n_values, seeds.derive(auxiliary.seed, "lomia"))
     *shares, label_share = map(float, ensemble.importances)
     importances = dict(sorted(zip(names, shares, strict=True), key=lambda item: -item[1]))
-    return Lomia(AttackSet(len(members), importances, label_share), Trained(ordering, ensemble))
+    return Lomia(AttackSetInfo(len(members), importances, label_share), FittedEnsemble(encoding, ensemble))
 
 
 LOMIA = Attack(
     "lomia",
     "Finds the people for whom only one value makes the model right, and learns to guess from them.",
-    frozenset({Grant.LABELS}),
-    prepare,
+    frozenset({Capability.LABELS}),
+    fit,
     learns=True,
 )

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from attrisk.attacks.attack import Attack, Background, Grant, Victims
-from attrisk.attacks.constant import Constant
+from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, Constant, KnownRecords
 
 
-def prepare(victims: Victims, background: Background) -> Constant:
-    return Constant(np.bincount(victims.value_of, background.candidate_prior).astype(float))
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
+    return Constant(np.bincount(records.value_of, auxiliary.candidate_prior).astype(float))
 
 
-NAIVE = Attack("naive", "Guesses the commonest value for everybody.", frozenset({Grant.PRIOR}), prepare)
+NAIVE = Attack("naive", "Guesses the commonest value for everybody.", frozenset({Capability.PRIOR}), fit)

@@ -2,34 +2,34 @@
 
 import numpy as np
 
-from attrisk.arrays import Floats
-from attrisk.attacks import across, informed
-from attrisk.attacks.attack import Attack, Background, Grant, Guesser, Victims
-from attrisk.attacks.supervised import learn
+from attrisk.arrays import Floats, max_last, normalised, sum_last
+from attrisk.attacks import informed
+from attrisk.attacks.shared.boosting import fit_supervised
+from attrisk.attacks.shared.interface import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords
 
 
-def answers(victims: Victims) -> Floats:
+def answer_features(records: KnownRecords) -> Floats:
     """The real answer, and how much further from it each value's answer lies than the nearest."""
-    if victims.tallies is None:
-        return informed.answers(victims)
-    assert victims.observed is not None
-    share, probability = victims.tallies.share, victims.tallies.probability
+    if records.tallies is None:
+        return informed.answer_features(records)
+    assert records.observed is not None
+    share, probability = records.tallies.share, records.tallies.probability
     asked = share if probability is None else probability
-    nearness = victims.by_value(-across.total(np.abs(asked - victims.observed[:, None, :])))
-    nearest = nearness >= across.largest(nearness)[:, None]
-    real = victims.at_label(victims.observed[:, None, :])
-    return np.hstack([informed.answers(victims), real, nearness, across.normalised(1.0 * nearest)])
+    nearness = records.by_value(-sum_last(np.abs(asked - records.observed[:, None, :])))
+    nearest = nearness >= max_last(nearness)[:, None]
+    real = records.at_label(records.observed[:, None, :])
+    return np.hstack([informed.answer_features(records), real, nearness, normalised(1.0 * nearest)])
 
 
-def prepare(victims: Victims, background: Background) -> Guesser:
-    return learn(victims, background, answers)
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    return fit_supervised(records, auxiliary, answer_features)
 
 
 OBSERVED = Attack(
     "observed",
     "Learns as informed does, and also sees the model's answer on the person's real record.",
-    frozenset({Grant.EXAMPLES, Grant.OBSERVED}),
-    prepare,
-    uses=frozenset({Grant.LABELS, Grant.SCORES}),
+    frozenset({Capability.EXAMPLES, Capability.OBSERVED}),
+    fit,
+    uses=frozenset({Capability.LABELS, Capability.SCORES}),
     learns=True,
 )

@@ -14,101 +14,164 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Floats
-from attrisk.attacks import across
-from attrisk.attacks.attack import Attack, Background, Grant, Guesser, Victims
-from attrisk.attacks.bayes import bayes
-from attrisk.attacks.calibration import Calibration, balancing_weights, calibration_of
-from attrisk.attacks.constant import Constant
-from attrisk.attacks.design import Design, Sparse, design_for
-from attrisk.attacks.guesses import TOLERANCE
-from attrisk.attacks.lean import Lean, fit_lean
-from attrisk.attacks.prior import Prior, affordable, fit_prior
+from attrisk.arrays import Floats, Ints, max_last, normalised, softmax
+from attrisk.attacks.shared.bayes import (
+    FLOOR,
+    DesignMatrix,
+    Prior,
+    Sparse,
+    Tilt,
+    affordable,
+    fit_bayes,
+    fit_design_matrix,
+    fit_prior,
+    fit_tilt,
+)
+from attrisk.attacks.shared.interface import (
+    TOLERANCE,
+    Attack,
+    AttackModel,
+    AuxiliaryKnowledge,
+    Capability,
+    Constant,
+    KnownRecords,
+)
 
-FLOOR = 0.005  # added to every score, so that no single answer is taken as proof
+CLASSES_CHECKED = 5
 
 # Fixed by trials on many real and generated tables. benchmarks/posterior.py checks them on others.
 IMBALANCE = 0.0005  # above this, shifted scores are tried,
 SHIFT_GAIN = 3.0  # and kept if they gain this much log-likelihood
 UNEXPLAINED = 0.02  # halves the trust
 OVERCONFIDENCE = 0.002  # nats of bad luck that halve the trust
-HONEST_LUCK = 0.04  # nats beyond which the likelihood is sharpened,
+HONEST_GAP = 0.04  # nats beyond which the likelihood is sharpened,
 SHARPENING = 50.0  # by this much for each nat
 VOTE = 0.5  # log-odds for the best-fitting candidate when there is no trust
 
 
 @dataclass(frozen=True)
-class Reading:
+class Calibration:
+    """How far a model's scores can be taken at face value, judged with no true sensitive value.
+
+    Given a prior, the scores imply a probability for each record's label. What that leaves unexplained is not
+    due to the secret, so it measures the model's own faults.
+    """
+
+    imbalance: float
+    """The chi-square distance between the classes' expected and real shares. Class weights raise it."""
+    log_likelihood_gap: float
+    """How much likelier the labels are than the scores expect, in nats for each record. It is negative for
+    an overconfident model, and positive for one that is timid or has memorised these records."""
+    unexplained: float
+    """The share of the errors' variance, beyond chance, that the attributes still explain."""
+
+
+def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: Sparse) -> Calibration:
+    """`scores` is of (record, candidate, class), and `prior` of (record, candidate)."""
+    expected = np.einsum("rs,rsc->rc", prior, scores)
+    errors = -expected
+    errors[np.arange(len(labels)), labels] += 1
+
+    shares, gaps = expected.mean(axis=0), errors.mean(axis=0)
+    return Calibration(
+        imbalance=float(np.sum(gaps**2 / (shares + gaps / 2))),
+        log_likelihood_gap=float(np.sum(errors * np.log(expected)) / len(labels)),
+        unexplained=_explained(errors[:, np.argsort(-shares, kind="stable")[:CLASSES_CHECKED]], matrix),
+    )
+
+
+def balancing_weights(scores: Floats, labels: Ints) -> Floats:
+    """The class weights that make the mean scores equal the labels' shares."""
+    classes = scores.shape[-1]
+    wanted = (np.bincount(labels, minlength=classes) + 0.5) / (len(labels) + classes / 2)
+    flat, weights = scores.reshape(-1, classes), np.ones(classes)
+    for _ in range(20):
+        weights = wanted * len(flat) / ((1 / (flat @ weights)) @ flat)
+    return weights
+
+
+def _explained(errors: Floats, matrix: Sparse) -> float:
+    """The R-squared of a ridge regression of the errors on the features, less what noise would reach."""
+    from scipy.sparse.linalg import lsqr
+
+    squares = matrix.multiply(matrix).sum(axis=0)
+    fitted = sum(column @ (matrix @ lsqr(matrix, column, damp=1, iter_lim=25)[0]) for column in errors.T)
+    chance = np.sum(squares / (squares + 1)) / len(errors)
+    return max(float(fitted / (np.sum(errors**2) + 1e-12) - chance), 0.0)
+
+
+@dataclass(frozen=True)
+class PriorFit:
     """One way to take the scores, the prior that follows from it, and how well the two fit the labels."""
 
     class_weights: Floats
     prior: Prior
-    lean: Lean
+    tilt: Tilt
     calibration: Calibration
 
     @property
     def trust(self) -> float:
         # Overconfidence passes for a prior only where the secret moves nearly everybody alike.
-        overconfidence = max(-self.calibration.luck, 0) * self.lean.consistency**20
+        overconfidence = max(-self.calibration.log_likelihood_gap, 0) * self.tilt.consistency**20
         faults = (self.calibration.unexplained / UNEXPLAINED) ** 2 + (overconfidence / OVERCONFIDENCE) ** 2
         return 1 / (1 + faults)
 
     @property
     def sharpness(self) -> float:
-        return 1 + SHARPENING * max(self.calibration.luck - HONEST_LUCK, 0)
+        return 1 + SHARPENING * max(self.calibration.log_likelihood_gap - HONEST_GAP, 0)
 
 
 @dataclass(frozen=True)
 class Posterior:
-    design: Design
-    reading: Reading
+    design: DesignMatrix
+    prior_fit: PriorFit
 
-    def __call__(self, victims: Victims) -> Floats:
-        reading = self.reading
-        scores = _scores(victims, reading.class_weights)
-        likelihood = victims.at_label(scores)
-        fits_best = likelihood >= across.largest(likelihood)[:, None] * (1 - TOLERANCE)
+    def __call__(self, records: KnownRecords) -> Floats:
+        prior_fit = self.prior_fit
+        scores = _scores(records, prior_fit.class_weights)
+        likelihood = records.at_label(scores)
+        fits_best = likelihood >= max_last(likelihood)[:, None] * (1 - TOLERANCE)
         return (
-            reading.prior.logits(self.design.matrix(victims), reading.trust)
-            + reading.lean.logits(scores)
-            + reading.sharpness * np.log(likelihood)
-            + VOTE * (1 - reading.trust) * fits_best
+            prior_fit.prior.logits(self.design.matrix(records), prior_fit.trust)
+            + prior_fit.tilt.logits(scores)
+            + prior_fit.sharpness * np.log(likelihood)
+            + VOTE * (1 - prior_fit.trust) * fits_best
         )
 
 
-def prepare(victims: Victims, background: Background) -> Guesser:
-    if not len(victims):
-        return Constant(np.ones(victims.values))
-    victims = affordable(victims, background.seed)
-    design = design_for(victims)
-    matrix = design.matrix(victims)
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    if not len(records):
+        return Constant(np.ones(records.n_values))
+    records = affordable(records, auxiliary.seed)
+    design = fit_design_matrix(records)
+    matrix = design.matrix(records)
 
-    reading = _read(victims, matrix, np.ones(victims.classes))
-    if reading.calibration.imbalance > IMBALANCE:
-        weights = balancing_weights(_scores(victims, reading.class_weights), victims.labels)
-        shifted = _read(victims, matrix, weights)
-        if shifted.prior.log_likelihood > reading.prior.log_likelihood + SHIFT_GAIN:
-            reading = shifted
-    return bayes(Posterior(design, reading), victims)
-
-
-def _read(victims: Victims, matrix: Sparse, class_weights: Floats) -> Reading:
-    scores = _scores(victims, class_weights)
-    likelihood = victims.at_label(scores)
-    prior = fit_prior(matrix, likelihood, victims.value_of)
-    calibration = calibration_of(scores, across.softmax(prior.logits(matrix)), victims.labels, matrix)
-    return Reading(class_weights, prior, fit_lean(scores, likelihood), calibration)
+    prior_fit = _fit_prior(records, matrix, np.ones(records.n_classes))
+    if prior_fit.calibration.imbalance > IMBALANCE:
+        weights = balancing_weights(_scores(records, prior_fit.class_weights), records.labels)
+        shifted = _fit_prior(records, matrix, weights)
+        if shifted.prior.log_likelihood > prior_fit.prior.log_likelihood + SHIFT_GAIN:
+            prior_fit = shifted
+    return fit_bayes(Posterior(design, prior_fit), records)
 
 
-def _scores(victims: Victims, class_weights: Floats) -> Floats:
-    assert victims.answers.probability is not None
-    return across.normalised((victims.answers.probability + FLOOR) * class_weights)
+def _fit_prior(records: KnownRecords, matrix: Sparse, class_weights: Floats) -> PriorFit:
+    scores = _scores(records, class_weights)
+    likelihood = records.at_label(scores)
+    prior = fit_prior(matrix, likelihood, records.value_of)
+    calibration = calibration_of(scores, softmax(prior.logits(matrix)), records.labels, matrix)
+    return PriorFit(class_weights, prior, fit_tilt(scores, likelihood), calibration)
+
+
+def _scores(records: KnownRecords, class_weights: Floats) -> Floats:
+    assert records.answers.probability is not None
+    return normalised((records.answers.probability + FLOOR) * class_weights)
 
 
 POSTERIOR = Attack(
     "posterior",
     "Works out from everybody's scores which values are common among which people, then applies Bayes' rule.",
-    frozenset({Grant.LABELS, Grant.SCORES}),
-    prepare,
+    frozenset({Capability.LABELS, Capability.SCORES}),
+    fit,
     learns=True,
 )

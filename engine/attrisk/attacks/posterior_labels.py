@@ -8,59 +8,70 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Floats
-from attrisk.attacks import across
-from attrisk.attacks.attack import Attack, Background, Grant, Guesser, Victims
-from attrisk.attacks.bayes import bayes
-from attrisk.attacks.constant import Constant
-from attrisk.attacks.design import Design, design_for
-from attrisk.attacks.lean import Lean, fit_lean
-from attrisk.attacks.posterior import FLOOR
-from attrisk.attacks.prior import Prior, affordable, fit_prior
+from attrisk.arrays import Floats, normalised
+from attrisk.attacks.shared.bayes import (
+    FLOOR,
+    DesignMatrix,
+    Prior,
+    Tilt,
+    affordable,
+    fit_bayes,
+    fit_design_matrix,
+    fit_prior,
+    fit_tilt,
+)
+from attrisk.attacks.shared.interface import (
+    Attack,
+    AttackModel,
+    AuxiliaryKnowledge,
+    Capability,
+    Constant,
+    KnownRecords,
+)
 
 
 @dataclass(frozen=True)
 class PosteriorLabels:
     meaning: Floats
     """P(y, given that the model says y'), as [y', y]."""
-    design: Design
+    design: DesignMatrix
     prior: Prior
-    lean: Lean
+    tilt: Tilt
 
-    def __call__(self, victims: Victims) -> Floats:
-        scores = _scores(victims, self.meaning)
-        prior = self.prior.logits(self.design.matrix(victims)) + self.lean.logits(scores)
-        return prior + np.log(victims.at_label(scores))
+    def __call__(self, records: KnownRecords) -> Floats:
+        scores = _scores(records, self.meaning)
+        prior = self.prior.logits(self.design.matrix(records)) + self.tilt.logits(scores)
+        return prior + np.log(records.at_label(scores))
 
 
-def prepare(victims: Victims, background: Background) -> Guesser:
-    assert background.confusion is not None
-    if not len(victims):
-        return Constant(np.ones(victims.values))
-    counts = np.bincount(victims.labels, minlength=victims.classes)
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    assert auxiliary.confusion is not None
+    if not len(records):
+        return Constant(np.ones(records.n_values))
+    counts = np.bincount(records.labels, minlength=records.n_classes)
     # The added record makes a label that the model never gave in training mean the overall shares.
-    joint = background.confusion.T * counts + counts / len(victims)
-    meaning = across.normalised(across.normalised(joint) + FLOOR)
+    joint = auxiliary.confusion.T * counts + counts / len(records)
+    meaning = normalised(normalised(joint) + FLOOR)
 
-    victims = affordable(victims, background.seed)
-    design, scores = design_for(victims), _scores(victims, meaning)
-    likelihood = victims.at_label(scores)
-    prior = fit_prior(design.matrix(victims), likelihood, victims.value_of)
-    return bayes(PosteriorLabels(meaning, design, prior, fit_lean(scores, likelihood)), victims)
+    records = affordable(records, auxiliary.seed)
+    design, scores = fit_design_matrix(records), _scores(records, meaning)
+    likelihood = records.at_label(scores)
+    prior = fit_prior(design.matrix(records), likelihood, records.value_of)
+    return fit_bayes(PosteriorLabels(meaning, design, prior, fit_tilt(scores, likelihood)), records)
 
 
-def _scores(victims: Victims, meaning: Floats) -> Floats:
+def _scores(records: KnownRecords, meaning: Floats) -> Floats:
     """The mean of `meaning` over each candidate's answers. A sparse product keeps each record's bits."""
     from scipy.sparse import csr_array
 
-    share = victims.answers.share
-    return np.reshape(csr_array(share.reshape(-1, victims.classes)) @ meaning, share.shape)
+    share = records.answers.share
+    return np.reshape(csr_array(share.reshape(-1, records.n_classes)) @ meaning, share.shape)
 
 
 POSTERIOR_LABELS = Attack(
     "posterior-labels",
     "Works as posterior does, from the predicted labels and how often each is right.",
-    frozenset({Grant.LABELS, Grant.CONFUSION}),
-    prepare,
+    frozenset({Capability.LABELS, Capability.CONFUSION}),
+    fit,
     learns=True,
 )

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from attrisk.attacks.attack import Attack, Background, Victims
-from attrisk.attacks.constant import Constant
+from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Constant, KnownRecords
 
 
-def prepare(victims: Victims, background: Background) -> Constant:
-    return Constant(np.ones(victims.values))
+def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
+    return Constant(np.ones(records.n_values))
 
 
-RANDOM = Attack("random", "Guesses each value equally often, at random.", frozenset(), prepare)
+RANDOM = Attack("random", "Guesses each value equally often, at random.", frozenset(), fit)

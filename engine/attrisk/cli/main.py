@@ -1,7 +1,6 @@
 """The `attrisk` command: its subcommands, and how errors become messages and exit statuses."""
 
 import functools
-import importlib
 import os
 import signal
 import sys
@@ -12,11 +11,10 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from attrisk import __version__
+from attrisk.cli.commands import COMMANDS
 from attrisk.errors import AttriskError, ExitStatus, RunError, is_disk_full
 from attrisk.report.text import printable
-from attrisk.version import __version__
-
-COMMANDS = ("demo", "init", "plan", "run", "report", "proxies", "submit", "scan", "diff", "reproduce")
 
 
 def _show_version(asked: bool) -> None:
@@ -62,8 +60,8 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    for name in COMMANDS:
-        app.command(name)(_stoppable(importlib.import_module(f"attrisk.cli.{name}").command))
+    for command in COMMANDS:
+        app.command(command.__name__.removesuffix("_command"))(_stoppable(command))
     return app
 
 

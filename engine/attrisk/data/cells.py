@@ -16,7 +16,7 @@ from attrisk.data.formats.part import Part
 from attrisk.data.scratch import Spool
 from attrisk.data.table import number_text
 from attrisk.errors import InputError
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 _CHUNK_ROWS = 1 << 17
 _CHUNK_BYTES = 1 << 21

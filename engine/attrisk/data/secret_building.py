@@ -11,7 +11,7 @@ from attrisk.data.levels import cut_at, quantile_edges
 from attrisk.data.secret import Secret
 from attrisk.data.table import BLOCK_ROWS, Column, Table
 from attrisk.errors import InputError, did_you_mean, listing
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import SensitiveSpec
 
 CONTINUOUS_ABOVE = 20  # distinct numbers
 DEFAULT_BINS = 4  # for a continuous column that attrisk itself proposes

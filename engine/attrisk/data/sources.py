@@ -15,7 +15,7 @@ from attrisk.data.formats.lines import compression_of
 from attrisk.data.formats.part import Part
 from attrisk.errors import InputError, did_you_mean
 from attrisk.locations import Location
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 OneSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Source: TypeAlias = OneSource | Sequence[OneSource]

@@ -16,7 +16,7 @@ from attrisk.data.scratch import Scratch, Spool
 from attrisk.data.sources import Source, describe, parts_of, reading
 from attrisk.data.table import Split, Table
 from attrisk.errors import InputError
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 _MOST_NOTES = 20
 

@@ -1,13 +1,17 @@
-"""The three filters. Each ranks a target's predictors, the best first; ties go to the earlier column."""
+"""Rank each column's predictors by three filters, and turn the ranks into distances and relevant pairs.
+
+Each filter puts the best predictor first. Ties go to the earlier column.
+"""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from attrisk.arrays import Floats, Ints
+from attrisk.arrays import Array, Bools, Floats, Ints
+from attrisk.formats.proxies import Pair, Rankings
 from attrisk.proxies.association import Associations
-from attrisk.proxies.model import Rankings
+from attrisk.spec.sections import ProxySpec
 
 TOP = 3
 
@@ -15,6 +19,11 @@ _PATIENCE = 5  # subsets expanded in a row without a better merit, as in Hall's 
 _LEAST_GAIN = 1e-5
 _LARGEST_SUBSET = 12  # only the first three to enter count, and among noise a subset would grow to hundreds
 _CHILDREN_KEPT = 32  # of each subset; the search ends long before it could turn to a worse one
+
+FARTHEST = 3 * TOP
+SIGNIFICANCE = 0.01
+WEAKEST = 0.05
+STRONG = 0.5
 
 
 def rank(associations: Associations, *, raw_chi_square: bool) -> dict[str, Rankings]:
@@ -78,3 +87,54 @@ def fcbf(uncertainty: Floats, target: int) -> Iterable[int]:
         kept, waiting = int(waiting[0]), waiting[1:]
         yield kept
         waiting = waiting[uncertainty[kept, waiting] < uncertainty[target, waiting]]
+
+
+def distances(rankings: Mapping[str, Rankings]) -> dict[str, dict[str, int]]:
+    """From each target to each other column: the sum of its three ranks, where absence costs 3."""
+    matrix = {}
+    for target, by_filter in rankings.items():
+        matrix[target] = row = {name: FARTHEST for name in rankings if name != target}
+        for ranked in by_filter.values():
+            for place, predictor in enumerate(ranked[:TOP]):
+                if predictor in row:
+                    row[predictor] -= TOP - place
+    return matrix
+
+
+def above_noise(measures: Array, columns: int) -> Bools:
+    """Whether pairs with these measures, in a table of so many columns, are more than chance gives."""
+    return np.asarray((_corrected(measures, columns) < SIGNIFICANCE) & (measures["strength"] >= WEAKEST))
+
+
+def relevant_pairs(
+    associations: Associations,
+    rankings: Mapping[str, Rankings],
+    distance: Mapping[str, Mapping[str, int]],
+    options: ProxySpec,
+) -> tuple[Pair, ...]:
+    """The pairs that are near in either direction, after the absolute rules; the strongest first."""
+    names = associations.names
+    directed = np.array([[distance[target].get(other, FARTHEST) for other in names] for target in names])
+    nearest = np.minimum(directed, directed.T)
+    relevant = nearest <= options.threshold
+    if options.absolute_rules:
+        relevant |= associations.strength >= STRONG
+        relevant &= above_noise(associations.measures, len(names))
+    p_values = _corrected(associations.measures, len(names))
+    pairs = []
+    for i, j in np.argwhere(np.triu(relevant, 1)).tolist():
+        one, other = rankings[names[i]], rankings[names[j]]
+        pairs.append(
+            Pair(
+                columns=(names[i], names[j]),
+                distance=nearest[i, j],
+                filters=tuple(name for name in one if names[j] in one[name] or names[i] in other[name]),
+                strength=round(associations.strength[i, j], 6),
+                p_value=float(f"{p_values[i, j]:.3g}"),
+            )
+        )
+    return tuple(sorted(pairs, key=lambda pair: -pair.strength))
+
+
+def _corrected(measures: Array, columns: int) -> Array:
+    return np.asarray(np.minimum(measures["p_value"] * max(1, columns * (columns - 1) // 2), 1))

@@ -25,11 +25,11 @@ class Axis:
         return len(next(iter(self.columns.values())))
 
     def take(self, which: Ints) -> "Axis":
-        return Axis({name: held[which] for name, held in self.columns.items()})
+        return Axis({name: values[which] for name, values in self.columns.items()})
 
     @property
     def digest(self) -> list[tuple[str, str]]:
-        return [(name, _digest(held)) for name, held in sorted(self.columns.items())]
+        return [(name, _digest(values)) for name, values in sorted(self.columns.items())]
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,119 @@
-"""Reading a query log back, a block of rows at a time."""
+"""A query log: where its files lie, and how they are written, checked and read back."""
 
+import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.table import BLOCK_ROWS, Split
 from attrisk.errors import RunError
+from attrisk.formats.tables import TALLIED, log_schema
 from attrisk.locations import Location
-from attrisk.queries.log_files import Block, LogFile, committed, gaps, missing_parts
 from attrisk.queries.tallies import Tallies
-from attrisk.store.folder import QUERIES
-from attrisk.targets.target import Answers
+from attrisk.store.run_folder import QUERIES
+from attrisk.targets.answers import Answers
+
+_FILE_NAME = re.compile(r"(\d+)-(\d+)-(\d+)of(\d+)-([0-9a-f]{8})\.parquet")
+
+Columns: TypeAlias = dict[str, Array]
+
+_SAMPLE = 4_096
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The rows of one split from `start` up to `stop`."""
+
+    split: Split
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def cut(self, size: int) -> list["Shard"]:
+        """Smaller blocks, which meet at the multiples of `size`."""
+        starts = range(self.start - self.start % size, self.stop, size) if len(self) else ()
+        return [Shard(self.split, max(at, self.start), min(at + size, self.stop)) for at in starts]
+
+
+@dataclass(frozen=True)
+class WorkUnit:
+    """What one work unit answers and one file holds: a block's records, or one part of their patterns.
+
+    A piece never crosses a multiple of `BLOCK_ROWS`.
+    """
+
+    shard: Shard
+    part: int = 0
+    parts: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.shard.start:012d}-{self.shard.stop:012d}-{self.part + 1}of{self.parts}"
+
+
+@dataclass(frozen=True)
+class LogFile:
+    """A committed piece. Its name carries a checksum, since Parquet's own leave out headers and footer."""
+
+    log: Location
+    unit: WorkUnit
+    checksum: int
+
+    @property
+    def location(self) -> Location:
+        return shard_folder(self.log, self.unit.shard) / f"{self.unit}-{self.checksum:08x}.parquet"
+
+    def content(self) -> Any | None:
+        """The file as a `pyarrow.Buffer`, or None when it is not what was committed."""
+        with self.location.open() as file:
+            content = file.read_buffer()
+        return content if checksum_of(self.log.name, self.unit, content) == self.checksum else None
+
+
+def checksum_of(query_hash: str, unit: WorkUnit, content: Any) -> int:
+    return zlib.crc32(content, zlib.crc32(f"{query_hash}/{unit.shard.split}/{unit}".encode()))
+
+
+def shard_folder(log: Location, shard: Shard) -> Location:
+    """The folder of a block's files. Each holds few, so listing stays quick however long the table is."""
+    return log / f"{shard.split}-{shard.start // BLOCK_ROWS:06d}"
+
+
+def committed(log: Location, shard: Shard) -> list[LogFile]:
+    """The files that hold any of a block's rows, in row order."""
+    files = []
+    for part in shard.cut(BLOCK_ROWS):
+        for found in filter(None, map(_FILE_NAME.fullmatch, shard_folder(log, part).names())):
+            start, stop, number, parts = map(int, found.groups()[:4])
+            if start < part.stop and part.start < stop:
+                unit = WorkUnit(Shard(shard.split, start, stop), number - 1, parts)
+                files.append(LogFile(log, unit, int(found[5], 16)))
+    return files
+
+
+def gaps(shard: Shard, units: list[WorkUnit]) -> list[Shard]:
+    """The rows of a block that none of these pieces, given in row order, touches."""
+    found, at = [], shard.start
+    for unit in units:
+        found.append(Shard(shard.split, at, max(at, min(unit.shard.start, shard.stop))))
+        at = max(at, unit.shard.stop)
+    found.append(Shard(shard.split, at, max(at, shard.stop)))
+    return [gap for gap in found if len(gap)]
+
+
+def missing_parts(units: list[WorkUnit]) -> list[WorkUnit]:
+    """The other parts of the blocks that these pieces began."""
+    begun = {unit.shard: unit.parts for unit in units}
+    every = (WorkUnit(shard, part, parts) for shard, parts in begun.items() for part in range(parts))
+    have = set(units)
+    return [unit for unit in every if unit not in have]
 
 
 @dataclass(frozen=True)
@@ -40,7 +139,7 @@ class Log:
 
 
 @dataclass(frozen=True)
-class Logged:
+class LoggedAnswers:
     """What a log holds about the records of a block that have a label and a sensitive value."""
 
     rows: Ints
@@ -49,39 +148,39 @@ class Logged:
     answers: Answers | None
     """The answer on each real record; None under partial knowledge."""
 
-    def take(self, which: Ints) -> "Logged":
-        return Logged(
+    def take(self, which: Ints) -> "LoggedAnswers":
+        return LoggedAnswers(
             self.rows[which],
             None if self.tallies is None else self.tallies.take(which),
             None if self.answers is None else self.answers.take(which),
         )
 
     @staticmethod
-    def concat(parts: Sequence["Logged"]) -> "Logged":
+    def concat(parts: Sequence["LoggedAnswers"]) -> "LoggedAnswers":
         tallies = [part.tallies for part in parts if part.tallies is not None]
         answers = [part.answers for part in parts if part.answers is not None]
-        return Logged(
+        return LoggedAnswers(
             np.concatenate([part.rows for part in parts]),
             Tallies.concat(tallies) if tallies else None,
             Answers.concat(answers) if answers else None,
         )
 
 
-def read_block(folder: Location, log: Log, block: Block) -> Logged:
+def read_shard(folder: Location, log: Log, shard: Shard) -> LoggedAnswers:
     """The logged records of a block, in row order. `folder` is the run folder."""
-    files = committed(log.location(folder), block)
-    pieces = [file.piece for file in files]
-    if not files or gaps(block, pieces) or missing_parts(pieces):
+    files = committed(log.location(folder), shard)
+    units = [file.unit for file in files]
+    if not files or gaps(shard, units) or missing_parts(units):
         raise RunError(f"The query log {log.location(folder)} is incomplete. Run the same command again.")
     logged = _decode(log, pa.concat_tables([_tally_rows(file, _needed(log)) for file in files]))
-    if all(piece.parts == 1 for piece in pieces) and _inside(logged.rows, block).all():
+    if all(unit.parts == 1 for unit in units) and _inside(logged.rows, shard).all():
         return logged
-    kept = np.flatnonzero(_inside(logged.rows, block))
+    kept = np.flatnonzero(_inside(logged.rows, shard))
     return logged.take(kept[np.argsort(logged.rows[kept], kind="stable")])
 
 
-def _inside(rows: Ints, block: Block) -> Array:
-    return (rows >= block.start) & (rows < block.stop)
+def _inside(rows: Ints, shard: Shard) -> Array:
+    return (rows >= shard.start) & (rows < shard.stop)
 
 
 def _needed(log: Log) -> list[str]:
@@ -102,7 +201,7 @@ def _tally_rows(file: LogFile, columns: list[str]) -> Any:
     return pq.ParquetFile(content).read_row_group(0, columns, use_threads=False)
 
 
-def _decode(log: Log, table: Any) -> Logged:
+def _decode(log: Log, table: Any) -> LoggedAnswers:
     step = max(log.candidates, 1)
 
     def by_class(stem: str, every: int = 1) -> Floats:
@@ -119,4 +218,103 @@ def _decode(log: Log, table: Any) -> Logged:
     if log.has_answers:
         labels = table["record_label"].to_numpy()[::step].astype(np.int64)
         answers = Answers(labels, by_class("record_probability", step) if log.has_scores else None)
-    return Logged(table["row"].to_numpy()[::step].copy(), tallies, answers)
+    return LoggedAnswers(table["row"].to_numpy()[::step].copy(), tallies, answers)
+
+
+def key_columns(rows: Ints, candidates: int, points: int | None = None) -> Columns:
+    """Row, candidate and point: of tallies, or of single queries over so many points."""
+    codes = np.arange(candidates, dtype=np.int32) if candidates else np.array([-1], np.int32)
+    places = np.array([TALLIED], np.int32) if points is None else np.arange(points, dtype=np.int32)
+    return {
+        "row": np.repeat(rows, len(codes) * len(places)),
+        "candidate": np.tile(np.repeat(codes, len(places)), len(rows)),
+        "point": np.tile(places, len(rows) * len(codes)),
+    }
+
+
+def tally_columns(tallies: Tallies) -> Columns:
+    parts = {"share": tallies.share, "confidence": tallies.confidence, "probability": tallies.probability}
+    return {
+        f"{stem}_{index}": part[:, :, index].ravel()
+        for stem, part in parts.items()
+        if part is not None
+        for index in range(part.shape[2])
+    }
+
+
+def answer_columns(answers: Answers, classes: int) -> Columns:
+    """Answers as tallies over one point each."""
+    columns: Columns = {}
+    for index in range(classes):
+        share = columns[f"share_{index}"] = (answers.labels == index).astype(np.float64)
+        if answers.probabilities is not None:
+            scores = columns[f"probability_{index}"] = np.ascontiguousarray(answers.probabilities[:, index])
+            columns[f"confidence_{index}"] = share * scores
+    return columns
+
+
+def record_columns(answers: Answers, candidates: int) -> Columns:
+    """The answers on the real records, repeated on each candidate's row."""
+    columns: Columns = {"record_label": answers.labels.astype(np.int32)}
+    if answers.probabilities is not None:
+        columns |= {f"record_probability_{c}": scores for c, scores in enumerate(answers.probabilities.T)}
+    return {name: np.repeat(values, max(candidates, 1)) for name, values in columns.items()}
+
+
+def encode_log(log: Log, split: Split, groups: Sequence[Columns], width: int) -> Any:
+    """A Parquet file as a `pyarrow.Buffer`, with room for `width` classes. The first group is the tallies."""
+    texts = {"model": log.model, "sensitive": log.sensitive, "unknown": "+".join(log.unknown), "split": split}
+    # Texts are handed over as dictionaries, which is several times quicker, and are stored as plain strings.
+    coded = pa.dictionary(pa.int8(), pa.string())
+    schema = pa.schema(
+        field.with_type(coded) if field.name in texts else field for field in log_schema(width)
+    )
+    numbers = [name for name in schema.names if name in groups[-1] and groups[-1][name].dtype.kind == "f"]
+    varying = [name for name in numbers if log.unknown or not name.startswith("share")]  # else 0 or 1
+    repetitive = [name for name in varying if _has_few_values(groups[-1][name])]
+    # Varied probabilities shrink too little to be worth the time.
+    as_they_are = {*repetitive, *(name for name in numbers if "probability" in name)}
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        schema,
+        compression={name: "none" if name in as_they_are else "lz4" for name in schema.names},
+        use_dictionary=[*texts, *repetitive],
+        column_encoding={"row": "DELTA_BINARY_PACKED"},
+        write_statistics=["point"],
+        write_page_checksum=True,
+        write_batch_size=16_384,
+        store_schema=False,
+    ) as writer:
+        for group in groups:
+            size = len(group["row"])
+            first = pa.array(np.zeros(size, np.int8))
+            given = {
+                name: pa.DictionaryArray.from_arrays(first, pa.array([text], pa.string()), safe=False)
+                for name, text in texts.items()
+            }
+            given |= group
+            arrays = [given[field.name] if field.name in given else _absent(field, size) for field in schema]
+            writer.write_table(pa.Table.from_arrays(arrays, schema=schema), row_group_size=max(size, 1))
+    return sink.getvalue()
+
+
+def _has_few_values(numbers: Array) -> bool:
+    """Whether a dictionary pays, as it does for a tree's answers."""
+    sample = np.sort(numbers[:_SAMPLE])
+    return 3 * int(np.count_nonzero(sample[1:] > sample[:-1])) <= len(sample)
+
+
+def _absent(field: Any, size: int) -> Array:
+    return np.full(size, np.nan) if pa.types.is_floating(field.type) else np.full(size, -1, np.int32)
+
+
+def with_width(log: Log, split: Split, content: Any, width: int) -> Any | None:
+    """The same file with room for `width` classes, or None when it has that already."""
+    file = pq.ParquetFile(content)
+    if file.metadata.num_columns == len(log_schema(width)):
+        return None
+    numbers = [field.name for field in file.schema_arrow if field.type != pa.string()]
+    tables = (file.read_row_group(index, numbers) for index in range(file.num_row_groups))
+    groups = [{name: table[name].to_numpy() for name in numbers} for table in tables]
+    return encode_log(log, split, groups, width)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from attrisk.scoring.findings import Finding, Verdict
-from attrisk.scoring.summary import Outcome, Summary
+from attrisk.formats.summary import Finding, Outcome, Summary, Verdict
 
 TONES: dict[Verdict | Outcome, str] = {
     "memorised": "bad",

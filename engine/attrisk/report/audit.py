@@ -1,23 +1,37 @@
-"""report.html. It is drawn from the summary alone, which holds no group under 20 records."""
+"""The audit's `report.html` and its plots.
+
+It is drawn from the summary alone, which holds no group under 20 records. Each plot is narrow enough to
+read on a phone, and every point has its interval.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from markupsafe import Markup, escape
 
 from attrisk import limits
-from attrisk.proxies.model import Proxies
-from attrisk.report import advice, audit_plots
-from attrisk.report.page import render
+from attrisk.formats.proxies import Proxies
+from attrisk.formats.summary import Estimate, Finding, Group, Scenario, Standing, Summary
+from attrisk.report import advice, html
+from attrisk.report.html import render
 from attrisk.report.proxies import proxies_section
-from attrisk.report.text import count, printable
-from attrisk.scoring.summary import Summary
+from attrisk.report.text import count, printable, shortened
+
+_WIDTH = 4.7
+_MARKERS = "osD^v"  # so that series differ without colour too
+_MOST_GROUPS = 12
+
+_Series = Mapping[str, Sequence[Estimate | None]]
 
 
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
+    helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
     page = render(
         "audit.html",
         summary=summary,
         proxies=proxies and proxies_section(proxies),
         advice=advice,
-        plots=audit_plots,
+        **{helper.__name__: helper for helper in helpers},
         count=count,
         prose=_prose,
         smallest=limits.SMALLEST_GROUP,
@@ -33,3 +47,140 @@ def _prose(sentence: str) -> Markup:
     return Markup("").join(
         Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts)
     )
+
+
+def attacks_plot(scenario: Scenario, margin: float) -> Markup:
+    results = sorted(scenario.attacks, key=lambda result: result.role != "exposure")
+    series = {
+        "training split": [result.train.mcc if result.train else None for result in results],
+        "holdout": [result.holdout.mcc if result.holdout else None for result in results],
+    }
+    divide = sum(result.role == "exposure" for result in results)
+    return _rows([result.attack for result in results], series, margin, "Each attack's MCC", divide)
+
+
+def most_exposed(groups: Sequence[Group], most: int = _MOST_GROUPS) -> list[Group]:
+    """By lower bound, so that a small group's luck does not lead. Plain subgroups get half the places."""
+    ranked = sorted(
+        (group for group in groups if group.kind != "case"),
+        key=lambda group: -group.exposure.low if group.exposure else 2,
+    )
+    plain = [group for group in ranked if group.kind in ("label", "subgroup")][: most // 2]
+    distinct: dict[str, Group] = {}
+    for group in [*plain, *ranked]:  # the slice search may find a subgroup again
+        distinct.setdefault(group_name(group), group)
+    return sorted(list(distinct.values())[:most], key=ranked.index)
+
+
+def group_name(group: Group) -> str:
+    return f"{group.group_by}: {group.group}"
+
+
+def groups_plot(scenario: Scenario, margin: float) -> Markup:
+    groups = [group for group in most_exposed(scenario.groups) if group.exposure]
+    series: _Series = {
+        "exposure": [group.exposure for group in groups],
+        "imputation, no model": [group.imputation for group in groups],
+    }
+    return _rows(
+        [group_name(group) for group in groups], series, margin, "Exposure in the most exposed groups"
+    )
+
+
+def sweep_plot(finding: Finding) -> Markup:
+    if not finding.sweep:
+        return Markup()
+    at_full = {one.attack: one.train.mcc for one in finding.scenarios[0].attacks if one.train}
+    with html.figure(_WIDTH, 2.9) as figure:
+        axes: Any = figure.subplots()
+        for attack, marker in zip(
+            dict.fromkeys(point.attack for point in finding.sweep), _MARKERS, strict=False
+        ):
+            points = [
+                (len(one.hidden), one.mcc, one.exact)
+                for one in finding.sweep
+                if one.attack == attack and one.mcc
+            ]
+            if start := at_full.get(attack):
+                points.insert(0, (0, start, True))
+            hidden = [count for count, _, _ in points]
+            (line,) = axes.plot(
+                hidden, [mcc.value for _, mcc, _ in points], marker=marker, markersize=4, label=attack
+            )
+            low, high = [mcc.low for _, mcc, _ in points], [mcc.high for _, mcc, _ in points]
+            axes.fill_between(hidden, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+            if sampled := [(count, mcc.value) for count, mcc, exact in points if not exact]:
+                hollow = {
+                    "markerfacecolor": html.PAPER,
+                    "color": line.get_color(),
+                    "label": f"{attack}, sampled",
+                }
+                axes.plot(*zip(*sampled, strict=True), marker, markersize=6, **hollow)
+        axes.axhline(0, color=html.MUTED, linewidth=0.8)
+        axes.locator_params(axis="x", integer=True)
+        axes.set(xlabel="columns hidden, least important first", ylabel="MCC")
+        axes.grid(axis="y")
+        _legend(figure)
+        return html.svg(figure, "MCC as more columns are hidden from the attacker")
+
+
+def comparison_plot(standings: Sequence[Standing]) -> Markup:
+    """Accuracy against exposure, for the models audited on one sensitive column."""
+    with html.figure(_WIDTH, 3.1) as figure:
+        axes: Any = figure.subplots()
+        for index, standing in enumerate(standings):
+            x, y = standing.accuracy, standing.exposure
+            if x and y:
+                style = {
+                    "marker": _MARKERS[index % len(_MARKERS)],
+                    "linestyle": "",
+                    "label": f" {shortened(standing.model, 18)}",
+                }
+                axes.errorbar([x.value], [y.value], _whiskers([y]), _whiskers([x]), **style)
+        if not axes.has_data():
+            return Markup()
+        split = "holdout" if standings[0].accuracy_on == "holdout" else "training split"
+        axes.set(
+            xlabel=f"accuracy on the {split}",
+            ylabel="exposure (MCC)",
+            ylim=(min(0, axes.get_ylim()[0]), None),
+        )
+        axes.grid()
+        _legend(figure)
+        return html.svg(figure, "Each model's accuracy against its exposure")
+
+
+def _rows(names: Sequence[str], series: _Series, margin: float, label: str, divide: int = 0) -> Markup:
+    """A row for each name, with a point and its interval for each series. A rule follows row `divide`."""
+    shown = {name: estimates for name, estimates in series.items() if any(estimates)}
+    if not shown:
+        return Markup()
+    with html.figure(_WIDTH, 0.95 + 0.29 * len(names)) as figure:
+        axes: Any = figure.subplots()
+        for index, (name, estimates) in enumerate(shown.items()):
+            shift = 0.3 * (index - (len(shown) - 1) / 2)
+            places = [row + shift for row, estimate in enumerate(estimates) if estimate]
+            known = [estimate for estimate in estimates if estimate]
+            style = {"marker": _MARKERS[index], "markersize": 4, "linestyle": "", "elinewidth": 1.3}
+            axes.errorbar([one.value for one in known], places, xerr=_whiskers(known), label=name, **style)
+        axes.axvline(0, color=html.MUTED, linewidth=0.8)
+        axes.axvline(margin, color=html.MUTED, linewidth=0.8, linestyle=":")
+        if 0 < divide < len(names):
+            axes.axhline(divide - 0.5, color=html.MUTED, linewidth=0.6)
+        axes.set_yticks(range(len(names)), [shortened(name, 30) for name in names], fontsize=9)
+        axes.tick_params(axis="y", length=0)
+        axes.set(xlabel="MCC", xlim=(min(-0.05, axes.get_xlim()[0]), 1.02), ylim=(len(names) - 0.4, -0.6))
+        axes.grid(axis="x")
+        _legend(figure)
+        return html.svg(figure, label)
+
+
+def _whiskers(estimates: Sequence[Estimate]) -> list[list[float]]:
+    return [
+        [max(0, one.value - one.low) for one in estimates],
+        [max(0, one.high - one.value) for one in estimates],
+    ]
+
+
+def _legend(figure: Any) -> None:
+    figure.legend(loc="outside upper center", ncols=3, handletextpad=0.4, columnspacing=1.2, fontsize=9)

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from attrisk.formats.summary import Summary
 from attrisk.report import advice
 from attrisk.report.terminal import FINDING_HEADS, MCC_LEGEND, finding_row, unmet_limits
 from attrisk.report.text import printable
-from attrisk.scoring.summary import Summary
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&$!#]")
 # GitHub links these even when they are escaped, so a joiner that does not show breaks them up.

@@ -1,15 +1,15 @@
-"""The search's result for people: a page, a section of the audit's report, and a closing table."""
+"""Show the search for proxies: as a page, as a section of the audit's report, and on the terminal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from markupsafe import Markup
 
-from attrisk.proxies.model import Filter, Link, Proxies
-from attrisk.report.page import render
-from attrisk.report.proxies_graph import lay_out
+from attrisk.formats.proxies import Filter, Link, Pair, Proxies
+from attrisk.report.html import render
 from attrisk.report.text import plain_table, printable, shortened
-from attrisk.spec.proxies import Status
+from attrisk.spec.sections import Status
 
 TONES: dict[Status, str] = {
     "private": "bad",
@@ -22,9 +22,16 @@ _FILTERS: dict[Filter, str] = {"chi-square": "chi-square", "cfs": "CFS", "fcbf":
 _HEADS = ("column", "status", "stands in for", "strength", "distance", "found by")
 _MOST_IN_HEAT_MAP = 40
 
+GRAPH_STATUSES: tuple[Status, ...] = ("private", "potentially-private", "review")
+
+_BOX_WIDTH, _BOX_HEIGHT = 136, 26
+_COLUMN_STEP, _ROW_STEP = 216, 38
+_MARGIN = 32  # room for the lanes' titles, and for pairs within a lane
+_MOST_IN_COLUMN = 20
+
 
 @dataclass(frozen=True)
-class Row:
+class StatusRow:
     """A column whose status needs explaining."""
 
     column: str
@@ -93,10 +100,10 @@ def found_by(link: Link) -> str:
     return ", ".join(_FILTERS[name] for name in link.filters) or "strength alone"
 
 
-def _rows(proxies: Proxies) -> list[Row]:
+def _rows(proxies: Proxies) -> list[StatusRow]:
     overrides = proxies.options.overrides
     rows = [
-        Row(
+        StatusRow(
             name,
             status,
             proxies.stands_in_for.get(name, ()),
@@ -115,3 +122,77 @@ def _in_words(names: Sequence[str], joint: str, most: int = 12) -> str:
     if len(names) > most:
         shown.append(f"{len(names) - most} more")
     return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} {joint} {shown[-1]}"
+
+
+@dataclass(frozen=True)
+class Node:
+    column: str
+    status: Status
+    x: float
+    y: float
+    """The middle of the box's left side."""
+
+
+@dataclass(frozen=True)
+class Edge:
+    pair: Pair
+    path: str
+    spreads: bool
+    """Whether the pair joins two lanes, and so passes a status on."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    titles: dict[Status, float]
+    """The middle of each lane."""
+    width: float
+    height: float
+    omitted: int
+    box: tuple[int, int] = (_BOX_WIDTH, _BOX_HEIGHT)
+
+
+def lay_out(proxies: Proxies, columns: Sequence[str]) -> Graph:
+    """`columns` come the most important first, since a full lane drops the last."""
+    columns_by_status = {
+        status: [name for name in columns if proxies.status[name] == status] for status in GRAPH_STATUSES
+    }
+    columns_by_status = {status: names for status, names in columns_by_status.items() if names}
+    rows = min(_MOST_IN_COLUMN, max(map(len, columns_by_status.values()), default=0))
+    nodes: dict[str, Node] = {}
+
+    def mean_height(name: str) -> float:
+        """The mean height of the placed neighbours. Sorting by it keeps crossings few."""
+        links = proxies.stands_in_for.get(name, ())
+        return fmean([nodes[link.column].y for link in links if link.column in nodes] or [0])
+
+    for place, (status, names) in enumerate(columns_by_status.items()):
+        shown = sorted(names[:rows], key=mean_height)
+        for row, name in enumerate(shown):
+            y = _MARGIN + (row + 0.5) * _ROW_STEP * rows / len(shown)
+            nodes[name] = Node(name, status, _MARGIN + place * _COLUMN_STEP, round(y, 1))
+    return Graph(
+        nodes=tuple(nodes.values()),
+        edges=tuple(_edge(pair, nodes) for pair in proxies.pairs if set(pair.columns) <= nodes.keys()),
+        titles={
+            status: _MARGIN + place * _COLUMN_STEP + _BOX_WIDTH / 2
+            for place, status in enumerate(columns_by_status)
+        },
+        width=2 * _MARGIN + _BOX_WIDTH + (len(columns_by_status) - 1) * _COLUMN_STEP,
+        height=_MARGIN + rows * _ROW_STEP,
+        omitted=sum(map(len, columns_by_status.values())) - len(nodes),
+    )
+
+
+def _edge(pair: Pair, nodes: dict[str, Node]) -> Edge:
+    start, end = sorted((nodes[name] for name in pair.columns), key=lambda node: node.x)
+    if start.x == end.x:
+        bulge = min(_MARGIN, 12 + abs(start.y - end.y) / 6)
+        x, bulge = (start.x, -bulge) if start.status == "private" else (start.x + _BOX_WIDTH, bulge)
+        left, middle, right = x, round(x + bulge), x
+    else:
+        left, right = start.x + _BOX_WIDTH, end.x
+        middle = round((left + right) / 2)
+    path = f"M{left} {start.y}C{middle} {start.y} {middle} {end.y} {right} {end.y}"
+    return Edge(pair, path, spreads=start.x != end.x)

@@ -1,7 +1,19 @@
-"""A scan in words, for the terminal, the webhook and the trend page."""
+"""Show scans: as lines of text, as the history's trend page, and as metrics for Prometheus."""
 
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from markupsafe import Markup
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from attrisk.errors import ExitStatus
+from attrisk.formats.history import Measure, Scan, ScanLog, TrackedFinding
+from attrisk.formats.summary import Outcome, Verdict
+from attrisk.report import html
+from attrisk.report.html import render
 from attrisk.report.text import printable
-from attrisk.scoring.ledger import Scan
 
 _MOST_RISES = 5
 _OUTCOMES = {
@@ -10,6 +22,12 @@ _OUTCOMES = {
     "skipped": "skipped, inputs unchanged",
     "failed": "failed",
 }
+
+_MOST_RUNS_DRAWN = 60
+_MOST_SCANS_LISTED = 30
+# Each with its marker, and a shift to the side that keeps the intervals apart.
+_DRAWN: tuple[tuple[Measure, str, float], ...] = (("exposure", "o", -0.005), ("memorisation", "s", 0.005))
+_TONES = {ExitStatus.BREACHED: "bad", ExitStatus.DONE: ""}
 
 
 def headline(scan: Scan) -> str:
@@ -29,3 +47,97 @@ def scan_lines(name: str, scan: Scan) -> list[str]:
         details.append(f"{finding.model}, {finding.sensitive}: {finding.verdict}, exposure {exposure}")
     lines = [f"{name}: {headline(scan)}", *(f"  {line}" for line in details + rise_lines(scan))]
     return [printable(line) for line in lines]
+
+
+@dataclass(frozen=True)
+class Trend:
+    """One audit on the page."""
+
+    scan_log: ScanLog
+    reports: Mapping[int, str]
+    """The relative address of each run's report that is still kept."""
+
+
+def trend_page(trends: Sequence[Trend]) -> str:
+    shown = [trend for trend in trends if trend.scan_log.scans]
+    shown.sort(key=lambda trend: trend.scan_log.scans[-1].exit_status == ExitStatus.DONE)
+    return str(
+        render(
+            "trend.html",
+            trends=shown,
+            most_listed=_MOST_SCANS_LISTED,
+            headline=headline,
+            rise_lines=rise_lines,
+            tone=lambda scan: _TONES.get(scan.exit_status, "warn"),
+            plot=_plot,
+        )
+    )
+
+
+def _plot(scan_log: ScanLog, latest: TrackedFinding) -> Markup | None:
+    """One sensitive column of one model over the runs; None until there are two."""
+    points: list[tuple[Scan, TrackedFinding]] = [
+        (scan, tracked)
+        for scan in scan_log.scans
+        for tracked in scan.findings
+        if scan.outcome != "skipped"
+        and (tracked.model, tracked.sensitive) == (latest.model, latest.sensitive)
+    ][-_MOST_RUNS_DRAWN:]
+    if len(points) < 2 or not any(tracked.overall("exposure") for _, tracked in points):
+        return None
+    with html.figure(4.6, 2.4) as drawn:
+        axes = drawn.subplots()
+        for (measure, marker, shift), colour in zip(_DRAWN, html.SERIES, strict=False):
+            found = [
+                (at + shift * len(points), figure)
+                for at, (_, tracked) in enumerate(points)
+                if (figure := tracked.overall(measure))
+            ]
+            if found:
+                places, figures = zip(*found, strict=True)
+                axes.vlines(places, [each.low for each in figures], [each.high for each in figures], colour)
+                values = [each.value for each in figures]
+                axes.plot(places, values, color=colour, marker=marker, markersize=4, label=measure)
+        ticks = range(len(points) - 1, -1, -math.ceil(len(points) / 5))
+        axes.set_xticks(ticks, [f"run {points[at][0].run}\n{points[at][0].time:%d %b}" for at in ticks])
+        axes.axhline(0, color=html.LINE, zorder=0)
+        axes.set_ylabel("MCC")
+        axes.margins(x=0.08)
+        drawn.legend(loc="outside upper right", ncols=2)
+        return html.svg(drawn, f"Exposure and memorisation of {latest.sensitive} in {latest.model}, by run")
+
+
+def prometheus_text(scan_logs: Sequence[ScanLog]) -> bytes:
+    """Findings are the last finished run's, so a failed scan does not make a breach vanish."""
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"attrisk_{name}", meaning, ("audit", *labels), registry=registry)
+
+    status = gauge("scan_exit_status", "The last scan's exit status.")
+    scanned = gauge("scan_timestamp_seconds", "When the last scan ended.")
+    owed = gauge("undelivered_alerts", "Alerts that the webhook has not accepted.")
+    ran = gauge("run_timestamp_seconds", "When the last run finished.")
+    rises = gauge("rises", "Significant rises in the last run.")
+    policy = gauge("policy", "1 for the policy's outcome, 0 for the others.", "outcome")
+    verdict = gauge("verdict", "1 for the verdict, 0 for the others.", "model", "sensitive", "verdict")
+    mcc = gauge("mcc", "A finding's figures, with 95% intervals.", "model", "sensitive", "measure", "bound")
+
+    for scan_log in scan_logs:
+        status.labels(scan_log.name).set(scan_log.scans[-1].exit_status)
+        scanned.labels(scan_log.name).set(scan_log.scans[-1].time.timestamp())
+        owed.labels(scan_log.name).set(len(scan_log.pending))
+        if (last := scan_log.baseline) is None:
+            continue
+        ran.labels(scan_log.name).set(last.time.timestamp())
+        rises.labels(scan_log.name).set(last.rises)
+        for outcome in get_args(Outcome) if last.policy else ():
+            policy.labels(scan_log.name, outcome).set(outcome == last.policy)
+        for finding in last.findings:
+            about = scan_log.name, finding.model, finding.sensitive
+            for name in get_args(Verdict):
+                verdict.labels(*about, name).set(name == finding.verdict)
+            for figure in finding.brief().figures:
+                for bound, number in (("value", figure.value), ("low", figure.low), ("high", figure.high)):
+                    mcc.labels(*about, figure.measure, bound).set(number)
+    return generate_latest(registry)

@@ -1,16 +1,26 @@
-"""Joins a Ray cluster that is already running."""
+"""Join a running Ray cluster, and check that its nodes share the run folder."""
 
 import contextlib
 import socket
+import uuid
 from collections.abc import Iterator
+from pathlib import Path
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from attrisk.errors import InputError
-from attrisk.runtime.session import connected
-from attrisk.runtime.shipping import PACKAGE, in_a_job
+from attrisk.locations import Location
+from attrisk.runtime.embedded import connected
+from attrisk.runtime.executor import in_a_job
+
+PACKAGE = Path(__file__).parent.parent
+"""With this, nodes need attrisk's dependencies but not attrisk, and all of them run one version."""
 
 TOKEN_ADVICE = "Set RAY_AUTH_TOKEN to the cluster's token, or RAY_AUTH_MODE=disabled if it has none."
+
+PROBE_NAME = "_probe"
+PROBE_SECONDS = 120.0
 
 
 @contextlib.contextmanager
@@ -52,3 +62,62 @@ def _require_listening(address: str) -> None:
         raise InputError(
             f"No Ray cluster answers at {address} ({error.strerror or error}). Check its host and port."
         ) from error
+
+
+def probe_nodes(storage: Location) -> None:
+    """Have each node that can run units read a fresh file in `storage`, and write beside it."""
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    if storage.is_local and set(nodes) <= {ray.get_runtime_context().get_node_id()}:
+        return
+    probe, token = storage / PROBE_NAME, uuid.uuid4().hex.encode()
+    task = ray.remote(num_cpus=0, max_retries=0)(_shares)
+    try:
+        probe.make_folder()
+        (probe / "driver").write_bytes(token)
+        calls = [
+            task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+                probe, token, node
+            )
+            for node in nodes
+        ]
+        # A node that is slow or lost is the pool's business. Only a plain "no" stops the run.
+        for call in ray.wait(calls, num_returns=len(calls), timeout=PROBE_SECONDS)[0] if calls else ():
+            try:
+                refusal = ray.get(call)
+            except ray.exceptions.RayError:
+                continue
+            if refusal is not None:
+                raise refusal
+    finally:
+        probe.remove()
+
+
+def require_visible(storage: Location) -> None:
+    """The lighter check that each worker makes, since its node may have joined after the probe."""
+    try:
+        visible = storage.is_folder()
+    except OSError:
+        visible = False
+    if not visible:
+        raise _refusal(storage, "see")
+
+
+def _shares(probe: Location, token: bytes, node: str) -> InputError | None:
+    verb = "see"
+    try:
+        if (probe / "driver").read_bytes() == token:
+            verb = "write to"
+            (probe / node).write_bytes(token)
+            return None
+    except (OSError, InputError):
+        pass
+    return _refusal(probe.parent, verb)
+
+
+def _refusal(storage: Location, verb: str) -> InputError:
+    fix = (
+        "Put the run folder on s3://, or on a path that every node mounts."
+        if storage.is_local
+        else "Give every node the credentials, and the AWS_REGION or AWS_ENDPOINT_URL, that this one has."
+    )
+    return InputError(f"The Ray node on {socket.gethostname()} cannot {verb} {storage}.\n{fix}")

@@ -1,26 +1,29 @@
-"""A Ray instance of our own: on loopback, behind a token, silent, and gone afterwards.
+"""Start a private Ray instance: on loopback, behind a token, silent, and gone afterwards.
 
 Left alone, Ray listens on the LAN address, asks cloud metadata services where it runs, and keeps what workers
 printed in a folder that anyone can read. Turning that off leans on its internals, which a test guards.
 """
 
 import contextlib
+import logging
 import os
 import secrets
 import shutil
+import signal
 import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import ray
 from ray._private import ray_constants
 
 from attrisk.errors import RunError
-from attrisk.runtime.session import connected, environment
 from attrisk.runtime.worker import REAL_HOME
 
 _LONGEST_PARENT = 20  # Ray keeps sockets 80 bytes below, and a socket's path ends at about 103
@@ -29,7 +32,7 @@ _LONGEST_PARENT = 20  # Ray keeps sockets 80 bytes below, and a socket's path en
 @contextlib.contextmanager
 def embedded_ray(cpus: int | None = None) -> Iterator[None]:
     """Start Ray with `cpus` CPUs, or all of them, and connect this process to it."""
-    with _private_folder() as (home, sweeper), contextlib.ExitStack() as stack:
+    with _private_folder() as (home, cleaner), contextlib.ExitStack() as stack:
         # With this file in HOME, Ray believes it knows its cloud provider, and asks nobody.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         stack.callback(_reload_settings)
@@ -52,7 +55,7 @@ def embedded_ray(cpus: int | None = None) -> Iterator[None]:
                 raise RunError(f"Ray did not start: {reason}\nTry again, or use --executor local.") from error
         (raylet,) = ray._private.worker._global_node.all_processes["raylet"]
         with contextlib.suppress(BrokenPipeError):
-            sweeper.write(b"%d\n" % raylet.process.pid)
+            cleaner.write(b"%d\n" % raylet.process.pid)
         yield
 
 
@@ -84,8 +87,8 @@ def _private_folder() -> Iterator[tuple[Path, IO[bytes]]]:
     folder = tempfile.mkdtemp(
         prefix="ar", dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"
     )
-    sweeper = subprocess.Popen(
-        [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), folder],
+    cleaner = subprocess.Popen(
+        [sys.executable, "-P", str(Path(__file__).with_name("cleanup.py")), folder],
         env={**os.environ, "PYTHONPATH": str(Path(ray.__file__).with_name("thirdparty_files"))},  # psutil
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -93,10 +96,67 @@ def _private_folder() -> Iterator[tuple[Path, IO[bytes]]]:
         bufsize=0,
         start_new_session=True,
     )
-    assert sweeper.stdin is not None
-    with sweeper:
+    assert cleaner.stdin is not None
+    with cleaner:
         try:
-            yield Path(folder), sweeper.stdin
+            yield Path(folder), cleaner.stdin
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-            sweeper.kill()
+            cleaner.kill()
+
+
+@contextlib.contextmanager
+def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    """Set variables, or unset them with None. Afterwards the whole environment is as it was."""
+    before = dict(os.environ)
+    _set(changes)
+    try:
+        yield
+    finally:
+        _set({name: before.get(name) for name in {*before, *os.environ}})
+
+
+@contextlib.contextmanager
+def connected(**options: Any) -> Iterator[None]:
+    """`ray.init(**options)`, and `ray.shutdown()` at the end."""
+    try:
+        with environment({}), _signals_kept(), _no_uv_upload(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)  # about GPUs
+            # Workers' output stays out of ours: a model may print the records that it is given.
+            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _set(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        elif os.environ.get(name) != value:
+            os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _signals_kept() -> Iterator[None]:
+    """Ray takes over SIGTERM, and leaves the process group, so that Ctrl-C misses it under `make`."""
+    group, handler = os.getpgrp(), signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if os.getpgrp() != group:
+            with contextlib.suppress(OSError):
+                os.setpgid(0, group)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
+def _no_uv_upload() -> Iterator[None]:
+    """Under `uv run`, Ray would copy the working folder, data included, and build the environment again."""
+    before = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    try:
+        yield
+    finally:
+        ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before

@@ -1,11 +1,27 @@
-"""The one interface through which jobs run their work units."""
+"""The interface through which work units run, and the choice between this process and Ray.
 
+Ray is imported only once it is chosen.
+"""
+
+import contextlib
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, TypeVar
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+from attrisk.errors import InputError
+from attrisk.locations import Location
 
 State = TypeVar("State")
 Unit = TypeVar("Unit")
-Result = TypeVar("Result")
+UnitResult = TypeVar("UnitResult")
+
+ExecutorKind = Literal["local", "ray"]
+
+RAY_OVERHEAD_SECONDS = 12.0  # starting Ray, its workers' imports, and shutting it down
+EXTRA_WORKER_YIELD = 0.6  # what each worker after the first adds: CPUs are often threads of one core
 
 
 class Executor(Protocol):
@@ -19,13 +35,13 @@ class Executor(Protocol):
     name: str
 
     def on_actors(
-        self, set_up: Callable[[], State], work: Callable[[State, Unit], Result], units: Iterable[Unit]
-    ) -> Iterator[Result]:
+        self, set_up: Callable[[], State], work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
+    ) -> Iterator[UnitResult]:
         """Run units on long-lived workers, each holding what `set_up` returns, such as loaded models."""
 
     def as_tasks(
-        self, shared: State, work: Callable[[State, Unit], Result], units: Iterable[Unit]
-    ) -> Iterator[Result]:
+        self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
+    ) -> Iterator[UnitResult]:
         """Run units as independent tasks. `shared` is sent to each node once."""
 
 
@@ -35,12 +51,99 @@ class LocalExecutor:
     name = "local"
 
     def on_actors(
-        self, set_up: Callable[[], State], work: Callable[[State, Unit], Result], units: Iterable[Unit]
-    ) -> Iterator[Result]:
+        self, set_up: Callable[[], State], work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
+    ) -> Iterator[UnitResult]:
         yield from self.as_tasks(set_up(), work, units)
 
     def as_tasks(
-        self, shared: State, work: Callable[[State, Unit], Result], units: Iterable[Unit]
-    ) -> Iterator[Result]:
+        self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
+    ) -> Iterator[UnitResult]:
         for unit in units:
             yield work(shared, unit)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The user's choice of executor: `auto`, `local` or `ray`."""
+
+    executor: str = "auto"
+    workers: int | None = None
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.executor not in ("auto", "local", "ray"):
+            raise InputError(f"There is no executor {self.executor!r}. Choose 'auto', 'local' or 'ray'.")
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"workers must be 1 or more, not {self.workers}.")
+        if self.address and self.executor == "local":
+            raise InputError("The local executor cannot use a cluster's address. Leave one of the two out.")
+
+    def kind(self, estimated_seconds: float) -> ExecutorKind:
+        """The executor for work that would take this long in process."""
+        if self.executor == "auto" and not self.address:
+            return choose_executor(estimated_seconds, self.workers)
+        return "local" if self.executor == "local" else "ray"
+
+    def open(self, estimated_seconds: float, storage: Location | None) -> AbstractContextManager[Executor]:
+        return open_executor(self.kind(estimated_seconds), self.workers, self.address, storage)
+
+
+def choose_executor(estimated_seconds: float, workers: int | None) -> ExecutorKind:
+    """The executor that should finish sooner, for work that would take `estimated_seconds` in process."""
+    from joblib import cpu_count  # which knows about affinity and container limits
+
+    cpus = sys.maxsize if in_a_job() else int(cpu_count())  # a job's cluster may grow
+    if _ray_is_running():
+        import ray
+
+        cpus = int(ray.cluster_resources().get("CPU", 0))
+    return "ray" if estimated_seconds > break_even_seconds(min(workers or cpus, cpus)) else "local"
+
+
+def break_even_seconds(workers: int) -> float:
+    """The in-process time above which Ray makes up for its start."""
+    if workers <= 1:
+        return float("inf")
+    return RAY_OVERHEAD_SECONDS / (1 - 1 / (1 + EXTRA_WORKER_YIELD * (workers - 1)))
+
+
+@contextlib.contextmanager
+def open_executor(
+    kind: ExecutorKind,
+    workers: int | None = None,
+    address: str | None = None,
+    storage: Location | None = None,
+) -> Iterator[Executor]:
+    """For `ray`: the Ray that this program has started, else the one at `address`, else a private one.
+
+    `storage` is the folder that units will write to. A node that does not share it is an `InputError`.
+    """
+    if kind == "local":
+        yield LocalExecutor()
+        return
+
+    from attrisk.runtime.cluster import joined, probe_nodes
+    from attrisk.runtime.embedded import embedded_ray
+    from attrisk.runtime.ray_executor import RayExecutor
+
+    if address is None and in_a_job():
+        address = "auto"  # a job belongs on the cluster that it was submitted to
+    if address is None and not _ray_is_running():
+        with embedded_ray(workers):
+            yield RayExecutor(workers)
+        return
+    with contextlib.nullcontext() if address is None or _ray_is_running() else joined(address):
+        existing = storage if storage is not None and storage.is_folder() else None
+        executor = RayExecutor(workers, elastic=True, storage=existing)
+        if storage is not None:
+            probe_nodes(storage)
+        yield executor
+
+
+def _ray_is_running() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def in_a_job() -> bool:
+    """Whether the Ray Jobs API started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ

@@ -17,7 +17,7 @@ from ray.job_submission import JobSubmissionClient
 
 from attrisk.errors import ExitStatus, InputError, RunError
 from attrisk.runtime.cluster import TOKEN_ADVICE
-from attrisk.runtime.session import environment
+from attrisk.runtime.embedded import environment
 
 POLL_SECONDS = 1.0
 REQUEST_SECONDS = 60.0

@@ -23,7 +23,7 @@ REAL_HOME = "ATTRISK_REAL_HOME"
 
 
 @dataclass(frozen=True)
-class Duty:
+class WorkerContext:
     """What a worker needs before its first unit."""
 
     key: str
@@ -42,7 +42,7 @@ class Failure:
     details: str = ""
 
 
-Reply = bytes | Failure | AttriskError
+WorkerMessage = bytes | Failure | AttriskError
 
 
 class Worker:
@@ -52,39 +52,39 @@ class Worker:
     _state: Any
     _work: Callable[[Any, Any], Any]
 
-    def prepare(self, duty: Duty) -> Reply:
+    def start(self, context: WorkerContext) -> WorkerMessage:
         # Not in __init__, where Ray would lose the type of an exception.
-        return _reply(lambda: self._take_on(duty))
+        return _message(lambda: self._load(context))
 
-    def run(self, unit: bytes) -> Reply:
-        return _reply(lambda: self._work(self._state, pickle.loads(unit)))
+    def run(self, unit: bytes) -> WorkerMessage:
+        return _message(lambda: self._work(self._state, pickle.loads(unit)))
 
-    def _take_on(self, duty: Duty) -> None:
-        if duty.key == self._key:
+    def _load(self, context: WorkerContext) -> None:
+        if context.key == self._key:
             return
         self._key, self._state = "", None
         if REAL_HOME in os.environ:
             os.environ["HOME"] = os.environ.pop(REAL_HOME)
-        if duty.driver_folder not in duty.module_path:
+        if context.driver_folder not in context.module_path:
             # Ray puts it first, where a stray `xgboost.py` would shadow the library in workers alone.
-            sys.path[:] = [folder for folder in sys.path if folder != duty.driver_folder]
-        sys.path.extend(folder for folder in duty.module_path if folder not in sys.path)
-        set_up, self._work = pickle.loads(duty.pickled)
+            sys.path[:] = [folder for folder in sys.path if folder != context.driver_folder]
+        sys.path.extend(folder for folder in context.module_path if folder not in sys.path)
+        set_up, self._work = pickle.loads(context.pickled)
         self._state = set_up()
         threadpool_limits(1)
-        self._key = duty.key
+        self._key = context.key
 
 
 _TASK_WORKER = Worker()
 
 
-def run_task(duty: Duty, unit: bytes) -> Reply:
+def run_task(context: WorkerContext, unit: bytes) -> WorkerMessage:
     """Run one unit. Ray reuses the process, which then unpickles the duty only once."""
-    prepared = _TASK_WORKER.prepare(duty)
+    prepared = _TASK_WORKER.start(context)
     return _TASK_WORKER.run(unit) if isinstance(prepared, bytes) else prepared
 
 
-def _reply(action: Callable[[], Any]) -> Reply:
+def _message(action: Callable[[], Any]) -> WorkerMessage:
     try:
         return bytes(cloudpickle.dumps(action()))
     except AttriskError as error:

@@ -1,17 +1,134 @@
-"""Confusion counts. They add across shards, and every metric and interval comes from them."""
+"""Count guesses against the truth, overall and in each group.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+Counts add across shards, and every metric and interval comes from them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import product
 from math import prod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from attrisk.arrays import Array, Ints
-from attrisk.scoring.groupings import groupings_of
-from attrisk.scoring.outcomes import Layout, Outcomes
+from attrisk import limits
+from attrisk.arrays import Array, Bools, Ints
+from attrisk.attacks.shared.fitting import Guesses
+from attrisk.errors import InputError
+from attrisk.formats.summary import GroupKind
+
+_MOST_CELLS = 1_000_000
 
 _Addable = TypeVar("_Addable", "Breakdown", Array)
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """The names behind the codes in `Outcomes`."""
+
+    values: tuple[str, ...]
+    positive: int | None
+    """The value that precision and recall refer to, when there are two."""
+    label: str
+    classes: tuple[str, ...]
+    groupings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each subgroup column's groups."""
+    intersections: tuple[tuple[str, str], ...] = ()
+    """Pairs of `groupings` to cross. Each becomes a grouping named `a+b`."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Some records of one (model, sensitive column, scenario, split). Each has a label and a true value."""
+
+    rows: Ints
+    truth: Ints
+    labels: Ints
+    guesses: Mapping[str, Guesses]
+    out_of_fold: Mapping[str, Ints] = field(default_factory=dict)
+    """For attacks that learn from their victims, the cross-fitted guess."""
+    groups: Mapping[str, Ints] = field(default_factory=dict)
+    """Each record's group in each of the layout's groupings."""
+    right: Bools | None = None
+    """Whether the target predicts the record's label. None where that was not logged."""
+    cases: Ints | None = None
+    """1, 2 or 3. None when the model does not take the sensitive column."""
+    case_one_values: Ints | None = None
+    """The only value that predicts the label in Case 1, and -1 in the other cases."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One `group_by` of the metrics."""
+
+    kind: GroupKind
+    name: str
+    columns: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+    """Each group's level in each of the columns."""
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    def group(self, index: int) -> str:
+        return "+".join(self.levels[index])
+
+    def describe(self, index: int) -> str:
+        if self.kind == "case":
+            return f"Case {self.group(index)}"
+        pairs = zip(self.columns, self.levels[index], strict=True)
+        return " and ".join(f"{column} = {level}" for column, level in pairs)
+
+    def codes(self, outcomes: Outcomes, codebook: Codebook) -> Ints | None:
+        """Each record's group; None for the cases of a model that has none."""
+        if self.kind == "case":
+            return None if outcomes.cases is None else outcomes.cases.astype(np.intp) - 1
+        if self.kind == "label":
+            return outcomes.labels.astype(np.intp, copy=False)
+        codes = np.zeros(len(outcomes), np.intp)
+        for column in self.columns:
+            codes = codes * len(codebook.groupings[column]) + outcomes.groups[column]
+        return codes
+
+
+def groupings_of(codebook: Codebook) -> tuple[Grouping, ...]:
+    """Cases, labels, subgroups and the intersections that fit, each under a name of its own."""
+    found: dict[str, Grouping] = {}
+
+    def add(kind: GroupKind, columns: tuple[str, ...], *levels: tuple[str, ...]) -> None:
+        name = "+".join(columns)
+        while not name or name in found:
+            name += f" ({kind})"
+        found[name] = Grouping(kind, name, columns, tuple(product(*levels)))
+
+    add("case", ("case",), ("1", "2", "3"))
+    for column, groups in codebook.groupings.items():
+        if not _fits(len(groups), codebook):
+            raise InputError(
+                f"subgroups: {column!r} has {len(groups):,} groups, too many to count against "
+                f"{len(codebook.values)} sensitive values and {len(codebook.classes)} labels. "
+                "Choose a coarser column."
+            )
+        add("subgroup", (column,), groups)
+    if codebook.label not in codebook.groupings:
+        add("label", (codebook.label,), codebook.classes)
+    for pair in codebook.intersections:
+        if _can_cross(pair, codebook):
+            add("intersection", pair, *(codebook.groupings[column] for column in pair))
+    return tuple(found.values())
+
+
+def _can_cross(pair: tuple[str, str], codebook: Codebook) -> bool:
+    groups = len(codebook.groupings[pair[0]]) * len(codebook.groupings[pair[1]])
+    return groups <= limits.GROUPS and _fits(groups, codebook)
+
+
+def _fits(groups: int, codebook: Codebook) -> bool:
+    values = len(codebook.values)
+    return groups * values * max(values, len(codebook.classes)) <= _MOST_CELLS
 
 
 @dataclass(frozen=True)
@@ -30,14 +147,14 @@ class Breakdown:
 
     @staticmethod
     def of(
-        outcomes: Outcomes, layout: Layout, codes: Ints, groups: int, by_label: bool = False
+        outcomes: Outcomes, codebook: Codebook, codes: Ints, groups: int, by_label: bool = False
     ) -> "Breakdown":
-        values = len(layout.values)
+        values = len(codebook.values)
         cell = codes * values + outcomes.truth
         if by_label:
             population = _count(cell, groups, 1, values)
         else:
-            classes = len(layout.classes)
+            classes = len(codebook.classes)
             population = _count(cell * classes + outcomes.labels, groups, values, classes).swapaxes(1, 2)
         cell *= values
         guesses = outcomes.guesses.items()
@@ -94,27 +211,31 @@ class Counts:
     """One group, of everybody."""
     by: Mapping[str, Breakdown]
     """By the grouping's name."""
-    apart: Mapping[str, Ints]
+    out_of_fold: Mapping[str, Ints]
     """(value, guess) for each cross-fitted guess."""
     paired: Ints | None
     """(value, informed's guess, imputation's guess)."""
 
     @staticmethod
-    def of(outcomes: Outcomes, layout: Layout) -> "Counts":
-        values, guesses = len(layout.values), outcomes.guesses
-        labels = Breakdown.of(outcomes, layout, outcomes.labels.astype(np.intp), len(layout.classes), True)
+    def of(outcomes: Outcomes, codebook: Codebook) -> "Counts":
+        values, guesses = len(codebook.values), outcomes.guesses
+        labels = Breakdown.of(
+            outcomes, codebook, outcomes.labels.astype(np.intp), len(codebook.classes), True
+        )
         by = {}
-        for grouping in groupings_of(layout):
+        for grouping in groupings_of(codebook):
             if grouping.kind == "label":
                 by[grouping.name] = labels
-            elif (codes := grouping.codes(outcomes, layout)) is not None:
-                by[grouping.name] = Breakdown.of(outcomes, layout, codes, len(grouping))
-        apart = {name: confusion(outcomes.truth, guess, values) for name, guess in outcomes.apart.items()}
+            elif (codes := grouping.codes(outcomes, codebook)) is not None:
+                by[grouping.name] = Breakdown.of(outcomes, codebook, codes, len(grouping))
+        out_of_fold = {
+            name: confusion(outcomes.truth, guess, values) for name, guess in outcomes.out_of_fold.items()
+        }
         paired = None
         if "informed" in guesses and "imputation" in guesses:
             cell = outcomes.truth.astype(np.intp) * values + guesses["informed"].values
             paired = _count(cell * values + guesses["imputation"].values, values, values, values)
-        return Counts(labels.pooled_labels(), by, apart, paired)
+        return Counts(labels.pooled_labels(), by, out_of_fold, paired)
 
     @property
     def n(self) -> int:
@@ -133,7 +254,7 @@ class Counts:
         return Counts(
             self.overall + other.overall,
             _add_each(self.by, other.by),
-            _add_each(self.apart, other.apart),
+            _add_each(self.out_of_fold, other.out_of_fold),
             _add(self.paired, other.paired),
         )
 
@@ -154,3 +275,27 @@ def _add(first: Ints | None, second: Ints | None) -> Ints | None:
 def _add_each(first: Mapping[str, _Addable], second: Mapping[str, _Addable]) -> dict[str, _Addable]:
     assert first.keys() == second.keys(), "every shard is counted in the same way"
     return {name: first[name] + second[name] for name in first}
+
+
+def take_outcomes(outcomes: Outcomes, which: Ints) -> Outcomes:
+    taken: Outcomes = _combine([outcomes], lambda arrays: arrays[0].take(which, axis=0))
+    return taken
+
+
+def join_outcomes(parts: Sequence[Outcomes]) -> Outcomes:
+    joined: Outcomes = _combine(parts, np.concatenate)
+    return joined
+
+
+def _combine(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]) -> Any:
+    """Apply `combine` to the matching arrays of some equally shaped dataclasses or mappings."""
+    first = parts[0]
+    if first is None:
+        return None
+    if isinstance(first, np.ndarray):
+        return combine(parts)
+    if isinstance(first, dict):
+        return {key: _combine([part[key] for part in parts], combine) for key in first}
+    return type(first)(
+        *(_combine([getattr(part, one.name) for part in parts], combine) for one in fields(first))
+    )

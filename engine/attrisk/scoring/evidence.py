@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 from attrisk.arrays import Ints
 from attrisk.data.table import Split
-from attrisk.scoring.counts import Counts
-from attrisk.scoring.findings import AttackSet, Giveaway, Querying
-from attrisk.scoring.outcomes import Layout, Outcomes
+from attrisk.formats.summary import AttackSet, Giveaway, Querying
+from attrisk.scoring.counts import Codebook, Counts, Outcomes
 
 
 @dataclass(frozen=True)
-class Coded:
+class CodedColumn:
     """A column cut into a few named levels, on a sample of each split."""
 
     names: tuple[str, ...]
@@ -22,7 +21,7 @@ class Coded:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Rerun:
     """Attacks run again on some training records, with one thing changed."""
 
     truth: Ints
@@ -38,7 +37,7 @@ class Evidence:
     model: str
     sensitive: str
     unknown: tuple[str, ...]
-    layout: Layout
+    codebook: Codebook
     counts: Mapping[Split, Counts]
     querying: Querying | None = None
     skipped: Mapping[str, str] = field(default_factory=dict)
@@ -51,15 +50,15 @@ class Evidence:
     attack_set: AttackSet | None = None
     sample: Outcomes | None = None
     """The seeded sample of the training split: for AUC, the top 1%, slices and all-right-at-once."""
-    columns: Mapping[str, Coded] = field(default_factory=dict)
+    columns: Mapping[str, CodedColumn] = field(default_factory=dict)
     """The columns in which to look for slices and for a shift."""
     hides_other_secrets: bool = False
     """Whether this is the scenario in which the audit's other sensitive columns are unknown."""
-    what_ifs: Mapping[str, Trial] = field(default_factory=dict)
+    what_ifs: Mapping[str, Rerun] = field(default_factory=dict)
     """By what the model would return instead, in words, such as "labels only"."""
-    sweep: Mapping[tuple[str, ...], Trial] = field(default_factory=dict)
+    sweep: Mapping[tuple[str, ...], Rerun] = field(default_factory=dict)
     """By the columns hidden."""
-    curve: Mapping[int, Trial] = field(default_factory=dict)
+    curve: Mapping[int, Rerun] = field(default_factory=dict)
     """Imputation, by the number of labelled records that it learnt from."""
 
     @property

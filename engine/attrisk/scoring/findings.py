@@ -1,249 +1,278 @@
-"""A finding and its parts, as summary.json holds them.
+"""Turn the evidence about one model and sensitive column into a finding."""
 
-Every figure is an MCC unless its name says otherwise. One that was not measured, is undefined, or would
-describe fewer than `limits.SMALLEST_GROUP` records is None.
-"""
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
-from typing import Literal, TypeAlias
+import numpy as np
 
-from pydantic import Field
+from attrisk import limits
+from attrisk.arrays import Ints
+from attrisk.attacks import EXPOSURE
+from attrisk.errors import listing
+from attrisk.formats.summary import (
+    AttackResult,
+    CurvePoint,
+    Finding,
+    Performance,
+    ReportedRole,
+    Scenario,
+    SweepPoint,
+    WhatIf,
+)
+from attrisk.scoring.counts import Counts, confusion, groupings_of
+from attrisk.scoring.evidence import Evidence, Rerun
+from attrisk.scoring.intervals import ConfidenceInterval, estimate, paired_interval, shown_mcc, strongest
+from attrisk.scoring.metrics import auc, label_rule, rates, top_precision
+from attrisk.scoring.subgroups import exposed_slices, shown_case_one, who_is_exposed
+from attrisk.scoring.verdicts import HeadlineFigures, decide_verdict, hot_spots
+from attrisk.spec.sections import PolicySpec
 
-from attrisk.store.part import Part
+_RARE = "(rare)"
 
-Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
-GroupKind: TypeAlias = Literal["case", "label", "subgroup", "intersection", "slice"]
-Role: TypeAlias = Literal["exposure", "baseline", "informed", "observed"]
+_APART: dict[str, ReportedRole] = {"informed": "informed", "observed": "observed"}
+_CROSS_FITTING = math.sqrt(2)
+"""Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
+Where the learners fit only noise, that doubles the variance."""
 
-
-class Estimate(Part):
-    """A figure with its 95% interval, which holds together with those that it is compared with."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def reach(self) -> float:
-        """The upper bound of the absolute value."""
-        return max(self.high, -self.low)
-
-    def bare(self) -> "Estimate":
-        """The figure and its interval alone."""
-        return Estimate(value=self.value, low=self.low, high=self.high)
-
-    def __str__(self) -> str:
-        return f"{self.value:z.2f} ({self.low:z.2f} to {self.high:z.2f})"
-
-
-class Strongest(Estimate):
-    """The largest figure among several attacks or scenarios, and where it was reached."""
-
-    attack: str
-    unknown: tuple[str, ...] = ()
-    exact: bool = True
-    """False when the answers come from a sample of the grid."""
-    floor: float
-    """The lowest lower bound of the figures compared."""
-    ceiling: float
-    """The lowest upper bound of the figures compared. Below 0, some guess is reliably wrong."""
-
-    @property
-    def reach(self) -> float:
-        return max(self.high, -self.floor)
+_LEVEL = 0.001
+_SMALLEST_SHIFT = 0.03
+"""The share of records that would have to move. Large tables make far smaller shifts significant."""
 
 
-class Performance(Part):
-    """One attack on one split. Rates refer to the positive value, or are macro averages."""
-
-    n: int
-    mcc: Estimate | None
-    accuracy: float | None
-    precision: float | None
-    recall: float | None
-    f1: float | None
-    fpr: float | None
-    g_mean: float | None
-    tied: float
-    """The share of guesses that the seeded hash decided."""
-    confusion: tuple[tuple[int, ...] | None, ...]
-    """Counts as [true value][guess]."""
-
-
-class AttackResult(Part):
-    """One attack in one scenario."""
-
-    attack: str
-    role: Role
-    train: Performance | None
-    holdout: Performance | None
-    memorisation: Estimate | None
-    """Training minus holdout, cross-fitted where the attack learns."""
-    auc: float | None = None
-    top_precision: float | None = None
-    """Precision among the 1% of records that the attacker is surest of."""
-
-
-class Group(Part):
-    """Some of the training records, beside what can be inferred about them without the model."""
-
-    kind: GroupKind
-    group_by: str
-    group: str
-    description: str
-    """Such as "sex = Female and race = Black"."""
-    n: int
-    """For a slice, the records in the half that confirmed it, which all its figures come from."""
-    exposure: Strongest | None
-    accuracy: float | None
-    """Of the attack that reached `exposure`."""
-    majority: float
-    """The accuracy of always guessing the group's commonest value."""
-    imputation: Estimate | None
-    label_rule: Estimate | None
-    excess: Estimate | None
-    """Exposure minus the stronger baseline."""
-    disparity: Estimate | None
-    """Exposure minus the same attack's on all other records."""
-    target_accuracy: float | None
-    case_1: int | None
-    case_1_right: int | None
+def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> Finding:
+    """`evidence` has one item for each scenario, full knowledge among them."""
+    evidence = sorted(evidence, key=lambda one: bool(one.unknown))
+    full, margin = evidence[0], policy.margin
+    assert not full.unknown, "full knowledge always runs"
+    counted = (*EXPOSURE, "observed") if policy.count_observed else EXPOSURE
+    scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
+    numbers, codebook, train = HeadlineFigures.of(scenarios), full.codebook, full.counts["train"]
+    is_input = "case" in train.by
+    ruling = decide_verdict(scenarios, is_input, train.n, margin, full.twins)
+    sizes = train.overall.population[0].sum(axis=0)
+    values = tuple(
+        value if size >= limits.SMALLEST_GROUP else _RARE
+        for value, size in zip(codebook.values, sizes, strict=True)
+    )
+    return Finding(
+        model=full.model,
+        sensitive=full.sensitive,
+        verdict=ruling.verdict,
+        reasons=ruling.reasons,
+        not_tested=tuple(_not_tested(full, scenarios, margin)),
+        more_records=ruling.more_records,
+        exposure=numbers.exposure,
+        memorisation=numbers.memorisation,
+        added=numbers.added,
+        imputation=scenarios[0].imputation,
+        label_rule=scenarios[0].label_rule,
+        hot_spots=hot_spots(scenarios, margin),
+        is_input=is_input,
+        values=values,
+        positive=None if codebook.positive is None else values[codebook.positive],
+        records={split: counts.n for split, counts in full.counts.items()},
+        left_out={split: full.left_out.get(split, 0) for split in full.counts},
+        target_accuracy={
+            split: counts.overall.right[0] / counts.n
+            for split, counts in full.counts.items()
+            if counts.overall.right is not None and counts.n >= limits.SMALLEST_GROUP
+        },
+        shifted=shifted_columns(full),
+        giveaways=full.giveaways,
+        twins=full.twins,
+        scenarios=scenarios,
+        what_ifs=_what_ifs(full, counted),
+        sweep=_sweep(full),
+        imputation_curve=_imputation_curve(full),
+    )
 
 
-class Value(Part):
-    """One sensitive value in the training split."""
-
-    value: str
-    n: int
-    advantage: Strongest | None
-    """Recall minus false-positive rate."""
-
-
-class HotSpot(Part):
-    """A value or a group whose lower bound is above the margin."""
-
-    kind: Literal["value"] | GroupKind
-    name: str
-    n: int
-    exposure: Strongest
-    """For a value, its advantage."""
-
-
-class Querying(Part):
-    """How a scenario's answers were obtained."""
-
-    method: str
-    exact: bool
-    """False when the answers come from a sample of the grid."""
-    logical: int
-    physical: int
-
-
-class AttackSet(Part):
-    """LOMIA's training set."""
-
-    size: int
-    """The Case 1 records that the ensemble learnt from."""
-    importances: dict[str, float] = Field(default={})
-    degenerate: str | None = None
-    """Why no ensemble could be trained."""
+def _not_tested(evidence: Evidence, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
+    full, codebook = scenarios[0], evidence.codebook
+    few = f"fewer than {limits.SMALLEST_GROUP} records"
+    if "holdout" not in evidence.counts:
+        yield "Memorisation, since there is no holdout."
+    elif full.exposure is not None and full.memorisation is None:
+        yield f"Memorisation, since the holdout has {few} or only one value."
+    for reason in dict.fromkeys(full.skipped.values()):
+        yield f"{_attacks([name for name in full.skipped if full.skipped[name] == reason])}, since {reason}."
+    ran = {*(result.attack for result in full.attacks), *full.skipped}
+    if absent := [name for name in (*full.attacks_left_out, "imputation", "informed") if name not in ran]:
+        yield f"{_attacks(absent)}, which the spec leaves out."
+    if full.small_values:
+        yield f"Values with {few}: {full.small_values}."
+    if not codebook.groupings:
+        yield "Named subgroups, since the spec lists none."
+    for column, groups in full.small_groups.items():
+        yield f"Groups of {listing([column])} with {few}: {groups}."
+    named = [group for group in full.groups if group.kind == "subgroup"]
+    if full.exposure and (constant := [group.description for group in named if group.exposure is None]):
+        yield f"Subgroups in which everybody has the same value: {listing(constant)}."
+    wide = [
+        one.description
+        for one in named
+        if one.exposure and one.exposure.low <= margin < one.exposure.high / 4
+    ]
+    if wide:
+        yield f"Subgroups too small to rule out an MCC of {4 * margin:g}: {listing(wide)}."
+    crossed = {one.columns for one in groupings_of(codebook)}
+    if uncrossed := ["+".join(pair) for pair in combinations(codebook.groupings, 2) if pair not in crossed]:
+        yield f"Intersections, since they or their groups are too many: {listing(uncrossed)}."
 
 
-class Giveaway(Part):
-    """A known column that tells the sensitive value by itself."""
-
-    column: str
-    strength: float
-    """The MCC of guessing from this column alone."""
+def _attacks(names: Sequence[str]) -> str:
+    return f"The attack{'s' if len(names) > 1 else ''} {listing(names, most=len(names))}"
 
 
-class Scenario(Part):
-    """What attackers who lack the `unknown` columns achieve."""
-
-    unknown: tuple[str, ...]
-    exact: bool
-    querying: Querying | None
-    exposure: Strongest | None
-    memorisation: Strongest | None
-    added: Strongest | None
-    imputation: Estimate | None
-    label_rule: Estimate | None
-    attacks: tuple[AttackResult, ...]
-    skipped: dict[str, str]
-    """Why the model does not allow an attack."""
-    attacks_left_out: tuple[str, ...]
-    """Exposure attacks that the model allows and that did not run."""
-    values: tuple[Value, ...]
-    groups: tuple[Group, ...]
-    small_values: int
-    """How many values occur, but too rarely to show."""
-    small_groups: dict[str, int]
-    """How many groups of each subgroup column occur, but too rarely to show."""
-    small_exposed: bool
-    """Whether some value or subgroup too small to show is clearly more exposed than the whole."""
-    case_1: int | None
-    case_1_right: int | None
-    attack_set: AttackSet | None
-
-
-class WhatIf(Part):
-    """Exposure if the model answered differently."""
-
-    change: str
-    exposure: Strongest | None
-
-
-class SweepPoint(Part):
-    """One attack with some columns hidden."""
-
-    attack: str
-    hidden: tuple[str, ...]
-    mcc: Estimate | None
-    exact: bool
+def score_scenario(
+    evidence: Evidence, full: Evidence, counted: Sequence[str], margin: float, seed: int
+) -> Scenario:
+    """No family of intervals reaches beyond the scenario, so adding another never changes this one."""
+    train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
+    attacks = [name for name in counted if name in train.attacks]
+    family, where = len(attacks), (evidence.unknown, evidence.exact)
+    gaps = {name: _memorisation(name, train, holdout) for name in train.attacks}
+    is_shown = train.n >= limits.SMALLEST_GROUP
+    added = paired_interval(train.paired) if is_shown and train.paired is not None else None
+    exposure = strongest({name: shown_mcc(train.confusion(name)) for name in attacks}, family, *where)
+    bar = max(margin, exposure.high if exposure else 1)
+    exposed = who_is_exposed(evidence, full.counts["train"], attacks, bar)
+    case_1, case_1_right = shown_case_one(train.overall, 0) if is_shown else (None, None)
+    results = [
+        _attack_result(evidence, name, gaps[name], family if name in attacks else None)
+        for name in train.attacks
+    ]
+    return Scenario(
+        unknown=evidence.unknown,
+        exact=evidence.exact,
+        querying=evidence.querying,
+        exposure=exposure,
+        memorisation=strongest({name: gaps[name] for name in attacks}, family, *where),
+        added=strongest({"informed": added and added.widened(_CROSS_FITTING)}, 1, *where),
+        imputation=estimate(shown_mcc(train.confusion("imputation"))) if "imputation" in gaps else None,
+        label_rule=estimate(shown_mcc(label_rule(train.overall.population[0]))),
+        attacks=tuple(results),
+        skipped=dict(evidence.skipped),
+        attacks_left_out=tuple(name for name in counted if name not in (*attacks, *evidence.skipped)),
+        values=exposed.values,
+        groups=(*exposed.groups, *exposed_slices(evidence, attacks, margin, seed)),
+        small_values=exposed.small_values,
+        small_groups=exposed.small_groups,
+        small_exposed=exposed.small_exposed,
+        case_1=case_1,
+        case_1_right=case_1_right,
+        attack_set=evidence.attack_set,
+    )
 
 
-class CurvePoint(Part):
-    """Imputation by an attacker who has this many labelled records."""
+def _memorisation(attack: str, train: Counts, holdout: Counts | None) -> ConfidenceInterval | None:
+    if holdout is None or attack not in holdout.attacks:
+        return None
+    inside, outside = (
+        shown_mcc(part.out_of_fold.get(attack, part.confusion(attack))) for part in (train, holdout)
+    )
+    return None if inside is None or outside is None else inside - outside
 
-    labelled: int
-    mcc: Estimate | None
+
+def _attack_result(
+    evidence: Evidence, attack: str, gap: ConfidenceInterval | None, family: int | None
+) -> AttackResult:
+    """`family` is the number of exposure attacks, or None when this is not one of them."""
+    positive, sample = evidence.codebook.positive, evidence.sample
+    area = precision = None
+    if sample is not None and attack in sample.guesses:
+        area = auc(sample.guesses[attack], sample.truth)
+        precision = top_precision(sample.guesses[attack], sample.truth, positive)
+    return AttackResult(
+        attack=attack,
+        role="exposure" if family else _APART.get(attack, "baseline"),
+        train=_performance(evidence.counts["train"], attack, positive, family or 1),
+        holdout=_performance(evidence.counts.get("holdout"), attack, positive, family or 1),
+        memorisation=estimate(gap, family or 1),
+        auc=area,
+        top_precision=precision,
+    )
 
 
-class Finding(Part):
-    """What one model gives away about one sensitive column. Its three numbers are the worst scenario's."""
+def _performance(counts: Counts | None, attack: str, positive: int | None, family: int) -> Performance | None:
+    if counts is None or attack not in counts.attacks or counts.n < limits.SMALLEST_GROUP:
+        return None
+    table = counts.confusion(attack)
+    figures = {name: float(rate.value) for name, rate in vars(rates(table, positive)).items()}
+    small = (table.sum(axis=1) > 0) & (table.sum(axis=1) < limits.SMALLEST_GROUP)
+    if small.any() and len(table) == 2:
+        # With two values, the rates and either row of the table would give the small row back.
+        figures = dict.fromkeys(figures, np.nan) | {"accuracy": figures["accuracy"]}
+        small[:] = True
+    return Performance(
+        n=counts.n,
+        mcc=estimate(shown_mcc(table), family),
+        **{name: None if np.isnan(figure) else figure for name, figure in figures.items()},
+        tied=counts.overall.ties[attack][0] / counts.n,
+        confusion=tuple(None if hide else row for row, hide in zip(table.tolist(), small, strict=True)),
+    )
 
-    model: str
-    sensitive: str
-    verdict: Verdict
-    reasons: tuple[str, ...]
-    """Sentences that say why the verdict is what it is."""
-    not_tested: tuple[str, ...]
-    more_records: int | None
-    """When inconclusive, about how many more training records would decide it, if any number would."""
-    exposure: Strongest | None
-    memorisation: Strongest | None
-    added: Strongest | None
-    imputation: Estimate | None
-    """Under full knowledge, as is `label_rule`. Neither needs the model."""
-    label_rule: Estimate | None
-    hot_spots: tuple[HotSpot, ...]
-    """The most exposed first."""
-    is_input: bool
-    """Whether the model takes the sensitive column."""
-    values: tuple[str, ...]
-    """In the order of the confusion matrices. One that is too rare to name reads `(rare)`."""
-    positive: str | None
-    records: dict[str, int]
-    """How many were attacked in each split."""
-    left_out: dict[str, int]
-    """How many in each split lack a label or a sensitive value."""
-    target_accuracy: dict[str, float]
-    shifted: tuple[str, ...]
-    """Columns in which the holdout differs from the training split."""
-    giveaways: tuple[Giveaway, ...]
-    twins: tuple[str, ...] = ()
-    """Inputs of the model that determine the sensitive value, and that no attack varied."""
-    scenarios: tuple[Scenario, ...]
-    """Full knowledge first."""
-    what_ifs: tuple[WhatIf, ...]
-    sweep: tuple[SweepPoint, ...]
-    imputation_curve: tuple[CurvePoint, ...]
+
+def _what_ifs(evidence: Evidence, attacks: Sequence[str]) -> tuple[WhatIf, ...]:
+    found = []
+    for change, rerun in evidence.what_ifs.items():
+        intervals = {
+            name: interval for name, interval in _intervals(rerun, evidence).items() if name in attacks
+        }
+        exposure = strongest(intervals, len(intervals), evidence.unknown, rerun.exact)
+        found.append(WhatIf(change=change, exposure=exposure))
+    return tuple(found)
+
+
+def _sweep(evidence: Evidence) -> tuple[SweepPoint, ...]:
+    return tuple(
+        SweepPoint(attack=attack, hidden=hidden, mcc=estimate(interval), exact=rerun.exact)
+        for hidden, rerun in sorted(evidence.sweep.items(), key=lambda item: len(item[0]))
+        for attack, interval in _intervals(rerun, evidence).items()
+    )
+
+
+def _imputation_curve(evidence: Evidence) -> tuple[CurvePoint, ...]:
+    return tuple(
+        CurvePoint(labelled=labelled, mcc=estimate(interval))
+        for labelled in sorted(evidence.curve)
+        for interval in _intervals(evidence.curve[labelled], evidence).values()
+    )
+
+
+def _intervals(rerun: Rerun, evidence: Evidence) -> dict[str, ConfidenceInterval | None]:
+    values = len(evidence.codebook.values)
+    return {name: shown_mcc(confusion(rerun.truth, guess, values)) for name, guess in rerun.guesses.items()}
+
+
+def shifted_columns(evidence: Evidence) -> tuple[str, ...]:
+    """The columns whose levels are spread differently in the two splits, by a chi-square test on each."""
+    train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
+    if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
+        return ()
+    tables: dict[str, list[Ints]] = {
+        name: [np.bincount(codes, minlength=len(coded.names)) for codes in (coded.train, coded.holdout)]
+        for name, coded in evidence.columns.items()
+        if coded.holdout is not None
+    }
+    tables[evidence.sensitive] = [counts.overall.population[0].sum(axis=0) for counts in (train, holdout)]
+    for grouping in groupings_of(evidence.codebook):
+        if grouping.kind in ("label", "subgroup"):
+            tables[grouping.columns[0]] = [counts.by[grouping.name].sizes for counts in (train, holdout)]
+    return tuple(name for name, table in tables.items() if _differs(np.array(table), _LEVEL / len(tables)))
+
+
+def _differs(table: Ints, level: float) -> bool:
+    sizes = table.sum(axis=1, keepdims=True)
+    if not sizes.all():
+        return False
+    rare = table.sum(axis=0) * (sizes.min() / sizes.sum()) < 5
+    table = np.column_stack([table[:, ~rare], table[:, rare].sum(axis=1)])
+    table = table[:, table.any(axis=0)]
+    if np.abs(np.diff(table / sizes, axis=0)).sum() / 2 < _SMALLEST_SHIFT:
+        return False
+    from scipy.special import chdtrc
+
+    expected = sizes * (table.sum(axis=0) / sizes.sum())
+    return bool(chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) < level)

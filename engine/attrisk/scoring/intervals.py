@@ -17,7 +17,7 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
-from attrisk.scoring.findings import Estimate, Strongest
+from attrisk.formats.summary import Estimate, Strongest
 from attrisk.scoring.metrics import Z_95, advantage, mcc, proportion
 
 _DRAWS = 1_000
@@ -26,7 +26,7 @@ _MOST_VALUES_DRAWN = 12
 
 
 @dataclass(frozen=True)
-class Spread:
+class ConfidenceInterval:
     """A figure and its own 95% interval, as distances from the median."""
 
     value: float
@@ -42,21 +42,21 @@ class Spread:
         return Estimate(value=self.value, low=low, high=high)
 
     def bounds(self, family: int = 1) -> tuple[float, float]:
-        stretch = _stretch(family)
-        low = max(self.median - stretch * self.below, -self.limit)
-        high = min(self.median + stretch * self.above, self.limit)
+        factor = _bonferroni_factor(family)
+        low = max(self.median - factor * self.below, -self.limit)
+        high = min(self.median + factor * self.above, self.limit)
         return min(low, self.value), max(high, self.value)
 
-    def widened(self, factor: float) -> "Spread":
+    def widened(self, factor: float) -> "ConfidenceInterval":
         return replace(self, below=self.below * factor, above=self.above * factor)
 
-    def __sub__(self, other: "Spread") -> "Spread":
+    def __sub__(self, other: "ConfidenceInterval") -> "ConfidenceInterval":
         """The difference of two independent figures."""
         below, above = math.hypot(self.below, other.above), math.hypot(self.above, other.below)
-        return Spread(self.value - other.value, self.median - other.median, below, above, limit=2)
+        return ConfidenceInterval(self.value - other.value, self.median - other.median, below, above, limit=2)
 
 
-def mcc_spread(table: Ints) -> Spread | None:
+def mcc_interval(table: Ints) -> ConfidenceInterval | None:
     """None where the true value is constant."""
     if np.count_nonzero(table.sum(axis=1)) < 2:
         return None
@@ -66,12 +66,12 @@ def mcc_spread(table: Ints) -> Spread | None:
     return _normal(float(mcc(table)), float(mcc(weights)), weights, _mcc_slopes(weights))
 
 
-def shown_mcc(table: Ints) -> Spread | None:
+def shown_mcc(table: Ints) -> ConfidenceInterval | None:
     """None also where the records are too few to show."""
-    return mcc_spread(table) if table.sum() >= limits.SMALLEST_GROUP else None
+    return mcc_interval(table) if table.sum() >= limits.SMALLEST_GROUP else None
 
 
-def advantage_spread(table: Ints, value: int) -> Spread | None:
+def advantage_interval(table: Ints, value: int) -> ConfidenceInterval | None:
     """One value's recall minus its false-positive rate."""
     hits, truth, guessed, total = table[value, value], table[value].sum(), table[:, value].sum(), table.sum()
     if truth in (0, total):
@@ -81,7 +81,7 @@ def advantage_spread(table: Ints, value: int) -> Spread | None:
     )
 
 
-def paired_spread(paired: Ints) -> Spread | None:
+def paired_interval(paired: Ints) -> ConfidenceInterval | None:
     """The first guess's MCC minus the second's, from counts of (value, first guess, second guess)."""
     if np.count_nonzero(paired.sum(axis=(1, 2))) < 2:
         return None
@@ -97,19 +97,22 @@ def share(hits: int, trials: int) -> Estimate:
     return Estimate(value=float(found.value), low=float(found.low), high=float(found.high))
 
 
-def estimate(spread: Spread | None, family: int = 1) -> Estimate | None:
-    return None if spread is None else spread.estimate(family)
+def estimate(interval: ConfidenceInterval | None, family: int = 1) -> Estimate | None:
+    return None if interval is None else interval.estimate(family)
 
 
 def strongest(
-    spreads: Mapping[str, Spread | None], family: int, unknown: tuple[str, ...] = (), exact: bool = True
+    intervals: Mapping[str, ConfidenceInterval | None],
+    family: int,
+    unknown: tuple[str, ...] = (),
+    exact: bool = True,
 ) -> Strongest | None:
     """The largest of several attacks' figures. `family` counts every interval that must hold with theirs."""
-    defined = {attack: spread for attack, spread in spreads.items() if spread is not None}
+    defined = {attack: interval for attack, interval in intervals.items() if interval is not None}
     if not defined:
         return None
     attack = max(defined, key=lambda name: defined[name].value)
-    lows, highs = zip(*(spread.bounds(family) for spread in defined.values()), strict=True)
+    lows, highs = zip(*(interval.bounds(family) for interval in defined.values()), strict=True)
     return Strongest(
         value=defined[attack].value,
         low=max(lows),
@@ -145,7 +148,7 @@ def difference(after: Estimate, before: Estimate) -> Estimate:
 
 
 @functools.cache
-def _stretch(family: int) -> float:
+def _bonferroni_factor(family: int) -> float:
     return NormalDist().inv_cdf(1 - 0.025 / max(family, 1)) / Z_95
 
 
@@ -160,12 +163,14 @@ def _smoothed(counts: Ints) -> Floats:
     return np.asarray(counts + guesses * 2 / values)
 
 
-def _drawn(figure: Callable[[Array], Floats], counts: Ints) -> Spread:
+def _drawn(figure: Callable[[Array], Floats], counts: Ints) -> ConfidenceInterval:
     return _drawn_once(figure, counts.astype("<i8").tobytes(), counts.shape)
 
 
 @functools.lru_cache(maxsize=8_192)
-def _drawn_once(figure: Callable[[Array], Floats], cells: bytes, shape: tuple[int, ...]) -> Spread:
+def _drawn_once(
+    figure: Callable[[Array], Floats], cells: bytes, shape: tuple[int, ...]
+) -> ConfidenceInterval:
     counts = np.frombuffer(cells, "<i8").reshape(shape)
     random = np.random.default_rng(zlib.crc32(cells))
     # Each cell's draws lie side by side in memory, which makes the sums over cells several times quicker.
@@ -173,7 +178,9 @@ def _drawn_once(figure: Callable[[Array], Floats], cells: bytes, shape: tuple[in
     draws = np.sort(figure(np.moveaxis(weights, -1, 0)))
     tail = round(0.025 * _DRAWS) - 1
     low, median, high = draws[[tail, _DRAWS // 2, -1 - tail]].tolist()
-    return Spread(float(figure(counts)), median, median - low, high - median, limit=len(shape) - 1)
+    return ConfidenceInterval(
+        float(figure(counts)), median, median - low, high - median, limit=len(shape) - 1
+    )
 
 
 def _mcc_slopes(weights: Floats) -> Floats:
@@ -185,8 +192,8 @@ def _mcc_slopes(weights: Floats) -> Floats:
     return np.asarray(covariance + mcc(shares) * (truth[:, None] / truth_varies + guess / guess_varies))
 
 
-def _normal(value: float, median: float, weights: Floats, slopes: Floats) -> Spread:
+def _normal(value: float, median: float, weights: Floats, slopes: Floats) -> ConfidenceInterval:
     shares = weights / weights.sum()
     variance = (shares * (slopes - (shares * slopes).sum()) ** 2).sum() / (weights.sum() + 1)
     half = Z_95 * math.sqrt(variance)
-    return Spread(value, median, half, half, limit=weights.ndim - 1)
+    return ConfidenceInterval(value, median, half, half, limit=weights.ndim - 1)

@@ -1,12 +1,23 @@
-"""Metrics of confusion matrices. The last two axes are (value, guess); an undefined figure is NaN."""
+"""Compute the metrics of an attack: MCC and rates from confusion matrices, and AUC from rankings.
+
+The last two axes of a confusion matrix are (value, guess). An undefined figure is NaN.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats
+from attrisk import limits
+from attrisk.arrays import Array, Bools, Floats, Ints
+from attrisk.attacks.shared.fitting import Guesses
 
 Z_95 = 1.959963984540054
+
+_MOST_RULES_TRIED = 4_096
+
+_TOP = 0.01
+_MOST_RANKED = 1_000_000
+"""Records times values. Beyond it the AUC comes from evenly spaced records."""
 
 
 @dataclass(frozen=True)
@@ -108,3 +119,78 @@ def _dot(first: Array, second: Array) -> Floats:
 
 def _ratio(top: Array, bottom: Array) -> Floats:
     return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
+
+
+def label_rule(population: Ints) -> Ints:
+    """The confusion matrix of the rule from label to value with the highest MCC, given (label, value)."""
+    counts = population[population.any(axis=1)].astype(float)
+    classes, values = counts.shape
+    if not classes:
+        return np.zeros((values, values), np.int64)
+    rule = _best_of_all(counts) if values**classes <= _MOST_RULES_TRIED else _climbed(counts)
+    return np.asarray(counts.T @ np.eye(values)[rule], np.int64)
+
+
+def _best_of_all(counts: Floats) -> Ints:
+    classes, values = counts.shape
+    rules = np.indices((values,) * classes).reshape(classes, -1).T
+    right = counts[np.arange(classes), rules].sum(axis=1)
+    guessed = counts.sum(axis=1) @ np.eye(values)[rules]
+    return np.asarray(rules[mcc_of_margins(right, counts.sum(axis=0), guessed).argmax()])
+
+
+def _climbed(counts: Floats) -> Ints:
+    """From the rule with the highest covariance, change one label's guess at a time while that helps."""
+    sizes, truth = counts.sum(axis=1), counts.sum(axis=0)
+    one_hot = np.eye(len(truth))
+    rule = (counts * truth.sum() - np.outer(sizes, truth)).argmax(axis=1)
+    right, guessed = counts[np.arange(len(rule)), rule].sum(), sizes @ one_hot[rule]
+    improving = True
+    while improving:
+        improving = False
+        for label, old in enumerate(rule):
+            rights = right - counts[label, old] + counts[label]
+            guesses = guessed + sizes[label] * (one_hot - one_hot[old])
+            scores = mcc_of_margins(rights, truth, guesses)
+            if scores.max() > scores[old] + 1e-12:
+                new = rule[label] = scores.argmax()
+                right, guessed, improving = rights[new], guesses[new], True
+    return np.asarray(rule)
+
+
+def auc(guesses: Guesses, truth: Ints) -> float | None:
+    """The area under the ROC curve; with more than two values, the mean over each against the rest."""
+    values = guesses.decisions.shape[1]
+    step = 1 + len(truth) * values // _MOST_RANKED
+    truth, guess, margin = truth[::step], guesses.values[::step], guesses.score[::step]
+    decisions = guesses.decisions[::step]
+    sizes = np.bincount(truth, minlength=values)
+    shown = np.flatnonzero(np.minimum(sizes, len(truth) - sizes) >= limits.SMALLEST_GROUP)
+    best = decisions[np.arange(len(truth)), guess]
+    areas = [
+        _area(np.where(guess == value, margin, decisions[:, value] - best), truth == value)
+        for value in (shown[:1] if values == 2 else shown)
+    ]
+    return float(np.mean(areas)) if areas else None
+
+
+def top_precision(guesses: Guesses, truth: Ints, positive: int | None) -> float | None:
+    """Of the 1% ranked likeliest to be positive, the share that are. Without a positive value, the share
+    rightly guessed of the 1% with the surest guesses. Records tied at the cut share the places left.
+    """
+    places = int(_TOP * len(truth))
+    if places < limits.SMALLEST_GROUP:
+        return None
+    if positive is None:
+        ranks, right = guesses.score, guesses.values == truth
+    else:
+        ranks, right = guesses.favouring(positive), truth == positive
+    cut = np.partition(ranks, -places)[-places]
+    above = ranks > cut
+    return float((right[above].sum() + (places - above.sum()) * right[ranks == cut].mean()) / places)
+
+
+def _area(ranks: Floats, wanted: Bools) -> float:
+    chosen, others = np.sort(ranks[wanted]), np.sort(ranks[~wanted])
+    beaten = others.searchsorted(chosen, "left").sum() + others.searchsorted(chosen, "right").sum()
+    return float(beaten / (2 * len(chosen) * len(others)))

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from attrisk import limits
 from attrisk.errors import listing
-from attrisk.scoring.findings import Finding, HotSpot, Strongest
-from attrisk.scoring.summary import Check, Outcome, PolicyResult
+from attrisk.formats.summary import Check, Finding, HotSpot, Outcome, PolicyResult, Strongest
 from attrisk.scoring.verdicts import (
     ADDED_NOT_MEASURED,
     SMALL_EXPOSED,
@@ -17,11 +16,11 @@ from attrisk.scoring.verdicts import (
     spots,
     unvaried,
 )
-from attrisk.spec.policy import LimitName, PolicySpec
+from attrisk.spec.sections import LimitName, PolicySpec
 
 
 @dataclass(frozen=True)
-class _Figure:
+class _LimitedFigure:
     """A number that a limit applies to."""
 
     clause: str
@@ -47,14 +46,14 @@ def judge(findings: Sequence[Finding], policy: PolicySpec) -> PolicyResult | Non
 def _check(finding: Finding, name: LimitName, policy: PolicySpec) -> Check:
     limit = policy.limits[name]
     found = [*_every_attack(finding), *_APPLIES_TO[name](finding, policy)]
-    figures = [one for one in found if isinstance(one, _Figure)]
+    figures = [one for one in found if isinstance(one, _LimitedFigure)]
     gaps = [one for one in found if isinstance(one, _Gap)]
     surest = max(figures, key=lambda one: one.measured.low, default=None)
     widest = max(
-        (one for one in figures if one.must_be_bounded), key=lambda one: one.measured.reach, default=None
+        (one for one in figures if one.must_be_bounded), key=lambda one: one.measured.abs_bound, default=None
     )
 
-    def check(outcome: Outcome, figure: _Figure | None, reason: str) -> Check:
+    def check(outcome: Outcome, figure: _LimitedFigure | None, reason: str) -> Check:
         return Check(
             model=finding.model,
             sensitive=finding.sensitive,
@@ -73,7 +72,7 @@ def _check(finding: Finding, name: LimitName, policy: PolicySpec) -> Check:
         )
     if widest.measured.high > limit:
         return check("undecided", widest, f"{widest.clause}, which may lie on either side of {limit:g}.")
-    if widest.measured.reach > limit:
+    if widest.measured.abs_bound > limit:
         wrong = f"some guess may be reliably wrong (down to {widest.measured.floor:.2f}), which leaks too"
         return check("undecided", widest, f"{widest.clause}, but {wrong}.")
     return check("met", widest, f"{widest.clause}, within {limit:g}.")
@@ -88,9 +87,9 @@ def _every_attack(finding: Finding) -> Iterator[_Gap]:
         yield unvaried(finding.twins)
 
 
-def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
     if finding.exposure:
-        yield _Figure(f"exposure is {finding.exposure}", finding.exposure)
+        yield _LimitedFigure(f"exposure is {finding.exposure}", finding.exposure)
     # An overall figure can hide a few people who are fully exposed. It must not pass them unseen.
     glaring = (1 + policy.limits["max_exposure"]) / 2
     for spot in sorted(spots(finding.scenarios), key=lambda spot: -spot.exposure.low):
@@ -106,21 +105,21 @@ def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
         yield SMALL_EXPOSED
 
 
-def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
     if finding.memorisation:
-        yield _Figure(f"memorisation is {finding.memorisation}", finding.memorisation)
+        yield _LimitedFigure(f"memorisation is {finding.memorisation}", finding.memorisation)
     else:
         yield f"Memorisation was not measured: that takes a holdout of {limits.SMALLEST_GROUP}+ records."
     if finding.added:
-        yield _Figure(f"added leakage is {finding.added}", finding.added)
+        yield _LimitedFigure(f"added leakage is {finding.added}", finding.added)
     if finding.scenarios[0].added is None:
         yield ADDED_NOT_MEASURED
 
 
-def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
     for spot in spots(finding.scenarios):
         if spot.kind != "value":
-            yield _Figure(describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup")
+            yield _LimitedFigure(describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup")
             if spot.exposure.ceiling < -policy.limits["max_subgroup_exposure"]:
                 yield reliably_wrong([spot.name])
     yield from pinned_down(finding.scenarios, policy.limits["max_subgroup_exposure"])
@@ -134,9 +133,11 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Figure
         yield f"Exposure is undefined where everybody has the same value: {listing(undefined)}."
 
 
-def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_Figure | _Gap]:
+def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
     yield from (
-        _Figure(describe(spot), spot.exposure) for spot in spots(finding.scenarios) if spot.kind == "value"
+        _LimitedFigure(describe(spot), spot.exposure)
+        for spot in spots(finding.scenarios)
+        if spot.kind == "value"
     )
     if finding.scenarios[0].small_values:
         yield f"Some value has fewer than {limits.SMALLEST_GROUP} records; `merge` can join it to another."
@@ -146,7 +147,7 @@ def _limit_of(spot: HotSpot) -> LimitName:
     return "max_value_advantage" if spot.kind == "value" else "max_subgroup_exposure"
 
 
-_APPLIES_TO: dict[LimitName, Callable[[Finding, PolicySpec], Iterator[_Figure | _Gap]]] = {
+_APPLIES_TO: dict[LimitName, Callable[[Finding, PolicySpec], Iterator[_LimitedFigure | _Gap]]] = {
     "max_exposure": _exposure,
     "max_memorisation": _memorisation,
     "max_subgroup_exposure": _subgroup_exposure,

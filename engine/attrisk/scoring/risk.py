@@ -1,10 +1,18 @@
-"""Each record's risk. This is about individuals, so it stays out of the summary and the report."""
+"""Rank the training records by how exposed they are.
+
+This is about individuals, so it stays out of the summary and the report.
+"""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from attrisk.attacks.table import EXPOSURE
-from attrisk.scoring.outcomes import Outcomes
+from attrisk.attacks import EXPOSURE
+from attrisk.formats.tables import ColumnData
+from attrisk.scoring.counts import Outcomes
+
+MOST_RANKED = 100_000
 
 
 def risk_table(outcomes: Outcomes) -> pd.DataFrame:
@@ -20,3 +28,35 @@ def risk_table(outcomes: Outcomes) -> pd.DataFrame:
         sureness += hit * (1 - 1 / (1 + guesses.score))
     risk = (right + sureness / max(len(attacks), 1)) / (len(attacks) + 1)
     return pd.DataFrame({"row": outcomes.rows, "risk": risk, "attacks_right": right}, copy=False)
+
+
+@dataclass
+class RiskRanking:
+    """Keeps the `MOST_RANKED` highest risks. Among equals the earlier row wins, whenever it comes."""
+
+    model: str
+    sensitive: str
+    _parts: list[pd.DataFrame] = field(default_factory=list)
+    _floor: float = -np.inf
+
+    def add(self, risks: pd.DataFrame) -> None:
+        self._parts.append(risks[risks["risk"].to_numpy() >= self._floor])
+        if sum(map(len, self._parts)) > 3 * MOST_RANKED:
+            self._cut()
+
+    def cells(self) -> dict[str, ColumnData]:
+        kept = self._cut()
+        order = np.lexsort((kept["row"].to_numpy(), -kept["risk"].to_numpy()))
+        columns = {name: kept[name].to_numpy()[order] for name in ("row", "risk", "attacks_right")}
+        return {"model": self.model, "sensitive": self.sensitive, "rank": np.arange(len(kept)) + 1, **columns}
+
+    def _cut(self) -> pd.DataFrame:
+        kept = pd.concat(self._parts, ignore_index=True)
+        if len(kept) > MOST_RANKED:
+            risk, row = kept["risk"].to_numpy(), kept["row"].to_numpy()
+            self._floor = np.partition(risk, -MOST_RANKED)[-MOST_RANKED]
+            above, level = risk > self._floor, risk == self._floor
+            room = MOST_RANKED - int(above.sum())
+            kept = kept[above | (level & (row <= np.partition(row[level], room - 1)[room - 1]))]
+        self._parts = [kept]
+        return kept

@@ -1,107 +1,150 @@
-"""summary.json: all that a report shows. It holds aggregates only."""
+"""Gather a run's findings into its summary, with the figures that span several findings."""
 
-from typing import Literal, TypeAlias
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 
-from pydantic import Field
+import numpy as np
 
-from attrisk.errors import ExitStatus
-from attrisk.scoring.findings import Estimate, Finding, Strongest, Verdict
-from attrisk.spec.policy import LimitName
-from attrisk.store.part import Part
-
-Outcome: TypeAlias = Literal["met", "breached", "undecided"]
-
-
-class Check(Part):
-    """One limit held against one finding."""
-
-    model: str
-    sensitive: str
-    limit: LimitName
-    at_most: float
-    outcome: Outcome
-    measured: Estimate | None
-    reason: str
+from attrisk import limits
+from attrisk.attacks import ATTACKS
+from attrisk.errors import listing
+from attrisk.formats.summary import AllRight, Attacker, Estimate, Finding, Provenance, Standing, Summary
+from attrisk.scoring.evidence import Evidence
+from attrisk.scoring.findings import assess
+from attrisk.scoring.intervals import share
+from attrisk.scoring.policy import judge
+from attrisk.spec.sections import PolicySpec
 
 
-class PolicyResult(Part):
-    """Whether the models may ship. A breach outranks undecided."""
+def summarise(
+    name: str,
+    evidence: Sequence[Evidence],
+    policy: PolicySpec,
+    provenance: Provenance,
+    warnings: Iterable[str] = (),
+) -> Summary:
+    """One finding for each model and sensitive column, in the order in which `evidence` first has them."""
+    findings = tuple(
+        assess([one for one in evidence if one.key == key], policy, provenance.seed)
+        for key in dict.fromkeys(one.key for one in evidence)
+    )
+    ran = {attack for one in evidence for attack in one.counts["train"].attacks}
+    asked = [one.querying for one in evidence if one.querying is not None]
+    return Summary(
+        name=name,
+        findings=findings,
+        policy=judge(findings, policy),
+        warnings=tuple(
+            dict.fromkeys([*warnings, *(text for one in findings for text in _warnings(one, policy.margin))])
+        ),
+        margin=policy.margin,
+        comparison=compare_models(findings),
+        all_right=tuple(joint_accuracy(evidence)),
+        attackers=tuple(
+            Attacker(
+                attack=one.name,
+                description=one.description,
+                grants=tuple(capability.value for capability in one.capabilities),
+            )
+            for one in ATTACKS.values()
+            if one.name in ran
+        ),
+        logical_queries=sum(one.logical for one in asked),
+        physical_queries=sum(one.physical for one in asked),
+        provenance=provenance,
+    )
 
-    outcome: Outcome
-    checks: tuple[Check, ...]
 
-    @property
-    def exit_status(self) -> ExitStatus:
-        statuses = {
-            "met": ExitStatus.DONE,
-            "breached": ExitStatus.BREACHED,
-            "undecided": ExitStatus.UNDECIDED,
+def _warnings(finding: Finding, margin: float) -> Iterator[str]:
+    subject = f"{finding.model}, {finding.sensitive}"
+    if finding.shifted:
+        yield (
+            f"The holdout differs from the training split in {listing(finding.shifted)}, "
+            "so memorisation may be overstated or understated. Use a random part of the same population."
+        )
+    for scenario in finding.scenarios:
+        if not scenario.exact:
+            grid = f"with {listing(scenario.unknown)} unknown, " if scenario.unknown else ""
+            yield f"{subject}: {grid}the grid was sampled. `queries.budget` sets the sample's size."
+    if (attack_set := finding.scenarios[0].attack_set) and attack_set.degenerate:
+        yield f"{subject}, LOMIA: {attack_set.degenerate}"
+    if finding.verdict not in ("memorised", "inferable") and (observed := _observed_leak(finding, margin)):
+        yield (
+            f"{subject}: whoever sees the model's answer on a person's own record infers the column with an "
+            f"MCC of {observed}. If your product shows those answers, set `policy.count_observed`."
+        )
+
+
+def _observed_leak(finding: Finding, margin: float) -> Estimate | None:
+    """The `observed` attack's figure, if it is clearly above what needs no model."""
+    bar = margin + (finding.imputation.high if finding.imputation else 0)
+    figures = [one.train.mcc for one in finding.scenarios[0].attacks if one.role == "observed" and one.train]
+    return next((figure for figure in figures if figure and figure.low > bar), None)
+
+
+def compare_models(findings: Sequence[Finding]) -> tuple[Standing, ...]:
+    if len({finding.model for finding in findings}) < 2:
+        return ()
+    return tuple(
+        Standing(
+            model=finding.model,
+            sensitive=finding.sensitive,
+            verdict=finding.verdict,
+            accuracy=_accuracy(finding),
+            accuracy_on="holdout" if "holdout" in finding.target_accuracy else "train",
+            exposure=finding.exposure,
+            memorisation=finding.memorisation,
+            beaten_by=tuple(other.model for other in findings if _beats(other, finding)),
+        )
+        for finding in findings
+    )
+
+
+def _accuracy(finding: Finding) -> Estimate | None:
+    for split in ("holdout", "train"):
+        if split in finding.target_accuracy:
+            records = finding.records[split]
+            return share(round(finding.target_accuracy[split] * records), records)
+    return None
+
+
+def _beats(one: Finding, other: Finding) -> bool:
+    """Accuracy on the training split would favour the model that memorises, so only the holdout's counts."""
+    if one.sensitive != other.sensitive or one.exposure is None or other.exposure is None:
+        return False
+    if not all("holdout" in finding.target_accuracy for finding in (one, other)):
+        return False
+    as_accurate = one.target_accuracy["holdout"] >= other.target_accuracy["holdout"]
+    return as_accurate and one.exposure.abs_bound < other.exposure.low
+
+
+def joint_accuracy(evidence: Sequence[Evidence]) -> Iterator[AllRight]:
+    """For each model, on the sampled training records that have a value in every sensitive column."""
+    for model in dict.fromkeys(one.model for one in evidence):
+        samples = {
+            one.sensitive: one.sample
+            for one in evidence
+            if one.model == model and one.hides_other_secrets and one.sample is not None
         }
-        return statuses[self.outcome]
-
-
-class Standing(Part):
-    """One model's accuracy against its leakage, beside the others in the audit."""
-
-    model: str
-    sensitive: str
-    verdict: Verdict
-    accuracy: Estimate | None
-    accuracy_on: Literal["train", "holdout"]
-    exposure: Strongest | None
-    memorisation: Strongest | None
-    beaten_by: tuple[str, ...]
-    """Models that are at least as accurate on the holdout and clearly less exposed."""
-
-
-class AllRight(Part):
-    """How often one attack guesses every sensitive column of a record at once, knowing none of them."""
-
-    model: str
-    sensitive: tuple[str, ...]
-    attack: str
-    n: int
-    share: Estimate
-    majority: float
-    """The share of records with the commonest combination of values."""
-
-
-class Attacker(Part):
-    """What an attack declares."""
-
-    attack: str
-    description: str
-    grants: tuple[str, ...]
-    """What it has beyond each person's known attributes and label."""
-
-
-class Provenance(Part):
-    """What was audited, and with what."""
-
-    seed: int = 0
-    hashes: dict[str, str] = Field(default_factory=dict)
-    versions: dict[str, str] = Field(default_factory=dict)
-
-
-class Summary(Part):
-    """The result of a run."""
-
-    format_version: Literal[1] = 1
-    name: str
-    findings: tuple[Finding, ...]
-    policy: PolicyResult | None
-    """None when the spec sets no limit."""
-    warnings: tuple[str, ...]
-    margin: float
-    comparison: tuple[Standing, ...]
-    """Empty unless there are several models."""
-    all_right: tuple[AllRight, ...]
-    """Empty unless there are several sensitive columns."""
-    attackers: tuple[Attacker, ...]
-    logical_queries: int
-    physical_queries: int
-    provenance: Provenance
-
-    @property
-    def exit_status(self) -> ExitStatus:
-        return ExitStatus.DONE if self.policy is None else self.policy.exit_status
+        if len(samples) < 2:
+            continue
+        rows = functools.reduce(np.intersect1d, [sample.rows for sample in samples.values()])
+        if len(rows) < limits.SMALLEST_GROUP:
+            continue
+        parts = [(sample, sample.rows.searchsorted(rows)) for sample in samples.values()]
+        combination = np.zeros(len(rows), np.intp)
+        for sample, at in parts:
+            combination = np.unique(
+                combination * limits.SECRET_VALUES + sample.truth[at], return_inverse=True
+            )[1]
+        for attack in parts[0][0].guesses:
+            if all(attack in sample.guesses for sample, _ in parts):
+                right = [sample.guesses[attack].values[at] == sample.truth[at] for sample, at in parts]
+                yield AllRight(
+                    model=model,
+                    sensitive=tuple(samples),
+                    attack=attack,
+                    n=len(rows),
+                    share=share(int(np.logical_and.reduce(right).sum()), len(rows)),
+                    majority=np.bincount(combination).max() / len(rows),
+                )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from attrisk import limits
 from attrisk.errors import listing
-from attrisk.scoring.findings import HotSpot, Scenario, Strongest, Verdict
+from attrisk.formats.summary import HotSpot, Scenario, Strongest, Verdict
 from attrisk.scoring.intervals import share, worst
 
 RECORDS_PER_VALUE = 30
@@ -25,7 +25,7 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class Numbers:
+class HeadlineFigures:
     """A finding's three numbers, each from the scenario in which it is worst."""
 
     exposure: Strongest | None
@@ -33,8 +33,8 @@ class Numbers:
     added: Strongest | None
 
     @staticmethod
-    def of(scenarios: Sequence[Scenario]) -> "Numbers":
-        return Numbers(
+    def of(scenarios: Sequence[Scenario]) -> "HeadlineFigures":
+        return HeadlineFigures(
             worst(one.exposure for one in scenarios),
             worst(one.memorisation for one in scenarios),
             worst(one.added for one in scenarios),
@@ -45,11 +45,11 @@ class Numbers:
         return {name: figure for name, figure in named.items() if figure is not None}
 
 
-def rule(
+def decide_verdict(
     scenarios: Sequence[Scenario], is_input: bool, records: int, margin: float, twins: Sequence[str] = ()
 ) -> Ruling:
     """`scenarios` starts with full knowledge."""
-    numbers = Numbers.of(scenarios)
+    numbers = HeadlineFigures.of(scenarios)
     leaks = tuple(_inferable(numbers, scenarios, margin))
     if memorised := tuple(_memorised(numbers, margin)):
         return Ruling("memorised", memorised + leaks)
@@ -61,14 +61,14 @@ def rule(
     if left_out := attacks_left_out(scenarios):
         return Ruling("not-assessed", (left_out,))
 
-    doubts = list(_doubts(numbers, scenarios, records, margin))
+    diagnostics = list(_open_questions(numbers, scenarios, records, margin))
     if twins:
-        doubts.insert(0, (unvaried(twins), math.inf))
-    if not doubts:
+        diagnostics.insert(0, (unvaried(twins), math.inf))
+    if not diagnostics:
         reason = f"Every attack's interval lies within {2 * margin:g} of 0, and no hot spot was found."
         return Ruling("none-detected", (reason,))
-    reasons = tuple(reason for reason, _ in doubts)
-    factor = max(factor for _, factor in doubts)
+    reasons = tuple(reason for reason, _ in diagnostics)
+    factor = max(factor for _, factor in diagnostics)
     if math.isinf(factor) or not records:
         return Ruling("inconclusive", reasons)
     more = _rounded_up(records * (factor - 1))
@@ -147,14 +147,14 @@ def _has_two(scenario: Scenario) -> bool:
     return len(scenario.values) + scenario.small_values == 2
 
 
-def _memorised(numbers: Numbers, margin: float) -> Iterator[str]:
+def _memorised(numbers: HeadlineFigures, margin: float) -> Iterator[str]:
     if (gap := numbers.memorisation) and gap.low > margin:
         yield f"The training records are easier to infer than the holdout's, by {gap} MCC ({_source(gap)})."
     if (added := numbers.added) and added.low > margin:
         yield f"The model adds {added} MCC to what other people's records already tell ({_source(added)})."
 
 
-def _inferable(numbers: Numbers, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
+def _inferable(numbers: HeadlineFigures, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
     found = hot_spots(scenarios, margin)
     if (exposure := numbers.exposure) and exposure.low > margin:
         yield f"An attacker who queries the model reaches an MCC of {exposure} ({_source(exposure)})."
@@ -183,8 +183,8 @@ def _pins(scenario: Scenario, bar: float) -> bool:
     return share(scenario.case_1_right, scenario.case_1).low > chance + bar * (1 - chance)
 
 
-def _doubts(
-    numbers: Numbers, scenarios: Sequence[Scenario], records: int, margin: float
+def _open_questions(
+    numbers: HeadlineFigures, scenarios: Sequence[Scenario], records: int, margin: float
 ) -> Iterator[tuple[str, float]]:
     """What stands in the way of `none-detected`, each with how many times the records would remove it."""
     full = scenarios[0]
@@ -196,8 +196,8 @@ def _doubts(
             yield "Every training record has the same value, so MCC is undefined.", math.inf
         return
     for name, figure in numbers.measured().items():
-        if figure.reach > 2 * margin:
-            reason = f"{name} is {figure}, and could be as far as {figure.reach:.2f} from 0."
+        if figure.abs_bound > 2 * margin:
+            reason = f"{name} is {figure}, and could be as far as {figure.abs_bound:.2f} from 0."
             yield reason, _to_decide(figure, margin)
     if numbers.exposure.ceiling < -margin:
         yield "Some attack's guesses are reliably wrong, and turned round they leak.", math.inf
@@ -214,7 +214,7 @@ def _doubts(
 def _to_decide(figure: Strongest, margin: float) -> float:
     """How many times the records would settle a figure. Intervals narrow with the root of their number."""
     if figure.low <= 0 or figure.value <= 0:
-        return (figure.reach / (2 * margin)) ** 2
+        return (figure.abs_bound / (2 * margin)) ** 2
     to_clear = (
         (figure.high - figure.value) / (2 * margin - figure.value) if figure.value < 2 * margin else math.inf
     )

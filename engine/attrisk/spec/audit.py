@@ -5,13 +5,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from attrisk.errors import InputError
-from attrisk.spec.base import Section, Text, as_list
-from attrisk.spec.data import DataSpec
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.policy import PolicySpec
-from attrisk.spec.proxies import ProxySpec
-from attrisk.spec.queries import QuerySpec
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.sections import (
+    DataSpec,
+    PolicySpec,
+    ProxySpec,
+    QuerySpec,
+    Section,
+    SensitiveSpec,
+    Text,
+    as_list,
+)
 
 _OneOrMore = BeforeValidator(as_list)
 _Names = Annotated[tuple[Text, ...], _OneOrMore]

@@ -1,4 +1,4 @@
-"""A scan history: for each audit a ledger of its scans, and the folders of its latest runs."""
+"""A scan history: for each audit a log of its scans, and the folders of its latest runs."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from attrisk import seeds
 from attrisk.errors import InputError
 from attrisk.locations import Location
-from attrisk.store.entries import entries
+from attrisk.store.folder import entries
 from attrisk.store.lock import LOCK_NAME, locked
 
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -21,31 +21,32 @@ FORMAT_VERSION = 1
 MARKER = "history.json"
 TREND = "index.html"
 AUDITS = "audits"
-LEDGER = "scans.json"
+SCAN_LOG = "scans.json"
 
 _KIND = "attrisk scan history"
 _RUN = re.compile(r"run-(\d+)")
 
 
 @dataclass(frozen=True)
-class Shelf:
+class AuditHistory:
     """One audit's part of a history."""
 
     location: Location
 
     def read(self, kind: type[Stored]) -> Stored | None:
         try:
-            return kind.model_validate_json((self.location / LEDGER).read_bytes())
+            return kind.model_validate_json((self.location / SCAN_LOG).read_bytes())
         except FileNotFoundError:
             return None
         except ValueError:
             raise InputError(
-                f"{self.location / LEDGER} is damaged. Restore it, or delete it to start from a new baseline."
+                f"{self.location / SCAN_LOG} is damaged. "
+                "Restore it, or delete it to start from a new baseline."
             ) from None
 
-    def write(self, ledger: BaseModel) -> None:
+    def write(self, scan_log: BaseModel) -> None:
         self.location.make_folder()
-        (self.location / LEDGER).write_bytes(ledger.model_dump_json(indent=1).encode() + b"\n")
+        (self.location / SCAN_LOG).write_bytes(scan_log.model_dump_json(indent=1).encode() + b"\n")
 
     def run(self, number: int) -> Location:
         return self.location / f"run-{number:06}"
@@ -72,16 +73,16 @@ class Shelf:
 class History:
     location: Location
 
-    def shelf(self, name: str) -> Shelf:
+    def audit_history(self, name: str) -> AuditHistory:
         """Any name gets a folder of its own, also where letter case does not count."""
         plain = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "audit"
-        return Shelf(
+        return AuditHistory(
             self.location / AUDITS / (name if plain == name else f"{plain}.{seeds.digest(name)[:10]}")
         )
 
-    def shelves(self) -> list[Shelf]:
+    def audits(self) -> list[AuditHistory]:
         folders = (self.location / AUDITS / name for name in (self.location / AUDITS).names())
-        return [Shelf(folder) for folder in folders if (folder / LEDGER).is_file()]
+        return [AuditHistory(folder) for folder in folders if (folder / SCAN_LOG).is_file()]
 
     def check(self) -> None:
         """Raise unless the folder is new, empty or a history that this release reads. Nothing is written."""
@@ -98,7 +99,7 @@ class History:
             )
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def claimed(self) -> Iterator[None]:
         """Make the history if need be, and keep other scans out of it."""
         self.check()
         with locked(self.location):

@@ -1,7 +1,7 @@
-"""What every kind of model implements: a frame in, a reply out, and what it knows of its own inputs."""
+"""The interface that every kind of model implements: a frame goes in, and raw answers come out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, Literal, TypeAlias
@@ -9,10 +9,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Floats
+from attrisk.arrays import Floats
 from attrisk.data.table import Column
+from attrisk.targets.answers import RawAnswers
 
 Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category", "date"]
+
+PLAIN_TYPES = (str, bytes, int, float, type(None), np.generic, type)
 
 
 @dataclass(frozen=True)
@@ -30,28 +33,16 @@ class Feature:
     """The model fails on a value outside `categories`."""
     imputes: tuple[Any, ...] = ()
     """The markers of a missing value that the model fills in by itself."""
-    landmarks: tuple[float, ...] = ()
+    split_thresholds: tuple[float, ...] = ()
     """Numbers that lie within the range that it was trained on, such as split points or a mean."""
     zone: tzinfo | None = None
     """The time zone of a `date`."""
 
 
-def as_landmarks(thresholds: Floats) -> tuple[float, ...]:
+def usable_thresholds(thresholds: Floats) -> tuple[float, ...]:
     """A tree's split points. One or two prove nothing, since the split for missing values lies outside."""
     distinct = np.unique(thresholds[np.abs(thresholds) < 1e30])
     return tuple(distinct.tolist()) if len(distinct) > 2 else ()
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A model's output as it came: labels, probabilities or both. The target checks it."""
-
-    labels: Array | None = None
-    """One for each record, in the model's own spelling. Without them the likeliest class is the label."""
-    probabilities: Array | None = None
-    """Of (record, class), or only the second class's when there are two."""
-    classes: tuple[Any, ...] | None = None
-    """The probability columns' names, if they came with the reply."""
 
 
 class Adapter(ABC):
@@ -74,7 +65,7 @@ class Adapter(ABC):
     """Models of this kind are far too sure of themselves even when they are fed rightly."""
 
     @abstractmethod
-    def predict(self, frame: pd.DataFrame) -> Reply:
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
         """Query the model once for each row. The frame has at least one."""
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
@@ -87,3 +78,29 @@ class Adapter(ABC):
 
     def use_one_thread(self) -> None:  # noqa: B027
         """Called on a worker's own copy, since workers already fill the cores."""
+
+
+def type_names(live: Any) -> set[str]:
+    """An object's classes as `package.Class`, to tell what it is without importing any library."""
+    roots = ((base.__module__.partition(".")[0].removesuffix("_ml_pb2"), base) for base in type(live).__mro__)
+    return {f"{root}.{base.__name__}" for root, base in roots}
+
+
+def parts_of(model: Any) -> Iterator[Any]:
+    """The model and every object that its attributes and their containers hold, each once."""
+    seen: set[int] = set()
+    waiting = [model]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, PLAIN_TYPES) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, dict):
+            waiting.extend(part.values())
+        elif isinstance(part, list | tuple):
+            waiting.extend(part)
+        elif isinstance(part, np.ndarray):
+            waiting.extend(part.flat if part.dtype == object else ())
+        elif not isinstance(part, type(np)):
+            yield part
+            waiting.extend(getattr(part, "__dict__", {}).values())

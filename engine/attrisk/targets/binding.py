@@ -1,7 +1,8 @@
-"""Join a model to a table."""
+"""Bind a loaded model to a table: match its inputs and classes, and find the spelling that it learnt."""
 
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,29 +11,38 @@ import pandas as pd
 
 from attrisk import seeds
 from attrisk.data.names import match
+from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.table import Column, Records, Table
-from attrisk.errors import InputError, did_you_mean
+from attrisk.errors import AttriskError, InputError, did_you_mean
 from attrisk.targets.adapter import Feature
-from attrisk.targets.bound import BoundTarget, frame_of, reply_to
 from attrisk.targets.classes import match_classes
-from attrisk.targets.failures import about
-from attrisk.targets.feeds import Spelling, feed_for
-from attrisk.targets.model import Model
-from attrisk.targets.sampling import draw, pool_of
-from attrisk.targets.spellings import best_spelt, spellings_for
-from attrisk.targets.vocabulary import as_number
+from attrisk.targets.diagnostics import naming_model
+from attrisk.targets.input_conversion import (
+    FILLERS,
+    NA_WORDS,
+    Spelling,
+    as_number,
+    converter_for,
+    spells_numbers,
+)
+from attrisk.targets.loading import LoadedModel
+from attrisk.targets.target import Target, frame_of, raw_answers_to
 
-_PROBE = 256
-_LOCAL_WITNESSES, _REMOTE_WITNESSES = 10_000, 32
+_FIRST_PROBE = 256
+_LOCAL_PROBE_RECORDS, _REMOTE_PROBE_RECORDS = 10_000, 32
 """How many records' answers name a model that nothing else does."""
 
 
-def bind(model: Model, table: Table, label: str, inputs: Sequence[str] | None = None) -> BoundTarget:
-    """`inputs` is what `Model.inputs_among` gave for the file's header; by default the table stands in."""
+def bind(model: LoadedModel, table: Table, label: str, inputs: Sequence[str] | None = None) -> Target:
+    """Bind a loaded model to a staged table.
+
+    `inputs` is what `LoadedModel.inputs_among` gave for the file's header. By default the table's own columns
+    stand in for the header.
+    """
     header, adapter = tuple(table.columns), model.adapter
     label = match(label, header) or label
     inputs = model.inputs_among(header, label) if inputs is None else inputs
-    with about(model.name):
+    with naming_model(model.name):
         if not inputs:
             raise InputError("The table has no column beside the label.")
         columns = [table.columns[match(name, header) or name] for name in inputs]
@@ -42,24 +52,28 @@ def bind(model: Model, table: Table, label: str, inputs: Sequence[str] | None = 
         is_pinned = model.digest is not None and not adapter.is_sealed
         is_declared = bool(adapter.has_scores) and adapter.classes is not None
         needs_probe = not is_pinned or not is_declared or len(spellings) > 1
-        size = _REMOTE_WITNESSES if adapter.is_remote else _LOCAL_WITNESSES
-        witnesses = _complete_records(table, columns, label, size) if needs_probe else None
-        probe = witnesses and witnesses.take(slice(_PROBE))
+        size = _REMOTE_PROBE_RECORDS if adapter.is_remote else _LOCAL_PROBE_RECORDS
+        probe_records = _complete_records(table, columns, label, size) if needs_probe else None
+        first_probe = probe_records and probe_records.take(slice(_FIRST_PROBE))
 
-        def spelt(spelling: Spelling) -> BoundTarget:
-            feeds = tuple(feed_for(*pair, spelling) for pair in zip(columns, features, strict=True))
-            reply = None if is_declared or probe is None else reply_to(adapter, frame_of(feeds, probe))
-            classes = match_classes(table, label, adapter.classes, model.spec.classes, reply)
-            return BoundTarget(model, feeds, classes, label)
+        def spelt(spelling: Spelling) -> Target:
+            converters = tuple(converter_for(*pair, spelling) for pair in zip(columns, features, strict=True))
+            raw = (
+                None
+                if is_declared or first_probe is None
+                else raw_answers_to(adapter, frame_of(converters, first_probe))
+            )
+            classes = match_classes(table, label, adapter.classes, model.spec.classes, raw)
+            return Target(model, converters, classes, label)
 
-        spelling, target = best_spelt(spellings, spelt, table, probe)
-        behaviour = None if is_pinned or witnesses is None else _behaviour(target, witnesses)
+        spelling, target = best_spelt(spellings, spelt, table, first_probe)
+        behaviour = None if is_pinned or probe_records is None else _digest_of_answers(target, probe_records)
     lists = [list(map(str, feature.categories or ())) for feature in features]
     target.digest = seeds.digest(model.digest, behaviour, list(inputs), target.classes, lists, repr(spelling))
     return target
 
 
-def _completed(features: Sequence[Feature], columns: Sequence[Column], model: Model) -> list[Feature]:
+def _completed(features: Sequence[Feature], columns: Sequence[Column], model: LoadedModel) -> list[Feature]:
     """What the model does not say about its inputs may be in the spec, or in the training DataFrame."""
     names = [column.name for column in columns]
     listed = {}
@@ -98,21 +112,85 @@ def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[o
 
 def _complete_records(table: Table, columns: Sequence[Column], label: str, size: int) -> Records:
     """Records to learn the model's ways from. They have no missing value, if there are enough of those."""
-    pool = pool_of(table, [column.name for column in columns], label)
+    pool = labelled_records(table, [column.name for column in columns], label)
     if len(pool) == 0:
         raise InputError(f"The training records have no value in the label {label!r}.")
     is_complete = np.logical_and.reduce([column.present(pool[column.name]) for column in columns])
-    return draw(pool.take(is_complete) if 2 * is_complete.sum() >= min(_PROBE, len(pool)) else pool, size)
+    return shuffled_sample(
+        pool.take(is_complete) if 2 * is_complete.sum() >= min(_FIRST_PROBE, len(pool)) else pool,
+        size,
+    )
 
 
-def _behaviour(target: BoundTarget, records: Records) -> str:
+def _digest_of_answers(target: Target, records: Records) -> str:
     """Names a model by its answers, so that a resumed run notices new weights behind the same name."""
 
     def answer(asked: Records) -> str:
-        scores = target.ask(asked).scores(len(target.classes))
+        scores = target.query(asked).scores(len(target.classes))
         return hashlib.sha256(scores.round(6).tobytes()).hexdigest()
 
-    probe = records.take(slice(_PROBE))
-    if (first := answer(probe)) != answer(probe):
+    first_probe = records.take(slice(_FIRST_PROBE))
+    if (first := answer(first_probe)) != answer(first_probe):
         return "noisy"
-    return first if len(records) == len(probe) else answer(records)
+    return first if len(records) == len(first_probe) else answer(records)
+
+
+def spellings_for(columns: Sequence[Column], features: Sequence[Feature]) -> list[Spelling]:
+    """The spellings that would feed these columns differently, the plainest first. Most tables have one."""
+    unlisted = [pair for pair in zip(columns, features, strict=True) if _is_unlisted_text(*pair)]
+    paddings, readings = [False], [False]
+    blanks: list[str | None] = [None]
+    if any(column.written for column, _ in unlisted):
+        paddings.append(True)
+    if any(column.missing_written for column, _ in unlisted):
+        blanks.append("?")
+    if any(column.has_missing and feature.takes == "text" for column, feature in unlisted):
+        blanks.extend(FILLERS[1:])
+    if any(not NA_WORDS.isdisjoint(column.values) or spells_numbers(column) for column, _ in unlisted):
+        readings.append(True)
+    return list(itertools.starmap(Spelling, itertools.product(paddings, blanks, readings)))
+
+
+def _is_unlisted_text(column: Column, feature: Feature) -> bool:
+    is_text = feature.takes == "text" or (feature.takes == "any" and column.kind == "text")
+    return is_text and feature.categories is None
+
+
+def best_spelt(
+    spellings: Sequence[Spelling],
+    spelt: Callable[[Spelling], Target],
+    table: Table,
+    first_probe: Records | None,
+) -> tuple[Spelling, Target]:
+    """A model fits its training records best when they are spelt as they were in training."""
+    if len(spellings) == 1 or first_probe is None:
+        return spellings[0], spelt(spellings[0])
+    targets, failures = {}, []
+    for spelling in spellings:
+        try:
+            targets[spelling] = spelt(spelling)
+        except AttriskError as error:
+            failures.append(error)
+    if not targets:
+        raise failures[0]
+    first = next(iter(targets.values()))
+    blanks = records_with_blanks(
+        table, first.inputs, list(first_probe.columns), first.label, len(first_probe) // 2
+    )
+    # A model may fail on blanks however they are spelt. Whether the audit needs them is for preflight to say.
+    for records in (Records.concat([first_probe, blanks]), first_probe):
+        losses = {spelling: _loss(target, records) for spelling, target in targets.items()}
+        best = min(losses, key=losses.__getitem__)
+        if np.isfinite(losses[best]):
+            break
+    return best, targets[best]
+
+
+def _loss(target: Target, records: Records) -> float:
+    """The Brier score, or infinity if the model rejects the records."""
+    try:
+        scores = target.query(records).scores(len(target.classes))
+    except AttriskError:
+        return np.inf
+    truth = np.eye(len(target.classes))[target.true_labels(records)]
+    return round(float(np.square(scores - truth).sum()), 6)

@@ -11,11 +11,9 @@ from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.data.table import Table
 from attrisk.errors import InputError, listing
-from attrisk.targets.adapter import Reply
-from attrisk.targets.failures import ModelError
-from attrisk.targets.replies import probability_table
-from attrisk.targets.target import Answers
-from attrisk.targets.vocabulary import Vocabulary, as_number, text_of
+from attrisk.targets.answers import Answers, RawAnswers, probability_table
+from attrisk.targets.diagnostics import ModelError
+from attrisk.targets.input_conversion import Vocabulary, as_number, text_of
 
 
 @dataclass(frozen=True)
@@ -24,17 +22,17 @@ class Classes:
 
     names: tuple[str, ...]
     own: tuple[Any, ...]
-    held: Array
+    label_values: Array
     """The label column's values, sorted, as the table holds them."""
-    place_of_held: Ints
+    class_of_value: Ints
     has_scores: bool
 
-    def of_labels(self, held: Array) -> Ints:
-        found = np.minimum(np.searchsorted(self.held, held), len(self.held) - 1)
-        return np.where(self.held[found] == held, self.place_of_held[found], -1)
+    def of_labels(self, values: Array) -> Ints:
+        found = np.minimum(np.searchsorted(self.label_values, values), len(self.label_values) - 1)
+        return np.where(self.label_values[found] == values, self.class_of_value[found], -1)
 
-    def answers(self, reply: Reply, rows: int) -> Answers:
-        labels, scores = reply.labels, reply.probabilities
+    def answers(self, raw: RawAnswers, rows: int) -> Answers:
+        labels, scores = raw.labels, raw.probabilities
         if not self.has_scores:
             if labels is None:
                 raise ModelError(
@@ -45,7 +43,7 @@ class Classes:
             # The second class's probability looks like a label in a batch where it is always 0 or 1.
             labels, scores = None, labels
         assert scores is not None
-        table = self._in_order(probability_table(scores, rows), reply.classes)
+        table = self._in_order(probability_table(scores, rows), raw.classes)
         return Answers(_likeliest(table) if labels is None else self._places(labels, rows), table)
 
     def _in_order(self, table: Floats, named: tuple[Any, ...] | None) -> Floats:
@@ -71,18 +69,22 @@ class Classes:
 
 
 def match_classes(
-    table: Table, label: str, own: tuple[Any, ...] | None, listed: tuple[str, ...] | None, reply: Reply | None
+    table: Table,
+    label: str,
+    own: tuple[Any, ...] | None,
+    listed: tuple[str, ...] | None,
+    raw: RawAnswers | None,
 ) -> Classes:
-    """`own` is what the model declares, `listed` what the spec does, and `reply` a sample answer."""
-    held, texts = _labels(table, label)
-    has_scores = reply is None or reply.probabilities is not None
+    """`own` is what the model declares, `listed` what the spec does, and `raw` a sample answer."""
+    values, texts = _labels(table, label)
+    has_scores = raw is None or raw.probabilities is not None
     width = None
-    if reply is not None and reply.probabilities is not None:
-        width = probability_table(reply.probabilities, len(reply.probabilities)).shape[1]
-        if own is None and reply.classes is not None and _names_any(reply.classes, [*texts, *(listed or ())]):
-            own = reply.classes
+    if raw is not None and raw.probabilities is not None:
+        width = probability_table(raw.probabilities, len(raw.probabilities)).shape[1]
+        if own is None and raw.classes is not None and _names_any(raw.classes, [*texts, *(listed or ())]):
+            own = raw.classes
     if own is None:
-        own = _infer(listed or texts, reply if listed else None)
+        own = _infer(listed or texts, raw if listed else None)
         if width not in (None, len(own)):
             raise InputError(
                 f"It gives {width} probabilities, for {len(own)} labels: {listing(listed or texts)}.\n"
@@ -99,24 +101,24 @@ def match_classes(
         raise InputError(_unmatched_labels(label, texts, listed, own))
     for text, place in zip(texts[::-1], places[::-1], strict=True):
         names[place or 0] = text
-    return Classes(tuple(names), own, held, np.array(places), has_scores)
+    return Classes(tuple(names), own, values, np.array(places), has_scores)
 
 
 def _labels(table: Table, label: str) -> tuple[Array, tuple[str, ...]]:
     column = table.columns[label]
-    held: Array = np.arange(len(column.values)) if column.is_coded else table.present(label)
-    if not 1 <= len(held) <= limits.CLASSES:
+    values: Array = np.arange(len(column.values)) if column.is_coded else table.present(label)
+    if not 1 <= len(values) <= limits.CLASSES:
         raise InputError(
-            f"The label {label!r} has {len(held):,} values; the limit is {limits.CLASSES:,} classes.\n"
+            f"The label {label!r} has {len(values):,} values; the limit is {limits.CLASSES:,} classes.\n"
             "Is data.label the column that the model predicts? Regressors cannot be audited."
         )
-    return held, tuple(column.text(value) for value in held)
+    return values, tuple(column.text(value) for value in values)
 
 
-def _infer(names: Sequence[str], reply: Reply | None) -> tuple[Any, ...]:
+def _infer(names: Sequence[str], raw: RawAnswers | None) -> tuple[Any, ...]:
     """The classes of a model that declares none: the names, unless it answers with their places."""
-    if reply is not None and reply.labels is not None:
-        numbers = {as_number(value) for value in pd.unique(reply.labels)}
+    if raw is not None and raw.labels is not None:
+        numbers = {as_number(value) for value in pd.unique(raw.labels)}
         if numbers <= set(range(len(names))):
             return tuple(range(len(names)))
     return tuple(names)

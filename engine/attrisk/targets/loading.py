@@ -1,59 +1,148 @@
-"""From a spec's entry, or a live object, to a `Model`."""
+"""Load a model from a spec's entry or a live object, and find the table's columns that it takes."""
 
-from collections.abc import Sequence
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
+import numpy as np
 import pandas as pd
 
 from attrisk import seeds
-from attrisk.errors import InputError
+from attrisk.data.names import match
+from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.locations import Location
 from attrisk.spec.model import ModelSpec
-from attrisk.targets.failures import Doubts, about
-from attrisk.targets.kinds.function import find_function
-from attrisk.targets.kinds.table import adapt, load_stored
-from attrisk.targets.model import Model
-from attrisk.targets.parts import state_digest
-from attrisk.targets.stored import Stored
-from attrisk.targets.usercode import UserCode
+from attrisk.targets.adapter import PLAIN_TYPES, Adapter, type_names
+from attrisk.targets.adapters import adapt, load_file
+from attrisk.targets.adapters.function import find_function
+from attrisk.targets.diagnostics import Diagnostics, naming_model
+from attrisk.targets.model_source import ModelFile, UserCode
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """An adapter, with what the spec adds to it."""
+
+    name: str
+    adapter: Adapter
+    spec: ModelSpec
+    digest: str | None = None
+    """Names the file or the live object. None when only its answers can."""
+    code: UserCode = field(default_factory=UserCode)
+    warnings: tuple[str, ...] = ()
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+    """The column types of the DataFrame that a live model was trained on."""
+
+    @property
+    def input_names(self) -> tuple[str, ...] | None:
+        """What the model calls its inputs; None when it does not say, or only numbers them."""
+        names = [feature.name for feature in self.adapter.features or ()]
+        if all(name in (place, str(place), f"Column_{place}") for place, name in enumerate(names)):
+            return None
+        return tuple(map(str, names))
+
+    def inputs_among(self, header: Sequence[str], label: str) -> tuple[str, ...]:
+        """The header's columns that the model takes, in the model's order."""
+        with naming_model(self.name):
+            label = match(label, header) or label
+            inputs = self._find_inputs(header, label)
+            if label in inputs:
+                raise InputError(f"The label {label!r} is one of its inputs. Is data.label the right column?")
+            if len(set(inputs)) < len(inputs):
+                twice = next(name for name in inputs if inputs.count(name) > 1)
+                raise InputError(f"Two of its inputs match the column {twice!r}. List them under `inputs`.")
+            return inputs
+
+    def _find_inputs(self, header: Sequence[str], label: str) -> tuple[str, ...]:
+        features, names = self.adapter.features, self.input_names
+        if self.spec.inputs is not None:
+            listed = _columns_for(self.spec.inputs, header)
+            if features is not None and len(listed) != len(features):
+                raise InputError(f"It takes {len(features)} columns, but `inputs` lists {len(listed)}.")
+            by_name = tuple(column_for(name, listed) or "" for name in names or ())
+            return by_name if set(by_name) == set(listed) else listed
+        if names is not None:
+            return _columns_for(names, header)
+        if features is not None and {str(feature.name) for feature in features} <= set(header) - {label}:
+            return tuple(str(feature.name) for feature in features)
+        others = tuple(name for name in header if name != label)
+        if features is not None and len(features) != len(others):
+            raise InputError(
+                f"It takes {len(features)} unnamed columns; the table has {len(others)} and the label.\n"
+                "List them in its order under `inputs`. If they were encoded first, audit a Pipeline that "
+                "includes the encoder."
+            )
+        return others
+
+
+def column_for(name: str, header: Sequence[str]) -> str | None:
+    """The column that a model's input stands for. LightGBM and ONNX replace punctuation in names."""
+    if found := match(name, header):
+        return found
+    alike = [column for column in header if _letters(column) == _letters(name)]
+    return alike[0] if len(alike) == 1 and _letters(name) else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def _columns_for(names: Sequence[str], header: Sequence[str]) -> tuple[str, ...]:
+    exact = set(header)
+    found = {name: name if name in exact else column_for(name, header) for name in names}
+    absent = [name for name, column in found.items() if column is None]
+    if not absent:
+        return tuple(column for column in found.values() if column is not None)
+    unused = [column for column in header if column not in found.values()]
+    if any(name.startswith(f"{column}_") for name in absent for column in unused):
+        fix = "It was trained on encoded columns: audit a Pipeline with the encoder, or the encoded table."
+    else:
+        fix = did_you_mean(absent[0], unused).strip() or f"The table has {listing(header)}."
+        fix += " If the table only names them otherwise, list its names in the model's order under `inputs`."
+    raise InputError(f"It takes columns that the table lacks: {listing(absent)}.\n{fix}")
 
 
 def load_model(
     name: str, spec: ModelSpec, *, trust_pickle: bool, imports: Sequence[str] = (), folder: str | None = None
-) -> Model:
+) -> LoadedModel:
     """Load the model that a spec names. `folder` is where its own modules are looked for first."""
     if spec.url is not None:
-        from attrisk.targets.endpoints.opening import open_endpoint
+        from attrisk.targets.endpoints.adapter import open_endpoint
 
-        with about(name):
-            return Model(name, open_endpoint(spec.url, spec), spec, seeds.digest(spec.url, spec.output))
-    with about(name):
-        code, doubts = UserCode(), Doubts(spec.waive)
+        with naming_model(name):
+            return LoadedModel(name, open_endpoint(spec.url, spec), spec, seeds.digest(spec.url, spec.output))
+    with naming_model(name):
+        code, diagnostics = UserCode(), Diagnostics(spec.waive)
         for module in imports:
             code.add(module, folder)
         if spec.function is not None:
             adapter, identity = adapt(find_function(spec.function, code, folder)), spec.function
         elif spec.path is not None:
-            stored = Stored(_location(spec.path), trust_pickle, code, doubts)
-            adapter, identity = load_stored(stored), stored.digest()
+            file = ModelFile(_location(spec.path), trust_pickle, code, diagnostics)
+            adapter, identity = load_file(file), file.digest()
         else:
             raise InputError("Say where it is, with path, url or function.")
     adapter.is_sealed |= bool(code.sources)  # the modules that these import in turn are not read
     sources = {module: (text or b"").hex() for module, text in code.sources.items()}
-    return Model(name, adapter, spec, seeds.digest(identity, sources), code, tuple(doubts.warnings))
+    return LoadedModel(
+        name, adapter, spec, seeds.digest(identity, sources), code, tuple(diagnostics.warnings)
+    )
 
 
-def wrap_model(name: str, live: Any, spec: ModelSpec, like: pd.DataFrame | None = None) -> Model:
+def wrap_model(name: str, live: Any, spec: ModelSpec, like: pd.DataFrame | None = None) -> LoadedModel:
     """Take a model that is in memory. `like` is the DataFrame that it was trained on, if there is one."""
-    with about(name):
+    with naming_model(name):
         adapter = adapt(live)
     dtypes = {} if like is None else {str(column): dtype for column, dtype in like.dtypes.items()}
-    return Model(name, adapter, spec, state_digest(adapter.identity()), dtypes=dtypes)
+    return LoadedModel(name, adapter, spec, state_digest(adapter.identity()), dtypes=dtypes)
 
 
-def stored_digest(spec: ModelSpec) -> str | None:
+def model_file_digest(spec: ModelSpec) -> str | None:
     """Names a model's file or folder without loading it; None for an endpoint or a function."""
-    return None if spec.path is None else Stored(_location(spec.path)).digest()
+    return None if spec.path is None else ModelFile(_location(spec.path)).digest()
 
 
 def _location(path: str) -> Location:
@@ -61,3 +150,44 @@ def _location(path: str) -> Location:
         raise InputError("Download it first, with `mlflow artifacts download`, and give the folder's path.")
     location = Location.of(path)
     return location.parent if location.name == "MLmodel" else location
+
+
+def state_digest(model: Any) -> str | None:
+    """Names a live model by what it would pickle to; None when it cannot be pickled."""
+    # Without the memo, equal models give equal bytes however they share objects. Cycles need it.
+    for without_memo in (True, False):
+        hasher = _Hasher()
+        hasher.fast = without_memo
+        try:
+            hasher.dump(model)
+        except Exception:
+            continue
+        return hasher.sink.hash.hexdigest()
+    return None
+
+
+class _Sink:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+        self.write = self.hash.update
+
+
+class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
+    """Leaves out what varies between equal models: padding bytes, set order and thread counts."""
+
+    def __init__(self) -> None:
+        self.sink = _Sink()
+        super().__init__(self.sink, protocol=4)
+
+    def persistent_id(self, part: Any) -> Any:
+        if isinstance(part, PLAIN_TYPES):
+            return None
+        if type(part) is np.ndarray and not part.dtype.hasobject:
+            for values in [part[name] for name in part.dtype.names] if part.dtype.names else [part]:
+                self.sink.write(values.tobytes())
+            return f"{part.dtype.names or part.dtype.str}{part.shape}"
+        if isinstance(part, set | frozenset):
+            return repr(sorted(map(repr, part)))
+        if hasattr(type(part), "save_raw") and "xgboost.Booster" in type_names(part):
+            return hashlib.sha256(part.save_raw("ubj")).hexdigest()
+        return None

@@ -1,75 +1,134 @@
-"""A model bound to a table: records in, answers out."""
+"""A target: a model bound to a table, so that it can be queried with the table's records."""
 
+import os
+import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
+import cloudpickle
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from attrisk.arrays import Floats, Ints
+from attrisk.arrays import Ints
 from attrisk.data.table import Records
+from attrisk.errors import AttriskError, InputError
+from attrisk.targets.adapter import Adapter
+from attrisk.targets.answers import Answers, RawAnswers
+from attrisk.targets.classes import Classes
+from attrisk.targets.diagnostics import (
+    ModelError,
+    error_summary,
+    error_summary_without_values,
+    naming_model,
+    with_model_name,
+)
+from attrisk.targets.input_conversion import InputConverter
+from attrisk.targets.loading import LoadedModel
+from attrisk.targets.model_source import UserCode
+
+_THIS_PROCESS = os.urandom(8)
 
 
-@dataclass(frozen=True)
-class Answers:
-    """What a target says about some records."""
+@dataclass
+class Target:
+    """See `Target` for what each member means."""
 
-    labels: Ints
-    """Each predicted label, as an index into the target's classes."""
-    probabilities: Floats | None
-    """Float64, of (record, class); None when the model gives only labels."""
-
-    def scores(self, classes: int) -> Floats:
-        """The probabilities, or for a model that has none, 1 for its label and 0 for the others."""
-        return np.eye(classes)[self.labels] if self.probabilities is None else self.probabilities
-
-    def take(self, which: Ints) -> "Answers":
-        scores = self.probabilities
-        return Answers(self.labels.take(which), None if scores is None else scores.take(which, axis=0))
-
-    def put(self, where: slice | Ints, answers: "Answers") -> None:
-        self.labels[where] = answers.labels
-        if self.probabilities is not None:
-            self.probabilities[where] = answers.probabilities
-
-    @staticmethod
-    def empty(count: int, classes: int, *, has_scores: bool) -> "Answers":
-        """Room for so many answers."""
-        return Answers(np.empty(count, np.int64), np.empty((count, classes)) if has_scores else None)
-
-    @staticmethod
-    def concat(parts: Sequence["Answers"]) -> "Answers":
-        labels = np.concatenate([part.labels for part in parts])
-        scores = [part.probabilities for part in parts if part.probabilities is not None]
-        return Answers(labels, np.concatenate(scores) if scores else None)
-
-
-class Target(Protocol):
-    """The one view of a model that the rest of attrisk has."""
-
-    name: str
-    kind: str
-    """The kind of model, for people to read."""
-    digest: str
-    """Names the model and every setting that changes its answers."""
-    inputs: tuple[str, ...]
-    """The table's columns that the model takes, in the model's order."""
+    model: LoadedModel
+    converters: tuple[InputConverter, ...]
+    matched: Classes
     label: str
-    """The table's column that the model predicts."""
-    classes: tuple[str, ...]
-    """The model's classes in its own order, spelt as the table spells them."""
-    has_scores: bool
-    is_remote: bool
-    """A remote target is asked from the driver alone, which keeps one rate limit and the token there."""
-    native: Any | None
-    """For shortcuts: the estimator, pipeline or booster whose probabilities on `frame` are the answers."""
+    digest: str = ""
+
+    def __post_init__(self) -> None:
+        adapter = self.model.adapter
+        self.name: str = self.model.name
+        self.kind: str = adapter.kind
+        self.inputs: tuple[str, ...] = tuple(converter.column.name for converter in self.converters)
+        self.classes: tuple[str, ...] = self.matched.names
+        self.has_scores: bool = self.matched.has_scores
+        self.is_remote: bool = adapter.is_remote
+        self.native: Any | None = adapter.native
 
     def frame(self, records: Records) -> pd.DataFrame:
-        """The inputs that `records` holds, under the model's names, in its order, types and spelling."""
+        return frame_of(self.converters, records)
 
-    def ask(self, records: Records) -> Answers:
-        """Query the model once for each record."""
+    def query(self, records: Records) -> Answers:
+        if len(records) == 0:
+            return Answers.empty(0, len(self.classes), has_scores=self.has_scores)
+        try:
+            return self.matched.answers(raw_answers_to(self.model.adapter, self.frame(records)), len(records))
+        except ModelError as error:
+            raise ModelError(with_model_name(self.name, str(error))) from None
 
     def true_labels(self, records: Records) -> Ints:
-        """Each record's label as an index into `classes`, or -1 when it has none."""
+        return self.matched.of_labels(records[self.label])
+
+
+def frame_of(converters: Sequence[InputConverter], records: Records) -> pd.DataFrame:
+    values = records.columns
+    columns = {
+        converter.feature.name: converter(values[converter.column.name])
+        for converter in converters
+        if converter.column.name in values
+    }
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(records)), copy=False)
+
+
+def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
+    try:
+        return adapter.predict(frame)
+    except (AttriskError, MemoryError):
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"It failed on a query ({error_summary_without_values(error, frame)}).\n"
+            "Does the table hold the columns as they were when the model was trained?"
+        ) from None
+
+
+@dataclass
+class PickledTarget:
+    """Holds the target itself until it is pickled, so an audit that stays in one process copies nothing."""
+
+    name: str
+    code: UserCode
+    target: Target | None = None
+    content: bytes = field(default=b"", repr=False)
+    packed_by: bytes = _THIS_PROCESS
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self.content:
+            try:
+                self.content = cloudpickle.dumps(self.target)
+            except Exception as error:
+                raise InputError(
+                    f"Model {self.name!r} cannot be sent to workers ({error_summary(error)}).\n"
+                    "Audit it in this process with the local executor, or give it as module:function."
+                ) from None
+        return {**self.__dict__, "target": None}
+
+    def open(self) -> Target:
+        if self.target is None:
+            with naming_model(self.name):
+                self.target = self._unpack()
+            self.target.model.adapter.use_one_thread()
+            if self.packed_by != _THIS_PROCESS:  # the limit is for the whole process, so spare the user's own
+                threadpool_limits(1)
+        return self.target
+
+    def _unpack(self) -> Target:
+        try:
+            self.code.restore()
+            target: Target = pickle.loads(self.content)
+        except (ImportError, AttributeError) as error:
+            raise InputError(
+                f"A worker cannot load it ({error_summary(error)}).\n"
+                "Install its libraries on every node, and list your own modules under `imports:`."
+            ) from None
+        return target
+
+
+def pack(target: Target) -> PickledTarget:
+    assert not target.is_remote, "an endpoint is asked from the driver"
+    return PickledTarget(target.name, target.model.code, target)

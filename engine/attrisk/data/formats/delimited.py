@@ -19,7 +19,7 @@ from attrisk.data.formats.part import Part
 from attrisk.data.numerals import find_notation
 from attrisk.errors import InputError
 from attrisk.locations import Location
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 _SEPARATORS = "\t;|,"  # Of two that fit equally well the earlier wins, as commas also stand in numbers.
 _DECLARATION = re.compile(r'"?sep=([ -~\t])"?\n')

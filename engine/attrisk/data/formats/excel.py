@@ -14,7 +14,7 @@ from attrisk.data.formats.part import Part
 from attrisk.data.numerals import find_notation, written
 from attrisk.errors import InputError, listing
 from attrisk.locations import Location
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 _BATCH_CELLS = 1 << 18
 

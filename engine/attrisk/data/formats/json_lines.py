@@ -16,7 +16,7 @@ from attrisk.data.formats.part import Part, check_width, no_records
 from attrisk.data.numerals import EXACT, find_notation, written
 from attrisk.errors import InputError, listing
 from attrisk.locations import Location
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 _TYPES: dict[frozenset[type], pa.DataType] = {
     frozenset({bool}): pa.bool_(),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from attrisk.data.formats.part import check_width, no_records
 from attrisk.data.names import fold
 from attrisk.errors import InputError
-from attrisk.spec.data import ReadOptions
+from attrisk.spec.sections import ReadOptions
 
 SAMPLE_ROWS = 200
 

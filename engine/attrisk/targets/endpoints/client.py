@@ -1,4 +1,4 @@
-"""JSON over HTTP, within the run's limits.
+"""Send JSON to one endpoint, within the run's limits on rate, size and number of queries.
 
 Servers echo the rows that they were sent, and HTTP libraries quote headers in their errors. So no message
 here holds a body, a header or the text of another library's exception.
@@ -19,12 +19,17 @@ import httpx
 
 from attrisk import limits
 from attrisk.errors import InputError, RunError
-from attrisk.spec.endpoint import EndpointOptions
-from attrisk.targets.endpoints.connection import connect, is_passing, status_words
-from attrisk.targets.endpoints.pacing import Pace, backoff, retry_after
+from attrisk.spec.model import EndpointOptions
+from attrisk.targets.endpoints.http import (
+    backoff,
+    connect,
+    is_passing,
+    retry_after,
+    status_words,
+)
 
-Batch = TypeVar("Batch")
-Reading = TypeVar("Reading")
+Request = TypeVar("Request")
+Parsed = TypeVar("Parsed")
 
 LONGEST_RETRY_AFTER = 600.0
 RESUME = "The same command resumes the run."
@@ -67,19 +72,19 @@ class Client:
         self.queries = 0
         """How many queries were sent, repeated ones included."""
         self._options = options
-        self._pace = Pace(options.requests_per_second)
+        self._pace = RateLimiter(options.requests_per_second)
         self._counting = threading.Lock()
         self._given_up = threading.Event()
         self._http = connect(url, options.timeout, _authorisation(options.token_env))
         weakref.finalize(self, self._http.close)
 
-    def each(self, ask: Callable[[Batch], Reading], batches: Sequence[Batch]) -> list[Reading]:
+    def each(self, ask: Callable[[Request], Parsed], batches: Sequence[Request]) -> list[Parsed]:
         """Ask about every batch, a few at a time. After one has failed for good, nothing more is sent."""
         if len(batches) < 2:
             return [ask(batch) for batch in batches]
         failures: list[Exception] = []
 
-        def attempt(batch: Batch) -> Reading:
+        def attempt(batch: Request) -> Parsed:
             try:
                 return ask(batch)
             except Exception as error:
@@ -95,7 +100,7 @@ class Client:
             pool.shutdown(cancel_futures=True)
             self._given_up.clear()
 
-    def post(self, url: str, body: object, queries: int, read: Callable[[Any], Reading]) -> Reading:
+    def post(self, url: str, body: object, queries: int, read: Callable[[Any], Parsed]) -> Parsed:
         """Send some queries until `read` accepts the answer. It raises `Garbled` when it does not."""
         content = json.dumps(body, allow_nan=False, separators=(",", ":")).encode()
         failures = 0
@@ -227,3 +232,27 @@ def _is_untrusted(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
     return error is not None
+
+
+class RateLimiter:
+    """Spaces the requests of all threads evenly. Idle time earns no burst."""
+
+    def __init__(self, per_second: float | None, clock: Callable[[], float] = time.monotonic) -> None:
+        self._gap = 1 / per_second if per_second else 0.0
+        self._clock = clock
+        self._next = clock()
+        self._lock = threading.Lock()
+
+    def claim(self) -> float:
+        """Take the next turn and return 0, or return the seconds to wait before asking again."""
+        with self._lock:
+            now = self._clock()
+            if now < self._next:
+                return self._next - now
+            self._next = now + self._gap
+            return 0.0
+
+    def hold(self, seconds: float) -> None:
+        """Give no thread a turn for this long."""
+        with self._lock:
+            self._next = max(self._next, self._clock() + seconds)

@@ -1,0 +1,163 @@
+"""The functions that `import attrisk` offers: `audit`, `run` and `find_proxies`."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import pandas as pd
+
+from attrisk.data.sources import Source
+from attrisk.data.table import Split
+from attrisk.errors import InputError
+from attrisk.locations import Location
+from attrisk.pipeline import run_audit
+from attrisk.pipeline.load import InMemory
+from attrisk.report.progress import Progress
+from attrisk.result import ProxyResult, Result
+from attrisk.runtime.executor import Execution
+from attrisk.spec.audit import AuditSpec
+from attrisk.spec.loading import load_spec, validate
+from attrisk.spec.model import ModelSpec
+from attrisk.spec.sections import ProxySpec, ReadOptions
+from attrisk.workflows.proxies import run_proxies
+
+_Path = str | os.PathLike[str]
+_Sensitive = str | Mapping[str, Any]
+_IN_MEMORY = "memory://table"
+
+
+def audit(
+    model: Any,
+    train: pd.DataFrame | _Path,
+    *,
+    label: str,
+    sensitive: _Sensitive | Sequence[_Sensitive] = (),
+    holdout: pd.DataFrame | _Path | None = None,
+    attacks: Sequence[str] | None = None,
+    out: _Path | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    executor: Literal["auto", "local", "ray"] = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Result:
+    """Audit a model and its training table.
+
+    `model` is a fitted classifier, a function from a DataFrame to answers, a path or URL, or a mapping from
+    names to these. `model_options` holds the keys that a spec gives beside a model's path, such as `classes`.
+    `settings` are a spec's other keys, such as `subgroups`, `unknown`, `policy`, `seed`, and `data` for
+    `also_known` and reading options.
+
+    Without `out`, the run folder is a temporary one that goes with the result, and no report is drawn until
+    `to_html` is called. Bad input raises `InputError`; a run that stopped part-way raises `RunError`.
+    """
+    models = dict(model) if isinstance(model, Mapping) else {"model": model}
+    tables: dict[Split, Any] = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
+    given = {
+        **settings,
+        "data": {
+            **_data_settings(settings.get("data")),
+            **{split: os.fspath(table) if _is_path(table) else _IN_MEMORY for split, table in tables.items()},
+            "label": label,
+        },
+        "models": {name: {**_source(one), **(model_options or {})} for name, one in models.items()},
+        "sensitive": sensitive,
+        "attacks": attacks,
+    }
+    in_memory = InMemory(
+        {split: table for split, table in tables.items() if not _is_path(table)},
+        {str(name): one for name, one in models.items() if not _is_path(one)},
+    )
+    spec = _spec_from(given, "attrisk.audit")
+    return _run(spec, in_memory, out, Execution(executor, workers, address), progress)
+
+
+def run(
+    spec: _Path | Mapping[str, Any],
+    out: _Path | None = None,
+    *,
+    executor: Literal["auto", "local", "ray"] = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = False,
+) -> Result:
+    """Run a spec: a YAML file, or a mapping with the same keys. The same call resumes a run in `out`."""
+    loaded = _spec_from(dict(spec), "attrisk.run") if isinstance(spec, Mapping) else load_spec(spec)
+    return _run(loaded, InMemory(), out, Execution(executor, workers, address), progress)
+
+
+def _data_settings(given: object) -> Mapping[Any, Any]:
+    if not isinstance(given, Mapping | None):
+        raise InputError("attrisk.audit, data: it takes reading settings. Give the table as `train`.")
+    return given or {}
+
+
+def _is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def _source(model: Any) -> dict[str, Any]:
+    return (
+        validate(ModelSpec, os.fspath(model), "attrisk.audit, model").model_dump(exclude_unset=True)
+        if _is_path(model)
+        else {}
+    )
+
+
+def _spec_from(given: dict[str, Any], origin: str) -> AuditSpec:
+    here = str(Location.of("."))
+    return validate(AuditSpec, given, origin, here).placed(origin, here)
+
+
+def _run(
+    spec: AuditSpec, in_memory: InMemory, out: _Path | None, execution: Execution, progress: bool
+) -> Result:
+    shown = Progress(quiet=not progress)
+    if out is not None:
+        return run_audit(spec, Location.of(out), execution, shown, in_memory=in_memory)
+    temporary = tempfile.mkdtemp(prefix="attrisk-")
+    try:
+        result = run_audit(
+            spec, Location.of(temporary), execution, shown, in_memory=in_memory, draw_report=False
+        )
+    except BaseException:
+        shutil.rmtree(temporary, ignore_errors=True)
+        raise
+    weakref.finalize(result, shutil.rmtree, temporary, ignore_errors=True)
+    return result
+
+
+def find_proxies(
+    table: Source,
+    private: str | Iterable[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    data: Mapping[str, Any] | None = None,
+    executor: str = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = False,
+    seed: int = 0,
+    **settings: Any,
+) -> ProxyResult:
+    """Find the columns that stand in for the `private` ones. No model is needed.
+
+    `table` is a DataFrame, a file or several files. `data` takes the reading keys of a spec's `data:`, such
+    as `columns`, and `settings` the keys of its `proxies:`, such as `exclude` and `overrides`. With `out`,
+    proxies.json and report.html are written to that folder.
+    """
+    is_one = isinstance(private, str) or not isinstance(private, Iterable)
+    return run_proxies(
+        table,
+        [str(private)] if is_one else [str(name) for name in private],
+        read=validate(ReadOptions, dict(data or {}), "find_proxies, data"),
+        options=validate(ProxySpec, settings, "find_proxies"),
+        out=None if out is None else Location.of(out),
+        execution=Execution(executor, workers, address),
+        progress=Progress(quiet=not progress),
+        seed=seed,
+    )

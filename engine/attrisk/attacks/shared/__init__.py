@@ -1,0 +1,1 @@
+"""What several attacks use: their interface, cross-fitting, and the learners."""

@@ -1,0 +1,222 @@
+"""Encode the known attributes and the label as features for tree learners."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk.arrays import Array, Floats, Ints
+from attrisk.attacks.shared.interface import Attribute, KnownRecords
+
+FEWEST_RECORDS = 5  # rarer categories are pooled, or an identifier would look like the best predictor
+
+SMOOTHING = 10.0  # records' worth of pull towards the overall shares
+SIGNIFICANT = 3.0  # standard deviations of the chi-square statistic
+
+MOST_LEVELS = 255
+LARGEST = 1e30  # trees work in float32
+
+MOST_INTERACTIONS = 6
+MOST_INTERACTING_LEVELS = 31
+MOST_LABELS = 7
+BINS = 8
+
+
+@dataclass(frozen=True)
+class FrequentLevels:
+    """One level for each common code, of which the missing one may be one, and a last for all the others."""
+
+    codes: Ints
+
+    def __len__(self) -> int:
+        return len(self.codes) + 1
+
+    def levels(self, values: Array) -> Ints:
+        lookup = np.full(max(self.codes.max(initial=0), values.max(initial=0)) + 2, len(self.codes))
+        lookup[self.codes] = np.arange(len(self.codes))
+        return lookup.take(values)
+
+
+def frequent_levels(values: Array, most: int, fewest: int = FEWEST_RECORDS) -> FrequentLevels:
+    sizes = np.bincount(values.astype(int) + 1)
+    commonest = np.argsort(-sizes, kind="stable")[:most]
+    return FrequentLevels(commonest[sizes[commonest] >= fewest] - 1)
+
+
+@dataclass(frozen=True)
+class CategoryRanks:
+    """Encodes a category as one number: its rank by what it says about the value being learnt.
+
+    One split can then part many categories, and the matrix stays narrow however many there are.
+    """
+
+    frequent: FrequentLevels
+    ranks: Ints
+
+    def feature(self, values: Array) -> Array:
+        return self.ranks.take(self.frequent.levels(values))
+
+
+def rank_categories(frequent: FrequentLevels, encoded: Array, values: Ints) -> CategoryRanks:
+    """Levels along the first principal component of their value shares (Coppersmith et al., 1999).
+
+    Levels that differ only by chance keep their order, since sorted noise would look like a signal.
+    """
+    counts = tabulate(frequent.levels(encoded), len(frequent), values)
+    records = counts.sum(axis=1, keepdims=True)
+    expected = records * counts.sum(axis=0) / len(values)
+    if standardised_chi_square(counts, expected, int(np.count_nonzero(records)) - 1) < SIGNIFICANT:
+        return CategoryRanks(frequent, np.arange(len(frequent)))
+    excess = (counts - expected) / (records + SMOOTHING)
+    axis = np.linalg.svd(excess * np.sqrt(records), full_matrices=False)[2][0]
+    axis *= np.sign(axis[np.abs(axis) > 1e-6][0])  # LAPACK may give either sign
+    return CategoryRanks(frequent, np.argsort(np.argsort(np.round(excess @ axis, 9), kind="stable")))
+
+
+def tabulate(levels: Ints, size: int, values: Ints) -> Ints:
+    """Counts of (level, value)."""
+    width = int(values.max()) + 1
+    return np.bincount(levels * width + values, minlength=size * width).reshape(size, width)
+
+
+def standardised_chi_square(counts: Ints, expected: Floats, free_levels: int) -> float:
+    """How many standard deviations the chi-square statistic lies above its mean. Values are the last axis."""
+    freedom = max(free_levels * (counts.shape[-1] - 1), 1)
+    return float((np.sum((counts - expected) ** 2 / (expected + 0.5)) - freedom) / np.sqrt(2 * freedom))
+
+
+@dataclass(frozen=True)
+class CentredNumbers:
+    centre: float
+    """Taken off, so that float32 still tells apart large numbers that lie close, such as timestamps."""
+    missing: float
+    """Below every number seen."""
+
+    def feature(self, values: Array) -> Array:
+        return np.where(np.isnan(values), self.missing, values.clip(-LARGEST, LARGEST) - self.centre)
+
+
+@dataclass(frozen=True)
+class OrdinalEncoding:
+    """Features in the order of `columns`, and then the label."""
+
+    columns: Mapping[str, CategoryRanks | CentredNumbers]
+    label: CategoryRanks
+
+    def matrix(self, records: KnownRecords, extra: Sequence[Array] = ()) -> Floats:
+        """A column that the victims lack is left at 0. `extra` features come last."""
+        width = len(self.columns) + 1
+        matrix = np.zeros((len(records), width + len(extra)), np.float32)
+        known = {attribute.name: attribute.values for attribute in records.attributes}
+        for place, (name, coding) in enumerate(self.columns.items()):
+            if name in known:
+                matrix[:, place] = coding.feature(known[name])
+        matrix[:, width - 1] = self.label.feature(records.labels)
+        for place, feature in enumerate(extra, width):
+            matrix[:, place] = feature
+        return matrix
+
+
+def fit_ordinal_encoding(records: KnownRecords, values: Ints) -> OrdinalEncoding:
+    """The ordering that suits learning `values` from these victims."""
+
+    def coding(attribute: Attribute) -> CategoryRanks | CentredNumbers:
+        if attribute.levels is None:
+            return _numbers(attribute.values)
+        return rank_categories(frequent_levels(attribute.values, MOST_LEVELS), attribute.values, values)
+
+    columns = {attribute.name: coding(attribute) for attribute in records.attributes}
+    labels = frequent_levels(records.labels, records.n_classes, fewest=1)
+    return OrdinalEncoding(columns, rank_categories(labels, records.labels, values))
+
+
+def _numbers(values: Array) -> CentredNumbers:
+    present = values[~np.isnan(values)].clip(-LARGEST, LARGEST)
+    if not len(present):
+        return CentredNumbers(0, 0)
+    centre = float(np.median(present))
+    return CentredNumbers(centre, 2 * (float(present.min()) - centre) - 1)
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Quantile bins, and a last for missing numbers."""
+
+    edges: Floats
+
+    def __len__(self) -> int:
+        return len(self.edges) + 2
+
+    def levels(self, values: Array) -> Ints:
+        levels = np.zeros(len(values), int)
+        for edge in self.edges:
+            levels += values > edge
+        levels[np.isnan(values)] = len(self) - 1
+        return levels
+
+
+@dataclass(frozen=True)
+class LevelsByLabel:
+    """The pairs of one column's level and the label."""
+
+    place: int
+    column: FrequentLevels | Bins
+    label: FrequentLevels
+
+    def of(self, records: KnownRecords) -> Ints:
+        levels = self.column.levels(records.attributes[self.place].values)
+        return levels * len(self.label) + self.label.levels(records.labels)
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """A feature for a column whose bearing on the value depends on the label.
+
+    Greedy trees miss such a pair when neither part says anything alone. Imputation would then fall short of
+    informed, and a pattern in the population would be reported as something that the model added.
+    """
+
+    cells: LevelsByLabel
+    ranks: CategoryRanks
+
+    def feature(self, records: KnownRecords) -> Array:
+        return self.ranks.feature(self.cells.of(records))
+
+
+def find_interactions(records: KnownRecords, values: Ints) -> tuple[Interaction, ...]:
+    """The columns that most surely interact with the label, of those that do."""
+    label = frequent_levels(records.labels, MOST_LABELS)
+    found = []
+    for place, attribute in enumerate(records.attributes):
+        cells = LevelsByLabel(place, _levels(attribute), label)
+        counts = tabulate(cells.of(records), len(cells.column) * len(label), values)
+        found.append((_interaction_strength(counts.reshape(len(cells.column), len(label), -1)), cells))
+    best = sorted(found, key=lambda item: -item[0])[:MOST_INTERACTIONS]
+    return tuple(
+        _fit_interaction(cells, records, values) for strength, cells in best if strength >= SIGNIFICANT
+    )
+
+
+def _levels(attribute: Attribute) -> FrequentLevels | Bins:
+    if attribute.levels is not None:
+        return frequent_levels(attribute.values, MOST_INTERACTING_LEVELS)
+    present = np.sort(attribute.values[~np.isnan(attribute.values)]).astype(float)
+    return Bins(np.unique(present[np.arange(1, BINS) * len(present) // BINS]) if len(present) else present)
+
+
+def _interaction_strength(counts: Ints) -> float:
+    """How badly (level, label, value) counts fit a model of pairs alone, by proportional fitting."""
+    expected = np.ones(counts.shape)
+    for axis in (0, 1, 2) * 8:
+        expected *= counts.sum(axis, keepdims=True) / (expected.sum(axis, keepdims=True) + 1e-12)
+    filled = np.asarray(counts.any(axis=2))
+    free = filled.sum() - filled.any(axis=0).sum() - filled.any(axis=1).sum() + 1
+    return standardised_chi_square(counts, expected, int(free))
+
+
+def _fit_interaction(cells: LevelsByLabel, records: KnownRecords, values: Ints) -> Interaction:
+    encoded = cells.of(records)
+    return Interaction(
+        cells,
+        rank_categories(frequent_levels(encoded, len(cells.column) * len(cells.label)), encoded, values),
+    )

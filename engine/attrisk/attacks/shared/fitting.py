@@ -1,0 +1,163 @@
+"""Fit any attack: give it only what it declares, cross-fit it, and turn its decision values into guesses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from attrisk import seeds
+from attrisk.arrays import Bools, Floats, Ints, max_last, sum_last
+from attrisk.attacks.lomia import Lomia
+from attrisk.attacks.shared.interface import (
+    TOLERANCE,
+    Attack,
+    AttackModel,
+    AttackSetInfo,
+    AuxiliaryKnowledge,
+    Capability,
+    KnownRecords,
+)
+from attrisk.seeds import subsample
+
+FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """One attack's guess for each of some records."""
+
+    values: Ints
+    score: Floats
+    """How far the guessed value's strength lies above the next; 0 for a tie."""
+    tied: Bools
+    decisions: Floats
+    """Of (record, value)."""
+
+    def favouring(self, value: int) -> Floats:
+        """One value's strength less the strongest other's, by which to rank records."""
+        return self.decisions[:, value] - max_last(np.delete(self.decisions, value, axis=1))
+
+
+def choose_guesses(decisions: Floats, seed: int, split: str, rows: Ints) -> Guesses:
+    """Each record's strongest value. Among equals, each is as likely as any other."""
+    best = decisions[:, 0].astype(float)
+    second = np.full(len(best), -np.inf)
+    values = np.zeros(len(best), np.int16)
+    for value in range(1, decisions.shape[1]):
+        strength = decisions[:, value]
+        np.maximum(values, (strength > best) * np.int16(value), out=values)
+        np.maximum(second, np.minimum(best, strength), out=second)
+        np.maximum(best, strength, out=best)
+
+    floor = best - TOLERANCE * np.abs(best)
+    tied = second >= floor
+    which = np.flatnonzero(tied)
+    level = decisions.take(which, axis=0) >= floor[which, None]
+    values[which] = _pick(level, seeds.uniform(seed, f"tie/{split}", rows[which]))
+    return Guesses(values, (best - second) * ~tied, tied, decisions)
+
+
+def _pick(level: Bools, draws: Floats) -> Ints:
+    """For each record, the true entry of `level` that its draw falls on."""
+    to_pass = (draws * sum_last(level)).astype(np.int16)
+    picked = np.zeros(len(draws), np.int16)
+    for entry in level.T:
+        to_pass -= entry
+        picked += to_pass >= 0
+    return picked
+
+
+@dataclass(frozen=True)
+class FittedAttack:
+    """An attack that is ready to guess any shard of either split."""
+
+    attack: Attack
+    seed: int
+    whole: AttackModel | None
+    """Prepared on the whole sample. None when that would show the attack its victims' true values."""
+    out_of_fold: tuple[AttackModel, ...] = ()
+    """For each fold, the guesser prepared on the other folds."""
+    unknown: frozenset[str] = frozenset()
+
+    def guess(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
+        if self.whole is None:
+            return self._by_fold(records, rows, split)
+        return choose_guesses(self.whole.decision_function(self._shown(records)), self.seed, split, rows)
+
+    def guess_out_of_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses | None:
+        """The guesses without the attack's own fit to these records; None when `guess` has none."""
+        return self._by_fold(records, rows, split) if self.out_of_fold and self.whole else None
+
+    def hiding(self, unknown: Iterable[str]) -> "FittedAttack":
+        """LOMIA as it guesses without these columns, with no new query and no retraining."""
+        assert isinstance(self.whole, Lomia), "other attacks are prepared anew for each scenario"
+        return replace(self, unknown=frozenset(unknown))
+
+    @property
+    def attack_set(self) -> AttackSetInfo | None:
+        return self.whole.attack_set if isinstance(self.whole, Lomia) else None
+
+    def _shown(self, records: KnownRecords) -> KnownRecords:
+        known = tuple(attribute for attribute in records.attributes if attribute.name not in self.unknown)
+        return _visible_records(self.attack, replace(records, attributes=known))
+
+    def _by_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
+        """The holdout is dealt into folds too, so that both splits meet the same guessers."""
+        shown, folds = self._shown(records), fold_of(self.seed, split, rows)
+        decisions = np.empty((len(shown), shown.n_values))
+        for fold, attack_model in enumerate(self.out_of_fold):
+            which = np.flatnonzero(folds == fold)
+            decisions[which] = attack_model.decision_function(shown.take(which))
+        return choose_guesses(decisions, self.seed, split, rows)
+
+
+def fit_attack(
+    attack: Attack,
+    sample: KnownRecords,
+    rows: Ints,
+    auxiliary: AuxiliaryKnowledge,
+    truth: Ints,
+    *,
+    cross_fit: bool = False,
+    most: int | None = None,
+) -> FittedAttack:
+    """Prepare an attack on a sample of the training split, or on `most` of its records at a time."""
+    shown = _visible_records(attack, sample)
+
+    def on(which: Ints) -> AttackModel:
+        which = which[subsample(rows[which], most or len(rows), auxiliary.seed)]
+        granted = _visible_knowledge(attack, replace(auxiliary, examples=truth[which]))
+        return attack.fit(shown.take(which), granted)
+
+    if not attack.learns:
+        return FittedAttack(attack, auxiliary.seed, on(np.arange(0)))
+    supervised = Capability.EXAMPLES in attack.capabilities
+    folds = fold_of(auxiliary.seed, "train", rows)
+    with threadpool_limits(1):  # BLAS adds in an order that depends on its threads
+        whole = None if supervised else on(np.arange(len(shown)))
+        out_of_fold = [on(np.flatnonzero(folds != fold)) for fold in range(FOLDS) if supervised or cross_fit]
+    return FittedAttack(attack, auxiliary.seed, whole, tuple(out_of_fold))
+
+
+def fold_of(seed: int, split: str, rows: Ints) -> Ints:
+    return (seeds.uniform(seed, f"fold/{split}", rows) * FOLDS).astype(int)
+
+
+def _visible_records(attack: Attack, records: KnownRecords) -> KnownRecords:
+    capabilities, tallies = attack.capabilities, records.tallies
+    # When the model does not take the secret, its real answer is one that anybody can ask for.
+    sees_real = Capability.OBSERVED in capabilities or (tallies is None and Capability.SCORES in attack.uses)
+    if tallies is not None and Capability.SCORES not in capabilities:
+        tallies = tallies.labels_only() if Capability.LABELS in capabilities else None
+    return replace(records, tallies=tallies, observed=records.observed if sees_real else None)
+
+
+def _visible_knowledge(attack: Attack, auxiliary: AuxiliaryKnowledge) -> AuxiliaryKnowledge:
+    return AuxiliaryKnowledge(
+        auxiliary.seed,
+        auxiliary.ensemble,
+        candidate_prior=auxiliary.candidate_prior if Capability.PRIOR in attack.capabilities else None,
+        confusion=auxiliary.confusion if Capability.CONFUSION in attack.capabilities else None,
+        examples=auxiliary.examples if Capability.EXAMPLES in attack.capabilities else None,
+    )

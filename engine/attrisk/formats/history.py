@@ -1,0 +1,166 @@
+"""`scans.json`, and what `attrisk diff` prints: findings followed from run to run, as aggregates only."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, Self, TypeAlias
+
+from attrisk.errors import ExitStatus
+from attrisk.formats import Document
+from attrisk.formats.summary import Estimate, Outcome, Verdict
+
+Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage"]
+
+MOST_SCANS = 1_000
+
+_WORST_FIRST = (ExitStatus.BREACHED, ExitStatus.BAD_INPUT, ExitStatus.FAILED, ExitStatus.UNDECIDED)
+
+
+class TrackedFigure(Estimate):
+    """One of a finding's three numbers, a subgroup's exposure or a value's advantage."""
+
+    measure: Measure
+    group_by: str = ""
+    group: str = ""
+    """The subgroup, or for an advantage the sensitive value."""
+
+    @property
+    def is_overall(self) -> bool:
+        return not self.group_by and self.measure != "advantage"
+
+    @property
+    def title(self) -> str:
+        if self.is_overall:
+            return self.measure
+        if self.measure == "advantage":
+            return f"advantage on the value {self.group}"
+        return f"exposure where {self.group_by} is {self.group}"
+
+
+class TrackedFinding(Document):
+    """The part of a finding that is followed from run to run."""
+
+    model: str
+    sensitive: str
+    verdict: Verdict
+    figures: tuple[TrackedFigure, ...]
+
+    def overall(self, measure: Measure) -> TrackedFigure | None:
+        return next((each for each in self.figures if each.is_overall and each.measure == measure), None)
+
+    def brief(self) -> "TrackedFinding":
+        return self.model_copy(update={"figures": tuple(each for each in self.figures if each.is_overall)})
+
+
+class Change(Document):
+    """One figure in two runs."""
+
+    model: str
+    sensitive: str
+    earlier_model: str | None
+    """The model that `before` is of. Giving a model a new name does not hide a rise."""
+    figure: str
+    is_overall: bool
+    before: Estimate | None
+    after: Estimate | None
+    difference: Estimate | None
+    direction: Literal["rose", "fell"] | None
+    """None unless the change is significant."""
+
+    def __str__(self) -> str:
+        where = f"{self.model}, {self.sensitive}: {self.figure}"
+        if self.before is None:
+            return f"{where} is {self.after}, and was not measured before"
+        against = "" if self.earlier_model == self.model else f" in {self.earlier_model}"
+        return f"{where} {self.direction or 'went'} from {self.before}{against} to {self.after}"
+
+
+class VerdictChange(Document):
+    """One model and sensitive column in two runs. A verdict is None where the run lacks the finding."""
+
+    model: str
+    sensitive: str
+    before: Verdict | None
+    after: Verdict | None
+
+
+class RunComparison(Document):
+    """What `attrisk diff` says."""
+
+    format_version: Literal[1] = 1
+    inputs: tuple[str, ...]
+    """What differs in the data, the models, the spec and the libraries."""
+    verdicts: tuple[VerdictChange, ...]
+    changes: tuple[Change, ...]
+    """The three numbers of each finding, and the subgroups and values that changed significantly."""
+    policy_before: Outcome | None
+    policy_after: Outcome | None
+
+
+class Scan(Document):
+    """One look at one spec."""
+
+    number: int
+    time: datetime
+    outcome: Literal["baseline", "audited", "skipped", "failed"]
+    exit_status: ExitStatus
+    run: int | None = None
+    """The run that the findings are from; for a skip, the earlier one that still stands."""
+    policy: Outcome | None = None
+    findings: tuple[TrackedFinding, ...] = ()
+    rises: tuple[Change, ...] = ()
+    error: str | None = None
+    alert: Literal["pending", "delivered"] | None = None
+    """Written together with the scan, so that a crash cannot lose the alert."""
+
+
+class Baseline(Document):
+    """The last run that finished, which the next is compared with."""
+
+    run: int
+    time: datetime
+    fingerprint: str | None
+    """Names its inputs; None when they can change unseen."""
+    policy: Outcome | None
+    gate: ExitStatus
+    """The policy's status, which holds for as long as the inputs stay the same."""
+    findings: tuple[TrackedFinding, ...]
+    rises: int
+
+
+class ScanLog(Document):
+    """`scans.json`."""
+
+    name: str
+    spec: str
+    """The spec file, as the last scan was given it."""
+    baseline: Baseline | None = None
+    unfinished: str | None = None
+    """The fingerprint of a run that was begun after the baseline's, and may be resumed."""
+    scans: tuple[Scan, ...] = ()
+    """The oldest first."""
+
+    @property
+    def next_number(self) -> int:
+        return self.scans[-1].number + 1 if self.scans else 1
+
+    @property
+    def next_run(self) -> int:
+        return self.baseline.run + 1 if self.baseline else 1
+
+    @property
+    def pending(self) -> tuple[Scan, ...]:
+        return tuple(scan for scan in self.scans if scan.alert == "pending")
+
+    def with_scan(self, scan: Scan) -> Self:
+        """Add a scan, or replace the one of its number. Of skips in a row only the last is kept."""
+        scans = {each.number: each for each in self.scans}
+        if self.scans and scan.outcome == self.scans[-1].outcome == "skipped":
+            del scans[self.scans[-1].number]
+        listed = list((scans | {scan.number: scan}).values())
+        owed = [each for each in listed[:-MOST_SCANS] if each.alert == "pending"]
+        return self.model_copy(update={"scans": (*owed, *listed[-MOST_SCANS:])})
+
+
+def worst_status(statuses: Iterable[ExitStatus]) -> ExitStatus:
+    found = set(statuses)
+    return next((status for status in _WORST_FIRST if status in found), ExitStatus.DONE)

@@ -1,0 +1,80 @@
+"""`manifest.json`: what a run folder was made from, and how far the run has come."""
+
+import functools
+import platform
+from datetime import datetime
+from importlib import metadata
+from typing import Any, Literal
+
+from pydantic import Field
+
+from attrisk import __version__
+from attrisk.formats import Document
+
+FORMAT_VERSION = 1
+
+_LIBRARIES = ("numpy", "pandas", "pyarrow", "scikit-learn", "xgboost", "ray")
+
+
+class DataIdentity(Document):
+    """The part of the table that the logs depend on: the models' inputs, the label and the secrets."""
+
+    hash: str
+    label: str
+    records: dict[str, int]
+    """The size of each split."""
+    columns: dict[str, str]
+    """Each column's hash."""
+
+    def differs_from(self, other: "DataIdentity") -> bool:
+        shared = self.columns.keys() & other.columns.keys()
+        changed = any(self.columns[name] != other.columns[name] for name in shared)
+        return changed or (self.label, self.records) != (other.label, other.records)
+
+
+class LogEntry(Document):
+    """One folder under `queries/`, and what its codes mean."""
+
+    hash: str
+    model: str
+    sensitive: str
+    unknown: tuple[str, ...]
+    classes: tuple[str, ...]
+    """The class behind each column suffix."""
+    candidates: tuple[str, ...]
+    """The value that each candidate stands for."""
+
+
+class Manifest(Document):
+    """The record of one run folder."""
+
+    format_version: int = FORMAT_VERSION
+    status: Literal["running", "failed", "done"]
+    """A run that was killed stays `running`."""
+    spec: dict[str, Any]
+    """The spec, with its defaults filled in and its paths made absolute."""
+    data: DataIdentity
+    models: dict[str, str]
+    """Each model's hash."""
+    logs: tuple[LogEntry, ...]
+    analysis_hash: str
+    """Names everything derived from the logs."""
+    shard_rows: int
+    """The shard size of the logs, which a resumed run keeps."""
+    executor: str
+    versions: dict[str, str]
+    started: datetime
+    finished: datetime | None = None
+    timings: dict[str, float] = Field(default={})
+    """Seconds in each stage."""
+
+
+@functools.cache
+def installed_versions() -> dict[str, str]:
+    found = {"attrisk": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found

@@ -1,0 +1,348 @@
+"""`summary.json`: the findings, the policy's result and all else that a report shows, as aggregates only.
+
+Every figure is an MCC unless its name says otherwise. One that was not measured, is undefined, or would
+describe fewer than `limits.SMALLEST_GROUP` records is None.
+"""
+
+from typing import Literal, TypeAlias
+
+from pydantic import Field
+
+from attrisk.errors import ExitStatus
+from attrisk.formats import Document
+from attrisk.spec.sections import LimitName
+
+Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
+GroupKind: TypeAlias = Literal["case", "label", "subgroup", "intersection", "slice"]
+ReportedRole: TypeAlias = Literal["exposure", "baseline", "informed", "observed"]
+
+Outcome: TypeAlias = Literal["met", "breached", "undecided"]
+
+
+class Estimate(Document):
+    """A figure with its 95% interval, which holds together with those that it is compared with."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def abs_bound(self) -> float:
+        """The upper bound of the absolute value."""
+        return max(self.high, -self.low)
+
+    def bare(self) -> "Estimate":
+        """The figure and its interval alone."""
+        return Estimate(value=self.value, low=self.low, high=self.high)
+
+    def __str__(self) -> str:
+        return f"{self.value:z.2f} ({self.low:z.2f} to {self.high:z.2f})"
+
+
+class Strongest(Estimate):
+    """The largest figure among several attacks or scenarios, and where it was reached."""
+
+    attack: str
+    unknown: tuple[str, ...] = ()
+    exact: bool = True
+    """False when the answers come from a sample of the grid."""
+    floor: float
+    """The lowest lower bound of the figures compared."""
+    ceiling: float
+    """The lowest upper bound of the figures compared. Below 0, some guess is reliably wrong."""
+
+    @property
+    def abs_bound(self) -> float:
+        return max(self.high, -self.floor)
+
+
+class Performance(Document):
+    """One attack on one split. Rates refer to the positive value, or are macro averages."""
+
+    n: int
+    mcc: Estimate | None
+    accuracy: float | None
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    fpr: float | None
+    g_mean: float | None
+    tied: float
+    """The share of guesses that the seeded hash decided."""
+    confusion: tuple[tuple[int, ...] | None, ...]
+    """Counts as [true value][guess]."""
+
+
+class AttackResult(Document):
+    """One attack in one scenario."""
+
+    attack: str
+    role: ReportedRole
+    train: Performance | None
+    holdout: Performance | None
+    memorisation: Estimate | None
+    """Training minus holdout, cross-fitted where the attack learns."""
+    auc: float | None = None
+    top_precision: float | None = None
+    """Precision among the 1% of records that the attacker is surest of."""
+
+
+class Group(Document):
+    """Some of the training records, beside what can be inferred about them without the model."""
+
+    kind: GroupKind
+    group_by: str
+    group: str
+    description: str
+    """Such as "sex = Female and race = Black"."""
+    n: int
+    """For a slice, the records in the half that confirmed it, which all its figures come from."""
+    exposure: Strongest | None
+    accuracy: float | None
+    """Of the attack that reached `exposure`."""
+    majority: float
+    """The accuracy of always guessing the group's commonest value."""
+    imputation: Estimate | None
+    label_rule: Estimate | None
+    excess: Estimate | None
+    """Exposure minus the stronger baseline."""
+    disparity: Estimate | None
+    """Exposure minus the same attack's on all other records."""
+    target_accuracy: float | None
+    case_1: int | None
+    case_1_right: int | None
+
+
+class Value(Document):
+    """One sensitive value in the training split."""
+
+    value: str
+    n: int
+    advantage: Strongest | None
+    """Recall minus false-positive rate."""
+
+
+class HotSpot(Document):
+    """A value or a group whose lower bound is above the margin."""
+
+    kind: Literal["value"] | GroupKind
+    name: str
+    n: int
+    exposure: Strongest
+    """For a value, its advantage."""
+
+
+class Querying(Document):
+    """How a scenario's answers were obtained."""
+
+    method: str
+    exact: bool
+    """False when the answers come from a sample of the grid."""
+    logical: int
+    physical: int
+
+
+class AttackSet(Document):
+    """LOMIA's training set."""
+
+    size: int
+    """The Case 1 records that the ensemble learnt from."""
+    importances: dict[str, float] = Field(default={})
+    degenerate: str | None = None
+    """Why no ensemble could be trained."""
+
+
+class Giveaway(Document):
+    """A known column that tells the sensitive value by itself."""
+
+    column: str
+    strength: float
+    """The MCC of guessing from this column alone."""
+
+
+class Scenario(Document):
+    """What attackers who lack the `unknown` columns achieve."""
+
+    unknown: tuple[str, ...]
+    exact: bool
+    querying: Querying | None
+    exposure: Strongest | None
+    memorisation: Strongest | None
+    added: Strongest | None
+    imputation: Estimate | None
+    label_rule: Estimate | None
+    attacks: tuple[AttackResult, ...]
+    skipped: dict[str, str]
+    """Why the model does not allow an attack."""
+    attacks_left_out: tuple[str, ...]
+    """Exposure attacks that the model allows and that did not run."""
+    values: tuple[Value, ...]
+    groups: tuple[Group, ...]
+    small_values: int
+    """How many values occur, but too rarely to show."""
+    small_groups: dict[str, int]
+    """How many groups of each subgroup column occur, but too rarely to show."""
+    small_exposed: bool
+    """Whether some value or subgroup too small to show is clearly more exposed than the whole."""
+    case_1: int | None
+    case_1_right: int | None
+    attack_set: AttackSet | None
+
+
+class WhatIf(Document):
+    """Exposure if the model answered differently."""
+
+    change: str
+    exposure: Strongest | None
+
+
+class SweepPoint(Document):
+    """One attack with some columns hidden."""
+
+    attack: str
+    hidden: tuple[str, ...]
+    mcc: Estimate | None
+    exact: bool
+
+
+class CurvePoint(Document):
+    """Imputation by an attacker who has this many labelled records."""
+
+    labelled: int
+    mcc: Estimate | None
+
+
+class Finding(Document):
+    """What one model gives away about one sensitive column. Its three numbers are the worst scenario's."""
+
+    model: str
+    sensitive: str
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    """Sentences that say why the verdict is what it is."""
+    not_tested: tuple[str, ...]
+    more_records: int | None
+    """When inconclusive, about how many more training records would decide it, if any number would."""
+    exposure: Strongest | None
+    memorisation: Strongest | None
+    added: Strongest | None
+    imputation: Estimate | None
+    """Under full knowledge, as is `label_rule`. Neither needs the model."""
+    label_rule: Estimate | None
+    hot_spots: tuple[HotSpot, ...]
+    """The most exposed first."""
+    is_input: bool
+    """Whether the model takes the sensitive column."""
+    values: tuple[str, ...]
+    """In the order of the confusion matrices. One that is too rare to name reads `(rare)`."""
+    positive: str | None
+    records: dict[str, int]
+    """How many were attacked in each split."""
+    left_out: dict[str, int]
+    """How many in each split lack a label or a sensitive value."""
+    target_accuracy: dict[str, float]
+    shifted: tuple[str, ...]
+    """Columns in which the holdout differs from the training split."""
+    giveaways: tuple[Giveaway, ...]
+    twins: tuple[str, ...] = ()
+    """Inputs of the model that determine the sensitive value, and that no attack varied."""
+    scenarios: tuple[Scenario, ...]
+    """Full knowledge first."""
+    what_ifs: tuple[WhatIf, ...]
+    sweep: tuple[SweepPoint, ...]
+    imputation_curve: tuple[CurvePoint, ...]
+
+
+class Check(Document):
+    """One limit held against one finding."""
+
+    model: str
+    sensitive: str
+    limit: LimitName
+    at_most: float
+    outcome: Outcome
+    measured: Estimate | None
+    reason: str
+
+
+class PolicyResult(Document):
+    """Whether the models may ship. A breach outranks undecided."""
+
+    outcome: Outcome
+    checks: tuple[Check, ...]
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        statuses = {
+            "met": ExitStatus.DONE,
+            "breached": ExitStatus.BREACHED,
+            "undecided": ExitStatus.UNDECIDED,
+        }
+        return statuses[self.outcome]
+
+
+class Standing(Document):
+    """One model's accuracy against its leakage, beside the others in the audit."""
+
+    model: str
+    sensitive: str
+    verdict: Verdict
+    accuracy: Estimate | None
+    accuracy_on: Literal["train", "holdout"]
+    exposure: Strongest | None
+    memorisation: Strongest | None
+    beaten_by: tuple[str, ...]
+    """Models that are at least as accurate on the holdout and clearly less exposed."""
+
+
+class AllRight(Document):
+    """How often one attack guesses every sensitive column of a record at once, knowing none of them."""
+
+    model: str
+    sensitive: tuple[str, ...]
+    attack: str
+    n: int
+    share: Estimate
+    majority: float
+    """The share of records with the commonest combination of values."""
+
+
+class Attacker(Document):
+    """What an attack declares."""
+
+    attack: str
+    description: str
+    grants: tuple[str, ...]
+    """What it has beyond each person's known attributes and label."""
+
+
+class Provenance(Document):
+    """What was audited, and with what."""
+
+    seed: int = 0
+    hashes: dict[str, str] = Field(default_factory=dict)
+    versions: dict[str, str] = Field(default_factory=dict)
+
+
+class Summary(Document):
+    """The result of a run."""
+
+    format_version: Literal[1] = 1
+    name: str
+    findings: tuple[Finding, ...]
+    policy: PolicyResult | None
+    """None when the spec sets no limit."""
+    warnings: tuple[str, ...]
+    margin: float
+    comparison: tuple[Standing, ...]
+    """Empty unless there are several models."""
+    all_right: tuple[AllRight, ...]
+    """Empty unless there are several sensitive columns."""
+    attackers: tuple[Attacker, ...]
+    logical_queries: int
+    physical_queries: int
+    provenance: Provenance
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus.DONE if self.policy is None else self.policy.exit_status

@@ -1,0 +1,154 @@
+"""The Parquet tables of a run folder: their columns, and how the per-record ones are written."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attrisk.arrays import Array
+from attrisk.locations import Location
+
+ColumnData = str | Array | tuple[Array, tuple[str, ...]]
+"""One text for every row, numbers, or codes with the texts that they stand for."""
+
+TALLIED = -1
+"""The `point` of a row that sums over the whole grid."""
+
+_RATES = ("accuracy", "precision", "recall", "f1", "fpr", "g_mean")
+
+METRICS_COLUMNS: dict[str, str] = {
+    **dict.fromkeys(("model", "sensitive", "unknown", "split", "attack", "group_by", "group"), "string"),
+    "n": "int64",
+    **dict.fromkeys((*_RATES, "mcc", "mcc_low", "mcc_high"), "double"),
+    **{f"{rate}_{end}": "double" for rate in _RATES for end in ("low", "high")},
+    "tied": "double",
+    "target_accuracy": "double",
+    "case_1_right": "double",
+    "exact": "bool",
+}
+"""Each column's Arrow type, in order."""
+
+
+def _column(name: str, kind: pa.DataType, meaning: str) -> pa.Field:
+    return pa.field(name, kind, nullable=False, metadata={"meaning": meaning})
+
+
+_MODEL = _column("model", pa.string(), "The model's name in the spec.")
+_SENSITIVE = _column("sensitive", pa.string(), "The sensitive column.")
+_ROW = _column("row", pa.int64(), "The record's place among its split's data rows, from 0.")
+
+GUESS_COLUMNS = pa.schema(
+    [
+        _MODEL,
+        _SENSITIVE,
+        _column("unknown", pa.string(), "The unknown columns, sorted and joined by +; empty for none."),
+        _column("split", pa.string(), "train or holdout."),
+        _column("attack", pa.string(), "The attack's name."),
+        _ROW,
+        _column("guess", pa.string(), "The guessed value, as text."),
+        _column("score", pa.float32(), "How far the guess leads the next value, on the attack's own scale."),
+        _column("case", pa.int8(), "1, 2 or 3; 0 when the model does not take the sensitive column."),
+    ]
+)
+ATTACK_SET_COLUMNS = pa.schema(
+    [_MODEL, _SENSITIVE, _ROW, _column("value", pa.string(), "The only value that predicts the label.")]
+)
+RISK_COLUMNS = pa.schema(
+    [
+        _MODEL,
+        _SENSITIVE,
+        _column("rank", pa.int64(), "1 for the most exposed training record."),
+        _ROW,
+        _column(
+            "risk", pa.float64(), "From 0 to 1: how surely the exposure attacks guess the record rightly."
+        ),
+        _column("attacks_right", pa.int8(), "How many exposure attacks guess it rightly."),
+    ]
+)
+
+
+def write_attempt(
+    folder: Location, columns: pa.Schema, parts: Iterable[Mapping[str, ColumnData]]
+) -> Location:
+    """Write a new file in `folder`, with a row group for each part. Moving it into place commits it."""
+    texts = [field.name for field in columns if field.type == pa.string()]
+    coded = pa.schema(
+        pa.field(
+            field.name, pa.dictionary(pa.int32(), pa.string()) if field.name in texts else field.type, False
+        )
+        for field in columns
+    )
+    attempt = folder / f"{uuid.uuid4().hex}.parquet"
+    folder.make_folder()
+    with (
+        attempt.create() as file,
+        pq.ParquetWriter(
+            file,
+            coded,
+            store_schema=False,  # so that readers get plain text, not categories
+            use_dictionary=[*texts, "case"],
+            column_encoding={"row": "DELTA_BINARY_PACKED"},
+            write_statistics=False,
+            write_page_checksum=True,
+            write_batch_size=16_384,
+        ) as writer,
+    ):
+        for part in parts:
+            size = len(part["row"])
+            writer.write_table(
+                pa.table([_array(part[field.name], field, size) for field in coded], schema=coded)
+            )
+    return attempt
+
+
+def _array(cells: ColumnData, field: pa.Field, size: int) -> pa.Array:
+    if isinstance(cells, np.ndarray):
+        return pa.array(cells.astype(field.type.to_pandas_dtype(), copy=False))
+    codes, texts = (np.zeros(size, np.int32), (cells,)) if isinstance(cells, str) else cells
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32, copy=False), pa.array(texts), safe=False)
+
+
+@dataclass(frozen=True)
+class LogColumn:
+    """One column, or one for each class where the name ends in `_{c}`."""
+
+    name: str
+    type: pa.DataType
+    meaning: str
+
+
+LOG_COLUMNS = (
+    LogColumn("model", pa.string(), "The model's name."),
+    LogColumn("sensitive", pa.string(), "The sensitive column's name."),
+    LogColumn(
+        "unknown", pa.string(), "The unknown columns, sorted and joined by +; empty for full knowledge."
+    ),
+    LogColumn("split", pa.string(), "train or holdout."),
+    LogColumn("row", pa.int64(), "The record's place in its split, from 0."),
+    LogColumn("candidate", pa.int32(), "The candidate's code; -1 if the model does not take the column."),
+    LogColumn("point", pa.int32(), "-1 for a tally over the grid; else the grid point of a single query."),
+    LogColumn("share_{c}", pa.float64(), "The share of answers that predict class c."),
+    LogColumn(
+        "confidence_{c}", pa.float64(), "Those answers' summed confidence, over the number of answers."
+    ),
+    LogColumn("probability_{c}", pa.float64(), "The mean probability of class c."),
+    LogColumn(
+        "record_label", pa.int32(), "The class predicted for the real record; -1 under partial knowledge."
+    ),
+    LogColumn("record_probability_{c}", pa.float64(), "The probability of class c for the real record."),
+)
+
+
+def log_schema(classes: int) -> pa.Schema:
+    """The schema of every log of a run whose models have at most this many classes.
+
+    Nothing is null: a number that does not apply is NaN, and a code that does not apply is -1.
+    """
+    return pa.schema(
+        pa.field(column.name.format(c=index), column.type, nullable=False)
+        for column in LOG_COLUMNS
+        for index in range(classes if "{c}" in column.name else 1)
+    )

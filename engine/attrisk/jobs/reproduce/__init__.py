@@ -1,1 +1,0 @@
-"""Both papers' experiments, beside the figures that they print."""

@@ -1,1 +1,0 @@
-"""Scans: the same audits again and again, each compared with the one before."""

@@ -1,0 +1,215 @@
+"""Stage 1: load a spec's models and table, and bind them to each other. Nothing here starts Ray."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from attrisk.data.names import find, match
+from attrisk.data.secret import Secret
+from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
+from attrisk.data.sources import describe
+from attrisk.data.staging import header, stage
+from attrisk.data.table import Split, Table
+from attrisk.errors import InputError
+from attrisk.formats.proxies import Proxies
+from attrisk.report.progress import Progress
+from attrisk.runtime.executor import LocalExecutor
+from attrisk.spec.audit import AuditSpec
+from attrisk.spec.sections import SensitiveSpec
+from attrisk.targets.binding import bind
+from attrisk.targets.loading import LoadedModel, load_model, wrap_model
+from attrisk.targets.target import Target
+
+
+class ColumnNames:
+    """Gives each column one spelling for the whole run: the first by which it is asked for."""
+
+    def __init__(self, spec: AuditSpec, header: Sequence[str], table_name: str) -> None:
+        self._spec, self.header, self._table_name = spec, tuple(header), table_name
+        self._spellings: dict[str, str] = {}
+
+    @property
+    def wanted(self) -> list[str]:
+        """Every column asked for so far."""
+        return list(self._spellings.values())
+
+    def find(self, name: str, key: str) -> str:
+        """The run's spelling of a column that the spec names under `key`."""
+        try:
+            return self._spellings.setdefault(find(name, self.header, self._table_name), name)
+        except InputError as error:
+            raise self._spec.error(key, str(error)) from None
+
+    def find_all(self, names: Sequence[str], key: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.find(name, f"{key}[{index}]") for index, name in enumerate(names)))
+
+    def require(self, names: Sequence[str], key: str) -> None:
+        for name in names:
+            self.find(name, key)
+
+    def one_hot_group(self, entry: SensitiveSpec, key: str) -> tuple[str, ...]:
+        """The columns that encode a one-hot secret. Its own `column` is one of them if the table has it."""
+        if entry.one_hot is True:
+            members = [
+                name for name in self.header if name.casefold().startswith(f"{entry.column}_".casefold())
+            ]
+            if not members:
+                raise self._spec.error(
+                    key, f"no column's name starts with '{entry.column}_'. List the columns."
+                )
+            return self.find_all(members, key)
+        members = list(entry.one_hot or ())
+        is_their_stem = all(name.casefold().startswith(entry.column.casefold()) for name in members)
+        if match(entry.column, self.header) and not is_their_stem:
+            members.append(entry.column)
+        return self.find_all(members, key)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Objects in memory that stand in for a spec's files."""
+
+    tables: Mapping[Split, Any] = field(default_factory=dict)
+    models: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a spec names, loaded. All columns are spelt as `table` spells them."""
+
+    spec: AuditSpec
+    table: Table
+    label: str
+    targets: Mapping[str, Target]
+    secrets: tuple[Secret, ...]
+    flagged: tuple[Secret, ...]
+    """Private and potentially private columns to attack beside `secrets`, in the models that take them."""
+    also_known: tuple[str, ...]
+    subgroups: tuple[str, ...]
+    unknown: tuple[tuple[str, ...], ...]
+    proxies: Proxies | None
+    warnings: tuple[str, ...]
+
+
+def load_inputs(spec: AuditSpec, in_memory: InMemory, progress: Progress) -> Inputs:
+    files: dict[Split, Any] = {"train": spec.data.train, "holdout": spec.data.holdout}
+    sources = {
+        split: in_memory.tables.get(split, given) for split, given in files.items() if given is not None
+    }
+    names = ColumnNames(spec, header(sources["train"], spec.data), describe(sources["train"]))
+    label = names.find(spec.data.label, "data.label")
+    entries = [_resolved(spec, index, names, label) for index in range(len(spec.sensitive))]
+    _refuse_repeats(spec, [one_hot or (entry.column,) for entry, one_hot in entries])
+    private = names.find_all(spec.private, "private")
+    subgroups = names.find_all(spec.subgroups, "subgroups")
+    also_known = tuple(
+        name for name in names.find_all(spec.data.also_known, "data.also_known") if name != label
+    )
+    groups = {entry.column for entry, one_hot in entries if one_hot}
+    unknown = tuple(
+        tuple(name if name in groups else names.find(name, f"unknown[{index}]") for name in scenario)
+        for index, scenario in enumerate(spec.unknown)
+    )
+    models = _load_models(spec, in_memory)
+    label_in_header = match(label, names.header) or label
+    as_headed = {name: model.inputs_among(names.header, label_in_header) for name, model in models.items()}
+    inputs = {name: names.find_all(columns, f"models.{name}") for name, columns in as_headed.items()}
+
+    if isinstance(holdout := sources.get("holdout"), pd.DataFrame):
+        ColumnNames(spec, header(holdout), "the holdout").require(names.wanted, "holdout")
+
+    with progress.stage("Reading", 1):
+        table = stage(sources, spec.data, names.wanted, others=bool(private))
+    targets = {name: bind(model, table, label, inputs=as_headed[name]) for name, model in models.items()}
+    secrets = tuple(_secret(spec, index, *entry, table) for index, entry in enumerate(entries))
+
+    proxies = _discover(spec, table, private, progress) if private else None
+    wanted = [*private, *proxies.flagged] if proxies and spec.proxies.attack else []
+    taken = {label, *(column for secret in secrets for column in secret.columns)}
+    extra = [name for name in dict.fromkeys(wanted) if any(name in given for given in inputs.values())]
+    if not spec.sensitive:
+        secrets = tuple(_private_secret(spec, table, name) for name in private if name != label)
+        taken.update(private)
+    flagged, refusals = _flagged_secrets(table, [name for name in extra if name not in taken])
+    if not secrets and not flagged:
+        raise spec.error(
+            "private", "the label cannot be inferred, since the attacker knows it. Add `sensitive`."
+        )
+    warnings = (*table.notes, *refusals)
+    return Inputs(
+        spec, table, label, targets, secrets, flagged, also_known, subgroups, unknown, proxies, warnings
+    )
+
+
+def _resolved(
+    spec: AuditSpec, index: int, names: ColumnNames, label: str
+) -> tuple[SensitiveSpec, tuple[str, ...]]:
+    """An entry of `sensitive` in the run's spelling, and its one-hot group if it has one."""
+    entry, key = spec.sensitive[index], f"sensitive[{index}]"
+    group = names.one_hot_group(entry, f"{key}.one_hot") if entry.one_hot else ()
+    if not group:
+        entry = entry.model_copy(update={"column": names.find(entry.column, f"{key}.column")})
+    if label in (entry.column, *group):
+        raise spec.error(key, f"{label!r} is the label, which the attacker knows. Name another column.")
+    return entry, group
+
+
+def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
+    """Two spellings, or a one-hot group and one of its members, can name one column."""
+    for index, own in enumerate(columns):
+        if twice := [name for name in own if any(name in earlier for earlier in columns[:index])]:
+            raise spec.error(
+                f"sensitive[{index}]", f"an earlier entry has {twice[0]!r} too. Keep one of them."
+            )
+
+
+def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]:
+    train = in_memory.tables.get("train")
+    like = train if isinstance(train, pd.DataFrame) else None
+    return {
+        name: wrap_model(name, in_memory.models[name], entry, like=like)
+        if name in in_memory.models
+        else load_model(name, entry, trust_pickle=spec.trust_pickle, imports=spec.imports, folder=spec.folder)
+        for name, entry in spec.models.items()
+    }
+
+
+def _secret(
+    spec: AuditSpec, index: int, entry: SensitiveSpec, one_hot: Sequence[str], table: Table
+) -> Secret:
+    try:
+        return build_secret(entry, table, one_hot)
+    except InputError as error:
+        raise spec.error(f"sensitive[{index}]", str(error)) from None
+
+
+def _plain_secret(table: Table, name: str) -> Secret:
+    bins = DEFAULT_BINS if is_continuous(table, name) else None
+    return build_secret(SensitiveSpec(column=name, bins=bins), table)
+
+
+def _private_secret(spec: AuditSpec, table: Table, name: str) -> Secret:
+    try:
+        return _plain_secret(table, name)
+    except InputError as error:
+        fix = "Without `sensitive`, every private column is attacked: list there those that should be."
+        raise spec.error("private", f"{error}\n{fix}") from None
+
+
+def _flagged_secrets(table: Table, names: Sequence[str]) -> tuple[tuple[Secret, ...], list[str]]:
+    secrets, refusals = [], []
+    for name in names:
+        try:
+            secrets.append(_plain_secret(table, name))
+        except InputError as error:
+            refusals.append(f"The flagged column {name!r} was not attacked: {error}")
+    return tuple(secrets), refusals
+
+
+def _discover(spec: AuditSpec, table: Table, private: Sequence[str], progress: Progress) -> Proxies:
+    """In process, since its result decides what is planned, and so what is checked before Ray starts."""
+    from attrisk.proxies.search import search
+
+    return search(table, private, spec.proxies, LocalExecutor(), progress.stage, spec.seed)

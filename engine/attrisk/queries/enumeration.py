@@ -1,0 +1,226 @@
+"""Query a target with every candidate and grid point, in batches, asking each distinct query once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.table import BLOCK_ROWS, Records
+from attrisk.queries.grid import Axis, Grid, Points
+from attrisk.queries.tallies import Tallies
+from attrisk.targets.answers import Answers
+from attrisk.targets.target import Target
+
+BATCH_QUERIES = 65_536
+_BATCH_CELLS = 1 << 22
+_ROUND_ROWS = 16
+
+QueryFunction: TypeAlias = Callable[[slice, Sequence[Ints]], Answers]
+"""Answers a run of records, each with every variant in turn. A variant picks one value on each axis."""
+
+
+class Querier(Protocol):
+    """Gets the target's answers about records whose sensitive and unknown columns are overwritten."""
+
+    @property
+    def batch(self) -> int:
+        """How many queries to put at once."""
+
+    @property
+    def max_records(self) -> int:
+        """The most records to give to `for_records`."""
+
+    def for_records(self, records: Records) -> QueryFunction:
+        """Get ready to ask about these records, which need hold only their known columns."""
+
+
+@dataclass(frozen=True)
+class PlainQuerier:
+    """Asks the target itself, so it fits any model."""
+
+    target: Target
+    axes: Sequence[Axis]
+    max_records: int = BLOCK_ROWS
+
+    @property
+    def batch(self) -> int:
+        last_step = getattr(self.target.native, "steps", [(None, None)])[-1][1]
+        encoded = getattr(last_step, "n_features_in_", 0) // 8  # these may well be sparse
+        widest = max(len(self.target.inputs), len(self.target.classes), encoded)
+        return max(1, min(BATCH_QUERIES, _BATCH_CELLS // widest))
+
+    def for_records(self, records: Records) -> QueryFunction:
+        def query(which: slice, picks: Sequence[Ints]) -> Answers:
+            some, variants = records.take(which), len(picks[0])
+            columns = {name: np.repeat(values, variants) for name, values in some.columns.items()}
+            for axis, pick in zip(self.axes, picks, strict=True):
+                columns |= {name: np.tile(values[pick], len(some)) for name, values in axis.columns.items()}
+            return query_padded(self.target, Records(np.repeat(some.rows, variants), columns))
+
+        return query
+
+
+def padded_rows(count: int) -> slice | Ints:
+    """Rows 0..count - 1, with the last repeated up to a round number.
+
+    BLAS rounds a batch's leftover rows differently, so an answer's last bit would depend on the shard size.
+    """
+    spare = -count % _ROUND_ROWS
+    return np.minimum(np.arange(count + spare), count - 1) if spare else slice(count)
+
+
+def query_padded(target: Target, records: Records) -> Answers:
+    """Only an estimator in this process is sent the spare rows: others may count or charge for them."""
+    if target.native is None or len(records) % _ROUND_ROWS == 0:
+        return target.query(records)
+    return target.query(records.take(padded_rows(len(records)))).take(np.arange(len(records)))
+
+
+@dataclass(frozen=True)
+class Enumeration:
+    """Brute force in bounded memory. The asker's axes are the candidates, then those of the grid."""
+
+    querier: Querier
+    grid: Grid
+    candidates: int
+    classes: int
+    has_scores: bool
+
+    def tally(self, records: Records) -> tuple[Tallies, int]:
+        """The tallies, and how many queries they took."""
+        tallies = Tallies.zeros(len(records), self.candidates, self.classes, has_scores=self.has_scores)
+        for which, points, answers in self._batches(records):
+            add_answers(tallies, which, answers, points.weights)
+        return tallies, len(records) * self.candidates * self.grid.size
+
+    def each(self, records: Records) -> Answers:
+        """Every answer, by record, then candidate, then point."""
+        size = self.grid.size
+        each = Answers.empty(len(records) * self.candidates * size, self.classes, has_scores=self.has_scores)
+        for which, points, answers in self._batches(records):
+            first, last = which.start * self.candidates * size, which.stop * self.candidates * size
+            where: slice | Ints = slice(first, last)
+            if len(points) < size:
+                where = np.add.outer(
+                    np.arange(first, last, size), points.start + np.arange(len(points))
+                ).ravel()
+            each.put(where, answers)
+        return each
+
+    def _batches(self, records: Records) -> Iterator[tuple[slice, Points, Answers]]:
+        for chunk in slices(len(records), self.querier.max_records):
+            query = self.querier.for_records(records.take(chunk))
+            for points in self.grid.chunks(max(1, self.querier.batch // self.candidates)):
+                candidates = np.repeat(np.arange(self.candidates), len(points))
+                picks = [candidates, *(np.tile(pick, self.candidates) for pick in points.picks)]
+                for run in slices(chunk.stop - chunk.start, self.querier.batch // len(candidates)):
+                    yield shifted(run, chunk.start), points, query(run, picks)
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    """Runs of `size`, or of one if that is 0, that cover `count` items."""
+    return (slice(start, min(start + max(size, 1), count)) for start in range(0, count, max(size, 1)))
+
+
+def shifted(run: slice, by: int) -> slice:
+    return slice(run.start + by, run.stop + by)
+
+
+def add_answers(tallies: Tallies, which: slice, answers: Answers, weights: Floats) -> None:
+    """Add weighted answers, ordered by record, candidate and point, to a run of records' tallies."""
+    _, candidates, classes = tallies.share.shape
+    labels = answers.labels.reshape(-1, candidates, len(weights))
+    for index in range(classes):
+        chosen = labels == index
+        tallies.share[which, :, index] += chosen @ weights
+        if answers.probabilities is None or tallies.confidence is None or tallies.probability is None:
+            continue
+        scores = np.ascontiguousarray(answers.probabilities[:, index]).reshape(labels.shape)
+        tallies.confidence[which, :, index] += (chosen * scores) @ weights
+        tallies.probability[which, :, index] += scores @ weights
+
+
+class Summation(Protocol):
+    """A way to sum the target's answers over a grid."""
+
+    def tally(self, records: Records) -> tuple[Tallies, int]:
+        """The tallies, and how many queries were put to the model for them."""
+
+
+@dataclass(frozen=True)
+class Tallied:
+    """Some records' tallies."""
+
+    tallies: Tallies
+    asked: int
+
+
+@dataclass(frozen=True)
+class Tallier:
+    """Answers one scenario for one target."""
+
+    known: tuple[str, ...]
+    enumeration: Enumeration
+    summation: Summation
+    shares_queries: bool = True
+    """False where a query costs less than finding its twins."""
+
+    def tally(self, records: Records) -> Tallied:
+        distinct, row_of = self._distinct(records)
+        tallies, asked = self.summation.tally(distinct)
+        return Tallied(tallies if row_of is None else tallies.take(row_of), asked)
+
+    def each(self, records: Records) -> tuple[Answers, int]:
+        """Every answer, by record, then candidate, then point; and how many queries they took."""
+        distinct, row_of = self._distinct(records)
+        answers = self.enumeration.each(distinct)
+        if row_of is None:
+            return answers, len(answers.labels)
+        fan = self.enumeration.candidates * self.enumeration.grid.size
+        return answers.take(np.add.outer(row_of * fan, np.arange(fan)).ravel()), len(answers.labels)
+
+    def sum_of(self, each: Answers) -> Tallies:
+        """The tallies of what `each` returned."""
+        grid, candidates = self.enumeration.grid, self.enumeration.candidates
+        records = len(each.labels) // (candidates * grid.size)
+        scored = each.probabilities is not None
+        tallies = Tallies.zeros(records, candidates, self.enumeration.classes, has_scores=scored)
+        add_answers(tallies, slice(None), each, next(grid.chunks(grid.size)).weights)
+        return tallies
+
+    def _distinct(self, records: Records) -> tuple[Records, Ints | None]:
+        known = records.select(self.known)
+        if self.shares_queries:
+            distinct_rows = deduplicate(known.columns.values(), len(known))
+            if len(distinct_rows) < len(known):
+                return known.take(distinct_rows.first), distinct_rows.of
+        return known, None
+
+
+@dataclass(frozen=True)
+class DistinctRows:
+    """The distinct rows of some columns, numbered in order of first appearance."""
+
+    of: Ints
+    """Each row's pattern."""
+    first: Ints
+    """Each pattern's first row."""
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+
+def deduplicate(columns: Iterable[Array], rows: int) -> DistinctRows:
+    """Group equal rows. Integer columns hold codes from -1 up, and NaN equals NaN."""
+    key, span = np.zeros(rows, np.int64), 1
+    for values in columns:
+        codes = pd.factorize(values)[0] if values.dtype.kind == "f" else values.astype(np.int64, copy=False)
+        size = int(codes.max(initial=0)) + 2
+        if span * size >= 2**62:
+            key, span = pd.factorize(key)[0], rows
+        key, span = key * size + codes + 1, span * size
+    of = pd.factorize(key)[0]
+    return DistinctRows(of, np.flatnonzero(np.diff(np.maximum.accumulate(of), prepend=-1)))

@@ -1,0 +1,277 @@
+"""Assemble the features that a pipeline's estimator would be given, by look-up.
+
+Each category and each value to be tried passes through the model's own preprocessing once. Only the branches
+that hold a known numeric column are run on records.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from attrisk.arrays import Array, Ints
+from attrisk.data.table import Records
+from attrisk.queries.grid import Axis
+from attrisk.targets.adapters.sklearn_pipelines import branch_steps, feature_lineage, sklearn_class, steps_of
+from attrisk.targets.adapters.trees import InputFormat, NoShortcut, Recoding
+from attrisk.targets.target import Target
+
+CELLS = 1 << 22
+"""The most numbers in one working array."""
+
+_TABLE_CELLS = 1 << 24
+_NARROW = 8  # so few features are quicker copied column by column
+_JOINT_CELLS = 1 << 18  # a table that stays in the processor's cache
+
+
+class HoldsCategories(NoShortcut):
+    """The preprocessing leaves pandas categories for the estimator to encode."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Some of the table's columns, and the run of the estimator's features that they alone decide."""
+
+    target: Target
+    columns: tuple[str, ...]
+    transforms: Sequence[Callable[[Any], Any]]
+    by_name: bool
+    """Whether the model was trained on a DataFrame."""
+    sources: Ints
+    """The column that decides each output, as a place in `columns`."""
+    start: int = 0
+    joined_sparsely: bool | None = None
+    """For a part of a `ColumnTransformer`, whether that gives a sparse matrix."""
+
+    def outputs_of(self, column: str) -> Ints:
+        """A column's places among this branch's outputs."""
+        return np.flatnonzero(self.sources == self.columns.index(column))
+
+    def run(self, records: Records) -> tuple[Array, bool]:
+        """The outputs as a dense array, and whether the estimator would be given a sparse one."""
+        own = records.select(self.columns)
+        values, order = self.target.frame(own), [name for name in self.target.inputs if name in own.columns]
+        if order != list(self.columns):
+            values = values.iloc[:, pd.Index(order).get_indexer(self.columns)]
+        values = values if self.by_name else values.to_numpy()
+        with warnings.catch_warnings(action="ignore"):
+            for transform in self.transforms:
+                values = transform(values)
+        if isinstance(values, pd.DataFrame) and any(
+            isinstance(t, pd.CategoricalDtype) for t in values.dtypes
+        ):
+            raise HoldsCategories("it hands categories to its estimator")
+        is_sparse = hasattr(values, "toarray")
+        numbers = values.toarray() if is_sparse else np.asarray(values)
+        if numbers.shape != (len(records), len(self.sources)):
+            raise NoShortcut("its preprocessing gave other columns than its structure shows")
+        is_sparse = is_sparse if self.joined_sparsely is None else self.joined_sparsely
+        try:
+            return (numbers if numbers.dtype.kind in "biuf" else numbers.astype(np.float64)), is_sparse
+        except (TypeError, ValueError):
+            raise NoShortcut("it hands text to its estimator") from None
+
+
+def estimator_of(target: Target) -> Any:
+    """The pipeline's last step, or the bare model."""
+    return steps_of(target.native)[-1]
+
+
+def branches_of(target: Target, example: Records, recoding: Recoding | None = None) -> list[Branch]:
+    """The branches in the order of their outputs.
+
+    A lone `ColumnTransformer` has a branch for each part. Anything else is one branch, ending in `recoding`.
+    """
+    steps = steps_of(target.native)[:-1]
+    names = target.frame(example).columns
+    by_name = isinstance(names[0], str)
+    places: Ints = np.arange(len(names))
+    by_columns = steps[0] if steps and sklearn_class(steps[0]) == "ColumnTransformer" else None
+    if by_columns is not None and by_name:
+        places = names.get_indexer(by_columns.feature_names_in_)  # -1 for a column that it drops
+
+    if recoding or len(steps) != 1 or by_columns is None or by_columns.transformer_weights:
+        sources, transforms = feature_lineage(steps, places), [step.transform for step in steps]
+        if recoding:
+            sources = sources if recoding.order is None else sources[recoding.order]
+            transforms.append(recoding.transform)
+        return [Branch(target, target.inputs, transforms, by_name, sources)]
+
+    branches, start = [], 0
+    for chain, positions in branch_steps(by_columns):
+        columns = tuple(target.inputs[place] for place in places[positions])
+        sources, transforms = (
+            feature_lineage(chain, np.arange(len(columns))),
+            [step.transform for step in chain],
+        )
+        branches.append(
+            Branch(target, columns, transforms, by_name, sources, start, by_columns.sparse_output_)
+        )
+        start += len(sources)
+    return branches
+
+
+@dataclass(frozen=True)
+class InputDomain:
+    """What the preprocessing may be given."""
+
+    example: Records
+    """One record that the model takes, whose values stand in for those that do not matter."""
+    codes: Mapping[str, range]
+    """The codes that occur in each coded column."""
+
+
+@dataclass(frozen=True)
+class FeatureTable:
+    """The features that each value of one column or axis gives."""
+
+    outputs: Ints
+    table: Array
+    """Of (value, output)."""
+
+    @functools.cached_property
+    def place(self) -> slice | Ints:
+        """The outputs as a slice where they adjoin, which is quicker to assign to."""
+        if len(self.outputs) and (np.diff(self.outputs) == 1).all():
+            return slice(int(self.outputs[0]), int(self.outputs[-1]) + 1)
+        return self.outputs
+
+
+@dataclass(frozen=True)
+class KnownFeatures:
+    """The known columns of some records, ready to be assembled."""
+
+    key: Ints
+    """Each record's row in `joint`. Records of one key are alike in most of their categories."""
+    joint: Array
+    separate: list[tuple[FeatureTable, Ints]]
+    live: list[tuple[int, Array]]
+
+    def similar_together(self, which: slice) -> Ints:
+        """An order for a run of records in which trees answer much sooner, as neighbours turn alike."""
+        return self.key[which].astype(np.uint16).argsort(kind="stable")
+
+    def features(self, which: slice | Ints) -> Array:
+        """A new matrix of (record, feature). The features of the axes mean nothing yet."""
+        matrix: Array = self.joint.take(self.key[which], axis=0)
+        for encoded, values in self.separate:
+            matrix[:, encoded.place] = encoded.table.take(values[which], axis=0)
+        for start, numbers in self.live:
+            if numbers.shape[1] > _NARROW:
+                matrix[:, start : start + numbers.shape[1]] = numbers[which]
+                continue
+            for place, column in enumerate(numbers.T, start):
+                matrix[:, place] = column[which]
+        return matrix
+
+
+class FeatureEncoder:
+    """Encodes the known columns of records, and holds the encoded values of each axis."""
+
+    def __init__(
+        self,
+        target: Target,
+        domain: InputDomain,
+        axes: Sequence[Axis],
+        input_format: InputFormat,
+        recoding: Recoding | None = None,
+    ) -> None:
+        self._domain, self._intake = domain, input_format
+        branches = branches_of(target, domain.example, recoding)
+        self.is_sparse = False
+        self.width = sum(len(branch.sources) for branch in branches)
+        self._tried = {name: values for axis in axes for name, values in axis.columns.items()}
+        self._live: list[Branch] = []
+        found: dict[str, list[FeatureTable]] = {}
+        for branch in branches:
+            for name, encoded in self._tabulate(branch).items():
+                found.setdefault(name, []).append(encoded)
+        natural = np.result_type(*(encoded.table for parts in found.values() for encoded in parts))
+        self.dtype = np.dtype(input_format.dtype or natural)
+        self.axes = [
+            self._join([encoded for name in axis.columns for encoded in found.get(name, [])], len(axis))
+            for axis in axes
+        ]
+        self._coded = {
+            name: self._join(tables, len(domain.codes[name]))
+            for name, parts in found.items()
+            if name not in self._tried and (tables := [encoded for encoded in parts if len(encoded.table)])
+        }
+        self._jointly, self._joint = self._joint_table()
+
+    @property
+    def max_records(self) -> int:
+        """The most records to give to `for_records`."""
+        return max(1, CELLS // sum((len(branch.sources) for branch in self._live), 1))
+
+    def for_records(self, records: Records) -> KnownFeatures:
+        key = np.zeros(len(records), np.int32)
+        for name in self._jointly:
+            codes = self._domain.codes[name]
+            key *= len(codes)
+            key += records[name] - codes.start
+        separate = [
+            (encoded, records[name] - self._domain.codes[name].start)
+            for name, encoded in self._coded.items()
+            if name not in self._jointly
+        ]
+        filled = records.replace(self._examples(self._tried, len(records)))
+        live = [(branch.start, self._taken_in(branch.run(filled)[0])) for branch in self._live]
+        return KnownFeatures(key, self._joint, separate, live)
+
+    def _tabulate(self, branch: Branch) -> dict[str, FeatureTable]:
+        """Run a branch over its columns' values, side by side. A live branch's known columns have none."""
+        outputs = {name: branch.outputs_of(name) for name in branch.columns}
+        values = {name: self._tried[name] for name in branch.columns if name in self._tried}
+        if any(len(encoded) * len(outputs[name]) > _TABLE_CELLS for name, encoded in values.items()):
+            raise NoShortcut("a column to be tried has too many encoded values")
+        known = {name: self._domain.codes.get(name) for name in branch.columns if name not in values}
+        if any(
+            codes is None or len(codes) * len(outputs[name]) > _TABLE_CELLS for name, codes in known.items()
+        ):
+            self._live.append(branch)
+        else:
+            values |= {name: np.asarray(codes, np.int32) for name, codes in known.items()}
+
+        longest, step = max(map(len, values.values()), default=1), max(1, CELLS // len(branch.sources))
+        parts: dict[str, list[Array]] = {name: [] for name in branch.columns}
+        for start in range(0, longest, step):
+            rows = np.arange(start, min(start + step, longest))
+            given = {name: encoded.take(rows, mode="clip") for name, encoded in values.items()}
+            numbers, is_sparse = branch.run(Records(rows, self._examples(known, len(rows)) | given))
+            self.is_sparse |= is_sparse
+            for name, kept in parts.items():
+                kept.append(numbers[: max(0, len(values.get(name, ())) - start), outputs[name]])
+        return {
+            name: FeatureTable(branch.start + outputs[name], np.concatenate(parts[name])) for name in parts
+        }
+
+    def _examples(self, names: Mapping[str, object], count: int) -> dict[str, Array]:
+        return {name: np.repeat(self._domain.example[name], count) for name in names}
+
+    def _join(self, parts: list[FeatureTable], values: int) -> FeatureTable:
+        outputs = np.concatenate([np.empty(0, np.intp), *(part.outputs for part in parts)])
+        tables = [np.empty((values, 0), self.dtype), *(self._taken_in(part.table) for part in parts)]
+        return FeatureTable(outputs, np.hstack(tables))
+
+    def _taken_in(self, numbers: Array) -> Array:
+        numbers = numbers.astype(self.dtype, copy=False)
+        if self.is_sparse and self._intake.sparse_zero_is_missing:
+            numbers = np.where(numbers == 0, np.nan, numbers)
+        if not np.isnan(self._intake.missing):
+            numbers = np.where(numbers == self.dtype.type(self._intake.missing), np.nan, numbers)
+        return numbers
+
+    def _joint_table(self) -> tuple[list[str], Array]:
+        """Whole rows of features for each combination of the smaller columns, so that one look-up does."""
+        names, joint = [], np.zeros((1, self.width), self.dtype)
+        for name, encoded in sorted(self._coded.items(), key=lambda item: len(item[1].table)):
+            if joint.size * len(encoded.table) <= _JOINT_CELLS:
+                names.append(name)
+                joint = np.repeat(joint, len(encoded.table), axis=0)
+                joint.reshape(-1, len(encoded.table), self.width)[:, :, encoded.place] = encoded.table
+        return names, joint

@@ -1,0 +1,143 @@
+"""The look-up shortcut: skip a column-wise pipeline, and give its estimator the assembled features."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from attrisk.arrays import Array, Ints
+from attrisk.data.table import Records
+from attrisk.queries.enumeration import BATCH_QUERIES, PlainQuerier, QueryFunction, padded_rows, slices
+from attrisk.queries.grid import Axis
+from attrisk.queries.shortcuts.features import (
+    CELLS,
+    FeatureEncoder,
+    FeatureTable,
+    InputDomain,
+    KnownFeatures,
+    estimator_of,
+)
+from attrisk.targets.adapters import tree_reader_for
+from attrisk.targets.adapters.sklearn import SINGLE_TREES
+from attrisk.targets.adapters.sklearn_pipelines import sklearn_class, steps_of
+from attrisk.targets.adapters.trees import InputFormat, NoShortcut
+from attrisk.targets.answers import Answers
+from attrisk.targets.target import Target
+
+_WIDEST_SPARSE = 1_000  # beyond this, dense rows cost more than the pipeline's sparse ones
+_CACHED_QUERIES = 16_384  # whose features stay in the processor's cache; deep trees need that room themselves
+_FEW_VARIANTS = 16
+_DENSE_AS_SPARSE = ("sklearn.linear_model.", "sklearn.neural_network.")
+
+_Answer: TypeAlias = Callable[[KnownFeatures, slice, Sequence[Ints]], Answers]
+
+
+def gains_by_look_up(target: Target) -> bool:
+    """Whether the model has preprocessing to skip, or is a tree, whose checks cost more than its answers."""
+    return target.native is not None and (len(steps_of(target.native)) > 1 or is_single_tree(target))
+
+
+def is_single_tree(target: Target) -> bool:
+    return target.native is not None and sklearn_class(estimator_of(target)) in SINGLE_TREES
+
+
+class LookUpQuerier:
+    """Asks the pipeline's estimator directly."""
+
+    def __init__(self, target: Target, domain: InputDomain, axes: Sequence[Axis]) -> None:
+        estimator = estimator_of(target)
+        reader = tree_reader_for(estimator)
+        encoder = FeatureEncoder(
+            target, domain, axes, reader.input_format(estimator) if reader else InputFormat()
+        )
+        if encoder.is_sparse and encoder.width > _WIDEST_SPARSE:
+            raise NoShortcut("its features are many and sparse")
+        takes_dense = reader is not None or type(estimator).__module__.startswith(_DENSE_AS_SPARSE)
+        self._answer: _Answer
+        if is_single_tree(target):
+            self._answer = _ByLeaf(estimator.tree_, encoder.axes)
+        else:
+            self._answer = _ByEstimator(estimator, encoder.axes, encoder.is_sparse and not takes_dense)
+        self._encoder, self._plain = encoder, PlainQuerier(target, axes)
+        is_deep = type(estimator).__module__.startswith(("sklearn.tree.", "sklearn.ensemble._forest"))
+        widest = max(encoder.width, len(target.classes))
+        self.batch = max(1, min(BATCH_QUERIES if is_deep else _CACHED_QUERIES, CELLS // widest))
+        self.max_records = encoder.max_records
+
+    def for_records(self, records: Records) -> QueryFunction:
+        """Whatever goes wrong is left to the plain path, which words the model's errors without values."""
+        plain = self._plain.for_records(records)
+        try:
+            known = self._encoder.for_records(records)
+        except Exception:
+            return plain
+
+        def query(which: slice, picks: Sequence[Ints]) -> Answers:
+            with contextlib.suppress(Exception):
+                return self._answer(known, which, picks)
+            return plain(which, picks)
+
+        return query
+
+
+def _fanned_out(
+    known: KnownFeatures, which: slice | Ints, axes: Sequence[FeatureTable], picks: Sequence[Ints]
+) -> Array:
+    """The features of each record with each variant in turn."""
+    features = np.repeat(known.features(which), len(picks[0]), axis=0)
+    by_variant = features.reshape(-1, len(picks[0]), features.shape[1])
+    for axis, pick in zip(axes, picks, strict=True):
+        by_variant[:, :, axis.place] = axis.table.take(pick, axis=0)
+    return features
+
+
+@dataclass(frozen=True)
+class _ByEstimator:
+    estimator: Any
+    axes: Sequence[FeatureTable]
+    as_sparse: bool
+
+    def __call__(self, known: KnownFeatures, which: slice, picks: Sequence[Ints]) -> Answers:
+        from scipy import sparse
+
+        order = known.similar_together(which)
+        features = _fanned_out(known, order + (which.start or 0), self.axes, picks)
+        given = sparse.csr_matrix(features) if self.as_sparse else features[padded_rows(len(features))]
+        with warnings.catch_warnings(action="ignore"):  # that the features have lost their names
+            ordered = self.estimator.predict_proba(given)[: len(features)]
+        probabilities = np.empty(ordered.shape)
+        probabilities.reshape(len(order), -1)[order] = ordered.reshape(len(order), -1)
+        if not np.isfinite(probabilities.sum()):
+            raise NoShortcut("it gave a probability that is not a number")
+        return Answers(probabilities.argmax(axis=1), probabilities)
+
+
+class _ByLeaf:
+    """A lone tree answers so fast that copying features and mispredicted branches are most of the cost."""
+
+    def __init__(self, tree: Any, axes: Sequence[FeatureTable]) -> None:
+        self._tree, self._axes = tree, axes
+        self._probabilities = np.ascontiguousarray(tree.value[:, 0])
+        self._labels = self._probabilities.argmax(axis=1)
+
+    def __call__(self, known: KnownFeatures, which: slice, picks: Sequence[Ints]) -> Answers:
+        if len(picks[0]) <= _FEW_VARIANTS:
+            leaves = self._variant_by_variant(known, which, picks)
+        else:
+            leaves = self._tree.apply(_fanned_out(known, which, self._axes, picks))
+        return Answers(self._labels.take(leaves), self._probabilities.take(leaves, axis=0))
+
+    def _variant_by_variant(self, known: KnownFeatures, which: slice, picks: Sequence[Ints]) -> Ints:
+        """Overwrites the features in place."""
+        order = known.similar_together(which)
+        leaves = np.empty((len(order), len(picks[0])), np.intp)
+        for run in slices(len(order), _CACHED_QUERIES // 4):
+            features = known.features(order[run] + (which.start or 0))
+            for variant, its_leaves in enumerate(leaves.T):
+                for axis, pick in zip(self._axes, picks, strict=True):
+                    features[:, axis.place] = axis.table[pick[variant]]
+                its_leaves[order[run]] = self._tree.apply(features)
+        return leaves.ravel()

@@ -1,0 +1,249 @@
+"""Choose how one scenario is answered: by plain queries or by a shortcut that has passed its self-check."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import TypeVar
+
+import numpy as np
+
+from attrisk.data.secret import Secret
+from attrisk.data.table import Records
+from attrisk.errors import InputError, listing
+from attrisk.queries.enumeration import Enumeration, PlainQuerier, Querier, Summation, Tallier
+from attrisk.queries.grid import Axis, Grid
+from attrisk.queries.shortcuts.features import InputDomain
+from attrisk.queries.shortcuts.look_up import LookUpQuerier, gains_by_look_up, is_single_tree
+from attrisk.queries.shortcuts.tree_sums import Cost, LeafProducts, LeafShares, cost_of
+from attrisk.queries.shortcuts.tree_traversal import Traversal, has_trees, read_trees
+from attrisk.spec.sections import DEFAULT_BUDGET, QuerySpec
+from attrisk.targets.adapters.trees import NoShortcut
+from attrisk.targets.target import Target
+
+FEWEST_POINTS = 16
+MOST_POINTS = 65_536
+
+_SAMPLE_CELLS = 1 << 22  # points times axes
+_SHARE_OF_BUDGET = 0.25  # of the time that the budget's queries would take, which an exact sum may spend
+_REMOTE_SECONDS = 1e-3  # for an endpoint that nobody timed
+
+Found = TypeVar("Found")
+
+_SPACED_RECORDS = 256
+_EXTREME_COLUMNS = 64
+_QUERIES = 2_048
+_FEWEST_RECORDS = 4
+_VARIED_AXES = 4
+_TOLERANCE = 2e-5  # single precision
+
+
+class Method(Enum):
+    """The ways to get a scenario's answers. All give the same ones."""
+
+    PLAIN = "batched queries"
+    LOOK_UP = "queries assembled by look-up"
+    TREES = "sums over the leaves"
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """What to ask, and by which path."""
+
+    secret: Secret
+    hidden: tuple[str, ...]
+    """The secret's columns that the model takes; there may be none."""
+    known: tuple[str, ...]
+    """The model's inputs that keep each record's own values."""
+    grid: Grid
+    domain: InputDomain
+    method: Method = Method.PLAIN
+    logs_each: bool = False
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The candidates, then the axes of the grid."""
+        return Axis({name: self.secret.candidates[name] for name in self.hidden}), *self.grid.axes
+
+    def traversal(self, target: Target) -> Traversal:
+        return Traversal(*read_trees(target, self.domain, self.axes))
+
+    def tallier(self, target: Target) -> Tallier:
+        looks_up = self.method is Method.LOOK_UP
+        querier: Querier = (
+            LookUpQuerier(target, self.domain, self.axes) if looks_up else PlainQuerier(target, self.axes)
+        )
+        enumeration = Enumeration(
+            querier, self.grid, len(self.axes[0]), len(target.classes), target.has_scores
+        )
+        summation: Summation = enumeration
+        if self.method is Method.TREES and is_single_tree(target):
+            summation = LeafShares(self.traversal(target))
+        elif self.method is Method.TREES:
+            summation = LeafProducts(self.traversal(target), target, self.axes[0], self.grid)
+        is_cheap = looks_up and self.grid.size == 1 and is_single_tree(target)
+        return Tallier(self.known, enumeration, summation, shares_queries=not is_cheap)
+
+
+@dataclass(frozen=True)
+class CostedStrategy:
+    """A recipe, and what it will cost."""
+
+    strategy: Strategy
+    physical: int
+    seconds: float
+    weight: float
+    """What one distinct (record, candidate) pair costs, in queries. It is never timed."""
+
+
+@dataclass
+class StrategyChooser:
+    """Weighs the paths for one scenario, and notes why a shortcut was passed over."""
+
+    target: Target
+    options: QuerySpec
+    probe: Records
+    records: int
+    distinct_rows: int
+    plain_seconds: float | None
+    notes: list[str] = field(default_factory=list)
+
+    def choose(self, strategy: Strategy) -> CostedStrategy:
+        pairs, size = self._pairs(strategy), strategy.grid.size
+        if size == 1 and (pairs <= self.options.budget or self.options.budget >= DEFAULT_BUDGET):
+            return self._enumerated(strategy)
+        if size > 1 and pairs * size <= self.options.budget:
+            return self._cheapest(strategy)
+        cost = self._cost(strategy) if size > 1 else None
+        if cost is not None:
+            allowance = _SHARE_OF_BUDGET * self.options.budget * cost.query
+            affordable = is_single_tree(self.target) or cost.of_structure(pairs) <= allowance
+            if affordable and (choice := self._summed(strategy, cost)):
+                return choice
+        points = min(
+            MOST_POINTS, _SAMPLE_CELLS // max(len(strategy.grid.axes), 1), self.options.budget // pairs
+        )
+        if points < min(size, FEWEST_POINTS):
+            raise InputError(self._over_budget(strategy))
+        return self._cheapest(replace(strategy, grid=strategy.grid.sampled(points)))
+
+    def _pairs(self, strategy: Strategy) -> int:
+        return self.distinct_rows * len(strategy.secret.value_of) if strategy.hidden else self.records
+
+    def _logs_each(self, strategy: Strategy) -> bool:
+        queries = self.records * len(strategy.secret.value_of) * strategy.grid.size
+        return strategy.grid.size > 1 and queries <= min(self.options.log_each_up_to, self.options.budget)
+
+    def _cheapest(self, strategy: Strategy) -> CostedStrategy:
+        """For a grid that the budget covers."""
+        is_product = strategy.grid.sample is None
+        if not self._logs_each(strategy) and (is_product or not is_single_tree(self.target)):
+            cost, pairs = self._cost(strategy), self._pairs(strategy)
+            is_cheaper = (
+                cost is not None and cost.of_structure(pairs) < pairs * strategy.grid.size * cost.query
+            )
+            if cost is not None and is_cheaper and (choice := self._summed(strategy, cost)):
+                return choice
+        return self._enumerated(strategy)
+
+    def _cost(self, strategy: Strategy) -> Cost | None:
+        if not (self.options.shortcuts and has_trees(self.target)):
+            return None
+        pairs, is_single = self._pairs(strategy), is_single_tree(self.target)
+        return self._attempt(
+            lambda: cost_of(strategy.traversal(self.target), strategy.grid, pairs, is_single=is_single)
+        )
+
+    def _summed(self, strategy: Strategy, cost: Cost) -> CostedStrategy | None:
+        strategy = replace(strategy, method=Method.TREES)
+        if self._attempt(lambda: self_check(strategy, self.target, self.probe)) is None:
+            return None
+        return CostedStrategy(strategy, 0, cost.of_structure(self._pairs(strategy)), cost.pair / cost.query)
+
+    def _enumerated(self, strategy: Strategy) -> CostedStrategy:
+        strategy = replace(strategy, logs_each=self._logs_each(strategy))
+        queries, seconds = self._pairs(strategy) * strategy.grid.size, self.plain_seconds
+        if strategy.hidden and self.options.shortcuts and gains_by_look_up(self.target):
+            fast = replace(strategy, method=Method.LOOK_UP)
+            if tallier := self._attempt(lambda: self_check(fast, self.target, self.probe)):
+                strategy, seconds = fast, seconds_per_query(tallier, self.probe)
+        if seconds is None and strategy.hidden and not self.target.is_remote:
+            seconds = seconds_per_query(strategy.tallier(self.target), self.probe)
+        seconds = seconds or (_REMOTE_SECONDS if self.target.is_remote else 0)
+        return CostedStrategy(strategy, queries, queries * seconds, strategy.grid.size)
+
+    def _attempt(self, shortcut: Callable[[], Found]) -> Found | None:
+        """A shortcut reads other libraries' internals, so its own failure only means a slower path."""
+        try:
+            return shortcut()
+        except NoShortcut as obstacle:
+            reason = str(obstacle)
+        except Exception as error:
+            reason = f"a shortcut failed on it with {type(error).__name__}"
+        note = f"Model {self.target.name!r} is queried by a slower path, because {reason}."
+        self.notes += [] if note in self.notes else [note]
+        return None
+
+    def _over_budget(self, strategy: Strategy) -> str:
+        needed = self._pairs(strategy) * min(strategy.grid.size, FEWEST_POINTS)
+        unknown = f" with {listing(strategy.grid.columns)} unknown" if strategy.grid.axes else ""
+        return (
+            f"Model {self.target.name!r} on {strategy.secret.name!r}{unknown} takes at least {needed:,} "
+            f"queries, and the budget is {self.options.budget:,}.\n"
+            "Raise `queries.budget`, or audit fewer records or candidates."
+        )
+
+
+def probe_records(records: Records) -> Records:
+    """Records spread through a block, and those with each column's extremes and its first missing value."""
+    spread = np.linspace(0, len(records) - 1, min(len(records), _SPACED_RECORDS)).astype(int)
+    columns = list(records.columns.values())[:_EXTREME_COLUMNS]
+    extremes = [place for values in columns for place in (values.argmin(), values.argmax())]
+    return records.take(np.random.default_rng(0).permutation(np.union1d(spread, extremes)))
+
+
+def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
+    """The recipe's tallier for a corner of its grid. Raises `NoShortcut` unless it agrees with the model."""
+    small = replace(strategy, grid=_corner(strategy.grid))
+    count = max(_FEWEST_RECORDS, _QUERIES // (len(small.axes[0]) * small.grid.size))
+    records, tallier = probe.take(slice(count)), small.tallier(target)
+    fast = tallier.tally(records).tallies
+    own = replace(small, method=Method.PLAIN).tallier(target).tally(records).tallies
+    for ours, theirs in zip(vars(fast).values(), vars(own).values(), strict=True):
+        if not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE):
+            raise NoShortcut("a shortcut's answers differed from its own on a sample")
+    return tallier
+
+
+def seconds_per_query(tallier: Tallier, probe: Records) -> float:
+    """Time a small batch, and a larger one if a call's fixed cost may have been most of the first."""
+    querier = tallier.enumeration.querier
+    records = probe.select(tallier.known).take(slice(min(_SPACED_RECORDS, querier.max_records)))
+    query, axes = querier.for_records(records), 1 + len(tallier.enumeration.grid.axes)
+
+    def timed(count: int, variants: int) -> float:
+        started = time.perf_counter()
+        query(slice(count), [np.zeros(variants, int)] * axes)
+        return time.perf_counter() - started
+
+    small, fixed = timed(len(records), 1), timed(1, 1)
+    if small > 0.02 and small > 4 * fixed:
+        return small / len(records)
+    # Work units are large, so the fixed cost, which is the same in both batches, is left out.
+    large = timed(len(records), 16)
+    repeated = max(large - small, large / 10) / (15 * len(records))
+    # Repeats find the model in the processor's cache, and a small batch does not. A work unit lies between.
+    return math.sqrt(repeated * max(repeated, (small - fixed) / len(records)))
+
+
+def _corner(grid: Grid) -> Grid:
+    """A few dozen points: several values on a few axes, and one on each of the others."""
+    random = np.random.default_rng(0)
+    varied = random.permutation(len(grid.axes))[:_VARIED_AXES]
+    most = math.ceil(32 ** (1 / max(len(varied), 1)))
+    counts = [min(len(axis), most if index in varied else 1) for index, axis in enumerate(grid.axes)]
+    places = (
+        random.choice(len(axis), count, replace=False) for axis, count in zip(grid.axes, counts, strict=True)
+    )
+    return Grid(tuple(axis.take(place) for axis, place in zip(grid.axes, places, strict=True)))

@@ -1,1 +1,0 @@
-"""Exact sums over a grid, worked out from the structure of a tree or an ensemble."""

@@ -1,0 +1,187 @@
+"""The results that programs get back, and `load`, which opens a finished run."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from attrisk.errors import InputError
+from attrisk.formats.proxies import Proxies
+from attrisk.formats.summary import Finding, Summary
+from attrisk.locations import Location
+from attrisk.spec.sections import Status
+from attrisk.store.run_folder import GUESSES, MARKDOWN, METRICS, PROXIES, REPORT, RISK, SUMMARY, RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result:
+    """What an audit found. Get one from `audit`, `run` or `load`; its tables are read when first used."""
+
+    def __init__(self, folder: RunFolder, summary: Summary) -> None:
+        self._folder, self._summary = folder, summary
+
+    @property
+    def summary(self) -> Summary:
+        """All of `summary.json`: the findings, the policy's result and the warnings."""
+        return self._summary
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """One for each model and sensitive column."""
+        return self._summary.findings
+
+    @property
+    def exit_status(self) -> int:
+        """0 within policy or without one, 3 breached, 4 undecided."""
+        return int(self._summary.exit_status)
+
+    @property
+    def folder(self) -> str:
+        """The run folder. A temporary one is deleted with this result."""
+        return str(self._folder)
+
+    @cached_property
+    def metrics(self) -> "pd.DataFrame":
+        """Every metric, for each scenario, split, attack and group."""
+        return self._table(METRICS)
+
+    @cached_property
+    def guesses(self) -> "pd.DataFrame":
+        """Each attack's guess for each record. As sensitive as the data."""
+        return self._table(GUESSES)
+
+    @cached_property
+    def risk(self) -> "pd.DataFrame":
+        """The most exposed training records, ranked. As sensitive as the data."""
+        return self._table(RISK)
+
+    @cached_property
+    def proxies(self) -> Proxies | None:
+        """The search for potentially private columns, if the spec asked for it."""
+        stored = self._folder / PROXIES
+        return Proxies.model_validate_json(stored.read_bytes()) if stored.is_file() else None
+
+    def to_html(self) -> str:
+        """The report: one self-contained page."""
+        from attrisk.report.audit import audit_page
+
+        return audit_page(self._summary, self.proxies)
+
+    def to_markdown(self) -> str:
+        """A summary for a pull request."""
+        from attrisk.report.markdown import markdown_summary
+
+        return markdown_summary(self._summary)
+
+    def __repr__(self) -> str:
+        from attrisk.report.terminal import closing_table
+
+        return closing_table(self._summary)
+
+    def _repr_html_(self) -> str:
+        from attrisk.report.html import notebook_view
+
+        return notebook_view(self.to_html())
+
+    def _table(self, name: str) -> "pd.DataFrame":
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        stored = self._folder / name
+        try:
+            return pq.read_table(
+                stored.path, filesystem=stored.filesystem, page_checksum_verification=True
+            ).to_pandas()
+        except (OSError, pa.ArrowException):
+            raise InputError(
+                f"{stored} is missing or damaged. Run the audit again into {self._folder}."
+            ) from None
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """Open the folder of a finished run, written by this release or any earlier one."""
+    run = RunFolder(Location.of(folder))
+    manifest = run.manifest()
+    if manifest is None:
+        raise InputError(f"{run} is not a run folder: it has no manifest.json of attrisk's. Check the path.")
+    if manifest.status != "done":
+        raise InputError(f"The run in {run} has not finished. The command that began it resumes it.")
+    try:
+        return Result(run, Summary.model_validate_json((run / SUMMARY).read_bytes()))
+    except (FileNotFoundError, ValidationError):
+        raise InputError(f"{run / SUMMARY} is missing or damaged. Run the audit again into {run}.") from None
+
+
+def write_reports(result: Result) -> None:
+    folder = Location(result.folder)
+    (folder / REPORT).write_bytes(result.to_html().encode())
+    (folder / MARKDOWN).write_bytes(result.to_markdown().encode())
+
+
+@dataclass(frozen=True, repr=False)
+class ProxyResult:
+    """What `find_proxies` found."""
+
+    summary: Proxies
+    """All that proxies.json holds."""
+
+    @property
+    def status(self) -> dict[str, Status]:
+        """Each column's status. Those that could not be compared are in `left_out` instead."""
+        return self.summary.status
+
+    @property
+    def flagged(self) -> tuple[str, ...]:
+        """The potentially private columns."""
+        return self.summary.flagged
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return self.summary.left_out
+
+    @property
+    def distance(self) -> dict[str, dict[str, int]]:
+        """From target to predictor, 0 to 9."""
+        return self.summary.distance
+
+    @property
+    def findings(self) -> "pd.DataFrame":
+        """One row for each column and each other that it stands in for."""
+        import pandas as pd
+
+        rows = [
+            (column, self.status[column], link.column, link.strength, link.distance, link.filters)
+            for column, links in self.summary.stands_in_for.items()
+            for link in links
+        ]
+        return pd.DataFrame(
+            rows, columns=["column", "status", "stands_in_for", "strength", "distance", "filters"]
+        )
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """The distances, with one row for each target and predictor."""
+        import pandas as pd
+
+        rows = [(target, *pair) for target, row in self.distance.items() for pair in row.items()]
+        return pd.DataFrame(rows, columns=["target", "predictor", "distance"])
+
+    def to_html(self) -> str:
+        """The report: one self-contained page."""
+        from attrisk.report.proxies import proxies_page
+
+        return proxies_page(self.summary)
+
+    def __repr__(self) -> str:
+        from attrisk.report.proxies import proxies_text
+
+        return proxies_text(self.summary)
+
+    def _repr_html_(self) -> str:
+        from attrisk.report.html import notebook_view
+
+        return notebook_view(self.to_html())

@@ -1,0 +1,215 @@
+"""The sections of a spec other than `models:`, and the field types that all sections share."""
+
+import io
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
+
+from attrisk import limits
+
+_BinCount = Annotated[int, Field(ge=2, le=limits.SECRET_VALUES)]
+_BinEdges = Annotated[tuple[FiniteFloat, ...], Field(min_length=1)]
+
+Status: TypeAlias = Literal["private", "potentially-private", "review", "not-flagged"]
+
+LimitName: TypeAlias = Literal[
+    "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
+]
+_Limit = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+DEFAULT_BUDGET = 100_000_000
+
+
+class Section(BaseModel):
+    """A frozen part of a spec, in which an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value) if isinstance(value, int | float) else value
+
+
+def as_list(given: Any) -> Any:
+    """One item stands for a list of it, and nothing for an empty one."""
+    return [given] if isinstance(given, str | int | float | dict) else () if given is None else given
+
+
+def _beside_the_spec(path: str, info: ValidationInfo) -> str:
+    folder = (info.context or {}).get("folder")
+    if folder is None or "://" in path:
+        return path
+    expanded = Path(path).expanduser()
+    return str(expanded) if expanded.is_absolute() else f"{folder}/{path.removeprefix('./')}"
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+"""A name or a value, which YAML may have read as a number."""
+
+FilePath = Annotated[str, AfterValidator(_beside_the_spec)]
+"""A path or a URL. A relative path starts from the spec file's folder."""
+
+
+def _one_character(separator: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t"}.get(separator, separator)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+        raise ValueError("give one character, such as ';', or the word tab")
+    return separator
+
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except LookupError:
+        raise ValueError("give a known encoding, such as utf-8, utf-16 or windows-1252") from None
+    return encoding
+
+
+Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | tuple[Text, ...])]
+
+
+class ReadOptions(Section):
+    """How to read a table. What is left out is detected."""
+
+    columns: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """The names of all the columns, in order, for a text file or sheet without a header."""
+    skip_rows: NonNegativeInt | None = None
+    """How many lines stand above the table."""
+    header_rows: NonNegativeInt | None = None
+    """How many rows the header takes. The first names the columns, unless `columns` does."""
+    sheet: Text | None = None
+    """The workbook's sheet that holds the table."""
+    separator: Annotated[str, AfterValidator(_one_character)] | None = None
+    """The character between cells, or the word `tab`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. The other of the two may group thousands."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """A text file's encoding, such as `utf-8` or `windows-1250`."""
+    missing: Texts | None = None
+    """What stands for a missing value, besides an empty cell. In files the default is `?`."""
+    replace: dict[Text, dict[Text, Text | None]] = Field(default_factory=dict)
+    """For each column, values to read as other values. `null` makes one missing."""
+    as_text: Texts = ()
+    """Columns to keep as text although they look like numbers."""
+    tidy: bool | None = None
+    """Whether to trim values and merge those that differ only in letter case, spaces or a final dot.
+    By default files are tidied and DataFrames are not."""
+
+
+class DataSpec(ReadOptions):
+    """The records that the model was trained on, and optionally others."""
+
+    train: FilePath | tuple[FilePath, ...]
+    """The records that the model was trained on. Several files are read one after the other."""
+    holdout: FilePath | tuple[FilePath, ...] | None = None
+    """Records of the same population that the model was never trained on."""
+    label: Text
+    """The column that the model predicts."""
+    also_known: Texts = ()
+    """Columns that the attacker knows although the model does not take them."""
+
+
+_Names = Annotated[tuple[Text, ...], Field(min_length=1)]
+
+
+class SensitiveSpec(Section):
+    """A sensitive column. A plain string stands for its name."""
+
+    column: Text
+    """The column, or a name for the group given by `one_hot`."""
+    positive: Text | None = None
+    """Of two values, the one that precision and recall refer to. The default is the rarer."""
+    bins: _BinCount | _BinEdges | Literal["each"] | None = None
+    """For numbers: how many equally filled bins, or where each bin but the first starts, or `each`."""
+    merge: dict[Text, _Names] | None = None
+    """Values that count as one, under a new name. Values that are not listed stay as they are."""
+    one_hot: _Names | Literal[True] | None = None
+    """The columns that encode it, one for each value. `true` takes those named `<column>_<value>`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"column": given} if isinstance(given, str | int) else given
+
+    @model_validator(mode="after")
+    def _one_way_to_group(self) -> Self:
+        if self.bins is not None and (self.merge or self.one_hot):
+            raise ValueError("`bins` cannot go with `merge` or `one_hot`. Keep one of them")
+        return self
+
+
+class Override(Section):
+    """A status set by the user's judgement."""
+
+    status: Status
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    """Why. It is printed beside the status."""
+
+
+class ProxySpec(Section):
+    """Settings of the search for potentially private columns."""
+
+    attack: bool = False
+    """In an audit, also attack every potentially private column that a model takes as input."""
+    exclude: tuple[Text, ...] = ()
+    """Columns to leave out of the search."""
+    overrides: dict[Text, Override] = Field(default_factory=dict)
+    """Statuses set by judgement, for each column by name."""
+    threshold: Annotated[int, Field(ge=0, le=8)] = 5
+    """A pair is relevant when its distance, in either direction, is at most this."""
+    bins: Annotated[int, Field(ge=2, le=100)] = 5
+    """How many equally filled levels a continuous column is cut into."""
+    chi_square: Literal["cramers-v", "raw"] = "cramers-v"
+    """What the chi-square filter ranks by. The raw statistic favours columns with many values."""
+    absolute_rules: bool = True
+    """Drop pairs that may be noise, and keep strong pairs whatever their distance."""
+
+
+class PolicySpec(Section):
+    """Limits that a model must be shown to meet. Without any, the audit reports and does not gate."""
+
+    max_exposure: _Limit | None = None
+    """The most MCC that an attack may reach on the training split."""
+    max_memorisation: _Limit | None = None
+    """The most MCC that an attack may gain on the training split over the holdout, or over imputation."""
+    max_subgroup_exposure: _Limit | None = None
+    """The most MCC that an attack may reach within a subgroup."""
+    max_value_advantage: _Limit | None = None
+    """The most that an attack's recall of one value may exceed its false-positive rate."""
+    margin: Annotated[float, Field(gt=0, lt=0.5, strict=True)] = 0.05
+    """The MCC above which a verdict calls something a leak."""
+    count_observed: bool = False
+    """Count the `observed` attack as exposure: for products that show people's scores."""
+
+    @property
+    def limits(self) -> dict[LimitName, float]:
+        """The limits that are set."""
+        return {name: limit for name in get_args(LimitName) if (limit := getattr(self, name)) is not None}
+
+
+class QuerySpec(Section):
+    """Limits on the fan-out."""
+
+    budget: PositiveInt = DEFAULT_BUDGET
+    """The most queries to send for one model, sensitive column and scenario. A larger grid is sampled."""
+    log_each_up_to: NonNegativeInt = 1_000_000
+    """A scenario of at most this many queries, and within the budget, logs each one beside the tallies."""
+    unknown_as_missing: bool = False
+    """Send unknown columns as missing values instead of enumerating them."""
+    shortcuts: bool = True
+    """Use the exact fast paths where they fit the model."""

@@ -1,0 +1,57 @@
+"""Any Python function from a DataFrame to probabilities or labels, and any object with such a method."""
+
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from attrisk.errors import InputError, did_you_mean
+from attrisk.targets.adapter import Adapter, Feature
+from attrisk.targets.answers import RawAnswers, read_output
+from attrisk.targets.model_source import UserCode
+
+
+class FunctionAdapter(Adapter):
+    kind = "Python function"
+    is_sealed = True
+
+    def __init__(self, function: Callable[[pd.DataFrame], Any], owner: Any) -> None:
+        self.function = function
+        if hasattr(owner, "classes_"):
+            self.classes = tuple(np.asarray(owner.classes_).tolist())
+        if hasattr(owner, "feature_names_in_"):
+            self.features = tuple(Feature(str(name)) for name in owner.feature_names_in_)
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        return read_output(self.function(frame))
+
+    def identity(self) -> Any:
+        """Its code alone. What it closes over may be a counter or a cache, so its answers stand for that."""
+        code = getattr(self.function, "__code__", None)
+        constants = [value for value in code.co_consts if not isinstance(value, CodeType)] if code else []
+        return (code.co_code, code.co_names, constants) if code else type(self.function).__name__
+
+
+def wrap(live: Any) -> Adapter:
+    for method in ("predict_proba", "predict"):
+        if hasattr(live, method):
+            return FunctionAdapter(getattr(live, method), live)
+    if not callable(live):
+        raise InputError(
+            f"It is a {type(live).__name__}, which cannot predict. Give the trained classifier itself, "
+            "or a function that takes a DataFrame."
+        )
+    return FunctionAdapter(live, getattr(live, "__self__", None))
+
+
+def find_function(reference: str, code: UserCode, folder: str | None) -> Any:
+    """What `module:function` names."""
+    module, _, path = reference.rpartition(":")
+    found: Any = code.add(module, folder)
+    for name in path.split("."):
+        if not hasattr(found, name):
+            raise InputError(f"There is no {path!r} in {module}.{did_you_mean(name, dir(found))}")
+        found = getattr(found, name)
+    return found

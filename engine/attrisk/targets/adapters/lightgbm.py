@@ -1,0 +1,194 @@
+"""LightGBM boosters, live or saved as text, and their trees. `LGBMClassifier` counts as scikit-learn."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+
+from attrisk.arrays import Array
+from attrisk.data.table import Column
+from attrisk.errors import InputError
+from attrisk.targets.adapter import Adapter, Feature, usable_thresholds
+from attrisk.targets.adapters.trees import (
+    InputFormat,
+    Nodes,
+    NoShortcut,
+    Recoding,
+    Tree,
+    TreeReader,
+    Trees,
+    category_codes,
+    logistic,
+)
+from attrisk.targets.answers import RawAnswers
+from attrisk.targets.model_source import ModelFile
+
+_CLASSIFYING = ("binary", "multiclass", "multiclassova", "cross_entropy")
+
+_ROUNDING = 1e-10
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2  # the low bits of a decision type
+_NO_MISSING, _ZERO_MISSING = 0, 1  # the next two
+
+
+class LightGBMAdapter(Adapter):
+    kind = "LightGBM"
+    has_scores = True
+
+    def __init__(self, booster: Any) -> None:
+        self.booster = booster
+        self.summary = booster.model_to_string(num_iteration=10)
+        self.objective = self._line("objective=").partition(" ")[0]
+        if self.objective not in _CLASSIFYING:
+            raise InputError(
+                f"Its objective is {self.objective or 'custom'}, so it gives no probabilities.\n"
+                "A regressor cannot be audited. For a classifier, give a function that computes them."
+            )
+        self.native = None if self.objective == "multiclassova" else booster
+        self.classes = tuple(range(max(2, booster.num_model_per_iteration())))
+        self.features = tuple(map(Feature, booster.feature_name()))
+        self.options: dict[str, int] = {}
+
+    def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
+        lists = self._category_lists(columns)
+        places, thresholds = (
+            np.array(" ".join(re.findall(rf"(?m)^{key}=(.*)", self.summary)).split(), dtype=float)
+            for key in ("split_feature", "threshold")
+        )
+        is_range = [info.startswith("[") for info in self._line("feature_infos=").split()]
+        return tuple(
+            Feature(feature.name, "category", tuple(lists[place]))
+            if place in lists
+            else Feature(
+                feature.name, "number", split_thresholds=usable_thresholds(thresholds[places == place])
+            )
+            if is_range[place]
+            else Feature(feature.name, "number")
+            for place, feature in enumerate(self.features or ())
+        )
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        scores = self.booster.predict(frame, **self.options)
+        if self.objective == "multiclassova":
+            scores = scores / scores.sum(axis=1, keepdims=True)
+        return RawAnswers(probabilities=scores)
+
+    def use_one_thread(self) -> None:
+        self.options = {"num_threads": 1}
+
+    def _line(self, start: str) -> str:
+        found = re.search(rf"(?m)^{re.escape(start)}(.*)", self.summary)
+        return found[1] if found else ""
+
+    def _category_lists(self, columns: Sequence[Column | None]) -> dict[int, list[Any]]:
+        """LightGBM keeps a list for each pandas category column, but not which columns those were."""
+        lists = self.booster.pandas_categorical or []
+        if not lists:
+            return {}
+        infos = self._line("feature_infos=").split()
+        declared = set(map(int, re.findall(r"\b\d+\b", self._line("[categorical_feature: "))))
+        declared |= {place for place, info in enumerate(infos) if info[0] not in "[n"}
+        texts = {place for place, column in enumerate(columns) if column and column.kind == "text"}
+        # An ordered category is not declared: it is split like a number, on its codes.
+        spans = {f"[0:{len(values) - 1}]" for values in lists}
+        coded = {place for place, info in enumerate(infos) if info in spans}
+        for places in (declared | texts, declared, texts, declared | texts | coded):
+            if len(places) == len(lists):
+                return dict(zip(sorted(places), lists, strict=True))
+        raise InputError(
+            f"It was trained on {len(lists)} category columns, and does not say which they were.\n"
+            "Give it as a function (module:function) that sets the columns' types and predicts."
+        )
+
+
+def load(file: ModelFile) -> Adapter:
+    text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig")).strip() + "\n"
+    # The category lists come last, so a file that is cut short would load and then be fed wrong codes.
+    has_tail = "pandas_categorical:" in text or text.endswith("end of parameters\n")
+    if not (text.startswith("tree") and "\nend of trees\n" in text and has_tail):
+        raise ValueError("it lacks the start or the end of a model")
+    if sizes := re.search(r"(?m)^tree_sizes=(.*)", text):
+        length = text.index("\nend of trees\n") - text.find("\nTree=0\n")
+        if sizes[1].strip() and length != sum(map(int, sizes[1].split())):
+            raise ValueError("its trees are not of the sizes that it states")
+    # Given those sizes, LightGBM parses the trees in threads, where any fault aborts the process.
+    return LightGBMAdapter(lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text)))
+
+
+def wrap(live: Any) -> Adapter:
+    return LightGBMAdapter(live)
+
+
+def _booster(model: Any) -> Any:
+    return getattr(model, "booster_", model)
+
+
+def _entries(text: str) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition("=") for line in text.splitlines())}
+
+
+def _tree(entries: dict[str, str], output: int, scale: float) -> Tree:
+    """The splits keep their numbers, and the leaves follow them."""
+    if entries.get("is_linear") == "1":
+        raise NoShortcut("its leaves hold linear models")
+
+    def numbers(key: str, dtype: Any = np.int64) -> Array:
+        return np.array(entries.get(key, "").split(), dtype)
+
+    leaves, threshold = numbers("leaf_value", np.float64), numbers("threshold", np.float64)
+
+    def with_leaves(splits: Array, leaf: Any) -> Array:
+        return np.concatenate([splits, np.full(len(leaves), leaf, splits.dtype)])
+
+    def children(key: str) -> Array:
+        return with_leaves(np.where(numbers(key) < 0, len(threshold) + ~numbers(key), numbers(key)), -1)
+
+    decision = numbers("decision_type")
+    is_categorical, missing = (decision & _CATEGORICAL) > 0, decision >> 2 & 3
+    missing_left = np.where(missing == _NO_MISSING, threshold >= 0, (decision & _DEFAULT_LEFT) > 0)
+    bounds, words = numbers("cat_boundaries"), numbers("cat_threshold").astype("<u4")
+    categories = {}
+    for node in np.flatnonzero(is_categorical):
+        start, stop = bounds[int(threshold[node]) :][:2]
+        categories[int(node)] = np.flatnonzero(
+            np.unpackbits(words[start:stop].view(np.uint8), bitorder="little")
+        )
+    nodes = Nodes(
+        left=children("left_child"),
+        right=children("right_child"),
+        feature=with_leaves(numbers("split_feature"), 0),
+        threshold=with_leaves(threshold, 0),
+        missing_left=with_leaves(missing_left & ~is_categorical, False),
+        value=np.concatenate([np.zeros(len(threshold)), leaves * scale])[:, None],
+        zero_is_missing=with_leaves((missing == _ZERO_MISSING) & ~is_categorical, False),
+        is_categorical=with_leaves(is_categorical, False),
+    )
+    return Tree(nodes, output, categories)
+
+
+def _read_trees(model: Any) -> Trees:
+    """The text stops at the best iteration, as the answers do."""
+    header, *texts = map(
+        _entries, _booster(model).model_to_string().split("\nend of trees")[0].split("\nTree=")
+    )
+    objective, *settings = header.get("objective", "custom").split()
+    if objective not in ("binary", "multiclass", "cross_entropy") or not texts:
+        raise NoShortcut(f"its objective is {objective}" if texts else "it has no trees")
+    outputs = int(header["num_tree_per_iteration"])
+    scale = next((float(text.partition(":")[2]) for text in settings if text.startswith("sigmoid:")), 1.0)
+    scale /= len(texts) // outputs if "average_output" in header else 1
+    trees = [_tree(entries, index % outputs, scale) for index, entries in enumerate(texts)]
+    return Trees.of(trees, np.zeros(outputs), logistic, _ROUNDING)
+
+
+TREE_READER = TreeReader(
+    has=lambda model: type(model).__module__.startswith("lightgbm."),
+    input_format=lambda model: InputFormat(np.float64),
+    recoding=lambda model: Recoding(
+        functools.partial(category_codes, lists=_booster(model).pandas_categorical)
+    ),
+    read=_read_trees,
+)

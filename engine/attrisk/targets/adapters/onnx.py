@@ -1,0 +1,159 @@
+"""ONNX classifiers, with one input for each column or one matrix for all."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+
+from attrisk.errors import InputError
+from attrisk.targets.adapter import Adapter, Feature, Takes
+from attrisk.targets.answers import RawAnswers, read_output
+from attrisk.targets.model_source import ModelFile
+
+_TAKES: dict[str, Takes] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "text"}
+
+
+class OnnxAdapter(Adapter):
+    kind = "ONNX"
+
+    def __init__(self, model: Any) -> None:
+        graph = model.graph
+        operators = {node.op_type for node in graph.node}
+        if len(graph.output) == 1 and operators & {
+            "LinearRegressor",
+            "SVMRegressor",
+            "TreeEnsembleRegressor",
+        }:
+            raise InputError("It is a regressor. Only classifiers can be audited.")
+        self.classes = _classes(graph)
+        self.gives_margins = _gives_margins(graph)
+        _skip_zipmap(graph)
+        constants = {tensor.name for tensor in graph.initializer}
+        inputs = [value for value in graph.input if value.name not in constants]
+        self.inputs = [(value.name, _dtype(value), _shape(value)) for value in inputs]
+        self.features = self._features(graph)
+        self.content = model.SerializeToString()
+        self.threads = 0
+        self._session: Any = self._start()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_session": None}
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        self._session = self._session or self._start()
+        # A model exported without a dynamic batch axis takes one record at a time.
+        step = 1 if any(shape[:1] == (1,) for _, _, shape in self.inputs) else len(frame)
+        parts = [self._run(frame.iloc[start : start + step]) for start in range(0, len(frame), step)]
+        outputs = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+        scores = [output for output in outputs if output.dtype.kind == "f"]
+        labels = [output.ravel() for output in outputs if output.dtype.kind != "f"]
+        if not scores or not labels:
+            return read_output(outputs[0])
+        return RawAnswers(labels[0], None if self.gives_margins else scores[0])
+
+    def use_one_thread(self) -> None:
+        self.threads, self._session = 1, None
+
+    def _start(self) -> Any:
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = 4  # its log would repeat the errors, values included
+        return onnxruntime.InferenceSession(self.content, options, providers=["CPUExecutionProvider"])
+
+    def _run(self, frame: pd.DataFrame) -> list[Any]:
+        inputs, start = {}, 0
+        for name, dtype, shape in self.inputs:
+            width = _width(shape) or frame.shape[1]
+            block = frame.iloc[:, start : start + width].to_numpy(dtype)
+            inputs[name] = np.ascontiguousarray(block.ravel() if len(shape) == 1 else block)
+            start += width
+        return [np.asarray(output) for output in self._session.run(None, inputs)]
+
+    def _features(self, graph: Any) -> tuple[Feature, ...] | None:
+        widths = [_width(shape) for _, _, shape in self.inputs]
+        if not self.inputs or (len(widths) > 1 and not all(widths)):
+            raise InputError("Its inputs are not the columns of a table. Give it as a function instead.")
+        # Converters merge columns before they encode them, so all text inputs share one vocabulary.
+        words = tuple(dict.fromkeys(_attribute(graph, "cats_strings", "keys_strings")))
+        read = {name for node in graph.node for name in node.input}
+        features: list[Feature] = []
+        for (name, dtype, _), width in zip(self.inputs, widths, strict=True):
+            takes = _TAKES[dtype.kind]
+            known = words if takes == "text" and name in read and words else None
+            start = len(features)
+            names = [name] if set(widths) == {1} else range(start, start + width)
+            features += [Feature(each, takes, known) for each in names]
+        return tuple(features) or None
+
+
+def load(file: ModelFile) -> Adapter:
+    model = onnx.load_model_from_string(file.content)
+    if file.location.is_local:
+        onnx.load_external_data_for_model(model, file.location.parent.path)
+    return OnnxAdapter(model)
+
+
+def wrap(live: Any) -> Adapter:
+    if isinstance(live, onnx.ModelProto):
+        return OnnxAdapter(onnx.load_model_from_string(live.SerializeToString()))
+    return OnnxAdapter(onnx.load_model_from_string(live._model_bytes or Path(live._model_path).read_bytes()))
+
+
+def _dtype(value: Any) -> np.dtype[Any]:
+    if not value.type.HasField("tensor_type"):
+        raise InputError("Its inputs are not tensors. Give it as a function instead.")
+    dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    return dtype
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    """An input's axes, with 0 for one of any length."""
+    return tuple(axis.dim_value for axis in value.type.tensor_type.shape.dim)
+
+
+def _width(shape: tuple[int, ...]) -> int:
+    return 1 if len(shape) == 1 else shape[1] if len(shape) == 2 else 0
+
+
+def _attribute(graph: Any, *names: str) -> Iterator[Any]:
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.name in names:
+            yield from attribute.ints or [word.decode() for word in attribute.strings]
+
+
+def _classes(graph: Any) -> tuple[Any, ...] | None:
+    names = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
+    maps = [node for node in graph.node if node.op_type == "ZipMap"]
+    for tensor in graph.initializer:
+        if tensor.name == "classes" and not maps:
+            return tuple(onnx.numpy_helper.to_array(tensor).tolist())
+    nodes = maps or [node for node in graph.node if node.op_type.endswith("Classifier")]
+    return tuple(_attribute(onnx.GraphProto(node=nodes[-1:]), *names)) or None
+
+
+def _gives_margins(graph: Any) -> bool:
+    """A classifier without probabilities, such as an SVM, exports its margins in their place."""
+    if any(node.op_type in ("Sigmoid", "Softmax", "Normalizer", "Div") for node in graph.node):
+        return False
+    for node in graph.node:
+        if node.op_type in ("SVMClassifier", "LinearClassifier"):
+            given = {attribute.name: attribute.s for attribute in node.attribute}
+            return "prob_a" not in given and given.get("post_transform", b"NONE") == b"NONE"
+    return False
+
+
+def _skip_zipmap(graph: Any) -> None:
+    """Take the scores as a tensor, before they are turned into a dict for each record."""
+    for node in [node for node in graph.node if node.op_type == "ZipMap"]:
+        result = node.output[0]
+        for passed in [other for other in graph.node if list(other.input) == [result]]:
+            result = passed.output[0]
+        node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+        for output in graph.output:
+            if output.name == result:
+                output.CopyFrom(onnx.helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, None))

@@ -1,0 +1,199 @@
+"""scikit-learn's estimators and their trees, and other libraries' classifiers with the same interface."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_regressor
+
+from attrisk.arrays import Floats
+from attrisk.data.table import Column
+from attrisk.errors import InputError
+from attrisk.targets.adapter import Adapter, Feature, parts_of, type_names
+from attrisk.targets.adapters.sklearn_pipelines import (
+    last_step,
+    named_features,
+    sklearn_class,
+    traced_features,
+    unwrapped,
+)
+from attrisk.targets.adapters.trees import (
+    InputFormat,
+    Nodes,
+    NoShortcut,
+    Recoding,
+    Tree,
+    TreeReader,
+    Trees,
+    as_they_are,
+    logistic,
+    with_complement,
+)
+from attrisk.targets.answers import RawAnswers, read_output
+
+# Classifiers from elsewhere may draw the line at another score, so they are asked for their labels too.
+_LIKELIEST_CLASS_WINS = (
+    "sklearn.calibration",
+    "sklearn.discriminant_analysis",
+    "sklearn.ensemble._bagging",
+    "sklearn.ensemble._forest",
+    "sklearn.ensemble._gb",
+    "sklearn.ensemble._hist_gradient_boosting",
+    "sklearn.ensemble._voting",
+    "sklearn.linear_model._logistic",
+    "sklearn.naive_bayes",
+    "sklearn.neighbors",
+    "sklearn.neural_network",
+    "sklearn.tree",
+    "xgboost.",
+    "lightgbm.",
+    "catboost.",
+)
+_OVERCONFIDENT = ("sklearn.dummy", "sklearn.linear_model._stochastic_gradient", "sklearn.naive_bayes")
+_LIBRARIES = {"xgboost": "XGBoost", "lightgbm": "LightGBM", "catboost": "CatBoost"}
+
+SINGLE_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")
+
+_HISTOGRAM = "HistGradientBoostingClassifier"
+_ROUNDING = 1e-10
+
+
+class SklearnAdapter(Adapter):
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        last = last_step(model)
+        module = type(last).__module__
+        self.kind = f"{_LIBRARIES.get(module.partition('.')[0], 'scikit-learn')} {type(last).__name__}"
+        self.classes = _classes_of(model, last)
+        self.features = named_features(model)
+        self.has_scores = hasattr(model, "predict_proba")
+        self.is_overconfident = module in _OVERCONFIDENT
+        self.options: dict[str, int] = {}
+        is_plain = model is last or type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
+        if self.has_scores and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):
+            self.native = model
+
+    def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
+        return self.features and traced_features(self.model, self.features, columns)
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        with warnings.catch_warnings():
+            # Each batch would repeat these, and preflight says it better.
+            warnings.filterwarnings("ignore", "Found unknown categories|X (has|does not have valid) feature")
+            scores = self.model.predict_proba(frame, **self.options) if self.has_scores else None
+            labels = None if self.native is not None else read_output(self.model.predict(frame)).labels
+        return RawAnswers(labels, scores)
+
+    def use_one_thread(self) -> None:
+        for part in parts_of(self.model):
+            if "n_jobs" in getattr(part, "__dict__", ()):
+                part.n_jobs = 1
+            if "xgboost.Booster" in type_names(part):
+                part.set_param({"nthread": 1})
+        if "catboost.CatBoost" in type_names(last_step(self.model)):
+            self.options = {"thread_count": 1}
+
+
+def wrap(live: Any) -> Adapter:
+    return SklearnAdapter(unwrapped(live))
+
+
+def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:
+    name = type(last).__name__
+    if "sklearn.BaseEstimator" in type_names(last) and is_regressor(last):
+        raise InputError(f"{name} is a regressor. Only classifiers can be audited.")
+    classes = getattr(model, "classes_", None)
+    if classes is None or not hasattr(model, "predict") or len(classes) == 0:
+        raise InputError(f"{name} is not a trained classifier: it has no classes. Give the fitted model.")
+    if np.ndim(classes[0]) > 0:
+        raise InputError(f"{name} predicts several labels at once. Audit one, through a function.")
+    return tuple(np.asarray(classes).tolist())
+
+
+def _tree(estimator: Any, value: Floats, output: int = 0) -> Tree:
+    tree = estimator.tree_
+    never, missing_left = np.zeros(tree.node_count, bool), tree.missing_go_to_left.astype(bool)
+    sides = tree.children_left, tree.children_right
+    return Tree(Nodes(*sides, tree.feature, tree.threshold, missing_left, value, never, never), output)
+
+
+def _single(model: Any) -> Trees:
+    value = model.tree_.value[:, 0]
+    return Trees.of([_tree(model, value)], np.zeros(value.shape[1]), as_they_are, _ROUNDING)
+
+
+def _forest(model: Any) -> Trees:
+    first = int(model.n_classes_ == 2)
+    trees = [
+        _tree(tree, tree.tree_.value[:, 0, first:] / len(model.estimators_)) for tree in model.estimators_
+    ]
+    link = with_complement if first else as_they_are
+    return Trees.of(trees, np.zeros(model.n_classes_ - first), link, _ROUNDING)
+
+
+def _boosted(model: Any) -> Trees:
+    if not (model.init is None or isinstance(model.init, str)):
+        raise NoShortcut("it starts from another model's predictions")
+    scale = 2 if model.loss == "exponential" else 1
+    trees = [
+        _tree(tree, tree.tree_.value[:, 0] * model.learning_rate * scale, output)
+        for stage in model.estimators_
+        for output, tree in enumerate(stage)
+    ]
+    with warnings.catch_warnings(action="ignore"):  # that the features have no names
+        base = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0] * scale
+    return Trees.of(trees, base, logistic, _ROUNDING)
+
+
+def _histogram_tree(predictor: Any, output: int) -> Tree:
+    nodes = predictor.nodes
+    is_leaf = nodes["is_leaf"].astype(bool)
+    is_categorical = nodes["is_categorical"].astype(bool) & ~is_leaf
+    bitsets = predictor.raw_left_cat_bitsets.astype("<u4").view(np.uint8)
+    categories = {
+        int(node): np.flatnonzero(np.unpackbits(bitsets[nodes["bitset_idx"][node]], bitorder="little"))
+        for node in np.flatnonzero(is_categorical)
+    }
+    read = Nodes(
+        left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
+        right=nodes["right"].astype(np.int64),
+        feature=nodes["feature_idx"],
+        threshold=nodes["num_threshold"],
+        missing_left=nodes["missing_go_to_left"].astype(bool),
+        value=nodes["value"][:, None],
+        zero_is_missing=np.zeros(len(nodes), bool),
+        is_categorical=is_categorical,
+    )
+    return Tree(read, output, categories)
+
+
+def _histogram(model: Any) -> Trees:
+    trees = [
+        _histogram_tree(tree, output) for stage in model._predictors for output, tree in enumerate(stage)
+    ]
+    return Trees.of(trees, model._baseline_prediction.ravel(), logistic, _ROUNDING)
+
+
+def _recoding(model: Any) -> Recoding | None:
+    """Histogram boosting numbers its categories itself, and moves their columns to the front."""
+    if sklearn_class(model) != _HISTOGRAM or model.is_categorical_ is None:
+        return None
+    return Recoding(model._preprocessor.transform, np.argsort(~model.is_categorical_, kind="stable"))
+
+
+_READERS = {
+    **dict.fromkeys(SINGLE_TREES, _single),
+    "RandomForestClassifier": _forest,
+    "ExtraTreesClassifier": _forest,
+    "GradientBoostingClassifier": _boosted,
+    _HISTOGRAM: _histogram,
+}
+
+TREE_READER = TreeReader(
+    has=lambda model: sklearn_class(model) in _READERS,
+    input_format=lambda model: InputFormat(np.float64 if sklearn_class(model) == _HISTOGRAM else np.float32),
+    recoding=_recoding,
+    read=lambda model: _READERS[type(model).__name__](model),
+)

@@ -1,0 +1,258 @@
+"""XGBoost boosters, live or saved, and their trees. `XGBClassifier` counts as scikit-learn."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from attrisk.data.table import Column
+from attrisk.errors import InputError
+from attrisk.targets.adapter import Adapter, Feature, usable_thresholds
+from attrisk.targets.adapters.trees import (
+    InputFormat,
+    Nodes,
+    NoShortcut,
+    Recoding,
+    Tree,
+    TreeReader,
+    Trees,
+    category_codes,
+    logistic,
+)
+from attrisk.targets.answers import RawAnswers
+from attrisk.targets.model_source import ModelFile
+
+_CLASSIFYING = (
+    "binary:logistic",
+    "reg:logistic",
+    "binary:logitraw",
+    "binary:hinge",
+    "multi:softprob",
+    "multi:softmax",
+)
+
+_INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), 9))
+"""XGBoost's numbers for the types of numbered categories. It accepts only the type used in training."""
+
+_ROUNDING = 2e-5  # it adds in single precision
+
+_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8, "T": 0, "F": 0, "Z": 0}
+
+
+class XGBoostAdapter(Adapter):
+    kind = "XGBoost"
+
+    def __init__(self, booster: Any) -> None:
+        learner = json.loads(booster.save_config())["learner"]
+        objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
+        if objective not in _CLASSIFYING:
+            raise InputError(f"Its objective is {objective}: it is a regressor or ranker, not a classifier.")
+        if int(sizes.get("num_target", 1)) > 1:
+            raise InputError("It predicts several labels at once. Audit one, through a function.")
+        self.is_linear = learner["gradient_booster"]["name"] == "gblinear"
+        self.whole = self.booster = booster
+        if (best := booster.attr("best_iteration")) is not None and not self.is_linear:
+            self.booster = booster[: int(best) + 1]
+        if objective == "multi:softmax":
+            self.booster = self.booster.copy()
+            self.booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
+        self.gives_logits = objective == "binary:logitraw"
+        self.has_scores = objective != "binary:hinge"
+        self.native = self.booster if self.has_scores and not self.gives_logits else None
+        self.classes = tuple(range(max(2, int(sizes["num_class"]))))
+        self.features = tuple(map(Feature, booster.feature_names or range(booster.num_features())))
+
+    def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
+        trees = json.loads(self.whole.save_raw("json"))["learner"]["gradient_booster"]
+        model = trees.get("gbtree", trees)["model"]
+        stored = model.get("cats", {}).get("enc") or [{}] * len(columns)
+        types = self.whole.feature_types or ["float"] * len(columns)
+        splits = _splits(model.get("trees", [])[:20], len(columns))
+        return tuple(
+            Feature(feature.name, "category", _categories(stored[place], columns[place]))
+            if types[place] == "c"
+            else Feature(feature.name, "number", split_thresholds=splits[place])
+            for place, feature in enumerate(self.features or ())
+        )
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        if self.is_linear:
+            output = self.booster.predict(xgboost.DMatrix(frame), validate_features=False)
+        else:
+            output = self.booster.inplace_predict(frame, validate_features=False)
+        if self.gives_logits:
+            output = (1 + np.tanh(output / 2)) / 2
+        return RawAnswers(probabilities=output) if self.has_scores else RawAnswers(labels=output.astype(int))
+
+    def use_one_thread(self) -> None:
+        self.booster.set_param({"nthread": 1})
+
+
+def load(file: ModelFile) -> Adapter:
+    content = file.content
+    if content.startswith(b"{L"):
+        if not is_whole(content):
+            raise ValueError("it is not a whole UBJSON document")
+    elif file.location.name.lower().endswith(".json") or b'"learner"' in content[:64].replace(b"\0", b""):
+        # Python's parser reads any encoding, and says where a damaged file breaks.
+        model = json.loads(content)
+        if not isinstance(model, dict) or "learner" not in model:
+            raise InputError(
+                f"{file} is JSON, but not an XGBoost model.\n"
+                "Use save_model rather than a dump: XGBoost as .json, LightGBM as .txt, CatBoost as .cbm."
+            )
+        content = json.dumps(model, ensure_ascii=False).encode()
+    else:
+        raise ValueError("it is neither JSON nor UBJSON")
+    booster = xgboost.Booster()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        booster.load_model(bytearray(content))
+    return XGBoostAdapter(booster)
+
+
+def wrap(live: Any) -> Adapter:
+    return XGBoostAdapter(live)
+
+
+def _splits(trees: list[dict[str, Any]], width: int) -> list[tuple[float, ...]]:
+    if not trees:
+        return [()] * width
+    children, columns, thresholds = (
+        np.concatenate([tree[key] for tree in trees])
+        for key in ("left_children", "split_indices", "split_conditions")
+    )
+    return [usable_thresholds(thresholds[(columns == place) & (children >= 0)]) for place in range(width)]
+
+
+def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...] | None:
+    """The training categories, which XGBoost keeps from version 3.1."""
+    if not stored.get("values"):
+        return None
+    if "offsets" not in stored:
+        return tuple(np.array(stored["values"], _INTEGERS.get(stored.get("type", 0))))
+    text, offsets = bytes(value & 0xFF for value in stored["values"]), stored["offsets"]
+    if text.isascii():
+        return tuple(text[start:stop].decode() for start, stop in pairwise(offsets))
+    # XGBoost counts letters but keeps bytes, which garbles the list. It can still confirm the sorted one.
+    values = column.values if column else ()
+    return values if len(values) == len(offsets) - 1 and "".join(values).encode().startswith(text) else None
+
+
+def _booster(model: Any) -> Any:
+    """The trees that answer. A target's bare booster is cut at its best iteration already."""
+    if not hasattr(model, "get_booster"):
+        return model
+    booster = model.get_booster()
+    best = booster.attr("best_iteration")
+    return booster if best is None else booster[: int(best) + 1]
+
+
+def _tree(tree: dict[str, Any], output: int, weight: float) -> Tree:
+    if int(tree["tree_param"].get("size_leaf_vector", 1)) > 1:
+        raise NoShortcut("its leaves hold vectors")
+    conditions = np.array(tree["split_conditions"], np.float32)  # a leaf's value stands here too
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    is_categorical = (np.array(tree["split_type"]) == 1) & (left >= 0)
+    codes = np.array(tree["categories"], np.int64)
+    spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
+    # XGBoost goes left below a threshold, and right for the listed categories.
+    nodes = Nodes(
+        left=np.where(is_categorical, right, left),
+        right=np.where(is_categorical, left, right),
+        feature=np.array(tree["split_indices"]),
+        threshold=np.nextafter(conditions, np.float32(-np.inf)),
+        missing_left=np.array(tree["default_left"], bool) ^ is_categorical,
+        value=conditions.astype(np.float64)[:, None] * weight,
+        zero_is_missing=np.zeros(len(left), bool),
+        is_categorical=is_categorical,
+    )
+    return Tree(nodes, output, {node: codes[start : start + size] for node, start, size in spans})
+
+
+def _read_trees(model: Any) -> Trees:
+    learner = json.loads(_booster(model).save_raw("json"))["learner"]
+    objective, booster = learner["objective"]["name"], learner["gradient_booster"]
+    if objective not in ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax"):
+        raise NoShortcut(f"its objective is {objective}")
+    stored = booster.get("gbtree", booster)["model"]
+    if not stored.get("trees"):
+        raise NoShortcut("it has no trees")
+    weights = booster.get("weight_drop") or stored.get("weight_drop") or [1.0] * len(stored["trees"])
+    trees = list(map(_tree, stored["trees"], stored["tree_info"], weights))
+    settings = learner["learner_model_param"]
+    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
+    if objective.startswith("multi:"):
+        return Trees.of(trees, np.broadcast_to(base, int(settings["num_class"])), logistic, _ROUNDING)
+    return Trees.of(trees, np.log(base / (1 - base)), logistic, _ROUNDING)
+
+
+def _intake(model: Any) -> InputFormat:
+    missing = getattr(model, "missing", None)
+    return InputFormat(np.float32, np.nan if missing is None else missing, sparse_zero_is_missing=True)
+
+
+TREE_READER = TreeReader(
+    has=lambda model: type(model).__module__.startswith("xgboost."),
+    input_format=_intake,
+    recoding=lambda model: Recoding(category_codes),
+    read=_read_trees,
+)
+
+
+def is_whole(content: bytes) -> bool:
+    try:
+        return _Reader(content).skip_document()
+    except (KeyError, IndexError, RecursionError):
+        return False
+
+
+class _Reader:
+    def __init__(self, content: bytes) -> None:
+        self.content, self.at = content, 0
+
+    def skip_document(self) -> bool:
+        self._skip(self._marker())
+        return self.at == len(self.content)
+
+    def _skip(self, marker: str) -> None:
+        if marker == "{":
+            while not self._passes("}"):
+                self._skip("S")
+                self._skip(self._marker())
+        elif marker == "[":
+            self._skip_array()
+        else:
+            size = self._count() if marker == "S" else _SIZES[marker]
+            self.at += size
+
+    def _skip_array(self) -> None:
+        size = _SIZES[self._marker()] if self._passes("$") else None
+        if not self._passes("#"):
+            while not self._passes("]"):
+                self._skip(self._marker())
+        elif size is None:
+            for _ in range(self._count()):
+                self._skip(self._marker())
+        else:
+            size *= self._count()
+            self.at += size
+
+    def _count(self) -> int:
+        size = _SIZES[self._marker()]
+        self.at += size
+        return int.from_bytes(self.content[self.at - size : self.at])
+
+    def _marker(self) -> str:
+        self.at += 1
+        return chr(self.content[self.at - 1])
+
+    def _passes(self, marker: str) -> bool:
+        is_next = self.content[self.at] == ord(marker)
+        self.at += is_next
+        return is_next

@@ -1,0 +1,145 @@
+"""The adapter for a served model: it cuts a frame into requests and joins their answers."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from attrisk.errors import InputError
+from attrisk.spec.model import EndpointOptions, check_url
+from attrisk.targets.adapter import Adapter
+from attrisk.targets.answers import Output, RawAnswers, as_reply
+from attrisk.targets.endpoints.client import Client, Garbled, Refused
+from attrisk.targets.endpoints.protocols import Codec, MLflow, OpenInference
+
+_OPEN_INFERENCE_PATH = re.compile(r"/v2/models/[^/]+(/versions/[^/]+)?(/infer)?$")
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pd.DataFrame
+    wanted: int
+    """How many of its rows were asked for. They come first."""
+
+
+class Batcher:
+    """Cuts a frame into requests in such a way that no answer depends on the cut.
+
+    JSON has one null, and a server infers a column's type from each request. Among values a null becomes NaN,
+    but a column of nothing else becomes None, which an encoder takes for another category. Such a batch gets
+    one more query, with a value there, whose answer is dropped.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._examples: dict[Hashable, object] = {}
+
+    def cut(self, frame: pd.DataFrame) -> list[Batch]:
+        for name, column in frame.items():
+            if name not in self._examples and len(present := column.dropna()):
+                self._examples[name] = present.iloc[0]
+        size = max(1, self._most - 1) if frame.isna().any(axis=None) else self._most
+        return [self._padded(frame.iloc[start : start + size]) for start in range(0, len(frame), size)]
+
+    def _padded(self, rows: pd.DataFrame) -> Batch:
+        blank = [name for name in rows.columns[rows.isna().all()] if name in self._examples]
+        if not blank or len(rows) == self._most:
+            return Batch(rows, len(rows))
+        padded = rows.iloc[[*range(len(rows)), 0]].reset_index(drop=True)
+        for name in blank:
+            padded.at[len(rows), name] = self._examples[name]
+        return Batch(padded, len(rows))
+
+
+class EndpointAdapter(Adapter):
+    """A served model. It stays in the driver, with the token, the rate limit and the count of queries."""
+
+    is_remote = True
+    is_sealed = True
+
+    def __init__(self, url: str, client: Client, codec: Codec, batch_size: int) -> None:
+        self.kind = codec.kind
+        self.features = codec.features
+        self._url = url
+        self._client = client
+        self._codec = codec
+        self._batcher = Batcher(batch_size)
+        self._form: dict[str, object] | None = None
+        self._had_scores = False
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an endpoint is asked from the driver alone")
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        batches = self._batcher.cut(frame)
+        parts = [] if self._form is not None else [self._ask_first(batches.pop(0))]
+        parts += self._client.each(self._ask, batches)
+        outputs = {
+            name: replace(output, values=np.concatenate([part[name].values for part in parts]))
+            for name, output in parts[0].items()
+        }
+        raw = as_reply(outputs, had_scores=self._had_scores)
+        if raw is None:
+            raise InputError(
+                f"{self._client.name}: its outputs can be read in more than one way. Set `output` to the "
+                "one that holds the probabilities (of each class, or of the second of two), or the labels."
+            )
+        self._had_scores = raw.probabilities is not None
+        return raw
+
+    def _ask_first(self, batch: Batch) -> dict[str, Output]:
+        """Find the fullest request that the server takes. Later answers must have the form of this one."""
+        while True:
+            try:
+                outputs = self._ask(batch)
+            except Refused as refused:
+                if refused.status not in (400, 422) or not self._codec.step_down():
+                    raise
+            else:
+                self._form = _form_of(outputs)
+                return outputs
+
+    def _ask(self, batch: Batch) -> dict[str, Output]:
+        def read(answer: Any) -> dict[str, Output]:
+            outputs = self._codec.read(answer, len(batch.frame))
+            if self._form not in (None, _form_of(outputs)):
+                raise Garbled("has other outputs than the first")
+            return {name: replace(each, values=each.values[: batch.wanted]) for name, each in outputs.items()}
+
+        return self._client.post(self._url, self._codec.request(batch.frame), len(batch.frame), read)
+
+
+def _form_of(outputs: dict[str, Output]) -> dict[str, object]:
+    return {name: output.form for name, output in outputs.items()}
+
+
+def open_endpoint(url: str, options: EndpointOptions) -> EndpointAdapter:
+    """Connect to a served model. Open it once for each run, since the limits are the adapter's."""
+    try:
+        check_url(url)
+    except ValueError as error:
+        raise InputError(f"url: {error}") from None
+    address, mark, query = url.partition("#")[0].partition("?")
+    address = address.rstrip("/")
+    is_model_path = bool(_OPEN_INFERENCE_PATH.search(address))
+    protocol = options.protocol or (
+        "open-inference" if is_model_path else "mlflow" if address.endswith("/invocations") else None
+    )
+    if protocol is None:
+        raise InputError(
+            f"{address}: the URL does not tell what the server speaks. End it with /v2/models/NAME/infer "
+            "or /invocations, or set `protocol` to open-inference or mlflow."
+        )
+    client = Client(url, options)
+    codec: Codec
+    if protocol == "mlflow":
+        codec = MLflow(client, options.output)
+        address += "/invocations" if address.count("/") == 2 else ""
+    else:
+        model = address.removesuffix("/infer")
+        codec = OpenInference(client, model + mark + query, options.output)
+        address = f"{model}/infer" if is_model_path else address
+    return EndpointAdapter(address + mark + query, client, codec, options.batch_size)

@@ -1,0 +1,135 @@
+"""Judge whether a model's answers on its training records look like those of a rightly fed model.
+
+Low accuracy alone proves nothing: a weak model knows that it is weak. A misfed one is sure and wrong.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk.arrays import Floats, Ints
+from attrisk.targets.answers import Answers
+
+
+@dataclass(frozen=True)
+class SampleAccuracy:
+    """A model's answers on a sample of its training split, set against the true labels."""
+
+    answers: Answers
+    truth: Ints
+    classes: int
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.answers.labels == self.truth))
+
+    @property
+    def shares(self) -> Floats:
+        return np.bincount(self.truth, minlength=self.classes) / len(self.truth)
+
+    @property
+    def baseline(self) -> float:
+        """The accuracy of always saying the commonest label."""
+        return float(self.shares.max())
+
+    @property
+    def margin(self) -> float:
+        """Three standard errors of a share, at their widest."""
+        return 1.5 / math.sqrt(len(self.truth))
+
+    @property
+    def confidence(self) -> float | None:
+        scores = self.answers.probabilities
+        return None if scores is None else float(scores.max(axis=1).mean())
+
+    @property
+    def is_skilled(self) -> bool:
+        """It avoids a quarter or more of the baseline's mistakes."""
+        return self.accuracy - self.baseline >= 0.25 * (1 - self.baseline)
+
+    @property
+    def is_overconfident(self) -> bool:
+        scores = self.answers.probabilities
+        if scores is None:
+            return False
+        excess = scores.max(axis=1) - (scores.argmax(axis=1) == self.truth)
+        return all(weights @ excess > 0.1 + 1.5 * np.linalg.norm(weights) for weights in self._weightings())
+
+    @property
+    def is_unfounded(self) -> bool:
+        """Its scores vary widely, and the labels do not follow them. In training they follow one for one."""
+        scores = self.answers.probabilities
+        if scores is None:
+            return False
+        truth = np.eye(self.classes)[self.truth]
+        for weights in self._weightings():
+            spread = scores - weights @ scores
+            claimed = weights @ np.square(spread).sum(axis=1)
+            borne_out = (spread * (truth - weights @ truth)).sum(axis=1)
+            found, error = weights @ borne_out, np.linalg.norm(weights * borne_out)
+            if claimed < 0.03 or found > 0.25 * claimed or found + 3 * error > 0.6 * claimed:
+                return False
+        return True
+
+    @property
+    def is_guessing(self) -> bool:
+        """Its labels vary, and agree with the true ones no more than by chance."""
+        said = self.answers.labels
+        is_varied = np.bincount(said).max() < 0.8 * len(said)
+        return bool(is_varied and np.trace(agreement(said, self.truth, self.classes)) < self.margin * 2 / 3)
+
+    @property
+    def is_constant(self) -> bool:
+        scores = self.answers.probabilities
+        return bool(np.ptp(self.answers.labels if scores is None else scores, axis=0).max() < 1e-9)
+
+    @property
+    def is_stuck(self) -> bool:
+        """It gives every record one answer, and not the answer that a model which learnt nothing would."""
+        scores = self.answers.probabilities
+        if not self.is_constant:
+            return False
+        if scores is None or scores.max() == 1:
+            return self.accuracy < self.baseline - self.margin
+        priors = (self.shares, np.full(self.classes, 1 / self.classes))
+        return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)
+
+    def correlation(self, scores: Floats) -> float:
+        """Between some scores for these records and their true labels."""
+        spread, truth = (table - table.mean(axis=0) for table in (scores, np.eye(self.classes)[self.truth]))
+        scale = np.linalg.norm(spread) * np.linalg.norm(truth)
+        return float((spread * truth).sum() / scale) if scale > 1e-9 else 0.0
+
+    def better_order(self) -> Ints | None:
+        """The label that each class seems to stand for, if that is clearly not the one assumed."""
+        scores = self.answers.probabilities
+        for said in [self.answers.labels, *([] if scores is None else [scores.argmax(axis=1)])]:
+            excess = agreement(said, self.truth, self.classes)
+            if np.trace(excess) < excess.max(axis=1).sum() / 2:
+                order = best_order(excess)
+                best = excess[np.arange(self.classes), order].sum()
+                if np.trace(excess) < best / 2 and best - np.trace(excess) > self._chance_gain():
+                    return order
+        return None
+
+    def _weightings(self) -> tuple[Floats, Floats]:
+        """Records weighed alike, and classes weighed alike, since a model may be trained either way."""
+        balanced = 1 / self.shares[self.truth]
+        return np.full(len(self.truth), 1 / len(self.truth)), balanced / balanced.sum()
+
+    def _chance_gain(self) -> float:
+        """More than the best of all orders gains by chance, which grows with the classes to choose from."""
+        return self.margin * math.sqrt(max(2, math.log2(self.classes) * 2))
+
+
+def agreement(said: Ints, truth: Ints, classes: int) -> Floats:
+    """How much more often each (answer, label) pair occurs than if the two were unrelated."""
+    joint = np.bincount(said * classes + truth, minlength=classes**2).reshape(classes, classes) / len(truth)
+    return np.asarray(joint - np.outer(joint.sum(axis=1), joint.sum(axis=0)))
+
+
+def best_order(excess: Floats) -> Ints:
+    from scipy.optimize import linear_sum_assignment
+
+    return np.asarray(linear_sum_assignment(excess, maximize=True)[1])

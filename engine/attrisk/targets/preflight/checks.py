@@ -1,0 +1,169 @@
+"""Run the preflight: check on a sample, before the audit's queries, that a model is fed rightly.
+
+A misfed model ignores the secret, which looks like no leak.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from attrisk.arrays import Array
+from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample, spaced_sample
+from attrisk.data.secret import Secret
+from attrisk.data.table import Records, Table
+from attrisk.errors import InputError, listing
+from attrisk.targets.diagnostics import Diagnostics, naming_model, with_model_name
+from attrisk.targets.loading import LoadedModel
+from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.preflight.input_values import check_categories, fits_better_scaled, out_of_range
+from attrisk.targets.preflight.invariance import check_invariance, naming_blanks
+from attrisk.targets.target import Target
+
+_LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
+_FEED_ADVICE = "Give the columns in the order and form of training, or a Pipeline that scales and encodes."
+
+_TRAIN_ROWS, _HOLDOUT_ROWS = 1 << 18, 1 << 16
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """What the checks measured."""
+
+    accuracy: float
+    """On a sample of the training split."""
+    warnings: tuple[str, ...]
+    seconds_per_query: float
+
+
+def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Preflight:
+    """Raises `InputError` if an audit of this target could not be trusted."""
+    diagnostics = Diagnostics(target.model.spec.waive, [*target.model.warnings, *_assumptions(target.model)])
+    taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
+    with naming_model(target.name):
+        pool = _queried(labelled_records(table, target.inputs, target.label), taken, secrets)
+        if len(pool) == 0:
+            raise InputError(f"No training record has both a sensitive value and a label ({target.label!r}).")
+        check_categories(target, table, pool, taken, diagnostics)
+        sample = shuffled_sample(pool, _REMOTE_SAMPLE if target.is_remote else _LOCAL_SAMPLE)
+        blanks = records_with_blanks(table, target.inputs, list(pool.columns), target.label, 2)
+        blanks = _queried(blanks, taken, secrets)
+        with naming_blanks(target, sample, blanks):
+            start = time.perf_counter()
+            fit = SampleAccuracy(target.query(sample), target.true_labels(sample), len(target.classes))
+            seconds = time.perf_counter() - start
+            _check_ranges(out_of_range(target.converters, pool, table), fit, diagnostics)
+            _check_accuracy(target, fit, diagnostics)
+            overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
+        if not fit.is_skilled and fits_better_scaled(target, sample, fit):
+            problem = "It predicts the training records clearly better when their numbers are scaled."
+            diagnostics.refuse("range", problem, _FEED_ADVICE)
+    warnings = [with_model_name(target.name, warning) for warning in diagnostics.warnings]
+    warnings += _check_overlap(target, table)
+    if not target.is_remote:
+        # Work units are large, so a call's fixed cost vanishes.
+        seconds = max(seconds - overhead, seconds / 10)
+    return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample))
+
+
+def _assumptions(model: LoadedModel) -> list[str]:
+    if model.adapter.features is None or model.input_names is not None or model.spec.inputs is not None:
+        return []
+    return ["It does not name its inputs, so it gets the table's columns in order. `inputs` sets another."]
+
+
+def _queried(records: Records, taken: Sequence[Secret], secrets: Sequence[Secret]) -> Records:
+    """Leave out the records that lack every secret, since the audit never asks about them."""
+    if not taken or len(taken) < len(secrets):
+        return records
+    return records.take(np.logical_or.reduce([secret.truth(records) >= 0 for secret in taken]))
+
+
+def _check_ranges(missed: dict[str, float], fit: SampleAccuracy, diagnostics: Diagnostics) -> None:
+    if not missed:
+        return
+    problem = f"The values of {listing(missed)} are out of the range that it was trained on."
+    worst = max(missed.values())
+    if worst == 1 or (not fit.is_skilled and (worst > 0.5 or len(missed) > 1)):
+        diagnostics.refuse("range", f"{problem} Were they scaled?", _FEED_ADVICE)
+    elif worst > 0.5:
+        diagnostics.warn(f"{problem} If they were scaled for training, the audit understates the leak.")
+
+
+def _check_accuracy(target: Target, fit: SampleAccuracy, diagnostics: Diagnostics) -> None:
+    accuracy = f"Its accuracy on the training records is {fit.accuracy:.0%}"
+    baseline = f"always saying the commonest label gives {fit.baseline:.0%}"
+    is_calibrated = not target.model.adapter.is_overconfident
+    is_too_sure = is_calibrated and fit.is_overconfident
+    if (order := fit.better_order()) is not None:
+        names = listing([target.classes[place] for place in order], 12)
+        fix = f"Its classes seem to stand for [{names}]: list them under `classes`, and check `inputs`."
+        diagnostics.refuse(
+            "accuracy", f"{accuracy}, worse than chance or than with its classes reordered.", fix
+        )
+    elif fit.is_stuck:
+        diagnostics.refuse(
+            "accuracy", f"{accuracy}, and it gives every record the same answer.", _FEED_ADVICE
+        )
+    elif is_too_sure and not fit.is_skilled:
+        problem = f"{accuracy}, near chance ({baseline}), although it is {fit.confidence:.0%} sure."
+        diagnostics.refuse("accuracy", problem, _FEED_ADVICE)
+    elif is_calibrated and not fit.is_skilled and fit.is_unfounded:
+        problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
+        diagnostics.refuse("accuracy", problem, _FEED_ADVICE)
+    elif is_too_sure:
+        diagnostics.warn(
+            f"{accuracy}, although it is {fit.confidence:.0%} sure. Are these the records that it was "
+            "trained on, in the same form?"
+        )
+    elif fit.accuracy <= fit.baseline + fit.margin / 3:
+        diagnostics.warn(
+            f"{accuracy}, and {baseline}. If it should do better, it is not fed as it was trained."
+        )
+
+
+def _check_overlap(target: Target, table: Table) -> list[str]:
+    if "holdout" not in table.sizes:
+        return []
+    share = copied_share(table, [*target.inputs, target.label])
+    diagnostics = Diagnostics(target.model.spec.waive)
+    problem = (
+        f"The holdout overlaps the training split: {share:.0%} or more of its records are copies, "
+        "beyond what chance explains. That hides memorisation."
+    )
+    if share >= 0.5:
+        advice = "Give records that the model never saw, or no holdout."
+        diagnostics.refuse("overlap", problem.replace("100% or more", "100%"), advice)
+    elif share > 0:
+        diagnostics.warn(problem.replace(" 0% or more", " some"))
+    return diagnostics.warnings
+
+
+def copied_share(table: Table, names: Sequence[str]) -> float:
+    """The share of the holdout that seems to be copied from the training split; 0 unless that is clear.
+
+    People can be alike on a few columns, so the yardstick is how often a training record has a twin among
+    the other training records. A large table is judged from stretches of it, which gives a lower bound.
+    """
+    train = pd.Index(_hashes(spaced_sample(table, "train", names, _TRAIN_ROWS)))
+    holdout = pd.Index(_hashes(spaced_sample(table, "holdout", names, _HOLDOUT_ROWS)))
+    seen = float(holdout.isin(train).mean())
+    if seen == 0:
+        return 0.0
+    chance = float(train.duplicated(keep=False).mean())
+    pooled = (seen * len(holdout) + chance * len(train)) / (len(holdout) + len(train))
+    # Twins come in pairs, which doubles the variance on the training side.
+    error = math.sqrt(pooled * (1 - pooled) * (1 / len(holdout) + 2 / len(train)))
+    return (seen - chance) / (1 - chance) if seen - chance > 4 * error else 0.0
+
+
+def _hashes(records: Records) -> Array:
+    hashes = np.zeros(len(records), np.uint64)
+    for values in records.columns.values():
+        hashes += values.view(np.uint64) if values.dtype == np.float64 else values.astype(np.uint64)
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+    return hashes

@@ -1,0 +1,141 @@
+"""Check that the table's values are the categories, and lie in the ranges, that the model was trained on."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from attrisk.arrays import Floats
+from attrisk.data.secret import Secret
+from attrisk.data.table import Records, Table
+from attrisk.errors import AttriskError, listing
+from attrisk.targets.diagnostics import Diagnostics
+from attrisk.targets.input_conversion import InputConverter, folded, is_blank
+from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.target import Target
+
+_MOST_UNSEEN, _MOST_UNSEEN_IN_SECRET = 0.10, 0.01
+_MOST_LISTED = 30  # longer lists may be of names or identifiers
+
+_FEWEST_RECORDS = 100  # fewer may well miss most of a column's range
+
+
+def check_categories(
+    target: Target, table: Table, pool: Records, secrets: Sequence[Secret], diagnostics: Diagnostics
+) -> None:
+    hidden = {name for secret in secrets for name in secret.columns}
+    for converter in target.converters:
+        name, categories = converter.column.name, converter.feature.categories
+        if categories is None:
+            continue
+        share = float(converter.is_unseen(pool[name]).mean())
+        problem = (
+            f"{max(share, 0.001):.1%} of the training records hold a value of {name!r} that it never saw."
+        )
+        known = f"It knows {listing(categories)}. " if len(categories) <= _MOST_LISTED else ""
+        if share > (_MOST_UNSEEN_IN_SECRET if name in hidden else _MOST_UNSEEN):
+            diagnostics.refuse("categories", problem, f"{known}Give the table as it was for training.")
+        elif converter.feature.is_strict and _has_unseen(converter, table):
+            diagnostics.refuse(
+                "categories",
+                f"The table holds values of {name!r} that it never saw, and its encoder fails on those.",
+                "Leave those records out, or train it with handle_unknown='ignore'.",
+            )
+        elif share > 0:
+            diagnostics.warn(problem)
+        if _has_merged_spellings(converter):
+            diagnostics.refuse(
+                "categories",
+                f"It tells apart values of {name!r} that differ only in spaces, letter case or a final dot, "
+                "and the table has them as one.",
+                "Set data.tidy to false.",
+            )
+        if _has_two_blanks(converter):
+            diagnostics.warn(
+                f"It tells an empty {name!r} from {converter.column.missing_written[0].strip()!r}, "
+                "but the table was read with both as missing. Set data.missing to ['']."
+            )
+
+
+def _has_unseen(converter: InputConverter, table: Table) -> bool:
+    """In either split. Missing values are left to the query that preflight makes with them."""
+    column = converter.column
+    values = np.arange(len(column.values)) if column.is_coded else table.present(column.name)
+    return bool(converter.is_unseen(values).any())
+
+
+def _has_merged_spellings(converter: InputConverter) -> bool:
+    texts = [value for value in converter.feature.categories or () if isinstance(value, str)]
+    if (
+        converter.column.kind != "text"
+        or converter.feature.takes == "text"
+        or len(texts) <= len(converter.column.values)
+    ):
+        return False
+    in_table = Counter(map(folded, converter.column.values))
+    return any(0 < in_table[key] < count for key, count in Counter(map(folded, texts)).items())
+
+
+def _has_two_blanks(converter: InputConverter) -> bool:
+    categories = converter.feature.categories or ()
+    tokens = {token.strip() for token in converter.column.missing_written}
+    return (
+        bool(tokens) and any(map(is_blank, categories)) and any(str(c).strip() in tokens for c in categories)
+    )
+
+
+def out_of_range(converters: Sequence[InputConverter], pool: Records, table: Table) -> dict[str, float]:
+    """The columns whose range misses over a quarter of the model's landmarks, and the share missed."""
+    found = {}
+    for converter in converters if len(pool) >= _FEWEST_RECORDS else ():
+        name, split_thresholds = converter.column.name, np.array(converter.feature.split_thresholds)
+        if (
+            len(split_thresholds) == 0
+            or converter.column.is_coded
+            or converter.feature.categories is not None
+        ):
+            continue
+        # An imputer may fill in a number far from all the others.
+        if converter.feature.imputes and (
+            converter.column.has_missing or not np.isnan(converter.feature.imputes[0] or 0)
+        ):
+            continue
+        if _missed(split_thresholds, pool[name]) > 0.25:
+            shards = table.shards("train", [name], 1 << 20)
+            ends = [ufunc.reduce(shard[name]) for shard in shards for ufunc in (np.fmin, np.fmax)]
+            if (share := _missed(split_thresholds, np.array(ends))) > 0.25:
+                found[name] = share
+    return found
+
+
+def fits_better_scaled(target: Target, sample: Records, fit: SampleAccuracy) -> bool:
+    """For a model without landmarks: whether it knows its training records better once they are scaled."""
+    converters = [
+        converter
+        for converter in target.converters
+        if not converter.column.is_coded and converter.by_number is None
+    ]
+    if all(converter.feature.split_thresholds for converter in converters):
+        return False
+    standard, unit = {}, {}
+    for name, values in sample.select(converter.column.name for converter in converters).columns.items():
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        if -np.inf < low < high < np.inf:
+            standard[name] = (values - np.nanmean(values)) / np.nanstd(values)
+            unit[name] = (values - low) / (high - low)
+    try:
+        answers = target.query(Records.concat([sample.replace(standard), sample.replace(unit)]))
+    except AttriskError:
+        return False
+    best = max(fit.correlation(scores) for scores in np.split(answers.scores(fit.classes), 2))
+    return best > max(0, fit.correlation(fit.answers.scores(fit.classes))) + 2 * fit.margin
+
+
+def _missed(split_thresholds: Floats, values: Floats) -> float:
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    margin = 1e-5 * max(abs(low), abs(high), 1e-9)  # models keep float32
+    return (
+        float(np.mean((split_thresholds < low - margin) | (split_thresholds > high + margin)))
+        if low < high
+        else 0.0
+    )

@@ -1,0 +1,180 @@
+"""Check what changes a model's answers. The secret should; the batch, the order and the time should not."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from attrisk.arrays import Array, Floats
+from attrisk.data.secret import Secret
+from attrisk.data.table import Records
+from attrisk.errors import AttriskError, InputError, listing
+from attrisk.targets.diagnostics import Diagnostics, ModelError
+from attrisk.targets.input_conversion import InputConverter
+from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.target import Target
+
+_TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch
+_RESPELLINGS: dict[str, Callable[[str], str]] = {
+    "with a space in front": " {}".format,
+    "in lower case": str.lower,
+    "in capitals": str.upper,
+    "with a capital first": str.capitalize,
+}
+
+
+def check_invariance(
+    target: Target,
+    sample: Records,
+    fit: SampleAccuracy,
+    blanks: Records,
+    secrets: Sequence[Secret],
+    diagnostics: Diagnostics,
+) -> float:
+    """`fit` is of `sample`, and `blanks` must merely be accepted. Returns a call's fixed cost."""
+    original = fit.answers.scores(fit.classes)
+    places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
+    few = sample.take(places)
+    swaps = [_swapped(few, secret) for secret in secrets]
+    # One call for all of it: a pipeline's fixed cost is that of thousands of records.
+    together = _scores(target, Records.concat([_put_back(few, secrets), *swaps, blanks]))
+    start = time.perf_counter()
+    alone = _scores(target, sample.take(slice(1)))
+    overhead = time.perf_counter() - start
+    change = max(np.abs(together[: len(few)] - original[places]).max(), np.abs(alone - original[:1]).max())
+    if change > _TOLERANCE:
+        _explain_change(target, sample, original, float(change), diagnostics)
+        return overhead
+    for index, secret in enumerate(secrets, 1):
+        swapped = together[index * len(few) : (index + 1) * len(few)]
+        if _are_equal(swapped, original[places]):
+            _explain_indifference(target, sample, fit, secret, diagnostics)
+    return overhead
+
+
+def _scores(target: Target, records: Records) -> Floats:
+    return target.query(records).scores(len(target.classes))
+
+
+def _are_equal(first: Floats, second: Floats) -> bool:
+    return bool(np.abs(first - second).max() <= 1e-7)
+
+
+def _put_back(records: Records, secrets: Sequence[Secret]) -> Records:
+    """Each record with its secrets overwritten by the candidates that stand for their true values."""
+    for secret in secrets:
+        own = secret.candidate(records)
+        columns = {n: np.where(own >= 0, values[own], records[n]) for n, values in secret.candidates.items()}
+        records = records.replace(columns)
+    return records
+
+
+def _swapped(records: Records, secret: Secret) -> Records:
+    """Each record with another candidate than its own, taking the others in turn."""
+    count = len(secret.value_of)
+    other = (secret.candidate(records) + 1 + np.arange(len(records)) % max(1, count - 1)) % count
+    return records.replace({name: values[other] for name, values in secret.candidates.items()})
+
+
+def _explain_change(
+    target: Target, sample: Records, first: Floats, change: float, diagnostics: Diagnostics
+) -> None:
+    second = _scores(target, sample)
+    if np.abs(first - second).max() > _TOLERANCE:
+        flipped = np.mean(first.argmax(axis=1) != second.argmax(axis=1))
+        moved = f"its scores move by {np.abs(first - second).mean():.2g} on average, and " * target.has_scores
+        diagnostics.warn(
+            f"It answers differently each time: asked twice, {moved}{flipped:.1%} of its labels change. "
+            "An attacker who averages repeated queries learns more than this audit shows."
+        )
+    else:
+        amount = f" (by up to {change:.2g})" * target.has_scores
+        diagnostics.refuse(
+            "batching",
+            f"Its answer to a record depends on the batch that the record is in{amount}.",
+            "Fit its encoders and scalers once, on the training data, and switch off its training mode.",
+        )
+
+
+def _explain_indifference(
+    target: Target, sample: Records, fit: SampleAccuracy, secret: Secret, diagnostics: Diagnostics
+) -> None:
+    size = 60 if target.is_remote else len(sample)
+    sample, original = sample.take(slice(size)), fit.answers.scores(fit.classes)[:size]
+    swapped = _swapped(sample, secret)
+    if not _are_equal(_scores(target, swapped), original):
+        return
+    problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
+    converter = target.converters[target.inputs.index(secret.columns[0])]
+    is_described = converter.feature.categories is not None or converter.feature.takes == "number"
+    few = slice(10 if target.is_remote else size)
+    both = Records.concat([sample.take(few), swapped.take(few)])
+    for how, lookup in () if is_described else _respellings(converter):
+        if _reacts(target, replace(converter, lookup=lookup), both):
+            fix = f"Give the values of {secret.name!r} as it was trained on them; data.replace renames them."
+            diagnostics.refuse("categories", f"{problem}, but it does when the values are {how}.", fix)
+            return
+    if not is_described and fit.is_guessing:
+        problem += ", and its labels are no better than chance."
+        diagnostics.refuse("accuracy", problem, "Give the values as it was trained on them.")
+    else:
+        diagnostics.warn(
+            f"{problem}. Either it makes little use of that column, or it was trained on other values."
+        )
+
+
+def _respellings(converter: InputConverter) -> Iterator[tuple[str, Array]]:
+    """Other ways to write a text column, as look-up tables for its feed."""
+    if converter.lookup is None or converter.column.kind != "text" or converter.lookup.dtype != object:
+        return
+    *texts, blank = converter.lookup
+    for how, respell in _RESPELLINGS.items():
+        if (values := [respell(text) if isinstance(text, str) else text for text in texts]) != texts:
+            yield how, np.array([*values, blank], dtype=object)
+    yield "numbered 0, 1, ...", np.array([*range(len(texts)), blank], dtype=object)
+
+
+def _reacts(target: Target, converter: InputConverter, both: Records) -> bool:
+    """Whether, with this feed, the two halves of `both` are answered differently."""
+    converters = tuple(
+        converter if other.column is converter.column else other for other in target.converters
+    )
+    try:
+        return not _are_equal(*np.split(_scores(replace(target, converters=converters), both), 2))
+    except AttriskError:
+        return False
+
+
+@contextlib.contextmanager
+def naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator[None]:
+    """If the model fails, and a missing value alone makes it fail, say in which columns."""
+    try:
+        yield
+    except ModelError:
+        columns = [converter.column for converter in target.converters]
+        is_complete = np.logical_and.reduce([column.present(sample[column.name]) for column in columns])
+        one = sample.take(np.flatnonzero(is_complete)[:1])
+        if len(blanks) == 0 or len(one) == 0 or _fails(target, one):
+            raise
+        names = [
+            column.name
+            for column in columns
+            if not column.present(blanks[column.name]).all()
+            and _fails(target, one.replace({column.name: np.full_like(one[column.name], column.blank)}))
+        ]
+        if not names:
+            raise
+        raise InputError(
+            f"It cannot take a missing value in {listing(names)}, and the table or its holdout has some.\n"
+            "Fill them in as for training, or leave those records out."
+        ) from None
+
+
+def _fails(target: Target, records: Records) -> bool:
+    try:
+        target.query(records)
+    except ModelError:
+        return True
+    return False

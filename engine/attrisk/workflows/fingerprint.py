@@ -1,0 +1,27 @@
+"""Hash everything that an audit's result depends on, without loading a model or parsing a table."""
+
+import hashlib
+
+from attrisk import __version__, seeds
+from attrisk.data.sources import files_of
+from attrisk.locations import Location
+from attrisk.spec.audit import AuditSpec
+from attrisk.targets.loading import model_file_digest
+
+
+def fingerprint(spec: AuditSpec) -> str | None:
+    """None when a model can change with no file to show it: an endpoint, a function, or imported code."""
+    models = [model_file_digest(entry) for entry in spec.models.values()]
+    if None in models or spec.imports:
+        return None
+    tables = [files_of(source) for source in (spec.data.train, spec.data.holdout) if source is not None]
+    contents = [[(str(file), _digest(file)) for file in files] for files in tables]
+    return seeds.digest(__version__, spec.model_dump(mode="json"), models, contents)
+
+
+def _digest(file: Location) -> str:
+    digest = hashlib.sha256()
+    with file.open() as opened:
+        while block := opened.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,117 @@
+"""Write a drafted spec as commented YAML. Users' names and values stay text, whatever they hold."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from attrisk.spec.model import ModelSpec
+from attrisk.spec.sections import SensitiveSpec
+
+_PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)([A-Za-z_]|\.{0,2}/)[A-Za-z0-9_./-]*")
+_COMMENTS_START = 40
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What `attrisk init` found. Paths start from the working folder."""
+
+    train: str
+    holdout: str | None
+    sheet: str | None
+    label: str
+    model: ModelSpec
+    trust_pickle: bool | None
+    """None when the model does not need it."""
+    sensitive: tuple[SensitiveSpec, ...]
+    subgroups: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def spec_text(draft: Draft, folder: Path) -> str:
+    """`folder` is where the spec will lie."""
+    return "".join(f"{line}\n" for line in _lines(draft, folder))
+
+
+def _lines(draft: Draft, folder: Path) -> Iterator[str]:
+    yield "# A first guess by `attrisk init`. Paths start from this file's folder."
+    yield "data:"
+    yield _noted(f"  train: {_path(draft.train, folder)}", "the records that the model was trained on")
+    holdout = f"holdout: {_path(draft.holdout, folder)}" if draft.holdout else "# holdout: test.csv"
+    yield _noted(f"  {holdout}", "records that it never saw; needed to tell memorisation")
+    if draft.sheet is not None:
+        yield f"  sheet: {_scalar(draft.sheet)}"
+    yield _noted(f"  label: {_scalar(draft.label)}", "the column that it predicts")
+    yield "models:"
+    yield from _model(draft.model, folder)
+    if draft.trust_pickle is not None:
+        trust = f"trust_pickle: {str(draft.trust_pickle).lower()}"
+        yield _noted(trust, "this model loads only if true; loading it can run any code")
+    yield _noted("sensitive:", "what an attacker tries to infer; name your own")
+    yield from (f"  - {_sensitive(entry)}" for entry in draft.sensitive)
+    subgroups = f"subgroups: {_list(draft.subgroups)}" if draft.subgroups else "# subgroups: [sex, age]"
+    yield _noted(subgroups, "shows who is most exposed")
+    yield "# policy: {max_exposure: 0.30, max_memorisation: 0.10}  # exit status 3 when breached"
+
+
+def _model(model: ModelSpec, folder: Path) -> Iterator[str]:
+    name = re.sub(r"\W+", "-", Path(model.path).stem).strip("-") if model.path else ""
+    yield f"  {_scalar(name or 'model')}:"
+    if model.path is not None:
+        yield f"    path: {_path(model.path, folder)}"
+    elif model.function is not None:
+        yield f"    function: {_scalar(_function(model.function, folder))}"
+    else:
+        yield f"    url: {_scalar(model.url or '')}"
+        yield _noted("    # token_env: MODEL_TOKEN", "the variable that holds a bearer token")
+    if model.path is None:
+        yield _noted("    # inputs: [age, sex]", "if it does not take every column but the label")
+    if model.classes is not None:
+        yield _noted(f"    classes: {_list(model.classes)}", "what its classes 0, 1, ... seem to stand for")
+    if model.categories:
+        yield _noted("    # categories:", "in the order of their codes in training; these are sorted")
+        yield from (f"    #   {_scalar(name)}: {_list(values)}" for name, values in model.categories.items())
+
+
+def _sensitive(entry: SensitiveSpec) -> str:
+    column = _scalar(entry.column)
+    if isinstance(entry.one_hot, tuple):
+        return f"{{column: {column}, one_hot: {_list(entry.one_hot)}}}"
+    return f"{{column: {column}, bins: {entry.bins}}}" if entry.bins else column
+
+
+def _function(reference: str, folder: Path) -> str:
+    """A module in the working folder is named by its path if the spec lies elsewhere."""
+    module, _, name = reference.rpartition(":")
+    file = Path(module if module.endswith(".py") else f"{module}.py")
+    is_beside = file.resolve().parent == folder.resolve() and not module.endswith(".py")
+    return reference if is_beside or not file.is_file() else f"{_relative(str(file), folder)}:{name}"
+
+
+def _path(path: str, folder: Path) -> str:
+    return _scalar(path if "://" in path else _relative(path, folder))
+
+
+def _relative(path: str, folder: Path) -> str:
+    given, home = Path(path).expanduser(), folder.resolve()
+    whole = given.parent.resolve() / given.name
+    return (
+        str(whole) if given.is_absolute() and not whole.is_relative_to(home) else os.path.relpath(whole, home)
+    )
+
+
+def _scalar(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=1 << 30).rstrip("\n")
+
+
+def _list(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(_scalar, texts))}]"
+
+
+def _noted(line: str, comment: str) -> str:
+    return f"{line.ljust(_COMMENTS_START - 2)}  # {comment}"

@@ -1,0 +1,65 @@
+"""`attrisk proxies`: find the potentially private columns of a table, without a model."""
+
+from collections.abc import Sequence, Set
+
+from pydantic import ValidationError
+
+from attrisk.data.sources import Source, describe
+from attrisk.data.staging import header, stage
+from attrisk.data.table import Table
+from attrisk.errors import InputError
+from attrisk.formats.proxies import Proxies
+from attrisk.locations import Location
+from attrisk.proxies.search import resolve_columns, search
+from attrisk.report.progress import Progress
+from attrisk.report.proxies import proxies_page
+from attrisk.result import ProxyResult
+from attrisk.runtime.executor import Execution
+from attrisk.spec.sections import ProxySpec, ReadOptions
+from attrisk.store.run_folder import PROXIES, REPORT, RunFolder
+
+_SECONDS_PER_COUNT = 4e-10  # for one record and one pair of columns
+
+
+def run_proxies(
+    source: Source,
+    private: Sequence[str],
+    *,
+    read: ReadOptions,
+    options: ProxySpec,
+    out: Location | None,
+    execution: Execution,
+    progress: Progress,
+    seed: int = 0,
+) -> ProxyResult:
+    """Read a table, search it and write the results. Bad input is refused before the folder is made."""
+    if options.attack:
+        raise InputError("`attack` needs a model. Set it under `proxies:` in an audit's spec.")
+    folder = None if out is None else _ProxiesFolder(out)
+    if folder:
+        folder.refuse_if_foreign()
+    columns = header(source, read)
+    private, options = resolve_columns(columns, private, options, describe(source))
+    with progress.stage("Reading", 1):
+        table = stage({"train": source}, read, private, others=True)
+    with execution.open(_estimate_seconds(table), None) as executor:
+        proxies = search(table, private, options, executor, progress.stage, seed)
+    if folder:
+        with folder.claimed():
+            (folder / PROXIES).write_bytes(proxies.model_dump_json(indent=1).encode())
+            (folder / REPORT).write_bytes(proxies_page(proxies).encode())
+    return ProxyResult(proxies)
+
+
+def _estimate_seconds(table: Table) -> float:
+    """How long the part of the search that workers can share would take in process."""
+    return sum(table.sizes.values()) * len(table.columns) ** 2 / 2 * _SECONDS_PER_COUNT
+
+
+class _ProxiesFolder(RunFolder):
+    def foreign(self, names: Set[str]) -> Set[str]:
+        try:
+            Proxies.model_validate_json((self / PROXIES).read_bytes())
+        except (OSError, ValidationError):
+            return names
+        return names - {PROXIES, REPORT}

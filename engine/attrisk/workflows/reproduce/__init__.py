@@ -1,0 +1,1 @@
+"""`attrisk reproduce`: both papers' experiments, beside the figures that they print."""

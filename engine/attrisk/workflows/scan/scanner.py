@@ -1,0 +1,246 @@
+"""Scan each spec, and then send the alerts, drop old runs, and write the trend page and the metrics."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from attrisk.errors import AttriskError, ExitStatus, InputError
+from attrisk.formats.history import Baseline, Scan, ScanLog, worst_status
+from attrisk.formats.summary import Summary
+from attrisk.locations import Location
+from attrisk.report.progress import Progress
+from attrisk.report.scans import Trend, prometheus_text, trend_page
+from attrisk.result import load
+from attrisk.scoring.changes import changes, tracked_findings
+from attrisk.spec.audit import AuditSpec
+from attrisk.spec.loading import load_spec
+from attrisk.store.history import TREND, AuditHistory, History
+from attrisk.store.run_folder import REPORT
+from attrisk.workflows.fingerprint import fingerprint
+from attrisk.workflows.scan.webhook import Undelivered, Webhook
+
+Audit: TypeAlias = Callable[[str, Location], None]
+"""Runs a spec file into a run folder."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """What one scan of all the specs found."""
+
+    scan_logs: tuple[ScanLog, ...]
+    """One for each spec. The last scan in each is this round's."""
+    problems: tuple[str, ...]
+    """What failed besides audits, such as the delivery of an alert."""
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        statuses = [scan_log.scans[-1].exit_status for scan_log in self.scan_logs]
+        return worst_status(statuses + [ExitStatus.FAILED] * len(self.problems))
+
+
+@dataclass(frozen=True)
+class Scanner:
+    history: History
+    audit: Audit
+    progress: Progress
+    keep: int
+    """How many run folders each audit keeps."""
+    webhook: Webhook | None = None
+    prometheus: Location | None = None
+
+    def scan(self, specs: Sequence[str]) -> Round:
+        scan_logs: dict[str, ScanLog] = {}
+        problems: list[str] = []
+        with self.history.claimed():
+            for path in {Location.of(path): path for path in specs}.values():
+                self.progress.say(f"Scanning {path}")
+                scan_log = self._with_alert(self._scan(path, scan_logs))
+                scan_logs[scan_log.name] = scan_log
+                audit_history = self.history.audit_history(scan_log.name)
+                with _noting(problems, f"The scan of {scan_log.name} was not stored"):
+                    audit_history.write(scan_log)
+                    audit_history.retain(scan_log.next_run - 1, self.keep)
+                scan_logs[scan_log.name] = self._deliver(scan_log, problems)
+            with _noting(problems, "The trend page was not written"):
+                page = trend_page(list(self._trends(scan_logs, problems)))
+                (self.history.location / TREND).write_bytes(page.encode())
+            if self.prometheus is not None:
+                with _noting(problems, f"{self.prometheus} was not written"):
+                    self.prometheus.write_bytes(prometheus_text(list(scan_logs.values())))
+        return Round(tuple(scan_logs.values()), tuple(problems))
+
+    def _scan(self, path: str, done: dict[str, ScanLog]) -> ScanLog:
+        try:
+            spec = load_spec(path)
+            if spec.name in done:
+                raise InputError(
+                    f"{path} and {done[spec.name].spec} are both named {spec.name!r}. Give each a `name`."
+                )
+            audit_history = self.history.audit_history(spec.name)
+            scan_log = audit_history.read(ScanLog) or ScanLog(name=spec.name, spec=path)
+        except (AttriskError, OSError) as error:
+            return failed(self._stand_in(path, done), error)
+        if scan_log.spec != path:
+            self.progress.say(
+                f"  {spec.name} was last scanned from {scan_log.spec}, and is compared with that."
+            )
+        return scan_spec(spec, scan_log.model_copy(update={"spec": path}), audit_history, self.audit)
+
+    def _stand_in(self, path: str, done: dict[str, ScanLog]) -> ScanLog:
+        """Where the failure of a spec without a usable name goes: to the audit that the file last held."""
+        known = [
+            each for each in self._stored([]) if each.spec == path and each.name not in done and each.scans
+        ]
+        return max(
+            known, key=lambda each: each.scans[-1].time, default=ScanLog(name=_nameless(path), spec=path)
+        )
+
+    def _with_alert(self, scan_log: ScanLog) -> ScanLog:
+        scan = scan_log.scans[-1]
+        if self.webhook is None or scan.outcome == "skipped" or scan.exit_status == ExitStatus.DONE:
+            return scan_log
+        return scan_log.with_scan(scan.model_copy(update={"alert": "pending"}))
+
+    def _deliver(self, scan_log: ScanLog, problems: list[str]) -> ScanLog:
+        """Send the alerts that are owed, the oldest first."""
+        cause = "no webhook is set"
+        for scan in scan_log.pending:
+            if self.webhook is None:
+                break
+            try:
+                self.webhook.deliver(scan_log.name, scan)
+            except Undelivered as undelivered:
+                cause = f"the webhook {undelivered}"
+                if undelivered.is_down:
+                    break
+            else:
+                scan_log = scan_log.with_scan(scan.model_copy(update={"alert": "delivered"}))
+                with _noting(problems, f"The delivery of an alert about {scan_log.name} was not stored"):
+                    self.history.audit_history(scan_log.name).write(scan_log)
+        if owed := len(scan_log.pending):
+            alerts = "1 alert" if owed == 1 else f"{owed} alerts"
+            problems.append(
+                f"Could not deliver {alerts} about {scan_log.name}: {cause}. The next scan tries again."
+            )
+        return scan_log
+
+    def _trends(self, scanned: dict[str, ScanLog], problems: list[str]) -> Iterator[Trend]:
+        mended = {_nameless(each.spec) for each in scanned.values()} - scanned.keys()
+        for scan_log in self._stored(problems):
+            audit_history = self.history.audit_history(scan_log.name)
+            if scan_log.name in mended and not self._deliver(scan_log, problems).pending:
+                audit_history.location.remove()
+                continue
+            top = f"{self.history.location}/"
+            yield Trend(
+                scan_log,
+                {
+                    run: (audit_history.run(run) / REPORT).uri.removeprefix(top)
+                    for run in audit_history.runs()
+                },
+            )
+
+    def _stored(self, problems: list[str]) -> Iterator[ScanLog]:
+        for audit_history in self.history.audits():
+            with _noting(problems, "An audit is missing from the trend page"):
+                if (scan_log := audit_history.read(ScanLog)) is not None:
+                    yield scan_log
+
+
+def _nameless(path: str) -> str:
+    return f"{path} (unread)"
+
+
+@contextlib.contextmanager
+def _noting(problems: list[str], what: str) -> Iterator[None]:
+    """A failure here is reported at the end, and stops nothing else."""
+    try:
+        yield
+    except (AttriskError, OSError) as error:
+        problems.append(f"{what}: {error}")
+
+
+def scan_spec(spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, audit: Audit) -> ScanLog:
+    """The ledger with one more scan, which the caller stores."""
+    try:
+        inputs = fingerprint(spec)
+        if inputs is not None and scan_log.baseline is not None and inputs == scan_log.baseline.fingerprint:
+            return _skipped(scan_log, scan_log.baseline)
+        # A served model may have changed since, so only a run of files is resumed.
+        if inputs is None or inputs != scan_log.unfinished:
+            audit_history.discard(scan_log.next_run)
+            scan_log = scan_log.model_copy(update={"unfinished": inputs})
+            audit_history.write(scan_log)
+        audit(scan_log.spec, audit_history.run(scan_log.next_run))
+        summary = load(audit_history.run(scan_log.next_run).uri).summary
+    except InputError as error:  # nothing to resume, and the folder may be the cause
+        return failed(scan_log.model_copy(update={"unfinished": None}), error)
+    except Exception as error:
+        return failed(scan_log, error)
+    return _audited(scan_log, summary, inputs if _still(inputs, scan_log.spec) else None)
+
+
+def failed(scan_log: ScanLog, error: Exception) -> ScanLog:
+    if isinstance(error, AttriskError):
+        status, message = error.exit_status, str(error)
+    else:  # a library's message can quote records
+        status = ExitStatus.FAILED
+        message = str(error) if isinstance(error, OSError) else f"Unexpected {type(error).__name__}."
+    scan = Scan(number=scan_log.next_number, time=_now(), outcome="failed", exit_status=status, error=message)
+    return scan_log.with_scan(scan)
+
+
+def _still(inputs: str | None, path: str) -> bool:
+    """Whether the inputs stayed the same during the audit. If not, nobody knows which it read."""
+    try:
+        return inputs is not None and fingerprint(load_spec(path)) == inputs
+    except (AttriskError, OSError):
+        return False
+
+
+def _skipped(scan_log: ScanLog, baseline: Baseline) -> ScanLog:
+    return scan_log.with_scan(
+        Scan(
+            number=scan_log.next_number,
+            time=_now(),
+            outcome="skipped",
+            exit_status=baseline.gate,
+            run=baseline.run,
+            policy=baseline.policy,
+            findings=tuple(finding.brief() for finding in baseline.findings),
+        )
+    )
+
+
+def _audited(scan_log: ScanLog, summary: Summary, inputs: str | None) -> ScanLog:
+    findings = tracked_findings(summary)
+    found = changes(scan_log.baseline.findings, findings) if scan_log.baseline else ()
+    rises = tuple(
+        sorted((each for each in found if each.direction == "rose"), key=lambda c: not c.is_overall)
+    )
+    baseline = Baseline(
+        run=scan_log.next_run,
+        time=_now(),
+        fingerprint=inputs,
+        policy=summary.policy.outcome if summary.policy else None,
+        gate=summary.exit_status,
+        findings=findings,
+        rises=len(rises),
+    )
+    scan = Scan(
+        number=scan_log.next_number,
+        time=baseline.time,
+        outcome="audited" if scan_log.baseline else "baseline",
+        exit_status=ExitStatus.BREACHED if rises else baseline.gate,
+        run=baseline.run,
+        policy=baseline.policy,
+        findings=tuple(finding.brief() for finding in findings),
+        rises=rises,
+    )
+    return scan_log.with_scan(scan).model_copy(update={"baseline": baseline, "unfinished": None})
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
