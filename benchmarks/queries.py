@@ -18,6 +18,7 @@ from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec, SensitiveSpec
+from attrisk.store.run_folder import RunFolder
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
 from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, seconds
@@ -38,7 +39,9 @@ class Stage:
     def query(self, folder: str, *unknown: str) -> QueryPlan:
         plan = plan_queries(self.target, self.table, self.secret, unknown, QuerySpec())
         targets = {"model": self.target}
-        run_queries([plan], self.table, targets, Location.of(folder), LocalExecutor(), Progress(quiet=True))
+        run_queries(
+            [plan], self.table, targets, RunFolder(Location.of(folder)), LocalExecutor(), Progress(quiet=True)
+        )
         return plan
 
     def timed(self, *unknown: str, repeats: int = 1) -> tuple[QueryPlan, float]:

@@ -15,6 +15,9 @@ from attrisk.errors import InputError
 DRAFT_SUFFIX = ".draft"
 """Ends the name of a hidden file or folder that is not yet whole."""
 
+PROBE_NAME = "_probe"
+"""The folder through which a cluster's nodes show that they share a location. A kill can leave it behind."""
+
 _S3_ADVICE = "Check the bucket's name, the credentials, and AWS_REGION or AWS_ENDPOINT_URL."
 _REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH", "NO_SUCH_BUCKET")
 

@@ -5,7 +5,6 @@ import pytest
 
 from attrisk.attacks.shared.fitting import choose_guesses
 from attrisk.attacks.shared.interface import cases
-from attrisk.pipeline.what_if import rounded
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
 
@@ -107,7 +106,7 @@ def test_the_score_is_the_margin_over_the_runner_up():
 
 def test_rounding_changes_the_scores_and_keeps_the_labels():
     scene, answers = random_scene(3, classes=3)
-    coarse = rounded(scene.records, 1).tallies
+    coarse = scene.records.rounded(1).tallies
     assert np.array_equal(coarse.probability, answers[:, :, 0].round(1))
     assert np.array_equal(coarse.confidence.sum(axis=-1), answers[:, :, 0].max(axis=-1).round(1))
     assert np.array_equal(coarse.share.argmax(axis=-1), answers[:, :, 0].argmax(axis=-1))

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from attrisk.attacks import ATTACKS, EXPOSURE
 from attrisk.attacks.shared.fitting import fit_attack, fold_of
-from attrisk.attacks.shared.interface import Attack, Attribute, Capability, Constant
+from attrisk.attacks.shared.interface import Attack, Attribute, Capability, Constant, Role
 from attrisk.queries.tallies import Tallies
 from attrisk.targets.answers import Answers
 from tests.attacks.scenes import random_scene
@@ -47,7 +47,9 @@ def test_an_attack_is_handed_only_what_it_declares(grant):
         return Spy(np.ones(2))
 
     scene, _ = random_scene(0)
-    attack = Attack("spy", "", frozenset({grant} - {None}), spy, learns=True)
+    attack = Attack(
+        name="spy", description="", role=Role.EXPOSURE, needs={grant} - {None}, fit=spy, learns=True
+    )
     scene.guess(fit_attack(attack, scene.records, scene.rows, scene.auxiliary, scene.truth))
     assert len(handed) >= 2
     for records, auxiliary in handed:
@@ -128,7 +130,7 @@ def test_learners_see_a_sample_of_the_stated_size():
         return Constant(np.ones(2))
 
     scene, _ = random_scene(0, 300)
-    attack = Attack("count", "", frozenset(), count, learns=True)
+    attack = Attack(name="count", description="", role=Role.BASELINE, fit=count, learns=True)
     fit_attack(attack, scene.records, scene.rows, scene.auxiliary, scene.truth, cross_fit=True, most=50)
     assert sizes == [50] * 4
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import matthews_corrcoef
 
+from attrisk.attacks import ATTACKS
+from attrisk.attacks.shared.fitting import learning_curve
 from attrisk.attacks.shared.interface import Attribute
-from attrisk.pipeline.what_if import imputation_curve
 from attrisk.queries.tallies import Tallies
 from tests.attacks.scenes import random_scene
 
@@ -77,7 +78,7 @@ def test_informed_reads_the_one_answer_of_a_model_that_does_not_take_the_secret(
 def test_the_curve_rises_and_stops_where_the_records_run_out():
     values = np.random.default_rng(3).integers(0, 40, SIZE)
     scene = planted(Attribute("a", 40, values), lambda labels: values % 2 == 0, 0.1)
-    curve = imputation_curve(scene.records, scene.rows, scene.auxiliary, scene.truth)
+    curve = learning_curve(ATTACKS["imputation"], scene.records, scene.rows, scene.auxiliary, scene.truth)
     assert list(curve) == [100, 500]
     few, more = (matthews_corrcoef(scene.truth, guesses.values) for guesses in curve.values())
     assert few + 0.1 < more == pytest.approx(0.8, abs=0.08)

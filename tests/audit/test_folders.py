@@ -94,7 +94,7 @@ def test_a_failed_run_shows_no_earlier_verdict_and_resumes(first, tmp_path, monk
         raise attrisk.RunError("stopped")
 
     with monkeypatch.context() as patch:
-        patch.setattr("attrisk.pipeline.score.guess_shard", fail)
+        patch.setattr("attrisk.pipeline.guess.guess_shard", fail)
         with pytest.raises(attrisk.RunError):
             again(tmp_path)
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["manifest.json", "queries"]

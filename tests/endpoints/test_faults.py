@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.spec.model import EndpointOptions
-from attrisk.targets.endpoints import client as pacing
+from attrisk.targets.endpoints import client, http
 from attrisk.targets.endpoints.adapter import open_endpoint
 from tests.endpoints.servers import Response, Server, frame_of, serving
 from tests.runtime.servers import free_ports
@@ -35,7 +35,7 @@ thirds = serving(lambda frame: frame["number"] % 3)
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(pacing, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(http, "FIRST_BACKOFF", 0.001)
     monkeypatch.setenv("MODEL_TOKEN", TOKEN)
 
 
@@ -157,23 +157,23 @@ def test_a_very_long_retry_after_stops_the_run(server):
 
 def test_retry_after_is_seconds_or_a_date():
     in_an_hour = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
-    assert 3000 < pacing.retry_after(in_an_hour) <= 3600
-    assert pacing.retry_after("Sun, 06 Nov 1994 08:49:37 GMT") == 0
-    assert pacing.retry_after(" 12 ") == 12
-    assert {pacing.retry_after(text) for text in (None, "", "-1", "nan", "inf", "soon")} == {None}
+    assert 3000 < http.retry_after(in_an_hour) <= 3600
+    assert http.retry_after("Sun, 06 Nov 1994 08:49:37 GMT") == 0
+    assert http.retry_after(" 12 ") == 12
+    assert {http.retry_after(text) for text in (None, "", "-1", "nan", "inf", "soon")} == {None}
 
 
 def test_backoff_doubles_with_jitter_up_to_a_ceiling(monkeypatch):
-    monkeypatch.setattr(pacing, "FIRST_BACKOFF", 1)
+    monkeypatch.setattr(http, "FIRST_BACKOFF", 1)
     for failures, longest in [(1, 1), (2, 2), (4, 8), (5000, 30)]:
-        waits = {pacing.backoff(failures) for _ in range(50)}
+        waits = {http.backoff(failures) for _ in range(50)}
         assert len(waits) > 1
         assert longest / 2 <= min(waits) <= max(waits) <= longest
 
 
 def test_idle_time_earns_no_burst_and_a_hold_stops_everyone():
     now = 0
-    pace = pacing.RateLimiter(4, lambda: now)
+    pace = client.RateLimiter(4, lambda: now)
     now = 100
     assert [pace.claim(), pace.claim()] == [0, 0.25]
     pace.hold(3)

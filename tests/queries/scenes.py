@@ -20,6 +20,7 @@ from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec, SensitiveSpec
+from attrisk.store.run_folder import RunFolder
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
 
@@ -100,7 +101,7 @@ class Scene:
     def run(self, folder, *plans, executor=None, progress=None):
         progress, targets = progress or Progress(quiet=True), {self.name: self.target}
         counts = run_queries(
-            plans, self.table, targets, Location.of(folder), executor or LocalExecutor(), progress
+            plans, self.table, targets, RunFolder(Location.of(folder)), executor or LocalExecutor(), progress
         )
         return [counts[plan.hash] for plan in plans]
 

@@ -21,6 +21,7 @@ from attrisk.queries.log import Shard, read_shard
 from attrisk.queries.tallies import Tallies
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor, open_executor
+from attrisk.store.run_folder import RunFolder
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people
 
 KEY = ["model", "sensitive", "unknown", "split", "row", "candidate", "point"]
@@ -58,7 +59,7 @@ def files(folder):
 def test_full_knowledge_holds_each_candidates_answer_and_the_real_one(scene, tmp_path):
     plan = scene.plan(shard_rows=70)
     (counts,) = scene.run(tmp_path, plan)
-    assert (counts.logical, counts.units, counts.reused) == (390 * 3, 5 + 2, 0)
+    assert (counts.querying.logical, counts.units, counts.reused) == (390 * 3, 5 + 2, 0)
     for split, frame in (("train", scene.frame), ("holdout", scene.holdout)):
         logged, real = (
             scene.read(tmp_path, plan, split),
@@ -140,7 +141,7 @@ def test_one_schema_spans_models_of_other_classes_and_without_scores(scene, tmp_
 
     # A model with a third class joins: the old files are widened, and not queried again.
     targets = {"narrow": narrow.target, "model": wide.target}
-    stage = Location.of(tmp_path), LocalExecutor(), Progress(quiet=True)
+    stage = RunFolder(Location.of(tmp_path)), LocalExecutor(), Progress(quiet=True)
     counts = run_queries(plans, narrow.table, targets, *stage)
     run_queries([wide.plan()], wide.table, targets, *stage)
     assert [count.physical for count in counts.values()] == [0, 0]
@@ -237,7 +238,7 @@ def test_a_damaged_file_is_never_read_and_alone_is_queried_again(scene, name, tm
 def test_logs_of_earlier_settings_are_hidden_and_come_back(scene, tmp_path):
     exact, sampled = scene.plan("job", "age"), scene.plan("job", "age", budget=18 * 3 * 2 * 16)
     scene.run(tmp_path, exact, sampled)
-    set_aside_other_logs(Location.of(tmp_path), [sampled])
+    set_aside_other_logs(RunFolder(Location.of(tmp_path)), [sampled])
     assert len(logs(tmp_path)) == 390 * 3
     assert scene.run(tmp_path, exact)[0].physical == 0
 

@@ -63,7 +63,7 @@ def test_the_counts_are_what_the_model_sees(scene, budget, tmp_path, monkeypatch
     seen.clear()
     (counts,) = counted.run(tmp_path, plan)
     queries = pd.concat(seen)
-    assert counts.logical == 300 * 2 * 6 * 7
+    assert counts.querying.logical == 300 * 2 * 6 * 7
     assert counts.physical == plan.physical == len(queries) <= budget
     assert not queries.duplicated().any()
     assert counts.units > 1

@@ -170,7 +170,7 @@ def test_a_tree_is_exact_over_a_grid_beyond_64_bits(tmp_path):
     scene = Scene(model, frame.assign(**noise))
     plan = scene.plan("age", "job", *noise, budget=1)
     (counts,) = scene.run(tmp_path, plan)
-    assert (plan.exact, counts.physical, counts.logical) == (True, 0, 300 * 2 * 7 * 6 * 300**9)
+    assert (plan.exact, counts.physical, counts.querying.logical) == (True, 0, 300 * 2 * 7 * 6 * 300**9)
     assert_tallies(
         scene.read(tmp_path, plan).tallies, every_answer(model.predict_proba, training, ["age", "job"])
     )

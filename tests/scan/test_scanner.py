@@ -10,7 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from attrisk.errors import InputError
 from attrisk.formats import history as ledgers
-from attrisk.formats.history import ScanLog
 from attrisk.locations import Location
 from attrisk.store import lock
 from attrisk.store.history import AuditHistory
@@ -126,7 +125,7 @@ def test_a_spec_that_breaks_keeps_its_audit_and_one_that_is_mended_leaves_no_tra
     assert "failed" not in page(scanner)
     scan(scanner, write_spec(tmp_path, 0.3, name="loans", typo=1))
     (audit_history,) = scanner.history.audits()
-    assert [each.outcome for each in audit_history.read(ScanLog).scans] == ["baseline", "failed"]
+    assert [each.outcome for each in audit_history.read().scans] == ["baseline", "failed"]
 
 
 def test_retention_removes_old_runs_and_keeps_their_figures(tmp_path):
@@ -138,7 +137,7 @@ def test_retention_removes_old_runs_and_keeps_their_figures(tmp_path):
         scan(scanner, spec)
     audit_history = scanner.history.audit_history("audit")
     assert audit_history.location.names() == ["run-000003", "run-000004", "scans.json"]
-    assert [(each.number, each.run) for each in audit_history.read(ScanLog).scans] == [
+    assert [(each.number, each.run) for each in audit_history.read().scans] == [
         (1, 1),
         (2, 2),
         (3, 3),
@@ -267,7 +266,7 @@ def test_metrics_that_cannot_be_written_fail_the_scan_and_lose_nothing(tmp_path)
 def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
     """The fixture is a promise: see make_history.py."""
     shutil.copytree(Path(__file__).parent / "history-v1", scanner.history.location.path)
-    before = scanner.history.audit_history("loans").read(ScanLog)
+    before = scanner.history.audit_history("loans").read()
     assert [(each.outcome, each.exit_status, each.alert) for each in before.scans] == [
         ("baseline", 0, None),
         ("skipped", 0, None),

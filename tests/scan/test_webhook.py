@@ -4,8 +4,7 @@ import logging
 
 import pytest
 
-from attrisk.formats.history import ScanLog
-from attrisk.targets.endpoints import client as pacing
+from attrisk.targets.endpoints import http
 from attrisk.workflows.scan.webhook import Webhook
 from tests.endpoints.servers import Response, Server
 from tests.runtime.servers import free_ports
@@ -18,7 +17,7 @@ BREACH = {"max_exposure": 0.1}
 
 @pytest.fixture
 def hook(monkeypatch):
-    monkeypatch.setattr(pacing, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(http, "FIRST_BACKOFF", 0.001)
     with Server() as server:
         yield server
 
@@ -76,7 +75,7 @@ def test_an_alert_survives_a_stop_during_its_delivery(tmp_path, hook, monkeypatc
     monkeypatch.setattr(Webhook, "deliver", stop)
     with pytest.raises(KeyboardInterrupt):
         scan(tmp_path, hook.url, 0.3, policy=BREACH)
-    assert len(scanner_of(tmp_path / "history").history.audit_history("audit").read(ScanLog).pending) == 1
+    assert len(scanner_of(tmp_path / "history").history.audit_history("audit").read().pending) == 1
 
 
 def test_a_refused_alert_does_not_block_later_ones(tmp_path, hook):

@@ -1,34 +1,41 @@
 """The list of attacks. Each has a file in this package, and `shared/` holds what several of them use."""
 
+import importlib
 from collections.abc import Mapping
 
-from attrisk.attacks.csmia import CSMIA
-from attrisk.attacks.fjrmia import FJRMIA
-from attrisk.attacks.imputation import IMPUTATION
-from attrisk.attacks.informed import INFORMED
-from attrisk.attacks.lomia import LOMIA
-from attrisk.attacks.naive import NAIVE
-from attrisk.attacks.observed import OBSERVED
-from attrisk.attacks.posterior import POSTERIOR
-from attrisk.attacks.posterior_labels import POSTERIOR_LABELS
-from attrisk.attacks.random import RANDOM
-from attrisk.attacks.shared.interface import Attack, Capability
+from attrisk.attacks.shared.interface import Attack, Role
+from attrisk.spec.sections import PolicySpec
+
+# Each of these files defines `ATTACK`. Reports list the attacks in this order.
+_FILES = (
+    "naive",
+    "random",
+    "fjrmia",
+    "csmia",
+    "lomia",
+    "posterior",
+    "posterior_labels",
+    "imputation",
+    "informed",
+    "observed",
+)
 
 ATTACKS: Mapping[str, Attack] = {
     attack.name: attack
-    for attack in (
-        NAIVE,
-        RANDOM,
-        FJRMIA,
-        CSMIA,
-        LOMIA,
-        POSTERIOR,
-        POSTERIOR_LABELS,
-        IMPUTATION,
-        INFORMED,
-        OBSERVED,
-    )
+    for attack in (importlib.import_module(f"{__name__}.{file}").ATTACK for file in _FILES)
 }
 
-EXPOSURE = tuple(name for name, attack in ATTACKS.items() if Capability.LABELS in attack.needs)
-"""The attacks that rest on the model's answers and on nobody's true value. Exposure is their best."""
+
+def with_role(role: Role) -> tuple[str, ...]:
+    """Name the attacks that declare a role."""
+    return tuple(name for name, attack in ATTACKS.items() if attack.role is role)
+
+
+EXPOSURE = with_role(Role.EXPOSURE)
+(WITHOUT_MODEL,) = with_role(Role.WITHOUT_MODEL)
+(WITH_MODEL,) = with_role(Role.WITH_MODEL)
+
+
+def counted_as_exposure(policy: PolicySpec) -> tuple[str, ...]:
+    """Name the attacks whose best is the exposure under a policy."""
+    return EXPOSURE + with_role(Role.OWN_ANSWER) if policy.count_observed else EXPOSURE

@@ -7,7 +7,7 @@ Case 3, none does: the least confident. Under partial knowledge, confidences are
 import numpy as np
 
 from attrisk.arrays import Floats, sum_last
-from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords
+from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords, Role
 
 
 class Csmia:
@@ -23,10 +23,13 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Csmia:
     return Csmia()
 
 
-CSMIA = Attack(
-    "csmia",
-    "Tries each value, and picks the one with which the model is most confidently right, or least "
+ATTACK = Attack(
+    name="csmia",
+    description="Tries each value, and picks the one with which the model is most confidently right, "
+    "or least "
     "confidently wrong.",
-    frozenset({Capability.LABELS, Capability.SCORES}),
-    fit,
+    role=Role.EXPOSURE,
+    fit=fit,
+    needs={Capability.LABELS, Capability.SCORES},
+    joins_sweep=True,
 )

@@ -6,7 +6,7 @@ The attacker has the model's labels, its confusion matrix C and the prior p.
 from dataclasses import dataclass
 
 from attrisk.arrays import Floats, normalised, sum_last
-from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords
+from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords, Role
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,11 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Fjrmia:
     return Fjrmia(auxiliary.confusion, auxiliary.candidate_prior)
 
 
-FJRMIA = Attack(
-    "fjrmia",
-    "Tries each value, and weighs how common it is by how well the predicted label fits the true one.",
-    frozenset({Capability.LABELS, Capability.PRIOR, Capability.CONFUSION}),
-    fit,
+ATTACK = Attack(
+    name="fjrmia",
+    description="Tries each value, and weighs how common it is by how well the predicted label fits "
+    "the true one.",
+    role=Role.EXPOSURE,
+    fit=fit,
+    needs={Capability.LABELS, Capability.PRIOR, Capability.CONFUSION},
 )

@@ -1,17 +1,26 @@
 """imputation (Jayaraman and Evans, 2022): the attacker has other people's true values, and no model."""
 
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.attacks.shared.interface import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords
+from attrisk.attacks.shared.interface import (
+    Attack,
+    AttackModel,
+    AuxiliaryKnowledge,
+    Capability,
+    KnownRecords,
+    Role,
+)
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     return fit_supervised(records, auxiliary, evidence=None)
 
 
-IMPUTATION = Attack(
-    "imputation",
-    "Never asks the model: learns the value from other people's attributes, labels and true values.",
-    frozenset({Capability.EXAMPLES}),
-    fit,
+ATTACK = Attack(
+    name="imputation",
+    description="Never asks the model: learns the value from other people's attributes, labels and "
+    "true values.",
+    role=Role.WITHOUT_MODEL,
+    fit=fit,
+    needs={Capability.EXAMPLES},
     learns=True,
 )

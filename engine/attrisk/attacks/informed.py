@@ -4,7 +4,14 @@ import numpy as np
 
 from attrisk.arrays import Floats, mean_last, normalised
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.attacks.shared.interface import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords
+from attrisk.attacks.shared.interface import (
+    Attack,
+    AttackModel,
+    AuxiliaryKnowledge,
+    Capability,
+    KnownRecords,
+    Role,
+)
 
 TINY = 1e-9
 
@@ -27,11 +34,12 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     return fit_supervised(records, auxiliary, answer_features)
 
 
-INFORMED = Attack(
-    "informed",
-    "Learns as imputation does, and also sees the model's answer for each value.",
-    frozenset({Capability.EXAMPLES}),
-    fit,
-    uses=frozenset({Capability.LABELS, Capability.SCORES}),
+ATTACK = Attack(
+    name="informed",
+    description="Learns as imputation does, and also sees the model's answer for each value.",
+    role=Role.WITH_MODEL,
+    fit=fit,
+    needs={Capability.EXAMPLES},
+    uses={Capability.LABELS, Capability.SCORES},
     learns=True,
 )

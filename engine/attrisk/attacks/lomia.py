@@ -21,6 +21,8 @@ from attrisk.attacks.shared.interface import (
     Capability,
     Constant,
     KnownRecords,
+    Reuse,
+    Role,
     cases,
 )
 
@@ -185,10 +187,14 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Lomia:
     return Lomia(AttackSetInfo(len(members), importances, label_share), FittedEnsemble(encoding, ensemble))
 
 
-LOMIA = Attack(
-    "lomia",
-    "Finds the people for whom only one value makes the model right, and learns to guess from them.",
-    frozenset({Capability.LABELS}),
-    fit,
+ATTACK = Attack(
+    name="lomia",
+    description="Finds the people for whom only one value makes the model right, and learns to guess "
+    "from them.",
+    role=Role.EXPOSURE,
+    fit=fit,
+    needs={Capability.LABELS},
     learns=True,
+    reuse=Reuse.FITTED_MODEL,
+    builds_attack_set=True,
 )

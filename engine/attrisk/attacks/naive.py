@@ -2,11 +2,24 @@
 
 import numpy as np
 
-from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, Constant, KnownRecords
+from attrisk.attacks.shared.interface import (
+    Attack,
+    AuxiliaryKnowledge,
+    Capability,
+    Constant,
+    KnownRecords,
+    Role,
+)
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
     return Constant(np.bincount(records.value_of, auxiliary.candidate_prior).astype(float))
 
 
-NAIVE = Attack("naive", "Guesses the commonest value for everybody.", frozenset({Capability.PRIOR}), fit)
+ATTACK = Attack(
+    name="naive",
+    description="Guesses the commonest value for everybody.",
+    role=Role.BASELINE,
+    fit=fit,
+    needs={Capability.PRIOR},
+)

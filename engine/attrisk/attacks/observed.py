@@ -5,7 +5,14 @@ import numpy as np
 from attrisk.arrays import Floats, max_last, normalised, sum_last
 from attrisk.attacks import informed
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.attacks.shared.interface import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords
+from attrisk.attacks.shared.interface import (
+    Attack,
+    AttackModel,
+    AuxiliaryKnowledge,
+    Capability,
+    KnownRecords,
+    Role,
+)
 
 
 def answer_features(records: KnownRecords) -> Floats:
@@ -25,11 +32,12 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     return fit_supervised(records, auxiliary, answer_features)
 
 
-OBSERVED = Attack(
-    "observed",
-    "Learns as informed does, and also sees the model's answer on the person's real record.",
-    frozenset({Capability.EXAMPLES, Capability.OBSERVED}),
-    fit,
-    uses=frozenset({Capability.LABELS, Capability.SCORES}),
+ATTACK = Attack(
+    name="observed",
+    description="Learns as informed does, and also sees the model's answer on the person's real record.",
+    role=Role.OWN_ANSWER,
+    fit=fit,
+    needs={Capability.EXAMPLES, Capability.OBSERVED},
+    uses={Capability.LABELS, Capability.SCORES},
     learns=True,
 )

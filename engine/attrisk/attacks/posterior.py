@@ -35,6 +35,7 @@ from attrisk.attacks.shared.interface import (
     Capability,
     Constant,
     KnownRecords,
+    Role,
 )
 
 CLASSES_CHECKED = 5
@@ -168,10 +169,12 @@ def _scores(records: KnownRecords, class_weights: Floats) -> Floats:
     return normalised((records.answers.probability + FLOOR) * class_weights)
 
 
-POSTERIOR = Attack(
-    "posterior",
-    "Works out from everybody's scores which values are common among which people, then applies Bayes' rule.",
-    frozenset({Capability.LABELS, Capability.SCORES}),
-    fit,
+ATTACK = Attack(
+    name="posterior",
+    description="Works out from everybody's scores which values are common among which people, then "
+    "applies Bayes' rule.",
+    role=Role.EXPOSURE,
+    fit=fit,
+    needs={Capability.LABELS, Capability.SCORES},
     learns=True,
 )

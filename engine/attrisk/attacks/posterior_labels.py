@@ -27,6 +27,7 @@ from attrisk.attacks.shared.interface import (
     Capability,
     Constant,
     KnownRecords,
+    Role,
 )
 
 
@@ -68,10 +69,11 @@ def _scores(records: KnownRecords, meaning: Floats) -> Floats:
     return np.reshape(csr_array(share.reshape(-1, records.n_classes)) @ meaning, share.shape)
 
 
-POSTERIOR_LABELS = Attack(
-    "posterior-labels",
-    "Works as posterior does, from the predicted labels and how often each is right.",
-    frozenset({Capability.LABELS, Capability.CONFUSION}),
-    fit,
+ATTACK = Attack(
+    name="posterior-labels",
+    description="Works as posterior does, from the predicted labels and how often each is right.",
+    role=Role.EXPOSURE,
+    fit=fit,
+    needs={Capability.LABELS, Capability.CONFUSION},
     learns=True,
 )

@@ -2,11 +2,16 @@
 
 import numpy as np
 
-from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Constant, KnownRecords
+from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Constant, KnownRecords, Role
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
     return Constant(np.ones(records.n_values))
 
 
-RANDOM = Attack("random", "Guesses each value equally often, at random.", frozenset(), fit)
+ATTACK = Attack(
+    name="random",
+    description="Guesses each value equally often, at random.",
+    role=Role.BASELINE,
+    fit=fit,
+)

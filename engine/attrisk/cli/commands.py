@@ -81,7 +81,7 @@ def init_command(
 
 def plan_command(spec: SpecArgument, json: JsonOption = False) -> None:
     """Check a spec, and estimate its queries, time and disk."""
-    from attrisk.pipeline.plan import forecast_audit
+    from attrisk.pipeline import forecast_audit
     from attrisk.report.progress import Progress
     from attrisk.spec.loading import load_spec
 

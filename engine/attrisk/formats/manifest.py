@@ -10,6 +10,7 @@ from pydantic import Field
 
 from attrisk import __version__
 from attrisk.formats import Document
+from attrisk.formats.summary import Provenance
 
 FORMAT_VERSION = 1
 
@@ -67,6 +68,13 @@ class Manifest(Document):
     finished: datetime | None = None
     timings: dict[str, float] = Field(default={})
     """Seconds in each stage."""
+
+    @property
+    def provenance(self) -> Provenance:
+        """What the summary says about what was audited."""
+        models = {f"model {name}": digest for name, digest in self.models.items()}
+        hashes = {"data": self.data.hash, **models, "analysis": self.analysis_hash}
+        return Provenance(seed=self.spec["seed"], hashes=hashes, versions=self.versions)
 
 
 @functools.cache

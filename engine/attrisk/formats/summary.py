@@ -143,7 +143,7 @@ class Querying(Document):
 
 
 class AttackSet(Document):
-    """LOMIA's training set."""
+    """The Case 1 records, as the training set of the attack that learns from them."""
 
     size: int
     """The Case 1 records that the ensemble learnt from."""

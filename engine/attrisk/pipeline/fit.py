@@ -1,59 +1,116 @@
-"""Stage 4: fit the attacks on a sample of the training split."""
+"""Stage 4: fit the attacks on a sample of the training split, one task for each attack."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared.fitting import FittedAttack, fit_attack
-from attrisk.attacks.shared.interface import AuxiliaryKnowledge
-from attrisk.pipeline.records import AuditedRecords, LogReader, RecordReader
+from attrisk.attacks.shared.interface import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
+from attrisk.data.table import in_sample
+from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
+from attrisk.pipeline.records import AttackContext, AuditedRecords, LogReader, columns_to_read
 from attrisk.queries.log import LoggedAnswers, Shard
 from attrisk.report.progress import Advance
-from attrisk.runtime.executor import Executor
 from attrisk.scoring.counts import confusion
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """All that any attack may learn from. `fit_attack` keeps from each what it is not granted."""
+    """All that any attack may learn from. Each attack is shown only the part that it declares."""
 
     sample: AuditedRecords
     auxiliary: AuxiliaryKnowledge
     cross_fit: bool = False
 
     def fit(self, name: str) -> FittedAttack:
-        audited = self.sample
+        """Fit the attack of this name."""
+        sample = self.sample
         return fit_attack(
-            ATTACKS[name],
-            audited.known,
-            audited.rows,
-            self.auxiliary,
-            audited.truth,
-            cross_fit=self.cross_fit,
-            most=len(audited.rows),
+            ATTACKS[name], sample.known, sample.rows, self.auxiliary, sample.truth, cross_fit=self.cross_fit
         )
 
+    def guess(self, fitted: FittedAttack) -> Ints:
+        """Guess the sample's own records with a fitted attack."""
+        return fitted.guess(self.sample.known, self.sample.rows, "train").values
 
-def fit_attacks(
-    names: Sequence[str], training_set: TrainingSet, executor: Executor, advance: Advance
-) -> dict[str, FittedAttack]:
-    fitted = {name: training_set.fit(name) for name in names if not ATTACKS[name].learns}
-    for learnt in executor.as_tasks(
-        training_set, TrainingSet.fit, [name for name in names if name not in fitted]
-    ):
-        fitted[learnt.attack.name] = learnt
-        advance(1)
-    return fitted
+    def narrowed(self, share: float) -> "TrainingSet":
+        """Keep the records that are in a seeded sample of this share of the split, and stop cross-fitting."""
+        which = np.flatnonzero(in_sample(self.sample.rows, share, self.auxiliary.seed))
+        return replace(self, sample=self.sample.take(which), cross_fit=False)
 
 
 @dataclass(frozen=True)
-class _Draw:
+class FittedScenario:
+    """The attacks of one scenario, ready to guess."""
+
+    attacks: Mapping[str, FittedAttack]
+    training_set: TrainingSet
+
+    @property
+    def attack_set(self) -> AttackSetInfo | None:
+        """What was learnt from the Case 1 records, if an attack trains on those."""
+        return next((fitted.attack_set for fitted in self.attacks.values() if fitted.attack_set), None)
+
+
+def fit_scenario(
+    context: AttackContext, scenario: ScenarioPlan, advance: Advance, full: FittedScenario | None = None
+) -> FittedScenario:
+    """Fit a scenario's attacks. Under partial knowledge, those that can reuse their fit in `full` do."""
+    hidden = set(context.planned.scenarios[0].known) - set(scenario.known)
+    fitted = {
+        name: earlier.hiding(hidden)
+        for name, earlier in (full.attacks.items() if full else ())
+        if earlier.attack.reuse is Reuse.FITTED_MODEL
+    }
+    names = [name for name in context.planned.attacks if name not in fitted]
+    learners = [name for name in names if ATTACKS[name].learns]
+    if learners or any(Capability.CONFUSION in ATTACKS[name].capabilities for name in names):
+        training_set = read_training_set(context, scenario, names)
+    else:  # spare the pass over the logs
+        training_set = TrainingSet(context.sample((), 0), _auxiliary(context, None))
+    fitted |= {name: training_set.fit(name) for name in names if name not in learners}
+    for learnt in context.executor.as_tasks(training_set, TrainingSet.fit, learners):
+        fitted[learnt.attack.name] = learnt
+        advance(1)
+    return FittedScenario({name: fitted[name] for name in context.planned.attacks}, training_set)
+
+
+def fitting_steps(planned: FindingPlan) -> int:
+    """Count how often fitting all of a finding's scenarios advances the progress."""
+    learners = [ATTACKS[name] for name in planned.attacks if ATTACKS[name].learns]
+    refitted = [attack for attack in learners if attack.reuse is Reuse.NOTHING]
+    return len(learners) + (len(planned.scenarios) - 1) * len(refitted)
+
+
+def read_training_set(context: AttackContext, scenario: ScenarioPlan, attacks: Sequence[str]) -> TrainingSet:
+    """Read the sample's answers and the model's confusion matrix, in one pass over the training logs."""
+    sample = context.sample(columns_to_read(scenario, attacks), context.planned.sample_size)
+    shared = context.logs(scenario, with_real_answers=True), sample.known.n_classes
+    parts = sorted(
+        context.executor.as_tasks(shared, _read_answers, _requests(context, sample)),
+        key=lambda part: part.start,
+    )
+    counts = np.sum([part.confusion for part in parts], axis=0)
+    return TrainingSet(
+        sample.with_answers(LoggedAnswers.concat([part.logged for part in parts])),
+        _auxiliary(context, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)),
+        cross_fit="holdout" in context.inputs.table.sizes,
+    )
+
+
+def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKnowledge:
+    spec = context.inputs.spec
+    return AuxiliaryKnowledge(spec.seed, spec.ensemble, context.planned.secret.candidate_prior, confusion)
+
+
+@dataclass(frozen=True)
+class _SampleRequest:
     shard: Shard
     labels: Ints
-    """Of all the block's people."""
+    """The true labels of all the shard's audited records."""
     sampled: Ints
     """The rows to bring back."""
 
@@ -62,35 +119,23 @@ class _Draw:
 
 
 @dataclass(frozen=True)
-class _Drawn:
+class _SampledAnswers:
     start: int
     logged: LoggedAnswers
     confusion: Ints
 
 
-def answer_sample(
-    sample: AuditedRecords, source: RecordReader, logs: LogReader, executor: Executor
-) -> tuple[AuditedRecords, Floats]:
-    """The sample with its logged answers, and P(the model says y' | y) over the whole training split."""
-    classes = sample.known.n_classes
-    parts = sorted(
-        executor.as_tasks((logs, classes), _draw, _draws(sample, source)), key=lambda part: part.start
-    )
-    counts = np.sum([part.confusion for part in parts], axis=0)
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    return sample.answered(LoggedAnswers.concat([part.logged for part in parts])), shares
+def _requests(context: AttackContext, sample: AuditedRecords) -> Iterator[_SampleRequest]:
+    for unit in context.shards((), split="train"):
+        first, last = np.searchsorted(sample.rows, [unit.shard.start, unit.shard.stop])
+        yield _SampleRequest(unit.shard, unit.audited.known.labels, sample.rows[first:last])
 
 
-def _draws(sample: AuditedRecords, source: RecordReader) -> Iterator[_Draw]:
-    bare = RecordReader(source.table, source.planned, (), {})
-    for shard in bare.shards("train"):
-        first, last = np.searchsorted(sample.rows, [shard.shard.start, shard.shard.stop])
-        yield _Draw(shard.shard, shard.audited.known.labels, sample.rows[first:last])
-
-
-def _draw(shared: tuple[LogReader, int], unit: _Draw) -> _Drawn:
+def _read_answers(shared: tuple[LogReader, int], request: _SampleRequest) -> _SampledAnswers:
     logs, classes = shared
-    logged = logs.read(unit.shard)
+    logged = logs.read(request.shard)
     assert logged.answers is not None
-    counts = confusion(unit.labels, logged.answers.labels, classes)
-    return _Drawn(unit.shard.start, logged.take(np.searchsorted(logged.rows, unit.sampled)), counts)
+    counts = confusion(request.labels, logged.answers.labels, classes)
+    return _SampledAnswers(
+        request.shard.start, logged.take(logged.rows.searchsorted(request.sampled)), counts
+    )

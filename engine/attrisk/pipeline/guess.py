@@ -7,20 +7,74 @@ import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Ints
+from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared.fitting import FittedAttack
-from attrisk.attacks.shared.interface import cases
-from attrisk.data.table import in_sample
+from attrisk.attacks.shared.interface import Capability, cases
+from attrisk.data.table import Split, in_sample
 from attrisk.formats import tables
 from attrisk.locations import Location
-from attrisk.pipeline.records import LogReader, ShardRecords
+from attrisk.pipeline.fit import FittedScenario
+from attrisk.pipeline.plan import ScenarioPlan
+from attrisk.pipeline.records import AttackContext, LogReader, ShardRecords, columns_to_read
 from attrisk.queries.log import Shard
-from attrisk.scoring.counts import Codebook, Counts, Outcomes, take_outcomes
-from attrisk.scoring.risk import risk_table
-from attrisk.store.run_folder import ATTEMPTS
+from attrisk.report.progress import Advance
+from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.scoring.risk import RiskRanking, risk_table
+from attrisk.store.run_folder import ATTACK_SETS, ATTEMPTS, GUESSES
 
 
 @dataclass(frozen=True)
-class Guessing:
+class GuessedScenario:
+    """How the attacks did in one scenario. Each record's guesses are in the run folder."""
+
+    counts: Mapping[Split, Counts]
+    sample: Outcomes | None
+    """The guesses for the evaluation sample, in the scenarios that need them."""
+    risks: pd.DataFrame | None
+    """The most exposed training records, ranked; None under partial knowledge."""
+
+
+def guess_scenario(
+    context: AttackContext, scenario: ScenarioPlan, fitted: FittedScenario, advance: Advance
+) -> GuessedScenario:
+    """Guess both splits, one task for each shard, and commit the files that the tasks write."""
+    planned, queries = context.planned, scenario.queries
+    sees_real = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in planned.attacks)
+    shared = _Guessing(
+        queries.model,
+        queries.sensitive,
+        queries.unknown,
+        planned.codebook,
+        context.logs(scenario, with_real_answers=sees_real),
+        fitted.attacks,
+        context.inputs.spec.seed,
+        context.evaluation_share if scenario.hides_other_secrets or not queries.unknown else 0,
+    )
+    shards = context.shards(columns_to_read(scenario, planned.attacks), list(planned.subgroups))
+    counts: dict[Split, Counts] = {}
+    samples: dict[int, Outcomes] = {}
+    ranking = RiskRanking()
+    for done in context.executor.as_tasks(shared, guess_shard, shards):
+        split, start = done.shard.split, done.shard.start
+        for home, attempt in done.attempts.items():
+            context.folder.commit(
+                attempt, context.folder / home / f"{queries.hash[:16]}-{split}-{start:012}.parquet"
+            )
+        counts[split] = counts[split] + done.counts if split in counts else done.counts
+        if done.sample is not None:
+            samples[start] = done.sample
+        if done.risks is not None:
+            ranking.add(done.risks)
+        advance(1)
+    return GuessedScenario(
+        {split: counts[split] for split in context.inputs.table.sizes},
+        Outcomes.concat([samples[start] for start in sorted(samples)]) if samples else None,
+        None if queries.unknown else ranking.ranked(),
+    )
+
+
+@dataclass(frozen=True)
+class _Guessing:
     """What all shards of one scenario share."""
 
     model: str
@@ -30,60 +84,51 @@ class Guessing:
     logs: LogReader
     attacks: Mapping[str, FittedAttack]
     seed: int
-    kept_share: float
-    """The share of training records whose outcomes come back whole, for what counts cannot tell."""
+    evaluation_share: float
 
 
 @dataclass(frozen=True)
-class Guessed:
-    """A shard's result. Its files are attempts until the driver moves them into place."""
-
+class _GuessedShard:
     shard: Shard
     counts: Counts
-    guesses: Location
-    attack_set: Location | None
-    kept: Outcomes | None
-    risk: pd.DataFrame | None
+    attempts: Mapping[str, Location]
+    """The files that were written, by the folder that the driver moves each into."""
+    sample: Outcomes | None
+    risks: pd.DataFrame | None
 
 
-def guess_shard(shared: Guessing, shard: ShardRecords) -> Guessed:
-    split = shard.shard.split
-    logged = shared.logs.read(shard.shard)
-    audited = shard.audited.answered(logged)
+def guess_shard(shared: _Guessing, unit: ShardRecords) -> _GuessedShard:
+    """Guess one shard with every attack, write the guesses, and count them. It runs on a worker."""
+    split, logged = unit.shard.split, shared.logs.read(unit.shard)
+    audited = unit.audited.with_answers(logged)
     known, rows = audited.known, audited.rows
     case, only = (None, None) if known.tallies is None else cases(known)
-    guesses = {name: attack.guess(known, rows, split) for name, attack in shared.attacks.items()}
     out_of_fold = {
-        name: attack.guess_out_of_fold(known, rows, split) for name, attack in shared.attacks.items()
+        name: fitted.guess_out_of_fold(known, rows, split) for name, fitted in shared.attacks.items()
     }
     outcomes = Outcomes(
         rows,
         audited.truth,
         known.labels,
-        guesses,
-        {name: found.values for name, found in out_of_fold.items() if found is not None},
+        {name: fitted.guess(known, rows, split) for name, fitted in shared.attacks.items()},
+        {name: guesses.values for name, guesses in out_of_fold.items() if guesses is not None},
         audited.groups,
         None if logged.answers is None else logged.answers.labels == known.labels,
         case,
         only,
     )
     is_main = split == "train" and not shared.unknown
-    keeps = split == "train" and shared.kept_share > 0
-    return Guessed(
-        shard.shard,
-        Counts.of(outcomes, shared.codebook),
-        _write_guesses(shared, split, outcomes),
-        _write_attack_set(shared, rows, only)
-        if is_main and only is not None and "lomia" in guesses
-        else None,
-        take_outcomes(outcomes, np.flatnonzero(in_sample(rows, shared.kept_share, shared.seed)))
-        if keeps
-        else None,
-        risk_table(outcomes) if is_main else None,
-    )
+    attempts = {GUESSES: _write_guesses(shared, split, outcomes)}
+    if is_main and only is not None and any(fitted.attack_set for fitted in shared.attacks.values()):
+        attempts[ATTACK_SETS] = _write_attack_set(shared, rows, only)
+    sample = None
+    if split == "train" and shared.evaluation_share > 0:
+        sample = outcomes.take(np.flatnonzero(in_sample(rows, shared.evaluation_share, shared.seed)))
+    counts = Counts.of(outcomes, shared.codebook)
+    return _GuessedShard(unit.shard, counts, attempts, sample, risk_table(outcomes) if is_main else None)
 
 
-def _write_guesses(shared: Guessing, split: str, outcomes: Outcomes) -> Location:
+def _write_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> Location:
     common: dict[str, tables.ColumnData] = {
         "model": shared.model,
         "sensitive": shared.sensitive,
@@ -99,7 +144,7 @@ def _write_guesses(shared: Guessing, split: str, outcomes: Outcomes) -> Location
     return tables.write_attempt(shared.logs.folder / ATTEMPTS, tables.GUESS_COLUMNS, parts)
 
 
-def _write_attack_set(shared: Guessing, rows: Ints, only: Ints) -> Location:
+def _write_attack_set(shared: _Guessing, rows: Ints, only: Ints) -> Location:
     inside = only >= 0
     part: dict[str, tables.ColumnData] = {
         "model": shared.model,

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from attrisk import seeds
 from attrisk.data.names import find, match
 from attrisk.data.secret import Secret
 from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
@@ -13,6 +14,7 @@ from attrisk.data.sources import describe
 from attrisk.data.staging import header, stage
 from attrisk.data.table import Split, Table
 from attrisk.errors import InputError
+from attrisk.formats.manifest import DataIdentity
 from attrisk.formats.proxies import Proxies
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
@@ -91,6 +93,20 @@ class Inputs:
     unknown: tuple[tuple[str, ...], ...]
     proxies: Proxies | None
     warnings: tuple[str, ...]
+
+    @property
+    def data_identity(self) -> DataIdentity:
+        """The hashes of the columns that the query logs depend on."""
+        used = {self.label}.union(*(target.inputs for target in self.targets.values()))
+        used.update(column for secret in self.secrets for column in secret.columns)
+        columns = {name: self.table.columns[name].digest for name in sorted(used)}
+        records = {str(split): size for split, size in self.table.sizes.items()}
+        return DataIdentity(hash=seeds.digest(columns), label=self.label, records=records, columns=columns)
+
+    @property
+    def model_digests(self) -> dict[str, str]:
+        """Each model's hash, by name."""
+        return {name: target.digest for name, target in self.targets.items()}
 
 
 def load_inputs(spec: AuditSpec, in_memory: InMemory, progress: Progress) -> Inputs:

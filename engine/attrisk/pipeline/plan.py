@@ -4,35 +4,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-import numpy as np
-
-from attrisk import limits, seeds
-from attrisk.arrays import Ints
+from attrisk import limits
 from attrisk.attacks import ATTACKS
 from attrisk.data.levels import Levels, levels_of
 from attrisk.data.secret import Secret
-from attrisk.data.table import Records
 from attrisk.errors import did_you_mean, listing
-from attrisk.formats.manifest import DataIdentity
-from attrisk.pipeline.load import InMemory, Inputs, load_inputs
+from attrisk.pipeline.load import Inputs
 from attrisk.queries.planner import QueryPlan, plan_queries
-from attrisk.report.progress import Progress
-from attrisk.report.terminal import Forecast, ScenarioForecast
 from attrisk.scoring.counts import Codebook, groupings_of
-from attrisk.scoring.evidence import CodedColumn
 from attrisk.spec.audit import AuditSpec
 from attrisk.targets.preflight.checks import preflight
 from attrisk.targets.target import Target
 
 _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
 _MOST_INTERSECTIONS = 15
-_LEVELS_FROM = 10_000  # records whose quantiles cut a column for the slice search
-
-# For one attack on one record, on one core, with Adult's ten columns.
-_SECONDS_TO_LEARN = 25e-6
-_SECONDS_TO_PREDICT = 0.6e-6
-_SECONDS_TO_GUESS = 0.12e-6
-_BYTES_OF_A_GUESS = 4
+_MOST_SAMPLED_ANSWERS = 1 << 23  # records x candidates x classes held at once
+_EVALUATION_RECORDS = 50_000
 
 
 @dataclass(frozen=True)
@@ -56,6 +43,15 @@ class FindingPlan:
     scenarios: tuple[ScenarioPlan, ...]
     """Full knowledge first."""
     seconds_per_query: float
+    subgroups: Mapping[str, Levels]
+    codebook: Codebook
+    sample_size: int
+    """About how many training records the attacks are fitted on."""
+
+    @property
+    def evaluation_size(self) -> int:
+        """The size of the evaluation sample, whose guesses are kept for what counts cannot tell."""
+        return min(self.sample_size, _EVALUATION_RECORDS)
 
 
 @dataclass(frozen=True)
@@ -82,16 +78,11 @@ def check_attacks(spec: AuditSpec) -> None:
         if name not in ATTACKS:
             hint = did_you_mean(name, ATTACKS) or f" The attacks are {listing(ATTACKS, len(ATTACKS))}."
             raise spec.error(f"attacks[{index}]", f"no attack {name!r}.{hint}")
-    if spec.sweep and not {"csmia", "lomia"} <= set(spec.attacks or ATTACKS):
-        raise spec.error("sweep", "it needs csmia, and lomia to order the columns. Add them to `attacks`.")
-
-
-def data_identity(inputs: Inputs) -> DataIdentity:
-    used = {inputs.label}.union(*(target.inputs for target in inputs.targets.values()))
-    used.update(column for secret in inputs.secrets for column in secret.columns)
-    columns = {name: inputs.table.columns[name].digest for name in sorted(used)}
-    records = {str(split): size for split, size in inputs.table.sizes.items()}
-    return DataIdentity(hash=seeds.digest(columns), label=inputs.label, records=records, columns=columns)
+    swept = [name for name, attack in ATTACKS.items() if attack.joins_sweep]
+    ordering = [name for name, attack in ATTACKS.items() if attack.builds_attack_set]
+    if spec.sweep and any(set(names).isdisjoint(spec.attacks or ATTACKS) for names in (swept, ordering)):
+        needed = f"{' or '.join(swept)}, and {' or '.join(ordering)} to order the columns"
+        raise spec.error("sweep", f"it needs {needed}. Add them to `attacks`.")
 
 
 def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
@@ -102,7 +93,9 @@ def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
         secrets = [*inputs.secrets, *(secret for secret in inputs.flagged if _takes(target, secret))]
         checked = preflight(target, inputs.table, secrets)
         warnings += checked.warnings
-        findings += [_subject(inputs, target, one, shard_rows, checked.seconds_per_query) for one in secrets]
+        findings += [
+            _plan_finding(inputs, target, one, shard_rows, checked.seconds_per_query) for one in secrets
+        ]
     for name, entry in inputs.spec.models.items():
         own = [scenario for one in findings if one.target.name == name for scenario in one.scenarios]
         needed = sum(scenario.queries.physical for scenario in own)
@@ -146,7 +139,9 @@ def _check_unknown(inputs: Inputs) -> None:
                 raise inputs.spec.error(f"unknown[{index}]", message)
 
 
-def _subject(inputs: Inputs, target: Target, secret: Secret, shard_rows: int, speed: float) -> FindingPlan:
+def _plan_finding(
+    inputs: Inputs, target: Target, secret: Secret, shard_rows: int, speed: float
+) -> FindingPlan:
     is_input, known = _takes(target, secret), set(_known(inputs, target, secret))
 
     def hideable(names: Sequence[str]) -> tuple[str, ...]:
@@ -171,7 +166,12 @@ def _subject(inputs: Inputs, target: Target, secret: Secret, shard_rows: int, sp
     attacks = tuple(
         name for name in ATTACKS if name in (inputs.spec.attacks or ATTACKS) and name not in skipped
     )
-    return FindingPlan(target, secret, attacks, skipped, scenarios, speed)
+    subgroups = _subgroup_levels(inputs, secret)
+    sample_size = min(
+        inputs.spec.sample, _MOST_SAMPLED_ANSWERS // (len(secret.value_of) * len(target.classes))
+    )
+    codebook = _codebook(target, secret, subgroups)
+    return FindingPlan(target, secret, attacks, skipped, scenarios, speed, subgroups, codebook, sample_size)
 
 
 def _refuse_same_names(inputs: Inputs, unknowns: Iterable[tuple[str, ...]]) -> None:
@@ -210,9 +210,9 @@ def _scenario(
     )
 
 
-def groupings(inputs: Inputs, planned: FindingPlan) -> dict[str, Levels]:
-    """The subgroup columns, but for the label, which has its own breakdown, and the secret itself."""
-    names = [name for name in inputs.subgroups if name not in (inputs.label, *planned.secret.columns)]
+def _subgroup_levels(inputs: Inputs, secret: Secret) -> dict[str, Levels]:
+    """Cut the subgroup columns into groups, except the secret, and the label, which has its own breakdown."""
+    names = [name for name in inputs.subgroups if name not in (inputs.label, *secret.columns)]
     if not names:
         return {}
     sample = inputs.table.sample("train", inputs.spec.sample, names=names)
@@ -222,79 +222,15 @@ def groupings(inputs: Inputs, planned: FindingPlan) -> dict[str, Levels]:
     }
 
 
-def codebook(planned: FindingPlan, levels: Mapping[str, Levels]) -> Codebook:
+def _codebook(target: Target, secret: Secret, levels: Mapping[str, Levels]) -> Codebook:
     pairs = [(a, b) for a, b in combinations(levels, 2) if len(levels[a]) * len(levels[b]) <= limits.GROUPS]
-    return Codebook(
-        planned.secret.values,
-        planned.secret.positive,
-        planned.target.label,
-        planned.target.classes,
+    codebook = Codebook(
+        secret.values,
+        secret.positive,
+        target.label,
+        target.classes,
         {name: cut.names for name, cut in levels.items()},
         tuple(pairs[:_MOST_INTERSECTIONS]),
     )
-
-
-def check_sizes(plan: AuditPlan) -> None:
-    """Refuse a subgroup column with too many groups to count now, and not after all the queries."""
-    for planned in plan.findings:
-        groupings_of(codebook(planned, groupings(plan.inputs, planned)))
-
-
-def coded_columns(inputs: Inputs, planned: FindingPlan, rows: Ints, size: int) -> dict[str, CodedColumn]:
-    """The known and subgroup columns, cut into levels, on the kept training `rows` and a holdout sample."""
-    table, seed = inputs.table, inputs.spec.seed
-    given = dict.fromkeys([*planned.scenarios[0].known, *inputs.subgroups])
-    names = [name for name in given if name not in (inputs.label, *planned.secret.columns)]
-    train = _at_rows(table.sample("train", size, seed, names), rows)
-    holdout = table.sample("holdout", size, seed, names) if "holdout" in table.sizes else None
-    coded = {}
-    for name in names:
-        levels = levels_of(table.columns[name], train[name][:: len(train) // _LEVELS_FROM + 1])
-        coded[name] = CodedColumn(
-            levels.names, levels.codes(train[name]), None if holdout is None else levels.codes(holdout[name])
-        )
-    return coded
-
-
-def _at_rows(records: Records, rows: Ints) -> Records:
-    return records if len(records) == len(rows) else records.take(np.searchsorted(records.rows, rows))
-
-
-def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:
-    """Run the preflight and plan the audit. Nothing is written."""
-    check_attacks(spec)
-    inputs = load_inputs(spec, InMemory(), progress)
-    plan = plan_audit(inputs, spec.shard_rows)
-    check_sizes(plan)
-    records = sum(inputs.table.sizes.values())
-    guesses = sum(len(planned.attacks) * len(planned.scenarios) for planned in plan.findings) * records
-    sweep = (
-        f"`sweep` adds a scenario for each column hidden, of at most {spec.queries.budget:,} queries each."
-    )
-    return Forecast(
-        records=dict(inputs.table.sizes),
-        scenarios=tuple(
-            ScenarioForecast.model_validate(queries, from_attributes=True) for queries in plan.queries
-        ),
-        seconds=sum(queries.seconds for queries in plan.queries) + _attack_seconds(plan),
-        disk_bytes=sum(queries.disk_bytes for queries in plan.queries) + guesses * _BYTES_OF_A_GUESS,
-        warnings=(*plan.warnings, sweep) if spec.sweep else plan.warnings,
-    )
-
-
-def parallel_seconds(plan: AuditPlan) -> float:
-    """How long the work that Ray could share out would take in process."""
-    local = [queries for queries in plan.queries if not plan.inputs.targets[queries.model].is_remote]
-    return sum(queries.seconds for queries in local) + _attack_seconds(plan)
-
-
-def _attack_seconds(plan: AuditPlan) -> float:
-    sizes = plan.inputs.table.sizes
-    sampled, records = min(sizes["train"], plan.inputs.spec.sample), sum(sizes.values())
-
-    def seconds(planned: FindingPlan) -> float:
-        learners = sum(ATTACKS[name].learns for name in planned.attacks)
-        learning = learners * (sampled * _SECONDS_TO_LEARN + records * _SECONDS_TO_PREDICT)
-        return len(planned.scenarios) * (learning + len(planned.attacks) * records * _SECONDS_TO_GUESS)
-
-    return sum(map(seconds, plan.findings))
+    groupings_of(codebook)  # refuses too many groups now, and not after all the queries
+    return codebook

@@ -1,18 +1,21 @@
 """One scenario's records as the attack stages get them: read from the table, and joined with the logs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from attrisk.arrays import Ints
+from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared.interface import Attribute, KnownRecords
-from attrisk.data.levels import Levels
-from attrisk.data.table import Records, Split, Table
+from attrisk.data.table import Records, Split
 from attrisk.errors import RunError
 from attrisk.locations import Location
-from attrisk.pipeline.plan import FindingPlan
+from attrisk.pipeline.load import Inputs
+from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.queries.log import Log, LoggedAnswers, Shard, read_shard
+from attrisk.runtime.executor import Executor
+from attrisk.store.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class AuditedRecords:
     truth: Ints
     groups: Mapping[str, Ints]
 
-    def answered(self, logged: LoggedAnswers) -> "AuditedRecords":
+    def with_answers(self, logged: LoggedAnswers) -> "AuditedRecords":
         if not np.array_equal(logged.rows, self.rows):
             raise RunError("A query log does not hold the records that it should. Run into a new folder.")
         observed = None if logged.answers is None else logged.answers.scores(self.known.n_classes)
@@ -62,33 +65,56 @@ class LogReader:
 
 
 @dataclass(frozen=True)
-class RecordReader:
-    """Draws people from the table, in the driver."""
+class AttackContext:
+    """What the attack stages work with for one model and sensitive column. It stays in the driver."""
 
-    table: Table
+    inputs: Inputs
     planned: FindingPlan
-    known: Sequence[str]
-    groupings: Mapping[str, Levels]
+    folder: RunFolder
+    executor: Executor
 
     @property
-    def columns(self) -> list[str]:
-        needed = [self.planned.target.label, *self.planned.secret.columns, *self.known, *self.groupings]
-        return list(dict.fromkeys(needed))
+    def evaluation_share(self) -> float:
+        """The share of the training split that is in the evaluation sample."""
+        return self.planned.evaluation_size / self.inputs.table.sizes["train"]
 
-    def shards(self, split: Split | None = None) -> Iterator[ShardRecords]:
+    def logs(self, scenario: ScenarioPlan, *, with_real_answers: bool) -> LogReader:
+        """Make a reader of a scenario's log, which workers can be sent."""
+        full = self.planned.scenarios[0]
+        real = full.queries.log if with_real_answers and scenario is not full else None
+        return LogReader(self.folder.location, scenario.queries.log, real)
+
+    def shards(
+        self, known: Sequence[str], subgroups: Sequence[str] = (), split: Split | None = None
+    ) -> Iterator[ShardRecords]:
+        """Read each shard of one split or of both, with these known and subgroup columns."""
+        columns = self._columns(*known, *subgroups)
         for shard in self.planned.scenarios[0].queries.shards:
             if split in (None, shard.split):
-                records = self.table.read(shard.split, shard.start, shard.stop, self.columns)
-                yield ShardRecords(shard, self.audited(records))
+                records = self.inputs.table.read(shard.split, shard.start, shard.stop, columns)
+                yield ShardRecords(shard, self._audited(records, known, subgroups))
 
-    def audited(self, records: Records) -> AuditedRecords:
-        target, secret = self.planned.target, self.planned.secret
+    def sample(self, known: Sequence[str], size: int) -> AuditedRecords:
+        """Read a seeded sample of about `size` training records, with these known columns."""
+        table, columns = self.inputs.table, self._columns(*known)
+        seed = self.inputs.spec.seed
+        records = table.sample("train", size, seed, columns) if size else table.read("train", 0, 0, columns)
+        return self._audited(records, known, ())
+
+    def _columns(self, *names: str) -> list[str]:
+        return list(dict.fromkeys([self.planned.target.label, *self.planned.secret.columns, *names]))
+
+    def _audited(self, records: Records, known: Sequence[str], subgroups: Sequence[str]) -> AuditedRecords:
+        target, secret, columns = self.planned.target, self.planned.secret, self.inputs.table.columns
         labels, truth = target.true_labels(records), secret.truth(records)
         usable = (labels >= 0) & (truth >= 0)
         if not usable.all():
             records, labels, truth = records.take(usable), labels[usable], truth[usable]
-        attributes = tuple(self._attribute(name, records) for name in self.known)
-        groups = {name: levels.codes(records[name]) for name, levels in self.groupings.items()}
+        attributes = tuple(
+            Attribute(name, len(columns[name].values) if columns[name].is_coded else None, records[name])
+            for name in known
+        )
+        groups = {name: self.planned.subgroups[name].codes(records[name]) for name in subgroups}
         return AuditedRecords(
             records.rows,
             KnownRecords(attributes, labels, len(target.classes), secret.value_of),
@@ -96,9 +122,7 @@ class RecordReader:
             groups,
         )
 
-    def sample(self, split: Split, size: int, seed: int) -> AuditedRecords:
-        return self.audited(self.table.sample(split, size, seed, self.columns))
 
-    def _attribute(self, name: str, records: Records) -> Attribute:
-        column = self.table.columns[name]
-        return Attribute(name, len(column.values) if column.is_coded else None, records[name])
+def columns_to_read(scenario: ScenarioPlan, attacks: Iterable[str]) -> tuple[str, ...]:
+    """Name the known columns that these attacks look at. One that does not learn looks at none."""
+    return scenario.known if any(ATTACKS[name].learns for name in attacks) else ()

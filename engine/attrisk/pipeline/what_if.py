@@ -1,19 +1,21 @@
-"""Stage 6: run attacks again on a sample, with one thing changed."""
+"""Stage 6: run attacks again on the evaluation sample, with one thing changed.
 
-from collections.abc import Mapping
+The changes are coarser answers, more and more hidden columns (the sweep), and fewer examples to learn from.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-import numpy as np
-
 from attrisk.arrays import Ints
-from attrisk.attacks import ATTACKS, EXPOSURE
-from attrisk.attacks.imputation import IMPUTATION
-from attrisk.attacks.shared.fitting import FittedAttack, Guesses, fit_attack, fold_of
-from attrisk.attacks.shared.interface import AuxiliaryKnowledge, Capability, KnownRecords
-from attrisk.pipeline.fit import TrainingSet
-from attrisk.queries.tallies import Tallies
-from attrisk.runtime.executor import Executor
+from attrisk.attacks import ATTACKS, EXPOSURE, WITHOUT_MODEL
+from attrisk.attacks.shared.fitting import FittedAttack, learning_curve
+from attrisk.attacks.shared.interface import Capability, Reuse
+from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
+from attrisk.pipeline.plan import AuditPlan
+from attrisk.pipeline.query import CompletedLog, run_queries
+from attrisk.pipeline.records import AttackContext
+from attrisk.report.progress import Progress
 from attrisk.scoring.counts import Outcomes
 from attrisk.scoring.evidence import Rerun
 
@@ -23,93 +25,101 @@ _MOST_SWEEP_STEPS = 20
 
 Hidden: TypeAlias = tuple[str, ...]
 
-SCORE_ATTACKS = tuple(name for name in EXPOSURE if Capability.SCORES in ATTACKS[name].needs)
-"""The exposure attacks that rounding can change. The others are the exposure of a label-only model."""
 
-SIZES = (100, 500, 5_000)
+@dataclass(frozen=True)
+class Reruns:
+    """The reruns that take no query."""
+
+    what_ifs: Mapping[str, Rerun]
+    """By what the model would return instead."""
+    sweep: Mapping[Hidden, Rerun]
+    """By the columns hidden, for the attacks that reuse their fitted model."""
+    curve: Mapping[int, Rerun]
+    """By the number of examples that the attack without the model learns from."""
 
 
 @dataclass(frozen=True)
-class Trials:
-    what_ifs: Mapping[str, Rerun]
-    sweep: Mapping[Hidden, Rerun]
-    curve: Mapping[int, Rerun]
+class QueriedSweep:
+    """The sweep of the attacks that need new queries for each step."""
+
+    steps: Mapping[Hidden, Rerun]
+    logs: Mapping[str, CompletedLog]
+    """The query logs that it added, by hash."""
 
 
-def run_trials(
-    training_set: TrainingSet, fitted: Mapping[str, FittedAttack], kept: Outcomes, executor: Executor
-) -> Trials:
-    """`lesson.sample` and `kept` hold the same records, under full knowledge."""
-    # With an attack left out, a change would seem to help more than it does.
-    roundings = _ROUNDINGS if set(EXPOSURE) <= set(fitted) else {}
-    unchanged = {
-        name: kept.guesses[name].values for name in EXPOSURE if roundings and name not in SCORE_ATTACKS
-    }
-    done = dict(executor.as_tasks(training_set, _rounded, roundings))
-    what_ifs = {change: Rerun(kept.truth, {**unchanged, **done[change]}) for change in roundings}
-    if roundings:
-        what_ifs[_LABELS_ONLY] = Rerun(kept.truth, unchanged)
-
-    steps = sweep_steps(fitted.get("lomia"))
-    swept = dict(executor.as_tasks((training_set, fitted["lomia"]), _hiding, steps)) if steps else {}
-    curves = executor.as_tasks(training_set, _curve, ["imputation's curve"] if "imputation" in fitted else [])
-    return Trials(
-        what_ifs,
-        {hidden: Rerun(kept.truth, {"lomia": swept[hidden]}) for hidden in steps},
-        {
-            size: Rerun(kept.truth, {"imputation": values})
-            for curve in curves
-            for size, values in curve.items()
-        },
+def rerun_attacks(context: AttackContext, fitted: FittedScenario, sample: Outcomes) -> Reruns:
+    """Rerun the attacks of full knowledge from the logs. `sample` holds their unchanged guesses."""
+    training_set, executor = fitted.training_set.narrowed(context.evaluation_share), context.executor
+    reusable = {name: one for name, one in fitted.attacks.items() if one.attack.reuse is Reuse.FITTED_MODEL}
+    steps = sweep_steps(fitted.attack_set.sweep()) if fitted.attack_set else []
+    swept = dict(executor.as_tasks((training_set, reusable), _guess_hiding, steps))
+    curves = executor.as_tasks(training_set, _guess_from_few, {WITHOUT_MODEL} & fitted.attacks.keys())
+    return Reruns(
+        _what_ifs(context, training_set, sample),
+        {hidden: Rerun(sample.truth, swept[hidden]) for hidden in steps},
+        {size: Rerun(sample.truth, guesses) for curve in curves for size, guesses in curve.items()},
     )
 
 
-def sweep_steps(lomia: FittedAttack | None) -> list[Hidden]:
-    """The columns to hide at each step, least important first. A wide table takes several at a step."""
-    steps = lomia.attack_set.sweep() if lomia and lomia.attack_set else ()
+def query_sweep(
+    context: AttackContext,
+    plan: AuditPlan,
+    steps: Iterable[Hidden],
+    logs: Mapping[str, CompletedLog],
+    progress: Progress,
+) -> QueriedSweep:
+    """Query the model with each step's columns hidden, and guess with the attacks that join the sweep.
+
+    This is a second round of queries, since the attack set's importances decide which columns to hide.
+    `logs` are those that are complete already.
+    """
+    inputs, planned = context.inputs, context.planned
+    attacks = [name for name in planned.attacks if ATTACKS[name].joins_sweep]
+    if not (inputs.spec.sweep and attacks):
+        return QueriedSweep({}, {})
+    scenarios = {hidden: plan.hiding(planned, hidden) for hidden in steps}
+    new = [scenario.queries for scenario in scenarios.values() if scenario.queries.hash not in logs]
+    added = run_queries(new, inputs.table, inputs.targets, context.folder, context.executor, progress)
+    reruns = {}
+    for hidden, scenario in scenarios.items():
+        training_set = read_training_set(context, scenario, attacks).narrowed(context.evaluation_share)
+        guesses = {name: training_set.guess(training_set.fit(name)) for name in attacks}
+        reruns[hidden] = Rerun(training_set.sample.truth, guesses, scenario.queries.exact)
+    return QueriedSweep(reruns, added)
+
+
+def sweep_steps(steps: Sequence[Hidden]) -> list[Hidden]:
+    """Thin out the steps of a wide table's sweep, so that each hides several more columns."""
     stride = -(-len(steps) // _MOST_SWEEP_STEPS) or 1
     return list(steps[::-stride][::-1])
 
 
-def _rounded(training_set: TrainingSet, change: str) -> tuple[str, dict[str, Ints]]:
-    known = rounded(training_set.sample.known, _ROUNDINGS[change])
-    coarse = replace(training_set, sample=replace(training_set.sample, known=known), cross_fit=False)
-    return change, {
-        name: coarse.fit(name).guess(known, training_set.sample.rows, "train").values
-        for name in SCORE_ATTACKS
-    }
+def _what_ifs(context: AttackContext, training_set: TrainingSet, sample: Outcomes) -> dict[str, Rerun]:
+    # With an attack left out, a change would seem to help more than it does.
+    if not set(EXPOSURE) <= set(sample.guesses):
+        return {}
+    affected = [name for name in EXPOSURE if Capability.SCORES in ATTACKS[name].needs]
+    unchanged = {name: sample.guesses[name].values for name in EXPOSURE if name not in affected}
+    done = dict(context.executor.as_tasks((training_set, affected), _guess_rounded, _ROUNDINGS))
+    rounded = {change: Rerun(sample.truth, unchanged | done[change]) for change in _ROUNDINGS}
+    return rounded | {_LABELS_ONLY: Rerun(sample.truth, unchanged)}
 
 
-def _hiding(shared: tuple[TrainingSet, FittedAttack], hidden: Hidden) -> tuple[Hidden, Ints]:
-    training_set, lomia = shared
-    return hidden, lomia.hiding(hidden).guess(
-        training_set.sample.known, training_set.sample.rows, "train"
-    ).values
+def _guess_rounded(shared: tuple[TrainingSet, Sequence[str]], change: str) -> tuple[str, dict[str, Ints]]:
+    training_set, attacks = shared
+    sample = training_set.sample
+    changed = replace(training_set, sample=replace(sample, known=sample.known.rounded(_ROUNDINGS[change])))
+    return change, {name: changed.guess(changed.fit(name)) for name in attacks}
 
 
-def _curve(training_set: TrainingSet, _: str) -> dict[int, Ints]:
-    audited = training_set.sample
-    curve = imputation_curve(audited.known, audited.rows, training_set.auxiliary, audited.truth)
-    return {size: guesses.values for size, guesses in curve.items()}
+def _guess_hiding(
+    shared: tuple[TrainingSet, Mapping[str, FittedAttack]], hidden: Hidden
+) -> tuple[Hidden, dict[str, Ints]]:
+    training_set, attacks = shared
+    return hidden, {name: training_set.guess(fitted.hiding(hidden)) for name, fitted in attacks.items()}
 
 
-def rounded(known: KnownRecords, decimals: int) -> KnownRecords:
-    """The same labels with rounded scores. Full knowledge only: sums over a grid cannot be redone."""
-    tallies = known.answers
-    assert tallies.confidence is not None
-    assert tallies.probability is not None
-    coarse = Tallies(tallies.share, tallies.confidence.round(decimals), tallies.probability.round(decimals))
-    observed = None if known.observed is None else known.observed.round(decimals)
-    return replace(known, tallies=coarse, observed=observed)
-
-
-def imputation_curve(
-    sample: KnownRecords, rows: Ints, auxiliary: AuxiliaryKnowledge, truth: Ints
-) -> Mapping[int, Guesses]:
-    """Cross-fitted guesses for the sample, for each number of examples that it can supply to every fold."""
-    supply = len(rows) - np.bincount(fold_of(auxiliary.seed, "train", rows)).max(initial=0)
-    return {
-        size: fit_attack(IMPUTATION, sample, rows, auxiliary, truth, most=size).guess(sample, rows, "train")
-        for size in SIZES
-        if size <= supply
-    }
+def _guess_from_few(training_set: TrainingSet, name: str) -> dict[int, dict[str, Ints]]:
+    sample = training_set.sample
+    curve = learning_curve(ATTACKS[name], sample.known, sample.rows, training_set.auxiliary, sample.truth)
+    return {size: {name: guesses.values} for size, guesses in curve.items()}

@@ -83,7 +83,7 @@ def figure(width: float, height: float) -> Iterator["Figure"]:
     colours = {"axes.prop_cycle": rcsetup.cycler(color=SERIES)}
     with style.context(["default", _STYLE, colours]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Glyph .* missing|Matplotlib currently does not support)")
-        yield Figure(figsize=(width, height), codebook="constrained")
+        yield Figure(figsize=(width, height), layout="constrained")
 
 
 def svg(drawn: "Figure", label: str) -> Markup:

@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from attrisk.errors import InputError
-from attrisk.locations import Location
+from attrisk.locations import PROBE_NAME, Location
 from attrisk.runtime.embedded import connected
 from attrisk.runtime.executor import in_a_job
 
@@ -19,7 +19,6 @@ PACKAGE = Path(__file__).parent.parent
 
 TOKEN_ADVICE = "Set RAY_AUTH_TOKEN to the cluster's token, or RAY_AUTH_MODE=disabled if it has none."
 
-PROBE_NAME = "_probe"
 PROBE_SECONDS = 120.0
 
 

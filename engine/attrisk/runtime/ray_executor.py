@@ -32,7 +32,7 @@ Reference = Any
 
 _Actor = ray.remote(num_cpus=1, max_restarts=0)(Worker)
 
-ATTEMPTS = 3
+MOST_ATTEMPTS = 3
 LOOK_AHEAD = 8  # the most units drawn before a lane is free for them
 TICK_SECONDS = 1.0
 QUIET_SECONDS = 60.0
@@ -218,9 +218,9 @@ class Pool:
             return message
         others = self._close(slot) if died else []
         unit.failures += not others
-        if unit.failures >= ATTEMPTS:
+        if unit.failures >= MOST_ATTEMPTS:
             raise RunError(
-                f"Work unit {unit.name} failed {ATTEMPTS} times: {message.summary}.\n"
+                f"Work unit {unit.name} failed {MOST_ATTEMPTS} times: {message.summary}.\n"
                 "Finished units are kept. Run the same command with --executor local to see the error itself."
             ) from WorkerTraceback(message.details)
         for suspect in (*others, unit):
@@ -236,7 +236,7 @@ class Pool:
         self._close(slot)
         self._failed_starts += 1
         if all(other.starting is not None for other in self._slots):
-            if self._failed_starts >= ATTEMPTS:
+            if self._failed_starts >= MOST_ATTEMPTS:
                 raise RunError(
                     f"No worker could start: {message.summary}.\n"
                     "Each node needs the libraries that load the model, at the versions used here."

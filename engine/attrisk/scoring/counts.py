@@ -13,6 +13,7 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.arrays import Array, Bools, Ints
+from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.attacks.shared.fitting import Guesses
 from attrisk.errors import InputError
 from attrisk.formats.summary import GroupKind
@@ -58,6 +59,17 @@ class Outcomes:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def take(self, which: Ints) -> "Outcomes":
+        """Select some of the records."""
+        taken: Outcomes = _combine([self], lambda arrays: arrays[0].take(which, axis=0))
+        return taken
+
+    @staticmethod
+    def concat(parts: Sequence["Outcomes"]) -> "Outcomes":
+        """Join the outcomes of several shards."""
+        joined: Outcomes = _combine(parts, np.concatenate)
+        return joined
 
 
 @dataclass(frozen=True)
@@ -214,7 +226,7 @@ class Counts:
     out_of_fold: Mapping[str, Ints]
     """(value, guess) for each cross-fitted guess."""
     paired: Ints | None
-    """(value, informed's guess, imputation's guess)."""
+    """(value, guess with the model, guess without it), for the added leakage."""
 
     @staticmethod
     def of(outcomes: Outcomes, codebook: Codebook) -> "Counts":
@@ -232,9 +244,9 @@ class Counts:
             name: confusion(outcomes.truth, guess, values) for name, guess in outcomes.out_of_fold.items()
         }
         paired = None
-        if "informed" in guesses and "imputation" in guesses:
-            cell = outcomes.truth.astype(np.intp) * values + guesses["informed"].values
-            paired = _count(cell * values + guesses["imputation"].values, values, values, values)
+        if WITH_MODEL in guesses and WITHOUT_MODEL in guesses:
+            cell = outcomes.truth.astype(np.intp) * values + guesses[WITH_MODEL].values
+            paired = _count(cell * values + guesses[WITHOUT_MODEL].values, values, values, values)
         return Counts(labels.pooled_labels(), by, out_of_fold, paired)
 
     @property
@@ -275,16 +287,6 @@ def _add(first: Ints | None, second: Ints | None) -> Ints | None:
 def _add_each(first: Mapping[str, _Addable], second: Mapping[str, _Addable]) -> dict[str, _Addable]:
     assert first.keys() == second.keys(), "every shard is counted in the same way"
     return {name: first[name] + second[name] for name in first}
-
-
-def take_outcomes(outcomes: Outcomes, which: Ints) -> Outcomes:
-    taken: Outcomes = _combine([outcomes], lambda arrays: arrays[0].take(which, axis=0))
-    return taken
-
-
-def join_outcomes(parts: Sequence[Outcomes]) -> Outcomes:
-    joined: Outcomes = _combine(parts, np.concatenate)
-    return joined
 
 
 def _combine(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]) -> Any:

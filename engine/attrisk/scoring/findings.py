@@ -8,14 +8,13 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.arrays import Ints
-from attrisk.attacks import EXPOSURE
+from attrisk.attacks import ATTACKS, WITH_MODEL, WITHOUT_MODEL, counted_as_exposure
 from attrisk.errors import listing
 from attrisk.formats.summary import (
     AttackResult,
     CurvePoint,
     Finding,
     Performance,
-    ReportedRole,
     Scenario,
     SweepPoint,
     WhatIf,
@@ -30,7 +29,6 @@ from attrisk.spec.sections import PolicySpec
 
 _RARE = "(rare)"
 
-_APART: dict[str, ReportedRole] = {"informed": "informed", "observed": "observed"}
 _CROSS_FITTING = math.sqrt(2)
 """Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
 Where the learners fit only noise, that doubles the variance."""
@@ -45,7 +43,7 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
     evidence = sorted(evidence, key=lambda one: bool(one.unknown))
     full, margin = evidence[0], policy.margin
     assert not full.unknown, "full knowledge always runs"
-    counted = (*EXPOSURE, "observed") if policy.count_observed else EXPOSURE
+    counted = counted_as_exposure(policy)
     scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
     numbers, codebook, train = HeadlineFigures.of(scenarios), full.codebook, full.counts["train"]
     is_input = "case" in train.by
@@ -98,7 +96,7 @@ def _not_tested(evidence: Evidence, scenarios: Sequence[Scenario], margin: float
     for reason in dict.fromkeys(full.skipped.values()):
         yield f"{_attacks([name for name in full.skipped if full.skipped[name] == reason])}, since {reason}."
     ran = {*(result.attack for result in full.attacks), *full.skipped}
-    if absent := [name for name in (*full.attacks_left_out, "imputation", "informed") if name not in ran]:
+    if absent := [name for name in (*full.attacks_left_out, WITHOUT_MODEL, WITH_MODEL) if name not in ran]:
         yield f"{_attacks(absent)}, which the spec leaves out."
     if full.small_values:
         yield f"Values with {few}: {full.small_values}."
@@ -149,8 +147,8 @@ def score_scenario(
         querying=evidence.querying,
         exposure=exposure,
         memorisation=strongest({name: gaps[name] for name in attacks}, family, *where),
-        added=strongest({"informed": added and added.widened(_CROSS_FITTING)}, 1, *where),
-        imputation=estimate(shown_mcc(train.confusion("imputation"))) if "imputation" in gaps else None,
+        added=strongest({WITH_MODEL: added and added.widened(_CROSS_FITTING)}, 1, *where),
+        imputation=estimate(shown_mcc(train.confusion(WITHOUT_MODEL))) if WITHOUT_MODEL in gaps else None,
         label_rule=estimate(shown_mcc(label_rule(train.overall.population[0]))),
         attacks=tuple(results),
         skipped=dict(evidence.skipped),
@@ -186,7 +184,7 @@ def _attack_result(
         precision = top_precision(sample.guesses[attack], sample.truth, positive)
     return AttackResult(
         attack=attack,
-        role="exposure" if family else _APART.get(attack, "baseline"),
+        role="exposure" if family else ATTACKS[attack].role.reported,
         train=_performance(evidence.counts["train"], attack, positive, family or 1),
         holdout=_performance(evidence.counts.get("holdout"), attack, positive, family or 1),
         memorisation=estimate(gap, family or 1),

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from attrisk.attacks import EXPOSURE
-from attrisk.formats.tables import ColumnData
 from attrisk.scoring.counts import Outcomes
 
 MOST_RANKED = 100_000
@@ -34,8 +33,6 @@ def risk_table(outcomes: Outcomes) -> pd.DataFrame:
 class RiskRanking:
     """Keeps the `MOST_RANKED` highest risks. Among equals the earlier row wins, whenever it comes."""
 
-    model: str
-    sensitive: str
     _parts: list[pd.DataFrame] = field(default_factory=list)
     _floor: float = -np.inf
 
@@ -44,11 +41,11 @@ class RiskRanking:
         if sum(map(len, self._parts)) > 3 * MOST_RANKED:
             self._cut()
 
-    def cells(self) -> dict[str, ColumnData]:
+    def ranked(self) -> pd.DataFrame:
+        """Sort the records that are left, the most exposed first, and give each its rank."""
         kept = self._cut()
         order = np.lexsort((kept["row"].to_numpy(), -kept["risk"].to_numpy()))
-        columns = {name: kept[name].to_numpy()[order] for name in ("row", "risk", "attacks_right")}
-        return {"model": self.model, "sensitive": self.sensitive, "rank": np.arange(len(kept)) + 1, **columns}
+        return kept.take(order).assign(rank=np.arange(len(kept)) + 1)
 
     def _cut(self) -> pd.DataFrame:
         kept = pd.concat(self._parts, ignore_index=True)

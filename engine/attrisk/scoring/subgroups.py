@@ -7,6 +7,7 @@ import numpy as np
 
 from attrisk import limits, seeds
 from attrisk.arrays import Bools, Ints
+from attrisk.attacks import WITHOUT_MODEL
 from attrisk.formats.summary import Group, Strongest, Value
 from attrisk.scoring.counts import Breakdown, Counts, Grouping, groupings_of
 from attrisk.scoring.evidence import Evidence
@@ -104,7 +105,7 @@ def describe_group(
     intervals = {name: mcc_interval(breakdown.confusions[name][index]) for name in attacks}
     exposure: Strongest | None = strongest(intervals, family, evidence.unknown, evidence.exact)
     rule = mcc_interval(label_rule(population))
-    imputed = breakdown.confusions.get("imputation")
+    imputed = breakdown.confusions.get(WITHOUT_MODEL)
     imputation = None if imputed is None else mcc_interval(imputed[index])
     accuracy = excess = disparity = None
     if exposure is not None and rule is not None and (best := intervals[exposure.attack]) is not None:

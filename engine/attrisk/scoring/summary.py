@@ -7,8 +7,18 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.attacks import ATTACKS
+from attrisk.attacks.shared.interface import Role
 from attrisk.errors import listing
-from attrisk.formats.summary import AllRight, Attacker, Estimate, Finding, Provenance, Standing, Summary
+from attrisk.formats.summary import (
+    AllRight,
+    Attacker,
+    Estimate,
+    Finding,
+    Provenance,
+    Querying,
+    Standing,
+    Summary,
+)
 from attrisk.scoring.evidence import Evidence
 from attrisk.scoring.findings import assess
 from attrisk.scoring.intervals import share
@@ -22,6 +32,7 @@ def summarise(
     policy: PolicySpec,
     provenance: Provenance,
     warnings: Iterable[str] = (),
+    sweep_queries: Iterable[Querying] = (),
 ) -> Summary:
     """One finding for each model and sensitive column, in the order in which `evidence` first has them."""
     findings = tuple(
@@ -29,7 +40,7 @@ def summarise(
         for key in dict.fromkeys(one.key for one in evidence)
     )
     ran = {attack for one in evidence for attack in one.counts["train"].attacks}
-    asked = [one.querying for one in evidence if one.querying is not None]
+    asked = [one.querying for one in evidence if one.querying is not None] + list(sweep_queries)
     return Summary(
         name=name,
         findings=findings,
@@ -67,18 +78,23 @@ def _warnings(finding: Finding, margin: float) -> Iterator[str]:
             grid = f"with {listing(scenario.unknown)} unknown, " if scenario.unknown else ""
             yield f"{subject}: {grid}the grid was sampled. `queries.budget` sets the sample's size."
     if (attack_set := finding.scenarios[0].attack_set) and attack_set.degenerate:
-        yield f"{subject}, LOMIA: {attack_set.degenerate}"
-    if finding.verdict not in ("memorised", "inferable") and (observed := _observed_leak(finding, margin)):
+        builder = next(name for name, attack in ATTACKS.items() if attack.builds_attack_set)
+        yield f"{subject}, {builder.upper()}: {attack_set.degenerate}"
+    if finding.verdict not in ("memorised", "inferable") and (leak := _own_answer_leak(finding, margin)):
         yield (
             f"{subject}: whoever sees the model's answer on a person's own record infers the column with an "
-            f"MCC of {observed}. If your product shows those answers, set `policy.count_observed`."
+            f"MCC of {leak}. If your product shows those answers, set `policy.count_observed`."
         )
 
 
-def _observed_leak(finding: Finding, margin: float) -> Estimate | None:
+def _own_answer_leak(finding: Finding, margin: float) -> Estimate | None:
     """The `observed` attack's figure, if it is clearly above what needs no model."""
     bar = margin + (finding.imputation.high if finding.imputation else 0)
-    figures = [one.train.mcc for one in finding.scenarios[0].attacks if one.role == "observed" and one.train]
+    figures = [
+        one.train.mcc
+        for one in finding.scenarios[0].attacks
+        if one.role == Role.OWN_ANSWER.reported and one.train
+    ]
     return next((figure for figure in figures if figure and figure.low > bar), None)
 
 

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from attrisk import limits
+from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.errors import listing
 from attrisk.formats.summary import HotSpot, Scenario, Strongest, Verdict
 from attrisk.scoring.intervals import share, worst
 
 RECORDS_PER_VALUE = 30
 SMALL_EXPOSED = f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
-ADDED_NOT_MEASURED = "Added leakage was not measured: that takes the attacks 'informed' and 'imputation'."
+ADDED_NOT_MEASURED = (
+    f"Added leakage was not measured: that takes the attacks {WITH_MODEL!r} and {WITHOUT_MODEL!r}."
+)
 _MOST_NAMED = 3
 _PINNED_ABOVE = 0.5  # of the way from chance to always right
 _FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
@@ -203,7 +206,7 @@ def _open_questions(
         yield "Some attack's guesses are reliably wrong, and turned round they leak.", math.inf
     elif wrong := [spot.name for spot in spots(scenarios) if spot.exposure.ceiling < -margin]:
         yield reliably_wrong(wrong), math.inf
-    if not {"informed", "imputation"} <= {*(result.attack for result in full.attacks), *full.skipped}:
+    if not {WITH_MODEL, WITHOUT_MODEL} <= {*(result.attack for result in full.attacks), *full.skipped}:
         yield ADDED_NOT_MEASURED, math.inf
     # The size of a value that is too small to show must not be told, so take half the threshold for it.
     rarest = min([one.n for one in full.values] + [limits.SMALLEST_GROUP // 2] * full.small_values)

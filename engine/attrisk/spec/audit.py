@@ -45,9 +45,9 @@ class AuditSpec(Section):
     unknown: Annotated[tuple[Annotated[_Names, Field(min_length=1)], ...], _OneOrMore] = ()
     """Scenarios, each a list of columns that the attacker does not know. Full knowledge always runs."""
     sweep: bool = False
-    """Also hide 1, 2, ... columns from CSMIA, least important first. LOMIA's sweep always runs."""
+    """Also query the model with 1, 2, ... columns hidden, least important first."""
     ensemble: Literal["forest", "xgboost"] = "forest"
-    """LOMIA's learner."""
+    """The learner that is trained on the attack set."""
     policy: PolicySpec = Field(default_factory=PolicySpec)
     queries: QuerySpec = Field(default_factory=QuerySpec)
     sample: Annotated[int, Field(ge=1_000)] = 200_000

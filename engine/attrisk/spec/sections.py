@@ -186,7 +186,7 @@ class PolicySpec(Section):
     max_exposure: _Limit | None = None
     """The most MCC that an attack may reach on the training split."""
     max_memorisation: _Limit | None = None
-    """The most MCC that an attack may gain on the training split over the holdout, or over imputation."""
+    """The most MCC that an attack may gain on the training split over the holdout, or over no model."""
     max_subgroup_exposure: _Limit | None = None
     """The most MCC that an attack may reach within a subgroup."""
     max_value_advantage: _Limit | None = None
@@ -194,7 +194,7 @@ class PolicySpec(Section):
     margin: Annotated[float, Field(gt=0, lt=0.5, strict=True)] = 0.05
     """The MCC above which a verdict calls something a leak."""
     count_observed: bool = False
-    """Count the `observed` attack as exposure: for products that show people's scores."""
+    """Also count an attacker who sees a person's own score: for products that show those scores."""
 
     @property
     def limits(self) -> dict[LimitName, float]:

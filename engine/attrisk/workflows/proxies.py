@@ -1,6 +1,6 @@
 """`attrisk proxies`: find the potentially private columns of a table, without a model."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from pydantic import ValidationError
 
@@ -16,7 +16,8 @@ from attrisk.report.proxies import proxies_page
 from attrisk.result import ProxyResult
 from attrisk.runtime.executor import Execution
 from attrisk.spec.sections import ProxySpec, ReadOptions
-from attrisk.store.run_folder import PROXIES, REPORT, RunFolder
+from attrisk.store.folder import Folder
+from attrisk.store.run_folder import PROXIES, REPORT
 
 _SECONDS_PER_COUNT = 4e-10  # for one record and one pair of columns
 
@@ -37,7 +38,7 @@ def run_proxies(
         raise InputError("`attack` needs a model. Set it under `proxies:` in an audit's spec.")
     folder = None if out is None else _ProxiesFolder(out)
     if folder:
-        folder.refuse_if_foreign()
+        folder.check()
     columns = header(source, read)
     private, options = resolve_columns(columns, private, options, describe(source))
     with progress.stage("Reading", 1):
@@ -45,9 +46,9 @@ def run_proxies(
     with execution.open(_estimate_seconds(table), None) as executor:
         proxies = search(table, private, options, executor, progress.stage, seed)
     if folder:
-        with folder.claimed():
-            (folder / PROXIES).write_bytes(proxies.model_dump_json(indent=1).encode())
-            (folder / REPORT).write_bytes(proxies_page(proxies).encode())
+        with folder.claimed() as claimed:
+            claimed.write(folder / PROXIES, proxies.model_dump_json(indent=1).encode())
+            claimed.write(folder / REPORT, proxies_page(proxies).encode())
     return ProxyResult(proxies)
 
 
@@ -56,10 +57,13 @@ def _estimate_seconds(table: Table) -> float:
     return sum(table.sizes.values()) * len(table.columns) ** 2 / 2 * _SECONDS_PER_COUNT
 
 
-class _ProxiesFolder(RunFolder):
-    def foreign(self, names: Set[str]) -> Set[str]:
+class _ProxiesFolder(Folder):
+    TITLE = "the folder of a search for proxies"
+    ENTRIES = frozenset({PROXIES, REPORT})
+
+    def is_marked(self) -> bool:
         try:
             Proxies.model_validate_json((self / PROXIES).read_bytes())
         except (OSError, ValidationError):
-            return names
-        return names - {PROXIES, REPORT}
+            return False
+        return True

@@ -2,25 +2,29 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from attrisk import seeds
 from attrisk.arrays import Bools, Floats, Ints, max_last, sum_last
-from attrisk.attacks.lomia import Lomia
 from attrisk.attacks.shared.interface import (
     TOLERANCE,
     Attack,
     AttackModel,
     AttackSetInfo,
+    AttackSetModel,
     AuxiliaryKnowledge,
     Capability,
     KnownRecords,
+    Reuse,
 )
 from attrisk.seeds import subsample
 
 FOLDS = 3
+
+CURVE_SIZES = (100, 500, 5_000)
 
 
 @dataclass(frozen=True)
@@ -91,12 +95,12 @@ class FittedAttack:
 
     def hiding(self, unknown: Iterable[str]) -> "FittedAttack":
         """LOMIA as it guesses without these columns, with no new query and no retraining."""
-        assert isinstance(self.whole, Lomia), "other attacks are prepared anew for each scenario"
+        assert self.attack.reuse is Reuse.FITTED_MODEL, "other attacks are fitted again for each scenario"
         return replace(self, unknown=frozenset(unknown))
 
     @property
     def attack_set(self) -> AttackSetInfo | None:
-        return self.whole.attack_set if isinstance(self.whole, Lomia) else None
+        return cast(AttackSetModel, self.whole).attack_set if self.attack.builds_attack_set else None
 
     def _shown(self, records: KnownRecords) -> KnownRecords:
         known = tuple(attribute for attribute in records.attributes if attribute.name not in self.unknown)
@@ -138,6 +142,18 @@ def fit_attack(
         whole = None if supervised else on(np.arange(len(shown)))
         out_of_fold = [on(np.flatnonzero(folds != fold)) for fold in range(FOLDS) if supervised or cross_fit]
     return FittedAttack(attack, auxiliary.seed, whole, tuple(out_of_fold))
+
+
+def learning_curve(
+    attack: Attack, sample: KnownRecords, rows: Ints, auxiliary: AuxiliaryKnowledge, truth: Ints
+) -> dict[int, Guesses]:
+    """Guess the sample out of fold from only a few examples, for each number that every fold can supply."""
+    supply = len(rows) - np.bincount(fold_of(auxiliary.seed, "train", rows)).max(initial=0)
+    return {
+        size: fit_attack(attack, sample, rows, auxiliary, truth, most=size).guess(sample, rows, "train")
+        for size in CURVE_SIZES
+        if size <= supply
+    }
 
 
 def fold_of(seed: int, split: str, rows: Ints) -> Ints:

@@ -1,14 +1,15 @@
 """What an attack declares, what it is given, and what it gives back."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import Enum, auto
 from typing import Literal, Protocol
 
 import numpy as np
 
 from attrisk.arrays import Floats, Ints
+from attrisk.formats.summary import ReportedRole
 from attrisk.queries.tallies import Tallies
 
 TOLERANCE = 1e-12  # relative: sums over a grid differ by this much with the order of adding
@@ -23,6 +24,40 @@ class Capability(Enum):
     CONFUSION = "the model's confusion matrix"
     EXAMPLES = "other people's true sensitive values"
     OBSERVED = "the model's answer on the person's real record"
+
+
+class Role(Enum):
+    """What an attack's result counts as."""
+
+    EXPOSURE = auto()
+    """It rests on the model's answers and on nobody's true value. Exposure is the best of these attacks."""
+    BASELINE = auto()
+    """It never asks the model, and is shown for comparison."""
+    WITHOUT_MODEL = auto()
+    """The one attack that learns from other people's true values and never asks the model."""
+    WITH_MODEL = auto()
+    """The one attack that adds the model's answers to that. What it gains is the added leakage."""
+    OWN_ANSWER = auto()
+    """It sees the answer on the person's real record. It counts as exposure if the policy says so."""
+
+    @property
+    def reported(self) -> ReportedRole:
+        """The role as `summary.json` names it."""
+        names: dict[Role, ReportedRole] = {
+            Role.EXPOSURE: "exposure",
+            Role.WITH_MODEL: "informed",
+            Role.OWN_ANSWER: "observed",
+        }
+        return names.get(self, "baseline")
+
+
+class Reuse(Enum):
+    """What an attack keeps from full knowledge when some columns are unknown."""
+
+    NOTHING = auto()
+    """It is fitted again, on the model's answers summed over the unknown columns."""
+    FITTED_MODEL = auto()
+    """Its attack model stays, and guesses without the unknown columns. That takes no query."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +121,17 @@ class KnownRecords:
             observed=None if self.observed is None else self.observed[which],
         )
 
+    def rounded(self, decimals: int) -> "KnownRecords":
+        """Round the model's scores, and keep its labels. Sums over a grid cannot be rounded afterwards."""
+        tallies = self.answers
+        assert tallies.confidence is not None
+        assert tallies.probability is not None
+        coarse = Tallies(
+            tallies.share, tallies.confidence.round(decimals), tallies.probability.round(decimals)
+        )
+        observed = None if self.observed is None else self.observed.round(decimals)
+        return replace(self, tallies=coarse, observed=observed)
+
 
 @dataclass(frozen=True)
 class AuxiliaryKnowledge:
@@ -108,27 +154,34 @@ class AttackModel(Protocol):
         """How strongly each (record, value) is favoured. The guess is the strongest value."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Attack:
-    """One line in the table of attacks."""
+    """An attack's declaration. All that the rest of attrisk knows about an attack is here."""
 
     name: str
     description: str
     """One sentence for the report: how the attacker guesses."""
-    needs: frozenset[Capability]
-    """The attack cannot run without these."""
+    role: Role
     fit: Callable[[KnownRecords, AuxiliaryKnowledge], AttackModel]
-    uses: frozenset[Capability] = frozenset()
+    needs: Set[Capability] = frozenset()
+    """The attack cannot run without these."""
+    uses: Set[Capability] = frozenset()
     """The attack is given these too, where the model has them."""
     learns: bool = False
-    """Whether `fit` looks at the victims. One that does not is given none."""
+    """Whether `fit` looks at the records. If not, it is given none."""
+    reuse: Reuse = Reuse.NOTHING
+    builds_attack_set: bool = False
+    """Whether it trains on the Case 1 records. Its attack model is then an `AttackSetModel`."""
+    joins_sweep: bool = False
+    """Whether `sweep: true` queries the model for it, with more and more columns hidden."""
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
+        """All that the attack needs or uses."""
         return tuple(capability for capability in Capability if capability in self.needs | self.uses)
 
     def obstacle(self, *, has_scores: bool, is_input: bool) -> str | None:
-        """Why the attack cannot run on a model and a sensitive column; None when it can."""
+        """Say why the attack cannot run on a model and a sensitive column; None when it can."""
         if Capability.LABELS in self.needs and not is_input:
             return "the sensitive column is not an input of the model"
         if Capability.SCORES in self.needs and not has_scores:
@@ -174,6 +227,14 @@ class AttackSetInfo:
         """The scenarios that hide 1..n columns, least important first."""
         names = tuple(reversed(list(self.importances)))
         return tuple(names[: count + 1] for count in range(len(names)))
+
+
+class AttackSetModel(AttackModel, Protocol):
+    """An attack model that was trained on the Case 1 records."""
+
+    @property
+    def attack_set(self) -> AttackSetInfo:
+        """What it learnt from."""
 
 
 def above_usual(probabilities: Floats, usual: Floats) -> Floats:

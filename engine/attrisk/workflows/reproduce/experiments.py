@@ -1,7 +1,7 @@
 """Run each experiment: lay out its inputs, train its models, and audit them unless that is done."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from attrisk.report.progress import Progress
 from attrisk.result import Result, load
 from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
-from attrisk.store.run_folder import RunFolder
+from attrisk.store.folder import Folder
 from attrisk.workflows.demo import ready_spec
 from attrisk.workflows.fingerprint import fingerprint
 from attrisk.workflows.proxies import run_proxies
@@ -65,7 +65,7 @@ def reproduce(
     files = _files(data, only, progress)
     if not out.is_local:
         raise InputError("The experiments write to a disk. Give --out a path.")
-    with _Folder(out).claimed():
+    with _ExperimentsFolder(out).claimed():
         (out / INPUTS).make_folder()
         for name, paths in files.items():
             progress.say(f"Experiment: {name}")
@@ -152,9 +152,12 @@ def _audit(
     return result
 
 
-class _Folder(RunFolder):
-    def foreign(self, names: Set[str]) -> Set[str]:
-        return names - {INPUTS, *EXPERIMENTS} if (self / INPUTS).is_folder() else names
+class _ExperimentsFolder(Folder):
+    TITLE = "the folder of the papers' experiments"
+    ENTRIES = frozenset({INPUTS, *EXPERIMENTS})
+
+    def is_marked(self) -> bool:
+        return (self / INPUTS).is_folder()
 
 
 def _tree(leaf: int = 20) -> Any:

@@ -79,7 +79,7 @@ class Scanner:
                     f"{path} and {done[spec.name].spec} are both named {spec.name!r}. Give each a `name`."
                 )
             audit_history = self.history.audit_history(spec.name)
-            scan_log = audit_history.read(ScanLog) or ScanLog(name=spec.name, spec=path)
+            scan_log = audit_history.read() or ScanLog(name=spec.name, spec=path)
         except (AttriskError, OSError) as error:
             return failed(self._stand_in(path, done), error)
         if scan_log.spec != path:
@@ -145,7 +145,7 @@ class Scanner:
     def _stored(self, problems: list[str]) -> Iterator[ScanLog]:
         for audit_history in self.history.audits():
             with _noting(problems, "An audit is missing from the trend page"):
-                if (scan_log := audit_history.read(ScanLog)) is not None:
+                if (scan_log := audit_history.read()) is not None:
                     yield scan_log
 
 

@@ -1,0 +1,103 @@
+"""Stage 8: write the results to the run folder, and keep its manifest true to how far the run has come."""
+
+import contextlib
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+
+from attrisk import seeds
+from attrisk.formats import tables
+from attrisk.formats.manifest import LogEntry, Manifest, installed_versions
+from attrisk.formats.proxies import Proxies
+from attrisk.pipeline.plan import AuditPlan
+from attrisk.pipeline.score import Scores
+from attrisk.queries.planner import QueryPlan
+from attrisk.result import Result, write_reports
+from attrisk.store.run_folder import ATTEMPTS, METRICS, PROXIES, RISK, SUMMARY, RunFolder
+
+
+def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Manifest:
+    """Describe a run that is about to start."""
+    inputs = plan.inputs
+    return Manifest(
+        status="running",
+        spec=inputs.spec.model_dump(mode="json"),
+        data=inputs.data_identity,
+        models=inputs.model_digests,
+        logs=_log_entries(plan, plan.queries),
+        analysis_hash=_analysis_hash(plan),
+        shard_rows=plan.shard_rows,
+        executor=executor,
+        versions=installed_versions(),
+        started=started,
+    )
+
+
+@contextlib.contextmanager
+def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
+    """Claim the run folder, clear its old results, and mark the run as failed if the block raises."""
+    with folder.claimed() as claimed:
+        # Another run may have come and gone since the folder was first looked at.
+        claimed.refuse_other_logs(manifest.data, manifest.models)
+        claimed.record(manifest)
+        try:
+            claimed.clear_derived()
+            yield claimed
+        except BaseException:
+            with contextlib.suppress(OSError):
+                claimed.record(manifest.model_copy(update={"status": "failed"}))
+            raise
+        finally:
+            with contextlib.suppress(OSError):
+                claimed.remove(claimed / ATTEMPTS)
+
+
+def write_results(folder: RunFolder, scores: Scores, proxies: Proxies | None, *, draw_report: bool) -> Result:
+    """Write the tables, the summary and the reports."""
+    metrics = io.BytesIO()
+    scores.metrics.to_parquet(metrics, index=False)
+    folder.write(folder / METRICS, metrics.getvalue())
+    risks = (
+        {"model": model, "sensitive": sensitive, **{name: ranked[name].to_numpy() for name in ranked}}
+        for (model, sensitive), ranked in scores.risks.items()
+    )
+    folder.commit(tables.write_attempt(folder / ATTEMPTS, tables.RISK_COLUMNS, risks), folder / RISK)
+    if proxies is not None:
+        folder.write(folder / PROXIES, proxies.model_dump_json(indent=1).encode())
+    folder.write(folder / SUMMARY, scores.summary.model_dump_json(indent=1).encode())
+    result = Result(RunFolder(folder.location), scores.summary)
+    if draw_report:
+        write_reports(result)
+    return result
+
+
+def finished_manifest(
+    manifest: Manifest, plan: AuditPlan, logs: Iterable[QueryPlan], timings: Mapping[str, float]
+) -> Manifest:
+    """Describe a run that is done. `logs` includes those of the sweep, which the plan could not name."""
+    ending = {"status": "done", "finished": datetime.now(UTC), "timings": dict(timings)}
+    return manifest.model_copy(update={**ending, "logs": _log_entries(plan, logs)})
+
+
+def _log_entries(plan: AuditPlan, logs: Iterable[QueryPlan]) -> tuple[LogEntry, ...]:
+    return tuple(
+        LogEntry(
+            hash=log.hash,
+            model=log.model,
+            sensitive=log.sensitive,
+            unknown=log.unknown,
+            classes=plan.inputs.targets[log.model].classes,
+            candidates=tuple(log.strategy.secret.values[value] for value in log.strategy.secret.value_of),
+        )
+        for log in logs
+    )
+
+
+def _analysis_hash(plan: AuditPlan) -> str:
+    """Names the logs together with every setting and column that shapes what is derived from them."""
+    inputs = plan.inputs
+    settings = inputs.spec.model_dump(
+        mode="json", exclude={"name", "data", "models", "trust_pickle", "imports", "shard_rows"}
+    )
+    columns = {name: column.digest for name, column in inputs.table.columns.items()}
+    return seeds.digest([queries.hash for queries in plan.queries], settings, columns, inputs.also_known)

@@ -1,0 +1,151 @@
+"""Cut what a query log lacks into work units, and answer one."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from attrisk.data.table import BLOCK_ROWS, Records, Table
+from attrisk.locations import Location
+from attrisk.queries.enumeration import Tallier, deduplicate, query_padded
+from attrisk.queries.log import (
+    Columns,
+    Log,
+    Shard,
+    WorkUnit,
+    answer_columns,
+    checksum_of,
+    encode_log,
+    gaps,
+    key_columns,
+    missing_parts,
+    record_columns,
+    tally_columns,
+)
+from attrisk.queries.planner import QueryPlan, audited
+from attrisk.queries.strategy import Strategy
+from attrisk.targets.target import Target
+
+
+@dataclass(frozen=True)
+class LoadedUnit:
+    """The records of one piece of a log."""
+
+    log: Log
+    unit: WorkUnit
+    records: Records = field(repr=False)
+
+    def __str__(self) -> str:
+        shard, log = self.unit.shard, self.log
+        scenario = f" without {'+'.join(log.unknown)}" if log.unknown else ""
+        part = f", part {self.unit.part + 1} of {self.unit.parts}" if self.unit.parts > 1 else ""
+        rows = f"{shard.split} rows {shard.start} to {shard.stop - 1}"
+        return f"{log.model} on {log.sensitive}{scenario}, {rows}{part}"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A whole file that a worker wrote. It counts only once the driver publishes it."""
+
+    log: Log
+    unit: WorkUnit
+    location: Location
+    checksum: int
+    asked: int
+
+
+def pending_units(plan: QueryPlan, shard: Shard, done: list[WorkUnit]) -> list[WorkUnit]:
+    """What a block still lacks. Committed pieces stand, even if they were cut to another size."""
+    shards = [
+        small for gap in gaps(shard, done) for one in gap.cut(BLOCK_ROWS) for small in one.cut(plan.unit_rows)
+    ]
+    fresh = [
+        WorkUnit(one, part, plan.parts.get(one, 1))
+        for one in shards
+        for part in range(plan.parts.get(one, 1))
+    ]
+    return missing_parts(done) + fresh
+
+
+def load_units(
+    plan: QueryPlan, units: Sequence[WorkUnit], table: Table, target: Target
+) -> Iterator[LoadedUnit]:
+    """Read the records of each piece. Those of one pattern fall in one part, and so share queries."""
+    strategy = plan.strategy
+    sent = [*strategy.known, *strategy.secret.columns] if plan.log.has_answers else list(strategy.known)
+    by_shard: dict[Shard, list[WorkUnit]] = {}
+    for unit in units:
+        by_shard.setdefault(unit.shard, []).append(unit)
+    for shard, parts in by_shard.items():
+        records = audited(table, shard, target, strategy.secret, sent)
+        if parts[0].parts == 1:
+            yield LoadedUnit(plan.log, parts[0], records)
+            continue
+        part_of = deduplicate(records.columns.values(), len(records)).of % parts[0].parts
+        for unit in parts:
+            yield LoadedUnit(plan.log, unit, records.take(part_of == unit.part))
+
+
+class QueryWorker:
+    """Holds the targets, answers work units and writes each as an attempt."""
+
+    def __init__(
+        self,
+        targets: Mapping[str, Target],
+        strategies: Mapping[str, Strategy],
+        attempts: Location,
+        width: int,
+    ) -> None:
+        self._targets = targets
+        self._strategies = strategies
+        self._attempts = attempts
+        self._width = width
+        self._last: tuple[str, Tallier] | None = None
+
+    def answer(self, unit: LoadedUnit) -> Attempt:
+        log, work_unit = unit.log, unit.unit
+        answer = self._in_full if log.has_answers else self._in_part
+        groups, asked = answer(log, unit.records)
+        content = encode_log(log, work_unit.shard.split, groups, self._width)
+        location = self._attempts / f"{uuid.uuid4().hex}.parquet"
+        with location.create() as file:
+            file.write(content)
+        return Attempt(log, work_unit, location, checksum_of(log.hash, work_unit, content), asked)
+
+    def _tallier(self, log: Log) -> Tallier:
+        """Units come one log after another, so only the last tallier is worth its memory."""
+        if self._last is None or self._last[0] != log.hash:
+            self._last = log.hash, self._strategies[log.hash].tallier(self._targets[log.model])
+        return self._last[1]
+
+    def _in_full(self, log: Log, records: Records) -> tuple[list[Columns], int]:
+        """The answer on a real record is that on its own candidate, and is asked apart where it has none."""
+        columns, target = key_columns(records.rows, log.candidates), self._targets[log.model]
+        if not len(records):
+            return [columns], 0
+        if not log.candidates:
+            return [columns | record_columns(query_padded(target, records), 0)], len(records)
+        each, asked = self._tallier(log).each(records)
+        own = self._strategies[log.hash].secret.candidate(records)
+        real = each.take(np.arange(len(records)) * log.candidates + np.maximum(own, 0))
+        unlisted = np.flatnonzero(own < 0)
+        if len(unlisted):
+            real.put(unlisted, query_padded(target, records.take(unlisted)))
+        columns |= answer_columns(each, log.classes) | record_columns(real, log.candidates)
+        return [columns], asked + len(unlisted)
+
+    def _in_part(self, log: Log, records: Records) -> tuple[list[Columns], int]:
+        keys, strategy = key_columns(records.rows, log.candidates), self._strategies[log.hash]
+        if not len(records):
+            return [keys], 0
+        tallier = self._tallier(log)
+        if not strategy.logs_each:
+            tallied = tallier.tally(records)
+            return [keys | tally_columns(tallied.tallies)], tallied.asked
+        each, asked = tallier.each(records)
+        singles = key_columns(records.rows, log.candidates, strategy.grid.size)
+        return [
+            keys | tally_columns(tallier.sum_of(each)),
+            singles | answer_columns(each, log.classes),
+        ], asked
