@@ -8,7 +8,7 @@ import json
 
 import numpy as np
 
-from attrisk.arrays import Floats, Ints
+from attrisk.arrays import Bools, Floats, Ints
 
 
 def digest(*parts: object) -> str:
@@ -33,8 +33,18 @@ def uniform(seed: int, purpose: str, rows: Ints) -> Floats:
     return (state >> np.uint64(11)).view(np.int64) * 2.0**-53
 
 
+def in_sample(rows: Ints, share: float, seed: int) -> Bools:
+    """Tell which rows are in the seeded sample of this share. A smaller sample lies inside a larger one."""
+    return np.ones(len(rows), bool) if share >= 1 else uniform(seed, "sample", rows) < share
+
+
+def shuffled(rows: Ints, most: int, seed: int, purpose: str) -> Ints:
+    """Pick the places of at most `most` rows, in a seeded order, so that the first few are a fair sample too."""
+    keys = uniform(seed, purpose, rows)
+    chosen = np.argpartition(keys, most)[:most] if len(keys) > most else np.arange(len(keys))
+    return chosen[np.argsort(keys[chosen])]
+
+
 def subsample(rows: Ints, most: int, seed: int) -> Ints:
-    """The places of at most `most` of the rows, in order. A smaller sample lies inside a larger one."""
-    if len(rows) <= most:
-        return np.arange(len(rows))
-    return np.sort(np.argpartition(uniform(seed, "thinning", rows), most)[:most])
+    """Pick the places of at most `most` rows, in their own order, for a learner that cannot afford them all."""
+    return np.arange(len(rows)) if len(rows) <= most else np.sort(shuffled(rows, most, seed, "thinning"))

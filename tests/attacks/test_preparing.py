@@ -178,14 +178,14 @@ def test_every_attack_guesses_in_awkward_cases(case):
     tallies = scene.records.tallies
     for name in runnable(has_scores=case != "label-only model", is_input=tallies is not None):
         guesses = scene.guess(name)
-        assert guesses.decisions.shape == (len(scene.truth), scene.records.values)
+        assert guesses.decisions.shape == (len(scene.truth), scene.records.n_values)
         assert np.isfinite(guesses.decisions).all()
         assert guesses.decisions[scene.rows, guesses.values] == pytest.approx(guesses.decisions.max(axis=1))
 
 
 def test_attacks_that_learn_nothing_load_no_learning_library():
     program = (
-        "import sys, attrisk.attacks.curve, attrisk.attacks.whatifs;"
+        "import sys, attrisk.attacks.shared.fitting;"
         "print(*{'sklearn', 'xgboost', 'scipy'} & set(sys.modules))"
     )
     loaded = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, check=True).stdout

@@ -141,7 +141,7 @@ def test_one_hot_groups_change_together(path):
     def predict(queries):
         return model.predict_proba(pd.get_dummies(queries, dtype=int)[model.feature_names_in_])
 
-    tallies = replace(plan.strategy, path=path).tallier(scene.target).tally(scene.records()).tallies
+    tallies = replace(plan.strategy, method=path).tallier(scene.target).tally(scene.records()).tallies
     assert_tallies(tallies, every_answer(predict, frame, ["job"]))
 
 

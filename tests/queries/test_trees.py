@@ -154,7 +154,7 @@ def test_a_sampled_grid_gives_the_same_sums_by_either_path():
     plan = scene.plan("job", "age", "gain", budget=300, shortcuts=False)
     assert not plan.exact
     plain, summed = (
-        replace(plan.strategy, path=path).tallier(scene.target).tally(scene.records())
+        replace(plan.strategy, method=path).tallier(scene.target).tally(scene.records())
         for path in (Method.PLAIN, Method.TREES)
     )
     np.testing.assert_allclose(summed.tallies.confidence, plain.tallies.confidence, atol=1e-12)

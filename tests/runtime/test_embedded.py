@@ -27,7 +27,7 @@ sys.addaudithook(watch)
 PROGRAM = """
 import json, os, signal, stat, sys, time
 import psutil, ray
-from attrisk.runtime.choosing import open_executor
+from attrisk.runtime.executor import open_executor
 
 def surroundings():
     return dict(os.environ), os.getpgrp(), signal.getsignal(signal.SIGTERM), os.getcwd()

@@ -173,7 +173,7 @@ def test_a_missing_file_suggests_its_neighbour(files):
     ],
 )
 def test_a_missing_library_prints_its_install_command(files, monkeypatch, suffix, kind, library, package):
-    monkeypatch.delitem(sys.modules, f"attrisk.targets.kinds.{kind}", raising=False)
+    monkeypatch.delitem(sys.modules, f"attrisk.targets.adapters.{kind}", raising=False)
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(InputError, match=f"pip install {package}$"):
         load(files / f"m.{suffix}")

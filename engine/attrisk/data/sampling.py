@@ -7,44 +7,42 @@ import numpy as np
 
 from attrisk import seeds
 from attrisk.arrays import Array, Ints
-from attrisk.data.table import BLOCK_ROWS, Records, Split, Table, in_sample
+from attrisk.data.table import BLOCK_ROWS, Records, Split, Table
+from attrisk.seeds import in_sample
 
 _SPACED_RUNS = 32
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The sampled rows of each block of a table."""
+    """A seeded sample of a table. Columns are read one at a time, so a wide table never fills memory."""
 
     table: Table
-    blocks: tuple[tuple[Split, Ints], ...]
+    parts: tuple[tuple[Split, Ints], ...]
+    """The sampled rows, a block of one split at a time."""
 
     @classmethod
-    def of(cls, table: Table, splits: Iterable[Split], size: int, seed: int) -> "Sample":
+    def of(cls, table: Table, splits: Iterable[Split], size: int, seed: int = 0) -> "Sample":
+        """Choose about `size` records of some splits, in row order; all if the splits have no more."""
         sizes = {split: table.sizes[split] for split in splits}
         share = size / sum(sizes.values())
-        blocks = []
+        parts = []
         for split, total in sizes.items():
             for start in range(0, total, BLOCK_ROWS):
                 rows = np.arange(start, min(start + BLOCK_ROWS, total))
-                blocks.append((split, rows[in_sample(rows, share, seed)]))
-        return cls(table, tuple((split, rows) for split, rows in blocks if len(rows)))
-
-    def __len__(self) -> int:
-        return sum(len(rows) for _, rows in self.blocks)
+                parts.append((split, rows if share >= 1 else rows[in_sample(rows, share, seed)]))
+        return cls(table, tuple((split, rows) for split, rows in parts if len(rows)))
 
     def __getitem__(self, name: str) -> Array:
-        return np.concatenate(
-            [
-                self.table.load(split, name, int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
-                for split, rows in self.blocks
-            ]
-        )
+        return np.concatenate([self._read(name, split, rows) for split, rows in self.parts])
 
     def records(self, names: Iterable[str]) -> Records:
-        return Records(
-            np.concatenate([rows for _, rows in self.blocks]), {name: self[name] for name in names}
-        )
+        """Read some columns of the sampled records."""
+        return Records(np.concatenate([rows for _, rows in self.parts]), {name: self[name] for name in names})
+
+    def _read(self, name: str, split: Split, rows: Ints) -> Array:
+        values = self.table.load(split, name, int(rows[0]), int(rows[-1]) + 1)
+        return values if len(values) == len(rows) else values[rows - rows[0]]
 
 
 def spaced_sample(table: Table, split: Split, names: Sequence[str], size: int) -> Records:
@@ -64,10 +62,8 @@ def labelled_records(table: Table, inputs: Sequence[str], label: str) -> Records
 
 
 def shuffled_sample(records: Records, size: int) -> Records:
-    """At most `size` of the records in a seeded order, so that the first few are a fair sample too."""
-    keys = seeds.uniform(0, "preflight", records.rows)
-    chosen = np.argpartition(keys, size)[:size] if len(keys) > size else np.arange(len(keys))
-    return records.take(chosen[np.argsort(keys[chosen])])
+    """Draw at most `size` of some records, in an order in which the first few are a fair sample too."""
+    return records.take(seeds.shuffled(records.rows, size, 0, "preflight"))
 
 
 def records_with_blanks(

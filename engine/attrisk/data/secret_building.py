@@ -8,6 +8,7 @@ import numpy as np
 from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.data.levels import cut_at, quantile_edges
+from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import BLOCK_ROWS, Column, Table
 from attrisk.errors import InputError, did_you_mean, listing
@@ -175,6 +176,6 @@ def _value_named(secret: Secret, text: str, key: str, table: Table) -> int:
 
 def _common_values(secret: Secret, table: Table) -> list[str]:
     """Those that an error may name. A rare value can point to a person."""
-    truth = secret.truth(table.sample("train", BLOCK_ROWS, names=secret.columns))
+    truth = secret.truth(Sample.of(table, ["train"], BLOCK_ROWS).records(secret.columns))
     counts = np.bincount(truth[truth >= 0], minlength=len(secret.values))
     return [secret.values[index] for index in np.flatnonzero(counts >= limits.SMALLEST_GROUP)]

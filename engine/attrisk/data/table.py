@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from attrisk import seeds
 from attrisk.arrays import Array, Bools, Ints
 
 Split: TypeAlias = Literal["train", "holdout"]
@@ -117,12 +116,6 @@ class Table:
         for start in range(0, self.sizes[split], size):
             yield self.read(split, start, start + size, names)
 
-    def sample(self, split: Split, size: int, seed: int = 0, names: Sequence[str] | None = None) -> Records:
-        """About `size` records in row order, chosen by `in_sample`; all when the split has no more."""
-        share = size / self.sizes[split]
-        shards = self.shards(split, names)
-        return Records.concat([shard.take(in_sample(shard.rows, share, seed)) for shard in shards])
-
     def distinct(self, name: str, split: Split | None = None) -> tuple[Array, Ints]:
         """A column's values, sorted and with the missing one if it occurs, and how often each occurs."""
         if (name, split) not in self._distinct:
@@ -141,8 +134,3 @@ class Table:
         """A column's values, sorted and without the missing one."""
         held = self.distinct(name, split)[0]
         return held[self.columns[name].present(held)]
-
-
-def in_sample(rows: Ints, share: float, seed: int) -> Bools:
-    """Which rows belong to the seeded sample. A smaller sample lies inside a larger one."""
-    return np.ones(len(rows), bool) if share >= 1 else seeds.uniform(seed, "sample", rows) < share

@@ -9,12 +9,12 @@ from attrisk.arrays import Floats, Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared.fitting import FittedAttack, fit_attack
 from attrisk.attacks.shared.interface import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
-from attrisk.data.table import in_sample
 from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.records import AttackContext, AuditedRecords, LogReader, columns_to_read
 from attrisk.queries.log import LoggedAnswers, Shard
 from attrisk.report.progress import Advance
 from attrisk.scoring.counts import confusion
+from attrisk.seeds import in_sample
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared.fitting import FittedAttack
 from attrisk.attacks.shared.interface import Capability, cases
-from attrisk.data.table import Split, in_sample
+from attrisk.data.table import Split
 from attrisk.formats import tables
 from attrisk.locations import Location
 from attrisk.pipeline.fit import FittedScenario
@@ -20,6 +20,7 @@ from attrisk.queries.log import Shard
 from attrisk.report.progress import Advance
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
 from attrisk.scoring.risk import RiskRanking, risk_table
+from attrisk.seeds import in_sample
 from attrisk.store.run_folder import ATTACK_SETS, ATTEMPTS, GUESSES
 
 

@@ -7,6 +7,7 @@ from itertools import combinations
 from attrisk import limits
 from attrisk.attacks import ATTACKS
 from attrisk.data.levels import Levels, levels_of
+from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.errors import did_you_mean, listing
 from attrisk.pipeline.load import Inputs
@@ -215,7 +216,7 @@ def _subgroup_levels(inputs: Inputs, secret: Secret) -> dict[str, Levels]:
     names = [name for name in inputs.subgroups if name not in (inputs.label, *secret.columns)]
     if not names:
         return {}
-    sample = inputs.table.sample("train", inputs.spec.sample, names=names)
+    sample = Sample.of(inputs.table, ["train"], inputs.spec.sample)
     columns = inputs.table.columns
     return {
         name: levels_of(columns[name], sample[name], most=limits.GROUPS, few=_CODES_UP_TO) for name in names

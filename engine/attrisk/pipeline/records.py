@@ -8,6 +8,7 @@ import numpy as np
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared.interface import Attribute, KnownRecords
+from attrisk.data.sampling import Sample
 from attrisk.data.table import Records, Split
 from attrisk.errors import RunError
 from attrisk.locations import Location
@@ -98,7 +99,11 @@ class AttackContext:
         """Read a seeded sample of about `size` training records, with these known columns."""
         table, columns = self.inputs.table, self._columns(*known)
         seed = self.inputs.spec.seed
-        records = table.sample("train", size, seed, columns) if size else table.read("train", 0, 0, columns)
+        records = (
+            Sample.of(table, ["train"], size, seed).records(columns)
+            if size
+            else table.read("train", 0, 0, columns)
+        )
         return self._audited(records, known, ())
 
     def _columns(self, *names: str) -> list[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from attrisk.attacks.shared.interface import AttackSetInfo
 from attrisk.data.levels import levels_of
+from attrisk.data.sampling import Sample
 from attrisk.data.table import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Summary
 from attrisk.pipeline.guess import GuessedScenario
@@ -150,10 +151,10 @@ def _coded_columns(inputs: Inputs, planned: FindingPlan, sample: Outcomes | None
     table, size, seed = inputs.table, planned.evaluation_size, inputs.spec.seed
     given = dict.fromkeys([*planned.scenarios[0].known, *inputs.subgroups])
     names = [name for name in given if name not in (inputs.label, *planned.secret.columns)]
-    train = table.sample("train", size, seed, names)
+    train = Sample.of(table, ["train"], size, seed).records(names)
     if len(train) > len(sample):  # some of its records were not audited
         train = train.take(np.searchsorted(train.rows, sample.rows))
-    holdout = table.sample("holdout", size, seed, names) if "holdout" in table.sizes else None
+    holdout = Sample.of(table, ["holdout"], size, seed) if "holdout" in table.sizes else None
     coded = {}
     for name in names:
         levels = levels_of(table.columns[name], train[name][:: len(train) // _LEVELS_FROM + 1])

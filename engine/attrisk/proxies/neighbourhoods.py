@@ -38,7 +38,7 @@ class FoldedSample:
         """As much of the sample as the budget allows, in folds of equal size."""
         size = max(_FEWEST_RECORDS, _BUDGET // (len(sample) * max(1, neighbourhoods)))
         places = np.arange(len(next(iter(sample.values()))))
-        chosen = np.argsort(seeds.uniform(seed, "neighbourhood folds", places))[:size]
+        chosen = seeds.shuffled(places, size, seed, "neighbourhood folds")
         codes = np.stack([values[chosen] for values in sample.values()])
         return cls(tuple(sample), codes, np.arange(len(chosen)) % FOLDS)
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk import limits, seeds
-from attrisk.arrays import Bools, Floats, Ints
+from attrisk.arrays import Bools, Ints
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 from attrisk.proxies.survey import fine_codes
+from attrisk.scoring.metrics import mcc_of_margins
 
 _SAMPLE = 20_000
 _LEAST_MCC = 0.8
@@ -76,20 +77,17 @@ def _judge(name: str, secret: Secret, truth: Ints, guess: Ints) -> GiveawayColum
     holders, guessed, right = (
         np.bincount(part, minlength=values).astype(float) for part in (truth, guess, truth[truth == guess])
     )
-    covariance, intervals = n * right - holders * guessed, (holders * (n - holders), guessed * (n - guessed))
-    overall = float(_correlation(covariance.sum(), intervals[0].sum() * intervals[1].sum()))
+    overall = float(np.nan_to_num(mcc_of_margins(right.sum(), holders, guessed)))
     enough = n * overall**2 >= _LEAST_CHI_SQUARE and right.sum() - right.max() >= _FEWEST_RIGHT
     if overall >= _LEAST_MCC and enough:
         return GiveawayColumn(name, secret.name, None, overall, float(right.sum() / n))
     large = np.minimum(holders, n - holders) >= limits.SMALLEST_GROUP
-    by_value = _correlation(covariance, intervals[0] * intervals[1]) * large
+    agreed = n - holders - guessed + 2 * right  # on whether a record holds the value
+    margins = (np.column_stack([counts, n - counts]) for counts in (holders, guessed))
+    by_value = np.nan_to_num(mcc_of_margins(agreed, *margins)) * large
     best = int(by_value.argmax())
     if by_value[best] < _LEAST_MCC:
         return None
-    wrong = holders[best] + guessed[best] - 2 * right[best]
-    return GiveawayColumn(name, secret.name, secret.values[best], float(by_value[best]), float(1 - wrong / n))
-
-
-def _correlation(covariance: Floats, variances: Floats) -> Floats:
-    """MCC, which is 0 when either side is constant."""
-    return np.asarray(covariance / np.sqrt(np.maximum(variances, 1)))
+    return GiveawayColumn(
+        name, secret.name, secret.values[best], float(by_value[best]), float(agreed[best] / n)
+    )
