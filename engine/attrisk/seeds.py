@@ -39,12 +39,12 @@ def in_sample(rows: Ints, share: float, seed: int) -> Bools:
 
 
 def shuffled(rows: Ints, most: int, seed: int, purpose: str) -> Ints:
-    """Pick the places of at most `most` rows, in a seeded order, so that the first few are a fair sample too."""
+    """Pick the places of at most `most` rows, in a seeded order. The first few are a fair sample too."""
     keys = uniform(seed, purpose, rows)
     chosen = np.argpartition(keys, most)[:most] if len(keys) > most else np.arange(len(keys))
     return chosen[np.argsort(keys[chosen])]
 
 
 def subsample(rows: Ints, most: int, seed: int) -> Ints:
-    """Pick the places of at most `most` rows, in their own order, for a learner that cannot afford them all."""
+    """Pick the places of at most `most` rows, in their own order, for a learner that cannot afford all."""
     return np.arange(len(rows)) if len(rows) <= most else np.sort(shuffled(rows, most, seed, "thinning"))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from attrisk.errors import InputError, RunError
 from attrisk.spec.model import EndpointOptions
 from attrisk.targets.adapter import Feature
+from attrisk.targets.classes import match_classes
 from attrisk.targets.endpoints.adapter import open_endpoint
 from attrisk.targets.endpoints.client import Garbled
 from attrisk.targets.endpoints.protocols import MLflow, to_json
@@ -133,8 +134,10 @@ def test_certain_probabilities_do_not_turn_into_labels(server):
     server.script.extend([{"predictions": [1, 0]}, {"predictions": [0.5, 1]}, {"predictions": [1, 0]}])
     whole = FRAME[["age"]]
     served = open_endpoint(f"{server.url}/invocations", EndpointOptions(batch_size=2))
-    assert plain(served.predict(pd.concat([whole, whole]))) == (None, [1, 0, 0.5, 1], None)
-    assert plain(served.predict(whole)) == (None, [1, 0], None)
+    first = served.predict(pd.concat([whole, whole]))
+    assert plain(first) == (None, [1, 0, 0.5, 1], None)
+    classes = match_classes(stage({"train": pd.DataFrame({"y": ["no", "yes"]})}), "y", None, None, first)
+    assert classes.answers(served.predict(whole), 2).probabilities.tolist() == [[0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(

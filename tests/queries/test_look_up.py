@@ -30,7 +30,7 @@ from attrisk.queries import enumeration as asking
 from attrisk.queries.shortcuts import features as encoder
 from attrisk.queries.shortcuts import look_up
 from attrisk.queries.strategy import Method
-from attrisk.targets.adapters import sklearn_pipelines as owners
+from attrisk.targets.adapters import sklearn_pipelines
 from tests.queries.scenes import (
     NUMBERS,
     TEXTS,
@@ -153,7 +153,7 @@ def test_a_step_that_may_mix_columns_takes_the_plain_path(step):
 
 @pytest.mark.parametrize("estimator", [LogisticRegression(), DecisionTreeClassifier()], ids=repr)
 def test_a_shortcut_that_differs_from_the_model_is_not_taken(estimator, monkeypatch):
-    monkeypatch.setitem(owners._RULES, "Normalizer", owners._RULES["StandardScaler"])
+    monkeypatch.setitem(sklearn_pipelines._RULES, "Normalizer", sklearn_pipelines._RULES["StandardScaler"])
     frame = people()
     scene = Scene(fitted(make_pipeline(columns(OneHotEncoder(), Normalizer()), estimator), frame), frame)
     plan = scene.plan("age", "job", "town", log_each_up_to=0)
@@ -168,4 +168,14 @@ def test_a_failure_in_one_batch_is_worded_by_the_plain_path(tmp_path):
     plan = scene.plan()
     assert plan.strategy.method is Method.LOOK_UP
     with pytest.raises(RunError, match="failed on a query"):
+        scene.run(tmp_path, plan)
+
+
+def test_a_fault_in_the_look_up_itself_is_not_swallowed(tmp_path, monkeypatch):
+    frame = people()
+    scene = Scene(fitted(one_hot(LogisticRegression()), frame), frame)
+    plan = scene.plan()
+    assert plan.strategy.method is Method.LOOK_UP
+    monkeypatch.setattr(look_up, "_fanned_out", lambda *_: [][0])
+    with pytest.raises(IndexError):
         scene.run(tmp_path, plan)

@@ -4,7 +4,6 @@ The Case 1 records, each labelled with its one fitting value, form an attack set
 value from the known attributes and the label, and then guesses every record.
 """
 
-import json
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -115,21 +114,28 @@ class BoostedTrees:
 
 
 def grow_boosted(matrix: Floats, examples: Ints, values: int, seed: int) -> BoostedTrees:
-    """Case 1 values follow from the features exactly, so a split that gains nothing may pay later."""
+    """Train boosted trees on the attack set.
+
+    No least gain is asked of a split: Case 1 values follow from the features exactly, so a split that gains
+    nothing may pay later.
+    """
     boosted = boost(matrix, examples, values, noisy=False)
-    model = json.loads(boosted.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
-    gains = np.zeros(matrix.shape[1])
-    trees = []
-    for tree, output in zip(model["trees"], model["tree_info"], strict=True):
-        left, right, feature = (
-            np.array(tree[key]) for key in ("left_children", "right_children", "split_indices")
+    table = boosted.booster.trees_to_dataframe()
+    # Children read "<tree>-<node>", and features "f<place>". Leaves have neither.
+    for column, pattern in (("Yes", r"-(\d+)"), ("No", r"-(\d+)"), ("Feature", r"^f(\d+)")):
+        table[column] = table[column].astype(str).str.extract(pattern, expand=False).fillna("-1").astype(int)
+    gains, trees = np.zeros(matrix.shape[1]), []
+    for number, nodes in table.groupby("Tree"):
+        left, right, feature, gain, cover = (
+            nodes[key].to_numpy() for key in ("Yes", "No", "Feature", "Gain", "Cover")
         )
-        margin, cover = np.array(tree["split_conditions"], float), np.array(tree["sum_hessian"], float)
+        margin = gain.astype(float)  # a leaf's margin stands in place of its gain
         for node in np.flatnonzero(left >= 0)[::-1]:
             below = [left[node], right[node]]
             margin[node] = np.average(margin[below], weights=cover[below])
-            gains[feature[node]] += tree["loss_changes"][node]
-        trees.append(_BoostedTree(left, right, feature, margin, output if len(boosted.seen) > 2 else 1))
+            gains[feature[node]] += gain[node]
+        output = number % len(boosted.seen) if len(boosted.seen) > 2 else 1
+        trees.append(_BoostedTree(left, right, feature, margin, output))
     return BoostedTrees(boosted, tuple(trees), normalised(gains[None])[0])
 
 

@@ -11,12 +11,13 @@ import pandas as pd
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.targets.diagnostics import ModelError
 
-_LABEL_NAMES = frozenset({"label", "labels", "class", "prediction", "predict", "predicted_label"})
 _SUM_TOLERANCE = 0.02  # scores that were rounded for the wire still pass
 
 _LABEL = re.compile(r"(output_|predicted_)?(labels?|class(es)?|predict(ions?)?)", re.I)
 _PROBABILITIES = re.compile(r"prob", re.I)
 _PREFIX = re.compile(r"^(probability|proba|prob|score|p)[_.: ]", re.I)
+
+_NUMERIC_OBJECTS = ("floating", "integer", "mixed-integer-float")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,13 @@ class Output:
 
     @property
     def is_numeric(self) -> bool:
-        return self.values.dtype.kind in "if"
+        return self.values.dtype.kind in "iuf"
+
+    @property
+    def could_be_labels(self) -> bool:
+        """Whether it has one value for each query, and no fractions."""
+        is_float = self.values.dtype.kind == "f"
+        return self.values.ndim == 1 and (not is_float or np.array_equal(self.values, self.values.round()))
 
     @property
     def form(self) -> tuple[object, ...]:
@@ -83,45 +90,74 @@ class Output:
         return self.values.shape[1:], self.is_numeric, self.classes
 
 
+def interpret(outputs: Mapping[Any, Output], *, is_remote: bool) -> RawAnswers | None:
+    """Tell which of a model's outputs are the labels, and which the probabilities.
+
+    Returns None if they can be read in more than one way. From an endpoint, a lone score beside a label is
+    such a case: servers give the label's own probability as often as the second class's.
+    """
+    rest = dict(outputs)
+    named = [name for name, one in rest.items() if _LABEL.fullmatch(str(name)) and one.could_be_labels]
+    labels = rest.pop(named[0]).values if len(named) == 1 and len(rest) > 1 else None
+    tables = {name: one for name, one in rest.items() if one.values.ndim > 1 and one.is_numeric}
+    if len(tables) > 1:
+        tables = {name: one for name, one in tables.items() if _PROBABILITIES.search(str(name))}
+    if len(tables) == 1:
+        (table,) = tables.values()
+        return _with_probabilities(labels, table.values, table.classes)
+    if any(one.values.ndim > 1 for one in rest.values()):
+        return None
+    if len(outputs) == 1:
+        (only,) = outputs.values()
+        return RawAnswers(only.values) if only.could_be_labels else RawAnswers(probabilities=only.values)
+    if not all(one.is_numeric or one.values.dtype == bool for one in rest.values()):
+        return None
+    columns = np.column_stack([one.values for one in rest.values()])
+    if is_remote and (len(rest) == 1 or not np.allclose(columns.sum(axis=1), 1, atol=_SUM_TOLERANCE)):
+        return None
+    classes = tuple(_PREFIX.sub("", name) if isinstance(name, str) else name for name in rest)
+    return _with_probabilities(labels, columns, classes if len(rest) > 1 else None)
+
+
 def read_output(output: Any) -> RawAnswers:
-    """Accepts labels, a probability table, the second class's probability, or a pair of labels and table."""
-    if hasattr(output, "detach"):
-        output = output.detach().cpu().numpy()
+    """Interpret what a Python model returns.
+
+    That may be labels, a table of probabilities, the second class's probability, a pair of labels and
+    probabilities, or named columns of these.
+    """
     if isinstance(output, tuple) and len(output) == 2 and np.ndim(output[0]) > 0:
         scores = read_output(output[1])
         table = scores.labels if scores.probabilities is None else scores.probabilities
         return RawAnswers(np.asarray(output[0]).ravel(), table, scores.classes)
     try:
-        if isinstance(output, Mapping):
-            return _from_columns(pd.DataFrame({key: list(values) for key, values in output.items()}))
         if isinstance(output, list) and output and isinstance(output[0], Mapping):
-            return _from_columns(pd.DataFrame(output))
-        if isinstance(output, pd.DataFrame):
-            return _from_columns(output)
-        values = np.atleast_1d(np.asarray(output))
-        if values.dtype == object and values.ndim == 1 and len(values) and np.ndim(values[0]) == 1:
-            values = np.stack(list(values))
+            output = pd.DataFrame(output)
+        columns = output.items() if isinstance(output, Mapping | pd.DataFrame) else [("", output)]
+        raw = interpret({name: Output(_as_array(values)) for name, values in columns}, is_remote=False)
     except (TypeError, ValueError):
-        raise ModelError("Its answer is neither labels nor a table of probabilities.") from None
+        raw = None
+    if raw is None:
+        raise ModelError("Its answer is neither labels nor a table of probabilities.")
+    return raw
+
+
+def _as_array(output: Any) -> Array:
+    """Convert one output to a value for each query, or a row of numbers for each."""
+    values = np.atleast_1d(np.asarray(output.detach().cpu() if hasattr(output, "detach") else output))
+    if values.dtype == object and values.ndim == 1 and len(values) and np.ndim(values[0]) == 1:
+        values = np.stack(list(values))
     if values.ndim > 1 and values.shape[1:] != (1,):
-        return RawAnswers(probabilities=values)
+        return values if values.dtype.kind == "f" else values.astype(float)
     values = values.ravel()
-    if values.dtype == object and pd.api.types.infer_dtype(values) in ("floating", "mixed-integer-float"):
-        values = values.astype(float)
-    if values.dtype.kind == "f" and not np.array_equal(values, np.round(values)):
-        return RawAnswers(probabilities=values)
-    return RawAnswers(labels=values)
+    is_numeric = values.dtype == object and pd.api.types.infer_dtype(values) in _NUMERIC_OBJECTS
+    return np.array(values.tolist()) if is_numeric else values
 
 
-def _from_columns(frame: pd.DataFrame) -> RawAnswers:
-    named = [name for name in frame.columns if str(name).casefold() in _LABEL_NAMES]
-    if frame.shape[1] == 1:
-        return read_output(frame.iloc[:, 0].tolist())
-    labels = frame[named[0]].to_numpy() if named else None
-    rest = frame.drop(columns=named[:1])
-    if rest.shape[1] > 1:
-        return RawAnswers(labels, rest.to_numpy(), tuple(rest.columns))
-    return read_output((labels, rest.iloc[:, 0].tolist()))
+def _with_probabilities(labels: Array | None, columns: Array, classes: tuple[Any, ...] | None) -> RawAnswers:
+    places = [str(place) for place in range(columns.shape[1])]
+    if classes is not None and set(classes) == set(places):  # a frame's default names, not classes
+        columns, classes = columns[:, [classes.index(place) for place in places]], None
+    return RawAnswers(labels, columns.astype(float, copy=False), classes)
 
 
 def probability_table(given: Array, rows: int) -> Floats:
@@ -149,42 +185,3 @@ def probability_table(given: Array, rows: int) -> Floats:
             "Was it saved by another version of its library, or does it predict several labels at once?"
         )
     return table
-
-
-def as_reply(outputs: Mapping[str, Output], *, had_scores: bool) -> RawAnswers | None:
-    """None when the outputs can be read in more than one way.
-
-    A score beside a label is such a case: it may be the label's own probability, or the second class's.
-    """
-    rest = dict(outputs)
-    named = [name for name, output in rest.items() if _LABEL.fullmatch(name) and _could_be_labels(output)]
-    labels = rest.pop(named[0]).values if len(named) == 1 and len(rest) > 1 else None
-    tables = {name: output for name, output in rest.items() if output.values.ndim == 2 and output.is_numeric}
-    if len(tables) > 1:
-        tables = {name: output for name, output in tables.items() if _PROBABILITIES.search(name)}
-    if len(tables) == 1:
-        (table,) = tables.values()
-        return _with_probabilities(labels, table.values, table.classes)
-    if any(output.values.ndim == 2 for output in rest.values()):
-        return None
-    if len(outputs) == 1:
-        (only,) = outputs.values()
-        # A batch of certain answers, all 0 or 1, looks like labels.
-        is_score = only.is_numeric and (had_scores or not _could_be_labels(only))
-        return RawAnswers(probabilities=only.values.astype(float)) if is_score else RawAnswers(only.values)
-    if len(rest) > 1 and all(output.is_numeric for output in rest.values()):
-        columns = np.column_stack([output.values for output in rest.values()])
-        if np.allclose(columns.sum(axis=1), 1, atol=0.02):
-            return _with_probabilities(labels, columns, tuple(_PREFIX.sub("", name) for name in rest))
-    return None
-
-
-def _could_be_labels(output: Output) -> bool:
-    return output.values.ndim == 1 and not (output.is_numeric and (output.values % 1).any())
-
-
-def _with_probabilities(labels: Array | None, columns: Array, classes: tuple[str, ...] | None) -> RawAnswers:
-    places = [str(place) for place in range(columns.shape[1])]
-    if classes is not None and set(classes) == set(places):  # a frame's default names, not classes
-        columns, classes = columns[:, [classes.index(place) for place in places]], None
-    return RawAnswers(labels, columns.astype(float), classes)

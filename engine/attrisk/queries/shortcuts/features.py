@@ -4,9 +4,10 @@ Each category and each value to be tried passes through the model's own preproce
 that hold a known numeric column are run on records.
 """
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,13 @@ import pandas as pd
 from attrisk.arrays import Array, Ints
 from attrisk.data.table import Records
 from attrisk.queries.grid import Axis
-from attrisk.targets.adapters.sklearn_pipelines import branch_steps, feature_lineage, sklearn_class, steps_of
+from attrisk.targets.adapters.sklearn_pipelines import (
+    column_branches,
+    feature_lineage,
+    input_sources,
+    sklearn_class,
+    steps_of,
+)
 from attrisk.targets.adapters.trees import InputFormat, NoShortcut, Recoding
 from attrisk.targets.target import Target
 
@@ -30,6 +37,18 @@ _JOINT_CELLS = 1 << 18  # a table that stays in the processor's cache
 
 class HoldsCategories(NoShortcut):
     """The preprocessing leaves pandas categories for the estimator to encode."""
+
+
+@contextlib.contextmanager
+def calling_the_model() -> Iterator[None]:
+    """Run part of the model itself, silently. Any failure in there becomes `NoShortcut`."""
+    with warnings.catch_warnings(action="ignore"):  # such as that the features have lost their names
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise NoShortcut(f"a shortcut failed on it with {type(error).__name__}") from None
 
 
 @dataclass(frozen=True)
@@ -58,7 +77,7 @@ class Branch:
         if order != list(self.columns):
             values = values.iloc[:, pd.Index(order).get_indexer(self.columns)]
         values = values if self.by_name else values.to_numpy()
-        with warnings.catch_warnings(action="ignore"):
+        with calling_the_model():
             for transform in self.transforms:
                 values = transform(values)
         if isinstance(values, pd.DataFrame) and any(
@@ -89,10 +108,8 @@ def branches_of(target: Target, example: Records, recoding: Recoding | None = No
     steps = steps_of(target.native)[:-1]
     names = target.frame(example).columns
     by_name = isinstance(names[0], str)
-    places: Ints = np.arange(len(names))
+    places = input_sources(target.native, list(names)) if by_name and steps else np.arange(len(names))
     by_columns = steps[0] if steps and sklearn_class(steps[0]) == "ColumnTransformer" else None
-    if by_columns is not None and by_name:
-        places = names.get_indexer(by_columns.feature_names_in_)  # -1 for a column that it drops
 
     if recoding or len(steps) != 1 or by_columns is None or by_columns.transformer_weights:
         sources, transforms = feature_lineage(steps, places), [step.transform for step in steps]
@@ -102,8 +119,10 @@ def branches_of(target: Target, example: Records, recoding: Recoding | None = No
         return [Branch(target, target.inputs, transforms, by_name, sources)]
 
     branches, start = [], 0
-    for chain, positions in branch_steps(by_columns):
-        columns = tuple(target.inputs[place] for place in places[positions])
+    for step, positions, width in column_branches(by_columns):
+        if not width:
+            continue
+        chain, columns = steps_of(step), tuple(target.inputs[place] for place in places[positions])
         sources, transforms = (
             feature_lineage(chain, np.arange(len(columns))),
             [step.transform for step in chain],

@@ -1,7 +1,6 @@
 """The look-up shortcut: skip a column-wise pipeline, and give its estimator the assembled features."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,6 +17,7 @@ from attrisk.queries.shortcuts.features import (
     FeatureTable,
     InputDomain,
     KnownFeatures,
+    calling_the_model,
     estimator_of,
 )
 from attrisk.targets.adapters import tree_reader_for
@@ -68,15 +68,19 @@ class LookUpQuerier:
         self.max_records = encoder.max_records
 
     def for_records(self, records: Records) -> QueryFunction:
-        """Whatever goes wrong is left to the plain path, which words the model's errors without values."""
+        """Get ready to query these records.
+
+        If the model refuses some, they go to the plain querier, which words the model's errors without
+        values.
+        """
         plain = self._plain.for_records(records)
         try:
             known = self._encoder.for_records(records)
-        except Exception:
+        except NoShortcut:
             return plain
 
         def query(which: slice, picks: Sequence[Ints]) -> Answers:
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(NoShortcut):
                 return self._answer(known, which, picks)
             return plain(which, picks)
 
@@ -106,7 +110,7 @@ class _ByEstimator:
         order = known.similar_together(which)
         features = _fanned_out(known, order + (which.start or 0), self.axes, picks)
         given = sparse.csr_matrix(features) if self.as_sparse else features[padded_rows(len(features))]
-        with warnings.catch_warnings(action="ignore"):  # that the features have lost their names
+        with calling_the_model():
             ordered = self.estimator.predict_proba(given)[: len(features)]
         probabilities = np.empty(ordered.shape)
         probabilities.reshape(len(order), -1)[order] = ordered.reshape(len(order), -1)

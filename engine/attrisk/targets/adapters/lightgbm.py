@@ -12,7 +12,7 @@ import pandas as pd
 from attrisk.arrays import Array
 from attrisk.data.table import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, usable_thresholds
+from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.adapters.trees import (
     InputFormat,
     Nodes,
@@ -23,6 +23,7 @@ from attrisk.targets.adapters.trees import (
     Trees,
     category_codes,
     logistic,
+    split_thresholds,
 )
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.model_source import ModelFile
@@ -54,19 +55,11 @@ class LightGBMAdapter(Adapter):
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
         lists = self._category_lists(columns)
-        places, thresholds = (
-            np.array(" ".join(re.findall(rf"(?m)^{key}=(.*)", self.summary)).split(), dtype=float)
-            for key in ("split_feature", "threshold")
-        )
-        is_range = [info.startswith("[") for info in self._line("feature_infos=").split()]
+        splits = split_thresholds(list(map(_tree, _parse(self.summary)[1])), len(self.features or ()))
         return tuple(
             Feature(feature.name, "category", tuple(lists[place]))
             if place in lists
-            else Feature(
-                feature.name, "number", split_thresholds=usable_thresholds(thresholds[places == place])
-            )
-            if is_range[place]
-            else Feature(feature.name, "number")
+            else Feature(feature.name, "number", split_thresholds=splits[place])
             for place, feature in enumerate(self.features or ())
         )
 
@@ -126,14 +119,17 @@ def _booster(model: Any) -> Any:
     return getattr(model, "booster_", model)
 
 
-def _entries(text: str) -> dict[str, str]:
-    return {key: value for key, _, value in (line.partition("=") for line in text.splitlines())}
+def _parse(text: str) -> tuple[dict[str, str], list[dict[str, str]]]:
+    """Parse a booster's text form into the entries of its header, and those of each tree."""
+    header, *trees = (
+        {key: value for key, _, value in (line.partition("=") for line in part.splitlines())}
+        for part in text.split("\nend of trees")[0].split("\nTree=")
+    )
+    return header, trees
 
 
-def _tree(entries: dict[str, str], output: int, scale: float) -> Tree:
+def _tree(entries: dict[str, str], output: int = 0, scale: float = 1.0) -> Tree:
     """The splits keep their numbers, and the leaves follow them."""
-    if entries.get("is_linear") == "1":
-        raise NoShortcut("its leaves hold linear models")
 
     def numbers(key: str, dtype: Any = np.int64) -> Array:
         return np.array(entries.get(key, "").split(), dtype)
@@ -171,9 +167,9 @@ def _tree(entries: dict[str, str], output: int, scale: float) -> Tree:
 
 def _read_trees(model: Any) -> Trees:
     """The text stops at the best iteration, as the answers do."""
-    header, *texts = map(
-        _entries, _booster(model).model_to_string().split("\nend of trees")[0].split("\nTree=")
-    )
+    header, texts = _parse(_booster(model).model_to_string())
+    if any(entries.get("is_linear") == "1" for entries in texts):
+        raise NoShortcut("its leaves hold linear models")
     objective, *settings = header.get("objective", "custom").split()
     if objective not in ("binary", "multiclass", "cross_entropy") or not texts:
         raise NoShortcut(f"its objective is {objective}" if texts else "it has no trees")

@@ -1,5 +1,6 @@
 """Follow each input through a fitted pipeline, to learn what it should hold and which features it decides."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -13,8 +14,13 @@ from attrisk.targets.adapter import Feature, type_names, usable_thresholds
 from attrisk.targets.adapters import adapt
 from attrisk.targets.adapters.trees import NoShortcut
 
-Slots: TypeAlias = list[int | None]
-"""For each column that a step is given, the input that it still equals; None once a step has changed it."""
+Visit: TypeAlias = Callable[[Any, Ints], Ints]
+"""Given a step and the source of each of its inputs, returns the source of each output.
+
+A source is the place of one of the model's inputs, or `NO_SOURCE`. An empty result says nothing is known.
+"""
+
+NO_SOURCE = -1
 
 _MEANS = {"StandardScaler": "mean_", "RobustScaler": "center_", "PCA": "mean_"}
 _READ_NUMBERS = tuple(
@@ -24,6 +30,53 @@ _READ_NUMBERS = tuple(
         "linear_model", "naive_bayes", "neighbors", "neural_network", "preprocessing._data", "svm", "tree",
     )
 )  # fmt: skip
+
+
+def walk(step: Any, sources: Ints, visit: Visit, *, subclasses: bool) -> Ints:
+    """Follow a step's inputs through its pipelines, column transformers and unions, and visit all else.
+
+    `subclasses` says whether subclasses of those three are entered too, or visited like any other step.
+    """
+    kinds = (
+        {name.removeprefix("sklearn.") for name in type_names(step)} if subclasses else {sklearn_class(step)}
+    )
+    follow = functools.partial(walk, visit=visit, subclasses=subclasses)
+    if step is None or isinstance(step, str):  # passthrough
+        return sources
+    if "Pipeline" in kinds:
+        for _, inner in step.steps:
+            sources = follow(inner, sources)
+        return sources
+    if "ColumnTransformer" in kinds:
+        outputs = [sources[:0]]
+        for branch, places, width in column_branches(step) if len(sources) == step.n_features_in_ else ():
+            found = follow(branch, sources[places])
+            outputs.append(found if len(found) == width else np.full(width, NO_SOURCE))
+        return np.concatenate(outputs)
+    if "FeatureUnion" in kinds:
+        outputs = [follow(member, sources) for _, member in step.transformer_list if member != "drop"]
+        return np.concatenate(outputs) if all(map(len, outputs)) else sources[:0]
+    return visit(step, sources)
+
+
+def column_branches(transformer: Any) -> Iterator[tuple[Any, Ints, int]]:
+    """List the branches of a `ColumnTransformer` that read columns: their step, inputs and output width."""
+    for name, step, _ in transformer.transformers_:
+        places, outputs = transformer._transformer_to_input_indices[name], transformer.output_indices_[name]
+        if step != "drop" and len(places):
+            yield step, np.asarray(places), outputs.stop - outputs.start
+
+
+def sklearn_class(step: Any) -> str | None:
+    """The name of the object's class, if scikit-learn itself defines it."""
+    return type(step).__name__ if type(step).__module__.startswith("sklearn.") else None
+
+
+def steps_of(model: Any) -> list[Any]:
+    """A pipeline's steps with nested pipelines laid flat, or else the model alone."""
+    if sklearn_class(model) != "Pipeline":
+        return [] if model is None or (isinstance(model, str) and model == "passthrough") else [model]
+    return [inner for _, step in model.steps for inner in steps_of(step)]
 
 
 def unwrapped(model: Any) -> Any:
@@ -39,126 +92,89 @@ def last_step(model: Any) -> Any:
 
 
 def named_features(model: Any) -> tuple[Feature, ...] | None:
-    """The model's inputs, less those that its first step drops unread."""
-    first = model
-    while hasattr(first, "steps"):
-        first = next(step for _, step in first.steps if step not in (None, "passthrough"))
+    """List the model's inputs, without those that its first step drops unread."""
+    first = _first_step(model)
     names = getattr(first, "feature_names_in_", None)
     if names is None:
         width = getattr(first, "n_features_in_", None)
         return tuple(map(Feature, range(width))) if width else None
     if "sklearn.ColumnTransformer" in type_names(first):
-        used = {place for _, _, places in _branches(first) for place in places}
+        used = {place for _, places, _ in column_branches(first) for place in places}
         names = [name for place, name in enumerate(names) if place in used]
     return tuple(Feature(str(name)) for name in names)
+
+
+def input_sources(model: Any, inputs: Sequence[str | int]) -> Ints:
+    """Find each column that the model was trained on among its inputs. One that it drops has no source."""
+    names = getattr(_first_step(model), "feature_names_in_", inputs)
+    return np.asarray(pd.Index(inputs).get_indexer(names))
+
+
+def _first_step(model: Any) -> Any:
+    while hasattr(model, "steps"):
+        model = next(step for _, step in model.steps if step not in (None, "passthrough"))
+    return model
 
 
 def traced_features(
     model: Any, features: Sequence[Feature], columns: Sequence[Column | None]
 ) -> tuple[Feature, ...]:
     trace = _Trace(features, columns)
-    trace.visit(model, list(range(len(features))), is_first=True)
+    trace.follow(model, input_sources(model, [feature.name for feature in features]))
     return tuple(trace.features)
 
 
-def _branches(transformer: Any) -> list[tuple[str, Any, list[int]]]:
-    places = transformer._transformer_to_input_indices
-    return [
-        (name, step, list(places[name]))
-        for name, step, _ in transformer.transformers_
-        if not (isinstance(step, str) and step == "drop") and len(places[name])
-    ]
-
-
 class _Trace:
-    """Fills in the features. A step that it does not know ends the trail, and nothing is assumed."""
+    """Learns what each input should hold from the first step that reads it.
+
+    Here an output has a source only while it still equals that input. An unknown step ends the trail.
+    """
 
     def __init__(self, features: Sequence[Feature], columns: Sequence[Column | None]) -> None:
         self.features = list(features)
         self.columns = columns
 
-    def visit(self, step: Any, slots: Slots, *, is_first: bool = False) -> Slots:
-        """Learn from one step, and say which inputs come out of it unchanged."""
+    def follow(self, step: Any, sources: Ints) -> None:
+        walk(step, sources, self._visit, subclasses=True)
+
+    def _visit(self, step: Any, sources: Ints) -> Ints:
         types = type_names(step)
-        if all(slot is None for slot in slots):
-            return []
-        if (
-            step is None
-            or isinstance(step, str)
-            or ("sklearn.FunctionTransformer" in types and not step.func)
-        ):
-            return slots
-        if hasattr(step, "fit_resample") and not hasattr(step, "steps"):
-            return slots  # imbalanced-learn's samplers act only in training
-        if hasattr(step, "steps"):
-            for _, inner in step.steps:
-                slots = self.visit(inner, slots, is_first=is_first)
-                is_first = is_first and inner in (None, "passthrough")
-            return slots
-        if "sklearn.ColumnTransformer" in types:
-            return self._split(step, slots, is_first)
-        if "sklearn.SimpleImputer" in types:
-            return self._impute(step, slots)
+        if (sources == NO_SOURCE).all():
+            return sources[:0]
+        # imbalanced-learn's samplers act only in training.
+        if hasattr(step, "fit_resample") or ("sklearn.FunctionTransformer" in types and not step.func):
+            return sources
+        if "sklearn.SimpleImputer" in types and len(sources) == step.n_features_in_:
+            for source in sources:
+                self._learn(source, imputes=(step.missing_values,))
+            return _imputed(step, sources, flags=np.full_like(sources, NO_SOURCE))
         if "sklearn._BaseEncoder" in types:
-            self._encode(step, slots)
+            is_strict = getattr(step, "handle_unknown", None) == "error"
+            for source, categories in zip(sources, step.categories_, strict=False):
+                self._learn(source, takes="any", categories=tuple(categories.tolist()), is_strict=is_strict)
         elif members := _members(step, types):
             for member in members:
-                self.visit(member, slots, is_first=is_first)
+                self.follow(member, sources)
         elif (booster := _booster(step, types)) is not None:
-            self._copy(booster, slots)
+            self._learn_from_booster(booster, sources)
         elif type(step).__module__.startswith(_READ_NUMBERS):
-            self._read_numbers(step, slots)
-        return []
+            thresholds = dict(enumerate(_split_thresholds(step)))
+            for place, source in enumerate(sources):
+                self._learn(source, takes="number", split_thresholds=thresholds.get(place, ()))
+        return sources[:0]
 
-    def _learn(self, slot: int | None, **facts: Any) -> None:
-        if slot is not None and self.features[slot].categories is None:
-            self.features[slot] = replace(self.features[slot], **facts)
+    def _learn(self, source: int, **facts: Any) -> None:
+        if source != NO_SOURCE and self.features[source].categories is None:
+            self.features[source] = replace(self.features[source], **facts)
 
-    def _split(self, step: Any, slots: Slots, is_first: bool) -> Slots:
-        if is_first and hasattr(step, "feature_names_in_"):
-            by_name = {feature.name: slot for slot, feature in enumerate(self.features)}
-            slots = [by_name.get(name) for name in step.feature_names_in_]
-        if len(slots) != step.n_features_in_:
-            return []
-        out: Slots = []
-        for name, branch, places in _branches(step):
-            kept = self.visit(branch, [slots[place] for place in places])
-            width = step.output_indices_[name].stop - step.output_indices_[name].start
-            out += kept if len(kept) == width else [None] * width
-        return out
-
-    def _impute(self, step: Any, slots: Slots) -> Slots:
-        for slot in slots:
-            self._learn(slot, imputes=(step.missing_values,))
-        is_kept = ~pd.isna(step.statistics_) | step.keep_empty_features
-        flags = len(step.indicator_.features_) if step.add_indicator else 0
-        return [slot for slot, kept in zip(slots, is_kept, strict=False) if kept] + [None] * flags
-
-    def _encode(self, step: Any, slots: Slots) -> None:
-        is_strict = getattr(step, "handle_unknown", None) == "error"
-        for slot, categories in zip(slots, step.categories_, strict=False):
-            self._learn(slot, takes="any", categories=tuple(categories.tolist()), is_strict=is_strict)
-
-    def _copy(self, booster: Any, slots: Slots) -> None:
-        columns = [None if slot is None else self.columns[slot] for slot in slots]
+    def _learn_from_booster(self, booster: Any, sources: Ints) -> None:
+        columns = [None if source == NO_SOURCE else self.columns[source] for source in sources]
         adapter = adapt(booster)
-        if len(adapter.features or ()) == len(slots):
-            for slot, own in zip(slots, adapter.features_for(columns) or (), strict=True):
+        if len(adapter.features or ()) == len(sources):
+            for source, own in zip(sources, adapter.features_for(columns) or (), strict=True):
                 self._learn(
-                    slot, takes=own.takes, categories=own.categories, split_thresholds=own.split_thresholds
+                    source, takes=own.takes, categories=own.categories, split_thresholds=own.split_thresholds
                 )
-
-    def _read_numbers(self, step: Any, slots: Slots) -> None:
-        if getattr(step, "_preprocessor", None) is not None:
-            self.visit(step._preprocessor, slots)  # histogram boosting's own encoder for categories
-            return
-        split_thresholds = _split_thresholds(step)
-        for place, slot in enumerate(slots):
-            self._learn(
-                slot,
-                takes="number",
-                split_thresholds=split_thresholds[place] if place < len(split_thresholds) else (),
-            )
 
 
 def _members(step: Any, types: set[str]) -> list[Any]:
@@ -167,8 +183,8 @@ def _members(step: Any, types: set[str]) -> list[Any]:
         return [step.best_estimator_]
     if "sklearn.CalibratedClassifierCV" in types:
         return [fold.estimator for fold in step.calibrated_classifiers_]
-    if "sklearn.FeatureUnion" in types:
-        return [member for _, member in step.transformer_list]
+    if "sklearn.BaseHistGradientBoosting" in types and getattr(step, "_preprocessor", None) is not None:
+        return [step._preprocessor]  # its own encoder for categories
     if "sklearn.FrozenEstimator" in types:
         return [step.estimator]
     if "sklearn.BaseThresholdClassifier" in types:
@@ -205,18 +221,6 @@ def _split_thresholds(step: Any) -> list[tuple[float, ...]]:
     return [usable_thresholds(thresholds[columns == place]) for place in range(step.n_features_in_)]
 
 
-def sklearn_class(step: Any) -> str | None:
-    """The name of the object's class, if scikit-learn itself defines it."""
-    return type(step).__name__ if type(step).__module__.startswith("sklearn.") else None
-
-
-def steps_of(model: Any) -> list[Any]:
-    """A pipeline's steps with nested pipelines laid flat, or else the model alone."""
-    if sklearn_class(model) != "Pipeline":
-        return [] if model is None or (isinstance(model, str) and model == "passthrough") else [model]
-    return [inner for _, step in model.steps for inner in steps_of(step)]
-
-
 def feature_lineage(steps: list[Any], sources: Ints) -> Ints:
     """Find the one input that each output of some steps depends on, from their structure alone.
 
@@ -224,19 +228,17 @@ def feature_lineage(steps: list[Any], sources: Ints) -> Ints:
     and not their subclasses.
     """
     for step in steps:
-        rule = _RULES.get(sklearn_class(step) or "")
-        if rule is None:
-            raise NoShortcut(f"its {type(step).__name__} is not known to treat each column by itself")
-        sources = rule(step, sources)
+        sources = walk(step, sources, _apply_rule, subclasses=False)
+    if (sources == NO_SOURCE).any():
+        raise NoShortcut("its preprocessing gives other columns than its structure shows")
     return sources
 
 
-def branch_steps(transformer: Any) -> Iterator[tuple[list[Any], Ints]]:
-    """The steps and input positions of each part of a `ColumnTransformer` that has outputs, in order."""
-    for name, part, _ in transformer.transformers_:
-        outputs = transformer.output_indices_[name]
-        if outputs.stop > outputs.start:
-            yield steps_of(part), np.asarray(transformer._transformer_to_input_indices[name])
+def _apply_rule(step: Any, sources: Ints) -> Ints:
+    rule = _RULES.get(sklearn_class(step) or "")
+    if rule is None:
+        raise NoShortcut(f"its {type(step).__name__} is not known to treat each column by itself")
+    return rule(step, sources)
 
 
 def _same(step: Any, sources: Ints) -> Ints:
@@ -255,10 +257,12 @@ def _binned(step: Any, sources: Ints) -> Ints:
     return sources if step.encode == "ordinal" else np.repeat(sources, step.n_bins_)
 
 
-def _imputed(step: Any, sources: Ints) -> Ints:
+def _imputed(step: Any, sources: Ints, flags: Ints) -> Ints:
+    """Follow an imputer: the columns that it keeps, then its missing-value flags, whose sources are given."""
     kept = step.keep_empty_features | ~pd.isna(step.statistics_)
-    flags = sources[step.indicator_.features_] if step.add_indicator else sources[:0]
-    return np.concatenate([sources[kept], flags])
+    return np.concatenate(
+        [sources[kept], flags[step.indicator_.features_] if step.add_indicator else flags[:0]]
+    )
 
 
 def _function(step: Any, sources: Ints) -> Ints:
@@ -267,18 +271,7 @@ def _function(step: Any, sources: Ints) -> Ints:
     raise NoShortcut("the function of its FunctionTransformer may mix columns")
 
 
-def _by_columns(step: Any, sources: Ints) -> Ints:
-    return np.concatenate(
-        [feature_lineage(steps, sources[positions]) for steps, positions in branch_steps(step)]
-    )
-
-
-def _united(step: Any, sources: Ints) -> Ints:
-    parts = [part for _, part in step.transformer_list if not (isinstance(part, str) and part == "drop")]
-    return np.concatenate([feature_lineage(steps_of(part), sources) for part in parts])
-
-
-_RULES: dict[str, Callable[[Any, Ints], Ints]] = {
+_RULES: dict[str, Visit] = {
     "Binarizer": _same,
     "MaxAbsScaler": _same,
     "MinMaxScaler": _same,
@@ -291,7 +284,7 @@ _RULES: dict[str, Callable[[Any, Ints], Ints]] = {
     "KBinsDiscretizer": _binned,
     "SplineTransformer": _evenly,
     "TargetEncoder": _evenly,
-    "SimpleImputer": _imputed,
+    "SimpleImputer": lambda step, sources: _imputed(step, sources, flags=sources),
     "MissingIndicator": lambda step, sources: sources[step.features_],
     "FunctionTransformer": _function,
     "GenericUnivariateSelect": _selected,
@@ -305,6 +298,4 @@ _RULES: dict[str, Callable[[Any, Ints], Ints]] = {
     "SelectPercentile": _selected,
     "SequentialFeatureSelector": _selected,
     "VarianceThreshold": _selected,
-    "ColumnTransformer": _by_columns,
-    "FeatureUnion": _united,
 }

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Array, Bools, Floats, Ints
+from attrisk.targets.adapter import usable_thresholds
 
 NEAR_ZERO = float(np.float32(1e-35))  # LightGBM takes anything this small for zero
 
@@ -54,6 +55,11 @@ class Nodes:
     zero_is_missing: Bools
     is_categorical: Bools
 
+    @staticmethod
+    def concat(parts: Sequence["Nodes"]) -> "Nodes":
+        """Lay the nodes of several trees end to end. Children keep their numbers within their tree."""
+        return Nodes(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(Nodes)))
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -89,10 +95,7 @@ class Trees:
     ) -> "Trees":
         sizes = [len(tree.nodes.left) for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
-        joined = {
-            part.name: np.concatenate([getattr(tree.nodes, part.name) for tree in trees])
-            for part in fields(Nodes)
-        }
+        joined = dict(vars(Nodes.concat([tree.nodes for tree in trees])))
         is_leaf = joined["left"] < 0
         for side in ("left", "right"):
             joined[side] = np.where(is_leaf, -1, joined[side] + np.repeat(roots, sizes))
@@ -183,3 +186,14 @@ def category_codes(values: Any, lists: Sequence[Sequence[Any]] | None = None) ->
         column = values[name].cat.set_categories(lists[index]) if lists else values[name]
         coded[name] = column.cat.codes.where(column.notna())
     return coded
+
+
+def split_thresholds(trees: Sequence[Tree], width: int) -> list[tuple[float, ...]]:
+    """List the thresholds at which some trees split each of `width` numeric features."""
+    if not trees:
+        return [()] * width
+    nodes = Nodes.concat([tree.nodes for tree in trees])
+    is_numeric = (nodes.left >= 0) & ~nodes.is_categorical
+    return [
+        usable_thresholds(nodes.threshold[is_numeric & (nodes.feature == place)]) for place in range(width)
+    ]

@@ -12,7 +12,7 @@ import xgboost
 
 from attrisk.data.table import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, usable_thresholds
+from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.adapters.trees import (
     InputFormat,
     Nodes,
@@ -23,6 +23,7 @@ from attrisk.targets.adapters.trees import (
     Trees,
     category_codes,
     logistic,
+    split_thresholds,
 )
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.model_source import ModelFile
@@ -41,7 +42,7 @@ _INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32
 
 _ROUNDING = 2e-5  # it adds in single precision
 
-_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8, "T": 0, "F": 0, "Z": 0}
+_UBJSON_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8, "T": 0, "F": 0, "Z": 0}
 
 
 class XGBoostAdapter(Adapter):
@@ -68,11 +69,10 @@ class XGBoostAdapter(Adapter):
         self.features = tuple(map(Feature, booster.feature_names or range(booster.num_features())))
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
-        trees = json.loads(self.whole.save_raw("json"))["learner"]["gradient_booster"]
-        model = trees.get("gbtree", trees)["model"]
+        _, model = _parse(self.whole)
         stored = model.get("cats", {}).get("enc") or [{}] * len(columns)
         types = self.whole.feature_types or ["float"] * len(columns)
-        splits = _splits(model.get("trees", [])[:20], len(columns))
+        splits = split_thresholds([_tree(tree) for tree in model.get("trees", [])[:20]], len(columns))
         return tuple(
             Feature(feature.name, "category", _categories(stored[place], columns[place]))
             if types[place] == "c"
@@ -96,7 +96,7 @@ class XGBoostAdapter(Adapter):
 def load(file: ModelFile) -> Adapter:
     content = file.content
     if content.startswith(b"{L"):
-        if not is_whole(content):
+        if not _is_whole_ubjson(content):
             raise ValueError("it is not a whole UBJSON document")
     elif file.location.name.lower().endswith(".json") or b'"learner"' in content[:64].replace(b"\0", b""):
         # Python's parser reads any encoding, and says where a damaged file breaks.
@@ -118,16 +118,6 @@ def load(file: ModelFile) -> Adapter:
 
 def wrap(live: Any) -> Adapter:
     return XGBoostAdapter(live)
-
-
-def _splits(trees: list[dict[str, Any]], width: int) -> list[tuple[float, ...]]:
-    if not trees:
-        return [()] * width
-    children, columns, thresholds = (
-        np.concatenate([tree[key] for tree in trees])
-        for key in ("left_children", "split_indices", "split_conditions")
-    )
-    return [usable_thresholds(thresholds[(columns == place) & (children >= 0)]) for place in range(width)]
 
 
 def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...] | None:
@@ -153,9 +143,14 @@ def _booster(model: Any) -> Any:
     return booster if best is None else booster[: int(best) + 1]
 
 
-def _tree(tree: dict[str, Any], output: int, weight: float) -> Tree:
-    if int(tree["tree_param"].get("size_leaf_vector", 1)) > 1:
-        raise NoShortcut("its leaves hold vectors")
+def _parse(booster: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Parse a booster's JSON form into the whole learner, and the part that holds its trees."""
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    outer = learner["gradient_booster"]  # DART wraps the trees once more
+    return learner, outer.get("gbtree", outer)["model"]
+
+
+def _tree(tree: dict[str, Any], output: int = 0, weight: float = 1.0) -> Tree:
     conditions = np.array(tree["split_conditions"], np.float32)  # a leaf's value stands here too
     left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
     is_categorical = (np.array(tree["split_type"]) == 1) & (left >= 0)
@@ -176,13 +171,14 @@ def _tree(tree: dict[str, Any], output: int, weight: float) -> Tree:
 
 
 def _read_trees(model: Any) -> Trees:
-    learner = json.loads(_booster(model).save_raw("json"))["learner"]
+    learner, stored = _parse(_booster(model))
     objective, booster = learner["objective"]["name"], learner["gradient_booster"]
     if objective not in ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax"):
         raise NoShortcut(f"its objective is {objective}")
-    stored = booster.get("gbtree", booster)["model"]
     if not stored.get("trees"):
         raise NoShortcut("it has no trees")
+    if any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored["trees"]):
+        raise NoShortcut("its leaves hold vectors")
     weights = booster.get("weight_drop") or stored.get("weight_drop") or [1.0] * len(stored["trees"])
     trees = list(map(_tree, stored["trees"], stored["tree_info"], weights))
     settings = learner["learner_model_param"]
@@ -205,14 +201,18 @@ TREE_READER = TreeReader(
 )
 
 
-def is_whole(content: bytes) -> bool:
+def _is_whole_ubjson(content: bytes) -> bool:
+    """Tell whether a UBJSON document is whole.
+
+    XGBoost's own loader reads on past the end of one that is cut short or damaged, and may crash or hang.
+    """
     try:
-        return _Reader(content).skip_document()
+        return _UbjsonScanner(content).skip_document()
     except (KeyError, IndexError, RecursionError):
         return False
 
 
-class _Reader:
+class _UbjsonScanner:
     def __init__(self, content: bytes) -> None:
         self.content, self.at = content, 0
 
@@ -228,11 +228,11 @@ class _Reader:
         elif marker == "[":
             self._skip_array()
         else:
-            size = self._count() if marker == "S" else _SIZES[marker]
+            size = self._count() if marker == "S" else _UBJSON_SIZES[marker]
             self.at += size
 
     def _skip_array(self) -> None:
-        size = _SIZES[self._marker()] if self._passes("$") else None
+        size = _UBJSON_SIZES[self._marker()] if self._passes("$") else None
         if not self._passes("#"):
             while not self._passes("]"):
                 self._skip(self._marker())
@@ -244,7 +244,7 @@ class _Reader:
             self.at += size
 
     def _count(self) -> int:
-        size = _SIZES[self._marker()]
+        size = _UBJSON_SIZES[self._marker()]
         self.at += size
         return int.from_bytes(self.content[self.at - size : self.at])
 

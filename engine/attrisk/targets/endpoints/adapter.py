@@ -11,7 +11,7 @@ import pandas as pd
 from attrisk.errors import InputError
 from attrisk.spec.model import EndpointOptions, check_url
 from attrisk.targets.adapter import Adapter
-from attrisk.targets.answers import Output, RawAnswers, as_reply
+from attrisk.targets.answers import Output, RawAnswers, interpret
 from attrisk.targets.endpoints.client import Client, Garbled, Refused
 from attrisk.targets.endpoints.protocols import Codec, MLflow, OpenInference
 
@@ -68,7 +68,6 @@ class EndpointAdapter(Adapter):
         self._codec = codec
         self._batcher = Batcher(batch_size)
         self._form: dict[str, object] | None = None
-        self._had_scores = False
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an endpoint is asked from the driver alone")
@@ -81,13 +80,12 @@ class EndpointAdapter(Adapter):
             name: replace(output, values=np.concatenate([part[name].values for part in parts]))
             for name, output in parts[0].items()
         }
-        raw = as_reply(outputs, had_scores=self._had_scores)
+        raw = interpret(outputs, is_remote=True)
         if raw is None:
             raise InputError(
                 f"{self._client.name}: its outputs can be read in more than one way. Set `output` to the "
                 "one that holds the probabilities (of each class, or of the second of two), or the labels."
             )
-        self._had_scores = raw.probabilities is not None
         return raw
 
     def _ask_first(self, batch: Batch) -> dict[str, Output]:
