@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import ray
+import tenacity
 from ray.job_submission import JobSubmissionClient
 
 from attrisk.errors import ExitStatus, InputError, RunError
@@ -58,18 +59,18 @@ class JobsApi:
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         if stall_seconds := os.environ.get("ATTRISK_STALL_SECONDS"):
             variables["ATTRISK_STALL_SECONDS"] = stall_seconds
-        job, deadline = f"attrisk-{uuid.uuid4().hex[:12]}", time.monotonic() + OUTAGE_SECONDS
+        job = f"attrisk-{uuid.uuid4().hex[:12]}"
+        runtime_env = {"working_dir": str(spec.parent), "env_vars": variables}
+        # A cluster that has just started answers before its job agent is up.
+        patiently = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: "No available agent" in str(error)),
+            stop=tenacity.stop_after_delay(OUTAGE_SECONDS),
+            wait=tenacity.wait_fixed(POLL_SECONDS),
+            reraise=True,
+        )
         with self._explained():
-            while True:
-                try:
-                    runtime_env = {"working_dir": str(spec.parent), "env_vars": variables}
-                    self._client.submit_job(entrypoint=run, submission_id=job, runtime_env=runtime_env)
-                    return job
-                except RuntimeError as error:
-                    # A cluster that has just started answers before its job agent is up.
-                    if "No available agent" not in str(error) or time.monotonic() > deadline:
-                        raise
-                    time.sleep(POLL_SECONDS)
+            patiently(self._client.submit_job, entrypoint=run, submission_id=job, runtime_env=runtime_env)
+        return job
 
     def state(self, job: str) -> JobState:
         with self._explained(job):

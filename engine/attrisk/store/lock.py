@@ -2,13 +2,13 @@
 
 import _thread
 import contextlib
-import fcntl
-import os
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+
+import filelock
 
 from attrisk.errors import InputError, RunError, is_disk_full
 from attrisk.locations import Location
@@ -22,7 +22,7 @@ SETTLE_SECONDS = 1.0
 
 def locked(folder: Location) -> contextlib.AbstractContextManager[None]:
     """Hold the folder, making it if need be. An `InputError` says that another run has it."""
-    return _flocked(folder) if folder.is_local else _leased(folder)
+    return _file_locked(folder) if folder.is_local else _leased(folder)
 
 
 def _in_use(folder: Location) -> InputError:
@@ -30,13 +30,13 @@ def _in_use(folder: Location) -> InputError:
 
 
 @contextlib.contextmanager
-def _flocked(folder: Location) -> Iterator[None]:
+def _file_locked(folder: Location) -> Iterator[None]:
     path = Path(folder.path) / LOCK_NAME
+    lock = filelock.FileLock(path, timeout=0, mode=0o600, thread_local=False)
     try:
         folder.make_folder()
-        while (descriptor := _flock(path)) is None:
-            pass
-    except BlockingIOError:
+        lock.acquire()
+    except filelock.Timeout:
         raise _in_use(folder) from None
     except OSError as error:
         kind = RunError if is_disk_full(error) else InputError
@@ -45,20 +45,7 @@ def _flocked(folder: Location) -> Iterator[None]:
         yield
     finally:
         path.unlink(missing_ok=True)
-        os.close(descriptor)
-
-
-def _flock(path: Path) -> int | None:
-    """The locked file's descriptor, or None if its last holder removed it while we were opening it."""
-    with contextlib.ExitStack() as stack:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        stack.callback(os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                stack.pop_all()
-                return descriptor
-    return None
+        lock.release()
 
 
 class _Lease:

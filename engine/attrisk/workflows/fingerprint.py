@@ -20,8 +20,5 @@ def fingerprint(spec: AuditSpec) -> str | None:
 
 
 def _digest(file: Location) -> str:
-    digest = hashlib.sha256()
     with file.open() as opened:
-        while block := opened.read(1 << 22):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(opened, "sha256").hexdigest()

@@ -21,10 +21,10 @@ from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.spec.model import EndpointOptions
 from attrisk.targets.endpoints.http import (
-    backoff,
+    TransientError,
     connect,
-    is_passing,
-    retry_after,
+    is_transient,
+    retrying,
     status_words,
 )
 
@@ -55,15 +55,6 @@ class Refused(InputError):
         self.status = status
 
 
-class _Failed(Exception):
-    """One attempt failed in a way that another may not."""
-
-    def __init__(self, what: str, retry_after: float | None = None, busy: bool = False) -> None:
-        super().__init__(what)
-        self.retry_after = retry_after
-        self.busy = busy or retry_after is not None
-
-
 class Client:
     """All of one run's traffic to one endpoint."""
 
@@ -72,7 +63,7 @@ class Client:
         self.queries = 0
         """How many queries were sent, repeated ones included."""
         self._options = options
-        self._pace = RateLimiter(options.requests_per_second)
+        self._rate_limiter = RateLimiter(options.requests_per_second)
         self._counting = threading.Lock()
         self._given_up = threading.Event()
         self._http = connect(url, options.timeout, _authorisation(options.token_env))
@@ -103,49 +94,51 @@ class Client:
     def post(self, url: str, body: object, queries: int, read: Callable[[Any], Parsed]) -> Parsed:
         """Send some queries until `read` accepts the answer. It raises `Garbled` when it does not."""
         content = json.dumps(body, allow_nan=False, separators=(",", ":")).encode()
-        failures = 0
-        while True:
+
+        def attempt() -> Parsed:
             self._await_turn()
             self._count(queries)
             try:
                 return read(self._exchange("POST", url, content))
             except Garbled as garbled:
-                failure = _Failed(f"gave an answer that {garbled}")
-            except _Failed as failed:
-                failure = failed
-            failures += 1
-            self._recover(failure, failures)
+                raise TransientError(f"gave an answer that {garbled}") from None
+
+        return self._with_retries(attempt)
 
     def get(self, url: str) -> Any | None:
-        """A JSON document that the server need not offer; None when it does not."""
-        failures = 0
-        while True:
-            self._await_turn()
-            try:
-                return self._exchange("GET", url, None)
-            except (Refused, Garbled):
-                return None
-            except _Failed as failed:
-                failure = failed
-            failures += 1
-            self._recover(failure, failures)
+        """Fetch a JSON document that the server need not offer; None when it does not."""
 
-    def _recover(self, failure: _Failed, failures: int) -> None:
-        if failures > self._options.retries:
-            tries = "1 try" if failures == 1 else f"{failures} tries"
-            raise RunError(f"{self.name} {failure} ({tries}). {RESUME}")
-        if (failure.retry_after or 0) > LONGEST_RETRY_AFTER:
-            raise RunError(f"{self.name} asked for a pause of {failure.retry_after:,.0f} seconds. {RESUME}")
-        seconds = failure.retry_after or backoff(failures)
-        if failure.busy:
-            self._pace.hold(seconds)
+        def attempt() -> Any:
+            self._await_turn()
+            return self._exchange("GET", url, None)
+
+        try:
+            return self._with_retries(attempt)
+        except (Refused, Garbled):
+            return None
+
+    def _with_retries(self, attempt: Callable[[], Parsed]) -> Parsed:
+        tries = self._options.retries + 1
+        try:
+            return retrying(tries, self._pause)(attempt)
+        except TransientError as error:
+            raise RunError(
+                f"{self.name} {error} ({tries} {'try' if tries == 1 else 'tries'}). {RESUME}"
+            ) from None
+
+    def _pause(self, error: TransientError, seconds: float) -> None:
+        """Wait before the next try. A busy server makes every thread wait."""
+        if seconds > LONGEST_RETRY_AFTER:
+            raise RunError(f"{self.name} asked for a pause of {seconds:,.0f} seconds. {RESUME}")
+        if error.is_busy:
+            self._rate_limiter.hold(seconds)
         else:
             self._given_up.wait(seconds)
 
     def _await_turn(self) -> None:
         seconds = 0.0
         while not self._given_up.wait(seconds):
-            if not (seconds := self._pace.claim()):
+            if not (seconds := self._rate_limiter.claim()):
                 return
         raise RunError(f"Another request to {self.name} failed. {RESUME}")
 
@@ -167,16 +160,16 @@ class Client:
                 self._check_status(response)
                 body = self._read(response, deadline)
         except httpx.TimeoutException:
-            raise _Failed(f"did not answer within {self._options.timeout:g} seconds") from None
+            raise TransientError(f"did not answer within {self._options.timeout:g} seconds") from None
         except httpx.ConnectError as error:
             if _is_untrusted(error):
                 raise InputError(
                     f"{self.name}: its certificate cannot be verified. "
                     "For a private authority, name its certificate file in SSL_CERT_FILE."
                 ) from None
-            raise _Failed("could not be reached") from None
+            raise TransientError("could not be reached") from None
         except httpx.HTTPError:
-            raise _Failed("broke off or garbled its answer") from None
+            raise TransientError("broke off or garbled its answer") from None
         try:
             return json.loads(body)
         except (ValueError, RecursionError):
@@ -189,9 +182,8 @@ class Client:
         said = f"answered {status_words(status)}"
         if status == 500:
             said += ", as servers also do for columns that the model cannot take; its log has the cause"
-        if is_passing(status):
-            pause = retry_after(response.headers.get("Retry-After"))
-            raise _Failed(said, pause, busy=status in (429, 503))
+        if is_transient(status):
+            raise TransientError(said, response)
         if 300 <= status < 400:
             advice = "Redirects are not followed, since they would get the records: give the final URL."
         else:

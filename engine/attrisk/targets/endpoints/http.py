@@ -2,16 +2,47 @@
 
 import ipaddress
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import httpx
+import tenacity
 
 from attrisk import __version__
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
+
+
+class TransientError(Exception):
+    """A request failed in a way that another try may not. The message says what the server did."""
+
+    def __init__(self, what: str, response: httpx.Response | None = None) -> None:
+        super().__init__(what)
+        self.retry_after = retry_after(response.headers.get("Retry-After")) if response else None
+        self.is_busy = self.retry_after is not None or (
+            response is not None and response.status_code in (429, 503)
+        )
+
+
+def retrying(tries: int, pause: Callable[[TransientError, float], object]) -> tenacity.Retrying:
+    """Make a caller that tries again after a `TransientError`, and raises the last one.
+
+    Between tries it calls `pause` with the error and the seconds to wait: the server's wish, or a backoff.
+    """
+
+    def wait(state: Any) -> None:
+        error = state.outcome.exception()
+        pause(error, error.retry_after or backoff(state.attempt_number))
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(TransientError),
+        stop=tenacity.stop_after_attempt(tries),
+        before_sleep=wait,
+        reraise=True,
+    )
 
 
 def connect(url: str, timeout: float, headers: Mapping[str, str] | None = None) -> httpx.Client:
@@ -27,7 +58,7 @@ def connect(url: str, timeout: float, headers: Mapping[str, str] | None = None) 
     )
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     """Whether the same request may fare better later."""
     return status in (408, 425, 429) or (status >= 500 and status != 501)
 

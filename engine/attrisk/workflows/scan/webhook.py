@@ -10,7 +10,13 @@ from attrisk import seeds
 from attrisk.errors import InputError
 from attrisk.formats.history import Scan
 from attrisk.report.scans import scan_lines
-from attrisk.targets.endpoints.http import backoff, connect, is_passing, retry_after, status_words
+from attrisk.targets.endpoints.http import (
+    TransientError,
+    connect,
+    is_transient,
+    retrying,
+    status_words,
+)
 
 TRIES = 3
 TIMEOUT = 10.0
@@ -37,23 +43,15 @@ class Webhook:
         self._url = str(parsed)
 
     def deliver(self, name: str, scan: Scan) -> None:
-        for attempt in range(1, TRIES + 1):
-            try:
-                response = self._post(_alert(name, scan))
-            except httpx.HTTPError:
-                what, wait = "could not be reached", None
-            else:
-                if response.is_success:
-                    return
-                what = f"answered {status_words(response.status_code)}"
-                wait = retry_after(response.headers.get("Retry-After"))
-                if not is_passing(response.status_code):
-                    raise Undelivered(what, is_down=False)
-            if attempt < TRIES:
-                time.sleep(min(wait or backoff(attempt), LONGEST_WAIT))
-        raise Undelivered(what, is_down=True)
+        """Post the alert about one scan of the named audit, or raise `Undelivered`."""
+        try:
+            retrying(TRIES, lambda _, seconds: time.sleep(min(seconds, LONGEST_WAIT)))(
+                self._post, _alert(name, scan)
+            )
+        except TransientError as error:
+            raise Undelivered(str(error), is_down=True) from None
 
-    def _post(self, alert: object) -> httpx.Response:
+    def _post(self, alert: object) -> None:
         log = logging.getLogger("httpx")  # which writes every request's URL
         was_disabled, log.disabled = log.disabled, True
         try:
@@ -61,9 +59,15 @@ class Webhook:
                 connect(self._url, TIMEOUT) as client,
                 client.stream("POST", self._url, json=alert) as response,
             ):
-                return response
+                what = f"answered {status_words(response.status_code)}"
+        except httpx.HTTPError:
+            raise TransientError("could not be reached") from None
         finally:
             log.disabled = was_disabled
+        if is_transient(response.status_code):
+            raise TransientError(what, response)
+        if not response.is_success:
+            raise Undelivered(what, is_down=False)
 
 
 def _alert(name: str, scan: Scan) -> dict[str, object]:
