@@ -1,9 +1,14 @@
 """The errors that users see. A message names the cause and the fix, and never a record's values."""
 
+import contextlib
 import difflib
 import errno
-from collections.abc import Iterable
+import os
+import signal
+import traceback
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from pathlib import Path
 
 
 class ExitStatus(IntEnum):
@@ -34,6 +39,47 @@ class RunError(AttriskError):
 
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_debugging() -> bool:
+    """Tell whether the user has asked for libraries' own errors, which may show records' values."""
+    return bool(os.environ.get("ATTRISK_DEBUG"))
+
+
+def kind_and_place(error: BaseException) -> str:
+    """Name an error's type and where it was raised, without its message, which may quote records."""
+    what = type(error).__name__
+    if isinstance(error, ImportError) and error.name:
+        what += f" for {error.name!r}"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{what} at {Path(frame.filename).name}:{frame.lineno}"
+
+
+def explained(error: Exception) -> AttriskError:
+    """Turn any error into one that may be shown to the user. When debugging, an unexpected one is raised."""
+    if isinstance(error, AttriskError):
+        return error
+    if isinstance(error, OSError):
+        cause = "The disk is full. Free some space" if is_disk_full(error) else f"{error}. Mend that"
+        return RunError(f"{cause}, and the same command resumes.")
+    if is_debugging():
+        raise error
+    return RunError(
+        f"unexpected {kind_and_place(error)}. Set ATTRISK_DEBUG=1 for the traceback, which may show "
+        "records' values."
+    )
+
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[None]:
+    """Turn Ctrl-C and SIGTERM into a `RunError`, so that a command stops its workers and frees its lock."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise RunError("Stopped. The same command resumes.") from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

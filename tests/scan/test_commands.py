@@ -79,6 +79,14 @@ def test_a_model_that_kills_its_process_is_one_failure_and_never_saw_the_webhook
         audit_in_subprocess(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
 
 
+@pytest.mark.parametrize("status", [0, 2])
+def test_what_a_model_prints_is_never_taken_for_the_audits_error(tmp_path, status):
+    spec = spec_that_runs(tmp_path, f"os.write(2, b'attrisk: Ann, 43\\n')\nos._exit({status})")
+    with pytest.raises(RunError, match=f"^The audit's process ended with status {status}") as failure:
+        audit_in_subprocess(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
+    assert "Ann" not in str(failure.value)
+
+
 def test_sigterm_during_a_scheduled_audit_leaves_nothing_behind(tmp_path):
     spec = spec_that_runs(tmp_path, "pathlib.Path('begun').touch()\ntime.sleep(600)")
     command = [sys.executable, "-m", "attrisk", "scan", spec, "--history", "history", "--cron", "* * * * * *"]

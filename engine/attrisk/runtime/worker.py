@@ -10,13 +10,12 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from attrisk.errors import AttriskError, RunError, is_disk_full
+from attrisk.errors import AttriskError, RunError, is_disk_full, kind_and_place
 
 REAL_HOME = "ATTRISK_REAL_HOME"
 """Set for the processes of an embedded Ray, whose HOME points elsewhere."""
@@ -92,8 +91,4 @@ def _message(action: Callable[[], Any]) -> WorkerMessage:
     except (Exception, SystemExit) as error:
         if is_disk_full(error):
             return RunError("The disk is full. Free some space, then run the same command to resume.")
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        what = type(error).__name__
-        if isinstance(error, ImportError) and error.name:
-            what += f" for {error.name!r}"
-        return Failure(f"{what} at {Path(frame.filename).name}:{frame.lineno}", traceback.format_exc())
+        return Failure(kind_and_place(error), traceback.format_exc())

@@ -4,50 +4,53 @@ A model that crashes or exhausts the memory then takes no other audit with it, a
 module that an earlier one imported.
 """
 
+import json
 import os
 import subprocess
 import sys
-from collections import deque
+import tempfile
+from dataclasses import asdict
 
-from attrisk.errors import ExitStatus, InputError, RunError
+from attrisk.errors import ExitStatus, InputError, RunError, explained, stoppable
 from attrisk.locations import Location
+from attrisk.pipeline import run_audit
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Execution
+from attrisk.spec.loading import load_spec
 
 WEBHOOK_VARIABLE = "ATTRISK_WEBHOOK"
 GRACE_SECONDS = 20
 
-_ERROR_MARK = "attrisk: "
-_FINISHED = (ExitStatus.DONE, ExitStatus.BREACHED, ExitStatus.UNDECIDED)
-
 
 def audit_in_subprocess(spec: str, out: Location, execution: Execution, progress: Progress) -> None:
-    """`attrisk run`, with its progress passed on and its error raised here."""
-    options = {"out": out, "executor": execution.executor, "workers": execution.workers}
-    given = [
-        f"--{name}={value}" for name, value in (options | {"address": execution.address}).items() if value
-    ]
-    last_lines: deque[str] = deque(maxlen=20)
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "attrisk", "run", *given, "--", spec],
-        env={name: value for name, value in os.environ.items() if name != WEBHOOK_VARIABLE},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        errors="replace",
-        process_group=0,  # or Ctrl-C would reach it twice, the second time while it cleans up
-    ) as process:
-        assert process.stderr is not None
-        try:
-            for line in process.stderr:
-                last_lines.append(line.rstrip())
-                progress.say(f"  {last_lines[-1]}")
-            process.wait()
-        except BaseException:
-            _stop(process)
-            raise
-    if process.returncode not in _FINISHED:
-        raise _error(process.returncode, list(last_lines))
+    """Audit a spec file in a child process. Its progress is passed on, and its error is raised here."""
+    with tempfile.TemporaryFile() as outcome:
+        request = json.dumps([spec, out.uri, asdict(execution), outcome.fileno()])
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, request],
+            env={name: value for name, value in os.environ.items() if name != WEBHOOK_VARIABLE},
+            pass_fds=[outcome.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            process_group=0,  # or Ctrl-C would reach it twice, the second time while it cleans up
+        ) as process:
+            try:
+                for line in process.stderr or ():
+                    progress.say(f"  {line.rstrip()}")
+                status = process.wait()
+            except BaseException:
+                _stop(process)
+                raise
+        outcome.seek(0)
+        written = outcome.read()
+    if not written:
+        ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        raise RunError(f"The audit's process {ending}. A model may have crashed, or used up the memory.")
+    status, message = json.loads(written)
+    if status != ExitStatus.DONE:
+        raise (InputError if status == ExitStatus.BAD_INPUT else RunError)(message)
 
 
 def _stop(process: "subprocess.Popen[str]") -> None:
@@ -61,11 +64,18 @@ def _stop(process: "subprocess.Popen[str]") -> None:
         process.wait()
 
 
-def _error(status: int, lines: list[str]) -> InputError | RunError:
-    """Only attrisk's own message is kept, since whatever a model printed may hold records."""
-    marked = [place for place, line in enumerate(lines) if line.startswith(_ERROR_MARK)]
-    if status > 0 and marked:
-        message = " ".join(lines[marked[-1] : marked[-1] + 2]).removeprefix(_ERROR_MARK)
-        return InputError(message) if status == ExitStatus.BAD_INPUT else RunError(message)
-    ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-    return RunError(f"The audit's process {ending}. A model may have crashed, or used up the memory.")
+def _serve(request: str) -> None:
+    """Run the audit in the child, and write how it ended to the file that the parent has passed."""
+    spec, out, execution, descriptor = json.loads(request)
+    status, message = ExitStatus.DONE, ""
+    try:
+        with stoppable():
+            run_audit(load_spec(spec), Location(out), Execution(**execution), Progress())
+    except Exception as error:
+        shown = explained(error)
+        status, message = shown.exit_status, " ".join(str(shown).splitlines())
+    os.write(descriptor, json.dumps([status, message]).encode())
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeAlias
 
-from attrisk.errors import AttriskError, ExitStatus, InputError
+from attrisk.errors import AttriskError, ExitStatus, InputError, explained
 from attrisk.formats.history import Baseline, Scan, ScanLog, worst_status
 from attrisk.formats.summary import Summary
 from attrisk.locations import Location
@@ -183,12 +183,15 @@ def scan_spec(spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, a
 
 
 def failed(scan_log: ScanLog, error: Exception) -> ScanLog:
-    if isinstance(error, AttriskError):
-        status, message = error.exit_status, str(error)
-    else:  # a library's message can quote records
-        status = ExitStatus.FAILED
-        message = str(error) if isinstance(error, OSError) else f"Unexpected {type(error).__name__}."
-    scan = Scan(number=scan_log.next_number, time=_now(), outcome="failed", exit_status=status, error=message)
+    """Add a scan that failed with this error."""
+    shown = explained(error)
+    scan = Scan(
+        number=scan_log.next_number,
+        time=_now(),
+        outcome="failed",
+        exit_status=shown.exit_status,
+        error=str(shown),
+    )
     return scan_log.with_scan(scan)
 
 
