@@ -47,13 +47,27 @@ def audit(
 ) -> Result:
     """Audit a model and its training table.
 
-    `model` is a fitted classifier, a function from a DataFrame to answers, a path or URL, or a mapping from
-    names to these. `model_options` holds the keys that a spec gives beside a model's path, such as `classes`.
-    `settings` are a spec's other keys, such as `subgroups`, `unknown`, `policy`, `seed`, and `data` for
-    `also_known` and reading options.
+    Args:
+        model: A fitted classifier, a function from a DataFrame to answers, a path or a URL. A mapping
+            from names to these audits several.
+        train: The records that the model was trained on.
+        label: The column that the model predicts.
+        sensitive: The columns to infer, each a name or a mapping such as `{"column": "age", "bins": 4}`.
+        holdout: Records of the same population that the model never saw. Memorisation needs them.
+        attacks: The attacks to run. The default is all that apply.
+        out: The run folder. Without it a temporary one is used, which is deleted with the result, and
+            no report is drawn until `to_html` is called.
+        model_options: The keys that a spec gives beside a model's path, such as `classes`.
+        executor: Where the work runs. `auto` takes Ray when that would be faster.
+        workers: The number of Ray workers. The default is one for each CPU.
+        address: A running Ray cluster, as `host:port` or `auto`.
+        progress: Whether to show progress on standard error.
+        **settings: A spec's other keys, such as `subgroups`, `unknown`, `policy` and `seed`. `data` takes
+            `also_known` and the reading settings.
 
-    Without `out`, the run folder is a temporary one that goes with the result, and no report is drawn until
-    `to_html` is called. Bad input raises `InputError`; a run that stopped part-way raises `RunError`.
+    Raises:
+        InputError: The model, a table or a setting cannot be audited as given.
+        RunError: The run stopped part-way. The same call resumes it in `out`.
     """
     models = dict(model) if isinstance(model, Mapping) else {"model": model}
     tables: dict[Split, Any] = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
@@ -85,7 +99,20 @@ def run(
     address: str | None = None,
     progress: bool = False,
 ) -> Result:
-    """Run a spec: a YAML file, or a mapping with the same keys. The same call resumes a run in `out`."""
+    """Run the audit that a spec describes.
+
+    Args:
+        spec: A YAML file, or a mapping with the same keys.
+        out: The run folder. Without it a temporary one is used, which is deleted with the result.
+        executor: Where the work runs. `auto` takes Ray when that would be faster.
+        workers: The number of Ray workers. The default is one for each CPU.
+        address: A running Ray cluster, as `host:port` or `auto`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        InputError: The spec, a table or a model cannot be audited as given.
+        RunError: The run stopped part-way. The same call resumes it in `out`.
+    """
     loaded = _spec_from(dict(spec), "attrisk.run") if isinstance(spec, Mapping) else load_spec(spec)
     return _run(loaded, InMemory(), out, Execution(executor, workers, address), progress)
 
@@ -144,11 +171,22 @@ def find_proxies(
     seed: int = 0,
     **settings: Any,
 ) -> ProxyResult:
-    """Find the columns that stand in for the `private` ones. No model is needed.
+    """Find the columns that stand in for private ones. No model is needed.
 
-    `table` is a DataFrame, a file or several files. `data` takes the reading keys of a spec's `data:`, such
-    as `columns`, and `settings` the keys of its `proxies:`, such as `exclude` and `overrides`. With `out`,
-    proxies.json and report.html are written to that folder.
+    Args:
+        table: A DataFrame, a file or several files.
+        private: The columns known to be private.
+        out: A folder to write `proxies.json` and `report.html` to.
+        data: The reading keys of a spec's `data:`, such as `columns`.
+        executor: Where the work runs: `auto`, `local` or `ray`.
+        workers: The number of Ray workers. The default is one for each CPU.
+        address: A running Ray cluster, as `host:port` or `auto`.
+        progress: Whether to show progress on standard error.
+        seed: Chooses the samples and folds.
+        **settings: The keys of a spec's `proxies:`, such as `exclude` and `overrides`.
+
+    Raises:
+        InputError: The table or a setting cannot be used as given.
     """
     is_one = isinstance(private, str) or not isinstance(private, Iterable)
     return run_proxies(

@@ -16,6 +16,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 
 
 def sum_last(parts: Array) -> Floats:
+    """Sum over the last axis."""
     result = parts[..., 0].astype(float)
     for index in range(1, parts.shape[-1]):
         result += parts[..., index]
@@ -23,12 +24,14 @@ def sum_last(parts: Array) -> Floats:
 
 
 def mean_last(parts: Floats) -> Floats:
+    """Average over the last axis."""
     result = sum_last(parts)
     result /= parts.shape[-1]
     return result
 
 
 def max_last(parts: Floats) -> Floats:
+    """Take the maximum over the last axis."""
     result = parts[..., 0].copy()
     for index in range(1, parts.shape[-1]):
         np.maximum(result, parts[..., index], out=result)
@@ -36,10 +39,11 @@ def max_last(parts: Floats) -> Floats:
 
 
 def normalised(weights: Floats) -> Floats:
-    """Weights scaled to add up to 1. All zeros stay zeros."""
+    """Scale weights so that they add up to 1 over the last axis. All zeros stay zeros."""
     sums = sum_last(weights)
     return weights / np.where(sums > 0, sums, 1)[..., None]
 
 
 def softmax(logits: Floats) -> Floats:
+    """Turn logits into probabilities over the last axis."""
     return normalised(np.exp(logits - max_last(logits)[..., None]))

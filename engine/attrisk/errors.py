@@ -38,6 +38,7 @@ class RunError(AttriskError):
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Tell whether an error means that the disk or the quota is full."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -83,14 +84,14 @@ def stoppable() -> Iterator[None]:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence, with its leading space, that offers the nearest choice; empty when none is near."""
+    """Offer the nearest choice in a sentence with a leading space, or return nothing if none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:
-    """Names for a message: quoted, on one line, and cut short when they are many or long."""
+    """List names for a message: quoted, on one line, and cut short when they are many or long."""
     texts = [str(name) for name in names]
     shown = ", ".join(repr(text if len(text) <= 60 else text[:57] + "...") for text in texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most} more"

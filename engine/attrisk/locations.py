@@ -30,7 +30,7 @@ def _remote(scheme: str, bucket: str) -> Any:
 
 @functools.lru_cache(maxsize=16)
 def _s3(bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
-    """A client for the bucket. New settings make a new client."""
+    """Make a client for the bucket. New settings make a new client."""
     given = dict(settings)
     endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
     region = given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION")
@@ -50,6 +50,7 @@ class Location:
 
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> "Location":
+        """Resolve a path or an address as the user gave it."""
         text = os.fspath(given)
         if "://" not in text:
             return cls(str(Path(text).expanduser().resolve()))
@@ -88,31 +89,34 @@ class Location:
         return _remote(self.uri.partition("://")[0], self.path.partition("/")[0])
 
     def is_file(self) -> bool:
+        """Tell whether a file is there."""
         return bool(self._look_up(self.path).type == fs.FileType.File)
 
     def is_folder(self) -> bool:
+        """Tell whether a folder is there."""
         return bool(self._look_up(self.path).type == fs.FileType.Directory)
 
     def names(self) -> list[str]:
-        """The files and folders directly inside, sorted; empty when there is no such folder."""
+        """List the files and folders directly inside, sorted; empty when there is no such folder."""
         selector = fs.FileSelector(self.path, allow_not_found=True)
         return sorted(info.base_name for info in self._look_up(selector))
 
     def files(self) -> list[str]:
-        """Every file below, relative to this folder and sorted."""
+        """List every file below, relative to this folder and sorted."""
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
         found = self._look_up(selector)
         return sorted(info.path[len(self.path) :].lstrip("/") for info in found if info.is_file)
 
     def open(self) -> Any:
-        """A seekable `pyarrow.NativeFile` for reading."""
+        """Open the file for reading, as a seekable `pyarrow.NativeFile`."""
         return self.filesystem.open_input_file(self.path)
 
     def create(self) -> Any:
-        """A `pyarrow.NativeFile` for writing. Its folder must exist, and it is visible before it is whole."""
+        """Open a new file for writing. Its folder must exist, and it is visible before it is whole."""
         return self.filesystem.open_output_stream(self.path, compression=None)
 
     def read_bytes(self) -> bytes:
+        """Read the whole file."""
         with self.open() as file:
             return bytes(file.read())
 

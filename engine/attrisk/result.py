@@ -66,13 +66,13 @@ class Result:
         return Proxies.model_validate_json(stored.read_bytes()) if stored.is_file() else None
 
     def to_html(self) -> str:
-        """The report: one self-contained page."""
+        """Render the report: one self-contained page."""
         from attrisk.report.audit import audit_page
 
         return audit_page(self._summary, self.proxies)
 
     def to_markdown(self) -> str:
-        """A summary for a pull request."""
+        """Render a summary for a pull request."""
         from attrisk.report.markdown import markdown_summary
 
         return markdown_summary(self._summary)
@@ -103,7 +103,14 @@ class Result:
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """Open the folder of a finished run, written by this release or any earlier one."""
+    """Open the folder of a finished run, written by this release or any earlier one.
+
+    Args:
+        folder: The run folder, as a path or an `s3://` address.
+
+    Raises:
+        InputError: It is no run folder, its run has not finished, or it is damaged.
+    """
     run = RunFolder(Location.of(folder))
     manifest = run.manifest()
     if manifest is None:
@@ -117,6 +124,7 @@ def load(folder: str | os.PathLike[str]) -> Result:
 
 
 def write_reports(result: Result) -> None:
+    """Write `report.html` and `summary.md` into a result's folder."""
     folder = Location(result.folder)
     (folder / REPORT).write_bytes(result.to_html().encode())
     (folder / MARKDOWN).write_bytes(result.to_markdown().encode())
@@ -171,7 +179,7 @@ class ProxyResult:
         return pd.DataFrame(rows, columns=["target", "predictor", "distance"])
 
     def to_html(self) -> str:
-        """The report: one self-contained page."""
+        """Render the report: one self-contained page."""
         from attrisk.report.proxies import proxies_page
 
         return proxies_page(self.summary)

@@ -12,17 +12,17 @@ from attrisk.arrays import Bools, Floats, Ints
 
 
 def digest(*parts: object) -> str:
-    """A SHA-256 name for JSON-like values."""
+    """Hash JSON-like values with SHA-256."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def derive(seed: int, purpose: str) -> int:
-    """A seed for one purpose, small enough for any library."""
+    """Derive a seed for one purpose, small enough for any library."""
     return int(digest(seed, purpose)[:7], 16)
 
 
 def uniform(seed: int, purpose: str, rows: Ints) -> Floats:
-    """One number in [0, 1) for each row: SplitMix64's output at that row."""
+    """Draw one number in [0, 1) for each row: SplitMix64's output at that row."""
     state = rows.astype(np.uint64)
     state *= np.uint64(0x9E3779B97F4A7C15)
     state += np.uint64(int(digest(seed, purpose)[:16], 16))

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from attrisk.data.staging import stage
 from attrisk.errors import InputError, RunError
 from attrisk.spec.model import EndpointOptions
 from attrisk.targets.adapter import Feature

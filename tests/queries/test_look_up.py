@@ -176,6 +176,6 @@ def test_a_fault_in_the_look_up_itself_is_not_swallowed(tmp_path, monkeypatch):
     scene = Scene(fitted(one_hot(LogisticRegression()), frame), frame)
     plan = scene.plan()
     assert plan.strategy.method is Method.LOOK_UP
-    monkeypatch.setattr(look_up, "_fanned_out", lambda *_: [][0])
+    monkeypatch.setattr(look_up, "_fanned_out", lambda *_: [].pop())
     with pytest.raises(IndexError):
         scene.run(tmp_path, plan)

@@ -11,8 +11,10 @@ from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capabil
 
 
 class Csmia:
+    """The attack model. It has nothing to learn."""
+
     def decision_function(self, records: KnownRecords) -> Floats:
-        """Positive for a candidate that predicts the true label, negative for one that does not."""
+        """Score a candidate above 0 if it predicts the true label, and below 0 if it does not."""
         share, confidence = records.answers.share, records.answers.confidence
         assert confidence is not None
         fits = records.at_label(share) > 0
@@ -20,6 +22,7 @@ class Csmia:
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Csmia:
+    """Return the attack model, which needs neither records nor auxiliary knowledge."""
     return Csmia()
 
 

@@ -11,16 +11,22 @@ from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capabil
 
 @dataclass(frozen=True)
 class Fjrmia:
+    """The attack model: the target's confusion matrix, and the prior of each candidate."""
+
     confusion: Floats
     candidate_prior: Floats
 
     def decision_function(self, records: KnownRecords) -> Floats:
-        """Under partial knowledge, each predicted label counts by its share of the answers."""
+        """Weigh each candidate's prior by how well its predicted label fits the true one.
+
+        Under partial knowledge, each predicted label counts by its share of the answers.
+        """
         likelihood = sum_last(records.answers.share * self.confusion.take(records.labels, axis=0)[:, None, :])
         return normalised(records.by_value(likelihood * self.candidate_prior))
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Fjrmia:
+    """Keep the confusion matrix and the prior. Nothing is learnt from the records."""
     assert auxiliary.confusion is not None
     assert auxiliary.candidate_prior is not None
     return Fjrmia(auxiliary.confusion, auxiliary.candidate_prior)

@@ -12,6 +12,7 @@ from attrisk.attacks.shared.interface import (
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    """Learn the value from the known attributes and the label alone."""
     return fit_supervised(records, auxiliary, evidence=None)
 
 

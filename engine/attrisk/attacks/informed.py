@@ -17,7 +17,7 @@ TINY = 1e-9
 
 
 def answer_features(records: KnownRecords) -> Floats:
-    """How well each value fits the true label: by itself, and against the other values."""
+    """Measure how well each value fits the true label: by itself, and against the other values."""
     if records.tallies is None:
         assert records.observed is not None
         return np.column_stack([records.observed, records.at_label(records.observed[:, None, :])])
@@ -31,6 +31,7 @@ def answer_features(records: KnownRecords) -> Floats:
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    """Learn the value from the known attributes, the label and the model's answers."""
     return fit_supervised(records, auxiliary, answer_features)
 
 

@@ -47,11 +47,13 @@ class Ensemble(Protocol):
         """Each feature's share of what the splits gained."""
 
     def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
-        """Of (record, value), never looking at a hidden feature."""
+        """Predict (record, value) probabilities without looking at any hidden feature."""
 
 
 @dataclass(frozen=True)
 class Forest:
+    """A random forest, as an `Ensemble`."""
+
     trees: tuple[Any, ...]
     """scikit-learn's `Tree` objects."""
     seen: Ints
@@ -69,7 +71,10 @@ class Forest:
 
 
 def grow_forest(matrix: Floats, examples: Ints, values: int, seed: int) -> Forest:
-    """Splits choose among many features: trees led by chance would lose the label when columns are hidden."""
+    """Train a random forest on the attack set.
+
+    Splits choose among many features: trees led by chance would lose the label when columns are hidden.
+    """
     from sklearn.ensemble import RandomForestClassifier
 
     forest = RandomForestClassifier(
@@ -95,6 +100,8 @@ class _BoostedTree:
 
 @dataclass(frozen=True)
 class BoostedTrees:
+    """Gradient-boosted trees, as an `Ensemble`."""
+
     boosted: Boosted
     trees: tuple[_BoostedTree, ...]
     importances: Floats
@@ -140,7 +147,7 @@ def grow_boosted(matrix: Floats, examples: Ints, values: int, seed: int) -> Boos
 
 
 def _last_nodes(left: Ints, right: Ints, feature: Ints, hidden: Bools) -> Ints:
-    """For each node, the first on the way to it that asks about a hidden feature, or else itself."""
+    """Find, for each node, the first on the way to it that asks about a hidden feature, or else itself."""
     last = np.arange(len(left))
     level = np.zeros(1 if hidden.any() else 0, int)
     while len(level := level[left[level] >= 0]):
@@ -152,11 +159,13 @@ def _last_nodes(left: Ints, right: Ints, feature: Ints, hidden: Bools) -> Ints:
 
 @dataclass(frozen=True)
 class FittedEnsemble:
+    """An ensemble with the encoding of its features."""
+
     encoding: OrdinalEncoding
     ensemble: Ensemble
 
     def decision_function(self, records: KnownRecords) -> Floats:
-        """Columns that the victims lack are hidden from the ensemble."""
+        """Predict each value's probability. Columns that the records lack are hidden from the ensemble."""
         known = {attribute.name for attribute in records.attributes}
         hidden = np.array([*(name not in known for name in self.encoding.columns), False])
         return self.ensemble.probabilities(self.encoding.matrix(records), hidden)
@@ -164,6 +173,8 @@ class FittedEnsemble:
 
 @dataclass(frozen=True)
 class Lomia:
+    """The attack model: an ensemble, or a constant guess if the attack set has fewer than two values."""
+
     attack_set: AttackSetInfo
     learnt: FittedEnsemble | Constant
 
@@ -172,6 +183,7 @@ class Lomia:
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Lomia:
+    """Build the attack set from the Case 1 records, and train the ensemble on it."""
     inferred = cases(records)[1]
     case_1 = np.flatnonzero(inferred >= 0)
     members, values = records.take(case_1), inferred[case_1].astype(int)

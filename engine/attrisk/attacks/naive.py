@@ -13,6 +13,7 @@ from attrisk.attacks.shared.interface import (
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
+    """Favour each value by how common it is."""
     return Constant(np.bincount(records.value_of, auxiliary.candidate_prior).astype(float))
 
 

@@ -16,7 +16,7 @@ from attrisk.attacks.shared.interface import (
 
 
 def answer_features(records: KnownRecords) -> Floats:
-    """The real answer, and how much further from it each value's answer lies than the nearest."""
+    """Add the real answer, and how near each value's answer lies to it, to the informed attack's features."""
     if records.tallies is None:
         return informed.answer_features(records)
     assert records.observed is not None
@@ -29,6 +29,7 @@ def answer_features(records: KnownRecords) -> Floats:
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    """Learn the value from all that the informed attack sees, and from the real answer."""
     return fit_supervised(records, auxiliary, answer_features)
 
 

@@ -1,4 +1,4 @@
-"""posterior: the attacker knows no more than for csmia, but pools the victims to learn a prior.
+"""posterior: the attacker knows no more than for csmia, but pools the records to learn a prior.
 
 The likelihood of a candidate s is f(x, s)[y]. The prior pi(s | x) is the one that best explains everybody's
 labels, and the posterior is their product. A prior would also soak up the model's own faults, so:
@@ -44,7 +44,7 @@ CLASSES_CHECKED = 5
 IMBALANCE = 0.0005  # above this, shifted scores are tried,
 SHIFT_GAIN = 3.0  # and kept if they gain this much log-likelihood
 UNEXPLAINED = 0.02  # halves the trust
-OVERCONFIDENCE = 0.002  # nats of bad luck that halve the trust
+OVERCONFIDENCE = 0.002  # nats of negative log-likelihood gap that halve the trust
 HONEST_GAP = 0.04  # nats beyond which the likelihood is sharpened,
 SHARPENING = 50.0  # by this much for each nat
 VOTE = 0.5  # log-odds for the best-fitting candidate when there is no trust
@@ -68,7 +68,10 @@ class Calibration:
 
 
 def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: Sparse) -> Calibration:
-    """`scores` is of (record, candidate, class), and `prior` of (record, candidate)."""
+    """Compare the labels with what the scores and a prior expect of them.
+
+    `scores` is of (record, candidate, class), and `prior` of (record, candidate).
+    """
     expected = np.einsum("rs,rsc->rc", prior, scores)
     errors = -expected
     errors[np.arange(len(labels)), labels] += 1
@@ -82,7 +85,7 @@ def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: Sparse) 
 
 
 def balancing_weights(scores: Floats, labels: Ints) -> Floats:
-    """The class weights that make the mean scores equal the labels' shares."""
+    """Find the class weights that make the mean scores equal the labels' shares."""
     classes = scores.shape[-1]
     wanted = (np.bincount(labels, minlength=classes) + 0.5) / (len(labels) + classes / 2)
     flat, weights = scores.reshape(-1, classes), np.ones(classes)
@@ -92,7 +95,7 @@ def balancing_weights(scores: Floats, labels: Ints) -> Floats:
 
 
 def _explained(errors: Floats, matrix: Sparse) -> float:
-    """The R-squared of a ridge regression of the errors on the features, less what noise would reach."""
+    """Measure how much of the errors a ridge regression on the features explains, beyond chance."""
     from scipy.sparse.linalg import lsqr
 
     squares = matrix.multiply(matrix).sum(axis=0)
@@ -103,7 +106,7 @@ def _explained(errors: Floats, matrix: Sparse) -> float:
 
 @dataclass(frozen=True)
 class PriorFit:
-    """One way to take the scores, the prior that follows from it, and how well the two fit the labels."""
+    """A prior fitted to the scores under some class weights, and how well the two explain the labels."""
 
     class_weights: Floats
     prior: Prior
@@ -124,6 +127,8 @@ class PriorFit:
 
 @dataclass(frozen=True)
 class Posterior:
+    """Computes the log of prior times likelihood for each record and candidate."""
+
     design: DesignMatrix
     prior_fit: PriorFit
 
@@ -141,6 +146,7 @@ class Posterior:
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    """Fit the prior to the scores, with any class weights undone if that explains the labels better."""
     if not len(records):
         return Constant(np.ones(records.n_values))
     records = affordable(records, auxiliary.seed)

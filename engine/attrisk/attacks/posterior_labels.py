@@ -33,6 +33,8 @@ from attrisk.attacks.shared.interface import (
 
 @dataclass(frozen=True)
 class PosteriorLabels:
+    """Computes the log of prior times likelihood for each record and candidate."""
+
     meaning: Floats
     """P(y, given that the model says y'), as [y', y]."""
     design: DesignMatrix
@@ -46,6 +48,7 @@ class PosteriorLabels:
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
+    """Turn each predicted label into the label probabilities that it implies, and fit the prior to those."""
     assert auxiliary.confusion is not None
     if not len(records):
         return Constant(np.ones(records.n_values))
@@ -62,7 +65,7 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
 
 
 def _scores(records: KnownRecords, meaning: Floats) -> Floats:
-    """The mean of `meaning` over each candidate's answers. A sparse product keeps each record's bits."""
+    """Average `meaning` over each candidate's answers. A sparse product gives the same bits in any batch."""
     from scipy.sparse import csr_array
 
     share = records.answers.share

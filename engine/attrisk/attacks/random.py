@@ -6,6 +6,7 @@ from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Constan
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
+    """Favour every value equally."""
     return Constant(np.ones(records.n_values))
 
 

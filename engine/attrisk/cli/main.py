@@ -31,6 +31,7 @@ def _attrisk(
 
 
 def build_app() -> typer.Typer:
+    """Assemble the command line from its subcommands."""
     app = typer.Typer(
         callback=_attrisk,
         add_completion=False,

@@ -46,7 +46,7 @@ class Sample:
 
 
 def spaced_sample(table: Table, split: Split, names: Sequence[str], size: int) -> Records:
-    """The whole split if it has at most `size` records, or else that many from evenly spaced places."""
+    """Read at most `size` records from evenly spaced places, with no pass over the split."""
     rows = table.sizes[split]
     if rows <= size:
         return table.read(split, 0, rows, names)
@@ -56,7 +56,7 @@ def spaced_sample(table: Table, split: Split, names: Sequence[str], size: int) -
 
 
 def labelled_records(table: Table, inputs: Sequence[str], label: str) -> Records:
-    """Labelled training records to draw from."""
+    """Read a spaced sample of the training records that have a label."""
     pool = spaced_sample(table, "train", [*inputs, label], BLOCK_ROWS)
     return pool.take(table.columns[label].present(pool[label]))
 
@@ -69,7 +69,7 @@ def shuffled_sample(records: Records, size: int) -> Records:
 def records_with_blanks(
     table: Table, names: Sequence[str], wanted: Sequence[str], label: str, each: int
 ) -> Records:
-    """For each of `names` that has missing values, the first labelled records that lack it."""
+    """Read, for each of `names` that has missing values, the first `each` labelled records that lack it."""
     found = [table.read("train", 0, 0, wanted)]
     for name in [name for name in names if table.columns[name].has_missing]:
         shards = ((split, shard) for split in table.sizes for shard in table.shards(split, [name]))

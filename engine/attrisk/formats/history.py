@@ -45,9 +45,11 @@ class TrackedFinding(Document):
     figures: tuple[TrackedFigure, ...]
 
     def overall(self, measure: Measure) -> TrackedFigure | None:
+        """Find one of the three overall figures, if it was measured."""
         return next((each for each in self.figures if each.is_overall and each.measure == measure), None)
 
     def brief(self) -> "TrackedFinding":
+        """Make a copy with only the overall figures."""
         return self.model_copy(update={"figures": tuple(each for each in self.figures if each.is_overall)})
 
 
@@ -162,5 +164,6 @@ class ScanLog(Document):
 
 
 def worst_status(statuses: Iterable[ExitStatus]) -> ExitStatus:
+    """Pick the exit status that matters most. A breach outranks every failure."""
     found = set(statuses)
     return next((status for status in _WORST_FIRST if status in found), ExitStatus.DONE)

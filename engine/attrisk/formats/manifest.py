@@ -28,6 +28,7 @@ class DataIdentity(Document):
     """Each column's hash."""
 
     def differs_from(self, other: "DataIdentity") -> bool:
+        """Tell whether the label, the sizes or any column that both have differ."""
         shared = self.columns.keys() & other.columns.keys()
         changed = any(self.columns[name] != other.columns[name] for name in shared)
         return changed or (self.label, self.records) != (other.label, other.records)
@@ -79,6 +80,7 @@ class Manifest(Document):
 
 @functools.cache
 def installed_versions() -> dict[str, str]:
+    """Look up the versions of attrisk, Python and the libraries that can change a result."""
     found = {"attrisk": __version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         try:

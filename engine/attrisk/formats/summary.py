@@ -32,7 +32,7 @@ class Estimate(Document):
         return max(self.high, -self.low)
 
     def bare(self) -> "Estimate":
-        """The figure and its interval alone."""
+        """Copy the figure and its interval alone."""
         return Estimate(value=self.value, low=self.low, high=self.high)
 
     def __str__(self) -> str:

@@ -143,7 +143,7 @@ LOG_COLUMNS = (
 
 
 def log_schema(classes: int) -> pa.Schema:
-    """The schema of every log of a run whose models have at most this many classes.
+    """Build the schema of every log of a run whose models have at most this many classes.
 
     Nothing is null: a number that does not apply is NaN, and a code that does not apply is -1.
     """

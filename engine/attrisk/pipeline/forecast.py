@@ -31,7 +31,7 @@ def estimate_costs(plan: AuditPlan) -> Forecast:
 
 
 def parallel_seconds(plan: AuditPlan) -> float:
-    """How long the work that Ray could share out would take in process."""
+    """Estimate how long the work that Ray could share out would take in process."""
     local = [queries for queries in plan.queries if not plan.inputs.targets[queries.model].is_remote]
     return sum(queries.seconds for queries in local) + _attack_seconds(plan)
 

@@ -38,21 +38,26 @@ class ColumnNames:
         return list(self._spellings.values())
 
     def find(self, name: str, key: str) -> str:
-        """The run's spelling of a column that the spec names under `key`."""
+        """Find the run's spelling of a column that the spec names under `key`."""
         try:
             return self._spellings.setdefault(find(name, self.header, self._table_name), name)
         except InputError as error:
             raise self._spec.error(key, str(error)) from None
 
     def find_all(self, names: Sequence[str], key: str) -> tuple[str, ...]:
+        """Find several columns, each once."""
         return tuple(dict.fromkeys(self.find(name, f"{key}[{index}]") for index, name in enumerate(names)))
 
     def require(self, names: Sequence[str], key: str) -> None:
+        """Refuse a table that lacks any of these columns."""
         for name in names:
             self.find(name, key)
 
     def one_hot_group(self, entry: SensitiveSpec, key: str) -> tuple[str, ...]:
-        """The columns that encode a one-hot secret. Its own `column` is one of them if the table has it."""
+        """Find the columns that encode a one-hot secret.
+
+        Its own `column` is one of them if the table has it.
+        """
         if entry.one_hot is True:
             members = [
                 name for name in self.header if name.casefold().startswith(f"{entry.column}_".casefold())
@@ -110,6 +115,7 @@ class Inputs:
 
 
 def load_inputs(spec: AuditSpec, in_memory: InMemory, progress: Progress) -> Inputs:
+    """Load the models and the table, bind them, build the secrets, and search for proxies if asked."""
     files: dict[Split, Any] = {"train": spec.data.train, "holdout": spec.data.holdout}
     sources = {
         split: in_memory.tables.get(split, given) for split, given in files.items() if given is not None
@@ -162,7 +168,7 @@ def load_inputs(spec: AuditSpec, in_memory: InMemory, progress: Progress) -> Inp
 def _resolved(
     spec: AuditSpec, index: int, names: ColumnNames, label: str
 ) -> tuple[SensitiveSpec, tuple[str, ...]]:
-    """An entry of `sensitive` in the run's spelling, and its one-hot group if it has one."""
+    """Respell an entry of `sensitive` as the run spells it, and find its one-hot group if it has one."""
     entry, key = spec.sensitive[index], f"sensitive[{index}]"
     group = names.one_hot_group(entry, f"{key}.one_hot") if entry.one_hot else ()
     if not group:
@@ -173,7 +179,10 @@ def _resolved(
 
 
 def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
-    """Two spellings, or a one-hot group and one of its members, can name one column."""
+    """Refuse a column that two entries of `sensitive` name.
+
+    Two spellings, or a one-hot group and one of its members, can name one column.
+    """
     for index, own in enumerate(columns):
         if twice := [name for name in own if any(name in earlier for earlier in columns[:index])]:
             raise spec.error(
@@ -225,7 +234,7 @@ def _flagged_secrets(table: Table, names: Sequence[str]) -> tuple[tuple[Secret, 
 
 
 def _discover(spec: AuditSpec, table: Table, private: Sequence[str], progress: Progress) -> Proxies:
-    """In process, since its result decides what is planned, and so what is checked before Ray starts."""
+    """Search for proxies, in process: the result decides what is planned and checked before Ray starts."""
     from attrisk.proxies.search import search
 
     return search(table, private, spec.proxies, LocalExecutor(), progress.stage, spec.seed)

@@ -57,6 +57,8 @@ class FindingPlan:
 
 @dataclass(frozen=True)
 class AuditPlan:
+    """All that an audit will query and attack."""
+
     inputs: Inputs
     shard_rows: int
     findings: tuple[FindingPlan, ...]
@@ -67,14 +69,14 @@ class AuditPlan:
         return [scenario.queries for planned in self.findings for scenario in planned.scenarios]
 
     def hiding(self, planned: FindingPlan, unknown: Iterable[str]) -> ScenarioPlan:
-        """One more scenario, beyond those in the spec."""
+        """Plan one more scenario, beyond those in the spec."""
         return _scenario(
             self.inputs, planned.target, planned.secret, unknown, self.shard_rows, planned.seconds_per_query
         )
 
 
 def check_attacks(spec: AuditSpec) -> None:
-    """What can be refused without reading any file."""
+    """Refuse unknown attacks, and a sweep without its attacks. This reads no file."""
     for index, name in enumerate(spec.attacks or ()):
         if name not in ATTACKS:
             hint = did_you_mean(name, ATTACKS) or f" The attacks are {listing(ATTACKS, len(ATTACKS))}."
@@ -118,7 +120,10 @@ def _known(inputs: Inputs, target: Target, secret: Secret) -> tuple[str, ...]:
 
 
 def _columns_behind(inputs: Inputs, names: Iterable[str]) -> set[str]:
-    """A one-hot secret is hidden whole, whether it is named itself or by one of its columns."""
+    """Find the table's columns that hiding these names hides.
+
+    A one-hot secret is hidden whole, whether it is named itself or by one of its columns.
+    """
     hidden = set(names)
     for secret in inputs.secrets:
         if not hidden.isdisjoint([secret.name, *secret.columns]):
@@ -176,7 +181,10 @@ def _plan_finding(
 
 
 def _refuse_same_names(inputs: Inputs, unknowns: Iterable[tuple[str, ...]]) -> None:
-    """The stored tables name a scenario by its columns joined with `+`, which a column's name may hold."""
+    """Refuse two scenarios that would have one name.
+
+    The stored tables name a scenario by its columns joined with `+`, which a column's name may hold.
+    """
     named: dict[str, tuple[str, ...]] = {}
     for unknown in unknowns:
         if named.setdefault(name := "+".join(unknown), unknown) != unknown:

@@ -105,7 +105,10 @@ class _Stage:
     width: int
 
     def run(self, plans: Sequence[QueryPlan], executor: Executor) -> Generator[Attempt, None, None]:
-        """Remote targets are asked from here, which keeps their token and their one rate limit here."""
+        """Run the pending units.
+
+        Endpoints are queried from the driver, which keeps their token and rate limit.
+        """
         unfinished = [plan for plan in plans if self.pending[plan.hash]]
         in_process = executor.name == LocalExecutor.name
         here = [plan for plan in unfinished if in_process or self.targets[plan.model].is_remote]
@@ -144,7 +147,10 @@ def _unpack(
 def _intact_units(
     plan: QueryPlan, shard: Shard, folder: RunFolder, width: int, progress: Progress
 ) -> list[WorkUnit]:
-    """The committed pieces that can stand. A damaged file is dropped, one of another width rewritten."""
+    """List the committed units that can stand.
+
+    A damaged file is dropped, and one of another width rewritten.
+    """
     units: list[WorkUnit] = []
     for file in committed(plan.log.location(folder.location), shard):
         content = file.content()

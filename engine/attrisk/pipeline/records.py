@@ -29,19 +29,21 @@ class AuditedRecords:
     groups: Mapping[str, Ints]
 
     def with_answers(self, logged: LoggedAnswers) -> "AuditedRecords":
+        """Join the records with the model's logged answers about them."""
         if not np.array_equal(logged.rows, self.rows):
             raise RunError("A query log does not hold the records that it should. Run into a new folder.")
         observed = None if logged.answers is None else logged.answers.scores(self.known.n_classes)
         return replace(self, known=replace(self.known, tallies=logged.tallies, observed=observed))
 
     def take(self, which: Ints) -> "AuditedRecords":
+        """Select some of the records."""
         groups = {name: codes[which] for name, codes in self.groups.items()}
         return AuditedRecords(self.rows[which], self.known.take(which), self.truth[which], groups)
 
 
 @dataclass(frozen=True)
 class ShardRecords:
-    """A reducer's work unit."""
+    """One shard's records, as a task is sent them."""
 
     shard: Shard
     audited: AuditedRecords
@@ -52,13 +54,14 @@ class ShardRecords:
 
 @dataclass(frozen=True)
 class LogReader:
-    """Where a scenario's answers are. Those on the real records are logged under full knowledge alone."""
+    """Reads a scenario's answers. Those on the real records come from the log of full knowledge."""
 
     folder: Location
     scenario: Log
     real: Log | None = None
 
     def read(self, shard: Shard) -> LoggedAnswers:
+        """Read a shard's answers."""
         logged = read_shard(self.folder, self.scenario, shard)
         if self.real is None:
             return logged

@@ -94,7 +94,7 @@ def _log_entries(plan: AuditPlan, logs: Iterable[QueryPlan]) -> tuple[LogEntry, 
 
 
 def _analysis_hash(plan: AuditPlan) -> str:
-    """Names the logs together with every setting and column that shapes what is derived from them."""
+    """Hash the logs together with every setting and column that shapes what is derived from them."""
     inputs = plan.inputs
     settings = inputs.spec.model_dump(
         mode="json", exclude={"name", "data", "models", "trust_pickle", "imports", "shard_rows"}

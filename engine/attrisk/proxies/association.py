@@ -82,6 +82,7 @@ def plan_passes(sizes: Sequence[int], records: int) -> list[Pass]:
 
 
 def shards_of(table: Table, levels: Mapping[str, Levels], packs: Sequence[Pack]) -> Iterator[PackedShard]:
+    """Read the table a shard at a time, with each pack's columns joined in one byte."""
     names = list(levels)
     size = min(SHARD_ROWS, _SHARD_BYTES // len(packs))
     for split, total in table.sizes.items():
@@ -97,7 +98,10 @@ def shards_of(table: Table, levels: Mapping[str, Levels], packs: Sequence[Pack])
 
 
 def count_shard(one_pass: Pass, shard: PackedShard) -> list[Ints]:
-    """For each leading pack a strip of tables: its columns' levels by those of it and of all later packs."""
+    """Count one shard.
+
+    Each leading pack gets a strip of tables: its levels by its own and all later packs'.
+    """
     strips: list[Ints] = []
     keys = np.empty(shard.codes.shape[1], np.intp)
     for index, left in enumerate(one_pass.packs[: one_pass.leading]):
@@ -115,7 +119,7 @@ def count_shard(one_pass: Pass, shard: PackedShard) -> list[Ints]:
 
 
 def rows_of(one_pass: Pass, strips: Sequence[Ints]) -> Iterator[tuple[int, Ints, list[int]]]:
-    """For each leading column: its index, its tables with the later columns side by side, their widths."""
+    """Yield each leading column's index, its tables with the later columns, and their widths."""
     for index, (pack, strip) in enumerate(zip(one_pass.packs, strips, strict=False)):
         sizes = [size for later in one_pass.packs[index:] for size in later.sizes]
         for place, stop in enumerate(np.cumsum(pack.sizes)):
@@ -132,6 +136,7 @@ class Associations:
 
     @classmethod
     def blank(cls, names: Sequence[str]) -> "Associations":
+        """Make empty matrices for these columns."""
         return cls(tuple(names), np.zeros((len(names), len(names)), MEASURES))
 
     @property
@@ -159,7 +164,7 @@ class Associations:
 
 
 def measure(tables: Ints, sizes: Sequence[int]) -> Array:
-    """The `MEASURES` of tables that share their rows and lie side by side, each `sizes` columns wide."""
+    """Compute the `MEASURES` of tables that lie side by side, each `sizes` columns wide."""
     starts = np.cumsum([0, *sizes[:-1]])
 
     def by_table(by_level: Array) -> Floats:
@@ -194,7 +199,7 @@ def measure(tables: Ints, sizes: Sequence[int]) -> Array:
 
 
 def measure_codes(first: Ints, second: Ints) -> Array:
-    """The `MEASURES` of two coded columns that are in memory."""
+    """Compute the `MEASURES` of two coded columns that are in memory."""
     ranks = np.cumsum(np.bincount(first) > 0) - 1
     width = int(second.max()) + 1
     table = np.bincount(ranks[first] * width + second, minlength=(ranks[-1] + 1) * width)

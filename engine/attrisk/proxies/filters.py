@@ -27,7 +27,7 @@ STRONG = 0.5
 
 
 def rank(associations: Associations, *, raw_chi_square: bool) -> dict[str, Rankings]:
-    """Each filter's top three predictors, with every column as the target."""
+    """Find each filter's top three predictors, with every column as the target."""
     names = associations.names
     # Rounding lets equal scores tie, whatever order their sums were taken in.
     chi_square = (associations.chi_square if raw_chi_square else associations.cramers_v).round(10)
@@ -47,13 +47,15 @@ def rank(associations: Associations, *, raw_chi_square: bool) -> dict[str, Ranki
 
 
 def by_score(scores: Floats, target: int) -> Ints:
-    """The other columns that have any association with the target, by their score."""
+    """Rank the other columns that have any association with the target, by their score."""
     order = np.argsort(-scores[target], kind="stable")
     return np.asarray(order[(order != target) & (scores[target, order] > 0)])
 
 
 def cfs(uncertainty: Floats, target: int) -> tuple[int, ...]:
-    """The subset of highest merit that a best-first search finds, in the order that its columns entered.
+    """Select features by correlation (CFS): the subset of highest merit that a best-first search finds.
+
+    The columns come in the order in which they entered.
 
     The merit of n columns is n mean(r_cf) / sqrt(n + n (n - 1) mean(r_ff)).
     """
@@ -81,7 +83,7 @@ def cfs(uncertainty: Floats, target: int) -> tuple[int, ...]:
 
 
 def fcbf(uncertainty: Floats, target: int) -> Iterable[int]:
-    """By uncertainty with the target, without the columns that are at least as close to one already kept."""
+    """Rank columns by FCBF: by uncertainty with the target, less those as close to one already kept."""
     waiting = by_score(uncertainty, target)
     while len(waiting):
         kept, waiting = int(waiting[0]), waiting[1:]
@@ -90,7 +92,7 @@ def fcbf(uncertainty: Floats, target: int) -> Iterable[int]:
 
 
 def distances(rankings: Mapping[str, Rankings]) -> dict[str, dict[str, int]]:
-    """From each target to each other column: the sum of its three ranks, where absence costs 3."""
+    """Add each column's three ranks into its distance from each target. Absence costs 3."""
     matrix = {}
     for target, by_filter in rankings.items():
         matrix[target] = row = {name: FARTHEST for name in rankings if name != target}
@@ -102,7 +104,7 @@ def distances(rankings: Mapping[str, Rankings]) -> dict[str, dict[str, int]]:
 
 
 def above_noise(measures: Array, columns: int) -> Bools:
-    """Whether pairs with these measures, in a table of so many columns, are more than chance gives."""
+    """Tell whether pairs with these measures, in a table of so many columns, are more than chance gives."""
     return np.asarray((_corrected(measures, columns) < SIGNIFICANCE) & (measures["strength"] >= WEAKEST))
 
 
@@ -112,7 +114,7 @@ def relevant_pairs(
     distance: Mapping[str, Mapping[str, int]],
     options: ProxySpec,
 ) -> tuple[Pair, ...]:
-    """The pairs that are near in either direction, after the absolute rules; the strongest first."""
+    """List the pairs that are near in either direction, after the absolute rules; the strongest first."""
     names = associations.names
     directed = np.array([[distance[target].get(other, FARTHEST) for other in names] for target in names])
     nearest = np.minimum(directed, directed.T)

@@ -35,7 +35,7 @@ class FoldedSample:
 
     @classmethod
     def of(cls, sample: Mapping[str, Array], neighbourhoods: int, seed: int) -> "FoldedSample":
-        """As much of the sample as the budget allows, in folds of equal size."""
+        """Take as much of the sample as the budget allows, in folds of equal size."""
         size = max(_FEWEST_RECORDS, _BUDGET // (len(sample) * max(1, neighbourhoods)))
         places = np.arange(len(next(iter(sample.values()))))
         chosen = seeds.shuffled(places, size, seed, "neighbourhood folds")
@@ -55,6 +55,7 @@ class Neighbourhood:
 
 
 def check_neighbourhood(folded: FoldedSample, around: Neighbourhood) -> tuple[str, Check]:
+    """Predict one column from its neighbours, from all columns and from none, and give the accuracies."""
     target = folded.codes[folded.names.index(around.column)]
 
     def accuracy(names: set[str]) -> float:
@@ -71,7 +72,7 @@ def check_neighbourhood(folded: FoldedSample, around: Neighbourhood) -> tuple[st
 
 
 def cross_validate(predictors: Array, target: Array, folds: Ints) -> float:
-    """The share of records whose target is predicted by the tree grown on the other folds."""
+    """Measure the share of records whose target is predicted by the tree grown on the other folds."""
     classes = int(target.max()) + 1
     # One entry for each (tree, record). A tree learns from the entries that are not of its own fold.
     node = np.repeat(np.arange(FOLDS), len(target))
@@ -105,7 +106,7 @@ def cross_validate(predictors: Array, target: Array, folds: Ints) -> float:
 
 
 def _best_splits(predictors: Array, record: Ints, node: Ints, label: Ints, counts: Ints) -> Ints:
-    """The predictor that lowers each node's entropy most, or -1 where none does by more than chance.
+    """Choose the predictor that lowers each node's entropy most; -1 if none beats chance.
 
     Entropy is measured with each record left out of its own estimate, so a split gains nothing from merely
     having many branches, and the tree needs no pruning.
@@ -131,7 +132,7 @@ def _best_splits(predictors: Array, record: Ints, node: Ints, label: Ints, count
 
 
 def _tally(keys: Ints, possible: int) -> tuple[Ints, Ints]:
-    """The keys that occur, and how often."""
+    """Find the keys that occur, and how often."""
     if possible > 8 * len(keys):
         return np.unique(keys, return_counts=True)
     counts = np.bincount(keys)

@@ -31,7 +31,16 @@ MOST_COLUMNS = 1_000
 def search(
     table: Table, private: Sequence[str], options: ProxySpec, executor: Executor, stage: Stage, seed: int
 ) -> Proxies:
-    """Search all the columns of a staged table, in all its splits."""
+    """Search all the columns of a staged table, in all its splits.
+
+    Args:
+        table: The staged table.
+        private: The columns known to be private.
+        options: The spec's `proxies:` section.
+        executor: Where the pairs are counted and the neighbourhoods checked.
+        stage: Opens each stage of the progress display.
+        seed: Chooses the samples and folds.
+    """
     private, options = resolve_columns([*table.columns, *table.left_out], private, options, "the table")
     with stage("Surveying columns", len(table.columns)) as advance:
         seen = survey(table, private, options.exclude, bins=options.bins, seed=seed, advance=advance)
@@ -79,7 +88,7 @@ def search(
 
 
 def associate(table: Table, levels: Mapping[str, Levels], executor: Executor, stage: Stage) -> Associations:
-    """The measures of every pair of these columns, over all the table's records."""
+    """Measure the association of every pair of these columns, over all the table's records."""
     records = sum(table.sizes.values())
     passes = plan_passes([len(values) for values in levels.values()], records)
     associations = Associations.blank(list(levels))
@@ -98,7 +107,7 @@ def associate(table: Table, levels: Mapping[str, Levels], executor: Executor, st
 
 
 def _cautions(seen: Survey, private: Sequence[str], records: int) -> list[str]:
-    """Why finding nothing would prove little. Where it would prove nothing at all, that is an error."""
+    """Say why finding nothing would prove little. Where it would prove nothing at all, that is an error."""
     unusable = [name for name in private if name in seen.left_out]
     cautions = [
         f"The private column {name!r} is {seen.left_out[name]}, so no stand-in for it can be found."
@@ -119,7 +128,7 @@ def _cautions(seen: Survey, private: Sequence[str], records: int) -> list[str]:
 def resolve_columns(
     columns: Collection[str], private: Sequence[str], options: ProxySpec, where: str
 ) -> tuple[tuple[str, ...], ProxySpec]:
-    """The private columns and the options, checked and spelt as `columns` spells them."""
+    """Check the columns that the settings name, and respell them as `columns` spells them."""
 
     def spelt(key: str, names: Iterable[str]) -> tuple[str, ...]:
         try:
@@ -144,7 +153,7 @@ def resolve_columns(
 
 
 def links_of(pairs: Iterable[Pair]) -> dict[str, list[Link]]:
-    """Each column's neighbours, in the pairs' order."""
+    """List each column's neighbours, in the pairs' order."""
     links: dict[str, list[Link]] = {}
     for pair in pairs:
         for column, other in (pair.columns, pair.columns[::-1]):
@@ -159,7 +168,7 @@ def assign_statuses(
     links: Mapping[str, Sequence[Link]],
     overrides: Mapping[str, Override],
 ) -> tuple[dict[str, Status], dict[str, tuple[Link, ...]]]:
-    """Each column's status, and the links that speak for flagging it.
+    """Decide each column's status, and the links that speak for flagging it.
 
     A status spreads two steps from the private columns and no further. An overridden status spreads like any
     other, and its column keeps the links that the user has overruled.

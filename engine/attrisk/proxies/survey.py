@@ -64,6 +64,7 @@ def survey(
     seed: int,
     advance: Callable[[int], None],
 ) -> Survey:
+    """Look at a sample of each column, and decide its levels or why it is left out."""
     sample, found = Sample.of(table, table.sizes, _SAMPLE_RECORDS, seed), Survey()
     for name in sorted(table.columns, key=lambda name: name not in private):
         advance(1)
@@ -88,7 +89,7 @@ def survey(
 
 
 def screen(table: Table, column: Column, sample: Array, bins: int) -> Levels | str:
-    """The column's levels, or why it cannot be compared."""
+    """Cut a column into levels, or say why it cannot be compared."""
     if _others(np.unique(sample, return_counts=True)[1]) < _FEWEST_OTHERS:
         # A sample can miss a rare value, so only the whole column can be called constant.
         values, counts = table.distinct(column.name)
@@ -114,7 +115,7 @@ def screen(table: Table, column: Column, sample: Array, bins: int) -> Levels | s
 
 
 def fine_codes(column: Column, sample: Array) -> Ints:
-    """As many levels as the sample can fill: one for each value where values repeat, else narrow bins."""
+    """Cut a column finely: a level for each value if values repeat, or else narrow bins."""
     if column.is_coded and not _holds_dates(column):
         return sample.astype(np.intp) + 1
     present = column.present(sample)
@@ -132,7 +133,10 @@ def _others(counts: Ints) -> int:
 
 
 def _numbers_identify(table: Table, column: Column, present: Floats) -> bool:
-    """Whole numbers that all differ may be amounts, so they must also count rows or look like keys."""
+    """Tell whether a column of whole numbers is an identifier.
+
+    Whole numbers that all differ may be amounts, so they must also count rows or look like keys.
+    """
     if len(present) < _FEWEST_TO_IDENTIFY or len(np.unique(present)) < 0.99 * len(present):
         return False
     low, middle, high = np.quantile(present, [0, 0.5, 1])
@@ -148,7 +152,10 @@ def _holds_dates(column: Column) -> bool:
 
 
 def _periods(column: Column, present: Array, bins: int) -> Levels:
-    """ISO dates sort as text, so their codes can be cut like numbers: a birth date stands in for age."""
+    """Cut a column of dates into periods.
+
+    ISO dates sort as text, so their codes can be cut like numbers: a birth date stands in for age.
+    """
     edges = quantile_edges(*np.unique(present, return_counts=True), bins)
     lookup = np.append(np.searchsorted(edges, np.arange(len(column.values)), side="right"), len(edges) + 1)
     return Levels(tuple(map(str, range(len(edges) + 2))), lookup=lookup)

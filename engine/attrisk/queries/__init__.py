@@ -1,1 +1,1 @@
-"""Plan the fan-out, ask the target and log its answers."""
+"""Plan each scenario's queries, put them to the target, and log its answers."""

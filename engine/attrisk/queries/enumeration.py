@@ -34,12 +34,12 @@ class Querier(Protocol):
         """The most records to give to `for_records`."""
 
     def for_records(self, records: Records) -> QueryFunction:
-        """Get ready to ask about these records, which need hold only their known columns."""
+        """Get ready to query these records, which need hold only their known columns."""
 
 
 @dataclass(frozen=True)
 class PlainQuerier:
-    """Asks the target itself, so it fits any model."""
+    """Queries the target itself, so it fits any model."""
 
     target: Target
     axes: Sequence[Axis]
@@ -64,7 +64,7 @@ class PlainQuerier:
 
 
 def padded_rows(count: int) -> slice | Ints:
-    """Rows 0..count - 1, with the last repeated up to a round number.
+    """Index `count` rows, with the last repeated up to a round number.
 
     BLAS rounds a batch's leftover rows differently, so an answer's last bit would depend on the shard size.
     """
@@ -73,7 +73,10 @@ def padded_rows(count: int) -> slice | Ints:
 
 
 def query_padded(target: Target, records: Records) -> Answers:
-    """Only an estimator in this process is sent the spare rows: others may count or charge for them."""
+    """Query a target with the batch padded to a round size.
+
+    Only an estimator in this process is sent the spare rows: others may count or charge for them.
+    """
     if target.native is None or len(records) % _ROUND_ROWS == 0:
         return target.query(records)
     return target.query(records.take(padded_rows(len(records)))).take(np.arange(len(records)))
@@ -81,7 +84,10 @@ def query_padded(target: Target, records: Records) -> Answers:
 
 @dataclass(frozen=True)
 class Enumeration:
-    """Brute force in bounded memory. The asker's axes are the candidates, then those of the grid."""
+    """Queries every combination, in bounded memory.
+
+    The querier's axes are the candidates, then the grid's.
+    """
 
     querier: Querier
     grid: Grid
@@ -90,14 +96,14 @@ class Enumeration:
     has_scores: bool
 
     def tally(self, records: Records) -> tuple[Tallies, int]:
-        """The tallies, and how many queries they took."""
+        """Sum the answers over the grid, and count the queries that it took."""
         tallies = Tallies.zeros(len(records), self.candidates, self.classes, has_scores=self.has_scores)
         for which, points, answers in self._batches(records):
             add_answers(tallies, which, answers, points.weights)
         return tallies, len(records) * self.candidates * self.grid.size
 
     def each(self, records: Records) -> Answers:
-        """Every answer, by record, then candidate, then point."""
+        """Collect every answer, by record, then candidate, then point."""
         size = self.grid.size
         each = Answers.empty(len(records) * self.candidates * size, self.classes, has_scores=self.has_scores)
         for which, points, answers in self._batches(records):
@@ -121,11 +127,12 @@ class Enumeration:
 
 
 def slices(count: int, size: int) -> Iterator[slice]:
-    """Runs of `size`, or of one if that is 0, that cover `count` items."""
+    """Cover `count` items with slices of `size`, or of one if that is 0."""
     return (slice(start, min(start + max(size, 1), count)) for start in range(0, count, max(size, 1)))
 
 
 def shifted(run: slice, by: int) -> slice:
+    """Move a slice along by so many items."""
     return slice(run.start + by, run.stop + by)
 
 
@@ -147,7 +154,7 @@ class Summation(Protocol):
     """A way to sum the target's answers over a grid."""
 
     def tally(self, records: Records) -> tuple[Tallies, int]:
-        """The tallies, and how many queries were put to the model for them."""
+        """Sum the answers over the grid, and count the queries that were put to the model."""
 
 
 @dataclass(frozen=True)
@@ -160,21 +167,22 @@ class Tallied:
 
 @dataclass(frozen=True)
 class Tallier:
-    """Answers one scenario for one target."""
+    """Answers one scenario for one target, by enumeration or by a shortcut."""
 
     known: tuple[str, ...]
     enumeration: Enumeration
     summation: Summation
     shares_queries: bool = True
-    """False where a query costs less than finding its twins."""
+    """False where a query costs less than finding its duplicates."""
 
     def tally(self, records: Records) -> Tallied:
+        """Sum the answers over the grid. Records that are equal on the known columns share their queries."""
         distinct, row_of = self._distinct(records)
         tallies, asked = self.summation.tally(distinct)
         return Tallied(tallies if row_of is None else tallies.take(row_of), asked)
 
     def each(self, records: Records) -> tuple[Answers, int]:
-        """Every answer, by record, then candidate, then point; and how many queries they took."""
+        """Collect every answer, by record, then candidate, then point, and count the queries that it took."""
         distinct, row_of = self._distinct(records)
         answers = self.enumeration.each(distinct)
         if row_of is None:
@@ -183,7 +191,7 @@ class Tallier:
         return answers.take(np.add.outer(row_of * fan, np.arange(fan)).ravel()), len(answers.labels)
 
     def sum_of(self, each: Answers) -> Tallies:
-        """The tallies of what `each` returned."""
+        """Sum over the grid what `each` returned."""
         grid, candidates = self.enumeration.grid, self.enumeration.candidates
         records = len(each.labels) // (candidates * grid.size)
         scored = each.probabilities is not None
@@ -205,9 +213,9 @@ class DistinctRows:
     """The distinct rows of some columns, numbered in order of first appearance."""
 
     of: Ints
-    """Each row's pattern."""
+    """The number of each row's distinct row."""
     first: Ints
-    """Each pattern's first row."""
+    """Where each distinct row first occurs."""
 
     def __len__(self) -> int:
         return len(self.first)

@@ -25,6 +25,7 @@ class Axis:
         return len(next(iter(self.columns.values())))
 
     def take(self, which: Ints) -> "Axis":
+        """Select some of the values."""
         return Axis({name: values[which] for name, values in self.columns.items()})
 
     @property
@@ -71,11 +72,12 @@ class Grid:
         return [[axis.digest for axis in self.axes], [_digest(part) for part in sampled]]
 
     def shares_of(self, axis: int) -> Floats:
+        """Give each value's share of one axis."""
         size = len(self.axes[axis])
         return np.full(size, 1 / size) if self.shares is None else self.shares[axis]
 
     def chunks(self, size: int) -> Iterator[Points]:
-        """The points in order, `size` at a time. The last axis changes fastest."""
+        """Yield the points in order, `size` at a time. The last axis changes fastest."""
         shares = [self.shares_of(axis) for axis in range(len(self.axes))]
         for start in range(0, self.size, size):
             rest = np.arange(start, min(start + size, self.size))
@@ -92,7 +94,7 @@ class Grid:
             yield Points(tuple(reversed(picks)), weights, start)
 
     def sampled(self, size: int) -> "Grid":
-        """At most `size` evenly spread points: a Sobol sequence, ranked so that each axis is balanced."""
+        """Sample at most `size` points by a Sobol sequence, ranked so that each axis is balanced."""
         from scipy.stats import qmc
 
         sequence = qmc.Sobol(len(self.axes), seed=_SAMPLE_SEED).random_base2(math.ceil(math.log2(size)))
@@ -107,7 +109,7 @@ class Grid:
 def grid_of(
     table: Table, unknown: Sequence[str], inputs: Sequence[str], others: Sequence[Secret], *, blank: bool
 ) -> Grid:
-    """The training split's distinct values of the unknown columns among `inputs`, or else one blank each."""
+    """Build the grid of the unknown inputs: their distinct training values, or one blank each."""
     groups = [other for other in others if len(other.columns) > 1]
     axes: list[Axis] = []
     left = set(inputs)

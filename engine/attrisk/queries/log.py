@@ -38,16 +38,16 @@ class Shard:
         return self.stop - self.start
 
     def cut(self, size: int) -> list["Shard"]:
-        """Smaller blocks, which meet at the multiples of `size`."""
+        """Cut the shard into smaller ones, which meet at the multiples of `size`."""
         starts = range(self.start - self.start % size, self.stop, size) if len(self) else ()
         return [Shard(self.split, max(at, self.start), min(at + size, self.stop)) for at in starts]
 
 
 @dataclass(frozen=True)
 class WorkUnit:
-    """What one work unit answers and one file holds: a block's records, or one part of their patterns.
+    """What one file of a log holds: a shard's records, or one of several parts of them.
 
-    A piece never crosses a multiple of `BLOCK_ROWS`.
+    Its shard never crosses a multiple of `BLOCK_ROWS`.
     """
 
     shard: Shard
@@ -60,7 +60,7 @@ class WorkUnit:
 
 @dataclass(frozen=True)
 class LogFile:
-    """A committed piece. Its name carries a checksum, since Parquet's own leave out headers and footer."""
+    """A committed work unit's file. Its name has a checksum, since Parquet's own skip headers and footer."""
 
     log: Location
     unit: WorkUnit
@@ -71,23 +71,27 @@ class LogFile:
         return shard_folder(self.log, self.unit.shard) / f"{self.unit}-{self.checksum:08x}.parquet"
 
     def content(self) -> Any | None:
-        """The file as a `pyarrow.Buffer`, or None when it is not what was committed."""
+        """Read the file as a `pyarrow.Buffer`; None if it is not what was committed."""
         with self.location.open() as file:
             content = file.read_buffer()
         return content if checksum_of(self.log.name, self.unit, content) == self.checksum else None
 
 
 def checksum_of(query_hash: str, unit: WorkUnit, content: Any) -> int:
+    """Compute a file's checksum, which also covers the log and the work unit that it belongs to."""
     return zlib.crc32(content, zlib.crc32(f"{query_hash}/{unit.shard.split}/{unit}".encode()))
 
 
 def shard_folder(log: Location, shard: Shard) -> Location:
-    """The folder of a block's files. Each holds few, so listing stays quick however long the table is."""
+    """Name the folder of a shard's files.
+
+    Each holds few, so listing stays quick however long the table is.
+    """
     return log / f"{shard.split}-{shard.start // BLOCK_ROWS:06d}"
 
 
 def committed(log: Location, shard: Shard) -> list[LogFile]:
-    """The files that hold any of a block's rows, in row order."""
+    """List the files that hold any of a shard's rows, in row order."""
     files = []
     for part in shard.cut(BLOCK_ROWS):
         for found in filter(None, map(_FILE_NAME.fullmatch, shard_folder(log, part).names())):
@@ -99,7 +103,7 @@ def committed(log: Location, shard: Shard) -> list[LogFile]:
 
 
 def gaps(shard: Shard, units: list[WorkUnit]) -> list[Shard]:
-    """The rows of a block that none of these pieces, given in row order, touches."""
+    """Find the rows of a shard that none of these work units, given in row order, covers."""
     found, at = [], shard.start
     for unit in units:
         found.append(Shard(shard.split, at, max(at, min(unit.shard.start, shard.stop))))
@@ -109,7 +113,7 @@ def gaps(shard: Shard, units: list[WorkUnit]) -> list[Shard]:
 
 
 def missing_parts(units: list[WorkUnit]) -> list[WorkUnit]:
-    """The other parts of the blocks that these pieces began."""
+    """List the other parts of the shards that these work units began."""
     begun = {unit.shard: unit.parts for unit in units}
     every = (WorkUnit(shard, part, parts) for shard, parts in begun.items() for part in range(parts))
     have = set(units)
@@ -135,12 +139,13 @@ class Log:
         return not self.unknown or not self.candidates
 
     def location(self, folder: Location) -> Location:
+        """Name the log's folder within a run folder."""
         return folder / QUERIES / self.hash
 
 
 @dataclass(frozen=True)
 class LoggedAnswers:
-    """What a log holds about the records of a block that have a label and a sensitive value."""
+    """What a log holds about those of a shard's records that have a label and a sensitive value."""
 
     rows: Ints
     tallies: Tallies | None
@@ -149,6 +154,7 @@ class LoggedAnswers:
     """The answer on each real record; None under partial knowledge."""
 
     def take(self, which: Ints) -> "LoggedAnswers":
+        """Select some of the records."""
         return LoggedAnswers(
             self.rows[which],
             None if self.tallies is None else self.tallies.take(which),
@@ -157,6 +163,7 @@ class LoggedAnswers:
 
     @staticmethod
     def concat(parts: Sequence["LoggedAnswers"]) -> "LoggedAnswers":
+        """Join the answers of several shards."""
         tallies = [part.tallies for part in parts if part.tallies is not None]
         answers = [part.answers for part in parts if part.answers is not None]
         return LoggedAnswers(
@@ -167,7 +174,7 @@ class LoggedAnswers:
 
 
 def read_shard(folder: Location, log: Log, shard: Shard) -> LoggedAnswers:
-    """The logged records of a block, in row order. `folder` is the run folder."""
+    """Read the logged answers about a shard's records, in row order. `folder` is the run folder."""
     files = committed(log.location(folder), shard)
     units = [file.unit for file in files]
     if not files or gaps(shard, units) or missing_parts(units):
@@ -184,7 +191,7 @@ def _inside(rows: Ints, shard: Shard) -> Array:
 
 
 def _needed(log: Log) -> list[str]:
-    """The columns to decode. Under full knowledge the confidence follows from the other two."""
+    """Name the columns to decode. Under full knowledge the confidence follows from the other two."""
     stems = ["share"] if log.candidates else []
     if log.candidates and log.has_scores:
         stems += ["probability", "confidence"] if log.unknown else ["probability"]
@@ -222,7 +229,7 @@ def _decode(log: Log, table: Any) -> LoggedAnswers:
 
 
 def key_columns(rows: Ints, candidates: int, points: int | None = None) -> Columns:
-    """Row, candidate and point: of tallies, or of single queries over so many points."""
+    """Build the row, candidate and point columns: of tallies, or of single queries over so many points."""
     codes = np.arange(candidates, dtype=np.int32) if candidates else np.array([-1], np.int32)
     places = np.array([TALLIED], np.int32) if points is None else np.arange(points, dtype=np.int32)
     return {
@@ -233,6 +240,7 @@ def key_columns(rows: Ints, candidates: int, points: int | None = None) -> Colum
 
 
 def tally_columns(tallies: Tallies) -> Columns:
+    """Lay tallies out as a log's columns."""
     parts = {"share": tallies.share, "confidence": tallies.confidence, "probability": tallies.probability}
     return {
         f"{stem}_{index}": part[:, :, index].ravel()
@@ -243,7 +251,7 @@ def tally_columns(tallies: Tallies) -> Columns:
 
 
 def answer_columns(answers: Answers, classes: int) -> Columns:
-    """Answers as tallies over one point each."""
+    """Lay single answers out as a log's columns, as tallies over one point each."""
     columns: Columns = {}
     for index in range(classes):
         share = columns[f"share_{index}"] = (answers.labels == index).astype(np.float64)
@@ -254,7 +262,7 @@ def answer_columns(answers: Answers, classes: int) -> Columns:
 
 
 def record_columns(answers: Answers, candidates: int) -> Columns:
-    """The answers on the real records, repeated on each candidate's row."""
+    """Lay out the answers on the real records, repeated on each candidate's row."""
     columns: Columns = {"record_label": answers.labels.astype(np.int32)}
     if answers.probabilities is not None:
         columns |= {f"record_probability_{c}": scores for c, scores in enumerate(answers.probabilities.T)}
@@ -262,7 +270,7 @@ def record_columns(answers: Answers, candidates: int) -> Columns:
 
 
 def encode_log(log: Log, split: Split, groups: Sequence[Columns], width: int) -> Any:
-    """A Parquet file as a `pyarrow.Buffer`, with room for `width` classes. The first group is the tallies."""
+    """Encode one Parquet file, with room for `width` classes. The first row group holds the tallies."""
     texts = {"model": log.model, "sensitive": log.sensitive, "unknown": "+".join(log.unknown), "split": split}
     # Texts are handed over as dictionaries, which is several times quicker, and are stored as plain strings.
     coded = pa.dictionary(pa.int8(), pa.string())
@@ -300,7 +308,7 @@ def encode_log(log: Log, split: Split, groups: Sequence[Columns], width: int) ->
 
 
 def _has_few_values(numbers: Array) -> bool:
-    """Whether a dictionary pays, as it does for a tree's answers."""
+    """Tell whether a dictionary pays, as it does for a tree's answers."""
     sample = np.sort(numbers[:_SAMPLE])
     return 3 * int(np.count_nonzero(sample[1:] > sample[:-1])) <= len(sample)
 
@@ -310,7 +318,7 @@ def _absent(field: Any, size: int) -> Array:
 
 
 def with_width(log: Log, split: Split, content: Any, width: int) -> Any | None:
-    """The same file with room for `width` classes, or None when it has that already."""
+    """Encode a file again with room for `width` classes; None if it has that already."""
     file = pq.ParquetFile(content)
     if file.metadata.num_columns == len(log_schema(width)):
         return None

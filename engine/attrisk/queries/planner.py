@@ -43,7 +43,7 @@ class QueryPlan:
     """Shards to read the log by. They are the same in each scenario of a model and sensitive column."""
     unit_rows: int
     parts: Mapping[Shard, int]
-    """Into how many work units the patterns of a block are split, where that is more than one."""
+    """Into how many work units a shard's distinct records are split, where that is more than one."""
 
     @property
     def model(self) -> str:
@@ -88,7 +88,15 @@ def plan_queries(
 ) -> QueryPlan:
     """Decide how a scenario is answered, and check any shortcut against the model.
 
-    A one-hot group among `others` is unknown as a whole. `seconds_per_query` is the plain path's, if known.
+    Args:
+        target: The model.
+        table: The staged table.
+        secret: The sensitive column.
+        unknown: The columns that the attacker does not know.
+        options: The spec's `queries:` section.
+        shard_rows: The most records in a work unit.
+        others: The audit's secrets. A one-hot group among them is unknown as a whole.
+        seconds_per_query: What a plain query costs, if that was measured.
     """
     unknown = tuple(sorted(set(unknown)))
     probe = _probe(target, table, secret)
@@ -133,16 +141,17 @@ def plan_queries(
 
 
 def _rows_within(cells: int, per_row: int) -> int:
-    """The most rows that fit, as a power of two, so that they divide a block."""
+    """Count the most rows that fit, as a power of two, so that they divide `BLOCK_ROWS`."""
     return min(BLOCK_ROWS, 1 << int(math.log2(max(1, cells // per_row))))
 
 
 def splits_of(table: Table) -> list[Shard]:
+    """Make one shard of each whole split."""
     return [Shard(split, 0, size) for split, size in table.sizes.items()]
 
 
 def audited(table: Table, shard: Shard, target: Target, secret: Secret, names: Sequence[str]) -> Records:
-    """Some columns of a block's records that have both a label and a sensitive value."""
+    """Read some columns of a shard's records that have both a label and a sensitive value."""
     records = table.read(shard.split, shard.start, shard.stop, {*names, *secret.columns, target.label})
     return records.select(names).take((target.true_labels(records) >= 0) & (secret.truth(records) >= 0))
 
@@ -177,7 +186,7 @@ def _count_distinct(target: Target, table: Table, strategy: Strategy, shard: Sha
 
 
 def _query_hash(target: Target, table: Table, strategy: Strategy, unknown: tuple[str, ...]) -> str:
-    """Names all that decides the answers and the records logged, and nothing else."""
+    """Hash all that decides the answers and the records logged, and nothing else."""
     secret = strategy.secret
     columns = [(name, table.columns[name].digest) for name in (target.label, *target.inputs, *secret.columns)]
     candidates = secret.name, Axis(secret.candidates).digest, secret.edges is None
@@ -195,7 +204,10 @@ def _parts(
 
 
 def _disk_bytes(log: Log, strategy: Strategy, records: int) -> int:
-    """A rough upper figure: the answers of a model that has few distinct ones shrink much further."""
+    """Estimate a log's size from above.
+
+    The answers of a model that has few distinct ones shrink much further.
+    """
     scores = 8 if log.has_scores else 0
     single = 2 + log.classes * (1 + 1.5 * scores)
     if log.has_answers:

@@ -49,7 +49,7 @@ class Method(Enum):
 
 @dataclass(frozen=True)
 class Strategy:
-    """What to ask, and by which path."""
+    """How one scenario is answered. It is plain data, from which each worker builds the same tallier."""
 
     secret: Secret
     hidden: tuple[str, ...]
@@ -67,9 +67,11 @@ class Strategy:
         return Axis({name: self.secret.candidates[name] for name in self.hidden}), *self.grid.axes
 
     def traversal(self, target: Target) -> Traversal:
+        """Read the target's trees, ready to be traversed for this scenario."""
         return Traversal(*read_trees(target, self.domain, self.axes))
 
     def tallier(self, target: Target) -> Tallier:
+        """Build what answers this scenario for a target."""
         looks_up = self.method is Method.LOOK_UP
         querier: Querier = (
             LookUpQuerier(target, self.domain, self.axes) if looks_up else PlainQuerier(target, self.axes)
@@ -88,7 +90,7 @@ class Strategy:
 
 @dataclass(frozen=True)
 class CostedStrategy:
-    """A recipe, and what it will cost."""
+    """A strategy, and what it will cost."""
 
     strategy: Strategy
     physical: int
@@ -99,7 +101,7 @@ class CostedStrategy:
 
 @dataclass
 class StrategyChooser:
-    """Weighs the paths for one scenario, and notes why a shortcut was passed over."""
+    """Weighs the methods for one scenario, and notes why a shortcut was passed over."""
 
     target: Target
     options: QuerySpec
@@ -110,6 +112,7 @@ class StrategyChooser:
     notes: list[str] = field(default_factory=list)
 
     def choose(self, strategy: Strategy) -> CostedStrategy:
+        """Choose the cheapest method within the budget, and sample the grid if none can cover it."""
         pairs, size = self._pairs(strategy), strategy.grid.size
         if size == 1 and (pairs <= self.options.budget or self.options.budget >= DEFAULT_BUDGET):
             return self._enumerated(strategy)
@@ -136,7 +139,7 @@ class StrategyChooser:
         return strategy.grid.size > 1 and queries <= min(self.options.log_each_up_to, self.options.budget)
 
     def _cheapest(self, strategy: Strategy) -> CostedStrategy:
-        """For a grid that the budget covers."""
+        """Choose the cheapest method for a grid that the budget covers."""
         is_product = strategy.grid.sample is None
         if not self._logs_each(strategy) and (is_product or not is_single_tree(self.target)):
             cost, pairs = self._cost(strategy), self._pairs(strategy)
@@ -174,7 +177,10 @@ class StrategyChooser:
         return CostedStrategy(strategy, queries, queries * seconds, strategy.grid.size)
 
     def _attempt(self, shortcut: Callable[[], Found]) -> Found | None:
-        """A shortcut reads other libraries' internals, so its own failure only means a slower path."""
+        """Try a shortcut.
+
+        It reads other libraries' internals, so a failure is noted and a slower method used.
+        """
         try:
             return shortcut()
         except NoShortcut as obstacle:
@@ -196,15 +202,15 @@ class StrategyChooser:
 
 
 def probe_records(records: Records) -> Records:
-    """Records spread through a block, and those with each column's extremes and its first missing value."""
-    spread = np.linspace(0, len(records) - 1, min(len(records), _SPACED_RECORDS)).astype(int)
+    """Pick records spaced through a shard, and those with each column's extremes and its first missing value."""
+    spaced = np.linspace(0, len(records) - 1, min(len(records), _SPACED_RECORDS)).astype(int)
     columns = list(records.columns.values())[:_EXTREME_COLUMNS]
     extremes = [place for values in columns for place in (values.argmin(), values.argmax())]
-    return records.take(np.random.default_rng(0).permutation(np.union1d(spread, extremes)))
+    return records.take(np.random.default_rng(0).permutation(np.union1d(spaced, extremes)))
 
 
 def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
-    """The recipe's tallier for a corner of its grid. Raises `NoShortcut` unless it agrees with the model."""
+    """Compare a shortcut with the model on a corner of the grid, and raise `NoShortcut` if they differ."""
     small = replace(strategy, grid=_corner(strategy.grid))
     count = max(_FEWEST_RECORDS, _QUERIES // (len(small.axes[0]) * small.grid.size))
     records, tallier = probe.take(slice(count)), small.tallier(target)
@@ -238,7 +244,7 @@ def seconds_per_query(tallier: Tallier, probe: Records) -> float:
 
 
 def _corner(grid: Grid) -> Grid:
-    """A few dozen points: several values on a few axes, and one on each of the others."""
+    """Pick a few dozen points: several values on a few axes, and one on each of the others."""
     random = np.random.default_rng(0)
     varied = random.permutation(len(grid.axes))[:_VARIED_AXES]
     most = math.ceil(32 ** (1 / max(len(varied), 1)))

@@ -1,4 +1,4 @@
-"""What the logs hold about each record: the same shape whatever the attacker does not know."""
+"""Tallies: a model's answers for each record and candidate, summed over the grid of unknown values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,16 +30,19 @@ class Tallies:
         return len(self.share)
 
     def take(self, which: Ints) -> "Tallies":
+        """Select some of the records."""
         confidence, probability = (
             None if part is None else part.take(which, axis=0) for part in (self.confidence, self.probability)
         )
         return Tallies(self.share.take(which, axis=0), confidence, probability)
 
     def labels_only(self) -> "Tallies":
+        """Drop the scores."""
         return Tallies(self.share, None, None)
 
     @staticmethod
     def zeros(records: int, candidates: int, classes: int, *, has_scores: bool) -> "Tallies":
+        """Make empty tallies to add answers to."""
         shape = (records, candidates, classes)
         if not has_scores:
             return Tallies(np.zeros(shape), None, None)
@@ -47,6 +50,8 @@ class Tallies:
 
     @staticmethod
     def concat(parts: Sequence["Tallies"]) -> "Tallies":
+        """Join the tallies of several shards."""
+
         def join(name: str) -> Floats:
             return np.concatenate([getattr(part, name) for part in parts])
 

@@ -30,7 +30,7 @@ from attrisk.targets.target import Target
 
 @dataclass(frozen=True)
 class LoadedUnit:
-    """The records of one piece of a log."""
+    """A work unit with its records, as a worker is sent it."""
 
     log: Log
     unit: WorkUnit
@@ -56,7 +56,7 @@ class Attempt:
 
 
 def pending_units(plan: QueryPlan, shard: Shard, done: list[WorkUnit]) -> list[WorkUnit]:
-    """What a block still lacks. Committed pieces stand, even if they were cut to another size."""
+    """List the work units that a shard still lacks. Committed ones stand, even if they have another size."""
     shards = [
         small for gap in gaps(shard, done) for one in gap.cut(BLOCK_ROWS) for small in one.cut(plan.unit_rows)
     ]
@@ -71,7 +71,7 @@ def pending_units(plan: QueryPlan, shard: Shard, done: list[WorkUnit]) -> list[W
 def load_units(
     plan: QueryPlan, units: Sequence[WorkUnit], table: Table, target: Target
 ) -> Iterator[LoadedUnit]:
-    """Read the records of each piece. Those of one pattern fall in one part, and so share queries."""
+    """Read the records of each work unit. Equal records fall in one part, and so share their queries."""
     strategy = plan.strategy
     sent = [*strategy.known, *strategy.secret.columns] if plan.log.has_answers else list(strategy.known)
     by_shard: dict[Shard, list[WorkUnit]] = {}
@@ -104,6 +104,7 @@ class QueryWorker:
         self._last: tuple[str, Tallier] | None = None
 
     def answer(self, unit: LoadedUnit) -> Attempt:
+        """Query the model about one unit's records, and write the answers as an attempt."""
         log, work_unit = unit.log, unit.unit
         answer = self._in_full if log.has_answers else self._in_part
         groups, asked = answer(log, unit.records)
@@ -114,13 +115,16 @@ class QueryWorker:
         return Attempt(log, work_unit, location, checksum_of(log.hash, work_unit, content), asked)
 
     def _tallier(self, log: Log) -> Tallier:
-        """Units come one log after another, so only the last tallier is worth its memory."""
+        """Build a log's tallier. Units come one log after another, so only the last one is kept."""
         if self._last is None or self._last[0] != log.hash:
             self._last = log.hash, self._strategies[log.hash].tallier(self._targets[log.model])
         return self._last[1]
 
     def _in_full(self, log: Log, records: Records) -> tuple[list[Columns], int]:
-        """The answer on a real record is that on its own candidate, and is asked apart where it has none."""
+        """Answer under full knowledge.
+
+        A real record needs its own query only if its value is no candidate.
+        """
         columns, target = key_columns(records.rows, log.candidates), self._targets[log.model]
         if not len(records):
             return [columns], 0

@@ -1,4 +1,4 @@
-"""A verdict in plain words, and what to do about it."""
+"""Say in plain words what a verdict means, and what to do about it."""
 
 from collections.abc import Iterator
 
@@ -23,6 +23,7 @@ POLICY_WORDS: dict[Outcome, str] = {
 
 
 def meaning(finding: Finding, summary: Summary) -> str:
+    """Say in plain words what a finding's verdict means."""
     secret = f"“{finding.sensitive}”"
     match finding.verdict:
         case "memorised":
@@ -44,6 +45,7 @@ def meaning(finding: Finding, summary: Summary) -> str:
 
 
 def actions(finding: Finding, summary: Summary) -> list[str]:
+    """List what to do about a finding."""
     if finding.verdict in ("memorised", "inferable"):
         return [*_against_a_leak(finding, summary), *_changes_that_help(finding, summary)]
     if finding.verdict == "none-detected":

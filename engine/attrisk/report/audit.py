@@ -25,6 +25,7 @@ _Series = Mapping[str, Sequence[Estimate | None]]
 
 
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
+    """Render `report.html`."""
     helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
     page = render(
         "audit.html",
@@ -40,7 +41,7 @@ def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
 
 
 def _prose(sentence: str) -> Markup:
-    """A sentence of ours, with the spec keys that it puts in backticks set as code."""
+    """Escape a sentence of ours, and set the spec keys that it puts in backticks as code."""
     parts = [escape(part) for part in printable(sentence).split("`")]
     if len(parts) % 2 == 0:
         return escape(printable(sentence))
@@ -50,6 +51,7 @@ def _prose(sentence: str) -> Markup:
 
 
 def attacks_plot(scenario: Scenario, margin: float) -> Markup:
+    """Plot each attack's MCC on both splits."""
     results = sorted(scenario.attacks, key=lambda result: result.role != "exposure")
     series = {
         "training split": [result.train.mcc if result.train else None for result in results],
@@ -60,7 +62,10 @@ def attacks_plot(scenario: Scenario, margin: float) -> Markup:
 
 
 def most_exposed(groups: Sequence[Group], most: int = _MOST_GROUPS) -> list[Group]:
-    """By lower bound, so that a small group's luck does not lead. Plain subgroups get half the places."""
+    """Pick the groups to show, by lower bound, so that no small one leads by chance.
+
+    Plain subgroups get half the places.
+    """
     ranked = sorted(
         (group for group in groups if group.kind != "case"),
         key=lambda group: -group.exposure.low if group.exposure else 2,
@@ -73,10 +78,12 @@ def most_exposed(groups: Sequence[Group], most: int = _MOST_GROUPS) -> list[Grou
 
 
 def group_name(group: Group) -> str:
+    """Name a group for a plot or a table."""
     return f"{group.group_by}: {group.group}"
 
 
 def groups_plot(scenario: Scenario, margin: float) -> Markup:
+    """Plot the most exposed groups beside what can be inferred about them with no model."""
     groups = [group for group in most_exposed(scenario.groups) if group.exposure]
     series: _Series = {
         "exposure": [group.exposure for group in groups],
@@ -88,6 +95,7 @@ def groups_plot(scenario: Scenario, margin: float) -> Markup:
 
 
 def sweep_plot(finding: Finding) -> Markup:
+    """Plot MCC as more and more columns are hidden."""
     if not finding.sweep:
         return Markup()
     at_full = {one.attack: one.train.mcc for one in finding.scenarios[0].attacks if one.train}
@@ -125,7 +133,7 @@ def sweep_plot(finding: Finding) -> Markup:
 
 
 def comparison_plot(standings: Sequence[Standing]) -> Markup:
-    """Accuracy against exposure, for the models audited on one sensitive column."""
+    """Plot accuracy against exposure, for the models audited on one sensitive column."""
     with html.figure(_WIDTH, 3.1) as figure:
         axes: Any = figure.subplots()
         for index, standing in enumerate(standings):
@@ -151,7 +159,10 @@ def comparison_plot(standings: Sequence[Standing]) -> Markup:
 
 
 def _rows(names: Sequence[str], series: _Series, margin: float, label: str, divide: int = 0) -> Markup:
-    """A row for each name, with a point and its interval for each series. A rule follows row `divide`."""
+    """Plot a row for each name, with a point and its interval for each series.
+
+    A rule follows row `divide`.
+    """
     shown = {name: estimates for name, estimates in series.items() if any(estimates)}
     if not shown:
         return Markup()

@@ -69,14 +69,14 @@ def render(template: str, /, **context: object) -> Markup:
 
 
 def notebook_view(page: str, height: int = 640) -> str:
-    """A page in a frame, so that neither its styles nor the notebook's reach the other."""
+    """Put a page in a frame, so that neither its styles nor the notebook's reach the other."""
     frame = f'sandbox title="attrisk" style="width:100%;height:{height}px;border:0;resize:vertical"'
     return f'<iframe {frame} srcdoc="{escape(str(page))}"></iframe>'
 
 
 @contextlib.contextmanager
 def figure(width: float, height: float) -> Iterator["Figure"]:
-    """A figure of this size in inches. Call `svg` inside the block, where the page's style holds."""
+    """Open a figure of this size in inches. Call `svg` inside the block, where the page's style holds."""
     from matplotlib import rcsetup, style
     from matplotlib.figure import Figure
 
@@ -87,7 +87,10 @@ def figure(width: float, height: float) -> Iterator["Figure"]:
 
 
 def svg(drawn: "Figure", label: str) -> Markup:
-    """The figure as an element that shrinks to its container. `label` says what it shows."""
+    """Render a figure as inline SVG that shrinks to its container and follows the page's colours.
+
+    `label` says what it shows.
+    """
     buffer = io.StringIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     drawn.savefig(buffer, format="svg", transparent=True, metadata=metadata)

@@ -1,4 +1,4 @@
-"""The summary for a pull request."""
+"""Render the summary for a pull request, as Markdown."""
 
 import re
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ _LINKED = re.compile(r"(@|#|:(?=//|[a-z_+-]+:)|www(?=\.))", re.IGNORECASE)
 
 
 def markdown_summary(summary: Summary) -> str:
+    """Render `summary.md`."""
     lines = [f"## attrisk: {_text(summary.name)}", ""]
     if summary.policy is not None:
         lines += [f"**{advice.POLICY_WORDS[summary.policy.outcome]}**", ""]
@@ -38,5 +39,5 @@ def _bullets(sentences: Sequence[str]) -> list[str]:
 
 
 def _text(text: str) -> str:
-    """Text that Markdown shows as it is: no markup, image, link or mention can come from it."""
+    """Escape text so that Markdown shows it as it is: no markup, image, link or mention can come from it."""
     return _LINKED.sub("\\1\u2060", _MARKUP.sub(r"\\\g<0>", printable(text)))

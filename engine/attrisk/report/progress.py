@@ -21,12 +21,13 @@ class Progress:
         self.seconds: dict[str, float] = {}
 
     def say(self, text: str) -> None:
+        """Print a line, unless quiet."""
         if not self.quiet:
             print(printable(text), file=sys.stderr, flush=True)
 
     @contextlib.contextmanager
     def stage(self, title: str, total: int) -> Iterator[Advance]:
-        """A stage of `total` steps. Call what it yields with the number of steps just finished."""
+        """Show a stage of `total` steps. Call what it yields with the number of steps just finished."""
         show = self._bar if not self.quiet and sys.stderr.isatty() else self._lines
         started = time.monotonic()
         with show(title, total) as advance:

@@ -26,7 +26,7 @@ GRAPH_STATUSES: tuple[Status, ...] = ("private", "potentially-private", "review"
 
 _BOX_WIDTH, _BOX_HEIGHT = 136, 26
 _COLUMN_STEP, _ROW_STEP = 216, 38
-_MARGIN = 32  # room for the lanes' titles, and for pairs within a lane
+_MARGIN = 32  # room for the titles, and for pairs within one status
 _MOST_IN_COLUMN = 20
 
 
@@ -41,11 +41,12 @@ class StatusRow:
 
 
 def proxies_page(proxies: Proxies) -> str:
+    """Render the search as a page of its own."""
     return str(render("proxies_page.html", proxies=proxies, section=proxies_section(proxies, level=2)))
 
 
 def proxies_section(proxies: Proxies, level: int = 3) -> Markup:
-    """The finding, table, graph, heat map and checks, with their styles, under headings of this level."""
+    """Render the headline, table, graph, heat map and checks, under headings of this level."""
     rows = _rows(proxies)
     ordered = list(dict.fromkeys([*proxies.private, *(row.column for row in rows), *proxies.status]))
     compared = [name for name in ordered if name in proxies.distance]
@@ -65,7 +66,7 @@ def proxies_section(proxies: Proxies, level: int = 3) -> Markup:
 
 
 def proxies_text(proxies: Proxies) -> str:
-    """The same finding as plain lines."""
+    """Render the search as plain lines."""
     cells = []
     for row in _rows(proxies):
         lead = (shortened(row.column, 40), row.status + " (overridden)" * bool(row.override))
@@ -89,6 +90,7 @@ def proxies_text(proxies: Proxies) -> str:
 
 
 def headline(proxies: Proxies) -> str:
+    """Say in one sentence which columns were flagged."""
     flagged = proxies.flagged
     if not flagged:
         return f"No single column was flagged as standing in for {_in_words(proxies.private, 'or')}."
@@ -97,6 +99,7 @@ def headline(proxies: Proxies) -> str:
 
 
 def found_by(link: Link) -> str:
+    """Name the filters that found a link."""
     return ", ".join(_FILTERS[name] for name in link.filters) or "strength alone"
 
 
@@ -126,6 +129,8 @@ def _in_words(names: Sequence[str], joint: str, most: int = 12) -> str:
 
 @dataclass(frozen=True)
 class Node:
+    """One column's box in the graph."""
+
     column: str
     status: Status
     x: float
@@ -135,18 +140,22 @@ class Node:
 
 @dataclass(frozen=True)
 class Edge:
+    """One relevant pair's line in the graph."""
+
     pair: Pair
     path: str
     spreads: bool
-    """Whether the pair joins two lanes, and so passes a status on."""
+    """Whether the pair joins two statuses, and so passes a status on."""
 
 
 @dataclass(frozen=True)
 class Graph:
+    """The graph of pairs, laid out."""
+
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
     titles: dict[Status, float]
-    """The middle of each lane."""
+    """The middle of each status's column."""
     width: float
     height: float
     omitted: int
@@ -154,7 +163,10 @@ class Graph:
 
 
 def lay_out(proxies: Proxies, columns: Sequence[str]) -> Graph:
-    """`columns` come the most important first, since a full lane drops the last."""
+    """Lay out the graph: private columns on the left, and their stand-ins beside them.
+
+    `columns` come the most important first, since those that do not fit are dropped.
+    """
     columns_by_status = {
         status: [name for name in columns if proxies.status[name] == status] for status in GRAPH_STATUSES
     }
@@ -163,7 +175,7 @@ def lay_out(proxies: Proxies, columns: Sequence[str]) -> Graph:
     nodes: dict[str, Node] = {}
 
     def mean_height(name: str) -> float:
-        """The mean height of the placed neighbours. Sorting by it keeps crossings few."""
+        """Find the mean height of the placed neighbours. Sorting by it keeps crossings few."""
         links = proxies.stands_in_for.get(name, ())
         return fmean([nodes[link.column].y for link in links if link.column in nodes] or [0])
 

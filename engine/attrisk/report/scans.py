@@ -31,16 +31,19 @@ _TONES = {ExitStatus.BREACHED: "bad", ExitStatus.DONE: ""}
 
 
 def headline(scan: Scan) -> str:
+    """Say in a few words how a scan went."""
     what = "significant rise" if scan.rises else _OUTCOMES[scan.outcome]
     return what if scan.policy is None else f"{what}; policy {scan.policy}"
 
 
 def rise_lines(scan: Scan) -> list[str]:
+    """Describe the first few rises of a scan."""
     more = len(scan.rises) - _MOST_RISES
     return [str(rise) for rise in scan.rises[:_MOST_RISES]] + ([f"and {more} more"] if more > 0 else [])
 
 
 def scan_lines(name: str, scan: Scan) -> list[str]:
+    """Describe a scan for the terminal and the webhook."""
     details = [scan.error.replace("\n", " ")] if scan.error else []
     for finding in scan.findings:
         exposure = finding.overall("exposure") or "not measured"
@@ -59,6 +62,7 @@ class Trend:
 
 
 def trend_page(trends: Sequence[Trend]) -> str:
+    """Render the history's `index.html`, with the audits that need attention first."""
     shown = [trend for trend in trends if trend.scan_log.scans]
     shown.sort(key=lambda trend: trend.scan_log.scans[-1].exit_status == ExitStatus.DONE)
     return str(
@@ -75,7 +79,7 @@ def trend_page(trends: Sequence[Trend]) -> str:
 
 
 def _plot(scan_log: ScanLog, latest: TrackedFinding) -> Markup | None:
-    """One sensitive column of one model over the runs; None until there are two."""
+    """Plot one sensitive column of one model over the runs; None until there are two."""
     points: list[tuple[Scan, TrackedFinding]] = [
         (scan, tracked)
         for scan in scan_log.scans
@@ -108,7 +112,10 @@ def _plot(scan_log: ScanLog, latest: TrackedFinding) -> Markup | None:
 
 
 def prometheus_text(scan_logs: Sequence[ScanLog]) -> bytes:
-    """Findings are the last finished run's, so a failed scan does not make a breach vanish."""
+    """Render the latest scans as a text file, such as node_exporter's textfile collector reads.
+
+    Findings are the last finished run's, so a failed scan does not make a breach vanish.
+    """
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:

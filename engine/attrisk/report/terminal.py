@@ -12,6 +12,7 @@ MCC_LEGEND = "Figures are MCC (0 is chance, 1 is perfect) with 95% intervals."
 
 
 def closing_table(summary: Summary) -> str:
+    """Render an audit's findings, warnings and policy result."""
     lines = [plain_table(FINDING_HEADS, [finding_row(finding) for finding in summary.findings]), ""]
     lines.append(
         f"{MCC_LEGEND} "
@@ -29,12 +30,14 @@ def closing_table(summary: Summary) -> str:
 
 
 def finding_row(finding: Finding) -> list[str]:
+    """Give a finding's cells, in the order of `FINDING_HEADS`."""
     by = finding.exposure.attack if finding.exposure else ""
     figures = [_figure(part) for part in (finding.exposure, finding.memorisation, finding.added)]
     return [finding.model, finding.sensitive, finding.verdict, figures[0], by, *figures[1:]]
 
 
 def unmet_limits(policy: PolicyResult) -> list[str]:
+    """Describe each limit that was breached or is undecided."""
     unmet = [check for check in policy.checks if check.outcome != "met"]
     return [f"{one.model}, {one.sensitive}, {one.limit} {one.outcome}: {one.reason}" for one in unmet]
 
@@ -103,6 +106,7 @@ def _size(size: int) -> str:
 
 
 def diff_text(comparison: RunComparison) -> str:
+    """Render two runs side by side."""
     inputs = comparison.inputs or ("The data, models and settings are the same.",)
     verdicts = [
         [each.model, each.sensitive, each.before or "absent", each.after or "absent"]

@@ -1,4 +1,4 @@
-"""Plain text, in which no markup is interpreted and users' text stays text."""
+"""Format plain text, in which no markup is interpreted and users' text stays text."""
 
 import textwrap
 from collections.abc import Sequence
@@ -7,21 +7,23 @@ _WIDTH = 110
 
 
 def printable(text: str) -> str:
-    """Users' text with control characters spelt out, so that it cannot steer a terminal."""
+    """Spell out the control characters in users' text, so that it cannot steer a terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def shortened(text: str, most: int = 28) -> str:
-    """A user's name or value, cut to fit in a drawing."""
+    """Cut a user's name or value to fit in a drawing."""
     shown = printable(text)
     return shown if len(shown) <= most else shown[: most - 1] + "…"
 
 
 def wrapped(text: str) -> str:
+    """Make text printable, and wrap it to the terminal's width."""
     return textwrap.fill(printable(text), _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def plain_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Lay out a table in aligned columns."""
     cells = [[printable(cell) for cell in row] for row in (heads, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
@@ -29,6 +31,6 @@ def plain_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def count(number: int) -> str:
-    """A count of any size: those of queries can pass what a float holds."""
+    """Format a count of any size: those of queries can pass what a float holds."""
     digits = str(number)
     return f"{number:,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"

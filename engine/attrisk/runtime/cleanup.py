@@ -14,6 +14,7 @@ GRACE_SECONDS = 3.0  # in which Ray ends its other processes, which would write 
 
 
 def clean_up(folder: str) -> None:
+    """Wait for the driver to end, then end Ray's agents and remove its folder."""
     # Once the raylet is gone, its agents would go on trying to report that for a minute.
     agents = []
     for line in sys.stdin:

@@ -48,7 +48,10 @@ def joined(address: str) -> Iterator[None]:
 
 
 def _require_listening(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
+    """Refuse an address at which nothing listens.
+
+    Ray itself would go on trying for minutes.
+    """
     host, _, port = address.rpartition(":")
     if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
         raise InputError(
@@ -92,7 +95,7 @@ def probe_nodes(storage: Location) -> None:
 
 
 def require_visible(storage: Location) -> None:
-    """The lighter check that each worker makes, since its node may have joined after the probe."""
+    """Check that a worker sees the storage, since its node may have joined after the probe."""
     try:
         visible = storage.is_folder()
     except OSError:

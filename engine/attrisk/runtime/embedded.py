@@ -75,14 +75,20 @@ def _settings(home: Path) -> dict[str, str | None]:
 
 
 def _reload_settings() -> None:
-    """Ray reads its authentication settings once, and may have done so for an earlier instance."""
+    """Make Ray read its authentication settings again.
+
+    Ray reads its authentication settings once, and may have done so for an earlier instance.
+    """
     ray._raylet.Config.initialize("")
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextlib.contextmanager
 def _private_folder() -> Iterator[tuple[Path, IO[bytes]]]:
-    """A folder that goes even if this process is killed, and the input of the script that sees to that."""
+    """Make a folder that is removed even if this process is killed.
+
+    Yields it, and the cleanup script's input.
+    """
     parent = tempfile.gettempdir()
     folder = tempfile.mkdtemp(
         prefix="ar", dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"
@@ -118,7 +124,7 @@ def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def connected(**options: Any) -> Iterator[None]:
-    """`ray.init(**options)`, and `ray.shutdown()` at the end."""
+    """Call `ray.init(**options)`, undo what that does to this process, and shut Ray down at the end."""
     try:
         with environment({}), _signals_kept(), _no_uv_upload(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)  # about GPUs
@@ -139,7 +145,10 @@ def _set(values: Mapping[str, str | None]) -> None:
 
 @contextlib.contextmanager
 def _signals_kept() -> Iterator[None]:
-    """Ray takes over SIGTERM, and leaves the process group, so that Ctrl-C misses it under `make`."""
+    """Keep this process's SIGTERM handler and process group.
+
+    Ray takes over SIGTERM, and leaves the process group, so that Ctrl-C misses it under `make`.
+    """
     group, handler = os.getpgrp(), signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -153,7 +162,10 @@ def _signals_kept() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _no_uv_upload() -> Iterator[None]:
-    """Under `uv run`, Ray would copy the working folder, data included, and build the environment again."""
+    """Keep Ray from uploading the working folder.
+
+    Under `uv run`, Ray would copy the working folder, data included, and build the environment again.
+    """
     before = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:

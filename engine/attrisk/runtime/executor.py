@@ -79,17 +79,18 @@ class Execution:
             raise InputError("The local executor cannot use a cluster's address. Leave one of the two out.")
 
     def kind(self, estimated_seconds: float) -> ExecutorKind:
-        """The executor for work that would take this long in process."""
+        """Choose the executor for work that would take this long in process."""
         if self.executor == "auto" and not self.address:
             return choose_executor(estimated_seconds, self.workers)
         return "local" if self.executor == "local" else "ray"
 
     def open(self, estimated_seconds: float, storage: Location | None) -> AbstractContextManager[Executor]:
+        """Open the executor for work that would take this long in process, and that writes to `storage`."""
         return open_executor(self.kind(estimated_seconds), self.workers, self.address, storage)
 
 
 def choose_executor(estimated_seconds: float, workers: int | None) -> ExecutorKind:
-    """The executor that should finish sooner, for work that would take `estimated_seconds` in process."""
+    """Choose the executor that should finish sooner, given the work's time in process."""
     from joblib import cpu_count  # which knows about affinity and container limits
 
     cpus = sys.maxsize if in_a_job() else int(cpu_count())  # a job's cluster may grow
@@ -101,7 +102,7 @@ def choose_executor(estimated_seconds: float, workers: int | None) -> ExecutorKi
 
 
 def break_even_seconds(workers: int) -> float:
-    """The in-process time above which Ray makes up for its start."""
+    """Estimate the in-process time above which Ray makes up for its start."""
     if workers <= 1:
         return float("inf")
     return RAY_OVERHEAD_SECONDS / (1 - 1 / (1 + EXTRA_WORKER_YIELD * (workers - 1)))
@@ -114,7 +115,9 @@ def open_executor(
     address: str | None = None,
     storage: Location | None = None,
 ) -> Iterator[Executor]:
-    """For `ray`: the Ray that this program has started, else the one at `address`, else a private one.
+    """Open an executor, and close it at the end.
+
+    For `ray` that is the Ray which this program has started, else the one at `address`, else a private one.
 
     `storage` is the folder that units will write to. A node that does not share it is an `InputError`.
     """
@@ -145,5 +148,5 @@ def _ray_is_running() -> bool:
 
 
 def in_a_job() -> bool:
-    """Whether the Ray Jobs API started this process."""
+    """Tell whether the Ray Jobs API started this process."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ

@@ -33,7 +33,7 @@ Reference = Any
 _Actor = ray.remote(num_cpus=1, max_restarts=0)(Worker)
 
 MOST_ATTEMPTS = 3
-LOOK_AHEAD = 8  # the most units drawn before a lane is free for them
+LOOK_AHEAD = 8  # the most units drawn before a slot is free for them
 TICK_SECONDS = 1.0
 QUIET_SECONDS = 60.0
 
@@ -46,11 +46,13 @@ class Slot(Protocol):
     """Runs the units that it is sent, in order, on one CPU."""
 
     starting: Reference | None
-    """The reply that says whether it can take units; None once it can."""
+    """The message that says whether it can take units; None once it can."""
 
-    def send(self, unit: bytes) -> Reference: ...
+    def send(self, unit: bytes) -> Reference:
+        """Start a pickled unit, and return the reference to its result."""
 
-    def close(self, unfinished: list[Reference]) -> None: ...
+    def close(self, unfinished: list[Reference]) -> None:
+        """Give up the slot, and end the units that it has not finished."""
 
 
 def _run_task(context: Any, unit: bytes) -> Any:
@@ -104,9 +106,9 @@ class _Unit:
 
 
 class Pool:
-    """Keeps up to `size()` lanes busy, with up to `depth` units in each.
+    """Keeps up to `size()` slots busy, with up to `depth` units in each.
 
-    When a lane dies, all its units become suspects, and each is tried again with a lane to itself. Only a
+    When a slot dies, all its units become suspects, and each is tried again with a slot to itself. Only a
     failure that is surely a unit's own counts against it, so one bad unit cannot use up the others' attempts.
     """
 
@@ -121,6 +123,7 @@ class Pool:
         self._next_start = 0.0
 
     def run(self, units: Iterable[Any]) -> Iterator[Any]:
+        """Run the units, and yield each one's result as it comes."""
         self._source = iter(units)
         try:
             stalled = 0.0  # counts waiting only, not the time that the caller spends on a result
@@ -166,7 +169,7 @@ class Pool:
         for slot, sent in self._slots.items():
             if slot.starting is not None or len(sent) >= depth or not self._waiting:
                 continue
-            # Near the end nothing queues behind a running unit, since another lane may come free first.
+            # Near the end nothing queues behind a running unit, since another slot may come free first.
             if sent and (self._source is None or any(u.suspect for u in (self._waiting[0], *sent.values()))):
                 continue
             unit = self._waiting.popleft()
@@ -174,7 +177,7 @@ class Pool:
             self._draw(ahead)
 
     def _grow(self, size: int) -> bool:
-        """Open lanes for the waiting units. While more are to come, the pool may double at each step."""
+        """Open slots for the waiting units. While more are to come, the pool may double at each step."""
         if time.monotonic() < self._next_start:
             return False
         starting = sum(slot.starting is not None for slot in self._slots)
@@ -187,7 +190,7 @@ class Pool:
         return count > 0
 
     def _wait(self) -> tuple[Slot, Reference] | None:
-        # A lane answers in order, so its oldest call is the one to wait for.
+        # A slot answers in order, so its oldest call is the one to wait for.
         calls = {
             next(iter(sent), slot.starting): slot
             for slot, sent in self._slots.items()
@@ -200,7 +203,7 @@ class Pool:
         return (calls[done[0]], done[0]) if done else None
 
     def _receive(self, slot: Slot, reference: Reference) -> bytes | None:
-        """A unit's pickled result, if that is what arrived."""
+        """Handle a worker's message. Returns a unit's pickled result, if that is what arrived."""
         message: WorkerMessage
         try:
             message, died = ray.get(reference), False
@@ -262,7 +265,7 @@ class Pool:
 
 
 class RayExecutor:
-    """Uses up to `workers` CPUs, or all that the cluster has and gains.
+    """Runs work units on the Ray that this process is connected to, on up to `workers` CPUs or on all.
 
     On an `elastic` cluster it asks for more CPUs than there are while work is waiting, which is what makes
     Ray's autoscaler add nodes. Each new worker first checks that it sees `storage`.

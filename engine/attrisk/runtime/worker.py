@@ -45,17 +45,19 @@ WorkerMessage = bytes | Failure | AttriskError
 
 
 class Worker:
-    """Holds one duty's state, and runs units with it."""
+    """Holds one context's state, and runs units with it."""
 
     _key = ""
     _state: Any
     _work: Callable[[Any, Any], Any]
 
     def start(self, context: WorkerContext) -> WorkerMessage:
+        """Set up the context's state, unless this worker holds it already."""
         # Not in __init__, where Ray would lose the type of an exception.
         return _message(lambda: self._load(context))
 
     def run(self, unit: bytes) -> WorkerMessage:
+        """Run one pickled unit."""
         return _message(lambda: self._work(self._state, pickle.loads(unit)))
 
     def _load(self, context: WorkerContext) -> None:
@@ -78,9 +80,9 @@ _TASK_WORKER = Worker()
 
 
 def run_task(context: WorkerContext, unit: bytes) -> WorkerMessage:
-    """Run one unit. Ray reuses the process, which then unpickles the duty only once."""
-    prepared = _TASK_WORKER.start(context)
-    return _TASK_WORKER.run(unit) if isinstance(prepared, bytes) else prepared
+    """Run one unit. Ray reuses the process, which then unpickles the context only once."""
+    started = _TASK_WORKER.start(context)
+    return _TASK_WORKER.run(unit) if isinstance(started, bytes) else started
 
 
 def _message(action: Callable[[], Any]) -> WorkerMessage:

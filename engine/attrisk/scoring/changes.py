@@ -19,6 +19,7 @@ LEAST_RISE = 0.01
 
 
 def tracked_findings(summary: Summary) -> tuple[TrackedFinding, ...]:
+    """Extract the figures of a summary that are followed from run to run."""
     return tuple(
         TrackedFinding(
             model=each.model, sensitive=each.sensitive, verdict=each.verdict, figures=tuple(_figures(each))
@@ -28,12 +29,14 @@ def tracked_findings(summary: Summary) -> tuple[TrackedFinding, ...]:
 
 
 def changes(before: Sequence[TrackedFinding], after: Sequence[TrackedFinding]) -> tuple[Change, ...]:
+    """List each overall figure's change, and any other that is significant."""
     names = {later.model for later in after}
     found = (change for later in after for change in _changes(_predecessor(later, before, names), later))
     return tuple(change for change in found if change.is_overall or change.direction)
 
 
 def compare(before: Summary, after: Summary, inputs: Sequence[str] = ()) -> RunComparison:
+    """Compare two summaries. `inputs` says how what was audited differs."""
     old, new = (
         {(each.model, each.sensitive): each.verdict for each in run.findings} for run in (before, after)
     )
@@ -50,7 +53,7 @@ def compare(before: Summary, after: Summary, inputs: Sequence[str] = ()) -> RunC
 
 
 def _figures(finding: Finding) -> Iterator[TrackedFigure]:
-    """Searched slices are left out: each run finds its own."""
+    """List a finding's figures. Searched slices are left out, since each run finds its own."""
     full = finding.scenarios[0]
     groups = [group for group in full.groups if group.kind in ("subgroup", "intersection")]
     found: list[tuple[Measure, str, str, Estimate | None]] = [
@@ -70,7 +73,7 @@ def _figures(finding: Finding) -> Iterator[TrackedFigure]:
 def _predecessor(
     later: TrackedFinding, before: Sequence[TrackedFinding], names: set[str]
 ) -> TrackedFinding | None:
-    """The model of the same name; else the most exposed of those that have gone, or of all."""
+    """Find the finding to compare with: of the same model, else the most exposed that has gone, or of all."""
 
     def exposure(tracked: TrackedFinding) -> float:
         figure = tracked.overall("exposure")
@@ -107,7 +110,10 @@ def _changes(earlier: TrackedFinding | None, later: TrackedFinding) -> Iterator[
 
 
 def _direction(before: Estimate, after: Estimate) -> Literal["rose", "fell"] | None:
-    """The higher figure must itself be above 0: a move from below chance up to chance is no leak."""
+    """Tell whether a figure rose or fell significantly.
+
+    The higher figure must itself be above 0: a move from below chance up to chance is no leak.
+    """
     change = difference(after, before)
     if abs(change.value) < LEAST_RISE:
         return None

@@ -40,14 +40,14 @@ class Codebook:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Some records of one (model, sensitive column, scenario, split). Each has a label and a true value."""
+    """Guesses beside the truth, for some records of one model, sensitive column, scenario and split."""
 
     rows: Ints
     truth: Ints
     labels: Ints
     guesses: Mapping[str, Guesses]
     out_of_fold: Mapping[str, Ints] = field(default_factory=dict)
-    """For attacks that learn from their victims, the cross-fitted guess."""
+    """For attacks that learn from the records that they guess, the cross-fitted guess."""
     groups: Mapping[str, Ints] = field(default_factory=dict)
     """Each record's group in each of the layout's groupings."""
     right: Bools | None = None
@@ -74,7 +74,7 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class Grouping:
-    """One `group_by` of the metrics."""
+    """One way of splitting the records into groups: a `group_by` of the metrics."""
 
     kind: GroupKind
     name: str
@@ -86,16 +86,18 @@ class Grouping:
         return len(self.levels)
 
     def group(self, index: int) -> str:
+        """Name one group by its levels."""
         return "+".join(self.levels[index])
 
     def describe(self, index: int) -> str:
+        """Describe one group in words."""
         if self.kind == "case":
             return f"Case {self.group(index)}"
         pairs = zip(self.columns, self.levels[index], strict=True)
         return " and ".join(f"{column} = {level}" for column, level in pairs)
 
     def codes(self, outcomes: Outcomes, codebook: Codebook) -> Ints | None:
-        """Each record's group; None for the cases of a model that has none."""
+        """Find each record's group; None for the cases of a model that has none."""
         if self.kind == "case":
             return None if outcomes.cases is None else outcomes.cases.astype(np.intp) - 1
         if self.kind == "label":
@@ -107,7 +109,7 @@ class Grouping:
 
 
 def groupings_of(codebook: Codebook) -> tuple[Grouping, ...]:
-    """Cases, labels, subgroups and the intersections that fit, each under a name of its own."""
+    """List cases, labels, subgroups and the intersections that fit, each under a name of its own."""
     found: dict[str, Grouping] = {}
 
     def add(kind: GroupKind, columns: tuple[str, ...], *levels: tuple[str, ...]) -> None:
@@ -161,6 +163,7 @@ class Breakdown:
     def of(
         outcomes: Outcomes, codebook: Codebook, codes: Ints, groups: int, by_label: bool = False
     ) -> "Breakdown":
+        """Count some outcomes in so many `groups`. `codes` gives each record's group."""
         values = len(codebook.values)
         cell = codes * values + outcomes.truth
         if by_label:
@@ -189,7 +192,7 @@ class Breakdown:
         return np.asarray(self.population.sum(axis=(1, 2)))
 
     def pooled_labels(self) -> "Breakdown":
-        """The breakdown by label, as one group."""
+        """Pool a breakdown by label into one group of everybody."""
 
         def pool(counts: Ints) -> Ints:
             return np.asarray(counts.sum(axis=0, keepdims=True))
@@ -217,7 +220,7 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class Counts:
-    """Any number of records of one (model, sensitive column, scenario, split)."""
+    """The counts of any number of records of one model, sensitive column, scenario and split."""
 
     overall: Breakdown
     """One group, of everybody."""
@@ -230,6 +233,7 @@ class Counts:
 
     @staticmethod
     def of(outcomes: Outcomes, codebook: Codebook) -> "Counts":
+        """Count some outcomes, overall and in each of the codebook's groupings."""
         values, guesses = len(codebook.values), outcomes.guesses
         labels = Breakdown.of(
             outcomes, codebook, outcomes.labels.astype(np.intp), len(codebook.classes), True
@@ -258,6 +262,7 @@ class Counts:
         return tuple(self.overall.confusions)
 
     def confusion(self, attack: str) -> Ints:
+        """Give one attack's confusion matrix over all records."""
         return np.asarray(self.overall.confusions[attack][0])
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -272,7 +277,7 @@ class Counts:
 
 
 def confusion(truth: Ints, guess: Ints, values: int) -> Ints:
-    """Counts as (value, guess)."""
+    """Count the records in each (value, guess)."""
     return _count(truth.astype(np.intp) * values + guess, values, values)
 
 

@@ -32,7 +32,7 @@ class Rerun:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Only the counts are required. Each other field adds a part to the finding."""
+    """What scoring is given about one scenario. Only the counts are required; the rest add to the finding."""
 
     model: str
     sensitive: str

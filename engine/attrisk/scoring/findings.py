@@ -39,7 +39,10 @@ _SMALLEST_SHIFT = 0.03
 
 
 def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> Finding:
-    """`evidence` has one item for each scenario, full knowledge among them."""
+    """Score every scenario, and decide the finding's verdict.
+
+    `evidence` has one item for each scenario, full knowledge among them.
+    """
     evidence = sorted(evidence, key=lambda one: bool(one.unknown))
     full, margin = evidence[0], policy.margin
     assert not full.unknown, "full knowledge always runs"
@@ -126,7 +129,10 @@ def _attacks(names: Sequence[str]) -> str:
 def score_scenario(
     evidence: Evidence, full: Evidence, counted: Sequence[str], margin: float, seed: int
 ) -> Scenario:
-    """No family of intervals reaches beyond the scenario, so adding another never changes this one."""
+    """Measure one scenario's exposure, memorisation, added leakage and baselines.
+
+    No family of intervals reaches beyond the scenario, so adding another never changes this one.
+    """
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
     attacks = [name for name in counted if name in train.attacks]
     family, where = len(attacks), (evidence.unknown, evidence.exact)
@@ -176,7 +182,10 @@ def _memorisation(attack: str, train: Counts, holdout: Counts | None) -> Confide
 def _attack_result(
     evidence: Evidence, attack: str, gap: ConfidenceInterval | None, family: int | None
 ) -> AttackResult:
-    """`family` is the number of exposure attacks, or None when this is not one of them."""
+    """Score one attack on both splits.
+
+    `family` is the number of exposure attacks, or None when this is not one of them.
+    """
     positive, sample = evidence.codebook.positive, evidence.sample
     area = precision = None
     if sample is not None and attack in sample.guesses:
@@ -245,7 +254,10 @@ def _intervals(rerun: Rerun, evidence: Evidence) -> dict[str, ConfidenceInterval
 
 
 def shifted_columns(evidence: Evidence) -> tuple[str, ...]:
-    """The columns whose levels are spread differently in the two splits, by a chi-square test on each."""
+    """Find the columns that differ between the two splits, by a chi-square test on each.
+
+    If the holdout has shifted, a gap between the splits need not be memorisation.
+    """
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
     if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
         return ()

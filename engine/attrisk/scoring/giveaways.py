@@ -43,7 +43,7 @@ class GiveawayColumn:
 def find_giveaways(
     table: Table, secret: Secret, known: Sequence[str], seed: int = 0
 ) -> tuple[GiveawayColumn, ...]:
-    """The known columns that all but determine the secret or one of its values, the strongest first.
+    """Find the known columns that all but determine the secret or one of its values, the strongest first.
 
     Each half of a sample is guessed by a look-up built from the other half, so a column that merely tells
     records apart, such as an identifier, scores nothing.
@@ -64,7 +64,7 @@ def find_giveaways(
 
 
 def _look_up(codes: Ints, truth: Ints, half: Bools, values: int) -> Ints:
-    """The commonest value among the other half's records that have the same code."""
+    """Guess the commonest value among the other half's records that have the same code."""
     codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
     cells = (int(codes.max()) + 1) * 2 * values
     counts = np.bincount((codes * 2 + half) * values + truth, minlength=cells).reshape(-1, values)

@@ -37,27 +37,29 @@ class ConfidenceInterval:
     """The largest size that the figure can have."""
 
     def estimate(self, family: int = 1) -> Estimate:
-        """Widened by Bonferroni's rule, so that `family` such intervals hold at once."""
+        """Make an estimate, widened by Bonferroni's rule so that `family` such intervals hold at once."""
         low, high = self.bounds(family)
         return Estimate(value=self.value, low=low, high=high)
 
     def bounds(self, family: int = 1) -> tuple[float, float]:
+        """Give the lower and upper bound, widened for a family of so many intervals."""
         factor = _bonferroni_factor(family)
         low = max(self.median - factor * self.below, -self.limit)
         high = min(self.median + factor * self.above, self.limit)
         return min(low, self.value), max(high, self.value)
 
     def widened(self, factor: float) -> "ConfidenceInterval":
+        """Stretch the interval by a factor."""
         return replace(self, below=self.below * factor, above=self.above * factor)
 
     def __sub__(self, other: "ConfidenceInterval") -> "ConfidenceInterval":
-        """The difference of two independent figures."""
+        """Subtract an independent figure."""
         below, above = math.hypot(self.below, other.above), math.hypot(self.above, other.below)
         return ConfidenceInterval(self.value - other.value, self.median - other.median, below, above, limit=2)
 
 
 def mcc_interval(table: Ints) -> ConfidenceInterval | None:
-    """None where the true value is constant."""
+    """Estimate a confusion matrix's MCC; None if the true value is constant."""
     if np.count_nonzero(table.sum(axis=1)) < 2:
         return None
     if len(table) <= _MOST_VALUES_DRAWN:
@@ -67,12 +69,12 @@ def mcc_interval(table: Ints) -> ConfidenceInterval | None:
 
 
 def shown_mcc(table: Ints) -> ConfidenceInterval | None:
-    """None also where the records are too few to show."""
+    """Estimate a confusion matrix's MCC; None if it is undefined, or the records are too few to show."""
     return mcc_interval(table) if table.sum() >= limits.SMALLEST_GROUP else None
 
 
 def advantage_interval(table: Ints, value: int) -> ConfidenceInterval | None:
-    """One value's recall minus its false-positive rate."""
+    """Estimate one value's recall minus its false-positive rate."""
     hits, truth, guessed, total = table[value, value], table[value].sum(), table[:, value].sum(), table.sum()
     if truth in (0, total):
         return None
@@ -82,7 +84,7 @@ def advantage_interval(table: Ints, value: int) -> ConfidenceInterval | None:
 
 
 def paired_interval(paired: Ints) -> ConfidenceInterval | None:
-    """The first guess's MCC minus the second's, from counts of (value, first guess, second guess)."""
+    """Estimate one guess's MCC minus another's, from counts of (value, first guess, second guess)."""
     if np.count_nonzero(paired.sum(axis=(1, 2))) < 2:
         return None
     if len(paired) <= _MOST_VALUES_DRAWN:
@@ -93,11 +95,13 @@ def paired_interval(paired: Ints) -> ConfidenceInterval | None:
 
 
 def share(hits: int, trials: int) -> Estimate:
+    """Estimate a proportion, with Wilson's interval."""
     found = proportion(np.array(hits), np.array(trials))
     return Estimate(value=float(found.value), low=float(found.low), high=float(found.high))
 
 
 def estimate(interval: ConfidenceInterval | None, family: int = 1) -> Estimate | None:
+    """Turn an interval into an estimate for a family of so many; None stays None."""
     return None if interval is None else interval.estimate(family)
 
 
@@ -107,7 +111,10 @@ def strongest(
     unknown: tuple[str, ...] = (),
     exact: bool = True,
 ) -> Strongest | None:
-    """The largest of several attacks' figures. `family` counts every interval that must hold with theirs."""
+    """Pick the largest of several attacks' figures.
+
+    `family` counts every interval that must hold with theirs.
+    """
     defined = {attack: interval for attack, interval in intervals.items() if interval is not None}
     if not defined:
         return None
@@ -126,7 +133,7 @@ def strongest(
 
 
 def worst(figures: Iterable[Strongest | None]) -> Strongest | None:
-    """The largest of several such figures, with bounds that cover whichever is truly the largest."""
+    """Pick the largest of several such figures, with bounds that cover whichever is truly the largest."""
     defined = [figure for figure in figures if figure is not None]
     if not defined:
         return None
@@ -140,7 +147,7 @@ def worst(figures: Iterable[Strongest | None]) -> Strongest | None:
 
 
 def difference(after: Estimate, before: Estimate) -> Estimate:
-    """One figure minus another, taken as independent. A lower bound above 0 is a significant rise."""
+    """Subtract one figure from another, taken as independent. A lower bound above 0 is a significant rise."""
     change = after.value - before.value
     below = math.hypot(after.value - after.low, before.high - before.value)
     above = math.hypot(after.high - after.value, before.value - before.low)
@@ -184,7 +191,7 @@ def _drawn_once(
 
 
 def _mcc_slopes(weights: Floats) -> Floats:
-    """How the MCC changes with each cell's share."""
+    """Compute how the MCC changes with each cell's share."""
     shares = weights / weights.sum()
     truth, guess = shares.sum(axis=1), shares.sum(axis=0)
     truth_varies, guess_varies = 1 - truth @ truth, 1 - guess @ guess

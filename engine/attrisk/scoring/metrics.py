@@ -42,13 +42,14 @@ class Rates:
 
 
 def mcc(tables: Array) -> Floats:
-    """Matthews' correlation: 0 for a constant guess, and undefined for a constant truth."""
+    """Compute Matthews' correlation. It is 0 for a constant guess, and undefined for a constant truth."""
     tables = np.asarray(tables, float)
     right = np.einsum("...ii->...", tables)
     return mcc_of_margins(right, np.einsum("...ij->...i", tables), np.einsum("...ij->...j", tables))
 
 
 def mcc_of_margins(right: Array, truth: Array, guess: Array) -> Floats:
+    """Compute the MCC from the number of right guesses, and the totals of each true and guessed value."""
     total = np.einsum("...i->...", truth)
     others = total[..., None]
     truth_varies, guess_varies = _dot(truth, others - truth), _dot(guess, others - guess)
@@ -57,12 +58,13 @@ def mcc_of_margins(right: Array, truth: Array, guess: Array) -> Floats:
 
 
 def advantage(tables: Array) -> Floats:
-    """Recall minus false-positive rate of the first of two values."""
+    """Compute recall minus false-positive rate of the first of two values."""
     recall, fpr = (_ratio(tables[..., row, 0], tables[..., row, 0] + tables[..., row, 1]) for row in (0, 1))
     return recall - fpr
 
 
 def rates(tables: Array, positive: int | None) -> Rates:
+    """Compute accuracy, precision, recall, F1, false-positive rate and G-mean, each with its interval."""
     hits = np.einsum("...ii->...i", tables)
     truth, guess = tables.sum(axis=-1), tables.sum(axis=-2)
     total = truth.sum(axis=-1)
@@ -80,7 +82,7 @@ def rates(tables: Array, positive: int | None) -> Rates:
 
 
 def proportion(hits: Array, trials: Array) -> Bounded:
-    """Wilson's interval, which stays finite and wide at 0 of n and n of n."""
+    """Compute a share with Wilson's interval, which stays finite and wide at 0 of n and n of n."""
     z, share = Z_95, _ratio(hits, trials)
     centre = (hits + z**2 / 2) / (trials + z**2)
     half = z * np.sqrt(share * (trials - hits) + z**2 / 4) / (trials + z**2)
@@ -88,7 +90,7 @@ def proportion(hits: Array, trials: Array) -> Bounded:
 
 
 def _mean(parts: Bounded, chosen: slice) -> Bounded:
-    """The mean of independent figures: the distances to their bounds add in squares."""
+    """Average independent figures. The distances to their bounds add in squares."""
     value, low, high = parts.value[..., chosen], parts.low[..., chosen], parts.high[..., chosen]
     defined = np.isfinite(value).sum(axis=-1)
     mean = _ratio(np.nansum(value, axis=-1), defined)
@@ -122,7 +124,10 @@ def _ratio(top: Array, bottom: Array) -> Floats:
 
 
 def label_rule(population: Ints) -> Ints:
-    """The confusion matrix of the rule from label to value with the highest MCC, given (label, value)."""
+    """Find the best guess from the label alone, and give its confusion matrix.
+
+    `population` holds the counts of (label, value).
+    """
     counts = population[population.any(axis=1)].astype(float)
     classes, values = counts.shape
     if not classes:
@@ -140,7 +145,7 @@ def _best_of_all(counts: Floats) -> Ints:
 
 
 def _climbed(counts: Floats) -> Ints:
-    """From the rule with the highest covariance, change one label's guess at a time while that helps."""
+    """Improve the rule with the highest covariance, one label's guess at a time."""
     sizes, truth = counts.sum(axis=1), counts.sum(axis=0)
     one_hot = np.eye(len(truth))
     rule = (counts * truth.sum() - np.outer(sizes, truth)).argmax(axis=1)
@@ -159,7 +164,7 @@ def _climbed(counts: Floats) -> Ints:
 
 
 def auc(guesses: Guesses, truth: Ints) -> float | None:
-    """The area under the ROC curve; with more than two values, the mean over each against the rest."""
+    """Compute the area under the ROC curve, or its mean over each value against the rest."""
     values = guesses.decisions.shape[1]
     step = 1 + len(truth) * values // _MOST_RANKED
     truth, guess, margin = truth[::step], guesses.values[::step], guesses.score[::step]
@@ -175,8 +180,10 @@ def auc(guesses: Guesses, truth: Ints) -> float | None:
 
 
 def top_precision(guesses: Guesses, truth: Ints, positive: int | None) -> float | None:
-    """Of the 1% ranked likeliest to be positive, the share that are. Without a positive value, the share
-    rightly guessed of the 1% with the surest guesses. Records tied at the cut share the places left.
+    """Measure the share of positives among the 1% that are ranked likeliest to be positive.
+
+    Without a positive value, it is the share rightly guessed of the 1% with the surest guesses. Records tied
+    at the cut share the places left.
     """
     places = int(_TOP * len(truth))
     if places < limits.SMALLEST_GROUP:

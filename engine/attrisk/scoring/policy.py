@@ -1,4 +1,4 @@
-"""The gate. A limit is met only by evidence, never by the lack of it."""
+"""Hold findings against the policy's limits. A limit is met only by evidence, never by the lack of it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ _Gap = str
 
 
 def judge(findings: Sequence[Finding], policy: PolicySpec) -> PolicyResult | None:
-    """Each limit against each finding; None when no limit is set."""
+    """Hold each limit against each finding; None when no limit is set."""
     if not policy.limits:
         return None
     checks = tuple(_check(finding, name, policy) for finding in findings for name in policy.limits)

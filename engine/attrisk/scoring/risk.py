@@ -15,7 +15,9 @@ MOST_RANKED = 100_000
 
 
 def risk_table(outcomes: Outcomes) -> pd.DataFrame:
-    """`attacks_right` counts the exposure attacks that guess a record rightly, and not by breaking a tie.
+    """Compute each record's risk.
+
+    `attacks_right` counts the exposure attacks that guess a record rightly, and not by breaking a tie.
 
     `risk`, from 0 to 1, ranks records by that count first, and then by how sure those attacks are.
     """
@@ -37,6 +39,7 @@ class RiskRanking:
     _floor: float = -np.inf
 
     def add(self, risks: pd.DataFrame) -> None:
+        """Add one shard's risks."""
         self._parts.append(risks[risks["risk"].to_numpy() >= self._floor])
         if sum(map(len, self._parts)) > 3 * MOST_RANKED:
             self._cut()

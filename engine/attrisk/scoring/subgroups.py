@@ -41,7 +41,9 @@ class Exposed:
 
 
 def who_is_exposed(evidence: Evidence, full: Counts, attacks: Sequence[str], bar: float) -> Exposed:
-    """The values are one family of intervals, the cases another, and all other groups a third.
+    """Measure the exposure of each sensitive value and each group of the training split.
+
+    The values are one family of intervals, the cases another, and all other groups a third.
 
     One that is too small to show counts as exposed when its lower bound is above `bar`.
     """
@@ -98,7 +100,7 @@ def describe_group(
     compared: int,
     right: Ints | None,
 ) -> Group:
-    """One group, with intervals that hold together over the attacks and the `compared` groups."""
+    """Score one group, with intervals that hold together over the attacks and the `compared` groups."""
     population = breakdown.population[index]
     n = int(population.sum())
     family = compared * len(attacks)
@@ -134,7 +136,7 @@ def describe_group(
 
 
 def shown_case_one(breakdown: Breakdown, index: int) -> tuple[int | None, int | None]:
-    """How many of a group's records are in Case 1, and how many of those are rightly labelled."""
+    """Count how many of a group's records are in Case 1, and how many of those are rightly labelled."""
     if breakdown.case_one is None or breakdown.case_one_right is None:
         return None, None
     if 0 < breakdown.case_one[index] < limits.SMALLEST_GROUP:
@@ -157,7 +159,7 @@ class _Slice:
 
 
 def exposed_slices(evidence: Evidence, attacks: Sequence[str], margin: float, seed: int) -> list[Group]:
-    """Slices of one or two conditions that are exposed on records which had no part in choosing them."""
+    """Find slices of one or two conditions that are exposed on records which had no part in choosing them."""
     sample = evidence.sample
     if sample is None or not attacks:
         return []
@@ -185,7 +187,7 @@ def exposed_slices(evidence: Evidence, attacks: Sequence[str], margin: float, se
 
 
 def _search(columns: Mapping[str, Ints], cells: Sequence[Ints], values: int, margin: float) -> list[_Slice]:
-    """A beam search. A second condition is kept only where it beats the first alone."""
+    """Run a beam search. A second condition is kept only where it beats the first alone."""
     beam = _best(_extensions((), columns, cells, values))[:_BEAM]
     candidates = list(beam)
     for parent in beam:

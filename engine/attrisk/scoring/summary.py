@@ -34,7 +34,16 @@ def summarise(
     warnings: Iterable[str] = (),
     sweep_queries: Iterable[Querying] = (),
 ) -> Summary:
-    """One finding for each model and sensitive column, in the order in which `evidence` first has them."""
+    """Build the summary: one finding for each model and sensitive column, and the policy's result.
+
+    Args:
+        name: The audit's name.
+        evidence: One item for each model, sensitive column and scenario. Findings keep their order.
+        policy: The limits and the margin.
+        provenance: What was audited, and with what.
+        warnings: What the earlier stages warned of.
+        sweep_queries: The queries that belong to no scenario of the evidence.
+    """
     findings = tuple(
         assess([one for one in evidence if one.key == key], policy, provenance.seed)
         for key in dict.fromkeys(one.key for one in evidence)
@@ -88,7 +97,7 @@ def _warnings(finding: Finding, margin: float) -> Iterator[str]:
 
 
 def _own_answer_leak(finding: Finding, margin: float) -> Estimate | None:
-    """The `observed` attack's figure, if it is clearly above what needs no model."""
+    """Find what seeing a person's own answer gives away, if that is clearly above what needs no model."""
     bar = margin + (finding.imputation.high if finding.imputation else 0)
     figures = [
         one.train.mcc
@@ -99,6 +108,7 @@ def _own_answer_leak(finding: Finding, margin: float) -> Estimate | None:
 
 
 def compare_models(findings: Sequence[Finding]) -> tuple[Standing, ...]:
+    """Set each model's accuracy against its leakage; nothing if there is only one model."""
     if len({finding.model for finding in findings}) < 2:
         return ()
     return tuple(
@@ -125,7 +135,10 @@ def _accuracy(finding: Finding) -> Estimate | None:
 
 
 def _beats(one: Finding, other: Finding) -> bool:
-    """Accuracy on the training split would favour the model that memorises, so only the holdout's counts."""
+    """Tell whether one model is at least as accurate as another, and clearly less exposed.
+
+    Accuracy on the training split would favour the model that memorises, so only the holdout's counts.
+    """
     if one.sensitive != other.sensitive or one.exposure is None or other.exposure is None:
         return False
     if not all("holdout" in finding.target_accuracy for finding in (one, other)):
@@ -135,7 +148,10 @@ def _beats(one: Finding, other: Finding) -> bool:
 
 
 def joint_accuracy(evidence: Sequence[Evidence]) -> Iterator[AllRight]:
-    """For each model, on the sampled training records that have a value in every sensitive column."""
+    """Measure how often one attack guesses all of a record's sensitive columns at once.
+
+    It is taken for each model, on the sampled training records that have a value in every sensitive column.
+    """
     for model in dict.fromkeys(one.model for one in evidence):
         samples = {
             one.sensitive: one.sample

@@ -1,4 +1,4 @@
-"""The five verdicts: the first that fits, with its reasons."""
+"""Decide a finding's verdict: the first of five that fits, with its reasons."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,8 @@ _FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
 
 @dataclass(frozen=True)
 class Ruling:
+    """A verdict with its reasons."""
+
     verdict: Verdict
     reasons: tuple[str, ...]
     more_records: int | None = None
@@ -37,6 +39,7 @@ class HeadlineFigures:
 
     @staticmethod
     def of(scenarios: Sequence[Scenario]) -> "HeadlineFigures":
+        """Take each figure from the scenario in which it is worst."""
         return HeadlineFigures(
             worst(one.exposure for one in scenarios),
             worst(one.memorisation for one in scenarios),
@@ -44,6 +47,7 @@ class HeadlineFigures:
         )
 
     def measured(self) -> dict[str, Strongest]:
+        """Name the figures that were measured."""
         named = {"Exposure": self.exposure, "Memorisation": self.memorisation, "Added leakage": self.added}
         return {name: figure for name, figure in named.items() if figure is not None}
 
@@ -51,7 +55,7 @@ class HeadlineFigures:
 def decide_verdict(
     scenarios: Sequence[Scenario], is_input: bool, records: int, margin: float, twins: Sequence[str] = ()
 ) -> Ruling:
-    """`scenarios` starts with full knowledge."""
+    """Choose the first verdict that fits the scenarios, which start with full knowledge."""
     numbers = HeadlineFigures.of(scenarios)
     leaks = tuple(_inferable(numbers, scenarios, margin))
     if memorised := tuple(_memorised(numbers, margin)):
@@ -64,14 +68,14 @@ def decide_verdict(
     if left_out := attacks_left_out(scenarios):
         return Ruling("not-assessed", (left_out,))
 
-    diagnostics = list(_open_questions(numbers, scenarios, records, margin))
+    questions = list(_open_questions(numbers, scenarios, records, margin))
     if twins:
-        diagnostics.insert(0, (unvaried(twins), math.inf))
-    if not diagnostics:
+        questions.insert(0, (unvaried(twins), math.inf))
+    if not questions:
         reason = f"Every attack's interval lies within {2 * margin:g} of 0, and no hot spot was found."
         return Ruling("none-detected", (reason,))
-    reasons = tuple(reason for reason, _ in diagnostics)
-    factor = max(factor for _, factor in diagnostics)
+    reasons = tuple(reason for reason, _ in questions)
+    factor = max(factor for _, factor in questions)
     if math.isinf(factor) or not records:
         return Ruling("inconclusive", reasons)
     more = _rounded_up(records * (factor - 1))
@@ -80,13 +84,13 @@ def decide_verdict(
 
 
 def hot_spots(scenarios: Sequence[Scenario], margin: float) -> tuple[HotSpot, ...]:
-    """The values and groups that are exposed beyond the margin in some scenario, the most certain first."""
+    """List the values and groups that are exposed beyond the margin, the most certain first."""
     found = [spot for spot in spots(scenarios) if spot.exposure.low > margin]
     return tuple(sorted(found, key=lambda spot: -spot.exposure.low))
 
 
 def spots(scenarios: Sequence[Scenario]) -> list[HotSpot]:
-    """Every value and group that was tested, hot or not, each in its worst scenario."""
+    """List every value and group that was tested, hot or not, each in its worst scenario."""
     found: dict[tuple[str, str], HotSpot] = {}
     for scenario in scenarios:
         # Two values share one advantage, which matters more to the rarer.
@@ -112,7 +116,7 @@ def spots(scenarios: Sequence[Scenario]) -> list[HotSpot]:
 
 
 def pinned_down(scenarios: Sequence[Scenario], bar: float) -> list[str]:
-    """A sentence for each scenario whose Case 1 singles out a few people, who need be in no one slice."""
+    """Describe each scenario whose Case 1 singles out a few people, who need not share any slice."""
     return [
         f"For {one.case_1:,} training records only one value fits the model's answers (Case 1), "
         f"and for {one.case_1_right:,} of them it is the true one."
@@ -122,13 +126,13 @@ def pinned_down(scenarios: Sequence[Scenario], bar: float) -> list[str]:
 
 
 def attacks_left_out(scenarios: Sequence[Scenario]) -> str | None:
-    """A sentence that names the exposure attacks which could have run and did not, if there are any."""
+    """Name in a sentence the exposure attacks that could have run and did not, if there are any."""
     names = dict.fromkeys(name for one in scenarios for name in one.attacks_left_out)
     return f"Attacks that this model allows were left out: {listing(names)}." if names else None
 
 
 def unvaried(twins: Sequence[str]) -> str:
-    """Why an attack may have found nothing: the model can read the secret from an input that stayed put."""
+    """Say that the model can read the secret from an input that no attack varied."""
     return (
         f"The model also takes {listing(twins)}, from which the sensitive value follows, and no attack "
         "varied that. Add it to the column's `one_hot`, or list it under `sensitive` too."
@@ -136,11 +140,12 @@ def unvaried(twins: Sequence[str]) -> str:
 
 
 def reliably_wrong(names: Sequence[str]) -> str:
+    """Say that guesses for these groups are reliably wrong."""
     return f"Some attack's guesses are reliably wrong for {listing(names)}, which leaks too."
 
 
 def describe(spot: HotSpot) -> str:
-    """A clause, such as "exposure where sex = Female is 0.61 (0.58 to 0.64)"."""
+    """Describe a hot spot in a clause, such as "exposure where sex = Female is 0.61 (0.58 to 0.64)"."""
     if spot.kind == "value":
         return f"the advantage on the value {listing([spot.name])} is {spot.exposure}"
     return f"exposure where {spot.name} is {spot.exposure}"
@@ -189,7 +194,10 @@ def _pins(scenario: Scenario, bar: float) -> bool:
 def _open_questions(
     numbers: HeadlineFigures, scenarios: Sequence[Scenario], records: int, margin: float
 ) -> Iterator[tuple[str, float]]:
-    """What stands in the way of `none-detected`, each with how many times the records would remove it."""
+    """List what stands in the way of `none-detected`.
+
+    Each comes with how many times the records would settle it.
+    """
     full = scenarios[0]
     if numbers.exposure is None:
         if records < limits.SMALLEST_GROUP:
@@ -215,7 +223,10 @@ def _open_questions(
 
 
 def _to_decide(figure: Strongest, margin: float) -> float:
-    """How many times the records would settle a figure. Intervals narrow with the root of their number."""
+    """Estimate how many times the records would settle a figure.
+
+    Intervals narrow with the root of their number.
+    """
     if figure.low <= 0 or figure.value <= 0:
         return (figure.abs_bound / (2 * margin)) ** 2
     to_clear = (
@@ -226,7 +237,7 @@ def _to_decide(figure: Strongest, margin: float) -> float:
 
 
 def _rounded_up(records: float) -> int:
-    """To two significant figures, and at least 10."""
+    """Round up to two significant figures, and to at least 10."""
     step = 10 ** max(1, math.floor(math.log10(max(records, 1))) - 1)
     return int(max(1, math.ceil(records / step)) * step)
 

@@ -62,7 +62,7 @@ class AuditSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _without_empty_keys(cls, given: Any) -> Any:
-        """A key with nothing under it, as when its lines are commented out, takes its default."""
+        """Give its default to a key with nothing under it, as when its lines are commented out."""
         if not isinstance(given, dict):
             return given
         return {key: one for key, one in given.items() if one is not None or key not in cls.model_fields}
@@ -82,11 +82,11 @@ class AuditSpec(Section):
         return self._folder
 
     def placed(self, origin: str, folder: str | None) -> Self:
-        """A copy that knows where it came from."""
+        """Make a copy that knows where it came from."""
         copy = self.model_copy()
         copy._origin, copy._folder = origin, folder
         return copy
 
     def error(self, key: str, message: str) -> InputError:
-        """An error that points at one key of this spec."""
+        """Make an error that points at one key of this spec."""
         return InputError(f"{self._origin}, {key}: {message}")

@@ -38,7 +38,7 @@ _SCALARS = {
 
 
 def load_spec(path: str | os.PathLike[str]) -> AuditSpec:
-    """The spec in a YAML file, with its paths made absolute. Its name defaults to the file's."""
+    """Load the spec in a YAML file, with its paths made absolute. Its name defaults to the file's."""
     file = Location.of(path)
     if not file.is_file():
         raise InputError(f"There is no spec file {os.fspath(path)}. `attrisk init` writes one.")
@@ -66,7 +66,10 @@ def _refuse_empty_limits(policy: object, origin: str) -> None:
 
 
 def validate(part: type[Validated], given: Any, origin: str, folder: str | None = None) -> Validated:
-    """`origin` names the spec in errors, and relative paths start from `folder`."""
+    """Check plain values against a section of the spec, or raise one `InputError` that says what is wrong.
+
+    `origin` names the spec in errors, and relative paths start from `folder`.
+    """
     try:
         return part.model_validate(given, context={"folder": folder})
     except ValidationError as invalid:
@@ -90,7 +93,7 @@ def _explain(part: type[BaseModel], steps: Sequence[str | int], error: ErrorDeta
 
 
 def _steps(given: Any, location: Sequence[str | int]) -> list[str | int]:
-    """The keys and indices that the user wrote, without pydantic's names for the branches of a union."""
+    """Find the keys and indices that the user wrote, without pydantic's names for the branches of a union."""
     steps = []
     for step in location:
         is_index = isinstance(given, list | tuple) and isinstance(step, int) and step < len(given)
@@ -136,7 +139,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(content: bytes, origin: str) -> Any:
-    """The one document in `content`. `origin` names it in errors."""
+    """Parse one YAML document as users mean it, within the stated limits. `origin` names it in errors."""
     try:
         _check_size(content, origin)
         return yaml.load(content, _Loader)

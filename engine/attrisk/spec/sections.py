@@ -46,7 +46,7 @@ def _as_text(value: Any) -> Any:
 
 
 def as_list(given: Any) -> Any:
-    """One item stands for a list of it, and nothing for an empty one."""
+    """Read one item as a list of it, and nothing as an empty list."""
     return [given] if isinstance(given, str | int | float | dict) else () if given is None else given
 
 

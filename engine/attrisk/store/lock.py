@@ -1,4 +1,4 @@
-"""One run at a time in a folder. The lock dies with its process, so a killed run never blocks the next."""
+"""Lock a folder for one run. The lock dies with its process, so a killed run never blocks the next."""
 
 import _thread
 import contextlib

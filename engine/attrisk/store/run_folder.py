@@ -37,7 +37,7 @@ class RunFolder(Folder):
         return self.manifest() is not None
 
     def manifest(self) -> Manifest | None:
-        """None when there is no manifest of ours."""
+        """Read the manifest; None if there is none of ours."""
         if not (self / MANIFEST).is_file():
             return None
         try:
@@ -50,10 +50,14 @@ class RunFolder(Folder):
             return None
 
     def record(self, manifest: Manifest) -> None:
+        """Replace the manifest."""
         self.write(self / MANIFEST, manifest.model_dump_json(indent=2).encode())
 
     def refuse_other_logs(self, data: DataIdentity, models: Mapping[str, str]) -> Manifest | None:
-        """The manifest of the earlier run whose logs this one may go on from, if there are any."""
+        """Refuse a folder with logs of other data or models.
+
+        Returns the manifest of logs that may be reused.
+        """
         self.check()
         earlier = self.manifest()
         if earlier is None or not (self / QUERIES).files():

@@ -1,1 +1,1 @@
-"""One adapter for each kind of model, and the checks that it is fed rightly."""
+"""Models: one adapter for each kind, binding them to a table, and the checks that they are fed rightly."""

@@ -40,7 +40,10 @@ class Feature:
 
 
 def usable_thresholds(thresholds: Floats) -> tuple[float, ...]:
-    """A tree's split points. One or two prove nothing, since the split for missing values lies outside."""
+    """List a feature's distinct split thresholds, if it has more than two.
+
+    One or two prove nothing about its range, since the split for missing values lies outside.
+    """
     distinct = np.unique(thresholds[np.abs(thresholds) < 1e30])
     return tuple(distinct.tolist()) if len(distinct) > 2 else ()
 
@@ -55,9 +58,9 @@ class Adapter(ABC):
     classes: tuple[Any, ...] | None = None
     """The classes in the model's own spelling and order; None when it does not name them."""
     has_scores: bool | None = None
-    """None when only a reply can tell."""
+    """None when only an answer can tell."""
     native: Any | None = None
-    """An estimator or booster whose probabilities are the reply, and whose label is the likeliest class."""
+    """An estimator or booster whose probabilities are the answers, and whose label is the likeliest class."""
     is_remote: bool = False
     is_sealed: bool = False
     """Nothing that can be read pins its behaviour down, so its answers become part of its digest."""
@@ -69,25 +72,28 @@ class Adapter(ABC):
         """Query the model once for each row. The frame has at least one."""
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
-        """The features, for a model that can tell more once it sees the columns that feed them."""
+        """Describe the inputs. Some models can tell more once they see the columns that feed them."""
         return self.features
 
     def identity(self) -> Any:
-        """What a live model's digest is taken from."""
+        """Give the object that a live model's digest is taken from."""
         return self
 
     def use_one_thread(self) -> None:  # noqa: B027
-        """Called on a worker's own copy, since workers already fill the cores."""
+        """Limit the model to one thread.
+
+        It is called on a worker's own copy, since workers fill the cores.
+        """
 
 
 def type_names(live: Any) -> set[str]:
-    """An object's classes as `package.Class`, to tell what it is without importing any library."""
+    """Name an object's classes as `package.Class`, to tell what it is without importing any library."""
     roots = ((base.__module__.partition(".")[0].removesuffix("_ml_pb2"), base) for base in type(live).__mro__)
     return {f"{root}.{base.__name__}" for root, base in roots}
 
 
 def parts_of(model: Any) -> Iterator[Any]:
-    """The model and every object that its attributes and their containers hold, each once."""
+    """Yield the model and every object that its attributes and their containers hold, each once."""
     seen: set[int] = set()
     waiting = [model]
     while waiting:

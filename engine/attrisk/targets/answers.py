@@ -29,7 +29,7 @@ class RawAnswers:
     probabilities: Array | None = None
     """Of (record, class), or only the second class's when there are two."""
     classes: tuple[Any, ...] | None = None
-    """The probability columns' names, if they came with the reply."""
+    """The probability columns' names, if they came with the answers."""
 
 
 @dataclass(frozen=True)
@@ -42,25 +42,28 @@ class Answers:
     """Float64, of (record, class); None when the model gives only labels."""
 
     def scores(self, classes: int) -> Floats:
-        """The probabilities, or for a model that has none, 1 for its label and 0 for the others."""
+        """Give the probabilities, or for a model that has none, 1 for its label and 0 for the others."""
         return np.eye(classes)[self.labels] if self.probabilities is None else self.probabilities
 
     def take(self, which: Ints) -> "Answers":
+        """Select some of the answers."""
         scores = self.probabilities
         return Answers(self.labels.take(which), None if scores is None else scores.take(which, axis=0))
 
     def put(self, where: slice | Ints, answers: "Answers") -> None:
+        """Overwrite some of the answers in place."""
         self.labels[where] = answers.labels
         if self.probabilities is not None:
             self.probabilities[where] = answers.probabilities
 
     @staticmethod
     def empty(count: int, classes: int, *, has_scores: bool) -> "Answers":
-        """Room for so many answers."""
+        """Make room for so many answers."""
         return Answers(np.empty(count, np.int64), np.empty((count, classes)) if has_scores else None)
 
     @staticmethod
     def concat(parts: Sequence["Answers"]) -> "Answers":
+        """Join several batches of answers."""
         labels = np.concatenate([part.labels for part in parts])
         scores = [part.probabilities for part in parts if part.probabilities is not None]
         return Answers(labels, np.concatenate(scores) if scores else None)
@@ -161,7 +164,7 @@ def _with_probabilities(labels: Array | None, columns: Array, classes: tuple[Any
 
 
 def probability_table(given: Array, rows: int) -> Floats:
-    """Probabilities as float64 of (record, class), refused unless they are probabilities."""
+    """Convert scores to float64 of (record, class), and refuse them unless they are probabilities."""
     try:
         table = np.asarray(given, dtype=np.float64)
     except (TypeError, ValueError):

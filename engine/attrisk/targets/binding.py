@@ -74,7 +74,7 @@ def bind(model: LoadedModel, table: Table, label: str, inputs: Sequence[str] | N
 
 
 def _completed(features: Sequence[Feature], columns: Sequence[Column], model: LoadedModel) -> list[Feature]:
-    """What the model does not say about its inputs may be in the spec, or in the training DataFrame."""
+    """Add what the spec or the training DataFrame says about the inputs to what the model says."""
     names = [column.name for column in columns]
     listed = {}
     for given, values in model.spec.categories.items():
@@ -103,7 +103,7 @@ def _completed(features: Sequence[Feature], columns: Sequence[Column], model: Lo
 
 
 def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[object, ...]:
-    """A spec holds every value as text, but a column of numbers was trained on as numbers."""
+    """Give the spec's categories their column's type. A spec holds every value as text."""
     numbers = [number for number in map(as_number, values) if number is not None]
     if column.kind == "text" or feature.takes == "text" or len(set(numbers)) < len(values):
         return values
@@ -111,7 +111,7 @@ def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[o
 
 
 def _complete_records(table: Table, columns: Sequence[Column], label: str, size: int) -> Records:
-    """Records to learn the model's ways from. They have no missing value, if there are enough of those."""
+    """Draw the probe records, with no missing value if there are enough of those."""
     pool = labelled_records(table, [column.name for column in columns], label)
     if len(pool) == 0:
         raise InputError(f"The training records have no value in the label {label!r}.")
@@ -123,7 +123,7 @@ def _complete_records(table: Table, columns: Sequence[Column], label: str, size:
 
 
 def _digest_of_answers(target: Target, records: Records) -> str:
-    """Names a model by its answers, so that a resumed run notices new weights behind the same name."""
+    """Hash a model's answers, so that a resumed run notices new weights behind the same name."""
 
     def answer(asked: Records) -> str:
         scores = target.query(asked).scores(len(target.classes))
@@ -136,7 +136,10 @@ def _digest_of_answers(target: Target, records: Records) -> str:
 
 
 def spellings_for(columns: Sequence[Column], features: Sequence[Feature]) -> list[Spelling]:
-    """The spellings that would feed these columns differently, the plainest first. Most tables have one."""
+    """List the spellings that would feed these columns differently, the plainest first.
+
+    Most tables have one.
+    """
     unlisted = [pair for pair in zip(columns, features, strict=True) if _is_unlisted_text(*pair)]
     paddings, readings = [False], [False]
     blanks: list[str | None] = [None]
@@ -162,7 +165,10 @@ def best_spelt(
     table: Table,
     first_probe: Records | None,
 ) -> tuple[Spelling, Target]:
-    """A model fits its training records best when they are spelt as they were in training."""
+    """Try each spelling, and keep the one with which the model predicts best.
+
+    A model fits its training records best when they are spelt as they were in training.
+    """
     if len(spellings) == 1 or first_probe is None:
         return spellings[0], spelt(spellings[0])
     targets, failures = {}, []
@@ -187,7 +193,7 @@ def best_spelt(
 
 
 def _loss(target: Target, records: Records) -> float:
-    """The Brier score, or infinity if the model rejects the records."""
+    """Compute the Brier score, or infinity if the model rejects the records."""
     try:
         scores = target.query(records).scores(len(target.classes))
     except AttriskError:

@@ -28,10 +28,12 @@ class Classes:
     has_scores: bool
 
     def of_labels(self, values: Array) -> Ints:
+        """Find the class of each value of the label column; -1 for a missing one."""
         found = np.minimum(np.searchsorted(self.label_values, values), len(self.label_values) - 1)
         return np.where(self.label_values[found] == values, self.class_of_value[found], -1)
 
     def answers(self, raw: RawAnswers, rows: int) -> Answers:
+        """Check the model's raw answers to so many `rows`, and express them in these classes."""
         labels, scores = raw.labels, raw.probabilities
         if not self.has_scores:
             if labels is None:
@@ -75,7 +77,10 @@ def match_classes(
     listed: tuple[str, ...] | None,
     raw: RawAnswers | None,
 ) -> Classes:
-    """`own` is what the model declares, `listed` what the spec does, and `raw` a sample answer."""
+    """Match a model's classes with the values of the label column.
+
+    `own` is what the model declares, `listed` what the spec does, and `raw` a sample answer.
+    """
     values, texts = _labels(table, label)
     has_scores = raw is None or raw.probabilities is not None
     width = None
@@ -116,7 +121,7 @@ def _labels(table: Table, label: str) -> tuple[Array, tuple[str, ...]]:
 
 
 def _infer(names: Sequence[str], raw: RawAnswers | None) -> tuple[Any, ...]:
-    """The classes of a model that declares none: the names, unless it answers with their places."""
+    """Infer the classes of a model that declares none: the names, unless it answers with their places."""
     if raw is not None and raw.labels is not None:
         numbers = {as_number(value) for value in pd.unique(raw.labels)}
         if numbers <= set(range(len(names))):
@@ -125,7 +130,7 @@ def _infer(names: Sequence[str], raw: RawAnswers | None) -> tuple[Any, ...]:
 
 
 def _names_any(columns: Sequence[Any], labels: Sequence[str]) -> bool:
-    """Whether probability columns are named for classes, rather than numbered or called `p0` and `p1`."""
+    """Tell whether probability columns are named for classes, and not numbered or `p0` and `p1`."""
     vocabulary = Vocabulary(columns)
     is_numbered = list(columns) == list(range(len(columns)))
     return not is_numbered and any(vocabulary.find(text) is not None for text in labels)

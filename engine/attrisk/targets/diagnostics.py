@@ -34,10 +34,12 @@ class Diagnostics:
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
+        """Add a warning, once."""
         if text not in self.warnings:
             self.warnings.append(text)
 
     def refuse(self, check: WaivableCheck, problem: str, fix: str) -> None:
+        """Raise `InputError` for a failed check, or only warn if the spec waives it."""
         if check not in self.waived:
             raise InputError(f"{problem}\n{fix} To audit it as it is, give this model `waive: [{check}]`.")
         self.warn(f"{problem} This check is waived, so the audit may understate the leak.")
@@ -54,12 +56,13 @@ def naming_model(name: str) -> Iterator[None]:
 
 
 def with_model_name(name: str, text: str) -> str:
+    """Start a message with the model's name, unless it does already."""
     prefix = f"Model {name!r}: "
     return text if text.startswith(prefix) else prefix + text
 
 
 def error_summary(error: BaseException) -> str:
-    """A library's error in a few printable words, without its time stamp and source position."""
+    """Summarise a library's error in a few printable words, without its time stamp and source position."""
     line = "".join(letter if letter.isprintable() else " " for letter in _first_line(error)[:160]).strip(
         " .:"
     )
@@ -88,6 +91,7 @@ def _first_line(error: BaseException) -> str:
 
 
 def install_advice(error: ModuleNotFoundError) -> str:
+    """Name a missing module, and the command that installs it."""
     module = (error.name or "").partition(".")[0]
     package = _PACKAGES.get(module, module)
     return f"the module {module!r}, which is not installed here. Install it with: pip install {package}"

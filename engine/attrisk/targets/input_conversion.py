@@ -25,11 +25,12 @@ FILLERS = ("nan", "missing", "Missing", "None", "unknown", "Unknown", "NA", "", 
 
 
 def is_blank(value: Any) -> bool:
+    """Tell whether one of a model's own values stands for a missing one."""
     return value is None or value is pd.NA or (isinstance(value, float | np.floating) and math.isnan(value))
 
 
 def as_number(value: Any) -> float | None:
-    """A finite number, a truth value, or text that spells one of those."""
+    """Read a finite number or a truth value, also from text; None for anything else."""
     text = str(value).strip().casefold()
     if text in ("true", "false"):
         return float(text == "true")
@@ -41,13 +42,13 @@ def as_number(value: Any) -> float | None:
 
 
 def text_of(value: Any) -> str:
-    """A model's value as a table would spell it."""
+    """Spell a model's value as a table would."""
     is_whole = isinstance(value, float) and value.is_integer()
     return str(int(value)) if is_whole else str(value).strip()
 
 
 def folded(value: Any) -> Hashable:
-    """What all spellings of a value share."""
+    """Reduce a value to what all its spellings share."""
     number = as_number(value)
     return plain(str(value)).casefold() if number is None else number
 
@@ -62,7 +63,7 @@ class Vocabulary:
         self._folded = {folded(value): place for place, value in present}
 
     def find(self, value: Any) -> int | None:
-        """The value's place, if it has one."""
+        """Find the value's place, if it has one."""
         text = str(value)
         if text in self._exact:
             return self._exact[text]
@@ -83,7 +84,7 @@ class Spelling:
 
 @dataclass(frozen=True)
 class InputConverter:
-    """One column's way into the model."""
+    """Converts one staged column to what the model takes."""
 
     column: Column
     feature: Feature
@@ -113,7 +114,7 @@ class InputConverter:
         return pd.Series(values, dtype=self.dtype, copy=values is encoded)
 
     def is_unseen(self, values: Array) -> Bools:
-        """Which values the model was never trained on, as far as it says."""
+        """Tell which values the model was never trained on, as far as it says."""
         if self.feature.categories is None:
             return np.zeros(len(values), bool)
         if self.column.is_coded:
@@ -142,6 +143,7 @@ class InputConverter:
 
 
 def converter_for(column: Column, feature: Feature, spelling: Spelling) -> InputConverter:
+    """Build the converter from a column to one of the model's inputs."""
     if feature.categories is not None:
         return _from_categories(column, feature, feature.categories)
     if feature.takes == "category":
@@ -167,7 +169,7 @@ def converter_for(column: Column, feature: Feature, spelling: Spelling) -> Input
 
 
 def needs_codes(column: Column, feature: Feature) -> bool:
-    """Whether the model takes codes for this column, and has not kept which value each stands for."""
+    """Tell whether the model takes codes for this column, and has not kept which value each stands for."""
     is_encoded = (
         feature.takes in ("number", "integer") and column.kind == "text" and not spells_numbers(column)
     )
@@ -175,6 +177,7 @@ def needs_codes(column: Column, feature: Feature) -> bool:
 
 
 def spells_numbers(column: Column) -> bool:
+    """Tell whether a text column holds nothing but numbers and words for a missing value."""
     return column.kind == "text" and all(
         text in NA_WORDS or as_number(text) is not None for text in column.values
     )
@@ -224,7 +227,7 @@ def _from_categories(column: Column, feature: Feature, categories: tuple[Any, ..
 
 
 def _own_values(feature: Feature, categories: tuple[Any, ...]) -> tuple[Any, Any, Any]:
-    """The type to feed, what stands for each category in it, and what stands for none."""
+    """Choose the type to feed, what stands for each category in it, and what stands for none."""
     if feature.takes == "category":
         return pd.CategoricalDtype(list(categories), feature.is_ordered), range(len(categories)), -1
     if feature.takes in ("number", "integer"):
@@ -239,7 +242,7 @@ def _own_values(feature: Feature, categories: tuple[Any, ...]) -> tuple[Any, Any
 def _blank_place(
     column: Column, feature: Feature, categories: tuple[Any, ...], taken: set[int | None]
 ) -> int | None:
-    """The category that stood for a missing value in training: the file's own token, NaN, or a filler."""
+    """Find the category that meant missing in training: the file's own token, NaN, or a filler."""
     spare = {str(value).strip(): place for place, value in enumerate(categories) if place not in taken}
     tokens = [token.strip() for token in column.missing_written]
     blanks = [place for place, value in enumerate(categories) if is_blank(value)]
@@ -263,7 +266,7 @@ def _blank_text(column: Column, feature: Feature, spelling: Spelling) -> Any:
 
 
 def _array(values: list[Any], dtype: Any) -> Array:
-    """Codes for a category column, objects for text, and floats, which can be missing, for the rest."""
+    """Make an array of codes for a category column, of objects for text, and of floats for the rest."""
     if isinstance(dtype, pd.CategoricalDtype):
         return np.array(values, dtype=np.int32)
     return np.array(values, dtype=object if dtype.kind == "O" else np.float64)

@@ -24,7 +24,7 @@ from attrisk.targets.model_source import ModelFile, UserCode
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """An adapter, with what the spec adds to it."""
+    """A model that is loaded and not yet bound to a table: its adapter, with what the spec adds."""
 
     name: str
     adapter: Adapter
@@ -45,7 +45,7 @@ class LoadedModel:
         return tuple(map(str, names))
 
     def inputs_among(self, header: Sequence[str], label: str) -> tuple[str, ...]:
-        """The header's columns that the model takes, in the model's order."""
+        """Find the header's columns that the model takes, in the model's order."""
         with naming_model(self.name):
             label = match(label, header) or label
             inputs = self._find_inputs(header, label)
@@ -79,7 +79,7 @@ class LoadedModel:
 
 
 def column_for(name: str, header: Sequence[str]) -> str | None:
-    """The column that a model's input stands for. LightGBM and ONNX replace punctuation in names."""
+    """Find the column that a model's input stands for. LightGBM and ONNX replace punctuation in names."""
     if found := match(name, header):
         return found
     alike = [column for column in header if _letters(column) == _letters(name)]
@@ -141,7 +141,7 @@ def wrap_model(name: str, live: Any, spec: ModelSpec, like: pd.DataFrame | None 
 
 
 def model_file_digest(spec: ModelSpec) -> str | None:
-    """Names a model's file or folder without loading it; None for an endpoint or a function."""
+    """Hash a model's file or folder without loading it; None for an endpoint or a function."""
     return None if spec.path is None else ModelFile(_location(spec.path)).digest()
 
 
@@ -153,7 +153,7 @@ def _location(path: str) -> Location:
 
 
 def state_digest(model: Any) -> str | None:
-    """Names a live model by what it would pickle to; None when it cannot be pickled."""
+    """Hash what a live model would pickle to; None when it cannot be pickled."""
     # Without the memo, equal models give equal bytes however they share objects. Cycles need it.
     for without_memo in (True, False):
         hasher = _Hasher()

@@ -29,6 +29,7 @@ class UserCode:
     """Each module's name, with its text if it is one plain file."""
 
     def add_folder(self, folder: str) -> None:
+        """Make a folder's modules importable, here and in the workers."""
         if folder not in self.folders:
             self.folders.append(folder)
         if folder not in sys.path:
@@ -60,6 +61,7 @@ class UserCode:
         return module
 
     def modules(self) -> Sequence[ModuleType]:
+        """List the modules that were imported."""
         return [sys.modules[name] for name in self.sources]
 
     def restore(self) -> None:
@@ -97,7 +99,7 @@ def _forget_if_stale(name: str, file: Path) -> None:
 
 @contextlib.contextmanager
 def _first_on_path(folder: str) -> Iterator[None]:
-    """Only for the import itself: a file beside the spec must not shadow a library loaded later."""
+    """Put a folder first on the path for one import. It must not shadow a library that is loaded later."""
     sys.path.insert(0, folder)
     importlib.invalidate_caches()
     try:
@@ -108,7 +110,7 @@ def _first_on_path(folder: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """What a kind's `load` is given."""
+    """A model's file or folder, with what the spec allows when it is loaded."""
 
     location: Location
     is_trusted: bool = False
@@ -136,15 +138,17 @@ class ModelFile:
             raise InputError(f"{self} cannot be read: {error.strerror or error}") from None
 
     def files(self) -> list[str]:
-        """A folder's files, without the bytecode that loading it leaves behind."""
+        """List a folder's files, without the bytecode that loading it leaves behind."""
         return [name for name in self.location.files() if "__pycache__" not in name]
 
     def digest(self) -> str:
+        """Hash the file, or every file of the folder."""
         if self.is_folder:
             return seeds.digest({name: (self / name).digest() for name in self.files()})
         return hashlib.sha256(self.content).hexdigest()
 
     def need_trust(self, reason: str) -> None:
+        """Refuse to load what can run code, unless the spec trusts it."""
         if not self.is_trusted:
             raise UntrustedError(
                 f"{self} {reason}, so loading it can run any code.\n"

@@ -32,7 +32,19 @@ _THIS_PROCESS = os.urandom(8)
 
 @dataclass
 class Target:
-    """See `Target` for what each member means."""
+    """A model bound to a table. It is the one view of a model that the rest of attrisk has.
+
+    Attributes:
+        name: The model's name in the spec.
+        kind: The kind of model, for people to read.
+        digest: A hash of the model and of every setting that changes its answers.
+        inputs: The table's columns that the model takes, in the model's order.
+        label: The table's column that the model predicts.
+        classes: The model's classes in its own order, spelt as the table spells them.
+        has_scores: Whether it gives probabilities.
+        is_remote: Whether it is an endpoint. That is queried from the driver alone.
+        native: For shortcuts, the estimator whose probabilities on `frame` are the answers.
+    """
 
     model: LoadedModel
     converters: tuple[InputConverter, ...]
@@ -51,9 +63,11 @@ class Target:
         self.native: Any | None = adapter.native
 
     def frame(self, records: Records) -> pd.DataFrame:
+        """Convert the inputs that `records` holds to the model's names, order, types and spelling."""
         return frame_of(self.converters, records)
 
     def query(self, records: Records) -> Answers:
+        """Query the model once for each record."""
         if len(records) == 0:
             return Answers.empty(0, len(self.classes), has_scores=self.has_scores)
         try:
@@ -62,10 +76,12 @@ class Target:
             raise ModelError(with_model_name(self.name, str(error))) from None
 
     def true_labels(self, records: Records) -> Ints:
+        """Give each record's label as an index into `classes`, or -1 when it has none."""
         return self.matched.of_labels(records[self.label])
 
 
 def frame_of(converters: Sequence[InputConverter], records: Records) -> pd.DataFrame:
+    """Convert records to the frame that a model takes."""
     values = records.columns
     columns = {
         converter.feature.name: converter(values[converter.column.name])
@@ -76,6 +92,7 @@ def frame_of(converters: Sequence[InputConverter], records: Records) -> pd.DataF
 
 
 def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
+    """Call the model. If it fails, raise a `ModelError` that holds no record's values."""
     try:
         return adapter.predict(frame)
     except (AttriskError, MemoryError):
@@ -89,7 +106,10 @@ def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
 
 @dataclass
 class PickledTarget:
-    """Holds the target itself until it is pickled, so an audit that stays in one process copies nothing."""
+    """A target on its way to a worker, which may see none of the driver's files.
+
+    It holds the target itself until it is pickled, so an audit that stays in one process copies nothing.
+    """
 
     name: str
     code: UserCode
@@ -109,6 +129,7 @@ class PickledTarget:
         return {**self.__dict__, "target": None}
 
     def open(self) -> Target:
+        """Unpickle the target on a worker, and limit it to one thread."""
         if self.target is None:
             with naming_model(self.name):
                 self.target = self._unpack()
@@ -130,5 +151,6 @@ class PickledTarget:
 
 
 def pack(target: Target) -> PickledTarget:
+    """Make a target ready to be sent to workers."""
     assert not target.is_remote, "an endpoint is asked from the driver"
     return PickledTarget(target.name, target.model.code, target)

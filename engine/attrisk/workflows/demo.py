@@ -25,7 +25,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def generate_people(count: int, seed: int = 0) -> pd.DataFrame:
-    """Applicants for insurance. The planted leak: `diabetes` sways the decision."""
+    """Generate applicants for insurance. The planted leak: `diabetes` sways the decision."""
     random = np.random.default_rng(seed)
     age = random.integers(18, 80, count)
     job = random.choice(["care", "manual", "office", "retail", "transport"], count)
@@ -83,6 +83,6 @@ def prepare_demo(out: str) -> Path:
 
 
 def ready_spec(name: str) -> Path:
-    """The path of a file or folder such as `demo.yaml`."""
+    """Find a ready spec such as `demo.yaml`: in the checkout's `jobs/`, or inside an installed wheel."""
     packaged = _PACKAGE / "ready"
     return (packaged if packaged.is_dir() else _PACKAGE.parent.parent / "jobs") / name

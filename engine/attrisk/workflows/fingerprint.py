@@ -10,7 +10,10 @@ from attrisk.targets.loading import model_file_digest
 
 
 def fingerprint(spec: AuditSpec) -> str | None:
-    """None when a model can change with no file to show it: an endpoint, a function, or imported code."""
+    """Hash a spec and its files.
+
+    Returns None if a model can change with no file to show it: an endpoint, a function or imported code.
+    """
     models = [model_file_digest(entry) for entry in spec.models.values()]
     if None in models or spec.imports:
         return None

@@ -53,7 +53,7 @@ def run_proxies(
 
 
 def _estimate_seconds(table: Table) -> float:
-    """How long the part of the search that workers can share would take in process."""
+    """Estimate how long the part of the search that workers can share would take in process."""
     return sum(table.sizes.values()) * len(table.columns) ** 2 / 2 * _SECONDS_PER_COUNT
 
 

@@ -65,7 +65,7 @@ def follow(job: str, address: str, progress: Progress) -> ExitStatus:
 
 
 def status(job: str, address: str) -> str:
-    """One line that says where the job stands."""
+    """Say in one line where the job stands."""
     return f"{job} {JobsApi(address).state(job).words}."
 
 
@@ -93,13 +93,14 @@ def _inputs(spec: AuditSpec) -> list[str]:
 
 
 def _default_folder(spec: AuditSpec) -> Location:
-    """Beside the spec, provided that the cluster has to share this disk anyway."""
+    """Choose a run folder beside the spec, provided that the cluster has to share this disk anyway."""
     if spec.folder is None or (Location(spec.folder).is_local and "://" in _inputs(spec)[0]):
         raise InputError("Say where the results go, such as --out s3://bucket/runs/name.")
     return Location(spec.folder) / ("attrisk-" + re.sub(r"[^\w.-]", "-", spec.name))
 
 
 def copy_package(destination: Path) -> None:
+    """Copy attrisk's own source into the upload."""
     shutil.copytree(PACKAGE, destination / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
 
 

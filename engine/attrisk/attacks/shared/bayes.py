@@ -37,6 +37,8 @@ FLOOR = 0.005  # added to every score, so that no single answer is taken as proo
 
 @dataclass(frozen=True)
 class Bayes:
+    """An attack model that favours the value whose posterior lies furthest above its mean posterior."""
+
     logits: Logits
     usual: Floats
     """Each value's mean posterior."""
@@ -46,6 +48,7 @@ class Bayes:
 
 
 def fit_bayes(logits: Logits, records: KnownRecords) -> Bayes:
+    """Measure each value's mean posterior on the records, and return the attack model."""
     return Bayes(logits, _posterior(logits, records).mean(axis=0))
 
 
@@ -55,6 +58,8 @@ def _posterior(logits: Logits, records: KnownRecords) -> Floats:
 
 @dataclass(frozen=True)
 class Prior:
+    """A logistic prior pi(s | x), fitted from how well each candidate explains each label."""
+
     weights: Floats
     """Of (feature, value). Candidates that stand for one value share them."""
     intercepts: Floats
@@ -64,7 +69,7 @@ class Prior:
     """Of the labels that it was fitted to."""
 
     def logits(self, matrix: Sparse, trust: float = 1.0) -> Floats:
-        """Of (record, candidate). With no trust, every value is as likely as any other."""
+        """Compute the prior's (record, candidate) logits. With no trust, all values are equally likely."""
         fitted: Floats = (matrix @ self.weights).take(self.value_of, axis=1) + self.intercepts
         return trust * fitted + _evenly(self.value_of)
 
@@ -108,7 +113,7 @@ def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
 
 
 def affordable(records: KnownRecords, seed: int) -> KnownRecords:
-    """All the victims, or a seeded sample when they have very many columns, candidates or classes."""
+    """Keep all the records, or a seeded sample if they have very many columns, candidates or classes."""
     cells = len(records.attributes) + 2 * len(records.value_of) * records.n_classes
     return records.take(subsample(np.arange(len(records)), max(MOST_CELLS // cells, 2_000), seed))
 
@@ -135,11 +140,12 @@ class Tilt:
     """1 when the secret moves everybody's log-odds alike, as in a linear model; 0 when the moves cancel."""
 
     def logits(self, scores: Floats) -> Floats:
-        """From (record, candidate, class) probabilities to (record, candidate)."""
+        """Turn (record, candidate, class) probabilities into (record, candidate) logits."""
         return sum_last((_mean_log_probability(np.log(scores)) - self.centre)[:, None, :] * self.effect)
 
 
 def fit_tilt(scores: Floats, likelihood: Floats) -> Tilt:
+    """Estimate each candidate's effect on each class, and scale it by how much the model uses the secret."""
     logs = np.log(scores)
     mean_logs = _mean_log_probability(logs)
     effects = logs - mean_logs[:, None, :]
@@ -159,12 +165,14 @@ def fit_tilt(scores: Floats, likelihood: Floats) -> Tilt:
 
 
 def _mean_log_probability(logs: Floats) -> Floats:
-    """What the model expects of each (record, class), whatever the secret."""
+    """Average the log-probabilities over the candidates, giving (record, class)."""
     return mean_last(logs.swapaxes(1, 2))
 
 
 @dataclass(frozen=True)
 class Scale:
+    """How one numeric attribute is standardised."""
+
     mean: float
     deviation: float
     has_missing: bool
@@ -172,11 +180,15 @@ class Scale:
 
 @dataclass(frozen=True)
 class DesignMatrix:
-    """The first feature is constant, and the attributes follow in order."""
+    """Encodes the known attributes for a linear model: one-hot categories and standardised numbers.
+
+    The first feature is constant, and the attributes follow in order.
+    """
 
     codings: tuple[FrequentLevels | Scale, ...]
 
     def matrix(self, records: KnownRecords) -> Sparse:
+        """Build the sparse matrix of (record, feature)."""
         from scipy.sparse import csr_array
 
         blocks = list(self._blocks(records))
@@ -190,7 +202,7 @@ class DesignMatrix:
         return csr_array((entries.T.ravel(), places.T.ravel(), bounds), shape=(len(records), start))
 
     def _blocks(self, records: KnownRecords) -> Iterator[tuple[int, Array | int, Array | int]]:
-        """Runs of features in which each record has one entry: their number, its place, and the entry."""
+        """Yield each run of features in which a record has one entry: its width, the place, and the entry."""
         yield 1, 0, 1
         for attribute, coding in zip(records.attributes, self.codings, strict=True):
             if isinstance(coding, FrequentLevels):
@@ -204,6 +216,7 @@ class DesignMatrix:
 
 
 def fit_design_matrix(records: KnownRecords) -> DesignMatrix:
+    """Learn each attribute's frequent levels, or its mean and deviation."""
     return DesignMatrix(tuple(map(_coding, records.attributes)))
 
 

@@ -33,6 +33,8 @@ AnswerFeatures = Callable[[KnownRecords], Floats]
 
 @dataclass(frozen=True)
 class Boosted:
+    """Gradient-boosted trees that predict the probability of each sensitive value."""
+
     booster: Any
     seen: Ints
     """The values that the booster learnt, in its own order. There are at least two."""
@@ -41,6 +43,7 @@ class Boosted:
     values: int
 
     def probabilities(self, matrix: Floats) -> Floats:
+        """Predict (record, value) probabilities from a matrix of features."""
         margins = np.zeros((len(matrix), len(self.seen)))
         if len(matrix):
             outputs = len(self.seen) if len(self.seen) > 2 else 1
@@ -50,18 +53,22 @@ class Boosted:
         return self.from_margins(margins)
 
     def from_margins(self, margins: Floats) -> Floats:
-        """The probabilities, given what the trees add to each (record, seen value)."""
+        """Compute the probabilities, given what the trees add to each (record, seen value)."""
         result = np.zeros((len(margins), self.values))
         result[:, self.seen] = softmax(margins + self.start)
         return result
 
 
 def rounds_for(values: int) -> int:
+    """Choose the number of boosting rounds for so many values."""
     return max(min(MOST_TREES // values, ROUNDS), 8)
 
 
 def boost(matrix: Floats, examples: Ints, values: int, *, noisy: bool) -> Boosted:
-    """Nothing here is random. With noisy examples, the fewer they are, the more a split must gain."""
+    """Train boosted trees on a matrix of features and each record's value.
+
+    Nothing here is random. If the examples are `noisy`, then the fewer they are, the more a split must gain.
+    """
     import xgboost
 
     seen, targets, counts = np.unique(examples, return_inverse=True, return_counts=True)
@@ -86,17 +93,22 @@ def boost(matrix: Floats, examples: Ints, values: int, *, noisy: bool) -> Booste
 
 @dataclass(frozen=True)
 class Features:
+    """A supervised attack's features: attributes, label, their interactions, and any of the answers."""
+
     encoding: OrdinalEncoding
     interactions: tuple[Interaction, ...]
     evidence: AnswerFeatures | None
 
     def matrix(self, records: KnownRecords) -> Floats:
+        """Build the matrix of (record, feature)."""
         crossed = [interaction.feature(records) for interaction in self.interactions]
         return self.encoding.matrix(records, [*crossed, *(self.evidence(records).T if self.evidence else ())])
 
 
 @dataclass(frozen=True)
 class Supervised:
+    """An attack model that was trained on other people's true values."""
+
     features: Features
     boosted: Boosted
     shares: Floats
@@ -108,6 +120,7 @@ class Supervised:
 def fit_supervised(
     records: KnownRecords, auxiliary: AuxiliaryKnowledge, evidence: AnswerFeatures | None
 ) -> AttackModel:
+    """Train an attack model on the examples' true values, with any features from the model's answers."""
     assert auxiliary.examples is not None
     # The work is reckoned without looking at the evidence, so that all three attacks keep the same records.
     work = (len(records.attributes) + 3 * records.n_values) * records.n_values * rounds_for(records.n_values)

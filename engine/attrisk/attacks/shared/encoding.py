@@ -24,7 +24,10 @@ BINS = 8
 
 @dataclass(frozen=True)
 class FrequentLevels:
-    """One level for each common code, of which the missing one may be one, and a last for all the others."""
+    """Gives each frequent code of a column a level of its own, and pools all the others in a last level.
+
+    The missing value counts as a code.
+    """
 
     codes: Ints
 
@@ -32,12 +35,14 @@ class FrequentLevels:
         return len(self.codes) + 1
 
     def levels(self, values: Array) -> Ints:
+        """Map each record's code to its level."""
         lookup = np.full(max(self.codes.max(initial=0), values.max(initial=0)) + 2, len(self.codes))
         lookup[self.codes] = np.arange(len(self.codes))
         return lookup.take(values)
 
 
 def frequent_levels(values: Array, most: int, fewest: int = FEWEST_RECORDS) -> FrequentLevels:
+    """Find a column's `most` commonest codes, among those that at least `fewest` records hold."""
     sizes = np.bincount(values.astype(int) + 1)
     commonest = np.argsort(-sizes, kind="stable")[:most]
     return FrequentLevels(commonest[sizes[commonest] >= fewest] - 1)
@@ -54,11 +59,12 @@ class CategoryRanks:
     ranks: Ints
 
     def feature(self, values: Array) -> Array:
+        """Map each record's code to its rank."""
         return self.ranks.take(self.frequent.levels(values))
 
 
 def rank_categories(frequent: FrequentLevels, encoded: Array, values: Ints) -> CategoryRanks:
-    """Levels along the first principal component of their value shares (Coppersmith et al., 1999).
+    """Order levels along the first principal component of their value shares (Coppersmith et al., 1999).
 
     Levels that differ only by chance keep their order, since sorted noise would look like a signal.
     """
@@ -74,37 +80,46 @@ def rank_categories(frequent: FrequentLevels, encoded: Array, values: Ints) -> C
 
 
 def tabulate(levels: Ints, size: int, values: Ints) -> Ints:
-    """Counts of (level, value)."""
+    """Count the records in each (level, value)."""
     width = int(values.max()) + 1
     return np.bincount(levels * width + values, minlength=size * width).reshape(size, width)
 
 
 def standardised_chi_square(counts: Ints, expected: Floats, free_levels: int) -> float:
-    """How many standard deviations the chi-square statistic lies above its mean. Values are the last axis."""
+    """Measure by how many standard deviations the chi-square statistic exceeds its mean.
+
+    The values are the last axis of `counts`.
+    """
     freedom = max(free_levels * (counts.shape[-1] - 1), 1)
     return float((np.sum((counts - expected) ** 2 / (expected + 0.5)) - freedom) / np.sqrt(2 * freedom))
 
 
 @dataclass(frozen=True)
 class CentredNumbers:
+    """Encodes a numeric column for trees, which work in float32."""
+
     centre: float
     """Taken off, so that float32 still tells apart large numbers that lie close, such as timestamps."""
     missing: float
     """Below every number seen."""
 
     def feature(self, values: Array) -> Array:
+        """Centre the numbers, and put the missing ones below all others."""
         return np.where(np.isnan(values), self.missing, values.clip(-LARGEST, LARGEST) - self.centre)
 
 
 @dataclass(frozen=True)
 class OrdinalEncoding:
-    """Features in the order of `columns`, and then the label."""
+    """Encodes records for trees: one feature for each column in order, and then one for the label."""
 
     columns: Mapping[str, CategoryRanks | CentredNumbers]
     label: CategoryRanks
 
     def matrix(self, records: KnownRecords, extra: Sequence[Array] = ()) -> Floats:
-        """A column that the victims lack is left at 0. `extra` features come last."""
+        """Build the matrix of (record, feature), with the `extra` features last.
+
+        A column that the records lack is left at 0.
+        """
         width = len(self.columns) + 1
         matrix = np.zeros((len(records), width + len(extra)), np.float32)
         known = {attribute.name: attribute.values for attribute in records.attributes}
@@ -118,7 +133,7 @@ class OrdinalEncoding:
 
 
 def fit_ordinal_encoding(records: KnownRecords, values: Ints) -> OrdinalEncoding:
-    """The ordering that suits learning `values` from these victims."""
+    """Fit the encoding that suits learning `values` from these records."""
 
     def coding(attribute: Attribute) -> CategoryRanks | CentredNumbers:
         if attribute.levels is None:
@@ -148,6 +163,7 @@ class Bins:
         return len(self.edges) + 2
 
     def levels(self, values: Array) -> Ints:
+        """Map each number to its bin."""
         levels = np.zeros(len(values), int)
         for edge in self.edges:
             levels += values > edge
@@ -164,6 +180,7 @@ class LevelsByLabel:
     label: FrequentLevels
 
     def of(self, records: KnownRecords) -> Ints:
+        """Give a number to each record's pair of level and label."""
         levels = self.column.levels(records.attributes[self.place].values)
         return levels * len(self.label) + self.label.levels(records.labels)
 
@@ -180,11 +197,12 @@ class Interaction:
     ranks: CategoryRanks
 
     def feature(self, records: KnownRecords) -> Array:
+        """Map each record to the rank of its pair of level and label."""
         return self.ranks.feature(self.cells.of(records))
 
 
 def find_interactions(records: KnownRecords, values: Ints) -> tuple[Interaction, ...]:
-    """The columns that most surely interact with the label, of those that do."""
+    """Find the few columns that most surely interact with the label, if any do."""
     label = frequent_levels(records.labels, MOST_LABELS)
     found = []
     for place, attribute in enumerate(records.attributes):
@@ -205,7 +223,7 @@ def _levels(attribute: Attribute) -> FrequentLevels | Bins:
 
 
 def _interaction_strength(counts: Ints) -> float:
-    """How badly (level, label, value) counts fit a model of pairs alone, by proportional fitting."""
+    """Measure how badly (level, label, value) counts fit a model of pairs alone, by proportional fitting."""
     expected = np.ones(counts.shape)
     for axis in (0, 1, 2) * 8:
         expected *= counts.sum(axis, keepdims=True) / (expected.sum(axis, keepdims=True) + 1e-12)

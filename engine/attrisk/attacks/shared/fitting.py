@@ -33,26 +33,26 @@ class Guesses:
 
     values: Ints
     score: Floats
-    """How far the guessed value's strength lies above the next; 0 for a tie."""
+    """How far the guessed value's decision lies above the next; 0 for a tie."""
     tied: Bools
     decisions: Floats
-    """Of (record, value)."""
+    """The attack model's decision for each (record, value)."""
 
     def favouring(self, value: int) -> Floats:
-        """One value's strength less the strongest other's, by which to rank records."""
+        """Measure how far one value's decision lies above the best of the others, to rank records by."""
         return self.decisions[:, value] - max_last(np.delete(self.decisions, value, axis=1))
 
 
 def choose_guesses(decisions: Floats, seed: int, split: str, rows: Ints) -> Guesses:
-    """Each record's strongest value. Among equals, each is as likely as any other."""
+    """Guess each record's value with the highest decision. The seed breaks ties evenly."""
     best = decisions[:, 0].astype(float)
     second = np.full(len(best), -np.inf)
     values = np.zeros(len(best), np.int16)
     for value in range(1, decisions.shape[1]):
-        strength = decisions[:, value]
-        np.maximum(values, (strength > best) * np.int16(value), out=values)
-        np.maximum(second, np.minimum(best, strength), out=second)
-        np.maximum(best, strength, out=best)
+        decision = decisions[:, value]
+        np.maximum(values, (decision > best) * np.int16(value), out=values)
+        np.maximum(second, np.minimum(best, decision), out=second)
+        np.maximum(best, decision, out=best)
 
     floor = best - TOLERANCE * np.abs(best)
     tied = second >= floor
@@ -63,7 +63,7 @@ def choose_guesses(decisions: Floats, seed: int, split: str, rows: Ints) -> Gues
 
 
 def _pick(level: Bools, draws: Floats) -> Ints:
-    """For each record, the true entry of `level` that its draw falls on."""
+    """Pick, for each record, the true entry of `level` that its draw falls on."""
     to_pass = (draws * sum_last(level)).astype(np.int16)
     picked = np.zeros(len(draws), np.int16)
     for entry in level.T:
@@ -79,22 +79,23 @@ class FittedAttack:
     attack: Attack
     seed: int
     whole: AttackModel | None
-    """Prepared on the whole sample. None when that would show the attack its victims' true values."""
+    """Fitted on the whole sample. None when that would show the attack the true values that it guesses."""
     out_of_fold: tuple[AttackModel, ...] = ()
-    """For each fold, the guesser prepared on the other folds."""
+    """For each fold, the attack model fitted on the other folds."""
     unknown: frozenset[str] = frozenset()
 
     def guess(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
+        """Guess some records of a split. `rows` are their places in it, which decide folds and ties."""
         if self.whole is None:
             return self._by_fold(records, rows, split)
         return choose_guesses(self.whole.decision_function(self._shown(records)), self.seed, split, rows)
 
     def guess_out_of_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses | None:
-        """The guesses without the attack's own fit to these records; None when `guess` has none."""
+        """Guess each record with a model that was not fitted on it; None if `guess` does so already."""
         return self._by_fold(records, rows, split) if self.out_of_fold and self.whole else None
 
     def hiding(self, unknown: Iterable[str]) -> "FittedAttack":
-        """LOMIA as it guesses without these columns, with no new query and no retraining."""
+        """Make a copy that guesses without these columns, with no new query and no new fit."""
         assert self.attack.reuse is Reuse.FITTED_MODEL, "other attacks are fitted again for each scenario"
         return replace(self, unknown=frozenset(unknown))
 
@@ -107,7 +108,10 @@ class FittedAttack:
         return _visible_records(self.attack, replace(records, attributes=known))
 
     def _by_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
-        """The holdout is dealt into folds too, so that both splits meet the same guessers."""
+        """Guess each fold with its own model.
+
+        The holdout has folds too, so both splits meet the same models.
+        """
         shown, folds = self._shown(records), fold_of(self.seed, split, rows)
         decisions = np.empty((len(shown), shown.n_values))
         for fold, attack_model in enumerate(self.out_of_fold):
@@ -126,13 +130,23 @@ def fit_attack(
     cross_fit: bool = False,
     most: int | None = None,
 ) -> FittedAttack:
-    """Prepare an attack on a sample of the training split, or on `most` of its records at a time."""
+    """Fit an attack on a sample of the training split.
+
+    Args:
+        attack: Its declaration, which decides what it is shown.
+        sample: All that any attacker may know about the records.
+        rows: Their places in the split, which decide their folds.
+        auxiliary: All that any attacker may know besides.
+        truth: Their true values. An attack that is given examples is always cross-fitted.
+        cross_fit: Whether to fit any other attack out of fold too, for measuring memorisation.
+        most: The most records that one attack model is fitted on.
+    """
     shown = _visible_records(attack, sample)
 
     def on(which: Ints) -> AttackModel:
         which = which[subsample(rows[which], most or len(rows), auxiliary.seed)]
-        granted = _visible_knowledge(attack, replace(auxiliary, examples=truth[which]))
-        return attack.fit(shown.take(which), granted)
+        visible = _visible_knowledge(attack, replace(auxiliary, examples=truth[which]))
+        return attack.fit(shown.take(which), visible)
 
     if not attack.learns:
         return FittedAttack(attack, auxiliary.seed, on(np.arange(0)))
@@ -157,6 +171,7 @@ def learning_curve(
 
 
 def fold_of(seed: int, split: str, rows: Ints) -> Ints:
+    """Deal rows into the seeded folds."""
     return (seeds.uniform(seed, f"fold/{split}", rows) * FOLDS).astype(int)
 
 

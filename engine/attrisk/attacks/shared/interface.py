@@ -99,12 +99,12 @@ class KnownRecords:
         return self.tallies
 
     def at_label(self, tally: Floats | None) -> Floats:
-        """A (record, candidate, class) tally at each record's true label, as (record, candidate)."""
+        """Read a (record, candidate, class) tally at each record's true label, giving (record, candidate)."""
         assert tally is not None, "the attack was run without the model's scores"
         return tally[np.arange(len(self)), :, self.labels]
 
     def by_value(self, by_candidate: Floats, join: np.ufunc = np.maximum) -> Floats:
-        """The largest entry among each value's candidates, or another join of them, as (record, value)."""
+        """Reduce (record, candidate) to (record, value), by default to each value's best candidate."""
         if np.array_equal(self.value_of, np.arange(self.n_values)):
             return by_candidate
         joined = np.zeros((len(by_candidate), self.n_values))
@@ -113,6 +113,7 @@ class KnownRecords:
         return joined
 
     def take(self, which: Ints) -> "KnownRecords":
+        """Select some of the records."""
         return replace(
             self,
             attributes=tuple(replace(known, values=known.values[which]) for known in self.attributes),
@@ -135,7 +136,7 @@ class KnownRecords:
 
 @dataclass(frozen=True)
 class AuxiliaryKnowledge:
-    """What an attacker has when preparing. A field is None unless the attack declares its grant."""
+    """What an attacker has besides the records. A field is None unless the attack declares its capability."""
 
     seed: int
     ensemble: Literal["forest", "xgboost"] = "forest"
@@ -148,10 +149,13 @@ class AuxiliaryKnowledge:
 
 
 class AttackModel(Protocol):
-    """A prepared attack. It can be pickled, and treats each record alike whatever its neighbours."""
+    """A fitted attack. It can be pickled, and treats each record alike whatever else is in the batch."""
 
     def decision_function(self, records: KnownRecords) -> Floats:
-        """How strongly each (record, value) is favoured. The guess is the strongest value."""
+        """Say how strongly each (record, value) is favoured.
+
+        The guess is the value with the highest number.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,6 +195,8 @@ class Attack:
 
 @dataclass(frozen=True)
 class Constant:
+    """An attack model that favours the same values for everybody."""
+
     by_value: Floats
 
     def decision_function(self, records: KnownRecords) -> Floats:
@@ -198,7 +204,9 @@ class Constant:
 
 
 def cases(records: KnownRecords) -> tuple[Ints, Ints]:
-    """Each record's case (1, 2 or 3), and its one value in Case 1 or else -1.
+    """Sort records into the paper's cases: one value (1), several (2) or none (3) predict the true label.
+
+    Returns each record's case, and its one value in Case 1 or else -1.
 
     Candidates that stand for the same value count once.
     """
@@ -224,7 +232,7 @@ class AttackSetInfo:
     """Why no ensemble could be trained."""
 
     def sweep(self) -> tuple[tuple[str, ...], ...]:
-        """The scenarios that hide 1..n columns, least important first."""
+        """List the scenarios that hide 1..n columns, least important first."""
         names = tuple(reversed(list(self.importances)))
         return tuple(names[: count + 1] for count in range(len(names)))
 
@@ -238,7 +246,7 @@ class AttackSetModel(AttackModel, Protocol):
 
 
 def above_usual(probabilities: Floats, usual: Floats) -> Floats:
-    """Strengths that favour the value whose probability is furthest above its usual share.
+    """Compute decisions that favour the value whose probability is furthest above its usual share.
 
     That maximises the covariance in MCC, where the likeliest value would seldom be a rare one. The 1 gives
     ties a scale to be judged on, and a value that never occurs is never favoured.

@@ -67,11 +67,14 @@ class Branch:
     """For a part of a `ColumnTransformer`, whether that gives a sparse matrix."""
 
     def outputs_of(self, column: str) -> Ints:
-        """A column's places among this branch's outputs."""
+        """Find a column's places among this branch's outputs."""
         return np.flatnonzero(self.sources == self.columns.index(column))
 
     def run(self, records: Records) -> tuple[Array, bool]:
-        """The outputs as a dense array, and whether the estimator would be given a sparse one."""
+        """Transform some records.
+
+        Returns a dense array, and whether the estimator would be given a sparse one.
+        """
         own = records.select(self.columns)
         values, order = self.target.frame(own), [name for name in self.target.inputs if name in own.columns]
         if order != list(self.columns):
@@ -96,12 +99,12 @@ class Branch:
 
 
 def estimator_of(target: Target) -> Any:
-    """The pipeline's last step, or the bare model."""
+    """Find the pipeline's last step, or the bare model."""
     return steps_of(target.native)[-1]
 
 
 def branches_of(target: Target, example: Records, recoding: Recoding | None = None) -> list[Branch]:
-    """The branches in the order of their outputs.
+    """Cut a model's preprocessing into branches that can be run alone, in the order of their outputs.
 
     A lone `ColumnTransformer` has a branch for each part. Anything else is one branch, ending in `recoding`.
     """
@@ -171,11 +174,14 @@ class KnownFeatures:
     live: list[tuple[int, Array]]
 
     def similar_together(self, which: slice) -> Ints:
-        """An order for a run of records in which trees answer much sooner, as neighbours turn alike."""
+        """Sort similar records together.
+
+        Trees predict faster when consecutive rows take the same branches.
+        """
         return self.key[which].astype(np.uint16).argsort(kind="stable")
 
     def features(self, which: slice | Ints) -> Array:
-        """A new matrix of (record, feature). The features of the axes mean nothing yet."""
+        """Assemble a new matrix of (record, feature). The caller fills in the features of the axes."""
         matrix: Array = self.joint.take(self.key[which], axis=0)
         for encoded, values in self.separate:
             matrix[:, encoded.place] = encoded.table.take(values[which], axis=0)
@@ -228,6 +234,7 @@ class FeatureEncoder:
         return max(1, CELLS // sum((len(branch.sources) for branch in self._live), 1))
 
     def for_records(self, records: Records) -> KnownFeatures:
+        """Encode the known columns of some records."""
         key = np.zeros(len(records), np.int32)
         for name in self._jointly:
             codes = self._domain.codes[name]
@@ -243,7 +250,11 @@ class FeatureEncoder:
         return KnownFeatures(key, self._joint, separate, live)
 
     def _tabulate(self, branch: Branch) -> dict[str, FeatureTable]:
-        """Run a branch over its columns' values, side by side. A live branch's known columns have none."""
+        """Run a branch over its columns' values, side by side.
+
+        A branch with a known numeric column is run on the records themselves, so its known columns get no
+        table.
+        """
         outputs = {name: branch.outputs_of(name) for name in branch.columns}
         values = {name: self._tried[name] for name in branch.columns if name in self._tried}
         if any(len(encoded) * len(outputs[name]) > _TABLE_CELLS for name, encoded in values.items()):
@@ -286,7 +297,7 @@ class FeatureEncoder:
         return numbers
 
     def _joint_table(self) -> tuple[list[str], Array]:
-        """Whole rows of features for each combination of the smaller columns, so that one look-up does."""
+        """Tabulate whole rows for each combination of the smaller columns, to save look-ups."""
         names, joint = [], np.zeros((1, self.width), self.dtype)
         for name, encoded in sorted(self._coded.items(), key=lambda item: len(item[1].table)):
             if joint.size * len(encoded.table) <= _JOINT_CELLS:

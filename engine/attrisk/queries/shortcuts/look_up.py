@@ -36,16 +36,17 @@ _Answer: TypeAlias = Callable[[KnownFeatures, slice, Sequence[Ints]], Answers]
 
 
 def gains_by_look_up(target: Target) -> bool:
-    """Whether the model has preprocessing to skip, or is a tree, whose checks cost more than its answers."""
+    """Tell whether the model has preprocessing to skip, or is a tree with costly input checks."""
     return target.native is not None and (len(steps_of(target.native)) > 1 or is_single_tree(target))
 
 
 def is_single_tree(target: Target) -> bool:
+    """Tell whether the model's estimator is one decision tree."""
     return target.native is not None and sklearn_class(estimator_of(target)) in SINGLE_TREES
 
 
 class LookUpQuerier:
-    """Asks the pipeline's estimator directly."""
+    """Queries the pipeline's estimator directly, with features assembled by look-up."""
 
     def __init__(self, target: Target, domain: InputDomain, axes: Sequence[Axis]) -> None:
         estimator = estimator_of(target)
@@ -90,7 +91,7 @@ class LookUpQuerier:
 def _fanned_out(
     known: KnownFeatures, which: slice | Ints, axes: Sequence[FeatureTable], picks: Sequence[Ints]
 ) -> Array:
-    """The features of each record with each variant in turn."""
+    """Assemble the features of each record with each variant in turn."""
     features = np.repeat(known.features(which), len(picks[0]), axis=0)
     by_variant = features.reshape(-1, len(picks[0]), features.shape[1])
     for axis, pick in zip(axes, picks, strict=True):
@@ -120,7 +121,7 @@ class _ByEstimator:
 
 
 class _ByLeaf:
-    """A lone tree answers so fast that copying features and mispredicted branches are most of the cost."""
+    """Answers from a single tree's leaves. That is so fast that copying features is most of the cost."""
 
     def __init__(self, tree: Any, axes: Sequence[FeatureTable]) -> None:
         self._tree, self._axes = tree, axes
@@ -135,7 +136,7 @@ class _ByLeaf:
         return Answers(self._labels.take(leaves), self._probabilities.take(leaves, axis=0))
 
     def _variant_by_variant(self, known: KnownFeatures, which: slice, picks: Sequence[Ints]) -> Ints:
-        """Overwrites the features in place."""
+        """Find the leaves one variant at a time, overwriting the features in place."""
         order = known.similar_together(which)
         leaves = np.empty((len(order), len(picks[0])), np.intp)
         for run in slices(len(order), _CACHED_QUERIES // 4):

@@ -67,7 +67,7 @@ class _Ties:
 
 
 def merged(grid: Grid, traversal: Traversal) -> tuple[Grid, list[FeatureTable]]:
-    """The grid with one value for each group that no split parts, and those values' features."""
+    """Merge the values that no split tells apart. Returns the smaller grid, and its values' features."""
     before = traversal.encoder.axes[1:]
     groups = [equivalent_values(traversal.trees, encoded) for encoded in before]
     axes = tuple(axis.take(group.first) for axis, group in zip(grid.axes, groups, strict=True))
@@ -125,7 +125,7 @@ class LeafProducts:
         return Tallies(*(part.reshape(shape) for part in sums)), asked
 
     def _values_by_region(self, region_of: Ints) -> list[Any]:
-        """For each output, a sparse matrix of (region, leaf) that holds what each leaf adds."""
+        """Build, for each output, a sparse matrix of (region, leaf) that holds what each leaf adds."""
         from scipy import sparse
 
         trees = self._descent.trees
@@ -137,7 +137,7 @@ class LeafProducts:
         return [stacked[run] for run in slices(shape[0], self._regions)]
 
     def _by_region(self, reached: Any) -> tuple[Ints, list[Any]]:
-        """The regions in use, and for each output a matrix of (pair, region in use)."""
+        """Find the regions in use, and for each output a matrix of (pair, region in use)."""
         products = [values @ reached for values in self._values]
         if self._descent.is_dense:
             return np.arange(self._regions), [product.T for product in products]
@@ -146,7 +146,7 @@ class LeafProducts:
         return used, [product[used].T.tocsr() for product in products]
 
     def _admitted(self, used: Ints, points: Points) -> Floats:
-        """A 0/1 matrix of (region, point)."""
+        """Mark the points that each region admits, in a 0/1 matrix of (region, point)."""
         admitted = np.ones((len(used), len(points)), bool)
         for (masks, set_of), pick in zip(self._masks, points.picks, strict=True):
             sets, place = np.unique(set_of[used], return_inverse=True)
@@ -202,11 +202,12 @@ class Cost:
     """Asking the estimator once."""
 
     def of_structure(self, pairs: int) -> float:
+        """Estimate the seconds to sum so many (record, candidate) pairs from the trees."""
         return self.set_up + pairs * self.pair
 
 
 def cost_of(traversal: Traversal, grid: Grid, pairs: int, *, is_single: bool) -> Cost:
-    """`pairs` is how many distinct (record, candidate) pairs there are."""
+    """Estimate what the tree shortcut costs for so many distinct (record, candidate) `pairs`."""
     trees = traversal.trees
     query = (
         50 + traversal.encoder.width + 2.5 * most_visits(trees, np.zeros(len(trees), bool))

@@ -48,7 +48,7 @@ class Traversal:
         self._leaf_number = np.cumsum(trees.nodes.left < 0) - 1
 
     def reached(self, records: Records, most: int = CELLS) -> Iterator[tuple[slice, Any]]:
-        """Runs of at most `most` (record, candidate) pairs, each with a 0/1 matrix of (leaf, pair)."""
+        """Yield runs of at most `most` (record, candidate) pairs, each with a 0/1 matrix of (leaf, pair)."""
         candidates = self.encoder.axes[0]
         count = len(candidates.table)
         for chunk in slices(len(records), self.encoder.max_records):
@@ -95,7 +95,7 @@ class Traversal:
 
 
 def most_visits(trees: Trees, blind: Bools) -> int:
-    """The most nodes that one record can visit."""
+    """Count the most nodes that one record can visit."""
     below = np.ones(len(trees), np.int64)
     for level in reversed(trees.levels):
         left, right = below[trees.nodes.left[level]], below[trees.nodes.right[level]]
@@ -104,11 +104,12 @@ def most_visits(trees: Trees, blind: Bools) -> int:
 
 
 def has_trees(target: Target) -> bool:
+    """Tell whether the target's estimator is made of trees that can be read."""
     return target.native is not None and tree_reader_for(estimator_of(target)) is not None
 
 
 def read_trees(target: Target, domain: InputDomain, axes: Sequence[Axis]) -> tuple[Trees, FeatureEncoder]:
-    """A target's trees, and an encoder of the features as those trees compare them."""
+    """Read a target's trees, and make an encoder of the features as those trees compare them."""
     estimator = estimator_of(target)
     reader = tree_reader_for(estimator)
     if reader is None:
@@ -127,7 +128,7 @@ def read_trees(target: Target, domain: InputDomain, axes: Sequence[Axis]) -> tup
 def regions(
     trees: Trees, axis_of: Ints, axes: Sequence[FeatureTable]
 ) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Each leaf that some point reaches, with its admitted values on each axis as the bits of an integer."""
+    """Yield each reachable leaf, with the values that it admits on each axis as an integer's bits."""
     nodes = trees.nodes
     columns = {
         int(feature): column
@@ -164,7 +165,7 @@ def regions(
 
 
 def as_masks(sets: Sequence[int], size: int) -> Bools:
-    """Sets of bits as a matrix of (set, value)."""
+    """Unpack sets of bits as a matrix of (set, value)."""
     packed = np.frombuffer(b"".join(bits.to_bytes(-(-size // 8), "little") for bits in sets), np.uint8)
     return np.unpackbits(packed.reshape(len(sets), -1), axis=1, count=size, bitorder="little").view(bool)
 

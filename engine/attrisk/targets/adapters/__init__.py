@@ -33,6 +33,7 @@ class ModelKind:
     """The module's function that reads a file of this kind."""
 
     def code(self) -> ModuleType:
+        """Import the kind's module, or say which library to install."""
         try:
             return importlib.import_module(f"attrisk.targets.adapters.{self.module}")
         except ModuleNotFoundError as error:

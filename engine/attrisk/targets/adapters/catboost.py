@@ -18,6 +18,8 @@ _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "
 
 
 class CatBoostAdapter(Adapter):
+    """A CatBoost classifier."""
+
     kind = "CatBoost"
     has_scores = True
 
@@ -58,8 +60,10 @@ class CatBoostAdapter(Adapter):
 
 
 def load(file: ModelFile) -> Adapter:
+    """Read a `.cbm` file."""
     return CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
 
 
 def wrap(live: Any) -> Adapter:
+    """Adapt a live CatBoost model."""
     return CatBoostAdapter(live)

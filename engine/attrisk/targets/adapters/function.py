@@ -14,6 +14,11 @@ from attrisk.targets.model_source import UserCode
 
 
 class FunctionAdapter(Adapter):
+    """A function from a DataFrame to answers.
+
+    Its owner, if it is a method, may name the classes and inputs.
+    """
+
     kind = "Python function"
     is_sealed = True
 
@@ -28,13 +33,14 @@ class FunctionAdapter(Adapter):
         return read_output(self.function(frame))
 
     def identity(self) -> Any:
-        """Its code alone. What it closes over may be a counter or a cache, so its answers stand for that."""
+        """Give the function's code alone. What it closes over may be a counter or a cache."""
         code = getattr(self.function, "__code__", None)
         constants = [value for value in code.co_consts if not isinstance(value, CodeType)] if code else []
         return (code.co_code, code.co_names, constants) if code else type(self.function).__name__
 
 
 def wrap(live: Any) -> Adapter:
+    """Adapt a function, or an object with `predict_proba` or `predict`."""
     for method in ("predict_proba", "predict"):
         if hasattr(live, method):
             return FunctionAdapter(getattr(live, method), live)
@@ -47,7 +53,7 @@ def wrap(live: Any) -> Adapter:
 
 
 def find_function(reference: str, code: UserCode, folder: str | None) -> Any:
-    """What `module:function` names."""
+    """Import what `module:function` names."""
     module, _, path = reference.rpartition(":")
     found: Any = code.add(module, folder)
     for name in path.split("."):

@@ -36,6 +36,8 @@ _NO_MISSING, _ZERO_MISSING = 0, 1  # the next two
 
 
 class LightGBMAdapter(Adapter):
+    """A LightGBM booster."""
+
     kind = "LightGBM"
     has_scores = True
 
@@ -77,7 +79,10 @@ class LightGBMAdapter(Adapter):
         return found[1] if found else ""
 
     def _category_lists(self, columns: Sequence[Column | None]) -> dict[int, list[Any]]:
-        """LightGBM keeps a list for each pandas category column, but not which columns those were."""
+        """Match the booster's lists of categories with its columns.
+
+        LightGBM keeps a list for each pandas category column, but not which columns those were.
+        """
         lists = self.booster.pandas_categorical or []
         if not lists:
             return {}
@@ -98,6 +103,7 @@ class LightGBMAdapter(Adapter):
 
 
 def load(file: ModelFile) -> Adapter:
+    """Read a model that was saved as text, and refuse one that is cut short."""
     text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig")).strip() + "\n"
     # The category lists come last, so a file that is cut short would load and then be fed wrong codes.
     has_tail = "pandas_categorical:" in text or text.endswith("end of parameters\n")
@@ -112,6 +118,7 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
+    """Adapt a live booster."""
     return LightGBMAdapter(live)
 
 
@@ -129,7 +136,7 @@ def _parse(text: str) -> tuple[dict[str, str], list[dict[str, str]]]:
 
 
 def _tree(entries: dict[str, str], output: int = 0, scale: float = 1.0) -> Tree:
-    """The splits keep their numbers, and the leaves follow them."""
+    """Convert one tree. The splits keep their numbers, and the leaves follow them."""
 
     def numbers(key: str, dtype: Any = np.int64) -> Array:
         return np.array(entries.get(key, "").split(), dtype)
@@ -166,7 +173,7 @@ def _tree(entries: dict[str, str], output: int = 0, scale: float = 1.0) -> Tree:
 
 
 def _read_trees(model: Any) -> Trees:
-    """The text stops at the best iteration, as the answers do."""
+    """Read a model's trees. Its text stops at the best iteration, as its answers do."""
     header, texts = _parse(_booster(model).model_to_string())
     if any(entries.get("is_linear") == "1" for entries in texts):
         raise NoShortcut("its leaves hold linear models")

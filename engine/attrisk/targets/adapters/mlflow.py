@@ -56,6 +56,7 @@ class PyfuncAdapter(Adapter):
         return {**self.__dict__, "live": None} if self.files else self.__dict__
 
     def start(self) -> Any:
+        """Load the model from its files, unless that is done."""
         if self.live is None:
             if "DO_NOT_TRACK" not in os.environ:
                 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -96,6 +97,7 @@ class SignatureAdapter(Adapter):
 
 
 def load(file: ModelFile) -> Adapter:
+    """Read an MLflow model folder."""
     if not (file / "MLmodel").location.is_file():
         raise InputError(f"{file} is a folder without an MLmodel file. Give the model's own file or folder.")
     description = yaml.safe_load((file / "MLmodel").content)
@@ -111,6 +113,7 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
+    """Adapt a loaded pyfunc model."""
     description = live.metadata.to_dict()
     signature = _signature(description)
     if _NATIVE.keys() & description["flavors"].keys() - {"onnx"}:
@@ -119,7 +122,7 @@ def wrap(live: Any) -> Adapter:
 
 
 def _signature(description: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The signature's named columns; none if it describes tensors."""
+    """List the signature's named columns; none if it describes tensors."""
     columns = json.loads((description.get("signature") or {}).get("inputs") or "[]")
     return columns if all("name" in column and column["type"] != "tensor" for column in columns) else []
 

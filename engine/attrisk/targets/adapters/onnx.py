@@ -18,6 +18,8 @@ _TAKES: dict[str, Takes] = {"f": "number", "i": "integer", "u": "integer", "b": 
 
 
 class OnnxAdapter(Adapter):
+    """An ONNX classifier, run by onnxruntime."""
+
     kind = "ONNX"
 
     def __init__(self, model: Any) -> None:
@@ -92,6 +94,7 @@ class OnnxAdapter(Adapter):
 
 
 def load(file: ModelFile) -> Adapter:
+    """Read an `.onnx` file, with any weights that lie beside it."""
     model = onnx.load_model_from_string(file.content)
     if file.location.is_local:
         onnx.load_external_data_for_model(model, file.location.parent.path)
@@ -99,6 +102,7 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
+    """Adapt a live graph or inference session."""
     if isinstance(live, onnx.ModelProto):
         return OnnxAdapter(onnx.load_model_from_string(live.SerializeToString()))
     return OnnxAdapter(onnx.load_model_from_string(live._model_bytes or Path(live._model_path).read_bytes()))
@@ -112,7 +116,7 @@ def _dtype(value: Any) -> np.dtype[Any]:
 
 
 def _shape(value: Any) -> tuple[int, ...]:
-    """An input's axes, with 0 for one of any length."""
+    """List an input's axes, with 0 for one of any length."""
     return tuple(axis.dim_value for axis in value.type.tensor_type.shape.dim)
 
 
@@ -137,7 +141,10 @@ def _classes(graph: Any) -> tuple[Any, ...] | None:
 
 
 def _gives_margins(graph: Any) -> bool:
-    """A classifier without probabilities, such as an SVM, exports its margins in their place."""
+    """Tell whether the graph's scores are margins and not probabilities.
+
+    A classifier without probabilities, such as an SVM, exports its margins in their place.
+    """
     if any(node.op_type in ("Sigmoid", "Softmax", "Normalizer", "Div") for node in graph.node):
         return False
     for node in graph.node:

@@ -61,6 +61,8 @@ _ROUNDING = 1e-10
 
 
 class SklearnAdapter(Adapter):
+    """A classifier or pipeline with scikit-learn's interface."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
         last = last_step(model)
@@ -97,6 +99,7 @@ class SklearnAdapter(Adapter):
 
 
 def wrap(live: Any) -> Adapter:
+    """Adapt a fitted estimator, or the best one of a hyperparameter search."""
     return SklearnAdapter(unwrapped(live))
 
 
@@ -177,7 +180,7 @@ def _histogram(model: Any) -> Trees:
 
 
 def _recoding(model: Any) -> Recoding | None:
-    """Histogram boosting numbers its categories itself, and moves their columns to the front."""
+    """Find histogram boosting's own last step, which numbers its categories and moves them to the front."""
     if sklearn_class(model) != _HISTOGRAM or model.is_categorical_ is None:
         return None
     return Recoding(model._preprocessor.transform, np.argsort(~model.is_categorical_, kind="stable"))

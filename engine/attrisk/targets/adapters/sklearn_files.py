@@ -56,12 +56,16 @@ _SAFE_INSTANCES = frozenset(
 
 
 def load_pickle(file: ModelFile) -> Adapter:
+    """Read a pickle or joblib file. It runs code when it is loaded, so the spec must trust it."""
     file.need_trust("is a pickle")
     return _restore(file, lambda: _unpickle(file))
 
 
 def _unpickle(file: ModelFile) -> Any:
-    """A class that the training script defined is looked for in the modules under `imports:`."""
+    """Unpickle a file.
+
+    A class that the training script defined is looked for in the modules under `imports:`.
+    """
     main = sys.modules["__main__"]
     with contextlib.ExitStack() as lent:
         while True:
@@ -93,6 +97,7 @@ def _symbol_of_main(message: str) -> str | None:
 
 
 def load_skops(file: ModelFile) -> Adapter:
+    """Read a skops file. It needs no trust as long as it holds nothing but models' own parts."""
     unlisted = skops.io.get_untrusted_types(data=file.content)
     if unsafe := [name for name in unlisted if not _is_safe(name)]:
         file.need_trust(f"holds {listing(unsafe, 3)}, beyond the parts of a plain model")
@@ -142,7 +147,10 @@ def _check_version(file: ModelFile, saved: str, ours: str) -> None:
 
 
 def _check_tree(part: Any) -> None:
-    """scikit-learn follows a tree's links unchecked, so a damaged one would crash the process."""
+    """Refuse a damaged tree.
+
+    scikit-learn follows a tree's links unchecked, so a damaged one would crash the process.
+    """
     types = type_names(part)
     if "sklearn.Tree" in types:
         if part.node_count != part.capacity:

@@ -68,25 +68,26 @@ def column_branches(transformer: Any) -> Iterator[tuple[Any, Ints, int]]:
 
 
 def sklearn_class(step: Any) -> str | None:
-    """The name of the object's class, if scikit-learn itself defines it."""
+    """Name an object's class, if scikit-learn itself defines it."""
     return type(step).__name__ if type(step).__module__.startswith("sklearn.") else None
 
 
 def steps_of(model: Any) -> list[Any]:
-    """A pipeline's steps with nested pipelines laid flat, or else the model alone."""
+    """List a pipeline's steps with nested pipelines laid flat, or else the model alone."""
     if sklearn_class(model) != "Pipeline":
         return [] if model is None or (isinstance(model, str) and model == "passthrough") else [model]
     return [inner for _, step in model.steps for inner in steps_of(step)]
 
 
 def unwrapped(model: Any) -> Any:
-    """The estimator that a hyperparameter search settled on, or else the model itself."""
+    """Take the estimator that a hyperparameter search settled on, or else the model itself."""
     while "sklearn.BaseSearchCV" in type_names(model) and hasattr(model, "best_estimator_"):
         model = model.best_estimator_
     return model
 
 
 def last_step(model: Any) -> Any:
+    """Find the estimator at the end of any pipelines and searches."""
     model = unwrapped(model)
     return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
 
@@ -119,6 +120,7 @@ def _first_step(model: Any) -> Any:
 def traced_features(
     model: Any, features: Sequence[Feature], columns: Sequence[Column | None]
 ) -> tuple[Feature, ...]:
+    """Complete the features with what the first step that reads each one expects of it."""
     trace = _Trace(features, columns)
     trace.follow(model, input_sources(model, [feature.name for feature in features]))
     return tuple(trace.features)
@@ -178,7 +180,7 @@ class _Trace:
 
 
 def _members(step: Any, types: set[str]) -> list[Any]:
-    """The estimators inside a wrapper that passes them its input as it is."""
+    """List the estimators inside a wrapper that passes them its input as it is."""
     if "sklearn.BaseSearchCV" in types:
         return [step.best_estimator_]
     if "sklearn.CalibratedClassifierCV" in types:
@@ -203,7 +205,7 @@ def _booster(step: Any, types: set[str]) -> Any:
 
 
 def _split_thresholds(step: Any) -> list[tuple[float, ...]]:
-    """For each column, numbers that lie within the range that the step was fitted on."""
+    """List each column's split thresholds. For a step without splits, a mean stands in for them."""
     if (means := getattr(step, _MEANS.get(type(step).__name__, "theta_"), None)) is not None:
         return [tuple(column.tolist()) for column in np.atleast_2d(means).T]
     if isinstance(getattr(step, "_fit_X", None), np.ndarray):

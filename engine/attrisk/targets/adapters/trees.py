@@ -17,7 +17,7 @@ _CODE_BITS = 32
 
 
 class NoShortcut(Exception):
-    """A fast path does not fit this model. The message ends a sentence that starts with "because"."""
+    """A shortcut does not fit this model. The message ends a sentence that starts with "because"."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ class Trees:
     def of(
         cls, trees: Sequence[Tree], base: Array, link: Callable[[Floats], Floats], rounding: float
     ) -> "Trees":
+        """Join a model's trees, and number their nodes in one sequence."""
         sizes = [len(tree.nodes.left) for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
         joined = dict(vars(Nodes.concat([tree.nodes for tree in trees])))
@@ -130,7 +131,7 @@ class Trees:
         return bool(self.nodes.is_categorical.any() or self.nodes.zero_is_missing.any())
 
     def goes_left(self, splits: Ints, values: Floats) -> Bools:
-        """The side taken at each split by the feature values in its row of `values`."""
+        """Tell which side each split sends the feature values in its row of `values` to."""
         nodes = self.nodes
         left: Bools = values <= nodes.threshold[splits][:, None]
         missing = np.isnan(values)
@@ -157,11 +158,12 @@ class TreeReader:
 
 
 def as_they_are(sums: Floats) -> Floats:
+    """Take the sums of the leaves as the probabilities."""
     return sums
 
 
 def with_complement(sums: Floats) -> Floats:
-    """The one output is the second class's probability."""
+    """Take the one output as the second class's probability."""
     both = np.empty((2, sums.shape[1]))
     both[1] = sums[0]
     np.subtract(1, both[1], out=both[0])
@@ -169,7 +171,7 @@ def with_complement(sums: Floats) -> Floats:
 
 
 def logistic(sums: Floats) -> Floats:
-    """The sigmoid of one output, or the softmax of several."""
+    """Compute the sigmoid of one output, or the softmax of several."""
     if len(sums) == 1:
         with np.errstate(over="ignore"):
             return with_complement(1 / (1 + np.exp(-sums)))
@@ -178,7 +180,7 @@ def logistic(sums: Floats) -> Floats:
 
 
 def category_codes(values: Any, lists: Sequence[Sequence[Any]] | None = None) -> Any:
-    """A frame with each category as its code in its own list, or in the next of `lists`."""
+    """Replace each category column by its codes, in its own list or in the next of `lists`."""
     if not isinstance(values, pd.DataFrame):
         return values
     coded = values.copy(deep=False)

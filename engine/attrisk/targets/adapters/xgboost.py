@@ -46,6 +46,8 @@ _UBJSON_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8,
 
 
 class XGBoostAdapter(Adapter):
+    """An XGBoost booster."""
+
     kind = "XGBoost"
 
     def __init__(self, booster: Any) -> None:
@@ -94,6 +96,7 @@ class XGBoostAdapter(Adapter):
 
 
 def load(file: ModelFile) -> Adapter:
+    """Read a model that was saved as JSON or UBJSON."""
     content = file.content
     if content.startswith(b"{L"):
         if not _is_whole_ubjson(content):
@@ -117,11 +120,12 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
+    """Adapt a live booster."""
     return XGBoostAdapter(live)
 
 
 def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...] | None:
-    """The training categories, which XGBoost keeps from version 3.1."""
+    """Decode the training categories, which XGBoost keeps from version 3.1."""
     if not stored.get("values"):
         return None
     if "offsets" not in stored:
@@ -135,7 +139,7 @@ def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...
 
 
 def _booster(model: Any) -> Any:
-    """The trees that answer. A target's bare booster is cut at its best iteration already."""
+    """Find the trees that answer. A target's bare booster is cut at its best iteration already."""
     if not hasattr(model, "get_booster"):
         return model
     booster = model.get_booster()

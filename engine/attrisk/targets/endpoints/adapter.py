@@ -20,6 +20,8 @@ _OPEN_INFERENCE_PATH = re.compile(r"/v2/models/[^/]+(/versions/[^/]+)?(/infer)?$
 
 @dataclass(frozen=True)
 class Batch:
+    """The queries of one request."""
+
     frame: pd.DataFrame
     wanted: int
     """How many of its rows were asked for. They come first."""
@@ -38,6 +40,7 @@ class Batcher:
         self._examples: dict[Hashable, object] = {}
 
     def cut(self, frame: pd.DataFrame) -> list[Batch]:
+        """Cut a frame into batches."""
         for name, column in frame.items():
             if name not in self._examples and len(present := column.dropna()):
                 self._examples[name] = present.iloc[0]

@@ -46,7 +46,7 @@ def retrying(tries: int, pause: Callable[[TransientError, float], object]) -> te
 
 
 def connect(url: str, timeout: float, headers: Mapping[str, str] | None = None) -> httpx.Client:
-    """A client that follows no redirect, and takes no proxy to this machine."""
+    """Make a client that follows no redirect, and takes no proxy to this machine."""
     pool = httpx.Limits(max_connections=None, max_keepalive_connections=None)
     return httpx.Client(
         headers={"User-Agent": f"attrisk/{__version__}", "Accept-Encoding": "identity", **(headers or {})},
@@ -59,12 +59,12 @@ def connect(url: str, timeout: float, headers: Mapping[str, str] | None = None) 
 
 
 def is_transient(status: int) -> bool:
-    """Whether the same request may fare better later."""
+    """Tell whether the same request may fare better later."""
     return status in (408, 425, 429) or (status >= 500 and status != 501)
 
 
 def status_words(status: int) -> str:
-    """A status in the standard's words; the server's own could hold anything."""
+    """Name a status in the standard's words. The server's own could hold anything."""
     return f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
 
 
@@ -76,7 +76,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def retry_after(header: str | None) -> float | None:
-    """The seconds that a Retry-After header asks for; None when it is absent or unreadable."""
+    """Read the seconds that a Retry-After header asks for; None when it is absent or unreadable."""
     text = (header or "").strip()
     if text.replace(".", "", 1).isdecimal():
         return float(text)
@@ -88,5 +88,5 @@ def retry_after(header: str | None) -> float | None:
 
 
 def backoff(failures: int) -> float:
-    """A wait that doubles with each failure, with jitter so that threads do not return together."""
+    """Choose a wait that doubles with each failure, with jitter so that threads do not return together."""
     return min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** min(failures - 1, 16)) * random.uniform(0.5, 1)

@@ -33,13 +33,13 @@ class Codec(Protocol):
         """The inputs that the server declares."""
 
     def request(self, frame: pd.DataFrame) -> object:
-        """The JSON body that asks about a batch."""
+        """Build the JSON body that asks about a batch."""
 
     def step_down(self) -> bool:
         """Ask for less from now on, since the server refused. False when there is no plainer request."""
 
     def read(self, answer: Any, queries: int) -> dict[str, Output]:
-        """The outputs by name, each with one row for each query; else it raises `Garbled`."""
+        """Read the outputs by name, each with one row for each query, or raise `Garbled`."""
 
 
 class MLflow:
@@ -87,7 +87,7 @@ def _columns(objects: list[Any]) -> dict[str, list[Any]]:
 
 
 def _naturally(name: str) -> str:
-    """JSON objects have no order, so keys are sorted, with p2 before p10."""
+    """Make a sort key that puts p2 before p10. JSON objects have no order of their own."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
@@ -199,7 +199,10 @@ def _takes(datatype: str) -> Takes:
 
 
 def _datatype(column: pd.Series) -> str:
-    """Booleans with blanks among them go as numbers, since only those can be null."""
+    """Choose the datatype to send a column as.
+
+    Booleans with blanks among them go as numbers, since only those can be null.
+    """
     return _DATATYPES.get(column.dtype.kind) or ("BYTES" if _is_text(column) else "FP64")
 
 
@@ -209,7 +212,7 @@ def _is_text(column: pd.Series) -> bool:
 
 
 def _cast(column: pd.Series, datatype: str) -> pd.Series:
-    """The column as the datatype, or a refusal: a server would truncate or blank it without a word."""
+    """Cast a column to a datatype, or refuse: a server would truncate or blank it without a word."""
     if datatype == "BYTES":
         if _is_text(column):
             return column
@@ -233,7 +236,7 @@ def _tensor_output(tensor: Tensor, queries: int) -> Output:
 
 
 def to_json(column: pd.Series) -> list[Any]:
-    """A column's values as JSON holds them. A missing one is null."""
+    """Convert a column's values to what JSON holds. A missing one is null."""
     if column.dtype.kind == "f" and np.isinf(column).any():
         raise InputError(f"Column {column.name!r} holds an infinite number, which JSON cannot carry.")
     values: list[Any] = (
@@ -243,7 +246,7 @@ def to_json(column: pd.Series) -> list[Any]:
 
 
 def from_json(data: Any) -> Array:
-    """A list, or nested lists, of finite numbers, of texts or of booleans."""
+    """Read a list, or nested lists, of finite numbers, of texts or of booleans."""
     if not isinstance(data, list):
         raise Garbled("has no list of values")
     try:
@@ -263,12 +266,13 @@ def from_json(data: Any) -> Array:
 
 
 def check_rows(rows: int, queries: int) -> None:
+    """Raise `Garbled` unless an answer has one row for each query."""
     if rows != queries:
         raise Garbled(f"has {rows:,} rows for {queries:,} queries")
 
 
 def by_query(values: Array, queries: int) -> Array:
-    """Values of (query, ...) as one value, or one row, for each query."""
+    """Reshape values of (query, ...) as one value, or one row, for each query."""
     check_rows(len(values), queries)
     rows = values.reshape(queries, -1)
     if rows.shape[1] == 0:

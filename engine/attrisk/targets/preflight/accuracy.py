@@ -96,13 +96,13 @@ class SampleAccuracy:
         return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)
 
     def correlation(self, scores: Floats) -> float:
-        """Between some scores for these records and their true labels."""
+        """Correlate some scores for these records with their true labels."""
         spread, truth = (table - table.mean(axis=0) for table in (scores, np.eye(self.classes)[self.truth]))
         scale = np.linalg.norm(spread) * np.linalg.norm(truth)
         return float((spread * truth).sum() / scale) if scale > 1e-9 else 0.0
 
     def better_order(self) -> Ints | None:
-        """The label that each class seems to stand for, if that is clearly not the one assumed."""
+        """Find the label that each class seems to stand for, if that is clearly not the one assumed."""
         scores = self.answers.probabilities
         for said in [self.answers.labels, *([] if scores is None else [scores.argmax(axis=1)])]:
             excess = agreement(said, self.truth, self.classes)
@@ -114,22 +114,23 @@ class SampleAccuracy:
         return None
 
     def _weightings(self) -> tuple[Floats, Floats]:
-        """Records weighed alike, and classes weighed alike, since a model may be trained either way."""
+        """Weigh records alike, and classes alike, since a model may be trained either way."""
         balanced = 1 / self.shares[self.truth]
         return np.full(len(self.truth), 1 / len(self.truth)), balanced / balanced.sum()
 
     def _chance_gain(self) -> float:
-        """More than the best of all orders gains by chance, which grows with the classes to choose from."""
+        """Bound what the best of all class orders gains by chance, which grows with the number of classes."""
         return self.margin * math.sqrt(max(2, math.log2(self.classes) * 2))
 
 
 def agreement(said: Ints, truth: Ints, classes: int) -> Floats:
-    """How much more often each (answer, label) pair occurs than if the two were unrelated."""
+    """Measure how much more often each (answer, label) pair occurs than if the two were unrelated."""
     joint = np.bincount(said * classes + truth, minlength=classes**2).reshape(classes, classes) / len(truth)
     return np.asarray(joint - np.outer(joint.sum(axis=1), joint.sum(axis=0)))
 
 
 def best_order(excess: Floats) -> Ints:
+    """Assign a label to each class so that they agree most."""
     from scipy.optimize import linear_sum_assignment
 
     return np.asarray(linear_sum_assignment(excess, maximize=True)[1])

@@ -40,7 +40,7 @@ class Preflight:
 
 
 def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Preflight:
-    """Raises `InputError` if an audit of this target could not be trusted."""
+    """Check a target on a sample, and raise `InputError` if an audit of it could not be trusted."""
     diagnostics = Diagnostics(target.model.spec.waive, [*target.model.warnings, *_assumptions(target.model)])
     taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
     with naming_model(target.name):
@@ -143,10 +143,10 @@ def _check_overlap(target: Target, table: Table) -> list[str]:
 
 
 def copied_share(table: Table, names: Sequence[str]) -> float:
-    """The share of the holdout that seems to be copied from the training split; 0 unless that is clear.
+    """Estimate the share of the holdout that is copied from the training split; 0 unless that is clear.
 
-    People can be alike on a few columns, so the yardstick is how often a training record has a twin among
-    the other training records. A large table is judged from stretches of it, which gives a lower bound.
+    People can be alike on a few columns, so the yardstick is how often a training record has a duplicate
+    among the other training records. A large table is judged from a spaced sample, which gives a lower bound.
     """
     train = pd.Index(_hashes(spaced_sample(table, "train", names, _TRAIN_ROWS)))
     holdout = pd.Index(_hashes(spaced_sample(table, "holdout", names, _HOLDOUT_ROWS)))
@@ -155,7 +155,7 @@ def copied_share(table: Table, names: Sequence[str]) -> float:
         return 0.0
     chance = float(train.duplicated(keep=False).mean())
     pooled = (seen * len(holdout) + chance * len(train)) / (len(holdout) + len(train))
-    # Twins come in pairs, which doubles the variance on the training side.
+    # Duplicates come in pairs, which doubles the variance on the training side.
     error = math.sqrt(pooled * (1 - pooled) * (1 / len(holdout) + 2 / len(train)))
     return (seen - chance) / (1 - chance) if seen - chance > 4 * error else 0.0
 

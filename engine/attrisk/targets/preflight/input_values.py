@@ -23,6 +23,7 @@ _FEWEST_RECORDS = 100  # fewer may well miss most of a column's range
 def check_categories(
     target: Target, table: Table, pool: Records, secrets: Sequence[Secret], diagnostics: Diagnostics
 ) -> None:
+    """Refuse or warn of values in the table that the model was never trained on."""
     hidden = {name for secret in secrets for name in secret.columns}
     for converter in target.converters:
         name, categories = converter.column.name, converter.feature.categories
@@ -58,7 +59,7 @@ def check_categories(
 
 
 def _has_unseen(converter: InputConverter, table: Table) -> bool:
-    """In either split. Missing values are left to the query that preflight makes with them."""
+    """Tell whether either split has a value that the model never saw. Missing ones are checked by a query."""
     column = converter.column
     values = np.arange(len(column.values)) if column.is_coded else table.present(column.name)
     return bool(converter.is_unseen(values).any())
@@ -85,7 +86,7 @@ def _has_two_blanks(converter: InputConverter) -> bool:
 
 
 def out_of_range(converters: Sequence[InputConverter], pool: Records, table: Table) -> dict[str, float]:
-    """The columns whose range misses over a quarter of the model's landmarks, and the share missed."""
+    """Find the columns whose range misses over a quarter of the split thresholds, and by what share."""
     found = {}
     for converter in converters if len(pool) >= _FEWEST_RECORDS else ():
         name, split_thresholds = converter.column.name, np.array(converter.feature.split_thresholds)
@@ -109,7 +110,7 @@ def out_of_range(converters: Sequence[InputConverter], pool: Records, table: Tab
 
 
 def fits_better_scaled(target: Target, sample: Records, fit: SampleAccuracy) -> bool:
-    """For a model without landmarks: whether it knows its training records better once they are scaled."""
+    """Tell whether a model without split thresholds predicts better once the numbers are scaled."""
     converters = [
         converter
         for converter in target.converters

@@ -33,7 +33,10 @@ def check_invariance(
     secrets: Sequence[Secret],
     diagnostics: Diagnostics,
 ) -> float:
-    """`fit` is of `sample`, and `blanks` must merely be accepted. Returns a call's fixed cost."""
+    """Check that batching changes no answer and that the secret does. Returns a call's fixed cost in seconds.
+
+    `fit` holds the answers to `sample`. The `blanks` must merely be accepted.
+    """
     original = fit.answers.scores(fit.classes)
     places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
     few = sample.take(places)
@@ -63,7 +66,7 @@ def _are_equal(first: Floats, second: Floats) -> bool:
 
 
 def _put_back(records: Records, secrets: Sequence[Secret]) -> Records:
-    """Each record with its secrets overwritten by the candidates that stand for their true values."""
+    """Overwrite each record's secrets with the candidates that stand for their true values."""
     for secret in secrets:
         own = secret.candidate(records)
         columns = {n: np.where(own >= 0, values[own], records[n]) for n, values in secret.candidates.items()}
@@ -72,7 +75,7 @@ def _put_back(records: Records, secrets: Sequence[Secret]) -> Records:
 
 
 def _swapped(records: Records, secret: Secret) -> Records:
-    """Each record with another candidate than its own, taking the others in turn."""
+    """Give each record another candidate than its own, taking the others in turn."""
     count = len(secret.value_of)
     other = (secret.candidate(records) + 1 + np.arange(len(records)) % max(1, count - 1)) % count
     return records.replace({name: values[other] for name, values in secret.candidates.items()})
@@ -126,7 +129,7 @@ def _explain_indifference(
 
 
 def _respellings(converter: InputConverter) -> Iterator[tuple[str, Array]]:
-    """Other ways to write a text column, as look-up tables for its feed."""
+    """List other ways to write a text column, as look-up tables for its converter."""
     if converter.lookup is None or converter.column.kind != "text" or converter.lookup.dtype != object:
         return
     *texts, blank = converter.lookup
@@ -137,7 +140,7 @@ def _respellings(converter: InputConverter) -> Iterator[tuple[str, Array]]:
 
 
 def _reacts(target: Target, converter: InputConverter, both: Records) -> bool:
-    """Whether, with this feed, the two halves of `both` are answered differently."""
+    """Tell whether, with this converter, the two halves of `both` are answered differently."""
     converters = tuple(
         converter if other.column is converter.column else other for other in target.converters
     )
@@ -149,7 +152,7 @@ def _reacts(target: Target, converter: InputConverter, both: Records) -> bool:
 
 @contextlib.contextmanager
 def naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator[None]:
-    """If the model fails, and a missing value alone makes it fail, say in which columns."""
+    """Name the columns in which a missing value alone makes the model fail, if it fails in this block."""
     try:
         yield
     except ModelError:

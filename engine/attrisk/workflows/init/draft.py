@@ -66,6 +66,7 @@ class _LabelTrial:
 
 
 def write_spec(request: InitRequest, out: str, *, force: bool = False) -> Draft:
+    """Draft a spec and write it to `out`, which is replaced only with `force`."""
     file = Path(out).expanduser()
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"--out names the spec to write, such as audit.yaml, and not {out}.")
@@ -82,6 +83,7 @@ def write_spec(request: InitRequest, out: str, *, force: bool = False) -> Draft:
 
 
 def draft_spec(request: InitRequest) -> Draft:
+    """Read the table and the model, and guess the spec's keys."""
     options = ReadOptions(sheet=request.sheet)
     given: dict[Split, str | None] = {"train": request.data, "holdout": request.holdout}
     names = header(request.data, options)
@@ -127,7 +129,10 @@ def _load(entry: ModelSpec, trust_pickle: bool) -> tuple[LoadedModel | None, lis
 
 
 def _best_trial(model: LoadedModel, table: Table, labels: Sequence[str]) -> _LabelTrial | None:
-    """A model that does not name its inputs would be handed the true label, so its first guess stands."""
+    """Try likely labels, and keep the one that the model predicts best.
+
+    A model that does not name its inputs would be handed the true label, so the first guess stands.
+    """
     trials = [_try(model, table, label) for label in labels[: _LABELS_TRIED if model.input_names else 1]]
     return max(filter(None, trials), key=lambda trial: trial.agreement, default=None)
 
@@ -160,7 +165,7 @@ def _fit(model: LoadedModel, table: Table, label: str) -> tuple[SampleAccuracy, 
 
 
 def _sorted_categories(model: LoadedModel, table: Table, label: str) -> dict[str, tuple[str, ...]]:
-    """For each column whose codes the model has not kept, the order that pandas would give them."""
+    """List, for each column whose codes the model has not kept, the order that pandas would give them."""
     columns = [table.columns[name] for name in model.inputs_among(tuple(table.columns), label)]
     lists = {}
     for column, feature in zip(columns, model.adapter.features_for(columns) or (), strict=False):
@@ -172,7 +177,7 @@ def _sorted_categories(model: LoadedModel, table: Table, label: str) -> dict[str
 
 
 def _rehearse(model: LoadedModel, table: Table, draft: Draft) -> list[str]:
-    """What a run of this spec would say before its first query."""
+    """Report what a run of this spec would say before its first query."""
     notes = []
     if model.spec.categories:
         notes.append(
@@ -194,14 +199,17 @@ def _columns(entries: Sequence[SensitiveSpec]) -> list[str]:
 
 
 def likely_labels(table: Table, names: Sequence[str]) -> list[str]:
-    """Columns that could be a classifier's label: those named like one first, then from the last back."""
+    """List the columns that could be the label: those named like one first, then from the last back."""
     most = min(limits.CLASSES, max(2, table.sizes["train"] // 5))
     fitting = [name for name in reversed(names) if name in table.columns and _has_levels(table, name, most)]
     return sorted(fitting, key=lambda name: not _says(name, _LABEL))
 
 
 def likely_sensitive(table: Table, inputs: Sequence[str], others: Sequence[str]) -> tuple[SensitiveSpec, ...]:
-    """The model's inputs come first, since only those can be attacked through it."""
+    """Propose sensitive columns by their names.
+
+    The model's inputs come first, since only those can be attacked through it.
+    """
     for names in (inputs, others):
         entries = _entries(table, names)
         for patterns, most in ((_SENSITIVE, _MOST), (_DEMOGRAPHIC, 1), ((r"",), 1)):
@@ -211,12 +219,13 @@ def likely_sensitive(table: Table, inputs: Sequence[str], others: Sequence[str])
 
 
 def likely_subgroups(table: Table, names: Sequence[str]) -> tuple[str, ...]:
+    """Propose subgroup columns by their names."""
     found = _matching(names, _DEMOGRAPHIC)
     return tuple(name for name in found if _has_levels(table, name, 50) or is_continuous(table, name))[:_MOST]
 
 
 def _entries(table: Table, names: Sequence[str]) -> dict[str, SensitiveSpec]:
-    """How each column that can be attacked would be, those with few values first."""
+    """Draft an entry for each column that can be attacked, those with few values first."""
     groups = _one_hot_groups(table, names)
     grouped = {name for group in groups.values() for name in group}
     entries = {name: SensitiveSpec(column=name, one_hot=group) for name, group in groups.items()}
@@ -228,7 +237,7 @@ def _entries(table: Table, names: Sequence[str]) -> dict[str, SensitiveSpec]:
 
 
 def _one_hot_groups(table: Table, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Columns such as `sex_F` and `sex_M`, of which at most one is set in any record."""
+    """Find columns such as `sex_F` and `sex_M`, of which at most one is set in any record."""
     groups = defaultdict(list)
     for name in names:
         if "_" in name and table.columns[name].kind in ("boolean", "integer"):

@@ -32,7 +32,7 @@ class Draft:
 
 
 def spec_text(draft: Draft, folder: Path) -> str:
-    """`folder` is where the spec will lie."""
+    """Render a draft as YAML. `folder` is where the spec will lie."""
     return "".join(f"{line}\n" for line in _lines(draft, folder))
 
 
@@ -84,7 +84,7 @@ def _sensitive(entry: SensitiveSpec) -> str:
 
 
 def _function(reference: str, folder: Path) -> str:
-    """A module in the working folder is named by its path if the spec lies elsewhere."""
+    """Name a function. A module in the working folder is named by its path if the spec lies elsewhere."""
     module, _, name = reference.rpartition(":")
     file = Path(module if module.endswith(".py") else f"{module}.py")
     is_beside = file.resolve().parent == folder.resolve() and not module.endswith(".py")

@@ -85,7 +85,7 @@ def reproduce(
 
 
 def _files(data: Path, only: Sequence[str], progress: Progress) -> dict[str, list[Path]]:
-    """The tables of each experiment that will run."""
+    """Find the tables of each experiment that will run."""
     for name in only:
         if name not in EXPERIMENTS:
             hint = did_you_mean(name, EXPERIMENTS) or f" Choose from {listing(EXPERIMENTS)}."
@@ -117,7 +117,7 @@ def _tables(name: str) -> Sequence[str]:
 
 
 def _as_published(path: Path) -> Path:
-    """A download that was cut short, or that saved a web page, could not be compared with the paper."""
+    """Refuse a file that lacks the paper's number of records, such as a download that was cut short."""
     if (records := _RECORDS.get(path.name)) and len(path.read_bytes().strip().splitlines()) != records + 1:
         raise InputError(
             f"{path} does not hold the paper's {records:,} records. Download the raw file again."

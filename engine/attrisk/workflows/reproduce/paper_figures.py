@@ -44,6 +44,8 @@ _SET_ASIDE = ("education", "capital-gain", "capital-loss")
 
 @dataclass(frozen=True)
 class PaperFigure:
+    """One figure, as a paper prints it and as we measure it."""
+
     name: str
     paper: str
     """As the paper prints it."""
@@ -52,6 +54,8 @@ class PaperFigure:
 
 @dataclass(frozen=True)
 class Listing:
+    """A further table of our own."""
+
     title: str
     heads: tuple[str, ...]
     rows: list[tuple[float | str | None, ...]]
@@ -62,6 +66,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class PaperComparison:
+    """What one experiment shows."""
+
     title: str
     figures: list[PaperFigure]
     listings: list[Listing]
@@ -81,6 +87,8 @@ def _cell(value: float | str | None) -> str:
 
 
 def adult(run: Result) -> PaperComparison:
+    """Compare with Mehnaz et al. (USENIX Security 2022) on Adult."""
+
     def mlp(group_by: str, group: str) -> Any:
         return _one(run, model="mlp", attack="lomia", group_by=group_by, group=group)
 
@@ -118,6 +126,7 @@ def adult(run: Result) -> PaperComparison:
 
 
 def adult_partial(run: Result) -> PaperComparison:
+    """Compare with Mehnaz et al. on Adult under partial knowledge."""
     (finding,) = run.findings
     rows: list[tuple[float | str | None, ...]] = []
     mcc: dict[str, list[float]] = {"csmia": [], "lomia": []}
@@ -144,6 +153,7 @@ def adult_partial(run: Result) -> PaperComparison:
 
 
 def gss(run: Result) -> PaperComparison:
+    """Compare with Mehnaz et al. on the General Social Survey."""
     figures = [
         PaperFigure("records that answered yes", "3,017", _holders(run.findings[0])),
         PaperFigure(
@@ -155,6 +165,7 @@ def gss(run: Result) -> PaperComparison:
 
 
 def steak(run: Result) -> PaperComparison:
+    """Compare with Mehnaz et al. on the steak survey."""
     alcohol, age = run.findings
     figures = [
         PaperFigure("records that drink alcohol", "266", _holders(alcohol)),
@@ -185,7 +196,10 @@ def steak(run: Result) -> PaperComparison:
 
 
 def _rows(run: Result, **chosen: str | tuple[str, ...] | None) -> pd.DataFrame:
-    """Of the metrics; by default for all training records, under full knowledge. None allows any value."""
+    """Select rows of the metrics; by default all training records under full knowledge.
+
+    None allows any value.
+    """
     rows = run.metrics
     for column, wanted in ({"unknown": "", "split": "train", "group_by": "", "group": ""} | chosen).items():
         if wanted is not None:
@@ -232,6 +246,7 @@ def _holders(finding: Finding) -> int:
 
 
 def proxy_search(found: Proxies) -> PaperComparison:
+    """Compare with the second paper's search for potentially private columns in Adult."""
     theirs = {frozenset((column, other)) for column, others in _PAIRS.items() for other in others}
     ours = {frozenset(pair.columns) for pair in found.pairs}
     neighbours = {name for pair in theirs if "class" in pair for name in pair} - {"class"}

@@ -42,6 +42,8 @@ class Round:
 
 @dataclass(frozen=True)
 class Scanner:
+    """Scans specs into one history."""
+
     history: History
     audit: Audit
     progress: Progress
@@ -51,6 +53,7 @@ class Scanner:
     prometheus: Location | None = None
 
     def scan(self, specs: Sequence[str]) -> Round:
+        """Scan each spec once. One that fails stops no other."""
         scan_logs: dict[str, ScanLog] = {}
         problems: list[str] = []
         with self.history.claimed():
@@ -89,7 +92,7 @@ class Scanner:
         return scan_spec(spec, scan_log.model_copy(update={"spec": path}), audit_history, self.audit)
 
     def _stand_in(self, path: str, done: dict[str, ScanLog]) -> ScanLog:
-        """Where the failure of a spec without a usable name goes: to the audit that the file last held."""
+        """Find the log for a spec with no usable name: that of the file's last audit."""
         known = [
             each for each in self._stored([]) if each.spec == path and each.name not in done and each.scans
         ]
@@ -155,7 +158,7 @@ def _nameless(path: str) -> str:
 
 @contextlib.contextmanager
 def _noting(problems: list[str], what: str) -> Iterator[None]:
-    """A failure here is reported at the end, and stops nothing else."""
+    """Note a failure in this block among the `problems`, and go on."""
     try:
         yield
     except (AttriskError, OSError) as error:
@@ -163,7 +166,7 @@ def _noting(problems: list[str], what: str) -> Iterator[None]:
 
 
 def scan_spec(spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, audit: Audit) -> ScanLog:
-    """The ledger with one more scan, which the caller stores."""
+    """Skip a spec or audit it, and compare it with the baseline. Returns the log, which the caller stores."""
     try:
         inputs = fingerprint(spec)
         if inputs is not None and scan_log.baseline is not None and inputs == scan_log.baseline.fingerprint:
@@ -196,7 +199,7 @@ def failed(scan_log: ScanLog, error: Exception) -> ScanLog:
 
 
 def _still(inputs: str | None, path: str) -> bool:
-    """Whether the inputs stayed the same during the audit. If not, nobody knows which it read."""
+    """Tell whether the inputs stayed the same during the audit. If not, nobody knows which it read."""
     try:
         return inputs is not None and fingerprint(load_spec(path)) == inputs
     except (AttriskError, OSError):

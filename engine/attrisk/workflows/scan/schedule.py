@@ -25,18 +25,20 @@ _NICKNAMES = {
 
 @dataclass(frozen=True)
 class Schedule:
+    """A cron expression in a time zone."""
+
     expression: str
     zone: tzinfo
 
     @classmethod
     def parse(cls, expression: str, zone: str | None) -> "Schedule":
-        """Without a zone, this machine's is used."""
+        """Check an expression and a zone. Without a zone, this machine's is used."""
         schedule = cls(_NICKNAMES.get(expression.strip(), expression), _zone(zone))
         schedule.after(time.time())
         return schedule
 
     def after(self, moment: float) -> datetime:
-        """The first time after a Unix time."""
+        """Find the first scheduled time after a Unix time."""
         try:
             # Within the hour that the clocks repeat, cronsim can offer a time that has passed.
             times = CronSim(self.expression, datetime.fromtimestamp(moment, self.zone))

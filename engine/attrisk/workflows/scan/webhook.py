@@ -33,6 +33,8 @@ class Undelivered(Exception):
 
 
 class Webhook:
+    """The address that alerts are posted to."""
+
     def __init__(self, url: str) -> None:
         try:
             parsed = httpx.URL(url.strip())
@@ -71,7 +73,7 @@ class Webhook:
 
 
 def _alert(name: str, scan: Scan) -> dict[str, object]:
-    """An error's message stays at home, since it can name paths, hosts and categories."""
+    """Build an alert's body. It leaves out an error's message, which can name paths, hosts and categories."""
     shown = scan.model_copy(update={"error": None, "rises": scan.rises[:MOST_RISES]})
     return {
         "format_version": 1,
