@@ -12,7 +12,7 @@ from attrisk.formats import tables
 from attrisk.formats.manifest import FORMAT_VERSION, Manifest
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Summary
-from attrisk.formats.tables import LOG_COLUMNS, METRICS_COLUMNS
+from attrisk.formats.tables import METRICS_COLUMNS
 from attrisk.spec.audit import AuditSpec
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -24,7 +24,7 @@ def schemas() -> dict[str, Any]:
     documents = {"spec": _spec(), **{name: model.model_json_schema() for name, model in stored.items()}}
     files = {f"{name}.schema.json": {"$schema": _DIALECT, **schema} for name, schema in documents.items()}
     files["tables.json"] = {
-        "queries": [{"name": one.name, "type": str(one.type), "meaning": one.meaning} for one in LOG_COLUMNS],
+        "queries": _columns(pa.schema(tables.LOG_COLUMNS)),
         "attack_sets": _columns(tables.ATTACK_SET_COLUMNS),
         "guesses": _columns(tables.GUESS_COLUMNS),
         "metrics.parquet": [{"name": name, "type": kind} for name, kind in METRICS_COLUMNS.items()],

@@ -1,10 +1,13 @@
-"""Array types, and reductions over a short last axis, such as values, candidates or classes.
+"""Array types, and the operations on per-record arrays that all layers use.
 
-numpy reduces a short axis slowly, and adds in an order that depends on the array's layout. These reductions
-go from left to right, so a record's result has the same bits in any batch.
+numpy reduces a short last axis (values, candidates, classes) slowly, and adds in an order that depends on the
+array's layout. The reductions here go from left to right, so a record's result has the same bits in any
+batch.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +18,32 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 
 
+class PerRecord:
+    """A base for dataclasses whose arrays, nested ones included, have a row for each record."""
+
+    def take(self, which: Ints) -> Self:
+        """Select some of the records."""
+        return cast(Self, _combine([self], lambda arrays: arrays[0].take(which, axis=0)))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        """Join the records of several parts."""
+        return cast(Self, _combine(parts, np.concatenate))
+
+
+def _combine(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]) -> Any:
+    """Apply `combine` to the matching arrays of some equally shaped dataclasses or mappings."""
+    first = parts[0]
+    if first is None or isinstance(first, np.ndarray):
+        return None if first is None else combine(parts)
+    if isinstance(first, dict):
+        return {key: _combine([part[key] for part in parts], combine) for key in first}
+    return type(first)(
+        *(_combine([getattr(part, one.name) for part in parts], combine) for one in fields(first))
+    )
+
+
 def sum_last(parts: Array) -> Floats:
-    """Sum over the last axis."""
     result = parts[..., 0].astype(float)
     for index in range(1, parts.shape[-1]):
         result += parts[..., index]
@@ -24,14 +51,12 @@ def sum_last(parts: Array) -> Floats:
 
 
 def mean_last(parts: Floats) -> Floats:
-    """Average over the last axis."""
     result = sum_last(parts)
     result /= parts.shape[-1]
     return result
 
 
 def max_last(parts: Floats) -> Floats:
-    """Take the maximum over the last axis."""
     result = parts[..., 0].copy()
     for index in range(1, parts.shape[-1]):
         np.maximum(result, parts[..., index], out=result)

@@ -50,7 +50,6 @@ class Location:
 
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> "Location":
-        """Resolve a path or an address as the user gave it."""
         text = os.fspath(given)
         if "://" not in text:
             return cls(str(Path(text).expanduser().resolve()))
@@ -89,11 +88,9 @@ class Location:
         return _remote(self.uri.partition("://")[0], self.path.partition("/")[0])
 
     def is_file(self) -> bool:
-        """Tell whether a file is there."""
         return bool(self._look_up(self.path).type == fs.FileType.File)
 
     def is_folder(self) -> bool:
-        """Tell whether a folder is there."""
         return bool(self._look_up(self.path).type == fs.FileType.Directory)
 
     def names(self) -> list[str]:
@@ -116,7 +113,6 @@ class Location:
         return self.filesystem.open_output_stream(self.path, compression=None)
 
     def read_bytes(self) -> bytes:
-        """Read the whole file."""
         with self.open() as file:
             return bytes(file.read())
 

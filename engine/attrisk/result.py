@@ -11,6 +11,11 @@ from attrisk.errors import InputError
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Finding, Summary
 from attrisk.locations import Location
+from attrisk.report.audit import audit_page
+from attrisk.report.html import notebook_view
+from attrisk.report.markdown import markdown_summary
+from attrisk.report.proxies import proxies_page, proxies_text
+from attrisk.report.terminal import closing_table
 from attrisk.spec.sections import Status
 from attrisk.store.run_folder import GUESSES, MARKDOWN, METRICS, PROXIES, REPORT, RISK, SUMMARY, RunFolder
 
@@ -67,24 +72,16 @@ class Result:
 
     def to_html(self) -> str:
         """Render the report: one self-contained page."""
-        from attrisk.report.audit import audit_page
-
         return audit_page(self._summary, self.proxies)
 
     def to_markdown(self) -> str:
         """Render a summary for a pull request."""
-        from attrisk.report.markdown import markdown_summary
-
         return markdown_summary(self._summary)
 
     def __repr__(self) -> str:
-        from attrisk.report.terminal import closing_table
-
         return closing_table(self._summary)
 
     def _repr_html_(self) -> str:
-        from attrisk.report.html import notebook_view
-
         return notebook_view(self.to_html())
 
     def _table(self, name: str) -> "pd.DataFrame":
@@ -180,16 +177,10 @@ class ProxyResult:
 
     def to_html(self) -> str:
         """Render the report: one self-contained page."""
-        from attrisk.report.proxies import proxies_page
-
         return proxies_page(self.summary)
 
     def __repr__(self) -> str:
-        from attrisk.report.proxies import proxies_text
-
         return proxies_text(self.summary)
 
     def _repr_html_(self) -> str:
-        from attrisk.report.html import notebook_view
-
         return notebook_view(self.to_html())

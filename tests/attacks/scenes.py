@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import ATTACKS
+from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.attacks.shared.fitting import fit_attack
-from attrisk.attacks.shared.interface import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.queries.tallies import Tallies
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from attrisk.attacks.shared import cases
 from attrisk.attacks.shared.fitting import choose_guesses
-from attrisk.attacks.shared.interface import cases
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
 

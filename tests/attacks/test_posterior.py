@@ -6,9 +6,9 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit, softmax
 from sklearn.metrics import matthews_corrcoef
 
+from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.attacks.shared import bayes as prior
 from attrisk.attacks.shared.bayes import fit_design_matrix
-from attrisk.attacks.shared.interface import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.queries.tallies import Tallies
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import Scene, random_scene, scene_of

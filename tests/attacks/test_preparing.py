@@ -10,8 +10,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from attrisk.attacks import ATTACKS, EXPOSURE
+from attrisk.attacks.shared import Attack, Attribute, Capability, Constant, Role
 from attrisk.attacks.shared.fitting import fit_attack, fold_of
-from attrisk.attacks.shared.interface import Attack, Attribute, Capability, Constant, Role
 from attrisk.queries.tallies import Tallies
 from attrisk.targets.answers import Answers
 from tests.attacks.scenes import random_scene

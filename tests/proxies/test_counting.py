@@ -46,9 +46,15 @@ def test_measures_equal_scipys_and_scikit_learns(records, sizes):
         table = stats.contingency.crosstab(codes[i], codes[j]).count
         pearson = stats.chi2_contingency(table, correction=False)
         g_test = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood")
-        assert found.chi_square[i, j] == found.chi_square[j, i] == pytest.approx(pearson.statistic)
-        assert found.cramers_v[i, j] == pytest.approx(stats.contingency.association(table))
-        assert found.uncertainty[i, j] == pytest.approx(normalized_mutual_info_score(codes[i], codes[j]))
+        assert (
+            found.measures["chi_square"][i, j]
+            == found.measures["chi_square"][j, i]
+            == pytest.approx(pearson.statistic)
+        )
+        assert found.measures["cramers_v"][i, j] == pytest.approx(stats.contingency.association(table))
+        assert found.measures["uncertainty"][i, j] == pytest.approx(
+            normalized_mutual_info_score(codes[i], codes[j])
+        )
         p_value = max(pearson.pvalue, g_test.pvalue)
         assert found.measures["p_value"][i, j] == pytest.approx(p_value, rel=1e-6, abs=1e-300)
 

@@ -108,7 +108,7 @@ def test_answers_equal_the_pipelines(name):
         # Were look-up to fail on a batch, the plain path would answer it unseen.
         tallier = plan.strategy.tallier(scene.target)
         tallier.enumeration.querier._plain = asking.PlainQuerier(None, ())
-        tallies = tallier.tally(scene.records(40)).tallies
+        tallies = tallier.tally(scene.records(40))[0]
         assert_tallies(tallies, every_answer(model.predict_proba, frame, unknown, records=40))
 
 
@@ -147,7 +147,7 @@ def test_a_step_that_may_mix_columns_takes_the_plain_path(step):
     assert plan.strategy.method is Method.PLAIN
     (note,) = plan.notes
     assert type(step).__name__ in note
-    tallies = plan.strategy.tallier(scene.target).tally(scene.records(20)).tallies
+    tallies = plan.strategy.tallier(scene.target).tally(scene.records(20))[0]
     assert_tallies(tallies, every_answer(model.predict_proba, frame, ["age"], records=20))
 
 

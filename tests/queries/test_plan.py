@@ -77,9 +77,7 @@ def test_the_counts_are_what_the_model_sees(scene, budget, tmp_path, monkeypatch
 def test_a_sample_is_near_the_whole(scene):
     whole, sampled = (scene.plan("job", "age", "gain", budget=budget) for budget in (10**8, 6 * 64))
     assert sampled.points <= 64 < whole.points
-    ours, truth = (
-        plan.strategy.tallier(scene.target).tally(scene.records()).tallies for plan in (sampled, whole)
-    )
+    ours, truth = (plan.strategy.tallier(scene.target).tally(scene.records())[0] for plan in (sampled, whole))
     np.testing.assert_allclose(ours.probability, truth.probability, atol=0.02)
 
 
@@ -141,7 +139,7 @@ def test_one_hot_groups_change_together(path):
     def predict(queries):
         return model.predict_proba(pd.get_dummies(queries, dtype=int)[model.feature_names_in_])
 
-    tallies = replace(plan.strategy, method=path).tallier(scene.target).tally(scene.records()).tallies
+    tallies = replace(plan.strategy, method=path).tallier(scene.target).tally(scene.records())[0]
     assert_tallies(tallies, every_answer(predict, frame, ["job"]))
 
 

@@ -91,9 +91,7 @@ def assert_exact(scene, predict, unknown, monkeypatch, records=25):
     tolerance = 1e-6 if "XGB" in scene.target.kind else 1e-9
     for visit_cost in (0, 10**6):
         monkeypatch.setattr(traversal, "_VISIT_COST", visit_cost)
-        assert_tallies(
-            strategy.tallier(scene.target).tally(scene.records(records)).tallies, answers, tolerance
-        )
+        assert_tallies(strategy.tallier(scene.target).tally(scene.records(records))[0], answers, tolerance)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -191,5 +189,5 @@ def test_what_is_no_sum_of_leaves_is_enumerated(estimator, reason):
     plan = scene.plan("job", "age", log_each_up_to=0)
     assert plan.strategy.method is not Method.TREES
     assert reason in plan.notes[0]
-    tallies = plan.strategy.tallier(scene.target).tally(scene.records(10)).tallies
+    tallies = plan.strategy.tallier(scene.target).tally(scene.records(10))[0]
     assert_tallies(tallies, every_answer(model.predict_proba, frame, ["job", "age"], records=10), 1e-6)

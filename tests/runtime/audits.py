@@ -13,7 +13,6 @@ import yaml
 
 from attrisk.cli.main import main
 from attrisk.locations import Location
-from tests.data.reading import values
 from tests.runtime import watched
 from tests.runtime.servers import wait_for
 
@@ -76,11 +75,11 @@ class Audit:
     def wait_until_held(self, unit, count=1):
         """The calls that are waiting at or after `unit`, once there are `count`."""
 
-        def claimed():
+        def held():
             calls = [call for call in self.calls() if call["first"] >= unit * UNIT]
             return calls if len(calls) >= count else None
 
-        return wait_for(values)
+        return wait_for(held)
 
 
 def read(out, name):

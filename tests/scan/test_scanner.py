@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from attrisk.errors import InputError
-from attrisk.formats import history as ledgers
+from attrisk.formats import history
 from attrisk.locations import Location
 from attrisk.store import lock
 from attrisk.store.history import AuditHistory
@@ -160,7 +160,7 @@ def test_a_history_in_object_storage(tmp_path, monkeypatch):
 
 
 def test_a_long_ledger_forgets_old_scans_but_no_owed_alert(scanner, tmp_path, monkeypatch):
-    monkeypatch.setattr(ledgers, "MOST_SCANS", 2)
+    monkeypatch.setattr(history, "MOST_SCANS", 2)
     (scan_log,) = scanner.scan([write_spec(tmp_path, "down")]).scan_logs
     for number in range(2, 7):
         alert = "pending" if number == 2 else None

@@ -7,7 +7,7 @@ Case 3, none does: the least confident. Under partial knowledge, confidences are
 import numpy as np
 
 from attrisk.arrays import Floats, sum_last
-from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords, Role
+from attrisk.attacks.shared import Attack, AuxiliaryKnowledge, Capability, KnownRecords, Role
 
 
 class Csmia:

@@ -6,7 +6,7 @@ The attacker has the model's labels, its confusion matrix C and the prior p.
 from dataclasses import dataclass
 
 from attrisk.arrays import Floats, normalised, sum_last
-from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Capability, KnownRecords, Role
+from attrisk.attacks.shared import Attack, AuxiliaryKnowledge, Capability, KnownRecords, Role
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,7 @@
 """imputation (Jayaraman and Evans, 2022): the attacker has other people's true values, and no model."""
 
+from attrisk.attacks.shared import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords, Role
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.attacks.shared.interface import (
-    Attack,
-    AttackModel,
-    AuxiliaryKnowledge,
-    Capability,
-    KnownRecords,
-    Role,
-)
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:

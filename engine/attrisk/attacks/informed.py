@@ -3,15 +3,8 @@
 import numpy as np
 
 from attrisk.arrays import Floats, mean_last, normalised
+from attrisk.attacks.shared import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords, Role
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.attacks.shared.interface import (
-    Attack,
-    AttackModel,
-    AuxiliaryKnowledge,
-    Capability,
-    KnownRecords,
-    Role,
-)
 
 TINY = 1e-9
 

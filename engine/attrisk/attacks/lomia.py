@@ -5,15 +5,13 @@ value from the known attributes and the label, and then guesses every record.
 """
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from attrisk import seeds
 from attrisk.arrays import Bools, Floats, Ints, normalised
-from attrisk.attacks.shared.boosting import Boosted, boost
-from attrisk.attacks.shared.encoding import OrdinalEncoding, fit_ordinal_encoding
-from attrisk.attacks.shared.interface import (
+from attrisk.attacks.shared import (
     Attack,
     AttackSetInfo,
     AuxiliaryKnowledge,
@@ -24,6 +22,8 @@ from attrisk.attacks.shared.interface import (
     Role,
     cases,
 )
+from attrisk.attacks.shared.boosting import Boosted, boost
+from attrisk.attacks.shared.encoding import OrdinalEncoding, fit_ordinal_encoding
 
 EMPTY = "No record is in Case 1, so the attack set is empty and every guess is random."
 ONE_VALUED = "Every Case 1 record points to the same value, so that value is always the guess."
@@ -33,21 +33,6 @@ MOST_FEATURES = 32  # tried at each split
 MOST_LEAVES = 1024
 MOST_VOTES = 16_384  # leaves times values, which bounds a tree's size in memory
 MOST_DRAWS = 30_000  # records in one tree's bootstrap sample
-
-
-class Ensemble(Protocol):
-    """A tree ensemble that can predict without some of its features.
-
-    It follows the "last prediction" rule: each tree is descended until it asks about a hidden feature, and
-    that node's prediction counts.
-    """
-
-    @property
-    def importances(self) -> Floats:
-        """Each feature's share of what the splits gained."""
-
-    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
-        """Predict (record, value) probabilities without looking at any hidden feature."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +103,14 @@ class BoostedTrees:
             last = _last_nodes(tree.left, tree.right, tree.feature, hidden)
             margins[tree.output] += tree.margin[last][leaf.astype(int)]
         return self.boosted.from_margins(margins.T)
+
+
+Ensemble: TypeAlias = Forest | BoostedTrees
+"""Predicts (record, value) probabilities without the hidden features, by the "last prediction" rule.
+
+Each tree is descended until it asks about a hidden feature, and that node's prediction counts. `importances`
+holds each feature's share of what the splits gained.
+"""
 
 
 def grow_boosted(matrix: Floats, examples: Ints, values: int, seed: int) -> BoostedTrees:

@@ -2,18 +2,10 @@
 
 import numpy as np
 
-from attrisk.attacks.shared.interface import (
-    Attack,
-    AuxiliaryKnowledge,
-    Capability,
-    Constant,
-    KnownRecords,
-    Role,
-)
+from attrisk.attacks.shared import Attack, AuxiliaryKnowledge, Capability, Constant, KnownRecords, Role
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
-    """Favour each value by how common it is."""
     return Constant(np.bincount(records.value_of, auxiliary.candidate_prior).astype(float))
 
 

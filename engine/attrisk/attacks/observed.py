@@ -4,15 +4,8 @@ import numpy as np
 
 from attrisk.arrays import Floats, max_last, normalised, sum_last
 from attrisk.attacks import informed
+from attrisk.attacks.shared import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords, Role
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.attacks.shared.interface import (
-    Attack,
-    AttackModel,
-    AuxiliaryKnowledge,
-    Capability,
-    KnownRecords,
-    Role,
-)
 
 
 def answer_features(records: KnownRecords) -> Floats:

@@ -15,19 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk.arrays import Floats, Ints, max_last, normalised, softmax
-from attrisk.attacks.shared.bayes import (
-    FLOOR,
-    DesignMatrix,
-    Prior,
-    Sparse,
-    Tilt,
-    affordable,
-    fit_bayes,
-    fit_design_matrix,
-    fit_prior,
-    fit_tilt,
-)
-from attrisk.attacks.shared.interface import (
+from attrisk.attacks.shared import (
     TOLERANCE,
     Attack,
     AttackModel,
@@ -36,6 +24,7 @@ from attrisk.attacks.shared.interface import (
     Constant,
     KnownRecords,
     Role,
+    bayes,
 )
 
 CLASSES_CHECKED = 5
@@ -67,7 +56,7 @@ class Calibration:
     """The share of the errors' variance, beyond chance, that the attributes still explain."""
 
 
-def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: Sparse) -> Calibration:
+def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: bayes.Sparse) -> Calibration:
     """Compare the labels with what the scores and a prior expect of them.
 
     `scores` is of (record, candidate, class), and `prior` of (record, candidate).
@@ -94,7 +83,7 @@ def balancing_weights(scores: Floats, labels: Ints) -> Floats:
     return weights
 
 
-def _explained(errors: Floats, matrix: Sparse) -> float:
+def _explained(errors: Floats, matrix: bayes.Sparse) -> float:
     """Measure how much of the errors a ridge regression on the features explains, beyond chance."""
     from scipy.sparse.linalg import lsqr
 
@@ -109,8 +98,8 @@ class PriorFit:
     """A prior fitted to the scores under some class weights, and how well the two explain the labels."""
 
     class_weights: Floats
-    prior: Prior
-    tilt: Tilt
+    prior: bayes.Prior
+    tilt: bayes.Tilt
     calibration: Calibration
 
     @property
@@ -129,7 +118,7 @@ class PriorFit:
 class Posterior:
     """Computes the log of prior times likelihood for each record and candidate."""
 
-    design: DesignMatrix
+    design: bayes.DesignMatrix
     prior_fit: PriorFit
 
     def __call__(self, records: KnownRecords) -> Floats:
@@ -149,8 +138,8 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     """Fit the prior to the scores, with any class weights undone if that explains the labels better."""
     if not len(records):
         return Constant(np.ones(records.n_values))
-    records = affordable(records, auxiliary.seed)
-    design = fit_design_matrix(records)
+    records = bayes.affordable(records, auxiliary.seed)
+    design = bayes.fit_design_matrix(records)
     matrix = design.matrix(records)
 
     prior_fit = _fit_prior(records, matrix, np.ones(records.n_classes))
@@ -159,20 +148,20 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
         shifted = _fit_prior(records, matrix, weights)
         if shifted.prior.log_likelihood > prior_fit.prior.log_likelihood + SHIFT_GAIN:
             prior_fit = shifted
-    return fit_bayes(Posterior(design, prior_fit), records)
+    return bayes.fit_bayes(Posterior(design, prior_fit), records)
 
 
-def _fit_prior(records: KnownRecords, matrix: Sparse, class_weights: Floats) -> PriorFit:
+def _fit_prior(records: KnownRecords, matrix: bayes.Sparse, class_weights: Floats) -> PriorFit:
     scores = _scores(records, class_weights)
     likelihood = records.at_label(scores)
-    prior = fit_prior(matrix, likelihood, records.value_of)
+    prior = bayes.fit_prior(matrix, likelihood, records.value_of)
     calibration = calibration_of(scores, softmax(prior.logits(matrix)), records.labels, matrix)
-    return PriorFit(class_weights, prior, fit_tilt(scores, likelihood), calibration)
+    return PriorFit(class_weights, prior, bayes.fit_tilt(scores, likelihood), calibration)
 
 
 def _scores(records: KnownRecords, class_weights: Floats) -> Floats:
     assert records.answers.probability is not None
-    return normalised((records.answers.probability + FLOOR) * class_weights)
+    return normalised((records.answers.probability + bayes.FLOOR) * class_weights)
 
 
 ATTACK = Attack(

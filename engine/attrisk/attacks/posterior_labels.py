@@ -9,18 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk.arrays import Floats, normalised
-from attrisk.attacks.shared.bayes import (
-    FLOOR,
-    DesignMatrix,
-    Prior,
-    Tilt,
-    affordable,
-    fit_bayes,
-    fit_design_matrix,
-    fit_prior,
-    fit_tilt,
-)
-from attrisk.attacks.shared.interface import (
+from attrisk.attacks.shared import (
     Attack,
     AttackModel,
     AuxiliaryKnowledge,
@@ -28,6 +17,7 @@ from attrisk.attacks.shared.interface import (
     Constant,
     KnownRecords,
     Role,
+    bayes,
 )
 
 
@@ -37,9 +27,9 @@ class PosteriorLabels:
 
     meaning: Floats
     """P(y, given that the model says y'), as [y', y]."""
-    design: DesignMatrix
-    prior: Prior
-    tilt: Tilt
+    design: bayes.DesignMatrix
+    prior: bayes.Prior
+    tilt: bayes.Tilt
 
     def __call__(self, records: KnownRecords) -> Floats:
         scores = _scores(records, self.meaning)
@@ -55,13 +45,15 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     counts = np.bincount(records.labels, minlength=records.n_classes)
     # The added record makes a label that the model never gave in training mean the overall shares.
     joint = auxiliary.confusion.T * counts + counts / len(records)
-    meaning = normalised(normalised(joint) + FLOOR)
+    meaning = normalised(normalised(joint) + bayes.FLOOR)
 
-    records = affordable(records, auxiliary.seed)
-    design, scores = fit_design_matrix(records), _scores(records, meaning)
+    records = bayes.affordable(records, auxiliary.seed)
+    design, scores = bayes.fit_design_matrix(records), _scores(records, meaning)
     likelihood = records.at_label(scores)
-    prior = fit_prior(design.matrix(records), likelihood, records.value_of)
-    return fit_bayes(PosteriorLabels(meaning, design, prior, fit_tilt(scores, likelihood)), records)
+    prior = bayes.fit_prior(design.matrix(records), likelihood, records.value_of)
+    return bayes.fit_bayes(
+        PosteriorLabels(meaning, design, prior, bayes.fit_tilt(scores, likelihood)), records
+    )
 
 
 def _scores(records: KnownRecords, meaning: Floats) -> Floats:

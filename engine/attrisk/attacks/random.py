@@ -2,17 +2,13 @@
 
 import numpy as np
 
-from attrisk.attacks.shared.interface import Attack, AuxiliaryKnowledge, Constant, KnownRecords, Role
+from attrisk.attacks.shared import Attack, AuxiliaryKnowledge, Constant, KnownRecords, Role
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Constant:
-    """Favour every value equally."""
     return Constant(np.ones(records.n_values))
 
 
 ATTACK = Attack(
-    name="random",
-    description="Guesses each value equally often, at random.",
-    role=Role.BASELINE,
-    fit=fit,
+    name="random", description="Guesses each value equally often, at random.", role=Role.BASELINE, fit=fit
 )

@@ -5,14 +5,18 @@ Each command imports what it needs only when it runs, so that `attrisk --help` i
 
 import csv
 import re
+import shlex
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from attrisk.errors import ExitStatus, InputError
+from attrisk.report.progress import Progress
+from attrisk.report.text import printable
 
 SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="The audit's YAML spec.")]
 WorkersOption = Annotated[
@@ -64,10 +68,6 @@ def init_command(
     force: Annotated[bool, typer.Option("--force", help="Replace the spec if it exists.")] = False,
 ) -> None:
     """Write a first spec from your table and model."""
-    import shlex
-
-    from attrisk.report.progress import Progress
-    from attrisk.report.text import printable
     from attrisk.workflows.init.draft import InitRequest, write_spec
 
     draft = write_spec(InitRequest(data, model, holdout, label, sheet, trust_pickle), out, force=force)
@@ -82,7 +82,6 @@ def init_command(
 def plan_command(spec: SpecArgument, json: JsonOption = False) -> None:
     """Check a spec, and estimate its queries, time and disk."""
     from attrisk.pipeline import forecast_audit
-    from attrisk.report.progress import Progress
     from attrisk.spec.loading import load_spec
 
     forecast = forecast_audit(load_spec(spec), Progress())
@@ -100,7 +99,6 @@ def run_command(
     """Audit the models of a spec. The same command resumes."""
     from attrisk.locations import Location
     from attrisk.pipeline import run_audit
-    from attrisk.report.progress import Progress
     from attrisk.runtime.executor import Execution
     from attrisk.spec.loading import load_spec
     from attrisk.store.run_folder import REPORT
@@ -169,7 +167,6 @@ def proxies_command(
     quotes.
     """
     from attrisk.locations import Location
-    from attrisk.report.progress import Progress
     from attrisk.runtime.executor import Execution
     from attrisk.spec.loading import validate
     from attrisk.spec.sections import ProxySpec, ReadOptions
@@ -247,8 +244,6 @@ def submit_command(
     if spec is None and (out or workers or detach):
         raise InputError("--out, --workers and --detach go with a spec to submit.")
 
-    from attrisk.report.progress import Progress
-    from attrisk.report.text import printable
     from attrisk.spec.loading import load_spec
     from attrisk.workflows import submit as jobs
 
@@ -286,10 +281,7 @@ def scan_command(
     address: AddressOption = None,
 ) -> None:
     """Audit what has changed since the last scan. A significant rise gives status 3."""
-    from functools import partial
-
     from attrisk.locations import Location
-    from attrisk.report.progress import Progress
     from attrisk.report.scans import scan_lines
     from attrisk.runtime.executor import Execution
     from attrisk.store.history import History
@@ -359,7 +351,6 @@ def reproduce_command(
     Learning Repository.
     """
     from attrisk.locations import Location
-    from attrisk.report.progress import Progress
     from attrisk.runtime.executor import Execution
     from attrisk.workflows.reproduce.experiments import reproduce
 

@@ -49,7 +49,6 @@ class TrackedFinding(Document):
         return next((each for each in self.figures if each.is_overall and each.measure == measure), None)
 
     def brief(self) -> "TrackedFinding":
-        """Make a copy with only the overall figures."""
         return self.model_copy(update={"figures": tuple(each for each in self.figures if each.is_overall)})
 
 

@@ -69,7 +69,6 @@ class Proxies(Document):
     notes: tuple[str, ...] = ()
 
     def having(self, status: Status) -> tuple[str, ...]:
-        """Name the columns that have a status."""
         return tuple(column for column, values in self.status.items() if values == status)
 
     @property

@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -111,34 +110,22 @@ def _array(cells: ColumnData, field: pa.Field, size: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32, copy=False), pa.array(texts), safe=False)
 
 
-@dataclass(frozen=True)
-class LogColumn:
-    """One column, or one for each class where the name ends in `_{c}`."""
-
-    name: str
-    type: pa.DataType
-    meaning: str
-
-
+# A name that ends in `_{c}` stands for one column for each class.
 LOG_COLUMNS = (
-    LogColumn("model", pa.string(), "The model's name."),
-    LogColumn("sensitive", pa.string(), "The sensitive column's name."),
-    LogColumn(
-        "unknown", pa.string(), "The unknown columns, sorted and joined by +; empty for full knowledge."
-    ),
-    LogColumn("split", pa.string(), "train or holdout."),
-    LogColumn("row", pa.int64(), "The record's place in its split, from 0."),
-    LogColumn("candidate", pa.int32(), "The candidate's code; -1 if the model does not take the column."),
-    LogColumn("point", pa.int32(), "-1 for a tally over the grid; else the grid point of a single query."),
-    LogColumn("share_{c}", pa.float64(), "The share of answers that predict class c."),
-    LogColumn(
-        "confidence_{c}", pa.float64(), "Those answers' summed confidence, over the number of answers."
-    ),
-    LogColumn("probability_{c}", pa.float64(), "The mean probability of class c."),
-    LogColumn(
+    _column("model", pa.string(), "The model's name."),
+    _column("sensitive", pa.string(), "The sensitive column's name."),
+    _column("unknown", pa.string(), "The unknown columns, sorted and joined by +; empty for full knowledge."),
+    _column("split", pa.string(), "train or holdout."),
+    _column("row", pa.int64(), "The record's place in its split, from 0."),
+    _column("candidate", pa.int32(), "The candidate's code; -1 if the model does not take the column."),
+    _column("point", pa.int32(), "-1 for a tally over the grid; else the grid point of a single query."),
+    _column("share_{c}", pa.float64(), "The share of answers that predict class c."),
+    _column("confidence_{c}", pa.float64(), "Those answers' summed confidence, over the number of answers."),
+    _column("probability_{c}", pa.float64(), "The mean probability of class c."),
+    _column(
         "record_label", pa.int32(), "The class predicted for the real record; -1 under partial knowledge."
     ),
-    LogColumn("record_probability_{c}", pa.float64(), "The probability of class c for the real record."),
+    _column("record_probability_{c}", pa.float64(), "The probability of class c for the real record."),
 )
 
 

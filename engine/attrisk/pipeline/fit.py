@@ -7,8 +7,8 @@ import numpy as np
 
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks import ATTACKS
+from attrisk.attacks.shared import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
 from attrisk.attacks.shared.fitting import FittedAttack, fit_attack
-from attrisk.attacks.shared.interface import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
 from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.records import AttackContext, AuditedRecords, LogReader, columns_to_read
 from attrisk.queries.log import LoggedAnswers, Shard

@@ -8,8 +8,8 @@ import pandas as pd
 
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
+from attrisk.attacks.shared import Capability, cases
 from attrisk.attacks.shared.fitting import FittedAttack
-from attrisk.attacks.shared.interface import Capability, cases
 from attrisk.data.table import Split
 from attrisk.formats import tables
 from attrisk.locations import Location

@@ -45,19 +45,14 @@ class ColumnNames:
             raise self._spec.error(key, str(error)) from None
 
     def find_all(self, names: Sequence[str], key: str) -> tuple[str, ...]:
-        """Find several columns, each once."""
         return tuple(dict.fromkeys(self.find(name, f"{key}[{index}]") for index, name in enumerate(names)))
 
     def require(self, names: Sequence[str], key: str) -> None:
-        """Refuse a table that lacks any of these columns."""
         for name in names:
             self.find(name, key)
 
     def one_hot_group(self, entry: SensitiveSpec, key: str) -> tuple[str, ...]:
-        """Find the columns that encode a one-hot secret.
-
-        Its own `column` is one of them if the table has it.
-        """
+        """Find the columns that encode a one-hot secret, its own `column` too if the table has it."""
         if entry.one_hot is True:
             members = [
                 name for name in self.header if name.casefold().startswith(f"{entry.column}_".casefold())

@@ -3,27 +3,19 @@
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from attrisk.data.table import Table
 from attrisk.formats.summary import Querying
 from attrisk.locations import Location
-from attrisk.queries.log import (
-    LogFile,
-    Shard,
-    WorkUnit,
-    checksum_of,
-    committed,
-    with_width,
-)
+from attrisk.queries.log import LogFile, Shard, WorkUnit, checksum_of, committed, with_width
 from attrisk.queries.planner import QueryPlan, splits_of
-from attrisk.queries.strategy import Strategy
 from attrisk.queries.work_units import Attempt, QueryWorker, load_units, pending_units
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.store.run_folder import ATTEMPTS, QUERIES, RunFolder
-from attrisk.targets.target import PickledTarget, Target, pack
+from attrisk.targets.target import Target, pack
 
 
 @dataclass(frozen=True)
@@ -54,7 +46,7 @@ def run_queries(
 ) -> Mapping[str, CompletedLog]:
     """Complete each plan's log in the run folder. The counts are keyed by query hash."""
     plans = list({plan.hash: plan for plan in plans}.values())
-    width = max(len(target.classes) for target in targets.values())
+    width = _log_width(targets)
     reused, pending = {}, {}
     for plan in plans:
         _move_log(folder, folder / QUERIES / f"_{plan.hash}", plan.log.location(folder.location))
@@ -66,11 +58,11 @@ def run_queries(
     if any(pending.values()):
         attempts = folder / ATTEMPTS / QUERIES
         attempts.make_folder()
-        stage = _Stage(table, targets, pending, attempts, width)
+        unfinished = [(plan, pending[plan.hash]) for plan in plans if pending[plan.hash]]
         total = sum(map(len, pending.values()))
         with (
             progress.stage("Querying", total) as advance,
-            contextlib.closing(stage.run(plans, executor)) as run,
+            contextlib.closing(_attempts(unfinished, table, targets, executor, attempts)) as run,
         ):
             for attempt in run:
                 published = LogFile(
@@ -96,61 +88,40 @@ def set_aside_other_logs(folder: RunFolder, plans: Iterable[QueryPlan]) -> None:
             _move_log(folder, folder / QUERIES / name, folder / QUERIES / f"_{name}")
 
 
-@dataclass(frozen=True)
-class _Stage:
-    table: Table
-    targets: Mapping[str, Target]
-    pending: Mapping[str, list[WorkUnit]]
-    attempts: Location
-    width: int
-
-    def run(self, plans: Sequence[QueryPlan], executor: Executor) -> Generator[Attempt, None, None]:
-        """Run the pending units.
-
-        Endpoints are queried from the driver, which keeps their token and rate limit.
-        """
-        unfinished = [plan for plan in plans if self.pending[plan.hash]]
-        in_process = executor.name == LocalExecutor.name
-        here = [plan for plan in unfinished if in_process or self.targets[plan.model].is_remote]
-        away = [plan for plan in unfinished if not (in_process or self.targets[plan.model].is_remote)]
-        if away:
-            pickled_targets = {name: pack(self.targets[name]) for name in {plan.model for plan in away}}
-            yield from self._on(executor, functools.partial(_unpack, pickled_targets), away)
-        if here:
-            local = executor if in_process else LocalExecutor()
-            yield from self._on(local, functools.partial(QueryWorker, self.targets), here)
-
-    def _on(
-        self, executor: Executor, factory: Callable[..., QueryWorker], plans: list[QueryPlan]
-    ) -> Iterator[Attempt]:
-        strategies = {plan.hash: plan.strategy for plan in plans}
-        units = (
-            unit
-            for plan in plans
-            for unit in load_units(plan, self.pending[plan.hash], self.table, self.targets[plan.model])
-        )
-        set_up = functools.partial(factory, strategies, self.attempts, self.width)
-        return executor.on_actors(set_up, QueryWorker.answer, units)
-
-
-def _unpack(
-    pickled_targets: Mapping[str, PickledTarget],
-    strategies: Mapping[str, Strategy],
+def _attempts(
+    pending: Sequence[tuple[QueryPlan, list[WorkUnit]]],
+    table: Table,
+    targets: Mapping[str, Target],
+    executor: Executor,
     attempts: Location,
-    width: int,
-) -> QueryWorker:
-    return QueryWorker(
-        {name: pickled.open() for name, pickled in pickled_targets.items()}, strategies, attempts, width
-    )
+) -> Generator[Attempt, None, None]:
+    """Run the pending units. Endpoints are queried from the driver, which keeps their token and limits."""
+    is_local = executor.name == LocalExecutor.name
+    for in_driver in (False, True):
+        own = [
+            (plan, units)
+            for plan, units in pending
+            if (is_local or targets[plan.model].is_remote) == in_driver
+        ]
+        if not own:
+            continue
+        packed = {plan.model: pack(targets[plan.model]) for plan, _ in own}
+        strategies = {plan.hash: plan.strategy for plan, _ in own}
+        set_up = functools.partial(QueryWorker, packed, strategies, attempts, _log_width(targets))
+        loaded = (unit for plan, units in own for unit in load_units(plan, units, table, targets[plan.model]))
+        runner = LocalExecutor() if in_driver and not is_local else executor
+        yield from runner.on_actors(set_up, QueryWorker.answer, loaded)
+
+
+def _log_width(targets: Mapping[str, Target]) -> int:
+    """Count the classes that every log of the run has room for, so that all read as one table."""
+    return max(len(target.classes) for target in targets.values())
 
 
 def _intact_units(
     plan: QueryPlan, shard: Shard, folder: RunFolder, width: int, progress: Progress
 ) -> list[WorkUnit]:
-    """List the committed units that can stand.
-
-    A damaged file is dropped, and one of another width rewritten.
-    """
+    """List the committed units that can stand. Drop damaged files, and rewrite those of another width."""
     units: list[WorkUnit] = []
     for file in committed(plan.log.location(folder.location), shard):
         content = file.content()

@@ -7,7 +7,7 @@ import numpy as np
 
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
-from attrisk.attacks.shared.interface import Attribute, KnownRecords
+from attrisk.attacks.shared import Attribute, KnownRecords
 from attrisk.data.sampling import Sample
 from attrisk.data.table import Records, Split
 from attrisk.errors import RunError
@@ -36,7 +36,6 @@ class AuditedRecords:
         return replace(self, known=replace(self.known, tallies=logged.tallies, observed=observed))
 
     def take(self, which: Ints) -> "AuditedRecords":
-        """Select some of the records."""
         groups = {name: codes[which] for name, codes in self.groups.items()}
         return AuditedRecords(self.rows[which], self.known.take(which), self.truth[which], groups)
 
@@ -61,7 +60,6 @@ class LogReader:
     real: Log | None = None
 
     def read(self, shard: Shard) -> LoggedAnswers:
-        """Read a shard's answers."""
         logged = read_shard(self.folder, self.scenario, shard)
         if self.real is None:
             return logged

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from attrisk.attacks.shared.interface import AttackSetInfo
+from attrisk.attacks.shared import AttackSetInfo
 from attrisk.data.levels import levels_of
 from attrisk.data.sampling import Sample
 from attrisk.data.table import Split

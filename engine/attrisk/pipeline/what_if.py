@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS, EXPOSURE, WITHOUT_MODEL
+from attrisk.attacks.shared import Capability, Reuse
 from attrisk.attacks.shared.fitting import FittedAttack, learning_curve
-from attrisk.attacks.shared.interface import Capability, Reuse
 from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
 from attrisk.pipeline.plan import AuditPlan
 from attrisk.pipeline.query import CompletedLog, run_queries

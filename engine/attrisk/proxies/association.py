@@ -98,10 +98,7 @@ def shards_of(table: Table, levels: Mapping[str, Levels], packs: Sequence[Pack])
 
 
 def count_shard(one_pass: Pass, shard: PackedShard) -> list[Ints]:
-    """Count one shard.
-
-    Each leading pack gets a strip of tables: its levels by its own and all later packs'.
-    """
+    """Count, for each leading pack, a strip of tables: its levels by its own and all later packs'."""
     strips: list[Ints] = []
     keys = np.empty(shard.codes.shape[1], np.intp)
     for index, left in enumerate(one_pass.packs[: one_pass.leading]):
@@ -129,33 +126,18 @@ def rows_of(one_pass: Pass, strips: Sequence[Ints]) -> Iterator[tuple[int, Ints,
 
 @dataclass(frozen=True)
 class Associations:
-    """Symmetric matrices of (column, column). The diagonals mean nothing."""
+    """Symmetric matrices of (column, column), one for each of `MEASURES`. The diagonals mean nothing.
+
+    `uncertainty` is twice the mutual information over the sum of the entropies. `strength` is Cramer's V with
+    Bergsma's correction, which takes out what chance alone gives.
+    """
 
     names: tuple[str, ...]
     measures: Array
 
     @classmethod
     def blank(cls, names: Sequence[str]) -> "Associations":
-        """Make empty matrices for these columns."""
         return cls(tuple(names), np.zeros((len(names), len(names)), MEASURES))
-
-    @property
-    def chi_square(self) -> Floats:
-        return self.measures["chi_square"]
-
-    @property
-    def cramers_v(self) -> Floats:
-        return self.measures["cramers_v"]
-
-    @property
-    def uncertainty(self) -> Floats:
-        """Symmetric uncertainty: twice the mutual information over the sum of the entropies."""
-        return self.measures["uncertainty"]
-
-    @property
-    def strength(self) -> Floats:
-        """Cramer's V with Bergsma's correction, which takes out what chance alone gives."""
-        return self.measures["strength"]
 
     def enter(self, column: int, first: int, measures: Array) -> None:
         """Set the measures between one column and the columns from `first` on."""

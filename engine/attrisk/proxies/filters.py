@@ -30,8 +30,8 @@ def rank(associations: Associations, *, raw_chi_square: bool) -> dict[str, Ranki
     """Find each filter's top three predictors, with every column as the target."""
     names = associations.names
     # Rounding lets equal scores tie, whatever order their sums were taken in.
-    chi_square = (associations.chi_square if raw_chi_square else associations.cramers_v).round(10)
-    uncertainty = associations.uncertainty.round(12)
+    chi_square = associations.measures["chi_square" if raw_chi_square else "cramers_v"].round(10)
+    uncertainty = associations.measures["uncertainty"].round(12)
 
     def top(ranked: Iterable[int]) -> tuple[str, ...]:
         return tuple(names[index] for index, _ in zip(ranked, range(TOP), strict=False))
@@ -120,7 +120,7 @@ def relevant_pairs(
     nearest = np.minimum(directed, directed.T)
     relevant = nearest <= options.threshold
     if options.absolute_rules:
-        relevant |= associations.strength >= STRONG
+        relevant |= associations.measures["strength"] >= STRONG
         relevant &= above_noise(associations.measures, len(names))
     p_values = _corrected(associations.measures, len(names))
     pairs = []
@@ -131,7 +131,7 @@ def relevant_pairs(
                 columns=(names[i], names[j]),
                 distance=nearest[i, j],
                 filters=tuple(name for name in one if names[j] in one[name] or names[i] in other[name]),
-                strength=round(associations.strength[i, j], 6),
+                strength=round(associations.measures["strength"][i, j], 6),
                 p_value=float(f"{p_values[i, j]:.3g}"),
             )
         )

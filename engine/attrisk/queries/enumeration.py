@@ -84,10 +84,7 @@ def query_padded(target: Target, records: Records) -> Answers:
 
 @dataclass(frozen=True)
 class Enumeration:
-    """Queries every combination, in bounded memory.
-
-    The querier's axes are the candidates, then the grid's.
-    """
+    """Queries every candidate and grid point, which are the querier's axes, in bounded memory."""
 
     querier: Querier
     grid: Grid
@@ -132,7 +129,6 @@ def slices(count: int, size: int) -> Iterator[slice]:
 
 
 def shifted(run: slice, by: int) -> slice:
-    """Move a slice along by so many items."""
     return slice(run.start + by, run.stop + by)
 
 
@@ -158,14 +154,6 @@ class Summation(Protocol):
 
 
 @dataclass(frozen=True)
-class Tallied:
-    """Some records' tallies."""
-
-    tallies: Tallies
-    asked: int
-
-
-@dataclass(frozen=True)
 class Tallier:
     """Answers one scenario for one target, by enumeration or by a shortcut."""
 
@@ -175,11 +163,11 @@ class Tallier:
     shares_queries: bool = True
     """False where a query costs less than finding its duplicates."""
 
-    def tally(self, records: Records) -> Tallied:
+    def tally(self, records: Records) -> tuple[Tallies, int]:
         """Sum the answers over the grid. Records that are equal on the known columns share their queries."""
         distinct, row_of = self._distinct(records)
         tallies, asked = self.summation.tally(distinct)
-        return Tallied(tallies if row_of is None else tallies.take(row_of), asked)
+        return tallies if row_of is None else tallies.take(row_of), asked
 
     def each(self, records: Records) -> tuple[Answers, int]:
         """Collect every answer, by record, then candidate, then point, and count the queries that it took."""

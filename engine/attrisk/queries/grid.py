@@ -25,7 +25,6 @@ class Axis:
         return len(next(iter(self.columns.values())))
 
     def take(self, which: Ints) -> "Axis":
-        """Select some of the values."""
         return Axis({name: values[which] for name, values in self.columns.items()})
 
     @property
@@ -72,7 +71,6 @@ class Grid:
         return [[axis.digest for axis in self.axes], [_digest(part) for part in sampled]]
 
     def shares_of(self, axis: int) -> Floats:
-        """Give each value's share of one axis."""
         size = len(self.axes[axis])
         return np.full(size, 1 / size) if self.shares is None else self.shares[axis]
 

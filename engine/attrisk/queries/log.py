@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.arrays import Array, Floats, Ints, PerRecord
 from attrisk.data.table import BLOCK_ROWS, Split
 from attrisk.errors import RunError
 from attrisk.formats.tables import TALLIED, log_schema
@@ -83,10 +83,7 @@ def checksum_of(query_hash: str, unit: WorkUnit, content: Any) -> int:
 
 
 def shard_folder(log: Location, shard: Shard) -> Location:
-    """Name the folder of a shard's files.
-
-    Each holds few, so listing stays quick however long the table is.
-    """
+    """Name the folder of a shard's files. Each holds few, so listing is quick for any table."""
     return log / f"{shard.split}-{shard.start // BLOCK_ROWS:06d}"
 
 
@@ -139,12 +136,11 @@ class Log:
         return not self.unknown or not self.candidates
 
     def location(self, folder: Location) -> Location:
-        """Name the log's folder within a run folder."""
         return folder / QUERIES / self.hash
 
 
 @dataclass(frozen=True)
-class LoggedAnswers:
+class LoggedAnswers(PerRecord):
     """What a log holds about those of a shard's records that have a label and a sensitive value."""
 
     rows: Ints
@@ -152,25 +148,6 @@ class LoggedAnswers:
     """None when the model does not take the sensitive column."""
     answers: Answers | None
     """The answer on each real record; None under partial knowledge."""
-
-    def take(self, which: Ints) -> "LoggedAnswers":
-        """Select some of the records."""
-        return LoggedAnswers(
-            self.rows[which],
-            None if self.tallies is None else self.tallies.take(which),
-            None if self.answers is None else self.answers.take(which),
-        )
-
-    @staticmethod
-    def concat(parts: Sequence["LoggedAnswers"]) -> "LoggedAnswers":
-        """Join the answers of several shards."""
-        tallies = [part.tallies for part in parts if part.tallies is not None]
-        answers = [part.answers for part in parts if part.answers is not None]
-        return LoggedAnswers(
-            np.concatenate([part.rows for part in parts]),
-            Tallies.concat(tallies) if tallies else None,
-            Answers.concat(answers) if answers else None,
-        )
 
 
 def read_shard(folder: Location, log: Log, shard: Shard) -> LoggedAnswers:
@@ -240,7 +217,6 @@ def key_columns(rows: Ints, candidates: int, points: int | None = None) -> Colum
 
 
 def tally_columns(tallies: Tallies) -> Columns:
-    """Lay tallies out as a log's columns."""
     parts = {"share": tallies.share, "confidence": tallies.confidence, "probability": tallies.probability}
     return {
         f"{stem}_{index}": part[:, :, index].ravel()

@@ -146,7 +146,6 @@ def _rows_within(cells: int, per_row: int) -> int:
 
 
 def splits_of(table: Table) -> list[Shard]:
-    """Make one shard of each whole split."""
     return [Shard(split, 0, size) for split, size in table.sizes.items()]
 
 
@@ -204,10 +203,7 @@ def _parts(
 
 
 def _disk_bytes(log: Log, strategy: Strategy, records: int) -> int:
-    """Estimate a log's size from above.
-
-    The answers of a model that has few distinct ones shrink much further.
-    """
+    """Estimate a log's size from above. A model with few distinct answers compresses much further."""
     scores = 8 if log.has_scores else 0
     single = 2 + log.classes * (1 + 1.5 * scores)
     if log.has_answers:

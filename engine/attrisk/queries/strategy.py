@@ -71,7 +71,6 @@ class Strategy:
         return Traversal(*read_trees(target, self.domain, self.axes))
 
     def tallier(self, target: Target) -> Tallier:
-        """Build what answers this scenario for a target."""
         looks_up = self.method is Method.LOOK_UP
         querier: Querier = (
             LookUpQuerier(target, self.domain, self.axes) if looks_up else PlainQuerier(target, self.axes)
@@ -177,10 +176,7 @@ class StrategyChooser:
         return CostedStrategy(strategy, queries, queries * seconds, strategy.grid.size)
 
     def _attempt(self, shortcut: Callable[[], Found]) -> Found | None:
-        """Try a shortcut.
-
-        It reads other libraries' internals, so a failure is noted and a slower method used.
-        """
+        """Try a shortcut, and note why if it fails. It reads other libraries' internals, so it may."""
         try:
             return shortcut()
         except NoShortcut as obstacle:
@@ -202,7 +198,7 @@ class StrategyChooser:
 
 
 def probe_records(records: Records) -> Records:
-    """Pick records spaced through a shard, and those with each column's extremes and its first missing value."""
+    """Pick records spaced through a shard, and those with each column's extremes or first blank."""
     spaced = np.linspace(0, len(records) - 1, min(len(records), _SPACED_RECORDS)).astype(int)
     columns = list(records.columns.values())[:_EXTREME_COLUMNS]
     extremes = [place for values in columns for place in (values.argmin(), values.argmax())]
@@ -214,8 +210,8 @@ def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
     small = replace(strategy, grid=_corner(strategy.grid))
     count = max(_FEWEST_RECORDS, _QUERIES // (len(small.axes[0]) * small.grid.size))
     records, tallier = probe.take(slice(count)), small.tallier(target)
-    fast = tallier.tally(records).tallies
-    own = replace(small, method=Method.PLAIN).tallier(target).tally(records).tallies
+    fast = tallier.tally(records)[0]
+    own = replace(small, method=Method.PLAIN).tallier(target).tally(records)[0]
     for ours, theirs in zip(vars(fast).values(), vars(own).values(), strict=True):
         if not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE):
             raise NoShortcut("a shortcut's answers differed from its own on a sample")

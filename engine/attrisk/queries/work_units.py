@@ -25,7 +25,7 @@ from attrisk.queries.log import (
 )
 from attrisk.queries.planner import QueryPlan, audited
 from attrisk.queries.strategy import Strategy
-from attrisk.targets.target import Target
+from attrisk.targets.target import PickledTarget, Target
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,12 @@ class QueryWorker:
 
     def __init__(
         self,
-        targets: Mapping[str, Target],
+        targets: Mapping[str, PickledTarget],
         strategies: Mapping[str, Strategy],
         attempts: Location,
         width: int,
     ) -> None:
-        self._targets = targets
+        self._targets = {name: packed.open() for name, packed in targets.items()}
         self._strategies = strategies
         self._attempts = attempts
         self._width = width
@@ -121,10 +121,7 @@ class QueryWorker:
         return self._last[1]
 
     def _in_full(self, log: Log, records: Records) -> tuple[list[Columns], int]:
-        """Answer under full knowledge.
-
-        A real record needs its own query only if its value is no candidate.
-        """
+        """Answer under full knowledge. A real record is queried only if its value is no candidate."""
         columns, target = key_columns(records.rows, log.candidates), self._targets[log.model]
         if not len(records):
             return [columns], 0
@@ -145,8 +142,8 @@ class QueryWorker:
             return [keys], 0
         tallier = self._tallier(log)
         if not strategy.logs_each:
-            tallied = tallier.tally(records)
-            return [keys | tally_columns(tallied.tallies)], tallied.asked
+            tallies, asked = tallier.tally(records)
+            return [keys | tally_columns(tallies)], asked
         each, asked = tallier.each(records)
         singles = key_columns(records.rows, log.candidates, strategy.grid.size)
         return [

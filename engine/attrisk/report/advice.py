@@ -45,7 +45,6 @@ def meaning(finding: Finding, summary: Summary) -> str:
 
 
 def actions(finding: Finding, summary: Summary) -> list[str]:
-    """List what to do about a finding."""
     if finding.verdict in ("memorised", "inferable"):
         return [*_against_a_leak(finding, summary), *_changes_that_help(finding, summary)]
     if finding.verdict == "none-detected":

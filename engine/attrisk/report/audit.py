@@ -25,7 +25,6 @@ _Series = Mapping[str, Sequence[Estimate | None]]
 
 
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
-    """Render `report.html`."""
     helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
     page = render(
         "audit.html",
@@ -51,7 +50,6 @@ def _prose(sentence: str) -> Markup:
 
 
 def attacks_plot(scenario: Scenario, margin: float) -> Markup:
-    """Plot each attack's MCC on both splits."""
     results = sorted(scenario.attacks, key=lambda result: result.role != "exposure")
     series = {
         "training split": [result.train.mcc if result.train else None for result in results],
@@ -62,10 +60,7 @@ def attacks_plot(scenario: Scenario, margin: float) -> Markup:
 
 
 def most_exposed(groups: Sequence[Group], most: int = _MOST_GROUPS) -> list[Group]:
-    """Pick the groups to show, by lower bound, so that no small one leads by chance.
-
-    Plain subgroups get half the places.
-    """
+    """Pick groups by lower bound, so no small one leads by chance. Plain subgroups get half the places."""
     ranked = sorted(
         (group for group in groups if group.kind != "case"),
         key=lambda group: -group.exposure.low if group.exposure else 2,
@@ -78,7 +73,6 @@ def most_exposed(groups: Sequence[Group], most: int = _MOST_GROUPS) -> list[Grou
 
 
 def group_name(group: Group) -> str:
-    """Name a group for a plot or a table."""
     return f"{group.group_by}: {group.group}"
 
 
@@ -159,10 +153,7 @@ def comparison_plot(standings: Sequence[Standing]) -> Markup:
 
 
 def _rows(names: Sequence[str], series: _Series, margin: float, label: str, divide: int = 0) -> Markup:
-    """Plot a row for each name, with a point and its interval for each series.
-
-    A rule follows row `divide`.
-    """
+    """Plot a row for each name, with each series' point and interval. A rule follows row `divide`."""
     shown = {name: estimates for name, estimates in series.items() if any(estimates)}
     if not shown:
         return Markup()

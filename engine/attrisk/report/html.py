@@ -87,10 +87,7 @@ def figure(width: float, height: float) -> Iterator["Figure"]:
 
 
 def svg(drawn: "Figure", label: str) -> Markup:
-    """Render a figure as inline SVG that shrinks to its container and follows the page's colours.
-
-    `label` says what it shows.
-    """
+    """Render a figure as inline SVG in the page's colours. `label` says what it shows."""
     buffer = io.StringIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     drawn.savefig(buffer, format="svg", transparent=True, metadata=metadata)

@@ -14,7 +14,6 @@ _LINKED = re.compile(r"(@|#|:(?=//|[a-z_+-]+:)|www(?=\.))", re.IGNORECASE)
 
 
 def markdown_summary(summary: Summary) -> str:
-    """Render `summary.md`."""
     lines = [f"## attrisk: {_text(summary.name)}", ""]
     if summary.policy is not None:
         lines += [f"**{advice.POLICY_WORDS[summary.policy.outcome]}**", ""]

@@ -21,7 +21,6 @@ class Progress:
         self.seconds: dict[str, float] = {}
 
     def say(self, text: str) -> None:
-        """Print a line, unless quiet."""
         if not self.quiet:
             print(printable(text), file=sys.stderr, flush=True)
 

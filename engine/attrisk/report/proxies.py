@@ -41,7 +41,6 @@ class StatusRow:
 
 
 def proxies_page(proxies: Proxies) -> str:
-    """Render the search as a page of its own."""
     return str(render("proxies_page.html", proxies=proxies, section=proxies_section(proxies, level=2)))
 
 
@@ -99,7 +98,6 @@ def headline(proxies: Proxies) -> str:
 
 
 def found_by(link: Link) -> str:
-    """Name the filters that found a link."""
     return ", ".join(_FILTERS[name] for name in link.filters) or "strength alone"
 
 

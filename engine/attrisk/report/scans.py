@@ -31,13 +31,11 @@ _TONES = {ExitStatus.BREACHED: "bad", ExitStatus.DONE: ""}
 
 
 def headline(scan: Scan) -> str:
-    """Say in a few words how a scan went."""
     what = "significant rise" if scan.rises else _OUTCOMES[scan.outcome]
     return what if scan.policy is None else f"{what}; policy {scan.policy}"
 
 
 def rise_lines(scan: Scan) -> list[str]:
-    """Describe the first few rises of a scan."""
     more = len(scan.rises) - _MOST_RISES
     return [str(rise) for rise in scan.rises[:_MOST_RISES]] + ([f"and {more} more"] if more > 0 else [])
 

@@ -106,7 +106,6 @@ def _size(size: int) -> str:
 
 
 def diff_text(comparison: RunComparison) -> str:
-    """Render two runs side by side."""
     inputs = comparison.inputs or ("The data, models and settings are the same.",)
     verdicts = [
         [each.model, each.sensitive, each.before or "absent", each.after or "absent"]

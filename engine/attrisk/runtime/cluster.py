@@ -48,10 +48,7 @@ def joined(address: str) -> Iterator[None]:
 
 
 def _require_listening(address: str) -> None:
-    """Refuse an address at which nothing listens.
-
-    Ray itself would go on trying for minutes.
-    """
+    """Refuse an address at which nothing listens. Ray itself would go on trying for minutes."""
     host, _, port = address.rpartition(":")
     if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
         raise InputError(

@@ -85,10 +85,7 @@ def _reload_settings() -> None:
 
 @contextlib.contextmanager
 def _private_folder() -> Iterator[tuple[Path, IO[bytes]]]:
-    """Make a folder that is removed even if this process is killed.
-
-    Yields it, and the cleanup script's input.
-    """
+    """Make a folder that goes even if this process is killed; yield it and the cleanup's input."""
     parent = tempfile.gettempdir()
     folder = tempfile.mkdtemp(
         prefix="ar", dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"

@@ -73,20 +73,15 @@ class JobsApi:
         return job
 
     def state(self, job: str) -> JobState:
-        """Ask where a job stands."""
         with self._explained(job):
             return _state(self._client.get_job_info(job))
 
     def stop(self, job: str) -> None:
-        """Ask the cluster to stop a job."""
         with self._explained(job):
             self._client.stop_job(job)
 
     def follow(self, job: str) -> Iterator[str]:
-        """Yield the job's output, line by line from its start, until it ends.
-
-        Short outages are ridden out.
-        """
+        """Yield the job's lines of output, from its start until it ends, through short outages."""
         self.state(job)
         shown, answered_at = 0, time.monotonic()
         while True:

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import ray
 from ray import cloudpickle
@@ -40,19 +40,6 @@ QUIET_SECONDS = 60.0
 _log = logging.getLogger("attrisk")
 
 STALL_SECONDS = 1800.0
-
-
-class Slot(Protocol):
-    """Runs the units that it is sent, in order, on one CPU."""
-
-    starting: Reference | None
-    """The message that says whether it can take units; None once it can."""
-
-    def send(self, unit: bytes) -> Reference:
-        """Start a pickled unit, and return the reference to its result."""
-
-    def close(self, unfinished: list[Reference]) -> None:
-        """Give up the slot, and end the units that it has not finished."""
 
 
 def _run_task(context: Any, unit: bytes) -> Any:
@@ -91,6 +78,10 @@ class TaskSlot:
         # Cancelling a task that has just finished can hang or abort this process.
         for reference in ray.wait(unfinished, timeout=0, fetch_local=False)[1] if unfinished else ():
             ray.cancel(reference, force=True)
+
+
+Slot: TypeAlias = ActorSlot | TaskSlot
+"""Runs the units that it is sent, in order, on one CPU. It takes units once `starting` is None."""
 
 
 class WorkerTraceback(Exception):

@@ -57,7 +57,6 @@ class Worker:
         return _message(lambda: self._load(context))
 
     def run(self, unit: bytes) -> WorkerMessage:
-        """Run one pickled unit."""
         return _message(lambda: self._work(self._state, pickle.loads(unit)))
 
     def _load(self, context: WorkerContext) -> None:

@@ -3,16 +3,16 @@
 Counts add across shards, and every metric and interval comes from them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import product
 from math import prod
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Array, Bools, Ints
+from attrisk.arrays import Array, Bools, Ints, PerRecord
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.attacks.shared.fitting import Guesses
 from attrisk.errors import InputError
@@ -39,7 +39,7 @@ class Codebook:
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Outcomes(PerRecord):
     """Guesses beside the truth, for some records of one model, sensitive column, scenario and split."""
 
     rows: Ints
@@ -60,17 +60,6 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, which: Ints) -> "Outcomes":
-        """Select some of the records."""
-        taken: Outcomes = _combine([self], lambda arrays: arrays[0].take(which, axis=0))
-        return taken
-
-    @staticmethod
-    def concat(parts: Sequence["Outcomes"]) -> "Outcomes":
-        """Join the outcomes of several shards."""
-        joined: Outcomes = _combine(parts, np.concatenate)
-        return joined
-
 
 @dataclass(frozen=True)
 class Grouping:
@@ -86,11 +75,9 @@ class Grouping:
         return len(self.levels)
 
     def group(self, index: int) -> str:
-        """Name one group by its levels."""
         return "+".join(self.levels[index])
 
     def describe(self, index: int) -> str:
-        """Describe one group in words."""
         if self.kind == "case":
             return f"Case {self.group(index)}"
         pairs = zip(self.columns, self.levels[index], strict=True)
@@ -262,7 +249,6 @@ class Counts:
         return tuple(self.overall.confusions)
 
     def confusion(self, attack: str) -> Ints:
-        """Give one attack's confusion matrix over all records."""
         return np.asarray(self.overall.confusions[attack][0])
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -292,17 +278,3 @@ def _add(first: Ints | None, second: Ints | None) -> Ints | None:
 def _add_each(first: Mapping[str, _Addable], second: Mapping[str, _Addable]) -> dict[str, _Addable]:
     assert first.keys() == second.keys(), "every shard is counted in the same way"
     return {name: first[name] + second[name] for name in first}
-
-
-def _combine(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]) -> Any:
-    """Apply `combine` to the matching arrays of some equally shaped dataclasses or mappings."""
-    first = parts[0]
-    if first is None:
-        return None
-    if isinstance(first, np.ndarray):
-        return combine(parts)
-    if isinstance(first, dict):
-        return {key: _combine([part[key] for part in parts], combine) for key in first}
-    return type(first)(
-        *(_combine([getattr(part, one.name) for part in parts], combine) for one in fields(first))
-    )

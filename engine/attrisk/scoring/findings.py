@@ -39,10 +39,7 @@ _SMALLEST_SHIFT = 0.03
 
 
 def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> Finding:
-    """Score every scenario, and decide the finding's verdict.
-
-    `evidence` has one item for each scenario, full knowledge among them.
-    """
+    """Score each scenario of the evidence, full knowledge among them, and decide the verdict."""
     evidence = sorted(evidence, key=lambda one: bool(one.unknown))
     full, margin = evidence[0], policy.margin
     assert not full.unknown, "full knowledge always runs"
@@ -182,10 +179,7 @@ def _memorisation(attack: str, train: Counts, holdout: Counts | None) -> Confide
 def _attack_result(
     evidence: Evidence, attack: str, gap: ConfidenceInterval | None, family: int | None
 ) -> AttackResult:
-    """Score one attack on both splits.
-
-    `family` is the number of exposure attacks, or None when this is not one of them.
-    """
+    """Score one attack. `family` is the number of exposure attacks, or None if it is not one."""
     positive, sample = evidence.codebook.positive, evidence.sample
     area = precision = None
     if sample is not None and attack in sample.guesses:

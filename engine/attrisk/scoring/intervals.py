@@ -49,7 +49,6 @@ class ConfidenceInterval:
         return min(low, self.value), max(high, self.value)
 
     def widened(self, factor: float) -> "ConfidenceInterval":
-        """Stretch the interval by a factor."""
         return replace(self, below=self.below * factor, above=self.above * factor)
 
     def __sub__(self, other: "ConfidenceInterval") -> "ConfidenceInterval":
@@ -111,10 +110,7 @@ def strongest(
     unknown: tuple[str, ...] = (),
     exact: bool = True,
 ) -> Strongest | None:
-    """Pick the largest of several attacks' figures.
-
-    `family` counts every interval that must hold with theirs.
-    """
+    """Pick the largest of several attacks' figures. `family` counts the intervals that hold together."""
     defined = {attack: interval for attack, interval in intervals.items() if interval is not None}
     if not defined:
         return None

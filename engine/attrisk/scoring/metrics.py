@@ -124,10 +124,7 @@ def _ratio(top: Array, bottom: Array) -> Floats:
 
 
 def label_rule(population: Ints) -> Ints:
-    """Find the best guess from the label alone, and give its confusion matrix.
-
-    `population` holds the counts of (label, value).
-    """
+    """Find the best guess from the label alone, as a confusion matrix, from (label, value) counts."""
     counts = population[population.any(axis=1)].astype(float)
     classes, values = counts.shape
     if not classes:

@@ -14,10 +14,7 @@ from attrisk.scoring.metrics import rates
 
 
 def metrics_table(evidence: Sequence[Evidence]) -> pd.DataFrame:
-    """Build one row for each scenario, split, attack and group that has records.
-
-    Each interval stands alone.
-    """
+    """Build a row for each scenario, split, attack and group with records. Each interval stands alone."""
     parts = [part for scenario in evidence for part in _parts(scenario, evidence)]
     if not parts:
         return pd.DataFrame(columns=list(METRICS_COLUMNS))

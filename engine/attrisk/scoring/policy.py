@@ -6,16 +6,7 @@ from dataclasses import dataclass
 from attrisk import limits
 from attrisk.errors import listing
 from attrisk.formats.summary import Check, Finding, HotSpot, Outcome, PolicyResult, Strongest
-from attrisk.scoring.verdicts import (
-    ADDED_NOT_MEASURED,
-    SMALL_EXPOSED,
-    attacks_left_out,
-    describe,
-    pinned_down,
-    reliably_wrong,
-    spots,
-    unvaried,
-)
+from attrisk.scoring import verdicts
 from attrisk.spec.sections import LimitName, PolicySpec
 
 
@@ -81,10 +72,10 @@ def _check(finding: Finding, name: LimitName, policy: PolicySpec) -> Check:
 def _every_attack(finding: Finding) -> Iterator[_Gap]:
     if not finding.is_input:
         yield "The model does not take this column, so the attacks that query it could not run."
-    if left_out := attacks_left_out(finding.scenarios):
+    if left_out := verdicts.attacks_left_out(finding.scenarios):
         yield left_out
     if finding.twins:
-        yield unvaried(finding.twins)
+        yield verdicts.unvaried(finding.twins)
 
 
 def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
@@ -92,17 +83,17 @@ def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure |
         yield _LimitedFigure(f"exposure is {finding.exposure}", finding.exposure)
     # An overall figure can hide a few people who are fully exposed. It must not pass them unseen.
     glaring = (1 + policy.limits["max_exposure"]) / 2
-    for spot in sorted(spots(finding.scenarios), key=lambda spot: -spot.exposure.low):
+    for spot in sorted(verdicts.spots(finding.scenarios), key=lambda spot: -spot.exposure.low):
         if (own := _limit_of(spot)) in policy.limits:
             continue
         if spot.exposure.low > glaring:
-            yield f"{describe(spot)}, which the overall figure hides. Set {own} to decide it."
+            yield f"{verdicts.describe(spot)}, which the overall figure hides. Set {own} to decide it."
         elif spot.exposure.ceiling < -glaring:
-            yield reliably_wrong([spot.name])
+            yield verdicts.reliably_wrong([spot.name])
     if "max_subgroup_exposure" not in policy.limits:
-        yield from pinned_down(finding.scenarios, glaring)
+        yield from verdicts.pinned_down(finding.scenarios, glaring)
     if any(scenario.small_exposed for scenario in finding.scenarios):
-        yield SMALL_EXPOSED
+        yield verdicts.SMALL_EXPOSED
 
 
 def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
@@ -113,16 +104,18 @@ def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigu
     if finding.added:
         yield _LimitedFigure(f"added leakage is {finding.added}", finding.added)
     if finding.scenarios[0].added is None:
-        yield ADDED_NOT_MEASURED
+        yield verdicts.ADDED_NOT_MEASURED
 
 
 def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
-    for spot in spots(finding.scenarios):
+    for spot in verdicts.spots(finding.scenarios):
         if spot.kind != "value":
-            yield _LimitedFigure(describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup")
+            yield _LimitedFigure(
+                verdicts.describe(spot), spot.exposure, must_be_bounded=spot.kind == "subgroup"
+            )
             if spot.exposure.ceiling < -policy.limits["max_subgroup_exposure"]:
-                yield reliably_wrong([spot.name])
-    yield from pinned_down(finding.scenarios, policy.limits["max_subgroup_exposure"])
+                yield verdicts.reliably_wrong([spot.name])
+    yield from verdicts.pinned_down(finding.scenarios, policy.limits["max_subgroup_exposure"])
     full = finding.scenarios[0]
     named = [group for group in full.groups if group.kind == "subgroup"]
     if full.small_groups:
@@ -135,8 +128,8 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Limite
 
 def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
     yield from (
-        _LimitedFigure(describe(spot), spot.exposure)
-        for spot in spots(finding.scenarios)
+        _LimitedFigure(verdicts.describe(spot), spot.exposure)
+        for spot in verdicts.spots(finding.scenarios)
         if spot.kind == "value"
     )
     if finding.scenarios[0].small_values:

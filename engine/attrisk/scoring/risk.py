@@ -39,7 +39,6 @@ class RiskRanking:
     _floor: float = -np.inf
 
     def add(self, risks: pd.DataFrame) -> None:
-        """Add one shard's risks."""
         self._parts.append(risks[risks["risk"].to_numpy() >= self._floor])
         if sum(map(len, self._parts)) > 3 * MOST_RANKED:
             self._cut()

@@ -7,7 +7,7 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.attacks import ATTACKS
-from attrisk.attacks.shared.interface import Role
+from attrisk.attacks.shared import Role
 from attrisk.errors import listing
 from attrisk.formats.summary import (
     AllRight,

@@ -47,7 +47,6 @@ class HeadlineFigures:
         )
 
     def measured(self) -> dict[str, Strongest]:
-        """Name the figures that were measured."""
         named = {"Exposure": self.exposure, "Memorisation": self.memorisation, "Added leakage": self.added}
         return {name: figure for name, figure in named.items() if figure is not None}
 
@@ -194,10 +193,7 @@ def _pins(scenario: Scenario, bar: float) -> bool:
 def _open_questions(
     numbers: HeadlineFigures, scenarios: Sequence[Scenario], records: int, margin: float
 ) -> Iterator[tuple[str, float]]:
-    """List what stands in the way of `none-detected`.
-
-    Each comes with how many times the records would settle it.
-    """
+    """List what prevents `none-detected`, each with how many times the records would settle it."""
     full = scenarios[0]
     if numbers.exposure is None:
         if records < limits.SMALLEST_GROUP:
@@ -223,10 +219,7 @@ def _open_questions(
 
 
 def _to_decide(figure: Strongest, margin: float) -> float:
-    """Estimate how many times the records would settle a figure.
-
-    Intervals narrow with the root of their number.
-    """
+    """Estimate how many times the records would settle a figure, as intervals narrow with their root."""
     if figure.low <= 0 or figure.value <= 0:
         return (figure.abs_bound / (2 * margin)) ** 2
     to_clear = (

@@ -59,7 +59,7 @@ def load_spec(path: str | os.PathLike[str]) -> AuditSpec:
 
 
 def _refuse_empty_limits(policy: object, origin: str) -> None:
-    """A limit that a template left blank would otherwise switch the gate off, and every model would pass."""
+    """Refuse a limit that a template left blank, which would switch the gate off."""
     for limit in get_args(LimitName):
         if isinstance(policy, dict) and limit in policy and policy[limit] is None:
             raise InputError(f"{origin}, policy.{limit}: it has no value. Give a number, or remove the key.")

@@ -41,17 +41,13 @@ class History(Folder):
         return bool(kind == _KIND)
 
     def audit_history(self, name: str) -> "AuditHistory":
-        """Find one audit's part of the history.
-
-        Each name gets its own folder, even where case does not count.
-        """
+        """Find an audit's folder. Each name gets its own, even where letter case does not count."""
         plain = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "audit"
         return AuditHistory(
             self, self.location / AUDITS / (name if plain == name else f"{plain}.{seeds.digest(name)[:10]}")
         )
 
     def audits(self) -> list["AuditHistory"]:
-        """List the audits that have a scan log."""
         folders = (self.location / AUDITS / name for name in (self.location / AUDITS).names())
         return [AuditHistory(self, folder) for folder in folders if (folder / SCAN_LOG).is_file()]
 
@@ -72,10 +68,7 @@ class AuditHistory:
     history: History
     location: Location
 
-    def read(
-        self,
-    ) -> ScanLog | None:
-        """Read the scan log; None if there is none yet."""
+    def read(self) -> ScanLog | None:
         try:
             return ScanLog.model_validate_json((self.location / SCAN_LOG).read_bytes())
         except FileNotFoundError:
@@ -87,11 +80,9 @@ class AuditHistory:
             ) from None
 
     def write(self, scan_log: ScanLog) -> None:
-        """Replace the scan log."""
         self.history.write(self.location / SCAN_LOG, scan_log.model_dump_json(indent=1).encode() + b"\n")
 
     def run(self, number: int) -> Location:
-        """Name the folder of one run."""
         return self.location / f"run-{number:06}"
 
     def runs(self) -> list[int]:
@@ -107,7 +98,6 @@ class AuditHistory:
         self.history.remove(folder)
 
     def retain(self, newest: int, keep: int) -> None:
-        """Remove all but the `keep` runs up to the `newest`."""
         for number in self.runs():
             if number <= newest - keep:
                 self.discard(number)

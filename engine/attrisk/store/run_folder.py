@@ -50,14 +50,10 @@ class RunFolder(Folder):
             return None
 
     def record(self, manifest: Manifest) -> None:
-        """Replace the manifest."""
         self.write(self / MANIFEST, manifest.model_dump_json(indent=2).encode())
 
     def refuse_other_logs(self, data: DataIdentity, models: Mapping[str, str]) -> Manifest | None:
-        """Refuse a folder with logs of other data or models.
-
-        Returns the manifest of logs that may be reused.
-        """
+        """Refuse logs of other data or models, and return the manifest of any that may be reused."""
         self.check()
         earlier = self.manifest()
         if earlier is None or not (self / QUERIES).files():

@@ -80,10 +80,7 @@ class Adapter(ABC):
         return self
 
     def use_one_thread(self) -> None:  # noqa: B027
-        """Limit the model to one thread.
-
-        It is called on a worker's own copy, since workers fill the cores.
-        """
+        """Limit a worker's own copy of the model to one thread, since workers fill the cores."""
 
 
 def type_names(live: Any) -> set[str]:

@@ -1,14 +1,14 @@
 """A model's answers, and how its raw outputs are read as labels and probabilities."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.arrays import Array, Floats, Ints, PerRecord
 from attrisk.targets.diagnostics import ModelError
 
 _SUM_TOLERANCE = 0.02  # scores that were rounded for the wire still pass
@@ -33,7 +33,7 @@ class RawAnswers:
 
 
 @dataclass(frozen=True)
-class Answers:
+class Answers(PerRecord):
     """What a target says about some records."""
 
     labels: Ints
@@ -45,13 +45,7 @@ class Answers:
         """Give the probabilities, or for a model that has none, 1 for its label and 0 for the others."""
         return np.eye(classes)[self.labels] if self.probabilities is None else self.probabilities
 
-    def take(self, which: Ints) -> "Answers":
-        """Select some of the answers."""
-        scores = self.probabilities
-        return Answers(self.labels.take(which), None if scores is None else scores.take(which, axis=0))
-
     def put(self, where: slice | Ints, answers: "Answers") -> None:
-        """Overwrite some of the answers in place."""
         self.labels[where] = answers.labels
         if self.probabilities is not None:
             self.probabilities[where] = answers.probabilities
@@ -60,13 +54,6 @@ class Answers:
     def empty(count: int, classes: int, *, has_scores: bool) -> "Answers":
         """Make room for so many answers."""
         return Answers(np.empty(count, np.int64), np.empty((count, classes)) if has_scores else None)
-
-    @staticmethod
-    def concat(parts: Sequence["Answers"]) -> "Answers":
-        """Join several batches of answers."""
-        labels = np.concatenate([part.labels for part in parts])
-        scores = [part.probabilities for part in parts if part.probabilities is not None]
-        return Answers(labels, np.concatenate(scores) if scores else None)
 
 
 @dataclass(frozen=True)

@@ -117,8 +117,7 @@ def _complete_records(table: Table, columns: Sequence[Column], label: str, size:
         raise InputError(f"The training records have no value in the label {label!r}.")
     is_complete = np.logical_and.reduce([column.present(pool[column.name]) for column in columns])
     return shuffled_sample(
-        pool.take(is_complete) if 2 * is_complete.sum() >= min(_FIRST_PROBE, len(pool)) else pool,
-        size,
+        pool.take(is_complete) if 2 * is_complete.sum() >= min(_FIRST_PROBE, len(pool)) else pool, size
     )
 
 
@@ -136,10 +135,7 @@ def _digest_of_answers(target: Target, records: Records) -> str:
 
 
 def spellings_for(columns: Sequence[Column], features: Sequence[Feature]) -> list[Spelling]:
-    """List the spellings that would feed these columns differently, the plainest first.
-
-    Most tables have one.
-    """
+    """List the spellings that feed these columns differently, plainest first. Most tables have one."""
     unlisted = [pair for pair in zip(columns, features, strict=True) if _is_unlisted_text(*pair)]
     paddings, readings = [False], [False]
     blanks: list[str | None] = [None]

@@ -34,7 +34,6 @@ class Diagnostics:
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
-        """Add a warning, once."""
         if text not in self.warnings:
             self.warnings.append(text)
 
@@ -70,7 +69,7 @@ def error_summary(error: BaseException) -> str:
 
 
 def error_summary_without_values(error: BaseException, frame: pd.DataFrame) -> str:
-    """The same for an error on a query. Libraries quote the offending values, which are somebody's."""
+    """Summarise an error on a query, without the offending values that libraries quote."""
     names = {str(name) for name in frame.columns}
     text = _first_line(error)[:2_000]
     for _, column in frame.select_dtypes(exclude=["number", "bool"]).items():

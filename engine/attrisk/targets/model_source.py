@@ -61,7 +61,6 @@ class UserCode:
         return module
 
     def modules(self) -> Sequence[ModuleType]:
-        """List the modules that were imported."""
         return [sys.modules[name] for name in self.sources]
 
     def restore(self) -> None:
@@ -142,7 +141,6 @@ class ModelFile:
         return [name for name in self.location.files() if "__pycache__" not in name]
 
     def digest(self) -> str:
-        """Hash the file, or every file of the folder."""
         if self.is_folder:
             return seeds.digest({name: (self / name).digest() for name in self.files()})
         return hashlib.sha256(self.content).hexdigest()

@@ -151,6 +151,4 @@ class PickledTarget:
 
 
 def pack(target: Target) -> PickledTarget:
-    """Make a target ready to be sent to workers."""
-    assert not target.is_remote, "an endpoint is asked from the driver"
     return PickledTarget(target.name, target.model.code, target)

@@ -16,7 +16,6 @@ _NOT_SETTINGS = ("name", "data", "models", "shard_rows")
 
 
 def diff(before: str, after: str) -> RunComparison:
-    """Compare the runs in two folders."""
     summaries = load(before).summary, load(after).summary
     old, new = (RunFolder(Location.of(folder)).manifest() for folder in (before, after))
     assert old is not None

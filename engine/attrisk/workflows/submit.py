@@ -100,7 +100,6 @@ def _default_folder(spec: AuditSpec) -> Location:
 
 
 def copy_package(destination: Path) -> None:
-    """Copy attrisk's own source into the upload."""
     shutil.copytree(PACKAGE, destination / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
 
 

@@ -8,12 +8,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from attrisk.arrays import Array, Floats, Ints, mean_last, normalised, softmax, sum_last
+from attrisk.attacks.shared import Attribute, KnownRecords, above_usual
 from attrisk.attacks.shared.encoding import FrequentLevels, frequent_levels
-from attrisk.attacks.shared.interface import (
-    Attribute,
-    KnownRecords,
-    above_usual,
-)
 from attrisk.seeds import subsample
 
 Logits = Callable[[KnownRecords], Floats]
@@ -188,7 +184,6 @@ class DesignMatrix:
     codings: tuple[FrequentLevels | Scale, ...]
 
     def matrix(self, records: KnownRecords) -> Sparse:
-        """Build the sparse matrix of (record, feature)."""
         from scipy.sparse import csr_array
 
         blocks = list(self._blocks(records))

@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 
 from attrisk.arrays import Floats, Ints, softmax
+from attrisk.attacks.shared import AttackModel, AuxiliaryKnowledge, Constant, KnownRecords, above_usual
 from attrisk.attacks.shared.encoding import (
     Interaction,
     OrdinalEncoding,
     find_interactions,
     fit_ordinal_encoding,
-)
-from attrisk.attacks.shared.interface import (
-    AttackModel,
-    AuxiliaryKnowledge,
-    Constant,
-    KnownRecords,
-    above_usual,
 )
 from attrisk.seeds import subsample
 
@@ -100,7 +94,6 @@ class Features:
     evidence: AnswerFeatures | None
 
     def matrix(self, records: KnownRecords) -> Floats:
-        """Build the matrix of (record, feature)."""
         crossed = [interaction.feature(records) for interaction in self.interactions]
         return self.encoding.matrix(records, [*crossed, *(self.evidence(records).T if self.evidence else ())])
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk.arrays import Array, Floats, Ints
-from attrisk.attacks.shared.interface import Attribute, KnownRecords
+from attrisk.attacks.shared import Attribute, KnownRecords
 
 FEWEST_RECORDS = 5  # rarer categories are pooled, or an identifier would look like the best predictor
 
@@ -35,7 +35,6 @@ class FrequentLevels:
         return len(self.codes) + 1
 
     def levels(self, values: Array) -> Ints:
-        """Map each record's code to its level."""
         lookup = np.full(max(self.codes.max(initial=0), values.max(initial=0)) + 2, len(self.codes))
         lookup[self.codes] = np.arange(len(self.codes))
         return lookup.take(values)
@@ -59,7 +58,6 @@ class CategoryRanks:
     ranks: Ints
 
     def feature(self, values: Array) -> Array:
-        """Map each record's code to its rank."""
         return self.ranks.take(self.frequent.levels(values))
 
 
@@ -86,10 +84,7 @@ def tabulate(levels: Ints, size: int, values: Ints) -> Ints:
 
 
 def standardised_chi_square(counts: Ints, expected: Floats, free_levels: int) -> float:
-    """Measure by how many standard deviations the chi-square statistic exceeds its mean.
-
-    The values are the last axis of `counts`.
-    """
+    """Measure how many standard deviations chi-square lies above its mean. Values are the last axis."""
     freedom = max(free_levels * (counts.shape[-1] - 1), 1)
     return float((np.sum((counts - expected) ** 2 / (expected + 0.5)) - freedom) / np.sqrt(2 * freedom))
 
@@ -116,10 +111,7 @@ class OrdinalEncoding:
     label: CategoryRanks
 
     def matrix(self, records: KnownRecords, extra: Sequence[Array] = ()) -> Floats:
-        """Build the matrix of (record, feature), with the `extra` features last.
-
-        A column that the records lack is left at 0.
-        """
+        """Build the (record, feature) matrix, `extra` last. A column that the records lack stays 0."""
         width = len(self.columns) + 1
         matrix = np.zeros((len(records), width + len(extra)), np.float32)
         known = {attribute.name: attribute.values for attribute in records.attributes}
@@ -163,7 +155,6 @@ class Bins:
         return len(self.edges) + 2
 
     def levels(self, values: Array) -> Ints:
-        """Map each number to its bin."""
         levels = np.zeros(len(values), int)
         for edge in self.edges:
             levels += values > edge

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from attrisk import seeds
 from attrisk.arrays import Bools, Floats, Ints, max_last, sum_last
-from attrisk.attacks.shared.interface import (
+from attrisk.attacks.shared import (
     TOLERANCE,
     Attack,
     AttackModel,
@@ -108,10 +108,7 @@ class FittedAttack:
         return _visible_records(self.attack, replace(records, attributes=known))
 
     def _by_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
-        """Guess each fold with its own model.
-
-        The holdout has folds too, so both splits meet the same models.
-        """
+        """Guess each fold with its own model, in the holdout too, so both splits meet the same ones."""
         shown, folds = self._shown(records), fold_of(self.seed, split, rows)
         decisions = np.empty((len(shown), shown.n_values))
         for fold, attack_model in enumerate(self.out_of_fold):
@@ -171,7 +168,6 @@ def learning_curve(
 
 
 def fold_of(seed: int, split: str, rows: Ints) -> Ints:
-    """Deal rows into the seeded folds."""
     return (seeds.uniform(seed, f"fold/{split}", rows) * FOLDS).astype(int)
 
 

@@ -71,10 +71,7 @@ class Branch:
         return np.flatnonzero(self.sources == self.columns.index(column))
 
     def run(self, records: Records) -> tuple[Array, bool]:
-        """Transform some records.
-
-        Returns a dense array, and whether the estimator would be given a sparse one.
-        """
+        """Transform records to a dense array, and say if the estimator would be given a sparse one."""
         own = records.select(self.columns)
         values, order = self.target.frame(own), [name for name in self.target.inputs if name in own.columns]
         if order != list(self.columns):
@@ -174,10 +171,7 @@ class KnownFeatures:
     live: list[tuple[int, Array]]
 
     def similar_together(self, which: slice) -> Ints:
-        """Sort similar records together.
-
-        Trees predict faster when consecutive rows take the same branches.
-        """
+        """Sort similar records together. Trees predict faster when rows take the same branches."""
         return self.key[which].astype(np.uint16).argsort(kind="stable")
 
     def features(self, which: slice | Ints) -> Array:
@@ -234,7 +228,6 @@ class FeatureEncoder:
         return max(1, CELLS // sum((len(branch.sources) for branch in self._live), 1))
 
     def for_records(self, records: Records) -> KnownFeatures:
-        """Encode the known columns of some records."""
         key = np.zeros(len(records), np.int32)
         for name in self._jointly:
             codes = self._domain.codes[name]

@@ -60,10 +60,8 @@ class CatBoostAdapter(Adapter):
 
 
 def load(file: ModelFile) -> Adapter:
-    """Read a `.cbm` file."""
     return CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
 
 
 def wrap(live: Any) -> Adapter:
-    """Adapt a live CatBoost model."""
     return CatBoostAdapter(live)

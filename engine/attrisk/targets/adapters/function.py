@@ -14,10 +14,7 @@ from attrisk.targets.model_source import UserCode
 
 
 class FunctionAdapter(Adapter):
-    """A function from a DataFrame to answers.
-
-    Its owner, if it is a method, may name the classes and inputs.
-    """
+    """A function from a DataFrame to answers. A method's owner may name the classes and inputs."""
 
     kind = "Python function"
     is_sealed = True

@@ -118,7 +118,6 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
-    """Adapt a live booster."""
     return LightGBMAdapter(live)
 
 
@@ -188,7 +187,6 @@ def _read_trees(model: Any) -> Trees:
 
 
 TREE_READER = TreeReader(
-    has=lambda model: type(model).__module__.startswith("lightgbm."),
     input_format=lambda model: InputFormat(np.float64),
     recoding=lambda model: Recoding(
         functools.partial(category_codes, lists=_booster(model).pandas_categorical)

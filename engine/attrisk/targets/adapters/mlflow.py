@@ -56,7 +56,6 @@ class PyfuncAdapter(Adapter):
         return {**self.__dict__, "live": None} if self.files else self.__dict__
 
     def start(self) -> Any:
-        """Load the model from its files, unless that is done."""
         if self.live is None:
             if "DO_NOT_TRACK" not in os.environ:
                 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -97,7 +96,6 @@ class SignatureAdapter(Adapter):
 
 
 def load(file: ModelFile) -> Adapter:
-    """Read an MLflow model folder."""
     if not (file / "MLmodel").location.is_file():
         raise InputError(f"{file} is a folder without an MLmodel file. Give the model's own file or folder.")
     description = yaml.safe_load((file / "MLmodel").content)
@@ -113,7 +111,6 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
-    """Adapt a loaded pyfunc model."""
     description = live.metadata.to_dict()
     signature = _signature(description)
     if _NATIVE.keys() & description["flavors"].keys() - {"onnx"}:

@@ -102,7 +102,6 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
-    """Adapt a live graph or inference session."""
     if isinstance(live, onnx.ModelProto):
         return OnnxAdapter(onnx.load_model_from_string(live.SerializeToString()))
     return OnnxAdapter(onnx.load_model_from_string(live._model_bytes or Path(live._model_path).read_bytes()))

@@ -12,13 +12,7 @@ from attrisk.arrays import Floats
 from attrisk.data.table import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, parts_of, type_names
-from attrisk.targets.adapters.sklearn_pipelines import (
-    last_step,
-    named_features,
-    sklearn_class,
-    traced_features,
-    unwrapped,
-)
+from attrisk.targets.adapters import sklearn_pipelines
 from attrisk.targets.adapters.trees import (
     InputFormat,
     Nodes,
@@ -65,11 +59,11 @@ class SklearnAdapter(Adapter):
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        last = last_step(model)
+        last = sklearn_pipelines.last_step(model)
         module = type(last).__module__
         self.kind = f"{_LIBRARIES.get(module.partition('.')[0], 'scikit-learn')} {type(last).__name__}"
         self.classes = _classes_of(model, last)
-        self.features = named_features(model)
+        self.features = sklearn_pipelines.named_features(model)
         self.has_scores = hasattr(model, "predict_proba")
         self.is_overconfident = module in _OVERCONFIDENT
         self.options: dict[str, int] = {}
@@ -78,7 +72,7 @@ class SklearnAdapter(Adapter):
             self.native = model
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
-        return self.features and traced_features(self.model, self.features, columns)
+        return self.features and sklearn_pipelines.traced_features(self.model, self.features, columns)
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
         with warnings.catch_warnings():
@@ -94,13 +88,13 @@ class SklearnAdapter(Adapter):
                 part.n_jobs = 1
             if "xgboost.Booster" in type_names(part):
                 part.set_param({"nthread": 1})
-        if "catboost.CatBoost" in type_names(last_step(self.model)):
+        if "catboost.CatBoost" in type_names(sklearn_pipelines.last_step(self.model)):
             self.options = {"thread_count": 1}
 
 
 def wrap(live: Any) -> Adapter:
     """Adapt a fitted estimator, or the best one of a hyperparameter search."""
-    return SklearnAdapter(unwrapped(live))
+    return SklearnAdapter(sklearn_pipelines.unwrapped(live))
 
 
 def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:
@@ -181,7 +175,7 @@ def _histogram(model: Any) -> Trees:
 
 def _recoding(model: Any) -> Recoding | None:
     """Find histogram boosting's own last step, which numbers its categories and moves them to the front."""
-    if sklearn_class(model) != _HISTOGRAM or model.is_categorical_ is None:
+    if sklearn_pipelines.sklearn_class(model) != _HISTOGRAM or model.is_categorical_ is None:
         return None
     return Recoding(model._preprocessor.transform, np.argsort(~model.is_categorical_, kind="stable"))
 
@@ -195,8 +189,10 @@ _READERS = {
 }
 
 TREE_READER = TreeReader(
-    has=lambda model: sklearn_class(model) in _READERS,
-    input_format=lambda model: InputFormat(np.float64 if sklearn_class(model) == _HISTOGRAM else np.float32),
+    has=lambda model: sklearn_pipelines.sklearn_class(model) in _READERS,
+    input_format=lambda model: InputFormat(
+        np.float64 if sklearn_pipelines.sklearn_class(model) == _HISTOGRAM else np.float32
+    ),
     recoding=_recoding,
     read=lambda model: _READERS[type(model).__name__](model),
 )

@@ -62,10 +62,7 @@ def load_pickle(file: ModelFile) -> Adapter:
 
 
 def _unpickle(file: ModelFile) -> Any:
-    """Unpickle a file.
-
-    A class that the training script defined is looked for in the modules under `imports:`.
-    """
+    """Unpickle a file, looking under `imports:` for classes that the training script defined."""
     main = sys.modules["__main__"]
     with contextlib.ExitStack() as lent:
         while True:
@@ -147,10 +144,7 @@ def _check_version(file: ModelFile, saved: str, ours: str) -> None:
 
 
 def _check_tree(part: Any) -> None:
-    """Refuse a damaged tree.
-
-    scikit-learn follows a tree's links unchecked, so a damaged one would crash the process.
-    """
+    """Refuse a damaged tree, whose links scikit-learn would follow unchecked, and crash."""
     types = type_names(part)
     if "sklearn.Tree" in types:
         if part.node_count != part.capacity:

@@ -243,14 +243,6 @@ def _apply_rule(step: Any, sources: Ints) -> Ints:
     return rule(step, sources)
 
 
-def _same(step: Any, sources: Ints) -> Ints:
-    return sources
-
-
-def _selected(step: Any, sources: Ints) -> Ints:
-    return sources[step.get_support(indices=True)]  # type: ignore[no-any-return]
-
-
 def _evenly(step: Any, sources: Ints) -> Ints:
     return np.repeat(sources, len(step.get_feature_names_out()) // len(sources))
 
@@ -273,15 +265,17 @@ def _function(step: Any, sources: Ints) -> Ints:
     raise NoShortcut("the function of its FunctionTransformer may mix columns")
 
 
+_COLUMN_WISE = (
+    "Binarizer", "MaxAbsScaler", "MinMaxScaler", "OrdinalEncoder", "PowerTransformer",
+    "QuantileTransformer", "RobustScaler", "StandardScaler",
+)  # fmt: skip
+_SELECTORS = (
+    "GenericUnivariateSelect", "RFE", "RFECV", "SelectFdr", "SelectFpr", "SelectFromModel", "SelectFwe",
+    "SelectKBest", "SelectPercentile", "SequentialFeatureSelector", "VarianceThreshold",
+)  # fmt: skip
 _RULES: dict[str, Visit] = {
-    "Binarizer": _same,
-    "MaxAbsScaler": _same,
-    "MinMaxScaler": _same,
-    "OrdinalEncoder": _same,
-    "PowerTransformer": _same,
-    "QuantileTransformer": _same,
-    "RobustScaler": _same,
-    "StandardScaler": _same,
+    **dict.fromkeys(_COLUMN_WISE, lambda step, sources: sources),
+    **dict.fromkeys(_SELECTORS, lambda step, sources: sources[step.get_support(indices=True)]),
     "OneHotEncoder": lambda step, sources: np.repeat(sources, step._n_features_outs),
     "KBinsDiscretizer": _binned,
     "SplineTransformer": _evenly,
@@ -289,15 +283,4 @@ _RULES: dict[str, Visit] = {
     "SimpleImputer": lambda step, sources: _imputed(step, sources, flags=sources),
     "MissingIndicator": lambda step, sources: sources[step.features_],
     "FunctionTransformer": _function,
-    "GenericUnivariateSelect": _selected,
-    "RFE": _selected,
-    "RFECV": _selected,
-    "SelectFdr": _selected,
-    "SelectFpr": _selected,
-    "SelectFromModel": _selected,
-    "SelectFwe": _selected,
-    "SelectKBest": _selected,
-    "SelectPercentile": _selected,
-    "SequentialFeatureSelector": _selected,
-    "VarianceThreshold": _selected,
 }

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Bools, Floats, Ints
+from attrisk.arrays import Array, Bools, Floats, Ints, PerRecord
 from attrisk.targets.adapter import usable_thresholds
 
 NEAR_ZERO = float(np.float32(1e-35))  # LightGBM takes anything this small for zero
@@ -41,7 +41,7 @@ class InputFormat:
 
 
 @dataclass(frozen=True)
-class Nodes:
+class Nodes(PerRecord):
     """The nodes of one tree with its root first, or of many. Each array has an entry for each node."""
 
     left: Ints
@@ -54,11 +54,6 @@ class Nodes:
     """Of (node, output): what a leaf adds to the tree's outputs."""
     zero_is_missing: Bools
     is_categorical: Bools
-
-    @staticmethod
-    def concat(parts: Sequence["Nodes"]) -> "Nodes":
-        """Lay the nodes of several trees end to end. Children keep their numbers within their tree."""
-        return Nodes(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(Nodes)))
 
 
 @dataclass(frozen=True)
@@ -148,13 +143,14 @@ class Trees:
 
 @dataclass(frozen=True)
 class TreeReader:
-    """One line in the table of libraries whose trees can be read."""
+    """How to read one library's trees, and how those take their features."""
 
-    has: Callable[[Any], bool]
-    """Whether an estimator is one of its tree models."""
     input_format: Callable[[Any], InputFormat]
     recoding: Callable[[Any], Recoding | None]
     read: Callable[[Any], Trees]
+
+    has: Callable[[Any], bool] = lambda estimator: True
+    """Whether one of the library's estimators is made of trees."""
 
 
 def as_they_are(sums: Floats) -> Floats:

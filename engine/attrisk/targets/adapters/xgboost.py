@@ -120,7 +120,6 @@ def load(file: ModelFile) -> Adapter:
 
 
 def wrap(live: Any) -> Adapter:
-    """Adapt a live booster."""
     return XGBoostAdapter(live)
 
 
@@ -198,10 +197,7 @@ def _intake(model: Any) -> InputFormat:
 
 
 TREE_READER = TreeReader(
-    has=lambda model: type(model).__module__.startswith("xgboost."),
-    input_format=_intake,
-    recoding=lambda model: Recoding(category_codes),
-    read=_read_trees,
+    input_format=_intake, recoding=lambda model: Recoding(category_codes), read=_read_trees
 )
 
 
@@ -211,52 +207,24 @@ def _is_whole_ubjson(content: bytes) -> bool:
     XGBoost's own loader reads on past the end of one that is cut short or damaged, and may crash or hang.
     """
     try:
-        return _UbjsonScanner(content).skip_document()
+        return _end_of_ubjson(content, 1, chr(content[0])) == len(content)
     except (KeyError, IndexError, RecursionError):
         return False
 
 
-class _UbjsonScanner:
-    def __init__(self, content: bytes) -> None:
-        self.content, self.at = content, 0
-
-    def skip_document(self) -> bool:
-        self._skip(self._marker())
-        return self.at == len(self.content)
-
-    def _skip(self, marker: str) -> None:
-        if marker == "{":
-            while not self._passes("}"):
-                self._skip("S")
-                self._skip(self._marker())
-        elif marker == "[":
-            self._skip_array()
-        else:
-            size = self._count() if marker == "S" else _UBJSON_SIZES[marker]
-            self.at += size
-
-    def _skip_array(self) -> None:
-        size = _UBJSON_SIZES[self._marker()] if self._passes("$") else None
-        if not self._passes("#"):
-            while not self._passes("]"):
-                self._skip(self._marker())
-        elif size is None:
-            for _ in range(self._count()):
-                self._skip(self._marker())
-        else:
-            size *= self._count()
-            self.at += size
-
-    def _count(self) -> int:
-        size = _UBJSON_SIZES[self._marker()]
-        self.at += size
-        return int.from_bytes(self.content[self.at - size : self.at])
-
-    def _marker(self) -> str:
-        self.at += 1
-        return chr(self.content[self.at - 1])
-
-    def _passes(self, marker: str) -> bool:
-        is_next = self.content[self.at] == ord(marker)
-        self.at += is_next
-        return is_next
+def _end_of_ubjson(content: bytes, at: int, marker: str) -> int:
+    """Find the end of a value that starts at `at`, after its marker. XGBoost counts every array's items."""
+    if marker == "{":
+        while content[at] != ord("}"):
+            at = _end_of_ubjson(content, at, "S")
+            at = _end_of_ubjson(content, at + 1, chr(content[at]))
+        return at + 1
+    if marker not in "S[":
+        return at + _UBJSON_SIZES[marker]
+    size = 1 if marker == "S" else _UBJSON_SIZES[chr(content[at + 1])] if content[at] == ord("$") else None
+    at += 0 if marker == "S" else 1 if size is None else 3  # past "#", or "$", the type and "#"
+    end = at + 1 + _UBJSON_SIZES[chr(content[at])]
+    count = int.from_bytes(content[at + 1 : end])
+    for _ in range(count if size is None else 0):
+        end = _end_of_ubjson(content, end + 1, chr(content[end]))
+    return end + count * (size or 0)

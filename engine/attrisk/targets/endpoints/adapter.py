@@ -40,7 +40,6 @@ class Batcher:
         self._examples: dict[Hashable, object] = {}
 
     def cut(self, frame: pd.DataFrame) -> list[Batch]:
-        """Cut a frame into batches."""
         for name, column in frame.items():
             if name not in self._examples and len(present := column.dropna()):
                 self._examples[name] = present.iloc[0]

@@ -20,13 +20,7 @@ import httpx
 from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.spec.model import EndpointOptions
-from attrisk.targets.endpoints.http import (
-    TransientError,
-    connect,
-    is_transient,
-    retrying,
-    status_words,
-)
+from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
 
 Request = TypeVar("Request")
 Parsed = TypeVar("Parsed")

@@ -199,10 +199,7 @@ def _takes(datatype: str) -> Takes:
 
 
 def _datatype(column: pd.Series) -> str:
-    """Choose the datatype to send a column as.
-
-    Booleans with blanks among them go as numbers, since only those can be null.
-    """
+    """Choose a column's datatype. Booleans with blanks go as numbers, since only those can be null."""
     return _DATATYPES.get(column.dtype.kind) or ("BYTES" if _is_text(column) else "FP64")
 
 

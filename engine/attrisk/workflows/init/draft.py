@@ -206,10 +206,7 @@ def likely_labels(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def likely_sensitive(table: Table, inputs: Sequence[str], others: Sequence[str]) -> tuple[SensitiveSpec, ...]:
-    """Propose sensitive columns by their names.
-
-    The model's inputs come first, since only those can be attacked through it.
-    """
+    """Propose sensitive columns by name, inputs first: only those can be attacked through the model."""
     for names in (inputs, others):
         entries = _entries(table, names)
         for patterns, most in ((_SENSITIVE, _MOST), (_DEMOGRAPHIC, 1), ((r"",), 1)):
@@ -219,7 +216,6 @@ def likely_sensitive(table: Table, inputs: Sequence[str], others: Sequence[str])
 
 
 def likely_subgroups(table: Table, names: Sequence[str]) -> tuple[str, ...]:
-    """Propose subgroup columns by their names."""
     found = _matching(names, _DEMOGRAPHIC)
     return tuple(name for name in found if _has_levels(table, name, 50) or is_continuous(table, name))[:_MOST]
 

@@ -25,24 +25,13 @@ from attrisk.store.folder import Folder
 from attrisk.workflows.demo import ready_spec
 from attrisk.workflows.fingerprint import fingerprint
 from attrisk.workflows.proxies import run_proxies
-from attrisk.workflows.reproduce.paper_figures import (
-    PROXY_FILES,
-    PROXY_OPTIONS,
-    PROXY_PRIVATE,
-    PROXY_READING,
-    PaperComparison,
-    adult,
-    adult_partial,
-    gss,
-    proxy_search,
-    steak,
-)
+from attrisk.workflows.reproduce import paper_figures
 
-_AUDITS: dict[str, Callable[[Result], PaperComparison]] = {
-    "adult": adult,
-    "adult-partial": adult_partial,
-    "gss": gss,
-    "steak": steak,
+_AUDITS: dict[str, Callable[[Result], paper_figures.PaperComparison]] = {
+    "adult": paper_figures.adult,
+    "adult-partial": paper_figures.adult_partial,
+    "gss": paper_figures.gss,
+    "steak": paper_figures.steak,
 }
 EXPERIMENTS = (*_AUDITS, "proxies")
 INPUTS = "paper-inputs"
@@ -60,7 +49,7 @@ _NOT_INPUTS = ["response_id", "steak"]  # the steak survey's identifier, and an 
 
 def reproduce(
     data: Path, out: Location, only: Sequence[str], execution: Execution, progress: Progress
-) -> Iterator[PaperComparison]:
+) -> Iterator[paper_figures.PaperComparison]:
     """Run the experiments named in `only`, or else all whose files are in `data` or a folder inside it."""
     files = _files(data, only, progress)
     if not out.is_local:
@@ -74,14 +63,14 @@ def reproduce(
                 continue
             found = run_proxies(
                 paths,
-                PROXY_PRIVATE,
-                read=PROXY_READING,
-                options=PROXY_OPTIONS,
+                paper_figures.PROXY_PRIVATE,
+                read=paper_figures.PROXY_READING,
+                options=paper_figures.PROXY_OPTIONS,
                 out=out / name,
                 execution=execution,
                 progress=progress,
             )
-            yield proxy_search(found.summary)
+            yield paper_figures.proxy_search(found.summary)
 
 
 def _files(data: Path, only: Sequence[str], progress: Progress) -> dict[str, list[Path]]:
@@ -111,7 +100,7 @@ def _spec_file(name: str) -> Path:
 
 def _tables(name: str) -> Sequence[str]:
     if name not in _AUDITS:
-        return PROXY_FILES
+        return paper_figures.PROXY_FILES
     data = load_spec(_spec_file(name)).data
     return [Path(str(path)).name for path in (data.train, data.holdout) if path]
 

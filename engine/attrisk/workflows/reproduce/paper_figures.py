@@ -196,10 +196,7 @@ def steak(run: Result) -> PaperComparison:
 
 
 def _rows(run: Result, **chosen: str | tuple[str, ...] | None) -> pd.DataFrame:
-    """Select rows of the metrics; by default all training records under full knowledge.
-
-    None allows any value.
-    """
+    """Select metrics, by default of all training records under full knowledge. None allows any value."""
     rows = run.metrics
     for column, wanted in ({"unknown": "", "split": "train", "group_by": "", "group": ""} | chosen).items():
         if wanted is not None:

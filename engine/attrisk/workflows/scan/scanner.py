@@ -53,7 +53,6 @@ class Scanner:
     prometheus: Location | None = None
 
     def scan(self, specs: Sequence[str]) -> Round:
-        """Scan each spec once. One that fails stops no other."""
         scan_logs: dict[str, ScanLog] = {}
         problems: list[str] = []
         with self.history.claimed():

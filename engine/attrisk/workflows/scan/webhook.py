@@ -10,13 +10,7 @@ from attrisk import seeds
 from attrisk.errors import InputError
 from attrisk.formats.history import Scan
 from attrisk.report.scans import scan_lines
-from attrisk.targets.endpoints.http import (
-    TransientError,
-    connect,
-    is_transient,
-    retrying,
-    status_words,
-)
+from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
 
 TRIES = 3
 TIMEOUT = 10.0
