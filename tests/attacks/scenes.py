@@ -1,4 +1,4 @@
-"""Victims built straight from a DataFrame and `predict_proba`, with none of attrisk's other layers."""
+"""Records built straight from a DataFrame and `predict_proba`, with none of attrisk's other layers."""
 
 import itertools
 from dataclasses import dataclass, replace

@@ -16,7 +16,7 @@ from attrisk.errors import RunError
 from attrisk.formats.tables import log_schema
 from attrisk.locations import Location
 from attrisk.pipeline.query import run_queries, set_aside_other_logs
-from attrisk.queries import planner as planning
+from attrisk.queries import planner
 from attrisk.queries.log import Shard, read_shard
 from attrisk.queries.tallies import Tallies
 from attrisk.report.progress import Progress
@@ -86,7 +86,7 @@ def test_single_queries_are_logged_while_they_are_few(scene, tmp_path):
 
 def test_many_single_queries_are_cut_into_small_units(scene, tmp_path, monkeypatch):
     scene.run(tmp_path / "whole", scene.plan("job"))
-    monkeypatch.setattr(planning, "_UNIT_SINGLES", 5000)
+    monkeypatch.setattr(planner, "_UNIT_SINGLES", 5000)
     scene.run(tmp_path / "cut", scene.plan("job"))
     assert max(pq.read_metadata(file).num_rows for file in files(tmp_path / "cut")) * 3 <= 5000
     pd.testing.assert_frame_equal(logs(tmp_path / "cut"), logs(tmp_path / "whole"), atol=1e-14)
@@ -167,7 +167,7 @@ def test_the_shard_size_changes_no_bit(classes, shortcuts, tmp_path):
 @pytest.mark.parametrize("unknown", [(), ("job", "town")])
 def test_a_stopped_run_resumes_even_with_other_unit_sizes(scene, unknown, tmp_path, monkeypatch):
     scene.run(tmp_path / "whole", scene.plan(*unknown))
-    monkeypatch.setattr(planning, "_UNIT_QUERIES", 400)
+    monkeypatch.setattr(planner, "_UNIT_QUERIES", 400)
     plan = scene.plan(*unknown, shard_rows=70)
     with pytest.raises(KeyboardInterrupt):
         scene.run(tmp_path / "cut", plan, executor=Stopping(after=3))
@@ -176,7 +176,7 @@ def test_a_stopped_run_resumes_even_with_other_unit_sizes(scene, unknown, tmp_pa
     with pytest.raises(RunError, match="incomplete"):
         scene.read(tmp_path / "cut", plan)
 
-    monkeypatch.setattr(planning, "_UNIT_QUERIES", 900)
+    monkeypatch.setattr(planner, "_UNIT_QUERIES", 900)
     plan = scene.plan(*unknown, shard_rows=110)
     (counts,) = scene.run(tmp_path / "cut", plan)
     assert counts.reused == 3 < counts.units

@@ -12,7 +12,7 @@ import attrisk
 from attrisk.report import advice
 from attrisk.report.audit import audit_page
 from attrisk.report.markdown import markdown_summary
-from tests.audit.people import people, tree, tree_of
+from tests.pipeline.people import people, tree, tree_of
 from tests.scoring.support import example_summary
 from tests.support import require
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from attrisk.errors import InputError, RunError
-from attrisk.runtime import executor as choosing
+from attrisk.runtime import executor as executors
 from attrisk.runtime.executor import break_even_seconds, choose_executor, open_executor
 
 
@@ -179,7 +179,7 @@ def test_a_ray_that_the_program_started_is_used_and_left_running(shared_ray):
 
 
 def test_auto_takes_ray_only_where_it_can_repay_its_start(monkeypatch):
-    monkeypatch.setattr(choosing, "_ray_is_running", lambda: False)
+    monkeypatch.setattr(executors, "_ray_is_running", lambda: False)
     monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     assert choose_executor(1, None) == "local"
     assert choose_executor(3600, None) == "ray"

@@ -18,7 +18,7 @@ COLUMNS = {"sex": ("Female", "Male"), "town": ("Ayr", "Bath", "Cork"), "job": tu
 SHARES = {"sex": (0.5, 0.5), "town": (0.05, 0.45, 0.5), "job": (1 / 7,) * 7}
 
 
-def layout_of(values=2, subgroups=("sex", "town")):
+def codebook_of(values=2, subgroups=("sex", "town")):
     crossed = (tuple(subgroups),) if len(subgroups) == 2 else ()
     groupings = {name: COLUMNS[name] for name in subgroups}
     names = tuple(f"v{value}" for value in range(values))
@@ -53,7 +53,7 @@ def outcomes_of(n, skill=0.0, *, prior=(0.5, 0.5), attacks=ATTACKS, seed=0):
 
 
 def evidence_of(train, holdout=None, *, codebook=None, unknown=(), model="tree", sensitive="secret", **more):
-    codebook = codebook or layout_of(next(iter(train.guesses.values())).decisions.shape[1])
+    codebook = codebook or codebook_of(next(iter(train.guesses.values())).decisions.shape[1])
     splits = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
     counts = {split: Counts.of(outcomes, codebook) for split, outcomes in splits.items()}
     columns = {

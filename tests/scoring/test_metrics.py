@@ -17,7 +17,7 @@ from attrisk.scoring.evidence import Evidence
 from attrisk.scoring.metrics import proportion
 from attrisk.scoring.metrics_table import metrics_table
 from tests.scoring.support import COLUMNS as LEVELS
-from tests.scoring.support import evidence_of, layout_of, outcomes_of
+from tests.scoring.support import codebook_of, evidence_of, outcomes_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -98,7 +98,7 @@ def test_a_scenario_is_named_by_its_sorted_columns_and_borrows_the_targets_accur
 
 @pytest.mark.parametrize("seed", range(3))
 def test_shards_add_up_to_the_whole(seed):
-    outcomes, codebook = outcomes_of(300, 0.3, prior=(0.5, 0.3, 0.2), seed=seed), layout_of(3)
+    outcomes, codebook = outcomes_of(300, 0.3, prior=(0.5, 0.3, 0.2), seed=seed), codebook_of(3)
     outcomes = replace(outcomes, out_of_fold={"lomia": outcomes.guesses["csmia"].values})
     cuts = np.sort(np.random.default_rng(seed).integers(0, 300, 4))
     shards = [part_of(outcomes, which) for which in np.split(np.arange(300), [0, *cuts])]
@@ -118,7 +118,7 @@ def test_narrow_integer_codes_do_not_overflow():
     outcomes = replace(
         outcomes, truth=truth.astype(np.int8), guesses=dict.fromkeys(outcomes.guesses, perfect)
     )
-    counts = Counts.of(outcomes, layout_of(100))
+    counts = Counts.of(outcomes, codebook_of(100))
     assert (
         np.einsum("iii->", counts.paired)
         == np.einsum("gii->", counts.by["case"].confusions["informed"])

@@ -10,7 +10,7 @@ from attrisk.formats.summary import Provenance, Summary
 from attrisk.scoring.metrics_table import metrics_table
 from attrisk.scoring.summary import summarise
 from attrisk.spec.sections import PolicySpec
-from tests.scoring.support import evidence_of, example_summary, layout_of, outcomes_of, planted
+from tests.scoring.support import codebook_of, evidence_of, example_summary, outcomes_of, planted
 
 
 def summary_of(*evidence, **policy):
@@ -93,7 +93,7 @@ def test_a_shifted_holdout_is_warned_about():
     train, holdout = outcomes_of(4_000), outcomes_of(2_000, seed=1)
     assert not summary_of(evidence_of(train, holdout)).warnings
     moved = {**holdout.groups, "job": np.where(holdout.rows % 5 == 0, 0, holdout.groups["job"])}
-    summary = summary_of(evidence_of(train, replace(holdout, groups=moved), codebook=layout_of(2, ())))
+    summary = summary_of(evidence_of(train, replace(holdout, groups=moved), codebook=codebook_of(2, ())))
     assert summary.findings[0].shifted == ("job",)
     assert "'job'" in summary.warnings[0]
     other = outcomes_of(2_000, prior=(0.3, 0.7), seed=1)

@@ -10,7 +10,7 @@ from attrisk.attacks import EXPOSURE
 from attrisk.errors import ExitStatus
 from attrisk.scoring.policy import judge
 from attrisk.spec.sections import PolicySpec
-from tests.scoring.support import ATTACKS, evidence_of, finding_of, layout_of, outcomes_of, planted
+from tests.scoring.support import ATTACKS, codebook_of, evidence_of, finding_of, outcomes_of, planted
 
 N = 12_000
 EVERY_LIMIT = ("max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage")
@@ -151,7 +151,7 @@ def test_an_exposed_value_too_rare_to_show_still_counts():
 
 @pytest.mark.parametrize(("subgroups", "kind"), [(("town",), "subgroup"), ((), "slice")])
 def test_a_fully_exposed_small_subgroup_is_a_hot_spot_whether_named_or_not(subgroups, kind):
-    finding = finding_of(planted(N, lambda at: at["town"] == 0, codebook=layout_of(2, subgroups)))
+    finding = finding_of(planted(N, lambda at: at["town"] == 0, codebook=codebook_of(2, subgroups)))
     assert finding.exposure.high < 0.1
     assert finding.verdict == "inferable"
     assert (finding.hot_spots[0].kind, finding.hot_spots[0].name) == (kind, "town = Ayr")
@@ -160,7 +160,7 @@ def test_a_fully_exposed_small_subgroup_is_a_hot_spot_whether_named_or_not(subgr
 
 
 def test_a_subgroup_limit_without_subgroups_is_undecided():
-    assert gate(finding_of(planted(N, codebook=layout_of(2, ()))), max_subgroup_exposure=1) == "undecided"
+    assert gate(finding_of(planted(N, codebook=codebook_of(2, ()))), max_subgroup_exposure=1) == "undecided"
 
 
 @pytest.mark.parametrize("n", [1, 36, 400])

@@ -12,7 +12,7 @@ from sklearn import metrics as reference
 from xgboost import XGBClassifier
 
 import attrisk
-from tests.audit.people import QUICK, in_order, overall, people, tree, tree_of, write_spec
+from tests.pipeline.people import QUICK, in_order, overall, people, tree, tree_of, write_spec
 from tests.support import fit_pipeline
 
 

@@ -1,7 +1,7 @@
 """Real scans of one table, and the history of format 1 that they leave.
 
-`history-v1/` was made by `python -m tests.scan.make_history tests/scan/history-v1`. Every later version must
-open it, so it is never made again: a new format gets a folder of its own.
+`tests/formats/history-v1/` was made by running this module with that folder as its argument. Every later
+version must open it, so it is never made again: a new format gets a folder of its own.
 """
 
 import contextlib
@@ -13,9 +13,9 @@ from pathlib import Path
 import joblib
 from sklearn.tree import DecisionTreeClassifier
 
-from tests.endpoints.servers import Response, Server
 from tests.support import fit_pipeline, status_of
 from tests.targets.conformance import LABEL, SECRET, people
+from tests.targets.endpoints.servers import Response, Server
 
 SPEC = f"""\
 name: loans

@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 import attrisk
 from attrisk.errors import InputError, RunError
-from tests.endpoints.servers import Response, Server, frame_of, serving
 from tests.support import fit_pipeline, run_command
 from tests.targets.conformance import LABEL, SECRET, people
+from tests.targets.endpoints.servers import Response, Server, frame_of, serving
 
 TRAIN = people(600)
 TOKEN = "tok-5f2a-never-shown"

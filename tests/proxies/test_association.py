@@ -10,7 +10,7 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from attrisk.data.levels import levels_of
 from attrisk.data.staging import stage
-from attrisk.proxies import association as counting
+from attrisk.proxies import association
 from attrisk.proxies.association import measure_codes
 from attrisk.proxies.search import associate
 from attrisk.report.progress import Progress
@@ -62,19 +62,19 @@ def test_measures_equal_scipys_and_scikit_learns(records, sizes):
 def test_shards_passes_and_splits_change_nothing(monkeypatch):
     frame = related_texts(2_000, [2, 3, 4, 9, 2, 2, 5, 3], seed=1)
     whole = associations_of(train=frame)
-    monkeypatch.setattr(counting, "SHARD_ROWS", 333)
-    monkeypatch.setattr(counting, "PASS_CELLS", 300)
-    assert len(counting.plan_passes([2, 4, 4, 9, 2, 2, 5, 3], 2_000)) > 1
+    monkeypatch.setattr(association, "SHARD_ROWS", 333)
+    monkeypatch.setattr(association, "PASS_CELLS", 300)
+    assert len(association.plan_passes([2, 4, 4, 9, 2, 2, 5, 3], 2_000)) > 1
     pieces = associations_of(train=frame[:1_500], holdout=frame[1_500:])
     np.testing.assert_array_equal(pieces.measures, whole.measures)
 
 
 def test_a_wide_table_of_many_valued_columns_is_counted_in_bounded_memory():
-    passes = counting.plan_passes([200] * 300, 1_000_000)
+    passes = association.plan_passes([200] * 300, 1_000_000)
     assert sum(reading.leading for reading in passes) == 300
     for reading in passes[-5:]:
         cells = sum(200 * 200 * (len(reading.packs) - index) for index in range(reading.leading))
-        assert cells <= counting.PASS_CELLS
+        assert cells <= association.PASS_CELLS
 
 
 def test_strength_takes_out_what_chance_gives():

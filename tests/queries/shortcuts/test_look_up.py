@@ -26,9 +26,8 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.errors import RunError
-from attrisk.queries import enumeration as asking
-from attrisk.queries.shortcuts import features as encoder
-from attrisk.queries.shortcuts import look_up
+from attrisk.queries import enumeration
+from attrisk.queries.shortcuts import features, look_up
 from attrisk.queries.strategy import Method
 from attrisk.targets.adapters import sklearn_pipelines
 from tests.queries.scenes import (
@@ -107,7 +106,7 @@ def test_answers_equal_the_pipelines(name):
         assert (plan.strategy.method, plan.notes) == (Method.LOOK_UP, ())
         # Were look-up to fail on a batch, the plain path would answer it unseen.
         tallier = plan.strategy.tallier(scene.target)
-        tallier.enumeration.querier._plain = asking.PlainQuerier(None, ())
+        tallier.enumeration.querier._plain = enumeration.PlainQuerier(None, ())
         tallies = tallier.tally(scene.records(40))[0]
         assert_tallies(tallies, every_answer(model.predict_proba, frame, unknown, records=40))
 
@@ -115,7 +114,7 @@ def test_answers_equal_the_pipelines(name):
 @pytest.mark.parametrize("path", [Method.LOOK_UP, Method.PLAIN])
 def test_little_memory_changes_no_answer(path, monkeypatch, tmp_path):
     """Tiny limits cut the records, the grid and the tables into many pieces."""
-    for module, name in ((encoder, "CELLS"), (encoder, "_JOINT_CELLS"), (asking, "BATCH_QUERIES")):
+    for module, name in ((features, "CELLS"), (features, "_JOINT_CELLS"), (enumeration, "BATCH_QUERIES")):
         monkeypatch.setattr(module, name, 60)
     monkeypatch.setattr(look_up, "CELLS", 60 * 14)
     frame = people(records=60)

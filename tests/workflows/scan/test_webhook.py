@@ -6,10 +6,10 @@ import pytest
 
 from attrisk.targets.endpoints import http
 from attrisk.workflows.scan.webhook import Webhook
-from tests.endpoints.servers import Response, Server
 from tests.runtime.servers import free_ports
-from tests.scan.support import scanner_of, write_spec
 from tests.support import status_of
+from tests.targets.endpoints.servers import Response, Server
+from tests.workflows.scan.support import scanner_of, write_spec
 
 SECRET = "T0-never-shown"
 BREACH = {"max_exposure": 0.1}

@@ -16,7 +16,7 @@ from attrisk.targets.classes import match_classes
 from attrisk.targets.endpoints.adapter import open_endpoint
 from attrisk.targets.endpoints.client import Garbled
 from attrisk.targets.endpoints.protocols import MLflow, to_json
-from tests.endpoints.servers import Response, Server, frame_of, serving
+from tests.targets.endpoints.servers import Response, Server, frame_of, serving
 
 FRAME = pd.DataFrame(
     {

@@ -6,7 +6,7 @@ import pytest
 
 import attrisk
 from attrisk.report.advice import meaning
-from tests.audit.people import QUICK, overall, people, tree, write_spec
+from tests.pipeline.people import QUICK, overall, people, tree, write_spec
 from tests.support import run_command
 
 

@@ -9,8 +9,8 @@ from attrisk.report.terminal import diff_text
 from attrisk.scoring.changes import changes, compare, tracked_findings
 from attrisk.scoring.summary import summarise
 from attrisk.spec.sections import PolicySpec
-from tests.scan.support import summary_of
 from tests.scoring.support import planted
+from tests.workflows.scan.support import summary_of
 
 
 def moved(before, after):

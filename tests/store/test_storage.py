@@ -12,6 +12,13 @@ from attrisk.errors import InputError, RunError
 from attrisk.locations import Location
 from attrisk.store import lock
 from attrisk.store.lock import LOCK_NAME, locked
+from tests.runtime.servers import seaweedfs
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with seaweedfs() as location:
+        yield location
 
 
 @pytest.fixture(params=["disk", "s3"])

@@ -7,7 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import matthews_corrcoef
 
 import attrisk
-from tests.audit.people import in_order, overall, people, tree, tree_of
+from tests.pipeline.people import in_order, overall, people, tree, tree_of
 
 
 def guessed(result, attack="csmia"):

@@ -22,9 +22,9 @@ from attrisk.errors import InputError, RunError
 from attrisk.spec.model import EndpointOptions
 from attrisk.targets.endpoints import client, http
 from attrisk.targets.endpoints.adapter import open_endpoint
-from tests.endpoints.servers import Response, Server, frame_of, serving
 from tests.runtime.servers import free_ports
 from tests.support import require
+from tests.targets.endpoints.servers import Response, Server, frame_of, serving
 
 TOKEN = "tok-5f2a-never-shown"
 VALUE = "Wilhelmina"

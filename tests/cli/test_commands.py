@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.audit.people import people, write_spec
+from tests.pipeline.people import people, write_spec
 from tests.support import run_command
 
 
@@ -15,18 +15,8 @@ def test_help_lists_every_command_and_imports_no_heavy_library():
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import attrisk.__main__"
     shown = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
     words = set(shown.stdout.split())
-    assert {
-        "demo",
-        "init",
-        "plan",
-        "run",
-        "report",
-        "proxies",
-        "submit",
-        "scan",
-        "diff",
-        "reproduce",
-    } <= words
+    commands = {"demo", "init", "plan", "run", "report", "proxies", "submit", "scan", "diff", "reproduce"}
+    assert commands <= words
     assert not words & {"numpy", "pandas", "pyarrow", "pydantic", "sklearn", "ray"}
 
 

@@ -18,10 +18,10 @@ from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
 from attrisk.workflows.demo import ready_spec
 from attrisk.workflows.scan.audit_process import audit_in_subprocess
-from tests.endpoints.servers import Server
-from tests.scan.make_history import three_scans
-from tests.scan.support import write_spec
 from tests.support import status_of
+from tests.targets.endpoints.servers import Server
+from tests.workflows.scan.make_history import three_scans
+from tests.workflows.scan.support import write_spec
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.data.secret_building import build_secret
 from attrisk.errors import InputError
-from attrisk.queries import planner as planning
+from attrisk.queries import planner
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid
 from attrisk.queries.strategy import Method
@@ -51,7 +51,7 @@ def test_a_sample_is_balanced_on_each_axis_and_spread_over_pairs():
 
 @pytest.mark.parametrize("budget", [10**8, 600])
 def test_the_counts_are_what_the_model_sees(scene, budget, tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "_UNIT_QUERIES", 200)
+    monkeypatch.setattr(planner, "_UNIT_QUERIES", 200)
     seen = []
 
     def counting(frame):
@@ -131,7 +131,7 @@ def test_one_hot_groups_change_together(path):
         build_secret(SensitiveSpec(column=name), scene.table, [c for c in dummies if c.startswith(name)])
         for name in ("secret", "job")
     )
-    plan = planning.plan_queries(
+    plan = planner.plan_queries(
         scene.target, scene.table, secret, ("job",), QuerySpec(), others=[secret, job]
     )
     assert plan.points == 6

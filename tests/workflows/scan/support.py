@@ -17,9 +17,9 @@ from attrisk.spec.sections import PolicySpec
 from attrisk.store.history import History
 from attrisk.store.run_folder import SUMMARY, RunFolder
 from attrisk.workflows.scan.scanner import Scanner
-from tests.scoring.support import layout_of, planted
+from tests.scoring.support import codebook_of, planted
 
-SEX_ONLY = layout_of(subgroups=("sex",))
+SEX_ONLY = codebook_of(subgroups=("sex",))
 
 
 @functools.cache

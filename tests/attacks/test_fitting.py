@@ -1,4 +1,4 @@
-"""What holds for every attack: its grants, its folds, any batch, and any shape of table."""
+"""What holds for every attack: its capabilities, its folds, any batch, and any shape of table."""
 
 import pickle
 import subprocess

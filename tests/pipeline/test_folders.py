@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import attrisk
-from tests.audit.people import in_order, people, tree_of, write_spec
+from tests.pipeline.people import in_order, people, tree_of, write_spec
 from tests.support import snapshot
 
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import attrisk
-from tests.audit.people import overall
+from tests.pipeline.people import overall
 from tests.support import PAPER, data_path, paper_model, run_command
 
 

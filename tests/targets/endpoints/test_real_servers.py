@@ -19,10 +19,10 @@ import attrisk
 from attrisk.spec.model import EndpointOptions, ModelSpec
 from attrisk.targets.endpoints.adapter import open_endpoint
 from attrisk.targets.loading import load_model
-from tests.endpoints.servers import running
 from tests.runtime.servers import free_ports
 from tests.support import fit_pipeline, require
 from tests.targets.conformance import INPUTS, LABEL, SECRET, check_conformance, people
+from tests.targets.endpoints.servers import running
 
 pytestmark = pytest.mark.filterwarnings("ignore:Hint. Inferred schema contains integer")
 

@@ -15,8 +15,8 @@ from attrisk.store import lock
 from attrisk.store.history import AuditHistory
 from attrisk.store.lock import locked
 from tests.runtime.servers import seaweedfs
-from tests.scan.support import scanner_of, write_spec
-from tests.support import status_of
+from tests.support import ROOT, status_of
+from tests.workflows.scan.support import scanner_of, write_spec
 
 
 @pytest.fixture
@@ -265,7 +265,7 @@ def test_metrics_that_cannot_be_written_fail_the_scan_and_lose_nothing(tmp_path)
 
 def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
     """The fixture is a promise: see make_history.py."""
-    shutil.copytree(Path(__file__).parent / "history-v1", scanner.history.location.path)
+    shutil.copytree(ROOT / "tests/formats/history-v1", scanner.history.location.path)
     before = scanner.history.audit_history("loans").read()
     assert [(each.outcome, each.exit_status, each.alert) for each in before.scans] == [
         ("baseline", 0, None),
