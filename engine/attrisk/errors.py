@@ -73,12 +73,17 @@ def explained(error: Exception) -> AttriskError:
 
 @contextlib.contextmanager
 def stoppable() -> Iterator[None]:
-    """Turn Ctrl-C and SIGTERM into a `RunError`, so that a command stops its workers and frees its lock."""
+    """Turn Ctrl-C, SIGTERM and `sys.exit()` into a `RunError`.
+
+    A command then stops its workers and frees its lock, and never ends with status 0 before it is done.
+    """
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
         raise RunError("Stopped. The same command resumes.") from None
+    except SystemExit as error:
+        raise RunError(f"A model or a library tried to end the process ({kind_and_place(error)}).") from None
     finally:
         signal.signal(signal.SIGTERM, before)
 

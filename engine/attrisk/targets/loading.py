@@ -160,7 +160,7 @@ def state_digest(model: Any) -> str | None:
         hasher.fast = without_memo
         try:
             hasher.dump(model)
-        except Exception:
+        except (Exception, SystemExit):
             continue
         return hasher.sink.hash.hexdigest()
     return None

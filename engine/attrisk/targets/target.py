@@ -95,9 +95,9 @@ def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
     """Call the model. If it fails, raise a `ModelError` that holds no record's values."""
     try:
         return adapter.predict(frame)
-    except (AttriskError, MemoryError):
+    except (AttriskError, MemoryError, KeyboardInterrupt):
         raise
-    except Exception as error:
+    except BaseException as error:  # a model's own `sys.exit()` must not end the audit as if it had passed
         raise ModelError(
             f"It failed on a query ({error_summary_without_values(error, frame)}).\n"
             "Does the table hold the columns as they were when the model was trained?"

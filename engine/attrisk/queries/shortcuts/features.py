@@ -47,7 +47,7 @@ def calling_the_model() -> Iterator[None]:
             yield
         except MemoryError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise NoShortcut(f"a shortcut failed on it with {type(error).__name__}") from None
 
 

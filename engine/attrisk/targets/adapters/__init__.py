@@ -73,7 +73,7 @@ def load_file(file: ModelFile) -> Adapter:
         raise
     except ModuleNotFoundError as error:
         raise InputError(f"{file} needs {install_advice(error)}") from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
             f"{file} cannot be read as a model in {kind.title} format ({error_summary(error)}).\n"
             "If it is cut short or damaged, save it again from the trained model."
@@ -91,7 +91,7 @@ def adapt(live: Any) -> Adapter:
         adapter: Adapter = kind.code().wrap(live)
     except (AttriskError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
             f"It cannot be read as a trained {kind.title} model ({error_summary(error)})."
         ) from None
