@@ -1,9 +1,13 @@
 """Spec files as people write them, and each way to get one wrong."""
 
+from typing import get_args
+
 import pytest
 
+import attrisk
 from attrisk import InputError, limits
 from attrisk.spec.loading import load_spec
+from attrisk.spec.sections import LimitName
 
 GOOD = """\
 data: {train: people.csv, label: income}
@@ -100,3 +104,12 @@ def test_a_wrong_spec_gets_one_line_that_says_where_and_why(load, text, message)
         load(text)
     assert message in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("limit", get_args(LimitName))
+def test_a_blank_limit_is_refused_however_the_spec_is_given(limit):
+    policy, data = {limit: None}, {"train": "train.csv", "label": "y"}
+    with pytest.raises(InputError, match=f"policy.{limit}: it has no value"):
+        attrisk.run({"data": data, "models": {"m": "m.skops"}, "sensitive": "s", "policy": policy})
+    with pytest.raises(InputError, match=f"policy.{limit}: it has no value"):
+        attrisk.audit("m.skops", "train.csv", label="y", sensitive="s", policy=policy)

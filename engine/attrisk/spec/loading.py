@@ -14,7 +14,6 @@ from attrisk import limits
 from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.locations import Location
 from attrisk.spec.audit import AuditSpec
-from attrisk.spec.sections import LimitName
 
 Validated = TypeVar("Validated", bound=BaseModel)
 
@@ -52,17 +51,9 @@ def load_spec(path: str | os.PathLike[str]) -> AuditSpec:
     given = parse_yaml(content, file.name)
     if not isinstance(given, dict):
         raise InputError(f"{file.name} is not a spec: it has no keys such as `data:`. Try `attrisk init`.")
-    _refuse_empty_limits(given.get("policy"), file.name)
     name = PurePosixPath(file.name).stem if given.get("name") is None else given["name"]
     named = {**given, "name": name}
     return validate(AuditSpec, named, file.name, str(file.parent)).placed(file.name, str(file.parent))
-
-
-def _refuse_empty_limits(policy: object, origin: str) -> None:
-    """Refuse a limit that a template left blank, which would switch the gate off."""
-    for limit in get_args(LimitName):
-        if isinstance(policy, dict) and limit in policy and policy[limit] is None:
-            raise InputError(f"{origin}, policy.{limit}: it has no value. Give a number, or remove the key.")
 
 
 def validate(part: type[Validated], given: Any, origin: str, folder: str | None = None) -> Validated:

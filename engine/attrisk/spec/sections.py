@@ -15,6 +15,7 @@ from pydantic import (
     PositiveInt,
     StringConstraints,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -195,6 +196,14 @@ class PolicySpec(Section):
     """The MCC above which a verdict calls something a leak."""
     count_observed: bool = False
     """Also count an attacker who sees a person's own score: for products that show those scores."""
+
+    @field_validator(*get_args(LimitName))
+    @classmethod
+    def _has_a_value(cls, limit: float | None) -> float:
+        """Refuse a limit that a template left blank, which would switch the gate off."""
+        if limit is None:
+            raise ValueError("it has no value. Give a number, or remove the key")
+        return limit
 
     @property
     def limits(self) -> dict[LimitName, float]:
