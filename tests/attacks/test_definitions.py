@@ -106,7 +106,7 @@ def test_the_score_is_the_margin_over_the_runner_up():
 
 def test_rounding_changes_the_scores_and_keeps_the_labels():
     scene, answers = random_scene(3, classes=3)
-    coarse = scene.records.rounded(1).tallies
+    coarse = scene.records.tallies.coarsened(1)
     assert np.array_equal(coarse.probability, answers[:, :, 0].round(1))
     assert np.array_equal(coarse.confidence.sum(axis=-1), answers[:, :, 0].max(axis=-1).round(1))
     assert np.array_equal(coarse.share.argmax(axis=-1), answers[:, :, 0].argmax(axis=-1))

@@ -150,7 +150,7 @@ def odd_numbers():
 def label_only():
     scene, _ = random_scene(0, 90, classes=3)
     real = Answers(scene.records.observed.argmax(axis=1), None).scores(3)
-    return scene.changed(tallies=scene.records.tallies.labels_only(), observed=real)
+    return scene.changed(tallies=scene.records.tallies.coarsened(None), observed=real)
 
 
 def certain():

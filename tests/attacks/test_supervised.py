@@ -57,7 +57,7 @@ def test_informed_sees_a_model_that_is_right_only_with_the_true_value(has_scores
     labels = scene.records.labels[:, None]
     share = np.eye(2)[np.where(scene.records.value_of == scene.truth[:, None], labels, 1 - labels)]
     tallies = Tallies(share, 0.8 * share, 0.2 + 0.6 * share)
-    scene = scene.changed(tallies=tallies if has_scores else tallies.labels_only())
+    scene = scene.changed(tallies=tallies if has_scores else tallies.coarsened(None))
     assert scene.mcc("informed") == 1
     assert abs(scene.mcc("imputation")) < 0.1
 

@@ -17,6 +17,7 @@ from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.queries.log import Log, LoggedAnswers, Shard, read_shard
 from attrisk.runtime.executor import Executor
 from attrisk.store.run_folder import RunFolder
+from attrisk.targets.answers import Answers
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,35 @@ class AuditedRecords:
     known: KnownRecords
     truth: Ints
     groups: Mapping[str, Ints]
+    logged: LoggedAnswers | None = None
 
     def with_answers(self, logged: LoggedAnswers) -> "AuditedRecords":
         """Join the records with the model's logged answers about them."""
         if not np.array_equal(logged.rows, self.rows):
             raise RunError("A query log does not hold the records that it should. Run into a new folder.")
         observed = None if logged.answers is None else logged.answers.scores(self.known.n_classes)
-        return replace(self, known=replace(self.known, tallies=logged.tallies, observed=observed))
+        return replace(
+            self, known=replace(self.known, tallies=logged.tallies, observed=observed), logged=logged
+        )
 
     def take(self, which: Ints) -> "AuditedRecords":
         groups = {name: codes[which] for name, codes in self.groups.items()}
-        return AuditedRecords(self.rows[which], self.known.take(which), self.truth[which], groups)
+        logged = self.logged and self.logged.take(which)
+        return AuditedRecords(self.rows[which], self.known.take(which), self.truth[which], groups, logged)
+
+    def coarsened(self, decimals: int | None) -> "AuditedRecords":
+        """Answer as a model would that rounds its scores, or with None gives only labels."""
+        assert self.logged is not None, "the records were not joined with their answers"
+        tallies, real = self.logged.tallies, self.logged.answers
+        scores = (
+            None
+            if decimals is None or real is None or real.probabilities is None
+            else real.probabilities.round(decimals)
+        )
+        coarse = LoggedAnswers(
+            self.rows, tallies and tallies.coarsened(decimals), real and Answers(real.labels, scores)
+        )
+        return self.with_answers(coarse)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from attrisk.arrays import Ints
-from attrisk.attacks import ATTACKS, EXPOSURE, WITHOUT_MODEL
+from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Capability, Reuse
 from attrisk.attacks.shared.fitting import FittedAttack, learning_curve
 from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
@@ -19,8 +19,7 @@ from attrisk.report.progress import Progress
 from attrisk.scoring.counts import Outcomes
 from attrisk.scoring.evidence import Rerun
 
-_ROUNDINGS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1}
-_LABELS_ONLY = "labels only"
+_DECIMALS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1, "labels only": None}
 _MOST_SWEEP_STEPS = 20
 
 Hidden: TypeAlias = tuple[str, ...]
@@ -95,21 +94,26 @@ def sweep_steps(steps: Sequence[Hidden]) -> list[Hidden]:
 
 
 def _what_ifs(context: AttackContext, training_set: TrainingSet, sample: Outcomes) -> dict[str, Rerun]:
+    """Guess as if the model gave coarser answers, with every attack that the policy counts as exposure."""
+    counted = counted_as_exposure(context.inputs.spec.policy)
     # With an attack left out, a change would seem to help more than it does.
-    if not set(EXPOSURE) <= set(sample.guesses):
+    if not set(counted) <= set(sample.guesses):
         return {}
-    affected = [name for name in EXPOSURE if Capability.SCORES in ATTACKS[name].needs]
-    unchanged = {name: sample.guesses[name].values for name in EXPOSURE if name not in affected}
-    done = dict(context.executor.as_tasks((training_set, affected), _guess_rounded, _ROUNDINGS))
-    rounded = {change: Rerun(sample.truth, unchanged | done[change]) for change in _ROUNDINGS}
-    return rounded | {_LABELS_ONLY: Rerun(sample.truth, unchanged)}
+    affected = [
+        name for name in counted if {Capability.SCORES, Capability.OBSERVED} & {*ATTACKS[name].capabilities}
+    ]
+    unchanged = {name: sample.guesses[name].values for name in counted if name not in affected}
+    done = dict(context.executor.as_tasks((training_set, affected), _guess_coarsely, _DECIMALS))
+    return {change: Rerun(sample.truth, unchanged | done[change]) for change in _DECIMALS}
 
 
-def _guess_rounded(shared: tuple[TrainingSet, Sequence[str]], change: str) -> tuple[str, dict[str, Ints]]:
-    training_set, attacks = shared
-    sample = training_set.sample
-    changed = replace(training_set, sample=replace(sample, known=sample.known.rounded(_ROUNDINGS[change])))
-    return change, {name: changed.guess(changed.fit(name)) for name in attacks}
+def _guess_coarsely(shared: tuple[TrainingSet, Sequence[str]], change: str) -> tuple[str, dict[str, Ints]]:
+    (training_set, attacks), decimals = shared, _DECIMALS[change]
+    changed = replace(training_set, sample=training_set.sample.coarsened(decimals))
+    allowed = [
+        name for name in attacks if not ATTACKS[name].obstacle(has_scores=decimals is not None, is_input=True)
+    ]
+    return change, {name: changed.guess(changed.fit(name)) for name in allowed}
 
 
 def _guess_hiding(

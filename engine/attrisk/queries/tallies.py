@@ -23,8 +23,11 @@ class Tallies(PerRecord):
     probability: Floats | None
     """The class's mean probability over all the answers."""
 
-    def labels_only(self) -> "Tallies":
-        return Tallies(self.share, None, None)
+    def coarsened(self, decimals: int | None) -> "Tallies":
+        """Round the scores, or with None drop them. Sums over a grid cannot be rounded afterwards."""
+        if decimals is None or self.confidence is None or self.probability is None:
+            return Tallies(self.share, None, None)
+        return Tallies(self.share, self.confidence.round(decimals), self.probability.round(decimals))
 
     @staticmethod
     def zeros(records: int, candidates: int, classes: int, *, has_scores: bool) -> "Tallies":

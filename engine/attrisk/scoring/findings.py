@@ -218,9 +218,8 @@ def _performance(counts: Counts | None, attack: str, positive: int | None, famil
 def _what_ifs(evidence: Evidence, attacks: Sequence[str]) -> tuple[WhatIf, ...]:
     found = []
     for change, rerun in evidence.what_ifs.items():
-        intervals = {
-            name: interval for name, interval in _intervals(rerun, evidence).items() if name in attacks
-        }
+        measured = _intervals(rerun, evidence)
+        intervals = {name: measured[name] for name in attacks if name in measured}
         exposure = strongest(intervals, len(intervals), evidence.unknown, rerun.exact)
         found.append(WhatIf(change=change, exposure=exposure))
     return tuple(found)

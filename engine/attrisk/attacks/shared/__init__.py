@@ -124,17 +124,6 @@ class KnownRecords:
             observed=None if self.observed is None else self.observed[which],
         )
 
-    def rounded(self, decimals: int) -> "KnownRecords":
-        """Round the model's scores, and keep its labels. Sums over a grid cannot be rounded afterwards."""
-        tallies = self.answers
-        assert tallies.confidence is not None
-        assert tallies.probability is not None
-        coarse = Tallies(
-            tallies.share, tallies.confidence.round(decimals), tallies.probability.round(decimals)
-        )
-        observed = None if self.observed is None else self.observed.round(decimals)
-        return replace(self, tallies=coarse, observed=observed)
-
 
 @dataclass(frozen=True)
 class AuxiliaryKnowledge:

@@ -176,7 +176,7 @@ def _visible_records(attack: Attack, records: KnownRecords) -> KnownRecords:
     # When the model does not take the secret, its real answer is one that anybody can ask for.
     sees_real = Capability.OBSERVED in capabilities or (tallies is None and Capability.SCORES in attack.uses)
     if tallies is not None and Capability.SCORES not in capabilities:
-        tallies = tallies.labels_only() if Capability.LABELS in capabilities else None
+        tallies = tallies.coarsened(None) if Capability.LABELS in capabilities else None
     return replace(records, tallies=tallies, observed=records.observed if sees_real else None)
 
 
