@@ -120,11 +120,10 @@ def load(folder: str | os.PathLike[str]) -> Result:
         raise InputError(f"{run / SUMMARY} is missing or damaged. Run the audit again into {run}.") from None
 
 
-def write_reports(result: Result) -> None:
+def write_reports(result: Result, folder: RunFolder) -> None:
     """Write `report.html` and `summary.md` into a result's folder."""
-    folder = Location(result.folder)
-    (folder / REPORT).write_bytes(result.to_html().encode())
-    (folder / MARKDOWN).write_bytes(result.to_markdown().encode())
+    folder.write(folder / REPORT, result.to_html().encode())
+    folder.write(folder / MARKDOWN, result.to_markdown().encode())
 
 
 @dataclass(frozen=True, repr=False)

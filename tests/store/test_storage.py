@@ -1,17 +1,25 @@
 """Locations and the run lock, on a disk and on a real S3 server."""
 
+import operator
 import pickle
 import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import attrisk
+from attrisk import pipeline
 from attrisk.errors import InputError, RunError
 from attrisk.locations import Location
+from attrisk.report.progress import Progress
 from attrisk.store import lock
+from attrisk.store.history import History
 from attrisk.store.lock import LOCK_NAME, locked
+from attrisk.workflows.scan.scanner import Scanner
+from tests.pipeline.people import write_spec
 from tests.runtime.servers import seaweedfs
 
 
@@ -114,3 +122,47 @@ def test_a_wrong_key_is_bad_input(bucket, monkeypatch):
         (bucket / "run").is_file()
     with pytest.raises(InputError, match="credentials"), locked(bucket / "run"):
         pass
+
+
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in folder.files()}
+
+
+def in_a_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+@pytest.mark.parametrize("call", [operator.call, in_a_thread], ids=["main thread", "another thread"])
+@pytest.mark.parametrize("stage", ["fit_scenario", "score_audit"])
+def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch, call, stage):
+    """The lease is never renewed here, as in a run that was stalled and has not noticed yet."""
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 600)
+    out, own, winners = bucket / uuid.uuid4().hex, getattr(pipeline, stage), {}
+
+    def take_over(*arguments):
+        for name in (LOCK_NAME, "manifest.json", "_attempts/theirs.parquet"):
+            (out / name).write_bytes(b"the winner's")
+        winners.update(contents(out))
+        return own(*arguments)
+
+    monkeypatch.setattr(pipeline, stage, take_over)
+    with pytest.raises(RunError, match="took over"):
+        call(lambda: attrisk.run(write_spec(tmp_path), out.uri, executor="local"))
+    # A unit that was under way may still write its attempt, which nobody commits.
+    assert {
+        name: one for name, one in contents(out).items() if name in winners or "_attempts" not in name
+    } == winners
+
+
+def test_a_scan_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 600)
+    history, winners = History(bucket / uuid.uuid4().hex), {}
+
+    def take_over(spec, out):
+        (history / LOCK_NAME).write_bytes(b"the winner's")
+        winners.update(contents(history.location))
+
+    with pytest.raises(RunError, match="took over"):
+        Scanner(history, take_over, Progress(quiet=True), keep=1).scan([str(write_spec(tmp_path))])
+    assert contents(history.location) == winners

@@ -117,10 +117,12 @@ def report_command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
 ) -> None:
     """Draw a finished run's report again."""
+    from attrisk.locations import Location
     from attrisk.result import load, write_reports
+    from attrisk.store.run_folder import RunFolder
 
     result = load(folder)
-    write_reports(result)
+    write_reports(result, RunFolder(Location(result.folder)))
     print(result.summary.model_dump_json(indent=2) if json else result.to_markdown() if markdown else result)
 
 

@@ -67,7 +67,7 @@ def write_results(folder: RunFolder, scores: Scores, proxies: Proxies | None, *,
     folder.write(folder / SUMMARY, scores.summary.model_dump_json(indent=1).encode())
     result = Result(RunFolder(folder.location), scores.summary)
     if draw_report:
-        write_reports(result)
+        write_reports(result, folder)
     return result
 
 

@@ -3,8 +3,8 @@
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -20,6 +20,8 @@ class Folder(ABC):
     """A folder of attrisk's own, on a disk or in object storage. It keeps out of anybody else's."""
 
     location: Location
+    require_lock: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+    """Raises if the folder was claimed, and another run has taken it over. Every write calls it first."""
 
     TITLE: ClassVar[str]
     """What kind of folder it is, for messages."""
@@ -65,8 +67,8 @@ class Folder(ABC):
             kind = RunError if is_disk_full(error) else InputError
             reason = os.strerror(error.errno) if error.errno else "refused"
             raise kind(f"{self} cannot be written to ({reason}). Give another folder.") from None
-        with locked(self.location):
-            yield self
+        with locked(self.location) as require_lock:
+            yield replace(self, require_lock=require_lock)
 
     def refuse_newer(self, version: int, newest: int) -> None:
         """Raise `InputError` if a later release wrote the folder in a format that this one does not know."""
@@ -75,16 +77,19 @@ class Folder(ABC):
 
     def write(self, file: Location, content: bytes) -> None:
         """Write or replace one of its files in one step."""
+        self.require_lock()
         file.parent.make_folder()
         file.write_bytes(content)
 
     def commit(self, source: Location, file: Location) -> None:
         """Move a file into its place, where it appears whole or not at all."""
+        self.require_lock()
         file.parent.make_folder()
         source.move_to(file)
 
     def remove(self, entry: Location) -> None:
         """Remove one of its files or folders, if it is there."""
+        self.require_lock()
         entry.remove()
 
 

@@ -5,7 +5,7 @@ import contextlib
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
@@ -20,8 +20,11 @@ LAPSE_SECONDS = 30.0
 SETTLE_SECONDS = 1.0
 
 
-def locked(folder: Location) -> contextlib.AbstractContextManager[None]:
-    """Hold the folder, making it if need be. An `InputError` says that another run has it."""
+def locked(folder: Location) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    """Hold the folder, making it if need be. An `InputError` says that another run has it.
+
+    Call what this yields before each write. It raises `RunError` if another run has taken the folder over.
+    """
     return _file_locked(folder) if folder.is_local else _leased(folder)
 
 
@@ -30,7 +33,7 @@ def _in_use(folder: Location) -> InputError:
 
 
 @contextlib.contextmanager
-def _file_locked(folder: Location) -> Iterator[None]:
+def _file_locked(folder: Location) -> Iterator[Callable[[], None]]:
     path = Path(folder.path) / LOCK_NAME
     lock = filelock.FileLock(path, timeout=0, mode=0o600, thread_local=False)
     try:
@@ -42,7 +45,7 @@ def _file_locked(folder: Location) -> Iterator[None]:
         kind = RunError if is_disk_full(error) else InputError
         raise kind(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
     try:
-        yield
+        yield lambda: None  # nobody can take a file lock away
     finally:
         path.unlink(missing_ok=True)
         lock.release()
@@ -79,6 +82,14 @@ class _Lease:
                     return
                 self._write()
 
+    def require(self) -> None:
+        """Raise unless the lease is still ours. It is read anew, since a stalled run may not know yet."""
+        if self.lost.is_set() or not self._is_ours():
+            self.lost.set()
+            raise RunError(
+                f"Another run took over {self._folder} while this one was stalled or cut off."
+            ) from None
+
     def give_back(self) -> None:
         with contextlib.suppress(OSError):  # then it lapses
             if self._is_ours():
@@ -98,7 +109,7 @@ class _Lease:
 
 
 @contextlib.contextmanager
-def _leased(folder: Location) -> Iterator[None]:
+def _leased(folder: Location) -> Iterator[Callable[[], None]]:
     lease = _Lease(folder)
     try:
         lease.take()
@@ -110,10 +121,10 @@ def _leased(folder: Location) -> Iterator[None]:
     keeper = threading.Thread(target=lease.keep, args=(in_main_thread,), daemon=True)
     keeper.start()
     try:
-        yield
+        yield lease.require
     finally:
         lease.released.set()
         keeper.join()
         lease.give_back()
         if lease.lost.is_set():
-            raise RunError(f"Another run took over {folder} while this one was stalled or cut off.") from None
+            lease.require()

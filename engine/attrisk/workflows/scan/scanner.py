@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TypeAlias
 
@@ -53,24 +53,29 @@ class Scanner:
     prometheus: Location | None = None
 
     def scan(self, specs: Sequence[str]) -> Round:
+        with self.history.claimed() as history:
+            return replace(self, history=history)._scan_all(specs)
+
+    def _scan_all(self, specs: Sequence[str]) -> Round:
         scan_logs: dict[str, ScanLog] = {}
         problems: list[str] = []
-        with self.history.claimed():
-            for path in {Location.of(path): path for path in specs}.values():
-                self.progress.say(f"Scanning {path}")
-                scan_log = self._with_alert(self._scan(path, scan_logs))
-                scan_logs[scan_log.name] = scan_log
-                audit_history = self.history.audit_history(scan_log.name)
-                with _noting(problems, f"The scan of {scan_log.name} was not stored"):
-                    audit_history.write(scan_log)
-                    audit_history.retain(scan_log.next_run - 1, self.keep)
-                scan_logs[scan_log.name] = self._deliver(scan_log, problems)
-            with _noting(problems, "The trend page was not written"):
-                page = trend_page(list(self._trends(scan_logs, problems)))
-                (self.history.location / TREND).write_bytes(page.encode())
-            if self.prometheus is not None:
-                with _noting(problems, f"{self.prometheus} was not written"):
-                    self.prometheus.write_bytes(prometheus_text(list(scan_logs.values())))
+        for path in {Location.of(path): path for path in specs}.values():
+            self.history.require_lock()
+            self.progress.say(f"Scanning {path}")
+            scan_log = self._with_alert(self._scan(path, scan_logs))
+            scan_logs[scan_log.name] = scan_log
+            audit_history = self.history.audit_history(scan_log.name)
+            with _noting(problems, f"The scan of {scan_log.name} was not stored"):
+                audit_history.write(scan_log)
+                audit_history.retain(scan_log.next_run - 1, self.keep)
+            scan_logs[scan_log.name] = self._deliver(scan_log, problems)
+        with _noting(problems, "The trend page was not written"):
+            page = trend_page(list(self._trends(scan_logs, problems)))
+            self.history.write(self.history / TREND, page.encode())
+        if self.prometheus is not None:
+            with _noting(problems, f"{self.prometheus} was not written"):
+                self.history.require_lock()
+                self.prometheus.write_bytes(prometheus_text(list(scan_logs.values())))
         return Round(tuple(scan_logs.values()), tuple(problems))
 
     def _scan(self, path: str, done: dict[str, ScanLog]) -> ScanLog:
@@ -133,7 +138,7 @@ class Scanner:
         for scan_log in self._stored(problems):
             audit_history = self.history.audit_history(scan_log.name)
             if scan_log.name in mended and not self._deliver(scan_log, problems).pending:
-                audit_history.location.remove()
+                self.history.remove(audit_history.location)
                 continue
             top = f"{self.history.location}/"
             yield Trend(
