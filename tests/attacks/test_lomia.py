@@ -29,7 +29,7 @@ def test_it_finds_a_secret_that_the_model_uses_together_with_an_attribute(intera
     fitted = scene.fit("lomia", cross_fit=True)
     assert scene.mcc(fitted) > 0.2
     assert next(iter(fitted.attack_set.importances)) == "n3"
-    assert fitted.attack_set.sweep()[-1][-1] == "n3"
+    assert fitted.attack_set.least_important_first[-1] == "n3"
     assert sum(fitted.attack_set.importances.values()) + fitted.attack_set.label_importance == pytest.approx(
         1
     )
@@ -106,7 +106,7 @@ def test_an_empty_attack_set_is_a_stated_result():
     scene = fitting(random_scene(0)[0], np.array([True, True]))
     fitted = scene.fit("lomia", cross_fit=True)
     assert (fitted.attack_set.size, fitted.attack_set.degenerate) == (0, lomia.EMPTY)
-    assert len(fitted.attack_set.sweep()) == 3
+    assert len(fitted.attack_set.least_important_first) == 3
     assert scene.guess(fitted.hiding(["kind"])).tied.all()
 
 

@@ -27,7 +27,7 @@ def test_lomia_loses_little_with_all_nine_of_adults_columns_unknown(ensemble):
     fitted = adult.fit("lomia")
     assert fitted.attack_set.size == 8920
     assert fitted.attack_set.label_importance > 0.9
-    nine = fitted.attack_set.sweep()[8]
+    nine = fitted.attack_set.least_important_first[:9]
     assert adult.mcc(fitted.hiding(nine)) > adult.mcc(fitted) - 0.02 > 0.4
 
 

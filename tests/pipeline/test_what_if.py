@@ -1,4 +1,6 @@
-"""Each what-if against an audit of the model that was really changed in that way."""
+"""What-ifs against audits of the really changed model, and sweeps that cannot run."""
+
+from collections import Counter
 
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -6,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 import attrisk
 from attrisk.workflows.demo import generate_people
 from tests.support import fit_pipeline
+from tests.targets.endpoints.servers import Server, frame_of
 
 PEOPLE = generate_people(2_000).drop(columns="diet_plan")
 MODEL = fit_pipeline(LogisticRegression(), PEOPLE, "decision")
@@ -27,3 +30,43 @@ def test_each_what_if_equals_an_audit_of_the_changed_model(count_observed):
     for what_if, real in zip(own.what_ifs, changed, strict=True):
         assert what_if.exposure == real.exposure
     assert (own.what_ifs[0].exposure.value > 0.9) == count_observed
+
+
+def swept(tmp_path, model=None, options=None, **queries):
+    """Audit a model for which no shortcut applies, and that takes no missing value."""
+    model = model or (lambda frame: MODEL.predict_proba(frame))  # noqa: PLW0108
+    settings = {"attacks": ["csmia", "lomia"], "sweep": True, "queries": queries, "out": tmp_path / "run"}
+    return attrisk.audit(
+        model, PEOPLE, label="decision", sensitive="diabetes", model_options=options, **settings
+    )
+
+
+@pytest.mark.parametrize(
+    ("queries", "message"),
+    [
+        ({"budget": 20_000}, "the budget is 20,000"),
+        ({"unknown_as_missing": True}, "does not take missing values"),
+    ],
+)
+def test_a_sweep_that_cannot_run_is_refused_before_the_folder_is_made(tmp_path, queries, message):
+    with pytest.raises(attrisk.InputError, match=f"sweep: .*{message}"):
+        swept(tmp_path, **queries)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_step_that_planning_did_not_foresee_is_left_out_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr("attrisk.pipeline.plan._costliest_sweep", lambda _: ())
+    result = swept(tmp_path, budget=20_000)
+    steps = Counter(point.attack for point in result.findings[0].sweep)
+    left_out = [warning for warning in result.summary.warnings if "sweep leaves out" in warning]
+    assert steps["lomia"] == 6
+    assert 0 < len(left_out) == 6 - steps["csmia"]
+
+
+def test_an_endpoints_cap_counts_the_sweep(tmp_path):
+    with Server() as server:
+        server.answer = lambda body: {"predictions": MODEL.predict_proba(frame_of(body)).tolist()}
+        options = {"max_queries": 10_000}
+        with pytest.raises(attrisk.InputError, match="max_queries: the audit needs about"):
+            swept(tmp_path, f"{server.url}/invocations", options)
+    assert not (tmp_path / "run").exists()

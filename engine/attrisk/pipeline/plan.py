@@ -1,17 +1,19 @@
 """Stage 2: run the preflight, and plan each model, sensitive column and scenario."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import TypeAlias
 
 from attrisk import limits
 from attrisk.attacks import ATTACKS
 from attrisk.data.levels import Levels, levels_of
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
-from attrisk.errors import did_you_mean, listing
+from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.pipeline.load import Inputs
 from attrisk.queries.planner import QueryPlan, plan_queries
+from attrisk.queries.strategy import FEWEST_POINTS
 from attrisk.scoring.counts import Codebook, groupings_of
 from attrisk.spec.audit import AuditSpec
 from attrisk.targets.preflight.checks import preflight
@@ -21,6 +23,9 @@ _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a grou
 _MOST_INTERSECTIONS = 15
 _MOST_SAMPLED_ANSWERS = 1 << 23  # records x candidates x classes held at once
 _EVALUATION_RECORDS = 50_000
+_MOST_SWEEP_STEPS = 20
+
+Hidden: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,10 @@ class AuditPlan:
     def queries(self) -> list[QueryPlan]:
         return [scenario.queries for planned in self.findings for scenario in planned.scenarios]
 
+    def swept_attacks(self, planned: FindingPlan) -> list[str]:
+        """Name the attacks for which the sweep queries the model."""
+        return [name for name in planned.attacks if self.inputs.spec.sweep and ATTACKS[name].joins_sweep]
+
     def hiding(self, planned: FindingPlan, unknown: Iterable[str]) -> ScenarioPlan:
         """Plan one more scenario, beyond those in the spec."""
         return _scenario(
@@ -99,14 +108,40 @@ def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
         findings += [
             _plan_finding(inputs, target, one, shard_rows, checked.seconds_per_query) for one in secrets
         ]
+    warnings += [note for one in findings for scenario in one.scenarios for note in scenario.queries.notes]
+    plan = AuditPlan(inputs, shard_rows, tuple(findings), tuple(dict.fromkeys(warnings)))
+    all_queries = {one.hash: one for one in (*plan.queries, *_costliest_sweep(plan))}.values()
     for name, entry in inputs.spec.models.items():
-        own = [scenario for one in findings if one.target.name == name for scenario in one.scenarios]
-        needed = sum(scenario.queries.physical for scenario in own)
+        needed = sum(queries.physical for queries in all_queries if queries.model == name)
         if entry.max_queries is not None and needed > entry.max_queries:
             message = f"the audit needs about {needed:,} queries. Raise the cap, or lower `queries.budget`."
             raise inputs.spec.error(f"models.{name}.max_queries", message)
-    warnings += [note for one in findings for scenario in one.scenarios for note in scenario.queries.notes]
-    return AuditPlan(inputs, shard_rows, tuple(findings), tuple(dict.fromkeys(warnings)))
+    return plan
+
+
+def sweep_steps(columns: Sequence[str]) -> list[Hidden]:
+    """List the columns that each step of a sweep hides. A wide table's steps each hide several more."""
+    stride = -(-len(columns) // _MOST_SWEEP_STEPS) or 1
+    return [tuple(columns[:count]) for count in range(len(columns), 0, -stride)][::-1]
+
+
+def _costliest_sweep(plan: AuditPlan) -> Iterator[QueryPlan]:
+    """Plan each sweep that could be refused, so that it is refused before any query.
+
+    Only the attacks can tell its real order. Here the columns with the fewest values are hidden first, which
+    keeps the records distinct for longest, and the one with the most is also hidden alone.
+    """
+    spec, table = plan.inputs.spec, plan.inputs.table
+    for planned in filter(plan.swept_attacks, plan.findings):
+        least = sum(table.sizes.values()) * len(planned.secret.value_of) * FEWEST_POINTS
+        is_capped = spec.models[planned.target.name].max_queries is not None
+        if least > spec.queries.budget or spec.queries.unknown_as_missing or is_capped:
+            order = sorted(planned.scenarios[0].known, key=lambda name: len(table.distinct(name, "train")[0]))
+            try:
+                plan.hiding(planned, order[-1:])
+                yield from (plan.hiding(planned, hidden).queries for hidden in sweep_steps(order))
+            except InputError as error:
+                raise spec.error("sweep", str(error)) from None
 
 
 def _takes(target: Target, secret: Secret) -> bool:

@@ -13,9 +13,9 @@ from attrisk.data.table import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Summary
 from attrisk.pipeline.guess import GuessedScenario
 from attrisk.pipeline.load import Inputs
-from attrisk.pipeline.plan import AuditPlan, FindingPlan
+from attrisk.pipeline.plan import AuditPlan, FindingPlan, Hidden
 from attrisk.pipeline.query import CompletedLog
-from attrisk.pipeline.what_if import Hidden, QueriedSweep, Reruns
+from attrisk.pipeline.what_if import QueriedSweep, Reruns
 from attrisk.scoring.counts import Outcomes
 from attrisk.scoring.evidence import CodedColumn, Evidence, Rerun
 from attrisk.scoring.giveaways import GiveawayColumn, find_giveaways
@@ -71,7 +71,7 @@ def score_audit(
         giveaways = find_giveaways(table, secret, one.planned.scenarios[0].known, spec.seed)
         left_out = {split: size - one.scenarios[0].counts[split].n for split, size in table.sizes.items()}
         evidence += _evidence(plan, logs, one, sweep, giveaways, left_out)
-        warnings += [giveaway.warning for giveaway in giveaways]
+        warnings += [*(giveaway.warning for giveaway in giveaways), *sweep.warnings]
         warnings += [
             f"{count:,} of the {table.sizes[split]:,} {split} records were left out for "
             f"{secret.name!r}: {_WHY_LEFT_OUT[split]}"

@@ -5,14 +5,14 @@ The changes are coarser answers, more and more hidden columns (the sweep), and f
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Capability, Reuse
 from attrisk.attacks.shared.fitting import FittedAttack, learning_curve
+from attrisk.errors import InputError
 from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
-from attrisk.pipeline.plan import AuditPlan
+from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
 from attrisk.pipeline.query import CompletedLog, run_queries
 from attrisk.pipeline.records import AttackContext
 from attrisk.report.progress import Progress
@@ -20,9 +20,6 @@ from attrisk.scoring.counts import Outcomes
 from attrisk.scoring.evidence import Rerun
 
 _DECIMALS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1, "labels only": None}
-_MOST_SWEEP_STEPS = 20
-
-Hidden: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -44,13 +41,14 @@ class QueriedSweep:
     steps: Mapping[Hidden, Rerun]
     logs: Mapping[str, CompletedLog]
     """The query logs that it added, by hash."""
+    warnings: Sequence[str] = ()
 
 
 def rerun_attacks(context: AttackContext, fitted: FittedScenario, sample: Outcomes) -> Reruns:
     """Rerun the attacks of full knowledge from the logs. `sample` holds their unchanged guesses."""
     training_set, executor = fitted.training_set.narrowed(context.evaluation_share), context.executor
     reusable = {name: one for name, one in fitted.attacks.items() if one.attack.reuse is Reuse.FITTED_MODEL}
-    steps = sweep_steps(fitted.attack_set.sweep()) if fitted.attack_set else []
+    steps = sweep_steps(fitted.attack_set.least_important_first) if fitted.attack_set else []
     swept = dict(executor.as_tasks((training_set, reusable), _guess_hiding, steps))
     curves = executor.as_tasks(training_set, _guess_from_few, {WITHOUT_MODEL} & fitted.attacks.keys())
     return Reruns(
@@ -73,10 +71,14 @@ def query_sweep(
     `logs` are those that are complete already.
     """
     inputs, planned = context.inputs, context.planned
-    attacks = [name for name in planned.attacks if ATTACKS[name].joins_sweep]
-    if not (inputs.spec.sweep and attacks):
+    if not (attacks := plan.swept_attacks(planned)):
         return QueriedSweep({}, {})
-    scenarios = {hidden: plan.hiding(planned, hidden) for hidden in steps}
+    scenarios, warnings = {}, []
+    for hidden in steps:
+        try:
+            scenarios[hidden] = plan.hiding(planned, hidden)
+        except InputError as error:  # planning tried the costliest order that it could foresee
+            warnings.append(f"The sweep leaves out one step. {' '.join(str(error).split())}")
     new = [scenario.queries for scenario in scenarios.values() if scenario.queries.hash not in logs]
     added = run_queries(new, inputs.table, inputs.targets, context.folder, context.executor, progress)
     reruns = {}
@@ -84,13 +86,7 @@ def query_sweep(
         training_set = read_training_set(context, scenario, attacks).narrowed(context.evaluation_share)
         guesses = {name: training_set.guess(training_set.fit(name)) for name in attacks}
         reruns[hidden] = Rerun(training_set.sample.truth, guesses, scenario.queries.exact)
-    return QueriedSweep(reruns, added)
-
-
-def sweep_steps(steps: Sequence[Hidden]) -> list[Hidden]:
-    """Thin out the steps of a wide table's sweep, so that each hides several more columns."""
-    stride = -(-len(steps) // _MOST_SWEEP_STEPS) or 1
-    return list(steps[::-stride][::-1])
+    return QueriedSweep(reruns, added, warnings)
 
 
 def _what_ifs(context: AttackContext, training_set: TrainingSet, sample: Outcomes) -> dict[str, Rerun]:

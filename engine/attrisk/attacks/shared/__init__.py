@@ -219,10 +219,10 @@ class AttackSetInfo:
     degenerate: str | None = None
     """Why no ensemble could be trained."""
 
-    def sweep(self) -> tuple[tuple[str, ...], ...]:
-        """List the scenarios that hide 1..n columns, least important first."""
-        names = tuple(reversed(list(self.importances)))
-        return tuple(names[: count + 1] for count in range(len(names)))
+    @property
+    def least_important_first(self) -> tuple[str, ...]:
+        """The known columns, in the order in which the sweep hides them."""
+        return tuple(reversed(list(self.importances)))
 
 
 class AttackSetModel(AttackModel, Protocol):
