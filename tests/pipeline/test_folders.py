@@ -37,6 +37,15 @@ def test_a_change_of_analysis_reuses_the_logs(first, tmp_path, change):
     assert set(second.guesses.attack) == set(second.metrics.attack)
 
 
+def test_turning_the_shortcuts_off_queries_the_model_again(first, tmp_path):
+    def asked(result):
+        return [(one.querying.method, one.querying.physical > 0) for one in result.findings[0].scenarios]
+
+    assert asked(first) == [("queries assembled by look-up", True)] * 2
+    assert asked(again(tmp_path, queries={"shortcuts": False})) == [("batched queries", True)] * 2
+    assert asked(again(tmp_path)) == [("queries assembled by look-up", False)] * 2
+
+
 def test_only_a_lost_unit_is_queried_again(first, tmp_path):
     guesses, before = in_order(first.guesses), analysis_hash(tmp_path)
     min((tmp_path / "run/queries").rglob("*.parquet")).unlink()

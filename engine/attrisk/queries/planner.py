@@ -119,7 +119,7 @@ def plan_queries(
     chooser = StrategyChooser(target, options, probe, records, sum(distinct_rows.values()), seconds_per_query)
     choice = chooser.choose(strategy)
 
-    name = _query_hash(target, table, choice.strategy, unknown)
+    name = _query_hash(target, table, choice.strategy, unknown, options)
     log = Log(name, target.name, secret.name, unknown, candidates, len(target.classes), target.has_scores)
     unit_queries = _REMOTE_UNIT_QUERIES if target.is_remote else _UNIT_QUERIES
     logged = records * fan * (1 + choice.strategy.grid.size if choice.strategy.logs_each else 1)
@@ -184,12 +184,18 @@ def _count_distinct(target: Target, table: Table, strategy: Strategy, shard: Sha
     return len(deduplicate(records.columns.values(), len(records)))
 
 
-def _query_hash(target: Target, table: Table, strategy: Strategy, unknown: tuple[str, ...]) -> str:
+def _query_hash(
+    target: Target, table: Table, strategy: Strategy, unknown: tuple[str, ...], options: QuerySpec
+) -> str:
     """Hash all that decides the answers and the records logged, and nothing else."""
     secret = strategy.secret
     columns = [(name, table.columns[name].digest) for name in (target.label, *target.inputs, *secret.columns)]
     candidates = secret.name, Axis(secret.candidates).digest, secret.edges is None
-    return seeds.digest(columns, target.name, target.digest, candidates, unknown, strategy.grid.digest)[:32]
+    # Whoever turns the shortcuts off wants the model's own answers, and not a log that a shortcut wrote.
+    plainly = ["without shortcuts"] if not options.shortcuts and target.native is not None else []
+    return seeds.digest(
+        columns, target.name, target.digest, candidates, unknown, strategy.grid.digest, *plainly
+    )[:32]
 
 
 def _parts(
