@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from attrisk import InputError
-from attrisk.data.secret_building import build_secret
+from attrisk.data.secret_building import build_secret, is_continuous
 from attrisk.data.staging import stage
+from attrisk.data.table import BLOCK_ROWS
 from attrisk.spec.sections import SensitiveSpec
 
 
@@ -85,3 +86,10 @@ def test_a_one_hot_group_is_set_whole_and_may_have_a_dropped_level(kind):
 def test_a_secret_that_cannot_be_attacked_is_refused(frame, entry, message):
     with pytest.raises(InputError, match=message):
         built(frame, **entry)
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["sorted", "reversed"])
+@pytest.mark.parametrize(("distinct", "continuous"), [(20, False), (21, True)])
+def test_the_whole_column_decides_whether_it_is_continuous(step, distinct, continuous):
+    gains = np.concatenate([np.zeros(BLOCK_ROWS), np.arange(distinct), [np.nan]])[::step]
+    assert is_continuous(stage({"train": pd.DataFrame({"gain": gains})}), "gain") is continuous

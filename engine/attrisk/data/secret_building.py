@@ -44,8 +44,12 @@ def is_continuous(table: Table, name: str) -> bool:
     """Whether the column holds too many numbers to treat each as a value of its own."""
     if table.columns[name].is_coded:
         return False
-    first = table.load("train", name, 0, min(BLOCK_ROWS, table.sizes["train"]))
-    return len(np.unique(first[~np.isnan(first)])) > CONTINUOUS_ABOVE
+    seen = np.empty(0)
+    for shard in table.shards("train", [name]):
+        seen = np.union1d(seen, shard[name][~np.isnan(shard[name])])
+        if len(seen) > CONTINUOUS_ABOVE:
+            return True
+    return False
 
 
 def _occurring(table: Table, name: str) -> tuple[Array, Ints]:
