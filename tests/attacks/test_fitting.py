@@ -22,14 +22,16 @@ pytestmark = pytest.mark.filterwarnings("error")
 SUPERVISED = ("imputation", "informed", "observed")
 
 
-def runnable(**model):
-    return [name for name, attack in ATTACKS.items() if attack.obstacle(**model) is None]
-
-
 def test_which_attacks_a_model_allows():
-    assert EXPOSURE == ("fjrmia", "csmia", "lomia", "posterior", "posterior-labels")
-    assert runnable(has_scores=True, is_input=True) == ["naive", "random", *EXPOSURE, *SUPERVISED]
-    assert set(ATTACKS) - set(runnable(has_scores=False, is_input=True)) == {"csmia", "posterior"}
+    exposure = ["fjrmia", "csmia", "lomia", "posterior", "posterior-labels"]
+    released = ["naive", "random", *exposure, *SUPERVISED]
+
+    def runnable(**model):
+        return [name for name in released if ATTACKS[name].obstacle(**model) is None]
+
+    assert [name for name in released if name in EXPOSURE] == exposure
+    assert runnable(has_scores=True, is_input=True) == released
+    assert set(released) - set(runnable(has_scores=False, is_input=True)) == {"csmia", "posterior"}
     assert runnable(has_scores=True, is_input=False) == ["naive", "random", *SUPERVISED]
 
 

@@ -174,7 +174,7 @@ class Attack:
 
     def obstacle(self, *, has_scores: bool, is_input: bool) -> str | None:
         """Say why the attack cannot run on a model and a sensitive column; None when it can."""
-        if Capability.LABELS in self.needs and not is_input:
+        if self.needs & {Capability.LABELS, Capability.SCORES} and not is_input:
             return "the sensitive column is not an input of the model"
         if Capability.SCORES in self.needs and not has_scores:
             return "the model gives only labels"
