@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from attrisk import seeds
+from attrisk.data.sampling import records_with_blanks
 from attrisk.data.secret import Secret
 from attrisk.data.table import BLOCK_ROWS, Records, Table
 from attrisk.errors import InputError, RunError, listing
@@ -21,6 +22,7 @@ _REMOTE_UNIT_QUERIES = 1 << 14  # little to lose when an endpoint goes down
 _UNIT_TALLIES = 1 << 21  # (record, candidate, class) cells in memory at once
 _UNIT_SINGLES = 1 << 23  # the same for single queries, which the default limit keeps well below
 _MOST_LOGICAL = 10**300  # beyond this neither a float nor every reader of JSON can take it
+_PROBED_BLANKS = 256
 _WRITE_SECONDS = 7e-8  # for each such cell
 
 
@@ -158,7 +160,12 @@ def audited(table: Table, shard: Shard, target: Target, secret: Secret, names: S
 def _probe(target: Target, table: Table, secret: Secret) -> Records:
     for shard in splits_of(table)[0].cut(BLOCK_ROWS):
         if len(records := audited(table, shard, target, secret, target.inputs)):
-            return probe_records(records)
+            each = max(
+                4, _PROBED_BLANKS // max(1, sum(table.columns[name].has_missing for name in target.inputs))
+            )
+            wanted = list({*target.inputs, *secret.columns, target.label})
+            blanks = records_with_blanks(table, target.inputs, wanted, target.label, each)
+            return probe_records(records, blanks.take(secret.truth(blanks) >= 0))
     raise InputError(f"No training record has both {target.label!r} and {secret.name!r}. Check both columns.")
 
 

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from attrisk.arrays import Array, Bools
 from attrisk.data.secret import Secret
-from attrisk.data.table import Records
+from attrisk.data.table import MISSING, Records
 from attrisk.errors import InputError, listing
 from attrisk.queries.enumeration import Enumeration, PlainQuerier, Querier, Summation, Tallier
 from attrisk.queries.grid import Axis, Grid
@@ -34,8 +35,8 @@ Found = TypeVar("Found")
 _SPACED_RECORDS = 256
 _EXTREME_COLUMNS = 64
 _QUERIES = 2_048
-_FEWEST_RECORDS = 4
 _VARIED_AXES = 4
+_CHECKED_CANDIDATES = 8
 _TOLERANCE = 2e-5  # single precision
 
 
@@ -197,21 +198,32 @@ class StrategyChooser:
         )
 
 
-def probe_records(records: Records) -> Records:
-    """Pick records spaced through a shard, and those with each column's extremes or first blank."""
+def probe_records(records: Records, blanks: Records) -> Records:
+    """Pick records for the self-check: those with each column's extremes, some spaced evenly, and `blanks`."""
+    columns = [
+        values for values in list(records.columns.values())[:_EXTREME_COLUMNS] if not np.isnan(values).all()
+    ]
+    extremes = [place for values in columns for place in (np.nanargmin(values), np.nanargmax(values))]
     spaced = np.linspace(0, len(records) - 1, min(len(records), _SPACED_RECORDS)).astype(int)
-    columns = list(records.columns.values())[:_EXTREME_COLUMNS]
-    extremes = [place for values in columns for place in (values.argmin(), values.argmax())]
-    return records.take(np.random.default_rng(0).permutation(np.union1d(spaced, extremes)))
+    places = dict.fromkeys([*extremes, *np.random.default_rng(0).permutation(spaced)])
+    return Records.concat([records.take(np.array(list(places))), blanks])
 
 
 def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
-    """Compare a shortcut with the model on a corner of the grid, and raise `NoShortcut` if they differ."""
-    small = replace(strategy, grid=_corner(strategy.grid))
-    count = max(_FEWEST_RECORDS, _QUERIES // (len(small.axes[0]) * small.grid.size))
-    records, tallier = probe.take(slice(count)), small.tallier(target)
-    fast = tallier.tally(records)[0]
-    own = replace(small, method=Method.PLAIN).tallier(target).tally(records)[0]
+    """Compare a shortcut with the model on a corner of the grid, and raise `NoShortcut` if they differ.
+
+    It takes every extreme record, and the whole probe if that has blanks: only some reach each split.
+    """
+    candidates = _ends_first(Axis(strategy.secret.candidates), _CHECKED_CANDIDATES)
+    secret = replace(strategy.secret, candidates=candidates.columns)
+    small = replace(strategy, secret=secret, grid=_corner(strategy.grid))
+    count = max(
+        2 * min(len(probe.columns), _EXTREME_COLUMNS), _QUERIES // (len(candidates) * small.grid.size)
+    )
+    has_blanks = any(_is_blank(values).any() for values in probe.columns.values())
+    records, tallier = probe if has_blanks else probe.take(slice(count)), small.tallier(target)
+    fast, _ = tallier.tally(records)
+    own, _ = replace(small, method=Method.PLAIN).tallier(target).tally(records)
     for ours, theirs in zip(vars(fast).values(), vars(own).values(), strict=True):
         if not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE):
             raise NoShortcut("a shortcut's answers differed from its own on a sample")
@@ -241,11 +253,19 @@ def seconds_per_query(tallier: Tallier, probe: Records) -> float:
 
 def _corner(grid: Grid) -> Grid:
     """Pick a few dozen points: several values on a few axes, and one on each of the others."""
-    random = np.random.default_rng(0)
-    varied = random.permutation(len(grid.axes))[:_VARIED_AXES]
+    varied = np.random.default_rng(0).permutation(len(grid.axes))[:_VARIED_AXES]
     most = math.ceil(32 ** (1 / max(len(varied), 1)))
-    counts = [min(len(axis), most if index in varied else 1) for index, axis in enumerate(grid.axes)]
-    places = (
-        random.choice(len(axis), count, replace=False) for axis, count in zip(grid.axes, counts, strict=True)
-    )
-    return Grid(tuple(axis.take(place) for axis, place in zip(grid.axes, places, strict=True)))
+    return Grid(tuple(_ends_first(axis, most if at in varied else 1) for at, axis in enumerate(grid.axes)))
+
+
+def _ends_first(axis: Axis, count: int) -> Axis:
+    """Pick some of an axis's values: its blank, its lowest and highest, and then others at random."""
+    is_blank = _is_blank(next(iter(axis.columns.values())))
+    present = np.flatnonzero(~is_blank)
+    ends = (*np.flatnonzero(is_blank), *present[:1], *present[-1:])
+    others = np.random.default_rng(0).permutation(present)[:count]
+    return axis.take(np.array(list(dict.fromkeys([*ends, *others]))[:count]))
+
+
+def _is_blank(values: Array) -> Bools:
+    return np.asarray(np.isnan(values) if values.dtype.kind == "f" else values == MISSING)

@@ -19,8 +19,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
+from attrisk.queries import planner
 from attrisk.queries.shortcuts import tree_traversal as traversal
-from attrisk.queries.strategy import Method
+from attrisk.queries.strategy import Method, self_check
+from attrisk.targets.adapters.trees import NoShortcut
 from tests.queries.scenes import (
     NUMBERS,
     TEXTS,
@@ -191,3 +193,28 @@ def test_what_is_no_sum_of_leaves_is_enumerated(estimator, reason):
     assert reason in plan.notes[0]
     tallies = plan.strategy.tallier(scene.target).tally(scene.records(10))[0]
     assert_tallies(tallies, every_answer(model.predict_proba, frame, ["job", "age"], records=10), 1e-6)
+
+
+@pytest.mark.parametrize("unknown", [("job", "town"), ("gain", "job", "town")], ids=["known", "unknown"])
+@pytest.mark.parametrize("name", ["tree, missing values", "histogram", "xgboost"])
+def test_the_self_check_catches_inverted_missing_directions(name, unknown, monkeypatch):
+    """In each of 20 tables, a few records have no gain, which bears on their label."""
+    own = traversal.read_trees
+
+    def inverted(*arguments):
+        trees, encoder = own(*arguments)
+        return replace(trees, nodes=replace(trees.nodes, missing_left=~trees.nodes.missing_left)), encoder
+
+    for seed in range(20):
+        frame = people(seed, 1_000)
+        blank = frame.sample(8, random_state=seed).index
+        frame.loc[blank, ["gain", "label"]] = np.nan, 1
+        scene = Scene(fitted(MODELS[name][0](), frame), frame)
+        plan = scene.plan(*unknown, shortcuts=False)
+        strategy = replace(plan.strategy, method=Method.TREES)
+        probe = planner._probe(scene.target, scene.table, scene.secret)
+        self_check(strategy, scene.target, probe)
+        with monkeypatch.context() as patch:
+            patch.setattr("attrisk.queries.strategy.read_trees", inverted)
+            with pytest.raises(NoShortcut, match="differed"):
+                self_check(strategy, scene.target, probe)
