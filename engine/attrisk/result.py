@@ -120,10 +120,9 @@ def load(folder: str | os.PathLike[str]) -> Result:
         raise InputError(f"{run / SUMMARY} is missing or damaged. Run the audit again into {run}.") from None
 
 
-def write_reports(result: Result, folder: RunFolder) -> None:
-    """Write `report.html` and `summary.md` into a result's folder."""
-    folder.write(folder / REPORT, result.to_html().encode())
-    folder.write(folder / MARKDOWN, result.to_markdown().encode())
+def rendered_reports(result: Result) -> dict[str, bytes]:
+    """Render `report.html` and `summary.md`, by their names in the run folder."""
+    return {REPORT: result.to_html().encode(), MARKDOWN: result.to_markdown().encode()}
 
 
 @dataclass(frozen=True, repr=False)

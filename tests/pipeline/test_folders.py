@@ -7,6 +7,11 @@ import pandas as pd
 import pytest
 
 import attrisk
+from attrisk.locations import Location
+from attrisk.pipeline import run_audit
+from attrisk.report.progress import Progress
+from attrisk.runtime.executor import Execution
+from attrisk.spec.loading import load_spec
 from tests.pipeline.people import in_order, people, tree_of, write_spec
 from tests.support import snapshot
 
@@ -110,6 +115,35 @@ def test_a_failed_run_shows_no_earlier_verdict_and_resumes(first, tmp_path, monk
     with pytest.raises(attrisk.InputError, match="has not finished"):
         attrisk.load(tmp_path / "run")
     assert again(tmp_path).summary.physical_queries == 0
+
+
+def test_wherever_a_run_is_killed_no_verdict_lies_beside_an_unfinished_manifest(first, tmp_path, monkeypatch):
+    """The folder is looked at after each change, as a kill at that moment would leave it."""
+    folder, seen = tmp_path / "run", set()
+
+    def watched(change):
+        def watch(*arguments):
+            change(*arguments)
+            has_verdict = any(
+                (folder / name).exists() for name in ("summary.json", "summary.md", "report.html")
+            )
+            seen.add((json.loads((folder / "manifest.json").read_text())["status"], has_verdict))
+
+        return watch
+
+    for name in ("write_bytes", "move_to", "remove"):
+        monkeypatch.setattr(Location, name, watched(getattr(Location, name)))
+    again(tmp_path, seed=1)
+    assert seen == {("done", True), ("done", False), ("running", False)}
+
+
+def test_timings_are_one_runs_own_when_a_progress_is_reused(tmp_path):
+    progress, spec = Progress(quiet=True), load_spec(write_spec(tmp_path))
+    stages = []
+    for _ in range(2):
+        run_audit(spec, Location.of(tmp_path / "run"), Execution("local"), progress, draw_report=False)
+        stages.append(set(json.loads((tmp_path / "run/manifest.json").read_text())["timings"]))
+    assert stages[0] - stages[1] == {"Querying"}  # the second run reuses the logs
 
 
 def test_a_newer_format_is_refused_clearly(first, tmp_path):

@@ -118,11 +118,11 @@ def report_command(
 ) -> None:
     """Draw a finished run's report again."""
     from attrisk.locations import Location
-    from attrisk.result import load, write_reports
-    from attrisk.store.run_folder import RunFolder
+    from attrisk.result import load, rendered_reports
 
     result = load(folder)
-    write_reports(result, RunFolder(Location(result.folder)))
+    for name, content in rendered_reports(result).items():
+        (Location(result.folder) / name).write_bytes(content)
     print(result.summary.model_dump_json(indent=2) if json else result.to_markdown() if markdown else result)
 
 

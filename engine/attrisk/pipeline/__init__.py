@@ -26,7 +26,7 @@ from attrisk.pipeline.query import run_queries, set_aside_other_logs
 from attrisk.pipeline.records import AttackContext
 from attrisk.pipeline.score import Attacked, score_audit
 from attrisk.pipeline.what_if import query_sweep, rerun_attacks
-from attrisk.pipeline.write import finished_manifest, running, starting_manifest, write_results
+from attrisk.pipeline.write import finish, finished_manifest, running, starting_manifest, write_results
 from attrisk.report.progress import Advance, Progress
 from attrisk.report.terminal import Forecast
 from attrisk.result import Result
@@ -57,6 +57,7 @@ def run_audit(
         draw_report: Whether to write `report.html` and `summary.md`.
     """
     started, folder = datetime.now(UTC), RunFolder(out)
+    progress.seconds.clear()
     check_attacks(spec)
     folder.check()
     inputs = load_inputs(spec, in_memory or InMemory(), progress)
@@ -80,9 +81,9 @@ def run_audit(
         set_aside_other_logs(folder, queried)
         with progress.stage("Reporting", 1):
             scores = score_audit(plan, logs, attacked, sweeps, manifest.provenance)
-            result = write_results(folder, scores, inputs.proxies, draw_report=draw_report)
-        folder.record(finished_manifest(manifest, plan, queried, progress.seconds))
-    return result
+            verdict = write_results(folder, scores, inputs.proxies, draw_report=draw_report)
+        finish(folder, finished_manifest(manifest, plan, queried, progress.seconds), verdict)
+    return Result(RunFolder(out), scores.summary)
 
 
 def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:

@@ -12,7 +12,7 @@ from attrisk.formats.proxies import Proxies
 from attrisk.pipeline.plan import AuditPlan
 from attrisk.pipeline.score import Scores
 from attrisk.queries.planner import QueryPlan
-from attrisk.result import Result, write_reports
+from attrisk.result import Result, rendered_reports
 from attrisk.store.run_folder import ATTEMPTS, METRICS, PROXIES, RISK, SUMMARY, RunFolder
 
 
@@ -39,12 +39,14 @@ def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
     with folder.claimed() as claimed:
         # Another run may have come and gone since the folder was first looked at.
         claimed.refuse_other_logs(manifest.data, manifest.models)
+        claimed.remove_verdict()
         claimed.record(manifest)
         try:
             claimed.clear_derived()
             yield claimed
         except BaseException:
             with contextlib.suppress(OSError):
+                claimed.remove_verdict()
                 claimed.record(manifest.model_copy(update={"status": "failed"}))
             raise
         finally:
@@ -52,8 +54,10 @@ def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
                 claimed.remove(claimed / ATTEMPTS)
 
 
-def write_results(folder: RunFolder, scores: Scores, proxies: Proxies | None, *, draw_report: bool) -> Result:
-    """Write the tables, the summary and the reports."""
+def write_results(
+    folder: RunFolder, scores: Scores, proxies: Proxies | None, *, draw_report: bool
+) -> dict[str, bytes]:
+    """Write the tables, and render the files that tell the verdict, by name, for `finish` to write."""
     metrics = io.BytesIO()
     scores.metrics.to_parquet(metrics, index=False)
     folder.write(folder / METRICS, metrics.getvalue())
@@ -64,11 +68,15 @@ def write_results(folder: RunFolder, scores: Scores, proxies: Proxies | None, *,
     folder.commit(tables.write_attempt(folder / ATTEMPTS, tables.RISK_COLUMNS, risks), folder / RISK)
     if proxies is not None:
         folder.write(folder / PROXIES, proxies.model_dump_json(indent=1).encode())
-    folder.write(folder / SUMMARY, scores.summary.model_dump_json(indent=1).encode())
-    result = Result(RunFolder(folder.location), scores.summary)
-    if draw_report:
-        write_reports(result, folder)
-    return result
+    reports = rendered_reports(Result(folder, scores.summary)) if draw_report else {}
+    return {**reports, SUMMARY: scores.summary.model_dump_json(indent=1).encode()}
+
+
+def finish(folder: RunFolder, manifest: Manifest, verdict: Mapping[str, bytes]) -> None:
+    """Mark the run as done, and only then write its verdict, so that none ever lies beside a running one."""
+    folder.record(manifest)
+    for name, content in verdict.items():
+        folder.write(folder / name, content)
 
 
 def finished_manifest(

@@ -23,8 +23,8 @@ ATTACK_SETS = "attack_sets"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
-# The verdict goes first, so that no reader finds an old one beside new guesses.
-_DERIVED = (SUMMARY, REPORT, MARKDOWN, METRICS, RISK, PROXIES, GUESSES, ATTACK_SETS)
+_VERDICT = (SUMMARY, REPORT, MARKDOWN)
+_DERIVED = (METRICS, RISK, PROXIES, GUESSES, ATTACK_SETS)
 
 
 class RunFolder(Folder):
@@ -68,7 +68,12 @@ class RunFolder(Folder):
             )
         return earlier
 
+    def remove_verdict(self) -> None:
+        """Remove the summary and the reports, which may lie only beside a manifest that says `done`."""
+        for name in _VERDICT:
+            self.remove(self / name)
+
     def clear_derived(self) -> None:
-        """Remove what is worked out from the logs. The logs stay."""
+        """Remove the rest of what is worked out from the logs. The logs stay."""
         for name in (*_DERIVED, ATTEMPTS):
             self.remove(self / name)
