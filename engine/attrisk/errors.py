@@ -4,11 +4,14 @@ import contextlib
 import difflib
 import errno
 import os
+import re
 import signal
 import traceback
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
+
+_PARAMETERS = re.compile(r"""(?<=[\w/][?#])[^\s'"=]*=[^\s'"]*""")
 
 
 class ExitStatus(IntEnum):
@@ -25,6 +28,10 @@ class AttriskError(Exception):
     """The base of every error that attrisk raises on purpose."""
 
     exit_status = ExitStatus.FAILED
+
+    def __init__(self, *arguments: object) -> None:
+        # An address that is mistaken for something else is still quoted, and its parameters may be tokens.
+        super().__init__(*(_PARAMETERS.sub("...", one) if isinstance(one, str) else one for one in arguments))
 
 
 class InputError(AttriskError):

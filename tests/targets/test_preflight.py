@@ -216,22 +216,28 @@ def test_answers_that_make_no_sense_are_refused(answer, message):
         Checked(lambda frame: answer(LINEAR.predict_proba(frame)), FRAME)
 
 
-def test_a_failing_model_does_not_repeat_the_records_values():
-    is_broken = True
+@pytest.mark.parametrize("alter", [str, str.upper, lambda text: text[::-1], lambda text: f"id_{text}"])
+def test_a_failing_model_does_not_repeat_the_records_values(alter, monkeypatch):
+    is_broken, quoted = True, []
 
     def predict(frame):
         if is_broken:
-            first = frame.iloc[0]
-            raise ValueError(f"column 'job' holds {first['job']}, {first['marital']!r} and {first['hours']}")
+            quoted[:] = [alter(str(frame[name].iloc[0])) for name in ("job", "marital", "hours")]
+            raise ValueError(f"Found unknown categories in 'job': {' '.join(quoted)}")
         return LINEAR.predict_proba(frame)
 
-    with pytest.raises(InputError, match=r"\(ValueError: column 'job' holds \.\.\., \.\.\. and \.\.\.\)"):
+    summary = r"\(ValueError at test_preflight.py:\d+, unknown categories, about 'job'\)\.\nDoes the table"
+    with pytest.raises(InputError, match=summary):
         Checked(predict, FRAME)
     is_broken = False
     checked = Checked(predict, FRAME)
     is_broken = True
-    with pytest.raises(RunError, match="Model 'm': It failed on a query"):
+    with pytest.raises(RunError, match=f"^Model 'm': It failed on a query {summary}"):
         checked.target.query(checked.records)
+    monkeypatch.setenv("ATTRISK_DEBUG", "1")
+    with pytest.raises(RunError) as failure:
+        checked.target.query(checked.records)
+    assert " ".join(quoted) in str(failure.value)
 
 
 def test_a_blank_that_the_model_cannot_take_is_found_before_the_run():

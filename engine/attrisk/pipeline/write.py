@@ -13,15 +13,18 @@ from attrisk.pipeline.plan import AuditPlan
 from attrisk.pipeline.score import Scores
 from attrisk.queries.planner import QueryPlan
 from attrisk.result import Result, rendered_reports
+from attrisk.spec.model import without_parameters
 from attrisk.store.run_folder import ATTEMPTS, METRICS, PROXIES, RISK, SUMMARY, RunFolder
 
 
 def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Manifest:
     """Describe a run that is about to start."""
-    inputs = plan.inputs
+    inputs, spec = plan.inputs, plan.inputs.spec.model_dump(mode="json")
+    for model in spec["models"].values():
+        model["url"] = model["url"] and without_parameters(model["url"])
     return Manifest(
         status="running",
-        spec=inputs.spec.model_dump(mode="json"),
+        spec=spec,
         data=inputs.data_identity,
         models=inputs.model_digests,
         logs=_log_entries(plan, plan.queries),

@@ -20,15 +20,20 @@ WaivableCheck: TypeAlias = Literal["accuracy", "batching", "categories", "overla
 _FUNCTION = re.compile(r"([\w./-]+\.py|\w+(\.\w+)*):[^\W\d]\w*(\.\w+)*")
 
 
+def without_parameters(url: str) -> str:
+    """Cut off an address's query and fragment, either of which may hold a token."""
+    return re.split("[?#]", url, maxsplit=1)[0]
+
+
 def check_url(url: str) -> str:
-    """Accept an HTTP address that may be written to a manifest. The error never repeats the address."""
+    """Accept an HTTP address without credentials. The error never repeats the address."""
     try:
         parts = urlsplit(url)  # a slash in a password moves its "@" out of the host, so look everywhere
         named = [name for name, _ in parse_qsl(parts.query)]
         if "@" in url or any(map(_CREDENTIAL.search, named)):
             problem = "holds credentials. Put the token in an environment variable, and name it in token_env"
         elif parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url
+            return url.partition("#")[0]  # a fragment is never sent
         else:
             problem = "must start with http:// or https:// and a host"
     except ValueError:

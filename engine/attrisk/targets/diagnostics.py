@@ -2,12 +2,10 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-import pandas as pd
-
-from attrisk.errors import InputError, RunError
+from attrisk.errors import InputError, RunError, is_debugging, kind_and_place, listing
 from attrisk.spec.model import WaivableCheck
 
 _PACKAGES = {
@@ -16,6 +14,10 @@ _PACKAGES = {
     "onnx": "onnx onnxruntime",
     "onnxruntime": "onnx onnxruntime",
 }
+_KNOWN_CAUSES = (
+    "could not convert string to float", "contains NaN", "contains infinity", "unknown categories",
+    "feature names", "columns are missing", "not in index", "not fitted", "unsupported operand", "mismatch",
+)  # fmt: skip
 
 
 class ModelError(RunError):
@@ -68,20 +70,17 @@ def error_summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {line}" if line else type(error).__name__
 
 
-def error_summary_without_values(error: BaseException, frame: pd.DataFrame) -> str:
-    """Summarise an error on a query, without the offending values that libraries quote."""
-    names = {str(name) for name in frame.columns}
-    text = _first_line(error)[:2_000]
-    for _, column in frame.select_dtypes(exclude=["number", "bool"]).items():
-        for value in {str(value).strip() for value in column.dropna().unique()} - names:
-            if value and value in text:
-                text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "...", text)
+def error_summary_without_values(error: BaseException, columns: Iterable[object]) -> str:
+    """Summarise an error on a query by its type, its place, the columns that it names and any known cause.
 
-    def keep_names(found: re.Match[str]) -> str:
-        return found[0] if found[0][1:-1] in names else "..."
-
-    text = re.sub(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\w)-?\d[\d.e+-]*""", keep_names, text)
-    return f"{type(error).__name__}: {text[:200].strip(' :')}" if text else type(error).__name__
+    No other word of its message is kept: it may quote a record, in a form that the model has altered.
+    """
+    if is_debugging():
+        return f"{kind_and_place(error)}: {error}"
+    text = str(error)[:2_000]
+    causes = [cause for cause in _KNOWN_CAUSES if cause.casefold() in text.casefold()]
+    named = [name for name in columns if re.search(rf"""['"`]{re.escape(str(name))}['"`]""", text)]
+    return ", ".join([kind_and_place(error), *causes[:1], *([f"about {listing(named)}"] if named else [])])
 
 
 def _first_line(error: BaseException) -> str:

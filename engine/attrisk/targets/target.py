@@ -99,8 +99,8 @@ def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
         raise
     except BaseException as error:  # a model's own `sys.exit()` must not end the audit as if it had passed
         raise ModelError(
-            f"It failed on a query ({error_summary_without_values(error, frame)}).\n"
-            "Does the table hold the columns as they were when the model was trained?"
+            f"It failed on a query ({error_summary_without_values(error, frame.columns)}).\n"
+            "Does the table hold the columns as they were in training? ATTRISK_DEBUG=1 shows the whole error."
         ) from None
 
 

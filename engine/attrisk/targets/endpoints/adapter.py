@@ -119,10 +119,10 @@ def _form_of(outputs: dict[str, Output]) -> dict[str, object]:
 def open_endpoint(url: str, options: EndpointOptions) -> EndpointAdapter:
     """Connect to a served model. Open it once for each run, since the limits are the adapter's."""
     try:
-        check_url(url)
+        url = check_url(url)
     except ValueError as error:
         raise InputError(f"url: {error}") from None
-    address, mark, query = url.partition("#")[0].partition("?")
+    address, mark, query = url.partition("?")
     address = address.rstrip("/")
     is_model_path = bool(_OPEN_INFERENCE_PATH.search(address))
     protocol = options.protocol or (

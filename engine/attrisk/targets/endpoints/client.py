@@ -19,7 +19,7 @@ import httpx
 
 from attrisk import limits
 from attrisk.errors import InputError, RunError
-from attrisk.spec.model import EndpointOptions
+from attrisk.spec.model import EndpointOptions, without_parameters
 from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
 
 Request = TypeVar("Request")
@@ -53,7 +53,7 @@ class Client:
     """All of one run's traffic to one endpoint."""
 
     def __init__(self, url: str, options: EndpointOptions) -> None:
-        self.name = url.partition("?")[0]
+        self.name = without_parameters(url)
         self.queries = 0
         """How many queries were sent, repeated ones included."""
         self._options = options
