@@ -22,17 +22,17 @@ pytestmark = pytest.mark.filterwarnings("error")
 SUPERVISED = ("imputation", "informed", "observed")
 
 
+def runnable(names=ATTACKS, **model):
+    return [name for name in names if ATTACKS[name].obstacle(**model) is None]
+
+
 def test_which_attacks_a_model_allows():
     exposure = ["fjrmia", "csmia", "lomia", "posterior", "posterior-labels"]
     released = ["naive", "random", *exposure, *SUPERVISED]
-
-    def runnable(**model):
-        return [name for name in released if ATTACKS[name].obstacle(**model) is None]
-
     assert [name for name in released if name in EXPOSURE] == exposure
-    assert runnable(has_scores=True, is_input=True) == released
-    assert set(released) - set(runnable(has_scores=False, is_input=True)) == {"csmia", "posterior"}
-    assert runnable(has_scores=True, is_input=False) == ["naive", "random", *SUPERVISED]
+    assert runnable(released, has_scores=True, is_input=True) == released
+    assert set(released) - set(runnable(released, has_scores=False, is_input=True)) == {"csmia", "posterior"}
+    assert runnable(released, has_scores=True, is_input=False) == ["naive", "random", *SUPERVISED]
 
 
 @pytest.mark.parametrize("grant", [None, *Capability])

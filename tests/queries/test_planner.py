@@ -146,13 +146,14 @@ def test_one_hot_groups_change_together(path):
 def test_the_hash_names_what_decides_the_answers_and_nothing_else(scene):
     frame, own = scene.frame, scene.plan("job").hash
     same = [
-        scene.plan("job", shard_rows=7, shortcuts=False, log_each_up_to=0, budget=10**7),
+        scene.plan("job", shard_rows=7, log_each_up_to=0, budget=10**7),
         Scene(scene.model, frame.assign(subgroup=frame.index % 2)).plan("job"),
     ]
     assert {plan.hash for plan in same} == {own}
     other = [
         scene.plan(),
         scene.plan("town"),
+        scene.plan("job", shortcuts=False),
         replace(scene, name="renamed").plan("job"),
         replace(scene, holdout=frame.head(5)).plan("job"),
         replace(scene, sensitive={"column": "town"}).plan("job"),

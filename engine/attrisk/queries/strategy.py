@@ -199,7 +199,7 @@ class StrategyChooser:
 
 
 def probe_records(records: Records, blanks: Records) -> Records:
-    """Pick records for the self-check: those with each column's extremes, some spaced evenly, and `blanks`."""
+    """Pick records for the self-check: each column's extremes, some spaced evenly, and `blanks`."""
     columns = [
         values for values in list(records.columns.values())[:_EXTREME_COLUMNS] if not np.isnan(values).all()
     ]

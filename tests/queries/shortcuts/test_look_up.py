@@ -163,7 +163,7 @@ def test_a_shortcut_that_differs_from_the_model_is_not_taken(estimator, monkeypa
 def test_a_failure_in_one_batch_is_worded_by_the_plain_path(tmp_path):
     frame = people()
     model = fitted(one_hot(LogisticRegression()), frame)
-    scene = Scene(model, frame, holdout=frame.assign(gain=frame["gain"].mask(frame.index == 7)))
+    scene = Scene(model, frame, holdout=frame.assign(gain=frame["gain"].mask(frame.index == 7, np.inf)))
     plan = scene.plan()
     assert plan.strategy.method is Method.LOOK_UP
     with pytest.raises(RunError, match="failed on a query"):

@@ -153,12 +153,12 @@ def test_a_sampled_grid_gives_the_same_sums_by_either_path():
     scene = Scene(fitted(raw_numbers(histogram()), frame), frame)
     plan = scene.plan("job", "age", "gain", budget=300, shortcuts=False)
     assert not plan.exact
-    plain, summed = (
+    (plain, asked_plainly), (summed, asked) = (
         replace(plan.strategy, method=path).tallier(scene.target).tally(scene.records())
         for path in (Method.PLAIN, Method.TREES)
     )
-    np.testing.assert_allclose(summed.tallies.confidence, plain.tallies.confidence, atol=1e-12)
-    assert summed.asked == 0 < plain.asked
+    np.testing.assert_allclose(summed.confidence, plain.confidence, atol=1e-12)
+    assert asked == 0 < asked_plainly
 
 
 def test_a_tree_is_exact_over_a_grid_beyond_64_bits(tmp_path):
