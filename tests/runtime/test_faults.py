@@ -62,7 +62,7 @@ def test_a_killed_ray_driver_leaves_no_process_or_file_and_resumes(audit, start,
     audit.wait_until_held(4)
     wait_for(lambda: committed(out))
     family = psutil.Process(driver.process.pid).children(recursive=True)
-    (ray_folder,) = (Path(words[-1]) for words in map(command_line, family) if "sweeper.py" in str(words))
+    (ray_folder,) = (Path(words[-1]) for words in map(command_line, family) if "cleanup.py" in str(words))
     assert list(ray_folder.glob("*/session_*"))
     driver.send(signal.SIGKILL)
     assert driver.wait() == -signal.SIGKILL
