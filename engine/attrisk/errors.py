@@ -1,4 +1,4 @@
-"""The errors that users see. A message names the cause and the fix, and never a record's values."""
+"""The errors that users see, and their wording: the cause and the fix, and never a record's values."""
 
 import contextlib
 import difflib

@@ -11,10 +11,10 @@ from attrisk.errors import InputError
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Finding, Summary
 from attrisk.locations import Location
-from attrisk.report.audit import audit_page
+from attrisk.report.audit_page import audit_page
 from attrisk.report.html import notebook_view
 from attrisk.report.markdown import markdown_summary
-from attrisk.report.proxies import proxies_page, proxies_text
+from attrisk.report.proxies_page import proxies_page, proxies_text
 from attrisk.report.terminal import closing_table
 from attrisk.spec.sections import Status
 from attrisk.store.run_folder import GUESSES, MARKDOWN, METRICS, PROXIES, REPORT, RISK, SUMMARY, RunFolder

@@ -9,7 +9,7 @@ from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
-from attrisk.attacks.shared.fitting import fit_attack
+from attrisk.attacks.shared.fit_and_guess import fit_attack
 from attrisk.queries.tallies import Tallies
 
 

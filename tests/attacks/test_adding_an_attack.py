@@ -50,4 +50,5 @@ def test_no_code_outside_the_attacks_knows_one_by_name():
             texts = {
                 node.value for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Constant)
             }
-            assert not texts & ATTACKS.keys(), file
+            named = texts & ATTACKS.keys()
+            assert not named, f"{file} holds {named}. Use the declaration, or give the attack another name."

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from attrisk.attacks.shared import cases
-from attrisk.attacks.shared.fitting import choose_guesses
+from attrisk.attacks.shared.fit_and_guess import choose_guesses
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
 

@@ -8,7 +8,7 @@ from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Attribute
-from attrisk.attacks.shared.fitting import learning_curve
+from attrisk.attacks.shared.fit_and_guess import learning_curve
 from attrisk.queries.tallies import Tallies
 from tests.attacks.scenes import random_scene
 

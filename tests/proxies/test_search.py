@@ -6,7 +6,7 @@ import pytest
 
 from attrisk.api import find_proxies
 from attrisk.errors import InputError
-from attrisk.proxies import survey
+from attrisk.proxies import column_screening
 from tests.proxies.support import ADULT_COLUMNS, adult_files, chain, noise, noisy_copy
 
 
@@ -120,7 +120,7 @@ def test_columns_that_cannot_be_compared_are_named(records):
 
 
 def test_a_rare_value_that_the_sample_misses_is_still_counted(monkeypatch):
-    monkeypatch.setattr(survey, "_SAMPLE_RECORDS", 50)
+    monkeypatch.setattr(column_screening, "_SAMPLE_RECORDS", 50)
     rare = (np.arange(20_000) % 1_000 == 0).astype(int)
     assert find_proxies(pd.DataFrame({"ill": rare, "dose": 2.5 * rare}), "ill").flagged == ("dose",)
 

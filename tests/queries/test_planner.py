@@ -14,7 +14,7 @@ from attrisk.errors import InputError
 from attrisk.queries import planner
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid
-from attrisk.queries.strategy import Method
+from attrisk.queries.method_choice import Method
 from attrisk.spec.sections import QuerySpec, SensitiveSpec
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people, raw_numbers
 

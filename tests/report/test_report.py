@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import attrisk
 from attrisk.report import advice
-from attrisk.report.audit import audit_page
+from attrisk.report.audit_page import audit_page
 from attrisk.report.markdown import markdown_summary
 from tests.pipeline.people import people, tree, tree_of
 from tests.scoring.support import example_summary

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from attrisk.attacks import EXPOSURE
-from attrisk.attacks.shared.fitting import choose_guesses
+from attrisk.attacks.shared.fit_and_guess import choose_guesses
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
-from attrisk.scoring.evidence import CodedColumn, Evidence, Rerun
+from attrisk.scoring.finding_inputs import CodedColumn, Evidence, Rerun
 from attrisk.scoring.findings import assess
 from attrisk.scoring.summary import summarise
 from attrisk.spec.sections import PolicySpec

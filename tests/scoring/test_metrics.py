@@ -9,11 +9,11 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from attrisk.attacks.shared.fitting import Guesses, choose_guesses
+from attrisk.attacks.shared.fit_and_guess import Guesses, choose_guesses
 from attrisk.errors import InputError
 from attrisk.formats.tables import METRICS_COLUMNS
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
-from attrisk.scoring.evidence import Evidence
+from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.metrics import proportion
 from attrisk.scoring.metrics_table import metrics_table
 from tests.scoring.support import COLUMNS as LEVELS

@@ -8,8 +8,8 @@ import pytest
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from attrisk.attacks import EXPOSURE
-from attrisk.attacks.shared.fitting import choose_guesses
-from attrisk.scoring.evidence import CodedColumn
+from attrisk.attacks.shared.fit_and_guess import choose_guesses
+from attrisk.scoring.finding_inputs import CodedColumn
 from attrisk.scoring.metrics import auc, label_rule, mcc, top_precision
 from attrisk.scoring.risk import risk_table
 from attrisk.scoring.subgroups import exposed_slices

@@ -36,126 +36,11 @@ MOST_DRAWS = 30_000  # records in one tree's bootstrap sample
 
 
 @dataclass(frozen=True)
-class Forest:
-    """A random forest, as an `Ensemble`."""
-
-    trees: tuple[Any, ...]
-    """scikit-learn's `Tree` objects."""
-    seen: Ints
-    values: int
-    importances: Floats
-
-    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
-        votes = np.zeros((len(matrix), len(self.seen)))
-        for tree in self.trees:
-            last = _last_nodes(tree.children_left, tree.children_right, tree.feature, hidden)
-            votes += tree.value[:, 0].take(last[tree.apply(matrix)], axis=0)
-        result = np.zeros((len(matrix), self.values))
-        result[:, self.seen] = votes / len(self.trees)
-        return result
-
-
-def grow_forest(matrix: Floats, examples: Ints, values: int, seed: int) -> Forest:
-    """Train a random forest on the attack set.
-
-    Splits choose among many features: trees led by chance would lose the label when columns are hidden.
-    """
-    from sklearn.ensemble import RandomForestClassifier
-
-    forest = RandomForestClassifier(
-        TREES,
-        max_features=min(matrix.shape[1], MOST_FEATURES),
-        max_leaf_nodes=min(MOST_VOTES // values, MOST_LEAVES),
-        max_samples=MOST_DRAWS if len(matrix) > MOST_DRAWS else None,
-        random_state=seed,
-    ).fit(matrix, examples)
-    trees = tuple(tree.tree_ for tree in forest.estimators_)
-    return Forest(trees, forest.classes_, values, forest.feature_importances_)
-
-
-@dataclass(frozen=True)
-class _BoostedTree:
-    left: Ints
-    right: Ints
-    feature: Ints
-    margin: Floats
-    """What each node predicts: a leaf's own margin, or the mean of the leaves below by their cover."""
-    output: int
-
-
-@dataclass(frozen=True)
-class BoostedTrees:
-    """Gradient-boosted trees, as an `Ensemble`."""
-
-    boosted: Boosted
-    trees: tuple[_BoostedTree, ...]
-    importances: Floats
-
-    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
-        if not hidden.any() or not len(matrix):
-            return self.boosted.probabilities(matrix)
-        import xgboost
-
-        booster, seen = self.boosted.booster, self.boosted.seen
-        leaves = booster.predict(xgboost.DMatrix(matrix, nthread=1), pred_leaf=True).reshape(len(matrix), -1)
-        margins = np.zeros((len(seen), len(matrix)))
-        for tree, leaf in zip(self.trees, leaves.T, strict=True):
-            last = _last_nodes(tree.left, tree.right, tree.feature, hidden)
-            margins[tree.output] += tree.margin[last][leaf.astype(int)]
-        return self.boosted.from_margins(margins.T)
-
-
-Ensemble: TypeAlias = Forest | BoostedTrees
-"""Predicts (record, value) probabilities without the hidden features, by the "last prediction" rule.
-
-Each tree is descended until it asks about a hidden feature, and that node's prediction counts. `importances`
-holds each feature's share of what the splits gained.
-"""
-
-
-def grow_boosted(matrix: Floats, examples: Ints, values: int, seed: int) -> BoostedTrees:
-    """Train boosted trees on the attack set.
-
-    No least gain is asked of a split: Case 1 values follow from the features exactly, so a split that gains
-    nothing may pay later.
-    """
-    boosted = boost(matrix, examples, values, noisy=False)
-    table = boosted.booster.trees_to_dataframe()
-    # Children read "<tree>-<node>", and features "f<place>". Leaves have neither.
-    for column, pattern in (("Yes", r"-(\d+)"), ("No", r"-(\d+)"), ("Feature", r"^f(\d+)")):
-        table[column] = table[column].astype(str).str.extract(pattern, expand=False).fillna("-1").astype(int)
-    gains, trees = np.zeros(matrix.shape[1]), []
-    for number, nodes in table.groupby("Tree"):
-        left, right, feature, gain, cover = (
-            nodes[key].to_numpy() for key in ("Yes", "No", "Feature", "Gain", "Cover")
-        )
-        margin = gain.astype(float)  # a leaf's margin stands in place of its gain
-        for node in np.flatnonzero(left >= 0)[::-1]:
-            below = [left[node], right[node]]
-            margin[node] = np.average(margin[below], weights=cover[below])
-            gains[feature[node]] += gain[node]
-        output = number % len(boosted.seen) if len(boosted.seen) > 2 else 1
-        trees.append(_BoostedTree(left, right, feature, margin, output))
-    return BoostedTrees(boosted, tuple(trees), normalised(gains[None])[0])
-
-
-def _last_nodes(left: Ints, right: Ints, feature: Ints, hidden: Bools) -> Ints:
-    """Find, for each node, the first on the way to it that asks about a hidden feature, or else itself."""
-    last = np.arange(len(left))
-    level = np.zeros(1 if hidden.any() else 0, int)
-    while len(level := level[left[level] >= 0]):
-        stopped = level[hidden[feature[level]] | (last[level] != level)]
-        last[left[stopped]] = last[right[stopped]] = last[stopped]
-        level = np.concatenate([left[level], right[level]])
-    return last
-
-
-@dataclass(frozen=True)
 class FittedEnsemble:
     """An ensemble with the encoding of its features."""
 
     encoding: OrdinalEncoding
-    ensemble: Ensemble
+    ensemble: "Ensemble"
 
     def decision_function(self, records: KnownRecords) -> Floats:
         """Predict each value's probability. Columns that the records lack are hidden from the ensemble."""
@@ -209,3 +94,118 @@ ATTACK = Attack(
     reuse=Reuse.FITTED_MODEL,
     builds_attack_set=True,
 )
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A random forest, as an `Ensemble`."""
+
+    trees: tuple[Any, ...]
+    """scikit-learn's `Tree` objects."""
+    seen: Ints
+    n_values: int
+    importances: Floats
+
+    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
+        votes = np.zeros((len(matrix), len(self.seen)))
+        for tree in self.trees:
+            last = _last_nodes(tree.children_left, tree.children_right, tree.feature, hidden)
+            votes += tree.value[:, 0].take(last[tree.apply(matrix)], axis=0)
+        result = np.zeros((len(matrix), self.n_values))
+        result[:, self.seen] = votes / len(self.trees)
+        return result
+
+
+def grow_forest(matrix: Floats, values: Ints, n_values: int, seed: int) -> Forest:
+    """Train a random forest to predict the attack set's inferred values.
+
+    Each split may choose among many features, so that the label is asked about early. A tree then still uses
+    the label when the columns below it are hidden.
+    """
+    from sklearn.ensemble import RandomForestClassifier
+
+    forest = RandomForestClassifier(
+        TREES,
+        max_features=min(matrix.shape[1], MOST_FEATURES),
+        max_leaf_nodes=min(MOST_VOTES // n_values, MOST_LEAVES),
+        max_samples=MOST_DRAWS if len(matrix) > MOST_DRAWS else None,
+        random_state=seed,
+    ).fit(matrix, values)
+    trees = tuple(tree.tree_ for tree in forest.estimators_)
+    return Forest(trees, forest.classes_, n_values, forest.feature_importances_)
+
+
+@dataclass(frozen=True)
+class _BoostedTree:
+    left: Ints
+    right: Ints
+    feature: Ints
+    margin: Floats
+    """What each node predicts: a leaf's own margin, or the mean of the leaves below by their cover."""
+    output: int
+
+
+@dataclass(frozen=True)
+class BoostedTrees:
+    """Gradient-boosted trees, as an `Ensemble`."""
+
+    boosted: Boosted
+    trees: tuple[_BoostedTree, ...]
+    importances: Floats
+
+    def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
+        if not hidden.any() or not len(matrix):
+            return self.boosted.probabilities(matrix)
+        import xgboost
+
+        booster, seen = self.boosted.booster, self.boosted.seen
+        leaves = booster.predict(xgboost.DMatrix(matrix, nthread=1), pred_leaf=True).reshape(len(matrix), -1)
+        margins = np.zeros((len(seen), len(matrix)))
+        for tree, leaf in zip(self.trees, leaves.T, strict=True):
+            last = _last_nodes(tree.left, tree.right, tree.feature, hidden)
+            margins[tree.output] += tree.margin[last][leaf.astype(int)]
+        return self.boosted.from_margins(margins.T)
+
+
+Ensemble: TypeAlias = Forest | BoostedTrees
+"""Predicts (record, value) probabilities without the hidden features, by the "last prediction" rule.
+
+Each tree is descended until it asks about a hidden feature, and that node's prediction counts. `importances`
+holds each feature's share of what the splits gained.
+"""
+
+
+def grow_boosted(matrix: Floats, values: Ints, n_values: int, seed: int) -> BoostedTrees:
+    """Train boosted trees to predict the attack set's inferred values.
+
+    These hold no noise, so splits need no minimum gain: one that gains nothing may pay further down.
+    """
+    boosted = boost(matrix, values, n_values, noisy=False)
+    table = boosted.booster.trees_to_dataframe()
+    # Children read "<tree>-<node>", and features "f<place>". Leaves have neither.
+    for column, pattern in (("Yes", r"-(\d+)"), ("No", r"-(\d+)"), ("Feature", r"^f(\d+)")):
+        table[column] = table[column].astype(str).str.extract(pattern, expand=False).fillna("-1").astype(int)
+    gains, trees = np.zeros(matrix.shape[1]), []
+    for number, nodes in table.groupby("Tree"):
+        left, right, feature, gain, cover = (
+            nodes[key].to_numpy() for key in ("Yes", "No", "Feature", "Gain", "Cover")
+        )
+        margin = gain.astype(float)  # a leaf's margin stands in place of its gain
+        for node in np.flatnonzero(left >= 0)[::-1]:
+            below = [left[node], right[node]]
+            margin[node] = np.average(margin[below], weights=cover[below])
+            gains[feature[node]] += gain[node]
+        output = number % len(boosted.seen) if len(boosted.seen) > 2 else 1
+        trees.append(_BoostedTree(left, right, feature, margin, output))
+    return BoostedTrees(boosted, tuple(trees), normalised(gains[None])[0])
+
+
+def _last_nodes(left: Ints, right: Ints, feature: Ints, hidden: Bools) -> Ints:
+    """Map each node to where the descent towards it stops: at a split on a hidden feature, or at itself."""
+    last = np.arange(len(left))
+    level = np.zeros(1 if hidden.any() else 0, int)
+    while len(level := level[left[level] >= 0]):
+        stopped = level[hidden[feature[level]] | (last[level] != level)]
+        last[left[stopped]] = last[right[stopped]] = last[stopped]
+        level = np.concatenate([left[level], right[level]])
+    return last

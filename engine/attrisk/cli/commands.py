@@ -284,7 +284,7 @@ def scan_command(
 ) -> None:
     """Audit what has changed since the last scan. A significant rise gives status 3."""
     from attrisk.locations import Location
-    from attrisk.report.scans import scan_lines
+    from attrisk.report.scans_page import scan_lines
     from attrisk.runtime.executor import Execution
     from attrisk.store.history import History
     from attrisk.workflows.scan.audit_process import audit_in_subprocess

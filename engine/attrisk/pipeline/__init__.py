@@ -18,7 +18,7 @@ from datetime import UTC, datetime
 
 from attrisk.locations import Location
 from attrisk.pipeline.fit import fit_scenario, fitting_steps
-from attrisk.pipeline.forecast import estimate_costs, parallel_seconds
+from attrisk.pipeline.forecast import Forecast, estimate_costs, parallel_seconds
 from attrisk.pipeline.guess import guess_scenario
 from attrisk.pipeline.load import InMemory, load_inputs
 from attrisk.pipeline.plan import FindingPlan, check_attacks, plan_audit
@@ -28,7 +28,6 @@ from attrisk.pipeline.score import Attacked, score_audit
 from attrisk.pipeline.what_if import query_sweep, rerun_attacks
 from attrisk.pipeline.write import finish, finished_manifest, running, starting_manifest, write_results
 from attrisk.report.progress import Advance, Progress
-from attrisk.report.terminal import Forecast
 from attrisk.result import Result
 from attrisk.runtime.executor import Execution
 from attrisk.spec.audit import AuditSpec

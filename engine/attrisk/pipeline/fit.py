@@ -8,7 +8,7 @@ import numpy as np
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
-from attrisk.attacks.shared.fitting import FittedAttack, fit_attack
+from attrisk.attacks.shared.fit_and_guess import FittedAttack, fit_attack
 from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.records import AttackContext, AuditedRecords, LogReader, columns_to_read
 from attrisk.queries.log import LoggedAnswers, Shard
@@ -88,7 +88,7 @@ def fitting_steps(planned: FindingPlan) -> int:
 def read_training_set(context: AttackContext, scenario: ScenarioPlan, attacks: Sequence[str]) -> TrainingSet:
     """Read the sample's answers and the model's confusion matrix, in one pass over the training logs."""
     sample = context.sample(columns_to_read(scenario, attacks), context.planned.sample_size)
-    shared = context.logs(scenario, with_real_answers=True), sample.known.n_classes
+    shared = context.logs(scenario, with_observed=True), sample.known.n_classes
     parts = sorted(
         context.executor.as_tasks(shared, _read_answers, _requests(context, sample)),
         key=lambda part: part.start,

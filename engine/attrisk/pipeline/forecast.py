@@ -1,14 +1,63 @@
 """Estimate what a planned audit will take: its queries, time and disk."""
 
+from pydantic import BaseModel
+
 from attrisk.attacks import ATTACKS
 from attrisk.pipeline.plan import AuditPlan, FindingPlan
-from attrisk.report.terminal import Forecast, ScenarioForecast
+from attrisk.report.text import count, plain_table, wrapped
 
 # For one attack on one record, on one core, with Adult's ten columns.
 _SECONDS_TO_LEARN = 25e-6
 _SECONDS_TO_PREDICT = 0.6e-6
 _SECONDS_TO_GUESS = 0.12e-6
 _BYTES_OF_A_GUESS = 4
+
+
+class ScenarioForecast(BaseModel):
+    """The queries for one model, sensitive column and scenario."""
+
+    model: str
+    sensitive: str
+    unknown: tuple[str, ...]
+    method: str
+    exact: bool
+    logical: int
+    physical: int
+    seconds: float
+    disk_bytes: int
+
+
+class Forecast(BaseModel):
+    """Estimates for a whole audit, attacks included, on one core."""
+
+    records: dict[str, int]
+    scenarios: tuple[ScenarioForecast, ...]
+    seconds: float
+    disk_bytes: int
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        rows = [
+            [
+                one.model,
+                one.sensitive,
+                "+".join(one.unknown) if len(one.unknown) <= 2 else f"{len(one.unknown)} columns",
+                count(one.logical),
+                count(one.physical),
+                "exact" if one.exact else "sampled",
+                _duration(one.seconds),
+                _size(one.disk_bytes),
+                one.method,
+            ]
+            for one in self.scenarios
+        ]
+        heads = ["model", "sensitive", "unknown", "logical", "physical", "answers", "time", "disk", "method"]
+        records = " and ".join(f"{size:,} {split}" for split, size in self.records.items())
+        time, disk = _duration(self.seconds), _size(self.disk_bytes)
+        total = f"With the attacks on {records} records: about {time} on one core, and {disk} of disk."
+        legend = "Logical queries are those an attacker would send; physical ones are put to the model."
+        warnings = [wrapped(f"Warning: {text}") for text in self.warnings]
+        return "\n".join([plain_table(heads, rows), "", legend, total, *warnings])
 
 
 def estimate_costs(plan: AuditPlan) -> Forecast:
@@ -46,3 +95,13 @@ def _attack_seconds(plan: AuditPlan) -> float:
         return len(planned.scenarios) * (learning + len(planned.attacks) * records * _SECONDS_TO_GUESS)
 
     return sum(map(seconds, plan.findings))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 1 else "<1 s"
+    return f"{seconds / 60:.0f} min" if seconds < 7_200 else f"{seconds / 3_600:.1f} h"
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"

@@ -9,7 +9,7 @@ import pandas as pd
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Capability, cases
-from attrisk.attacks.shared.fitting import FittedAttack
+from attrisk.attacks.shared.fit_and_guess import FittedAttack
 from attrisk.data.table import Split
 from attrisk.formats import tables
 from attrisk.locations import Location
@@ -40,13 +40,13 @@ def guess_scenario(
 ) -> GuessedScenario:
     """Guess both splits, one task for each shard, and commit the files that the tasks write."""
     planned, queries = context.planned, scenario.queries
-    sees_real = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in planned.attacks)
+    sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in planned.attacks)
     shared = _Guessing(
         queries.model,
         queries.sensitive,
         queries.unknown,
         planned.codebook,
-        context.logs(scenario, with_real_answers=sees_real),
+        context.logs(scenario, with_observed=sees_observed),
         fitted.attacks,
         context.inputs.spec.seed,
         context.evaluation_share if scenario.hides_other_secrets or not queries.unknown else 0,
@@ -57,9 +57,9 @@ def guess_scenario(
     ranking = RiskRanking()
     for done in context.executor.as_tasks(shared, guess_shard, shards):
         split, start = done.shard.split, done.shard.start
-        for home, attempt in done.attempts.items():
+        for subfolder, attempt in done.attempts.items():
             context.folder.commit(
-                attempt, context.folder / home / f"{queries.hash[:16]}-{split}-{start:012}.parquet"
+                attempt, context.folder / subfolder / f"{queries.hash[:16]}-{split}-{start:012}.parquet"
             )
         counts[split] = counts[split] + done.counts if split in counts else done.counts
         if done.sample is not None:
@@ -103,7 +103,7 @@ def guess_shard(shared: _Guessing, unit: ShardRecords) -> _GuessedShard:
     split, logged = unit.shard.split, shared.logs.read(unit.shard)
     audited = unit.audited.with_answers(logged)
     known, rows = audited.known, audited.rows
-    case, only = (None, None) if known.tallies is None else cases(known)
+    case, case_1_value = (None, None) if known.tallies is None else cases(known)
     out_of_fold = {
         name: fitted.guess_out_of_fold(known, rows, split) for name, fitted in shared.attacks.items()
     }
@@ -116,17 +116,23 @@ def guess_shard(shared: _Guessing, unit: ShardRecords) -> _GuessedShard:
         audited.groups,
         None if logged.answers is None else logged.answers.labels == known.labels,
         case,
-        only,
+        case_1_value,
     )
-    is_main = split == "train" and not shared.unknown
+    is_full_training = split == "train" and not shared.unknown  # the training split, under full knowledge
     attempts = {GUESSES: _write_guesses(shared, split, outcomes)}
-    if is_main and only is not None and any(fitted.attack_set for fitted in shared.attacks.values()):
-        attempts[ATTACK_SETS] = _write_attack_set(shared, rows, only)
+    if (
+        is_full_training
+        and case_1_value is not None
+        and any(fitted.attack_set for fitted in shared.attacks.values())
+    ):
+        attempts[ATTACK_SETS] = _write_attack_set(shared, rows, case_1_value)
     sample = None
     if split == "train" and shared.evaluation_share > 0:
         sample = outcomes.take(np.flatnonzero(in_sample(rows, shared.evaluation_share, shared.seed)))
     counts = Counts.of(outcomes, shared.codebook)
-    return _GuessedShard(unit.shard, counts, attempts, sample, risk_table(outcomes) if is_main else None)
+    return _GuessedShard(
+        unit.shard, counts, attempts, sample, risk_table(outcomes) if is_full_training else None
+    )
 
 
 def _write_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> Location:
@@ -145,12 +151,12 @@ def _write_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> Locatio
     return tables.write_attempt(shared.logs.folder / ATTEMPTS, tables.GUESS_COLUMNS, parts)
 
 
-def _write_attack_set(shared: _Guessing, rows: Ints, only: Ints) -> Location:
-    inside = only >= 0
+def _write_attack_set(shared: _Guessing, rows: Ints, case_1_value: Ints) -> Location:
+    inside = case_1_value >= 0
     part: dict[str, tables.ColumnData] = {
         "model": shared.model,
         "sensitive": shared.sensitive,
         "row": rows[inside],
-        "value": (only[inside], shared.codebook.values),
+        "value": (case_1_value[inside], shared.codebook.values),
     }
     return tables.write_attempt(shared.logs.folder / ATTEMPTS, tables.ATTACK_SET_COLUMNS, [part])

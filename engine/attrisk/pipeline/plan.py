@@ -12,8 +12,8 @@ from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.pipeline.load import Inputs
+from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan, plan_queries
-from attrisk.queries.strategy import FEWEST_POINTS
 from attrisk.scoring.counts import Codebook, groupings_of
 from attrisk.spec.audit import AuditSpec
 from attrisk.targets.preflight.checks import preflight

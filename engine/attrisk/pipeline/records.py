@@ -47,14 +47,14 @@ class AuditedRecords:
     def coarsened(self, decimals: int | None) -> "AuditedRecords":
         """Answer as a model would that rounds its scores, or with None gives only labels."""
         assert self.logged is not None, "the records were not joined with their answers"
-        tallies, real = self.logged.tallies, self.logged.answers
+        tallies, observed = self.logged.tallies, self.logged.answers
         scores = (
             None
-            if decimals is None or real is None or real.probabilities is None
-            else real.probabilities.round(decimals)
+            if decimals is None or observed is None or observed.probabilities is None
+            else observed.probabilities.round(decimals)
         )
         coarse = LoggedAnswers(
-            self.rows, tallies and tallies.coarsened(decimals), real and Answers(real.labels, scores)
+            self.rows, tallies and tallies.coarsened(decimals), observed and Answers(observed.labels, scores)
         )
         return self.with_answers(coarse)
 
@@ -72,17 +72,17 @@ class ShardRecords:
 
 @dataclass(frozen=True)
 class LogReader:
-    """Reads a scenario's answers. Those on the real records come from the log of full knowledge."""
+    """Reads a scenario's tallies, and the answers observed on the real records from full knowledge's log."""
 
     folder: Location
     scenario: Log
-    real: Log | None = None
+    observed: Log | None = None
 
     def read(self, shard: Shard) -> LoggedAnswers:
         logged = read_shard(self.folder, self.scenario, shard)
-        if self.real is None:
+        if self.observed is None:
             return logged
-        return replace(logged, answers=read_shard(self.folder, self.real, shard).answers)
+        return replace(logged, answers=read_shard(self.folder, self.observed, shard).answers)
 
 
 @dataclass(frozen=True)
@@ -99,11 +99,11 @@ class AttackContext:
         """The share of the training split that is in the evaluation sample."""
         return self.planned.evaluation_size / self.inputs.table.sizes["train"]
 
-    def logs(self, scenario: ScenarioPlan, *, with_real_answers: bool) -> LogReader:
+    def logs(self, scenario: ScenarioPlan, *, with_observed: bool) -> LogReader:
         """Make a reader of a scenario's log, which workers can be sent."""
         full = self.planned.scenarios[0]
-        real = full.queries.log if with_real_answers and scenario is not full else None
-        return LogReader(self.folder.location, scenario.queries.log, real)
+        observed = full.queries.log if with_observed and scenario is not full else None
+        return LogReader(self.folder.location, scenario.queries.log, observed)
 
     def shards(
         self, known: Sequence[str], subgroups: Sequence[str] = (), split: Split | None = None

@@ -17,8 +17,8 @@ from attrisk.pipeline.plan import AuditPlan, FindingPlan, Hidden
 from attrisk.pipeline.query import CompletedLog
 from attrisk.pipeline.what_if import QueriedSweep, Reruns
 from attrisk.scoring.counts import Outcomes
-from attrisk.scoring.evidence import CodedColumn, Evidence, Rerun
-from attrisk.scoring.giveaways import GiveawayColumn, find_giveaways
+from attrisk.scoring.finding_inputs import CodedColumn, Evidence, Rerun
+from attrisk.scoring.giveaway_columns import GiveawayColumn, find_giveaways
 from attrisk.scoring.metrics_table import metrics_table
 from attrisk.scoring.summary import summarise
 from attrisk.targets.target import Target

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Capability, Reuse
-from attrisk.attacks.shared.fitting import FittedAttack, learning_curve
+from attrisk.attacks.shared.fit_and_guess import FittedAttack, learning_curve
 from attrisk.errors import InputError
 from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
 from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
@@ -17,7 +17,7 @@ from attrisk.pipeline.query import CompletedLog, run_queries
 from attrisk.pipeline.records import AttackContext
 from attrisk.report.progress import Progress
 from attrisk.scoring.counts import Outcomes
-from attrisk.scoring.evidence import Rerun
+from attrisk.scoring.finding_inputs import Rerun
 
 _DECIMALS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1, "labels only": None}
 

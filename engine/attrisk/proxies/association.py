@@ -38,7 +38,7 @@ class Pack:
 
     @cached_property
     def indicator(self) -> Floats:
-        """Of (joint code, level of any of the columns): 1 where the code holds the level."""
+        """Build the 0/1 matrix that unpacks: a row for each joint code, a column for each column's level."""
         levels = np.unravel_index(np.arange(self.codes), self.sizes)
         return np.hstack([np.eye(size)[level] for size, level in zip(self.sizes, levels, strict=True)])
 

@@ -13,9 +13,9 @@ from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.formats.proxies import Link, Pair, Proxies
 from attrisk.proxies.association import Associations, count_shard, measure, plan_passes, rows_of, shards_of
-from attrisk.proxies.filters import distances, rank, relevant_pairs
-from attrisk.proxies.neighbourhoods import FoldedSample, Neighbourhood, check_neighbourhood
-from attrisk.proxies.survey import Survey, survey
+from attrisk.proxies.column_screening import Survey, survey
+from attrisk.proxies.filter_rankings import distances, rank, relevant_pairs
+from attrisk.proxies.predictor_check import FoldedSample, Neighbourhood, check_neighbourhood
 from attrisk.runtime.executor import Executor
 from attrisk.spec.sections import Override, ProxySpec, Status
 

@@ -12,8 +12,8 @@ from attrisk.errors import InputError, RunError, listing
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid, grid_of
 from attrisk.queries.log import Log, Shard
+from attrisk.queries.method_choice import CostedStrategy, Strategy, StrategyChooser, probe_records
 from attrisk.queries.shortcuts.features import InputDomain
-from attrisk.queries.strategy import CostedStrategy, Strategy, StrategyChooser, probe_records
 from attrisk.spec.sections import QuerySpec
 from attrisk.targets.target import Target
 

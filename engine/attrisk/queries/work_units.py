@@ -23,8 +23,8 @@ from attrisk.queries.log import (
     record_columns,
     tally_columns,
 )
+from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited
-from attrisk.queries.strategy import Strategy
 from attrisk.targets.target import PickledTarget, Target
 
 

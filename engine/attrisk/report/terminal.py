@@ -1,6 +1,4 @@
-"""The tables that `run`, `plan` and `diff` print on the terminal."""
-
-from pydantic import BaseModel
+"""The tables that `run` and `diff` print on the terminal."""
 
 from attrisk.formats.history import Change, RunComparison
 from attrisk.formats.summary import Estimate, Finding, PolicyResult, Strongest, Summary
@@ -46,63 +44,6 @@ def _figure(strongest: Strongest | None) -> str:
     if strongest is None:
         return "not measured"
     return str(strongest) if strongest.exact else f"{strongest} sampled"
-
-
-class ScenarioForecast(BaseModel):
-    """The queries for one model, sensitive column and scenario."""
-
-    model: str
-    sensitive: str
-    unknown: tuple[str, ...]
-    method: str
-    exact: bool
-    logical: int
-    physical: int
-    seconds: float
-    disk_bytes: int
-
-
-class Forecast(BaseModel):
-    """Estimates for a whole audit, attacks included, on one core."""
-
-    records: dict[str, int]
-    scenarios: tuple[ScenarioForecast, ...]
-    seconds: float
-    disk_bytes: int
-    warnings: tuple[str, ...]
-
-    def __str__(self) -> str:
-        rows = [
-            [
-                one.model,
-                one.sensitive,
-                "+".join(one.unknown) if len(one.unknown) <= 2 else f"{len(one.unknown)} columns",
-                count(one.logical),
-                count(one.physical),
-                "exact" if one.exact else "sampled",
-                _duration(one.seconds),
-                _size(one.disk_bytes),
-                one.method,
-            ]
-            for one in self.scenarios
-        ]
-        heads = ["model", "sensitive", "unknown", "logical", "physical", "answers", "time", "disk", "method"]
-        records = " and ".join(f"{size:,} {split}" for split, size in self.records.items())
-        time, disk = _duration(self.seconds), _size(self.disk_bytes)
-        total = f"With the attacks on {records} records: about {time} on one core, and {disk} of disk."
-        legend = "Logical queries are those an attacker would send; physical ones are put to the model."
-        warnings = [wrapped(f"Warning: {text}") for text in self.warnings]
-        return "\n".join([plain_table(heads, rows), "", legend, total, *warnings])
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s" if seconds >= 1 else "<1 s"
-    return f"{seconds / 60:.0f} min" if seconds < 7_200 else f"{seconds / 3_600:.1f} h"
-
-
-def _size(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"
 
 
 def diff_text(comparison: RunComparison) -> str:

@@ -85,7 +85,7 @@ def _reload_settings() -> None:
 
 @contextlib.contextmanager
 def _private_folder() -> Iterator[tuple[Path, IO[bytes]]]:
-    """Make a folder that goes even if this process is killed; yield it and the cleanup's input."""
+    """Make Ray's temporary folder, and yield it with the pipe to a process that removes it after a kill."""
     parent = tempfile.gettempdir()
     folder = tempfile.mkdtemp(
         prefix="ar", dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"

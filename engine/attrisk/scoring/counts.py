@@ -14,7 +14,7 @@ import numpy as np
 from attrisk import limits
 from attrisk.arrays import Array, Bools, Ints, PerRecord
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
-from attrisk.attacks.shared.fitting import Guesses
+from attrisk.attacks.shared.fit_and_guess import Guesses
 from attrisk.errors import InputError
 from attrisk.formats.summary import GroupKind
 

@@ -20,7 +20,7 @@ from attrisk.formats.summary import (
     WhatIf,
 )
 from attrisk.scoring.counts import Counts, confusion, groupings_of
-from attrisk.scoring.evidence import Evidence, Rerun
+from attrisk.scoring.finding_inputs import Evidence, Rerun
 from attrisk.scoring.intervals import ConfidenceInterval, estimate, paired_interval, shown_mcc, strongest
 from attrisk.scoring.metrics import auc, label_rule, rates, top_precision
 from attrisk.scoring.subgroups import exposed_slices, shown_case_one, who_is_exposed

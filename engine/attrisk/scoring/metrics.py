@@ -9,7 +9,7 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.arrays import Array, Bools, Floats, Ints
-from attrisk.attacks.shared.fitting import Guesses
+from attrisk.attacks.shared.fit_and_guess import Guesses
 
 Z_95 = 1.959963984540054
 

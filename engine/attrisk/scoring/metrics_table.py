@@ -8,7 +8,7 @@ import pandas as pd
 from attrisk.arrays import Array, Ints
 from attrisk.formats.tables import METRICS_COLUMNS
 from attrisk.scoring.counts import Breakdown, Counts, groupings_of
-from attrisk.scoring.evidence import Evidence
+from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.intervals import mcc_interval
 from attrisk.scoring.metrics import rates
 

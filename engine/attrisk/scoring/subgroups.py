@@ -10,7 +10,7 @@ from attrisk.arrays import Bools, Ints
 from attrisk.attacks import WITHOUT_MODEL
 from attrisk.formats.summary import Group, Strongest, Value
 from attrisk.scoring.counts import Breakdown, Counts, Grouping, groupings_of
-from attrisk.scoring.evidence import Evidence
+from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.intervals import (
     ConfidenceInterval,
     advantage_interval,

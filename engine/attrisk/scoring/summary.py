@@ -19,7 +19,7 @@ from attrisk.formats.summary import (
     Standing,
     Summary,
 )
-from attrisk.scoring.evidence import Evidence
+from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.findings import assess
 from attrisk.scoring.intervals import share
 from attrisk.scoring.policy import judge

@@ -193,7 +193,7 @@ def _pins(scenario: Scenario, bar: float) -> bool:
 def _open_questions(
     numbers: HeadlineFigures, scenarios: Sequence[Scenario], records: int, margin: float
 ) -> Iterator[tuple[str, float]]:
-    """List what prevents `none-detected`, each with how many times the records would settle it."""
+    """List what prevents `none-detected`, each with the factor by which the table must grow to settle it."""
     full = scenarios[0]
     if numbers.exposure is None:
         if records < limits.SMALLEST_GROUP:

@@ -52,7 +52,7 @@ def _file_locked(folder: Location) -> Iterator[Callable[[], None]]:
 
 
 class _Lease:
-    """An object that its holder keeps rewriting. Others watch for a change, so clocks need not agree."""
+    """A lock on object storage. Its holder keeps rewriting it and others watch, so clocks need not agree."""
 
     def __init__(self, folder: Location) -> None:
         self._folder, self._file = folder, folder / LOCK_NAME

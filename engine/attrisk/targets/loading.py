@@ -1,13 +1,10 @@
 """Load a model from a spec's entry or a live object, and find the table's columns that it takes."""
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
-import numpy as np
 import pandas as pd
 
 from attrisk import seeds
@@ -15,11 +12,12 @@ from attrisk.data.names import match
 from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.locations import Location
 from attrisk.spec.model import ModelSpec
-from attrisk.targets.adapter import PLAIN_TYPES, Adapter, type_names
+from attrisk.targets.adapter import Adapter
 from attrisk.targets.adapters import adapt, load_file
 from attrisk.targets.adapters.function import find_function
 from attrisk.targets.diagnostics import Diagnostics, naming_model
 from attrisk.targets.model_source import ModelFile, UserCode
+from attrisk.targets.state_digest import state_digest
 
 
 @dataclass(frozen=True)
@@ -154,44 +152,3 @@ def _location(path: str) -> Location:
             "There is no such file. If it is an endpoint, start its URL with http:// or https://."
         )
     return location.parent if location.name == "MLmodel" else location
-
-
-def state_digest(model: Any) -> str | None:
-    """Hash what a live model would pickle to; None when it cannot be pickled."""
-    # Without the memo, equal models give equal bytes however they share objects. Cycles need it.
-    for without_memo in (True, False):
-        hasher = _Hasher()
-        hasher.fast = without_memo
-        try:
-            hasher.dump(model)
-        except (Exception, SystemExit):
-            continue
-        return hasher.sink.hash.hexdigest()
-    return None
-
-
-class _Sink:
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-        self.write = self.hash.update
-
-
-class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out what varies between equal models: padding bytes, set order and thread counts."""
-
-    def __init__(self) -> None:
-        self.sink = _Sink()
-        super().__init__(self.sink, protocol=4)
-
-    def persistent_id(self, part: Any) -> Any:
-        if isinstance(part, PLAIN_TYPES):
-            return None
-        if type(part) is np.ndarray and not part.dtype.hasobject:
-            for values in [part[name] for name in part.dtype.names] if part.dtype.names else [part]:
-                self.sink.write(values.tobytes())
-            return f"{part.dtype.names or part.dtype.str}{part.shape}"
-        if isinstance(part, set | frozenset):
-            return repr(sorted(map(repr, part)))
-        if hasattr(type(part), "save_raw") and "xgboost.Booster" in type_names(part):
-            return hashlib.sha256(part.save_raw("ubj")).hexdigest()
-        return None

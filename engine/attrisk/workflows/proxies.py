@@ -12,7 +12,7 @@ from attrisk.formats.proxies import Proxies
 from attrisk.locations import Location
 from attrisk.proxies.search import resolve_columns, search
 from attrisk.report.progress import Progress
-from attrisk.report.proxies import proxies_page
+from attrisk.report.proxies_page import proxies_page
 from attrisk.result import ProxyResult
 from attrisk.runtime.executor import Execution
 from attrisk.spec.sections import ProxySpec, ReadOptions

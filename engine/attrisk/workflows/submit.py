@@ -93,7 +93,7 @@ def _inputs(spec: AuditSpec) -> list[str]:
 
 
 def _default_folder(spec: AuditSpec) -> Location:
-    """Choose a run folder beside the spec, provided that the cluster has to share this disk anyway."""
+    """Choose a run folder beside the spec. A cluster that reads a remote table may not see this disk."""
     if spec.folder is None or (Location(spec.folder).is_local and "://" in _inputs(spec)[0]):
         raise InputError("Say where the results go, such as --out s3://bucket/runs/name.")
     return Location(spec.folder) / ("attrisk-" + re.sub(r"[^\w.-]", "-", spec.name))

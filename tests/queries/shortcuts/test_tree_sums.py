@@ -20,8 +20,8 @@ from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from attrisk.queries import planner
+from attrisk.queries.method_choice import Method, self_check
 from attrisk.queries.shortcuts import tree_traversal as traversal
-from attrisk.queries.strategy import Method, self_check
 from attrisk.targets.adapters.trees import NoShortcut
 from tests.queries.scenes import (
     NUMBERS,
@@ -215,6 +215,6 @@ def test_the_self_check_catches_inverted_missing_directions(name, unknown, monke
         probe = planner._probe(scene.target, scene.table, scene.secret)
         self_check(strategy, scene.target, probe)
         with monkeypatch.context() as patch:
-            patch.setattr("attrisk.queries.strategy.read_trees", inverted)
+            patch.setattr("attrisk.queries.method_choice.read_trees", inverted)
             with pytest.raises(NoShortcut, match="differed"):
                 self_check(strategy, scene.target, probe)

@@ -37,9 +37,9 @@ class Role(Enum):
     BASELINE = auto()
     """It never asks the model, and is shown for comparison."""
     WITHOUT_MODEL = auto()
-    """The one attack that learns from other people's true values and never asks the model."""
+    """It learns from other people's true values, and never asks the model. Only one attack has this role."""
     WITH_MODEL = auto()
-    """The one attack that adds the model's answers to that. What it gains is the added leakage."""
+    """It learns from true values and the model's answers, which shows the added leakage. Only one has it."""
     OWN_ANSWER = auto()
     """It sees the answer on the person's real record. It counts as exposure if the policy says so."""
 
@@ -58,7 +58,7 @@ class Reuse(Enum):
     """What an attack keeps from full knowledge when some columns are unknown."""
 
     NOTHING = auto()
-    """It is fitted again, on the model's answers summed over the unknown columns."""
+    """It is fitted again, on the model's answers averaged over the unknown columns."""
     FITTED_MODEL = auto()
     """Its attack model stays, and guesses without the unknown columns. That takes no query."""
 
@@ -80,6 +80,7 @@ class KnownRecords:
     attributes: tuple[Attribute, ...]
     """The columns known in this scenario; there may be none."""
     labels: Ints
+    """Each record's true label, as a code below `n_classes`."""
     n_classes: int
     value_of: Ints
     """The value that each candidate stands for; several candidates may share one."""
@@ -167,6 +168,10 @@ class Attack:
     joins_sweep: bool = False
     """Whether `sweep: true` queries the model for it, with more and more columns hidden."""
 
+    def __post_init__(self) -> None:
+        if self.role is Role.EXPOSURE and {Capability.EXAMPLES, Capability.OBSERVED} & {*self.capabilities}:
+            raise ValueError(f"{self.name}: an attack that is given true values cannot count as exposure.")
+
     @property
     def capabilities(self) -> tuple[Capability, ...]:
         """All that the attack needs or uses."""
@@ -236,7 +241,8 @@ class AttackSetModel(AttackModel, Protocol):
 def above_usual(probabilities: Floats, usual: Floats) -> Floats:
     """Compute decisions that favour the value whose probability is furthest above its usual share.
 
-    That maximises the covariance in MCC, where the likeliest value would seldom be a rare one. The 1 gives
-    ties a scale to be judged on, and a value that never occurs is never favoured.
+    That maximises the covariance in MCC, where the likeliest value would seldom be a rare one. 1 is added
+    because ties are judged by a relative tolerance, which fails near 0. A value that never occurs is never
+    favoured.
     """
     return np.where(usual > 0, 1 + probabilities - usual, 0)

@@ -54,7 +54,7 @@ class Boosted:
 
 
 def rounds_for(values: int) -> int:
-    """Choose the number of boosting rounds for so many values."""
+    """Choose the number of boosting rounds. A round grows a tree for each value, so many values get fewer."""
     return max(min(MOST_TREES // values, ROUNDS), 8)
 
 

@@ -147,7 +147,7 @@ def _numbers(values: Array) -> CentredNumbers:
 
 @dataclass(frozen=True)
 class Bins:
-    """Quantile bins, and a last for missing numbers."""
+    """Cuts numbers into quantile bins. Missing numbers have a bin of their own, the last."""
 
     edges: Floats
 

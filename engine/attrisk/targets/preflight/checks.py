@@ -3,9 +3,10 @@
 A misfed model ignores the secret, which looks like no leak.
 """
 
+import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,11 +17,11 @@ from attrisk.data.sampling import labelled_records, records_with_blanks, shuffle
 from attrisk.data.secret import Secret
 from attrisk.data.table import Records, Table
 from attrisk.errors import InputError, listing
-from attrisk.targets.diagnostics import Diagnostics, naming_model, with_model_name
+from attrisk.targets.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
 from attrisk.targets.loading import LoadedModel
 from attrisk.targets.preflight.accuracy import SampleAccuracy
 from attrisk.targets.preflight.input_values import check_categories, fits_better_scaled, out_of_range
-from attrisk.targets.preflight.invariance import check_invariance, naming_blanks
+from attrisk.targets.preflight.invariance import check_invariance
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
@@ -51,7 +52,7 @@ def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Prefli
         sample = shuffled_sample(pool, _REMOTE_SAMPLE if target.is_remote else _LOCAL_SAMPLE)
         blanks = records_with_blanks(table, target.inputs, list(pool.columns), target.label, 2)
         blanks = _queried(blanks, taken, secrets)
-        with naming_blanks(target, sample, blanks):
+        with _naming_blanks(target, sample, blanks):
             start = time.perf_counter()
             fit = SampleAccuracy(target.query(sample), target.true_labels(sample), len(target.classes))
             seconds = time.perf_counter() - start
@@ -167,3 +168,36 @@ def _hashes(records: Records) -> Array:
         hashes ^= hashes >> np.uint64(32)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
     return hashes
+
+
+@contextlib.contextmanager
+def _naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator[None]:
+    """Name the columns in which a missing value alone makes the model fail, if it fails in this block."""
+    try:
+        yield
+    except ModelError:
+        columns = [converter.column for converter in target.converters]
+        is_complete = np.logical_and.reduce([column.present(sample[column.name]) for column in columns])
+        one = sample.take(np.flatnonzero(is_complete)[:1])
+        if len(blanks) == 0 or len(one) == 0 or _fails(target, one):
+            raise
+        names = [
+            column.name
+            for column in columns
+            if not column.present(blanks[column.name]).all()
+            and _fails(target, one.replace({column.name: np.full_like(one[column.name], column.blank)}))
+        ]
+        if not names:
+            raise
+        raise InputError(
+            f"It cannot take a missing value in {listing(names)}, and the table or its holdout has some.\n"
+            "Fill them in as for training, or leave those records out."
+        ) from None
+
+
+def _fails(target: Target, records: Records) -> bool:
+    try:
+        target.query(records)
+    except ModelError:
+        return True
+    return False

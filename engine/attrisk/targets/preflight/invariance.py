@@ -1,6 +1,5 @@
 """Check what changes a model's answers. The secret should; the batch, the order and the time should not."""
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +9,8 @@ import numpy as np
 from attrisk.arrays import Array, Floats
 from attrisk.data.secret import Secret
 from attrisk.data.table import Records
-from attrisk.errors import AttriskError, InputError, listing
-from attrisk.targets.diagnostics import Diagnostics, ModelError
+from attrisk.errors import AttriskError
+from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.input_conversion import InputConverter
 from attrisk.targets.preflight.accuracy import SampleAccuracy
 from attrisk.targets.target import Target
@@ -148,36 +147,3 @@ def _reacts(target: Target, converter: InputConverter, both: Records) -> bool:
         return not _are_equal(*np.split(_scores(replace(target, converters=converters), both), 2))
     except AttriskError:
         return False
-
-
-@contextlib.contextmanager
-def naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator[None]:
-    """Name the columns in which a missing value alone makes the model fail, if it fails in this block."""
-    try:
-        yield
-    except ModelError:
-        columns = [converter.column for converter in target.converters]
-        is_complete = np.logical_and.reduce([column.present(sample[column.name]) for column in columns])
-        one = sample.take(np.flatnonzero(is_complete)[:1])
-        if len(blanks) == 0 or len(one) == 0 or _fails(target, one):
-            raise
-        names = [
-            column.name
-            for column in columns
-            if not column.present(blanks[column.name]).all()
-            and _fails(target, one.replace({column.name: np.full_like(one[column.name], column.blank)}))
-        ]
-        if not names:
-            raise
-        raise InputError(
-            f"It cannot take a missing value in {listing(names)}, and the table or its holdout has some.\n"
-            "Fill them in as for training, or leave those records out."
-        ) from None
-
-
-def _fails(target: Target, records: Records) -> bool:
-    try:
-        target.query(records)
-    except ModelError:
-        return True
-    return False

@@ -25,13 +25,13 @@ from attrisk.store.folder import Folder
 from attrisk.workflows.demo import ready_spec
 from attrisk.workflows.fingerprint import fingerprint
 from attrisk.workflows.proxies import run_proxies
-from attrisk.workflows.reproduce import paper_figures
+from attrisk.workflows.reproduce import paper_comparison
 
-_AUDITS: dict[str, Callable[[Result], paper_figures.PaperComparison]] = {
-    "adult": paper_figures.adult,
-    "adult-partial": paper_figures.adult_partial,
-    "gss": paper_figures.gss,
-    "steak": paper_figures.steak,
+_AUDITS: dict[str, Callable[[Result], paper_comparison.PaperComparison]] = {
+    "adult": paper_comparison.adult,
+    "adult-partial": paper_comparison.adult_partial,
+    "gss": paper_comparison.gss,
+    "steak": paper_comparison.steak,
 }
 EXPERIMENTS = (*_AUDITS, "proxies")
 INPUTS = "paper-inputs"
@@ -49,7 +49,7 @@ _NOT_INPUTS = ["response_id", "steak"]  # the steak survey's identifier, and an 
 
 def reproduce(
     data: Path, out: Location, only: Sequence[str], execution: Execution, progress: Progress
-) -> Iterator[paper_figures.PaperComparison]:
+) -> Iterator[paper_comparison.PaperComparison]:
     """Run the experiments named in `only`, or else all whose files are in `data` or a folder inside it."""
     files = _files(data, only, progress)
     if not out.is_local:
@@ -63,14 +63,14 @@ def reproduce(
                 continue
             found = run_proxies(
                 paths,
-                paper_figures.PROXY_PRIVATE,
-                read=paper_figures.PROXY_READING,
-                options=paper_figures.PROXY_OPTIONS,
+                paper_comparison.PROXY_PRIVATE,
+                read=paper_comparison.PROXY_READING,
+                options=paper_comparison.PROXY_OPTIONS,
                 out=out / name,
                 execution=execution,
                 progress=progress,
             )
-            yield paper_figures.proxy_search(found.summary)
+            yield paper_comparison.proxy_search(found.summary)
 
 
 def _files(data: Path, only: Sequence[str], progress: Progress) -> dict[str, list[Path]]:
@@ -100,7 +100,7 @@ def _spec_file(name: str) -> Path:
 
 def _tables(name: str) -> Sequence[str]:
     if name not in _AUDITS:
-        return paper_figures.PROXY_FILES
+        return paper_comparison.PROXY_FILES
     data = load_spec(_spec_file(name)).data
     return [Path(str(path)).name for path in (data.train, data.holdout) if path]
 

@@ -9,7 +9,7 @@ import httpx
 from attrisk import seeds
 from attrisk.errors import InputError
 from attrisk.formats.history import Scan
-from attrisk.report.scans import scan_lines
+from attrisk.report.scans_page import scan_lines
 from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
 
 TRIES = 3

@@ -10,7 +10,7 @@ from attrisk.arrays import Bools, Ints
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
-from attrisk.proxies.survey import fine_codes
+from attrisk.proxies.column_screening import fine_codes
 from attrisk.scoring.metrics import mcc_of_margins
 
 _SAMPLE = 20_000

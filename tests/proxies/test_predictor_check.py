@@ -6,7 +6,7 @@ import pytest
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.proxies.neighbourhoods import FOLDS, cross_validate
+from attrisk.proxies.predictor_check import FOLDS, cross_validate
 from tests.support import paper_tables
 
 

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from attrisk.api import find_proxies
 from attrisk.report import html as plots
-from attrisk.report.proxies import proxies_page
+from attrisk.report.proxies_page import proxies_page
 from tests.proxies.support import chain
 from tests.support import require
 

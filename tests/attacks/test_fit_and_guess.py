@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from attrisk.attacks import ATTACKS, EXPOSURE
 from attrisk.attacks.shared import Attack, Attribute, Capability, Constant, Role
-from attrisk.attacks.shared.fitting import fit_attack, fold_of
+from attrisk.attacks.shared.fit_and_guess import fit_attack, fold_of
 from attrisk.queries.tallies import Tallies
 from attrisk.targets.answers import Answers
 from tests.attacks.scenes import random_scene
@@ -19,7 +19,7 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-SUPERVISED = ("imputation", "informed", "observed")
+SUPERVISED = [name for name, attack in ATTACKS.items() if Capability.EXAMPLES in attack.capabilities]
 
 
 def runnable(names=ATTACKS, **model):
@@ -28,11 +28,19 @@ def runnable(names=ATTACKS, **model):
 
 def test_which_attacks_a_model_allows():
     exposure = ["fjrmia", "csmia", "lomia", "posterior", "posterior-labels"]
-    released = ["naive", "random", *exposure, *SUPERVISED]
+    supervised = ["imputation", "informed", "observed"]
+    released = ["naive", "random", *exposure, *supervised]
     assert [name for name in released if name in EXPOSURE] == exposure
     assert runnable(released, has_scores=True, is_input=True) == released
     assert set(released) - set(runnable(released, has_scores=False, is_input=True)) == {"csmia", "posterior"}
-    assert runnable(released, has_scores=True, is_input=False) == ["naive", "random", *SUPERVISED]
+    assert runnable(released, has_scores=True, is_input=False) == ["naive", "random", *supervised]
+
+
+@pytest.mark.parametrize("field", ["needs", "uses"])
+@pytest.mark.parametrize("capability", [Capability.EXAMPLES, Capability.OBSERVED])
+def test_an_attack_that_is_given_true_values_cannot_count_as_exposure(field, capability):
+    with pytest.raises(ValueError, match="cannot count as exposure"):
+        replace(ATTACKS["csmia"], **{field: {capability}})
 
 
 @pytest.mark.parametrize("grant", [None, *Capability])
@@ -50,7 +58,7 @@ def test_an_attack_is_handed_only_what_it_declares(grant):
 
     scene, _ = random_scene(0)
     attack = Attack(
-        name="spy", description="", role=Role.EXPOSURE, needs={grant} - {None}, fit=spy, learns=True
+        name="spy", description="", role=Role.BASELINE, needs={grant} - {None}, fit=spy, learns=True
     )
     scene.guess(fit_attack(attack, scene.records, scene.rows, scene.auxiliary, scene.truth))
     assert len(handed) >= 2
@@ -133,7 +141,9 @@ def test_learners_see_a_sample_of_the_stated_size():
 
     scene, _ = random_scene(0, 300)
     attack = Attack(name="count", description="", role=Role.BASELINE, fit=count, learns=True)
-    fit_attack(attack, scene.records, scene.rows, scene.auxiliary, scene.truth, cross_fit=True, most=50)
+    fit_attack(
+        attack, scene.records, scene.rows, scene.auxiliary, scene.truth, cross_fit=True, most_records=50
+    )
     assert sizes == [50] * 4
 
 
@@ -185,9 +195,9 @@ def test_every_attack_guesses_in_awkward_cases(case):
         assert guesses.decisions[scene.rows, guesses.values] == pytest.approx(guesses.decisions.max(axis=1))
 
 
-def test_attacks_that_learn_nothing_load_no_learning_library():
+def test_listing_the_attacks_loads_no_learning_library():
     program = (
-        "import sys, attrisk.attacks.shared.fitting;"
+        "import sys, attrisk.attacks.shared.fit_and_guess;"
         "print(*{'sklearn', 'xgboost', 'scipy'} & set(sys.modules))"
     )
     loaded = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, check=True).stdout

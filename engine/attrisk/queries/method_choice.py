@@ -15,8 +15,8 @@ from attrisk.data.table import MISSING, Records
 from attrisk.errors import InputError, listing
 from attrisk.queries.enumeration import Enumeration, PlainQuerier, Querier, Summation, Tallier
 from attrisk.queries.grid import Axis, Grid
+from attrisk.queries.shortcuts.feature_look_up import LookUpQuerier, gains_by_look_up, is_single_tree
 from attrisk.queries.shortcuts.features import InputDomain
-from attrisk.queries.shortcuts.look_up import LookUpQuerier, gains_by_look_up, is_single_tree
 from attrisk.queries.shortcuts.tree_sums import Cost, LeafProducts, LeafShares, cost_of
 from attrisk.queries.shortcuts.tree_traversal import Traversal, has_trees, read_trees
 from attrisk.spec.sections import DEFAULT_BUDGET, QuerySpec

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from attrisk.proxies.filters import cfs, distances, fcbf
+from attrisk.proxies.filter_rankings import cfs, distances, fcbf
 
 # The paper's Table 2: each target's top three by chi-square, CFS and FCBF. Its columns are F1 to F12;
 # 13 is hours-per-week, which it ranks once although it left that column out.

@@ -104,7 +104,7 @@ def distances(rankings: Mapping[str, Rankings]) -> dict[str, dict[str, int]]:
 
 
 def above_noise(measures: Array, columns: int) -> Bools:
-    """Tell whether pairs with these measures, in a table of so many columns, are more than chance gives."""
+    """Tell which pairs are associated beyond chance, allowing for how many pairs the columns make."""
     return np.asarray((_corrected(measures, columns) < SIGNIFICANCE) & (measures["strength"] >= WEAKEST))
 
 

@@ -57,16 +57,16 @@ def choose_guesses(decisions: Floats, seed: int, split: str, rows: Ints) -> Gues
     floor = best - TOLERANCE * np.abs(best)
     tied = second >= floor
     which = np.flatnonzero(tied)
-    level = decisions.take(which, axis=0) >= floor[which, None]
-    values[which] = _pick(level, seeds.uniform(seed, f"tie/{split}", rows[which]))
+    is_best = decisions.take(which, axis=0) >= floor[which, None]
+    values[which] = _pick(is_best, seeds.uniform(seed, f"tie/{split}", rows[which]))
     return Guesses(values, (best - second) * ~tied, tied, decisions)
 
 
-def _pick(level: Bools, draws: Floats) -> Ints:
-    """Pick, for each record, the true entry of `level` that its draw falls on."""
-    to_pass = (draws * sum_last(level)).astype(np.int16)
+def _pick(is_best: Bools, draws: Floats) -> Ints:
+    """Pick one of each record's tied values, by its random draw between 0 and 1."""
+    to_pass = (draws * sum_last(is_best)).astype(np.int16)
     picked = np.zeros(len(draws), np.int16)
-    for entry in level.T:
+    for entry in is_best.T:
         to_pass -= entry
         picked += to_pass >= 0
     return picked
@@ -78,7 +78,7 @@ class FittedAttack:
 
     attack: Attack
     seed: int
-    whole: AttackModel | None
+    on_all: AttackModel | None
     """Fitted on the whole sample. None when that would show the attack the true values that it guesses."""
     out_of_fold: tuple[AttackModel, ...] = ()
     """For each fold, the attack model fitted on the other folds."""
@@ -86,13 +86,13 @@ class FittedAttack:
 
     def guess(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
         """Guess some records of a split. `rows` are their places in it, which decide folds and ties."""
-        if self.whole is None:
+        if self.on_all is None:
             return self._by_fold(records, rows, split)
-        return choose_guesses(self.whole.decision_function(self._shown(records)), self.seed, split, rows)
+        return choose_guesses(self.on_all.decision_function(self._shown(records)), self.seed, split, rows)
 
     def guess_out_of_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses | None:
         """Guess each record with a model that was not fitted on it; None if `guess` does so already."""
-        return self._by_fold(records, rows, split) if self.out_of_fold and self.whole else None
+        return self._by_fold(records, rows, split) if self.out_of_fold and self.on_all else None
 
     def hiding(self, unknown: Iterable[str]) -> "FittedAttack":
         """Make a copy that guesses without these columns, with no new query and no new fit."""
@@ -101,14 +101,14 @@ class FittedAttack:
 
     @property
     def attack_set(self) -> AttackSetInfo | None:
-        return cast(AttackSetModel, self.whole).attack_set if self.attack.builds_attack_set else None
+        return cast(AttackSetModel, self.on_all).attack_set if self.attack.builds_attack_set else None
 
     def _shown(self, records: KnownRecords) -> KnownRecords:
         known = tuple(attribute for attribute in records.attributes if attribute.name not in self.unknown)
         return _visible_records(self.attack, replace(records, attributes=known))
 
     def _by_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
-        """Guess each fold with its own model, in the holdout too, so both splits meet the same ones."""
+        """Guess each record with its fold's model. The holdout has folds too, for a fair comparison."""
         shown, folds = self._shown(records), fold_of(self.seed, split, rows)
         decisions = np.empty((len(shown), shown.n_values))
         for fold, attack_model in enumerate(self.out_of_fold):
@@ -125,7 +125,7 @@ def fit_attack(
     truth: Ints,
     *,
     cross_fit: bool = False,
-    most: int | None = None,
+    most_records: int | None = None,
 ) -> FittedAttack:
     """Fit an attack on a sample of the training split.
 
@@ -136,23 +136,25 @@ def fit_attack(
         auxiliary: All that any attacker may know besides.
         truth: Their true values. An attack that is given examples is always cross-fitted.
         cross_fit: Whether to fit any other attack out of fold too, for measuring memorisation.
-        most: The most records that one attack model is fitted on.
+        most_records: The most records that one attack model is fitted on.
     """
     shown = _visible_records(attack, sample)
 
-    def on(which: Ints) -> AttackModel:
-        which = which[subsample(rows[which], most or len(rows), auxiliary.seed)]
+    def fit_on(which: Ints) -> AttackModel:
+        which = which[subsample(rows[which], most_records or len(rows), auxiliary.seed)]
         visible = _visible_knowledge(attack, replace(auxiliary, examples=truth[which]))
         return attack.fit(shown.take(which), visible)
 
     if not attack.learns:
-        return FittedAttack(attack, auxiliary.seed, on(np.arange(0)))
+        return FittedAttack(attack, auxiliary.seed, fit_on(np.arange(0)))
     supervised = Capability.EXAMPLES in attack.capabilities
     folds = fold_of(auxiliary.seed, "train", rows)
     with threadpool_limits(1):  # BLAS adds in an order that depends on its threads
-        whole = None if supervised else on(np.arange(len(shown)))
-        out_of_fold = [on(np.flatnonzero(folds != fold)) for fold in range(FOLDS) if supervised or cross_fit]
-    return FittedAttack(attack, auxiliary.seed, whole, tuple(out_of_fold))
+        on_all = None if supervised else fit_on(np.arange(len(shown)))
+        out_of_fold = [
+            fit_on(np.flatnonzero(folds != fold)) for fold in range(FOLDS) if supervised or cross_fit
+        ]
+    return FittedAttack(attack, auxiliary.seed, on_all, tuple(out_of_fold))
 
 
 def learning_curve(
@@ -161,7 +163,9 @@ def learning_curve(
     """Guess the sample out of fold from only a few examples, for each number that every fold can supply."""
     supply = len(rows) - np.bincount(fold_of(auxiliary.seed, "train", rows)).max(initial=0)
     return {
-        size: fit_attack(attack, sample, rows, auxiliary, truth, most=size).guess(sample, rows, "train")
+        size: fit_attack(attack, sample, rows, auxiliary, truth, most_records=size).guess(
+            sample, rows, "train"
+        )
         for size in CURVE_SIZES
         if size <= supply
     }
@@ -174,10 +178,12 @@ def fold_of(seed: int, split: str, rows: Ints) -> Ints:
 def _visible_records(attack: Attack, records: KnownRecords) -> KnownRecords:
     capabilities, tallies = attack.capabilities, records.tallies
     # When the model does not take the secret, its real answer is one that anybody can ask for.
-    sees_real = Capability.OBSERVED in capabilities or (tallies is None and Capability.SCORES in attack.uses)
+    sees_observed = Capability.OBSERVED in capabilities or (
+        tallies is None and Capability.SCORES in attack.uses
+    )
     if tallies is not None and Capability.SCORES not in capabilities:
         tallies = tallies.coarsened(None) if Capability.LABELS in capabilities else None
-    return replace(records, tallies=tallies, observed=records.observed if sees_real else None)
+    return replace(records, tallies=tallies, observed=records.observed if sees_observed else None)
 
 
 def _visible_knowledge(attack: Attack, auxiliary: AuxiliaryKnowledge) -> AuxiliaryKnowledge:

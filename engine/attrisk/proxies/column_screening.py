@@ -1,4 +1,4 @@
-"""Survey a sample: which columns can be compared, the levels that each is counted in, and what those hide."""
+"""Screen the columns: which can be compared, the levels that each is counted in, and what those hide."""
 
 import re
 from collections.abc import Callable, Collection
@@ -11,7 +11,7 @@ from attrisk.data.levels import Levels, levels_of, quantile_edges
 from attrisk.data.sampling import Sample
 from attrisk.data.table import Column, Table
 from attrisk.proxies.association import Associations, measure_codes
-from attrisk.proxies.filters import STRONG, above_noise
+from attrisk.proxies.filter_rankings import STRONG, above_noise
 
 _SAMPLE_RECORDS = 100_000
 _MUCH_STRONGER = 2

@@ -14,7 +14,7 @@ from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Estimate, Finding, Group, Scenario, Standing, Summary
 from attrisk.report import advice, html
 from attrisk.report.html import render
-from attrisk.report.proxies import proxies_section
+from attrisk.report.proxies_page import proxies_section
 from attrisk.report.text import count, printable, shortened
 
 _WIDTH = 4.7

@@ -27,8 +27,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.errors import RunError
 from attrisk.queries import enumeration
-from attrisk.queries.shortcuts import features, look_up
-from attrisk.queries.strategy import Method
+from attrisk.queries.method_choice import Method
+from attrisk.queries.shortcuts import feature_look_up, features
 from attrisk.targets.adapters import sklearn_pipelines
 from tests.queries.scenes import (
     NUMBERS,
@@ -116,7 +116,7 @@ def test_little_memory_changes_no_answer(path, monkeypatch, tmp_path):
     """Tiny limits cut the records, the grid and the tables into many pieces."""
     for module, name in ((features, "CELLS"), (features, "_JOINT_CELLS"), (enumeration, "BATCH_QUERIES")):
         monkeypatch.setattr(module, name, 60)
-    monkeypatch.setattr(look_up, "CELLS", 60 * 14)
+    monkeypatch.setattr(feature_look_up, "CELLS", 60 * 14)
     frame = people(records=60)
     frame = frame.assign(town="town0", gain=frame["gain"].clip(0, 0.1))
     model = fitted(one_hot(DecisionTreeClassifier()), frame)
@@ -175,6 +175,6 @@ def test_a_fault_in_the_look_up_itself_is_not_swallowed(tmp_path, monkeypatch):
     scene = Scene(fitted(one_hot(LogisticRegression()), frame), frame)
     plan = scene.plan()
     assert plan.strategy.method is Method.LOOK_UP
-    monkeypatch.setattr(look_up, "_fanned_out", lambda *_: [].pop())
+    monkeypatch.setattr(feature_look_up, "_fanned_out", lambda *_: [].pop())
     with pytest.raises(IndexError):
         scene.run(tmp_path, plan)
