@@ -1,7 +1,7 @@
 """A model's answers, and how its raw outputs are read as labels and probabilities."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,7 +84,8 @@ def interpret(outputs: Mapping[Any, Output], *, is_remote: bool) -> RawAnswers |
     """Tell which of a model's outputs are the labels, and which the probabilities.
 
     Returns None if they can be read in more than one way. From an endpoint, a lone score beside a label is
-    such a case: servers give the label's own probability as often as the second class's.
+    such a case: servers give the label's own probability as often as the second class's. Servers also name
+    their columns `prob_yes`, or `"0"` and `"1"` in any order, while a function's names are taken as given.
     """
     rest = dict(outputs)
     named = [name for name, one in rest.items() if _LABEL.fullmatch(str(name)) and one.could_be_labels]
@@ -94,19 +95,19 @@ def interpret(outputs: Mapping[Any, Output], *, is_remote: bool) -> RawAnswers |
         tables = {name: one for name, one in tables.items() if _PROBABILITIES.search(str(name))}
     if len(tables) == 1:
         (table,) = tables.values()
-        return _with_probabilities(labels, table.values, table.classes)
+        return _with_probabilities(labels, table.values, table.classes, is_remote)
     if any(one.values.ndim > 1 for one in rest.values()):
         return None
     if len(outputs) == 1:
         (only,) = outputs.values()
         return RawAnswers(only.values) if only.could_be_labels else RawAnswers(probabilities=only.values)
-    if not all(one.is_numeric or one.values.dtype == bool for one in rest.values()):
+    if is_remote and (len(rest) == 1 or not all(one.is_numeric for one in rest.values())):
         return None
-    columns = np.column_stack([one.values for one in rest.values()])
-    if is_remote and (len(rest) == 1 or not np.allclose(columns.sum(axis=1), 1, atol=_SUM_TOLERANCE)):
+    columns = np.column_stack([one.values.astype(float) for one in rest.values()])
+    if is_remote and not np.allclose(columns.sum(axis=1), 1, atol=_SUM_TOLERANCE):
         return None
-    classes = tuple(_PREFIX.sub("", name) if isinstance(name, str) else name for name in rest)
-    return _with_probabilities(labels, columns, classes if len(rest) > 1 else None)
+    classes = tuple(_PREFIX.sub("", name) if is_remote else name for name in rest)
+    return _with_probabilities(labels, columns, classes if len(rest) > 1 else None, is_remote)
 
 
 def read_output(output: Any) -> RawAnswers:
@@ -123,7 +124,10 @@ def read_output(output: Any) -> RawAnswers:
         if isinstance(output, list) and output and isinstance(output[0], Mapping):
             output = pd.DataFrame(output)
         columns = output.items() if isinstance(output, Mapping | pd.DataFrame) else [("", output)]
-        raw = interpret({name: Output(_as_array(values)) for name, values in columns}, is_remote=False)
+        outputs: dict[Any, Output] = {}
+        for place, (name, values) in enumerate(columns):  # a frame may repeat a name
+            outputs[(name, place) if name in outputs else name] = _as_output(values)
+        raw = interpret(outputs, is_remote=False)
     except (TypeError, ValueError):
         raw = None
     if raw is None:
@@ -131,21 +135,30 @@ def read_output(output: Any) -> RawAnswers:
     return raw
 
 
-def _as_array(output: Any) -> Array:
+def _as_output(given: Any) -> Output:
     """Convert one output to a value for each query, or a row of numbers for each."""
-    values = np.atleast_1d(np.asarray(output.detach().cpu() if hasattr(output, "detach") else output))
-    if values.dtype == object and values.ndim == 1 and len(values) and np.ndim(values[0]) == 1:
-        values = np.stack(list(values))
+    given = given.detach().cpu() if hasattr(given, "detach") else given
+    values = np.atleast_1d(np.asarray(list(given) if isinstance(given, Iterator | ValuesView) else given))
+    if values.dtype == object and values.ndim == 1 and len(values):
+        if isinstance(values[0], Mapping):
+            frame = pd.DataFrame(list(values))
+            return Output(frame.to_numpy(float), tuple(frame.columns))
+        if np.ndim(values[0]) == 1:
+            values = np.stack(list(values))
     if values.ndim > 1 and values.shape[1:] != (1,):
-        return values if values.dtype.kind == "f" else values.astype(float)
+        return Output(values if values.dtype.kind == "f" else values.astype(float))
     values = values.ravel()
     is_numeric = values.dtype == object and pd.api.types.infer_dtype(values) in _NUMERIC_OBJECTS
-    return np.array(values.tolist()) if is_numeric else values
+    return Output(np.array(values.tolist()) if is_numeric else values)
 
 
-def _with_probabilities(labels: Array | None, columns: Array, classes: tuple[Any, ...] | None) -> RawAnswers:
+def _with_probabilities(
+    labels: Array | None, columns: Array, classes: tuple[Any, ...] | None, reorder: bool
+) -> RawAnswers:
     places = [str(place) for place in range(columns.shape[1])]
-    if classes is not None and set(classes) == set(places):  # a frame's default names, not classes
+    if (
+        reorder and classes is not None and set(classes) == set(places)
+    ):  # a frame's default names, not classes
         columns, classes = columns[:, [classes.index(place) for place in places]], None
     return RawAnswers(labels, columns.astype(float, copy=False), classes)
 

@@ -1,12 +1,14 @@
 """Every kind of model passes the one conformance suite, against its own library's answers."""
 
 import pickle
+from decimal import Decimal
 
 import catboost
 import joblib
 import lightgbm
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import skl2onnx
 import skops.io
@@ -199,12 +201,28 @@ def test_onnx_with_one_float32_matrix(form):
     conforms(wrap(live, inputs=INPUTS), model, inputs, NUMERIC)
 
 
+def columns(model, frame, names):
+    return pd.DataFrame(model.predict_proba(frame), columns=names)
+
+
 SHAPES = {
     "table": lambda model, frame: model.predict_proba(frame),
     "second class": lambda model, frame: model.predict_proba(frame)[:, 1],
     "one column": lambda model, frame: model.predict_proba(frame)[:, 1:],
     "pair": lambda model, frame: (model.predict(frame), model.predict_proba(frame)),
     "maps": lambda model, frame: [{"low": low, "high": high} for high, low in model.predict_proba(frame)],
+    "label and map": lambda model, frame: [
+        {"label": label, "probabilities": {"low": low, "high": high}}
+        for label, (high, low) in zip(model.predict(frame), model.predict_proba(frame), strict=True)
+    ],
+    "decimals": lambda model, frame: columns(model, frame, ["high", "low"]).map(Decimal),
+    "numbers as text": lambda model, frame: columns(model, frame, ["high", "low"]).astype(str),
+    "generators": lambda model, frame: dict(
+        zip(["high", "low"], map(iter, model.predict_proba(frame).T), strict=True)
+    ),
+    "a repeated name": lambda model, frame: columns(model, frame, ["p", "p"]),
+    "names of no class": lambda model, frame: columns(model, frame, ["p_other", "p_low"]),
+    "numbers out of order": lambda model, frame: columns(model, frame, ["1", "0"]),
     "label and list": lambda model, frame: [
         {"label": label, "scores": list(row)}
         for label, row in zip(model.predict(frame), model.predict_proba(frame), strict=True)
