@@ -9,10 +9,10 @@ import skl2onnx
 import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.compose import make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
@@ -348,3 +348,15 @@ def test_adult_as_published_feeds_a_model_trained_on_it_through_pandas():
     assert_fed_as_trained(checked, model, frame)
     assert checked.target.classes == ("<=50K", ">50K")
     assert not checked.warnings
+
+
+@pytest.mark.parametrize("joiner", ["union", "columns"])
+def test_weighted_branches_are_not_taken_for_values_out_of_range(joiner):
+    frame = FRAME.drop(columns=list(TEXTS)).assign(owner=np.arange(len(FRAME)) % 2)
+    inputs, weights = frame.drop(columns=LABEL), {"all": 100}
+    joined = {
+        "union": FeatureUnion([("all", "passthrough")], transformer_weights=weights),
+        "columns": ColumnTransformer([("all", "passthrough", list(inputs))], transformer_weights=weights),
+    }
+    model = make_pipeline(joined[joiner], DecisionTreeClassifier(random_state=0)).fit(inputs, Y)
+    assert_fed_as_trained(Checked(model, frame, secret="owner"), model, frame)

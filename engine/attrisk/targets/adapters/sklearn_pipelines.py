@@ -21,6 +21,7 @@ A source is the place of one of the model's inputs, or `NO_SOURCE`. An empty res
 """
 
 NO_SOURCE = -1
+_WEIGHTING = object()  # visited as a step after branches that are multiplied by weights
 
 _MEANS = {"StandardScaler": "mean_", "RobustScaler": "center_", "PCA": "mean_"}
 _READ_NUMBERS = tuple(
@@ -52,11 +53,13 @@ def walk(step: Any, sources: Ints, visit: Visit, *, subclasses: bool) -> Ints:
         for branch, places, width in column_branches(step) if len(sources) == step.n_features_in_ else ():
             found = follow(branch, sources[places])
             outputs.append(found if len(found) == width else np.full(width, NO_SOURCE))
-        return np.concatenate(outputs)
-    if "FeatureUnion" in kinds:
+    elif "FeatureUnion" in kinds:
         outputs = [follow(member, sources) for _, member in step.transformer_list if member != "drop"]
-        return np.concatenate(outputs) if all(map(len, outputs)) else sources[:0]
-    return visit(step, sources)
+        outputs = outputs if all(map(len, outputs)) else [sources[:0]]
+    else:
+        return visit(step, sources)
+    joined = np.concatenate(outputs)
+    return visit(_WEIGHTING, joined) if step.transformer_weights else joined
 
 
 def column_branches(transformer: Any) -> Iterator[tuple[Any, Ints, int]]:
@@ -237,6 +240,8 @@ def feature_lineage(steps: list[Any], sources: Ints) -> Ints:
 
 
 def _apply_rule(step: Any, sources: Ints) -> Ints:
+    if step is _WEIGHTING:
+        return sources
     rule = _RULES.get(sklearn_class(step) or "")
     if rule is None:
         raise NoShortcut(f"its {type(step).__name__} is not known to treat each column by itself")
