@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
@@ -54,13 +56,49 @@ def test_a_sweep_that_cannot_run_is_refused_before_the_folder_is_made(tmp_path, 
     assert not (tmp_path / "run").exists()
 
 
-def test_a_step_that_planning_did_not_foresee_is_left_out_with_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr("attrisk.pipeline.plan._costliest_sweep", lambda _: ())
-    result = swept(tmp_path, budget=20_000)
-    steps = Counter(point.attack for point in result.findings[0].sweep)
+def lopsided(important):
+    """Three columns of 4 values and one of 1,000, with a model that uses only the important ones."""
+    random = np.random.default_rng(0)
+    sizes = {"a": 4, "b": 4, "c": 4, "wide": 1_000, "secret": 2}
+    table = pd.DataFrame({name: random.integers(0, size, 2_000) for name, size in sizes.items()})
+
+    def model(frame):
+        is_high = sum(frame[name] >= sizes[name] / 2 for name in important) > len(important) / 2
+        return 0.1 + 0.8 * (is_high ^ (frame.secret == 1)).to_numpy(float)
+
+    return model, table.assign(y=(model(table) > 0.5).astype(int))
+
+
+def sweep_of(model, table, **settings):
+    result = attrisk.audit(
+        model, table, label="y", sensitive="secret", attacks=["csmia", "lomia"], sweep=True, **settings
+    )
     left_out = [warning for warning in result.summary.warnings if "sweep leaves out" in warning]
-    assert steps["lomia"] == 6
-    assert 0 < len(left_out) == 6 - steps["csmia"]
+    return Counter(point.attack for point in result.findings[0].sweep), left_out
+
+
+def test_a_sweep_whose_real_order_fits_the_budget_runs_whole():
+    steps, left_out = sweep_of(*lopsided(["a", "b", "c"]), queries={"budget": 20_000})
+    assert (steps["csmia"], left_out) == (steps["lomia"], [])
+
+
+def test_a_step_that_proves_too_costly_is_left_out_with_a_warning():
+    steps, left_out = sweep_of(*lopsided(["wide"]), queries={"budget": 20_000})
+    assert 0 < len(left_out) == steps["lomia"] - steps["csmia"]
+
+
+def test_a_step_that_would_pass_an_endpoints_cap_is_left_out_with_a_warning():
+    model, table = lopsided(["wide"])
+    with Server() as server:
+        server.answer = lambda body: {"predictions": model(frame_of(body)).tolist()}
+        steps, left_out = sweep_of(
+            f"{server.url}/invocations",
+            table,
+            model_options={"max_queries": 300_000},
+            queries={"budget": 150_000},
+        )
+    assert 0 < len(left_out) == steps["lomia"] - steps["csmia"]
+    assert all("max_queries" in warning for warning in left_out)
 
 
 def test_an_endpoints_cap_counts_the_sweep(tmp_path):

@@ -72,11 +72,11 @@ def run_audit(
             contexts = [AttackContext(inputs, planned, folder, executor) for planned in plan.findings]
             with progress.stage("Attacking", sum(map(_attack_steps, plan.findings))) as advance:
                 attacked = [_attack(context, advance) for context in contexts]
-            sweeps = [
-                query_sweep(context, plan, one.reruns.sweep, logs, progress)
-                for context, one in zip(contexts, attacked, strict=True)
-            ]
-        queried = [log.plan for part in (logs, *(sweep.logs for sweep in sweeps)) for log in part.values()]
+            sweeps, all_logs = [], dict(logs)
+            for context, one in zip(contexts, attacked, strict=True):
+                sweeps.append(query_sweep(context, plan, one.reruns.sweep, all_logs, progress))
+                all_logs |= sweeps[-1].logs
+        queried = [log.plan for log in all_logs.values()]
         set_aside_other_logs(folder, queried)
         with progress.stage("Reporting", 1):
             scores = score_audit(plan, logs, attacked, sweeps, manifest.provenance)

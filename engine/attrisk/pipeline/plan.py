@@ -1,6 +1,6 @@
 """Stage 2: run the preflight, and plan each model, sensitive column and scenario."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeAlias
@@ -83,6 +83,17 @@ class AuditPlan:
             self.inputs, planned.target, planned.secret, unknown, self.shard_rows, planned.seconds_per_query
         )
 
+    def check_caps(self, further: Iterable[QueryPlan]) -> None:
+        """Refuse further queries if, with those planned, they would pass an endpoint's `max_queries`."""
+        distinct = {one.hash: one for one in (*self.queries, *further)}.values()
+        for name, entry in self.inputs.spec.models.items():
+            needed = sum(queries.physical for queries in distinct if queries.model == name)
+            if entry.max_queries is not None and needed > entry.max_queries:
+                message = (
+                    f"the audit needs about {needed:,} queries. Raise the cap, or lower `queries.budget`."
+                )
+                raise self.inputs.spec.error(f"models.{name}.max_queries", message)
+
 
 def check_attacks(spec: AuditSpec) -> None:
     """Refuse unknown attacks, and a sweep without its attacks. This reads no file."""
@@ -110,12 +121,10 @@ def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
         ]
     warnings += [note for one in findings for scenario in one.scenarios for note in scenario.queries.notes]
     plan = AuditPlan(inputs, shard_rows, tuple(findings), tuple(dict.fromkeys(warnings)))
-    all_queries = {one.hash: one for one in (*plan.queries, *_costliest_sweep(plan))}.values()
-    for name, entry in inputs.spec.models.items():
-        needed = sum(queries.physical for queries in all_queries if queries.model == name)
-        if entry.max_queries is not None and needed > entry.max_queries:
-            message = f"the audit needs about {needed:,} queries. Raise the cap, or lower `queries.budget`."
-            raise inputs.spec.error(f"models.{name}.max_queries", message)
+    swept = [
+        one for planned in findings if plan.swept_attacks(planned) for one in _cheap_sweep(plan, planned)
+    ]
+    plan.check_caps(swept)
     return plan
 
 
@@ -125,23 +134,27 @@ def sweep_steps(columns: Sequence[str]) -> list[Hidden]:
     return [tuple(columns[:count]) for count in range(len(columns), 0, -stride)][::-1]
 
 
-def _costliest_sweep(plan: AuditPlan) -> Iterator[QueryPlan]:
-    """Plan each sweep that could be refused, so that it is refused before any query.
+def _cheap_sweep(plan: AuditPlan, planned: FindingPlan) -> list[QueryPlan]:
+    """Plan a sweep that could be refused, so that one that cannot run is refused before any query.
 
-    Only the attacks can tell its real order. Here the columns with the fewest values are hidden first, which
-    keeps the records distinct for longest, and the one with the most is also hidden alone.
+    Only the attacks can tell its real order. This takes the cheaper of two: from the column with the fewest
+    values to the one with the most, and the reverse.
     """
     spec, table = plan.inputs.spec, plan.inputs.table
-    for planned in filter(plan.swept_attacks, plan.findings):
-        least = sum(table.sizes.values()) * len(planned.secret.value_of) * FEWEST_POINTS
-        is_capped = spec.models[planned.target.name].max_queries is not None
-        if least > spec.queries.budget or spec.queries.unknown_as_missing or is_capped:
-            order = sorted(planned.scenarios[0].known, key=lambda name: len(table.distinct(name, "train")[0]))
-            try:
-                plan.hiding(planned, order[-1:])
-                yield from (plan.hiding(planned, hidden).queries for hidden in sweep_steps(order))
-            except InputError as error:
-                raise spec.error("sweep", str(error)) from None
+    least = sum(table.sizes.values()) * len(planned.secret.value_of) * FEWEST_POINTS
+    is_capped = spec.models[planned.target.name].max_queries is not None
+    if least <= spec.queries.budget and not spec.queries.unknown_as_missing and not is_capped:
+        return []
+    order = sorted(planned.scenarios[0].known, key=lambda name: len(table.distinct(name, "train")[0]))
+    sweeps = []
+    for columns in (order, order[::-1]):
+        try:
+            sweeps.append([plan.hiding(planned, hidden).queries for hidden in sweep_steps(columns)])
+        except InputError as error:
+            refusal = str(error)
+    if not sweeps:
+        raise spec.error("sweep", refusal)
+    return min(sweeps, key=lambda steps: sum(step.physical for step in steps))
 
 
 def _takes(target: Target, secret: Secret) -> bool:

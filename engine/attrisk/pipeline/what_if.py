@@ -73,11 +73,14 @@ def query_sweep(
     inputs, planned = context.inputs, context.planned
     if not (attacks := plan.swept_attacks(planned)):
         return QueriedSweep({}, {})
-    scenarios, warnings = {}, []
+    scenarios, warnings, queried = {}, [], [log.plan for log in logs.values()]
     for hidden in steps:
         try:
-            scenarios[hidden] = plan.hiding(planned, hidden)
-        except InputError as error:  # planning tried the costliest order that it could foresee
+            scenario = plan.hiding(planned, hidden)
+            plan.check_caps([*queried, scenario.queries])
+            scenarios[hidden] = scenario
+            queried.append(scenario.queries)
+        except InputError as error:  # the real order costs more than the one that was planned
             warnings.append(f"The sweep leaves out one step. {' '.join(str(error).split())}")
     new = [scenario.queries for scenario in scenarios.values() if scenario.queries.hash not in logs]
     added = run_queries(new, inputs.table, inputs.targets, context.folder, context.executor, progress)
