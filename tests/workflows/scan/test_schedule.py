@@ -1,6 +1,7 @@
 """`--cron`."""
 
 from datetime import UTC, datetime
+from importlib.resources import files
 
 import pytest
 
@@ -37,6 +38,13 @@ def test_a_nightly_scan_runs_once_each_night_when_the_clocks_change():
 def test_the_default_zone_is_the_machines(monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Kolkata")
     assert times("@daily", None, "2026-01-01T00:00Z", 1) == ["01 18:30"]
+
+
+@pytest.mark.parametrize(
+    "zone", [":Asia/Kolkata", str(files("tzdata") / "zoneinfo/Asia/Kolkata")], ids=["colon", "file"]
+)
+def test_a_zone_may_be_written_as_in_tz(zone):
+    assert times("@daily", zone, "2026-01-01T00:00Z", 1) == ["01 18:30"]
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,17 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
-import tzlocal
 from cronsim import CronSim, CronSimError
 
 from attrisk.errors import AttriskError, InputError, did_you_mean
 from attrisk.report.progress import Progress
 
 _LONGEST_NAP = 30.0
+_SYSTEM_ZONE = Path("/etc/localtime")
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -70,9 +71,15 @@ def repeat(task: Callable[[], object], schedule: Schedule, progress: Progress) -
 
 
 def _zone(name: str | None) -> tzinfo:
+    """Find a time zone by name or by file, as `TZ` gives one. The default is the machine's."""
+    name = (name or os.environ.get("TZ", "")).removeprefix(":")
     try:
-        return ZoneInfo(name) if name else tzlocal.reload_localzone()
+        if name and not name.startswith("/"):
+            return ZoneInfo(name)
+        if not name and not _SYSTEM_ZONE.is_file():
+            return UTC
+        with Path(name or _SYSTEM_ZONE).open("rb") as file:
+            return ZoneInfo.from_file(file)
     except (KeyError, ValueError, OSError):
-        name = name or os.environ.get("TZ", "")
         hint = did_you_mean(name, available_timezones()) or " Give --timezone a name such as Europe/Paris."
         raise InputError(f"There is no time zone {name!r}.{hint}") from None
