@@ -88,7 +88,7 @@ def test_a_step_that_proves_too_costly_is_left_out_with_a_warning():
 
 
 def test_a_step_that_would_pass_an_endpoints_cap_is_left_out_with_a_warning():
-    model, table = lopsided(["wide"])
+    model, table = lopsided(["a", "b", "c"])
     with Server() as server:
         server.answer = lambda body: {"predictions": model(frame_of(body)).tolist()}
         steps, left_out = sweep_of(
