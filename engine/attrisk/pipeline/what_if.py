@@ -10,7 +10,7 @@ from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Capability, Reuse
 from attrisk.attacks.shared.fit_and_guess import FittedAttack, learning_curve
-from attrisk.errors import InputError
+from attrisk.errors import InputError, listing
 from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
 from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
 from attrisk.pipeline.query import CompletedLog, run_queries
@@ -81,7 +81,7 @@ def query_sweep(
             scenarios[hidden] = scenario
             queried.append(scenario.queries)
         except InputError as error:  # the real order costs more than the one that was planned
-            warnings.append(f"The sweep leaves out one step. {' '.join(str(error).split())}")
+            warnings.append(f"The sweep leaves out hiding {listing(hidden)}. {' '.join(str(error).split())}")
     new = [scenario.queries for scenario in scenarios.values() if scenario.queries.hash not in logs]
     added = run_queries(new, inputs.table, inputs.targets, context.folder, context.executor, progress)
     reruns = {}
