@@ -10,8 +10,10 @@ import traceback
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
+from typing import NoReturn
 
-_PARAMETERS = re.compile(r"""(?<=[\w/][?#])[^\s'"=]*=[^\s'"]*""")
+# In an address: `?token=...`, `#token=...` and `;token=...`; all after `table.csv?`; and `user:password@`.
+_SECRETS = re.compile(r"""([\w/][?#;])[^\s'"=]*=[^\s'"]*|(\.\w+[?#])[^\s'"]+|([\w.-]:)[^\s'"/@]+(?=@)""")
 
 
 class ExitStatus(IntEnum):
@@ -31,7 +33,7 @@ class AttriskError(Exception):
 
     def __init__(self, *arguments: object) -> None:
         # An address that is mistaken for something else is still quoted, and its parameters may be tokens.
-        super().__init__(*(_PARAMETERS.sub("...", one) if isinstance(one, str) else one for one in arguments))
+        super().__init__(*(_SECRETS.sub(r"\1\2\3...", a) if isinstance(a, str) else a for a in arguments))
 
 
 class InputError(AttriskError):
@@ -80,11 +82,19 @@ def explained(error: Exception) -> AttriskError:
 
 @contextlib.contextmanager
 def stoppable() -> Iterator[None]:
-    """Turn Ctrl-C, SIGTERM and `sys.exit()` into a `RunError`.
+    """Turn Ctrl-C, SIGTERM and `sys.exit()` into a `RunError`, and `os._exit()` into a failure.
 
     A command then stops its workers and frees its lock, and never ends with status 0 before it is done.
     """
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    end, process = os._exit, os.getpid()
+
+    def end_as_failure(status: int) -> NoReturn:
+        if os.getpid() == process:  # forked children end this way on purpose
+            os.write(2, b"attrisk: A model or a library ended the process. The audit is not done.\n")
+            status = ExitStatus.FAILED
+        end(status)
+
+    before, os._exit = signal.signal(signal.SIGTERM, signal.default_int_handler), end_as_failure
     try:
         yield
     except KeyboardInterrupt:
@@ -93,6 +103,7 @@ def stoppable() -> Iterator[None]:
         raise RunError(f"A model or a library tried to end the process ({kind_and_place(error)}).") from None
     finally:
         signal.signal(signal.SIGTERM, before)
+        os._exit = end
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

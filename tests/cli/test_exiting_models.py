@@ -7,7 +7,7 @@ import pytest
 
 import attrisk
 from tests.pipeline.people import people, write_spec
-from tests.support import run_command
+from tests.support import attrisk_command, run_command
 
 MODEL = """
 import os, sys
@@ -60,3 +60,12 @@ def test_anywhere_else_in_a_command(capsys, tmp_path, monkeypatch):
     code, _, err = run_command(capsys, "run", write_spec(tmp_path), "--out", tmp_path / "run")
     assert code == 1
     assert "tried to end the process" in err
+
+
+def test_ending_the_process_at_once(tmp_path):
+    spec = exiting_spec(tmp_path, "run", "0")
+    model = tmp_path / "exiting.py"
+    model.write_text(model.read_text().replace("sys.exit", "os._exit"))
+    done = attrisk_command("run", spec, "--out", tmp_path / "run", "--executor", "local")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "The audit is not done" in done.stderr

@@ -12,7 +12,7 @@ SECRET = "s3cr3t"
 @pytest.mark.parametrize(
     "address",
     [f"127.0.0.1:9/invocations{end}" for end in (f"?token={SECRET}", f"#token={SECRET}", f"?{SECRET}")]
-    + [f"me:{SECRET}@127.0.0.1:9/invocations"],
+    + [f"{user}{SECRET}@127.0.0.1:9/invocations" for user in ("me:", "")],
 )
 def test_a_url_without_its_scheme(capsys, tmp_path, address):
     spec = write_spec(tmp_path, models={"m": address})
@@ -24,21 +24,28 @@ def test_a_url_without_its_scheme(capsys, tmp_path, address):
         assert SECRET not in out + err
 
 
-def test_an_address_given_as_a_table(capsys, tmp_path):
-    spec = write_spec(tmp_path, data={"train": f"files/train.csv?signature={SECRET}", "label": "y"})
+@pytest.mark.parametrize(
+    "address",
+    ["files/train.csv?signature={}", "files/train.csv?{}", "files/train.csv#{}", "me:{}@files/train.csv"],
+)
+def test_an_address_given_as_a_table(capsys, tmp_path, address):
+    spec = write_spec(tmp_path, data={"train": address.format(SECRET), "label": "y"})
     code, _, err = run_command(capsys, "plan", spec)
     assert code == 2
     assert "train.csv" in err
     assert SECRET not in err
 
 
-@pytest.mark.parametrize("end", [f"#token={SECRET}", f"?k={SECRET}"])
+@pytest.mark.parametrize("end", [f"#token={SECRET}", f"?k={SECRET}", f";k={SECRET}"])
 def test_an_audit_of_an_endpoint(capsys, tmp_path, end):
     with Server() as server:
         server.answer = lambda body: {"predictions": tree().predict_proba(frame_of(body)).tolist()}
-        spec = write_spec(tmp_path, models={"m": {"url": f"{server.url}/invocations{end}", "retries": 0}})
+        spec = write_spec(
+            tmp_path,
+            models={"m": {"url": f"{server.url}/invocations{end}", "retries": 0, "protocol": "mlflow"}},
+        )
         code, out, err = run_command(capsys, "run", spec, "--out", tmp_path / "run")
-        assert (SECRET in server.requests[-1].path) == end.startswith("?")
+        assert (SECRET in server.requests[-1].path) != end.startswith("#")
     unreachable = run_command(capsys, "plan", spec)
     assert (code, unreachable[0]) == (0, 1)
     assert SECRET not in out + err + unreachable[2]

@@ -240,6 +240,12 @@ def test_a_failing_model_does_not_repeat_the_records_values(alter, monkeypatch):
     assert " ".join(quoted) in str(failure.value)
 
 
+def test_answers_that_are_made_from_records_values_are_not_quoted():
+    with pytest.raises(InputError, match="different answers for 2 labels") as refusal:
+        Checked(lambda frame: frame["job"].astype(str).str.upper(), FRAME)
+    assert not any(job.upper() in str(refusal.value) for job in FRAME["job"].dropna())
+
+
 def test_a_blank_that_the_model_cannot_take_is_found_before_the_run():
     holdout = people(200, 1)
     holdout.loc[199, "hours"] = np.nan

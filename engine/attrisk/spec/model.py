@@ -21,8 +21,8 @@ _FUNCTION = re.compile(r"([\w./-]+\.py|\w+(\.\w+)*):[^\W\d]\w*(\.\w+)*")
 
 
 def without_parameters(url: str) -> str:
-    """Cut off an address's query and fragment, either of which may hold a token."""
-    return re.split("[?#]", url, maxsplit=1)[0]
+    """Cut off an address's parameters, query and fragment, any of which may hold a token."""
+    return re.split("[?#;]", url, maxsplit=1)[0]
 
 
 def check_url(url: str) -> str:

@@ -155,9 +155,7 @@ def _unmatched_labels(
 
 
 def _unmatched_answers(strange: Sequence[Any], names: Sequence[str]) -> str:
-    if len(strange) > len(names) + 10:
-        return f"It gave {len(strange)} different answers for {len(names)} labels. Is it a regressor?"
-    return (
-        f"It answers {listing(strange)}, but the labels are {listing(names)}.\n"
-        "List the labels that its classes stand for, in order, under `classes`."
-    )
+    fix = "List the labels that its classes stand for, in order, under `classes`."
+    if len(strange) > len(names):  # these are no classes, and may be made from records' values
+        return f"It gave {len(strange)} different answers for {len(names)} labels. Is it a regressor?\n{fix}"
+    return f"It answers {listing(strange)}, but the labels are {listing(names)}.\n{fix}"

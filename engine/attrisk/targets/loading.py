@@ -147,7 +147,7 @@ def _location(path: str) -> Location:
     if "models:/" in path or "runs:/" in path:
         raise InputError("Download it first, with `mlflow artifacts download`, and give the folder's path.")
     location = Location.of(path)
-    if re.search(r"[?#]|:[^/]*@", path) and not (location.is_file() or location.is_folder()):
+    if re.search(r"[?#@]", path) and not (location.is_file() or location.is_folder()):
         raise InputError(
             "There is no such file. If it is an endpoint, start its URL with http:// or https://."
         )
