@@ -18,11 +18,14 @@ from attrisk.errors import ExitStatus, InputError
 from attrisk.report.progress import Progress
 from attrisk.report.text import printable
 
+
+def _option(metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, **more)
+
+
 SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="The audit's YAML spec.")]
-WorkersOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Ray workers.  [default: one for each CPU]")
-]
-AddressOption = Annotated[str | None, typer.Option(metavar="A", help="A running Ray cluster, or auto.")]
+WorkersOption = Annotated[int | None, _option("N", "Ray workers.  [default: one for each CPU]", min=1)]
+AddressOption = Annotated[str | None, _option("A", "A running Ray cluster, or auto.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 _OVERRIDE = re.compile(r"(.+?)=([a-z-]+):(.*)", re.DOTALL)
@@ -40,9 +43,9 @@ ExecutorOption = Annotated[
 
 
 def demo_command(
-    out: Annotated[str, typer.Option(metavar="DIR", help="The run folder.")] = "attrisk-demo",
+    out: Annotated[str, _option("DIR", "The run folder.")] = "attrisk-demo",
     executor: ExecutorOption = ExecutorChoice.RAY,
-    workers: Annotated[int, typer.Option(min=1, metavar="N", help="Ray workers.")] = 2,
+    workers: Annotated[int, _option("N", "Ray workers.", min=1)] = 2,
     json: JsonOption = False,
 ) -> None:
     """Audit two models of generated people. It needs no download."""
@@ -53,18 +56,14 @@ def demo_command(
 
 def init_command(
     data: Annotated[str, typer.Argument(metavar="DATA", help="The table that the model was trained on.")],
-    model: Annotated[str, typer.Option(metavar="M", help="A model file or folder, module:function, or URL.")],
-    holdout: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Records that the model never saw.")
-    ] = None,
-    label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="What the model predicts.  [default: detected]")
-    ] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
+    model: Annotated[str, _option("M", "A model file or folder, module:function, or URL.")],
+    holdout: Annotated[str | None, _option("FILE", "Records that the model never saw.")] = None,
+    label: Annotated[str | None, _option("COLUMN", "What the model predicts.  [default: detected]")] = None,
+    sheet: Annotated[str | None, _option("NAME", "The workbook's sheet.")] = None,
     trust_pickle: Annotated[
         bool, typer.Option("--trust-pickle", help="Load a pickle or joblib file, which can run any code.")
     ] = False,
-    out: Annotated[str, typer.Option(metavar="SPEC", help="The spec to write.")] = "audit.yaml",
+    out: Annotated[str, _option("SPEC", "The spec to write.")] = "audit.yaml",
     force: Annotated[bool, typer.Option("--force", help="Replace the spec if it exists.")] = False,
 ) -> None:
     """Write a first spec from your table and model."""
@@ -90,7 +89,7 @@ def plan_command(spec: SpecArgument, json: JsonOption = False) -> None:
 
 def run_command(
     spec: SpecArgument,
-    out: Annotated[str, typer.Option(metavar="DIR", help="The run folder: a path or an s3:// address.")],
+    out: Annotated[str, _option("DIR", "The run folder: a path or an s3:// address.")],
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
     address: AddressOption = None,
@@ -124,10 +123,6 @@ def report_command(
     for name, content in rendered_reports(result).items():
         (Location(result.folder) / name).write_bytes(content)
     print(result.summary.model_dump_json(indent=2) if json else result.to_markdown() if markdown else result)
-
-
-def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
 
 
 def proxies_command(
@@ -221,24 +216,21 @@ def _override(given: str) -> tuple[str, dict[str, str]]:
 
 
 def submit_command(
-    address: Annotated[
-        str, typer.Option(metavar="URL", help="The cluster's dashboard, such as http://127.0.0.1:8265.")
-    ],
+    address: Annotated[str, _option("URL", "The cluster's dashboard, such as http://127.0.0.1:8265.")],
     spec: Annotated[str | None, typer.Argument(metavar="SPEC", help="The audit's YAML spec.")] = None,
     out: Annotated[
         str | None,
-        typer.Option(
-            metavar="DIR",
-            help="The run folder: s3://, or a path on every node.  [default: attrisk-NAME beside the spec]",
+        _option(
+            "DIR", "The run folder: s3://, or a path on every node.  [default: attrisk-NAME beside the spec]"
         ),
     ] = None,
     workers: WorkersOption = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not wait.")] = False,
     follow: Annotated[
-        str | None, typer.Option(metavar="JOB", help="Show a job's output, and exit with the audit's status.")
+        str | None, _option("JOB", "Show a job's output, and exit with the audit's status.")
     ] = None,
-    status: Annotated[str | None, typer.Option(metavar="JOB", help="Say where a job stands.")] = None,
-    stop: Annotated[str | None, typer.Option(metavar="JOB", help="Stop a job.")] = None,
+    status: Annotated[str | None, _option("JOB", "Say where a job stands.")] = None,
+    stop: Annotated[str | None, _option("JOB", "Stop a job.")] = None,
 ) -> None:
     """Run an audit on a Ray cluster, through its Jobs API. The same command resumes."""
     if sum(given is not None for given in (spec, follow, status, stop)) != 1:
@@ -264,20 +256,16 @@ def submit_command(
 
 def scan_command(
     specs: Annotated[list[str], typer.Argument(metavar="SPEC", help="The audits' YAML specs.")],
-    history: Annotated[str, typer.Option(metavar="DIR", help="The history: a path or an s3:// address.")],
+    history: Annotated[str, _option("DIR", "The history: a path or an s3:// address.")],
     cron: Annotated[
-        str | None, typer.Option(metavar="EXPR", help="Keep running, and scan at these times: '30 2 * * *'.")
+        str | None, _option("EXPR", "Keep running, and scan at these times: '30 2 * * *'.")
     ] = None,
     timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="The time zone of --cron.  [default: this machine's]")
+        str | None, _option("ZONE", "The time zone of --cron.  [default: this machine's]")
     ] = None,
-    keep: Annotated[int, typer.Option(min=1, metavar="N", help="Run folders to keep for each audit.")] = 10,
-    webhook: Annotated[
-        str | None, typer.Option(metavar="URL", envvar="ATTRISK_WEBHOOK", help="Where to post alerts.")
-    ] = None,
-    prometheus: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write metrics to this Prometheus text file.")
-    ] = None,
+    keep: Annotated[int, _option("N", "Run folders to keep for each audit.", min=1)] = 10,
+    webhook: Annotated[str | None, _option("URL", "Where to post alerts.", envvar="ATTRISK_WEBHOOK")] = None,
+    prometheus: Annotated[str | None, _option("FILE", "Write metrics to this Prometheus text file.")] = None,
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
     address: AddressOption = None,
@@ -335,13 +323,10 @@ def diff_command(
 
 
 def reproduce_command(
-    data: Annotated[str, typer.Option(metavar="DIR", help="The folder that holds the papers' data.")],
-    out: Annotated[
-        str, typer.Option(metavar="DIR", help="Where the targets and runs go.")
-    ] = "attrisk-papers",
+    data: Annotated[str, _option("DIR", "The folder that holds the papers' data.")],
+    out: Annotated[str, _option("DIR", "Where the targets and runs go.")] = "attrisk-papers",
     only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="adult, adult-partial, gss, steak or proxies. May be repeated."),
+        list[str] | None, _option("NAME", "adult, adult-partial, gss, steak or proxies. May be repeated.")
     ] = None,
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
