@@ -128,11 +128,9 @@ def _is_path(given: object) -> bool:
 
 
 def _source(model: Any) -> dict[str, Any]:
-    return (
-        validate(ModelSpec, os.fspath(model), "attrisk.audit, model").model_dump(exclude_unset=True)
-        if _is_path(model)
-        else {}
-    )
+    if not _is_path(model):
+        return {}
+    return validate(ModelSpec, os.fspath(model), "attrisk.audit, model").model_dump(exclude_unset=True)
 
 
 def _spec_from(given: dict[str, Any], origin: str) -> AuditSpec:

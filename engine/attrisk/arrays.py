@@ -23,23 +23,23 @@ class PerRecord:
 
     def take(self, which: Ints) -> Self:
         """Select some of the records."""
-        return cast(Self, _combine([self], lambda arrays: arrays[0].take(which, axis=0)))
+        return cast(Self, map_arrays([self], lambda arrays: arrays[0].take(which, axis=0)))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         """Join the records of several parts."""
-        return cast(Self, _combine(parts, np.concatenate))
+        return cast(Self, map_arrays(parts, np.concatenate))
 
 
-def _combine(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]) -> Any:
+def map_arrays(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]) -> Any:
     """Apply `combine` to the matching arrays of some equally shaped dataclasses or mappings."""
     first = parts[0]
     if first is None or isinstance(first, np.ndarray):
         return None if first is None else combine(parts)
     if isinstance(first, dict):
-        return {key: _combine([part[key] for part in parts], combine) for key in first}
+        return {key: map_arrays([part[key] for part in parts], combine) for key in first}
     return type(first)(
-        *(_combine([getattr(part, one.name) for part in parts], combine) for one in fields(first))
+        *(map_arrays([getattr(part, one.name) for part in parts], combine) for one in fields(first))
     )
 
 

@@ -44,10 +44,8 @@ class Survey:
         """
         notes, place = [], {name: index for index, name in enumerate(associations.names)}
         for (name, private), fine in self.fine.items():
-            strength, coarse = (
-                fine["strength"][0],
-                associations.measures["strength"][place[name], place[private]],
-            )
+            strength = fine["strength"][0]
+            coarse = associations.measures["strength"][place[name], place[private]]
             was_hidden = strength >= _MUCH_STRONGER * coarse or strength >= STRONG > coarse
             if was_hidden and above_noise(fine, len(place))[0]:
                 associations.enter(place[name], place[private], fine)

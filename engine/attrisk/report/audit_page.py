@@ -112,12 +112,8 @@ def sweep_plot(finding: Finding) -> Markup:
             low, high = [mcc.low for _, mcc, _ in points], [mcc.high for _, mcc, _ in points]
             axes.fill_between(hidden, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
             if sampled := [(count, mcc.value) for count, mcc, exact in points if not exact]:
-                hollow = {
-                    "markerfacecolor": html.PAPER,
-                    "color": line.get_color(),
-                    "label": f"{attack}, sampled",
-                }
-                axes.plot(*zip(*sampled, strict=True), marker, markersize=6, **hollow)
+                hollow = {"markerfacecolor": html.PAPER, "color": line.get_color(), "markersize": 6}
+                axes.plot(*zip(*sampled, strict=True), marker, label=f"{attack}, sampled", **hollow)
         axes.axhline(0, color=html.MUTED, linewidth=0.8)
         axes.locator_params(axis="x", integer=True)
         axes.set(xlabel="columns hidden, least important first", ylabel="MCC")
@@ -133,20 +129,14 @@ def comparison_plot(standings: Sequence[Standing]) -> Markup:
         for index, standing in enumerate(standings):
             x, y = standing.accuracy, standing.exposure
             if x and y:
-                style = {
-                    "marker": _MARKERS[index % len(_MARKERS)],
-                    "linestyle": "",
-                    "label": f" {shortened(standing.model, 18)}",
-                }
-                axes.errorbar([x.value], [y.value], _whiskers([y]), _whiskers([x]), **style)
+                style = {"marker": _MARKERS[index % len(_MARKERS)], "linestyle": ""}
+                label = f" {shortened(standing.model, 18)}"
+                axes.errorbar([x.value], [y.value], _whiskers([y]), _whiskers([x]), label=label, **style)
         if not axes.has_data():
             return Markup()
         split = "holdout" if standings[0].accuracy_on == "holdout" else "training split"
-        axes.set(
-            xlabel=f"accuracy on the {split}",
-            ylabel="exposure (MCC)",
-            ylim=(min(0, axes.get_ylim()[0]), None),
-        )
+        axes.set(xlabel=f"accuracy on the {split}", ylabel="exposure (MCC)")
+        axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
         axes.grid()
         _legend(figure)
         return html.svg(figure, "Each model's accuracy against its exposure")

@@ -4,23 +4,21 @@ Counts add across shards, and every metric and interval comes from them.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
-from typing import TypeVar
+from typing import cast
 
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Array, Bools, Ints, PerRecord
+from attrisk.arrays import Array, Bools, Ints, PerRecord, map_arrays
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.attacks.shared.fit_and_guess import Guesses
 from attrisk.errors import InputError
 from attrisk.formats.summary import GroupKind
 
 _MOST_CELLS = 1_000_000
-
-_Addable = TypeVar("_Addable", "Breakdown", Array)
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Outcomes(PerRecord):
     out_of_fold: Mapping[str, Ints] = field(default_factory=dict)
     """For attacks that learn from the records that they guess, the cross-fitted guess."""
     groups: Mapping[str, Ints] = field(default_factory=dict)
-    """Each record's group in each of the layout's groupings."""
+    """Each record's group in each of the codebook's groupings."""
     right: Bools | None = None
     """Whether the target predicts the record's label. None where that was not logged."""
     cases: Ints | None = None
@@ -180,29 +178,8 @@ class Breakdown:
 
     def pooled_labels(self) -> "Breakdown":
         """Pool a breakdown by label into one group of everybody."""
-
-        def pool(counts: Ints) -> Ints:
-            return np.asarray(counts.sum(axis=0, keepdims=True))
-
-        return Breakdown(
-            self.population.swapaxes(0, 1),
-            {name: pool(counts) for name, counts in self.confusions.items()},
-            {name: pool(counts) for name, counts in self.ties.items()},
-            *(
-                None if part is None else pool(part)
-                for part in (self.right, self.case_one, self.case_one_right)
-            ),
-        )
-
-    def __add__(self, other: "Breakdown") -> "Breakdown":
-        return Breakdown(
-            self.population + other.population,
-            _add_each(self.confusions, other.confusions),
-            _add_each(self.ties, other.ties),
-            _add(self.right, other.right),
-            _add(self.case_one, other.case_one),
-            _add(self.case_one_right, other.case_one_right),
-        )
+        pooled: Breakdown = map_arrays([self], lambda counts: counts[0].sum(axis=0, keepdims=True))
+        return replace(pooled, population=self.population.swapaxes(0, 1))
 
 
 @dataclass(frozen=True)
@@ -254,12 +231,7 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         if not self.n or not other.n:
             return self if self.n else other
-        return Counts(
-            self.overall + other.overall,
-            _add_each(self.by, other.by),
-            _add_each(self.out_of_fold, other.out_of_fold),
-            _add(self.paired, other.paired),
-        )
+        return cast(Counts, map_arrays([self, other], lambda both: both[0] + both[1]))
 
 
 def confusion(truth: Ints, guess: Ints, values: int) -> Ints:
@@ -269,12 +241,3 @@ def confusion(truth: Ints, guess: Ints, values: int) -> Ints:
 
 def _count(cells: Ints, *shape: int) -> Ints:
     return np.bincount(cells, minlength=prod(shape)).reshape(shape)
-
-
-def _add(first: Ints | None, second: Ints | None) -> Ints | None:
-    return None if first is None or second is None else first + second
-
-
-def _add_each(first: Mapping[str, _Addable], second: Mapping[str, _Addable]) -> dict[str, _Addable]:
-    assert first.keys() == second.keys(), "every shard is counted in the same way"
-    return {name: first[name] + second[name] for name in first}

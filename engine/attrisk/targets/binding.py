@@ -58,11 +58,9 @@ def bind(model: LoadedModel, table: Table, label: str, inputs: Sequence[str] | N
 
         def spelt(spelling: Spelling) -> Target:
             converters = tuple(converter_for(*pair, spelling) for pair in zip(columns, features, strict=True))
-            raw = (
-                None
-                if is_declared or first_probe is None
-                else raw_answers_to(adapter, frame_of(converters, first_probe))
-            )
+            raw = None
+            if not is_declared and first_probe is not None:
+                raw = raw_answers_to(adapter, frame_of(converters, first_probe))
             classes = match_classes(table, label, adapter.classes, model.spec.classes, raw)
             return Target(model, converters, classes, label)
 

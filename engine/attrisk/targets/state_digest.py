@@ -1,6 +1,7 @@
 """Hash a live model's state, so that a later run can tell whether it is the same model."""
 
 import hashlib
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -19,29 +20,23 @@ def state_digest(model: Any) -> str | None:
             hasher.dump(model)
         except (Exception, SystemExit):
             continue
-        return hasher.sink.hash.hexdigest()
+        return hasher.hash.hexdigest()
     return None
-
-
-class _Sink:
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-        self.write = self.hash.update
 
 
 class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
     """Leaves out what varies between equal models: padding bytes, set order and thread counts."""
 
     def __init__(self) -> None:
-        self.sink = _Sink()
-        super().__init__(self.sink, protocol=4)
+        self.hash = hashlib.sha256()
+        super().__init__(SimpleNamespace(write=self.hash.update), protocol=4)
 
     def persistent_id(self, part: Any) -> Any:
         if isinstance(part, PLAIN_TYPES):
             return None
         if type(part) is np.ndarray and not part.dtype.hasobject:
             for values in [part[name] for name in part.dtype.names] if part.dtype.names else [part]:
-                self.sink.write(values.tobytes())
+                self.hash.update(values.tobytes())
             return f"{part.dtype.names or part.dtype.str}{part.shape}"
         if isinstance(part, set | frozenset):
             return repr(sorted(map(repr, part)))

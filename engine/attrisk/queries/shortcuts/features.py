@@ -123,10 +123,8 @@ def branches_of(target: Target, example: Records, recoding: Recoding | None = No
         if not width:
             continue
         chain, columns = steps_of(step), tuple(target.inputs[place] for place in places[positions])
-        sources, transforms = (
-            feature_lineage(chain, np.arange(len(columns))),
-            [step.transform for step in chain],
-        )
+        sources = feature_lineage(chain, np.arange(len(columns)))
+        transforms = [step.transform for step in chain]
         branches.append(
             Branch(target, columns, transforms, by_name, sources, start, by_columns.sparse_output_)
         )

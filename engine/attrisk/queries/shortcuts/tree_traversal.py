@@ -114,11 +114,8 @@ def read_trees(target: Target, domain: InputDomain, axes: Sequence[Axis]) -> tup
     reader = tree_reader_for(estimator)
     if reader is None:
         raise NoShortcut("it is not made of trees")
-    trees, input_format, recoding = (
-        reader.read(estimator),
-        reader.input_format(estimator),
-        reader.recoding(estimator),
-    )
+    trees = reader.read(estimator)
+    input_format, recoding = reader.input_format(estimator), reader.recoding(estimator)
     if recoding is None or recoding.order is None:
         with contextlib.suppress(HoldsCategories):
             return trees, FeatureEncoder(target, domain, axes, input_format)

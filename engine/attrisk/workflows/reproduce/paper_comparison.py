@@ -16,6 +16,7 @@ from attrisk.spec.sections import ProxySpec, ReadOptions
 
 _RATES = ("precision", "recall", "accuracy", "f1", "fpr", "g_mean", "mcc")
 _ATTACKS = ("fjrmia", "csmia", "lomia")
+_Row = tuple[float | str | None, ...]
 
 PROXY_FILES = ("adult.data", "adult.test")
 PROXY_READING = ReadOptions(
@@ -58,7 +59,7 @@ class Listing:
 
     title: str
     heads: tuple[str, ...]
-    rows: list[tuple[float | str | None, ...]]
+    rows: list[_Row]
 
     def __str__(self) -> str:
         return f"{self.title}\n{plain_table(self.heads, [list(map(_cell, row)) for row in self.rows])}"
@@ -128,7 +129,7 @@ def adult(run: Result) -> PaperComparison:
 def adult_partial(run: Result) -> PaperComparison:
     """Compare with Mehnaz et al. on Adult under partial knowledge."""
     (finding,) = run.findings
-    rows: list[tuple[float | str | None, ...]] = []
+    rows: list[_Row] = []
     mcc: dict[str, list[float]] = {"csmia": [], "lomia": []}
     hidden: set[str] = set()
     for scenario in finding.scenarios:
@@ -173,14 +174,14 @@ def steak(run: Result) -> PaperComparison:
             "alcohol, fjrmia false-positive rate", "1.00", _one(run, sensitive="alcohol", attack="fjrmia").fpr
         ),
     ]
-    confusions: list[tuple[float | str | None, ...]] = [
+    confusions: list[_Row] = [
         (result.attack, value, *(counts or [None] * len(age.values)))
         for result in age.scenarios[0].attacks
         if result.attack in _ATTACKS and result.train
         for value, counts in zip(age.values, result.train.confusion, strict=True)
     ]
     together = _rows(run, attack=_ATTACKS, unknown=("age", "alcohol"))
-    both: list[tuple[float | str | None, ...]] = [
+    both: list[_Row] = [
         (one.attack, one.share.value, one.majority) for one in run.summary.all_right if one.attack in _ATTACKS
     ]
     return PaperComparison(
@@ -263,7 +264,7 @@ def proxy_search(found: Proxies) -> PaperComparison:
         PaperFigure("accuracy for class, from all columns", "0.85", check.from_all if check else None),
     ]
 
-    def rows(pairs: Iterable[frozenset[str]], finder: str) -> list[tuple[float | str | None, ...]]:
+    def rows(pairs: Iterable[frozenset[str]], finder: str) -> list[_Row]:
         return [
             (f"{one} and {other}", finder, min(found.distance[one][other], found.distance[other][one]))
             for one, other in sorted(map(sorted, pairs))
