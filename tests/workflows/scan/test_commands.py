@@ -81,7 +81,9 @@ def test_a_model_that_kills_its_process_is_one_failure_and_never_saw_the_webhook
 
 @pytest.mark.parametrize("status", [0, 2])
 def test_what_a_model_prints_is_never_taken_for_the_audits_error(tmp_path, status):
-    spec = spec_that_runs(tmp_path, f"os.write(2, b'attrisk: Ann, 43\\n')\nos._exit({status})")
+    spec = spec_that_runs(
+        tmp_path, f"os.write(2, b'attrisk: Ann, 43\\n')\nimport ctypes\nctypes.CDLL(None)._exit({status})"
+    )
     with pytest.raises(RunError, match=f"^The audit's process ended with status {status}") as failure:
         audit_in_subprocess(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
     assert "Ann" not in str(failure.value)
