@@ -105,9 +105,10 @@ def test_the_lock_of_a_killed_process_does_not_block_the_next(folder, monkeypatc
 
 def test_a_run_whose_lease_was_taken_stops_and_leaves_the_lease_alone(bucket):
     def work_while_another_takes_over():
-        with locked(bucket / "taken"):
+        # The other run writes from a thread of its own, where this run's interrupt cannot cut it short.
+        with locked(bucket / "taken"), ThreadPoolExecutor(1) as other_run:
             for _ in range(600):
-                (bucket / "taken" / LOCK_NAME).write_bytes(b"another run")
+                other_run.submit((bucket / "taken" / LOCK_NAME).write_bytes, b"another run").result()
                 time.sleep(0.05)
             pytest.fail("the run went on")
 
