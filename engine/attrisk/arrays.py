@@ -37,6 +37,7 @@ def map_arrays(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]
     if first is None or isinstance(first, np.ndarray):
         return None if first is None else combine(parts)
     if isinstance(first, dict):
+        assert all(part.keys() == first.keys() for part in parts), "every part has the same keys"
         return {key: map_arrays([part[key] for part in parts], combine) for key in first}
     return type(first)(
         *(map_arrays([getattr(part, one.name) for part in parts], combine) for one in fields(first))
