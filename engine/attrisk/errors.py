@@ -94,7 +94,8 @@ def stoppable() -> Iterator[None]:
             status = ExitStatus.FAILED
         end(status)
 
-    before, os._exit = signal.signal(signal.SIGTERM, signal.default_int_handler), end_as_failure
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os._exit = end_as_failure
     try:
         yield
     except KeyboardInterrupt:

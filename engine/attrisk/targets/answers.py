@@ -156,9 +156,7 @@ def _with_probabilities(
     labels: Array | None, columns: Array, classes: tuple[Any, ...] | None, reorder: bool
 ) -> RawAnswers:
     places = [str(place) for place in range(columns.shape[1])]
-    if (
-        reorder and classes is not None and set(classes) == set(places)
-    ):  # a frame's default names, not classes
+    if reorder and classes is not None and set(classes) == set(places):  # default names, not classes
         columns, classes = columns[:, [classes.index(place) for place in places]], None
     return RawAnswers(labels, columns.astype(float, copy=False), classes)
 
