@@ -7,10 +7,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-import pandas as pd
-
-from attrisk.data.sources import Source
-from attrisk.data.table import Split
+from attrisk.data.records import Split
 from attrisk.errors import InputError
 from attrisk.locations import Location
 from attrisk.pipeline import run_audit
@@ -31,11 +28,11 @@ _IN_MEMORY = "memory://table"
 
 def audit(
     model: Any,
-    train: pd.DataFrame | _Path,
+    train: Any,
     *,
     label: str,
     sensitive: _Sensitive | Sequence[_Sensitive] = (),
-    holdout: pd.DataFrame | _Path | None = None,
+    holdout: Any = None,
     attacks: Sequence[str] | None = None,
     out: _Path | None = None,
     model_options: Mapping[str, Any] | None = None,
@@ -50,7 +47,8 @@ def audit(
     Args:
         model: A fitted classifier, a function from a DataFrame to answers, a path or a URL. A mapping
             from names to these audits several.
-        train: The records that the model was trained on.
+        train: The records that the model was trained on: a path, a pandas DataFrame, or anything that offers
+            Arrow's stream interface, such as a polars DataFrame.
         label: The column that the model predicts.
         sensitive: The columns to infer, each a name or a mapping such as `{"column": "age", "bins": 4}`.
         holdout: Records of the same population that the model never saw. Memorisation needs them.
@@ -63,7 +61,7 @@ def audit(
         address: A running Ray cluster, as `host:port` or `auto`.
         progress: Whether to show progress on standard error.
         **settings: A spec's other keys, such as `subgroups`, `unknown`, `policy` and `seed`. `data` takes
-            `also_known` and the reading settings.
+            `split`, `person`, `also_known` and the reading settings.
 
     Raises:
         InputError: The model, a table or a setting cannot be audited as given.
@@ -157,7 +155,7 @@ def _run(
 
 
 def find_proxies(
-    table: Source,
+    table: Any,
     private: str | Iterable[str],
     *,
     out: str | os.PathLike[str] | None = None,
@@ -172,7 +170,7 @@ def find_proxies(
     """Find the columns that stand in for private ones. No model is needed.
 
     Args:
-        table: A DataFrame, a file or several files.
+        table: A DataFrame, an Arrow table, a file or several files.
         private: The columns known to be private.
         out: A folder to write `proxies.json` and `report.html` to.
         data: The reading keys of a spec's `data:`, such as `columns`.

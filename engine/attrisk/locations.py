@@ -93,6 +93,11 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self._look_up(self.path).type == fs.FileType.Directory)
 
+    def stamp(self) -> tuple[int, int]:
+        """Look up a file's size, and when it was last changed. Both are -1 if there is no such file."""
+        info = self._look_up(self.path)
+        return (info.size, info.mtime_ns or 0) if info.is_file else (-1, -1)
+
     def names(self) -> list[str]:
         """List the files and folders directly inside, sorted; empty when there is no such folder."""
         selector = fs.FileSelector(self.path, allow_not_found=True)

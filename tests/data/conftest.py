@@ -1,6 +1,6 @@
 import pytest
 
-from attrisk.data.formats import lines
+from attrisk.data.readers import text
 
 
 @pytest.fixture
@@ -17,4 +17,4 @@ def write(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Text files are read a few lines at a time, so that a short one has late blocks."""
-    monkeypatch.setattr(lines, "BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 200)

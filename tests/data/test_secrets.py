@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from attrisk import InputError
+from attrisk.data.records import BLOCK_ROWS
 from attrisk.data.secret_building import build_secret, is_continuous
 from attrisk.data.staging import stage
-from attrisk.data.table import BLOCK_ROWS
 from attrisk.spec.sections import SensitiveSpec
 
 

@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from attrisk.data.formats import lines
+from attrisk.data.readers import text as text_files
 from attrisk.data.staging import header
 from tests.data.reading import contents, expected, people, refusal, staged, values
 
@@ -169,7 +169,7 @@ def test_a_quote_inside_a_cell_is_a_character(write):
 @pytest.mark.parametrize("seed", range(20))
 def test_any_cells_that_the_csv_module_writes_come_back(seed, write, monkeypatch):
     draw = random.Random(seed)
-    monkeypatch.setattr(lines, "BLOCK_CHARACTERS", draw.choice([1, 30, 500]))
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", draw.choice([1, 30, 500]))
     rows = [
         ["x" + "".join(draw.choices('ab,;\t"\n é', k=draw.randrange(8))) for _ in "abc"] for _ in range(40)
     ]

@@ -10,11 +10,12 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from attrisk.data.records import Shard
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.locations import Location
 from attrisk.pipeline.query import run_queries
-from attrisk.queries.log import Shard, read_shard
+from attrisk.queries.log import read_shard
 from attrisk.queries.planner import plan_queries
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor

@@ -12,12 +12,13 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from attrisk.data.records import Shard
 from attrisk.errors import RunError
 from attrisk.formats.tables import log_schema
 from attrisk.locations import Location
 from attrisk.pipeline.query import run_queries, set_aside_other_logs
 from attrisk.queries import planner
-from attrisk.queries.log import Shard, read_shard
+from attrisk.queries.log import read_shard
 from attrisk.queries.tallies import Tallies
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor, open_executor

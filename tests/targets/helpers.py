@@ -6,12 +6,13 @@ import os
 import joblib
 
 from attrisk.data.secret_building import build_secret
-from attrisk.data.staging import stage
+from attrisk.data.staging import Roles, header, stage
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import ReadOptions, SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import LoadedModel, load_model, wrap_model
 from attrisk.targets.preflight.checks import preflight
+from attrisk.targets.rereading import stage_and_bind
 from tests.targets.conformance import LABEL, SECRET, TEXTS
 
 QUIET_CATBOOST = {"iterations": 20, "depth": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
@@ -22,8 +23,8 @@ def load(path, trust=True, imports=(), folder=None, **options):
     return load_model("m", spec, trust_pickle=trust, imports=imports, folder=folder and str(folder))
 
 
-def wrap(live, like=None, **options):
-    return wrap_model("m", live, ModelSpec(**options), like)
+def wrap(live, **options):
+    return wrap_model("m", live, ModelSpec(**options))
 
 
 def dumped(model, folder):
@@ -60,8 +61,14 @@ class Checked:
     def __init__(self, model, train, holdout=None, label=LABEL, secret=SECRET, read=None, **options):
         model = model if isinstance(model, LoadedModel) else wrap(model, **options)
         sources = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
-        self.table = stage(sources, ReadOptions(**(read or {})))
-        self.target = bind(model, self.table, label)
+        options = ReadOptions(**(read or {}))
+        self.table, targets = stage_and_bind(
+            lambda roles: stage(sources, options, roles=roles),
+            Roles(inputs=set(header(train, options)) - {label}),
+            lambda table: {"m": bind(model, table, label, options=options)},
+            [secret if isinstance(secret, str) else secret["column"]],
+        )
+        self.target = targets["m"]
         self.secret = build_secret(SensitiveSpec.model_validate(secret), self.table)
         self.preflight = preflight(self.target, self.table, [self.secret])
         self.warnings = "\n".join(self.preflight.warnings)

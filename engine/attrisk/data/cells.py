@@ -1,164 +1,213 @@
-"""One column's cells in one part, and the rules that turn them into clean texts or numbers."""
+"""One column's cells as a reader gives them, and the rules that read them as numbers or tidy texts."""
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from attrisk import limits
-from attrisk.arrays import Floats
+from attrisk.arrays import Array, Floats, Ints
 from attrisk.data import numerals
-from attrisk.data.formats.part import Part
-from attrisk.data.scratch import Spool
-from attrisk.data.table import number_text
+from attrisk.data.column import number_text
+from attrisk.data.numerals import Notation
 from attrisk.errors import InputError
-from attrisk.spec.sections import ReadOptions
 
-_CHUNK_ROWS = 1 << 17
-_CHUNK_BYTES = 1 << 21
-_TEXT = pa.large_string()
-_NULL = pa.scalar(None, _TEXT)
+TYPE_MARK = "\0"
+"""In a DataFrame's column of mixed objects, it sets a cell's text off from the name of its type."""
+
+TEXT = pa.large_string()
 
 
 class UnfitColumnError(InputError):
     """A column that cannot be staged. It stops the run only if the column is needed."""
 
-    def __init__(self, name: str, reason: str, detail: str) -> None:
-        super().__init__(f"The column {name!r} {detail}")
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
         self.reason = reason
 
 
 @dataclass(frozen=True)
 class Cells:
-    name: str
-    part: Part
-    spool: Spool
-    start: int
-    """The first one's place in the table, in which the holdout follows the training split."""
-    is_typed: bool
-    replacements: Mapping[str, str | None]
-    options: ReadOptions
+    """One column of some records."""
+
+    array: pa.Array
+    notation: Notation = field(default_factory=Notation)
+    stored: pa.DataType | None = None
+    """The type that the source declares. Text files and columns of mixed objects have none."""
+    dtype: Any = None
+    """The type that the column has in pandas, if it comes from a DataFrame or Parquet."""
+    own: Array | None = None
+    """The objects that a dictionary's texts stand for."""
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, which: slice | Ints) -> "Cells":
+        return replace(self, array=self.array[which] if isinstance(which, slice) else self.array.take(which))
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the cells are numbers already, and a float64 holds each exactly."""
+        if pa.types.is_integer(self.array.type):
+            return all(abs(end or 0) < numerals.EXACT for end in pc.min_max(self.array).as_py().values())
+        return bool(pa.types.is_floating(self.array.type) or pa.types.is_decimal(self.array.type))
+
+    def distinct(self) -> tuple[Ints, pa.Array]:
+        """Give each cell a code, and print what each code stands for. A null is printed as null."""
+        encoded = self._encoded()
+        texts, codes = printed(encoded.dictionary), encoded.indices
+        if codes.null_count:
+            texts, codes = (
+                pa.concat_arrays([texts, pa.nulls(1, TEXT)]),
+                codes.cast("int32").fill_null(len(texts)),
+            )
+        return np.asarray(codes), texts
+
+    def _encoded(self) -> pa.DictionaryArray:
+        if pa.types.is_dictionary(self.array.type):
+            return self.array
+        try:
+            return self.array.dictionary_encode()
+        except pa.ArrowNotImplementedError:
+            return printed(self.array).dictionary_encode()
+
+
+def typed_cells(array: pa.Array, dtype: Any) -> Cells:
+    """Wrap cells that have a type. Any but numbers and text are kept as objects beside their texts."""
+    stored = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    cells = Cells(array, stored=stored, dtype=dtype)
+    if isinstance(dtype, pd.CategoricalDtype):  # the file's schema does not list the categories
+        return replace(cells, dtype=array[:0].to_pandas().dtype)
+    if cells.is_numeric or stored in (pa.string(), TEXT) or pa.types.is_nested(stored):
+        return cells
+    encoded = cells._encoded()
+    return replace(cells, array=encoded, own=encoded.dictionary.to_pandas().to_numpy(object))
+
+
+def printed(cells: pa.Array) -> pa.Array:
+    """Print cells as text. Different cells have different texts."""
+    if pa.types.is_boolean(cells.type):
+        return pc.if_else(cells, "True", "False").cast(TEXT)
+    if pa.types.is_floating(cells.type):
+        numbers = cells.to_numpy(zero_copy_only=False).tolist()
+        return pa.array([None if math.isnan(one) else number_text(one) for one in numbers], TEXT)
+    if pa.types.is_timestamp(cells.type):
+        zoned = cells.cast(pa.timestamp(cells.type.unit, "UTC")) if cells.type.tz else cells
+        texts = pc.replace_substring_regex(zoned.cast(TEXT), r"\.0+(Z?)$", r"\1")
+        return pc.replace_substring_regex(texts, " 00:00:00$", "")
+    if pa.types.is_duration(cells.type):
+        return pa.array([None if span is None else str(span) for span in cells.to_pylist()], TEXT)
+    try:
+        return cells.cast(TEXT)
+    except pa.ArrowException:
+        problem = "holds lists, objects or bytes. Make it columns of numbers or text."
+        raise UnfitColumnError(problem, "neither numbers nor text") from None
+
+
+@dataclass(frozen=True)
+class CellRules:
+    """How one column's cells are read: the spec's settings, and what its values have shown."""
+
+    is_needed: bool = False
+    is_from_file: bool = True
+    tidy: bool | None = None
+    listed_missing: tuple[str, ...] | None = None
+    also_missing: tuple[str, ...] = ()
+    """Words that the models took for a missing value."""
+    replacements: Mapping[str, str | None] = field(default_factory=dict)
+    as_text: bool = False
+    is_date: bool = False
+    is_identifier: bool = False
+    """Its cells only tell records apart, so each is read as a hash, however many there are."""
+    keeps_variants: bool = False
+    """Cells that are tidied into one value keep codes of their own, since a model may tell them apart."""
+    may_be_numbers: bool = True
+    mark: int = 0
+    """Which of each file's decimal marks to use."""
 
     @property
     def is_tidied(self) -> bool:
-        return not self.part.in_memory if self.options.tidy is None else self.options.tidy
+        return self.is_from_file if self.tidy is None else self.tidy
 
     @property
     def missing(self) -> tuple[str, ...]:
-        if self.options.missing is not None:
-            return ("", *self.options.missing)
-        return () if self.part.in_memory else ("", "?")
+        if self.listed_missing is not None:
+            return ("", *self.listed_missing, *self.also_missing)
+        return ("", "?", *self.also_missing) if self.is_from_file else self.also_missing
 
-    def chunks(self) -> Iterator[tuple[slice, pa.Array]]:
-        """Runs of cells of a size that suits Arrow, each with its place in the table."""
-        start = self.start
-        for run in _joined(self.spool):
-            for offset in range(0, len(run), _CHUNK_ROWS):
-                chunk = run[offset : offset + _CHUNK_ROWS]
-                yield slice(start, start + len(chunk)), chunk
-                start += len(chunk)
-
-    def texts(self, chunk: pa.Array) -> pa.Array:
-        """The cells as text, with null for a missing value."""
-        texts = self.printed(decoded(chunk))
+    def written(self, texts: pa.Array) -> pa.Array:
+        """Give printed cells as the source spells them, after the spec's replacements."""
         if (pc.max(pc.binary_length(texts)).as_py() or 0) > limits.CELL_BYTES:
-            detail = (
-                f"of {self.part.name} has a cell over the limit of {limits.CELL_BYTES >> 20} MiB. Shorten it."
-            )
-            raise UnfitColumnError(self.name, "free text", detail)
-        if self.is_tidied:
-            texts = pc.utf8_trim_whitespace(texts)
-        if self.replacements:
-            places = pc.index_in(texts, pa.array(self.replacements.keys(), _TEXT))
-            replaced = pa.array(self.replacements.values(), _TEXT).take(places)
-            texts = pc.if_else(places.is_valid(), replaced, texts)
-        return _without(texts, self.missing)
+            problem = f"has a cell over the limit of {limits.CELL_BYTES >> 20} MiB. Shorten it."
+            raise UnfitColumnError(problem, "free text")
+        if pc.match_substring(texts, TYPE_MARK).true_count:
+            unmarked = pc.replace_substring_regex(texts, "\\x00\\w+$", "")
+            texts = pc.if_else(pc.starts_with(texts, TYPE_MARK), None, unmarked)
+        if not self.replacements:
+            return texts
+        named = (pc.utf8_trim_whitespace(texts) if self.is_tidied else texts).fill_null("")
+        places = pc.index_in(named, pa.array(self.replacements.keys(), TEXT))
+        return pc.if_else(places.is_valid(), pa.array(self.replacements.values(), TEXT).take(places), texts)
 
-    def numbers(self, chunk: pa.Array, mark: str) -> Floats | None:
-        """The cells as numbers, with NaN for a missing value; None if they are not all numbers."""
-        chunk = decoded(chunk)
-        if is_numeric(chunk.type) and not self.replacements:
-            parsed = None if _has_large_integers(chunk) else chunk
-        else:
-            mark = "." if is_numeric(chunk.type) else mark
-            parsed = self._parsed(chunk, mark)
-        if parsed is None:
-            return None
-        # Adding zero copies the values and turns -0.0 into 0.0, so that equal values have equal bytes.
-        held: Floats = np.add(parsed.to_numpy(zero_copy_only=False), 0.0, dtype=np.float64)
+    def tidied(self, texts: pa.Array) -> pa.Array:
+        """Give printed cells as the attacks see them, with null for a missing value."""
+        texts = self.written(texts)
+        return _without(pc.utf8_trim_whitespace(texts) if self.is_tidied else texts, self.missing)
+
+    def numbers(self, cells: Cells, mark: int | None = None) -> Floats | None:
+        """Read cells as numbers, with NaN for a missing value; None if they are not all numbers."""
+        if cells.is_numeric and self.is_plain:
+            return self._as_floats(cells.array.cast(pa.float64(), safe=False), ".")
+        is_plain_text = (
+            cells.array.type == pa.string() and self.mark_for(cells, mark) == "." and self.is_plain
+        )
+        if is_plain_text and (parsed := numerals.parse_plain(cells.array)) is not None:
+            return self._as_floats(parsed, ".")
+        codes, texts = cells.distinct()
+        numbers = self.parse(texts, self.mark_for(cells, mark))
+        return None if numbers is None else numbers.take(codes)
+
+    def parse(self, texts: pa.Array, mark: str) -> Floats | None:
+        """Read printed cells as numbers, if they all are. Spaces around a number never count."""
+        texts = _without(pc.utf8_trim_whitespace(self.written(texts)), self.missing)
+        if self.is_identifier:
+            return _hashes(texts)
+        if self.listed_missing is None:
+            texts = _without(texts, numerals.NOT_AVAILABLE)
+        parsed = numerals.parse(texts, mark)
+        return None if parsed is None else self._as_floats(parsed, mark)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a cell that is written as a number is that number."""
+        return not self.replacements and not self.is_identifier
+
+    def mark_for(self, cells: Cells, mark: int | None = None) -> str:
+        """Choose the decimal mark of some cells. Numbers that we print ourselves have a point."""
+        marks = cells.notation.marks
+        return "." if cells.is_numeric else marks[min(self.mark if mark is None else mark, len(marks) - 1)]
+
+    def _as_floats(self, parsed: pa.Array, mark: str) -> Floats:
+        # Adding zero copies the values and turns -0.0 into 0.0, so that equal values have equal bits.
+        numbers: Floats = np.add(parsed.to_numpy(zero_copy_only=False), 0.0, dtype=np.float64)
         for token in self.missing:
             with contextlib.suppress(ValueError):
-                held[held == float(token.replace(mark, "."))] = math.nan
-        return held
-
-    def _parsed(self, chunk: pa.Array, mark: str) -> pa.Array | None:
-        needs_no_cleaning = mark == "." and pa.types.is_string(chunk.type) and not self.replacements
-        if needs_no_cleaning and (parsed := numerals.parse_plain(chunk)) is not None:
-            return parsed
-        texts = self.texts(chunk)
-        if not self.is_tidied:  # Spaces around a number never count.
-            texts = _without(pc.utf8_trim_whitespace(texts), self.missing)
-        if self.options.missing is None:
-            texts = _without(texts, numerals.NOT_AVAILABLE)
-        return numerals.parse(texts, mark)
-
-    def printed(self, chunk: pa.Array) -> pa.Array:
-        if pa.types.is_boolean(chunk.type):
-            return pc.if_else(chunk, "True", "False").cast(_TEXT)
-        if pa.types.is_floating(chunk.type):
-            numbers = chunk.to_numpy(zero_copy_only=False).tolist()
-            return pa.array([None if math.isnan(one) else number_text(one) for one in numbers], _TEXT)
-        if pa.types.is_timestamp(chunk.type):
-            zoned = chunk.cast(pa.timestamp(chunk.type.unit, "UTC")) if chunk.type.tz else chunk
-            texts = pc.replace_substring_regex(zoned.cast(_TEXT), r"\.0+(Z?)$", r"\1")
-            return pc.replace_substring_regex(texts, " 00:00:00$", "")
-        if pa.types.is_duration(chunk.type):
-            return pa.array([None if span is None else str(span) for span in chunk.to_pylist()], _TEXT)
-        try:
-            return chunk.cast(_TEXT)
-        except pa.ArrowException:
-            detail = f"of {self.part.name} holds lists, objects or bytes. Make it columns of numbers or text."
-            raise UnfitColumnError(self.name, "neither numbers nor text", detail) from None
-
-
-def decoded(chunk: pa.Array) -> pa.Array:
-    return chunk.dictionary_decode() if pa.types.is_dictionary(chunk.type) else chunk
-
-
-def value_type(chunk: pa.Array) -> pa.DataType:
-    return chunk.type.value_type if pa.types.is_dictionary(chunk.type) else chunk.type
-
-
-def is_numeric(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
-
-
-def _has_large_integers(chunk: pa.Array) -> bool:
-    if not pa.types.is_integer(chunk.type):
-        return False
-    return any(abs(end or 0) >= numerals.EXACT for end in pc.min_max(chunk).as_py().values())
+                numbers[numbers == float(token.replace(mark, "."))] = math.nan
+        return numbers
 
 
 def _without(texts: pa.Array, tokens: tuple[str, ...]) -> pa.Array:
-    if not tokens:
-        return texts
-    is_token = pc.is_in(texts, pa.array(tokens, _TEXT))
-    return pc.if_else(is_token, _NULL, texts) if is_token.true_count else texts
+    return pc.if_else(pc.is_in(texts, pa.array(tokens, TEXT)), None, texts) if tokens else texts
 
 
-def _joined(spool: Spool) -> Iterator[pa.Array]:
-    """A wide file's batches hold few cells of each column, and each call to Arrow has its cost."""
-    run: list[pa.Array] = []
-    size = 0
-    for cells in spool:
-        if run and (size + cells.nbytes > _CHUNK_BYTES or cells.type != run[0].type):
-            yield pa.concat_arrays(run) if len(run) > 1 else run[0]
-            run, size = [], 0
-        run.append(cells)
-        size += cells.nbytes
-    if run:
-        yield pa.concat_arrays(run) if len(run) > 1 else run[0]
+def _hashes(texts: pa.Array) -> Floats:
+    """Hash texts to whole numbers that a float64 holds. One file may write 7 where another has 7.0."""
+    texts = pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1")
+    hashes = pd.util.hash_array(texts.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
+    return np.where(texts.is_null(), np.nan, hashes >> np.uint64(12))

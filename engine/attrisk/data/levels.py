@@ -8,7 +8,7 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
-from attrisk.data.table import Column
+from attrisk.data.column import MISSING, Column
 
 MISSING_LEVEL = "(missing)"
 OTHER_LEVEL = "(other)"
@@ -45,12 +45,13 @@ class Levels:
 
 
 def levels_of(column: Column, sample: Array, *, bins: int = 5, most: int = 50, few: int = 0) -> Levels:
-    """Text keeps its `most` commonest values. Numbers are cut at quantiles unless they have few values.
+    """Cut a column into levels.
 
-    Few is twice `bins`, or `few` if that is more.
+    Text keeps its `most` commonest values. Numbers are cut at quantiles unless they have few values: twice
+    `bins`, or `few` if that is more.
     """
     if column.is_coded:
-        return _commonest(column, sample, most)
+        return _commonest(column, column.tidy(sample), most)
     numbers = sample[~np.isnan(sample)]
     values, counts = np.unique(numbers, return_counts=True)
     if 0 < len(values) <= min(most, max(few, 2 * bins)):
@@ -59,7 +60,7 @@ def levels_of(column: Column, sample: Array, *, bins: int = 5, most: int = 50, f
 
 
 def cut_at(column: Column, edges: Floats) -> Levels:
-    """Levels that start at each edge: below the first, between neighbours, and from the last up."""
+    """Make levels that start at each edge: below the first, between neighbours, and from the last up."""
     texts = [column.text(edge) for edge in edges]
     if not texts:
         return _with_missing(column, ["any"], edges)
@@ -68,7 +69,7 @@ def cut_at(column: Column, edges: Floats) -> Levels:
 
 
 def quantile_edges(values: Floats, counts: Ints, bins: int) -> Floats:
-    """Edges of about `bins` equally filled levels. A dominant value, such as 0, gets a level of its own."""
+    """Find the edges of about `bins` equally filled levels. A dominant value, such as 0, gets its own."""
     if len(values) < 2:
         return np.empty(0)
     starts: list[int] = []
@@ -87,7 +88,7 @@ def quantile_edges(values: Floats, counts: Ints, bins: int) -> Floats:
 
 
 def _edge(below: float, value: float, holders: int) -> float:
-    """Edges are printed, so a rare value gives way to the roundest number above the one below it."""
+    """Choose an edge. It is printed, so a rare value gives way to the roundest number above the one below."""
     if holders >= limits.SMALLEST_GROUP or not np.isfinite(value):
         return value
     exact = Decimal(repr(float(value)))
@@ -113,4 +114,5 @@ def _commonest(column: Column, sample: Array, most: int) -> Levels:
     if column.has_missing:
         names.append(MISSING_LEVEL)
     lookup[-1] = len(names) - 1
+    lookup = lookup[[*range(len(column.values)), *column.variants, MISSING]]
     return Levels(tuple(names), lookup=lookup)

@@ -8,12 +8,12 @@ from attrisk.errors import InputError, did_you_mean, listing
 
 
 def fold(name: str) -> str:
-    """What is left of a name when letter case, spaces and underscores do not count."""
+    """Reduce a name to what is left when letter case, spaces and underscores do not count."""
     return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def match(name: str, names: Iterable[str]) -> str | None:
-    """The one of `names` that `name` means: itself, or else the only one that folds to the same."""
+    """Find the one of `names` that `name` means: itself, or else the only one that folds to the same."""
     choices = tuple(names)
     if name in choices:
         return name
@@ -25,7 +25,7 @@ def match(name: str, names: Iterable[str]) -> str | None:
 
 
 def find(name: str, names: Iterable[str], where: str) -> str:
-    """As `match`, for a column that must be there."""
+    """Find a column that must be there, as `match` does."""
     choices = tuple(names)
     found = match(name, choices)
     if found is None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from string import ascii_letters
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,6 +26,7 @@ NOT_AVAILABLE = (
     "-",
     ".",
     *_SHEET_ERRORS,
+    *(f".{letter}" for letter in f"{ascii_letters}_"),  # Stata's and SAS's kinds of missing
 )
 """What other programs write for a missing number. Among words, these are words."""
 
@@ -52,7 +54,7 @@ class Notation:
 
 
 def find_notation(rows: Iterable[Sequence[str]], decimal: str | None, separator: str = "") -> Notation:
-    """Goes by the cells that read as a number in one way only."""
+    """Find a file's notation from the cells that read as a number in one way only."""
     if decimal:
         return Notation((decimal,))
     marked = {cell.strip() for row in rows for cell in row if "." in cell or "," in cell}
@@ -65,7 +67,7 @@ def find_notation(rows: Iterable[Sequence[str]], decimal: str | None, separator:
 
 
 def parse(texts: pa.Array, mark: str) -> pa.Array | None:
-    """Trimmed texts as float64; None if one is no number, or is a code that a number would not keep."""
+    """Parse trimmed texts as float64; None if one is no number, or a code that a number would not keep."""
     if mark == "." and (numbers := parse_plain(texts)) is not None:
         return numbers
     if any(pc.match_substring_regex(some, PATTERNS[mark]).false_count for some in (texts[:16], texts)):
@@ -75,7 +77,7 @@ def parse(texts: pa.Array, mark: str) -> pa.Array | None:
 
 
 def parse_plain(texts: pa.Array) -> pa.Array | None:
-    """As `parse`, for numbers as programs write them."""
+    """Parse numbers as programs write them, as `parse` does."""
     try:
         texts[:16].cast(pa.float64())  # Arrow goes on to the end after a failure, slowly.
         numbers = texts.cast(pa.float64())
@@ -89,7 +91,7 @@ def parse_plain(texts: pa.Array) -> pa.Array | None:
 
 
 def written(value: object, mark: str) -> str:
-    """A value among others of other types as text, in a form that `parse` reads back if it is a number."""
+    """Print a value among others of other types, in a form that `parse` reads back if it is a number."""
     if isinstance(value, float):
         return (
             str(int(value)) if value.is_integer() and abs(value) < EXACT else repr(value).replace(".", mark)

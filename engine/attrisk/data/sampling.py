@@ -1,64 +1,83 @@
-"""Seeded samples of a table."""
+"""Seeded samples of a table. Whoever reads a shard picks its records, so the driver sees only the sample."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from attrisk import seeds
-from attrisk.arrays import Array, Ints
-from attrisk.data.table import BLOCK_ROWS, Records, Split, Table
+from attrisk.arrays import Array
+from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
+from attrisk.data.table import Table
 from attrisk.seeds import in_sample
 
 _SPACED_RUNS = 32
+_MOST_CELLS = 1 << 23  # in a sample that is kept, or read at once
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A seeded sample of a table. Columns are read one at a time, so a wide table never fills memory."""
+    """A seeded sample of a table. A smaller one lies inside a larger one, so one pass serves several."""
 
     table: Table
-    parts: tuple[tuple[Split, Ints], ...]
-    """The sampled rows, a block of one split at a time."""
+    splits: tuple[Split, ...]
+    share: float
+    seed: int
 
     @classmethod
     def of(cls, table: Table, splits: Iterable[Split], size: int, seed: int = 0) -> "Sample":
         """Choose about `size` records of some splits, in row order; all if the splits have no more."""
-        sizes = {split: table.sizes[split] for split in splits}
-        share = size / sum(sizes.values())
-        parts = []
-        for split, total in sizes.items():
-            for start in range(0, total, BLOCK_ROWS):
-                rows = np.arange(start, min(start + BLOCK_ROWS, total))
-                parts.append((split, rows if share >= 1 else rows[in_sample(rows, share, seed)]))
-        return cls(table, tuple((split, rows) for split, rows in parts if len(rows)))
-
-    def __getitem__(self, name: str) -> Array:
-        return np.concatenate([self._read(name, split, rows) for split, rows in self.parts])
+        chosen = tuple(splits)
+        return cls(table, chosen, min(1, size / sum(table.sizes[split] for split in chosen)), seed)
 
     def records(self, names: Iterable[str]) -> Records:
         """Read some columns of the sampled records."""
-        return Records(np.concatenate([rows for _, rows in self.parts]), {name: self[name] for name in names})
+        chosen = list(dict.fromkeys(names))
+        return Records.concat([self._of_split(split, chosen) for split in self.splits])
 
-    def _read(self, name: str, split: Split, rows: Ints) -> Array:
-        values = self.table.load(split, name, int(rows[0]), int(rows[-1]) + 1)
-        return values if len(values) == len(rows) else values[rows - rows[0]]
+    def columns(self, names: Sequence[str]) -> Iterator[tuple[str, Array]]:
+        """Read the sample a few columns at a time, so that a wide table never fills memory."""
+        step = max(1, int(_MOST_CELLS / (self.share * sum(self.table.sizes.values()))))
+        for start in range(0, len(names), step):
+            yield from self.records(names[start : start + step]).columns.items()
+
+    def _of_split(self, split: Split, names: Sequence[str]) -> Records:
+        table, key = self.table, ("sample", split, self.seed)
+        share, kept = table.remembered.get(key, (0, None))
+        if share < self.share:
+            is_small = self.share * table.sizes[split] * len(table.columns) <= _MOST_CELLS
+            pick = functools.partial(_sampled, self.share, self.seed)
+            read = table.columns if is_small else names or list(table.columns)[:1]
+            kept = Records.concat(table.map(pick, table.blocks([split]), read))
+            if is_small:
+                table.remembered[key] = self.share, kept
+        return _sampled(self.share, self.seed, kept.select(names))
+
+
+def _sampled(share: float, seed: int, records: Records) -> Records:
+    return records.take(in_sample(records.rows, share, seed))
 
 
 def spaced_sample(table: Table, split: Split, names: Sequence[str], size: int) -> Records:
     """Read at most `size` records from evenly spaced places, with no pass over the split."""
-    rows = table.sizes[split]
+    rows, length = table.sizes[split], size // _SPACED_RUNS
     if rows <= size:
         return table.read(split, 0, rows, names)
-    length = size // _SPACED_RUNS
     starts = np.linspace(0, rows - length, _SPACED_RUNS).astype(int).tolist()
-    return Records.concat([table.read(split, start, start + length, names) for start in starts])
+    return table.read_shards([Shard(split, start, start + length) for start in starts], names)
 
 
 def labelled_records(table: Table, inputs: Sequence[str], label: str) -> Records:
     """Read a spaced sample of the training records that have a label."""
-    pool = spaced_sample(table, "train", [*inputs, label], BLOCK_ROWS)
-    return pool.take(table.columns[label].present(pool[label]))
+    key, names = "labelled", list(dict.fromkeys([*inputs, label]))
+    pool = table.remembered.get(key)
+    if pool is None or not set(names) <= set(pool.columns):
+        pool = spaced_sample(table, "train", names, BLOCK_ROWS)
+        if len(pool) * len(names) <= _MOST_CELLS:
+            table.remembered[key] = pool
+    records: Records = pool.select(names).take(table.columns[label].present(pool[label]))
+    return records
 
 
 def shuffled_sample(records: Records, size: int) -> Records:
@@ -69,16 +88,29 @@ def shuffled_sample(records: Records, size: int) -> Records:
 def records_with_blanks(
     table: Table, names: Sequence[str], wanted: Sequence[str], label: str, each: int
 ) -> Records:
-    """Read, for each of `names` that has missing values, the first `each` labelled records that lack it."""
+    """Read, for each of `names` that has missing values, the first `each` labelled records that lack it.
+
+    The first record with an infinite number is among them, since models fail on those as they do on blanks.
+    """
+    columns = [table.columns[name] for name in names]
+    sought = [
+        (column, _block_of(table, row), is_blank)
+        for column in columns
+        for row, is_blank in ((column.first_blank, True), (column.first_infinite, False))
+        if row is not None
+    ]
     found = [table.read("train", 0, 0, wanted)]
-    for name in [name for name in names if table.columns[name].has_missing]:
-        shards = ((split, shard) for split in table.sizes for shard in table.shards(split, [name]))
-        for split, shard in shards:
-            is_blank = ~table.columns[name].present(shard[name])
-            if is_blank.any():
-                records = table.read(split, int(shard.rows[0]), int(shard.rows[-1]) + 1, wanted)
-                places = np.flatnonzero(is_blank & table.columns[label].present(records[label]))
-                found.append(records.take(places[:each]))
-                if len(places):
-                    break
+    for block in dict.fromkeys(block for _, block, _ in sought):
+        records = table.read(block.split, block.start, block.stop, wanted)
+        is_labelled = table.columns[label].present(records[label])
+        for column, _, is_blank in (one for one in sought if one[1] == block):
+            is_odd = ~column.present(records[column.name]) if is_blank else np.isinf(records[column.name])
+            found.append(records.take(np.flatnonzero(is_odd & is_labelled)[:each]))
     return Records.concat(found)
+
+
+def _block_of(table: Table, row: int) -> Shard:
+    """Find the block of a row, which counts through both splits."""
+    split: Split = "train" if row < table.sizes["train"] else "holdout"
+    own = row if split == "train" else row - table.sizes["train"]
+    return Shard(split, own - own % BLOCK_ROWS, own - own % BLOCK_ROWS + BLOCK_ROWS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk.arrays import Array, Floats, Ints
-from attrisk.data.table import Records
+from attrisk.data.records import Records
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Secret:
         return np.bincount(self.value_of, self.candidate_prior, len(self.values)).astype(float)
 
     def candidate(self, records: Records) -> Ints:
-        """The candidate that each record really holds, or -1 when it holds none of them."""
+        """Find the candidate that each record really holds, or -1 when it holds none of them."""
         if len(self.candidates) == 1:
             ((name, sorted_values),) = self.candidates.items()
             if sorted_values.dtype.kind == records[name].dtype.kind == "i":
@@ -54,7 +54,7 @@ class Secret:
         return found
 
     def truth(self, records: Records) -> Ints:
-        """Each record's true value, or -1 when it has none."""
+        """Find each record's true value, or -1 when it has none."""
         if self.edges is None:
             return np.append(self.value_of, -1)[self.candidate(records)]
         held = records[self.columns[0]]

@@ -1,5 +1,7 @@
 """Build a `Secret` from a sensitive column's spec and the training split."""
 
+import functools
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,10 +9,12 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.column import Column
 from attrisk.data.levels import cut_at, quantile_edges
+from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
-from attrisk.data.table import BLOCK_ROWS, Column, Table
+from attrisk.data.table import Table
 from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.spec.sections import SensitiveSpec
 
@@ -21,7 +25,7 @@ _NONE_HOT = "(none)"
 
 
 def build_secret(spec: SensitiveSpec, table: Table, one_hot: Sequence[str] = ()) -> Secret:
-    """`one_hot` names the table's columns that make up the group, if the spec asks for one."""
+    """Build a secret. `one_hot` names the columns that make up its group, if the spec asks for one."""
     if one_hot:
         secret = _one_hot(spec.column, one_hot, table)
     elif spec.bins in (None, "each"):
@@ -41,15 +45,14 @@ def build_secret(spec: SensitiveSpec, table: Table, one_hot: Sequence[str] = ())
 
 
 def is_continuous(table: Table, name: str) -> bool:
-    """Whether the column holds too many numbers to treat each as a value of its own."""
+    """Tell whether the column holds too many numbers to treat each as a value of its own."""
     if table.columns[name].is_coded:
         return False
-    seen = np.empty(0)
-    for shard in table.shards("train", [name]):
-        seen = np.union1d(seen, shard[name][~np.isnan(shard[name])])
-        if len(seen) > CONTINUOUS_ABOVE:
-            return True
-    return False
+    first = table.read("train", 0, BLOCK_ROWS, [name])[name]
+    return (
+        len(np.unique(first[~np.isnan(first)])) > CONTINUOUS_ABOVE
+        or len(table.present(name, "train")) > CONTINUOUS_ABOVE
+    )
 
 
 def _occurring(table: Table, name: str) -> tuple[Array, Ints]:
@@ -68,8 +71,10 @@ def _plain(spec: SensitiveSpec, table: Table) -> Secret:
             "if its numbers are codes, add `bins: each`."
         )
     held, counts = _occurring(table, name)
-    values = tuple(table.columns[name].text(value) for value in held[: limits.CANDIDATES + 1])
-    return Secret(name, values, None, {name: held}, np.arange(len(held)), counts / counts.sum())
+    column = table.columns[name]
+    tidy, value_of = np.unique(column.tidy(held), return_inverse=True)  # each spelling is a candidate
+    values = tuple(column.text(value) for value in tidy[: limits.CANDIDATES + 1])
+    return Secret(name, values, None, {name: held}, value_of, counts / counts.sum())
 
 
 def _binned(spec: SensitiveSpec, table: Table) -> Secret:
@@ -97,7 +102,7 @@ def _edges(given: object) -> Floats:
 
 
 def _stand_ins(counts: Ints, *, lowest: bool, highest: bool) -> tuple[Ints, Ints]:
-    """Which of a bin's sorted values to query, and how many records each stands for.
+    """Choose which of a bin's sorted values to query, and count the records that each stands for.
 
     The column's extremes are among them, or a model that singles out a thin tail would never show it.
     """
@@ -111,15 +116,8 @@ def _stand_ins(counts: Ints, *, lowest: bool, highest: bool) -> tuple[Ints, Ints
 
 def _one_hot(name: str, group: Sequence[str], table: Table) -> Secret:
     cold, hot = zip(*(_off_and_on(table.columns[member], table) for member in group), strict=True)
-    counts = np.zeros(len(group) + 1, int)
-    for shard in table.shards("train", group):
-        whole = np.all([table.columns[member].present(shard[member]) for member in group], axis=0)
-        is_hot = np.stack([shard[member][whole] == on for member, on in zip(group, hot, strict=True)], axis=1)
-        if (is_hot.sum(axis=1) > 1).any():
-            raise InputError(f"some records have more than one of {listing(group)} set. Correct `one_hot`.")
-        counts += np.bincount(
-            np.where(is_hot.any(axis=1), is_hot.argmax(axis=1), len(group)), None, len(counts)
-        )
+    count = functools.partial(_count_hot, [table.columns[member] for member in group], hot)
+    counts = np.sum(table.map(count, table.blocks(["train"]), group), axis=0)
     used = np.flatnonzero(counts)
     candidates = {
         member: np.where(used == place, hot[place], cold[place]).astype(type(cold[place]))
@@ -127,6 +125,18 @@ def _one_hot(name: str, group: Sequence[str], table: Table) -> Secret:
     }
     values = tuple([*group, _NONE_HOT][place] for place in used)
     return Secret(name, values, None, candidates, np.arange(len(used)), counts[used] / counts.sum())
+
+
+def _count_hot(group: Sequence[Column], hot: Sequence[np.generic], records: Records) -> Ints:
+    """Count the records in which each column of a one-hot group is set, and lastly those with none."""
+    whole = np.all([column.present(records[column.name]) for column in group], axis=0)
+    is_hot = np.stack(
+        [records[column.name][whole] == on for column, on in zip(group, hot, strict=True)], axis=1
+    )
+    if (is_hot.sum(axis=1) > 1).any():
+        names = listing(column.name for column in group)
+        raise InputError(f"some records have more than one of {names} set. Correct `one_hot`.")
+    return np.bincount(np.where(is_hot.any(axis=1), is_hot.argmax(axis=1), len(group)), None, len(group) + 1)
 
 
 def _off_and_on(column: Column, table: Table) -> tuple[np.generic, np.generic]:
@@ -148,7 +158,9 @@ def _merged(secret: Secret, merge: dict[str, tuple[str, ...]], table: Table) -> 
                 raise InputError(f"`merge` puts {member!r} in two groups. Keep it in one.")
     names = [renamed.get(index, value) for index, value in enumerate(secret.values)]
     values = tuple(sorted(set(names)))
-    return replace(secret, values=values, value_of=np.array([values.index(name) for name in names]))
+    return replace(
+        secret, values=values, value_of=np.array([values.index(name) for name in names])[secret.value_of]
+    )
 
 
 def _positive(secret: Secret, named: str | None, table: Table) -> int | None:
@@ -166,20 +178,24 @@ def _value_named(secret: Secret, text: str, key: str, table: Table) -> int:
     spellings = [text, f"{secret.name}_{text}"]
     if text.casefold() in ("1", "true") and secret.name in secret.values:
         spellings.append(secret.name)
-    folded = [value.strip().casefold() for value in secret.values]
+    folded = [_folded(value) for value in secret.values]
     for spelling in spellings:
         if spelling in secret.values:
             return secret.values.index(spelling)
-        if folded.count(spelling.strip().casefold()) == 1:
-            return folded.index(spelling.strip().casefold())
+        if folded.count(_folded(spelling)) == 1:
+            return folded.index(_folded(spelling))
     common = _common_values(secret, table)
     which = "values" if len(common) == len(secret.values) else "common values"
     hint = did_you_mean(text, common) or (f" Its {which} are {listing(common)}." if common else "")
     raise InputError(f"`{key}` names {text!r}, which {secret.name!r} has in no training record.{hint}")
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip().casefold()
+
+
 def _common_values(secret: Secret, table: Table) -> list[str]:
-    """Those that an error may name. A rare value can point to a person."""
+    """List the values that an error may name. A rare value can point to a person."""
     truth = secret.truth(Sample.of(table, ["train"], BLOCK_ROWS).records(secret.columns))
     counts = np.bincount(truth[truth >= 0], minlength=len(secret.values))
     return [secret.values[index] for index in np.flatnonzero(counts >= limits.SMALLEST_GROUP)]

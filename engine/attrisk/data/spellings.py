@@ -8,7 +8,7 @@ _SHORT_WORDS = frozenset({"no", "ja", "si", "ok"})
 
 
 def alike(values: Sequence[str]) -> list[list[int]]:
-    """The groups of values, by place, that differ only in letter case, spaces or a final dot."""
+    """Group the places of values that differ only in letter case, spaces or a final dot."""
     groups = defaultdict(list)
     for place, value in enumerate(values):
         groups[(plain(value) or value).casefold()].append(place)
@@ -16,7 +16,7 @@ def alike(values: Sequence[str]) -> list[list[int]]:
 
 
 def may_be_codes(spellings: Sequence[str]) -> bool:
-    """Whether letter case may carry meaning, as in the genotypes `AA`, `Aa` and `aa` or `AaBb`."""
+    """Tell whether letter case may carry meaning, as in the genotypes `AA`, `Aa` and `aa` or `AaBb`."""
     forms = {plain(spelling) or spelling for spelling in spellings}
     if len(forms) == 1:
         return False
@@ -27,5 +27,5 @@ def may_be_codes(spellings: Sequence[str]) -> bool:
 
 
 def plain(value: str) -> str:
-    """A value without its spare spaces and its final dot."""
+    """Take away a value's spare spaces and its final dot."""
     return " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".")

@@ -1,29 +1,51 @@
-"""Reads the training split and the holdout once, into a `Table`."""
+"""Stage a table: scan its splits once, and give each column its type."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from attrisk.arrays import Array
-from attrisk.data.cells import Cells, UnfitColumnError
-from attrisk.data.encoding import Encoder, Stored
-from attrisk.data.formats.part import Part, no_records
-from attrisk.data.names import find, match
-from attrisk.data.scratch import Scratch, Spool
-from attrisk.data.sources import Source, describe, parts_of, reading
-from attrisk.data.table import Split, Table
+from attrisk.data.cells import CellRules
+from attrisk.data.column_types import TypedColumn, settled_rules, typed_column
+from attrisk.data.names import find
+from attrisk.data.pieces import SourcePiece, SplitFilter, Spool
+from attrisk.data.readers.excel import Sheet
+from attrisk.data.readers.frames import Frame, open_frame
+from attrisk.data.readers.parquet import RowGroups
+from attrisk.data.readers.part import Part
+from attrisk.data.records import Split
+from attrisk.data.scanning import Scan, Scanner
+from attrisk.data.sources import File, Source, describe, listed
+from attrisk.data.table import Table
 from attrisk.errors import InputError
-from attrisk.spec.sections import ReadOptions
+from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.spec.sections import ReadOptions, SplitSpec
 
 _MOST_NOTES = 20
+_FEWEST_SHARED_BYTES = (
+    1 << 20
+)  # a smaller table is read at once, so that bad input is refused before Ray starts
+_AUDIT_SECONDS_PER_BYTE = {True: 3e-7, False: 5e-8}  # of Parquet, and of text
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What some columns are wanted for, where that changes how they are read."""
+
+    inputs: Collection[str] = ()
+    """Models take these, and may tell their spellings apart."""
+    identifiers: Collection[str] = ()
+    training_only: Collection[str] = ()
+    """The holdout may lack these."""
+    revised: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The rules that a model has shown to be different, by column."""
 
 
 def header(source: Source, options: ReadOptions | None = None) -> tuple[str, ...]:
-    """A table's column names, from the start of its first file."""
-    return next(parts_of(source, options or ReadOptions())).names
+    """Read a table's column names from the start of its first file."""
+    return _first_part(source, listed(source), options or ReadOptions())[1]
 
 
 def stage(
@@ -32,117 +54,160 @@ def stage(
     wanted: Sequence[str] | None = None,
     *,
     others: bool = False,
+    split: SplitSpec | None = None,
+    roles: Roles | None = None,
+    workers: Callable[[float], Executor] = lambda seconds: LocalExecutor(),
 ) -> Table:
-    """Stages the `wanted` columns, under those names and in that order.
+    """Stage the `wanted` columns, under those names and in that order.
 
-    With `others`, or when none is wanted, every column is staged, in the table's own order. Of those not
-    wanted, any that cannot be, such as identifiers and free text, is named in `Table.left_out`.
+    Args:
+        sources: The files or DataFrames of each split.
+        options: The settings for reading.
+        wanted: The columns that are needed. Without any, all are staged.
+        others: Also stage every other column, in the table's own order. Any that cannot be, such as
+            identifiers and free text, is named in `Table.left_out`.
+        split: The column that tells the splits apart in the training source.
+        roles: What some of the columns are wanted for.
+        workers: Opens the executor for an audit of so many seconds. It is called for a large table.
     """
-    options = options or ReadOptions()
-    needed = dict.fromkeys(wanted or ())
-    gathered = _Gathered(options, tuple(needed), others=others or not needed)
-    sizes = {split: gathered.add(sources[split]) for split in sorted(sources, key=lambda one: one != "train")}
-    store = Scratch() if gathered.scratch else None
-    encoder = Encoder(tuple(sizes.values()), store, gathered.scratch, gathered.notes)
-    stored = {}
-    for name, column in gathered.columns.items():
-        try:
-            stored[name] = encoder.encode(column, as_text=name in gathered.as_text, is_needed=name in needed)
-        except UnfitColumnError as error:
-            if name in needed:
-                raise
-            gathered.left_out[name] = error.reason
+    options, roles = options or ReadOptions(), roles or Roles()
+    files = {name: listed(source) for name, source in sources.items()}
+    first, names = _first_part(sources["train"], files["train"], options)
+    rules = _rules(first.name, names, options, wanted or (), roles, others=others or not wanted)
+    is_from_file = any(isinstance(one, File) for each in files.values() for one in each)
+    rules = {name: replace(own, is_from_file=is_from_file) for name, own in rules.items()}
+    scanners: dict[Split, Scanner] = {"train": Scanner(options, rules, names, split=_filter(split, "train"))}
+    if "holdout" in files or (split and split.holdout is not None):
+        files.setdefault("holdout", files["train"])
+        scanners["holdout"] = Scanner(
+            options, rules, names, frozenset(roles.training_only), _filter(split, "holdout")
+        )
+    executor = _executor_for(files["train"], first, len(rules) / len(names), workers)
+
+    while True:  # again only if a column's first cells misled about its type
+        spool, scans, whole = Spool(), {}, Scan()
+        for own, scanner in scanners.items():
+            sharing = executor if _can_share(files[own], first) else None
+            scans[own] = replace(scanner, rules=rules).scan(files[own], sharing, spool)
+            if not scans[own].rows:
+                raise _no_records(describe(sources.get(own, sources["train"])), scanner.split)
+            whole.add(scans[own], rules)
+        kept = [name for name in rules if name not in whole.left_out]
+        settled = rules | {name: settled_rules(rules[name], whole.profiles[name]) for name in kept}
+        if settled == rules:
+            break
+        rules = settled
+
+    sizes, typed = [scan.rows for scan in scans.values()], dict[str, TypedColumn]()
+    for name in kept:
+        with whole.leaving_out(name, rules[name]):
+            typed[name] = typed_column(
+                name, rules[name], scans["train"].profiles[name], whole.profiles[name], sizes
+            )
     pa.default_memory_pool().release_unused()
-    columns = {name: one.column for name, one in stored.items()}
+    is_shared = any(isinstance(piece, SourcePiece) for piece in whole.pieces)
     return Table(
-        columns, sizes, _Loader(stored, sizes), _shortened(encoder.notes), left_out=gathered.left_out
+        {name: one.column for name, one in typed.items()},
+        {name: one.encoder for name, one in typed.items()},
+        {name: scan.pieces for name, scan in scans.items()},
+        executor if executor and is_shared else LocalExecutor(),
+        _shortened([*whole.notes, *(note for one in typed.values() for note in one.notes)]),
+        whole.left_out,
+        _own_rows(first, scanners["train"].split) if len(files["train"]) == 1 else None,
     )
 
 
-@dataclass(frozen=True)
-class _Loader:
-    stored: Mapping[str, Stored]
-    sizes: Mapping[Split, int]
+def _first_part(
+    source: Source, files: Sequence[File | pd.DataFrame], options: ReadOptions
+) -> tuple[Part, tuple[str, ...]]:
+    """Open the first part that has columns, and list those with any that its folders give."""
+    for one in files:
+        if isinstance(one, pd.DataFrame):
+            if not len(one.columns):
+                raise InputError("the DataFrame has no columns. Give a table with a label and inputs.")
+            return (part := open_frame(one)), part.names
+        if not one.is_stray and (part := one.open(options)[0]).names:
+            return part, tuple(dict.fromkeys([*part.names, *one.keys]))
+    raise _no_records(describe(source), None)
 
-    def __call__(self, split: Split, name: str, start: int, stop: int) -> Array:
-        first = 0 if split == "train" else self.sizes.get("train", 0)
-        stored = self.stored[name]
-        held = stored.held[first + start : first + min(stop, self.sizes[split])]
-        return held.astype(np.int32, copy=False) if stored.column.is_coded else held
+
+def _rules(
+    where: str,
+    names: Sequence[str],
+    options: ReadOptions,
+    wanted: Sequence[str],
+    roles: Roles,
+    *,
+    others: bool,
+) -> dict[str, CellRules]:
+    """Gather the rules of each column to stage, under the name by which it is wanted."""
+    own = {name: find(name, names, where) for name in wanted}
+    if others:
+        place = {name: index for index, name in enumerate(names)}
+        own |= {name: name for name in place.keys() - own.values()}
+        own = dict(sorted(own.items(), key=lambda pair: place[pair[1]]))
+    texts = {find(name, names, f"{where} (data.as_text)") for name in options.as_text}
+    dates = {find(name, names, f"{where} (data.dates)") for name in options.dates}
+    replaced = {
+        find(name, names, f"{where} (data.replace)"): pairs for name, pairs in options.replace.items()
+    }
+    needed = set(wanted)
+    return {
+        name: replace(
+            CellRules(
+                is_needed=name in needed,
+                tidy=options.tidy,
+                listed_missing=options.missing,
+                replacements=replaced.get(there, {}),
+                as_text=there in texts,
+                is_date=there in dates,
+                is_identifier=name in roles.identifiers,
+                keeps_variants=name in roles.inputs,
+                may_be_numbers=there not in texts | dates or name in roles.identifiers,
+            ),
+            **roles.revised.get(name, {}),
+        )
+        for name, there in own.items()
+    }
 
 
-class _Gathered:
-    """The cells of every part, column by column. The first part says which columns there are."""
+def _filter(spec: SplitSpec | None, split: Split) -> SplitFilter | None:
+    value = None if spec is None else getattr(spec, split)
+    return None if spec is None or value is None else SplitFilter(spec.column, value)
 
-    def __init__(self, options: ReadOptions, needed: tuple[str, ...], *, others: bool) -> None:
-        self.columns: dict[str, list[Cells]] = {}
-        self.as_text: set[str] = set()
-        self.left_out: dict[str, str] = {}
-        self.notes: list[str] = []
-        self.scratch: Scratch | None = None
-        self._options = options
-        self._needed = needed
-        self._others = others
-        self._replacements: dict[str, Mapping[str, str | None]] = {}
-        self._count = 0
 
-    def add(self, source: Source) -> int:
-        """Reads one split, and gives its number of records."""
-        before = self._count
-        for part in parts_of(source, self._options):
-            if not part.names:
-                raise InputError(f"{part.name} has no columns. Give a table with a label and inputs.")
-            if not self.columns:
-                self._choose_columns(part)
-            self._read(part)
-        if self._count == before:
-            raise no_records(describe(source))
-        return self._count - before
+def _own_rows(part: Part, split: SplitFilter | None) -> pd.DataFrame | None:
+    if not isinstance(part, Frame) or split is None:
+        return getattr(part, "frame", None)
+    (cells,) = next(part.chunks([find(split.column, part.names, part.name)]))
+    return part.frame[split.keeps(cells)]
 
-    def _choose_columns(self, part: Part) -> None:
-        own = {name: find(name, part.names, part.name) for name in self._needed}
-        if self._others:
-            place = {name: index for index, name in enumerate(part.names)}
-            own |= {name: name for name in place.keys() - own.values()}
-            own = dict(sorted(own.items(), key=lambda pair: place[pair[1]]))
-        self.columns = {name: [] for name in own}
-        texts = {find(name, part.names, f"{part.name} (data.as_text)") for name in self._options.as_text}
-        self.as_text = {name for name in own if own[name] in texts}
-        for given, replacements in self._options.replace.items():
-            found = find(given, part.names, f"{part.name} (data.replace)")
-            self._replacements |= {name: replacements for name in own if own[name] == found}
 
-    def _read(self, part: Part) -> None:
-        own = self._own_names(part)
-        if not part.in_memory:
-            self.scratch = self.scratch or Scratch()
-        spools = {name: Spool(None if part.in_memory else self.scratch) for name in own.values()}
-        start = self._count
-        with reading(part.name):
-            for batch in part.batches(list(spools)):
-                self._count += len(batch[0])
-                for spool, cells in zip(spools.values(), batch, strict=True):
-                    spool.append(cells)
-        self.notes.extend(part.notes)
-        finished = dataclasses.replace(part, batches=lambda _: iter(()))  # Lets go of an open workbook.
-        for name, there in own.items():
-            replacements = self._replacements.get(name, {})
-            self.columns[name].append(
-                Cells(name, finished, spools[there], start, there in part.typed, replacements, self._options)
-            )
+def _can_share(files: Sequence[File | pd.DataFrame], first: Part) -> bool:
+    """Tell whether workers gain by reading a split. A lone text file would be parsed again for each shard."""
+    is_parquet = isinstance(first, RowGroups)
+    return (
+        any(isinstance(one, File) for one in files)
+        and not isinstance(first, Sheet)
+        and (is_parquet or len(files) > 1)
+    )
 
-    def _own_names(self, part: Part) -> dict[str, str]:
-        """What this part calls each column."""
-        own = {}
-        for name in list(self.columns):
-            if name in self._needed or len(self.columns) == 1:
-                own[name] = find(name, part.names, part.name)
-            elif (found := match(name, part.names)) is not None:
-                own[name] = found
-            else:
-                self.left_out[name] = f"not in {part.name}"
-                del self.columns[name]
-        return own
+
+def _executor_for(
+    files: Sequence[File | pd.DataFrame], first: Part, share: float, workers: Callable[[float], Executor]
+) -> Executor | None:
+    """Open the workers for a training split of which this `share` of the columns is read, if that pays."""
+    size = sum(one.stamp[0] for one in files if isinstance(one, File))
+    if size < _FEWEST_SHARED_BYTES or not _can_share(files, first):
+        return None
+    executor = workers(size * share * _AUDIT_SECONDS_PER_BYTE[isinstance(first, RowGroups)])
+    return None if executor.name == LocalExecutor.name else executor
+
+
+def _no_records(name: str, split: SplitFilter | None) -> InputError:
+    if split:
+        return InputError(f"No record of {name} has {split.value!r} in {split.column!r}. Check data.split.")
+    return InputError(f"{name} holds no records. Give a table with at least one.")
 
 
 def _shortened(notes: Sequence[str]) -> tuple[str, ...]:

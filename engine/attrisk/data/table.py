@@ -1,136 +1,179 @@
-"""A staged table: typed once, encoded as numbers, and read back a shard at a time."""
+"""A staged table: typed once, and then read a shard at a time by whoever works on that shard."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Bools, Ints
+from attrisk.arrays import Array, Ints
+from attrisk.data.column import Column
+from attrisk.data.column_types import Encoder
+from attrisk.data.pieces import Piece
+from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
+from attrisk.data.shard_runs import Item, Run, RunWork, runs_of
+from attrisk.runtime.executor import Executor, LocalExecutor, State
 
-Split: TypeAlias = Literal["train", "holdout"]
-Kind: TypeAlias = Literal["text", "boolean", "integer", "number"]
-
-MISSING = -1
-BLOCK_ROWS = 65_536
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column's one type for the whole run, across both splits.
-
-    Text and boolean columns are held as int32 codes into the sorted `values`, with `MISSING` for no value.
-    Integer and number columns are held as float64, with NaN for no value.
-    """
-
-    name: str
-    kind: Kind
-    values: tuple[str, ...] = ()
-    has_missing: bool = False
-    digest: str = ""
-    """Names the column's content in both splits, however it was stored or batched."""
-    written: tuple[str, ...] = ()
-    """Each of `values` as the file spells it, spaces included; empty when trimming changed nothing."""
-    missing_written: tuple[str, ...] = ()
-    """The tokens that the file has for a missing value in a text column, as it spells them."""
-
-    @property
-    def is_coded(self) -> bool:
-        return self.kind in ("text", "boolean")
-
-    @property
-    def blank(self) -> float:
-        """What stands for a missing value."""
-        return MISSING if self.is_coded else np.nan
-
-    def present(self, held: Array) -> Bools:
-        return np.asarray(held != MISSING if self.is_coded else ~np.isnan(held))
-
-    def text(self, held: float) -> str:
-        """One value as users read it: an integer reads `1`, and a missing value is empty."""
-        if self.is_coded:
-            return "" if held == MISSING else self.values[int(held)]
-        return "" if np.isnan(held) else number_text(float(held))
-
-
-def number_text(number: float) -> str:
-    return str(int(number)) if number.is_integer() and abs(number) < 2**63 else repr(number)
-
-
-@dataclass(frozen=True)
-class Records:
-    """Some records of one split, in the form that `Column` describes. The arrays are never written to."""
-
-    rows: Ints
-    """Each record's place in its split, from 0."""
-    columns: Mapping[str, Array]
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, name: str) -> Array:
-        return self.columns[name]
-
-    def take(self, which: Ints | Bools | slice) -> "Records":
-        if isinstance(which, np.ndarray) and which.dtype == bool:
-            if which.all():
-                return self
-            which = np.flatnonzero(which)
-        return Records(self.rows[which], {name: held[which] for name, held in self.columns.items()})
-
-    def select(self, names: Iterable[str]) -> "Records":
-        return Records(self.rows, {name: self.columns[name] for name in names})
-
-    def replace(self, columns: Mapping[str, Array]) -> "Records":
-        return Records(self.rows, {**self.columns, **columns})
-
-    @staticmethod
-    def concat(parts: Sequence["Records"]) -> "Records":
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].columns}
-        return Records(np.concatenate([part.rows for part in parts]), columns)
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Table:
-    """The training split and, if given, the holdout. It stays in the driver; workers are sent `Records`."""
+    """The training split and, if given, the holdout. It stays in the driver, and workers are sent runs."""
 
     columns: Mapping[str, Column]
-    sizes: Mapping[Split, int]
-    load: Callable[[Split, str, int, int], Array]
-    """One column of one split, from a start row up to a stop row."""
+    encoders: Mapping[str, Encoder]
+    pieces: Mapping[Split, Sequence[Piece]]
+    executor: Executor = field(default_factory=LocalExecutor)
+    """Where its own passes run: on the workers, if they scanned it."""
     notes: tuple[str, ...] = ()
     """What reading decided that the user should know, such as a skipped title row."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Columns that nobody asked for and that could not be staged, each with the reason."""
-    _distinct: dict[tuple[str, Split | None], tuple[Array, Ints]] = field(default_factory=dict, repr=False)
+    training_frame: pd.DataFrame | None = field(default=None, repr=False)
+    """The user's own training records, if they came as one DataFrame."""
+    remembered: dict[object, Any] = field(default_factory=dict, repr=False)
+    """The small results of passes over it, which several stages ask for."""
+
+    @functools.cached_property
+    def _starts(self) -> dict[Split, list[int]]:
+        return {split: [0, *accumulate(piece.rows for piece in own)] for split, own in self.pieces.items()}
+
+    @functools.cached_property
+    def sizes(self) -> Mapping[Split, int]:
+        return {split: starts[-1] for split, starts in self._starts.items()}
+
+    def blocks(self, splits: Iterable[Split] | None = None, size: int = BLOCK_ROWS) -> list[Shard]:
+        """Cut some splits, or both, into shards."""
+        return [
+            shard for split in splits or self.sizes for shard in Shard(split, 0, self.sizes[split]).cut(size)
+        ]
+
+    def runs(
+        self, work: Iterable[tuple[Shard, Item]], names: Iterable[str], seconds_per_record: float = 0
+    ) -> Iterator[Run[Item]]:
+        """Gather items of work, each on a shard's records, into runs that read the named columns."""
+        return runs_of(work, list(dict.fromkeys(names)), self.pieces, self._starts, seconds_per_record)
+
+    def as_tasks(
+        self,
+        executor: Executor,
+        shared: State,
+        work: Callable[[State, Item, Records], Result],
+        runs: Iterable[Run[Item]],
+    ) -> Iterator[Result]:
+        """Do each item of the runs as `Executor.as_tasks` would, with its shard's records."""
+        if executor.name == LocalExecutor.name:
+            return self._in_process(lambda: shared, work, runs)
+        return self._on_workers(functools.partial(executor.as_tasks, shared), work, runs)
+
+    def on_actors(
+        self,
+        executor: Executor,
+        set_up: Callable[[], State],
+        work: Callable[[State, Item, Records], Result],
+        runs: Iterable[Run[Item]],
+    ) -> Iterator[Result]:
+        """Do each item of the runs as `Executor.on_actors` would, with its shard's records."""
+        if executor.name == LocalExecutor.name:
+            return self._in_process(set_up, work, runs)
+        return self._on_workers(functools.partial(executor.on_actors, set_up), work, runs)
+
+    def _in_process(
+        self, set_up: Callable[[], Any], work: Callable[..., Result], runs: Iterable[Run[Item]]
+    ) -> Iterator[Result]:
+        state, run_work = set_up(), RunWork(self.encoders, work)
+        for run in runs:
+            yield from run_work.results(state, run)
+
+    def _on_workers(
+        self, execute: Callable[..., Iterator[Any]], work: Callable[..., Result], runs: Iterable[Run[Item]]
+    ) -> Iterator[Result]:
+        """Send runs to workers, with their records if the driver holds those or a worker hands a run back."""
+        run_work, returned = RunWork(self.encoders, work), []
+        for done in execute(run_work, (run.carrying(self.encoders) if run.is_held else run for run in runs)):
+            if isinstance(done, Run):
+                returned.append(done)
+            else:
+                yield from done
+        for done in execute(run_work, (run.carrying(self.encoders) for run in returned)) if returned else ():
+            yield from done
+
+    def map(
+        self, work: Callable[[Records], Result], shards: Sequence[Shard], names: Iterable[str]
+    ) -> list[Result]:
+        """Apply a quick function to each shard's records. The results are in the order of the shards."""
+        runs = self.runs(((shard, shard) for shard in shards), names)
+        done = dict(self.as_tasks(self.executor, work, _apply, runs))
+        return [done[shard] for shard in shards]
 
     def read(self, split: Split, start: int, stop: int, names: Iterable[str] | None = None) -> Records:
-        stop = min(stop, self.sizes[split])
-        chosen = self.columns if names is None else names
-        return Records(np.arange(start, stop), {name: self.load(split, name, start, stop) for name in chosen})
+        """Read some consecutive records."""
+        chosen, shard = (
+            list(self.columns if names is None else names),
+            Shard(split, start, min(stop, self.sizes[split])),
+        )
+        if len(shard) and chosen:
+            return self.read_shards([shard], chosen)
+        empty = {
+            name: np.empty(0, np.int32 if self.columns[name].is_coded else np.float64) for name in chosen
+        }
+        return Records(np.arange(shard.start, shard.stop), empty)
 
-    def shards(
-        self, split: Split, names: Sequence[str] | None = None, size: int = BLOCK_ROWS
-    ) -> Iterator[Records]:
-        for start in range(0, self.sizes[split], size):
-            yield self.read(split, start, start + size, names)
+    def read_shards(self, shards: Sequence[Shard], names: Iterable[str]) -> Records:
+        """Read some shards' records, end to end."""
+        parts = self.map(_as_they_are, shards, names)
+        return parts[0] if len(parts) == 1 else Records.concat(parts)
 
     def distinct(self, name: str, split: Split | None = None) -> tuple[Array, Ints]:
-        """A column's values, sorted and with the missing one if it occurs, and how often each occurs."""
-        if (name, split) not in self._distinct:
-            counts = None
-            for part in [split] if split else self.sizes:
-                for shard in self.shards(part, [name], 16 * BLOCK_ROWS):
-                    found = pd.Series(shard[name]).value_counts(dropna=False, sort=False)
-                    counts = found if counts is None else counts.add(found, fill_value=0)
-            assert counts is not None, "a staged split is never empty"
-            counts = counts.sort_index()
+        """List a column's values, sorted and with the missing one if it occurs, and how often each occurs."""
+        if (key := ("distinct", name, split)) not in self.remembered:
+            encoder = self.encoders[name]
+            if split == "train" and encoder.training_counts is not None:
+                counts = pd.Series(encoder.training_counts).groupby(encoder.codes).sum().loc[lambda n: n > 0]
+            else:
+                runs = self.runs(
+                    ((one, one) for one in self.blocks(split and [split], 16 * BLOCK_ROWS)), [name]
+                )
+                parts = self.as_tasks(self.executor, name, _value_counts, runs)
+                counts = functools.reduce(lambda a, b: a.add(b, fill_value=0), parts).sort_index()
             held = counts.index.to_numpy(np.int32 if self.columns[name].is_coded else np.float64)
-            self._distinct[name, split] = held, counts.to_numpy(np.int64)
-        return self._distinct[name, split]
+            self.remembered[key] = held, counts.to_numpy(np.int64)
+        found: tuple[Array, Ints] = self.remembered[key]
+        return found
 
     def present(self, name: str, split: Split | None = None) -> Array:
-        """A column's values, sorted and without the missing one."""
+        """List a column's values, sorted and without the missing one."""
         held = self.distinct(name, split)[0]
         return held[self.columns[name].present(held)]
+
+    def with_variants_of(self, names: Collection[str]) -> "Table":
+        """Merge each value's spellings, except in the named columns."""
+        merged = [column for column in self.columns.values() if column.variants and column.name not in names]
+        if not merged:
+            return self
+        encoders = {
+            column.name: replace(
+                self.encoders[column.name], codes=column.tidy(np.asarray(self.encoders[column.name].codes))
+            )
+            for column in merged
+        }
+        columns = {column.name: replace(column, variants=()) for column in merged}
+        return replace(
+            self, columns={**self.columns, **columns}, encoders={**self.encoders, **encoders}, remembered={}
+        )
+
+
+def _apply(work: Callable[[Records], Result], shard: Shard, records: Records) -> tuple[Shard, Result]:
+    return shard, work(records)
+
+
+def _as_they_are(records: Records) -> Records:
+    return records
+
+
+def _value_counts(name: str, shard: Shard, records: Records) -> pd.Series:
+    return pd.Series(records[name]).value_counts(dropna=False, sort=False)

@@ -13,6 +13,7 @@ from attrisk.formats import Document
 from attrisk.formats.summary import Provenance
 
 FORMAT_VERSION = 1
+HASH_METHOD = 2
 
 _LIBRARIES = ("numpy", "pandas", "pyarrow", "scikit-learn", "xgboost", "ray")
 
@@ -26,12 +27,19 @@ class DataIdentity(Document):
     """The size of each split."""
     columns: dict[str, str]
     """Each column's hash."""
+    hash_method: int = 1
+    """How the data and the models were hashed. Hashes of two methods cannot be compared."""
+
+    def changed_columns(self, other: "DataIdentity") -> list[str]:
+        """Name the columns that both have, and that are known to differ."""
+        shared = [
+            name for name in self.columns if name in other.columns and self.hash_method == other.hash_method
+        ]
+        return [name for name in shared if self.columns[name] != other.columns[name]]
 
     def differs_from(self, other: "DataIdentity") -> bool:
         """Tell whether the label, the sizes or any column that both have differ."""
-        shared = self.columns.keys() & other.columns.keys()
-        changed = any(self.columns[name] != other.columns[name] for name in shared)
-        return changed or (self.label, self.records) != (other.label, other.records)
+        return bool(self.changed_columns(other)) or (self.label, self.records) != (other.label, other.records)
 
 
 class LogEntry(Document):

@@ -316,6 +316,18 @@ class Attacker(Document):
     """What it has beyond each person's known attributes and label."""
 
 
+class Feed(Document):
+    """How it was verified that a model is given its inputs as it was trained on them."""
+
+    model: str
+    proof: Literal["saved-answers", "own-rows", "none"]
+    records: int
+    """On how many records its answers were compared."""
+    description: str
+    doubts: tuple[str, ...] = ()
+    """Signs that it is fed wrongly. With any, no limit counts as met."""
+
+
 class Provenance(Document):
     """What was audited, and with what."""
 
@@ -342,6 +354,8 @@ class Summary(Document):
     logical_queries: int
     physical_queries: int
     provenance: Provenance
+    feeds: tuple[Feed, ...] = ()
+    """One for each model. The first release did not record them."""
 
     @property
     def exit_status(self) -> ExitStatus:

@@ -29,7 +29,7 @@ from attrisk.pipeline.what_if import query_sweep, rerun_attacks
 from attrisk.pipeline.write import finish, finished_manifest, running, starting_manifest, write_results
 from attrisk.report.progress import Advance, Progress
 from attrisk.result import Result
-from attrisk.runtime.executor import Execution
+from attrisk.runtime.executor import Execution, Workers
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.run_folder import RunFolder
 
@@ -45,7 +45,7 @@ def run_audit(
 ) -> Result:
     """Run an audit and write its run folder.
 
-    Bad input is refused before the folder is touched or Ray starts.
+    Bad input is refused before the folder is touched. Ray starts before that only to scan a large table.
 
     Args:
         spec: What to audit.
@@ -59,30 +59,31 @@ def run_audit(
     progress.seconds.clear()
     check_attacks(spec)
     folder.check()
-    inputs = load_inputs(spec, in_memory or InMemory(), progress)
-    earlier = folder.refuse_other_logs(inputs.data_identity, inputs.model_digests)
-    with progress.stage("Checking", 1):
-        plan = plan_audit(inputs, earlier.shard_rows if earlier else spec.shard_rows)
-    seconds = parallel_seconds(plan)
-    manifest = starting_manifest(plan, execution.kind(seconds), started)
+    with Workers(execution) as workers:
+        inputs = load_inputs(spec, in_memory or InMemory(), progress, workers.for_reading)
+        earlier = folder.refuse_other_logs(inputs.data_identity, inputs.model_digests)
+        with progress.stage("Checking", 1):
+            plan = plan_audit(inputs, earlier.shard_rows if earlier else spec.shard_rows)
+        seconds = parallel_seconds(plan)
+        manifest = starting_manifest(plan, workers.kind(seconds), started)
 
-    with running(folder, manifest) as folder:
-        with execution.open(seconds, out) as executor:
-            logs = run_queries(plan.queries, inputs.table, inputs.targets, folder, executor, progress)
-            contexts = [AttackContext(inputs, planned, folder, executor) for planned in plan.findings]
-            with progress.stage("Attacking", sum(map(_attack_steps, plan.findings))) as advance:
-                attacked = [_attack(context, advance) for context in contexts]
-            sweeps, all_logs = [], dict(logs)
-            for context, one in zip(contexts, attacked, strict=True):
-                sweeps.append(query_sweep(context, plan, one.reruns.sweep, all_logs, progress))
-                all_logs |= sweeps[-1].logs
-        queried = [log.plan for log in all_logs.values()]
-        set_aside_other_logs(folder, queried)
-        with progress.stage("Reporting", 1):
-            scores = score_audit(plan, logs, attacked, sweeps, manifest.provenance)
-            verdict = write_results(folder, scores, inputs.proxies, draw_report=draw_report)
-        finish(folder, finished_manifest(manifest, plan, queried, progress.seconds), verdict)
-    return Result(RunFolder(out), scores.summary)
+        with running(folder, manifest) as folder:
+            with workers.for_writing(seconds, out) as executor:
+                logs = run_queries(plan.queries, inputs.table, inputs.targets, folder, executor, progress)
+                contexts = [AttackContext(inputs, planned, folder, executor) for planned in plan.findings]
+                with progress.stage("Attacking", sum(map(_attack_steps, plan.findings))) as advance:
+                    attacked = [_attack(context, advance) for context in contexts]
+                sweeps, all_logs = [], dict(logs)
+                for context, one in zip(contexts, attacked, strict=True):
+                    sweeps.append(query_sweep(context, plan, one.reruns.sweep, all_logs, progress))
+                    all_logs |= sweeps[-1].logs
+            queried = [log.plan for log in all_logs.values()]
+            set_aside_other_logs(folder, queried)
+            with progress.stage("Reporting", 1):
+                scores = score_audit(plan, logs, attacked, sweeps, manifest.provenance)
+                verdict = write_results(folder, scores, inputs.proxies, draw_report=draw_report)
+            finish(folder, finished_manifest(manifest, plan, queried, progress.seconds), verdict)
+        return Result(RunFolder(out), scores.summary)
 
 
 def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:

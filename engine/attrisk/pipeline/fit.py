@@ -9,9 +9,10 @@ from attrisk.arrays import Floats, Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
 from attrisk.attacks.shared.fit_and_guess import FittedAttack, fit_attack
+from attrisk.data.records import Records, Shard
 from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
-from attrisk.pipeline.records import AttackContext, AuditedRecords, LogReader, columns_to_read
-from attrisk.queries.log import LoggedAnswers, Shard
+from attrisk.pipeline.records import AttackContext, AuditedRecords, LogReader, RecordView, columns_to_read
+from attrisk.queries.log import LoggedAnswers
 from attrisk.report.progress import Advance
 from attrisk.scoring.counts import confusion
 from attrisk.seeds import in_sample
@@ -88,11 +89,10 @@ def fitting_steps(planned: FindingPlan) -> int:
 def read_training_set(context: AttackContext, scenario: ScenarioPlan, attacks: Sequence[str]) -> TrainingSet:
     """Read the sample's answers and the model's confusion matrix, in one pass over the training logs."""
     sample = context.sample(columns_to_read(scenario, attacks), context.planned.sample_size)
-    shared = context.logs(scenario, with_observed=True), sample.known.n_classes
-    parts = sorted(
-        context.executor.as_tasks(shared, _read_answers, _requests(context, sample)),
-        key=lambda part: part.start,
-    )
+    table, view = context.inputs.table, context.view(())
+    shared = context.logs(scenario, with_observed=True), view
+    runs = table.runs(_requests(context, sample), view.names)
+    parts = sorted(table.as_tasks(context.executor, shared, _read_answers, runs), key=lambda part: part.start)
     counts = np.sum([part.confusion for part in parts], axis=0)
     return TrainingSet(
         sample.with_answers(LoggedAnswers.concat([part.logged for part in parts])),
@@ -109,8 +109,6 @@ def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKno
 @dataclass(frozen=True)
 class _SampleRequest:
     shard: Shard
-    labels: Ints
-    """The true labels of all the shard's audited records."""
     sampled: Ints
     """The rows to bring back."""
 
@@ -125,17 +123,21 @@ class _SampledAnswers:
     confusion: Ints
 
 
-def _requests(context: AttackContext, sample: AuditedRecords) -> Iterator[_SampleRequest]:
-    for unit in context.shards((), split="train"):
-        first, last = np.searchsorted(sample.rows, [unit.shard.start, unit.shard.stop])
-        yield _SampleRequest(unit.shard, unit.audited.known.labels, sample.rows[first:last])
+def _requests(context: AttackContext, sample: AuditedRecords) -> Iterator[tuple[Shard, _SampleRequest]]:
+    for shard in context.shards:
+        if shard.split == "train":
+            first, last = np.searchsorted(sample.rows, [shard.start, shard.stop])
+            yield shard, _SampleRequest(shard, sample.rows[first:last])
 
 
-def _read_answers(shared: tuple[LogReader, int], request: _SampleRequest) -> _SampledAnswers:
-    logs, classes = shared
+def _read_answers(
+    shared: tuple[LogReader, RecordView], request: _SampleRequest, records: Records
+) -> _SampledAnswers:
+    logs, view = shared
     logged = logs.read(request.shard)
     assert logged.answers is not None
-    counts = confusion(request.labels, logged.answers.labels, classes)
+    known = view(records).known
+    counts = confusion(known.labels, logged.answers.labels, known.n_classes)
     return _SampledAnswers(
         request.shard.start, logged.take(logged.rows.searchsorted(request.sampled)), counts
     )

@@ -85,14 +85,20 @@ def parallel_seconds(plan: AuditPlan) -> float:
     return sum(queries.seconds for queries in local) + _attack_seconds(plan)
 
 
+def guessing_seconds(planned: FindingPlan) -> float:
+    """Estimate how long all of a finding's attacks take to guess one record."""
+    return sum(_SECONDS_TO_GUESS + ATTACKS[name].learns * _SECONDS_TO_PREDICT for name in planned.attacks)
+
+
 def _attack_seconds(plan: AuditPlan) -> float:
     sizes = plan.inputs.table.sizes
     sampled, records = min(sizes["train"], plan.inputs.spec.sample), sum(sizes.values())
 
     def seconds(planned: FindingPlan) -> float:
         learners = sum(ATTACKS[name].learns for name in planned.attacks)
-        learning = learners * (sampled * _SECONDS_TO_LEARN + records * _SECONDS_TO_PREDICT)
-        return len(planned.scenarios) * (learning + len(planned.attacks) * records * _SECONDS_TO_GUESS)
+        return len(planned.scenarios) * (
+            learners * sampled * _SECONDS_TO_LEARN + records * guessing_seconds(planned)
+        )
 
     return sum(map(seconds, plan.findings))
 

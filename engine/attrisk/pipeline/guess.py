@@ -10,13 +10,13 @@ from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Capability, cases
 from attrisk.attacks.shared.fit_and_guess import FittedAttack
-from attrisk.data.table import Split
+from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
 from attrisk.locations import Location
 from attrisk.pipeline.fit import FittedScenario
+from attrisk.pipeline.forecast import guessing_seconds
 from attrisk.pipeline.plan import ScenarioPlan
-from attrisk.pipeline.records import AttackContext, LogReader, ShardRecords, columns_to_read
-from attrisk.queries.log import Shard
+from attrisk.pipeline.records import AttackContext, LogReader, RecordView, columns_to_read
 from attrisk.report.progress import Advance
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
 from attrisk.scoring.risk import RiskRanking, risk_table
@@ -46,16 +46,21 @@ def guess_scenario(
         queries.sensitive,
         queries.unknown,
         planned.codebook,
+        context.view(columns_to_read(scenario, planned.attacks), with_subgroups=True),
         context.logs(scenario, with_observed=sees_observed),
         fitted.attacks,
         context.inputs.spec.seed,
         context.evaluation_share if scenario.hides_other_secrets or not queries.unknown else 0,
     )
-    shards = context.shards(columns_to_read(scenario, planned.attacks), list(planned.subgroups))
     counts: dict[Split, Counts] = {}
     samples: dict[int, Outcomes] = {}
     ranking = RiskRanking()
-    for done in context.executor.as_tasks(shared, guess_shard, shards):
+    table, work = (
+        context.inputs.table,
+        ((shard, _GuessUnit(shard, ranking.floor)) for shard in context.shards),
+    )
+    runs = table.runs(work, shared.view.names, guessing_seconds(planned))
+    for done in table.as_tasks(context.executor, shared, guess_shard, runs):
         split, start = done.shard.split, done.shard.start
         for subfolder, attempt in done.attempts.items():
             context.folder.commit(
@@ -82,10 +87,21 @@ class _Guessing:
     sensitive: str
     unknown: tuple[str, ...]
     codebook: Codebook
+    view: RecordView
     logs: LogReader
     attacks: Mapping[str, FittedAttack]
     seed: int
     evaluation_share: float
+
+
+@dataclass(frozen=True)
+class _GuessUnit:
+    shard: Shard
+    lowest_risk: float
+    """A lower one cannot enter the ranking any more, and is not sent back."""
+
+    def __str__(self) -> str:
+        return f"the attacks on {self.shard}"
 
 
 @dataclass(frozen=True)
@@ -98,10 +114,10 @@ class _GuessedShard:
     risks: pd.DataFrame | None
 
 
-def guess_shard(shared: _Guessing, unit: ShardRecords) -> _GuessedShard:
+def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _GuessedShard:
     """Guess one shard with every attack, write the guesses, and count them. It runs on a worker."""
     split, logged = unit.shard.split, shared.logs.read(unit.shard)
-    audited = unit.audited.with_answers(logged)
+    audited = shared.view(records).with_answers(logged)
     known, rows = audited.known, audited.rows
     case, case_1_value = (None, None) if known.tallies is None else cases(known)
     out_of_fold = {
@@ -131,7 +147,11 @@ def guess_shard(shared: _Guessing, unit: ShardRecords) -> _GuessedShard:
         sample = outcomes.take(np.flatnonzero(in_sample(rows, shared.evaluation_share, shared.seed)))
     counts = Counts.of(outcomes, shared.codebook)
     return _GuessedShard(
-        unit.shard, counts, attempts, sample, risk_table(outcomes) if is_full_training else None
+        unit.shard,
+        counts,
+        attempts,
+        sample,
+        risk_table(outcomes, unit.lowest_risk) if is_full_training else None,
     )
 
 

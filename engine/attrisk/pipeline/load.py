@@ -1,6 +1,6 @@
-"""Stage 1: load a spec's models and table, and bind them to each other. Nothing here starts Ray."""
+"""Stage 1: load a spec's models and table, and bind them to each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,20 +8,22 @@ import pandas as pd
 
 from attrisk import seeds
 from attrisk.data.names import find, match
+from attrisk.data.records import Split
 from attrisk.data.secret import Secret
 from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
-from attrisk.data.sources import describe
-from attrisk.data.staging import header, stage
-from attrisk.data.table import Split, Table
+from attrisk.data.sources import as_source, describe
+from attrisk.data.staging import Roles, header, stage
+from attrisk.data.table import Table
 from attrisk.errors import InputError
-from attrisk.formats.manifest import DataIdentity
+from attrisk.formats.manifest import HASH_METHOD, DataIdentity
 from attrisk.formats.proxies import Proxies
 from attrisk.report.progress import Progress
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.sections import SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import LoadedModel, load_model, wrap_model
+from attrisk.targets.rereading import stage_and_bind
 from attrisk.targets.target import Target
 
 
@@ -39,8 +41,12 @@ class ColumnNames:
 
     def find(self, name: str, key: str) -> str:
         """Find the run's spelling of a column that the spec names under `key`."""
+        return self._spellings.setdefault(self.in_header(name, key), name)
+
+    def in_header(self, name: str, key: str) -> str:
+        """Find the header's spelling of a column, without asking for it to be read."""
         try:
-            return self._spellings.setdefault(find(name, self.header, self._table_name), name)
+            return find(name, self.header, self._table_name)
         except InputError as error:
             raise self._spec.error(key, str(error)) from None
 
@@ -93,6 +99,8 @@ class Inputs:
     unknown: tuple[tuple[str, ...], ...]
     proxies: Proxies | None
     warnings: tuple[str, ...]
+    person: str | None
+    """The column whose equal values mark the records of one person."""
 
     @property
     def data_identity(self) -> DataIdentity:
@@ -101,7 +109,13 @@ class Inputs:
         used.update(column for secret in self.secrets for column in secret.columns)
         columns = {name: self.table.columns[name].digest for name in sorted(used)}
         records = {str(split): size for split, size in self.table.sizes.items()}
-        return DataIdentity(hash=seeds.digest(columns), label=self.label, records=records, columns=columns)
+        return DataIdentity(
+            hash_method=HASH_METHOD,
+            hash=seeds.digest(columns),
+            label=self.label,
+            records=records,
+            columns=columns,
+        )
 
     @property
     def model_digests(self) -> dict[str, str]:
@@ -109,11 +123,21 @@ class Inputs:
         return {name: target.digest for name, target in self.targets.items()}
 
 
-def load_inputs(spec: AuditSpec, in_memory: InMemory, progress: Progress) -> Inputs:
-    """Load the models and the table, bind them, build the secrets, and search for proxies if asked."""
+def load_inputs(
+    spec: AuditSpec,
+    in_memory: InMemory,
+    progress: Progress,
+    workers: Callable[[float], Executor] = lambda seconds: LocalExecutor(),
+) -> Inputs:
+    """Load the models and the table, bind them, build the secrets, and search for proxies if asked.
+
+    `workers` gives the executor that scans a table whose audit would take so many seconds.
+    """
     files: dict[Split, Any] = {"train": spec.data.train, "holdout": spec.data.holdout}
     sources = {
-        split: in_memory.tables.get(split, given) for split, given in files.items() if given is not None
+        split: as_source(in_memory.tables.get(split, given))
+        for split, given in files.items()
+        if given is not None
     }
     names = ColumnNames(spec, header(sources["train"], spec.data), describe(sources["train"]))
     label = names.find(spec.data.label, "data.label")
@@ -131,18 +155,45 @@ def load_inputs(spec: AuditSpec, in_memory: InMemory, progress: Progress) -> Inp
     )
     models = _load_models(spec, in_memory)
     label_in_header = match(label, names.header) or label
-    as_headed = {name: model.inputs_among(names.header, label_in_header) for name, model in models.items()}
+    aside = _columns_aside(spec, names)
+    as_headed = {
+        name: model.inputs_among(names.header, label_in_header, aside) for name, model in models.items()
+    }
     inputs = {name: names.find_all(columns, f"models.{name}") for name, columns in as_headed.items()}
-
+    used = set(names.wanted)
+    person = names.find(spec.data.person, "data.person") if spec.data.person else None
     if isinstance(holdout := sources.get("holdout"), pd.DataFrame):
         ColumnNames(spec, header(holdout), "the holdout").require(names.wanted, "holdout")
+    saved = [
+        name
+        for entry in spec.models.values()
+        for name in names.find_all(entry.saved_answers or (), "saved_answers")
+    ]
+    roles = Roles(
+        inputs={name for own in inputs.values() for name in own}.difference(*(group for _, group in entries)),
+        identifiers={person} - used if person else (),
+        training_only=set(saved) - used,
+    )
 
-    with progress.stage("Reading", 1):
-        table = stage(sources, spec.data, names.wanted, others=bool(private))
-    targets = {name: bind(model, table, label, inputs=as_headed[name]) for name, model in models.items()}
+    def staged(roles: Roles) -> Table:
+        with progress.stage("Reading", 1):
+            return stage(
+                sources,
+                spec.data,
+                names.wanted,
+                others=bool(private),
+                split=spec.data.split,
+                roles=roles,
+                workers=workers,
+            )
+
+    def bound(table: Table) -> dict[str, Target]:
+        return {name: bind(model, table, label, as_headed[name], spec.data) for name, model in models.items()}
+
+    table, targets = stage_and_bind(staged, roles, bound, {*private, *(entry.column for entry, _ in entries)})
     secrets = tuple(_secret(spec, index, *entry, table) for index, entry in enumerate(entries))
 
-    proxies = _discover(spec, table, private, progress) if private else None
+    proxies = _discover(spec, table, private, aside, progress) if private else None
     wanted = [*private, *proxies.flagged] if proxies and spec.proxies.attack else []
     taken = {label, *(column for secret in secrets for column in secret.columns)}
     extra = [name for name in dict.fromkeys(wanted) if any(name in given for given in inputs.values())]
@@ -156,8 +207,30 @@ def load_inputs(spec: AuditSpec, in_memory: InMemory, progress: Progress) -> Inp
         )
     warnings = (*table.notes, *refusals)
     return Inputs(
-        spec, table, label, targets, secrets, flagged, also_known, subgroups, unknown, proxies, warnings
+        spec,
+        table,
+        label,
+        targets,
+        secrets,
+        flagged,
+        also_known,
+        subgroups,
+        unknown,
+        proxies,
+        warnings,
+        person,
     )
+
+
+def _columns_aside(spec: AuditSpec, names: ColumnNames) -> list[str]:
+    """Find the columns that describe the records, and are no model's input unless it names them."""
+    named = [
+        ("data.split.column", spec.data.split and spec.data.split.column),
+        ("data.person", spec.data.person),
+    ]
+    for model, entry in spec.models.items():
+        named += [(f"models.{model}.saved_answers", name) for name in entry.saved_answers or ()]
+    return [names.in_header(name, key) for key, name in named if name]
 
 
 def _resolved(
@@ -186,10 +259,8 @@ def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
 
 
 def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]:
-    train = in_memory.tables.get("train")
-    like = train if isinstance(train, pd.DataFrame) else None
     return {
-        name: wrap_model(name, in_memory.models[name], entry, like=like)
+        name: wrap_model(name, in_memory.models[name], entry)
         if name in in_memory.models
         else load_model(name, entry, trust_pickle=spec.trust_pickle, imports=spec.imports, folder=spec.folder)
         for name, entry in spec.models.items()
@@ -228,8 +299,13 @@ def _flagged_secrets(table: Table, names: Sequence[str]) -> tuple[tuple[Secret, 
     return tuple(secrets), refusals
 
 
-def _discover(spec: AuditSpec, table: Table, private: Sequence[str], progress: Progress) -> Proxies:
-    """Search for proxies, in process: the result decides what is planned and checked before Ray starts."""
+def _discover(
+    spec: AuditSpec, table: Table, private: Sequence[str], aside: Sequence[str], progress: Progress
+) -> Proxies:
+    """Search for proxies among the columns that are not set `aside`. The result decides what is planned."""
     from attrisk.proxies.search import search
 
-    return search(table, private, spec.proxies, LocalExecutor(), progress.stage, spec.seed)
+    options, named = spec.proxies, [*private, *spec.proxies.overrides]
+    if excluded := [name for name in aside if not match(name, named)]:
+        options = options.model_copy(update={"exclude": (*options.exclude, *excluded)})
+    return search(table, private, options, table.executor, progress.stage, spec.seed)

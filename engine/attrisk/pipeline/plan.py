@@ -11,6 +11,7 @@ from attrisk.data.levels import Levels, levels_of
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.formats.summary import Feed
 from attrisk.pipeline.load import Inputs
 from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan, plan_queries
@@ -68,6 +69,7 @@ class AuditPlan:
     shard_rows: int
     findings: tuple[FindingPlan, ...]
     warnings: tuple[str, ...]
+    feeds: tuple[Feed, ...]
 
     @property
     def queries(self) -> list[QueryPlan]:
@@ -111,16 +113,17 @@ def check_attacks(spec: AuditSpec) -> None:
 def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
     """Run the preflight, and plan every scenario."""
     _check_unknown(inputs)
-    findings, warnings = [], list(inputs.warnings)
+    findings, feeds, warnings = [], [], list(inputs.warnings)
     for target in inputs.targets.values():
         secrets = [*inputs.secrets, *(secret for secret in inputs.flagged if _takes(target, secret))]
         checked = preflight(target, inputs.table, secrets)
         warnings += checked.warnings
+        feeds.append(checked.feed)
         findings += [
             _plan_finding(inputs, target, one, shard_rows, checked.seconds_per_query) for one in secrets
         ]
     warnings += [note for one in findings for scenario in one.scenarios for note in scenario.queries.notes]
-    plan = AuditPlan(inputs, shard_rows, tuple(findings), tuple(dict.fromkeys(warnings)))
+    plan = AuditPlan(inputs, shard_rows, tuple(findings), tuple(dict.fromkeys(warnings)), tuple(feeds))
     swept = [
         one for planned in findings if plan.swept_attacks(planned) for one in _cheap_sweep(plan, planned)
     ]
@@ -272,7 +275,7 @@ def _subgroup_levels(inputs: Inputs, secret: Secret) -> dict[str, Levels]:
     names = [name for name in inputs.subgroups if name not in (inputs.label, *secret.columns)]
     if not names:
         return {}
-    sample = Sample.of(inputs.table, ["train"], inputs.spec.sample)
+    sample = Sample.of(inputs.table, ["train"], inputs.spec.sample).records(names)
     columns = inputs.table.columns
     return {
         name: levels_of(columns[name], sample[name], most=limits.GROUPS, few=_CODES_UP_TO) for name in names

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from attrisk.data.records import Shard
 from attrisk.data.table import Table
 from attrisk.formats.summary import Querying
 from attrisk.locations import Location
-from attrisk.queries.log import LogFile, Shard, WorkUnit, checksum_of, committed, with_width
+from attrisk.queries.log import LogFile, WorkUnit, checksum_of, committed, with_width
 from attrisk.queries.planner import QueryPlan, splits_of
-from attrisk.queries.work_units import Attempt, QueryWorker, load_units, pending_units
+from attrisk.queries.work_units import Attempt, QueryWorker, pending_units, runs_for
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.store.run_folder import ATTEMPTS, QUERIES, RunFolder
@@ -108,9 +109,9 @@ def _attempts(
         packed = {plan.model: pack(targets[plan.model]) for plan, _ in own}
         strategies = {plan.hash: plan.strategy for plan, _ in own}
         set_up = functools.partial(QueryWorker, packed, strategies, attempts, _log_width(targets))
-        loaded = (unit for plan, units in own for unit in load_units(plan, units, table, targets[plan.model]))
+        runs = (run for plan, units in own for run in runs_for(plan, units, table, targets[plan.model].label))
         runner = LocalExecutor() if in_driver and not is_local else executor
-        yield from runner.on_actors(set_up, QueryWorker.answer, loaded)
+        yield from table.on_actors(runner, set_up, QueryWorker.answer, runs)
 
 
 def _log_width(targets: Mapping[str, Target]) -> int:

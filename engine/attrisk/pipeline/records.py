@@ -1,6 +1,6 @@
 """One scenario's records as the attack stages get them: read from the table, and joined with the logs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,16 +8,20 @@ import numpy as np
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Attribute, KnownRecords
+from attrisk.data.column import Column, Originals
+from attrisk.data.levels import Levels
+from attrisk.data.records import Records, Shard
 from attrisk.data.sampling import Sample
-from attrisk.data.table import Records, Split
+from attrisk.data.secret import Secret
 from attrisk.errors import RunError
 from attrisk.locations import Location
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
-from attrisk.queries.log import Log, LoggedAnswers, Shard, read_shard
+from attrisk.queries.log import Log, LoggedAnswers, read_shard
 from attrisk.runtime.executor import Executor
 from attrisk.store.run_folder import RunFolder
 from attrisk.targets.answers import Answers
+from attrisk.targets.classes import Classes
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,36 @@ class AuditedRecords:
 
 
 @dataclass(frozen=True)
-class ShardRecords:
-    """One shard's records, as a task is sent them."""
+class RecordView:
+    """Turns a table's records into audited ones. It holds no model, so tasks can be sent it."""
 
-    shard: Shard
-    audited: AuditedRecords
+    label: str
+    classes: Classes
+    secret: Secret
+    known: Sequence[Column]
+    subgroups: Mapping[str, Levels]
 
-    def __str__(self) -> str:
-        return f"the attacks on {self.shard.split} rows {self.shard.start:,} to {self.shard.stop - 1:,}"
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        return [self.label, *self.secret.columns, *(column.name for column in self.known), *self.subgroups]
+
+    def __call__(self, records: Records) -> AuditedRecords:
+        labels, truth = self.classes.of_labels(records[self.label]), self.secret.truth(records)
+        usable = (labels >= 0) & (truth >= 0)
+        if not usable.all():
+            records, labels, truth = records.take(usable), labels[usable], truth[usable]
+        attributes = tuple(
+            Attribute(
+                column.name,
+                len(column.values) if column.is_coded else None,
+                column.tidy(records[column.name]),
+            )
+            for column in self.known
+        )
+        known = KnownRecords(attributes, labels, len(self.classes.names), self.secret.value_of)
+        groups = {name: levels.codes(records[name]) for name, levels in self.subgroups.items()}
+        return AuditedRecords(records.rows, known, truth, groups)
 
 
 @dataclass(frozen=True)
@@ -105,47 +131,23 @@ class AttackContext:
         observed = full.queries.log if with_observed and scenario is not full else None
         return LogReader(self.folder.location, scenario.queries.log, observed)
 
-    def shards(
-        self, known: Sequence[str], subgroups: Sequence[str] = (), split: Split | None = None
-    ) -> Iterator[ShardRecords]:
-        """Read each shard of one split or of both, with these known and subgroup columns."""
-        columns = self._columns(*known, *subgroups)
-        for shard in self.planned.scenarios[0].queries.shards:
-            if split in (None, shard.split):
-                records = self.inputs.table.read(shard.split, shard.start, shard.stop, columns)
-                yield ShardRecords(shard, self._audited(records, known, subgroups))
+    @property
+    def shards(self) -> Sequence[Shard]:
+        return self.planned.scenarios[0].queries.shards
+
+    def view(self, known: Sequence[str], *, with_subgroups: bool = False) -> RecordView:
+        """Make a view of the records with these known columns."""
+        planned, columns = self.planned, self.inputs.table.columns
+        subgroups = planned.subgroups if with_subgroups else {}
+        attributes = [replace(columns[name], originals=Originals()) for name in known]
+        return RecordView(planned.target.label, planned.target.matched, planned.secret, attributes, subgroups)
 
     def sample(self, known: Sequence[str], size: int) -> AuditedRecords:
         """Read a seeded sample of about `size` training records, with these known columns."""
-        table, columns = self.inputs.table, self._columns(*known)
-        seed = self.inputs.spec.seed
-        records = (
-            Sample.of(table, ["train"], size, seed).records(columns)
-            if size
-            else table.read("train", 0, 0, columns)
-        )
-        return self._audited(records, known, ())
-
-    def _columns(self, *names: str) -> list[str]:
-        return list(dict.fromkeys([self.planned.target.label, *self.planned.secret.columns, *names]))
-
-    def _audited(self, records: Records, known: Sequence[str], subgroups: Sequence[str]) -> AuditedRecords:
-        target, secret, columns = self.planned.target, self.planned.secret, self.inputs.table.columns
-        labels, truth = target.true_labels(records), secret.truth(records)
-        usable = (labels >= 0) & (truth >= 0)
-        if not usable.all():
-            records, labels, truth = records.take(usable), labels[usable], truth[usable]
-        attributes = tuple(
-            Attribute(name, len(columns[name].values) if columns[name].is_coded else None, records[name])
-            for name in known
-        )
-        groups = {name: self.planned.subgroups[name].codes(records[name]) for name in subgroups}
-        return AuditedRecords(
-            records.rows,
-            KnownRecords(attributes, labels, len(target.classes), secret.value_of),
-            truth,
-            groups,
-        )
+        table, view = self.inputs.table, self.view(known)
+        if not size:
+            return view(table.read("train", 0, 0, view.names))
+        return view(Sample.of(table, ["train"], size, self.inputs.spec.seed).records(view.names))
 
 
 def columns_to_read(scenario: ScenarioPlan, attacks: Iterable[str]) -> tuple[str, ...]:

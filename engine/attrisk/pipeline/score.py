@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from attrisk.arrays import Array, Ints
 from attrisk.attacks.shared import AttackSetInfo
+from attrisk.data.column import Column
 from attrisk.data.levels import levels_of
+from attrisk.data.records import Split
 from attrisk.data.sampling import Sample
-from attrisk.data.table import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Summary
 from attrisk.pipeline.guess import GuessedScenario
 from attrisk.pipeline.load import Inputs
@@ -80,7 +82,7 @@ def score_audit(
         ]
     sweep_queries = [log.querying for sweep in sweeps for log in sweep.logs.values()]
     return Scores(
-        summarise(spec.name, evidence, spec.policy, provenance, warnings, sweep_queries),
+        summarise(spec.name, evidence, spec.policy, provenance, warnings, sweep_queries, plan.feeds),
         metrics_table(evidence),
         {(one.planned.target.name, one.planned.secret.name): one.scenarios[0].risks for one in attacked},
     )
@@ -154,11 +156,19 @@ def _coded_columns(inputs: Inputs, planned: FindingPlan, sample: Outcomes | None
     train = Sample.of(table, ["train"], size, seed).records(names)
     if len(train) > len(sample):  # some of its records were not audited
         train = train.take(np.searchsorted(train.rows, sample.rows))
-    holdout = Sample.of(table, ["holdout"], size, seed) if "holdout" in table.sizes else None
+    holdout = Sample.of(table, ["holdout"], size, seed).records(names) if "holdout" in table.sizes else None
     coded = {}
     for name in names:
         levels = levels_of(table.columns[name], train[name][:: len(train) // _LEVELS_FROM + 1])
-        coded[name] = CodedColumn(
-            levels.names, levels.codes(train[name]), None if holdout is None else levels.codes(holdout[name])
+        by_split = (
+            None if holdout is None else _counts_by_split(table.columns[name], train[name], holdout[name])
         )
+        coded[name] = CodedColumn(levels.names, levels.codes(train[name]), by_split)
     return coded
+
+
+def _counts_by_split(column: Column, train: Array, holdout: Array) -> Ints:
+    """Count each split's records by level. One split's commonest values would look rarer in the other."""
+    pooled = np.concatenate([train, holdout])
+    levels = levels_of(column, pooled if column.is_coded else pooled[:: len(pooled) // _LEVELS_FROM + 1])
+    return np.array([np.bincount(levels.codes(values), minlength=len(levels)) for values in (train, holdout)])

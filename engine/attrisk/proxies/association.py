@@ -7,17 +7,20 @@ packed into one byte. One `bincount` over two packs then holds the tables of all
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.data.levels import Levels
+from attrisk.data.records import Records, Shard
 from attrisk.data.table import Table
+from attrisk.runtime.executor import Executor
 
 PASS_CELLS = 1 << 23  # the most counts held at once; wider tables are read in several passes
 SHARD_ROWS = 1 << 18
-_SHARD_BYTES = 1 << 25
+_SHARD_CELLS = 1 << 22
 _PACK_CODES = 256
 
 MEASURES = np.dtype(
@@ -51,17 +54,6 @@ class Pass:
     leading: int
 
 
-@dataclass(frozen=True)
-class PackedShard:
-    """A work unit: some records' joint codes, as bytes of (pack, record)."""
-
-    name: str
-    codes: Array
-
-    def __str__(self) -> str:
-        return self.name
-
-
 def plan_passes(sizes: Sequence[int], records: int) -> list[Pass]:
     """Pack columns with these numbers of levels, and share the packs among as few passes as fit."""
     most = min(_PACK_CODES, np.sqrt(records))  # joint tables larger than the data would not pay
@@ -81,30 +73,38 @@ def plan_passes(sizes: Sequence[int], records: int) -> list[Pass]:
     return passes
 
 
-def shards_of(table: Table, levels: Mapping[str, Levels], packs: Sequence[Pack]) -> Iterator[PackedShard]:
-    """Read the table a shard at a time, with each pack's columns joined in one byte."""
-    names = list(levels)
-    size = min(SHARD_ROWS, _SHARD_BYTES // len(packs))
-    for split, total in table.sizes.items():
-        for start in range(0, total, size):
-            stop = min(start + size, total)
-            codes = np.zeros((len(packs), stop - start), np.uint8)
-            for joint, pack in zip(codes, packs, strict=True):
-                for place, name in enumerate(names[pack.first : pack.first + len(pack.sizes)]):
-                    if place:
-                        joint *= np.uint8(len(levels[name]))  # noqa: PLW2901
-                    joint += levels[name].codes(table.load(split, name, start, stop)).astype(np.uint8)  # noqa: PLW2901
-            yield PackedShard(f"pairs of columns in {split} rows {start} to {stop}", codes)
+def count_pairs(
+    table: Table, levels: Mapping[str, Levels], one_pass: Pass, executor: Executor
+) -> Iterator[list[Ints]]:
+    """Count one pass's tables in each shard of the table."""
+    read = dict(list(levels.items())[one_pass.packs[0].first :])
+    shards = table.blocks(size=min(SHARD_ROWS, _SHARD_CELLS // len(read)))
+    runs = table.runs(((shard, shard) for shard in shards), read)
+    return table.as_tasks(executor, (one_pass, read), count_shard, runs)
 
 
-def count_shard(one_pass: Pass, shard: PackedShard) -> list[Ints]:
+def _packed(packs: Sequence[Pack], levels: Mapping[str, Levels], records: Records) -> Array:
+    """Join each pack's columns in one byte. The result is of (pack, record)."""
+    columns = iter(levels.items())
+    codes = np.zeros((len(packs), len(records)), np.uint8)
+    for joint, pack in zip(codes, packs, strict=True):
+        for place, (name, own) in enumerate(islice(columns, len(pack.sizes))):
+            if place:
+                joint *= np.uint8(len(own))  # noqa: PLW2901
+            joint += own.codes(records[name]).astype(np.uint8)  # noqa: PLW2901
+    return codes
+
+
+def count_shard(shared: tuple[Pass, Mapping[str, Levels]], shard: Shard, records: Records) -> list[Ints]:
     """Count, for each leading pack, a strip of tables: its levels by its own and all later packs'."""
+    one_pass, levels = shared
+    codes = _packed(one_pass.packs, levels, records)
     strips: list[Ints] = []
-    keys = np.empty(shard.codes.shape[1], np.intp)
+    keys = np.empty(codes.shape[1], np.intp)
     for index, left in enumerate(one_pass.packs[: one_pass.leading]):
-        low = shard.codes[index].astype(np.uint16)
+        low = codes[index].astype(np.uint16)
         tables = []
-        for right, high in zip(one_pass.packs[index:], shard.codes[index:], strict=True):
+        for right, high in zip(one_pass.packs[index:], codes[index:], strict=True):
             # Without `dtype`, NumPy 1 multiplies bytes by a small scalar in bytes, and overflows.
             np.add(np.multiply(high, left.codes, dtype=np.uint16), low, out=keys)
             joint: Array = np.bincount(keys, minlength=right.codes * left.codes).reshape(right.codes, -1)

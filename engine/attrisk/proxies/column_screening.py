@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.column import MISSING, Column
 from attrisk.data.levels import Levels, levels_of, quantile_edges
 from attrisk.data.sampling import Sample
-from attrisk.data.table import Column, Table
+from attrisk.data.table import Table
 from attrisk.proxies.association import Associations, measure_codes
 from attrisk.proxies.filter_rankings import STRONG, above_noise
 
@@ -67,12 +68,12 @@ def survey(
 ) -> Survey:
     """Look at a sample of each column, and decide its levels or why it is left out."""
     sample, found = Sample.of(table, table.sizes, _SAMPLE_RECORDS, seed), Survey()
-    for name in sorted(table.columns, key=lambda name: name not in private):
+    for name, held in sample.columns(sorted(table.columns, key=lambda name: name not in private)):
         advance(1)
         if name in excluded:
             found.left_out[name] = "excluded"
             continue
-        column, values = table.columns[name], sample[name]
+        column, values = table.columns[name], table.columns[name].tidy(held)
         levels = screen(table, column, values, bins)
         if isinstance(levels, str):
             found.left_out[name] = levels
@@ -91,6 +92,8 @@ def survey(
 
 def screen(table: Table, column: Column, sample: Array, bins: int) -> Levels | str:
     """Cut a column into levels, or say why it cannot be compared."""
+    if column.kind == "identifier":
+        return "identifier-like"
     if _others(np.unique(sample, return_counts=True)[1]) < _FEWEST_OTHERS:
         # A sample can miss a rare value, so only the whole column can be called constant.
         values, counts = table.distinct(column.name)
@@ -98,7 +101,7 @@ def screen(table: Table, column: Column, sample: Array, bins: int) -> Levels | s
             return "empty"
         if _others(counts) < min(_FEWEST_OTHERS, max(1, counts.sum() // 10)):
             return "constant"
-        sample = np.concatenate([sample, values])
+        sample = np.concatenate([sample, column.tidy(values)])
     present = sample[column.present(sample)]
     if not column.is_coded:
         if column.kind == "integer" and _numbers_identify(table, column, present):
@@ -117,6 +120,7 @@ def screen(table: Table, column: Column, sample: Array, bins: int) -> Levels | s
 
 def fine_codes(column: Column, sample: Array) -> Ints:
     """Cut a column finely: a level for each value if values repeat, or else narrow bins."""
+    sample = column.tidy(sample)
     if column.is_coded and not _holds_dates(column):
         return sample.astype(np.intp) + 1
     present = column.present(sample)
@@ -159,4 +163,7 @@ def _periods(column: Column, present: Array, bins: int) -> Levels:
     """
     edges = quantile_edges(*np.unique(present, return_counts=True), bins)
     lookup = np.append(np.searchsorted(edges, np.arange(len(column.values)), side="right"), len(edges) + 1)
-    return Levels(tuple(map(str, range(len(edges) + 2))), lookup=lookup)
+    return Levels(
+        tuple(map(str, range(len(edges) + 2))),
+        lookup=lookup[column.tidy(np.array([*range(column.codes), MISSING]))],
+    )

@@ -12,7 +12,7 @@ from attrisk.data.names import find
 from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.formats.proxies import Link, Pair, Proxies
-from attrisk.proxies.association import Associations, count_shard, measure, plan_passes, rows_of, shards_of
+from attrisk.proxies.association import Associations, count_pairs, measure, plan_passes, rows_of
 from attrisk.proxies.column_screening import Survey, survey
 from attrisk.proxies.filter_rankings import distances, rank, relevant_pairs
 from attrisk.proxies.predictor_check import FoldedSample, Neighbourhood, check_neighbourhood
@@ -95,7 +95,7 @@ def associate(table: Table, levels: Mapping[str, Levels], executor: Executor, st
     with stage("Counting pairs", records * len(passes)) as advance:
         for one_pass in passes:
             totals: list[Ints] = []
-            for strips in executor.as_tasks(one_pass, count_shard, shards_of(table, levels, one_pass.packs)):
+            for strips in count_pairs(table, levels, one_pass, executor):
                 totals = totals or [np.zeros(strip.shape, np.int64) for strip in strips]
                 for total, strip in zip(totals, strips, strict=True):
                     np.add(total, strip, out=total)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Array, Floats, Ints
-from attrisk.data.table import BLOCK_ROWS, Records
+from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.queries.grid import Axis, Grid, Points
 from attrisk.queries.tallies import Tallies
 from attrisk.targets.answers import Answers

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attrisk.arrays import Array, Floats, Ints, PerRecord
-from attrisk.data.table import BLOCK_ROWS, Split
+from attrisk.data.records import BLOCK_ROWS, Shard, Split
 from attrisk.errors import RunError
 from attrisk.formats.tables import TALLIED, log_schema
 from attrisk.locations import Location
@@ -24,23 +24,6 @@ _FILE_NAME = re.compile(r"(\d+)-(\d+)-(\d+)of(\d+)-([0-9a-f]{8})\.parquet")
 Columns: TypeAlias = dict[str, Array]
 
 _SAMPLE = 4_096
-
-
-@dataclass(frozen=True)
-class Shard:
-    """The rows of one split from `start` up to `stop`."""
-
-    split: Split
-    start: int
-    stop: int
-
-    def __len__(self) -> int:
-        return self.stop - self.start
-
-    def cut(self, size: int) -> list["Shard"]:
-        """Cut the shard into smaller ones, which meet at the multiples of `size`."""
-        starts = range(self.start - self.start % size, self.stop, size) if len(self) else ()
-        return [Shard(self.split, max(at, self.start), min(at + size, self.stop)) for at in starts]
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from attrisk.arrays import Array, Bools
+from attrisk.data.column import MISSING
+from attrisk.data.records import Records
 from attrisk.data.secret import Secret
-from attrisk.data.table import MISSING, Records
 from attrisk.errors import InputError, listing
 from attrisk.queries.enumeration import Enumeration, PlainQuerier, Querier, Summation, Tallier
 from attrisk.queries.grid import Axis, Grid

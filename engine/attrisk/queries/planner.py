@@ -1,20 +1,23 @@
 """Plan one scenario's queries: its log, its work units and their cost."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from attrisk import seeds
+from attrisk.data.records import BLOCK_ROWS, Records, Shard
 from attrisk.data.sampling import records_with_blanks
 from attrisk.data.secret import Secret
-from attrisk.data.table import BLOCK_ROWS, Records, Table
+from attrisk.data.table import Table
 from attrisk.errors import InputError, RunError, listing
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid, grid_of
-from attrisk.queries.log import Log, Shard
+from attrisk.queries.log import Log
 from attrisk.queries.method_choice import CostedStrategy, Strategy, StrategyChooser, probe_records
 from attrisk.queries.shortcuts.features import InputDomain
 from attrisk.spec.sections import QuerySpec
+from attrisk.targets.classes import Classes
 from attrisk.targets.target import Target
 
 _UNIT_QUERIES = 1 << 21  # seconds of work for most models
@@ -117,7 +120,10 @@ def plan_queries(
     spans = [part for split in splits_of(table) for part in split.cut(span)]
     distinct_rows = {part: len(part) for part in spans}
     if hidden and (unknown or records * fan > options.budget):
-        distinct_rows = {part: _count_distinct(target, table, strategy, part) for part in spans}
+        count = functools.partial(_count_distinct, target.matched, target.label, secret, known)
+        distinct_rows = dict(
+            zip(spans, table.map(count, spans, [*known, *secret.columns, target.label]), strict=True)
+        )
     chooser = StrategyChooser(target, options, probe, records, sum(distinct_rows.values()), seconds_per_query)
     choice = chooser.choose(strategy)
 
@@ -151,15 +157,15 @@ def splits_of(table: Table) -> list[Shard]:
     return [Shard(split, 0, size) for split, size in table.sizes.items()]
 
 
-def audited(table: Table, shard: Shard, target: Target, secret: Secret, names: Sequence[str]) -> Records:
-    """Read some columns of a shard's records that have both a label and a sensitive value."""
-    records = table.read(shard.split, shard.start, shard.stop, {*names, *secret.columns, target.label})
-    return records.select(names).take((target.true_labels(records) >= 0) & (secret.truth(records) >= 0))
+def audited(records: Records, classes: Classes, label: str, secret: Secret) -> Records:
+    """Keep the records that have both a label and a sensitive value."""
+    return records.take((classes.of_labels(records[label]) >= 0) & (secret.truth(records) >= 0))
 
 
 def _probe(target: Target, table: Table, secret: Secret) -> Records:
     for shard in splits_of(table)[0].cut(BLOCK_ROWS):
-        if len(records := audited(table, shard, target, secret, target.inputs)):
+        read = table.read("train", shard.start, shard.stop, [*target.inputs, *secret.columns, target.label])
+        if len(records := audited(read, target.matched, target.label, secret).select(target.inputs)):
             each = max(
                 4, _PROBED_BLANKS // max(1, sum(table.columns[name].has_missing for name in target.inputs))
             )
@@ -171,7 +177,7 @@ def _probe(target: Target, table: Table, secret: Secret) -> Records:
 
 def _domain(target: Target, table: Table, probe: Records) -> InputDomain:
     columns = (table.columns[name] for name in target.inputs)
-    codes = {one.name: range(-int(one.has_missing), len(one.values)) for one in columns if one.is_coded}
+    codes = {one.name: range(-int(one.has_missing), one.codes) for one in columns if one.is_coded}
     return InputDomain(probe.take(slice(1)), codes)
 
 
@@ -186,9 +192,11 @@ def _check_takes_missing(target: Target, strategy: Strategy, probe: Records) -> 
         ) from None
 
 
-def _count_distinct(target: Target, table: Table, strategy: Strategy, shard: Shard) -> int:
-    records = audited(table, shard, target, strategy.secret, strategy.known)
-    return len(deduplicate(records.columns.values(), len(records)))
+def _count_distinct(
+    classes: Classes, label: str, secret: Secret, known: Sequence[str], records: Records
+) -> int:
+    kept = audited(records, classes, label, secret).select(known)
+    return len(deduplicate(kept.columns.values(), len(kept)))
 
 
 def _query_hash(
@@ -196,12 +204,22 @@ def _query_hash(
 ) -> str:
     """Hash all that decides the answers and the records logged, and nothing else."""
     secret = strategy.secret
-    columns = [(name, table.columns[name].digest) for name in (target.label, *target.inputs, *secret.columns)]
+    columns = [
+        (name, table.columns[name].digest, table.columns[name].variants)
+        for name in (target.label, *target.inputs, *secret.columns)
+    ]
     candidates = secret.name, Axis(secret.candidates).digest, secret.edges is None
     # Whoever turns the shortcuts off wants the model's own answers, and not a log that a shortcut wrote.
     plainly = ["without shortcuts"] if not options.shortcuts and target.native is not None else []
     return seeds.digest(
-        columns, target.name, target.digest, candidates, unknown, strategy.grid.digest, *plainly
+        columns,
+        target.name,
+        target.digest,
+        target.feed_digest,
+        candidates,
+        unknown,
+        strategy.grid.digest,
+        *plainly,
     )[:32]
 
 

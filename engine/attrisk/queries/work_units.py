@@ -2,17 +2,18 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.data.table import BLOCK_ROWS, Records, Table
+from attrisk.data.records import BLOCK_ROWS, Records, Shard
+from attrisk.data.shard_runs import Run
+from attrisk.data.table import Table
 from attrisk.locations import Location
 from attrisk.queries.enumeration import Tallier, deduplicate, query_padded
 from attrisk.queries.log import (
     Columns,
     Log,
-    Shard,
     WorkUnit,
     answer_columns,
     checksum_of,
@@ -25,16 +26,15 @@ from attrisk.queries.log import (
 )
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited
-from attrisk.targets.target import PickledTarget, Target
+from attrisk.targets.target import PickledTarget
 
 
 @dataclass(frozen=True)
-class LoadedUnit:
-    """A work unit with its records, as a worker is sent it."""
+class LogUnit:
+    """A work unit of one log. It names its shard, and the worker reads the records."""
 
     log: Log
     unit: WorkUnit
-    records: Records = field(repr=False)
 
     def __str__(self) -> str:
         shard, log = self.unit.shard, self.log
@@ -68,23 +68,11 @@ def pending_units(plan: QueryPlan, shard: Shard, done: list[WorkUnit]) -> list[W
     return missing_parts(done) + fresh
 
 
-def load_units(
-    plan: QueryPlan, units: Sequence[WorkUnit], table: Table, target: Target
-) -> Iterator[LoadedUnit]:
-    """Read the records of each work unit. Equal records fall in one part, and so share their queries."""
-    strategy = plan.strategy
-    sent = [*strategy.known, *strategy.secret.columns] if plan.log.has_answers else list(strategy.known)
-    by_shard: dict[Shard, list[WorkUnit]] = {}
-    for unit in units:
-        by_shard.setdefault(unit.shard, []).append(unit)
-    for shard, parts in by_shard.items():
-        records = audited(table, shard, target, strategy.secret, sent)
-        if parts[0].parts == 1:
-            yield LoadedUnit(plan.log, parts[0], records)
-            continue
-        part_of = deduplicate(records.columns.values(), len(records)).of % parts[0].parts
-        for unit in parts:
-            yield LoadedUnit(plan.log, unit, records.take(part_of == unit.part))
+def runs_for(plan: QueryPlan, units: Sequence[WorkUnit], table: Table, label: str) -> Iterator[Run[LogUnit]]:
+    """Gather work units into the runs that workers are sent."""
+    names = [*plan.strategy.known, *plan.strategy.secret.columns, label]
+    work = ((unit.shard, LogUnit(plan.log, unit)) for unit in units)
+    return table.runs(work, names, plan.seconds / sum(table.sizes.values()))
 
 
 class QueryWorker:
@@ -103,11 +91,16 @@ class QueryWorker:
         self._width = width
         self._last: tuple[str, Tallier] | None = None
 
-    def answer(self, unit: LoadedUnit) -> Attempt:
-        """Query the model about one unit's records, and write the answers as an attempt."""
+    def answer(self, unit: LogUnit, records: Records) -> Attempt:
+        """Query the model about one unit of a shard's records, and write the answers as an attempt."""
         log, work_unit = unit.log, unit.unit
         answer = self._in_full if log.has_answers else self._in_part
-        groups, asked = answer(log, unit.records)
+        target, strategy = self._targets[log.model], self._strategies[log.hash]
+        records = audited(records, target.matched, target.label, strategy.secret)
+        if work_unit.parts > 1:  # equal records fall in one part, and so share their queries
+            distinct = deduplicate(records.select(strategy.known).columns.values(), len(records))
+            records = records.take(distinct.of % work_unit.parts == work_unit.part)
+        groups, asked = answer(log, records)
         content = encode_log(log, work_unit.shard.split, groups, self._width)
         location = self._attempts / f"{uuid.uuid4().hex}.parquet"
         with location.create() as file:

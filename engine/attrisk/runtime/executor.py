@@ -44,6 +44,9 @@ class Executor(Protocol):
     ) -> Iterator[UnitResult]:
         """Run units as independent tasks. `shared` is sent to each node once."""
 
+    def write_to(self, storage: Location) -> None:
+        """Check that every worker shares a folder that units will write to, or raise `InputError`."""
+
 
 class LocalExecutor:
     """Runs units one after the other in this process."""
@@ -60,6 +63,9 @@ class LocalExecutor:
     ) -> Iterator[UnitResult]:
         for unit in units:
             yield work(shared, unit)
+
+    def write_to(self, storage: Location) -> None:
+        pass
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,31 @@ class Execution:
     def open(self, estimated_seconds: float, storage: Location | None) -> AbstractContextManager[Executor]:
         """Open the executor for work that would take this long in process, and that writes to `storage`."""
         return open_executor(self.kind(estimated_seconds), self.workers, self.address, storage)
+
+
+class Workers(contextlib.ExitStack):
+    """One command's executor. Ray starts when the first stage finds it worthwhile, and stays to the end."""
+
+    def __init__(self, execution: Execution) -> None:
+        super().__init__()
+        self._execution = execution
+        self._started: Executor | None = None
+
+    def kind(self, estimated_seconds: float) -> ExecutorKind:
+        return "ray" if self._started else self._execution.kind(estimated_seconds)
+
+    def for_reading(self, estimated_seconds: float) -> Executor:
+        """Give the executor for work that writes nothing, and would take this long in process."""
+        if self._started is None and self.kind(estimated_seconds) == "ray":
+            self._started = self.enter_context(self._execution.open(estimated_seconds, None))
+        return self._started or LocalExecutor()
+
+    def for_writing(self, estimated_seconds: float, storage: Location) -> AbstractContextManager[Executor]:
+        """Open the executor for work that writes to `storage`."""
+        if self._started is None:
+            return self._execution.open(estimated_seconds, storage)
+        self._started.write_to(storage)
+        return contextlib.nullcontext(self._started)
 
 
 def choose_executor(estimated_seconds: float, workers: int | None) -> ExecutorKind:
@@ -125,7 +156,7 @@ def open_executor(
         yield LocalExecutor()
         return
 
-    from attrisk.runtime.cluster import joined, probe_nodes
+    from attrisk.runtime.cluster import joined
     from attrisk.runtime.embedded import embedded_ray
     from attrisk.runtime.ray_executor import RayExecutor
 
@@ -136,10 +167,9 @@ def open_executor(
             yield RayExecutor(workers)
         return
     with contextlib.nullcontext() if address is None or _ray_is_running() else joined(address):
-        existing = storage if storage is not None and storage.is_folder() else None
-        executor = RayExecutor(workers, elastic=True, storage=existing)
+        executor = RayExecutor(workers, elastic=True)
         if storage is not None:
-            probe_nodes(storage)
+            executor.write_to(storage)
         yield executor
 
 

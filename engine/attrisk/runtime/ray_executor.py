@@ -22,7 +22,7 @@ from ray import cloudpickle
 
 from attrisk.errors import AttriskError, InputError, RunError, listing
 from attrisk.locations import Location
-from attrisk.runtime.cluster import require_visible
+from attrisk.runtime.cluster import probe_nodes, require_visible
 from attrisk.runtime.executor import State, Unit, UnitResult
 from attrisk.runtime.worker import Failure, Worker, WorkerContext, WorkerMessage, run_task
 
@@ -259,15 +259,14 @@ class RayExecutor:
     """Runs work units on the Ray that this process is connected to, on up to `workers` CPUs or on all.
 
     On an `elastic` cluster it asks for more CPUs than there are while work is waiting, which is what makes
-    Ray's autoscaler add nodes. Each new worker first checks that it sees `storage`.
+    Ray's autoscaler add nodes.
     """
 
     name = "ray"
 
-    def __init__(
-        self, workers: int | None = None, *, elastic: bool = False, storage: Location | None = None
-    ) -> None:
-        self._workers, self._elastic, self._storage = workers, elastic, storage
+    def __init__(self, workers: int | None = None, *, elastic: bool = False) -> None:
+        self._workers, self._elastic = workers, elastic
+        self._storage: Location | None = None
         self._folder = Path.cwd()
         self._stall_seconds = _stall_seconds()
         self._cpus, self._counted_at = 0, -float("inf")
@@ -285,6 +284,11 @@ class RayExecutor:
         # Tasks beyond the CPUs wait inside Ray and keep it fed, but they would overrun a stated limit.
         spare = 1 if self._workers else 2
         yield from Pool(open_slot, lambda: spare * self._size(), 1, self._stall_seconds).run(units)
+
+    def write_to(self, storage: Location) -> None:
+        if self._elastic:  # a node that joins later checks for itself
+            self._storage = storage if storage.is_folder() else None
+            probe_nodes(storage)
 
     def _context(self, set_up: Callable[[], State], work: Callable[[State, Unit], UnitResult]) -> Reference:
         storage = self._storage

@@ -4,20 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from attrisk.arrays import Ints
-from attrisk.data.table import Split
+from attrisk.data.records import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Querying
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
 
 
 @dataclass(frozen=True)
 class CodedColumn:
-    """A column cut into a few named levels, on a sample of each split."""
+    """A column cut into a few named levels, on a sample of the training split."""
 
     names: tuple[str, ...]
     train: Ints
     """In step with the sample's outcomes."""
-    holdout: Ints | None = None
-    """Any sample of the holdout, to test whether it has shifted."""
+    by_split: Ints | None = None
+    """Counts of (split, level), in levels chosen on both splits, to test whether the holdout has shifted."""
 
 
 @dataclass(frozen=True)

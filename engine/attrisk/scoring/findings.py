@@ -254,10 +254,8 @@ def shifted_columns(evidence: Evidence) -> tuple[str, ...]:
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
     if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
         return ()
-    tables: dict[str, list[Ints]] = {
-        name: [np.bincount(codes, minlength=len(coded.names)) for codes in (coded.train, coded.holdout)]
-        for name, coded in evidence.columns.items()
-        if coded.holdout is not None
+    tables = {
+        name: list(coded.by_split) for name, coded in evidence.columns.items() if coded.by_split is not None
     }
     tables[evidence.sensitive] = [counts.overall.population[0].sum(axis=0) for counts in (train, holdout)]
     for grouping in groupings_of(evidence.codebook):

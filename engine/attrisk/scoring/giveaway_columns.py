@@ -56,10 +56,9 @@ def find_giveaways(
         return ()
     truth, half = truth[has_value], seeds.uniform(seed, "giveaways", records.rows[has_value]) < 0.5
     found = []
-    for name in known:
-        if name not in secret.columns:
-            codes = fine_codes(table.columns[name], sample[name][has_value])
-            found.append(_judge(name, secret, truth, _look_up(codes, truth, half, len(secret.values))))
+    for name, values in sample.columns([name for name in known if name not in secret.columns]):
+        codes = fine_codes(table.columns[name], values[has_value])
+        found.append(_judge(name, secret, truth, _look_up(codes, truth, half, len(secret.values))))
     return tuple(sorted(filter(None, found), key=lambda giveaway: -giveaway.mcc))
 
 

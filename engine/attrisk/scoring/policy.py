@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from attrisk import limits
 from attrisk.errors import listing
-from attrisk.formats.summary import Check, Finding, HotSpot, Outcome, PolicyResult, Strongest
+from attrisk.formats.summary import Check, Feed, Finding, HotSpot, Outcome, PolicyResult, Strongest
 from attrisk.scoring import verdicts
 from attrisk.spec.sections import LimitName, PolicySpec
 
@@ -24,19 +24,28 @@ _Gap = str
 """A sentence on why a limit cannot be met, whatever the figures."""
 
 
-def judge(findings: Sequence[Finding], policy: PolicySpec) -> PolicyResult | None:
+def judge(findings: Sequence[Finding], policy: PolicySpec, feeds: Sequence[Feed] = ()) -> PolicyResult | None:
     """Hold each limit against each finding; None when no limit is set."""
     if not policy.limits:
         return None
-    checks = tuple(_check(finding, name, policy) for finding in findings for name in policy.limits)
+    doubts = {feed.model: feed.doubts for feed in feeds}
+    checks = tuple(
+        _check(finding, name, policy, doubts.get(finding.model, ()))
+        for finding in findings
+        for name in policy.limits
+    )
     outcomes = {check.outcome for check in checks}
     outcome: Outcome = "breached" if "breached" in outcomes else "met" if outcomes == {"met"} else "undecided"
     return PolicyResult(outcome=outcome, checks=checks)
 
 
-def _check(finding: Finding, name: LimitName, policy: PolicySpec) -> Check:
+def _check(finding: Finding, name: LimitName, policy: PolicySpec, doubts: Sequence[str]) -> Check:
     limit = policy.limits[name]
-    found = [*_every_attack(finding), *_APPLIES_TO[name](finding, policy)]
+    misfed = [
+        f"The model may not be fed as it was trained. {doubt} `saved_answers` would settle it."
+        for doubt in doubts
+    ]
+    found = [*misfed, *_every_attack(finding), *_APPLIES_TO[name](finding, policy)]
     figures = [one for one in found if isinstance(one, _LimitedFigure)]
     gaps = [one for one in found if isinstance(one, _Gap)]
     surest = max(figures, key=lambda one: one.measured.low, default=None)

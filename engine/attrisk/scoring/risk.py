@@ -14,8 +14,8 @@ from attrisk.scoring.counts import Outcomes
 MOST_RANKED = 100_000
 
 
-def risk_table(outcomes: Outcomes) -> pd.DataFrame:
-    """Compute each record's risk.
+def risk_table(outcomes: Outcomes, lowest: float = 0) -> pd.DataFrame:
+    """Compute each record's risk, and keep the records with at least the `lowest`.
 
     `attacks_right` counts the exposure attacks that guess a record rightly, and not by breaking a tie.
 
@@ -28,7 +28,10 @@ def risk_table(outcomes: Outcomes) -> pd.DataFrame:
         right += hit
         sureness += hit * (1 - 1 / (1 + guesses.score))
     risk = (right + sureness / max(len(attacks), 1)) / (len(attacks) + 1)
-    return pd.DataFrame({"row": outcomes.rows, "risk": risk, "attacks_right": right}, copy=False)
+    kept = np.flatnonzero(risk >= lowest)
+    return pd.DataFrame(
+        {"row": outcomes.rows[kept], "risk": risk[kept], "attacks_right": right[kept]}, copy=False
+    )
 
 
 @dataclass
@@ -36,10 +39,10 @@ class RiskRanking:
     """Keeps the `MOST_RANKED` highest risks. Among equals the earlier row wins, whenever it comes."""
 
     _parts: list[pd.DataFrame] = field(default_factory=list)
-    _floor: float = -np.inf
+    floor: float = -np.inf
 
     def add(self, risks: pd.DataFrame) -> None:
-        self._parts.append(risks[risks["risk"].to_numpy() >= self._floor])
+        self._parts.append(risks[risks["risk"].to_numpy() >= self.floor])
         if sum(map(len, self._parts)) > 3 * MOST_RANKED:
             self._cut()
 
@@ -53,8 +56,8 @@ class RiskRanking:
         kept = pd.concat(self._parts, ignore_index=True)
         if len(kept) > MOST_RANKED:
             risk, row = kept["risk"].to_numpy(), kept["row"].to_numpy()
-            self._floor = np.partition(risk, -MOST_RANKED)[-MOST_RANKED]
-            above, level = risk > self._floor, risk == self._floor
+            self.floor = np.partition(risk, -MOST_RANKED)[-MOST_RANKED]
+            above, level = risk > self.floor, risk == self.floor
             room = MOST_RANKED - int(above.sum())
             kept = kept[above | (level & (row <= np.partition(row[level], room - 1)[room - 1]))]
         self._parts = [kept]

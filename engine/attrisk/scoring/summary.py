@@ -13,6 +13,7 @@ from attrisk.formats.summary import (
     AllRight,
     Attacker,
     Estimate,
+    Feed,
     Finding,
     Provenance,
     Querying,
@@ -33,6 +34,7 @@ def summarise(
     provenance: Provenance,
     warnings: Iterable[str] = (),
     sweep_queries: Iterable[Querying] = (),
+    feeds: Sequence[Feed] = (),
 ) -> Summary:
     """Build the summary: one finding for each model and sensitive column, and the policy's result.
 
@@ -43,6 +45,7 @@ def summarise(
         provenance: What was audited, and with what.
         warnings: What the earlier stages warned of.
         sweep_queries: The queries that belong to no scenario of the evidence.
+        feeds: How each model's feed was verified.
     """
     findings = tuple(
         assess([one for one in evidence if one.key == key], policy, provenance.seed)
@@ -53,7 +56,7 @@ def summarise(
     return Summary(
         name=name,
         findings=findings,
-        policy=judge(findings, policy),
+        policy=judge(findings, policy, feeds),
         warnings=tuple(
             dict.fromkeys([*warnings, *(text for one in findings for text in _warnings(one, policy.margin))])
         ),
@@ -72,6 +75,7 @@ def summarise(
         logical_queries=sum(one.logical for one in asked),
         physical_queries=sum(one.physical for one in asked),
         provenance=provenance,
+        feeds=tuple(feeds),
     )
 
 

@@ -6,10 +6,18 @@ from collections import Counter
 from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from attrisk import limits
-from attrisk.spec.sections import FilePath, Section, Text
+from attrisk.spec.sections import FilePath, Section, Text, as_list
 
 Dialect: TypeAlias = Literal["open-inference", "mlflow"]
 
@@ -105,6 +113,14 @@ class ModelSpec(EndpointOptions):
     """The labels that the model's classes 0, 1, 2 ... stand for. Needed only when it cannot name them."""
     categories: dict[Text, Distinct] = Field(default_factory=dict)
     """For a column, the values that the model was trained on, in the order of their codes."""
+    missing: FiniteFloat | None = None
+    """A number that this model took for a missing value, such as 0 if it was trained on a sparse matrix."""
+    trees: Literal["best", "all"] | None = None
+    """Whether an early-stopped XGBoost booster answers with its trees up to the best iteration, or all."""
+    saved_answers: (
+        Annotated[Distinct, BeforeValidator(as_list, json_schema_input_type=Text | Distinct)] | None
+    ) = None
+    """A column with the model's own answers, saved when it was trained or served; or one for each class."""
     waive: tuple[WaivableCheck, ...] = ()
     """Checks that should only warn, because you know that this model is fed rightly."""
 

@@ -1,6 +1,7 @@
 """The sections of a spec other than `models:`, and the field types that all sections share."""
 
 import io
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
@@ -29,7 +30,6 @@ Status: TypeAlias = Literal["private", "potentially-private", "review", "not-fla
 LimitName: TypeAlias = Literal[
     "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
 ]
-_Limit = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 DEFAULT_BUDGET = 100_000_000
 
@@ -44,6 +44,16 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(value) if isinstance(value, int | float) else value
+
+
+def _as_number(value: Any) -> Any:
+    """Read a number that a template has put in quotes."""
+    is_quoted = isinstance(value, str) and re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)([eE]-?\d+)?\s*", value)
+    return float(value) if is_quoted else value
+
+
+_Unquoted = BeforeValidator(_as_number)
+_Limit = Annotated[float, Field(ge=0, le=1, strict=True), _Unquoted]
 
 
 def as_list(given: Any) -> Any:
@@ -101,15 +111,35 @@ class ReadOptions(Section):
     """The decimal mark. The other of the two may group thousands."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     """A text file's encoding, such as `utf-8` or `windows-1250`."""
+    escape: Literal["backslash"] | None = None
+    """For a text file that writes a quote inside a quoted cell with a backslash, as Spark does."""
     missing: Texts | None = None
     """What stands for a missing value, besides an empty cell. In files the default is `?`."""
     replace: dict[Text, dict[Text, Text | None]] = Field(default_factory=dict)
     """For each column, values to read as other values. `null` makes one missing."""
     as_text: Texts = ()
     """Columns to keep as text although they look like numbers."""
+    dates: Texts = ()
+    """Text columns that the model takes as timestamps."""
     tidy: bool | None = None
     """Whether to trim values and merge those that differ only in letter case, spaces or a final dot.
     By default files are tidied and DataFrames are not."""
+
+
+class SplitSpec(Section):
+    """The column that says which split each record is in. Records with any other value are left out."""
+
+    column: Text
+    train: Text
+    """Its value in the records that the model was trained on."""
+    holdout: Text | None = None
+    """Its value in the records that the model never saw."""
+
+    @model_validator(mode="after")
+    def _has_two_values(self) -> Self:
+        if self.holdout is not None and self.train.strip().lower() == self.holdout.strip().lower():
+            raise ValueError("`train` and `holdout` have the same value. Give each its own")
+        return self
 
 
 class DataSpec(ReadOptions):
@@ -123,6 +153,16 @@ class DataSpec(ReadOptions):
     """The column that the model predicts."""
     also_known: Texts = ()
     """Columns that the attacker knows although the model does not take them."""
+    split: SplitSpec | None = None
+    """For a table that holds both splits, the column that tells them apart."""
+    person: Text | None = None
+    """The column that tells which records belong to one person."""
+
+    @model_validator(mode="after")
+    def _has_one_holdout(self) -> Self:
+        if self.holdout is not None and self.split and self.split.holdout is not None:
+            raise ValueError("both `holdout` and `split.holdout` name a holdout. Keep one of them")
+        return self
 
 
 _Names = Annotated[tuple[Text, ...], Field(min_length=1)]
@@ -192,7 +232,7 @@ class PolicySpec(Section):
     """The most MCC that an attack may reach within a subgroup."""
     max_value_advantage: _Limit | None = None
     """The most that an attack's recall of one value may exceed its false-positive rate."""
-    margin: Annotated[float, Field(gt=0, lt=0.5, strict=True)] = 0.05
+    margin: Annotated[float, Field(gt=0, lt=0.5, strict=True), _Unquoted] = 0.05
     """The MCC above which a verdict calls something a leak."""
     count_observed: bool = False
     """Also count an attacker who sees a person's own score: for products that show those scores."""

@@ -58,7 +58,13 @@ class RunFolder(Folder):
         earlier = self.manifest()
         if earlier is None or not (self / QUERIES).files():
             return None
-        changed = [name for name, digest in earlier.models.items() if models.get(name) != digest]
+        # Logs under hashes of another method match no new query, so they are only set aside.
+        is_comparable = earlier.data.hash_method == data.hash_method
+        changed = [
+            name
+            for name, digest in earlier.models.items()
+            if name not in models or (is_comparable and models[name] != digest)
+        ]
         if earlier.data.differs_from(data):
             raise InputError(f"{self} holds logs of other data. Give a new folder, or delete this one.")
         if changed:

@@ -1,19 +1,20 @@
 """The interface that every kind of model implements: a frame goes in, and raw answers come out."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import tzinfo
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Floats
-from attrisk.data.table import Column
+from attrisk.data.column import Column
 from attrisk.targets.answers import RawAnswers
 
-Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category", "date"]
+Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category"]
 
 PLAIN_TYPES = (str, bytes, int, float, type(None), np.generic, type)
 
@@ -35,8 +36,8 @@ class Feature:
     """The markers of a missing value that the model fills in by itself."""
     split_thresholds: tuple[float, ...] = ()
     """Numbers that lie within the range that it was trained on, such as split points or a mean."""
-    zone: tzinfo | None = None
-    """The time zone of a `date`."""
+    missing: float | None = None
+    """A number that it took for a missing value in training, and must be given as NaN."""
 
 
 def usable_thresholds(thresholds: Floats) -> tuple[float, ...]:
@@ -66,6 +67,10 @@ class Adapter(ABC):
     """Nothing that can be read pins its behaviour down, so its answers become part of its digest."""
     is_overconfident: bool = False
     """Models of this kind are far too sure of themselves even when they are fed rightly."""
+    may_be_sparse: bool = False
+    """If it was trained on a sparse matrix it took zeros for missing values, and it does not say."""
+    served_trees: str | None = None
+    """Whether an early-stopped booster is served with its `best` trees or `all`, if that is known."""
 
     @abstractmethod
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
@@ -75,9 +80,17 @@ class Adapter(ABC):
         """Describe the inputs. Some models can tell more once they see the columns that feed them."""
         return self.features
 
+    def choose_trees(self, trees: str | None) -> list[str]:
+        """Apply the spec's `trees` to an early-stopped booster, and return what the user should be told."""
+        return []
+
     def identity(self) -> Any:
         """Give the object that a live model's digest is taken from."""
         return self
+
+    def without_retries(self) -> AbstractContextManager[None]:
+        """Ask only once within this block, about what the model may well reject."""
+        return contextlib.nullcontext()
 
     def use_one_thread(self) -> None:  # noqa: B027
         """Limit a worker's own copy of the model to one thread, since workers fill the cores."""

@@ -1,40 +1,48 @@
-"""Bind a loaded model to a table: match its inputs and classes, and find the spelling that it learnt."""
+"""Bind a loaded model to a table: match its inputs and classes, and find the readings that it learnt."""
 
 import hashlib
-import itertools
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from attrisk import seeds
+from attrisk.data.column import Column
 from attrisk.data.names import match
+from attrisk.data.records import Records
 from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample
-from attrisk.data.table import Column, Records, Table
+from attrisk.data.table import Table
 from attrisk.errors import AttriskError, InputError, did_you_mean
-from attrisk.targets.adapter import Feature
+from attrisk.spec.sections import ReadOptions
+from attrisk.targets.adapter import Adapter, Feature
+from attrisk.targets.answers import RawAnswers
 from attrisk.targets.classes import match_classes
-from attrisk.targets.diagnostics import naming_model
-from attrisk.targets.input_conversion import (
-    FILLERS,
-    NA_WORDS,
-    Spelling,
-    as_number,
-    converter_for,
-    spells_numbers,
-)
+from attrisk.targets.converter import InputConverter
+from attrisk.targets.diagnostics import Diagnostics, RereadError, naming_model
+from attrisk.targets.input_conversion import Reading, converter_for
 from attrisk.targets.loading import LoadedModel
+from attrisk.targets.reading_trials import ReadingTrials, fallback_readings, first_reading, is_open
+from attrisk.targets.saved_answers import SavedAnswers
 from attrisk.targets.target import Target, frame_of, raw_answers_to
+from attrisk.targets.vocabulary import as_number
 
 _FIRST_PROBE = 256
 _LOCAL_PROBE_RECORDS, _REMOTE_PROBE_RECORDS = 10_000, 32
 """How many records' answers name a model that nothing else does."""
 
 
-def bind(model: LoadedModel, table: Table, label: str, inputs: Sequence[str] | None = None) -> Target:
-    """Bind a loaded model to a staged table.
+def bind(
+    model: LoadedModel,
+    table: Table,
+    label: str,
+    inputs: Sequence[str] | None = None,
+    options: ReadOptions | None = None,
+) -> Target:
+    """Bind a loaded model to a staged table, which was read with these `options`.
 
     `inputs` is what `LoadedModel.inputs_among` gave for the file's header. By default the table's own columns
     stand in for the header.
@@ -48,31 +56,85 @@ def bind(model: LoadedModel, table: Table, label: str, inputs: Sequence[str] | N
         columns = [table.columns[match(name, header) or name] for name in inputs]
         features = adapter.features_for(columns) or [Feature(name) for name in model.spec.inputs or inputs]
         features = _completed(features, columns, model)
-        spellings = spellings_for(columns, features)
+        saved = model.spec.saved_answers and SavedAnswers(
+            [table.columns[match(name, header) or name] for name in model.spec.saved_answers]
+        )
+        names = [*(column.name for column in columns), *(saved.names if saved else ())]
+        pool = labelled_records(table, names, label)
+        if len(pool) == 0:
+            raise InputError(f"The training records have no value in the label {label!r}.")
+        probe = _complete_records(
+            pool, columns, _REMOTE_PROBE_RECORDS if adapter.is_remote else _LOCAL_PROBE_RECORDS
+        )
+        readings, raw = _accepted_readings(
+            adapter, table, columns, features, probe.take(slice(_FIRST_PROBE)), label
+        )
+        classes = match_classes(table, label, adapter.classes, model.spec.classes, raw)
+        target = Target(model, _converters(columns, features, readings), classes, label, saved or None)
+        trials = ReadingTrials(
+            target, readings, pool, options or ReadOptions(), Diagnostics(model.spec.waive)
+        )
+        trials.run()
+        if adapter.may_be_sparse and model.spec.missing is None:
+            trials.try_zeros_as_missing()
+        target = replace(trials.target, diagnostics=trials.diagnostics)
+        _check_numbers_stay_apart(target)
         is_pinned = model.digest is not None and not adapter.is_sealed
-        is_declared = bool(adapter.has_scores) and adapter.classes is not None
-        needs_probe = not is_pinned or not is_declared or len(spellings) > 1
-        size = _REMOTE_PROBE_RECORDS if adapter.is_remote else _LOCAL_PROBE_RECORDS
-        probe_records = _complete_records(table, columns, label, size) if needs_probe else None
-        first_probe = probe_records and probe_records.take(slice(_FIRST_PROBE))
-
-        def spelt(spelling: Spelling) -> Target:
-            converters = tuple(converter_for(*pair, spelling) for pair in zip(columns, features, strict=True))
-            raw = None
-            if not is_declared and first_probe is not None:
-                raw = raw_answers_to(adapter, frame_of(converters, first_probe))
-            classes = match_classes(table, label, adapter.classes, model.spec.classes, raw)
-            return Target(model, converters, classes, label)
-
-        spelling, target = best_spelt(spellings, spelt, table, first_probe)
-        behaviour = None if is_pinned or probe_records is None else _digest_of_answers(target, probe_records)
+        behaviour = None if is_pinned else _digest_of_answers(target, probe)
     lists = [list(map(str, feature.categories or ())) for feature in features]
-    target.digest = seeds.digest(model.digest, behaviour, list(inputs), target.classes, lists, repr(spelling))
+    target.digest = seeds.digest(
+        model.digest, behaviour, list(inputs), target.classes, lists, model.spec.trees
+    )
     return target
 
 
+def _converters(
+    columns: Sequence[Column], features: Sequence[Feature], readings: Sequence[Reading]
+) -> tuple[InputConverter, ...]:
+    return tuple(map(converter_for, columns, features, readings))
+
+
+def _accepted_readings(
+    adapter: Adapter,
+    table: Table,
+    columns: Sequence[Column],
+    features: Sequence[Feature],
+    probe: Records,
+    label: str,
+) -> tuple[list[Reading], RawAnswers | None]:
+    """Find readings on which the model does not fail, and its answers if only those can tell its classes."""
+    first = [
+        first_reading(*pair, is_remote=adapter.is_remote) for pair in zip(columns, features, strict=True)
+    ]
+    is_declared = bool(adapter.has_scores) and adapter.classes is not None
+    opened = [column for column, feature in zip(columns, features, strict=True) if is_open(feature)]
+    if is_declared and not opened:
+        return first, None
+    blanks = records_with_blanks(
+        table, [one.name for one in opened if one.is_coded], list(probe.columns), label, 4
+    )
+    # A model may fail on blanks however they are read. Whether the audit needs them is for preflight to say.
+    for records in [Records.concat([probe, blanks]), probe] if len(blanks) else [probe]:
+        failures: list[AttriskError] = []
+        tried: set[int] = set()
+        for readings in chain(
+            [first], fallback_readings(columns, features, first, is_remote=adapter.is_remote)
+        ):
+            try:
+                frame = frame_of(_converters(columns, features, readings), records)
+                if (
+                    key := hash(repr([*frame.dtypes, *frame.select_dtypes(object).to_numpy().flat]))
+                ) not in tried:
+                    tried.add(key)
+                    raw = raw_answers_to(adapter, frame)
+                    return readings, None if is_declared else raw
+            except AttriskError as error:
+                failures.append(error)
+    raise failures[0]
+
+
 def _completed(features: Sequence[Feature], columns: Sequence[Column], model: LoadedModel) -> list[Feature]:
-    """Add what the spec or the training DataFrame says about the inputs to what the model says."""
+    """Add what the spec or the table's own types say about the inputs to what the model says."""
     names = [column.name for column in columns]
     listed = {}
     for given, values in model.spec.categories.items():
@@ -83,20 +145,20 @@ def _completed(features: Sequence[Feature], columns: Sequence[Column], model: Lo
         listed[name] = values
     completed = []
     for feature, column in zip(features, columns, strict=True):
-        dtype = model.dtypes.get(match(column.name, list(model.dtypes)) or "")
-        is_open = feature.categories is None and not model.adapter.is_remote
+        dtype = column.originals.dtype
+        # A typed source's category column reaches a model that takes anything as it is.
+        lacks_list = feature.takes == "category" or (feature.takes == "any" and not column.originals.is_typed)
+        is_unlisted = feature.categories is None and lacks_list and not model.adapter.is_remote
         changes: dict[str, Any] = {}
         if column.name in listed and (feature.categories is None or feature.takes == "text"):
             changes = {"categories": _typed(listed[column.name], column, feature)}
-        elif is_open and feature.takes in ("any", "category") and isinstance(dtype, pd.CategoricalDtype):
+        elif is_unlisted and isinstance(dtype, pd.CategoricalDtype):
             changes = {
                 "takes": "category",
                 "categories": tuple(dtype.categories),
                 "is_ordered": dtype.ordered,
             }
-        elif is_open and feature.takes == "any" and getattr(dtype, "kind", "") == "M":
-            changes = {"takes": "date", "zone": getattr(dtype, "tz", None)}
-        completed.append(replace(feature, **changes))
+        completed.append(replace(feature, missing=model.spec.missing, **changes))
     return completed
 
 
@@ -108,15 +170,32 @@ def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[o
     return tuple(map({"integer": int, "boolean": bool}.get(column.kind, float), numbers))
 
 
-def _complete_records(table: Table, columns: Sequence[Column], label: str, size: int) -> Records:
+def _complete_records(pool: Records, columns: Sequence[Column], size: int) -> Records:
     """Draw the probe records, with no missing value if there are enough of those."""
-    pool = labelled_records(table, [column.name for column in columns], label)
-    if len(pool) == 0:
-        raise InputError(f"The training records have no value in the label {label!r}.")
     is_complete = np.logical_and.reduce([column.present(pool[column.name]) for column in columns])
     return shuffled_sample(
         pool.take(is_complete) if 2 * is_complete.sum() >= min(_FIRST_PROBE, len(pool)) else pool, size
     )
+
+
+def _check_numbers_stay_apart(target: Target) -> None:
+    """Ask for a column as text if the model tells apart cells that are one number, as `1.1` and `1.10`."""
+    for converter in target.converters:
+        column, categories = converter.column, converter.feature.categories
+        if column.is_coded or converter.by_number is None:
+            continue
+        if categories is None or converter.is_as_given:
+            is_merged = column.originals.merges_numbers
+        else:
+            numbers = Counter(map(as_number, categories))
+            is_merged = any(count > 1 for number, count in numbers.items() if number is not None)
+        if is_merged:
+            raise RereadError(
+                f"It tells apart values of {column.name!r} that are the same number. List it under "
+                "data.as_text.",
+                column.name,
+                {"as_text": True, "may_be_numbers": False},
+            )
 
 
 def _digest_of_answers(target: Target, records: Records) -> str:
@@ -130,67 +209,3 @@ def _digest_of_answers(target: Target, records: Records) -> str:
     if (first := answer(first_probe)) != answer(first_probe):
         return "noisy"
     return first if len(records) == len(first_probe) else answer(records)
-
-
-def spellings_for(columns: Sequence[Column], features: Sequence[Feature]) -> list[Spelling]:
-    """List the spellings that feed these columns differently, plainest first. Most tables have one."""
-    unlisted = [pair for pair in zip(columns, features, strict=True) if _is_unlisted_text(*pair)]
-    paddings, readings = [False], [False]
-    blanks: list[str | None] = [None]
-    if any(column.written for column, _ in unlisted):
-        paddings.append(True)
-    if any(column.missing_written for column, _ in unlisted):
-        blanks.append("?")
-    if any(column.has_missing and feature.takes == "text" for column, feature in unlisted):
-        blanks.extend(FILLERS[1:])
-    if any(not NA_WORDS.isdisjoint(column.values) or spells_numbers(column) for column, _ in unlisted):
-        readings.append(True)
-    return list(itertools.starmap(Spelling, itertools.product(paddings, blanks, readings)))
-
-
-def _is_unlisted_text(column: Column, feature: Feature) -> bool:
-    is_text = feature.takes == "text" or (feature.takes == "any" and column.kind == "text")
-    return is_text and feature.categories is None
-
-
-def best_spelt(
-    spellings: Sequence[Spelling],
-    spelt: Callable[[Spelling], Target],
-    table: Table,
-    first_probe: Records | None,
-) -> tuple[Spelling, Target]:
-    """Try each spelling, and keep the one with which the model predicts best.
-
-    A model fits its training records best when they are spelt as they were in training.
-    """
-    if len(spellings) == 1 or first_probe is None:
-        return spellings[0], spelt(spellings[0])
-    targets, failures = {}, []
-    for spelling in spellings:
-        try:
-            targets[spelling] = spelt(spelling)
-        except AttriskError as error:
-            failures.append(error)
-    if not targets:
-        raise failures[0]
-    first = next(iter(targets.values()))
-    blanks = records_with_blanks(
-        table, first.inputs, list(first_probe.columns), first.label, len(first_probe) // 2
-    )
-    # A model may fail on blanks however they are spelt. Whether the audit needs them is for preflight to say.
-    for records in (Records.concat([first_probe, blanks]), first_probe):
-        losses = {spelling: _loss(target, records) for spelling, target in targets.items()}
-        best = min(losses, key=losses.__getitem__)
-        if np.isfinite(losses[best]):
-            break
-    return best, targets[best]
-
-
-def _loss(target: Target, records: Records) -> float:
-    """Compute the Brier score, or infinity if the model rejects the records."""
-    try:
-        scores = target.query(records).scores(len(target.classes))
-    except AttriskError:
-        return np.inf
-    truth = np.eye(len(target.classes))[target.true_labels(records)]
-    return round(float(np.square(scores - truth).sum()), 6)

@@ -9,11 +9,12 @@ import pandas as pd
 
 from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.column import Column
 from attrisk.data.table import Table
 from attrisk.errors import InputError, listing
 from attrisk.targets.answers import Answers, RawAnswers, probability_table
-from attrisk.targets.diagnostics import ModelError
-from attrisk.targets.input_conversion import Vocabulary, as_number, text_of
+from attrisk.targets.diagnostics import ModelError, RereadError
+from attrisk.targets.vocabulary import MISSING_WORDS, Vocabulary, as_number, folded, text_of
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ def match_classes(
         width = probability_table(raw.probabilities, len(raw.probabilities)).shape[1]
         if own is None and raw.classes is not None and _names_any(raw.classes, [*texts, *(listed or ())]):
             own = raw.classes
+    _check_reading(table.columns[label], texts, listed or own, width)
     if own is None:
         own = _infer(listed or texts, raw if listed else None)
         if width not in (None, len(own)):
@@ -118,6 +120,25 @@ def _labels(table: Table, label: str) -> tuple[Array, tuple[str, ...]]:
             "Is data.label the column that the model predicts? Regressors cannot be audited."
         )
     return values, tuple(column.text(value) for value in values)
+
+
+def _check_reading(
+    column: Column, texts: Sequence[str], classes: Sequence[Any] | None, width: int | None
+) -> None:
+    """Ask for the label to be read otherwise, if the model's classes show that it was for training."""
+    words = [text for text in texts if text in MISSING_WORDS]
+    if classes is None:
+        words = words if width == len(texts) - len(words) else []
+    else:
+        words = [word for word in words if Vocabulary(classes).find(word) is None]
+    if words:
+        message = (
+            f"The label {column.name!r} holds {listing(words)}, which is no class. Add it to data.missing."
+        )
+        raise RereadError(message, column.name, {"also_missing": tuple(words)})
+    if classes is not None and len(set(map(folded, classes))) == len(texts) < len(classes):
+        message = f"It tells apart labels that {column.name!r} has as one. See data.tidy and data.as_text."
+        raise RereadError(message, column.name, {"tidy": False, "as_text": True, "may_be_numbers": False})
 
 
 def _infer(names: Sequence[str], raw: RawAnswers | None) -> tuple[Any, ...]:

@@ -2,8 +2,9 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from attrisk.errors import InputError, RunError, is_debugging, kind_and_place, listing
 from attrisk.spec.model import WaivableCheck
@@ -28,22 +29,40 @@ class UntrustedError(InputError):
     """Loading the model would run code, and the spec does not allow that."""
 
 
+class RereadError(InputError):
+    """A model shows that a column must be read by other rules. The message names the setting for them."""
+
+    def __init__(self, message: str, column: str = "", rules: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.column, self.rules = column, dict(rules or {})
+
+
 @dataclass
 class Diagnostics:
     """The warnings about one model, among them the refusals that its spec waives."""
 
     waived: tuple[WaivableCheck, ...] = ()
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """The warnings that keep a policy from being met, unless saved answers prove the feed."""
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
             self.warnings.append(text)
 
+    def doubt(self, text: str) -> None:
+        """Warn that the model may not be fed as it was trained."""
+        self.warn(text)
+        self.doubts.append(text)
+
     def refuse(self, check: WaivableCheck, problem: str, fix: str) -> None:
         """Raise `InputError` for a failed check, or only warn if the spec waives it."""
         if check not in self.waived:
             raise InputError(f"{problem}\n{fix} To audit it as it is, give this model `waive: [{check}]`.")
-        self.warn(f"{problem} This check is waived, so the audit may understate the leak.")
+        note = (
+            self.warn if check in ("overlap", "version") else self.doubt
+        )  # those two are not about the feed
+        note(f"{problem} This check is waived, so the audit may understate the leak.")
 
 
 @contextlib.contextmanager
@@ -51,6 +70,8 @@ def naming_model(name: str) -> Iterator[None]:
     """Name the model in any refusal. Before the first work unit, a model that fails is bad input."""
     try:
         yield
+    except RereadError as error:
+        raise RereadError(with_model_name(name, str(error)), error.column, error.rules) from None
     except (InputError, ModelError) as error:
         kind = type(error) if isinstance(error, UntrustedError) else InputError
         raise kind(with_model_name(name, str(error))) from None

@@ -1,11 +1,9 @@
 """Load a model from a spec's entry or a live object, and find the table's columns that it takes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-import pandas as pd
 
 from attrisk import seeds
 from attrisk.data.names import match
@@ -13,7 +11,7 @@ from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.locations import Location
 from attrisk.spec.model import ModelSpec
 from attrisk.targets.adapter import Adapter
-from attrisk.targets.adapters import adapt, load_file
+from attrisk.targets.adapters import adapt, digest_of, load_file
 from attrisk.targets.adapters.function import find_function
 from attrisk.targets.diagnostics import Diagnostics, naming_model
 from attrisk.targets.model_source import ModelFile, UserCode
@@ -31,8 +29,6 @@ class LoadedModel:
     """Names the file or the live object. None when only its answers can."""
     code: UserCode = field(default_factory=UserCode)
     warnings: tuple[str, ...] = ()
-    dtypes: Mapping[str, Any] = field(default_factory=dict)
-    """The column types of the DataFrame that a live model was trained on."""
 
     @property
     def input_names(self) -> tuple[str, ...] | None:
@@ -42,11 +38,16 @@ class LoadedModel:
             return None
         return tuple(map(str, names))
 
-    def inputs_among(self, header: Sequence[str], label: str) -> tuple[str, ...]:
-        """Find the header's columns that the model takes, in the model's order."""
+    def inputs_among(self, header: Sequence[str], label: str, aside: Iterable[str] = ()) -> tuple[str, ...]:
+        """Find the header's columns that the model takes, in the model's order.
+
+        A model that does not name its inputs takes all but the label, its saved answers and those set
+        `aside`.
+        """
         with naming_model(self.name):
             label = match(label, header) or label
-            inputs = self._find_inputs(header, label)
+            left_out = {match(name, header) for name in (*aside, *(self.spec.saved_answers or ()))}
+            inputs = self._find_inputs(header, label, left_out)
             if label in inputs:
                 raise InputError(f"The label {label!r} is one of its inputs. Is data.label the right column?")
             if len(set(inputs)) < len(inputs):
@@ -54,7 +55,9 @@ class LoadedModel:
                 raise InputError(f"Two of its inputs match the column {twice!r}. List them under `inputs`.")
             return inputs
 
-    def _find_inputs(self, header: Sequence[str], label: str) -> tuple[str, ...]:
+    def _find_inputs(
+        self, header: Sequence[str], label: str, left_out: Container[str | None]
+    ) -> tuple[str, ...]:
         features, names = self.adapter.features, self.input_names
         if self.spec.inputs is not None:
             listed = _columns_for(self.spec.inputs, header)
@@ -66,7 +69,7 @@ class LoadedModel:
             return _columns_for(names, header)
         if features is not None and {str(feature.name) for feature in features} <= set(header) - {label}:
             return tuple(str(feature.name) for feature in features)
-        others = tuple(name for name in header if name != label)
+        others = tuple(name for name in header if name != label and name not in left_out)
         if features is not None and len(features) != len(others):
             raise InputError(
                 f"It takes {len(features)} unnamed columns; the table has {len(others)} and the label.\n"
@@ -120,27 +123,32 @@ def load_model(
             adapter, identity = adapt(find_function(spec.function, code, folder)), spec.function
         elif spec.path is not None:
             file = ModelFile(_location(spec.path), trust_pickle, code, diagnostics)
-            adapter, identity = load_file(file), file.digest()
+            adapter, identity = load_file(file), digest_of(file)
         else:
             raise InputError("Say where it is, with path, url or function.")
     adapter.is_sealed |= bool(code.sources)  # the modules that these import in turn are not read
     sources = {module: (text or b"").hex() for module, text in code.sources.items()}
     return LoadedModel(
-        name, adapter, spec, seeds.digest(identity, sources), code, tuple(diagnostics.warnings)
+        name,
+        adapter,
+        spec,
+        seeds.digest(identity, sources),
+        code,
+        (*diagnostics.warnings, *adapter.choose_trees(spec.trees)),
     )
 
 
-def wrap_model(name: str, live: Any, spec: ModelSpec, like: pd.DataFrame | None = None) -> LoadedModel:
-    """Take a model that is in memory. `like` is the DataFrame that it was trained on, if there is one."""
+def wrap_model(name: str, live: Any, spec: ModelSpec) -> LoadedModel:
+    """Take a model that is in memory."""
     with naming_model(name):
         adapter = adapt(live)
-    dtypes = {} if like is None else {str(column): dtype for column, dtype in like.dtypes.items()}
-    return LoadedModel(name, adapter, spec, state_digest(adapter.identity()), dtypes=dtypes)
+    warnings = tuple(adapter.choose_trees(spec.trees))
+    return LoadedModel(name, adapter, spec, state_digest(adapter.identity()), warnings=warnings)
 
 
 def model_file_digest(spec: ModelSpec) -> str | None:
     """Hash a model's file or folder without loading it; None for an endpoint or a function."""
-    return None if spec.path is None else ModelFile(_location(spec.path)).digest()
+    return None if spec.path is None else digest_of(ModelFile(_location(spec.path)))
 
 
 def _location(path: str) -> Location:

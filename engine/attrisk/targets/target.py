@@ -1,5 +1,7 @@
 """A target: a model bound to a table, so that it can be queried with the table's records."""
 
+import functools
+import hashlib
 import os
 import pickle
 from collections.abc import Sequence
@@ -10,22 +12,25 @@ import cloudpickle
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from attrisk import seeds
 from attrisk.arrays import Ints
-from attrisk.data.table import Records
+from attrisk.data.records import Records
 from attrisk.errors import AttriskError, InputError
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.answers import Answers, RawAnswers
 from attrisk.targets.classes import Classes
+from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import (
+    Diagnostics,
     ModelError,
     error_summary,
     error_summary_without_values,
     naming_model,
     with_model_name,
 )
-from attrisk.targets.input_conversion import InputConverter
 from attrisk.targets.loading import LoadedModel
 from attrisk.targets.model_source import UserCode
+from attrisk.targets.saved_answers import SavedAnswers
 
 _THIS_PROCESS = os.urandom(8)
 
@@ -37,7 +42,7 @@ class Target:
     Attributes:
         name: The model's name in the spec.
         kind: The kind of model, for people to read.
-        digest: A hash of the model and of every setting that changes its answers.
+        digest: A hash of the model and of its own settings.
         inputs: The table's columns that the model takes, in the model's order.
         label: The table's column that the model predicts.
         classes: The model's classes in its own order, spelt as the table spells them.
@@ -50,6 +55,9 @@ class Target:
     converters: tuple[InputConverter, ...]
     matched: Classes
     label: str
+    saved: SavedAnswers | None = None
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    """What binding it has found."""
     digest: str = ""
 
     def __post_init__(self) -> None:
@@ -78,6 +86,21 @@ class Target:
     def true_labels(self, records: Records) -> Ints:
         """Give each record's label as an index into `classes`, or -1 when it has none."""
         return self.matched.of_labels(records[self.label])
+
+    @functools.cached_property
+    def feed_digest(self) -> str:
+        """A hash of what each input's values become, which decides the answers as much as the model does."""
+        fed = []
+        for one in self.converters:
+            values = (
+                [*(one.by_number or {}).items(), one.blank] if one.lookup is None else one.lookup.tolist()
+            )
+            fed.append(
+                hashlib.sha256(
+                    repr([one.dtype, one.feature.missing, values]).encode(errors="replace")
+                ).hexdigest()
+            )
+        return seeds.digest(fed)
 
 
 def frame_of(converters: Sequence[InputConverter], records: Records) -> pd.DataFrame:

@@ -29,9 +29,16 @@ def _input_changes(old: Manifest, new: Manifest) -> Iterator[str]:
         yield f"The {split} records went from {was:,} to {now:,}."
     if old.data.label != new.data.label:
         yield f"The label went from {old.data.label!r} to {new.data.label!r}."
-    if columns := _differing(old.data.columns, new.data.columns):
+    if columns := old.data.changed_columns(new.data):
         yield f"The data differs in {listing(columns)}."
+    if columns := sorted(old.data.columns.keys() ^ new.data.columns.keys()):
+        yield f"Only one of the runs reads {listing(columns)}."
+    is_comparable = old.data.hash_method == new.data.hash_method
+    if not is_comparable:
+        yield "The two releases hash differently, so a change in the data or a model does not show."
     for name in _differing(old.models, new.models):
+        if not is_comparable and name in old.models and name in new.models:
+            continue
         fate = "is new" if name not in old.models else "changed" if name in new.models else "has gone"
         yield f"The model {name!r} {fate}."
     if keys := _differing(_settings(old), _settings(new)):

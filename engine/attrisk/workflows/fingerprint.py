@@ -3,7 +3,7 @@
 import hashlib
 
 from attrisk import __version__, seeds
-from attrisk.data.sources import files_of
+from attrisk.data.sources import File, listed
 from attrisk.locations import Location
 from attrisk.spec.audit import AuditSpec
 from attrisk.targets.loading import model_file_digest
@@ -17,7 +17,11 @@ def fingerprint(spec: AuditSpec) -> str | None:
     models = [model_file_digest(entry) for entry in spec.models.values()]
     if None in models or spec.imports:
         return None
-    tables = [files_of(source) for source in (spec.data.train, spec.data.holdout) if source is not None]
+    tables = [
+        [one.location for one in listed(source) if isinstance(one, File)]
+        for source in (spec.data.train, spec.data.holdout)
+        if source is not None
+    ]
     contents = [[(str(file), _digest(file)) for file in files] for files in tables]
     return seeds.digest(__version__, spec.model_dump(mode="json"), models, contents)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from attrisk.data.sources import Source, describe
+from attrisk.data.sources import Source, as_source, describe
 from attrisk.data.staging import header, stage
 from attrisk.data.table import Table
 from attrisk.errors import InputError
@@ -14,12 +14,13 @@ from attrisk.proxies.search import resolve_columns, search
 from attrisk.report.progress import Progress
 from attrisk.report.proxies_page import proxies_page
 from attrisk.result import ProxyResult
-from attrisk.runtime.executor import Execution
+from attrisk.runtime.executor import Execution, Workers
 from attrisk.spec.sections import ProxySpec, ReadOptions
 from attrisk.store.folder import Folder
 from attrisk.store.run_folder import PROXIES, REPORT
 
 _SECONDS_PER_COUNT = 4e-10  # for one record and one pair of columns
+_SHARE_OF_AN_AUDIT = 0.2  # the time of a search over that of an audit of the same table
 
 
 def run_proxies(
@@ -39,11 +40,19 @@ def run_proxies(
     folder = None if out is None else _ProxiesFolder(out)
     if folder:
         folder.check()
+    source = as_source(source)
     columns = header(source, read)
     private, options = resolve_columns(columns, private, options, describe(source))
-    with progress.stage("Reading", 1):
-        table = stage({"train": source}, read, private, others=True)
-    with execution.open(_estimate_seconds(table), None) as executor:
+    with Workers(execution) as workers:
+        with progress.stage("Reading", 1):
+            table = stage(
+                {"train": source},
+                read,
+                private,
+                others=True,
+                workers=lambda audit: workers.for_reading(audit * _SHARE_OF_AN_AUDIT),
+            )
+        executor = workers.for_reading(_estimate_seconds(table))
         proxies = search(table, private, options, executor, progress.stage, seed)
     if folder:
         with folder.claimed() as claimed:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from attrisk.arrays import Array, Ints
-from attrisk.data.table import Records
+from attrisk.data.records import Records
 from attrisk.queries.enumeration import BATCH_QUERIES, PlainQuerier, QueryFunction, padded_rows, slices
 from attrisk.queries.grid import Axis
 from attrisk.queries.shortcuts.features import (

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Array, Ints
-from attrisk.data.table import Records
+from attrisk.data.records import Records
 from attrisk.queries.grid import Axis
 from attrisk.targets.adapters.sklearn_pipelines import (
     column_branches,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from attrisk.arrays import Bools, Floats, Ints
-from attrisk.data.table import Records
+from attrisk.data.records import Records
 from attrisk.queries.enumeration import BATCH_QUERIES, add_answers, shifted, slices
 from attrisk.queries.grid import Axis, Grid, Points
 from attrisk.queries.shortcuts.features import CELLS, FeatureTable

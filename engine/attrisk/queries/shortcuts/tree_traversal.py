@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from attrisk.arrays import Array, Bools, Ints
-from attrisk.data.table import Records
+from attrisk.data.records import Records
 from attrisk.queries.enumeration import DistinctRows, deduplicate, shifted, slices
 from attrisk.queries.grid import Axis
 from attrisk.queries.shortcuts.features import (

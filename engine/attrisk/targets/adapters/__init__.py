@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from attrisk import seeds
 from attrisk.errors import AttriskError, InputError
 from attrisk.targets.adapter import Adapter, type_names
 from attrisk.targets.adapters.trees import TreeReader
@@ -79,6 +80,14 @@ def load_file(file: ModelFile) -> Adapter:
             "If it is cut short or damaged, save it again from the trained model."
         ) from None
     return adapter
+
+
+def digest_of(file: ModelFile) -> str:
+    """Hash a model's file or folder, and any files beside it that hold its weights."""
+    if file.is_folder or (kind := _kind_of(file)).module != "onnx":
+        return file.digest()
+    others = [ModelFile(file.location.parent / name).digest() for name in kind.code().weight_files(file)]
+    return seeds.digest(file.digest(), others) if others else file.digest()
 
 
 def adapt(live: Any) -> Adapter:

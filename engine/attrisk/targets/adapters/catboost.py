@@ -8,7 +8,7 @@ import catboost
 import numpy as np
 import pandas as pd
 
-from attrisk.data.table import Column
+from attrisk.data.column import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, usable_thresholds
 from attrisk.targets.answers import RawAnswers

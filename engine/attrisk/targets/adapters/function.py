@@ -1,6 +1,8 @@
 """Any Python function from a DataFrame to probabilities or labels, and any object with such a method."""
 
+import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -19,15 +21,24 @@ class FunctionAdapter(Adapter):
     kind = "Python function"
     is_sealed = True
 
-    def __init__(self, function: Callable[[pd.DataFrame], Any], owner: Any) -> None:
+    def __init__(
+        self, function: Callable[[pd.DataFrame], Any], owner: Any, *, with_labels: bool = False
+    ) -> None:
         self.function = function
+        # Its own labels may draw the line elsewhere than at the likeliest class.
+        is_scoring = getattr(function, "__name__", "") == "predict_proba" and owner is not None
+        self.labelling = getattr(owner, "predict", None) if is_scoring and with_labels else None
         if hasattr(owner, "classes_"):
             self.classes = tuple(np.asarray(owner.classes_).tolist())
         if hasattr(owner, "feature_names_in_"):
             self.features = tuple(Feature(str(name)) for name in owner.feature_names_in_)
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
-        return read_output(self.function(frame))
+        scored = read_output(self.function(frame))
+        labels = None if self.labelling is None else read_output(self.labelling(frame)).labels
+        if labels is None or scored.probabilities is None:
+            return scored
+        return replace(scored, labels=labels)
 
     def identity(self) -> Any:
         """Give the function's code alone. What it closes over may be a counter or a cache."""
@@ -40,13 +51,26 @@ def wrap(live: Any) -> Adapter:
     """Adapt a function, or an object with `predict_proba` or `predict`."""
     for method in ("predict_proba", "predict"):
         if hasattr(live, method):
-            return FunctionAdapter(getattr(live, method), live)
+            _check_arguments(live, method)
+            return FunctionAdapter(getattr(live, method), live, with_labels=True)
     if not callable(live):
         raise InputError(
             f"It is a {type(live).__name__}, which cannot predict. Give the trained classifier itself, "
             "or a function that takes a DataFrame."
         )
     return FunctionAdapter(live, getattr(live, "__self__", None))
+
+
+def _check_arguments(live: Any, method: str) -> None:
+    try:
+        inspect.signature(getattr(live, method)).bind(None)
+    except TypeError as error:
+        raise InputError(
+            f"{type(live).__name__}.{method} takes more than the records ({error}). "
+            "Give a function that takes a DataFrame and calls it."
+        ) from None
+    except ValueError:  # it is built in, and does not say
+        pass
 
 
 def find_function(reference: str, code: UserCode, folder: str | None) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Array
-from attrisk.data.table import Column
+from attrisk.data.column import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.adapters.trees import (

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from attrisk.data.table import Column
+from attrisk.data.column import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, Takes
 from attrisk.targets.adapters import adapt, load_file
@@ -84,6 +84,12 @@ class SignatureAdapter(Adapter):
         self.kind, self.classes, self.has_scores = inner.kind, inner.classes, inner.has_scores
         self.is_sealed, self.is_overconfident = inner.is_sealed, inner.is_overconfident
         self.native, self.features = inner.native, tuple(map(Feature, names))
+        self.may_be_sparse = inner.may_be_sparse
+
+    def choose_trees(self, trees: str | None) -> list[str]:
+        notes = self.inner.choose_trees(trees)
+        self.native = self.inner.native
+        return notes
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         return self.inner.features_for(columns) or self.features
@@ -105,7 +111,7 @@ def load(file: ModelFile) -> Adapter:
             if code := flavours[flavour].get("code"):
                 file.need_trust("holds Python code")
                 file.code.add_folder(_inside(file, code).location.path)
-            return _named(load_file(_inside(file, name)), [column["name"] for column in signature])
+            return _named(load_file(_inside(file, name)), description)
     file.need_trust("is an MLflow model that holds pickles or code")
     return PyfuncAdapter({name: (file / name).content for name in file.files()}, signature, None)
 
@@ -114,7 +120,7 @@ def wrap(live: Any) -> Adapter:
     description = live.metadata.to_dict()
     signature = _signature(description)
     if _NATIVE.keys() & description["flavors"].keys() - {"onnx"}:
-        return _named(adapt(live.get_raw_model()), [column["name"] for column in signature])
+        return _named(adapt(live.get_raw_model()), description)
     return PyfuncAdapter({}, signature, live)
 
 
@@ -124,8 +130,12 @@ def _signature(description: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return columns if all("name" in column and column["type"] != "tensor" for column in columns) else []
 
 
-def _named(adapter: Adapter, names: Sequence[str]) -> Adapter:
+def _named(adapter: Adapter, description: Mapping[str, Any]) -> Adapter:
+    """Complete the adapter of the model inside with what MLflow says about it."""
     adapter.kind += " (MLflow)"
+    if flavour := description["flavors"].get("xgboost"):
+        adapter.served_trees = "all" if flavour.get("model_class", "Booster").endswith("Booster") else "best"
+    names = [column["name"] for column in _signature(description)]
     own = adapter.features
     lacks_names = own is None or (len(own) == len(names) and isinstance(own[0].name, int))
     return SignatureAdapter(adapter, names) if names and lacks_names else adapter

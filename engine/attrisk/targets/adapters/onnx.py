@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+from google.protobuf.message import DecodeError
 
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, Takes
@@ -99,6 +100,17 @@ def load(file: ModelFile) -> Adapter:
     if file.location.is_local:
         onnx.load_external_data_for_model(model, file.location.parent.path)
     return OnnxAdapter(model)
+
+
+def weight_files(file: ModelFile) -> list[str]:
+    """Name the files beside a model that hold its weights."""
+    try:
+        tensors = onnx.external_data_helper._get_all_tensors(onnx.load_model_from_string(file.content))
+    except DecodeError:  # loading it will say so
+        return []
+    return sorted(
+        {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    )
 
 
 def wrap(live: Any) -> Adapter:

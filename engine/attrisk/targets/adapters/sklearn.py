@@ -9,10 +9,10 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 from attrisk.arrays import Floats
-from attrisk.data.table import Column
+from attrisk.data.column import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, parts_of, type_names
-from attrisk.targets.adapters import sklearn_pipelines
+from attrisk.targets.adapters import function, sklearn_pipelines
 from attrisk.targets.adapters.trees import (
     InputFormat,
     Nodes,
@@ -68,6 +68,9 @@ class SklearnAdapter(Adapter):
         self.is_overconfident = module in _OVERCONFIDENT
         self.options: dict[str, int] = {}
         is_plain = model is last or type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
+        self.is_one_against_all = module.startswith(("lightgbm.", "catboost.")) and _is_one_against_all(last)
+        self.may_be_sparse = model is last and module.startswith("xgboost.")
+        is_plain &= not self.is_one_against_all and not _has_own_threshold(last)
         if self.has_scores and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):
             self.native = model
 
@@ -80,6 +83,8 @@ class SklearnAdapter(Adapter):
             warnings.filterwarnings("ignore", "Found unknown categories|X (has|does not have valid) feature")
             scores = self.model.predict_proba(frame, **self.options) if self.has_scores else None
             labels = None if self.native is not None else read_output(self.model.predict(frame)).labels
+        if self.is_one_against_all and scores is not None:
+            scores = scores / scores.sum(axis=1, keepdims=True)
         return RawAnswers(labels, scores)
 
     def use_one_thread(self) -> None:
@@ -94,7 +99,38 @@ class SklearnAdapter(Adapter):
 
 def wrap(live: Any) -> Adapter:
     """Adapt a fitted estimator, or the best one of a hyperparameter search."""
-    return SklearnAdapter(sklearn_pipelines.unwrapped(live))
+    model = sklearn_pipelines.unwrapped(live)
+    last = sklearn_pipelines.last_step(model)
+    is_fitted = any(name.endswith("_") and not name.startswith("_") for name in getattr(last, "__dict__", ()))
+    is_foreign = (
+        not sklearn_pipelines.sklearn_class(last)
+        and type(last).__module__.partition(".")[0] not in _LIBRARIES
+    )
+    if (
+        is_foreign
+        and is_fitted
+        and not hasattr(last, "classes_")
+        and not is_regressor(last)
+        and hasattr(last, "predict")
+    ):
+        return function.wrap(model)  # such as fairlearn's, which do not name their classes
+    return SklearnAdapter(model)
+
+
+def _is_one_against_all(booster: Any) -> bool:
+    """Tell whether a booster scores each class by itself, so that its probabilities do not add up to 1."""
+    objective = (
+        booster.get_all_params()["loss_function"]
+        if hasattr(booster, "get_all_params")
+        else booster.objective_
+    )
+    return str(objective).lower() in ("multiclassova", "multiclass_ova", "ova", "ovr", "multiclassonevsall")
+
+
+def _has_own_threshold(estimator: Any) -> bool:
+    return "catboost.CatBoost" in type_names(estimator) and "binclass_probability_threshold" in dict(
+        estimator.get_metadata()
+    )
 
 
 def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Ints
-from attrisk.data.table import Column
+from attrisk.data.column import Column
 from attrisk.targets.adapter import Feature, type_names, usable_thresholds
 from attrisk.targets.adapters import adapt
 from attrisk.targets.adapters.trees import NoShortcut
@@ -156,7 +156,17 @@ class _Trace:
         if "sklearn._BaseEncoder" in types:
             is_strict = getattr(step, "handle_unknown", None) == "error"
             for source, categories in zip(sources, step.categories_, strict=False):
-                self._learn(source, takes="any", categories=tuple(categories.tolist()), is_strict=is_strict)
+                self._learn(
+                    source,
+                    takes="any",
+                    categories=tuple(pd.Series(categories, dtype=categories.dtype)),
+                    is_strict=is_strict,
+                )
+        elif listed := _listed_categories(step):
+            is_strict = "error" in (getattr(step, "handle_unknown", None), getattr(step, "unseen", None))
+            for source, name in zip(sources, step.feature_names_in_, strict=False):
+                if name in listed:
+                    self._learn(source, takes="any", categories=listed[name], is_strict=is_strict)
         elif members := _members(step, types):
             for member in members:
                 self.follow(member, sources)
@@ -180,6 +190,20 @@ class _Trace:
                 self._learn(
                     source, takes=own.takes, categories=own.categories, split_thresholds=own.split_thresholds
                 )
+
+
+def _listed_categories(step: Any) -> dict[Any, tuple[Any, ...]]:
+    """Read the categories of category_encoders' and Feature-engine's encoders, by column."""
+    library = type(step).__module__.partition(".")[0]
+    if library == "feature_engine":
+        mappings = getattr(step, "encoder_dict_", {})
+        return {name: tuple(codes) for name, codes in mappings.items() if isinstance(codes, dict)}
+    mappings = getattr(getattr(step, "ordinal_encoder", None) or step, "mapping", None)
+    if library != "category_encoders" or not isinstance(mappings, list):
+        return {}
+    # It gives NaN the code -2 where it saw none.
+    codes = {entry["col"]: pd.Series(entry["mapping"]) for entry in mappings}
+    return {name: tuple(own.index[own != -2]) for name, own in codes.items()}
 
 
 def _members(step: Any, types: set[str]) -> list[Any]:

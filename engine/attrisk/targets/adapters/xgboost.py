@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from attrisk.data.table import Column
+from attrisk.data.column import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.adapters.trees import (
@@ -49,6 +49,7 @@ class XGBoostAdapter(Adapter):
     """An XGBoost booster."""
 
     kind = "XGBoost"
+    may_be_sparse = True
 
     def __init__(self, booster: Any) -> None:
         learner = json.loads(booster.save_config())["learner"]
@@ -58,17 +59,30 @@ class XGBoostAdapter(Adapter):
         if int(sizes.get("num_target", 1)) > 1:
             raise InputError("It predicts several labels at once. Audit one, through a function.")
         self.is_linear = learner["gradient_booster"]["name"] == "gblinear"
-        self.whole = self.booster = booster
-        if (best := booster.attr("best_iteration")) is not None and not self.is_linear:
-            self.booster = booster[: int(best) + 1]
         if objective == "multi:softmax":
-            self.booster = self.booster.copy()
-            self.booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
+            booster = booster.copy()
+            booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
+        self.whole = self.booster = booster
         self.gives_logits = objective == "binary:logitraw"
         self.has_scores = objective != "binary:hinge"
         self.native = self.booster if self.has_scores and not self.gives_logits else None
         self.classes = tuple(range(max(2, int(sizes["num_class"]))))
         self.features = tuple(map(Feature, booster.feature_names or range(booster.num_features())))
+
+    def choose_trees(self, trees: str | None) -> list[str]:
+        best, rounds = self.whole.attr("best_iteration"), self.whole.num_boosted_rounds()
+        if best is None or self.is_linear or int(best) + 1 >= rounds:
+            return []
+        if (trees or self.served_trees) != "all":
+            self.booster = self.whole[: int(best) + 1]
+            self.native = None if self.native is None else self.booster
+        if trees or self.served_trees:
+            return []
+        return [
+            f"It stopped early, and is audited with the first {int(best) + 1} of its {rounds} rounds, "
+            "as XGBClassifier "
+            "uses them. Booster.predict and most servers use all: for those, give this model `trees: all`."
+        ]
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
         _, model = _parse(self.whole)

@@ -1,7 +1,8 @@
 """The adapter for a served model: it cuts a frame into requests and joins their answers."""
 
+import contextlib
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -89,6 +90,14 @@ class EndpointAdapter(Adapter):
                 "one that holds the probabilities (of each class, or of the second of two), or the labels."
             )
         return raw
+
+    @contextlib.contextmanager
+    def without_retries(self) -> Iterator[None]:
+        retries, self._client.retries = self._client.retries, 0
+        try:
+            yield
+        finally:
+            self._client.retries = retries
 
     def _ask_first(self, batch: Batch) -> dict[str, Output]:
         """Find the fullest request that the server takes. Later answers must have the form of this one."""

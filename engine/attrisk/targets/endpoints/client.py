@@ -56,6 +56,7 @@ class Client:
         self.name = without_parameters(url)
         self.queries = 0
         """How many queries were sent, repeated ones included."""
+        self.retries = options.retries
         self._options = options
         self._rate_limiter = RateLimiter(options.requests_per_second)
         self._counting = threading.Lock()
@@ -112,7 +113,7 @@ class Client:
             return None
 
     def _with_retries(self, attempt: Callable[[], Parsed]) -> Parsed:
-        tries = self._options.retries + 1
+        tries = self.retries + 1
         try:
             return retrying(tries, self._pause)(attempt)
         except TransientError as error:

@@ -129,6 +129,7 @@ class OpenInference:
         self._client = client
         self._output = output
         self._datatypes = {tensor.name: tensor.datatype for tensor in inputs}
+        self._inferred: dict[str, str] = {}
         self._flat = {tensor.name for tensor in inputs if len(tensor.shape) == 1}
         self._matrix = inputs[0] if len(inputs) == 1 and inputs[0].shape[1:] not in ([], [1]) else None
         self.features = self._features(inputs)
@@ -182,9 +183,9 @@ class OpenInference:
         return {tensor.name: _tensor_output(tensor, queries) for tensor in tensors}
 
     def _input(self, name: str, column: pd.Series) -> dict[str, object]:
-        datatype = self._datatypes.get(name) or _datatype(column)
         if column.notna().any():
-            self._datatypes[name] = datatype  # for batches that hold only blanks
+            self._inferred[name] = _datatype(column)  # kept for batches that hold only blanks
+        datatype = self._datatypes.get(name) or self._inferred.get(name) or _datatype(column)
         shape = [len(column)] if name in self._flat else [len(column), 1]
         tensor: dict[str, object] = {"name": name, "shape": shape, "datatype": datatype}
         if datatype == "BYTES":

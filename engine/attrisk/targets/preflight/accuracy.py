@@ -11,6 +11,9 @@ import numpy as np
 from attrisk.arrays import Floats, Ints
 from attrisk.targets.answers import Answers
 
+CLEAR_LEAD = 3.0
+"""The lead, in standard errors, from which one feed counts as better than another."""
+
 
 @dataclass(frozen=True)
 class SampleAccuracy:
@@ -134,3 +137,14 @@ def best_order(excess: Floats) -> Ints:
     from scipy.optimize import linear_sum_assignment
 
     return np.asarray(linear_sum_assignment(excess, maximize=True)[1])
+
+
+def brier_scores(scores: Floats, truth: Ints) -> Floats:
+    """Compute each record's squared error."""
+    return np.asarray(np.square(scores - np.eye(scores.shape[1])[truth]).sum(axis=1))
+
+
+def lead_of(losses: Floats, rival: Floats) -> float:
+    """Measure by how many standard errors some records' losses lie below a rival's on the same records."""
+    gains = rival - losses
+    return float(gains.sum() / max(np.linalg.norm(gains), 1e-12))

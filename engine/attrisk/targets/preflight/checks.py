@@ -6,22 +6,26 @@ A misfed model ignores the secret, which looks like no leak.
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Array
+from attrisk.data.column import Column
+from attrisk.data.records import Records
 from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample, spaced_sample
 from attrisk.data.secret import Secret
-from attrisk.data.table import Records, Table
+from attrisk.data.table import Table
 from attrisk.errors import InputError, listing
+from attrisk.formats.summary import Feed
 from attrisk.targets.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
-from attrisk.targets.loading import LoadedModel
 from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.preflight.column_order import check_column_order
 from attrisk.targets.preflight.input_values import check_categories, fits_better_scaled, out_of_range
 from attrisk.targets.preflight.invariance import check_invariance
+from attrisk.targets.preflight.proof import prove_feed
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
@@ -38,14 +42,17 @@ class Preflight:
     """On a sample of the training split."""
     warnings: tuple[str, ...]
     seconds_per_query: float
+    feed: Feed
 
 
 def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Preflight:
     """Check a target on a sample, and raise `InputError` if an audit of it could not be trusted."""
-    diagnostics = Diagnostics(target.model.spec.waive, [*target.model.warnings, *_assumptions(target.model)])
+    found = target.diagnostics
+    diagnostics = Diagnostics(found.waived, [*target.model.warnings, *found.warnings], list(found.doubts))
+    names = [*target.inputs, *(target.saved.names if target.saved else ())]
     taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
     with naming_model(target.name):
-        pool = _queried(labelled_records(table, target.inputs, target.label), taken, secrets)
+        pool = _queried(labelled_records(table, names, target.label), taken, secrets)
         if len(pool) == 0:
             raise InputError(f"No training record has both a sensitive value and a label ({target.label!r}).")
         check_categories(target, table, pool, taken, diagnostics)
@@ -56,8 +63,13 @@ def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Prefli
             start = time.perf_counter()
             fit = SampleAccuracy(target.query(sample), target.true_labels(sample), len(target.classes))
             seconds = time.perf_counter() - start
-            _check_ranges(out_of_range(target.converters, pool, table), fit, diagnostics)
-            _check_accuracy(target, fit, diagnostics)
+            feed = prove_feed(target, table, pool)
+            # A model that is called as its owner calls it may be odd, but it is not misfed by us.
+            doubt = diagnostics.doubt if feed.proof == "none" else diagnostics.warn
+            _check_ranges(out_of_range(target.converters, pool), fit, diagnostics, doubt)
+            if feed.proof != "saved-answers":
+                check_column_order(target, sample, fit, diagnostics)
+            _check_accuracy(target, fit, diagnostics, doubt)
             overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(target, sample, fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
@@ -67,13 +79,9 @@ def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Prefli
     if not target.is_remote:
         # Work units are large, so a call's fixed cost vanishes.
         seconds = max(seconds - overhead, seconds / 10)
-    return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample))
-
-
-def _assumptions(model: LoadedModel) -> list[str]:
-    if model.adapter.features is None or model.input_names is not None or model.spec.inputs is not None:
-        return []
-    return ["It does not name its inputs, so it gets the table's columns in order. `inputs` sets another."]
+    if feed.proof != "saved-answers":
+        feed = feed.model_copy(update={"doubts": tuple(dict.fromkeys(diagnostics.doubts))})
+    return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample), feed)
 
 
 def _queried(records: Records, taken: Sequence[Secret], secrets: Sequence[Secret]) -> Records:
@@ -83,7 +91,9 @@ def _queried(records: Records, taken: Sequence[Secret], secrets: Sequence[Secret
     return records.take(np.logical_or.reduce([secret.truth(records) >= 0 for secret in taken]))
 
 
-def _check_ranges(missed: dict[str, float], fit: SampleAccuracy, diagnostics: Diagnostics) -> None:
+def _check_ranges(
+    missed: dict[str, float], fit: SampleAccuracy, diagnostics: Diagnostics, doubt: Callable[[str], None]
+) -> None:
     if not missed:
         return
     problem = f"The values of {listing(missed)} are out of the range that it was trained on."
@@ -91,10 +101,12 @@ def _check_ranges(missed: dict[str, float], fit: SampleAccuracy, diagnostics: Di
     if worst == 1 or (not fit.is_skilled and (worst > 0.5 or len(missed) > 1)):
         diagnostics.refuse("range", f"{problem} Were they scaled?", _FEED_ADVICE)
     elif worst > 0.5:
-        diagnostics.warn(f"{problem} If they were scaled for training, the audit understates the leak.")
+        doubt(f"{problem} If they were scaled for training, the audit understates the leak.")
 
 
-def _check_accuracy(target: Target, fit: SampleAccuracy, diagnostics: Diagnostics) -> None:
+def _check_accuracy(
+    target: Target, fit: SampleAccuracy, diagnostics: Diagnostics, doubt: Callable[[str], None]
+) -> None:
     accuracy = f"Its accuracy on the training records is {fit.accuracy:.0%}"
     baseline = f"always saying the commonest label gives {fit.baseline:.0%}"
     is_calibrated = not target.model.adapter.is_overconfident
@@ -116,7 +128,7 @@ def _check_accuracy(target: Target, fit: SampleAccuracy, diagnostics: Diagnostic
         problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
         diagnostics.refuse("accuracy", problem, _FEED_ADVICE)
     elif is_too_sure:
-        diagnostics.warn(
+        doubt(
             f"{accuracy}, although it is {fit.confidence:.0%} sure. Are these the records that it was "
             "trained on, in the same form?"
         )
@@ -172,15 +184,22 @@ def _hashes(records: Records) -> Array:
 
 @contextlib.contextmanager
 def _naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator[None]:
-    """Name the columns in which a missing value alone makes the model fail, if it fails in this block."""
+    """Name the column whose missing or infinite value makes the model fail, if it fails in this block."""
     try:
         yield
     except ModelError:
         columns = [converter.column for converter in target.converters]
-        is_complete = np.logical_and.reduce([column.present(sample[column.name]) for column in columns])
+        is_complete = np.logical_and.reduce(
+            [column.present(sample[column.name]) & np.isfinite(sample[column.name]) for column in columns]
+        )
         one = sample.take(np.flatnonzero(is_complete)[:1])
         if len(blanks) == 0 or len(one) == 0 or _fails(target, one):
             raise
+        for column in columns:
+            if column.first_infinite is not None and _fails(
+                target, one.replace({column.name: np.array([np.inf])})
+            ):
+                raise InputError(_infinite(column)) from None
         names = [
             column.name
             for column in columns
@@ -201,3 +220,12 @@ def _fails(target: Target, records: Records) -> bool:
     except ModelError:
         return True
     return False
+
+
+def _infinite(column: Column) -> str:
+    assert column.first_infinite is not None
+    return (
+        f"It cannot take an infinite number in {column.name!r}, and "
+        f"{column.record(column.first_infinite)} has one.\n"
+        "Replace it as for training, or add inf to data.missing."
+    )

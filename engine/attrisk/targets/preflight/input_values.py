@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from attrisk.arrays import Floats
+from attrisk.data.records import Records
 from attrisk.data.secret import Secret
-from attrisk.data.table import Records, Table
+from attrisk.data.table import Table
 from attrisk.errors import AttriskError, listing
+from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import Diagnostics
-from attrisk.targets.input_conversion import InputConverter, folded, is_blank
 from attrisk.targets.preflight.accuracy import SampleAccuracy
 from attrisk.targets.target import Target
+from attrisk.targets.vocabulary import folded
 
 _MOST_UNSEEN, _MOST_UNSEEN_IN_SECRET = 0.10, 0.01
 _MOST_LISTED = 30  # longer lists may be of names or identifiers
@@ -42,6 +45,10 @@ def check_categories(
                 f"The table holds values of {name!r} that it never saw, and its encoder fails on those.",
                 "Leave those records out, or train it with handle_unknown='ignore'.",
             )
+        elif share > _MOST_UNSEEN_IN_SECRET and _has_spare_categories(converter, table):
+            diagnostics.doubt(
+                f"{problem} It knows others that the table lacks, so they may have been renamed."
+            )
         elif share > 0:
             diagnostics.warn(problem)
         if _has_merged_spellings(converter):
@@ -51,41 +58,32 @@ def check_categories(
                 "and the table has them as one.",
                 "Set data.tidy to false.",
             )
-        if _has_two_blanks(converter):
-            diagnostics.warn(
-                f"It tells an empty {name!r} from {converter.column.missing_written[0].strip()!r}, "
-                "but the table was read with both as missing. Set data.missing to ['']."
-            )
+
+
+def _has_spare_categories(converter: InputConverter, table: Table) -> bool:
+    """Tell whether the model's own encoder lists categories that no training record holds."""
+    values = table.distinct(converter.column.name, "train")[0]
+    used = set(converter.spelt(values[~converter.is_unseen(values)]))
+    return converter.feature.takes != "text" and len(used) < len(converter.feature.categories or ())
+
+
+def _has_merged_spellings(converter: InputConverter) -> bool:
+    texts = [value for value in converter.feature.categories or () if isinstance(value, str)]
+    column = converter.column
+    if column.kind != "text" or converter.feature.takes == "text" or len(texts) <= column.codes:
+        return False
+    in_table = Counter(folded(column.text(code)) for code in range(column.codes))
+    return any(0 < in_table[key] < count for key, count in Counter(map(folded, texts)).items())
 
 
 def _has_unseen(converter: InputConverter, table: Table) -> bool:
     """Tell whether either split has a value that the model never saw. Missing ones are checked by a query."""
     column = converter.column
-    values = np.arange(len(column.values)) if column.is_coded else table.present(column.name)
-    return bool(converter.is_unseen(values).any())
+    values = np.arange(column.codes) if column.is_coded else table.present(column.name)
+    return bool((converter.is_unseen(values) & column.present(values)).any())
 
 
-def _has_merged_spellings(converter: InputConverter) -> bool:
-    texts = [value for value in converter.feature.categories or () if isinstance(value, str)]
-    if (
-        converter.column.kind != "text"
-        or converter.feature.takes == "text"
-        or len(texts) <= len(converter.column.values)
-    ):
-        return False
-    in_table = Counter(map(folded, converter.column.values))
-    return any(0 < in_table[key] < count for key, count in Counter(map(folded, texts)).items())
-
-
-def _has_two_blanks(converter: InputConverter) -> bool:
-    categories = converter.feature.categories or ()
-    tokens = {token.strip() for token in converter.column.missing_written}
-    return (
-        bool(tokens) and any(map(is_blank, categories)) and any(str(c).strip() in tokens for c in categories)
-    )
-
-
-def out_of_range(converters: Sequence[InputConverter], pool: Records, table: Table) -> dict[str, float]:
+def out_of_range(converters: Sequence[InputConverter], pool: Records) -> dict[str, float]:
     """Find the columns whose range misses over a quarter of the split thresholds, and by what share."""
     found = {}
     for converter in converters if len(pool) >= _FEWEST_RECORDS else ():
@@ -96,16 +94,15 @@ def out_of_range(converters: Sequence[InputConverter], pool: Records, table: Tab
             or converter.feature.categories is not None
         ):
             continue
+        if converter.feature.missing is not None:  # the split for missing values lies outside
+            continue
         # An imputer may fill in a number far from all the others.
         if converter.feature.imputes and (
             converter.column.has_missing or not np.isnan(converter.feature.imputes[0] or 0)
         ):
             continue
-        if _missed(split_thresholds, pool[name]) > 0.25:
-            shards = table.shards("train", [name], 1 << 20)
-            ends = [ufunc.reduce(shard[name]) for shard in shards for ufunc in (np.fmin, np.fmax)]
-            if (share := _missed(split_thresholds, np.array(ends))) > 0.25:
-                found[name] = share
+        if (share := _missed(split_thresholds, np.array(converter.column.ends))) > 0.25:
+            found[name] = share
     return found
 
 
@@ -114,18 +111,27 @@ def fits_better_scaled(target: Target, sample: Records, fit: SampleAccuracy) -> 
     converters = [
         converter
         for converter in target.converters
-        if not converter.column.is_coded and converter.by_number is None
+        if not converter.column.is_coded
+        and converter.by_number is None
+        and converter.feature.categories is None
     ]
     if all(converter.feature.split_thresholds for converter in converters):
         return False
     standard, unit = {}, {}
+    names = {converter.column.name for converter in converters}
+    as_floats = tuple(
+        replace(one, dtype=np.dtype(float)) if one.column.name in names and one.is_as_given else one
+        for one in target.converters
+    )
     for name, values in sample.select(converter.column.name for converter in converters).columns.items():
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         if -np.inf < low < high < np.inf:
             standard[name] = (values - np.nanmean(values)) / np.nanstd(values)
             unit[name] = (values - low) / (high - low)
     try:
-        answers = target.query(Records.concat([sample.replace(standard), sample.replace(unit)]))
+        answers = replace(target, converters=as_floats).query(
+            Records.concat([sample.replace(standard), sample.replace(unit)])
+        )
     except AttriskError:
         return False
     best = max(fit.correlation(scores) for scores in np.split(answers.scores(fit.classes), 2))

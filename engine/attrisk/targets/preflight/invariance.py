@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from attrisk.arrays import Array, Floats
+from attrisk.data.records import Records
 from attrisk.data.secret import Secret
-from attrisk.data.table import Records
 from attrisk.errors import AttriskError
+from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import Diagnostics
-from attrisk.targets.input_conversion import InputConverter
 from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.saved_answers import TOLERANCE
 from attrisk.targets.target import Target
 
-_TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch
 _RESPELLINGS: dict[str, Callable[[str], str]] = {
     "with a space in front": " {}".format,
     "in lower case": str.lower,
@@ -46,7 +46,7 @@ def check_invariance(
     alone = _scores(target, sample.take(slice(1)))
     overhead = time.perf_counter() - start
     change = max(np.abs(together[: len(few)] - original[places]).max(), np.abs(alone - original[:1]).max())
-    if change > _TOLERANCE:
+    if change > TOLERANCE:
         _explain_change(target, sample, original, float(change), diagnostics)
         return overhead
     for index, secret in enumerate(secrets, 1):
@@ -84,7 +84,7 @@ def _explain_change(
     target: Target, sample: Records, first: Floats, change: float, diagnostics: Diagnostics
 ) -> None:
     second = _scores(target, sample)
-    if np.abs(first - second).max() > _TOLERANCE:
+    if np.abs(first - second).max() > TOLERANCE:
         flipped = np.mean(first.argmax(axis=1) != second.argmax(axis=1))
         moved = f"its scores move by {np.abs(first - second).mean():.2g} on average, and " * target.has_scores
         diagnostics.warn(
@@ -114,7 +114,7 @@ def _explain_indifference(
     few = slice(10 if target.is_remote else size)
     both = Records.concat([sample.take(few), swapped.take(few)])
     for how, lookup in () if is_described else _respellings(converter):
-        if _reacts(target, replace(converter, lookup=lookup), both):
+        if _reacts(target, replace(converter, lookup=lookup, dtype=lookup.dtype), both):
             fix = f"Give the values of {secret.name!r} as it was trained on them; data.replace renames them."
             diagnostics.refuse("categories", f"{problem}, but it does when the values are {how}.", fix)
             return
@@ -129,7 +129,12 @@ def _explain_indifference(
 
 def _respellings(converter: InputConverter) -> Iterator[tuple[str, Array]]:
     """List other ways to write a text column, as look-up tables for its converter."""
-    if converter.lookup is None or converter.column.kind != "text" or converter.lookup.dtype != object:
+    if (
+        converter.lookup is None
+        or converter.column.kind != "text"
+        or converter.dtype.kind != "O"
+        or converter.dtype == "category"
+    ):
         return
     *texts, blank = converter.lookup
     for how, respell in _RESPELLINGS.items():

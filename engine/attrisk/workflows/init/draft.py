@@ -12,11 +12,12 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.data.names import find
+from attrisk.data.records import Split
 from attrisk.data.sampling import labelled_records, shuffled_sample
 from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
 from attrisk.data.sources import describe
 from attrisk.data.staging import header, stage
-from attrisk.data.table import Split, Table
+from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attrisk.data.formats.layout import Layout
+from attrisk.data.readers.layout import Layout
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totaal|totale", re.I)
 
@@ -15,7 +15,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totaal|totale", re.I)
 def only_records(
     name: str, batches: Iterable[pa.RecordBatch], layout: Layout, notes: list[str]
 ) -> Iterator[pa.RecordBatch]:
-    """Leaves the fillers out, and counts them in `notes`."""
+    """Leave the fillers out, and count them in `notes`."""
     fillers = {"empty": [""] * layout.width}
     if len(layout.header) == layout.width > 1:
         fillers["repeated header"] = [cell.strip() for cell in layout.header]
@@ -51,7 +51,7 @@ def _rows_equal_to(cells: Sequence[str], batch: pa.RecordBatch) -> pa.Array | No
 
 
 def _ends_in_total(batch: pa.RecordBatch) -> bool:
-    """Whether the last row has blanks, a word such as Total that is new to its column, and else numbers."""
+    """Tell whether the last row has blanks, a word such as Total that its column lacks, and else numbers."""
     cells = [column[-1].as_py() for column in batch.columns]
     words = [
         place for place, cell in enumerate(cells) if isinstance(cell, str) and any(map(str.isalpha, cell))

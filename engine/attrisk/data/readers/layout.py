@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from attrisk.data.formats.part import check_width, no_records
 from attrisk.data.names import fold
+from attrisk.data.readers.part import check_width
 from attrisk.errors import InputError
 from attrisk.spec.sections import ReadOptions
 
 SAMPLE_ROWS = 200
+_TALLEST_HEADER = 5
 
 _NUMERAL = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _NOTHING = frozenset({"", "?", "na", "n/a", "nan", "null", "-"})
@@ -32,20 +33,22 @@ class Layout:
     width: int
     header: Sequence[str]
     """The cells of the header's first row; none when there is no header."""
-    records: Sequence[Row]
-    """The first few."""
+    first_line: int
+    """Where the records start; 0 when there are none."""
 
 
 def find_layout(name: str, sample: Iterable[Row], options: ReadOptions, notes: list[str]) -> Layout:
-    """Reads the layout off the first rows. In doubt it asks, since a wrong header shifts or loses records."""
+    """Read the layout off the first rows. In doubt ask, since a wrong header shifts or loses records."""
     rows = [row for row in sample if row.filled and row.line > (options.skip_rows or 0)]
     if rows and options.skip_rows is None and (titles := _count_titles(rows, options)):
         notes.append(f"{name}: what stands above line {rows[titles].line} is a title (data.skip_rows).")
         rows = rows[titles:]
     check_width(name, len(rows[0].cells) if rows else 0)
+    if _lacks_row_name(rows, options):
+        rows[0] = Row(rows[0].line, ["", *rows[0].cells])
     height = _header_height(name, rows, options) if rows else 0
     if height >= len(rows):
-        raise no_records(name)
+        return Layout({}, len(rows[0].cells) if rows else 0, (), 0)
     header, records = rows[0].cells if height else (), rows[height:]
     if options.skip_rows and not header:
         # The setting holds for every file, though a comment may head only one of them.
@@ -54,14 +57,22 @@ def find_layout(name: str, sample: Iterable[Row], options: ReadOptions, notes: l
         if len(set(options.columns)) < len(options.columns):
             raise InputError("data.columns holds a name twice. Give each column its own.")
         places = {column: place for place, column in enumerate(options.columns)}
-        return Layout(places, len(places), header, records)
+        return Layout(places, len(places), header, records[0].line)
     if not header:
         raise InputError(f"{name} has no header, as data.header_rows is 0. Name its columns in data.columns.")
-    return Layout(_named(name, header, records, notes), len(header), header, records)
+    return Layout(_named(name, header, records, notes), len(header), header, records[0].line)
+
+
+def _lacks_row_name(rows: Sequence[Row], options: ReadOptions) -> bool:
+    """Tell whether each record starts with a name of its own that the header leaves out, as R writes it."""
+    if options.columns or len(rows) < 3 or any(len(row.cells) != len(rows[0].cells) + 1 for row in rows[1:]):
+        return False
+    names = {row.cells[0] for row in rows[1:]}
+    return len(names) == len(rows) - 1 and any(row.cells[-1].strip() for row in rows[1:])
 
 
 def _count_titles(rows: Sequence[Row], options: ReadOptions) -> int:
-    """A title is far narrower than the table. Without a header, a sparse row of full width is a record."""
+    """Count the rows far narrower than the table. With no header, a sparse one of full width is a record."""
     if options.columns and not options.header_rows:
         width = len(options.columns)
         is_title = [2 * len(row.cells) <= width or _is_comment(row, width) for row in rows]
@@ -96,16 +107,17 @@ def _header_height(name: str, rows: Sequence[Row], options: ReadOptions) -> int:
             f"{name}, line {first.line} looks like a record, not a header. "
             "Name the columns in data.columns, or set data.header_rows to 1 if it is the header."
         )
-    if len(rows) > 1 and _stands_out(rows[1], rows[2:]):
-        raise InputError(
-            f"{name}, line {rows[1].line} looks like a second header row. "
-            "Set data.header_rows to 2 to skip it, or to 1 if it is a record."
-        )
+    for height in range(min(_TALLEST_HEADER, len(rows)), 1, -1):
+        if all(_stands_out(row, rows[height:]) for row in rows[1:height]):
+            raise InputError(
+                f"{name}, line {rows[1].line} looks like a second header row. Set data.header_rows to "
+                f"{height} to skip all of the header, or to 1 if it is a record."
+            )
     return 1
 
 
 def _names_numbered_columns(row: Row, fits: Sequence[bool]) -> bool:
-    """Whether the row is like `0,1,2,label` or `name,2023,2024`: a name, and numbers that rise."""
+    """Tell whether the row is like `0,1,2,label` or `name,2023,2024`: a name, and numbers that rise."""
     numbers = [int(cell) for cell in row.cells if cell.strip().isdecimal() and len(cell) < 20]
     return not all(fits) and len(numbers) >= sum(fits) and numbers == sorted(set(numbers))
 
@@ -116,7 +128,7 @@ def _stands_out(row: Row, others: Sequence[Row]) -> bool:
 
 
 def _fits(row: Row, others: Sequence[Row]) -> list[bool]:
-    """For each column that is regular enough to tell, whether the row's cell is like the others."""
+    """Tell, for each column that is regular enough, whether the row's cell is like the others."""
     fits = []
     others = [other for other in others if other.cells != row.cells]  # A header may come again.
     for place, cell in enumerate(row.cells):
@@ -135,7 +147,7 @@ def _likeness(values: Sequence[str]) -> Callable[[str], bool] | None:
 
 
 def _named(name: str, header: Sequence[str], records: Sequence[Row], notes: list[str]) -> dict[str, int]:
-    """Blank and repeated names become what pandas makes of them, since the model most likely saw those."""
+    """Name the columns. Blank and repeated names become what pandas makes of them, as the model saw them."""
     places: dict[str, int] = {}
     written = {cell.strip() for cell in header}
     for place, cell in enumerate(header):

@@ -2,46 +2,66 @@
 
 import datetime
 import io
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from attrisk.data.formats.fillers import only_records
-from attrisk.data.formats.layout import SAMPLE_ROWS, Row, find_layout
-from attrisk.data.formats.part import Part
-from attrisk.data.numerals import find_notation, written
+from attrisk.data.cells import Cells
+from attrisk.data.numerals import Notation, find_notation, written
+from attrisk.data.readers.fillers import only_records
+from attrisk.data.readers.layout import SAMPLE_ROWS, Layout, Row, find_layout
+from attrisk.data.readers.part import Part, chunk_rows
 from attrisk.errors import InputError, listing
 from attrisk.locations import Location
 from attrisk.spec.sections import ReadOptions
 
-_BATCH_CELLS = 1 << 18
+
+@dataclass
+class Sheet(Part):
+    rows: list[list[Any]]
+    layout: Layout
+    notation: Notation
+
+    def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
+        for batch in only_records(self.name, self._batches(), self.layout, self.notes):
+            yield [Cells(batch.column(self.layout.places[name]), self.notation) for name in names]
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        size = chunk_rows(self.layout.width)
+        for start in range(0, len(self.rows), size):
+            by_column = zip(*self.rows[start : start + size], strict=True)
+            columns = [_as_arrow(cells, self.notation.marks[0]) for cells in by_column]
+            yield pa.record_batch(columns, names=[str(place) for place in range(len(columns))])
 
 
 def open_sheet(file: Location, options: ReadOptions) -> Part:
     notes: list[str] = []
     sheet = _chosen_sheet(file, options.sheet)
-    first = list(islice(sheet.iter_rows(), SAMPLE_ROWS + (options.skip_rows or 0))) if sheet.height else []
-    sample = [Row(line, [_text(cell, ".") for cell in cells]) for line, cells in enumerate(first, 1)]
+    rows = sheet.to_python(skip_empty_area=False)
+    margin = sheet.start[1] if rows else 0
+    first = rows[: SAMPLE_ROWS + (options.skip_rows or 0)]
+    sample = [Row(line, [_text(cell, ".") for cell in cells[margin:]]) for line, cells in enumerate(first, 1)]
     layout = find_layout(file.name, sample, options, notes)
-    if (width := len(first[0])) != layout.width:
+    if rows and (width := len(rows[0]) - margin) != layout.width:
         raise InputError(f"{file.name} has {width} columns, but data.columns names {layout.width}.")
-    start = layout.records[0].line - 1
+    start = layout.first_line - 1 if layout.first_line else len(rows)
+    if _fill_merged(rows, sheet.merged_cell_ranges or (), start):
+        notes.append(f"{file.name}: a cell that is merged down several rows counts for each of them.")
     texts = ([cell for cell in cells if isinstance(cell, str)] for cells in first[start:])
+    records = [cells[margin:] for cells in rows[start:]]
     notation = find_notation(texts, options.decimal)
+    return Sheet(file.name, tuple(layout.places), records, layout, notation, notes=notes)
 
-    def every_row() -> Iterator[pa.RecordBatch]:
-        rows = islice(sheet.iter_rows(), start, None)
-        while some := list(islice(rows, _BATCH_CELLS // width + 1)):
-            columns = [_as_arrow(cells, notation.marks[0]) for cells in zip(*some, strict=True)]
-            yield pa.record_batch(columns, names=[str(place) for place in range(width)])
 
-    def batches(chosen: Sequence[str]) -> Iterator[list[pa.Array]]:
-        for batch in only_records(file.name, every_row(), layout, notes):
-            yield [batch.column(layout.places[name]) for name in chosen]
-
-    return Part(file.name, tuple(layout.places), batches, notation=notation, notes=notes)
+def _fill_merged(rows: list[list[Any]], merged: Iterable[Any], start: int) -> bool:
+    """Copy each merged cell of the records down its rows, and tell whether there was any."""
+    ranges = [(top, bottom, left) for (top, left), (bottom, _) in merged if start <= top < bottom]
+    for top, bottom, left in ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return bool(ranges)
 
 
 def _chosen_sheet(file: Location, name: str | None) -> Any:

@@ -1,0 +1,105 @@
+"""A staged column: its one type for the whole run, and the cells that its values came from."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from attrisk.arrays import Array, Bools, Floats
+
+Kind: TypeAlias = Literal["text", "boolean", "integer", "number", "identifier"]
+
+MISSING = -1
+
+
+@dataclass(frozen=True)
+class Originals:
+    """A column's cells as its source holds them. Models are fed from these, and not from the tidy values.
+
+    `written` and `own` have an item for each code or each of `numbers`, and a last one for a missing value.
+    Both are empty for a column that is stored as numbers, or that has too many distinct ones.
+    """
+
+    written: tuple[str | None, ...] = ()
+    own: Array | None = None
+    """The objects themselves, where they are not just those texts."""
+    numbers: Floats | None = None
+    """Sorted."""
+    dtype: Any = None
+    """The type that the training split has in pandas. Text files have none."""
+    is_typed: bool = False
+    """All its sources have types, and no setting changes a cell. Only other columns are open to readings."""
+    is_date: bool = False
+    """The spec says that the model takes its texts as timestamps."""
+    merges_numbers: bool = False
+    """Two cells that differ, such as `250.1` and `250.10`, are one number."""
+    first_rows: tuple[int, ...] = ()
+    """Where each of `written` first occurs. The holdout's rows follow the training split's."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's one type for the whole run, across both splits.
+
+    Text and boolean columns are held as int32 codes into the sorted `values`, with `MISSING` for no value.
+    The others are held as float64, with NaN for no value.
+    """
+
+    name: str
+    kind: Kind
+    values: tuple[str, ...] = ()
+    has_missing: bool = False
+    digest: str = ""
+    """Names the column's content in both splits, however it was stored or cut into files."""
+    variants: tuple[int, ...] = ()
+    """The codes after those of `values` are other spellings. This is the code that each is a spelling of."""
+    originals: Originals = field(default_factory=Originals, compare=False, repr=False)
+    first_blank: int | None = None
+    first_infinite: int | None = None
+    training_rows: int = 0
+    ends: tuple[float, float] = (np.inf, -np.inf)
+    """The lowest and the highest number in the training split."""
+
+    @property
+    def is_coded(self) -> bool:
+        return self.kind in ("text", "boolean")
+
+    @property
+    def codes(self) -> int:
+        """How many codes it has besides `MISSING`."""
+        return len(self.values) + len(self.variants)
+
+    @property
+    def blank(self) -> float:
+        """What stands for a missing value."""
+        return MISSING if self.is_coded else np.nan
+
+    @property
+    def has_training_blanks(self) -> bool:
+        return self.first_blank is not None and self.first_blank < self.training_rows
+
+    def tidy(self, held: Array) -> Array:
+        """Give every spelling of a value that value's own code."""
+        if not self.variants:
+            return held
+        return np.array([*range(len(self.values)), *self.variants, MISSING], np.int32)[held]
+
+    def present(self, held: Array) -> Bools:
+        return np.asarray(self.tidy(held) != MISSING if self.is_coded else ~np.isnan(held))
+
+    def text(self, held: float) -> str:
+        """Print one value as users read it: an integer reads `1`, and a missing value is empty."""
+        if not self.is_coded:
+            return "" if np.isnan(held) else number_text(float(held))
+        code = self.variants[int(held) - len(self.values)] if held >= len(self.values) else int(held)
+        return "" if code == MISSING else self.values[code]
+
+    def record(self, row: int) -> str:
+        """Name a record for a message, by its row among both splits."""
+        if row < self.training_rows:
+            return f"record {row + 1:,} of the training split"
+        return f"record {row - self.training_rows + 1:,} of the holdout"
+
+
+def number_text(number: float) -> str:
+    return str(int(number)) if number.is_integer() and abs(number) < 2**63 else repr(number)

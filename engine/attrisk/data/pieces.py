@@ -1,0 +1,140 @@
+"""Pieces: the runs of records that a split is read by. Workers read some, and the driver holds the others."""
+
+import contextlib
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attrisk.arrays import Bools
+from attrisk.data.cells import Cells
+from attrisk.data.readers.part import Part, reading
+from attrisk.data.sources import File
+from attrisk.errors import RunError
+
+_MOST_BYTES_IN_MEMORY = 16 << 20
+
+
+@dataclass(frozen=True)
+class SplitFilter:
+    """Keeps the records that have one value in one column."""
+
+    column: str
+    value: str
+
+    def keeps(self, cells: Cells) -> Bools:
+        codes, texts = cells.distinct()
+        spellings = pa.array({self.value.strip().lower(), f"{self.value}.0"}, texts.type)
+        return np.asarray(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), spellings)).take(codes)
+
+
+@dataclass(frozen=True)
+class SourcePiece:
+    """A part of a file or a DataFrame. It names its records, and holds none of a file's."""
+
+    part: Part
+    file: File | None
+    names: Mapping[str, str | None]
+    """What the part calls each column; None for one that it lacks, which is then blank."""
+    split: SplitFilter | None = None
+    rows: int = 0
+
+    @property
+    def seconds(self) -> float:
+        """About how long reading all of it takes."""
+        return self.rows * self.part.seconds_per_record()
+
+    def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
+        """Read some columns, a chunk of records at a time."""
+        asked = [*(self.names[name] for name in names), *([self.split.column] if self.split else [])]
+        stored = list(dict.fromkeys(name for name in asked if name in self.part.names)) or self.part.names[:1]
+        keys = self.file.keys if self.file else {}
+        with self._unchanged():
+            for chunk in self.part.chunks(stored):
+                self.check()
+                read = dict(zip(stored, chunk, strict=True))
+                cells = [
+                    read[name]
+                    if name in read
+                    else Cells(pa.repeat(pa.scalar(keys.get(name or ""), "string"), len(chunk[0])))
+                    for name in asked
+                ]
+                if self.split:
+                    kept = np.flatnonzero(self.split.keeps(cells.pop()))
+                    cells = [column.take(kept) for column in cells]
+                if len(cells[0]):
+                    yield cells
+
+    @contextlib.contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """Blame a change of the file, if there was one, for whatever else goes wrong."""
+        with reading(self.part.name):
+            try:
+                yield
+            except Exception:
+                self.check()
+                raise
+            self.check()
+
+    def check(self) -> None:
+        """Refuse a file that is not as it was listed."""
+        if self.file:
+            self.file.check()
+
+
+class Spool:
+    """Keeps Arrow arrays in an unnamed file, which no crash leaves behind. A few megabytes stay in memory."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, prefix="attrisk-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def put(self, array: pa.Array) -> tuple[int, int]:
+        """Store an array, and return its offset and size."""
+        content = pa.BufferOutputStream()
+        with pa.ipc.new_stream(content, pa.schema([("", array.type)])) as writer:
+            writer.write_batch(pa.record_batch([array], names=[""]))
+        try:
+            place = self._file.seek(0, 2), self._file.write(content.getvalue())
+            self._file.flush()
+        except OSError as error:
+            raise RunError(
+                f"Cannot stage the table in the temporary folder: {error.strerror}. "
+                "Free some space, or point TMPDIR at a larger disk."
+            ) from None
+        return place
+
+    def get(self, offset: int, size: int) -> pa.Array:
+        self._file.seek(offset)
+        return pa.ipc.open_stream(self._file.read(size)).read_next_batch().column(0)
+
+
+@dataclass(frozen=True)
+class HeldPiece:
+    """One chunk that the driver has read and kept. A worker that needs its records is sent them."""
+
+    rows: int
+    cells: Mapping[str, Cells]
+    spool: Spool | None = None
+    places: Mapping[str, tuple[int, int]] | None = None
+    """Where each column's array lies in the spool. `cells` then has only their notation."""
+
+    @classmethod
+    def of(cls, rows: int, cells: Mapping[str, Cells], spool: Spool | None) -> "HeldPiece":
+        if spool is None:
+            return cls(rows, cells)
+        places = {name: spool.put(column.array) for name, column in cells.items()}
+        return cls(rows, {name: replace(column, array=None) for name, column in cells.items()}, spool, places)
+
+    def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
+        if self.spool is None or self.places is None:
+            yield [self.cells[name] for name in names]
+        else:
+            yield [replace(self.cells[name], array=self.spool.get(*self.places[name])) for name in names]
+
+
+Piece = SourcePiece | HeldPiece

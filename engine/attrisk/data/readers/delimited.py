@@ -1,0 +1,234 @@
+"""CSV, TSV and their kin.
+
+Arrow parses the file. It can neither mend a row nor name its line, so from the first irregular chunk on,
+Python's `csv` reads the rows.
+"""
+
+import contextlib
+import csv
+import re
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from attrisk.data.cells import Cells
+from attrisk.data.numerals import Notation, find_notation
+from attrisk.data.readers import text
+from attrisk.data.readers.fillers import only_records
+from attrisk.data.readers.layout import SAMPLE_ROWS, Layout, Row, find_layout
+from attrisk.data.readers.part import Part, chunk_rows
+from attrisk.errors import InputError
+from attrisk.locations import Location
+from attrisk.spec.sections import ReadOptions
+
+_SEPARATORS = "\t;|,"  # of two that fit equally well the earlier wins, as commas also stand in numbers
+_DECLARATION = re.compile(r'"?sep=([ -~\t])"?\s*')
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+class _Irregular(Exception):
+    """Arrow has misread a row."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file writes its cells."""
+
+    name: str
+    separator: str
+    escape: str | None = None
+
+    def rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
+        """Parse lines into rows. Blank lines give none."""
+        # The limit is the whole process's, so it is only ever raised.
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * text.LINE_CHARACTERS))
+        taken: list[str] = []
+
+        def noted() -> Iterator[str]:
+            for line in lines:
+                taken.append(line)
+                yield line
+
+        source = noted()
+        try:
+            # A quote opens a cell even after a space. Other cells get their spaces back.
+            for cells in self._parse(source, skipinitialspace=self.separator != " "):
+                whole = "".join(taken)
+                if len(taken) > 1 or whole.count('"') % 2 or '\\"' in whole:
+                    self._check_quotes(taken, first_line)
+                is_padded = whole.startswith(" ") or f"{self.separator} " in whole
+                if cells or is_padded:
+                    as_written = next(self._parse(taken)) if is_padded else cells
+                    is_spaced = any(
+                        cell.lstrip(" ").startswith('"') for cell in as_written if cell[:1] == " "
+                    )
+                    yield Row(first_line, cells if is_spaced else as_written)
+                first_line += len(taken)
+                taken.clear()
+        except csv.Error:
+            raise self._open_quote(first_line) from None
+
+    def _parse(
+        self, lines: Iterable[str], *, skipinitialspace: bool = False, strict: bool = False
+    ) -> Iterator[list[str]]:
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            escapechar=self.escape,
+            skipinitialspace=skipinitialspace,
+            strict=strict,
+        )
+
+    def _check_quotes(self, lines: Sequence[str], line: int) -> None:
+        """Refuse a row whose quotes do not pair up. Two stray ones would swallow the records between."""
+        try:
+            next(self._parse(lines, skipinitialspace=True, strict=True))
+        except csv.Error as error:
+            if '\\"' in lines[0] and not self.escape:
+                raise _Escaped(
+                    f"{self.name}, line {line}: a quote is escaped with a backslash, as Spark writes it. "
+                    "Set data.escape to backslash."
+                ) from None
+            if len(lines) > 1 or "end of data" in str(error):
+                raise
+
+    def _open_quote(self, line: int) -> InputError:
+        return InputError(
+            f"{self.name}, line {line}: a quote opens a cell and none closes it. "
+            'Close it, and write a quote inside a quoted cell as "".'
+        )
+
+
+class _Escaped(InputError):
+    """The file escapes its quotes, and the dialect does not."""
+
+
+@dataclass
+class DelimitedFile(Part):
+    file: Location
+    options: ReadOptions
+    dialect: Dialect
+    layout: Layout
+    notation: Notation
+
+    @cached_property
+    def encoding(self) -> str:
+        return self.options.encoding or text.note_encoding(self.file, self.notes)
+
+    def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
+        for batch in only_records(self.name, self._batches(), self.layout, self.notes):
+            yield [Cells(batch.column(self.layout.places[name]), self.notation) for name in names]
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        done, are_quotes_checked = 0, False
+        try:
+            for batch in self._parsed_by_arrow() if self.layout.first_line else ():
+                contents = [bytes(column.buffers()[2] or b"") for column in batch.columns]
+                for column, content in zip(batch.columns, contents, strict=True):
+                    if b"\0" in content or (b'"' in content and pc.starts_with(column, ' "').true_count):
+                        raise _Irregular
+                if not are_quotes_checked and any(map(_may_have_stray_quotes, contents)):
+                    are_quotes_checked = all(self._rows())
+                done += len(batch)
+                yield batch
+        except (pa.ArrowInvalid, UnicodeError, _Irregular):
+            rest = map(self._fitted, islice(self._rows(), done, None))
+            while rows := list(islice(rest, chunk_rows(self.layout.width))):
+                yield pa.record_batch([pa.array(cells) for cells in zip(*rows, strict=True)], self._places)
+
+    @property
+    def _places(self) -> list[str]:
+        return [str(place) for place in range(self.layout.width)]
+
+    def _parsed_by_arrow(self) -> Iterator[pa.RecordBatch]:
+        reading = pyarrow.csv.ReadOptions(
+            column_names=self._places,
+            skip_rows=self.layout.first_line - 1,
+            encoding=self.encoding,
+            block_size=max(text.BLOCK_BYTES, self.layout.width * text.BLOCK_BYTES >> 9),
+            use_threads=False,
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.dialect.separator,
+            escape_char=self.dialect.escape or False,
+            newlines_in_values=True,
+        )
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._places, pa.string()))
+        with pyarrow.csv.open_csv(text.open_bytes(self.file), reading, parsing, as_text) as reader:
+            yield from reader
+
+    def _rows(self) -> Iterator[Row]:
+        first = self.layout.first_line
+        return self.dialect.rows(islice(text.read_lines(self.file, self.encoding), first - 1, None), first)
+
+    def _fitted(self, row: Row) -> Sequence[str]:
+        """Give a row the table's width. Spare separators may end it; any other misfit shifts values."""
+        count, width = len(row.cells), self.layout.width
+        if count == width:
+            return row.cells
+        if not "".join(row.cells[width:]).strip() and (
+            count > max(self.layout.places.values()) or not row.filled
+        ):
+            return [*row.cells, *[""] * width][:width]
+        expected = "data.columns names" if self.options.columns else "the header has"
+        raise InputError(
+            f"{self.name}, line {row.line}: {count} cell{'s' * (count != 1)}, but {expected} {width}. "
+            "Mend or remove the line, or check data.separator and data.skip_rows."
+        )
+
+
+def _may_have_stray_quotes(content: bytes) -> bool:
+    return b"\n" in content or b"\r" in content or (b'"' in content and b"\\" in content)
+
+
+def open_delimited(file: Location, options: ReadOptions) -> Part:
+    """Open a file, and find its dialect and layout from its first rows."""
+    encoding, skipped = options.encoding or text.detect_encoding(file, 1), options.skip_rows or 0
+
+    def lines() -> contextlib.closing[Generator[str, None, None]]:
+        return contextlib.closing(text.read_lines(file, encoding))
+
+    with lines() as read:
+        head = list(islice(read, skipped, skipped + SAMPLE_ROWS))
+    declared = _DECLARATION.fullmatch(head[0]) if head else None
+    skipped += bool(declared)
+    separator = options.separator or (declared[1] if declared else _sniff_separator(file.name, head))
+
+    def sample(dialect: Dialect) -> list[Row]:
+        with lines() as read:
+            return list(islice(dialect.rows(islice(read, skipped, None), skipped + 1), SAMPLE_ROWS))
+
+    dialect = Dialect(file.name, separator, "\\" if options.escape else None)
+    try:
+        rows = sample(dialect)
+    except _Escaped:
+        rows = sample(dialect := replace(dialect, escape="\\"))
+    notes: list[str] = []
+    layout = find_layout(file.name, rows, options, notes)
+    records = (row.cells for row in rows if row.line >= layout.first_line)
+    notation = find_notation(records, options.decimal, separator)
+    return DelimitedFile(
+        file.name, tuple(layout.places), file, options, dialect, layout, notation, notes=notes
+    )
+
+
+def _sniff_separator(name: str, head: Sequence[str]) -> str:
+    """Choose among the separators that most lines have outside quotes."""
+    unquoted = _QUOTED.sub("x", "".join(head))
+    lines = [line for line in unquoted.splitlines() if line.strip()]
+    usual = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= max(len(lines), 1)]
+    if len(usual) < 2:
+        return usual[0] if usual else ","
+    # The sniffer wants nine in ten lines alike, which the titles of a short file would spoil.
+    marks = [re.sub(f"[^{_SEPARATORS}]", "", line) for line in [*lines, *lines[len(lines) // 2 :] * 40]]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = usual
+    try:
+        return sniffer.sniff("\n".join(marks[: 2 * SAMPLE_ROWS]), "".join(usual)).delimiter
+    except csv.Error:
+        raise InputError(f"{name}: no separator gives its rows one width. Set data.separator.") from None

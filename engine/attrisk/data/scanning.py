@@ -1,0 +1,170 @@
+"""Scan a split: profile each file (the map), and add the profiles in the order of the rows (the reduce).
+
+Whoever scans a file reads it from then on. The driver scans, and holds, what workers cannot or need not read.
+"""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import pandas as pd
+
+from attrisk.data.cells import CellRules, Cells, UnfitColumnError
+from attrisk.data.names import find, match
+from attrisk.data.pieces import HeldPiece, Piece, SourcePiece, SplitFilter, Spool
+from attrisk.data.profiles import Profile, profile_of
+from attrisk.data.readers.excel import Sheet
+from attrisk.data.readers.frames import open_frame
+from attrisk.data.readers.part import Part
+from attrisk.data.sources import File, is_leftover
+from attrisk.errors import InputError
+from attrisk.runtime.executor import Executor
+from attrisk.spec.sections import ReadOptions
+
+_LARGE_FILE_BYTES = 32 << 20  # the row groups of a larger one are scanned by several workers
+
+
+@dataclass
+class Scan:
+    """What some consecutive records of a split hold, and the pieces to read them by."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Columns that are not needed and cannot be staged, each with the reason."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+    def add(self, later: "Scan", rules: Mapping[str, CellRules]) -> None:
+        """Add the scan of the next records."""
+        self.pieces += later.pieces
+        self.notes += later.notes
+        self.left_out = later.left_out | self.left_out
+        for name, profile in later.profiles.items():
+            with self.leaving_out(name, rules[name]):
+                if name not in self.left_out:
+                    earlier = self.profiles.get(name)
+                    self.profiles[name] = earlier.followed_by(profile, rules[name]) if earlier else profile
+
+    @contextlib.contextmanager
+    def leaving_out(self, name: str, rules: CellRules) -> Iterator[None]:
+        """Leave a column out if this block finds it unfit, or refuse it if it is needed."""
+        try:
+            yield
+        except UnfitColumnError as error:
+            if rules.is_needed:
+                raise InputError(f"The column {name!r} {error}") from None
+            self.left_out[name] = error.reason
+
+
+@dataclass(frozen=True)
+class _Unit:
+    place: int
+    source: File | pd.DataFrame
+    part: Part | None = None
+    """One part of a large file. Without it, the unit is the whole file."""
+
+    def __str__(self) -> str:
+        return f"the scan of {self.source.name}"
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Scans the files of one split for some columns."""
+
+    options: ReadOptions
+    rules: Mapping[str, CellRules]
+    header: Sequence[str]
+    """All the columns of the training split's first file."""
+    optional: frozenset[str] = frozenset()
+    """Columns that count as blank where a file lacks them."""
+    split: SplitFilter | None = None
+
+    def scan(self, sources: Sequence[File | pd.DataFrame], workers: Executor | None, spool: Spool) -> Scan:
+        """Scan a split's files and DataFrames, on `workers` if there are any."""
+        units = list(self._units(sources, workers is not None))
+        shared = [unit for unit in units if isinstance(unit.source, File)] if workers else []
+        arriving = workers.as_tasks(self, Scanner._on_worker, shared) if workers else iter(())
+        waiting, arrived, total = {unit.place for unit in shared}, {}, Scan()
+        for unit in units:
+            while unit.place in waiting:
+                place, arrived[place] = next(arriving)
+                waiting.remove(place)
+            total.add(arrived.pop(unit.place, None) or self._scan(unit, spool), self.rules)
+        deque(arriving, 0)
+        return total
+
+    def _units(self, sources: Sequence[File | pd.DataFrame], are_shared: bool) -> Iterator[_Unit]:
+        places = count()
+        for source in sources:
+            is_large = are_shared and isinstance(source, File) and source.stamp[0] > _LARGE_FILE_BYTES
+            parts = source.open(self.options) if is_large and not source.is_stray else []
+            for part in parts if len(parts) > 1 else [None]:
+                yield _Unit(next(places), source, part)
+
+    def _on_worker(self, unit: _Unit) -> tuple[int, Scan | None]:
+        """Scan a file. None leaves it to the driver, which alone may see it, or can say what is wrong."""
+        try:
+            unit.source.check()
+            return unit.place, self._scan(unit, None)
+        except (InputError, OSError):
+            return unit.place, None
+
+    def _scan(self, unit: _Unit, spool: Spool | None) -> Scan:
+        """Scan a unit. With a `spool` its records are held there."""
+        file, scan = unit.source if isinstance(unit.source, File) else None, Scan()
+        if file and file.is_stray and not self._fits(file):
+            return Scan(notes=[f"{file.name} lies in the table's folder, and was not read as part of it."])
+        parts = [unit.part] if unit.part else file.open(self.options) if file else [open_frame(unit.source)]
+        for part in parts:
+            if isinstance(part, Sheet) and spool is None:
+                raise InputError("A workbook is read whole, so the driver reads it once and holds it.")
+            if part.names:
+                scan.add(self._scan_part(self._piece(part, file), spool), self.rules)
+            scan.notes += part.notes
+        return scan
+
+    def _fits(self, file: File) -> bool:
+        try:
+            names = () if is_leftover(file) else (*file.open(self.options)[0].names, *file.keys)
+        except InputError:
+            return False
+        return all(match(name, names) for name in self.header if name not in self.optional)
+
+    def _piece(self, part: Part, file: File | None) -> SourcePiece:
+        known = (*part.names, *(key for key in (file.keys if file else ()) if key not in part.names))
+        names = {
+            name: find(name, known, part.name)
+            if rules.is_needed and name not in self.optional
+            else match(name, known)
+            for name, rules in self.rules.items()
+        }
+        split = self.split and replace(
+            self.split, column=find(self.split.column, known, f"{part.name} (data.split)")
+        )
+        return SourcePiece(part, file, names, split)
+
+    def _scan_part(self, piece: SourcePiece, spool: Spool | None) -> Scan:
+        lacking = [name for name, own in piece.names.items() if own is None and name not in self.optional]
+        scan, rows = Scan(left_out=dict.fromkeys(lacking, f"not in {piece.part.name}")), 0
+        names = [name for name in piece.names if name not in lacking]
+        for chunk in piece.chunks(names) if names else ():
+            profiles, held = {}, {}
+            for name, cells in zip(names, chunk, strict=True):
+                with scan.leaving_out(name, self.rules[name]):
+                    if name not in scan.left_out:
+                        profiles[name], compact = profile_of(cells, self.rules[name])
+                        held[name] = Cells(compact, cells.notation)
+            rows += len(chunk[0])
+            pieces: list[Piece] = (
+                [HeldPiece.of(len(chunk[0]), held, spool if piece.file else None)] if spool else []
+            )
+            scan.add(Scan(pieces, profiles), self.rules)
+        if spool is None and rows:
+            scan.pieces.append(replace(piece, rows=rows))
+        return scan

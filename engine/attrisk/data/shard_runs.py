@@ -1,0 +1,140 @@
+"""Runs of shards: what a worker is sent in place of records, and how it reads them.
+
+A piece of a file can only be read from its start. So neighbouring shards travel together, until their work
+outweighs that reading.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from attrisk.data.cells import Cells
+from attrisk.data.column_types import Encoder, UnknownCellError
+from attrisk.data.pieces import HeldPiece, Piece, SourcePiece
+from attrisk.data.records import BLOCK_ROWS, Records, Shard
+from attrisk.errors import InputError
+
+Item = TypeVar("Item")
+
+_WORK_PER_READING = 10
+_LONG_RUN_ROWS = 4 * BLOCK_ROWS
+
+
+@dataclass(frozen=True)
+class Run(Generic[Item]):
+    """Work on some shards of one split, in row order, with the pieces that hold their records."""
+
+    work: Sequence[tuple[Shard, Item]]
+    names: Sequence[str]
+    pieces: Sequence[tuple[int, Piece]]
+    """Each with its first row."""
+    carried: Sequence[Records] | None = field(default=None, repr=False)
+    """The records themselves, for a worker that cannot read the pieces."""
+
+    def __str__(self) -> str:
+        more = f", and {len(self.work) - 1} more" if len(self.work) > 1 else ""
+        return f"{self.work[0][1]}{more}"
+
+    @property
+    def is_held(self) -> bool:
+        return any(isinstance(piece, HeldPiece) for _, piece in self.pieces)
+
+    def carrying(self, encoders: Mapping[str, Encoder]) -> "Run[Item]":
+        """Read the records here, and send those in place of the pieces."""
+        return replace(self, pieces=(), carried=list(self.records(encoders)))
+
+    def records(self, encoders: Mapping[str, Encoder]) -> Iterator[Records]:
+        """Read each shard's records, going through the pieces once."""
+        if self.carried is not None:
+            yield from self.carried
+            return
+        chunks, window = self._chunks(), deque[tuple[int, int, list[Cells]]]()
+        for shard, _ in self.work:
+            while not window or window[-1][1] < shard.stop or window[0][1] <= shard.start:
+                if window and window[0][1] <= shard.start:
+                    window.popleft()
+                else:
+                    window.append(next(chunks))
+            columns = {}
+            for place, name in enumerate(self.names):
+                spans = [
+                    (cells[place], shard.start - start, shard.stop - start) for start, _, cells in window
+                ]
+                try:
+                    parts = [
+                        encoders[name](cells.take(slice(max(low, 0), high)))
+                        for cells, low, high in spans
+                        if high > 0
+                    ]
+                except UnknownCellError:
+                    raise InputError(f"The column {name!r} changed during the audit. Run it again.") from None
+                columns[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            yield Records(np.arange(shard.start, shard.stop), columns)
+
+    def _chunks(self) -> Iterator[tuple[int, int, list[Cells]]]:
+        for first, piece in self.pieces:
+            start = first
+            for cells in piece.chunks(self.names):
+                yield start, (start := start + len(cells[0])), cells
+
+
+def runs_of(
+    work: Iterable[tuple[Shard, Item]],
+    names: Sequence[str],
+    pieces: Mapping[Any, Sequence[Piece]],
+    starts: Mapping[Any, Sequence[int]],
+    seconds_per_record: float,
+) -> Iterator[Run[Item]]:
+    """Gather work into runs. `starts` has each piece's first row, and the work takes so long for a record."""
+    gathered: list[tuple[Shard, Item]] = []
+    places: dict[int, None] = {}
+
+    def run() -> Run[Item]:
+        split = gathered[0][0].split
+        return Run(gathered, names, [(starts[split][place], pieces[split][place]) for place in places])
+
+    for shard, item in work:
+        own = range(
+            bisect_right(starts[shard.split], shard.start) - 1, bisect_left(starts[shard.split], shard.stop)
+        )
+        if gathered:
+            first, last = gathered[0][0], gathered[-1][0]
+            piece, rows = pieces[first.split][next(iter(places))], sum(len(one) for one, _ in gathered)
+            is_next = shard.split == last.split and shard.start >= last.start and own[0] <= max(places) + 1
+            has_enough = (
+                isinstance(piece, HeldPiece) or rows * seconds_per_record >= _WORK_PER_READING * piece.seconds
+            )
+            is_long = rows >= _LONG_RUN_ROWS and last.start < starts[shard.split][own[0]]
+            if has_enough or is_long or not is_next:
+                yield run()
+                gathered, places = [], {}
+        gathered.append((shard, item))
+        places |= dict.fromkeys(own)
+    if gathered:
+        yield run()
+
+
+@dataclass(frozen=True)
+class RunWork:
+    """Does some work on each shard of a run."""
+
+    encoders: Mapping[str, Encoder]
+    work: Callable[[Any, Any, Records], Any]
+
+    def results(self, state: Any, run: Run[Any]) -> Iterator[Any]:
+        for (_, item), records in zip(run.work, run.records(self.encoders), strict=True):
+            yield self.work(state, item, records)
+
+    def __call__(self, state: Any, run: Run[Any]) -> list[Any] | Run[Any]:
+        """Work on a worker. A run whose files it does not see as the driver saw them is handed back."""
+        try:
+            for _, piece in run.pieces:
+                assert isinstance(piece, SourcePiece)
+                piece.check()
+        except (InputError, OSError):
+            return run
+        return list(self.results(state, run))

@@ -1,0 +1,412 @@
+"""Find how a model's inputs were read for training, where it does not list their categories.
+
+A text file can be read in several ways: `1` as a number or as text, `NA` as a word or as missing. Each
+plausible reading is put to the model, column by column. The one to keep is that which gives the saved
+answers, or else predicts the training records clearly best, or else is the only one that the model
+recognises.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from attrisk.arrays import Array, Floats
+from attrisk.data.column import Column
+from attrisk.data.names import match
+from attrisk.data.records import Records
+from attrisk.data.sampling import shuffled_sample
+from attrisk.errors import AttriskError, InputError
+from attrisk.spec.sections import ReadOptions
+from attrisk.targets.adapter import Feature
+from attrisk.targets.answers import Answers
+from attrisk.targets.converter import InputConverter
+from attrisk.targets.diagnostics import Diagnostics
+from attrisk.targets.input_conversion import (
+    CellType,
+    Reading,
+    converter_for,
+    spells_dates,
+    spells_numbers,
+)
+from attrisk.targets.preflight.accuracy import CLEAR_LEAD, brier_scores, lead_of
+from attrisk.targets.target import Target
+from attrisk.targets.vocabulary import FILLERS, MISSING_WORDS, as_number
+
+_LOCAL_RECORDS, _REMOTE_RECORDS = 1_000, 64
+_MOST_CODES = 1_000  # a column with more distinct numbers holds amounts
+_MOST_SCREENED = 100
+_SCREENED_CELLS = 1 << 21
+_MATERIAL = 0.01  # the mean change in the answers above which a choice may not be left to chance
+_NONSENSE = "no such value 4f9c"
+
+_SETTINGS = {
+    "type": "List it under data.as_text if it was text in training, or give its values under `categories`.",
+    "spelling": "Set data.tidy to false if the model learnt the spellings in the file, or to true if not.",
+    "missing": "Set data.missing to the words that meant missing in training, or to [] if none did.",
+    "filler": 'Name what filled its blanks in training: `data.replace: {COLUMN: {"": FILLER}}`.',
+}
+
+
+def first_reading(column: Column, feature: Feature, *, is_remote: bool) -> Reading:
+    """Choose the reading to start from. A typed source's cells are given as they came."""
+    originals = column.originals
+    if column.kind == "text" and feature.takes == "any" and not is_remote:
+        is_date = getattr(originals.dtype, "kind", "") == "M"
+        if (originals.is_date and not (is_date and originals.is_typed)) or (
+            is_date and not originals.is_typed
+        ):
+            return Reading("date")
+    if not originals.is_typed:
+        return Reading()
+    if feature.takes == "text" and feature.categories is None:  # CatBoost makes 0 and 1 of booleans
+        return Reading("number" if column.kind == "boolean" and not is_remote else "text", "written", "empty")
+    return Reading("plain" if is_remote else "own", "written", "empty")
+
+
+def is_open(feature: Feature) -> bool:
+    """Tell whether the model leaves it open how an input was read."""
+    return feature.categories is None and feature.takes in ("any", "text")
+
+
+def fallback_readings(
+    columns: Sequence[Column], features: Sequence[Feature], first: Sequence[Reading], *, is_remote: bool
+) -> Iterator[list[Reading]]:
+    """List other readings of the whole table, likeliest first, for a model that fails on the `first`."""
+    opened = [place for place, feature in enumerate(features) if is_open(feature)]
+    types = {place: [one for one in _other_types(columns[place]) if one != "mixed"] for place in opened}
+
+    def changed(kinds: Sequence[CellType], places: Sequence[int], **changes: Any) -> list[Reading]:
+        readings = list(first)
+        for place in places:
+            kind = next((kind for kind in kinds if kind in (*types[place], "plain")), first[place].type)
+            is_text = columns[place].kind == "text" or kind == "text" or features[place].takes == "text"
+            kind = "text" if is_text and changes and kind == "own" else kind
+            readings[place] = replace(first[place], type=kind, **(changes if is_text else {}))
+        return readings
+
+    is_dated = {place for place in opened if first[place].type == "date"}
+    opened = [place for place in opened if place not in is_dated]
+    kinds: list[list[CellType]] = [
+        ["plain"],
+        ["number"],
+        ["date"],
+        ["day-first date"],
+        ["text"],
+        ["date", "text"],
+    ]
+    for kind in kinds[:2] if is_remote else kinds:
+        for spelling, missing in itertools.product(("tidy", "written"), ("table", "empty", "pandas")):
+            yield changed([*kind, "plain"], opened, spelling=spelling, missing=missing)
+    if not is_remote:
+        yield from (changed([], opened, filler=filler) for filler in FILLERS)
+        yield from (changed([kind], [place]) for place in opened[:_MOST_SCREENED] for kind in types[place])
+
+
+def _other_types(column: Column) -> list[CellType]:
+    """List the types, besides the plain one, that a column could have had in training."""
+    if column.kind == "boolean":
+        return ["text", "number"]
+    if column.kind != "text":
+        numbers = column.originals.numbers
+        is_coded = column.kind == "integer" if numbers is None else len(numbers) <= _MOST_CODES
+        return ["text", "float"] if is_coded else []
+    if spells_numbers(column):
+        return ["number"]
+    if spells_dates(column):
+        return ["date", "day-first date"]
+    return ["mixed"] if any(as_number(text) is not None for text in column.values[:_MOST_CODES]) else []
+
+
+@dataclass
+class ReadingTrials:
+    """Tries the readings of one model's inputs, and keeps the best so far in `target`."""
+
+    target: Target
+    readings: list[Reading]
+    pool: Records
+    """Labelled training records that the model takes."""
+    options: ReadOptions
+    diagnostics: Diagnostics
+    _ties: dict[tuple[int, str], Reading] = field(default_factory=dict)
+
+    def run(self) -> None:
+        """Choose each open column's reading, and refuse if two fit."""
+        converters = self.target.converters
+        # A typed source is not ambiguous, unless its cells must be made into text or its blanks filled.
+        places = [
+            place
+            for place, one in enumerate(converters)
+            if is_open(one.feature)
+            and not (
+                one.column.originals.is_typed
+                and one.feature.takes == "any"
+                and self.readings[place].filler is None
+            )
+        ]
+        ignored = self._ignored([place for place in places if _other_types(converters[place].column)])
+        for _ in range(2):  # one column's reading shows more clearly once the others are right
+            before, self._ties = list(self.readings), {}
+            for aspect, place in itertools.product(_SETTINGS, places):
+                self._try_aspect(place, aspect, place in ignored)
+            if self.readings == before:
+                break
+        for place, aspect in self._ties:
+            name = converters[place].column.name
+            is_date = aspect == "type" and "date" in self._ties[place, aspect].type
+            fix = "Write its dates as 2024-01-31." if is_date else _SETTINGS[aspect].replace("COLUMN", name)
+            raise InputError(
+                f"{name!r} can be read in two ways. They give different answers, and fit the training "
+                "records "
+                f"equally well.\n{fix} `saved_answers` would decide it too."
+            )
+        for place in places:
+            self._check_filler(place)
+
+    def try_zeros_as_missing(self) -> None:
+        """Find out whether the model was trained on a sparse matrix, in which a zero is a missing value."""
+        old = self.target.converters
+        new = tuple(
+            converter_for(one.column, replace(one.feature, missing=0), reading)
+            if one.feature.takes == "number"
+            else one
+            for one, reading in zip(old, self.readings, strict=True)
+        )
+        places = [place for place, one in enumerate(old) if (self.pool[one.column.name] == 0).any()]
+        records = shuffled_sample(self.pool, 4 * _LOCAL_RECORDS)
+        ours, theirs = (self._ask(converters, records) if places else None for converters in (old, new))
+        if ours is None or theirs is None or (lead := self._lead(records, theirs, ours)) <= 0:
+            return
+        ignored = set() if lead > CLEAR_LEAD else self._ignored(places, _LOCAL_RECORDS)
+        kept, self.target = self.target, replace(self.target, converters=new)
+        if lead > CLEAR_LEAD or ignored - self._ignored(sorted(ignored), _LOCAL_RECORDS):
+            self.diagnostics.warn(
+                "It was trained on a sparse matrix, so zeros are given to it as missing values. "
+                "`missing: 0` on this model says so."
+            )
+            return
+        self.target = kept
+        if lead > CLEAR_LEAD - 1:
+            self.diagnostics.doubt(
+                "It fits a little better with zeros as missing values. If it was trained on a sparse "
+                "matrix, give "
+                "this model `missing: 0`."
+            )
+
+    def _try_aspect(self, place: int, aspect: str, is_ignored: bool) -> None:
+        column = self.target.converters[place].column
+        options = list(self._options(place, aspect, is_ignored))
+        if not options:
+            return
+        values = np.unique(self.pool[column.name])
+        if column.is_coded:
+            values = np.union1d(values, np.arange(len(column.values), column.codes, dtype=np.int32))
+        tried = [self.target.converters[place].spelt(values)]
+        for option in options:
+            try:
+                rival = converter_for(column, self.target.converters[place].feature, option)
+            except InputError:
+                continue
+            if (spelt := rival.spelt(values)) not in tried:
+                tried.append(spelt)
+                differing = values[
+                    np.array(spelt, object) != np.array(self.target.converters[place].spelt(values), object)
+                ]
+                if self._wins(place, aspect, option, rival, differing):
+                    self.readings[place], self.target = (
+                        option,
+                        replace(self.target, converters=self._with(place, rival)),
+                    )
+                    self._ties.pop((place, aspect), None)
+
+    def _options(self, place: int, aspect: str, is_ignored: bool) -> Iterator[Reading]:
+        converter, reading = self.target.converters[place], self.readings[place]
+        column, takes_text = converter.column, converter.feature.takes == "text"
+        is_text = (
+            takes_text or reading.type == "text" or (column.kind == "text" and "date" not in reading.type)
+        )
+        if aspect == "type":
+            is_wanted = is_ignored or _may_be_partly_read(column) or reading.type != "plain"
+            for kind in (
+                _other_types(column) if is_wanted or (takes_text and column.kind == "boolean") else ()
+            ):
+                if not (column.originals.is_date and "date" not in kind):
+                    yield replace(
+                        reading, type=kind, spelling=reading.spelling if column.is_coded else "written"
+                    )
+            if reading.type != "plain" and not column.originals.is_date and not column.originals.is_typed:
+                yield replace(reading, type="plain")
+        elif aspect == "spelling" and is_text and not column.originals.is_typed:
+            if column.variants or not set(column.originals.written) <= {*column.values, None, ""}:
+                yield from (replace(reading, spelling=one) for one in ("tidy", "trimmed", "written"))
+        elif aspect == "missing" and is_text and not column.originals.is_typed:
+            if (
+                any(cell and cell.strip() in MISSING_WORDS for cell in column.originals.written)
+                or column.has_missing
+            ):
+                yield from (replace(reading, missing=one) for one in ("table", "empty", "pandas", "words"))
+        elif aspect == "filler" and column.has_missing and (takes_text or reading.filler is not None):
+            yield from (replace(reading, filler=filler) for filler in FILLERS)
+
+    def _wins(
+        self, place: int, aspect: str, option: Reading, rival: InputConverter, differing: Array
+    ) -> bool:
+        """Tell whether a rival reading beats the present one, on the records in which they differ."""
+        name = rival.column.name
+        is_affected = np.isin(self.pool[name], differing)
+        is_affected |= np.isnan(self.pool[name]) & np.isnan(differing).any()
+        records = shuffled_sample(self.pool.take(is_affected), self._size)
+        if (
+            not len(records)
+            or (theirs := self._ask(self._with(place, rival), records, retries=aspect != "type")) is None
+        ):
+            return False
+        if (ours := self._ask(self.target.converters, records)) is None:
+            return True
+        change = self._change(ours, theirs)
+        if not change.any():
+            return False
+        lead = self._lead(records, theirs, ours)
+        if abs(lead) > CLEAR_LEAD:
+            return lead > 0
+        # A filler that is also one of the table's values is recognised whether or not it was the filler.
+        is_far_fetched = option.type == "mixed" or (
+            aspect == "filler" and option.filler in rival.column.values
+        )
+        if (unknown := self._ask_nonsense(place, records)) is not None:
+            is_ours_known, is_theirs_known = (self._change(one, unknown).any() for one in (ours, theirs))
+            if is_ours_known != is_theirs_known:
+                return bool(is_theirs_known) and not (aspect == "filler" and is_far_fetched)
+        again = self._ask(self.target.converters, records)
+        if (
+            is_far_fetched
+            or again is None
+            or self._change(ours, again).any()
+            or self._is_settled(rival.column, aspect)
+        ):
+            return False
+        if is_affected.mean() * change.mean() > _MATERIAL:
+            self._ties[place, aspect] = option
+        return lead > 0
+
+    def _is_settled(self, column: Column, aspect: str) -> bool:
+        """Tell whether the spec has the setting that decides between two readings that fit."""
+        if aspect == "type":
+            return any(match(name, [column.name]) for name in self.options.as_text)
+        return {"spelling": self.options.tidy, "missing": self.options.missing}.get(aspect) is not None
+
+    def _check_filler(self, place: int) -> None:
+        """Refuse a column whose blanks were filled for training, with none of the fillers that we try."""
+        converter = self.target.converters[place]
+        column, values = converter.column, self.pool[converter.column.name]
+        is_blank = ~column.present(values)
+        if (
+            not (converter.feature.takes == "text" or self.readings[place].filler)
+            or self.target.saved
+            or is_blank.mean() < _MATERIAL
+        ):
+            return
+        common, counts = np.unique(values[~is_blank], return_counts=True)
+        common = common[np.argsort(-counts, kind="stable")[:8]]
+        base = shuffled_sample(self.pool, self._size // 8)
+        stacked = Records.concat(
+            [
+                base.replace({column.name: np.full(len(base), one, values.dtype)})
+                for one in (column.blank, *common)
+            ]
+        )
+        ours, unknown = self._ask(self.target.converters, stacked), self._ask_nonsense(place, stacked)
+        if ours is None or unknown is None:
+            return
+        is_blank_known, *are_known = np.any(
+            self._change(ours, unknown).reshape(-1, len(base)), axis=1
+        ).tolist()
+        if not is_blank_known and len(common) > 1 and any(are_known):
+            problem = (
+                f"It knows values of {column.name!r}, but none of the usual fillers for that column's blanks."
+            )
+            fix = _SETTINGS["filler"].replace("COLUMN", column.name)
+            if all(are_known) and not self.target.is_remote:
+                self.diagnostics.refuse("categories", problem, fix)
+            elif not self.target.is_remote:
+                self.diagnostics.warn(f"{problem} {fix}")
+
+    def _ignored(self, places: Sequence[int], size: int = 0) -> set[int]:
+        """Find the columns whose values change no answer. A column in the wrong type is one of those."""
+        if self.target.model.spec.max_queries is not None:
+            return set()
+        base = shuffled_sample(self.pool, size or self._size // (4 if self.target.is_remote else 16))
+        step = max(1, _SCREENED_CELLS // (len(base) * len(self.target.inputs)))
+        ignored, places = set(), places[:_MOST_SCREENED]
+        for start in range(0, len(places), step):
+            some = places[start : start + step]
+            names = [self.target.inputs[place] for place in some]
+            changed = [base.replace({name: _other_values(base[name])}) for name in names]
+            if (answers := self._ask(self.target.converters, Records.concat([base, *changed]))) is not None:
+                first, *others = np.split(answers.scores(len(self.target.classes)), len(some) + 1)
+                ignored |= {
+                    place for place, one in zip(some, others, strict=True) if np.allclose(first, one, 0, 1e-7)
+                }
+        return ignored
+
+    @property
+    def _size(self) -> int:
+        return _REMOTE_RECORDS if self.target.is_remote else _LOCAL_RECORDS
+
+    def _with(self, place: int, converter: InputConverter) -> tuple[InputConverter, ...]:
+        converters = self.target.converters
+        return (*converters[:place], converter, *converters[place + 1 :])
+
+    def _ask(
+        self, converters: tuple[InputConverter, ...], records: Records, *, retries: bool = True
+    ) -> Answers | None:
+        """Query the model through some converters; None if it rejects what they give."""
+        try:
+            with contextlib.nullcontext() if retries else self.target.model.adapter.without_retries():
+                return replace(self.target, converters=converters).query(records)
+        except AttriskError:
+            return None
+
+    def _ask_nonsense(self, place: int, records: Records) -> Answers | None:
+        """Query the model with a value in one column that it cannot have seen."""
+        own = self.target.converters[place]
+        nonsense = InputConverter(own.column, own.feature, np.dtype(object), np.array([_NONSENSE], object))
+        blanked = records.replace({own.column.name: np.zeros(len(records), np.int32)})
+        return self._ask(self._with(place, nonsense), blanked, retries=False)
+
+    def _change(self, first: Answers, second: Answers) -> Floats:
+        classes = len(self.target.classes)
+        change = np.abs(first.scores(classes) - second.scores(classes)).max(axis=1)
+        return np.where(change > 1e-7, change, 0)
+
+    def _lead(self, records: Records, answers: Answers, rival: Answers) -> float:
+        """Measure by how many standard errors some answers beat a rival's. Saved answers leave no doubt."""
+        if self.target.saved:
+            own, other = (
+                np.abs(self.target.saved.gaps(records, one, self.target.matched)).sum()
+                for one in (answers, rival)
+            )
+            if own != other:
+                return np.inf if own < other else -np.inf
+            if self.target.saved.has_answer(records).all() and not own:
+                return -np.inf
+        truth, classes = self.target.true_labels(records), len(self.target.classes)
+        return lead_of(*(brier_scores(one.scores(classes), truth) for one in (answers, rival)))
+
+
+def _may_be_partly_read(column: Column) -> bool:
+    """Tell whether a model could know some of a column's plain values and not others."""
+    if column.is_coded:
+        return column.kind == "text" and not spells_dates(column)
+    numbers = () if column.originals.numbers is None else column.originals.numbers.tolist()
+    spelt = zip(numbers, column.originals.written, strict=False)
+    return any(str(cell).strip() not in (column.text(number), repr(number)) for number, cell in spelt)
+
+
+def _other_values(values: Array) -> Array:
+    """Give each record the next of the distinct values among these."""
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.asarray(np.roll(distinct, len(distinct) // 2)[places])
