@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pydantic
 import pytest
 
 from attrisk import limits
+from attrisk.data import pieces
 from attrisk.errors import RunError
 from attrisk.spec.sections import ReadOptions
 from tests.data.reading import people, refusal, staged
@@ -118,10 +120,11 @@ def test_an_unwanted_column_that_the_holdout_lacks_is_left_out():
 
 
 def test_a_full_temporary_folder(write, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(os, "pwrite", full)
+    monkeypatch.setattr(pieces, "_MOST_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
     with pytest.raises(RunError, match="TMPDIR"):
         staged(write(CSV))
 

@@ -74,7 +74,7 @@ def test_the_training_split_chooses_the_spelling(column):
 
 def test_the_spelling_in_the_file_is_kept_for_the_model(column):
     read = staged(column(" b", " ?", "a ", "")).columns["x"]
-    assert (read.values, read.written, read.missing_written) == (("a", "b"), ("a ", " b"), (" ?",))
+    assert (read.values, read.originals.written) == (("a", "b"), ("a ", " b", " ?"))
 
 
 def test_a_late_blank_leaves_integers_integers(column, small_blocks):

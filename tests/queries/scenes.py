@@ -90,7 +90,7 @@ class Scene:
         self.table = stage(
             {"train": self.frame} | ({} if self.holdout is None else {"holdout": self.holdout})
         )
-        self.target = bind(wrap_model(self.name, self.model, ModelSpec(), self.frame), self.table, "label")
+        self.target = bind(wrap_model(self.name, self.model, ModelSpec()), self.table, "label")
         self.secret = build_secret(SensitiveSpec(**self.sensitive or {"column": "secret"}), self.table)
 
     def plan(self, *unknown, shard_rows=65_536, **options):

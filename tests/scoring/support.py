@@ -57,7 +57,13 @@ def evidence_of(train, holdout=None, *, codebook=None, unknown=(), model="tree",
     splits = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
     counts = {split: Counts.of(outcomes, codebook) for split, outcomes in splits.items()}
     columns = {
-        name: CodedColumn(levels, train.groups[name], None if holdout is None else holdout.groups[name])
+        name: CodedColumn(
+            levels,
+            train.groups[name],
+            None
+            if holdout is None
+            else np.array([np.bincount(one.groups[name], minlength=len(levels)) for one in (train, holdout)]),
+        )
         for name, levels in COLUMNS.items()
     }
     return Evidence(

@@ -137,7 +137,7 @@ def test_a_model_without_stored_categories_asks_for_them():
         Checked(bare, frame)
     lists = {name: list(inputs[name].cat.categories) for name in TEXTS}
     singles = (frame["marital"] == "Married").to_numpy()
-    for checked in (Checked(bare, frame, categories=lists), Checked(wrap(bare, like=inputs), frame)):
+    for checked in (Checked(bare, frame, categories=lists), Checked(bare, inputs.join(frame[LABEL]))):
         answers = checked.target.query(checked.records.take(singles))
         np.testing.assert_allclose(answers.probabilities, model.predict_proba(inputs)[singles], atol=1e-6)
 
@@ -157,10 +157,8 @@ def test_numbered_categories_keep_their_type(dtype):
     frame = FRAME.assign(age=(X["age"] // 10).astype(dtype), **{LABEL: ENCODED})
     inputs = as_categories(frame).astype({"age": "category"})
     model = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True).fit(inputs, ENCODED)
-    like = None if hasattr(xgboost.Booster, "get_categories") else inputs
-    np.testing.assert_array_equal(
-        Checked(wrap(model, like), frame).probabilities, model.predict_proba(inputs)
-    )
+    given = frame if hasattr(xgboost.Booster, "get_categories") else inputs.join(frame[LABEL])
+    np.testing.assert_array_equal(Checked(model, given).probabilities, model.predict_proba(inputs))
 
 
 def test_text_for_a_model_trained_on_codes_needs_their_order():
@@ -266,7 +264,8 @@ def test_spellings_that_the_model_tells_apart_are_not_merged_in_silence(tmp_path
     frame = with_gaps("Pilot")
     model, file = linear(frame), saved(frame, tmp_path)
     with pytest.raises(InputError, match=r"data\.tidy to false"):
-        Checked(model, file)
+        Checked(model, file, read={"tidy": True})
+    assert_fed_as_trained(Checked(model, file), model, frame)
     assert_fed_as_trained(Checked(model, file, read={"tidy": False}), model, frame)
 
 
@@ -288,6 +287,8 @@ def test_a_function_gets_the_same_types_in_every_batch(tmp_path):
         return np.where(inputs["member"], "low", "high")
 
     checked = Checked(predict, saved(frame, tmp_path))
+    types.clear()  # other readings were tried
+    checked.target.query(checked.records)
     checked.target.query(checked.records.take(slice(5)))
     assert types == {("int64", "float64", "bool", "object")}
 
@@ -297,9 +298,7 @@ def test_a_live_model_gets_its_dataframes_categories_and_dates():
         born=pd.Timestamp("2020-06-01") - pd.to_timedelta(X["age"] * 365, "D")
     )
     frame["seen"] = frame["born"].dt.tz_localize("Asia/Tokyo")
-    target = bind(
-        wrap(lambda inputs: ["low"] * len(inputs), like=frame), stage({"train": frame.join(Y)}), LABEL
-    )
+    target = bind(wrap(lambda inputs: ["low"] * len(inputs)), stage({"train": frame.join(Y)}), LABEL)
     fed = target.frame(stage({"train": frame}).read("train", 0, len(frame)))
     for name in ("job", "born", "seen"):
         assert list(fed[name]) == list(frame[name])

@@ -1,5 +1,7 @@
 """Preflight stops a misfed model, and lets a weak or overfit one through."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+from attrisk.data.pieces import HeldPiece
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.data.table import Table
 from attrisk.errors import InputError, RunError
 from attrisk.spec.sections import SensitiveSpec
 from attrisk.targets.binding import bind
@@ -270,16 +272,18 @@ def test_people_who_are_alike_by_chance_are_no_overlap(columns):
 
 
 def test_a_large_table_is_only_sampled():
-    small, rows, read = stage({"train": FRAME}), 10_000_000, []
+    small, read = stage({"train": pd.concat([FRAME] * 20)}), []
+    (piece,) = small.pieces["train"]
 
-    def load(split, name, start, stop):
-        read.append(stop - start)
-        return small.load(split, name, 0, len(FRAME))[np.arange(start, stop) % len(FRAME)]
+    class Counted(HeldPiece):
+        def chunks(self, names):
+            read.append(len(names))
+            return piece.chunks(names)
 
-    table = Table(small.columns, {"train": rows}, load)
+    table = replace(small, pieces={"train": [Counted(piece.rows, {})] * 2_000}, training_frame=None)
     secret = build_secret(SensitiveSpec(column=SECRET), small)
     assert preflight(bind(wrap(LINEAR), table, LABEL), table, [secret]).accuracy > 0.85
-    assert sum(read) < 0.01 * rows * len(small.columns)
+    assert 0 < sum(read) < 0.03 * 2_000 * len(small.columns)
 
 
 def test_an_endpoint_is_asked_little():

@@ -59,7 +59,11 @@ def init_command(
     model: Annotated[str, _option("M", "A model file or folder, module:function, or URL.")],
     holdout: Annotated[str | None, _option("FILE", "Records that the model never saw.")] = None,
     label: Annotated[str | None, _option("COLUMN", "What the model predicts.  [default: detected]")] = None,
+    sensitive: Annotated[
+        list[str] | None, _option("A,B", "The columns to infer.  [default: proposed]")
+    ] = None,
     sheet: Annotated[str | None, _option("NAME", "The workbook's sheet.")] = None,
+    imports: Annotated[list[str] | None, _option("A,B", "Your own modules that the model needs.")] = None,
     trust_pickle: Annotated[
         bool, typer.Option("--trust-pickle", help="Load a pickle or joblib file, which can run any code.")
     ] = False,
@@ -69,12 +73,15 @@ def init_command(
     """Write a first spec from your table and model."""
     from attrisk.workflows.init.draft import InitRequest, write_spec
 
-    draft = write_spec(InitRequest(data, model, holdout, label, sheet, trust_pickle), out, force=force)
+    named = tuple(_names(imports)), tuple(_names(sensitive))
+    draft = write_spec(
+        InitRequest(data, model, holdout, label, sheet, trust_pickle, *named), out, force=force
+    )
     for note in draft.notes:
         for line in note.splitlines():
             Progress().say(line)
-    sensitive = ", ".join(entry.column for entry in draft.sensitive)
-    print(printable(f"Wrote {out}. Label: {draft.label}. Sensitive: {sensitive}."))
+    columns = ", ".join(entry.column for entry in draft.sensitive)
+    print(printable(f"Wrote {out}. Label: {draft.label}. Sensitive: {columns}."))
     print(printable(f"Check those guesses, then: attrisk run {shlex.quote(out)} --out audit"))
 
 

@@ -28,6 +28,9 @@ def markdown_summary(summary: Summary) -> str:
     for finding in summary.findings:
         lines += [f"### {_text(finding.model)}, {_text(finding.sensitive)}: {finding.verdict}", ""]
         lines += [_text(advice.meaning(finding, summary)), "", *_bullets(advice.actions(finding, summary))]
+    if summary.feeds:
+        lines += ["### How each model's feed was verified", ""]
+        lines += _bullets([f"{feed.model}: {feed.description}" for feed in summary.feeds])
     if summary.warnings:
         lines += ["### Warnings", "", *_bullets(summary.warnings)]
     return "\n".join(lines)

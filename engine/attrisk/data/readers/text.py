@@ -44,8 +44,11 @@ def detect_encoding(file: Location, blocks: int | None = None) -> str:
     # A table is no prose, so however odd its text looks, that rules no encoding out.
     found = charset_normalizer.from_bytes(
         sample, cp_isolation=_WIDE if is_wide else _NARROW, threshold=100, preemptive_behaviour=False
-    ).best()
-    return found.encoding if found else "utf_8"
+    )
+    # Windows-1252 reads any UTF-8 as nonsense, also where one stray line keeps a file from being all UTF-8.
+    valid = sample.decode(errors="ignore")
+    is_utf_8 = 10 * (len(valid) - len(valid.encode("ascii", "ignore"))) >= len(sample) - len(valid.encode())
+    return "utf_8" if not found or (is_utf_8 and not is_wide) else found[0].encoding
 
 
 def note_encoding(file: Location, notes: list[str]) -> str:

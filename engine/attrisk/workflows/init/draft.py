@@ -3,46 +3,43 @@
 import contextlib
 import os
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from attrisk import limits
 from attrisk.data.names import find
 from attrisk.data.records import Split
 from attrisk.data.sampling import labelled_records, shuffled_sample
-from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
+from attrisk.data.secret_building import build_secret
 from attrisk.data.sources import describe
-from attrisk.data.staging import header, stage
+from attrisk.data.staging import Roles, header, stage
 from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import ReadOptions, SensitiveSpec
+from attrisk.spec.sections import ReadOptions, SensitiveSpec, SplitSpec
 from attrisk.targets.binding import bind
-from attrisk.targets.diagnostics import ModelError, UntrustedError
+from attrisk.targets.diagnostics import ModelError, RereadError, UntrustedError
 from attrisk.targets.input_conversion import needs_codes
 from attrisk.targets.loading import LoadedModel, load_model
 from attrisk.targets.preflight.accuracy import SampleAccuracy, agreement
 from attrisk.targets.preflight.checks import preflight
+from attrisk.targets.vocabulary import MISSING_WORDS, Vocabulary
+from attrisk.workflows.init.column_guesses import (
+    entries_for,
+    likely_labels,
+    likely_person,
+    likely_sensitive,
+    likely_split,
+    likely_subgroups,
+    named_like_identifiers,
+)
 from attrisk.workflows.init.spec_text import Draft, spec_text
 
 _LABELS_TRIED = 8
 _MOST_CATEGORIES = 100
-
-_LABEL = r"(label|target|class|outcome|result|y)\b"
-# In the order in which they are proposed. Each matches at the start of a word.
-_SENSITIVE = (
-    r"hiv\b|diagnos|disease|disab|pregnan|mental|health|diabet|cancer",
-    r"orientation|sexuality|religio|politic|union\b|crimin|convict|arrest",
-    r"marital|married|alcohol|smok|drug|gambl",
-    r"income|salary",
-)
-_DEMOGRAPHIC = (r"(sex|gender)\b", r"race\b|ethnic", r"age\b", r"nationality|citizen|region\b")
-_MOST = 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +52,8 @@ class InitRequest:
     label: str | None = None
     sheet: str | None = None
     trust_pickle: bool = False
+    imports: tuple[str, ...] = ()
+    sensitive: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,11 @@ class _LabelTrial:
     label: str
     model: LoadedModel
     agreement: float
+    """How much more often the model's answer equals it than by chance."""
+    margin: float
+    """An agreement, or a difference between two, below this may be chance."""
+    is_renamed: bool
+    """Its values are not the model's classes, and were matched to them by their order."""
 
 
 def write_spec(request: InitRequest, out: str, *, force: bool = False) -> Draft:
@@ -90,25 +94,52 @@ def draft_spec(request: InitRequest) -> Draft:
     names = header(request.data, options)
     wanted = [find(request.label, names, describe(request.data))] if request.label else []
     entry = validate(ModelSpec, request.model, "--model")
-    model, notes = _load(entry, request.trust_pickle)
-    table = stage({split: path for split, path in given.items() if path}, options, wanted, others=True)
-
+    model, imports, notes = _load(entry, request)
     taken = model.inputs_among(names, *wanted or [""]) if model and model.input_names else ()
+    identifiers = named_like_identifiers(
+        [name for name in names if name not in (*taken, *wanted, *request.sensitive)]
+    )
+
+    def staged(split: SplitSpec | None, identifiers: Sequence[str]) -> Table:
+        sources = {own: path for own, path in given.items() if path}
+        return stage(sources, options, wanted, others=True, split=split, roles=Roles(taken, identifiers))
+
+    table = staged(None, identifiers)
+    split = (
+        None
+        if request.holdout
+        else likely_split(table, [name for name in table.columns if name not in (*taken, *wanted)])
+    )
+    person = likely_person(table, [name for name in identifiers if name in table.columns])
+    if split or identifiers:  # a model that names no inputs may take the other identifiers
+        table = staged(split, [person] if person else [])
+    aside = {name for name in (person, split and split.column) if name}
+    table = replace(table, columns={name: one for name, one in table.columns.items() if name not in aside})
+
     labels = wanted or likely_labels(table, [name for name in names if name not in taken])
     if not labels:
         raise InputError(f"No column of {describe(request.data)} looks like the label. Name it with --label.")
     trial = _best_trial(model, table, labels) if model else None
     label = trial.label if trial else labels[0]
     others = [name for name in table.columns if name != label]
-    sensitive = likely_sensitive(table, [name for name in others if not taken or name in taken], others)
+    sensitive = entries_for(table, request.sensitive) or likely_sensitive(
+        table, [name for name in others if not taken or name in taken], others
+    )
+    if label in _columns(sensitive):
+        raise InputError(
+            f"--sensitive names the label {label!r}, which the attacker knows. Name another column."
+        )
     is_untrusted = model is None and entry.path is not None
     draft = Draft(
         train=request.data,
         holdout=request.holdout,
         sheet=request.sheet,
+        split=split,
+        person=person,
         label=label,
         model=trial.model.spec if trial else entry,
         trust_pickle=request.trust_pickle if request.trust_pickle or is_untrusted else None,
+        imports=imports,
         sensitive=sensitive,
         subgroups=likely_subgroups(table, [name for name in others if name not in _columns(sensitive)]),
     )
@@ -117,39 +148,87 @@ def draft_spec(request: InitRequest) -> Draft:
     return replace(draft, notes=(*table.notes, *notes))
 
 
-def _load(entry: ModelSpec, trust_pickle: bool) -> tuple[LoadedModel | None, list[str]]:
+def _load(entry: ModelSpec, request: InitRequest) -> tuple[LoadedModel | None, tuple[str, ...], list[str]]:
+    """Load the model if that is allowed. Also returns the user's modules that it needs, and notes."""
+    imports = request.imports
     if entry.url is not None:
-        return None, ["The endpoint was not asked. `attrisk plan` tries it."]
-    try:
-        return load_model("model", entry, trust_pickle=trust_pickle), []
-    except UntrustedError:
-        return None, [
-            "The model was not opened, since loading it can run any code. "
-            "If you trust it, repeat this with --trust-pickle --force, so that the model informs the guesses."
-        ]
+        return None, imports, ["The endpoint was not asked. `attrisk plan` tries it."]
+    while True:
+        try:
+            return load_model("model", entry, trust_pickle=request.trust_pickle, imports=imports), imports, []
+        except UntrustedError:
+            return (
+                None,
+                imports,
+                [
+                    "The model was not opened, since loading it can run any code. "
+                    "If you trust it, repeat this with --trust-pickle --force, so that the model "
+                    "informs the guesses."
+                ],
+            )
+        except InputError as error:
+            if "`imports:`" not in str(error):
+                raise
+            # A module that the pickle itself names is as trusted as the pickle.
+            named = re.search(r"needs the module '(\w+)'", str(error))
+            files = (
+                [folder / f"{named[1]}.py" for folder in (Path(), Path(entry.path or "").parent)]
+                if named
+                else []
+            )
+            own = next((str(file) for file in files if file.is_file() and str(file) not in imports), None)
+            if own is None:
+                raise InputError(
+                    str(error).replace("list it under `imports:`", "name it with --imports")
+                ) from None
+            imports += (own,)
 
 
 def _best_trial(model: LoadedModel, table: Table, labels: Sequence[str]) -> _LabelTrial | None:
-    """Try likely labels, and keep the one that the model predicts best.
+    """Find the label among the likely ones, or ask for it if two are about as likely.
 
-    A model that does not name its inputs would be handed the true label, so the first guess stands.
+    A column whose values are the model's classes wins. A model that does not name its inputs would be handed
+    the true label, so only its classes can overrule the first guess.
     """
-    trials = [_try(model, table, label) for label in labels[: _LABELS_TRIED if model.input_names else 1]]
-    return max(filter(None, trials), key=lambda trial: trial.agreement, default=None)
+    classes = model.adapter.classes or ()
+    are_named = list(classes) != list(range(len(classes)))
+    spelt = [name for name in labels if _holds_classes(table, name, classes)]
+    tried = (spelt if are_named and spelt else list(dict.fromkeys([*spelt, *labels])))[:_LABELS_TRIED]
+    if not model.input_names:
+        tried = tried[:1] if are_named else [labels[0]]
+    trials = sorted(
+        filter(None, (_try(model, table, label) for label in tried)), key=lambda one: -one.agreement
+    )
+    if len(trials) < 2:
+        return trials[0] if trials else None
+    best, *rivals = [one for one in trials if one.agreement > one.margin] or trials
+    # Classes 0, 1 ... can stand for any column's values, so one that the model merely follows proves little.
+    if close := [
+        one for one in rivals if best.is_renamed or one.agreement > 0.8 * best.agreement - one.margin
+    ]:
+        raise InputError(
+            f"The label could be {' or '.join(repr(one.label) for one in (best, *close))}. Name it "
+            "with --label."
+        )
+    return best
+
+
+def _holds_classes(table: Table, name: str, classes: Sequence[object]) -> bool:
+    texts = {table.columns[name].text(value) for value in table.present(name, "train")} - MISSING_WORDS
+    return len(texts) == len(classes) and all(Vocabulary(classes).find(text) is not None for text in texts)
 
 
 def _try(model: LoadedModel, table: Table, label: str) -> _LabelTrial | None:
     in_order = tuple(map(table.columns[label].text, table.present(label)))
-    for classes in (None, in_order):
+    for classes in (None,) if _holds_classes(table, label, model.adapter.classes or ()) else (None, in_order):
         with contextlib.suppress(InputError, ModelError):
             tried = _with(model, classes=classes, categories=_sorted_categories(model, table, label))
             fit, names = _fit(tried, table, label)
             if (order := fit.better_order()) is not None:
                 tried = _with(tried, classes=tuple(names[place] for place in order))
                 fit, _ = _fit(tried, table, label)
-            return _LabelTrial(
-                label, tried, float(np.trace(agreement(fit.answers.labels, fit.truth, fit.classes)))
-            )
+            excess = float(np.trace(agreement(fit.answers.labels, fit.truth, fit.classes)))
+            return _LabelTrial(label, tried, excess, fit.margin / 2, classes is not None)
     return None
 
 
@@ -190,6 +269,8 @@ def _rehearse(model: LoadedModel, table: Table, draft: Draft) -> list[str]:
             for entry in draft.sensitive
         ]
         return [*notes, *preflight(bind(model, table, draft.label), table, secrets).warnings]
+    except RereadError:  # the audit does that by itself
+        return notes
     except InputError as error:
         return [*notes, f"The audit will stop until this is settled. {error}"]
 
@@ -197,70 +278,3 @@ def _rehearse(model: LoadedModel, table: Table, draft: Draft) -> list[str]:
 def _columns(entries: Sequence[SensitiveSpec]) -> list[str]:
     groups = [entry.one_hot if isinstance(entry.one_hot, tuple) else (entry.column,) for entry in entries]
     return [name for group in groups for name in group]
-
-
-def likely_labels(table: Table, names: Sequence[str]) -> list[str]:
-    """List the columns that could be the label: those named like one first, then from the last back."""
-    most = min(limits.CLASSES, max(2, table.sizes["train"] // 5))
-    fitting = [name for name in reversed(names) if name in table.columns and _has_levels(table, name, most)]
-    return sorted(fitting, key=lambda name: not _says(name, _LABEL))
-
-
-def likely_sensitive(table: Table, inputs: Sequence[str], others: Sequence[str]) -> tuple[SensitiveSpec, ...]:
-    """Propose sensitive columns by name, inputs first: only those can be attacked through the model."""
-    for names in (inputs, others):
-        entries = _entries(table, names)
-        for patterns, most in ((_SENSITIVE, _MOST), (_DEMOGRAPHIC, 1), ((r"",), 1)):
-            if found := _matching(list(entries), patterns):
-                return tuple(entries[name] for name in found[:most])
-    raise InputError("No column beside the label could be inferred: each is constant or an identifier.")
-
-
-def likely_subgroups(table: Table, names: Sequence[str]) -> tuple[str, ...]:
-    found = _matching(names, _DEMOGRAPHIC)
-    return tuple(name for name in found if _has_levels(table, name, 50) or is_continuous(table, name))[:_MOST]
-
-
-def _entries(table: Table, names: Sequence[str]) -> dict[str, SensitiveSpec]:
-    """Draft an entry for each column that can be attacked, those with few values first."""
-    groups = _one_hot_groups(table, names)
-    grouped = {name for group in groups.values() for name in group}
-    entries = {name: SensitiveSpec(column=name, one_hot=group) for name, group in groups.items()}
-    for name in names:
-        if name not in grouped and _has_levels(table, name, limits.SECRET_VALUES):
-            entries[name] = SensitiveSpec(column=name)
-    binned = [name for name in names if is_continuous(table, name)]
-    return entries | {name: SensitiveSpec(column=name, bins=DEFAULT_BINS) for name in binned}
-
-
-def _one_hot_groups(table: Table, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Find columns such as `sex_F` and `sex_M`, of which at most one is set in any record."""
-    groups = defaultdict(list)
-    for name in names:
-        if "_" in name and table.columns[name].kind in ("boolean", "integer"):
-            groups[name.rpartition("_")[0]].append(name)
-    found = {}
-    for prefix, group in groups.items():
-        if len(group) > 1 and prefix and prefix not in table.columns:
-            values = list(table.read("train", 0, 10_000, group).columns.values())
-            if (
-                all(((each == 0) | (each == 1)).all() for each in values)
-                and sum(values[1:], values[0]).max() == 1
-            ):
-                found[prefix] = tuple(group)
-    return found
-
-
-def _has_levels(table: Table, name: str, most: int) -> bool:
-    if is_continuous(table, name):
-        return False
-    return 2 <= len(table.present(name, "train")) <= min(most, max(2, table.sizes["train"] // 5))
-
-
-def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(name for pattern in patterns for name in names if _says(name, pattern)))
-
-
-def _says(name: str, pattern: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).casefold()
-    return re.search(rf"\b(?:{pattern})", words) is not None

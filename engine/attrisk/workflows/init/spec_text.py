@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import SensitiveSpec
+from attrisk.spec.sections import SensitiveSpec, SplitSpec
 
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)([A-Za-z_]|\.{0,2}/)[A-Za-z0-9_./-]*")
 _COMMENTS_START = 40
@@ -22,10 +22,13 @@ class Draft:
     train: str
     holdout: str | None
     sheet: str | None
+    split: SplitSpec | None
+    person: str | None
     label: str
     model: ModelSpec
     trust_pickle: bool | None
     """None when the model does not need it."""
+    imports: tuple[str, ...]
     sensitive: tuple[SensitiveSpec, ...]
     subgroups: tuple[str, ...]
     notes: tuple[str, ...] = ()
@@ -41,7 +44,13 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield "data:"
     yield _noted(f"  train: {_path(draft.train, folder)}", "the records that the model was trained on")
     holdout = f"holdout: {_path(draft.holdout, folder)}" if draft.holdout else "# holdout: test.csv"
-    yield _noted(f"  {holdout}", "records that it never saw; needed to tell memorisation")
+    if (split := draft.split) is None:
+        yield _noted(f"  {holdout}", "records that it never saw; needed to tell memorisation")
+    else:
+        keys = ", ".join(f"{key}: {_scalar(value)}" for key, value in split.model_dump().items())
+        yield _noted(f"  split: {{{keys}}}", "tells the training records from the holdout")
+    if draft.person is not None:
+        yield _noted(f"  person: {_scalar(draft.person)}", "it repeats, so some people have several records")
     if draft.sheet is not None:
         yield f"  sheet: {_scalar(draft.sheet)}"
     yield _noted(f"  label: {_scalar(draft.label)}", "the column that it predicts")
@@ -50,6 +59,11 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     if draft.trust_pickle is not None:
         trust = f"trust_pickle: {str(draft.trust_pickle).lower()}"
         yield _noted(trust, "this model loads only if true; loading it can run any code")
+    if draft.imports:
+        yield _noted(
+            f"imports: {_list(_module(name, folder) for name in draft.imports)}",
+            "your own code that it needs",
+        )
     yield _noted("sensitive:", "what an attacker tries to infer; name your own")
     yield from (f"  - {_sensitive(entry)}" for entry in draft.sensitive)
     subgroups = f"subgroups: {_list(draft.subgroups)}" if draft.subgroups else "# subgroups: [sex, age]"
@@ -84,11 +98,15 @@ def _sensitive(entry: SensitiveSpec) -> str:
 
 
 def _function(reference: str, folder: Path) -> str:
-    """Name a function. A module in the working folder is named by its path if the spec lies elsewhere."""
     module, _, name = reference.rpartition(":")
+    return f"{_module(module, folder)}:{name}"
+
+
+def _module(module: str, folder: Path) -> str:
+    """Name a module. One in the working folder is named by its path if the spec lies elsewhere."""
     file = Path(module if module.endswith(".py") else f"{module}.py")
     is_beside = file.resolve().parent == folder.resolve() and not module.endswith(".py")
-    return reference if is_beside or not file.is_file() else f"{_relative(str(file), folder)}:{name}"
+    return module if is_beside or not file.is_file() else _relative(str(file), folder)
 
 
 def _path(path: str, folder: Path) -> str:
