@@ -1,13 +1,16 @@
 """`run-v1.tar.xz` is the demo on 450 people, as format version 1 wrote it. Never write it again."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
 import attrisk
+from attrisk.workflows.demo import write_inputs
 from tests.support import run_command
 
 
@@ -46,3 +49,18 @@ def test_version_1_is_drawn_again_and_compared_with_a_new_run(capsys, folder, de
     status, out, _ = run_command(capsys, "diff", folder, demo_run.folder)
     assert status == 0
     assert "forest" in out
+
+
+def test_the_same_audit_runs_again_into_a_version_1_folder(capsys, folder, tmp_path):
+    before = shutil.copytree(folder, tmp_path / "before")
+    (tmp_path / "inputs").mkdir()
+    spec = write_inputs(tmp_path / "inputs", 300)
+    spec.write_text(yaml.safe_dump({**yaml.safe_load(spec.read_text()), "sweep": False}))
+    assert run_command(capsys, "run", spec, "--out", folder, "--executor", "local")[0] in (0, 3)
+    old, new = attrisk.load(before), attrisk.load(folder)
+    assert new.summary.physical_queries > 0
+    assert [one.records for one in new.findings] == [one.records for one in old.findings]
+    assert all((folder / "queries" / f"_{log.name}").is_dir() for log in (before / "queries").iterdir())
+    assert "data differs" not in run_command(capsys, "diff", before, folder)[1]
+    status, _, errors = run_command(capsys, "run", write_inputs(tmp_path / "inputs", 400), "--out", before)
+    assert (status, "logs of other data" in errors) == (2, True)

@@ -293,7 +293,7 @@ def test_an_endpoint_is_asked_little():
         sizes.append(len(frame))
         return LINEAR.predict_proba(frame)
 
-    model = wrap(predict)
+    model = wrap(predict, inputs=INPUTS)
     model.adapter.is_remote = True
     Checked(model, FRAME)
     assert len(sizes) <= 6

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+import types
 
 import joblib
 import lightgbm
@@ -11,12 +13,15 @@ import pytest
 import skops.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
+from attrisk.workflows.demo import write_inputs
 from attrisk.workflows.init.spec_text import _list
-from tests.support import fit_pipeline, run_command
+from tests.support import data_path, fit_pipeline, run_command
 from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people
 from tests.targets.helpers import as_categories
 
@@ -134,3 +139,70 @@ def test_any_name_reads_back_as_the_same_text(names):
     written = _list([*TRICKY, *names])
     assert len(written.splitlines()) == 1
     assert yaml_text.parse_yaml(written.encode(), "audit.yaml") == [*TRICKY, *names]
+
+
+def test_the_column_that_holds_the_models_classes_is_the_label(capsys, tmp_path):
+    write_inputs(tmp_path, 2_000)
+    assert (
+        "Label: decision."
+        in run_command(capsys, "init", "train.csv", "--model", "logistic.skops", "--force")[1]
+    )
+    assert load_spec("audit.yaml").models["logistic"].classes is None
+
+
+def test_a_label_that_is_a_close_guess_is_asked_about(capsys):
+    skops.io.dump(
+        fit_pipeline("tree", FRAME.assign(**{LABEL: FRAME[LABEL] == "high"}).astype({LABEL: int}), LABEL),
+        "tree.skops",
+    )
+    FRAME.assign(band=TREE.predict(FRAME[INPUTS])).to_csv("people.csv", index=False)
+    status, _, errors = run_command(capsys, "init", "people.csv", "--model", "tree.skops")
+    assert (status, "'band' or 'income'. Name it with --label" in errors) == (2, True)
+    assert run_command(capsys, "init", "people.csv", "--model", "tree.skops", "--label", LABEL)[0] == 0
+
+
+def test_a_split_column_and_an_identifier_that_repeats_are_proposed(capsys):
+    skops.io.dump(TREE, "tree.skops")
+    frame = pd.concat([FRAME.assign(part="TRAIN"), people(200, 1).assign(part="test")], ignore_index=True)
+    frame.assign(row_id=frame.index, shop_id=frame.index % 7, member_id=frame.index // 2).to_csv(
+        "people.csv", index=False
+    )
+    run_command(capsys, "init", "people.csv", "--model", "tree.skops", "--sensitive", "Job,age")
+    spec = load_spec("audit.yaml")
+    assert (spec.data.split.model_dump(), spec.data.person) == (
+        {"column": "part", "train": "TRAIN", "holdout": "test"},
+        "member_id",
+    )
+    assert [(entry.column, entry.bins) for entry in spec.sensitive] == [("job", None), ("age", 4)]
+    assert "600 train and 200 holdout" in run_command(capsys, "plan", "audit.yaml")[1]
+
+
+@pytest.mark.parametrize("module", ["__main__", "own_steps"])
+def test_a_pickles_own_code_is_found_or_asked_for(module, capsys, tmp_path, monkeypatch):
+    (tmp_path / "own_steps.py").write_text("def unchanged(inputs):\n    return inputs\n")
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, module, home := types.ModuleType(module))
+        exec((tmp_path / "own_steps.py").read_text(), vars(home))
+        joblib.dump(
+            make_pipeline(FunctionTransformer(home.unchanged), TREE).fit(FRAME[INPUTS], FRAME[LABEL]),
+            "m.joblib",
+        )
+    monkeypatch.delitem(sys.modules, "own_steps", raising=False)
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if "own_code" not in folder])
+    command = ["init", "people.csv", "--model", "m.joblib", "--trust-pickle", "--out", "specs/a.yaml"]
+    if module == "__main__":
+        assert "--imports" in run_command(capsys, *command)[2]
+        command += ["--imports", "own_steps"]
+    assert run_command(capsys, *command)[0] == 0
+    assert load_spec("specs/a.yaml").imports == ("../own_steps.py",)
+    assert run_command(capsys, "plan", "specs/a.yaml")[0] == 0
+
+
+def test_each_private_topic_of_nhanes_is_proposed_before_a_second_of_any(capsys):
+    table = data_path("people/nhanes_2009_2012.csv")
+    output = run_command(
+        capsys, "init", table, "--model", "http://127.0.0.1:9/invocations", "--label", "Diabetes"
+    )[1]
+    assert {"Depressed", "HardDrugs", "SexOrientation"} <= {
+        entry.column for entry in load_spec("audit.yaml").sensitive
+    }, output

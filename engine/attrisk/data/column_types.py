@@ -152,7 +152,7 @@ def _coded(
     if not rules.as_text and _is_boolean(whole, found):
         kind, names = "boolean", [name and name.strip().capitalize() for name in names]
     elif rules.is_tidied:
-        usual, notes = _usual_spellings(column.name, rules, found, names, counts)
+        usual, notes = _usual_spellings(column, rules, found, names, counts)
         names = [usual.get(name, name) for name in names]
     values = _TRUTHS if kind == "boolean" else tuple(sorted(set(names) - {None}))
     code_of: dict[str | None, int] = {value: code for code, value in enumerate(values)} | {None: MISSING}
@@ -217,10 +217,10 @@ def _is_boolean(profile: Profile, found: Sequence[str]) -> bool:
 
 
 def _usual_spellings(
-    name: str, rules: CellRules, found: Sequence[str], names: Sequence[str | None], counts: Ints
+    column: Column, rules: CellRules, found: Sequence[str], names: Sequence[str | None], counts: Ints
 ) -> tuple[dict[str | None, str], list[str]]:
     """Find the spelling of each text that is commonest in the training split, and say what was merged."""
-    groups = [[found[place] for place in group] for group in spellings.alike(found)]
+    name, groups = column.name, [[found[place] for place in group] for group in spellings.alike(found)]
     if not groups:
         return {}, []
     if rules.tidy is None and any(map(spellings.may_be_codes, groups)):
@@ -228,7 +228,7 @@ def _usual_spellings(
             f"The column {name!r} has short values that differ only in letter case. "
             "Set data.tidy to true to merge them, or to false to keep them apart."
         )
-        if rules.is_needed:
+        if rules.is_needed and not column.originals.is_typed:
             raise InputError(doubt)
         return {}, [doubt]
     holders: Counter[str | None] = Counter()

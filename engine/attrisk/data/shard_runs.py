@@ -45,9 +45,13 @@ class Run(Generic[Item]):
 
     def carrying(self, encoders: Mapping[str, Encoder]) -> "Run[Item]":
         """Read the records here, and send those in place of the pieces."""
-        return replace(self, pieces=(), carried=list(self.records(encoders)))
+        return replace(self, pieces=(), carried=list(self._records(encoders)))
 
-    def records(self, encoders: Mapping[str, Encoder]) -> Iterator[Records]:
+    def loaded(self, encoders: Mapping[str, Encoder]) -> Iterator[tuple[Item, Records]]:
+        """Pair each item of work with its shard's records."""
+        return zip((item for _, item in self.work), self._records(encoders), strict=True)
+
+    def _records(self, encoders: Mapping[str, Encoder]) -> Iterator[Records]:
         """Read each shard's records, going through the pieces once."""
         if self.carried is not None:
             yield from self.carried
@@ -125,10 +129,6 @@ class RunWork:
     encoders: Mapping[str, Encoder]
     work: Callable[[Any, Any, Records], Any]
 
-    def results(self, state: Any, run: Run[Any]) -> Iterator[Any]:
-        for (_, item), records in zip(run.work, run.records(self.encoders), strict=True):
-            yield self.work(state, item, records)
-
     def __call__(self, state: Any, run: Run[Any]) -> list[Any] | Run[Any]:
         """Work on a worker. A run whose files it does not see as the driver saw them is handed back."""
         try:
@@ -137,4 +137,4 @@ class RunWork:
                 piece.check()
         except (InputError, OSError):
             return run
-        return list(self.results(state, run))
+        return [self.work(state, item, records) for item, records in run.loaded(self.encoders)]

@@ -66,9 +66,7 @@ class Table:
         runs: Iterable[Run[Item]],
     ) -> Iterator[Result]:
         """Do each item of the runs as `Executor.as_tasks` would, with its shard's records."""
-        if executor.name == LocalExecutor.name:
-            return self._in_process(lambda: shared, work, runs)
-        return self._on_workers(functools.partial(executor.as_tasks, shared), work, runs)
+        return self._execute(executor.name, functools.partial(executor.as_tasks, shared), work, runs)
 
     def on_actors(
         self,
@@ -78,21 +76,20 @@ class Table:
         runs: Iterable[Run[Item]],
     ) -> Iterator[Result]:
         """Do each item of the runs as `Executor.on_actors` would, with its shard's records."""
-        if executor.name == LocalExecutor.name:
-            return self._in_process(set_up, work, runs)
-        return self._on_workers(functools.partial(executor.on_actors, set_up), work, runs)
+        return self._execute(executor.name, functools.partial(executor.on_actors, set_up), work, runs)
 
-    def _in_process(
-        self, set_up: Callable[[], Any], work: Callable[..., Result], runs: Iterable[Run[Item]]
-    ) -> Iterator[Result]:
-        state, run_work = set_up(), RunWork(self.encoders, work)
-        for run in runs:
-            yield from run_work.results(state, run)
-
-    def _on_workers(
-        self, execute: Callable[..., Iterator[Any]], work: Callable[..., Result], runs: Iterable[Run[Item]]
+    def _execute(
+        self,
+        kind: str,
+        execute: Callable[..., Iterator[Any]],
+        work: Callable[..., Result],
+        runs: Iterable[Run[Item]],
     ) -> Iterator[Result]:
         """Send runs to workers, with their records if the driver holds those or a worker hands a run back."""
+        if kind == LocalExecutor.name:  # item by item, so that each is committed as soon as it is done
+            loaded = (pair for run in runs for pair in run.loaded(self.encoders))
+            yield from execute(lambda state, pair: work(state, *pair), loaded)
+            return
         run_work, returned = RunWork(self.encoders, work), []
         for done in execute(run_work, (run.carrying(self.encoders) if run.is_held else run for run in runs)):
             if isinstance(done, Run):

@@ -22,8 +22,8 @@ from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.classes import match_classes
 from attrisk.targets.converter import InputConverter
-from attrisk.targets.diagnostics import Diagnostics, RereadError, naming_model
-from attrisk.targets.input_conversion import Reading, converter_for
+from attrisk.targets.diagnostics import Diagnostics, ModelError, RereadError, naming_model
+from attrisk.targets.input_conversion import Reading, converter_for, spells_numbers
 from attrisk.targets.loading import LoadedModel
 from attrisk.targets.reading_trials import ReadingTrials, fallback_readings, first_reading, is_open
 from attrisk.targets.saved_answers import SavedAnswers
@@ -130,7 +130,13 @@ def _accepted_readings(
                     return readings, None if is_declared else raw
             except AttriskError as error:
                 failures.append(error)
-    raise failures[0]
+    # A column that all but reads as dates may be the cause.
+    faults = [str(error) for error in failures[1:] if isinstance(error, InputError) and not adapter.is_remote]
+    raise (
+        InputError(f"{failures[0]}\n{faults[0]}")
+        if faults and isinstance(failures[0], ModelError)
+        else failures[0]
+    )
 
 
 def _completed(features: Sequence[Feature], columns: Sequence[Column], model: LoadedModel) -> list[Feature]:
@@ -165,8 +171,11 @@ def _completed(features: Sequence[Feature], columns: Sequence[Column], model: Lo
 def _typed(values: tuple[str, ...], column: Column, feature: Feature) -> tuple[object, ...]:
     """Give the spec's categories their column's type. A spec holds every value as text."""
     numbers = [number for number in map(as_number, values) if number is not None]
-    if column.kind == "text" or feature.takes == "text" or len(set(numbers)) < len(values):
+    is_text = column.kind == "text" and (not spells_numbers(column) or set(column.values) <= set(values))
+    if is_text or feature.takes == "text" or len(set(numbers)) < len(values):
         return values
+    if column.kind == "text":  # such as 01 in the file for the model's 1
+        return tuple(int(number) if number.is_integer() else number for number in numbers)
     return tuple(map({"integer": int, "boolean": bool}.get(column.kind, float), numbers))
 
 

@@ -87,8 +87,9 @@ def spells_numbers(column: Column) -> bool:
 
 
 def spells_dates(column: Column) -> bool:
-    """Tell whether a text column holds nothing but what looks like dates, and words for a missing value."""
-    return column.kind == "text" and all(text in MISSING_WORDS or _DATE.match(text) for text in column.values)
+    """Tell whether nearly all of a text column's values look like dates."""
+    texts = [text for text in column.values[:: len(column.values) // 1_000 + 1] if text not in MISSING_WORDS]
+    return column.kind == "text" and sum(bool(_DATE.match(text)) for text in texts) > 0.9 * len(texts)
 
 
 def _is_mostly_numbers(column: Column) -> bool:
@@ -128,30 +129,28 @@ def _as_numbers(column: Column, feature: Feature) -> InputConverter:
 
 
 def _as_dates(column: Column, feature: Feature, *, day_first: bool) -> InputConverter:
+    """Parse a column in the format of its first dates. Day and month change places if only that fits."""
     texts = [None if text in MISSING_WORDS else text for text in (*map(column.text, range(column.codes)), "")]
-    first = next(filter(None, texts), "")
-    has_zone = bool(re.search(r":\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$", first))
-    if re.match(r"\d{4}-", first):
-        options = {"format": "ISO8601"}
-    else:
+    example = next((text for text in texts[len(texts) // 2 :] + texts if text and _DATE.match(text)), "")
+    formats = ["ISO8601"]
+    if not re.match(r"\d{4}-", example):
         with warnings.catch_warnings(action="ignore"):  # that the day must come first
-            options = {"format": pd.tseries.api.guess_datetime_format(first, dayfirst=day_first) or "ISO8601"}
-    moments = pd.to_datetime(texts, errors="coerce", utc=True, **options)
+            guessed = pd.tseries.api.guess_datetime_format(example, dayfirst=day_first) or "ISO8601"
+        other = re.sub("%[dm]", lambda part: "%m" if part[0] == "%d" else "%d", guessed)
+        formats = sorted([guessed, other], key=lambda one: one.startswith("%d") != day_first)
+    parsed = (pd.to_datetime(texts, errors="coerce", utc=True, format=one) for one in formats)
+    moments = min(parsed, key=lambda one: one.isna().sum())
     rows = column.originals.first_rows
     if faulty := [rows[code] for code in np.flatnonzero(moments.isna()) if texts[code]]:
         raise InputError(
-            f"It takes dates in {column.name!r}, but {column.record(min(faulty))} has something else "
-            "there, or "
-            "another format.\nWrite dates as 2024-01-31, or say what that cell means with data.missing."
+            f"In {column.name!r}, {column.record(min(faulty))} is no date, or one in another format. "
+            "Write dates as 2024-01-31, or say what that cell means with data.missing."
         )
     zone = getattr(column.originals.dtype, "tz", None)
-    if (
-        has_zone
-        and zone is None
-        and len(offsets := {pd.Timestamp(text).utcoffset() for text in texts[:1_000] if text}) == 1
-    ):
-        zone = datetime.timezone(offsets.pop())
-    moments = moments.tz_convert(zone or ("UTC" if has_zone else None))
+    if zone is None and re.search(r":\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$", example):
+        offsets = {pd.Timestamp(text).utcoffset() for text in texts[:: len(texts) // 1_000 + 1] if text}
+        zone = datetime.timezone(offsets.pop()) if len(offsets) == 1 else datetime.UTC
+    moments = moments.tz_convert(zone)
     return InputConverter(column, feature, moments.dtype, moments.array)
 
 

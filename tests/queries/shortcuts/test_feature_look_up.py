@@ -1,5 +1,7 @@
 """The look-up path gives the pipeline's own answers, or stands down and says why."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.compose import make_column_transformer
@@ -164,6 +166,8 @@ def test_a_failure_in_one_batch_is_worded_by_the_plain_path(tmp_path):
     frame = people()
     model = fitted(one_hot(LogisticRegression()), frame)
     scene = Scene(model, frame, holdout=frame.assign(gain=frame["gain"].mask(frame.index == 7, np.inf)))
+    staged = scene.table.columns
+    staged["gain"] = replace(staged["gain"], first_infinite=None)  # or planning would try that record
     plan = scene.plan()
     assert plan.strategy.method is Method.LOOK_UP
     with pytest.raises(RunError, match="failed on a query"):

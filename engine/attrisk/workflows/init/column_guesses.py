@@ -57,7 +57,7 @@ def likely_sensitive(table: Table, inputs: Sequence[str], others: Sequence[str])
     """Propose sensitive columns by name, inputs first: only those can be attacked through the model."""
     for names in (inputs, others):
         entries = _entries(table, names)
-        topics = zip_longest(*(_matching(list(entries), [topic]) for topic in _SENSITIVE))
+        topics = zip_longest(*(_matching(list(entries), topic.split("|")) for topic in _SENSITIVE))
         private = list(dict.fromkeys(name for turn in topics for name in turn if name))[:_MOST_SENSITIVE]
         if found := private or _matching(list(entries), [*_DEMOGRAPHIC, ""])[:1]:
             return tuple(entries[name] for name in found)
