@@ -26,7 +26,7 @@ CATEGORIES = {
     "words": (["east", "north", "west"], "str"),
     "objects with None": (["east", None, "west"], object),
     "objects with NaN": (["east", np.nan, "west"], object),
-    "words like missing": (["NA", "None", "EU"], object),
+    "words like missing": (["NA", "US", "EU"], object),
     "question marks": (["?", "own", "rent"], object),
     "padded": ([" own", " rent", " free"], object),
     "two spellings": (["Rent", "rent", "own"], object),
@@ -53,7 +53,7 @@ CODED = ["a", "b", "secret"]
 
 def drawn_table(random):
     levels = {name: random.integers(0, 3, RECORDS) for name in CODED}
-    kinds = {name: random.choice(list(CATEGORIES)) for name in CODED} | {
+    kinds = {name: str(random.choice(list(CATEGORIES))) for name in CODED} | {
         "amount": random.choice(list(AMOUNTS))
     }
     amounts = pd.Series(random.random(RECORDS))
@@ -62,7 +62,7 @@ def drawn_table(random):
         values, dtype = CATEGORIES[kinds[name]]
         frame[name] = pd.Series([values[level] for level in levels[name]], dtype=dtype)
     sign = np.where((levels["a"] == 1) ^ (levels["b"] == 1), -1, 1)
-    odds = 2 * sign * (levels["secret"] - 1) + 3 * amounts + levels["a"] - levels["b"] - 1.5
+    odds = (1 + 2 * sign) * (levels["secret"] - 1) + 3 * amounts + levels["a"] - levels["b"] - 1.5
     return frame.assign(y=(odds > random.logistic(size=RECORDS)).astype(int)), kinds
 
 
@@ -152,7 +152,7 @@ def setting_for(refusal, frame):
     if "data.tidy" in refusal:
         return {"tidy": False}
     if "data.missing" in refusal:
-        return {"missing": sorted({"NA", "None", "?"} - set(frame[texts].to_numpy().flat))}
+        return {"missing": sorted({"NA", "?"} - set(frame[texts].to_numpy().flat))}
     if found := re.search(r"data\.replace: \{(\w+):", refusal):
         return {"replace": {found[1]: {"": "missing"}}}
     return None

@@ -31,8 +31,8 @@ class Originals:
     """All its sources have types, and no setting changes a cell. Only other columns are open to readings."""
     is_date: bool = False
     """The spec says that the model takes its texts as timestamps."""
-    merges_numbers: bool = False
-    """Two cells that differ, such as `250.1` and `250.10`, are one number."""
+    same_number: tuple[str, ...] = ()
+    """Some cells that differ and are one number, such as `250.1` and `250.10`."""
     first_rows: tuple[int, ...] = ()
     """Where each of `written` first occurs. The holdout's rows follow the training split's."""
 

@@ -1,7 +1,7 @@
 """Give a column its one type from its profile, and the encoder that turns its cells into that type."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -111,17 +111,7 @@ def _numeric(
         is_present = ~np.isnan(values)
         blank = commonest_first[firsts[~is_present]].tolist() or [-1]
         originals = _with_cells(originals, rules, distinct, [*commonest_first[firsts[is_present]], *blank])
-        cells = (
-            distinct.objects
-            if originals.is_typed
-            else rules.written(distinct.texts).to_numpy(zero_copy_only=False)
-        )
-        spelt = {
-            cell.strip() if isinstance(cell, str) else cell for cell in cells[~np.isnan(distinct.numbers)]
-        }
-        originals = replace(
-            originals, numbers=values[is_present], merges_numbers=len(spelt) > is_present.sum()
-        )
+        originals = replace(originals, numbers=values[is_present], same_number=_same_number(distinct, rules))
     kind: Kind = "identifier" if rules.is_identifier else "integer" if numbers.is_whole else "number"
     return replace(
         column,
@@ -133,6 +123,17 @@ def _numeric(
         first_infinite=numbers.first_infinite,
         ends=(trained.low, trained.high),
     )
+
+
+def _same_number(distinct: Distinct, rules: CellRules) -> tuple[str, ...]:
+    """List the spellings of the commonest number that has several. In a DataFrame, 1 and 1.0 are one."""
+    assert distinct.numbers is not None
+    cells = rules.written(distinct.texts).to_pylist() if distinct.own is None else distinct.own
+    spelt = defaultdict[float, dict[object, None]](dict)
+    for place in np.argsort(-distinct.counts, kind="stable"):
+        if not np.isnan(number := distinct.numbers[place]):
+            spelt[number][cell.strip() if isinstance(cell := cells[place], str) else cell] = None
+    return next((tuple(map(str, own)) for own in spelt.values() if len(own) > 1), ())
 
 
 def _coded(

@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,13 @@ from attrisk.spec.sections import ReadOptions
 from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.classes import match_classes
-from attrisk.targets.converter import InputConverter
-from attrisk.targets.diagnostics import Diagnostics, ModelError, RereadError, naming_model
+from attrisk.targets.diagnostics import Diagnostics, RereadError, naming_model
 from attrisk.targets.input_conversion import Reading, converter_for, spells_numbers
 from attrisk.targets.loading import LoadedModel
-from attrisk.targets.reading_trials import ReadingTrials, fallback_readings, first_reading, is_open
+from attrisk.targets.reading_trials import ReadingTrials
+from attrisk.targets.readings import accepted_readings, first_reading, is_open
 from attrisk.targets.saved_answers import SavedAnswers
-from attrisk.targets.target import Target, frame_of, raw_answers_to
+from attrisk.targets.target import Target
 from attrisk.targets.vocabulary import as_number
 
 _FIRST_PROBE = 256
@@ -66,11 +65,13 @@ def bind(
         probe = _complete_records(
             pool, columns, _REMOTE_PROBE_RECORDS if adapter.is_remote else _LOCAL_PROBE_RECORDS
         )
-        readings, raw = _accepted_readings(
+        readings, raw = _starting_readings(
             adapter, table, columns, features, probe.take(slice(_FIRST_PROBE)), label
         )
         classes = match_classes(table, label, adapter.classes, model.spec.classes, raw)
-        target = Target(model, _converters(columns, features, readings), classes, label, saved or None)
+        target = Target(
+            model, tuple(map(converter_for, columns, features, readings)), classes, label, saved or None
+        )
         trials = ReadingTrials(
             target, readings, pool, options or ReadOptions(), Diagnostics(model.spec.waive)
         )
@@ -78,7 +79,7 @@ def bind(
         if adapter.may_be_sparse and model.spec.missing is None:
             trials.try_zeros_as_missing()
         target = replace(trials.target, diagnostics=trials.diagnostics)
-        _check_numbers_stay_apart(target)
+        _check_numbers_stay_apart(trials)
         is_pinned = model.digest is not None and not adapter.is_sealed
         behaviour = None if is_pinned else _digest_of_answers(target, probe)
     lists = [list(map(str, feature.categories or ())) for feature in features]
@@ -88,13 +89,7 @@ def bind(
     return target
 
 
-def _converters(
-    columns: Sequence[Column], features: Sequence[Feature], readings: Sequence[Reading]
-) -> tuple[InputConverter, ...]:
-    return tuple(map(converter_for, columns, features, readings))
-
-
-def _accepted_readings(
+def _starting_readings(
     adapter: Adapter,
     table: Table,
     columns: Sequence[Column],
@@ -102,41 +97,24 @@ def _accepted_readings(
     probe: Records,
     label: str,
 ) -> tuple[list[Reading], RawAnswers | None]:
-    """Find readings on which the model does not fail, and its answers if only those can tell its classes."""
-    first = [
-        first_reading(*pair, is_remote=adapter.is_remote) for pair in zip(columns, features, strict=True)
-    ]
+    """Find readings on which the model answers, and its answers if only those can tell its classes."""
     is_declared = bool(adapter.has_scores) and adapter.classes is not None
     opened = [column for column, feature in zip(columns, features, strict=True) if is_open(feature)]
     if is_declared and not opened:
-        return first, None
+        return [
+            first_reading(*pair, is_remote=adapter.is_remote) for pair in zip(columns, features, strict=True)
+        ], None
     blanks = records_with_blanks(
         table, [one.name for one in opened if one.is_coded], list(probe.columns), label, 4
     )
-    # A model may fail on blanks however they are read. Whether the audit needs them is for preflight to say.
-    for records in [Records.concat([probe, blanks]), probe] if len(blanks) else [probe]:
-        failures: list[AttriskError] = []
-        tried: set[int] = set()
-        for readings in chain(
-            [first], fallback_readings(columns, features, first, is_remote=adapter.is_remote)
-        ):
-            try:
-                frame = frame_of(_converters(columns, features, readings), records)
-                if (
-                    key := hash(repr([*frame.dtypes, *frame.select_dtypes(object).to_numpy().flat]))
-                ) not in tried:
-                    tried.add(key)
-                    raw = raw_answers_to(adapter, frame)
-                    return readings, None if is_declared else raw
-            except AttriskError as error:
-                failures.append(error)
-    # A column that all but reads as dates may be the cause.
-    faults = [str(error) for error in failures[1:] if isinstance(error, InputError) and not adapter.is_remote]
-    raise (
-        InputError(f"{failures[0]}\n{faults[0]}")
-        if faults and isinstance(failures[0], ModelError)
-        else failures[0]
-    )
+    try:
+        readings, raw = accepted_readings(adapter, columns, features, Records.concat([probe, blanks]))
+    except AttriskError:
+        # It may fail on blanks however they are read. Whether the audit needs them is for preflight to say.
+        if not len(blanks):
+            raise
+        readings, raw = accepted_readings(adapter, columns, features, probe)
+    return readings, None if is_declared else raw
 
 
 def _completed(features: Sequence[Feature], columns: Sequence[Column], model: LoadedModel) -> list[Feature]:
@@ -187,17 +165,19 @@ def _complete_records(pool: Records, columns: Sequence[Column], size: int) -> Re
     )
 
 
-def _check_numbers_stay_apart(target: Target) -> None:
+def _check_numbers_stay_apart(trials: ReadingTrials) -> None:
     """Ask for a column as text if the model tells apart cells that are one number, as `1.1` and `1.10`."""
-    for converter in target.converters:
+    for place, converter in enumerate(trials.target.converters):
         column, categories = converter.column, converter.feature.categories
-        if column.is_coded or converter.by_number is None:
+        if column.is_coded:
             continue
-        if categories is None or converter.is_as_given:
-            is_merged = column.originals.merges_numbers
-        else:
+        if categories is not None and not converter.is_as_given:
             numbers = Counter(map(as_number, categories))
             is_merged = any(count > 1 for number, count in numbers.items() if number is not None)
+        elif converter.by_number is not None:
+            is_merged = bool(column.originals.same_number)
+        else:
+            is_merged = is_open(converter.feature) and trials.tells_apart(place, column.originals.same_number)
         if is_merged:
             raise RereadError(
                 f"It tells apart values of {column.name!r} that are the same number. List it under "

@@ -36,6 +36,8 @@ class InputConverter:
     """Whether the model lists its categories without each code's value. The missing value's is last."""
     blanked: tuple[str, ...] = ()
     """The column's values that the model takes for missing."""
+    has_point: bool = False
+    """Whether a whole number that becomes text reads `1.0`."""
     is_as_given: bool = False
     """The model gets the values that the source holds."""
 
@@ -85,7 +87,7 @@ class InputConverter:
         if isinstance(self.dtype, pd.CategoricalDtype):
             return -1
         is_text = self.dtype.kind == "O" and not self.is_as_given
-        return self.column.text(number) if is_text else number
+        return number if not is_text else str(number) if self.has_point else self.column.text(number)
 
     def _narrowed(self, values: Array) -> Array:
         with np.errstate(invalid="ignore"), contextlib.suppress(ValueError, TypeError):

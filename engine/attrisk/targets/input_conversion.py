@@ -205,13 +205,13 @@ def _from_texts(column: Column, feature: Feature, reading: Reading) -> InputConv
 
 def _numbers_as_text(column: Column, feature: Feature, reading: Reading) -> InputConverter:
     originals, by_number = column.originals, {}
-    if reading.type == "float" and originals.numbers is not None:
-        by_number = {number: str(number) for number in originals.numbers.tolist()}
-    elif reading.spelling != "tidy" and originals.numbers is not None:
+    if reading.type != "float" and reading.spelling != "tidy" and originals.numbers is not None:
         texts = (
             str(cell) if reading.spelling == "written" else str(cell).strip() for cell in originals.written
         )
         by_number = dict(zip(originals.numbers.tolist(), texts, strict=False))
     token = originals.written[MISSING] if originals.written else None
     blank = _blank_for(feature, reading) if _reads_as_missing(column, token, True, reading) else token
-    return InputConverter(column, feature, OBJECT, by_number=by_number, blank=blank)
+    return InputConverter(
+        column, feature, OBJECT, by_number=by_number, blank=blank, has_point=reading.type == "float"
+    )

@@ -10,7 +10,6 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -21,23 +20,20 @@ from attrisk.data.records import Records
 from attrisk.data.sampling import shuffled_sample
 from attrisk.errors import AttriskError, InputError
 from attrisk.spec.sections import ReadOptions
-from attrisk.targets.adapter import Feature
 from attrisk.targets.answers import Answers
 from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.input_conversion import (
-    CellType,
     Reading,
     converter_for,
     spells_dates,
-    spells_numbers,
 )
 from attrisk.targets.preflight.accuracy import CLEAR_LEAD, brier_scores, lead_of
+from attrisk.targets.readings import first_reading, is_open, other_types
 from attrisk.targets.target import Target
-from attrisk.targets.vocabulary import FILLERS, MISSING_WORDS, as_number
+from attrisk.targets.vocabulary import FILLERS, MISSING_WORDS
 
 _LOCAL_RECORDS, _REMOTE_RECORDS = 1_000, 64
-_MOST_CODES = 1_000  # a column with more distinct numbers holds amounts
 _MOST_SCREENED = 100
 _SCREENED_CELLS = 1 << 21
 _MATERIAL = 0.01  # the mean change in the answers above which a choice may not be left to chance
@@ -49,76 +45,6 @@ _SETTINGS = {
     "missing": "Set data.missing to the words that meant missing in training, or to [] if none did.",
     "filler": 'Name what filled its blanks in training: `data.replace: {COLUMN: {"": FILLER}}`.',
 }
-
-
-def first_reading(column: Column, feature: Feature, *, is_remote: bool) -> Reading:
-    """Choose the reading to start from. A typed source's cells are given as they came."""
-    originals = column.originals
-    if column.kind == "text" and feature.takes == "any" and not is_remote:
-        is_date = getattr(originals.dtype, "kind", "") == "M"
-        if (originals.is_date and not (is_date and originals.is_typed)) or (
-            is_date and not originals.is_typed
-        ):
-            return Reading("date")
-    if not originals.is_typed:
-        return Reading()
-    if feature.takes == "text" and feature.categories is None:  # CatBoost makes 0 and 1 of booleans
-        return Reading("number" if column.kind == "boolean" and not is_remote else "text", "written", "empty")
-    return Reading("plain" if is_remote else "own", "written", "empty")
-
-
-def is_open(feature: Feature) -> bool:
-    """Tell whether the model leaves it open how an input was read."""
-    return feature.categories is None and feature.takes in ("any", "text")
-
-
-def fallback_readings(
-    columns: Sequence[Column], features: Sequence[Feature], first: Sequence[Reading], *, is_remote: bool
-) -> Iterator[list[Reading]]:
-    """List other readings of the whole table, likeliest first, for a model that fails on the `first`."""
-    opened = [place for place, feature in enumerate(features) if is_open(feature)]
-    types = {place: [one for one in _other_types(columns[place]) if one != "mixed"] for place in opened}
-
-    def changed(kinds: Sequence[CellType], places: Sequence[int], **changes: Any) -> list[Reading]:
-        readings = list(first)
-        for place in places:
-            kind = next((kind for kind in kinds if kind in (*types[place], "plain")), first[place].type)
-            is_text = columns[place].kind == "text" or kind == "text" or features[place].takes == "text"
-            kind = "text" if is_text and changes and kind == "own" else kind
-            readings[place] = replace(first[place], type=kind, **(changes if is_text else {}))
-        return readings
-
-    is_dated = {place for place in opened if first[place].type == "date"}
-    opened = [place for place in opened if place not in is_dated]
-    kinds: list[list[CellType]] = [
-        ["plain"],
-        ["number"],
-        ["date"],
-        ["day-first date"],
-        ["text"],
-        ["date", "text"],
-    ]
-    for kind in kinds[:2] if is_remote else kinds:
-        for spelling, missing in itertools.product(("tidy", "written"), ("table", "empty", "pandas")):
-            yield changed([*kind, "plain"], opened, spelling=spelling, missing=missing)
-    if not is_remote:
-        yield from (changed([], opened, filler=filler) for filler in FILLERS)
-        yield from (changed([kind], [place]) for place in opened[:_MOST_SCREENED] for kind in types[place])
-
-
-def _other_types(column: Column) -> list[CellType]:
-    """List the types, besides the plain one, that a column could have had in training."""
-    if column.kind == "boolean":
-        return ["text", "number"]
-    if column.kind != "text":
-        numbers = column.originals.numbers
-        is_coded = column.kind == "integer" if numbers is None else len(numbers) <= _MOST_CODES
-        return ["text", "float"] if is_coded else []
-    if spells_numbers(column):
-        return ["number"]
-    if spells_dates(column):
-        return ["date", "day-first date"]
-    return ["mixed"] if any(as_number(text) is not None for text in column.values[:_MOST_CODES]) else []
 
 
 @dataclass
@@ -136,18 +62,25 @@ class ReadingTrials:
     def run(self) -> None:
         """Choose each open column's reading, and refuse if two fit."""
         converters = self.target.converters
-        # A typed source is not ambiguous, unless its cells must be made into text or its blanks filled.
+        # A typed source is not ambiguous, unless the model cannot take its cells as they are.
         places = [
             place
             for place, one in enumerate(converters)
             if is_open(one.feature)
             and not (
-                one.column.originals.is_typed
-                and one.feature.takes == "any"
-                and self.readings[place].filler is None
+                one.feature.takes == "any"
+                and one.column.originals.is_typed
+                and self.readings[place]
+                == first_reading(one.column, one.feature, is_remote=self.target.is_remote)
             )
         ]
-        ignored = self._ignored([place for place in places if _other_types(converters[place].column)])
+        ignored = self._ignored(
+            [
+                place
+                for place in places
+                if converters[place].feature.takes == "any" and other_types(converters[place].column)
+            ]
+        )
         for _ in range(2):  # one column's reading shows more clearly once the others are right
             before, self._ties = list(self.readings), {}
             for aspect, place in itertools.product(_SETTINGS, places):
@@ -196,6 +129,17 @@ class ReadingTrials:
                 "this model `missing: 0`."
             )
 
+    def tells_apart(self, place: int, texts: Sequence[str]) -> bool:
+        """Tell whether the model knows two texts in one column, and as different values."""
+        if not texts or self.target.converters[place].column.originals.is_typed:
+            return False
+        records = shuffled_sample(self.pool, self._size)
+        answers = [one for text in texts[:2] if (one := self._ask_text(place, records, text)) is not None]
+        if len(answers) < 2 or not self._change(*answers).any():
+            return False
+        unknown = self._ask_text(place, records)
+        return unknown is None or all(self._change(one, unknown).any() for one in answers)
+
     def _try_aspect(self, place: int, aspect: str, is_ignored: bool) -> None:
         column = self.target.converters[place].column
         options = list(self._options(place, aspect, is_ignored))
@@ -230,9 +174,7 @@ class ReadingTrials:
         )
         if aspect == "type":
             is_wanted = is_ignored or _may_be_partly_read(column) or reading.type != "plain"
-            for kind in (
-                _other_types(column) if is_wanted or (takes_text and column.kind == "boolean") else ()
-            ):
+            for kind in other_types(column) if is_wanted or takes_text else ():
                 if not (column.originals.is_date and "date" not in kind):
                     yield replace(
                         reading, type=kind, spelling=reading.spelling if column.is_coded else "written"
@@ -276,7 +218,7 @@ class ReadingTrials:
         is_far_fetched = option.type == "mixed" or (
             aspect == "filler" and option.filler in rival.column.values
         )
-        if (unknown := self._ask_nonsense(place, records)) is not None:
+        if (unknown := self._ask_text(place, records)) is not None:
             is_ours_known, is_theirs_known = (self._change(one, unknown).any() for one in (ours, theirs))
             if is_ours_known != is_theirs_known:
                 return bool(is_theirs_known) and not (aspect == "filler" and is_far_fetched)
@@ -318,7 +260,7 @@ class ReadingTrials:
                 for one in (column.blank, *common)
             ]
         )
-        ours, unknown = self._ask(self.target.converters, stacked), self._ask_nonsense(place, stacked)
+        ours, unknown = self._ask(self.target.converters, stacked), self._ask_text(place, stacked)
         if ours is None or unknown is None:
             return
         is_blank_known, *are_known = np.any(
@@ -344,7 +286,10 @@ class ReadingTrials:
         for start in range(0, len(places), step):
             some = places[start : start + step]
             names = [self.target.inputs[place] for place in some]
-            changed = [base.replace({name: _other_values(base[name])}) for name in names]
+            changed = [
+                base.replace({name: _other_values(self.target.converters[place].column, base[name])})
+                for place, name in zip(some, names, strict=True)
+            ]
             if (answers := self._ask(self.target.converters, Records.concat([base, *changed]))) is not None:
                 first, *others = np.split(answers.scores(len(self.target.classes)), len(some) + 1)
                 ignored |= {
@@ -370,12 +315,12 @@ class ReadingTrials:
         except AttriskError:
             return None
 
-    def _ask_nonsense(self, place: int, records: Records) -> Answers | None:
-        """Query the model with a value in one column that it cannot have seen."""
+    def _ask_text(self, place: int, records: Records, text: str = _NONSENSE) -> Answers | None:
+        """Query the model with one text in a column: by default, one that it cannot have seen."""
         own = self.target.converters[place]
-        nonsense = InputConverter(own.column, own.feature, np.dtype(object), np.array([_NONSENSE], object))
+        constant = InputConverter(own.column, own.feature, np.dtype(object), np.array([text], object))
         blanked = records.replace({own.column.name: np.zeros(len(records), np.int32)})
-        return self._ask(self._with(place, nonsense), blanked, retries=False)
+        return self._ask(self._with(place, constant), blanked, retries=False)
 
     def _change(self, first: Answers, second: Answers) -> Floats:
         classes = len(self.target.classes)
@@ -406,7 +351,9 @@ def _may_be_partly_read(column: Column) -> bool:
     return any(str(cell).strip() not in (column.text(number), repr(number)) for number, cell in spelt)
 
 
-def _other_values(values: Array) -> Array:
-    """Give each record the next of the distinct values among these."""
-    distinct, places = np.unique(values, return_inverse=True)
-    return np.asarray(np.roll(distinct, len(distinct) // 2)[places])
+def _other_values(column: Column, values: Array) -> Array:
+    """Give each record another of these values. Blanks stay, since a model may know those alone."""
+    changed, is_present = values.copy(), column.present(values)
+    distinct, places = np.unique(values[is_present], return_inverse=True)
+    changed[is_present] = np.roll(distinct, len(distinct) // 2)[places]
+    return changed

@@ -97,7 +97,7 @@ class Target:
             )
             fed.append(
                 hashlib.sha256(
-                    repr([one.dtype, one.feature.missing, values]).encode(errors="replace")
+                    repr([one.dtype, one.feature.missing, one.has_point, values]).encode(errors="replace")
                 ).hexdigest()
             )
         return seeds.digest(fed)
