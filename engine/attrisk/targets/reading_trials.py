@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats
+from attrisk.arrays import Array, Bools, Floats
 from attrisk.data.column import Column
 from attrisk.data.names import match
 from attrisk.data.records import Records
@@ -70,8 +70,7 @@ class ReadingTrials:
             and not (
                 one.feature.takes == "any"
                 and one.column.originals.is_typed
-                and self.readings[place]
-                == first_reading(one.column, one.feature, is_remote=self.target.is_remote)
+                and self.readings[place] == self._first(place)
             )
         ]
         ignored = self._ignored(
@@ -141,30 +140,25 @@ class ReadingTrials:
         return unknown is None or all(self._change(one, unknown).any() for one in answers)
 
     def _try_aspect(self, place: int, aspect: str, is_ignored: bool) -> None:
-        column = self.target.converters[place].column
-        options = list(self._options(place, aspect, is_ignored))
-        if not options:
+        column, feature = self.target.converters[place].column, self.target.converters[place].feature
+        if not (options := list(self._options(place, aspect, is_ignored))):
             return
-        values = np.unique(self.pool[column.name])
-        if column.is_coded:
-            values = np.union1d(values, np.arange(len(column.values), column.codes, dtype=np.int32))
-        tried = [self.target.converters[place].spelt(values)]
+        values, value_of = np.unique(self.pool[column.name], return_inverse=True)
+        ours = self.target.converters[place].spelt(values)
+        tried = [ours]
         for option in options:
             try:
-                rival = converter_for(column, self.target.converters[place].feature, option)
+                rival = converter_for(column, feature, option)
             except InputError:
                 continue
-            if (spelt := rival.spelt(values)) not in tried:
-                tried.append(spelt)
-                differing = values[
-                    np.array(spelt, object) != np.array(self.target.converters[place].spelt(values), object)
-                ]
-                if self._wins(place, aspect, option, rival, differing):
-                    self.readings[place], self.target = (
-                        option,
-                        replace(self.target, converters=self._with(place, rival)),
-                    )
-                    self._ties.pop((place, aspect), None)
+            if (theirs := rival.spelt(values)) in tried:
+                continue
+            tried.append(theirs)
+            is_affected = (np.array(theirs, object) != np.array(ours, object))[value_of]
+            if self._wins(place, aspect, option, rival, is_affected, len(set(theirs)) - len(set(ours))):
+                self.readings[place], ours = option, theirs
+                self.target = replace(self.target, converters=self._with(place, rival))
+                self._ties.pop((place, aspect), None)
 
     def _options(self, place: int, aspect: str, is_ignored: bool) -> Iterator[Reading]:
         converter, reading = self.target.converters[place], self.readings[place]
@@ -190,39 +184,38 @@ class ReadingTrials:
                 or column.has_missing
             ):
                 yield from (replace(reading, missing=one) for one in ("table", "empty", "pandas", "words"))
-        elif aspect == "filler" and column.has_missing and (takes_text or reading.filler is not None):
-            yield from (replace(reading, filler=filler) for filler in FILLERS)
+        elif aspect == "filler" and (takes_text or reading.filler is not None):
+            has_words = not column.originals.is_typed and not MISSING_WORDS.isdisjoint(column.values)
+            blanked = [reading] * column.has_missing
+            blanked += [replace(reading, missing="pandas"), replace(reading, missing="words")] * has_words
+            yield from (replace(one, filler=filler) for one in blanked for filler in FILLERS)
 
     def _wins(
-        self, place: int, aspect: str, option: Reading, rival: InputConverter, differing: Array
+        self, place: int, aspect: str, option: Reading, rival: InputConverter, is_affected: Bools, finer: int
     ) -> bool:
-        """Tell whether a rival reading beats the present one, on the records in which they differ."""
-        name = rival.column.name
-        is_affected = np.isin(self.pool[name], differing)
-        is_affected |= np.isnan(self.pool[name]) & np.isnan(differing).any()
+        """Tell whether a rival reading, which has `finer` more distinct values, beats the present one."""
         records = shuffled_sample(self.pool.take(is_affected), self._size)
-        if (
-            not len(records)
-            or (theirs := self._ask(self._with(place, rival), records, retries=aspect != "type")) is None
-        ):
+        if (theirs := self._ask(self._with(place, rival), records, retries=aspect != "type")) is None:
             return False
         if (ours := self._ask(self.target.converters, records)) is None:
             return True
-        change = self._change(ours, theirs)
-        if not change.any():
+        if not (change := self._change(ours, theirs)).any():
             return False
-        lead = self._lead(records, theirs, ours)
-        if abs(lead) > CLEAR_LEAD:
+        if abs(lead := self._lead(records, theirs, ours)) > CLEAR_LEAD:
             return lead > 0
-        # A filler that is also one of the table's values is recognised whether or not it was the filler.
-        is_far_fetched = option.type == "mixed" or (
-            aspect == "filler" and option.filler in rival.column.values
-        )
         if (unknown := self._ask_text(place, records)) is not None:
-            is_ours_known, is_theirs_known = (self._change(one, unknown).any() for one in (ours, theirs))
+            is_ours_known, is_theirs_known = (
+                self._change(one, unknown)[change > 0].any() for one in (ours, theirs)
+            )
+            # A cell that is turned into another of the table's values is known, rightly turned or not.
+            if is_ours_known and is_theirs_known and finer:
+                return finer > 0
             if is_ours_known != is_theirs_known:
-                return bool(is_theirs_known) and not (aspect == "filler" and is_far_fetched)
+                return bool(is_theirs_known) and not (aspect == "filler" and finer < 0)
         again = self._ask(self.target.converters, records)
+        is_far_fetched = option.type == "mixed" or (
+            self.readings[place] == self._first(place) and rival.column.originals.is_typed
+        )
         if (
             is_far_fetched
             or again is None
@@ -233,6 +226,10 @@ class ReadingTrials:
         if is_affected.mean() * change.mean() > _MATERIAL:
             self._ties[place, aspect] = option
         return lead > 0
+
+    def _first(self, place: int) -> Reading:
+        converter = self.target.converters[place]
+        return first_reading(converter.column, converter.feature, is_remote=self.target.is_remote)
 
     def _is_settled(self, column: Column, aspect: str) -> bool:
         """Tell whether the spec has the setting that decides between two readings that fit."""

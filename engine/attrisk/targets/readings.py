@@ -63,7 +63,8 @@ def accepted_readings(
 ) -> tuple[list[Reading], RawAnswers]:
     """Find the likeliest readings on which the model answers, and return its answers too.
 
-    Several columns may each make it fail. So readings on which it fails in a new way are varied in their turn.
+    Several columns may each make it fail. So readings on which it fails in a new way are varied in their
+    turn.
     """
     first = [
         first_reading(*pair, is_remote=adapter.is_remote) for pair in zip(columns, features, strict=True)
@@ -95,7 +96,7 @@ def accepted_readings(
 def _variations(
     columns: Sequence[Column], features: Sequence[Feature], start: Sequence[Reading], *, is_remote: bool
 ) -> Iterator[list[Reading]]:
-    """Vary the readings of the whole table, and then those of one column at a time."""
+    """Vary the type of one column at a time, and then the readings of the whole table."""
     types = {
         place: other_types(column)
         for place, (column, feature) in enumerate(zip(columns, features, strict=True))
@@ -114,11 +115,12 @@ def _variations(
                 readings[place] = replace(start[place], type=kind)
         return readings
 
+    if not is_remote:
+        yield from (
+            changed([kind], [place]) for place in list(types)[:_MOST_COLUMNS] for kind in types[place]
+        )
     for kinds in _WHOLE_TABLE[:2] if is_remote else _WHOLE_TABLE:
         for spelling, missing in itertools.product(("tidy", "written"), ("table", "empty", "pandas")):
             yield changed([*kinds, "plain"], types, spelling=spelling, missing=missing)
     if not is_remote:
         yield from (changed([], types, filler=filler) for filler in FILLERS)
-        yield from (
-            changed([kind], [place]) for place in list(types)[:_MOST_COLUMNS] for kind in types[place]
-        )
