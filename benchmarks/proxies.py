@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attrisk.api import find_proxies
-from benchmarks.support import Figure, at_least, at_most, peak_memory, seconds
+from benchmarks.support import Figure, at_least, at_most, seconds, usage_of
 
 COLUMNS = 50
 TIMED_PAIRS = 60
@@ -88,8 +88,8 @@ def _memory(frame: pd.DataFrame) -> Iterator[Figure]:
             "--out",
             Path(folder, "out"),
         ]
-        _, small = peak_memory([*command, "--executor", "ray", files[0]])
-        _, large = peak_memory([*command, "--executor", "ray", *files])
+        _, small = usage_of([*command, "--executor", "ray", files[0]])
+        _, large = usage_of([*command, "--executor", "ray", *files])
     for kind in ("driver", "worker"):
         peak = _largest(large, kind)
         yield Figure(f"a {kind}'s peak memory at {FILES * len(frame):,} records", peak / 2**20, unit="MiB")

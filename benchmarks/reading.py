@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from attrisk.data.staging import stage
-from benchmarks.support import Figure, adult_shaped, at_most, peak_memory, seconds
+from benchmarks.support import Figure, adult_shaped, at_most, seconds, usage_of
 
 _STAGE = """
 import sys, time
@@ -40,4 +40,4 @@ def measure(scale: float) -> Iterable[Figure]:
 
 
 def _peak(paths: list[Path]) -> int:
-    return peak_memory([sys.executable, "-c", _STAGE, *paths])[1]["driver"]
+    return usage_of([sys.executable, "-c", _STAGE, *paths]).peaks["driver"]

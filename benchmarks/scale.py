@@ -9,7 +9,7 @@ from pathlib import Path
 import joblib
 import yaml
 
-from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_most, peak_memory, seconds
+from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_most, seconds, usage_of
 from tests.support import fit_pipeline
 
 ATTRISK = [sys.executable, "-m", "attrisk"]
@@ -25,12 +25,12 @@ def audited(folder, name, train):
     }
     (folder / f"{name}.yaml").write_text(yaml.safe_dump(spec))
     options = ["--out", folder / name, "--executor", "ray", "--workers", 2]
-    took, peaks = peak_memory([*ATTRISK, "run", folder / f"{name}.yaml", *options])
+    usage = usage_of([*ATTRISK, "run", folder / f"{name}.yaml", *options])
     by_role = {}
-    for process, peak in peaks.items():
+    for process, peak in usage.peaks.items():
         role = "driver" if process == "driver" else "worker" if process.startswith("ray::") else "Ray's own"
         by_role[role] = max(by_role.get(role, 0), peak)
-    return took, by_role
+    return usage, by_role
 
 
 def measure(scale):
@@ -53,8 +53,13 @@ def measure(scale):
         ]
         disk = sum(path.stat().st_size for path in (folder / "large").rglob("*"))
 
-    yield Figure("default audit of 1M records", small, unit="s")
-    yield Figure("time at 10M / at 1M", large / small, at_most(11), "x")
+    yield Figure("default audit of 1M records", small.seconds, unit="s")
+    yield Figure("time at 10M / at 1M", large.seconds / small.seconds, at_most(11), "x")
+    further = large.total_cpu - small.total_cpu
+    yield Figure("CPU of all processes, for each further million", further / 9, unit="s")
+    yield Figure(
+        "the driver's share of that", 100 * (large.driver_cpu - small.driver_cpu) / further, at_most(3), "%"
+    )
     for role, peak in large_peaks.items():
         yield Figure(f"{role}: peak memory at 10M / at 1M", peak / small_peaks[role], at_most(1.3), "x")
         yield Figure(f"{role}: peak memory at 10M", peak / 2**30, at_most(2), "GiB")

@@ -65,10 +65,22 @@ def seconds(
     return min(timings)
 
 
-def peak_memory(command: Sequence[object]) -> tuple[float, dict[str, int]]:
-    """Run a command. Gives its seconds, and the peak resident bytes of `driver` and each kind of child."""
+@dataclass(frozen=True)
+class Usage:
+    """What a command and its children used."""
+
+    seconds: float
+    peaks: dict[str, int]
+    """The peak resident bytes of `driver`, and of each kind of child."""
+    driver_cpu: float
+    total_cpu: float
+
+
+def usage_of(command: Sequence[object]) -> Usage:
+    """Run a command, and look at its processes ten times a second."""
     started = time.perf_counter()
     peaks: dict[str, int] = {}
+    cpu: dict[int, float] = {}
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as running:
         driver = psutil.Process(running.pid)
         while running.poll() is None:
@@ -77,10 +89,11 @@ def peak_memory(command: Sequence[object]) -> tuple[float, dict[str, int]]:
                     with contextlib.suppress(psutil.Error):
                         name = "driver" if process is driver else process.name()
                         peaks[name] = max(peaks.get(name, 0), _peak_of(process))
+                        cpu[process.pid] = sum(process.cpu_times()[:2])
             time.sleep(0.1)
     if running.returncode:
         raise subprocess.CalledProcessError(running.returncode, running.args)
-    return time.perf_counter() - started, peaks
+    return Usage(time.perf_counter() - started, peaks, cpu[running.pid], sum(cpu.values()))
 
 
 def _peak_of(process: psutil.Process) -> int:

@@ -169,7 +169,7 @@ class ReadingTrials:
         if aspect == "type":
             is_wanted = is_ignored or _may_be_partly_read(column) or reading.type != "plain"
             for kind in other_types(column) if is_wanted or takes_text else ():
-                if not (column.originals.is_date and "date" not in kind):
+                if not (takes_text if "date" in kind else column.originals.is_date):
                     yield replace(
                         reading, type=kind, spelling=reading.spelling if column.is_coded else "written"
                     )
@@ -201,17 +201,23 @@ class ReadingTrials:
             return True
         if not (change := self._change(ours, theirs)).any():
             return False
-        if abs(lead := self._lead(records, theirs, ours)) > CLEAR_LEAD:
+        if np.isinf(lead := self._lead(records, theirs, ours)):
             return lead > 0
-        if (unknown := self._ask_text(place, records)) is not None:
-            is_ours_known, is_theirs_known = (
-                self._change(one, unknown)[change > 0].any() for one in (ours, theirs)
-            )
-            # A cell that is turned into another of the table's values is known, rightly turned or not.
-            if is_ours_known and is_theirs_known and finer:
-                return finer > 0
-            if is_ours_known != is_theirs_known:
-                return bool(is_theirs_known) and not (aspect == "filler" and finer < 0)
+        unknown = self._ask_text(place, records) if finer or abs(lead) <= CLEAR_LEAD else None
+        known = (
+            [bool(self._change(one, unknown)[change > 0].any()) for one in (ours, theirs)]
+            if unknown is not None
+            else []
+        )
+        # A cell that is turned into another of the table's values is known, rightly turned or not.
+        if known == [True, True] and finer and aspect != "filler":
+            return finer > 0
+        if abs(lead) > CLEAR_LEAD:
+            return lead > 0
+        if aspect == "filler" and finer:
+            return finer > 0 and known == [True, True]
+        if len(set(known)) == 2:
+            return known[1]
         again = self._ask(self.target.converters, records)
         is_far_fetched = option.type == "mixed" or (
             self.readings[place] == self._first(place) and rival.column.originals.is_typed
@@ -245,6 +251,7 @@ class ReadingTrials:
         if (
             not (converter.feature.takes == "text" or self.readings[place].filler)
             or self.target.saved
+            or self.target.is_remote
             or is_blank.mean() < _MATERIAL
         ):
             return
@@ -268,10 +275,20 @@ class ReadingTrials:
                 f"It knows values of {column.name!r}, but none of the usual fillers for that column's blanks."
             )
             fix = _SETTINGS["filler"].replace("COLUMN", column.name)
-            if all(are_known) and not self.target.is_remote:
-                self.diagnostics.refuse("categories", problem, fix)
-            elif not self.target.is_remote:
+            if not all(are_known):
                 self.diagnostics.warn(f"{problem} {fix}")
+            elif self._is_miscalibrated(shuffled_sample(self.pool.take(is_blank), self._size)):
+                self.diagnostics.refuse("categories", problem, fix)
+            else:
+                self.diagnostics.doubt(f"{problem} {fix}")
+
+    def _is_miscalibrated(self, records: Records) -> bool:
+        """Tell whether the model is clearly more often wrong about some records than its scores promise."""
+        if (answers := self._ask(self.target.converters, records)) is None:
+            return False
+        scores = answers.scores(len(self.target.classes))
+        promised = 1 - np.square(scores).sum(axis=1)
+        return lead_of(promised, brier_scores(scores, self.target.true_labels(records))) > CLEAR_LEAD
 
     def _ignored(self, places: Sequence[int], size: int = 0) -> set[int]:
         """Find the columns whose values change no answer. A column in the wrong type is one of those."""

@@ -19,7 +19,7 @@ MOST_CODES = 1_000  # a column with more distinct numbers holds amounts
 
 _MOST_COLUMNS = 100
 _MOST_FAILURES = 6
-_WHOLE_TABLE: tuple[list[CellType], ...] = ([], ["number"], ["date"], ["text"], ["date", "text"])
+_WHOLE_TABLE: tuple[list[CellType], ...] = ([], ["number"], ["date"], ["text"])
 
 
 def first_reading(column: Column, feature: Feature, *, is_remote: bool) -> Reading:
@@ -90,6 +90,13 @@ def accepted_readings(
     failure, *later = failures.values()
     # A column that all but reads as dates may be the cause.
     faults = [str(error) for error in later if isinstance(error, InputError) and not adapter.is_remote]
+    if any(
+        other_types(one) and is_open(two) and not one.originals.is_typed
+        for one, two in zip(columns, features, strict=True)
+    ):
+        faults.append(
+            "data.as_text and data.dates name the columns that were text or timestamps in training."
+        )
     raise InputError(f"{failure}\n{faults[0]}") if faults and isinstance(failure, ModelError) else failure
 
 
@@ -106,7 +113,8 @@ def _variations(
     def changed(kinds: Sequence[CellType], places: Iterable[int], **changes: Any) -> list[Reading]:
         readings = list(start)
         for place in places:
-            kind = next((kind for kind in kinds if kind in (*types[place], "plain")), start[place].type)
+            kind = next((kind for kind in kinds if kind in types[place]), start[place].type)
+            kind = "plain" if kind == "own" and "spelling" in changes else kind
             if columns[place].kind == "text" or kind == "text" or features[place].takes == "text":
                 readings[place] = replace(
                     start[place], type="text" if changes and kind == "own" else kind, **changes
@@ -121,6 +129,6 @@ def _variations(
         )
     for kinds in _WHOLE_TABLE[:2] if is_remote else _WHOLE_TABLE:
         for spelling, missing in itertools.product(("tidy", "written"), ("table", "empty", "pandas")):
-            yield changed([*kinds, "plain"], types, spelling=spelling, missing=missing)
+            yield changed(kinds, types, spelling=spelling, missing=missing)
     if not is_remote:
         yield from (changed([], types, filler=filler) for filler in FILLERS)
