@@ -88,8 +88,8 @@ def _memory(frame: pd.DataFrame) -> Iterator[Figure]:
             "--out",
             Path(folder, "out"),
         ]
-        _, small = usage_of([*command, "--executor", "ray", files[0]])
-        _, large = usage_of([*command, "--executor", "ray", *files])
+        small = usage_of([*command, "--executor", "ray", files[0]]).peaks
+        large = usage_of([*command, "--executor", "ray", *files]).peaks
     for kind in ("driver", "worker"):
         peak = _largest(large, kind)
         yield Figure(f"a {kind}'s peak memory at {FILES * len(frame):,} records", peak / 2**20, unit="MiB")

@@ -11,7 +11,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.data import numerals
 from attrisk.data.column import number_text
@@ -110,6 +109,12 @@ def printed(cells: pa.Array) -> pa.Array:
         raise UnfitColumnError(problem, "neither numbers nor text") from None
 
 
+def holds(texts: pa.Array, letters: str) -> bool:
+    """Tell whether some text may have one of these ASCII letters. It is far quicker than asking each."""
+    content = bytes(texts.buffers()[2] or b"")
+    return any(letter in content for letter in letters.encode())
+
+
 @dataclass(frozen=True)
 class CellRules:
     """How one column's cells are read: the spec's settings, and what its values have shown."""
@@ -143,10 +148,7 @@ class CellRules:
 
     def written(self, texts: pa.Array) -> pa.Array:
         """Give printed cells as the source spells them, after the spec's replacements."""
-        if (pc.max(pc.binary_length(texts)).as_py() or 0) > limits.CELL_BYTES:
-            problem = f"has a cell over the limit of {limits.CELL_BYTES >> 20} MiB. Shorten it."
-            raise UnfitColumnError(problem, "free text")
-        if pc.match_substring(texts, TYPE_MARK).true_count:
+        if holds(texts, TYPE_MARK):
             unmarked = pc.replace_substring_regex(texts, "\\x00\\w+$", "")
             texts = pc.if_else(pc.starts_with(texts, TYPE_MARK), None, unmarked)
         if not self.replacements:
@@ -164,17 +166,16 @@ class CellRules:
         """Read cells as numbers, with NaN for a missing value; None if they are not all numbers."""
         if cells.is_numeric and self.is_plain:
             return self._as_floats(cells.array.cast(pa.float64(), safe=False), ".")
-        is_plain_text = (
-            cells.array.type == pa.string() and self.mark_for(cells, mark) == "." and self.is_plain
-        )
-        if is_plain_text and (parsed := numerals.parse_plain(cells.array)) is not None:
-            return self._as_floats(parsed, ".")
+        if cells.array.type == pa.string():
+            return self.parse(cells.array, self.mark_for(cells, mark))
         codes, texts = cells.distinct()
         numbers = self.parse(texts, self.mark_for(cells, mark))
         return None if numbers is None else numbers.take(codes)
 
     def parse(self, texts: pa.Array, mark: str) -> Floats | None:
         """Read printed cells as numbers, if they all are. Spaces around a number never count."""
+        if mark == "." and self.is_plain and (parsed := numerals.parse_plain(texts)) is not None:
+            return self._as_floats(parsed, mark)
         texts = _without(pc.utf8_trim_whitespace(self.written(texts)), self.missing)
         if self.is_identifier:
             return _hashes(texts)
@@ -196,7 +197,7 @@ class CellRules:
     def _as_floats(self, parsed: pa.Array, mark: str) -> Floats:
         # Adding zero copies the values and turns -0.0 into 0.0, so that equal values have equal bits.
         numbers: Floats = np.add(parsed.to_numpy(zero_copy_only=False), 0.0, dtype=np.float64)
-        for token in self.missing:
+        for token in self.listed_missing or ():
             with contextlib.suppress(ValueError):
                 numbers[numbers == float(token.replace(mark, "."))] = math.nan
         return numbers

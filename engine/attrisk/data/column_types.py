@@ -41,10 +41,10 @@ class Encoder:
                 raise UnknownCellError
             return numbers
         places, texts = cells.distinct()
-        found = np.asarray(pc.index_in(texts, self.texts).fill_null(len(self.codes)))
-        codes: Array = np.append(self.codes, np.int32(MISSING - 1))[found].take(places)
-        if len(codes) and codes.min() < MISSING:
+        found = pc.index_in(texts, self.texts)
+        if found.null_count and np.asarray(found.is_null())[places].any():
             raise UnknownCellError
+        codes: Array = self.codes[np.asarray(found.fill_null(0) if found.null_count else found)].take(places)
         return codes
 
 

@@ -5,11 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from string import ascii_letters
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 EXACT = 2**53
 """A float64 holds every integer below this, and not every one above."""
+
+_TENS = np.append(0, 10.0 ** np.arange(1, 17))
+"""The least whole number with each number of digits, from one."""
 
 _SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?")
 NOT_AVAILABLE = (
@@ -83,11 +87,20 @@ def parse_plain(texts: pa.Array) -> pa.Array | None:
         numbers = texts.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
-    padded = texts.filter(pc.and_(pc.starts_with(texts, "0"), pc.greater(pc.binary_length(texts), 1)))
-    padded = padded.filter(pc.invert(pc.starts_with(padded, "0.")))
-    large = texts.filter(pc.greater_equal(pc.abs(numbers), float(EXACT)))
-    is_code = any_match(padded, "^0[0-9]+$") or any_match(large, "^[+-]?[0-9]+$")
-    return None if is_code or pc.is_nan(numbers).true_count else numbers
+    values = numbers.to_numpy(zero_copy_only=False)
+    if np.count_nonzero(np.isnan(values)) > numbers.null_count:
+        return None
+    # Only a whole number can be a code: one with a zero in front, or with more digits than a float keeps.
+    whole = np.flatnonzero(np.rint(values) == values)
+    sizes = np.abs(values[whole])
+    is_longer = (
+        sizes < _TENS[np.minimum(np.asarray(pc.binary_length(texts))[whole].astype(int), len(_TENS)) - 1]
+    )
+    odd = whole[is_longer | (sizes >= EXACT)]
+    is_code = len(odd) and any_match(
+        texts.take(odd), "^0[0-9]+$|^[+-]?[0-9]{16,}$" if sizes.max() >= EXACT else "^0[0-9]+$"
+    )
+    return None if is_code else numbers
 
 
 def written(value: object, mark: str) -> str:

@@ -3,26 +3,27 @@
 So each worker profiles its own files, and the driver only adds.
 """
 
-import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from attrisk import limits
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.data import numerals
-from attrisk.data.cells import CellRules, Cells, UnfitColumnError
+from attrisk.data.cells import TEXT, CellRules, Cells, UnfitColumnError, holds
 from attrisk.data.records import BLOCK_ROWS
 
 # A column's digest is the sum, modulo 2^64, of each cell's hash times this to the power of its row.
 _BASE = 0x9E3779B97F4A7C15
 _MODULUS = 1 << 64
+_POWERS = np.cumprod(np.full(2 * BLOCK_ROWS, _BASE, np.uint64))
 
 _SPELT_NUMBERS = 10_000  # more distinct numbers than this are no codes, and their spellings are not kept
-_GLANCE = 4_096
+_GLANCE = 1_024
 
 # A column that nobody named may hold as many texts as there are postal codes, provided that they repeat.
 _UNASKED_UNREPEATED = 10_000
@@ -178,7 +179,9 @@ class Profile:
 def profile_of(cells: Cells, rules: CellRules) -> tuple[Profile, pa.Array]:
     """Profile one chunk. Also returns its cells in a form that is quick to read: numbers, or a dictionary."""
     powers = (
-        _powers(BLOCK_ROWS)[: len(cells)] if len(cells) <= BLOCK_ROWS else _powers.__wrapped__(len(cells))
+        _POWERS[: len(cells)]
+        if len(cells) <= len(_POWERS)
+        else np.cumprod(np.full(len(cells), _BASE, np.uint64))
     )
     is_filled = cells.array.null_count < len(cells) and cells.stored != pa.null() and not rules.is_identifier
     stored = frozenset([cells.stored] if cells.stored is not None and is_filled else [])
@@ -188,16 +191,20 @@ def profile_of(cells: Cells, rules: CellRules) -> tuple[Profile, pa.Array]:
         profile = _with_marks(replace(typed, numbers=Numbers.of(numbers, powers)), cells, rules)
         return profile, pa.array(numbers) if rules.is_plain else cells.array
 
-    codes, texts = cells.distinct()
-    counts, first_rows = np.bincount(codes, minlength=len(texts)), np.empty(len(texts), np.int64)
-    first_rows[codes[::-1]] = np.arange(len(codes) - 1, -1, -1)
+    narrow, texts = cells.distinct()
+    codes = narrow.astype(np.intp)
+    counts, first_rows = np.bincount(codes, minlength=len(texts)), np.full(len(texts), len(codes))
+    np.minimum.at(first_rows, codes, np.arange(len(codes)))
     used = np.flatnonzero(counts)
     own = None if cells.own is None else np.append(cells.own, np.array([None]))[used]
     distinct = Distinct(
         texts.take(used), counts[used], first_rows[used], _sums(codes, powers, len(texts))[used], own=own
     )
-    rules.written(distinct.texts)  # refuses a cell that is too long
-    profile, narrow = replace(typed, distinct=distinct), codes.astype(np.min_scalar_type(-len(texts)))
+    if texts.nbytes > limits.CELL_BYTES and pc.max(pc.binary_length(texts)).as_py() > limits.CELL_BYTES:
+        raise UnfitColumnError(
+            f"has a cell over the limit of {limits.CELL_BYTES >> 20} MiB. Shorten it.", "free text"
+        )
+    profile, narrow = replace(typed, distinct=distinct), narrow.astype(np.min_scalar_type(-len(texts)))
     compact = pa.DictionaryArray.from_arrays(narrow, texts, safe=False)
     if rules.may_be_numbers:
         if (numbers := rules.parse(distinct.texts, rules.mark_for(cells))) is not None:
@@ -212,28 +219,18 @@ def _has_no_spellings(cells: Cells, rules: CellRules) -> bool:
     if cells.is_numeric or rules.is_identifier:
         return True
     is_long_text = cells.array.type == pa.string() and cells.stored is None and len(cells) > _GLANCE
-    return is_long_text and len(cells.array[:_GLANCE].unique()) > 0.8 * _GLANCE
+    return is_long_text and len(cells.array[:_GLANCE].unique()) > 0.95 * _GLANCE
 
 
 def _with_marks(profile: Profile, cells: Cells, rules: CellRules) -> Profile:
     """Find out whether the cells also read with the other decimal mark, and whether that leaves a doubt."""
-    if (
-        cells.is_numeric
-        or rules.is_identifier
-        or (not pa.types.is_large_string(cells.array.type) and cells.array.type != pa.string())
-    ):
-        return profile
-    fits = rules.numbers(cells.take(slice(64)), 1) is not None
-    if fits and (
-        profile.numbers is None
-        or b"." in (content := bytes(cells.array.buffers()[2] or b""))
-        or b"," in content
-    ):
-        doubtful = cells.notation.doubtful
-        fits = rules.numbers(cells, 1) is not None
-        is_marked = fits and doubtful and numerals.any_match(cells.array, f"[0-9][{doubtful}][0-9]")
-        return replace(profile, fits_other_mark=fits, doubt=doubtful[0] if is_marked else "")
-    return replace(profile, fits_other_mark=fits)
+    if cells.array.type not in (pa.string(), TEXT) or rules.is_identifier or not holds(cells.array, ".,"):
+        return replace(profile, fits_other_mark=profile.numbers is not None)
+    if any(rules.numbers(cells.take(slice(size)), 1) is None for size in (16, len(cells))):
+        return replace(profile, fits_other_mark=False)
+    doubtful = cells.notation.doubtful
+    is_marked = doubtful and numerals.any_match(cells.array, f"[0-9][{doubtful}][0-9]")
+    return replace(profile, doubt=doubtful[0] if is_marked else "")
 
 
 def weighted_sum(keys: Array, weights: Array) -> int:
@@ -241,11 +238,6 @@ def weighted_sum(keys: Array, weights: Array) -> int:
     hashes = (keys ^ (keys >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
     hashes ^= hashes >> np.uint64(29)
     return int(hashes @ weights)
-
-
-@functools.cache
-def _powers(count: int) -> Array:
-    return np.cumprod(np.full(count, _BASE, np.uint64))
 
 
 def _sums(places: Ints, values: Array, size: int) -> Array:

@@ -46,12 +46,13 @@ class Sample:
         table, key = self.table, ("sample", split, self.seed)
         share, kept = table.remembered.get(key, (0, None))
         if share < self.share:
-            is_small = self.share * table.sizes[split] * len(table.columns) <= _MOST_CELLS
-            pick = functools.partial(_sampled, self.share, self.seed)
+            share = max(self.share, min(1, BLOCK_ROWS / table.sizes[split]))  # enough for most later samples
+            is_small = share * table.sizes[split] * len(table.columns) <= _MOST_CELLS
+            pick = functools.partial(_sampled, share if is_small else self.share, self.seed)
             read = table.columns if is_small else names or list(table.columns)[:1]
             kept = Records.concat(table.map(pick, table.blocks([split]), read))
             if is_small:
-                table.remembered[key] = self.share, kept
+                table.remembered[key] = share, kept
         return _sampled(self.share, self.seed, kept.select(names))
 
 

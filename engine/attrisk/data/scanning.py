@@ -67,7 +67,7 @@ class _Unit:
     place: int
     source: File | pd.DataFrame
     part: Part | None = None
-    """One part of a large file. Without it, the unit is the whole file."""
+    """The part to scan, if it is open already. Without it, the unit is the whole file."""
 
     def __str__(self) -> str:
         return f"the scan of {self.source.name}"
@@ -85,9 +85,15 @@ class Scanner:
     """Columns that count as blank where a file lacks them."""
     split: SplitFilter | None = None
 
-    def scan(self, sources: Sequence[File | pd.DataFrame], workers: Executor | None, spool: Spool) -> Scan:
-        """Scan a split's files and DataFrames, on `workers` if there are any."""
-        units = list(self._units(sources, workers is not None))
+    def scan(
+        self,
+        sources: Sequence[File | pd.DataFrame],
+        workers: Executor | None,
+        spool: Spool,
+        first: Part | None = None,
+    ) -> Scan:
+        """Scan a split's files and DataFrames, on `workers` if any. A lone one may be open as `first`."""
+        units = [_Unit(0, sources[0], first)] if first else list(self._units(sources, workers is not None))
         shared = [unit for unit in units if isinstance(unit.source, File)] if workers else []
         arriving = workers.as_tasks(self, Scanner._on_worker, shared) if workers else iter(())
         waiting, arrived, total = {unit.place for unit in shared}, {}, Scan()

@@ -88,7 +88,11 @@ def stage(
         spool, scans, whole = Spool(), {}, Scan()
         for own, scanner in scanners.items():
             sharing = executor if _can_share(files[own], first) else None
-            scans[own] = replace(scanner, rules=rules).scan(files[own], sharing, spool)
+            is_lone = (
+                files[own] is files["train"] and len(files[own]) == 1 and not isinstance(first, RowGroups)
+            )
+            lone = first if is_lone else None
+            scans[own] = replace(scanner, rules=rules).scan(files[own], sharing, spool, lone)
             if not scans[own].rows:
                 raise _no_records(describe(sources.get(own, sources["train"])), scanner.split)
             whole.add(scans[own], rules)

@@ -10,13 +10,13 @@ import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from attrisk.data.cells import Cells
+from attrisk.data.cells import Cells, holds
 from attrisk.data.numerals import Notation, find_notation
 from attrisk.data.readers import text
 from attrisk.data.readers.fillers import only_records
@@ -127,12 +127,11 @@ class DelimitedFile(Part):
     def _batches(self) -> Iterator[pa.RecordBatch]:
         done, are_quotes_checked = 0, False
         try:
-            for batch in self._parsed_by_arrow() if self.layout.first_line else ():
-                contents = [bytes(column.buffers()[2] or b"") for column in batch.columns]
-                for column, content in zip(batch.columns, contents, strict=True):
-                    if b"\0" in content or (b'"' in content and pc.starts_with(column, ' "').true_count):
-                        raise _Irregular
-                if not are_quotes_checked and any(map(_may_have_stray_quotes, contents)):
+            for batch in self._parsed_by_arrow():
+                odd = [column for column in batch.columns if holds(column, '\0"\n\r')]
+                if any(holds(column, "\0") or pc.starts_with(column, ' "').true_count for column in odd):
+                    raise _Irregular
+                if not are_quotes_checked and any(holds(column, "\n\r\\") for column in odd):
                     are_quotes_checked = all(self._rows())
                 done += len(batch)
                 yield batch
@@ -150,7 +149,7 @@ class DelimitedFile(Part):
             column_names=self._places,
             skip_rows=self.layout.first_line - 1,
             encoding=self.encoding,
-            block_size=max(text.BLOCK_BYTES, self.layout.width * text.BLOCK_BYTES >> 9),
+            block_size=text.BLOCK_BYTES * (2 + self.layout.width // 256) // 4,
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
@@ -160,7 +159,12 @@ class DelimitedFile(Part):
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._places, pa.string()))
         with pyarrow.csv.open_csv(text.open_bytes(self.file), reading, parsing, as_text) as reader:
-            yield from reader
+            waiting: list[pa.RecordBatch] = []
+            for batch in chain(reader, [None]):
+                if waiting and (batch is None or sum(map(len, waiting)) >= chunk_rows(self.layout.width)):
+                    yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
+                    waiting = []
+                waiting += [] if batch is None else [batch]
 
     def _rows(self) -> Iterator[Row]:
         first = self.layout.first_line
@@ -180,10 +184,6 @@ class DelimitedFile(Part):
             f"{self.name}, line {row.line}: {count} cell{'s' * (count != 1)}, but {expected} {width}. "
             "Mend or remove the line, or check data.separator and data.skip_rows."
         )
-
-
-def _may_have_stray_quotes(content: bytes) -> bool:
-    return b"\n" in content or b"\r" in content or (b'"' in content and b"\\" in content)
 
 
 def open_delimited(file: Location, options: ReadOptions) -> Part:

@@ -37,7 +37,10 @@ def _cells_of(series: pd.Series) -> Cells:
     if isinstance(dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
     if series.dtype.kind in "iuf" or isinstance(dtype, pd.StringDtype):
-        return typed_cells(pa.chunked_array(pa.array(series, from_pandas=True)).combine_chunks(), dtype)
+        cells = pa.chunked_array(pa.array(series, from_pandas=True))
+        return typed_cells(
+            (cells if series.dtype.kind in "iuf" else cells.dictionary_encode()).combine_chunks(), dtype
+        )
     try:
         codes = _codes(series)
     except (TypeError, pa.ArrowException):  # lists and the like

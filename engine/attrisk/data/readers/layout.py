@@ -1,7 +1,8 @@
 """Where the table lies among a text file's or a sheet's rows: its title, header and first records."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+        return len(list(filter(str.strip, self.cells)))
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _header_height(name: str, rows: Sequence[Row], options: ReadOptions) -> int:
                 "Set data.header_rows to 1 to skip it, or to 0 if it is a record."
             )
         return 0
-    fits = _fits(first, rows[1:])
+    fits = list(_fits(first, rows[1:]))
     is_numbered = [cell.strip() for cell in first.cells] == [str(n) for n in range(len(first.cells))]
     if sum(fits) > 3 * fits.count(False) and not is_numbered and not _names_numbered_columns(first, fits):
         raise InputError(
@@ -123,27 +124,31 @@ def _names_numbered_columns(row: Row, fits: Sequence[bool]) -> bool:
 
 
 def _stands_out(row: Row, others: Sequence[Row]) -> bool:
-    fits = _fits(row, others)
-    return len(fits) >= 2 and 2 * len(fits) >= row.filled and not any(fits)
+    """Tell whether the row is unlike the others in every column that can tell, and enough can."""
+    misfits = 0
+    for fits in _fits(row, others):
+        if fits:
+            return False
+        misfits += 1
+    return misfits >= 2 and 2 * misfits >= row.filled
 
 
-def _fits(row: Row, others: Sequence[Row]) -> list[bool]:
+def _fits(row: Row, others: Sequence[Row]) -> Iterator[bool]:
     """Tell, for each column that is regular enough, whether the row's cell is like the others."""
-    fits = []
     others = [other for other in others if other.cells != row.cells]  # A header may come again.
     for place, cell in enumerate(row.cells):
         if (text := cell.strip().casefold()) not in _NOTHING:
-            column = (other.cells[place].strip().casefold() for other in others if place < len(other.cells))
-            if is_like := _likeness([value for value in column if value not in _NOTHING]):
-                fits.append(is_like(text))
-    return fits
+            column = Counter([other.cells[place] for other in others if place < len(other.cells)])
+            folded = [(value.strip().casefold(), count) for value, count in column.items()]
+            values = [(value, count) for value, count in folded if value not in _NOTHING]
+            if is_like := _likeness({value for value, _ in values}, sum(count for _, count in values)):
+                yield is_like(text)
 
 
-def _likeness(values: Sequence[str]) -> Callable[[str], bool] | None:
-    distinct = set(values)
-    if len(values) >= 3 and all(map(_NUMERAL.fullmatch, distinct)):
+def _likeness(distinct: set[str], count: int) -> Callable[[str], bool] | None:
+    if count >= 3 and all(map(_NUMERAL.fullmatch, distinct)):
         return lambda text: bool(_NUMERAL.fullmatch(text))
-    return distinct.__contains__ if len(values) >= max(20, 5 * len(distinct)) else None
+    return distinct.__contains__ if count >= max(20, 5 * len(distinct)) else None
 
 
 def _named(name: str, header: Sequence[str], records: Sequence[Row], notes: list[str]) -> dict[str, int]:
