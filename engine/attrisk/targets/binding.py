@@ -19,11 +19,13 @@ from attrisk.errors import AttriskError, InputError, did_you_mean
 from attrisk.spec.sections import ReadOptions
 from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.answers import RawAnswers
+from attrisk.targets.blank_trials import check_filler, with_zeros_as_missing
 from attrisk.targets.classes import match_classes
 from attrisk.targets.diagnostics import Diagnostics, RereadError, naming_model
+from attrisk.targets.experiments import Experiments
 from attrisk.targets.input_conversion import Reading, converter_for, spells_numbers
 from attrisk.targets.loading import LoadedModel
-from attrisk.targets.reading_trials import ReadingTrials
+from attrisk.targets.reading_trials import ReadingTrials, needs_filler
 from attrisk.targets.readings import accepted_readings, first_reading, is_open
 from attrisk.targets.saved_answers import SavedAnswers
 from attrisk.targets.target import Target
@@ -72,14 +74,7 @@ def bind(
         target = Target(
             model, tuple(map(converter_for, columns, features, readings)), classes, label, saved or None
         )
-        trials = ReadingTrials(
-            target, readings, pool, options or ReadOptions(), Diagnostics(model.spec.waive)
-        )
-        trials.run()
-        if adapter.may_be_sparse and model.spec.missing is None:
-            trials.try_zeros_as_missing()
-        target = replace(trials.target, diagnostics=trials.diagnostics)
-        _check_numbers_stay_apart(trials)
+        target = _best_fed(Experiments(target, pool), readings, options or ReadOptions())
         is_pinned = model.digest is not None and not adapter.is_sealed
         behaviour = None if is_pinned else _digest_of_answers(target, probe)
     lists = [list(map(str, feature.categories or ())) for feature in features]
@@ -115,6 +110,20 @@ def _starting_readings(
             raise
         readings, raw = accepted_readings(adapter, columns, features, probe)
     return readings, None if is_declared else raw
+
+
+def _best_fed(start: Experiments, readings: list[Reading], options: ReadOptions) -> Target:
+    """Try what the model leaves open about its inputs, and feed it in the way that wins."""
+    model, trials = start.target.model, ReadingTrials(start, readings, options)
+    trials.run()
+    best, diagnostics = trials.best, Diagnostics(model.spec.waive)
+    _check_numbers_stay_apart(best)
+    for place, converter in enumerate(best.target.converters):
+        if needs_filler(converter, trials.readings[place]):
+            check_filler(best, place, diagnostics)
+    if model.adapter.may_be_sparse and model.spec.missing is None:
+        best = with_zeros_as_missing(best, trials.readings, diagnostics)
+    return replace(best.target, diagnostics=diagnostics)
 
 
 def _completed(features: Sequence[Feature], columns: Sequence[Column], model: LoadedModel) -> list[Feature]:
@@ -165,9 +174,9 @@ def _complete_records(pool: Records, columns: Sequence[Column], size: int) -> Re
     )
 
 
-def _check_numbers_stay_apart(trials: ReadingTrials) -> None:
+def _check_numbers_stay_apart(model: Experiments) -> None:
     """Ask for a column as text if the model tells apart cells that are one number, as `1.1` and `1.10`."""
-    for place, converter in enumerate(trials.target.converters):
+    for place, converter in enumerate(model.target.converters):
         column, categories = converter.column, converter.feature.categories
         if column.is_coded:
             continue
@@ -177,7 +186,7 @@ def _check_numbers_stay_apart(trials: ReadingTrials) -> None:
         elif converter.by_number is not None:
             is_merged = bool(column.originals.same_number)
         else:
-            is_merged = is_open(converter.feature) and trials.tells_apart(place, column.originals.same_number)
+            is_merged = is_open(converter.feature) and model.tells_apart(place, column.originals.same_number)
         if is_merged:
             raise RereadError(
                 f"It tells apart values of {column.name!r} that are the same number. List it under "
