@@ -57,6 +57,9 @@ SAME = {
     "empty rows": HEADER + "\n" + "".join(RECORDS[:9]) + ",,,,\n  \n" + "".join(RECORDS[9:]) + ",,,,\n\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators on records": HEADER + BODY.replace("\n", ",\n"),
+    "decimal commas and some trailing separators": PEOPLE.to_csv(index=False, sep=";", decimal=",").replace(
+        "True\n", "True;\n"
+    ),
     "header again": HEADER + "".join(RECORDS[:30]) + HEADER + "".join(RECORDS[30:]),
     "total": CLEAN + "Total,,123.5,,\n",
     "spaces and case": CLEAN.replace("Married", " MARRIED ", 2).replace("Single", "single\xa0", 1),

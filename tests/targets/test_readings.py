@@ -65,6 +65,8 @@ ONLY_IN_MEMORY = {
     "mixed numbers": cycled([1, 2.5], object),
     "two blanks": cycled(["a", None, np.nan], object),
     "numbered categories": cycled([30, 1], pd.CategoricalDtype([30, 2, 1])),
+    "arrow texts": cycled(["a", "b"], pd.ArrowDtype(pa.string())),
+    "arrow numbers": cycled([1, None], "int64[pyarrow]"),
     "bands": pd.cut(cycled([1, 7, 99]), [0, 5, 10]),
     "months": cycled(pd.period_range("2024-01", periods=2, freq="M")),
     "sparse": cycled([0, 3]).astype(pd.SparseDtype(int, 0)),
@@ -138,6 +140,15 @@ def test_codes_reach_the_model_as_it_learnt_them(written, learnt, secret, wrap, 
     model = with_target_encoder(frame)
     result = audit(wrap(model), csv(FRAME.assign(tier=[written[tier - 1] for tier in FRAME["tier"]])), secret)
     assert_equals_brute_force(result, model.predict_proba, frame, secret)
+
+
+def test_a_spelling_that_a_strict_encoder_accepts_is_kept_though_it_says_nothing(csv):
+    frame = FRAME.assign(ill=FRAME["ill"].mask((FRAME.index % 5 == 0) & (FRAME["ill"] == "yes"), "Yes"))
+    model = one_hot_forest(frame)
+    model[0].named_transformers_["onehotencoder"].handle_unknown = "error"
+    result = audit(hidden(model), csv(frame))
+    assert_equals_brute_force(result, model.predict_proba, frame)
+    assert result.findings[0].values == ("no", "yes")
 
 
 def test_two_readings_that_fit_alike_are_refused_until_a_setting_decides(csv):
@@ -238,7 +249,7 @@ BY_DATE = one_hot_forest(DATED, first=[FunctionTransformer(by_date)])
 
 
 @pytest.mark.parametrize("data", [{}, {"dates": "age"}])
-@pytest.mark.parametrize("written", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y %H:%M"])
+@pytest.mark.parametrize("written", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y %H:%M", "%d %b %Y"])
 def test_dates_in_a_text_file_reach_a_model_that_takes_timestamps(written, data, csv):
     result = audit(BY_DATE, csv(DATED, date_format=written), data=data)
     assert_equals_brute_force(result, BY_DATE.predict_proba, DATED)

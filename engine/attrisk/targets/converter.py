@@ -13,7 +13,7 @@ from attrisk.arrays import Array, Bools
 from attrisk.data.column import MISSING, Column
 from attrisk.targets.adapter import Feature
 from attrisk.targets.diagnostics import ModelError
-from attrisk.targets.vocabulary import as_number
+from attrisk.targets.vocabulary import as_number, is_blank
 
 OBJECT = np.dtype(object)
 FLOAT = np.dtype(float)
@@ -160,5 +160,5 @@ def array_of(values: Sequence[Any], dtype: Any) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         return np.array(values, dtype=np.int32)
     if not isinstance(dtype, np.dtype) or dtype.kind in "mM":
-        return pd.array(values, dtype)
+        return pd.array([None if is_blank(value) else value for value in values], dtype)
     return np.fromiter(values, object, len(values)) if dtype.kind == "O" else np.array(values, np.float64)

@@ -29,7 +29,7 @@ from attrisk.targets.vocabulary import (
     is_blank,
 )
 
-_DATE = re.compile(r"\s*\d{1,4}([./-])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}")
+_DATE = re.compile(r"\s*(\d{1,4}([./ -])(\d{1,2}|[A-Za-z]{3,9})\2\d{1,4}|[A-Za-z]{3,9} \d\d?,? \d{4})")
 
 
 CellType: TypeAlias = Literal["own", "plain", "text", "number", "float", "mixed", "date", "day-first date"]

@@ -132,9 +132,10 @@ class ReadingTrials:
             return False
         if np.isinf(lead := best.lead(records, theirs, ours)):
             return lead > 0
+        # A model that rejects nonsense knows whatever it accepts.
         unknown = best.ask_with_text(trial.place, records) if trial.finer or abs(lead) <= CLEAR_LEAD else None
         knows_ours, knows_theirs = (
-            unknown is not None and best.change(one, unknown)[change > 0].any() for one in (ours, theirs)
+            unknown is None or best.change(one, unknown)[change > 0].any() for one in (ours, theirs)
         )
         # A cell that is turned into another of the table's values is known, rightly turned or not.
         if knows_ours and knows_theirs and trial.finer and trial.aspect != "filler":

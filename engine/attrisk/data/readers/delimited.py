@@ -230,5 +230,7 @@ def _sniff_separator(name: str, head: Sequence[str]) -> str:
     sniffer.preferred = usual
     try:
         return sniffer.sniff("\n".join(marks[: 2 * SAMPLE_ROWS]), "".join(usual)).delimiter
-    except csv.Error:
+    except csv.Error:  # as when some rows end in spare separators
+        if len(everywhere := [mark for mark in usual if all(mark in line for line in lines)]) == 1:
+            return everywhere[0]
         raise InputError(f"{name}: no separator gives its rows one width. Set data.separator.") from None
