@@ -70,8 +70,11 @@ def test_a_late_backslash_is_named_with_its_setting(write):
 
 
 def test_rs_row_names_have_no_cell_in_the_header(write):
-    text = PEOPLE.set_axis(PEOPLE.index + 1).to_csv(sep="\t", index_label=False)
+    text = PEOPLE.set_axis((PEOPLE.index + 1).astype(str)).to_csv(
+        sep="\t", index_label=False, quoting=csv.QUOTE_NONNUMERIC
+    )
     assert contents(staged(write(text))) == {"Unnamed: 0": list(range(1, 61)), **expected(PEOPLE)}
+    assert "row names" in refusal(write("id,name,n\n" + "".join(f"{n},Doe, J,1\n" for n in range(30))))
 
 
 def test_a_survey_tools_three_header_rows_are_counted(write):
@@ -112,3 +115,21 @@ def test_a_file_that_is_cut_short_while_it_is_read_is_refused(write, monkeypatch
 def test_odd_text_does_not_mislead_about_the_encoding(text, encoding, write):
     path = write(f"n,sign\n1,{text}\n2,x\n".encode(encoding))
     assert values(staged(path, tidy=False), "sign") == [text, "x"]
+
+
+def test_a_backslash_escapes_only_a_quote_and_itself(write):
+    path = write("n,said,pay\n" + '1,"say \\"hi\\" in C:\\tmp \\\\",\\N\n' * 30 + "2,x,5\n")
+    assert contents(staged(path))["said"][0] == 'say "hi" in C:\\tmp \\'
+    assert values(staged(path), "pay")[-2:] == [None, 5]
+
+
+@pytest.mark.parametrize(
+    ("train", "holdout", "read"),
+    [(["0,5", "2,5"], ["1,100", "1,250"], [1.1, 1.25]), (["7"] * 300 + ["1,5"], ["2,5", "3"], [2.5, 3])],
+)
+def test_one_files_decimal_mark_settles_anothers(train, holdout, read, write):
+    files = [
+        write("a;b\n" + "".join(f"{cell};x\n" for cell in cells), name)
+        for cells, name in ((train, "t"), (holdout, "h"))
+    ]
+    assert values(staged(*files, wanted=["a"]), "a", "holdout") == read

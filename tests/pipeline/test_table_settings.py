@@ -90,3 +90,10 @@ def test_a_positive_value_may_have_its_accents_apart():
 
 def test_a_limit_may_stand_in_quotes():
     assert PolicySpec(max_exposure="0.95", margin="0.1") == PolicySpec(max_exposure=0.95, margin=0.1)
+
+
+def test_words_in_records_of_neither_split_do_not_count():
+    frame = FRAME.assign(part=pd.Series([0, 0.0, 1, "other"] * 150, dtype=object))
+    frame["age"] = frame["age"].astype(object).mask(frame["part"] == "other", "unknown")
+    result = audit(MODEL, frame, data={"split": {"column": "part", "train": 0, "holdout": 1}})
+    assert result.findings[0].records == {"train": 300, "holdout": 150}

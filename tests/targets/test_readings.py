@@ -57,6 +57,7 @@ OWN = {
     "zoned": cycled(pd.to_datetime(["2020-01-01 08:00", "2021-07-01 00:00"]).tz_localize("Asia/Tokyo")),
     "spans": cycled(pd.to_timedelta(["1 days", "3 min"])),
     "days": cycled([datetime.date(2020, 1, 31), None]),
+    "months": cycled(pd.period_range("2024-01", periods=2, freq="M")),
     "times": cycled([datetime.time(8, 30), datetime.time(9)]),
     "decimals": cycled([decimal.Decimal("1.10"), decimal.Decimal("22.35"), None]),
 }
@@ -68,7 +69,6 @@ ONLY_IN_MEMORY = {
     "arrow texts": cycled(["a", "b"], pd.ArrowDtype(pa.string())),
     "arrow numbers": cycled([1, None], "int64[pyarrow]"),
     "bands": pd.cut(cycled([1, 7, 99]), [0, 5, 10]),
-    "months": cycled(pd.period_range("2024-01", periods=2, freq="M")),
     "sparse": cycled([0, 3]).astype(pd.SparseDtype(int, 0)),
 }
 
@@ -85,7 +85,7 @@ def test_every_query_holds_the_sources_own_values_and_types(form, tmp_path):
         asked.append(inputs)
         return 0.2 + 0.5 * FRAME["y"].to_numpy()[inputs["row"]] + 0.1 * (inputs["ill"] == "yes")
 
-    audit(predict, table)
+    audit(predict, table, data={"tidy": False})
     fed = asked[-1].drop(columns="ill")
     own = frame.loc[fed["row"], list(fed)].reset_index(drop=True)
     assert {str(inputs.dtypes.to_dict()) for inputs in asked} == {str(frame.dtypes.drop("y").to_dict())}
@@ -270,3 +270,55 @@ def test_one_faulty_cell_is_named_by_its_column_and_row(frame, cell, data, words
     with pytest.raises(InputError, match=words) as refusal:
         audit(model, csv(faulty), data=data)
     assert cell == "inf" or cell not in str(refusal.value)
+
+
+def with_wards(*names):
+    return FRAME.assign(
+        ward=pd.Series([names[["north", "south", "annex"].index(one)] for one in FRAME["ward"]], dtype=object)
+    )
+
+
+@pytest.mark.parametrize(
+    ("stored", "learnt", "wrap"),
+    [
+        ((" n", " s", " x"), ("n", "s", "x"), hidden),
+        (("n", "s", "?"), ("n", "s", np.nan), hidden),
+        (("n", np.nan, ""), ("n", np.nan, ""), None),
+    ],
+)
+def test_parquet_text_reaches_the_model_as_it_was_learnt(stored, learnt, wrap, tmp_path):
+    with_wards(*stored).to_parquet(tmp_path / "t.parquet")
+    model = one_hot_forest(frame := with_wards(*learnt))
+    assert_equals_brute_force(
+        audit(wrap(model) if wrap else model, tmp_path / "t.parquet"), model.predict_proba, frame
+    )
+
+
+@pytest.mark.parametrize("names", [("n", "s", None), ("n", np.nan, "")])
+def test_a_text_holdout_does_not_change_how_the_training_frame_is_fed(names, csv):
+    model = one_hot_forest(frame := with_wards(*names))
+    result = audit(hidden(model), frame[:500], holdout=csv(frame[500:]))
+    assert_equals_brute_force(result, model.predict_proba, frame[:500])
+    assert result.summary.feeds[0].proof == "own-rows"
+
+
+def test_a_setting_changes_only_the_cells_that_it_names():
+    frame = with_wards("n", "s", None).assign(age=FRAME["age"].mask(FRAME.index % 5 == 0))
+    model, given = one_hot_forest(frame), frame.fillna({"age": -9})
+    given.loc[given.index[given["ward"].isna()][:4], "ward"] = "n/a"
+    assert_equals_brute_force(
+        audit(hidden(model), given, data={"missing": [-9, "n/a"]}), model.predict_proba, frame
+    )
+
+
+def test_a_word_among_the_holdouts_numbers_is_named_and_not_shown():
+    holdout = FRAME[500:].assign(age=FRAME["age"].astype(object).mask(FRAME.index == 503, "Smith"))
+    with pytest.raises(InputError, match="numbers in 'age', but record 4 of the holdout") as refusal:
+        audit(hidden(one_hot_forest(FRAME)), FRAME[:500], holdout=holdout)
+    assert "Smith" not in str(refusal.value)
+
+
+def test_booleans_are_tried_as_the_file_spells_them(csv):
+    frame = FRAME.assign(tier=np.where(FRAME["tier"] == 2, "true", "false"))
+    model = with_target_encoder(frame)
+    assert_equals_brute_force(audit(hidden(model), csv(frame)), model.predict_proba, frame)

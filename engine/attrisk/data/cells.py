@@ -133,8 +133,8 @@ class CellRules:
     keeps_variants: bool = False
     """Cells that are tidied into one value keep codes of their own, since a model may tell them apart."""
     may_be_numbers: bool = True
-    mark: int = 0
-    """Which of each file's decimal marks to use."""
+    mark: str | None = None
+    """The decimal mark that all of the column's cells fit, where a file's own will not do."""
 
     @property
     def is_tidied(self) -> bool:
@@ -162,14 +162,16 @@ class CellRules:
         texts = self.written(texts)
         return _without(pc.utf8_trim_whitespace(texts) if self.is_tidied else texts, self.missing)
 
-    def numbers(self, cells: Cells, mark: int | None = None) -> Floats | None:
+    def numbers(self, cells: Cells, mark: str | None = None) -> Floats | None:
         """Read cells as numbers, with NaN for a missing value; None if they are not all numbers."""
         if cells.is_numeric and self.is_plain:
             return self._as_floats(cells.array.cast(pa.float64(), safe=False), ".")
         if cells.array.type == pa.string():
             return self.parse(cells.array, self.mark_for(cells, mark))
         codes, texts = cells.distinct()
-        numbers = self.parse(texts, self.mark_for(cells, mark))
+        if (numbers := self.parse(texts, self.mark_for(cells, mark))) is None:
+            used, codes = np.unique(codes, return_inverse=True)  # a dictionary may list other records' words
+            numbers = self.parse(texts.take(used), self.mark_for(cells, mark))
         return None if numbers is None else numbers.take(codes)
 
     def parse(self, texts: pa.Array, mark: str) -> Floats | None:
@@ -189,10 +191,11 @@ class CellRules:
         """Whether a cell that is written as a number is that number."""
         return not self.replacements and not self.is_identifier
 
-    def mark_for(self, cells: Cells, mark: int | None = None) -> str:
+    def mark_for(self, cells: Cells, mark: str | None = None) -> str:
         """Choose the decimal mark of some cells. Numbers that we print ourselves have a point."""
         marks = cells.notation.marks
-        return "." if cells.is_numeric else marks[min(self.mark if mark is None else mark, len(marks) - 1)]
+        wanted = mark or self.mark
+        return "." if cells.is_numeric else wanted if wanted and wanted in marks else marks[0]
 
     def _as_floats(self, parsed: pa.Array, mark: str) -> Floats:
         # Adding zero copies the values and turns -0.0 into 0.0, so that equal values have equal bits.

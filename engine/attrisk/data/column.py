@@ -23,6 +23,8 @@ class Originals:
     written: tuple[str | None, ...] = ()
     own: Array | None = None
     """The objects themselves, where they are not just those texts."""
+    blank: float | None = np.nan
+    """What the source has for a missing value."""
     numbers: Floats | None = None
     """Sorted."""
     dtype: Any = None

@@ -1,5 +1,6 @@
 """Give a column its one type from its profile, and the encoder that turns its cells into that type."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -57,10 +58,10 @@ class TypedColumn:
 
 def settled_rules(rules: CellRules, profile: Profile) -> CellRules:
     """Give the rules under which a column must be profiled again, or its own if the profile is enough."""
+    if (profile.numbers is None or profile.doubt) and len(profile.marks) == 1 and not rules.mark:
+        return replace(rules, mark=min(profile.marks))
     if profile.is_numeric or not rules.may_be_numbers:
         return rules
-    if profile.numbers is None and profile.fits_other_mark and not rules.mark:
-        return replace(rules, mark=1)
     return rules if profile.distinct else replace(rules, may_be_numbers=False)
 
 
@@ -69,7 +70,7 @@ def typed_column(
 ) -> TypedColumn:
     """Type a column from the profiles of its training split and of both splits, which have these `sizes`."""
     whole = whole.bounded(rules, whole.rows)
-    is_typed = whole.is_typed and not _is_changed_by(rules, whole)
+    is_typed = training.is_typed and not _is_changed_by(rules, whole)
     originals = Originals(dtype=whole.dtype, is_typed=is_typed, is_date=rules.is_date)
     column = Column(name, "text", originals=originals, training_rows=training.rows)
     if whole.is_numeric:
@@ -82,7 +83,8 @@ def _is_changed_by(rules: CellRules, profile: Profile) -> bool:
     if rules.replacements or (rules.as_text and not profile.stored <= {pa.string(), TEXT}):
         return True
     if profile.distinct is None:
-        return False
+        has_blanks = profile.numbers is not None and profile.numbers.first_blank is not None
+        return has_blanks and any(re.match(r"[-+]?(\d|inf)", token) for token in rules.listed_missing or ())
     texts = rules.written(profile.distinct.texts)
     if rules.listed_missing is not None and pc.is_in(texts, pa.array(rules.missing, TEXT)).true_count:
         return True
@@ -100,7 +102,7 @@ def _numeric(
     numbers, trained, originals = whole.numbers, training.numbers, column.originals
     assert numbers is not None
     assert trained is not None
-    if rules.is_needed and whole.doubt and whole.fits_other_mark and not rules.mark:
+    if rules.is_needed and whole.doubt and not rules.mark:
         raise InputError(
             f"The column {column.name!r} has numbers written like 1{whole.doubt}234, which could have "
             "decimals or thousands. Set data.decimal to '.' or ','."
@@ -165,7 +167,11 @@ def _coded(
     cell_of = np.full(len(values) + 1, -1)
     cell_of[present] = commonest_first[firsts]
     others = sorted(np.delete(commonest_first, firsts).tolist(), key=distinct.first_rows.__getitem__)
-    if not column.originals.is_typed:
+    if column.originals.is_typed and not whole.is_typed:  # a text holdout's spellings are not the model's
+        others = [cell for cell in others if counts[cell]]
+        if not counts[cell_of[MISSING]]:
+            cell_of[MISSING] = -1
+    elif not column.originals.is_typed:
         written = rules.written(distinct.texts).fill_null("").to_pylist() if others else []
         others = [cell for cell in others if written[cell] != written[cell_of[tidy_codes[cell]]]]
     if rules.tidy and not column.originals.is_typed:  # the spec says that the model learnt the tidy values
@@ -208,7 +214,13 @@ def _with_cells(
     ]
     own = np.append(distinct.own, np.nan)[chosen] if originals.is_typed and distinct.own is not None else None
     first_rows = np.append(distinct.first_rows, -1)[chosen]
-    return replace(originals, written=tuple(written), own=own, first_rows=tuple(first_rows.tolist()))
+    has_none = distinct.own is not None and any(
+        cell is None for cell in distinct.own[np.asarray(distinct.texts.is_null())]
+    )
+    blank = None if has_none and originals.dtype == np.dtype(object) else np.nan
+    return replace(
+        originals, written=tuple(written), own=own, blank=blank, first_rows=tuple(first_rows.tolist())
+    )
 
 
 def _is_boolean(profile: Profile, found: Sequence[str]) -> bool:

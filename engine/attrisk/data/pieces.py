@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from attrisk.arrays import Bools
-from attrisk.data.cells import Cells
+from attrisk.data.cells import CellRules, Cells
 from attrisk.data.readers.part import Part, reading
 from attrisk.data.sources import File
 from attrisk.errors import RunError
@@ -28,8 +28,10 @@ class SplitFilter:
 
     def keeps(self, cells: Cells) -> Bools:
         codes, texts = cells.distinct()
-        spellings = pa.array({self.value.strip().lower(), f"{self.value}.0"}, texts.type)
-        return np.asarray(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), spellings)).take(codes)
+        spellings = pa.array({self.value.strip().lower(), f"{self.value}.0", f"{self.value},0"}, texts.type)
+        return np.asarray(
+            pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(CellRules().written(texts))), spellings)
+        ).take(codes)
 
 
 @dataclass(frozen=True)

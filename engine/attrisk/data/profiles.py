@@ -126,8 +126,8 @@ class Profile:
     """None unless every cell is a number or missing."""
     distinct: Distinct | None
     """None if some cells were kept as numbers alone."""
-    fits_other_mark: bool = False
-    """Every cell is a number with its file's second decimal mark."""
+    marks: frozenset[str] = frozenset()
+    """The decimal marks with which every cell is a number."""
     doubt: str = ""
     """A mark that could be decimals or thousands, if some cell has one."""
     stored: frozenset[pa.DataType] = frozenset()
@@ -143,7 +143,7 @@ class Profile:
             self.rows + later.rows,
             numbers,
             distinct,
-            self.fits_other_mark and later.fits_other_mark,
+            self.marks & later.marks,
             self.doubt or later.doubt,
             self.stored | later.stored,
             _common_dtype(self.dtype, later.dtype),
@@ -185,7 +185,7 @@ def profile_of(cells: Cells, rules: CellRules) -> tuple[Profile, pa.Array]:
     )
     is_filled = cells.array.null_count < len(cells) and cells.stored != pa.null() and not rules.is_identifier
     stored = frozenset([cells.stored] if cells.stored is not None and is_filled else [])
-    typed = Profile(len(cells), None, None, True, "", stored, cells.dtype, cells.dtype is not None)
+    typed = Profile(len(cells), None, None, frozenset(), "", stored, cells.dtype, cells.dtype is not None)
     numbers = rules.numbers(cells) if rules.may_be_numbers and _has_no_spellings(cells, rules) else None
     if numbers is not None:
         profile = _with_marks(replace(typed, numbers=Numbers.of(numbers, powers)), cells, rules)
@@ -223,14 +223,16 @@ def _has_no_spellings(cells: Cells, rules: CellRules) -> bool:
 
 
 def _with_marks(profile: Profile, cells: Cells, rules: CellRules) -> Profile:
-    """Find out whether the cells also read with the other decimal mark, and whether that leaves a doubt."""
+    """Find the decimal marks with which the cells are numbers, and whether that leaves a doubt."""
     if cells.array.type not in (pa.string(), TEXT) or rules.is_identifier or not holds(cells.array, ".,"):
-        return replace(profile, fits_other_mark=profile.numbers is not None)
-    if any(rules.numbers(cells.take(slice(size)), 1) is None for size in (16, len(cells))):
-        return replace(profile, fits_other_mark=False)
+        return replace(profile, marks=frozenset(".," if profile.numbers else ""))
+    own = rules.mark_for(cells)
+    other, marks = "," if own == "." else ".", frozenset(own if profile.numbers else "")
+    if all(rules.numbers(cells.take(slice(size)), other) is not None for size in (16, len(cells))):
+        marks |= {other}
     doubtful = cells.notation.doubtful
-    is_marked = doubtful and numerals.any_match(cells.array, f"[0-9][{doubtful}][0-9]")
-    return replace(profile, doubt=doubtful[0] if is_marked else "")
+    is_doubtful = len(marks) == 2 and doubtful and numerals.any_match(cells.array, f"[0-9][{doubtful}][0-9]")
+    return replace(profile, marks=marks, doubt=doubtful[0] if is_doubtful else "")
 
 
 def weighted_sum(keys: Array, weights: Array) -> int:

@@ -80,12 +80,7 @@ def _for_codes(column: Column, feature: Feature, categories: tuple[Any, ...]) ->
     if column.originals.is_typed:  # its very objects come first
         exact = {identity_of(value): place for place, value in enumerate(categories)}
         own_cells = own_cells_of(column)
-        places = [
-            exact.get(identity_of(cell), place)
-            if place is not None or present or column.originals.own is not None
-            else None
-            for cell, place, present in zip(own_cells, places, is_present, strict=True)
-        ]
+        places = [exact.get(identity_of(cell), place) for cell, place in zip(own_cells, places, strict=True)]
     spare = sorted(set(range(len(categories))).difference(places))
     dtype, own, blank = _own_values(feature, categories)
     values, unseen, blanked = [], [], []

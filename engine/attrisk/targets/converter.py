@@ -66,7 +66,11 @@ class InputConverter:
             return np.zeros(len(values), bool)
         if self.column.is_coded:
             return self.unseen[values]
-        known = [number for number in map(as_number, self.feature.categories) if number is not None]
+        known = [
+            number
+            for number in map(as_number, (*self.feature.categories, *self.feature.imputes))
+            if number is not None
+        ]
         return np.where(np.isnan(values), self.unseen[-1], ~np.isin(values, known))
 
     def spelt(self, values: Array) -> list[str]:
@@ -131,6 +135,8 @@ def as_given(column: Column, feature: Feature) -> InputConverter | None:
         pd.errors.OutOfBoundsDatetime
     ):  # Spark's timestamps pass the range of the nanoseconds that they state
         lookup = pd.array(cells, dtype := np.dtype("M8[us]"))
+    except (TypeError, ValueError):  # the holdout has what the training split's type cannot hold
+        return None
     return InputConverter(column, feature, dtype, lookup, is_as_given=True)
 
 

@@ -57,6 +57,9 @@ def converter_for(column: Column, feature: Feature, reading: Reading) -> InputCo
             f"It takes {column.name!r} as a category, but has not kept the training categories.\n"
             f"List them in their training order (pandas sorts them): `categories: {{{column.name}: [...]}}`."
         )
+    was_numbers = getattr(column.originals.dtype, "kind", "O") in "iuf" and column.kind == "text"
+    if was_numbers and _is_mostly_numbers(column) and not spells_numbers(column):
+        return _as_numbers(column, feature)  # which names the cell that is none
     if reading.type == "own" and (own := as_given(column, feature)):
         return own
     if reading.type in ("date", "day-first date"):
@@ -154,10 +157,16 @@ def _as_dates(column: Column, feature: Feature, *, day_first: bool) -> InputConv
     return InputConverter(column, feature, moments.dtype, moments.array)
 
 
-def _blank_for(feature: Feature, reading: Reading) -> Any:
+def _blank_for(column: Column, feature: Feature, reading: Reading) -> Any:
     if feature.imputes:
         return imputed_marker(feature)
-    return reading.filler if reading.filler is not None else "nan" if feature.takes == "text" else np.nan
+    return (
+        reading.filler
+        if reading.filler is not None
+        else "nan"
+        if feature.takes == "text"
+        else column.originals.blank
+    )
 
 
 def _reads_as_missing(column: Column, cell: str | None, is_blank_in_table: bool, reading: Reading) -> bool:
@@ -191,7 +200,7 @@ def _from_texts(column: Column, feature: Feature, reading: Reading) -> InputConv
             else int(number)
         )
         cells.append(text if number is None else number if whole is None else whole)
-    present, blank = [cell for cell in cells if cell is not None], _blank_for(feature, reading)
+    present, blank = [cell for cell in cells if cell is not None], _blank_for(column, feature, reading)
     dtype: Any = OBJECT
     if feature.takes == "text":
         cells = [cell if cell is None else str(cell) for cell in cells]
@@ -211,7 +220,7 @@ def _numbers_as_text(column: Column, feature: Feature, reading: Reading) -> Inpu
         )
         by_number = dict(zip(originals.numbers.tolist(), texts, strict=False))
     token = originals.written[MISSING] if originals.written else None
-    blank = _blank_for(feature, reading) if _reads_as_missing(column, token, True, reading) else token
+    blank = _blank_for(column, feature, reading) if _reads_as_missing(column, token, True, reading) else token
     return InputConverter(
         column, feature, OBJECT, by_number=by_number, blank=blank, has_point=reading.type == "float"
     )

@@ -69,11 +69,13 @@ class ReadingTrials:
             for place in places
             if converters[place].feature.takes == "any" and other_types(converters[place].column)
         ]
-        ignored = self.best.ignored(retypable)
+        ignored = set(retypable) if self.best.target.saved else self.best.ignored(retypable)
+        opened = [place for place, one in enumerate(converters) if is_open(one.feature)]
         for _ in range(2):  # one column's reading shows more clearly once the others are right
             before, self._ties = list(self.readings), {}
-            for aspect, place in itertools.product(_SETTINGS, places):
-                self._try_aspect(place, aspect, place in ignored)
+            for aspect, place in itertools.product(_SETTINGS, opened):
+                if place in places or (aspect in ("spelling", "missing") and self.options.tidy is not False):
+                    self._try_aspect(place, aspect, place in ignored)
             if self.readings == before:
                 break
         for (place, aspect), rival in self._ties.items():
@@ -85,7 +87,7 @@ class ReadingTrials:
             )
 
     def _is_ambiguous(self, place: int) -> bool:
-        """Tell whether a column is open to readings. A typed one is not if the model takes it as it is."""
+        """Tell whether a column's type is open. A typed one's is not if the model takes it as it is."""
         feature = self.best.target.converters[place].feature
         return is_open(feature) and not (feature.takes == "any" and self._is_as_typed(place))
 
@@ -178,7 +180,7 @@ def _options(converter: InputConverter, reading: Reading, aspect: str, is_ignore
             for kind in other_types(column)
             if is_suspect and not (takes_text if "date" in kind else originals.is_date)
         ]
-        spelling = reading.spelling if column.is_coded else "written"
+        spelling = reading.spelling if column.kind == "text" else "written"
         plain = (
             []
             if reading.type == "plain" or originals.is_date or originals.is_typed
@@ -198,8 +200,14 @@ def _options(converter: InputConverter, reading: Reading, aspect: str, is_ignore
             if needs_filler(converter, reading)
         ]
     is_text = takes_text or reading.type == "text" or (column.kind == "text" and "date" not in reading.type)
-    if not is_text or originals.is_typed:
+    if not is_text:
         return []
+    if originals.is_typed:  # a Parquet file may have been tidied before training, as it is for the attacks
+        is_untidy = originals.own is None and not set(originals.written) <= {*column.values, None}
+        tidied = (
+            replace(reading, spelling="tidy") if aspect == "spelling" else replace(reading, missing="table")
+        )
+        return [replace(tidied, type="text")] if is_untidy and originals.dtype != "category" else []
     if aspect == "missing":
         return [
             replace(reading, missing=one)

@@ -28,11 +28,12 @@ from attrisk.spec.sections import ReadOptions
 
 _SEPARATORS = "\t;|,"  # of two that fit equally well the earlier wins, as commas also stand in numbers
 _DECLARATION = re.compile(r'"?sep=([ -~\t])"?\s*')
+_ESCAPE = re.compile(r'\\(["\\])')
 _QUOTED = re.compile(r'"[^"]*"')
 
 
 class _Irregular(Exception):
-    """Arrow has misread a row."""
+    """Arrow misreads some row."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Dialect:
 
     name: str
     separator: str
-    escape: str | None = None
+    has_escapes: bool = False
+    """Whether a backslash escapes a quote, and itself. Before anything else it is a character."""
 
     def rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         """Parse lines into rows. Blank lines give none."""
@@ -51,8 +53,8 @@ class Dialect:
 
         def noted() -> Iterator[str]:
             for line in lines:
-                taken.append(line)
-                yield line
+                taken.append(_ESCAPE.sub(_unescaped, line) if self.has_escapes else line)
+                yield taken[-1]
 
         source = noted()
         try:
@@ -79,7 +81,6 @@ class Dialect:
         return csv.reader(
             lines,
             delimiter=self.separator,
-            escapechar=self.escape,
             skipinitialspace=skipinitialspace,
             strict=strict,
         )
@@ -89,7 +90,7 @@ class Dialect:
         try:
             next(self._parse(lines, skipinitialspace=True, strict=True))
         except csv.Error as error:
-            if '\\"' in lines[0] and not self.escape:
+            if '\\"' in lines[0] and not self.has_escapes:
                 raise _Escaped(
                     f"{self.name}, line {line}: a quote is escaped with a backslash, as Spark writes it. "
                     "Set data.escape to backslash."
@@ -127,9 +128,11 @@ class DelimitedFile(Part):
     def _batches(self) -> Iterator[pa.RecordBatch]:
         done, are_quotes_checked = 0, False
         try:
+            if self.dialect.has_escapes:  # Arrow would drop every backslash
+                raise _Irregular
             for batch in self._parsed_by_arrow():
-                odd = [column for column in batch.columns if holds(column, '\0"\n\r')]
-                if any(holds(column, "\0") or pc.starts_with(column, ' "').true_count for column in odd):
+                odd = [column for column in batch.columns if holds(column, '\0\x1a"\n\r')]
+                if any(holds(column, "\0\x1a") or pc.starts_with(column, ' "').true_count for column in odd):
                     raise _Irregular
                 if not are_quotes_checked and any(holds(column, "\n\r\\") for column in odd):
                     are_quotes_checked = all(self._rows())
@@ -154,7 +157,6 @@ class DelimitedFile(Part):
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.dialect.separator,
-            escape_char=self.dialect.escape or False,
             newlines_in_values=True,
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._places, pa.string()))
@@ -183,7 +185,13 @@ class DelimitedFile(Part):
         raise InputError(
             f"{self.name}, line {row.line}: {count} cell{'s' * (count != 1)}, but {expected} {width}. "
             "Mend or remove the line, or check data.separator and data.skip_rows."
+            + " If the header leaves out row names, name all in data.columns."
+            * (count == width + 1)
         )
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return '""' if escape[1] == '"' else escape[1]
 
 
 def open_delimited(file: Location, options: ReadOptions) -> Part:
@@ -203,13 +211,15 @@ def open_delimited(file: Location, options: ReadOptions) -> Part:
         with lines() as read:
             return list(islice(dialect.rows(islice(read, skipped, None), skipped + 1), SAMPLE_ROWS))
 
-    dialect = Dialect(file.name, separator, "\\" if options.escape else None)
+    dialect = Dialect(file.name, separator, bool(options.escape))
     try:
         rows = sample(dialect)
     except _Escaped:
-        rows = sample(dialect := replace(dialect, escape="\\"))
+        rows = sample(dialect := replace(dialect, has_escapes=True))
     notes: list[str] = []
-    layout = find_layout(file.name, rows, options, notes)
+    layout = find_layout(
+        file.name, rows, options, notes, starts_quoted=bool(head) and head[-1].startswith('"')
+    )
     records = (row.cells for row in rows if row.line >= layout.first_line)
     notation = find_notation(records, options.decimal, separator)
     return DelimitedFile(

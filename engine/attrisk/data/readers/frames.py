@@ -22,7 +22,7 @@ class Frame(Part):
 
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
         places = {name: place for place, name in enumerate(self.names)}
-        yield [_cells_of(self.frame.iloc[:, places[name]]) for name in names]
+        yield [cells_of(self.frame.iloc[:, places[name]]) for name in names]
 
 
 def open_frame(frame: pd.DataFrame) -> Part:
@@ -32,10 +32,13 @@ def open_frame(frame: pd.DataFrame) -> Part:
     return Frame(NAME, names, frame)
 
 
-def _cells_of(series: pd.Series) -> Cells:
+def cells_of(series: pd.Series) -> Cells:
+    """Give a column's cells, with its own objects where those are neither numbers nor text."""
     dtype = series.dtype
     if isinstance(dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and (not dtype.isnative or dtype.itemsize > 8):
+        series = series.astype(f"{dtype.kind}8")
     if series.dtype.kind in "iuf" or isinstance(dtype, pd.StringDtype):
         cells = pa.chunked_array(pa.array(series, from_pandas=True))
         return typed_cells(

@@ -38,14 +38,19 @@ class Layout:
     """Where the records start; 0 when there are none."""
 
 
-def find_layout(name: str, sample: Iterable[Row], options: ReadOptions, notes: list[str]) -> Layout:
+def find_layout(
+    name: str, sample: Iterable[Row], options: ReadOptions, notes: list[str], *, starts_quoted: bool = False
+) -> Layout:
     """Read the layout off the first rows. In doubt ask, since a wrong header shifts or loses records."""
     rows = [row for row in sample if row.filled and row.line > (options.skip_rows or 0)]
     if rows and options.skip_rows is None and (titles := _count_titles(rows, options)):
         notes.append(f"{name}: what stands above line {rows[titles].line} is a title (data.skip_rows).")
         rows = rows[titles:]
     check_width(name, len(rows[0].cells) if rows else 0)
-    if _lacks_row_name(rows, options):
+    if starts_quoted and _lacks_row_name(rows, options):  # R quotes them
+        notes.append(
+            f"{name}: the first cell of each record was read as its row name, which the header lacks."
+        )
         rows[0] = Row(rows[0].line, ["", *rows[0].cells])
     height = _header_height(name, rows, options) if rows else 0
     if height >= len(rows):

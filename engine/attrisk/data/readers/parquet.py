@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attrisk.data.cells import Cells, typed_cells
+from attrisk.data.readers.frames import cells_of
 from attrisk.data.readers.part import Part, chunk_rows
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.locations import Location
@@ -34,7 +36,7 @@ class RowGroups(Part):
             # One row group at a time, or Arrow keeps what it has read of the earlier ones.
             for group in self.groups:
                 for batch in reader.iter_batches(chunk_rows(len(names)), [group], names, use_threads=False):
-                    yield [typed_cells(batch[name], dtypes[name]) for name in names]
+                    yield [_cells(batch[name], dtypes[name]) for name in names]
 
     def seconds_per_record(self) -> float:
         return 1e-8 * len(self.names)
@@ -54,6 +56,11 @@ def open_parquet(file: Location) -> list[Part]:
         parts[-1].append(group)
         rows += metadata.row_group(group).num_rows
     return [RowGroups(file.name, names, file, groups) for groups in parts]
+
+
+def _cells(array: pa.Array, dtype: object) -> Cells:
+    is_pandas_own = isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype)
+    return cells_of(array.to_pandas()) if is_pandas_own else typed_cells(array, dtype)
 
 
 def _is_text(stored: pa.DataType) -> bool:
