@@ -47,10 +47,11 @@ def test_a_fault_in_the_conversion_is_caught_and_its_column_named(monkeypatch):
         {"score": SCORES[:, 1]},
         {"score": SCORES[:, 0].round(2)},
         {"score": np.where(FRAME.index % 3, SCORES.max(axis=1), np.nan)},
+        {"score": [float(f"{score:.2g}") for score in SCORES[:, 1]]},
         {"score": SCORES.argmax(axis=1)},
         {"p0": SCORES[:, 0], "p1": SCORES[:, 1]},
     ],
-    ids=["second class", "rounded", "confidence with blanks", "labels", "each class"],
+    ids=["second class", "rounded", "confidence with blanks", "two digits", "labels", "each class"],
 )
 def test_saved_answers_prove_the_feed_and_are_no_input(saved):
     options = {"saved_answers": list(saved)}

@@ -51,10 +51,7 @@ class SavedAnswers:
         )
         closest = min((meaning - saved for meaning in meanings), key=lambda gap: np.abs(gap).sum())
         widest = closest[np.arange(len(closest)), np.abs(closest).argmax(axis=1)]
-        decimals = next(
-            (count for count in range(1, 5) if np.allclose(saved, saved.round(count), 0, 1e-7)), 5
-        )
-        gaps[has_answer] = np.where(np.abs(widest) > 0.5 * 10.0**-decimals + TOLERANCE, widest, 0)
+        gaps[has_answer] = np.where(np.abs(widest) > _rounding(saved) + TOLERANCE, widest, 0)
         return gaps
 
     def _labels(self, records: Records, classes: Classes) -> Ints | None:
@@ -68,3 +65,13 @@ class SavedAnswers:
             if None not in found:
                 return np.array(found, np.intp)[places]
         return None
+
+
+def _rounding(saved: Floats) -> Floats:
+    """Bound each record's error from rounding, to a few decimals or to a few significant digits."""
+    magnitudes = 10 ** np.minimum(np.floor(np.log10(np.where(saved > 0, saved, 1))) + 1, 0)
+    for digits in range(1, 5):
+        for scale in (np.ones_like(saved), magnitudes):
+            if np.allclose(saved / scale, (saved / scale).round(digits), 0, 1e-7):
+                return np.asarray(0.5 * 10.0**-digits * scale.max(axis=1))
+    return np.zeros(len(saved))
