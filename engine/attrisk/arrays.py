@@ -73,3 +73,8 @@ def normalised(weights: Floats) -> Floats:
 def softmax(logits: Floats) -> Floats:
     """Turn logits into probabilities over the last axis."""
     return normalised(np.exp(logits - max_last(logits)[..., None]))
+
+
+def first_places(codes: Ints) -> Ints:
+    """Find where each code first occurs, among codes that are numbered in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from attrisk import limits
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.arrays import Array, Floats, Ints, first_places
 from attrisk.data import numerals
 from attrisk.data.cells import TEXT, CellRules, Cells, UnfitColumnError, holds
 from attrisk.data.records import BLOCK_ROWS
@@ -93,7 +93,7 @@ class Distinct:
     def followed_by(self, later: "Distinct", rows: int) -> "Distinct":
         joined = pa.concat_arrays([self.texts, later.texts]).dictionary_encode(null_encoding="encode")
         places = np.asarray(joined.indices)
-        new = np.flatnonzero(np.diff(np.maximum.accumulate(places), prepend=-1))
+        new = first_places(places)
 
         def added(own: Array, theirs: Array) -> Array:
             return _sums(places, np.concatenate([own, theirs]), len(new))

@@ -24,9 +24,8 @@ from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.spec.sections import ReadOptions, SplitSpec
 
 _MOST_NOTES = 20
-_FEWEST_SHARED_BYTES = (
-    1 << 20
-)  # a smaller table is read at once, so that bad input is refused before Ray starts
+# A smaller table is read at once, so that bad input is refused before Ray starts.
+_FEWEST_SHARED_BYTES = 1 << 20
 _AUDIT_SECONDS_PER_BYTE = {True: 3e-7, False: 5e-8}  # of Parquet, and of text
 
 
@@ -181,8 +180,10 @@ def _filter(spec: SplitSpec | None, split: Split) -> SplitFilter | None:
 
 
 def _own_rows(part: Part, split: SplitFilter | None) -> pd.DataFrame | None:
-    if not isinstance(part, Frame) or split is None:
-        return getattr(part, "frame", None)
+    if not isinstance(part, Frame):
+        return None
+    if split is None:
+        return part.frame
     (cells,) = next(part.chunks([find(split.column, part.names, part.name)]))
     return part.frame[split.keeps(cells)]
 

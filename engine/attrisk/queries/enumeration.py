@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.arrays import Array, Floats, Ints, first_places
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.queries.grid import Axis, Grid, Points
 from attrisk.queries.tallies import Tallies
@@ -219,4 +219,4 @@ def deduplicate(columns: Iterable[Array], rows: int) -> DistinctRows:
             key, span = pd.factorize(key)[0], rows
         key, span = key * size + codes + 1, span * size
     of = pd.factorize(key)[0]
-    return DistinctRows(of, np.flatnonzero(np.diff(np.maximum.accumulate(of), prepend=-1)))
+    return DistinctRows(of, first_places(of))

@@ -116,10 +116,8 @@ def as_given(column: Column, feature: Feature) -> InputConverter | None:
         )
     if feature.takes != "any" or (feature.missing is not None and not column.is_coded):
         return None
-    if (
-        isinstance(dtype, np.dtype) and dtype.kind in "iub" and column.has_training_blanks
-    ):  # as pandas reads it
-        dtype = OBJECT if dtype.kind == "b" else FLOAT
+    if isinstance(dtype, np.dtype) and dtype.kind in "iub" and column.has_training_blanks:
+        dtype = OBJECT if dtype.kind == "b" else FLOAT  # as pandas reads it
     if not originals.written or (is_number_type and not column.is_coded):
         return InputConverter(column, feature, dtype, is_as_given=True)
     cells = own_cells_of(column)
@@ -131,9 +129,8 @@ def as_given(column: Column, feature: Feature) -> InputConverter | None:
         return InputConverter(column, feature, dtype, None, by_number, cells[MISSING], is_as_given=True)
     try:
         lookup = array_of(cells, OBJECT if is_number_type and isinstance(dtype, np.dtype) else dtype)
-    except (
-        pd.errors.OutOfBoundsDatetime
-    ):  # Spark's timestamps pass the range of the nanoseconds that they state
+    except pd.errors.OutOfBoundsDatetime:
+        # Spark's timestamps pass the range of the nanoseconds that they state.
         lookup = pd.array(cells, dtype := np.dtype("M8[us]"))
     except (TypeError, ValueError):  # the holdout has what the training split's type cannot hold
         return None

@@ -15,7 +15,7 @@ from attrisk.targets.input_conversion import CellType, Reading, converter_for, s
 from attrisk.targets.target import frame_of, raw_answers_to
 from attrisk.targets.vocabulary import FILLERS, as_number
 
-MOST_CODES = 1_000  # a column with more distinct numbers holds amounts
+_MOST_CODES = 1_000  # a column with more distinct numbers holds amounts
 
 _MOST_COLUMNS = 100
 _MOST_FAILURES = 6
@@ -49,13 +49,13 @@ def other_types(column: Column) -> list[CellType]:
         return ["text", "number"]
     if column.kind != "text":
         numbers = column.originals.numbers
-        is_coded = column.kind == "integer" if numbers is None else len(numbers) <= MOST_CODES
+        is_coded = column.kind == "integer" if numbers is None else len(numbers) <= _MOST_CODES
         return ["text", "float"] if is_coded else []
     if spells_numbers(column):
         return ["number"]
     if spells_dates(column):
         return ["date", "day-first date"]
-    return ["mixed"] if any(as_number(text) is not None for text in column.values[:MOST_CODES]) else []
+    return ["mixed"] if any(as_number(text) is not None for text in column.values[:_MOST_CODES]) else []
 
 
 def accepted_readings(

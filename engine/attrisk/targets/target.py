@@ -13,7 +13,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from attrisk import seeds
-from attrisk.arrays import Ints
+from attrisk.arrays import Floats, Ints
 from attrisk.data.records import Records
 from attrisk.errors import AttriskError, InputError
 from attrisk.targets.adapter import Adapter
@@ -82,6 +82,12 @@ class Target:
             return self.matched.answers(raw_answers_to(self.model.adapter, self.frame(records)), len(records))
         except ModelError as error:
             raise ModelError(with_model_name(self.name, str(error))) from None
+
+    def scores_on(self, frame: pd.DataFrame) -> Floats:
+        """Query the model with a frame that is in its own form already, and give its scores."""
+        return self.matched.answers(raw_answers_to(self.model.adapter, frame), len(frame)).scores(
+            len(self.classes)
+        )
 
     def true_labels(self, records: Records) -> Ints:
         """Give each record's label as an index into `classes`, or -1 when it has none."""

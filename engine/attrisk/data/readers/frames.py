@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from attrisk.arrays import first_places
 from attrisk.data.cells import TYPE_MARK, Cells, printed, typed_cells
 from attrisk.data.numerals import written
 from attrisk.data.readers.part import Part
@@ -48,7 +49,7 @@ def cells_of(series: pd.Series) -> Cells:
         codes = _codes(series)
     except (TypeError, pa.ArrowException):  # lists and the like
         return Cells(pa.nulls(len(series), pa.list_(pa.null())))
-    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    firsts = first_places(codes)
     own = series.iloc[firsts]
     texts, stored = _texts(own)
     return Cells(

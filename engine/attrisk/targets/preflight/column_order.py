@@ -12,7 +12,7 @@ from attrisk.errors import AttriskError
 from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.preflight.accuracy import CLEAR_LEAD, SampleAccuracy, brier_scores, lead_of
 from attrisk.targets.saved_answers import TOLERANCE
-from attrisk.targets.target import Target, raw_answers_to
+from attrisk.targets.target import Target
 
 _QUERIES = 12_000
 _FEWEST_RECORDS = 30
@@ -64,11 +64,6 @@ def check_column_order(
         )
 
 
-def _scores(target: Target, frame: pd.DataFrame) -> Floats:
-    raw = raw_answers_to(target.model.adapter, frame)
-    return target.matched.answers(raw, len(frame)).scores(len(target.classes))
-
-
 def _order(count: int, pair: tuple[int, int]) -> list[int]:
     order = list(range(count))
     order[pair[0]], order[pair[1]] = pair[1], pair[0]
@@ -81,7 +76,7 @@ def _goes_by_name(target: Target, frame: pd.DataFrame, original: Floats) -> bool
     renamed = few.set_axis([f"unknown_{place}" for place in range(few.shape[1])], axis=1)
     for _ in range(2):  # once may be a passing fault
         with contextlib.suppress(AttriskError), target.model.adapter.without_retries():
-            return bool(np.abs(_scores(target, renamed) - original[: len(few)]).max() > TOLERANCE)
+            return bool(np.abs(target.scores_on(renamed) - original[: len(few)]).max() > TOLERANCE)
     return True
 
 
@@ -92,7 +87,7 @@ def _leads(
     exchanged = [
         frame.iloc[:, _order(frame.shape[1], pair)].set_axis(frame.columns, axis=1) for pair in pairs
     ]
-    answers = np.split(_scores(target, pd.concat(exchanged, ignore_index=True)), len(pairs))
+    answers = np.split(target.scores_on(pd.concat(exchanged, ignore_index=True)), len(pairs))
     truth = fit.truth[: len(frame)]
     return {
         pair: lead_of(brier_scores(scores, truth), brier_scores(original, truth))

@@ -14,7 +14,7 @@ from attrisk.data.table import Table
 from attrisk.errors import AttriskError, InputError, listing
 from attrisk.formats.summary import Feed
 from attrisk.targets.saved_answers import TOLERANCE
-from attrisk.targets.target import Target, raw_answers_to
+from attrisk.targets.target import Target
 
 _LOCAL_RECORDS, _REMOTE_RECORDS = 2_000, 300
 _RARE_VALUES = 10  # of each column, which a sample may miss
@@ -102,17 +102,16 @@ def _against_own_rows(target: Target, frame: pd.DataFrame, sample: Records) -> F
     def scores(given: Sequence[str | int]) -> Floats:
         """Ask with the user's own cells in the `given` columns, and ours in the others."""
         columns = {name: (own[name] if name in given else fed[name]).reset_index(drop=True) for name in fed}
-        raw = raw_answers_to(target.model.adapter, pd.DataFrame(columns, copy=True))
-        return target.matched.answers(raw, len(sample)).scores(len(target.classes))
+        return target.scores_on(pd.DataFrame(columns, copy=True))
 
     def differing(first: Floats, second: Floats) -> int:
         return int((np.abs(first - second).max(axis=1) > TOLERANCE).sum())
 
-    try:
-        theirs = scores(list(own)) if own else None
-    except AttriskError:
+    if not own:
         return None
-    if theirs is None:
+    try:
+        theirs = scores(list(own))
+    except AttriskError:
         return None
     if wrong := differing(theirs, scores([])):
         if differing(theirs, scores(list(own))):
