@@ -78,3 +78,8 @@ def softmax(logits: Floats) -> Floats:
 def first_places(codes: Ints) -> Ints:
     """Find where each code first occurs, among codes that are numbered in order of appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def exactly_summable(shares: Floats) -> Floats:
+    """Round shares up to multiples of 2^-22. Two billion of those add up exactly, and so in any order."""
+    return np.asarray(np.ceil(shares * 2.0**22) * 2.0**-22)

@@ -8,7 +8,7 @@ from attrisk.errors import InputError
 from attrisk.pipeline.load import InMemory, load_inputs
 from attrisk.report.progress import Progress
 from attrisk.spec.audit import AuditSpec
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 from attrisk.workflows.diff import diff
 from tests.targets.brute_force import audit, hidden, one_hot_forest, patients
 

@@ -20,7 +20,8 @@ from attrisk.queries.planner import plan_queries
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import QuerySpec, SensitiveSpec
+from attrisk.spec.sections import QuerySpec
+from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.store.run_folder import RunFolder
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model

@@ -11,7 +11,7 @@ from attrisk.scoring.counts import Codebook, Counts, Outcomes
 from attrisk.scoring.finding_inputs import CodedColumn, Evidence, Rerun
 from attrisk.scoring.findings import assess
 from attrisk.scoring.summary import summarise
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 
 ATTACKS = (*EXPOSURE, "imputation", "informed")
 COLUMNS = {"sex": ("Female", "Male"), "town": ("Ayr", "Bath", "Cork"), "job": tuple("abcdefg")}

@@ -8,7 +8,7 @@ from attrisk.formats.summary import Provenance
 from attrisk.report.terminal import diff_text
 from attrisk.scoring.changes import changes, compare, tracked_findings
 from attrisk.scoring.summary import summarise
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 from tests.scoring.support import planted
 from tests.workflows.scan.support import summary_of
 

@@ -7,7 +7,8 @@ from sklearn.metrics import matthews_corrcoef
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.scoring.giveaway_columns import find_giveaways
-from attrisk.spec.sections import ReadOptions, SensitiveSpec
+from attrisk.spec.sections import ReadOptions
+from attrisk.spec.sensitive import SensitiveSpec
 from tests.proxies.support import ADULT_COLUMNS, adult_files, noise, noisy_copy
 
 

@@ -9,7 +9,7 @@ import pytest
 from attrisk.formats.summary import Provenance, Summary
 from attrisk.scoring.metrics_table import metrics_table
 from attrisk.scoring.summary import summarise
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 from tests.scoring.support import codebook_of, evidence_of, example_summary, outcomes_of, planted
 
 

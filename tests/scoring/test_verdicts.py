@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from attrisk.attacks import EXPOSURE
 from attrisk.errors import ExitStatus
 from attrisk.scoring.policy import judge
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 from tests.scoring.support import ATTACKS, codebook_of, evidence_of, finding_of, outcomes_of, planted
 
 N = 12_000

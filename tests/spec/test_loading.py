@@ -7,7 +7,7 @@ import pytest
 import attrisk
 from attrisk import InputError, limits
 from attrisk.spec.loading import load_spec
-from attrisk.spec.sections import LimitName
+from attrisk.spec.policy import LimitName
 
 GOOD = """\
 data: {train: people.csv, label: income}

@@ -7,7 +7,7 @@ import pandas as pd
 
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.spec.sections import SensitiveSpec
+from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.preflight.checks import preflight
 from attrisk.targets.target import pack

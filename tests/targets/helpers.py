@@ -8,7 +8,8 @@ import joblib
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import Roles, header, stage
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import ReadOptions, SensitiveSpec
+from attrisk.spec.sections import ReadOptions
+from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import LoadedModel, load_model, wrap_model
 from attrisk.targets.preflight.checks import preflight

@@ -19,7 +19,7 @@ from attrisk.data.pieces import HeldPiece
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.errors import InputError, RunError
-from attrisk.spec.sections import SensitiveSpec
+from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.preflight.checks import copied_share, preflight
 from tests.support import PAPER, data_path, fit_pipeline, paper_model, paper_tables

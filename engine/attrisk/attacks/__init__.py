@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Mapping
 
 from attrisk.attacks.shared import Attack, Role
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 
 # Each of these files defines `ATTACK`. Reports list the attacks in this order.
 _FILES = (

@@ -9,23 +9,31 @@ from attrisk.attacks.shared.boosting import fit_supervised
 TINY = 1e-9
 
 
+def tells_nothing(records: KnownRecords) -> bool:
+    """Tell whether the candidates change no answer: the model lacks the column, or ignores it."""
+    return records.tallies is None or not records.tallies.reacts().any()
+
+
+def score_features(records: KnownRecords) -> Floats:
+    """Give the model's one answer about each record, for a model that no candidate moves."""
+    scores = records.observed if records.tallies is None else records.tallies.scores[:, 0]
+    assert scores is not None
+    return np.column_stack([scores, records.at_label(scores[:, None, :])])
+
+
 def answer_features(records: KnownRecords) -> Floats:
     """Measure how well each value fits the true label: by itself, and against the other values."""
-    if records.tallies is None:
-        assert records.observed is not None
-        return np.column_stack([records.observed, records.at_label(records.observed[:, None, :])])
-    share, probability = records.tallies.share, records.tallies.probability
-    likelihood = records.by_value(records.at_label(share if probability is None else probability))
+    likelihood = records.by_value(records.at_label(records.answers.scores))
     features = [likelihood, normalised(likelihood + TINY)]
-    if probability is not None:
-        right = records.by_value(records.at_label(share))
+    if records.answers.probability is not None:
+        right = records.by_value(records.at_label(records.answers.share))
         features.append(right - mean_last(right)[:, None])
     return np.hstack(features)
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     """Learn the value from the known attributes, the label and the model's answers."""
-    return fit_supervised(records, auxiliary, answer_features)
+    return fit_supervised(records, auxiliary, score_features if tells_nothing(records) else answer_features)
 
 
 ATTACK = Attack(

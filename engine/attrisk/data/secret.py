@@ -1,11 +1,12 @@
 """A sensitive column as the attacks see it: candidates to query, and the values that they stand for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from attrisk.arrays import Array, Floats, Ints
+from attrisk.data.column import Column
 from attrisk.data.records import Records
 
 
@@ -28,10 +29,17 @@ class Secret:
     """Each candidate's share of the training split."""
     edges: Floats | None = None
     """For a binned column, where each value but the first starts."""
+    linked: tuple[str, ...] = ()
+    """Columns that follow from it. The attacker does not know them, and they move with the candidate."""
 
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(self.candidates)
+
+    @property
+    def own_columns(self) -> tuple[str, ...]:
+        """The columns that hold the secret itself."""
+        return tuple(name for name in self.candidates if name not in self.linked)
 
     @property
     def prior(self) -> Floats:
@@ -53,9 +61,53 @@ class Secret:
             found[np.logical_and.reduce(equal)] = index
         return found
 
+    def put_in(self, records: Records, picks: Iterable[int]) -> Records:
+        """Repeat some records with each of these candidates in turn."""
+        return Records.concat(
+            [
+                records.replace(
+                    {name: np.full(len(records), held[pick]) for name, held in self.candidates.items()}
+                )
+                for pick in picks
+            ]
+        )
+
+    def spaced_candidates(self, most: int) -> Ints:
+        """Pick at most so many candidates, evenly from the first to the last."""
+        return np.unique(np.linspace(0, len(self.value_of) - 1, most).astype(int))
+
     def truth(self, records: Records) -> Ints:
         """Find each record's true value, or -1 when it has none."""
         if self.edges is None:
             return np.append(self.value_of, -1)[self.candidate(records)]
         held = records[self.columns[0]]
         return np.where(np.isnan(held), -1, np.searchsorted(self.edges, held, side="right"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkedSecret(Secret):
+    """A secret whose candidates are patterns: values of its own and its linked columns that occur together."""
+
+    alone: Secret
+    """The same secret without the linked columns, which tells each record's true value."""
+
+    def truth(self, records: Records) -> Ints:
+        return self.alone.truth(records)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlankSecret(Secret):
+    """Whether a sensitive column is blank. Its candidates are the column's own, and lastly the blank."""
+
+    given: Secret
+    """The secret that is about the values which were given."""
+    sources: tuple[Column, ...]
+
+    def candidate(self, records: Records) -> Ints:
+        last = [(records[name], held[-1]) for name, held in self.candidates.items()]
+        is_last = [np.isnan(cells) if np.isnan(blank) else cells == blank for cells, blank in last]
+        return np.where(np.logical_and.reduce(is_last), len(self.value_of) - 1, self.given.candidate(records))
+
+    def truth(self, records: Records) -> Ints:
+        is_blank = [~column.present(records[column.name]) for column in self.sources]
+        return np.asarray(np.logical_and.reduce(is_blank), np.intp)

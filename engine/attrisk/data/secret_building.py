@@ -16,7 +16,7 @@ from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 from attrisk.errors import InputError, did_you_mean, listing
-from attrisk.spec.sections import SensitiveSpec
+from attrisk.spec.sensitive import SensitiveSpec
 
 CONTINUOUS_ABOVE = 20  # distinct numbers
 DEFAULT_BINS = 4  # for a continuous column that attrisk itself proposes

@@ -1,5 +1,6 @@
 """From what the user names (a file, folder, pattern or table in memory) to its files and their readers."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,6 +72,11 @@ class File:
             raise ChangedFileError(
                 f"{self.name} changed while it was being read. Run again when it is whole."
             )
+
+    def sha256(self) -> str:
+        """Hash the file's bytes, as `sha256sum` does."""
+        with reading(self.name), self.location.open() as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest()
 
     def open(self, options: ReadOptions) -> list[Part]:
         """Open the file as one or more parts. Its first bytes tell its format, whatever its name."""

@@ -1,22 +1,28 @@
 """`summary.json`: the findings, the policy's result and all else that a report shows, as aggregates only.
 
 Every figure is an MCC unless its name says otherwise. One that was not measured, is undefined, or would
-describe fewer than `limits.SMALLEST_GROUP` records is None.
+describe fewer than `limits.SMALLEST_GROUP` people is None.
+
+Where a person has several records, each counts for a part of one, so `n` and the other counts are of people.
 """
 
+import datetime
 from typing import Literal, TypeAlias
 
 from pydantic import Field
 
 from attrisk.errors import ExitStatus
 from attrisk.formats import Document
-from attrisk.spec.sections import LimitName
+from attrisk.spec.policy import LimitName
 
 Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
 GroupKind: TypeAlias = Literal["case", "label", "subgroup", "intersection", "slice"]
 ReportedRole: TypeAlias = Literal["exposure", "baseline", "informed", "observed"]
 
-Outcome: TypeAlias = Literal["met", "breached", "undecided"]
+Outcome: TypeAlias = Literal["met", "breached", "undecided", "accepted"]
+
+METHOD = 2
+"""Counts the changes in how findings are measured. Not every figure can be compared across two methods."""
 
 
 class Estimate(Document):
@@ -70,7 +76,7 @@ class Performance(Document):
     tied: float
     """The share of guesses that the seeded hash decided."""
     confusion: tuple[tuple[int, ...] | None, ...]
-    """Counts as [true value][guess]."""
+    """Counts of the stored guesses, as [true value][guess]. The figures count a tie by its expectation."""
 
 
 class AttackResult(Document):
@@ -81,7 +87,7 @@ class AttackResult(Document):
     train: Performance | None
     holdout: Performance | None
     memorisation: Estimate | None
-    """Training minus holdout, cross-fitted where the attack learns."""
+    """Training minus a holdout of the same mix, cross-fitted where the attack learns."""
     auc: float | None = None
     top_precision: float | None = None
     """Precision among the 1% of records that the attacker is surest of."""
@@ -160,6 +166,26 @@ class Giveaway(Document):
     """The MCC of guessing from this column alone."""
 
 
+class LabelGap(Document):
+    """Memorisation among the records with one label."""
+
+    label: str
+    description: str
+    """Such as "income = >50K"."""
+    n: int
+    memorisation: Strongest
+
+
+class Certainty(Document):
+    """The training records whose true value stands out most in the model's answers, against the holdout's."""
+
+    description: str | None
+    """The label that they have, such as "income = >50K"; None when they have any."""
+    n: int
+    ratio_low: float
+    """The lower bound of how many times as often a training record stands out so far as a holdout record."""
+
+
 class Scenario(Document):
     """What attackers who lack the `unknown` columns achieve."""
 
@@ -187,6 +213,14 @@ class Scenario(Document):
     case_1: int | None
     case_1_right: int | None
     attack_set: AttackSet | None
+    linked: tuple[str, ...] = ()
+    """The inputs that moved with each candidate. The attacker does not know them."""
+    is_used: bool = True
+    """False when no candidate changed any answer. Queries then tell nothing, and exposure is exactly 0."""
+    added_on_train: Estimate | None = None
+    """Informed minus imputation on the training split, before the holdout's is taken off."""
+    label_gaps: tuple[LabelGap, ...] = ()
+    certainty: Certainty | None = None
 
 
 class WhatIf(Document):
@@ -245,12 +279,42 @@ class Finding(Document):
     """Columns in which the holdout differs from the training split."""
     giveaways: tuple[Giveaway, ...]
     twins: tuple[str, ...] = ()
-    """Inputs of the model that determine the sensitive value, and that no attack varied."""
+    """Inputs of the model that help to determine the sensitive value, and that no attack varied."""
     scenarios: tuple[Scenario, ...]
     """Full knowledge first."""
     what_ifs: tuple[WhatIf, ...]
     sweep: tuple[SweepPoint, ...]
     imputation_curve: tuple[CurvePoint, ...]
+    people: dict[str, int] = Field(default={})
+    """How many people each split's records are of. Empty when each record counts as a person."""
+    blank_of: str | None = None
+    """For a finding on who left a column blank, that column."""
+    reweighted: bool = False
+    """The splits differ in their mix of labels or values, or the training split repeats records."""
+    gaps: tuple[str, ...] = ()
+    """Attacks that were due and did not fit the spec's budget. With any, no limit is met."""
+    holdout_doubts: tuple[str, ...] = ()
+    """Signs that the holdout may hide memorisation. With any, `max_memorisation` is not met."""
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the model's answers move with the column, or with the inputs that follow from it."""
+        return (self.is_input or bool(self.linked)) and any(one.is_used for one in self.scenarios)
+
+    @property
+    def linked(self) -> tuple[str, ...]:
+        """The inputs that moved with the column in any scenario."""
+        return tuple(dict.fromkeys(name for scenario in self.scenarios for name in scenario.linked))
+
+
+class Acceptance(Document):
+    """Who accepted a risk, why, and until when."""
+
+    reason: str
+    by: str
+    until: datetime.date
+    instead_of: Outcome
+    """The outcome without it."""
 
 
 class Check(Document):
@@ -263,10 +327,14 @@ class Check(Document):
     outcome: Outcome
     measured: Estimate | None
     reason: str
+    more_records: int | None = None
+    """When undecided, about how many more training records would decide it, with a holdout grown in step."""
+    acceptance: Acceptance | None = None
+    """The signed exception for a limit that is not met. If the outcome is not `accepted`, it has lapsed."""
 
 
 class PolicyResult(Document):
-    """Whether the models may ship. A breach outranks undecided."""
+    """Whether the models may ship. A breach outranks undecided, and that outranks an accepted risk."""
 
     outcome: Outcome
     checks: tuple[Check, ...]
@@ -275,6 +343,7 @@ class PolicyResult(Document):
     def exit_status(self) -> ExitStatus:
         statuses = {
             "met": ExitStatus.DONE,
+            "accepted": ExitStatus.DONE,
             "breached": ExitStatus.BREACHED,
             "undecided": ExitStatus.UNDECIDED,
         }
@@ -328,12 +397,30 @@ class Feed(Document):
     """Signs that it is fed wrongly. With any, no limit counts as met."""
 
 
+class AuditedFile(Document):
+    """A file that was read."""
+
+    role: str
+    """`train`, `holdout`, or `model` and the model's name."""
+    name: str
+    size: int
+    """In bytes."""
+    sha256: str
+    """As `sha256sum` prints it."""
+
+
 class Provenance(Document):
     """What was audited, and with what."""
 
     seed: int = 0
     hashes: dict[str, str] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=dict)
+    date: datetime.date | None = None
+    """The day on which the run began, in UTC."""
+    model_types: dict[str, str] = Field(default_factory=dict)
+    """What each model is, such as "scikit-learn RandomForestClassifier"."""
+    files: tuple[AuditedFile, ...] = ()
+    """The files of the tables and models. What was given in memory or as an endpoint has none."""
 
 
 class Summary(Document):
@@ -356,6 +443,8 @@ class Summary(Document):
     provenance: Provenance
     feeds: tuple[Feed, ...] = ()
     """One for each model. The first release did not record them."""
+    method: int = 1
+    """How the findings were measured."""
 
     @property
     def exit_status(self) -> ExitStatus:

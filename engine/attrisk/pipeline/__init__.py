@@ -11,19 +11,21 @@ Each stage has a file in this package, and returns its result:
 7. `score`: the findings, and the policy's result.
 8. `write`: the files of the run folder.
 
-`records` reads the records for stages 4 to 6, and `forecast` estimates what a plan will take.
+`subjects` decides for stage 2 what each model is attacked on. `context` and `record_view` read the records for
+stages 4 to 6, and `forecast` estimates what a plan will take.
 """
 
 from datetime import UTC, datetime
 
 from attrisk.locations import Location
+from attrisk.pipeline.context import AttackContext
 from attrisk.pipeline.fit import fit_scenario, fitting_steps
 from attrisk.pipeline.forecast import Forecast, estimate_costs, parallel_seconds
 from attrisk.pipeline.guess import guess_scenario
 from attrisk.pipeline.load import InMemory, load_inputs
 from attrisk.pipeline.plan import FindingPlan, check_attacks, plan_audit
+from attrisk.pipeline.provenance import provenance_of
 from attrisk.pipeline.query import run_queries, set_aside_other_logs
-from attrisk.pipeline.records import AttackContext
 from attrisk.pipeline.score import Attacked, score_audit
 from attrisk.pipeline.what_if import query_sweep, rerun_attacks
 from attrisk.pipeline.write import finish, finished_manifest, running, starting_manifest, write_results
@@ -69,6 +71,7 @@ def run_audit(
 
         with running(folder, manifest) as folder:
             with workers.for_writing(seconds, out) as executor:
+                provenance = provenance_of(manifest, inputs, executor)
                 logs = run_queries(plan.queries, inputs.table, inputs.targets, folder, executor, progress)
                 contexts = [AttackContext(inputs, planned, folder, executor) for planned in plan.findings]
                 with progress.stage("Attacking", sum(map(_attack_steps, plan.findings))) as advance:
@@ -80,7 +83,7 @@ def run_audit(
             queried = [log.plan for log in all_logs.values()]
             set_aside_other_logs(folder, queried)
             with progress.stage("Reporting", 1):
-                scores = score_audit(plan, logs, attacked, sweeps, manifest.provenance)
+                scores = score_audit(plan, logs, attacked, sweeps, provenance)
                 verdict = write_results(folder, scores, inputs.proxies, draw_report=draw_report)
             finish(folder, finished_manifest(manifest, plan, queried, progress.seconds), verdict)
         return Result(RunFolder(out), scores.summary)
@@ -98,7 +101,7 @@ def _attack(context: AttackContext, advance: Advance) -> Attacked:
     full = fit_scenario(context, full_knowledge, advance)
     guessed = [guess_scenario(context, full_knowledge, full, advance)]
     for scenario in partial_knowledge:
-        fitted = fit_scenario(context, scenario, advance, full)
+        fitted = fit_scenario(context, scenario, advance, None if scenario.moves_stand_ins else full)
         guessed.append(guess_scenario(context, scenario, fitted, advance))
     assert guessed[0].sample is not None, "full knowledge always has a sample"
     return Attacked(
@@ -107,4 +110,4 @@ def _attack(context: AttackContext, advance: Advance) -> Attacked:
 
 
 def _attack_steps(planned: FindingPlan) -> int:
-    return fitting_steps(planned) + len(planned.scenarios) * len(planned.scenarios[0].queries.shards)
+    return fitting_steps(planned) + sum(len(scenario.queries.shards) for scenario in planned.scenarios)

@@ -8,13 +8,14 @@ import numpy as np
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
-from attrisk.attacks.shared.fit_and_guess import FittedAttack, fit_attack
+from attrisk.attacks.shared.fit_and_guess import FittedAttack, Guesses, fit_attack
 from attrisk.data.records import Records, Shard
+from attrisk.pipeline.context import AttackContext, LogReader, columns_to_read
 from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
-from attrisk.pipeline.records import AttackContext, AuditedRecords, LogReader, RecordView, columns_to_read
+from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.queries.log import LoggedAnswers
 from attrisk.report.progress import Advance
-from attrisk.scoring.counts import confusion
+from attrisk.scoring.counts import confusion, expected_confusion
 from attrisk.seeds import in_sample
 
 
@@ -33,9 +34,13 @@ class TrainingSet:
             ATTACKS[name], sample.known, sample.rows, self.auxiliary, sample.truth, cross_fit=self.cross_fit
         )
 
-    def guess(self, fitted: FittedAttack) -> Ints:
-        """Guess the sample's own records with a fitted attack."""
-        return fitted.guess(self.sample.known, self.sample.rows, "train").values
+    def confusion(self, fitted: FittedAttack) -> Floats:
+        """Guess the sample's own records with a fitted attack, and count the guesses."""
+        return self.count(fitted.guess(self.sample.known, self.sample.rows, "train"))
+
+    def count(self, guesses: Guesses) -> Floats:
+        """Count some guesses about the sample, as (value, guess)."""
+        return expected_confusion(self.sample.truth, guesses, self.sample.weights)
 
     def narrowed(self, share: float) -> "TrainingSet":
         """Keep the records that are in a seeded sample of this share of the split, and stop cross-fitting."""
@@ -66,44 +71,48 @@ def fit_scenario(
         for name, earlier in (full.attacks.items() if full else ())
         if earlier.attack.reuse is Reuse.FITTED_MODEL
     }
-    names = [name for name in context.planned.attacks if name not in fitted]
+    names = [name for name in scenario.attacks if name not in fitted]
     learners = [name for name in names if ATTACKS[name].learns]
     if learners or any(Capability.CONFUSION in ATTACKS[name].capabilities for name in names):
         training_set = read_training_set(context, scenario, names)
     else:  # spare the pass over the logs
-        training_set = TrainingSet(context.sample((), 0), _auxiliary(context, None))
+        training_set = TrainingSet(context.sample(scenario, (), 0), _auxiliary(context, scenario, None))
     fitted |= {name: training_set.fit(name) for name in names if name not in learners}
     for learnt in context.executor.as_tasks(training_set, TrainingSet.fit, learners):
         fitted[learnt.attack.name] = learnt
         advance(1)
-    return FittedScenario({name: fitted[name] for name in context.planned.attacks}, training_set)
+    return FittedScenario({name: fitted[name] for name in scenario.attacks}, training_set)
 
 
 def fitting_steps(planned: FindingPlan) -> int:
     """Count how often fitting all of a finding's scenarios advances the progress."""
-    learners = [ATTACKS[name] for name in planned.attacks if ATTACKS[name].learns]
-    refitted = [attack for attack in learners if attack.reuse is Reuse.NOTHING]
-    return len(learners) + (len(planned.scenarios) - 1) * len(refitted)
+    return sum(
+        ATTACKS[name].learns and (scenario.knows_the_rest or ATTACKS[name].reuse is Reuse.NOTHING)
+        for scenario in planned.scenarios
+        for name in scenario.attacks
+    )
 
 
 def read_training_set(context: AttackContext, scenario: ScenarioPlan, attacks: Sequence[str]) -> TrainingSet:
     """Read the sample's answers and the model's confusion matrix, in one pass over the training logs."""
-    sample = context.sample(columns_to_read(scenario, attacks), context.planned.sample_size)
-    table, view = context.inputs.table, context.view(())
+    sample = context.sample(scenario, columns_to_read(scenario, attacks), context.planned.sample_size)
+    table, view = context.inputs.table, context.view(scenario, ())
     shared = context.logs(scenario, with_observed=True), view
-    runs = table.runs(_requests(context, sample), view.names)
+    runs = table.runs(_requests(scenario, sample), view.names)
     parts = sorted(table.as_tasks(context.executor, shared, _read_answers, runs), key=lambda part: part.start)
     counts = np.sum([part.confusion for part in parts], axis=0)
     return TrainingSet(
         sample.with_answers(LoggedAnswers.concat([part.logged for part in parts])),
-        _auxiliary(context, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)),
+        _auxiliary(context, scenario, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)),
         cross_fit="holdout" in context.inputs.table.sizes,
     )
 
 
-def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKnowledge:
+def _auxiliary(
+    context: AttackContext, scenario: ScenarioPlan, confusion: Floats | None
+) -> AuxiliaryKnowledge:
     spec = context.inputs.spec
-    return AuxiliaryKnowledge(spec.seed, spec.ensemble, context.planned.secret.candidate_prior, confusion)
+    return AuxiliaryKnowledge(spec.seed, spec.ensemble, scenario.secret.candidate_prior, confusion)
 
 
 @dataclass(frozen=True)
@@ -120,11 +129,11 @@ class _SampleRequest:
 class _SampledAnswers:
     start: int
     logged: LoggedAnswers
-    confusion: Ints
+    confusion: Floats
 
 
-def _requests(context: AttackContext, sample: AuditedRecords) -> Iterator[tuple[Shard, _SampleRequest]]:
-    for shard in context.shards:
+def _requests(scenario: ScenarioPlan, sample: AuditedRecords) -> Iterator[tuple[Shard, _SampleRequest]]:
+    for shard in scenario.queries.shards:
         if shard.split == "train":
             first, last = np.searchsorted(sample.rows, [shard.start, shard.stop])
             yield shard, _SampleRequest(shard, sample.rows[first:last])

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from attrisk.attacks import ATTACKS
-from attrisk.pipeline.plan import AuditPlan, FindingPlan
+from attrisk.pipeline.plan import AuditPlan, ScenarioPlan
 from attrisk.report.text import count, plain_table, wrapped
 
 # For one attack on one record, on one core, with Adult's ten columns.
@@ -64,7 +64,7 @@ def estimate_costs(plan: AuditPlan) -> Forecast:
     """Estimate each scenario's queries, and the whole audit's time and disk."""
     inputs, spec = plan.inputs, plan.inputs.spec
     records = sum(inputs.table.sizes.values())
-    guesses = sum(len(planned.attacks) * len(planned.scenarios) for planned in plan.findings) * records
+    guesses = sum(len(one.attacks) for planned in plan.findings for one in planned.scenarios) * records
     sweep = (
         f"`sweep` adds a scenario for each column hidden, of at most {spec.queries.budget:,} queries each."
     )
@@ -85,22 +85,20 @@ def parallel_seconds(plan: AuditPlan) -> float:
     return sum(queries.seconds for queries in local) + _attack_seconds(plan)
 
 
-def guessing_seconds(planned: FindingPlan) -> float:
-    """Estimate how long all of a finding's attacks take to guess one record."""
-    return sum(_SECONDS_TO_GUESS + ATTACKS[name].learns * _SECONDS_TO_PREDICT for name in planned.attacks)
+def guessing_seconds(scenario: ScenarioPlan) -> float:
+    """Estimate how long all of a scenario's attacks take to guess one record."""
+    return sum(_SECONDS_TO_GUESS + ATTACKS[name].learns * _SECONDS_TO_PREDICT for name in scenario.attacks)
 
 
 def _attack_seconds(plan: AuditPlan) -> float:
     sizes = plan.inputs.table.sizes
     sampled, records = min(sizes["train"], plan.inputs.spec.sample), sum(sizes.values())
 
-    def seconds(planned: FindingPlan) -> float:
-        learners = sum(ATTACKS[name].learns for name in planned.attacks)
-        return len(planned.scenarios) * (
-            learners * sampled * _SECONDS_TO_LEARN + records * guessing_seconds(planned)
-        )
+    def seconds(scenario: ScenarioPlan) -> float:
+        learners = sum(ATTACKS[name].learns for name in scenario.attacks)
+        return learners * sampled * _SECONDS_TO_LEARN + records * guessing_seconds(scenario)
 
-    return sum(map(seconds, plan.findings))
+    return sum(seconds(scenario) for planned in plan.findings for scenario in planned.scenarios)
 
 
 def _duration(seconds: float) -> str:

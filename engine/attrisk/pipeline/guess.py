@@ -1,7 +1,7 @@
 """Stage 5: guess every record with every attack, shard by shard, and count the guesses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,13 @@ from attrisk.attacks.shared.fit_and_guess import FittedAttack
 from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
 from attrisk.locations import Location
+from attrisk.pipeline.context import AttackContext, LogReader, columns_to_read
 from attrisk.pipeline.fit import FittedScenario
 from attrisk.pipeline.forecast import guessing_seconds
 from attrisk.pipeline.plan import ScenarioPlan
-from attrisk.pipeline.records import AttackContext, LogReader, RecordView, columns_to_read
+from attrisk.pipeline.record_view import RecordView
 from attrisk.report.progress import Advance
+from attrisk.scoring.certainty import lifts_of
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
 from attrisk.scoring.risk import RiskRanking, risk_table
 from attrisk.seeds import in_sample
@@ -40,26 +42,27 @@ def guess_scenario(
 ) -> GuessedScenario:
     """Guess both splits, one task for each shard, and commit the files that the tasks write."""
     planned, queries = context.planned, scenario.queries
-    sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in planned.attacks)
+    sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in scenario.attacks)
     shared = _Guessing(
         queries.model,
         queries.sensitive,
         queries.unknown,
         planned.codebook,
-        context.view(columns_to_read(scenario, planned.attacks), with_subgroups=True),
-        context.logs(scenario, with_observed=sees_observed),
+        context.view(scenario, columns_to_read(scenario, scenario.attacks), with_subgroups=True),
+        context.logs(scenario, with_observed=sees_observed or scenario.knows_the_rest),
         fitted.attacks,
         context.inputs.spec.seed,
-        context.evaluation_share if scenario.hides_other_secrets or not queries.unknown else 0,
+        context.evaluation_share if scenario.hides_other_secrets or scenario.knows_the_rest else 0,
+        scenario.knows_the_rest and "holdout" in context.inputs.table.sizes,
     )
     counts: dict[Split, Counts] = {}
     samples: dict[int, Outcomes] = {}
     ranking = RiskRanking()
     table, work = (
         context.inputs.table,
-        ((shard, _GuessUnit(shard, ranking.floor)) for shard in context.shards),
+        ((shard, _GuessUnit(shard, ranking.floor)) for shard in queries.shards),
     )
-    runs = table.runs(work, shared.view.names, guessing_seconds(planned))
+    runs = table.runs(work, shared.view.names, guessing_seconds(scenario))
     for done in table.as_tasks(context.executor, shared, guess_shard, runs):
         split, start = done.shard.split, done.shard.start
         for subfolder, attempt in done.attempts.items():
@@ -92,6 +95,7 @@ class _Guessing:
     attacks: Mapping[str, FittedAttack]
     seed: int
     evaluation_share: float
+    measures_lift: bool
 
 
 @dataclass(frozen=True)
@@ -128,11 +132,15 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
         audited.truth,
         known.labels,
         {name: fitted.guess(known, rows, split) for name, fitted in shared.attacks.items()},
-        {name: guesses.values for name, guesses in out_of_fold.items() if guesses is not None},
+        {name: guesses for name, guesses in out_of_fold.items() if guesses is not None},
         audited.groups,
         None if logged.answers is None else logged.answers.labels == known.labels,
         case,
         case_1_value,
+        None if known.tallies is None else known.tallies.reacts(None if shared.unknown else known.observed),
+        lifts_of(known, audited.truth) if shared.measures_lift and known.tallies is not None else None,
+        known.people,
+        audited.weights,
     )
     is_full_training = split == "train" and not shared.unknown  # the training split, under full knowledge
     attempts = {GUESSES: _write_guesses(shared, split, outcomes)}
@@ -144,7 +152,9 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
         attempts[ATTACK_SETS] = _write_attack_set(shared, rows, case_1_value)
     sample = None
     if split == "train" and shared.evaluation_share > 0:
-        sample = outcomes.take(np.flatnonzero(in_sample(rows, shared.evaluation_share, shared.seed)))
+        sample = replace(outcomes, out_of_fold={}).take(
+            np.flatnonzero(in_sample(rows, shared.evaluation_share, shared.seed))
+        )
     counts = Counts.of(outcomes, shared.codebook)
     return _GuessedShard(
         unit.shard,

@@ -1,30 +1,37 @@
 """Stage 1: load a spec's models and table, and bind them to each other."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 
 from attrisk import seeds
 from attrisk.data.names import find, match
-from attrisk.data.records import Split
+from attrisk.data.records import BLOCK_ROWS, Split
+from attrisk.data.sampling import shuffled_sample, spaced_sample
 from attrisk.data.secret import Secret
 from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
-from attrisk.data.sources import as_source, describe
+from attrisk.data.sources import Source, as_source, describe
 from attrisk.data.staging import Roles, header, stage
 from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.formats.manifest import HASH_METHOD, DataIdentity
 from attrisk.formats.proxies import Proxies
+from attrisk.queries.recompute import Recompute, bind_recompute
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.spec.audit import AuditSpec
-from attrisk.spec.sections import SensitiveSpec
+from attrisk.spec.policy import Limits
+from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
+from attrisk.targets.diagnostics import ModelError
 from attrisk.targets.loading import LoadedModel, load_model, wrap_model
 from attrisk.targets.rereading import stage_and_bind
 from attrisk.targets.target import Target
+from attrisk.targets.user_function import UserFunction
+
+_RECOMPUTED_RECORDS = 1_000
 
 
 class ColumnNames:
@@ -88,6 +95,7 @@ class Inputs:
     """What a spec names, loaded. All columns are spelt as `table` spells them."""
 
     spec: AuditSpec
+    sources: Mapping[Split, Source]
     table: Table
     label: str
     targets: Mapping[str, Target]
@@ -101,6 +109,9 @@ class Inputs:
     warnings: tuple[str, ...]
     person: str | None
     """The column whose equal values mark the records of one person."""
+    recomputes: Mapping[str, Recompute]
+    """By the secret's name, as are the columns' own limits."""
+    own_limits: Mapping[str, Limits | None]
 
     @property
     def data_identity(self) -> DataIdentity:
@@ -160,6 +171,7 @@ def load_inputs(
         name: model.inputs_among(names.header, label_in_header, aside) for name, model in models.items()
     }
     inputs = {name: names.find_all(columns, f"models.{name}") for name, columns in as_headed.items()}
+    derives = any(entry.recompute for entry, _ in entries)  # it may read any column
     used = set(names.wanted)
     person = names.find(spec.data.person, "data.person") if spec.data.person else None
     if isinstance(holdout := sources.get("holdout"), pd.DataFrame):
@@ -181,7 +193,7 @@ def load_inputs(
                 sources,
                 spec.data,
                 names.wanted,
-                others=bool(private),
+                others=bool(private) or derives,
                 split=spec.data.split,
                 roles=roles,
                 workers=workers,
@@ -193,6 +205,14 @@ def load_inputs(
     table, targets = stage_and_bind(staged, roles, bound, {*private, *(entry.column for entry, _ in entries)})
     secrets = tuple(_secret(spec, index, *entry, table) for index, entry in enumerate(entries))
 
+    recomputes = {
+        secret.name: _recompute(spec, index, secret, table, [label, *aside])
+        for index, secret in enumerate(secrets)
+        if spec.sensitive[index].recompute
+    }
+    secrets = tuple(
+        replace(one, linked=recomputes[one.name].linked) if one.name in recomputes else one for one in secrets
+    )
     proxies = _discover(spec, table, private, aside, progress) if private else None
     wanted = [*private, *proxies.flagged] if proxies and spec.proxies.attack else []
     taken = {label, *(column for secret in secrets for column in secret.columns)}
@@ -208,6 +228,7 @@ def load_inputs(
     warnings = (*table.notes, *refusals)
     return Inputs(
         spec,
+        sources,
         table,
         label,
         targets,
@@ -219,6 +240,8 @@ def load_inputs(
         proxies,
         warnings,
         person,
+        recomputes,
+        {entry.column: entry.policy for entry, _ in entries},
     )
 
 
@@ -243,7 +266,11 @@ def _resolved(
         entry = entry.model_copy(update={"column": names.find(entry.column, f"{key}.column")})
     if label in (entry.column, *group):
         raise spec.error(key, f"{label!r} is the label, which the attacker knows. Name another column.")
-    return entry, group
+    linked = names.find_all(entry.linked, f"{key}.linked")
+    if own := [name for name in linked if name in (label, entry.column, *group)]:
+        what = "the label" if own[0] == label else "the sensitive column itself"
+        raise spec.error(f"{key}.linked", f"{own[0]!r} is {what}. List the inputs that follow from it.")
+    return entry.model_copy(update={"linked": linked}), group
 
 
 def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
@@ -271,9 +298,26 @@ def _secret(
     spec: AuditSpec, index: int, entry: SensitiveSpec, one_hot: Sequence[str], table: Table
 ) -> Secret:
     try:
-        return build_secret(entry, table, one_hot)
+        return replace(build_secret(entry, table, one_hot), linked=entry.linked)
     except InputError as error:
         raise spec.error(f"sensitive[{index}]", str(error)) from None
+
+
+def _recompute(
+    spec: AuditSpec, index: int, secret: Secret, table: Table, withheld: Sequence[str]
+) -> Recompute:
+    """Bind a secret's `recompute` to every column but those `withheld`."""
+    given, names = (
+        spec.sensitive[index].recompute,
+        [name for name in table.columns if not match(name, withheld)],
+    )
+    assert given is not None
+    records = spaced_sample(table, "train", names, BLOCK_ROWS)
+    sample = shuffled_sample(records.take(secret.truth(records) >= 0), _RECOMPUTED_RECORDS)
+    try:
+        return bind_recompute(UserFunction(given, spec.folder), table, names, secret, sample)
+    except (InputError, ModelError) as error:
+        raise spec.error(f"sensitive[{index}].recompute", str(error)) from None
 
 
 def _plain_secret(table: Table, name: str) -> Secret:

@@ -1,23 +1,26 @@
 """Stage 2: run the preflight, and plan each model, sensitive column and scenario."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TypeAlias
 
 from attrisk import limits
 from attrisk.attacks import ATTACKS
+from attrisk.data.derived_secrets import BLANK_SUFFIX, with_linked
 from attrisk.data.levels import Levels, levels_of
+from attrisk.data.people import PersonKey
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.formats.summary import Feed
 from attrisk.pipeline.load import Inputs
+from attrisk.pipeline.subjects import Subject, blank_subjects, named_subject
 from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan, plan_queries
 from attrisk.scoring.counts import Codebook, groupings_of
 from attrisk.spec.audit import AuditSpec
-from attrisk.targets.preflight.checks import preflight
+from attrisk.targets.preflight.checks import Preflight, preflight
 from attrisk.targets.target import Target
 
 _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
@@ -25,17 +28,32 @@ _MOST_INTERSECTIONS = 15
 _MOST_SAMPLED_ANSWERS = 1 << 23  # records x candidates x classes held at once
 _EVALUATION_RECORDS = 50_000
 _MOST_SWEEP_STEPS = 20
+_LINKED = "(linked)"  # tells a scenario that moves some columns from the spec's own that only hides them
 
 Hidden: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ScenarioPlan:
-    """What the attacker does not know, and the queries that follow from it."""
+    """What the attacker does not know, and the queries and attacks that follow from it."""
 
     queries: QueryPlan
     known: tuple[str, ...]
+    attacks: tuple[str, ...]
+    skipped: Mapping[str, str]
+    """Why the model does not allow an attack."""
     hides_other_secrets: bool = False
+    moves_stand_ins: bool = False
+    """Whether its candidates set inputs that the search found. No attack carries over from full knowledge."""
+
+    @property
+    def secret(self) -> Secret:
+        return self.queries.strategy.secret
+
+    @property
+    def knows_the_rest(self) -> bool:
+        """Whether the attacker knows every column that the candidates do not set."""
+        return self.moves_stand_ins or not self.queries.unknown
 
 
 @dataclass(frozen=True)
@@ -43,17 +61,22 @@ class FindingPlan:
     """One model and one sensitive column: what a finding is about."""
 
     target: Target
-    secret: Secret
-    attacks: tuple[str, ...]
-    skipped: Mapping[str, str]
-    """Why the model does not allow an attack."""
+    subject: Subject
     scenarios: tuple[ScenarioPlan, ...]
     """Full knowledge first."""
-    seconds_per_query: float
+    checked: Preflight
     subgroups: Mapping[str, Levels]
     codebook: Codebook
     sample_size: int
     """About how many training records the attacks are fitted on."""
+    unmoved: tuple[str, ...] = ()
+    """Inputs that stand in for the secret, and that no scenario moves."""
+    gaps: tuple[str, ...] = ()
+    """Sentences on attacks that were due and did not fit the spec's budget."""
+
+    @property
+    def secret(self) -> Secret:
+        return self.subject.secret
 
     @property
     def evaluation_size(self) -> int:
@@ -77,12 +100,13 @@ class AuditPlan:
 
     def swept_attacks(self, planned: FindingPlan) -> list[str]:
         """Name the attacks for which the sweep queries the model."""
-        return [name for name in planned.attacks if self.inputs.spec.sweep and ATTACKS[name].joins_sweep]
+        is_swept = self.inputs.spec.sweep and not planned.subject.blank_of
+        return [name for name in planned.scenarios[0].attacks if is_swept and ATTACKS[name].joins_sweep]
 
     def hiding(self, planned: FindingPlan, unknown: Iterable[str]) -> ScenarioPlan:
         """Plan one more scenario, beyond those in the spec."""
         return _scenario(
-            self.inputs, planned.target, planned.secret, unknown, self.shard_rows, planned.seconds_per_query
+            self.inputs, planned.target, planned.subject, unknown, self.shard_rows, planned.checked
         )
 
     def check_caps(self, further: Iterable[QueryPlan]) -> None:
@@ -113,22 +137,113 @@ def check_attacks(spec: AuditSpec) -> None:
 def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
     """Run the preflight, and plan every scenario."""
     _check_unknown(inputs)
-    findings, feeds, warnings = [], [], list(inputs.warnings)
-    for target in inputs.targets.values():
-        secrets = [*inputs.secrets, *(secret for secret in inputs.flagged if _takes(target, secret))]
-        checked = preflight(target, inputs.table, secrets)
-        warnings += checked.warnings
-        feeds.append(checked.feed)
-        findings += [
-            _plan_finding(inputs, target, one, shard_rows, checked.seconds_per_query) for one in secrets
+    person = PersonKey.of(inputs.table, [inputs.person]) if inputs.person else None
+    findings, preflights, secrets_of = [], {}, {}
+    for name, target in inputs.targets.items():
+        secrets = secrets_of[name] = [
+            *inputs.secrets,
+            *(one for one in inputs.flagged if _takes(target, one)),
         ]
-    warnings += [note for one in findings for scenario in one.scenarios for note in scenario.queries.notes]
-    plan = AuditPlan(inputs, shard_rows, tuple(findings), tuple(dict.fromkeys(warnings)), tuple(feeds))
+        checked = preflights[name] = preflight(target, inputs.table, secrets, person)
+        findings += [
+            _plan_finding(inputs, target, named_subject(inputs, target, one), shard_rows, checked)
+            for one in secrets
+        ]
+    warnings = (*inputs.warnings, *(text for checked in preflights.values() for text in checked.warnings))
+    plan = AuditPlan(
+        inputs, shard_rows, tuple(findings), warnings, tuple(one.feed for one in preflights.values())
+    )
     swept = [
         one for planned in findings if plan.swept_attacks(planned) for one in _cheap_sweep(plan, planned)
     ]
     plan.check_caps(swept)
-    return plan
+
+    # What the spec did not ask for is added where it fits, and never makes the audit fail.
+    for place in range(len(findings)):
+        plan = _with_stand_ins(plan, place, swept)
+    for name, target in inputs.targets.items():
+        for subject in blank_subjects(inputs, target, secrets_of[name]):
+            plan = _with_blank(plan, target, subject, preflights[name], swept)
+    _check_accepted(plan)
+    notes = (note for queries in plan.queries for note in queries.notes)
+    return replace(plan, warnings=tuple(dict.fromkeys([*plan.warnings, *notes])))
+
+
+def _with_stand_ins(plan: AuditPlan, place: int, swept: Sequence[QueryPlan]) -> AuditPlan:
+    """Give one finding a scenario for each set of inputs that stands in for its secret."""
+    inputs, planned, warnings = plan.inputs, plan.findings[place], list(plan.warnings)
+    subject, scenarios = planned.subject, list(planned.scenarios)
+    unmoved = list(subject.stand_ins.unresolved)
+    for names in subject.stand_ins.sets:
+        linked = replace(
+            subject,
+            secret=with_linked(subject.secret, names, inputs.table),
+            recompute=None,
+            known=tuple(name for name in subject.known if name not in names),
+        )
+        is_taken = any(set(one.queries.unknown) == set(names) for one in scenarios)
+        unknown = (*names, _LINKED) if is_taken else names
+        try:
+            scenario = _scenario(inputs, planned.target, linked, unknown, plan.shard_rows, planned.checked)
+            plan.check_caps([*swept, *(one.queries for one in (*scenarios, scenario))])
+            scenarios.append(replace(scenario, moves_stand_ins=True))
+        except InputError as error:
+            unmoved += names
+            warnings.append(
+                f"{subject.secret.name!r} was not attacked through {listing(names)}. {_one_line(error)}"
+            )
+    sample_size = min(_sample_size(inputs, planned.target, one.secret) for one in scenarios)
+    planned = replace(
+        planned, scenarios=tuple(scenarios), sample_size=sample_size, unmoved=tuple(dict.fromkeys(unmoved))
+    )
+    findings = (*plan.findings[:place], planned, *plan.findings[place + 1 :])
+    return replace(plan, findings=findings, warnings=tuple(warnings))
+
+
+def _with_blank(
+    plan: AuditPlan, target: Target, subject: Subject, checked: Preflight, swept: Sequence[QueryPlan]
+) -> AuditPlan:
+    """Add the finding on who left a column blank."""
+    try:
+        planned = _plan_finding(plan.inputs, target, subject, plan.shard_rows, checked)
+        plan.check_caps([*swept, planned.scenarios[0].queries])
+    except InputError as error:
+        warning = f"Whether {subject.blank_of!r} is blank was not attacked. {_one_line(error)}"
+        findings = tuple(
+            replace(one, gaps=(warning,))
+            if one.target is target and one.secret.name == subject.blank_of
+            else one
+            for one in plan.findings
+        )
+        return replace(plan, findings=findings, warnings=(*plan.warnings, warning))
+    return _with_stand_ins(replace(plan, findings=(*plan.findings, planned)), len(plan.findings), swept)
+
+
+def _one_line(error: InputError) -> str:
+    return " ".join(str(error).split())
+
+
+def _check_accepted(plan: AuditPlan) -> None:
+    """Refuse an accepted risk that is about no finding or no limit, since it would quietly do nothing."""
+    spec = plan.inputs.spec
+    own_limits = {one.secret.name: one.subject.limits for one in plan.findings}
+    # A retrained model may give no finding on blanks any more.
+    own_limits |= {
+        name + BLANK_SUFFIX: own for name, own in own_limits.items() if not name.endswith(BLANK_SUFFIX)
+    }
+    for index, risk in enumerate(spec.policy.accepted):
+        key = f"policy.accepted[{index}]"
+        for field, name, names in (
+            ("sensitive", risk.sensitive, own_limits),
+            ("model", risk.model, spec.models),
+        ):
+            if name is not None and name not in names:
+                hint = did_you_mean(name, names) or f" It has {listing(names)}."
+                raise spec.error(f"{key}.{field}", f"the audit has no {name!r}.{hint}")
+        if risk.limit not in spec.policy.with_limits(own_limits[risk.sensitive]).limits:
+            raise spec.error(
+                f"{key}.limit", f"{risk.limit} is not set for {risk.sensitive!r}. Set it, or remove this."
+            )
 
 
 def sweep_steps(columns: Sequence[str]) -> list[Hidden]:
@@ -164,12 +279,6 @@ def _takes(target: Target, secret: Secret) -> bool:
     return not set(secret.columns).isdisjoint(target.inputs)
 
 
-def _known(inputs: Inputs, target: Target, secret: Secret) -> tuple[str, ...]:
-    return tuple(
-        name for name in dict.fromkeys([*target.inputs, *inputs.also_known]) if name not in secret.columns
-    )
-
-
 def _columns_behind(inputs: Inputs, names: Iterable[str]) -> set[str]:
     """Find the table's columns that hiding these names hides.
 
@@ -197,9 +306,9 @@ def _check_unknown(inputs: Inputs) -> None:
 
 
 def _plan_finding(
-    inputs: Inputs, target: Target, secret: Secret, shard_rows: int, speed: float
+    inputs: Inputs, target: Target, subject: Subject, shard_rows: int, checked: Preflight
 ) -> FindingPlan:
-    is_input, known = _takes(target, secret), set(_known(inputs, target, secret))
+    secret, known = subject.secret, set(subject.known)
 
     def hideable(names: Sequence[str]) -> tuple[str, ...]:
         own = (secret.name, *secret.columns)
@@ -207,28 +316,25 @@ def _plan_finding(
             sorted({name for name in names if name not in own and known & _columns_behind(inputs, [name])})
         )
 
-    is_one_of_several = len(inputs.secrets) > 1 and any(secret is listed for listed in inputs.secrets)
-    others = hideable([other.name for other in inputs.secrets]) if is_one_of_several else None
-    unknowns = [(), *map(hideable, inputs.unknown), others or ()] if is_input else [()]
+    listed = [other.name for other in inputs.secrets]
+    others = hideable(listed) if len(listed) > 1 and secret.name in listed else None
+    has_scenarios = subject.is_read_by(target) and not subject.blank_of
+    unknowns = [(), *map(hideable, inputs.unknown), others or ()] if has_scenarios else [()]
     _refuse_same_names(inputs, unknowns)
     scenarios = tuple(
-        _scenario(inputs, target, secret, unknown, shard_rows, speed, hides_other_secrets=unknown == others)
+        replace(
+            _scenario(inputs, target, subject, unknown, shard_rows, checked),
+            hides_other_secrets=unknown == others,
+        )
         for unknown in dict.fromkeys(unknowns)
     )
-    skipped = {
-        name: obstacle
-        for name, attack in ATTACKS.items()
-        if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=is_input))
-    }
-    attacks = tuple(
-        name for name in ATTACKS if name in (inputs.spec.attacks or ATTACKS) and name not in skipped
-    )
     subgroups = _subgroup_levels(inputs, secret)
-    sample_size = min(
-        inputs.spec.sample, _MOST_SAMPLED_ANSWERS // (len(secret.value_of) * len(target.classes))
-    )
-    codebook = _codebook(target, secret, subgroups)
-    return FindingPlan(target, secret, attacks, skipped, scenarios, speed, subgroups, codebook, sample_size)
+    codebook, sample_size = _codebook(target, secret, subgroups), _sample_size(inputs, target, secret)
+    return FindingPlan(target, subject, scenarios, checked, subgroups, codebook, sample_size)
+
+
+def _sample_size(inputs: Inputs, target: Target, secret: Secret) -> int:
+    return min(inputs.spec.sample, _MOST_SAMPLED_ANSWERS // (len(secret.value_of) * len(target.classes)))
 
 
 def _refuse_same_names(inputs: Inputs, unknowns: Iterable[tuple[str, ...]]) -> None:
@@ -245,34 +351,40 @@ def _refuse_same_names(inputs: Inputs, unknowns: Iterable[tuple[str, ...]]) -> N
 def _scenario(
     inputs: Inputs,
     target: Target,
-    secret: Secret,
+    subject: Subject,
     unknown: Iterable[str],
     shard_rows: int,
-    seconds_per_query: float,
-    hides_other_secrets: bool = False,
+    checked: Preflight,
 ) -> ScenarioPlan:
     names = tuple(sorted(unknown))
     queries = plan_queries(
         target,
         inputs.table,
-        secret,
+        subject.secret,
         names,
         inputs.spec.queries,
         shard_rows,
         others=inputs.secrets,
-        seconds_per_query=seconds_per_query,
+        seconds_per_query=checked.seconds_per_query,
+        recompute=subject.recompute,
+    )
+    skipped = {
+        name: obstacle
+        for name, attack in ATTACKS.items()
+        if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=subject.is_read_by(target)))
+    }
+    attacks = tuple(
+        name for name in ATTACKS if name in (inputs.spec.attacks or ATTACKS) and name not in skipped
     )
     hidden = _columns_behind(inputs, names)
     return ScenarioPlan(
-        queries,
-        tuple(name for name in _known(inputs, target, secret) if name not in hidden),
-        hides_other_secrets,
+        queries, tuple(name for name in subject.known if name not in hidden), attacks, skipped
     )
 
 
 def _subgroup_levels(inputs: Inputs, secret: Secret) -> dict[str, Levels]:
     """Cut the subgroup columns into groups, except the secret, and the label, which has its own breakdown."""
-    names = [name for name in inputs.subgroups if name not in (inputs.label, *secret.columns)]
+    names = [name for name in inputs.subgroups if name not in (inputs.label, *secret.own_columns)]
     if not names:
         return {}
     sample = Sample.of(inputs.table, ["train"], inputs.spec.sample).records(names)

@@ -6,17 +6,17 @@ The changes are coarser answers, more and more hidden columns (the sweep), and f
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from attrisk.arrays import Ints
+from attrisk.arrays import Floats
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Capability, Reuse
 from attrisk.attacks.shared.fit_and_guess import FittedAttack, learning_curve
 from attrisk.errors import InputError, listing
+from attrisk.pipeline.context import AttackContext
 from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
 from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
 from attrisk.pipeline.query import CompletedLog, run_queries
-from attrisk.pipeline.records import AttackContext
 from attrisk.report.progress import Progress
-from attrisk.scoring.counts import Outcomes
+from attrisk.scoring.counts import Outcomes, expected_confusion
 from attrisk.scoring.finding_inputs import Rerun
 
 _DECIMALS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1, "labels only": None}
@@ -53,8 +53,8 @@ def rerun_attacks(context: AttackContext, fitted: FittedScenario, sample: Outcom
     curves = executor.as_tasks(training_set, _guess_from_few, {WITHOUT_MODEL} & fitted.attacks.keys())
     return Reruns(
         _what_ifs(context, training_set, sample),
-        {hidden: Rerun(sample.truth, swept[hidden]) for hidden in steps},
-        {size: Rerun(sample.truth, guesses) for curve in curves for size, guesses in curve.items()},
+        {hidden: Rerun(swept[hidden]) for hidden in steps},
+        {size: Rerun(guesses) for curve in curves for size, guesses in curve.items()},
     )
 
 
@@ -87,8 +87,8 @@ def query_sweep(
     reruns = {}
     for hidden, scenario in scenarios.items():
         training_set = read_training_set(context, scenario, attacks).narrowed(context.evaluation_share)
-        guesses = {name: training_set.guess(training_set.fit(name)) for name in attacks}
-        reruns[hidden] = Rerun(training_set.sample.truth, guesses, scenario.queries.exact)
+        guesses = {name: training_set.confusion(training_set.fit(name)) for name in attacks}
+        reruns[hidden] = Rerun(guesses, scenario.queries.exact)
     return QueriedSweep(reruns, added, warnings)
 
 
@@ -101,28 +101,32 @@ def _what_ifs(context: AttackContext, training_set: TrainingSet, sample: Outcome
     affected = [
         name for name in counted if {Capability.SCORES, Capability.OBSERVED} & {*ATTACKS[name].capabilities}
     ]
-    unchanged = {name: sample.guesses[name].values for name in counted if name not in affected}
+    unchanged = {
+        name: expected_confusion(sample.truth, sample.guesses[name], sample.weights)
+        for name in counted
+        if name not in affected
+    }
     done = dict(context.executor.as_tasks((training_set, affected), _guess_coarsely, _DECIMALS))
-    return {change: Rerun(sample.truth, unchanged | done[change]) for change in _DECIMALS}
+    return {change: Rerun(unchanged | done[change]) for change in _DECIMALS}
 
 
-def _guess_coarsely(shared: tuple[TrainingSet, Sequence[str]], change: str) -> tuple[str, dict[str, Ints]]:
+def _guess_coarsely(shared: tuple[TrainingSet, Sequence[str]], change: str) -> tuple[str, dict[str, Floats]]:
     (training_set, attacks), decimals = shared, _DECIMALS[change]
     changed = replace(training_set, sample=training_set.sample.coarsened(decimals))
     allowed = [
         name for name in attacks if not ATTACKS[name].obstacle(has_scores=decimals is not None, is_input=True)
     ]
-    return change, {name: changed.guess(changed.fit(name)) for name in allowed}
+    return change, {name: changed.confusion(changed.fit(name)) for name in allowed}
 
 
 def _guess_hiding(
     shared: tuple[TrainingSet, Mapping[str, FittedAttack]], hidden: Hidden
-) -> tuple[Hidden, dict[str, Ints]]:
+) -> tuple[Hidden, dict[str, Floats]]:
     training_set, attacks = shared
-    return hidden, {name: training_set.guess(fitted.hiding(hidden)) for name, fitted in attacks.items()}
+    return hidden, {name: training_set.confusion(fitted.hiding(hidden)) for name, fitted in attacks.items()}
 
 
-def _guess_from_few(training_set: TrainingSet, name: str) -> dict[int, dict[str, Ints]]:
+def _guess_from_few(training_set: TrainingSet, name: str) -> dict[int, dict[str, Floats]]:
     sample = training_set.sample
     curve = learning_curve(ATTACKS[name], sample.known, sample.rows, training_set.auxiliary, sample.truth)
-    return {size: {name: guesses.values} for size, guesses in curve.items()}
+    return {size: {name: training_set.count(guesses)} for size, guesses in curve.items()}

@@ -43,6 +43,7 @@ class PlainQuerier:
 
     target: Target
     axes: Sequence[Axis]
+    recompute: Callable[[Records], Records] | None = None
     max_records: int = BLOCK_ROWS
 
     @property
@@ -58,7 +59,8 @@ class PlainQuerier:
             columns = {name: np.repeat(values, variants) for name, values in some.columns.items()}
             for axis, pick in zip(self.axes, picks, strict=True):
                 columns |= {name: np.tile(values[pick], len(some)) for name, values in axis.columns.items()}
-            return query_padded(self.target, Records(np.repeat(some.rows, variants), columns))
+            asked = Records(np.repeat(some.rows, variants), columns)
+            return query_padded(self.target, self.recompute(asked) if self.recompute else asked)
 
         return query
 

@@ -16,6 +16,7 @@ from attrisk.data.secret import Secret
 from attrisk.errors import InputError, listing
 from attrisk.queries.enumeration import Enumeration, PlainQuerier, Querier, Summation, Tallier
 from attrisk.queries.grid import Axis, Grid
+from attrisk.queries.recompute import Recompute
 from attrisk.queries.shortcuts.feature_look_up import LookUpQuerier, gains_by_look_up, is_single_tree
 from attrisk.queries.shortcuts.features import InputDomain
 from attrisk.queries.shortcuts.tree_sums import Cost, LeafProducts, LeafShares, cost_of
@@ -55,13 +56,14 @@ class Strategy:
 
     secret: Secret
     hidden: tuple[str, ...]
-    """The secret's columns that the model takes; there may be none."""
+    """The secret's columns that the model takes, or that `recompute` does; there may be none."""
     known: tuple[str, ...]
-    """The model's inputs that keep each record's own values."""
+    """The columns that keep each record's own values."""
     grid: Grid
     domain: InputDomain
     method: Method = Method.PLAIN
     logs_each: bool = False
+    recompute: Recompute | None = None
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -75,7 +77,9 @@ class Strategy:
     def tallier(self, target: Target) -> Tallier:
         looks_up = self.method is Method.LOOK_UP
         querier: Querier = (
-            LookUpQuerier(target, self.domain, self.axes) if looks_up else PlainQuerier(target, self.axes)
+            LookUpQuerier(target, self.domain, self.axes)
+            if looks_up
+            else PlainQuerier(target, self.axes, self.recompute)
         )
         enumeration = Enumeration(
             querier, self.grid, len(self.axes[0]), len(target.classes), target.has_scores
@@ -132,6 +136,9 @@ class StrategyChooser:
             raise InputError(self._over_budget(strategy))
         return self._cheapest(replace(strategy, grid=strategy.grid.sampled(points)))
 
+    def _allows_shortcuts(self, strategy: Strategy) -> bool:
+        return self.options.shortcuts and strategy.recompute is None
+
     def _pairs(self, strategy: Strategy) -> int:
         return self.distinct_rows * len(strategy.secret.value_of) if strategy.hidden else self.records
 
@@ -152,7 +159,7 @@ class StrategyChooser:
         return self._enumerated(strategy)
 
     def _cost(self, strategy: Strategy) -> Cost | None:
-        if not (self.options.shortcuts and has_trees(self.target)):
+        if not (self._allows_shortcuts(strategy) and has_trees(self.target)):
             return None
         pairs, is_single = self._pairs(strategy), is_single_tree(self.target)
         return self._attempt(
@@ -168,7 +175,7 @@ class StrategyChooser:
     def _enumerated(self, strategy: Strategy) -> CostedStrategy:
         strategy = replace(strategy, logs_each=self._logs_each(strategy))
         queries, seconds = self._pairs(strategy) * strategy.grid.size, self.plain_seconds
-        if strategy.hidden and self.options.shortcuts and gains_by_look_up(self.target):
+        if strategy.hidden and self._allows_shortcuts(strategy) and gains_by_look_up(self.target):
             fast = replace(strategy, method=Method.LOOK_UP)
             if tallier := self._attempt(lambda: self_check(fast, self.target, self.probe)):
                 strategy, seconds = fast, seconds_per_query(tallier, self.probe)

@@ -15,6 +15,7 @@ from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid, grid_of
 from attrisk.queries.log import Log
 from attrisk.queries.method_choice import CostedStrategy, Strategy, StrategyChooser, probe_records
+from attrisk.queries.recompute import Recompute
 from attrisk.queries.shortcuts.features import InputDomain
 from attrisk.spec.sections import QuerySpec
 from attrisk.targets.classes import Classes
@@ -90,6 +91,7 @@ def plan_queries(
     *,
     others: Sequence[Secret] = (),
     seconds_per_query: float | None = None,
+    recompute: Recompute | None = None,
 ) -> QueryPlan:
     """Decide how a scenario is answered, and check any shortcut against the model.
 
@@ -102,15 +104,18 @@ def plan_queries(
         shard_rows: The most records in a work unit.
         others: The audit's secrets. A one-hot group among them is unknown as a whole.
         seconds_per_query: What a plain query costs, if that was measured.
+        recompute: What works out the secret's linked columns for each candidate.
     """
     unknown = tuple(sorted(set(unknown)))
-    probe = _probe(target, table, secret)
-    hidden = tuple(name for name in secret.columns if name in target.inputs)
-    rest = [name for name in target.inputs if name not in hidden]
-    grid = grid_of(table, unknown, rest, others, blank=options.unknown_as_missing) if hidden else Grid()
+    taken = tuple(dict.fromkeys([*target.inputs, *(recompute.columns if recompute else ())]))
+    probe = _probe(target, table, secret, taken)
+    hidden = tuple(name for name in secret.columns if name in taken)
+    rest = [name for name in taken if name not in hidden]
+    gridded = [name for name in rest if name not in secret.linked]
+    grid = grid_of(table, unknown, gridded, others, blank=options.unknown_as_missing) if hidden else Grid()
     tried = set(grid.columns)
     known = tuple(name for name in rest if name not in tried)
-    strategy = Strategy(secret, hidden, known, grid, _domain(target, table, probe))
+    strategy = Strategy(secret, hidden, known, grid, _domain(target, table, probe), recompute=recompute)
     if options.unknown_as_missing and grid.axes:
         _check_takes_missing(target, strategy, probe)
 
@@ -162,14 +167,14 @@ def audited(records: Records, classes: Classes, label: str, secret: Secret) -> R
     return records.take((classes.of_labels(records[label]) >= 0) & (secret.truth(records) >= 0))
 
 
-def _probe(target: Target, table: Table, secret: Secret) -> Records:
+def _probe(target: Target, table: Table, secret: Secret, taken: Sequence[str]) -> Records:
     for shard in splits_of(table)[0].cut(BLOCK_ROWS):
-        read = table.read("train", shard.start, shard.stop, [*target.inputs, *secret.columns, target.label])
-        if len(records := audited(read, target.matched, target.label, secret).select(target.inputs)):
+        read = table.read("train", shard.start, shard.stop, [*taken, *secret.columns, target.label])
+        if len(records := audited(read, target.matched, target.label, secret).select(taken)):
             each = max(
                 4, _PROBED_BLANKS // max(1, sum(table.columns[name].has_missing for name in target.inputs))
             )
-            wanted = list({*target.inputs, *secret.columns, target.label})
+            wanted = list({*taken, *secret.columns, target.label})
             blanks = records_with_blanks(table, target.inputs, wanted, target.label, each)
             return probe_records(records, blanks.take(secret.truth(blanks) >= 0))
     raise InputError(f"No training record has both {target.label!r} and {secret.name!r}. Check both columns.")
@@ -178,7 +183,7 @@ def _probe(target: Target, table: Table, secret: Secret) -> Records:
 def _domain(target: Target, table: Table, probe: Records) -> InputDomain:
     columns = (table.columns[name] for name in target.inputs)
     codes = {one.name: range(-int(one.has_missing), one.codes) for one in columns if one.is_coded}
-    return InputDomain(probe.take(slice(1)), codes)
+    return InputDomain(probe.select(target.inputs).take(slice(1)), codes)
 
 
 def _check_takes_missing(target: Target, strategy: Strategy, probe: Records) -> None:
@@ -220,6 +225,7 @@ def _query_hash(
         unknown,
         strategy.grid.digest,
         *plainly,
+        *([strategy.recompute.digest] if strategy.recompute else ()),
     )[:32]
 
 

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Floats, PerRecord
+from attrisk.arrays import Bools, Floats, PerRecord
+
+_ROUNDING = 1e-12  # what the order of adding can change
+_SINGLE_PRECISION = 2e-5
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,18 @@ class Tallies(PerRecord):
     """The mean confidence over all the answers, counting 0 for those that predict another class."""
     probability: Floats | None
     """The class's mean probability over all the answers."""
+
+    @property
+    def scores(self) -> Floats:
+        """The probabilities, or for a model that gives only labels, the shares."""
+        return self.share if self.probability is None else self.probability
+
+    def reacts(self, real: Floats | None = None) -> Bools:
+        """Tell for each record whether any candidate changes the answer, or differs from the `real` scores."""
+        gaps = [np.abs(part[:, 1:] - part[:, :1]) > _ROUNDING for part in (self.share, self.scores)]
+        if real is not None:  # which a shortcut may round otherwise
+            gaps.append(np.abs(self.scores[:, :1] - real[:, None]) > _SINGLE_PRECISION)
+        return np.asarray(np.logical_or.reduce([gap.any(axis=(1, 2)) for gap in gaps]))
 
     def coarsened(self, decimals: int | None) -> "Tallies":
         """Round the scores, or with None drop them. Averages over a grid cannot be rounded afterwards."""

@@ -121,7 +121,9 @@ class QueryWorker:
         if not log.candidates:
             return [columns | record_columns(query_padded(target, records), 0)], len(records)
         each, asked = self._tallier(log).each(records)
-        own = self._strategies[log.hash].secret.candidate(records)
+        strategy = self._strategies[log.hash]
+        # A recomputed column may be rounded otherwise than the real record's.
+        own = np.full(len(records), -1) if strategy.recompute else strategy.secret.candidate(records)
         real = each.take(np.arange(len(records)) * log.candidates + np.maximum(own, 0))
         unlisted = np.flatnonzero(own < 0)
         if len(unlisted):

@@ -13,6 +13,7 @@ TONES: dict[Verdict | Outcome, str] = {
     "breached": "bad",
     "undecided": "info",
     "met": "good",
+    "accepted": "warn",
 }
 
 POLICY_WORDS: dict[Outcome, str] = {

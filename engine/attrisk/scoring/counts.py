@@ -1,8 +1,10 @@
 """Count guesses against the truth, overall and in each group.
 
-Counts add across shards, and every metric and interval comes from them.
+Counts add across shards, and every metric and interval comes from them. They need not be whole: a tie counts
+in equal parts for each tied guess, and a record for its part of a person.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -12,11 +14,12 @@ from typing import cast
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Array, Bools, Ints, PerRecord, map_arrays
+from attrisk.arrays import Array, Bools, Floats, Ints, PerRecord, exactly_summable, map_arrays
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.attacks.shared.fit_and_guess import Guesses
 from attrisk.errors import InputError
 from attrisk.formats.summary import GroupKind
+from attrisk.scoring.certainty import lift_histogram
 
 _MOST_CELLS = 1_000_000
 
@@ -35,6 +38,9 @@ class Codebook:
     intersections: tuple[tuple[str, str], ...] = ()
     """Pairs of `groupings` to cross. Each becomes a grouping named `a+b`."""
 
+    def describe_label(self, index: int) -> str:
+        return f"{self.label} = {self.classes[index]}"
+
 
 @dataclass(frozen=True)
 class Outcomes(PerRecord):
@@ -44,7 +50,7 @@ class Outcomes(PerRecord):
     truth: Ints
     labels: Ints
     guesses: Mapping[str, Guesses]
-    out_of_fold: Mapping[str, Ints] = field(default_factory=dict)
+    out_of_fold: Mapping[str, Guesses] = field(default_factory=dict)
     """For attacks that learn from the records that they guess, the cross-fitted guess."""
     groups: Mapping[str, Ints] = field(default_factory=dict)
     """Each record's group in each of the codebook's groupings."""
@@ -54,9 +60,58 @@ class Outcomes(PerRecord):
     """1, 2 or 3. None when the model does not take the sensitive column."""
     case_one_values: Ints | None = None
     """The only value that predicts the label in Case 1, and -1 in the other cases."""
+    reacts: Bools | None = None
+    """Whether any candidate changes the answer. None when the model does not take the sensitive column."""
+    lift: Floats | None = None
+    """How much likelier the model finds the label with the true value than with the others."""
+    people: Ints | None = None
+    """A number for each record's person. None, as are the weights, when each record is a person."""
+    weights: Floats | None = None
+    """The part of a person that each record counts for."""
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @functools.cached_property
+    def expected(self) -> dict[str, "ExpectedGuesses"]:
+        """Each attack's guesses, ready to be counted."""
+        return {name: ExpectedGuesses.of(one, self.weights) for name, one in self.guesses.items()}
+
+
+@dataclass(frozen=True)
+class ExpectedGuesses:
+    """One attack's guesses with each tie shared out evenly, so that no figure hangs on the seed."""
+
+    values: int
+    codes: Ints
+    """The guess; or `values` where all values tie, and one more for the records in `partial`."""
+    partial: Ints
+    """The places of the other tied records."""
+    shares: Floats
+    """What each of those adds to each guess."""
+    weights: Floats | None
+
+    @staticmethod
+    def of(guesses: Guesses, weights: Floats | None) -> "ExpectedGuesses":
+        values, tied = guesses.decisions.shape[1], np.flatnonzero(guesses.tied)
+        codes = guesses.values.astype(np.intp)
+        codes[tied] = values
+        if values == 2 and weights is None:
+            return ExpectedGuesses(values, codes, tied[:0], np.zeros((0, values)), None)
+        is_best = guesses.tied_values(tied)
+        is_partial = ~is_best.all(axis=1) | (weights is not None)
+        partial, is_best = tied[is_partial], is_best[is_partial]
+        codes[partial] = values + 1
+        each = (1 if weights is None else weights[partial]) / is_best.sum(axis=1)
+        return ExpectedGuesses(values, codes, partial, exactly_summable(each)[:, None] * is_best, weights)
+
+    def count(self, cells: Ints, *shape: int) -> tuple[Floats, Floats]:
+        """Count the guesses in each cell, as (*shape, guess), and the ties among them, as `shape`."""
+        counts = _count(cells * (self.values + 2) + self.codes, self.weights, prod(shape), self.values + 2)
+        table = counts[:, :-2] + counts[:, -2:-1] * exactly_summable(np.array(1 / self.values))
+        for guess, shares in enumerate(self.shares.T if len(self.partial) else ()):
+            table[:, guess] += np.bincount(cells[self.partial], shares, len(table))
+        return table.reshape(*shape, -1), counts[:, -2:].sum(axis=1).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -134,46 +189,46 @@ def _fits(groups: int, codebook: Codebook) -> bool:
 class Breakdown:
     """The counts in each group of one grouping. The group is always the first axis."""
 
-    population: Ints
+    population: Floats
     """(group, label, value). The label's axis has length 1 when the groups are the labels."""
-    confusions: Mapping[str, Ints]
+    confusions: Mapping[str, Floats]
     """For each attack, (group, value, guess)."""
-    ties: Mapping[str, Ints]
-    right: Ints | None
+    ties: Mapping[str, Floats]
+    right: Floats | None
     """Records whose label the target predicts."""
-    case_one: Ints | None
-    case_one_right: Ints | None
+    case_one: Floats | None
+    case_one_right: Floats | None
 
     @staticmethod
     def of(
         outcomes: Outcomes, codebook: Codebook, codes: Ints, groups: int, by_label: bool = False
     ) -> "Breakdown":
         """Count some outcomes in so many `groups`. `codes` gives each record's group."""
-        values = len(codebook.values)
+        values, classes, weights = len(codebook.values), len(codebook.classes), outcomes.weights
         cell = codes * values + outcomes.truth
         if by_label:
-            population = _count(cell, groups, 1, values)
+            population = _count(cell, weights, groups, 1, values)
         else:
-            classes = len(codebook.classes)
-            population = _count(cell * classes + outcomes.labels, groups, values, classes).swapaxes(1, 2)
-        cell *= values
-        guesses = outcomes.guesses.items()
+            population = _count(cell * classes + outcomes.labels, weights, groups, values, classes).swapaxes(
+                1, 2
+            )
+        counted = {name: one.count(cell, groups, values) for name, one in outcomes.expected.items()}
 
-        def where(chosen: Array) -> Ints:
-            return _count(codes * 2 + chosen, groups, 2)[:, 1]
+        def where(chosen: Array) -> Floats:
+            return _count(codes * 2 + chosen, weights, groups, 2)[:, 1]
 
         one = outcomes.case_one_values
         return Breakdown(
             population,
-            {name: _count(cell + guessed.values, groups, values, values) for name, guessed in guesses},
-            {name: where(guessed.tied) for name, guessed in guesses},
+            {name: confusions for name, (confusions, _) in counted.items()},
+            {name: ties.sum(axis=1) for name, (_, ties) in counted.items()},
             None if outcomes.right is None else where(outcomes.right),
             None if one is None else where(one >= 0),
             None if one is None else where(one == outcomes.truth),
         )
 
     @property
-    def sizes(self) -> Ints:
+    def sizes(self) -> Floats:
         return np.asarray(self.population.sum(axis=(1, 2)))
 
     def pooled_labels(self) -> "Breakdown":
@@ -186,58 +241,98 @@ class Breakdown:
 class Counts:
     """The counts of any number of records of one model, sensitive column, scenario and split."""
 
-    overall: Breakdown
-    """One group, of everybody."""
+    by_label: Breakdown
     by: Mapping[str, Breakdown]
     """By the grouping's name."""
-    out_of_fold: Mapping[str, Ints]
-    """(value, guess) for each cross-fitted guess."""
-    paired: Ints | None
+    out_of_fold: Mapping[str, Floats]
+    """(label, value, guess) for each cross-fitted guess."""
+    stored: Mapping[str, Floats]
+    """(value, guess) for each attack's stored guesses, whose ties the seed has broken."""
+    paired: Floats | None
     """(value, guess with the model, guess without it), for the added leakage."""
+    lifts: Floats | None
+    """(label, value, bin of the lift)."""
+    rows: Ints
+    """How many records there are, and how many of those have an answer that a candidate changes."""
 
     @staticmethod
     def of(outcomes: Outcomes, codebook: Codebook) -> "Counts":
         """Count some outcomes, overall and in each of the codebook's groupings."""
-        values, guesses = len(codebook.values), outcomes.guesses
-        labels = Breakdown.of(
-            outcomes, codebook, outcomes.labels.astype(np.intp), len(codebook.classes), True
-        )
+        values, classes = len(codebook.values), len(codebook.classes)
+        guesses, weights = outcomes.guesses, outcomes.weights
+        labels, truth = outcomes.labels.astype(np.intp), outcomes.truth.astype(np.intp)
+        by_label = Breakdown.of(outcomes, codebook, labels, classes, True)
         by = {}
         for grouping in groupings_of(codebook):
             if grouping.kind == "label":
-                by[grouping.name] = labels
+                by[grouping.name] = by_label
             elif (codes := grouping.codes(outcomes, codebook)) is not None:
                 by[grouping.name] = Breakdown.of(outcomes, codebook, codes, len(grouping))
         out_of_fold = {
-            name: confusion(outcomes.truth, guess, values) for name, guess in outcomes.out_of_fold.items()
+            name: ExpectedGuesses.of(one, weights).count(labels * values + truth, classes, values)[0]
+            for name, one in outcomes.out_of_fold.items()
         }
-        paired = None
+        cells = {name: truth * values + one.values for name, one in guesses.items()}
+        paired = lifts = None
         if WITH_MODEL in guesses and WITHOUT_MODEL in guesses:
-            cell = outcomes.truth.astype(np.intp) * values + guesses[WITH_MODEL].values
-            paired = _count(cell * values + guesses[WITHOUT_MODEL].values, values, values, values)
-        return Counts(labels.pooled_labels(), by, out_of_fold, paired)
+            both = cells[WITH_MODEL] * values + guesses[WITHOUT_MODEL].values
+            paired = _count(both, weights, values, values, values)
+        if outcomes.lift is not None:
+            lifts = lift_histogram(outcomes.lift, labels, truth, weights, classes, values)
+        reacting = 0 if outcomes.reacts is None else np.count_nonzero(outcomes.reacts)
+        stored = {name: _count(cell, weights, values, values) for name, cell in cells.items()}
+        return Counts(by_label, by, out_of_fold, stored, paired, lifts, np.array([len(outcomes), reacting]))
+
+    @functools.cached_property
+    def overall(self) -> Breakdown:
+        """One group, of everybody."""
+        return self.by_label.pooled_labels()
 
     @property
     def n(self) -> int:
+        """How many people there are."""
         return int(self.overall.sizes[0])
 
     @property
-    def attacks(self) -> tuple[str, ...]:
-        return tuple(self.overall.confusions)
+    def records(self) -> int:
+        return int(self.rows[0])
 
-    def confusion(self, attack: str) -> Ints:
+    @property
+    def reacts(self) -> bool:
+        return bool(self.rows[1])
+
+    @property
+    def strata(self) -> Floats:
+        """The people in each (label, value)."""
+        return self.by_label.population[:, 0]
+
+    @property
+    def attacks(self) -> tuple[str, ...]:
+        return tuple(self.by_label.confusions)
+
+    def confusion(self, attack: str) -> Floats:
         return np.asarray(self.overall.confusions[attack][0])
 
+    def cross_fitted(self, attack: str) -> Floats:
+        """Give (label, value, guess) for an attack that was not fitted on the records that it guesses."""
+        return self.out_of_fold.get(attack, self.by_label.confusions[attack])
+
     def __add__(self, other: "Counts") -> "Counts":
-        if not self.n or not other.n:
-            return self if self.n else other
+        if not self.records or not other.records:
+            return self if self.records else other
         return cast(Counts, map_arrays([self, other], lambda both: both[0] + both[1]))
 
 
-def confusion(truth: Ints, guess: Ints, values: int) -> Ints:
+def confusion(truth: Ints, guess: Ints, values: int) -> Floats:
     """Count the records in each (value, guess)."""
-    return _count(truth.astype(np.intp) * values + guess, values, values)
+    return _count(truth.astype(np.intp) * values + guess, None, values, values)
 
 
-def _count(cells: Ints, *shape: int) -> Ints:
-    return np.bincount(cells, minlength=prod(shape)).reshape(shape)
+def expected_confusion(truth: Ints, guesses: Guesses, weights: Floats | None = None) -> Floats:
+    """Count the people in each (value, guess), with each tie shared out evenly."""
+    expected = ExpectedGuesses.of(guesses, weights)
+    return expected.count(truth.astype(np.intp), expected.values)[0]
+
+
+def _count(cells: Ints, weights: Floats | None, *shape: int) -> Floats:
+    return np.bincount(cells, weights, prod(shape)).reshape(shape).astype(float, copy=False)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from attrisk.arrays import Ints
+from attrisk.arrays import Floats, Ints
 from attrisk.data.records import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Querying
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.spec.policy import Limits
 
 
 @dataclass(frozen=True)
@@ -16,16 +17,16 @@ class CodedColumn:
     names: tuple[str, ...]
     train: Ints
     """In step with the sample's outcomes."""
-    by_split: Ints | None = None
-    """Counts of (split, level), in levels chosen on both splits, to test whether the holdout has shifted."""
+    by_split: Floats | None = None
+    """People in each (split, level), with the holdout weighted to the training split's mix, to test for a shift."""
 
 
 @dataclass(frozen=True)
 class Rerun:
     """Attacks run again on some training records, with one thing changed."""
 
-    truth: Ints
-    guesses: Mapping[str, Ints]
+    confusions: Mapping[str, Floats]
+    """For each attack, (value, guess)."""
     exact: bool = True
     """False when the answers come from a sample of the grid."""
 
@@ -46,7 +47,21 @@ class Evidence:
     """How many records lack a label or a sensitive value."""
     giveaways: tuple[Giveaway, ...] = ()
     twins: tuple[str, ...] = ()
-    """The model's inputs that determine the sensitive value, and that no finding is about."""
+    """Inputs of the model that help to determine the sensitive value, and that no scenario moves."""
+    gaps: tuple[str, ...] = ()
+    """Sentences on attacks that were due and did not fit the spec's budget."""
+    linked: tuple[str, ...] = ()
+    """The inputs that move with each candidate."""
+    is_input: bool = True
+    blank_of: str | None = None
+    """For a finding on who left a column blank, that column."""
+    limits: Limits | None = None
+    """The column's own limits."""
+    has_people: bool = False
+    """Whether some people have several records."""
+    is_oversampled: bool = False
+    overlaps: tuple[str, ...] = ()
+    """Sentences on what the holdout shares with the training split."""
     attack_set: AttackSet | None = None
     sample: Outcomes | None = None
     """The seeded sample of the training split: for AUC, the top 1%, slices and all-right-at-once."""
@@ -65,6 +80,11 @@ class Evidence:
     def key(self) -> tuple[str, str]:
         """What the scenarios of one finding share."""
         return self.model, self.sensitive
+
+    @property
+    def is_used(self) -> bool:
+        """Whether any candidate changed any answer, in either split."""
+        return any(counts.reacts for counts in self.counts.values())
 
     @property
     def exact(self) -> bool:

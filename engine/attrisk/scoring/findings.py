@@ -1,41 +1,39 @@
 """Turn the evidence about one model and sensitive column into a finding."""
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Ints
-from attrisk.attacks import ATTACKS, WITH_MODEL, WITHOUT_MODEL, counted_as_exposure
+from attrisk.attacks import ATTACKS, EXPOSURE, WITH_MODEL, WITHOUT_MODEL, counted_as_exposure
 from attrisk.errors import listing
 from attrisk.formats.summary import (
     AttackResult,
+    Certainty,
     CurvePoint,
     Finding,
     Performance,
     Scenario,
+    Strongest,
     SweepPoint,
     WhatIf,
 )
-from attrisk.scoring.counts import Counts, confusion, groupings_of
+from attrisk.scoring.certainty import certainty_about_a_few
+from attrisk.scoring.counts import Counts, groupings_of
 from attrisk.scoring.finding_inputs import Evidence, Rerun
-from attrisk.scoring.intervals import ConfidenceInterval, estimate, paired_interval, shown_mcc, strongest
+from attrisk.scoring.holdout import holdout_fit
+from attrisk.scoring.intervals import ConfidenceInterval, estimate, shown_mcc, strongest
+from attrisk.scoring.linked_columns import GIVES_AWAY
+from attrisk.scoring.memorisation import added_beyond_holdout, added_on, label_gaps, memorisation
 from attrisk.scoring.metrics import auc, label_rule, rates, top_precision
 from attrisk.scoring.subgroups import exposed_slices, shown_case_one, who_is_exposed
-from attrisk.scoring.verdicts import HeadlineFigures, decide_verdict, hot_spots
-from attrisk.spec.sections import PolicySpec
+from attrisk.scoring.verdicts import ADDED_NOT_MEASURED, HeadlineFigures, decide_verdict, hot_spots
+from attrisk.spec.policy import PolicySpec
 
 _RARE = "(rare)"
-
-_CROSS_FITTING = math.sqrt(2)
-"""Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
-Where the learners fit only noise, that doubles the variance."""
-
-_LEVEL = 0.001
-_SMALLEST_SHIFT = 0.03
-"""The share of records that would have to move. Large tables make far smaller shifts significant."""
+_NOTHING = Strongest(value=0, low=0, high=0, floor=0, ceiling=0, attack="none")
+"""What queries give away when no candidate changes any answer. It is exact, since every record was asked."""
 
 
 def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> Finding:
@@ -46,8 +44,7 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
     counted = counted_as_exposure(policy)
     scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
     numbers, codebook, train = HeadlineFigures.of(scenarios), full.codebook, full.counts["train"]
-    is_input = "case" in train.by
-    ruling = decide_verdict(scenarios, is_input, train.n, margin, full.twins)
+    ruling, fit = decide_verdict(scenarios, train.n, train.records, margin, full.twins), holdout_fit(full)
     sizes = train.overall.population[0].sum(axis=0)
     values = tuple(
         value if size >= limits.SMALLEST_GROUP else _RARE
@@ -66,33 +63,47 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
         imputation=scenarios[0].imputation,
         label_rule=scenarios[0].label_rule,
         hot_spots=hot_spots(scenarios, margin),
-        is_input=is_input,
+        is_input=full.is_input,
         values=values,
         positive=None if codebook.positive is None else values[codebook.positive],
-        records={split: counts.n for split, counts in full.counts.items()},
+        records={split: counts.records for split, counts in full.counts.items()},
         left_out={split: full.left_out.get(split, 0) for split in full.counts},
         target_accuracy={
-            split: counts.overall.right[0] / counts.n
+            split: counts.overall.right[0] / counts.overall.sizes[0]
             for split, counts in full.counts.items()
             if counts.overall.right is not None and counts.n >= limits.SMALLEST_GROUP
         },
-        shifted=shifted_columns(full),
+        shifted=(*fit.shifted, *fit.mixes),
         giveaways=full.giveaways,
         twins=full.twins,
         scenarios=scenarios,
-        what_ifs=_what_ifs(full, counted),
+        what_ifs=_what_ifs(full, counted) if full.is_used or policy.count_observed else (),
         sweep=_sweep(full),
         imputation_curve=_imputation_curve(full),
+        people={split: counts.n for split, counts in full.counts.items() if full.has_people},
+        blank_of=full.blank_of,
+        reweighted=bool(fit.mixes) or full.is_oversampled,
+        gaps=full.gaps,
+        holdout_doubts=fit.doubts,
     )
 
 
 def _not_tested(evidence: Evidence, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
     full, codebook = scenarios[0], evidence.codebook
     few = f"fewer than {limits.SMALLEST_GROUP} records"
+    if not any(scenario.is_used for scenario in scenarios):
+        yield f"Inputs that only hint at the column: a stand-in must give it away at an MCC of {GIVES_AWAY:g}."
+        yield "Whether the column was used to train the model in another way, such as to choose or weigh records."
+        if full.added is None:
+            yield ADDED_NOT_MEASURED
+        return
     if "holdout" not in evidence.counts:
         yield "Memorisation, since there is no holdout."
     elif full.exposure is not None and full.memorisation is None:
         yield f"Memorisation, since the holdout has {few} or only one value."
+    elif unseen := _labels_not_compared(evidence):
+        yield f"Memorisation within labels that have {few} in the holdout: {listing(unseen)}."
+    full = next(scenario for scenario in scenarios if scenario.is_used)
     for reason in dict.fromkeys(full.skipped.values()):
         yield f"{_attacks([name for name in full.skipped if full.skipped[name] == reason])}, since {reason}."
     ran = {*(result.attack for result in full.attacks), *full.skipped}
@@ -119,6 +130,11 @@ def _not_tested(evidence: Evidence, scenarios: Sequence[Scenario], margin: float
         yield f"Intersections, since they or their groups are too many: {listing(uncrossed)}."
 
 
+def _labels_not_compared(evidence: Evidence) -> list[str]:
+    inside, outside = (counts.by_label.sizes >= limits.SMALLEST_GROUP for counts in evidence.counts.values())
+    return [evidence.codebook.classes[label] for label in np.flatnonzero(inside & ~outside)]
+
+
 def _attacks(names: Sequence[str]) -> str:
     return f"The attack{'s' if len(names) > 1 else ''} {listing(names, most=len(names))}"
 
@@ -131,11 +147,12 @@ def score_scenario(
     No family of intervals reaches beyond the scenario, so adding another never changes this one.
     """
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
+    # Without a reaction, the attacks that only query are blind, whether or not they could be run.
+    counted = [name for name in counted if evidence.is_used or name not in EXPOSURE]
     attacks = [name for name in counted if name in train.attacks]
     family, where = len(attacks), (evidence.unknown, evidence.exact)
-    gaps = {name: _memorisation(name, train, holdout) for name in train.attacks}
+    gaps = {name: memorisation(name, train, holdout) for name in train.attacks}
     is_shown = train.n >= limits.SMALLEST_GROUP
-    added = paired_interval(train.paired) if is_shown and train.paired is not None else None
     exposure = strongest({name: shown_mcc(train.confusion(name)) for name in attacks}, family, *where)
     bar = max(margin, exposure.high if exposure else 1)
     exposed = who_is_exposed(evidence, full.counts["train"], attacks, bar)
@@ -148,9 +165,11 @@ def score_scenario(
         unknown=evidence.unknown,
         exact=evidence.exact,
         querying=evidence.querying,
-        exposure=exposure,
-        memorisation=strongest({name: gaps[name] for name in attacks}, family, *where),
-        added=strongest({WITH_MODEL: added and added.widened(_CROSS_FITTING)}, 1, *where),
+        exposure=exposure if counted else _NOTHING,
+        memorisation=strongest({name: gaps[name] for name in attacks}, family, *where)
+        if counted
+        else _NOTHING,
+        added=strongest({WITH_MODEL: added_beyond_holdout(train, holdout)}, 1, *where),
         imputation=estimate(shown_mcc(train.confusion(WITHOUT_MODEL))) if WITHOUT_MODEL in gaps else None,
         label_rule=estimate(shown_mcc(label_rule(train.overall.population[0]))),
         attacks=tuple(results),
@@ -164,16 +183,20 @@ def score_scenario(
         case_1=case_1,
         case_1_right=case_1_right,
         attack_set=evidence.attack_set,
+        linked=evidence.linked,
+        is_used=evidence.is_used,
+        added_on_train=estimate(added_on(train)),
+        label_gaps=tuple(label_gaps(evidence, attacks)),
+        certainty=_certainty(evidence),
     )
 
 
-def _memorisation(attack: str, train: Counts, holdout: Counts | None) -> ConfidenceInterval | None:
-    if holdout is None or attack not in holdout.attacks:
+def _certainty(evidence: Evidence) -> Certainty | None:
+    train, holdout, codebook = evidence.counts["train"], evidence.counts.get("holdout"), evidence.codebook
+    if holdout is None or train.lifts is None or holdout.lifts is None:
         return None
-    inside, outside = (
-        shown_mcc(part.out_of_fold.get(attack, part.confusion(attack))) for part in (train, holdout)
-    )
-    return None if inside is None or outside is None else inside - outside
+    labels = [codebook.describe_label(label) for label in range(len(codebook.classes))]
+    return certainty_about_a_few(train.lifts, holdout.lifts, labels)
 
 
 def _attack_result(
@@ -210,15 +233,18 @@ def _performance(counts: Counts | None, attack: str, positive: int | None, famil
         n=counts.n,
         mcc=estimate(shown_mcc(table), family),
         **{name: None if np.isnan(figure) else figure for name, figure in figures.items()},
-        tied=counts.overall.ties[attack][0] / counts.n,
-        confusion=tuple(None if hide else row for row, hide in zip(table.tolist(), small, strict=True)),
+        tied=counts.overall.ties[attack][0] / counts.overall.sizes[0],
+        confusion=tuple(
+            None if hide else row
+            for row, hide in zip(counts.stored[attack].round().tolist(), small, strict=True)
+        ),
     )
 
 
 def _what_ifs(evidence: Evidence, attacks: Sequence[str]) -> tuple[WhatIf, ...]:
     found = []
     for change, rerun in evidence.what_ifs.items():
-        measured = _intervals(rerun, evidence)
+        measured = _intervals(rerun)
         intervals = {name: measured[name] for name in attacks if name in measured}
         exposure = strongest(intervals, len(intervals), evidence.unknown, rerun.exact)
         found.append(WhatIf(change=change, exposure=exposure))
@@ -229,7 +255,7 @@ def _sweep(evidence: Evidence) -> tuple[SweepPoint, ...]:
     return tuple(
         SweepPoint(attack=attack, hidden=hidden, mcc=estimate(interval), exact=rerun.exact)
         for hidden, rerun in sorted(evidence.sweep.items(), key=lambda item: len(item[0]))
-        for attack, interval in _intervals(rerun, evidence).items()
+        for attack, interval in _intervals(rerun).items()
     )
 
 
@@ -237,43 +263,9 @@ def _imputation_curve(evidence: Evidence) -> tuple[CurvePoint, ...]:
     return tuple(
         CurvePoint(labelled=labelled, mcc=estimate(interval))
         for labelled in sorted(evidence.curve)
-        for interval in _intervals(evidence.curve[labelled], evidence).values()
+        for interval in _intervals(evidence.curve[labelled]).values()
     )
 
 
-def _intervals(rerun: Rerun, evidence: Evidence) -> dict[str, ConfidenceInterval | None]:
-    values = len(evidence.codebook.values)
-    return {name: shown_mcc(confusion(rerun.truth, guess, values)) for name, guess in rerun.guesses.items()}
-
-
-def shifted_columns(evidence: Evidence) -> tuple[str, ...]:
-    """Find the columns that differ between the two splits, by a chi-square test on each.
-
-    If the holdout has shifted, a gap between the splits need not be memorisation.
-    """
-    train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
-    if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
-        return ()
-    tables = {
-        name: list(coded.by_split) for name, coded in evidence.columns.items() if coded.by_split is not None
-    }
-    tables[evidence.sensitive] = [counts.overall.population[0].sum(axis=0) for counts in (train, holdout)]
-    for grouping in groupings_of(evidence.codebook):
-        if grouping.kind in ("label", "subgroup"):
-            tables[grouping.columns[0]] = [counts.by[grouping.name].sizes for counts in (train, holdout)]
-    return tuple(name for name, table in tables.items() if _differs(np.array(table), _LEVEL / len(tables)))
-
-
-def _differs(table: Ints, level: float) -> bool:
-    sizes = table.sum(axis=1, keepdims=True)
-    if not sizes.all():
-        return False
-    rare = table.sum(axis=0) * (sizes.min() / sizes.sum()) < 5
-    table = np.column_stack([table[:, ~rare], table[:, rare].sum(axis=1)])
-    table = table[:, table.any(axis=0)]
-    if np.abs(np.diff(table / sizes, axis=0)).sum() / 2 < _SMALLEST_SHIFT:
-        return False
-    from scipy.special import chdtrc
-
-    expected = sizes * (table.sum(axis=0) / sizes.sum())
-    return bool(chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) < level)
+def _intervals(rerun: Rerun) -> dict[str, ConfidenceInterval | None]:
+    return {name: shown_mcc(table) for name, table in rerun.confusions.items()}

@@ -7,6 +7,7 @@ import numpy as np
 
 from attrisk import limits, seeds
 from attrisk.arrays import Bools, Ints
+from attrisk.data.people import PersonKey
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
@@ -36,25 +37,26 @@ class GiveawayColumn:
         return (
             f"The known column {self.column!r} gives away {what} by itself ({self.accuracy:.1%} right, MCC "
             f"{self.mcc:.2f}), so a high score need not come from the model. If an attacker would not know "
-            "it, list it under `unknown`, or under `one_hot` if the two encode one attribute."
+            "it, list it under the sensitive column's `linked`."
         )
 
 
 def find_giveaways(
-    table: Table, secret: Secret, known: Sequence[str], seed: int = 0
+    table: Table, secret: Secret, known: Sequence[str], seed: int = 0, person: PersonKey | None = None
 ) -> tuple[GiveawayColumn, ...]:
     """Find the known columns that all but determine the secret or one of its values, the strongest first.
 
-    Each half of a sample is guessed by a look-up built from the other half, so a column that merely tells
+    Each half of a sample's people is guessed by a look-up built from the other half, so a column that merely tells
     records apart, such as an identifier, scores nothing.
     """
     sample = Sample.of(table, ["train"], _SAMPLE, seed)
-    records = sample.records(secret.columns)
+    records = sample.records([*secret.columns, *(person.names if person else ())])
     truth = secret.truth(records)
     has_value = truth >= 0
     if not has_value.any():
         return ()
-    truth, half = truth[has_value], seeds.uniform(seed, "giveaways", records.rows[has_value]) < 0.5
+    people = person(records) if person else records.rows
+    truth, half = truth[has_value], seeds.uniform(seed, "giveaways", people[has_value]) < 0.5
     found = []
     for name, values in sample.columns([name for name in known if name not in secret.columns]):
         codes = fine_codes(table.columns[name], values[has_value])

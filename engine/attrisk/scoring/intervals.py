@@ -16,7 +16,7 @@ from statistics import NormalDist
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.arrays import Array, Floats
 from attrisk.formats.summary import Estimate, Strongest
 from attrisk.scoring.metrics import Z_95, advantage, mcc, proportion
 
@@ -57,22 +57,22 @@ class ConfidenceInterval:
         return ConfidenceInterval(self.value - other.value, self.median - other.median, below, above, limit=2)
 
 
-def mcc_interval(table: Ints) -> ConfidenceInterval | None:
+def mcc_interval(table: Array) -> ConfidenceInterval | None:
     """Estimate a confusion matrix's MCC; None if the true value is constant."""
     if np.count_nonzero(table.sum(axis=1)) < 2:
         return None
     if len(table) <= _MOST_VALUES_DRAWN:
         return _drawn(mcc, table)
     weights = _smoothed(table)
-    return _normal(float(mcc(table)), float(mcc(weights)), weights, _mcc_slopes(weights))
+    return _normal(float(mcc(table)), float(mcc(weights)), weights, mcc_slopes(weights))
 
 
-def shown_mcc(table: Ints) -> ConfidenceInterval | None:
+def shown_mcc(table: Array) -> ConfidenceInterval | None:
     """Estimate a confusion matrix's MCC; None if it is undefined, or the records are too few to show."""
     return mcc_interval(table) if table.sum() >= limits.SMALLEST_GROUP else None
 
 
-def advantage_interval(table: Ints, value: int) -> ConfidenceInterval | None:
+def advantage_interval(table: Array, value: int) -> ConfidenceInterval | None:
     """Estimate one value's recall minus its false-positive rate."""
     hits, truth, guessed, total = table[value, value], table[value].sum(), table[:, value].sum(), table.sum()
     if truth in (0, total):
@@ -82,18 +82,18 @@ def advantage_interval(table: Ints, value: int) -> ConfidenceInterval | None:
     )
 
 
-def paired_interval(paired: Ints) -> ConfidenceInterval | None:
+def paired_interval(paired: Array) -> ConfidenceInterval | None:
     """Estimate one guess's MCC minus another's, from counts of (value, first guess, second guess)."""
     if np.count_nonzero(paired.sum(axis=(1, 2))) < 2:
         return None
     if len(paired) <= _MOST_VALUES_DRAWN:
         return _drawn(_mcc_gain, paired)
     weights = _smoothed(paired)
-    slopes = _mcc_slopes(weights.sum(axis=2))[:, :, None] - _mcc_slopes(weights.sum(axis=1))[:, None, :]
+    slopes = mcc_slopes(weights.sum(axis=2))[:, :, None] - mcc_slopes(weights.sum(axis=1))[:, None, :]
     return _normal(float(_mcc_gain(paired)), float(_mcc_gain(weights)), weights, slopes)
 
 
-def share(hits: int, trials: int) -> Estimate:
+def share(hits: float, trials: float) -> Estimate:
     """Estimate a proportion, with Wilson's interval."""
     found = proportion(np.array(hits), np.array(trials))
     return Estimate(value=float(found.value), low=float(found.low), high=float(found.high))
@@ -159,22 +159,22 @@ def _mcc_gain(paired: Array) -> Floats:
     return mcc(np.einsum("...ijk->...ij", paired)) - mcc(np.einsum("...ijk->...ik", paired))
 
 
-def _smoothed(counts: Ints) -> Floats:
+def _smoothed(counts: Array) -> Floats:
     values = len(counts)
     guess = np.where(np.eye(values, dtype=bool), 1, 1 / (values - 1)) / 2
     guesses = guess if counts.ndim == 2 else guess[:, :, None] * guess[:, None, :]
     return np.asarray(counts + guesses * 2 / values)
 
 
-def _drawn(figure: Callable[[Array], Floats], counts: Ints) -> ConfidenceInterval:
-    return _drawn_once(figure, counts.astype("<i8").tobytes(), counts.shape)
+def _drawn(figure: Callable[[Array], Floats], counts: Array) -> ConfidenceInterval:
+    return _drawn_once(figure, counts.astype("<f8").tobytes(), counts.shape)
 
 
 @functools.lru_cache(maxsize=8_192)
 def _drawn_once(
     figure: Callable[[Array], Floats], cells: bytes, shape: tuple[int, ...]
 ) -> ConfidenceInterval:
-    counts = np.frombuffer(cells, "<i8").reshape(shape)
+    counts = np.frombuffer(cells, "<f8").reshape(shape)
     random = np.random.default_rng(zlib.crc32(cells))
     # Each cell's draws lie side by side in memory, which makes the sums over cells several times quicker.
     weights = random.standard_gamma(_smoothed(counts)[..., None], (*shape, _DRAWS))
@@ -186,7 +186,7 @@ def _drawn_once(
     )
 
 
-def _mcc_slopes(weights: Floats) -> Floats:
+def mcc_slopes(weights: Floats) -> Floats:
     """Compute how the MCC changes with each cell's share."""
     shares = weights / weights.sum()
     truth, guess = shares.sum(axis=1), shares.sum(axis=0)

@@ -123,14 +123,14 @@ def _ratio(top: Array, bottom: Array) -> Floats:
     return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
 
 
-def label_rule(population: Ints) -> Ints:
+def label_rule(population: Array) -> Floats:
     """Find the best guess from the label alone, as a confusion matrix, from (label, value) counts."""
     counts = population[population.any(axis=1)].astype(float)
     classes, values = counts.shape
     if not classes:
-        return np.zeros((values, values), np.int64)
+        return np.zeros((values, values))
     rule = _best_of_all(counts) if values**classes <= _MOST_RULES_TRIED else _climbed(counts)
-    return np.asarray(counts.T @ np.eye(values)[rule], np.int64)
+    return np.asarray(counts.T @ np.eye(values)[rule])
 
 
 def _best_of_all(counts: Floats) -> Ints:

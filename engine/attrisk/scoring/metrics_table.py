@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Ints
+from attrisk.arrays import Array, Floats
 from attrisk.formats.tables import METRICS_COLUMNS
 from attrisk.scoring.counts import Breakdown, Counts, groupings_of
 from attrisk.scoring.finding_inputs import Evidence
@@ -41,7 +41,7 @@ def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[dict[st
         by_group = {
             "group_by": np.array(group_by, object)[kept],
             "group": np.array(group, object)[kept],
-            "n": sizes[kept],
+            "n": np.ceil(sizes[kept].round(1)).clip(1).astype(np.int64),
             "target_accuracy": np.concatenate(right)[kept] / sizes[kept],
             "case_1_right": case_one_right[kept],
             "exact": np.full(len(kept), scenario.exact),
@@ -64,7 +64,7 @@ def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[dict[st
             }
 
 
-def _metrics(tables: Ints, positive: int | None) -> dict[str, Array]:
+def _metrics(tables: Floats, positive: int | None) -> dict[str, Array]:
     intervals = map(mcc_interval, tables)
     mcc = np.array([[np.nan] * 3 if one is None else [one.value, *one.bounds()] for one in intervals])
     columns = dict(zip(("mcc", "mcc_low", "mcc_high"), mcc.reshape(-1, 3).T, strict=True))
@@ -78,5 +78,5 @@ def _right(counts: Counts, grouping: str | None) -> Array:
     return _or_nan(breakdown.right, breakdown)
 
 
-def _or_nan(counts: Ints | None, breakdown: Breakdown) -> Array:
+def _or_nan(counts: Floats | None, breakdown: Breakdown) -> Array:
     return np.full(len(breakdown.population), np.nan) if counts is None else counts.astype(float)

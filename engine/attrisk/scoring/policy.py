@@ -1,13 +1,26 @@
 """Hold findings against the policy's limits. A limit is met only by evidence, never by the lack of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import TypeAlias
 
 from attrisk import limits
 from attrisk.errors import listing
-from attrisk.formats.summary import Check, Feed, Finding, HotSpot, Outcome, PolicyResult, Strongest
+from attrisk.formats.summary import (
+    Acceptance,
+    Check,
+    Feed,
+    Finding,
+    HotSpot,
+    Outcome,
+    PolicyResult,
+    Scenario,
+    Strongest,
+)
 from attrisk.scoring import verdicts
-from attrisk.spec.sections import LimitName, PolicySpec
+from attrisk.spec.policy import LimitName, Limits, PolicySpec
 
 
 @dataclass(frozen=True)
@@ -18,25 +31,73 @@ class _LimitedFigure:
     measured: Strongest
     must_be_bounded: bool = True
     """False for a group that the user did not name: it can breach the limit, but need not meet it."""
+    is_two_sided: bool = True
+    """Whether a figure far below 0 leaks too, as a guess that is reliably wrong does."""
+
+    @property
+    def bound(self) -> float:
+        return self.measured.abs_bound if self.is_two_sided else self.measured.high
+
+    def growth_to_decide(self, limit: float) -> float:
+        """Estimate how many times the records would bring the interval to one side of a limit."""
+        value = self.measured.value
+        if value >= limit:
+            return ((value - self.measured.low) / (value - limit)) ** 2 if value > limit else math.inf
+        lowest = min(value, 0)
+        below = (lowest - self.measured.floor) / (limit + lowest) if lowest > -limit else math.inf
+        return max((self.measured.high - value) / (limit - value), below if self.is_two_sided else 0) ** 2
+
+
+@dataclass(frozen=True)
+class _Breach:
+    """A sentence on why a limit is breached, whatever its size."""
+
+    reason: str
 
 
 _Gap = str
 """A sentence on why a limit cannot be met, whatever the figures."""
+_Found: TypeAlias = Iterator[_LimitedFigure | _Breach | _Gap]
+_WORST_FIRST: tuple[Outcome, ...] = ("breached", "undecided", "accepted", "met")
+_MOST_GROWTH = 100  # a figure that needs more lies too near its limit for records to decide it
 
 
-def judge(findings: Sequence[Finding], policy: PolicySpec, feeds: Sequence[Feed] = ()) -> PolicyResult | None:
-    """Hold each limit against each finding; None when no limit is set."""
-    if not policy.limits:
-        return None
-    doubts = {feed.model: feed.doubts for feed in feeds}
-    checks = tuple(
-        _check(finding, name, policy, doubts.get(finding.model, ()))
-        for finding in findings
-        for name in policy.limits
-    )
-    outcomes = {check.outcome for check in checks}
-    outcome: Outcome = "breached" if "breached" in outcomes else "met" if outcomes == {"met"} else "undecided"
-    return PolicyResult(outcome=outcome, checks=checks)
+def judge(
+    findings: Sequence[Finding],
+    policy: PolicySpec,
+    feeds: Sequence[Feed] = (),
+    own_limits: Mapping[str, Limits | None] | None = None,
+    today: date | None = None,
+) -> PolicyResult | None:
+    """Hold each limit against each finding; None when no limit is set.
+
+    `own_limits` are those of single sensitive columns, and `today` decides which accepted risks have lapsed.
+    """
+    doubts, day = {feed.model: feed.doubts for feed in feeds}, today or datetime.now(UTC).date()
+    checks = []
+    for finding in findings:
+        own = policy.with_limits((own_limits or {}).get(finding.sensitive))
+        checks += [
+            _with_acceptance(_check(finding, name, own, doubts.get(finding.model, ())), own, day)
+            for name in own.limits
+        ]
+    return PolicyResult(outcome=worst_outcome(checks), checks=tuple(checks)) if checks else None
+
+
+def worst_outcome(checks: Sequence[Check]) -> Outcome:
+    """Pick the outcome that decides whether something may ship."""
+    return min((check.outcome for check in checks), key=_WORST_FIRST.index)
+
+
+def _with_acceptance(check: Check, policy: PolicySpec, today: date) -> Check:
+    """Attach the latest exception that was signed for an unmet limit, and apply it unless it has lapsed."""
+    signed = [risk for risk in policy.accepted if risk.covers(check.model, check.sensitive, check.limit)]
+    if check.outcome == "met" or not signed:
+        return check
+    risk = max(signed, key=lambda one: one.until)
+    acceptance = Acceptance(reason=risk.reason, by=risk.by, until=risk.until, instead_of=check.outcome)
+    outcome = "accepted" if risk.holds_on(today) else check.outcome
+    return check.model_copy(update={"outcome": outcome, "acceptance": acceptance})
 
 
 def _check(finding: Finding, name: LimitName, policy: PolicySpec, doubts: Sequence[str]) -> Check:
@@ -49,11 +110,9 @@ def _check(finding: Finding, name: LimitName, policy: PolicySpec, doubts: Sequen
     figures = [one for one in found if isinstance(one, _LimitedFigure)]
     gaps = [one for one in found if isinstance(one, _Gap)]
     surest = max(figures, key=lambda one: one.measured.low, default=None)
-    widest = max(
-        (one for one in figures if one.must_be_bounded), key=lambda one: one.measured.abs_bound, default=None
-    )
+    widest = max((one for one in figures if one.must_be_bounded), key=lambda one: one.bound, default=None)
 
-    def check(outcome: Outcome, figure: _LimitedFigure | None, reason: str) -> Check:
+    def check(outcome: Outcome, figure: _LimitedFigure | None, reason: str, more: int | None = None) -> Check:
         return Check(
             model=finding.model,
             sensitive=finding.sensitive,
@@ -62,32 +121,41 @@ def _check(finding: Finding, name: LimitName, policy: PolicySpec, doubts: Sequen
             outcome=outcome,
             measured=figure.measured.bare() if figure else None,
             reason=reason[0].upper() + reason[1:],
+            more_records=more,
         )
 
     if surest and surest.measured.low > limit:
         return check("breached", surest, f"{surest.clause}, above {limit:g}.")
+    if breach := next((one for one in found if isinstance(one, _Breach)), None):
+        return check("breached", None, breach.reason)
     if gaps or widest is None:
         return check(
             "undecided", widest, gaps[0] if gaps else "Nothing that it applies to could be measured."
         )
+    if widest.bound <= limit:
+        return check("met", widest, f"{widest.clause}, within {limit:g}.")
+    growth = max(one.growth_to_decide(limit) for one in figures if one.must_be_bounded and one.bound > limit)
+    is_wrong = widest.is_two_sided and widest.measured.ceiling < -limit
+    more = (
+        None if is_wrong or growth > _MOST_GROWTH else verdicts.more_records(finding.records["train"], growth)
+    )
     if widest.measured.high > limit:
-        return check("undecided", widest, f"{widest.clause}, which may lie on either side of {limit:g}.")
-    if widest.measured.abs_bound > limit:
-        wrong = f"some guess may be reliably wrong (down to {widest.measured.floor:.2f}), which leaks too"
-        return check("undecided", widest, f"{widest.clause}, but {wrong}.")
-    return check("met", widest, f"{widest.clause}, within {limit:g}.")
+        return check(
+            "undecided", widest, f"{widest.clause}, which may lie on either side of {limit:g}.", more
+        )
+    wrong = f"some guess may be reliably wrong (down to {widest.measured.floor:.2f}), which leaks too"
+    return check("undecided", widest, f"{widest.clause}, but {wrong}.", more)
 
 
 def _every_attack(finding: Finding) -> Iterator[_Gap]:
-    if not finding.is_input:
-        yield "The model does not take this column, so the attacks that query it could not run."
     if left_out := verdicts.attacks_left_out(finding.scenarios):
         yield left_out
     if finding.twins:
         yield verdicts.unvaried(finding.twins)
+    yield from finding.gaps
 
 
-def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
+def _exposure(finding: Finding, policy: PolicySpec) -> _Found:
     if finding.exposure:
         yield _LimitedFigure(f"exposure is {finding.exposure}", finding.exposure)
     # An overall figure can hide a few people who are fully exposed. It must not pass them unseen.
@@ -103,20 +171,36 @@ def _exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure |
         yield from verdicts.pinned_down(finding.scenarios, glaring)
     if any(scenario.small_exposed for scenario in finding.scenarios):
         yield verdicts.SMALL_EXPOSED
+    # A model can tell the value in a way that only an attacker with examples learns to read.
+    added = verdicts.added_on_train(finding.scenarios)
+    if added and finding.exposure and added.low > max(policy.limits["max_exposure"], finding.exposure.high):
+        yield f"An attacker who knows some people's values gains {added} from the model, which exposure misses."
 
 
-def _memorisation(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
+def _memorisation(finding: Finding, policy: PolicySpec) -> _Found:
     if finding.memorisation:
         yield _LimitedFigure(f"memorisation is {finding.memorisation}", finding.memorisation)
     else:
         yield f"Memorisation was not measured: that takes a holdout of {limits.SMALLEST_GROUP}+ records."
     if finding.added:
-        yield _LimitedFigure(f"added leakage is {finding.added}", finding.added)
+        yield _LimitedFigure(f"added leakage is {finding.added}", finding.added, is_two_sided=False)
+    for label in verdicts.memorised_labels(finding.scenarios):
+        # A small label need not be shown to meet the limit, unless it is shown to be memorised.
+        gap = label.memorisation
+        is_suspect = gap.low > policy.margin and gap.value > policy.limits["max_memorisation"]
+        yield _LimitedFigure(f"memorisation where {label.description} is {gap}", gap, is_suspect, False)
+    if certainty := verdicts.certain_about(finding.scenarios):
+        yield _Breach(verdicts.describe_certainty(certainty))
+    if finding.is_used:
+        yield from finding.holdout_doubts
     if finding.scenarios[0].added is None:
         yield verdicts.ADDED_NOT_MEASURED
 
 
-def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
+def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> _Found:
+    if (full := _first_attacked(finding, policy)) is None:
+        yield from _exposure(finding, policy.with_limits(Limits(max_exposure=policy.max_subgroup_exposure)))
+        return
     for spot in verdicts.spots(finding.scenarios):
         if spot.kind != "value":
             yield _LimitedFigure(
@@ -125,7 +209,6 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Limite
             if spot.exposure.ceiling < -policy.limits["max_subgroup_exposure"]:
                 yield verdicts.reliably_wrong([spot.name])
     yield from verdicts.pinned_down(finding.scenarios, policy.limits["max_subgroup_exposure"])
-    full = finding.scenarios[0]
     named = [group for group in full.groups if group.kind == "subgroup"]
     if full.small_groups:
         yield f"Some groups of {listing(full.small_groups)} have fewer than {limits.SMALLEST_GROUP} records."
@@ -135,7 +218,10 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> Iterator[_Limite
         yield f"Exposure is undefined where everybody has the same value: {listing(undefined)}."
 
 
-def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedFigure | _Gap]:
+def _value_advantage(finding: Finding, policy: PolicySpec) -> _Found:
+    if _first_attacked(finding, policy) is None:
+        yield from _exposure(finding, policy.with_limits(Limits(max_exposure=policy.max_value_advantage)))
+        return
     yield from (
         _LimitedFigure(verdicts.describe(spot), spot.exposure)
         for spot in verdicts.spots(finding.scenarios)
@@ -145,11 +231,16 @@ def _value_advantage(finding: Finding, policy: PolicySpec) -> Iterator[_LimitedF
         yield f"Some value has fewer than {limits.SMALLEST_GROUP} records; `merge` can join it to another."
 
 
+def _first_attacked(finding: Finding, policy: PolicySpec) -> Scenario | None:
+    """Find the first scenario in which an attack has anything to go on. Without one, no group is exposed."""
+    return next((one for one in finding.scenarios if one.is_used or policy.count_observed), None)
+
+
 def _limit_of(spot: HotSpot) -> LimitName:
     return "max_value_advantage" if spot.kind == "value" else "max_subgroup_exposure"
 
 
-_APPLIES_TO: dict[LimitName, Callable[[Finding, PolicySpec], Iterator[_LimitedFigure | _Gap]]] = {
+_APPLIES_TO: dict[LimitName, Callable[[Finding, PolicySpec], _Found]] = {
     "max_exposure": _exposure,
     "max_memorisation": _memorisation,
     "max_subgroup_exposure": _subgroup_exposure,

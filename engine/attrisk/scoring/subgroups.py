@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk import limits, seeds
-from attrisk.arrays import Bools, Ints
+from attrisk.arrays import Bools, Floats, Ints
 from attrisk.attacks import WITHOUT_MODEL
 from attrisk.formats.summary import Group, Strongest, Value
 from attrisk.scoring.counts import Breakdown, Counts, Grouping, groupings_of
@@ -83,7 +83,11 @@ def who_is_exposed(evidence: Evidence, full: Counts, attacks: Sequence[str], bar
         figure = strongest(intervals, family, evidence.unknown, evidence.exact)
         others = _is_shown(counts.n - sizes[index])
         values.append(
-            Value(value=evidence.codebook.values[index], n=sizes[index], advantage=figure if others else None)
+            Value(
+                value=evidence.codebook.values[index],
+                n=int(sizes[index]),
+                advantage=figure if others else None,
+            )
         )
 
     unseen = [strongest(intervals, len(small) * len(attacks)) for intervals in small]
@@ -98,11 +102,11 @@ def describe_group(
     index: int,
     attacks: Sequence[str],
     compared: int,
-    right: Ints | None,
+    right: Floats | None,
 ) -> Group:
     """Score one group, with intervals that hold together over the attacks and the `compared` groups."""
     population = breakdown.population[index]
-    n = int(population.sum())
+    n = population.sum()
     family = compared * len(attacks)
     intervals = {name: mcc_interval(breakdown.confusions[name][index]) for name in attacks}
     exposure: Strongest | None = strongest(intervals, family, evidence.unknown, evidence.exact)
@@ -112,7 +116,7 @@ def describe_group(
     accuracy = excess = disparity = None
     if exposure is not None and rule is not None and (best := intervals[exposure.attack]) is not None:
         tables = breakdown.confusions[exposure.attack]
-        accuracy = np.trace(tables[index]) / n
+        accuracy = np.trace(tables[index]) / tables[index].sum()
         excess = (best - max(rule, imputation or rule, key=lambda one: one.value)).estimate(family)
         if (others := shown_mcc(tables[: len(grouping)].sum(axis=0) - tables[index])) is not None:
             disparity = (best - others).estimate(family)
@@ -121,7 +125,7 @@ def describe_group(
         group_by=grouping.name,
         group=grouping.group(index),
         description=grouping.describe(index),
-        n=n,
+        n=int(n),
         exposure=exposure,
         accuracy=accuracy,
         majority=population.sum(axis=0).max() / n,
@@ -144,7 +148,7 @@ def shown_case_one(breakdown: Breakdown, index: int) -> tuple[int | None, int | 
     return int(breakdown.case_one[index]), int(breakdown.case_one_right[index])
 
 
-def _is_shown(sizes: Ints) -> Ints:
+def _is_shown(sizes: Floats) -> Bools:
     return np.asarray(sizes >= limits.SMALLEST_GROUP)
 
 
@@ -165,7 +169,7 @@ def exposed_slices(evidence: Evidence, attacks: Sequence[str], margin: float, se
         return []
     values = len(evidence.codebook.values)
     columns = {name: coded.train for name, coded in evidence.columns.items() if name != evidence.sensitive}
-    searching = seeds.uniform(seed, "slices", sample.rows) < 0.5
+    searching = seeds.uniform(seed, "slices", sample.rows if sample.people is None else sample.people) < 0.5
     half = np.flatnonzero(searching)
     truth = sample.truth[half].astype(np.intp) * values
     cells = [truth + sample.guesses[attack].values[half] for attack in attacks]

@@ -10,6 +10,7 @@ from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Role
 from attrisk.errors import listing
 from attrisk.formats.summary import (
+    METHOD,
     AllRight,
     Attacker,
     Estimate,
@@ -24,7 +25,7 @@ from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.findings import assess
 from attrisk.scoring.intervals import share
 from attrisk.scoring.policy import judge
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 
 
 def summarise(
@@ -53,10 +54,11 @@ def summarise(
     )
     ran = {attack for one in evidence for attack in one.counts["train"].attacks}
     asked = [one.querying for one in evidence if one.querying is not None] + list(sweep_queries)
+    judged = judge(findings, policy, feeds, {one.sensitive: one.limits for one in evidence}, provenance.date)
     return Summary(
         name=name,
         findings=findings,
-        policy=judge(findings, policy, feeds),
+        policy=judged,
         warnings=tuple(
             dict.fromkeys([*warnings, *(text for one in findings for text in _warnings(one, policy.margin))])
         ),
@@ -76,21 +78,22 @@ def summarise(
         physical_queries=sum(one.physical for one in asked),
         provenance=provenance,
         feeds=tuple(feeds),
+        method=METHOD,
     )
 
 
 def _warnings(finding: Finding, margin: float) -> Iterator[str]:
     subject = f"{finding.model}, {finding.sensitive}"
-    if finding.shifted:
-        yield (
-            f"The holdout differs from the training split in {listing(finding.shifted)}, "
-            "so memorisation may be overstated or understated. Use a random part of the same population."
-        )
+    yield from finding.holdout_doubts
     for scenario in finding.scenarios:
         if not scenario.exact:
             grid = f"with {listing(scenario.unknown)} unknown, " if scenario.unknown else ""
             yield f"{subject}: {grid}the grid was sampled. `queries.budget` sets the sample's size."
-    if (attack_set := finding.scenarios[0].attack_set) and attack_set.degenerate:
+    if (
+        finding.scenarios[0].is_used
+        and (attack_set := finding.scenarios[0].attack_set)
+        and attack_set.degenerate
+    ):
         builder = next(name for name, attack in ATTACKS.items() if attack.builds_attack_set)
         yield f"{subject}, {builder.upper()}: {attack_set.degenerate}"
     if finding.verdict not in ("memorised", "inferable") and (leak := _own_answer_leak(finding, margin)):
@@ -133,8 +136,8 @@ def compare_models(findings: Sequence[Finding]) -> tuple[Standing, ...]:
 def _accuracy(finding: Finding) -> Estimate | None:
     for split in ("holdout", "train"):
         if split in finding.target_accuracy:
-            records = finding.records[split]
-            return share(round(finding.target_accuracy[split] * records), records)
+            people = (finding.people or finding.records)[split]
+            return share(round(finding.target_accuracy[split] * people), people)
     return None
 
 
@@ -165,9 +168,11 @@ def joint_accuracy(evidence: Sequence[Evidence]) -> Iterator[AllRight]:
         if len(samples) < 2:
             continue
         rows = functools.reduce(np.intersect1d, [sample.rows for sample in samples.values()])
-        if len(rows) < limits.SMALLEST_GROUP:
-            continue
         parts = [(sample, sample.rows.searchsorted(rows)) for sample in samples.values()]
+        own = [np.ones(len(rows)) if sample.weights is None else sample.weights[at] for sample, at in parts]
+        weights = np.minimum.reduce(own)
+        if (people := weights.sum()) < limits.SMALLEST_GROUP:
+            continue
         combination = np.zeros(len(rows), np.intp)
         for sample, at in parts:
             combination = np.unique(
@@ -180,7 +185,7 @@ def joint_accuracy(evidence: Sequence[Evidence]) -> Iterator[AllRight]:
                     model=model,
                     sensitive=tuple(samples),
                     attack=attack,
-                    n=len(rows),
-                    share=share(int(np.logical_and.reduce(right).sum()), len(rows)),
-                    majority=np.bincount(combination).max() / len(rows),
+                    n=int(people),
+                    share=share(weights @ np.logical_and.reduce(right), people),
+                    majority=np.bincount(combination, weights).max() / people,
                 )

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from attrisk import limits
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.errors import listing
-from attrisk.formats.summary import HotSpot, Scenario, Strongest, Verdict
+from attrisk.formats.summary import Certainty, Estimate, HotSpot, LabelGap, Scenario, Strongest, Verdict
+from attrisk.scoring.certainty import MEMORISED_ABOVE
 from attrisk.scoring.intervals import share, worst
 
 RECORDS_PER_VALUE = 30
@@ -15,6 +16,7 @@ SMALL_EXPOSED = f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} reco
 ADDED_NOT_MEASURED = (
     f"Added leakage was not measured: that takes the attacks {WITH_MODEL!r} and {WITHOUT_MODEL!r}."
 )
+NOT_USED = "The model's answers do not move with this column, and no other input stands in for it."
 _MOST_NAMED = 3
 _PINNED_ABOVE = 0.5  # of the way from chance to always right
 _FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
@@ -52,32 +54,28 @@ class HeadlineFigures:
 
 
 def decide_verdict(
-    scenarios: Sequence[Scenario], is_input: bool, records: int, margin: float, twins: Sequence[str] = ()
+    scenarios: Sequence[Scenario], people: int, records: int, margin: float, twins: Sequence[str] = ()
 ) -> Ruling:
     """Choose the first verdict that fits the scenarios, which start with full knowledge."""
     numbers = HeadlineFigures.of(scenarios)
     leaks = tuple(_inferable(numbers, scenarios, margin))
-    if memorised := tuple(_memorised(numbers, margin)):
-        return Ruling("memorised", memorised + leaks)
-    if leaks:
-        return Ruling("inferable", leaks)
-    if not is_input:
-        reason = "The model does not take this column, so no candidate can be put to it; see the baselines."
-        return Ruling("not-assessed", (reason,))
+    if memorised := tuple(_memorised(numbers, scenarios, margin)):
+        return Ruling("memorised", (*memorised, *leaks, *_through(scenarios)))
+    if leaks := leaks or tuple(_adds_for_everybody(scenarios, margin)):
+        return Ruling("inferable", (*leaks, *_through(scenarios)))
     if left_out := attacks_left_out(scenarios):
         return Ruling("not-assessed", (left_out,))
 
-    questions = list(_open_questions(numbers, scenarios, records, margin))
+    questions = list(_open_questions(numbers, scenarios, people, margin))
     if twins:
         questions.insert(0, (unvaried(twins), math.inf))
     if not questions:
         reason = f"Every attack's interval lies within {2 * margin:g} of 0, and no hot spot was found."
-        return Ruling("none-detected", (reason,))
-    reasons = tuple(reason for reason, _ in questions)
-    factor = max(factor for _, factor in questions)
-    if math.isinf(factor) or not records:
+        is_used = any(scenario.is_used for scenario in scenarios)
+        return Ruling("none-detected", (reason if is_used else NOT_USED, *_through(scenarios)))
+    reasons = (*(reason for reason, _ in questions), *_through(scenarios))
+    if (more := more_records(records, max(factor for _, factor in questions))) is None:
         return Ruling("inconclusive", reasons)
-    more = _rounded_up(records * (factor - 1))
     advice = f"About {more:,} more training records, and a holdout grown in step, should decide it."
     return Ruling("inconclusive", (*reasons, advice), more)
 
@@ -131,11 +129,50 @@ def attacks_left_out(scenarios: Sequence[Scenario]) -> str | None:
 
 
 def unvaried(twins: Sequence[str]) -> str:
-    """Say that the model can read the secret from an input that no attack varied."""
+    """Say that the model can read the secret from inputs that no attack varied."""
     return (
-        f"The model also takes {listing(twins)}, from which the sensitive value follows, and no attack "
-        "varied that. Add it to the column's `one_hot`, or list it under `sensitive` too."
+        f"The sensitive value follows from the model's other inputs, such as {listing(twins)}, and no attack "
+        "varied those. List all that follow from it under the column's `linked`."
     )
+
+
+def memorised_labels(scenarios: Sequence[Scenario]) -> list[LabelGap]:
+    """List the memorisation within each label, each in its worst scenario, the surest first."""
+    by_label: dict[str, list[LabelGap]] = {}
+    for gap in (gap for scenario in scenarios for gap in scenario.label_gaps):
+        by_label.setdefault(gap.label, []).append(gap)
+    found = [
+        gaps[0].model_copy(update={"memorisation": worst(gap.memorisation for gap in gaps)})
+        for gaps in by_label.values()
+    ]
+    return sorted(found, key=lambda gap: -gap.memorisation.low)
+
+
+def certain_about(scenarios: Sequence[Scenario]) -> Certainty | None:
+    """Find the training records that the model is certain about, if any scenario shows some."""
+    found = [
+        one.certainty for one in scenarios if one.certainty and one.certainty.ratio_low > MEMORISED_ABOVE
+    ]
+    return max(found, key=lambda one: one.ratio_low, default=None)
+
+
+def describe_certainty(certainty: Certainty) -> str:
+    """Say in a sentence that the model singles out some training records."""
+    among = f" with {certainty.description}" if certainty.description else ""
+    return (
+        f"For {certainty.n:,} training records{among}, the model's answers single out the true value. "
+        f"That happens at least {math.floor(certainty.ratio_low * 10) / 10:g} times as often as in "
+        "the holdout."
+    )
+
+
+def more_records(records: int, factor: float) -> int | None:
+    """Count the records that grow a table by a factor, rounded up to two figures; None if none would do."""
+    if math.isinf(factor) or not records:
+        return None
+    more = max(records * (factor - 1), 1)
+    step = 10 ** max(1, math.floor(math.log10(more)) - 1)
+    return int(math.ceil(more / step) * step)
 
 
 def reliably_wrong(names: Sequence[str]) -> str:
@@ -154,11 +191,37 @@ def _has_two(scenario: Scenario) -> bool:
     return len(scenario.values) + scenario.small_values == 2
 
 
-def _memorised(numbers: HeadlineFigures, margin: float) -> Iterator[str]:
-    if (gap := numbers.memorisation) and gap.low > margin:
+def _memorised(numbers: HeadlineFigures, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
+    gap = numbers.memorisation
+    if gap and gap.low > margin:
         yield f"The training records are easier to infer than the holdout's, by {gap} MCC ({_source(gap)})."
+    bar = gap.high if gap and gap.low > margin else margin  # name a label only where it adds to that
+    for label in memorised_labels(scenarios)[:_MOST_NAMED]:
+        if (within := label.memorisation).low > bar:
+            yield (
+                f"Where {label.description}, the training records are easier to infer than the holdout's, "
+                f"by {within} MCC ({_source(within)})."
+            )
+    if certainty := certain_about(scenarios):
+        yield describe_certainty(certainty)
     if (added := numbers.added) and added.low > margin:
         yield f"The model adds {added} MCC to what other people's records already tell ({_source(added)})."
+
+
+def _adds_for_everybody(scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
+    if (added := added_on_train(scenarios)) and added.low > margin:
+        yield f"The model adds {added} MCC to what other people's records tell, also for people it never saw."
+
+
+def added_on_train(scenarios: Sequence[Scenario]) -> Estimate | None:
+    """Find the most that the model surely adds to imputation, before the holdout's part is taken off."""
+    figures = [one.added_on_train for one in scenarios if one.added_on_train]
+    return max(figures, key=lambda figure: figure.low, default=None)
+
+
+def _through(scenarios: Sequence[Scenario]) -> Iterator[str]:
+    if linked := dict.fromkeys(name for one in scenarios for name in one.linked):
+        yield f"The attacks also moved {listing(linked)}, through which the model can read the column."
 
 
 def _inferable(numbers: HeadlineFigures, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
@@ -191,21 +254,24 @@ def _pins(scenario: Scenario, bar: float) -> bool:
 
 
 def _open_questions(
-    numbers: HeadlineFigures, scenarios: Sequence[Scenario], records: int, margin: float
+    numbers: HeadlineFigures, scenarios: Sequence[Scenario], people: int, margin: float
 ) -> Iterator[tuple[str, float]]:
     """List what prevents `none-detected`, each with the factor by which the table must grow to settle it."""
     full = scenarios[0]
+    if people < limits.SMALLEST_GROUP:
+        # At an MCC near 0, the standard error is about 1 / sqrt(people).
+        yield "There are too few records to measure anything.", (3 / margin) ** 2 / max(people, 1)
+        return
     if numbers.exposure is None:
-        if records < limits.SMALLEST_GROUP:
-            # At an MCC near 0, the standard error is about 1 / sqrt(records).
-            yield "There are too few records to measure anything.", (3 / margin) ** 2 / max(records, 1)
-        else:
-            yield "Every training record has the same value, so MCC is undefined.", math.inf
+        yield "Every training record has the same value, so MCC is undefined.", math.inf
         return
     for name, figure in numbers.measured().items():
-        if figure.abs_bound > 2 * margin:
-            reason = f"{name} is {figure}, and could be as far as {figure.abs_bound:.2f} from 0."
-            yield reason, _to_decide(figure, margin)
+        # An attacker to whom the model adds less than nothing ignores it, so only added's upper bound matters.
+        if (bound := figure.high if figure is numbers.added else figure.abs_bound) > 2 * margin:
+            yield (
+                f"{name} is {figure}, and could be as far as {bound:.2f} from 0.",
+                _to_decide(figure, margin),
+            )
     if numbers.exposure.ceiling < -margin:
         yield "Some attack's guesses are reliably wrong, and turned round they leak.", math.inf
     elif wrong := [spot.name for spot in spots(scenarios) if spot.exposure.ceiling < -margin]:
@@ -214,7 +280,7 @@ def _open_questions(
         yield ADDED_NOT_MEASURED, math.inf
     # The size of a value that is too small to show must not be told, so take half the threshold for it.
     rarest = min([one.n for one in full.values] + [limits.SMALLEST_GROUP // 2] * full.small_values)
-    if rarest < RECORDS_PER_VALUE:
+    if rarest < RECORDS_PER_VALUE and any(scenario.is_used for scenario in scenarios):
         yield f"Some value has fewer than {RECORDS_PER_VALUE} training records.", RECORDS_PER_VALUE / rarest
 
 
@@ -227,12 +293,6 @@ def _to_decide(figure: Strongest, margin: float) -> float:
     )
     to_confirm = (figure.value - figure.low) / (figure.value - margin) if figure.value > margin else math.inf
     return min(max(to_clear, -figure.floor / (2 * margin)), to_confirm) ** 2
-
-
-def _rounded_up(records: float) -> int:
-    """Round up to two significant figures, and to at least 10."""
-    step = 10 ** max(1, math.floor(math.log10(max(records, 1))) - 1)
-    return int(max(1, math.ceil(records / step)) * step)
 
 
 def _source(figure: Strongest) -> str:

@@ -6,16 +6,9 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from attrisk.errors import InputError
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import (
-    DataSpec,
-    PolicySpec,
-    ProxySpec,
-    QuerySpec,
-    Section,
-    SensitiveSpec,
-    Text,
-    as_list,
-)
+from attrisk.spec.policy import PolicySpec
+from attrisk.spec.sections import DataSpec, ProxySpec, QuerySpec, Section, Text, as_list
+from attrisk.spec.sensitive import SensitiveSpec
 
 _OneOrMore = BeforeValidator(as_list)
 _Names = Annotated[tuple[Text, ...], _OneOrMore]

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from attrisk import limits
+from attrisk.spec.functions import FUNCTION_NAME, FunctionName
 from attrisk.spec.sections import FilePath, Section, Text, as_list
 
 Dialect: TypeAlias = Literal["open-inference", "mlflow"]
@@ -24,8 +25,6 @@ Dialect: TypeAlias = Literal["open-inference", "mlflow"]
 _CREDENTIAL = re.compile(r"token|key|secret|passw|pwd|auth|credential|signature|^(sig|code|jwt)$", re.I)
 
 WaivableCheck: TypeAlias = Literal["accuracy", "batching", "categories", "overlap", "range", "version"]
-
-_FUNCTION = re.compile(r"([\w./-]+\.py|\w+(\.\w+)*):[^\W\d]\w*(\.\w+)*")
 
 
 def without_parameters(url: str) -> str:
@@ -89,12 +88,6 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
     return values
 
 
-def _check_function(text: str) -> str:
-    if not _FUNCTION.fullmatch(text):
-        raise ValueError("write it as module:function, such as scoring:predict.")
-    return text
-
-
 Distinct = Annotated[tuple[Text, ...], Field(min_length=1), AfterValidator(_distinct)]
 
 
@@ -105,7 +98,7 @@ class ModelSpec(EndpointOptions):
     """A model file, or an MLflow model folder."""
     url: Url | None = None
     """An endpoint that serves the model."""
-    function: Annotated[str, AfterValidator(_check_function)] | None = None
+    function: FunctionName | None = None
     """`module:function`. It takes a DataFrame, and returns probabilities or labels."""
     inputs: Distinct | None = None
     """The table's columns that the model takes, in its order. Needed only when it cannot name them."""
@@ -132,7 +125,7 @@ class ModelSpec(EndpointOptions):
         text = os.fspath(given)
         if text.lower().startswith(("http://", "https://")):
             return {"url": text}
-        return {"function" if _FUNCTION.fullmatch(text) else "path": text}
+        return {"function" if FUNCTION_NAME.fullmatch(text) else "path": text}
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

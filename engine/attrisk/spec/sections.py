@@ -1,9 +1,8 @@
 """The sections of a spec other than `models:`, and the field types that all sections share."""
 
 import io
-import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
@@ -11,25 +10,15 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    FiniteFloat,
     NonNegativeInt,
     PositiveInt,
     StringConstraints,
     ValidationInfo,
-    field_validator,
     model_validator,
 )
 
-from attrisk import limits
-
-_BinCount = Annotated[int, Field(ge=2, le=limits.SECRET_VALUES)]
-_BinEdges = Annotated[tuple[FiniteFloat, ...], Field(min_length=1)]
-
 Status: TypeAlias = Literal["private", "potentially-private", "review", "not-flagged"]
 
-LimitName: TypeAlias = Literal[
-    "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
-]
 
 DEFAULT_BUDGET = 100_000_000
 
@@ -44,16 +33,6 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(value) if isinstance(value, int | float) else value
-
-
-def _as_number(value: Any) -> Any:
-    """Read a number that a template has put in quotes."""
-    is_quoted = isinstance(value, str) and re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)([eE]-?\d+)?\s*", value)
-    return float(value) if is_quoted else value
-
-
-_Unquoted = BeforeValidator(_as_number)
-_Limit = Annotated[float, Field(ge=0, le=1, strict=True), _Unquoted]
 
 
 def as_list(given: Any) -> Any:
@@ -165,35 +144,6 @@ class DataSpec(ReadOptions):
         return self
 
 
-_Names = Annotated[tuple[Text, ...], Field(min_length=1)]
-
-
-class SensitiveSpec(Section):
-    """A sensitive column. A plain string stands for its name."""
-
-    column: Text
-    """The column, or a name for the group given by `one_hot`."""
-    positive: Text | None = None
-    """Of two values, the one that precision and recall refer to. The default is the rarer."""
-    bins: _BinCount | _BinEdges | Literal["each"] | None = None
-    """For numbers: how many equally filled bins, or where each bin but the first starts, or `each`."""
-    merge: dict[Text, _Names] | None = None
-    """Values that count as one, under a new name. Values that are not listed stay as they are."""
-    one_hot: _Names | Literal[True] | None = None
-    """The columns that encode it, one for each value. `true` takes those named `<column>_<value>`."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, given: Any) -> Any:
-        return {"column": given} if isinstance(given, str | int) else given
-
-    @model_validator(mode="after")
-    def _one_way_to_group(self) -> Self:
-        if self.bins is not None and (self.merge or self.one_hot):
-            raise ValueError("`bins` cannot go with `merge` or `one_hot`. Keep one of them")
-        return self
-
-
 class Override(Section):
     """A status set by the user's judgement."""
 
@@ -219,36 +169,6 @@ class ProxySpec(Section):
     """What the chi-square filter ranks by. The raw statistic favours columns with many values."""
     absolute_rules: bool = True
     """Drop pairs that may be noise, and keep strong pairs whatever their distance."""
-
-
-class PolicySpec(Section):
-    """Limits that a model must be shown to meet. Without any, the audit reports and does not gate."""
-
-    max_exposure: _Limit | None = None
-    """The most MCC that an attack may reach on the training split."""
-    max_memorisation: _Limit | None = None
-    """The most MCC that an attack may gain on the training split over the holdout, or over no model."""
-    max_subgroup_exposure: _Limit | None = None
-    """The most MCC that an attack may reach within a subgroup."""
-    max_value_advantage: _Limit | None = None
-    """The most that an attack's recall of one value may exceed its false-positive rate."""
-    margin: Annotated[float, Field(gt=0, lt=0.5, strict=True), _Unquoted] = 0.05
-    """The MCC above which a verdict calls something a leak."""
-    count_observed: bool = False
-    """Also count an attacker who sees a person's own score: for products that show those scores."""
-
-    @field_validator(*get_args(LimitName))
-    @classmethod
-    def _has_a_value(cls, limit: float | None) -> float:
-        """Refuse a limit that a template left blank, which would switch the gate off."""
-        if limit is None:
-            raise ValueError("it has no value. Give a number, or remove the key")
-        return limit
-
-    @property
-    def limits(self) -> dict[LimitName, float]:
-        """The limits that are set."""
-        return {name: limit for name in get_args(LimitName) if (limit := getattr(self, name)) is not None}
 
 
 class QuerySpec(Section):

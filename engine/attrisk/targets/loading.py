@@ -1,5 +1,6 @@
 """Load a model from a spec's entry or a live object, and find the table's columns that it takes."""
 
+import hashlib
 import re
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +9,11 @@ from typing import Any
 from attrisk import seeds
 from attrisk.data.names import match
 from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.formats.summary import AuditedFile
 from attrisk.locations import Location
 from attrisk.spec.model import ModelSpec
 from attrisk.targets.adapter import Adapter
-from attrisk.targets.adapters import adapt, digest_of, load_file
+from attrisk.targets.adapters import adapt, digest_of, files_of, load_file
 from attrisk.targets.adapters.function import find_function
 from attrisk.targets.diagnostics import Diagnostics, naming_model
 from attrisk.targets.model_source import ModelFile, UserCode
@@ -29,6 +31,8 @@ class LoadedModel:
     """Names the file or the live object. None when only its answers can."""
     code: UserCode = field(default_factory=UserCode)
     warnings: tuple[str, ...] = ()
+    files: tuple[AuditedFile, ...] = ()
+    """Those that it was loaded from, and the user's own modules."""
 
     @property
     def input_names(self) -> tuple[str, ...] | None:
@@ -117,6 +121,7 @@ def load_model(
             return LoadedModel(name, open_endpoint(spec.url, spec), spec, seeds.digest(spec.url, spec.output))
     with naming_model(name):
         code, diagnostics = UserCode(), Diagnostics(spec.waive)
+        contents: dict[str, bytes] = {}
         for module in imports:
             code.add(module, folder)
         if spec.function is not None:
@@ -124,9 +129,17 @@ def load_model(
         elif spec.path is not None:
             file = ModelFile(_location(spec.path), trust_pickle, code, diagnostics)
             adapter, identity = load_file(file), digest_of(file)
+            contents = {name: one.content for name, one in files_of(file).items()}
         else:
             raise InputError("Say where it is, with path, url or function.")
     adapter.is_sealed |= bool(code.sources)  # the modules that these import in turn are not read
+    contents |= {f"{module}.py": text for module, text in code.sources.items() if text is not None}
+    files = tuple(
+        AuditedFile(
+            role=f"model {name}", name=path, size=len(content), sha256=hashlib.sha256(content).hexdigest()
+        )
+        for path, content in contents.items()
+    )
     sources = {module: (text or b"").hex() for module, text in code.sources.items()}
     return LoadedModel(
         name,
@@ -135,6 +148,7 @@ def load_model(
         seeds.digest(identity, sources),
         code,
         (*diagnostics.warnings, *adapter.choose_trees(spec.trees)),
+        files,
     )
 
 

@@ -13,7 +13,7 @@ from attrisk.locations import Location
 from attrisk.report.progress import Progress
 from attrisk.scoring.summary import summarise
 from attrisk.spec.loading import load_spec
-from attrisk.spec.sections import PolicySpec
+from attrisk.spec.policy import PolicySpec
 from attrisk.store.history import History
 from attrisk.store.run_folder import SUMMARY, RunFolder
 from attrisk.workflows.scan.scanner import Scanner

@@ -88,6 +88,8 @@ class KnownRecords:
     """Given with LABELS (shares alone) or SCORES. None when the model does not take the sensitive column."""
     observed: Floats | None = None
     """Given with OBSERVED: (record, class) probabilities, or 1 for the predicted label."""
+    people: Ints | None = None
+    """A number for each record's person, where some have several records."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -123,6 +125,7 @@ class KnownRecords:
             labels=self.labels[which],
             tallies=None if self.tallies is None else self.tallies.take(which),
             observed=None if self.observed is None else self.observed[which],
+            people=None if self.people is None else self.people[which],
         )
 
 

@@ -14,6 +14,7 @@ from attrisk.attacks.shared.encoding import (
     find_interactions,
     fit_ordinal_encoding,
 )
+from attrisk.attacks.shared.linear import LinearScores, fit_linear_scores
 from attrisk.seeds import subsample
 
 ROUNDS = 60
@@ -87,15 +88,19 @@ def boost(matrix: Floats, examples: Ints, values: int, *, noisy: bool) -> Booste
 
 @dataclass(frozen=True)
 class Features:
-    """A supervised attack's features: attributes, label, their interactions, and any of the answers."""
+    """A supervised attack's features: attributes, label, their interactions and sum, and any of the answers."""
 
     encoding: OrdinalEncoding
     interactions: tuple[Interaction, ...]
+    linear: LinearScores | None
     evidence: AnswerFeatures | None
 
-    def matrix(self, records: KnownRecords) -> Floats:
-        crossed = [interaction.feature(records) for interaction in self.interactions]
-        return self.encoding.matrix(records, [*crossed, *(self.evidence(records).T if self.evidence else ())])
+    def matrix(self, records: KnownRecords, linear_scores: Floats | None = None) -> Floats:
+        """Build the (record, feature) matrix. In training, `linear_scores` are the out-of-fold ones."""
+        extra = [interaction.feature(records) for interaction in self.interactions]
+        if self.linear:
+            extra += list((self.linear(records) if linear_scores is None else linear_scores).T)
+        return self.encoding.matrix(records, [*extra, *(self.evidence(records).T if self.evidence else ())])
 
 
 @dataclass(frozen=True)
@@ -123,8 +128,9 @@ def fit_supervised(
     counts = np.bincount(examples, minlength=records.n_values)
     if np.count_nonzero(counts) < 2:
         return Constant(1.0 * (counts > 0))
+    linear, linear_scores = fit_linear_scores(records, examples) or (None, None)
     features = Features(
-        fit_ordinal_encoding(records, examples), find_interactions(records, examples), evidence
+        fit_ordinal_encoding(records, examples), find_interactions(records, examples), linear, evidence
     )
-    boosted = boost(features.matrix(records), examples, records.n_values, noisy=True)
+    boosted = boost(features.matrix(records, linear_scores), examples, records.n_values, noisy=True)
     return Supervised(features, boosted, counts / len(examples))

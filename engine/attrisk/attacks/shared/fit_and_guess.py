@@ -38,6 +38,11 @@ class Guesses:
     decisions: Floats
     """The attack model's decision for each (record, value)."""
 
+    def tied_values(self, which: Ints) -> Bools:
+        """Tell, for some records, which values share the highest decision."""
+        decisions = self.decisions.take(which, axis=0)
+        return np.asarray(decisions >= _tie_floor(max_last(decisions))[:, None])
+
     def favouring(self, value: int) -> Floats:
         """Measure how far one value's decision lies above the best of the others, to rank records by."""
         return self.decisions[:, value] - max_last(np.delete(self.decisions, value, axis=1))
@@ -54,12 +59,16 @@ def choose_guesses(decisions: Floats, seed: int, split: str, rows: Ints) -> Gues
         np.maximum(second, np.minimum(best, decision), out=second)
         np.maximum(best, decision, out=best)
 
-    floor = best - TOLERANCE * np.abs(best)
+    floor = _tie_floor(best)
     tied = second >= floor
     which = np.flatnonzero(tied)
     is_best = decisions.take(which, axis=0) >= floor[which, None]
     values[which] = _pick(is_best, seeds.uniform(seed, f"tie/{split}", rows[which]))
     return Guesses(values, (best - second) * ~tied, tied, decisions)
+
+
+def _tie_floor(best: Floats) -> Floats:
+    return np.asarray(best - TOLERANCE * np.abs(best))
 
 
 def _pick(is_best: Bools, draws: Floats) -> Ints:
@@ -109,7 +118,7 @@ class FittedAttack:
 
     def _by_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
         """Guess each record with its fold's model. The holdout has folds too, for a fair comparison."""
-        shown, folds = self._shown(records), fold_of(self.seed, split, rows)
+        shown, folds = self._shown(records), fold_of(self.seed, split, rows, records.people)
         decisions = np.empty((len(shown), shown.n_values))
         for fold, attack_model in enumerate(self.out_of_fold):
             which = np.flatnonzero(folds == fold)
@@ -148,7 +157,7 @@ def fit_attack(
     if not attack.learns:
         return FittedAttack(attack, auxiliary.seed, fit_on(np.arange(0)))
     supervised = Capability.EXAMPLES in attack.capabilities
-    folds = fold_of(auxiliary.seed, "train", rows)
+    folds = fold_of(auxiliary.seed, "train", rows, sample.people)
     with threadpool_limits(1):  # BLAS adds in an order that depends on its threads
         on_all = None if supervised else fit_on(np.arange(len(shown)))
         out_of_fold = [
@@ -161,7 +170,7 @@ def learning_curve(
     attack: Attack, sample: KnownRecords, rows: Ints, auxiliary: AuxiliaryKnowledge, truth: Ints
 ) -> dict[int, Guesses]:
     """Guess the sample out of fold from only a few examples, for each number that every fold can supply."""
-    supply = len(rows) - np.bincount(fold_of(auxiliary.seed, "train", rows)).max(initial=0)
+    supply = len(rows) - np.bincount(fold_of(auxiliary.seed, "train", rows, sample.people)).max(initial=0)
     return {
         size: fit_attack(attack, sample, rows, auxiliary, truth, most_records=size).guess(
             sample, rows, "train"
@@ -171,8 +180,10 @@ def learning_curve(
     }
 
 
-def fold_of(seed: int, split: str, rows: Ints) -> Ints:
-    return (seeds.uniform(seed, f"fold/{split}", rows) * FOLDS).astype(int)
+def fold_of(seed: int, split: str, rows: Ints, people: Ints | None = None) -> Ints:
+    """Give each record its fold. A person's records share one, or some would teach the others' value."""
+    purpose, keys = (f"fold/{split}", rows) if people is None else ("fold/person", people)
+    return (seeds.uniform(seed, purpose, keys) * FOLDS).astype(int)
 
 
 def _visible_records(attack: Attack, records: KnownRecords) -> KnownRecords:

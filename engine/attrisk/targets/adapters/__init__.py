@@ -82,11 +82,18 @@ def load_file(file: ModelFile) -> Adapter:
     return adapter
 
 
+def files_of(file: ModelFile) -> dict[str, ModelFile]:
+    """List a model's files by name: those in its folder, or its own and any beside it that hold its weights."""
+    name = file.location.name
+    if file.is_folder:
+        return {f"{name}/{inside}": file / inside for inside in file.files()}
+    weights = kind.code().weight_files(file) if (kind := _kind_of(file)).module == "onnx" else ()
+    return {name: file, **{other: ModelFile(file.location.parent / other) for other in weights}}
+
+
 def digest_of(file: ModelFile) -> str:
     """Hash a model's file or folder, and any files beside it that hold its weights."""
-    if file.is_folder or (kind := _kind_of(file)).module != "onnx":
-        return file.digest()
-    others = [ModelFile(file.location.parent / name).digest() for name in kind.code().weight_files(file)]
+    others = [] if file.is_folder else [one.digest() for one in files_of(file).values() if one is not file]
     return seeds.digest(file.digest(), others) if others else file.digest()
 
 

@@ -4,18 +4,16 @@ A misfed model ignores the secret, which looks like no leak.
 """
 
 import contextlib
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from attrisk.arrays import Array
 from attrisk.data.column import Column
+from attrisk.data.people import PersonKey
 from attrisk.data.records import Records
-from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample, spaced_sample
+from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 from attrisk.errors import InputError, listing
@@ -25,13 +23,12 @@ from attrisk.targets.preflight.accuracy import SampleAccuracy
 from attrisk.targets.preflight.column_order import check_column_order
 from attrisk.targets.preflight.input_values import check_categories, fits_better_scaled, out_of_range
 from attrisk.targets.preflight.invariance import check_invariance
+from attrisk.targets.preflight.overlap import check_overlap
 from attrisk.targets.preflight.proof import prove_feed
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
 _FEED_ADVICE = "Give the columns in the order and form of training, or a Pipeline that scales and encodes."
-
-_TRAIN_ROWS, _HOLDOUT_ROWS = 1 << 18, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,13 @@ class Preflight:
     warnings: tuple[str, ...]
     seconds_per_query: float
     feed: Feed
+    overlaps: tuple[str, ...]
+    """What the holdout shares with the training split, if that is enough to hide memorisation."""
 
 
-def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Preflight:
+def preflight(
+    target: Target, table: Table, secrets: Sequence[Secret], person: PersonKey | None = None
+) -> Preflight:
     """Check a target on a sample, and raise `InputError` if an audit of it could not be trusted."""
     found = target.diagnostics
     diagnostics = Diagnostics(found.waived, [*target.model.warnings, *found.warnings], list(found.doubts))
@@ -75,13 +76,14 @@ def preflight(target: Target, table: Table, secrets: Sequence[Secret]) -> Prefli
             problem = "It predicts the training records clearly better when their numbers are scaled."
             diagnostics.refuse("range", problem, _FEED_ADVICE)
     warnings = [with_model_name(target.name, warning) for warning in diagnostics.warnings]
-    warnings += _check_overlap(target, table)
+    overlaps = check_overlap(target, table, person) if "holdout" in table.sizes else Diagnostics()
+    warnings += overlaps.warnings
     if not target.is_remote:
         # Work units are large, so a call's fixed cost vanishes.
         seconds = max(seconds - overhead, seconds / 10)
     if feed.proof != "saved-answers":
         feed = feed.model_copy(update={"doubts": tuple(dict.fromkeys(diagnostics.doubts))})
-    return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample), feed)
+    return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample), feed, tuple(overlaps.doubts))
 
 
 def _queried(records: Records, taken: Sequence[Secret], secrets: Sequence[Secret]) -> Records:
@@ -136,50 +138,6 @@ def _check_accuracy(
         diagnostics.warn(
             f"{accuracy}, and {baseline}. If it should do better, it is not fed as it was trained."
         )
-
-
-def _check_overlap(target: Target, table: Table) -> list[str]:
-    if "holdout" not in table.sizes:
-        return []
-    share = copied_share(table, [*target.inputs, target.label])
-    diagnostics = Diagnostics(target.model.spec.waive)
-    problem = (
-        f"The holdout overlaps the training split: {share:.0%} or more of its records are copies, "
-        "beyond what chance explains. That hides memorisation."
-    )
-    if share >= 0.5:
-        advice = "Give records that the model never saw, or no holdout."
-        diagnostics.refuse("overlap", problem.replace("100% or more", "100%"), advice)
-    elif share > 0:
-        diagnostics.warn(problem.replace(" 0% or more", " some"))
-    return diagnostics.warnings
-
-
-def copied_share(table: Table, names: Sequence[str]) -> float:
-    """Estimate the share of the holdout that is copied from the training split; 0 unless that is clear.
-
-    People can be alike on a few columns, so the yardstick is how often a training record has a duplicate
-    among the other training records. A large table is judged from a spaced sample, which gives a lower bound.
-    """
-    train = pd.Index(_hashes(spaced_sample(table, "train", names, _TRAIN_ROWS)))
-    holdout = pd.Index(_hashes(spaced_sample(table, "holdout", names, _HOLDOUT_ROWS)))
-    seen = float(holdout.isin(train).mean())
-    if seen == 0:
-        return 0.0
-    chance = float(train.duplicated(keep=False).mean())
-    pooled = (seen * len(holdout) + chance * len(train)) / (len(holdout) + len(train))
-    # Duplicates come in pairs, which doubles the variance on the training side.
-    error = math.sqrt(pooled * (1 - pooled) * (1 / len(holdout) + 2 / len(train)))
-    return (seen - chance) / (1 - chance) if seen - chance > 4 * error else 0.0
-
-
-def _hashes(records: Records) -> Array:
-    hashes = np.zeros(len(records), np.uint64)
-    for values in records.columns.values():
-        hashes += values.view(np.uint64) if values.dtype == np.float64 else values.astype(np.uint64)
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-    return hashes
 
 
 @contextlib.contextmanager

@@ -1,27 +1,18 @@
 """Check what changes a model's answers. The secret should; the batch, the order and the time should not."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats
+from attrisk.arrays import Floats
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
-from attrisk.errors import AttriskError
-from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.preflight.secret_coding import explain_indifference
 from attrisk.targets.saved_answers import TOLERANCE
 from attrisk.targets.target import Target
-
-_RESPELLINGS: dict[str, Callable[[str], str]] = {
-    "with a space in front": " {}".format,
-    "in lower case": str.lower,
-    "in capitals": str.upper,
-    "with a capital first": str.capitalize,
-}
 
 
 def check_invariance(
@@ -52,7 +43,7 @@ def check_invariance(
     for index, secret in enumerate(secrets, 1):
         swapped = together[index * len(few) : (index + 1) * len(few)]
         if _are_equal(swapped, original[places]):
-            _explain_indifference(target, sample, fit, secret, diagnostics)
+            explain_indifference(target, sample, fit, secret, diagnostics)
     return overhead
 
 
@@ -98,57 +89,3 @@ def _explain_change(
             f"Its answer to a record depends on the batch that the record is in{amount}.",
             "Fit its encoders and scalers once, on the training data, and switch off its training mode.",
         )
-
-
-def _explain_indifference(
-    target: Target, sample: Records, fit: SampleAccuracy, secret: Secret, diagnostics: Diagnostics
-) -> None:
-    size = 60 if target.is_remote else len(sample)
-    sample, original = sample.take(slice(size)), fit.answers.scores(fit.classes)[:size]
-    swapped = _swapped(sample, secret)
-    if not _are_equal(_scores(target, swapped), original):
-        return
-    problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
-    converter = target.converters[target.inputs.index(secret.columns[0])]
-    is_described = converter.feature.categories is not None or converter.feature.takes == "number"
-    few = slice(10 if target.is_remote else size)
-    both = Records.concat([sample.take(few), swapped.take(few)])
-    for how, lookup in () if is_described else _respellings(converter):
-        if _reacts(target, replace(converter, lookup=lookup, dtype=lookup.dtype), both):
-            fix = f"Give the values of {secret.name!r} as it was trained on them; data.replace renames them."
-            diagnostics.refuse("categories", f"{problem}, but it does when the values are {how}.", fix)
-            return
-    if not is_described and fit.is_guessing:
-        problem += ", and its labels are no better than chance."
-        diagnostics.refuse("accuracy", problem, "Give the values as it was trained on them.")
-    else:
-        diagnostics.warn(
-            f"{problem}. Either it makes little use of that column, or it was trained on other values."
-        )
-
-
-def _respellings(converter: InputConverter) -> Iterator[tuple[str, Array]]:
-    """List other ways to write a text column, as look-up tables for its converter."""
-    if (
-        converter.lookup is None
-        or converter.column.kind != "text"
-        or converter.dtype.kind != "O"
-        or converter.dtype == "category"
-    ):
-        return
-    *texts, blank = converter.lookup
-    for how, respell in _RESPELLINGS.items():
-        if (values := [respell(text) if isinstance(text, str) else text for text in texts]) != texts:
-            yield how, np.array([*values, blank], dtype=object)
-    yield "numbered 0, 1, ...", np.array([*range(len(texts)), blank], dtype=object)
-
-
-def _reacts(target: Target, converter: InputConverter, both: Records) -> bool:
-    """Tell whether, with this converter, the two halves of `both` are answered differently."""
-    converters = tuple(
-        converter if other.column is converter.column else other for other in target.converters
-    )
-    try:
-        return not _are_equal(*np.split(_scores(replace(target, converters=converters), both), 2))
-    except AttriskError:
-        return False

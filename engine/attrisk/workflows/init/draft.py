@@ -19,7 +19,8 @@ from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import ReadOptions, SensitiveSpec, SplitSpec
+from attrisk.spec.sections import ReadOptions, SplitSpec
+from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.diagnostics import ModelError, RereadError, UntrustedError
 from attrisk.targets.input_conversion import needs_codes

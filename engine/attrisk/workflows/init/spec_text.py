@@ -9,7 +9,8 @@ from pathlib import Path
 import yaml
 
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import SensitiveSpec, SplitSpec
+from attrisk.spec.sections import SplitSpec
+from attrisk.spec.sensitive import SensitiveSpec
 
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)([A-Za-z_]|\.{0,2}/)[A-Za-z0-9_./-]*")
 _COMMENTS_START = 40

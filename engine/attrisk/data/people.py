@@ -1,0 +1,148 @@
+"""People and their records. A person with several records counts once, and lies in one fold."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from attrisk.arrays import Array, Floats, Ints, exactly_summable
+from attrisk.data.column import Column, Originals
+from attrisk.data.records import Records, Split
+from attrisk.data.sampling import spaced_sample
+from attrisk.data.table import Table
+
+_TRAIN_ROWS, _HOLDOUT_ROWS = 1 << 18, 1 << 16
+_CLEAR = 4  # standard errors
+_RARELY_ALIKE = 0.05  # the share of people who may have a look-alike, if equal records are to be one person
+
+
+@dataclass(frozen=True)
+class PersonKey:
+    """Tells whose a record is: records that are equal in these columns are one person's."""
+
+    columns: tuple[Column, ...]
+
+    @staticmethod
+    def of(table: Table, names: Sequence[str]) -> "PersonKey":
+        return PersonKey(tuple(replace(table.columns[name], originals=Originals()) for name in names))
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def __call__(self, records: Records) -> Ints:
+        """Give each record its person's number. One with no value gets a negative number of its own."""
+        tidy = {column.name: column.tidy(records[column.name]) for column in self.columns}
+        is_named = np.logical_or.reduce([column.present(records[column.name]) for column in self.columns])
+        numbers = (row_hashes(Records(records.rows, tidy)) >> np.uint64(1)).view(np.int64)
+        return np.where(is_named, numbers, -1 - records.rows)
+
+
+@dataclass(frozen=True)
+class People:
+    """The people behind some of a table's records, and what part of a person each record counts for."""
+
+    key: PersonKey
+    repeated: Ints
+    """The numbers of the people who have several records, sorted."""
+    records: Ints
+    """How many each of those has."""
+
+    def weights(self, numbers: Ints) -> Floats:
+        """Weigh the records of these people, so that each person's add up to 1."""
+        if not len(self.repeated):
+            return np.ones(len(numbers))
+        place = np.minimum(self.repeated.searchsorted(numbers), len(self.repeated) - 1)
+        return exactly_summable(np.where(self.repeated[place] == numbers, 1 / self.records[place], 1))
+
+
+def count_people(
+    table: Table, key: PersonKey, names: Sequence[str], kept: Callable[[Records], Records]
+) -> People:
+    """Count each person's records among those that are `kept`, which is told from the named columns."""
+    counts = _record_counts(table, key, list(table.sizes), names, kept)
+    repeated = counts[counts > 1]
+    return People(key, repeated.index.to_numpy(np.int64), repeated.to_numpy(np.int64))
+
+
+def shared_people(table: Table, key: PersonKey) -> float:
+    """Measure the share of the holdout's people who are in the training split too."""
+    splits: tuple[Split, ...] = ("train", "holdout")
+    train, holdout = (_record_counts(table, key, [split]).index for split in splits)
+    return float(holdout.isin(train).mean()) if len(holdout) else 0.0
+
+
+def _record_counts(
+    table: Table,
+    key: PersonKey,
+    splits: Sequence[Split],
+    names: Sequence[str] = (),
+    kept: Callable[[Records], Records] | None = None,
+) -> pd.Series:
+    parts = table.map(functools.partial(_count_block, key, kept), table.blocks(splits), [*key.names, *names])
+    return pd.concat(parts).groupby(level=0).sum()
+
+
+def _count_block(key: PersonKey, kept: Callable[[Records], Records] | None, records: Records) -> pd.Series:
+    numbers = key(kept(records) if kept else records)
+    return pd.Series(numbers[numbers >= 0]).value_counts(sort=False)
+
+
+@dataclass(frozen=True)
+class Copies:
+    """How often records are equal in some columns. A large table is judged from a spaced sample."""
+
+    across: float
+    """The share of the holdout's records that equal a training record."""
+    within: float
+    """The share of the training records that equal another."""
+    error: float
+    """The standard error of their difference. By chance alone, the two are the same."""
+
+    @staticmethod
+    def of(table: Table, names: Sequence[str]) -> "Copies":
+        train = pd.Index(row_hashes(spaced_sample(table, "train", names, _TRAIN_ROWS)))
+        holdout = pd.Index(row_hashes(spaced_sample(table, "holdout", names, _HOLDOUT_ROWS)))
+        across, within = float(holdout.isin(train).mean()), float(train.duplicated(keep=False).mean())
+        pooled = (across * len(holdout) + within * len(train)) / (len(holdout) + len(train))
+        # Duplicates come in pairs, which doubles the variance on the training side.
+        return Copies(across, within, math.sqrt(pooled * (1 - pooled) * (1 / len(holdout) + 2 / len(train))))
+
+    @property
+    def copied_share(self) -> float:
+        """The share of the holdout that is copied from the training split; 0 unless that is clear."""
+        excess = self.across - self.within
+        return excess / (1 - self.within) if excess > _CLEAR * self.error else 0.0
+
+    @property
+    def repeats_records(self) -> bool:
+        """Whether the training split holds copies of records, although different people are rarely alike."""
+        return self.across < _RARELY_ALIKE and self.within - self.across > max(_CLEAR * self.error, 0.01)
+
+
+def is_oversampled(table: Table, inputs: Sequence[str], balanced: Sequence[str]) -> bool:
+    """Tell whether the training split repeats records so as to even out one of the `balanced` columns."""
+    if "holdout" not in table.sizes:
+        return False
+    names = list(dict.fromkeys([*inputs, *balanced]))
+    train = spaced_sample(table, "train", names, _HOLDOUT_ROWS)
+    is_copy = pd.Index(row_hashes(train)).duplicated(keep=False)
+    if not is_copy.any():
+        return False
+    # Copies that were made for another reason fall on every value alike.
+    shares = (pd.Series(is_copy).groupby(train[name]).agg(["mean", "size"]) for name in balanced)
+    is_uneven = any(np.ptp(by["mean"][by["size"] >= 100].tolist() or [0]) > 0.2 for by in shares)
+    return is_uneven and Copies.of(table, names).repeats_records
+
+
+def row_hashes(records: Records) -> Array:
+    """Hash each record's values."""
+    hashes = np.zeros(len(records), np.uint64)
+    for values in records.columns.values():
+        hashes += values.view(np.uint64) if values.dtype == np.float64 else values.astype(np.uint64)
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+    return hashes

@@ -1,0 +1,119 @@
+"""A table's records as the attacks and the counts get them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from attrisk.arrays import Floats, Ints
+from attrisk.attacks.shared import Attribute, KnownRecords
+from attrisk.data.column import Column, Originals
+from attrisk.data.levels import Levels
+from attrisk.data.people import People
+from attrisk.data.records import Records
+from attrisk.data.secret import Secret
+from attrisk.data.table import Table
+from attrisk.errors import RunError
+from attrisk.queries.log import LoggedAnswers
+from attrisk.targets.answers import Answers
+from attrisk.targets.classes import Classes
+from attrisk.targets.target import Target
+
+
+@dataclass(frozen=True)
+class AuditedRecords:
+    """Records that have a label and a true value. Only `known` is ever shown to an attack."""
+
+    rows: Ints
+    known: KnownRecords
+    truth: Ints
+    groups: Mapping[str, Ints]
+    weights: Floats | None = None
+    """The part of a person that each record counts for; None when each is a person."""
+    logged: LoggedAnswers | None = None
+
+    def with_answers(self, logged: LoggedAnswers) -> "AuditedRecords":
+        """Join the records with the model's logged answers about them."""
+        if not np.array_equal(logged.rows, self.rows):
+            raise RunError("A query log does not hold the records that it should. Run into a new folder.")
+        observed = None if logged.answers is None else logged.answers.scores(self.known.n_classes)
+        return replace(
+            self, known=replace(self.known, tallies=logged.tallies, observed=observed), logged=logged
+        )
+
+    def take(self, which: Ints) -> "AuditedRecords":
+        groups = {name: codes[which] for name, codes in self.groups.items()}
+        logged = self.logged and self.logged.take(which)
+        weights = None if self.weights is None else self.weights[which]
+        return AuditedRecords(
+            self.rows[which], self.known.take(which), self.truth[which], groups, weights, logged
+        )
+
+    def coarsened(self, decimals: int | None) -> "AuditedRecords":
+        """Answer as a model would that rounds its scores, or with None gives only labels."""
+        assert self.logged is not None, "the records were not joined with their answers"
+        tallies, observed = self.logged.tallies, self.logged.answers
+        scores = (
+            None
+            if decimals is None or observed is None or observed.probabilities is None
+            else observed.probabilities.round(decimals)
+        )
+        coarse = LoggedAnswers(
+            self.rows, tallies and tallies.coarsened(decimals), observed and Answers(observed.labels, scores)
+        )
+        return self.with_answers(coarse)
+
+
+@dataclass(frozen=True)
+class RecordView:
+    """Turns a table's records into audited ones. It holds no model, so tasks can be sent it."""
+
+    label: str
+    classes: Classes
+    secret: Secret
+    known: Sequence[Column]
+    subgroups: Mapping[str, Levels] = field(default_factory=dict)
+    people: People | None = None
+
+    @staticmethod
+    def of(
+        table: Table, target: Target, secret: Secret, known: Sequence[str], people: People | None = None
+    ) -> "RecordView":
+        """Make a view with these known columns."""
+        columns = [replace(table.columns[name], originals=Originals()) for name in known]
+        return RecordView(target.label, target.matched, secret, columns, people=people)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        person = self.people.key.names if self.people else ()
+        return [
+            self.label,
+            *self.secret.columns,
+            *(column.name for column in self.known),
+            *self.subgroups,
+            *person,
+        ]
+
+    def __call__(self, records: Records) -> AuditedRecords:
+        labels, truth = self.classes.of_labels(records[self.label]), self.secret.truth(records)
+        usable = (labels >= 0) & (truth >= 0)
+        if not usable.all():
+            records, labels, truth = records.take(usable), labels[usable], truth[usable]
+        attributes = tuple(
+            Attribute(
+                column.name,
+                len(column.values) if column.is_coded else None,
+                column.tidy(records[column.name]),
+            )
+            for column in self.known
+        )
+        numbers = weights = None
+        if self.people:
+            numbers = self.people.key(records)
+            weights = self.people.weights(numbers)
+        known = KnownRecords(
+            attributes, labels, len(self.classes.names), self.secret.value_of, people=numbers
+        )
+        groups = {name: levels.codes(records[name]) for name, levels in self.subgroups.items()}
+        return AuditedRecords(records.rows, known, truth, groups, weights)

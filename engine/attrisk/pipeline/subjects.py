@@ -1,0 +1,140 @@
+"""Decide what a model is attacked on: each secret as the model can read it, and whether it is blank."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from attrisk import seeds
+from attrisk.attacks.shared import KnownRecords
+from attrisk.data.derived_secrets import blank_secret, with_linked
+from attrisk.data.people import People, PersonKey, count_people, is_oversampled
+from attrisk.data.records import Records, Split
+from attrisk.data.sampling import Sample, labelled_records, records_with_blanks, shuffled_sample
+from attrisk.data.secret import BlankSecret, Secret
+from attrisk.errors import AttriskError
+from attrisk.pipeline.load import Inputs
+from attrisk.pipeline.record_view import AuditedRecords, RecordView
+from attrisk.queries.planner import audited
+from attrisk.queries.recompute import Recompute
+from attrisk.scoring.giveaway_columns import GiveawayColumn, find_giveaways
+from attrisk.scoring.linked_columns import StandIns, StandInSearch
+from attrisk.spec.policy import Limits
+from attrisk.targets.experiments import Experiments
+from attrisk.targets.target import Target
+
+_LEARNT_FROM, _TESTED_ON = 6_000, 3_000  # records in the search for stand-ins
+_FEWEST_TESTED = 200
+_DETERMINES = 0.999  # the MCC from which a column is another way to write the secret
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What one finding is about: a secret, as one model can read it."""
+
+    secret: Secret
+    """Its candidates also set the linked inputs that the spec names, unless `recompute` does."""
+    recompute: Recompute | None
+    known: tuple[str, ...]
+    """The columns that the attacker knows, under full knowledge."""
+    people: People | None
+    """None when each record is a person."""
+    giveaways: tuple[GiveawayColumn, ...]
+    stand_ins: StandIns
+    limits: Limits | None
+    blank_of: str | None = None
+
+    def is_read_by(self, target: Target) -> bool:
+        """Tell whether a model takes the secret, or a column that is linked to it."""
+        return not {*self.secret.columns, *self.secret.linked}.isdisjoint(target.inputs)
+
+
+def named_subject(inputs: Inputs, target: Target, secret: Secret) -> Subject:
+    """Make the subject for a secret that the spec asks for."""
+    return _subject(inputs, target, secret, secret)
+
+
+def blank_subjects(inputs: Inputs, target: Target, secrets: Sequence[Secret]) -> Iterator[Subject]:
+    """Make a subject of each secret's being blank, where enough are and the model can tell."""
+    for secret in secrets:
+        blank = blank_secret(secret, inputs.table)
+        if blank and _tells_blanks(inputs, target, blank, inputs.recomputes.get(secret.name)):
+            subject = _subject(inputs, target, replace(blank, linked=secret.linked), secret)
+            yield replace(subject, blank_of=secret.name)
+
+
+def _subject(inputs: Inputs, target: Target, secret: Secret, named: Secret) -> Subject:
+    table, recompute = inputs.table, inputs.recomputes.get(named.name)
+    hidden = {*secret.columns, *secret.linked}
+    known = tuple(name for name in dict.fromkeys([*target.inputs, *inputs.also_known]) if name not in hidden)
+    linked = tuple(name for name in secret.linked if name in target.inputs)
+    secret, recompute = replace(secret, linked=linked), recompute if linked else None
+    people = _people(inputs, target, secret)
+    giveaways = find_giveaways(table, secret, known, inputs.spec.seed, people and people.key)
+    others = [name for name in known if name in target.inputs]
+    view = RecordView.of(table, target, secret, others, people=people)
+    stand_ins = _search(inputs, view).find([one.column for one in giveaways if one.column in others])
+    if linked and not recompute:
+        secret = with_linked(secret, (), table)
+    return Subject(secret, recompute, known, people, giveaways, stand_ins, inputs.own_limits.get(named.name))
+
+
+def _people(inputs: Inputs, target: Target, secret: Secret) -> People | None:
+    """Find whose the audited records are: by `data.person`, or else by the copies in an oversampled file."""
+    table, balanced = inputs.table, [target.label, *secret.columns]
+    if inputs.person:
+        names = [inputs.person]
+    elif is_oversampled(table, target.inputs, balanced if secret.edges is None else [target.label]):
+        names = list(dict.fromkeys([*target.inputs, *balanced]))
+    else:
+        return None
+    kept = functools.partial(audited, classes=target.matched, label=target.label, secret=secret)
+    people = count_people(table, PersonKey.of(table, names), balanced, kept)
+    return people if len(people.repeated) else None
+
+
+def _search(inputs: Inputs, view: RecordView) -> StandInSearch:
+    """Set up the search on the training split. It is tested on the holdout, or else on a third of the people."""
+
+    def sampled(split: Split, size: int) -> AuditedRecords:
+        # Many records may lack the secret. The seed is fixed, so that a new one reuses the logs.
+        records = view(Sample.of(inputs.table, [split], 4 * size).records(view.names))
+        return records.take(seeds.subsample(records.rows, size, 0))
+
+    def without_labels(records: AuditedRecords) -> KnownRecords:
+        return replace(records.known, labels=np.zeros(len(records.rows), np.intp), n_classes=1)
+
+    learning = sampled("train", _LEARNT_FROM)
+    testing = sampled("holdout", _TESTED_ON) if "holdout" in inputs.table.sizes else None
+    if testing is None or len(testing.rows) < _FEWEST_TESTED:
+        people = learning.rows if learning.known.people is None else learning.known.people
+        is_tested = seeds.uniform(0, "stand-ins", people) < 1 / 3
+        learning, testing = (learning.take(np.flatnonzero(part)) for part in (~is_tested, is_tested))
+    return StandInSearch(without_labels(learning), learning.truth, without_labels(testing), testing.truth)
+
+
+def _tells_blanks(inputs: Inputs, target: Target, blank: BlankSecret, recompute: Recompute | None) -> bool:
+    """Tell whether the model answers about records that lack the value, and can see that they do."""
+    table = inputs.table
+    names = list(dict.fromkeys([*target.inputs, *blank.columns, *(recompute.columns if recompute else ())]))
+    model = Experiments(target, labelled_records(table, names, target.label))
+    lacking = model.pool.take(blank.truth(model.pool) == 1)
+    odd = records_with_blanks(table, names, list(model.pool.columns), target.label, 2)
+    sample = Records.concat(
+        [shuffled_sample(part, model.size // 2) for part in (model.pool, lacking)] + [odd]
+    )
+    tried = blank.put_in(sample, [-1, 0, -2])  # the blank, and the lowest and highest value
+    try:
+        tried = recompute(tried) if recompute else tried
+    except AttriskError:
+        return False
+    if (answers := model.ask(tried, retries=False)) is None:
+        return False
+    first, *others = np.split(answers.scores(len(target.classes)), 3)
+    if any(not np.allclose(first, other, 0, 1e-7) for other in others):
+        return True
+    markers = find_giveaways(table, blank, [name for name in target.inputs if name not in blank.columns])
+    return not set(blank.given.linked).isdisjoint(target.inputs) or any(
+        one.mcc >= _DETERMINES for one in markers
+    )

@@ -1,0 +1,128 @@
+"""Measure memorisation: how much better an attack does on the training split than on a like holdout.
+
+MCC depends on the mix of labels and values, which differs between the splits whenever the training file was
+rebalanced. So the holdout is weighted to the training split's mix. A stratum is one label with one value.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from attrisk import limits
+from attrisk.arrays import Floats
+from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
+from attrisk.formats.summary import LabelGap
+from attrisk.scoring.counts import Counts
+from attrisk.scoring.finding_inputs import Evidence
+from attrisk.scoring.intervals import ConfidenceInterval, mcc_slopes, paired_interval, strongest
+from attrisk.scoring.metrics import Z_95, mcc
+
+_CROSS_FITTING = math.sqrt(2)
+"""Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
+Where the learners fit only noise, that doubles the variance."""
+
+
+def memorisation(attack: str, train: Counts, holdout: Counts | None) -> ConfidenceInterval | None:
+    """Estimate one attack's MCC on the training split minus that on the weighted holdout."""
+    if holdout is None or attack not in holdout.attacks:
+        return None
+    return _gap(train.cross_fitted(attack), holdout.cross_fitted(attack))
+
+
+def label_gaps(evidence: Evidence, attacks: Sequence[str]) -> Iterator[LabelGap]:
+    """Measure memorisation within each label that has enough people in both splits, as one family."""
+    train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
+    if holdout is None:
+        return
+    sizes = train.by_label.sizes
+    shown = np.flatnonzero(np.minimum(sizes, holdout.by_label.sizes) >= limits.SMALLEST_GROUP).tolist()
+    for label in shown:
+        gaps = {
+            name: _gap(train.cross_fitted(name)[[label]], holdout.cross_fitted(name)[[label]])
+            for name in attacks
+        }
+        if figure := strongest(gaps, len(shown) * len(attacks), evidence.unknown, evidence.exact):
+            yield LabelGap(
+                label=evidence.codebook.classes[label],
+                description=evidence.codebook.describe_label(label),
+                n=int(sizes[label]),
+                memorisation=figure,
+            )
+
+
+def added_on(counts: Counts) -> ConfidenceInterval | None:
+    """Estimate informed's MCC minus imputation's on one split."""
+    if counts.paired is None or counts.n < limits.SMALLEST_GROUP:
+        return None
+    paired = paired_interval(counts.paired)
+    return paired and paired.widened(_CROSS_FITTING)
+
+
+def added_beyond_holdout(train: Counts, holdout: Counts | None) -> ConfidenceInterval | None:
+    """Estimate what the model adds on the training split, less what it adds for people it never saw.
+
+    That part is a pattern in the population which imputation failed to learn. A model that misleads on the
+    holdout, as one that memorises does, is not charged for that too.
+    """
+    inside = added_on(train)
+    outside = None if holdout is None or inside is None else _added_on_like_holdout(train, holdout)
+    if inside is None or outside is None:
+        return inside
+    beyond = inside - outside
+    low, high = np.minimum(inside.bounds(), beyond.bounds()).tolist()
+    median = min(inside.median, beyond.median)
+    return ConfidenceInterval(min(inside.value, beyond.value), median, median - low, high - median, limit=2)
+
+
+def holdout_weights(train: Floats, holdout: Floats) -> Floats:
+    """Weigh the holdout's people in each stratum up to the training split's. 0 where either has none."""
+    return np.divide(train, holdout, out=np.zeros(train.shape), where=holdout > 0)
+
+
+def _added_on_like_holdout(train: Counts, holdout: Counts) -> ConfidenceInterval | None:
+    plain = (
+        None
+        if holdout.paired is None or holdout.n < limits.SMALLEST_GROUP
+        else paired_interval(holdout.paired)
+    )
+    weights = holdout_weights(train.strata, holdout.strata)
+    with_model, without = (
+        mcc(np.einsum("lv,lvg->vg", weights, holdout.cross_fitted(name)))
+        for name in (WITH_MODEL, WITHOUT_MODEL)
+    )
+    if plain is None or np.isnan(value := float(with_model - without)):
+        return None
+    # Kish's design effect: uneven weights make the holdout count for less.
+    effect = holdout.n * np.sum(holdout.strata * weights**2) / np.sum(holdout.strata * weights) ** 2
+    return ConfidenceInterval(value, value, plain.below, plain.above, limit=2).widened(math.sqrt(effect))
+
+
+def _gap(train: Floats, holdout: Floats) -> ConfidenceInterval | None:
+    """Subtract the MCC of two (label, value, guess) tables, on the strata that both have."""
+    mix = train.sum(axis=2) * (holdout.sum(axis=2) > 0)
+    enough = min(mix.sum(), holdout[mix > 0].sum()) >= limits.SMALLEST_GROUP
+    if not enough or np.count_nonzero(mix.sum(axis=0)) < 2:
+        return None
+    (inside, first), (outside, second) = (
+        _standardised_mcc(table, mix / mix.sum()) for table in (train, holdout)
+    )
+    half = Z_95 * math.sqrt(first + second)
+    return ConfidenceInterval(inside - outside, inside - outside, half, half, limit=2)
+
+
+def _standardised_mcc(table: Floats, mix: Floats) -> tuple[float, float]:
+    """Compute the MCC that a split would have with this mix of strata, and its variance by the delta method.
+
+    For the variance each stratum gains two imagined people, who are guessed rightly as often as the others.
+    Without them, a small stratum whose guesses happen to agree would seem to have none.
+    """
+    values, sizes = table.shape[1], table.sum(axis=2)
+    sizes = np.where(sizes > 0, sizes, 1)
+    weighted = np.einsum("lv,lvg->vg", mix / sizes, table)
+    right = (np.einsum("lvv->", table) + 1) / (table.sum() + 2)
+    imagined = 2 * np.where(np.eye(values, dtype=bool), right, (1 - right) / (values - 1))
+    shares = (table + imagined) / (sizes + 2)[..., None]
+    slopes = mcc_slopes(np.einsum("lv,lvg->vg", mix, shares))
+    variances = (shares * slopes**2).sum(axis=2) - (shares * slopes).sum(axis=2) ** 2
+    return float(mcc(weighted)), float(np.sum(mix**2 * variances.clip(0) / sizes))

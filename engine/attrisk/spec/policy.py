@@ -1,0 +1,95 @@
+"""The `policy:` section: limits, a column's own limits, and accepted risks."""
+
+import re
+from datetime import date
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
+
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+
+from attrisk.spec.sections import Section, Text, as_list
+
+LimitName: TypeAlias = Literal[
+    "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
+]
+
+
+def _as_number(value: Any) -> Any:
+    """Read a number that a template has put in quotes."""
+    is_quoted = isinstance(value, str) and re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)([eE]-?\d+)?\s*", value)
+    return float(value) if is_quoted else value
+
+
+def _written_as_a_date(value: Any) -> Any:
+    """Refuse a number, which would be taken for seconds since 1970, and a date whose order is unclear."""
+    if isinstance(value, date) or (isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value)):
+        return value
+    raise ValueError("write it as year-month-day, such as 2027-06-30")
+
+
+_Unquoted = BeforeValidator(_as_number)
+_Limit = Annotated[float, Field(ge=0, le=1, strict=True), _Unquoted]
+_Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Limits(Section):
+    """Limits that a model must be shown to meet."""
+
+    max_exposure: _Limit | None = None
+    """The most MCC that an attack may reach on the training split."""
+    max_memorisation: _Limit | None = None
+    """The most MCC that an attack may gain on the training split over people that the model never saw."""
+    max_subgroup_exposure: _Limit | None = None
+    """The most MCC that an attack may reach within a subgroup."""
+    max_value_advantage: _Limit | None = None
+    """The most that an attack's recall of one value may exceed its false-positive rate."""
+
+    @field_validator(*get_args(LimitName))
+    @classmethod
+    def _has_a_value(cls, limit: float | None) -> float:
+        """Refuse a limit that a template left blank, which would switch the gate off."""
+        if limit is None:
+            raise ValueError("it has no value. Give a number, or remove the key")
+        return limit
+
+    @property
+    def limits(self) -> dict[LimitName, float]:
+        """The limits that are set."""
+        return {name: limit for name in get_args(LimitName) if (limit := getattr(self, name)) is not None}
+
+
+class AcceptedRisk(Section):
+    """A signed exception: one limit that one sensitive column need not meet, until a date."""
+
+    sensitive: Text
+    """The sensitive column, as the report names it."""
+    limit: LimitName
+    reason: _Words
+    """Why the risk is acceptable. It is printed in the report."""
+    by: _Words
+    """Who accepted it."""
+    until: Annotated[date, BeforeValidator(_written_as_a_date)]
+    """The last day on which it holds, in UTC."""
+    model: Text | None = None
+    """The model that it holds for. The default is every model of the audit."""
+
+    def covers(self, model: str, sensitive: str, limit: LimitName) -> bool:
+        """Tell whether it is about this limit on this finding, whatever the date."""
+        return self.model in (None, model) and (self.sensitive, self.limit) == (sensitive, limit)
+
+    def holds_on(self, day: date) -> bool:
+        return day <= self.until
+
+
+class PolicySpec(Limits):
+    """What may ship. Without any limit, the audit reports and does not gate."""
+
+    margin: Annotated[float, Field(gt=0, lt=0.5, strict=True), _Unquoted] = 0.05
+    """The MCC above which a verdict calls something a leak."""
+    count_observed: bool = False
+    """Also count an attacker who sees a person's own score: for products that show those scores."""
+    accepted: Annotated[tuple[AcceptedRisk, ...], BeforeValidator(as_list)] = ()
+    """Risks that somebody has signed for. Each gives exit status 0 until it lapses."""
+
+    def with_limits(self, own: Limits | None) -> Self:
+        """Make the policy for a column whose own limits replace those of the same name."""
+        return self.model_copy(update={str(name): at for name, at in own.limits.items()} if own else {})

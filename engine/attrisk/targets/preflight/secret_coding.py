@@ -1,0 +1,102 @@
+"""Tell a model that ignores the secret from one that learnt it under other codes, and so is misfed."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from attrisk.arrays import Array, Floats
+from attrisk.data.records import Records
+from attrisk.data.secret import Secret
+from attrisk.targets.converter import FLOAT, InputConverter
+from attrisk.targets.diagnostics import Diagnostics
+from attrisk.targets.experiments import Experiments
+from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.target import Target
+
+_MOST_CANDIDATES = 8
+_FAR = 1e9
+_RESPELLINGS: dict[str, Callable[[str], str]] = {
+    "with a space in front": " {}".format,
+    "in lower case": str.lower,
+    "in capitals": str.upper,
+    "with a capital first": str.capitalize,
+    "cut to their first letter": lambda text: text[:1].upper(),
+    "cut to their first letter, in lower case": lambda text: text[:1].lower(),
+}
+_PAIRS = (("no", "yes"), ("No", "Yes"), ("N", "Y"), ("female", "male"), ("Female", "Male"), ("F", "M"))
+
+
+def explain_indifference(
+    target: Target, sample: Records, fit: SampleAccuracy, secret: Secret, diagnostics: Diagnostics
+) -> None:
+    """Refuse a model that no candidate moves if other codes for them do, and else warn that it ignores them."""
+    picks = secret.spaced_candidates(_MOST_CANDIDATES)
+    sample = sample.take(slice(60 // len(picks) * 2 if target.is_remote else len(sample)))
+    model = Experiments(target, sample)
+    if _reacts(model, secret.put_in(sample, picks), len(picks)):
+        return
+
+    problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
+    place = target.inputs.index(secret.columns[0])
+    converter, few = target.converters[place], sample.take(slice(10 if target.is_remote else len(sample)))
+    fix = f"Give the values of {secret.name!r} as it was trained on them; data.replace renames them."
+    asked = secret.put_in(few, picks)
+    # Each candidate in turn gets a code, which the trial's converter turns into the value to try.
+    coded = asked.replace({converter.column.name: np.repeat(np.arange(len(picks), dtype=np.int32), len(few))})
+    blank = _answers_to_blanks(model, few, converter)
+    held = secret.candidates[converter.column.name][picks]
+    for how, values in _other_codings(converter, held) if converter.feature.categories is None else ():
+        trial = model.with_converters(
+            {place: InputConverter(converter.column, converter.feature, values.dtype, values)}
+        )
+        if _reacts(trial, coded, len(picks), blank):
+            diagnostics.refuse("categories", f"{problem}, but it does when the values are {how}.", fix)
+            return
+    is_described = converter.feature.categories is not None or converter.feature.takes == "number"
+    if not is_described and fit.is_guessing:
+        problem += ", and its labels are no better than chance."
+        diagnostics.refuse("accuracy", problem, "Give the values as it was trained on them.")
+    else:
+        diagnostics.warn(
+            f"{problem}. Either it makes little use of that column, or it was trained on other values."
+        )
+
+
+def _reacts(model: Experiments, records: Records, parts: int, blank: Floats | None = None) -> bool:
+    """Tell whether equal parts of some records are answered differently, other than as a `blank` would be."""
+    if (answers := model.ask(records, retries=False)) is None:
+        return False
+    scores = np.split(answers.scores(len(model.target.classes)), parts)
+    if blank is not None:  # a split between blanks and all else sends far numbers the way of the blanks
+        scores = [part for part in scores if not np.allclose(part, blank, 0, 1e-7)]
+    return any(not np.allclose(part, scores[0], 0, 1e-7) for part in scores)
+
+
+def _answers_to_blanks(model: Experiments, records: Records, converter: InputConverter) -> Floats | None:
+    column = converter.column
+    if not column.has_missing:
+        return None
+    blanks = np.full_like(records[column.name], column.blank)
+    answers = model.ask(records.replace({column.name: blanks}), retries=False)
+    return answers and answers.scores(len(model.target.classes))
+
+
+def _other_codings(converter: InputConverter, held: Array) -> Iterator[tuple[str, Array]]:
+    """List other ways in which some of a column's values may have been given in training."""
+    given, takes = np.asarray(converter(held)), converter.feature.takes
+    ranks = np.arange(len(held))
+    if all(isinstance(value, str) for value in given):
+        for how, respell in _RESPELLINGS.items():
+            if (texts := [respell(text) for text in given]) != list(given):
+                yield how, np.array(texts, object)
+    elif not converter.column.is_coded:
+        for factor in (100, 1000):
+            yield f"{factor} times smaller", held / factor
+            yield f"{factor} times larger", held * factor
+    for how, values in (("numbered 0, 1, ...", ranks), ("numbered 1, 2, ...", ranks + 1)):
+        yield how, values.astype(str).astype(object) if takes == "text" else values
+    if takes in ("any", "number"):
+        yield "scaled to lie around 0", np.linspace(-1, 1, len(held), dtype=FLOAT)
+        yield "numbers outside the table's range", np.linspace(-_FAR, _FAR, len(held), dtype=FLOAT)
+    for pair in _PAIRS if takes in ("any", "text") and len(held) == 2 else ():
+        yield f"written {pair[0]} and {pair[1]}", np.array(pair, object)

@@ -1,0 +1,32 @@
+"""A function of the user's own, other than a model, that workers call."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from attrisk.targets.adapters.function import find_function
+from attrisk.targets.model_source import UserCode
+
+
+@dataclass
+class UserFunction:
+    """One of the user's functions. One that is named in the spec is imported again by each worker."""
+
+    given: str | Callable[..., Any]
+    folder: str | None = None
+    code: UserCode = field(default_factory=UserCode)
+
+    def __post_init__(self) -> None:
+        self._function: Callable[..., Any] | None = (
+            find_function(self.given, self.code, self.folder) if isinstance(self.given, str) else self.given
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_function": None} if isinstance(self.given, str) else self.__dict__
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._function is None:
+            self.code.restore()
+            self._function = operator.attrgetter(str(self.given).rpartition(":")[2])(self.code.modules()[-1])
+        return self._function(*arguments)
