@@ -7,7 +7,7 @@ import numpy as np
 from attrisk.attacks import EXPOSURE
 from attrisk.attacks.shared.fit_and_guess import choose_guesses
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
-from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.scoring.counts import Codebook, Counts, Outcomes, expected_confusion
 from attrisk.scoring.finding_inputs import CodedColumn, Evidence, Rerun
 from attrisk.scoring.findings import assess
 from attrisk.scoring.summary import summarise
@@ -47,9 +47,8 @@ def outcomes_of(n, skill=0.0, *, prior=(0.5, 0.5), attacks=ATTACKS, seed=0):
         )
     cases = random.integers(1, 4, n).astype(np.int8)
     case_one = np.where(cases == 1, random.integers(0, values, n), -1)
-    return Outcomes(
-        rows, truth, random.integers(0, 2, n), guesses, {}, groups, random.random(n) < 0.8, cases, case_one
-    )
+    labels, right = random.integers(0, 2, n), random.random(n) < 0.8
+    return Outcomes(rows, truth, labels, guesses, {}, groups, right, cases, case_one, reacts=np.ones(n, bool))
 
 
 def evidence_of(train, holdout=None, *, codebook=None, unknown=(), model="tree", sensitive="secret", **more):
@@ -97,7 +96,9 @@ def example_summary():
 
             def rerun(skill, *attacks, make=make):
                 again = make(dict.fromkeys(attacks, skill), attacks=attacks)
-                return Rerun(again.truth, {name: guesses.values for name, guesses in again.guesses.items()})
+                return Rerun(
+                    {name: expected_confusion(again.truth, one) for name, one in again.guesses.items()}
+                )
 
             names = {"model": model, "sensitive": secret}
             evidence += [

@@ -21,7 +21,7 @@ from attrisk.data.staging import stage
 from attrisk.errors import InputError, RunError
 from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
-from attrisk.targets.preflight.checks import copied_share, preflight
+from attrisk.targets.preflight.checks import preflight
 from tests.support import PAPER, data_path, fit_pipeline, paper_model, paper_tables
 from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people
 from tests.targets.helpers import Checked, wrap

@@ -86,7 +86,7 @@ class Secret:
 
 @dataclass(frozen=True, kw_only=True)
 class LinkedSecret(Secret):
-    """A secret whose candidates are patterns: values of its own and its linked columns that occur together."""
+    """A secret whose candidates are patterns: its own and its linked columns' values, as they occur."""
 
     alone: Secret
     """The same secret without the linked columns, which tells each record's true value."""

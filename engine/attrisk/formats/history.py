@@ -8,7 +8,7 @@ from attrisk.errors import ExitStatus
 from attrisk.formats import Document
 from attrisk.formats.summary import Estimate, Outcome, Verdict
 
-Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage"]
+Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage", "certainty"]
 
 MOST_SCANS = 1_000
 
@@ -16,7 +16,7 @@ _WORST_FIRST = (ExitStatus.BREACHED, ExitStatus.BAD_INPUT, ExitStatus.FAILED, Ex
 
 
 class TrackedFigure(Estimate):
-    """One of a finding's three numbers, a subgroup's exposure or a value's advantage."""
+    """A finding's number, overall or in a group; a value's advantage; or the share that is singled out."""
 
     measure: Measure
     group_by: str = ""
@@ -25,7 +25,7 @@ class TrackedFigure(Estimate):
 
     @property
     def is_overall(self) -> bool:
-        return not self.group_by and self.measure != "advantage"
+        return not self.group_by and self.measure not in ("advantage", "certainty")
 
     @property
     def title(self) -> str:
@@ -33,7 +33,9 @@ class TrackedFigure(Estimate):
             return self.measure
         if self.measure == "advantage":
             return f"advantage on the value {self.group}"
-        return f"exposure where {self.group_by} is {self.group}"
+        if self.measure == "certainty":
+            return "the share of the training records that the model singles out"
+        return f"{self.measure} where {self.group_by} is {self.group}"
 
 
 class TrackedFinding(Document):
@@ -82,6 +84,10 @@ class VerdictChange(Document):
     sensitive: str
     before: Verdict | None
     after: Verdict | None
+    accuracy_before: float | None = None
+    accuracy_after: float | None = None
+    accuracy_on: Literal["train", "holdout"] = "holdout"
+    """The holdout, if both runs have one."""
 
 
 class RunComparison(Document):
@@ -126,6 +132,8 @@ class Baseline(Document):
     """The policy's status, which holds for as long as the inputs stay the same."""
     findings: tuple[TrackedFinding, ...]
     rises: int
+    method: int = 1
+    """How its findings were measured."""
 
 
 class ScanLog(Document):

@@ -11,8 +11,8 @@ Each stage has a file in this package, and returns its result:
 7. `score`: the findings, and the policy's result.
 8. `write`: the files of the run folder.
 
-`subjects` decides for stage 2 what each model is attacked on. `context` and `record_view` read the records for
-stages 4 to 6, and `forecast` estimates what a plan will take.
+`subjects` decides for stage 2 what each model is attacked on. `context` and `record_view` read the records
+for stages 4 to 6, and `forecast` estimates what a plan will take.
 """
 
 from datetime import UTC, datetime

@@ -43,7 +43,7 @@ def coded_columns(
 
 
 def _like_with_like(train: AuditedRecords, holdout: AuditedRecords) -> list[Floats]:
-    """Weigh both splits' records to one mix of labels and values. Each split's add up to its effective size."""
+    """Weigh both splits to one mix of labels and values. Each one's weights add up to its effective size."""
     size = train.known.n_classes * train.known.n_values
     strata = [part.known.labels * part.known.n_values + part.truth for part in (train, holdout)]
     inside, outside = (

@@ -1,6 +1,6 @@
 """Record what was audited, so that a report can be filed: the date, the models' types and the files."""
 
-import os
+import posixpath
 from collections.abc import Iterator, Sequence
 
 from attrisk.data.sources import File, listed
@@ -38,11 +38,11 @@ def _table_files(inputs: Inputs, executor: Executor) -> Iterator[AuditedFile]:
     ):
         checksums |= done
     for split, own in files.items():
-        folder = os.path.commonprefix([str(file.location.parent) + "/" for file in own]).rpartition("/")[0]
+        folder = posixpath.commonpath([f"/{file.location.parent.path}" for file in own] or ["/"])
         for file in own:
             yield AuditedFile(
                 role=split,
-                name=str(file.location).removeprefix(f"{folder}/"),
+                name=posixpath.relpath(f"/{file.location.path}", folder),
                 size=file.stamp[0],
                 sha256=checksums.get(file.location) or file.sha256(),
             )

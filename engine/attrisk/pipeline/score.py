@@ -87,7 +87,8 @@ def _warnings(plan: AuditPlan, planned: FindingPlan, left_out: Mapping[Split, in
     }
     for split, count in left_out.items():
         if count:
-            yield f"{count:,} of the {sizes[split]:,} {split} records were left out for {name!r}: {causes[split]}"
+            records = f"{count:,} of the {sizes[split]:,} {split} records"
+            yield f"{records} were left out for {name!r}: {causes[split]}"
 
 
 def _evidence(

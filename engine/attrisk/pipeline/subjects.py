@@ -71,7 +71,7 @@ def _subject(inputs: Inputs, target: Target, secret: Secret, named: Secret) -> S
     linked = tuple(name for name in secret.linked if name in target.inputs)
     secret, recompute = replace(secret, linked=linked), recompute if linked else None
     people = _people(inputs, target, secret)
-    giveaways = find_giveaways(table, secret, known, inputs.spec.seed, people and people.key)
+    giveaways = find_giveaways(table, secret, known, inputs.spec.seed, people.key if people else None)
     others = [name for name in known if name in target.inputs]
     view = RecordView.of(table, target, secret, others, people=people)
     stand_ins = _search(inputs, view).find([one.column for one in giveaways if one.column in others])
@@ -95,7 +95,7 @@ def _people(inputs: Inputs, target: Target, secret: Secret) -> People | None:
 
 
 def _search(inputs: Inputs, view: RecordView) -> StandInSearch:
-    """Set up the search on the training split. It is tested on the holdout, or else on a third of the people."""
+    """Set up the search. It is tested on the holdout, or else on a third of the training split's people."""
 
     def sampled(split: Split, size: int) -> AuditedRecords:
         # Many records may lack the secret. The seed is fixed, so that a new one reuses the logs.

@@ -32,7 +32,7 @@ class Tallies(PerRecord):
         return self.share if self.probability is None else self.probability
 
     def reacts(self, real: Floats | None = None) -> Bools:
-        """Tell for each record whether any candidate changes the answer, or differs from the `real` scores."""
+        """Tell for each record whether any candidate changes the answer, or differs from the `real` one."""
         gaps = [np.abs(part[:, 1:] - part[:, :1]) > _ROUNDING for part in (self.share, self.scores)]
         if real is not None:  # which a shortcut may round otherwise
             gaps.append(np.abs(self.scores[:, :1] - real[:, None]) > _SINGLE_PRECISION)

@@ -1,116 +1,176 @@
-"""Say in plain words what a verdict means, and what to do about it."""
+"""Say what to do about a finding. The advice follows the gate, and each step rests on the audit's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from attrisk.formats.summary import Finding, Outcome, Summary, Verdict
+from attrisk.formats.summary import Check, Finding, Summary
+from attrisk.report.decision import checks_of
+from attrisk.report.plain_words import worst_scenario
+from attrisk.report.text import quoted
+from attrisk.scoring.policy import NO_SUBGROUPS
 
-TONES: dict[Verdict | Outcome, str] = {
-    "memorised": "bad",
-    "inferable": "warn",
-    "not-assessed": "info",
-    "inconclusive": "info",
-    "none-detected": "good",
-    "breached": "bad",
-    "undecided": "info",
-    "met": "good",
-    "accepted": "warn",
+_AUDIT_AGAIN = "Audit again whenever the model or its data changes."
+_ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
+_LEAF_SHARE = 0.01  # of the training records; docs/report.md has what that was measured to do
+_LOOSER_FITS = {
+    "Forest Tree": "set `min_samples_leaf={leaf}`",
+    "HistGradient GradientBoosting": "set `min_samples_leaf={leaf}` and `max_depth=3`",
+    "XGB": "set `max_depth=3`, `min_child_weight={weight}` and `learning_rate=0.05`",
+    "LGBM LightGBM": "set `min_child_samples={leaf}` and `num_leaves=8`",
+    "CatBoost": "set `depth=3`, and stop early",
+    "Neighbors": "set `n_neighbors={leaf}` and `weights='uniform'`",
+    "MLP": "raise `alpha`, and set `early_stopping=True`",
+    "Logistic SVC": "lower `C`",
 }
-
-POLICY_WORDS: dict[Outcome, str] = {
-    "breached": "Do not ship: the policy is breached.",
-    "undecided": "Do not ship yet: there is too little evidence to decide the policy.",
-    "met": "Every limit of the policy is met.",
-}
-
-
-def meaning(finding: Finding, summary: Summary) -> str:
-    """Say in plain words what a finding's verdict means."""
-    secret = f"“{finding.sensitive}”"
-    match finding.verdict:
-        case "memorised":
-            return (
-                f"The model gives away {secret} of the people it was trained on, beyond what can be "
-                "worked out from patterns in the population."
-            )
-        case "inferable":
-            whom, cause = _for_whom(finding, summary), _cause(finding, summary)
-            return f"Someone who can query the model can infer {secret}{whom}. {cause}"
-        case "not-assessed" if not finding.is_input:
-            return f"The model does not take {secret}, so the query attacks cannot run. This is no all-clear."
-        case "not-assessed":
-            return f"Some attacks on {secret} that this model allows were left out. This is no all-clear."
-        case "none-detected":
-            return f"No attack that only queries the model inferred {secret} noticeably better than chance."
-        case "inconclusive":
-            return f"The evidence neither shows a leak of {secret} nor rules one out."
+"""By words in the model's type."""
 
 
 def actions(finding: Finding, summary: Summary) -> list[str]:
-    if finding.verdict in ("memorised", "inferable"):
-        return [*_against_a_leak(finding, summary), *_changes_that_help(finding, summary)]
-    if finding.verdict == "none-detected":
-        return ["Read what was not tested, and audit again whenever the model or its data changes."]
-    if finding.verdict == "inconclusive":
-        return list(_towards_a_decision(finding))
-    if finding.is_input:
-        return ["Remove `attacks` from the spec and run again: the logged queries are reused."]
-    baseline = (
-        f"Imputation reaches {finding.imputation.value:z.2f} from the other columns. "
-        if finding.imputation
-        else ""
-    )
-    return [f"{baseline}List it under `private` to find the inputs that stand in for it, and audit those."]
+    """List what to do, the surest step first."""
+    checks = checks_of(finding, summary)
+    if unmet := [check for check in checks if check.outcome in ("breached", "undecided")]:
+        steps = [step for check in sorted(unmet, key=_urgency) for step in _to_meet(check, finding, summary)]
+        return list(dict.fromkeys([*steps, *_better_models(finding, summary)]))
+    return list(_when_cleared(finding, checks) if checks else _without_limits(finding, summary))
 
 
-def _for_whom(finding: Finding, summary: Summary) -> str:
-    if finding.exposure and finding.exposure.low > summary.margin:
-        return ""
-    return f" for some people ({finding.hot_spots[0].name})" if finding.hot_spots else " for some people"
+def _urgency(check: Check) -> tuple[bool, bool]:
+    """Put breaches first, and among them exposure: leaving the column out mends memorisation too."""
+    return check.outcome != "breached", check.limit == "max_memorisation"
 
 
-def _cause(finding: Finding, summary: Summary) -> str:
-    if finding.memorisation is None:
-        return "Without a holdout, memorisation is not ruled out."
-    # Memorisation is measured over everybody, so it says little about the few in a hot spot.
-    if finding.memorisation.high > 2 * summary.margin or _for_whom(finding, summary):
-        return "Memorisation is neither shown nor ruled out."
-    return "That works about as well on people it never saw, so it reflects a pattern in the population."
-
-
-def _against_a_leak(finding: Finding, summary: Summary) -> Iterator[str]:
-    if finding.verdict == "memorised":
-        yield "Retrain it to fit less closely: larger leaves, early stopping, or differential privacy."
-    elif finding.is_input:
-        yield f"Retrain it without “{finding.sensitive}”, or restrict who may query it."
-    else:
-        yield "Restrict who may see the model's answers."
-    rule, exposure = finding.label_rule, finding.exposure
-    if rule and exposure and rule.low > summary.margin and rule.high >= exposure.low:
-        yield f"Guard the labels too: with no model, a rule on the label alone reaches {rule.value:z.2f}."
-    if finding.verdict == "inferable" and finding.memorisation is None:
-        yield "Add `data.holdout` to measure memorisation."
-    for standing in summary.comparison:
-        if (standing.model, standing.sensitive) == (finding.model, finding.sensitive) and standing.beaten_by:
-            yield f"Consider “{standing.beaten_by[0]}” instead: it is at least as accurate, and less exposed."
-
-
-def _changes_that_help(finding: Finding, summary: Summary) -> Iterator[str]:
-    now = finding.scenarios[0].exposure
-    tried = [(what_if.exposure, what_if.change) for what_if in finding.what_ifs if what_if.exposure]
-    if now is None or not tried or now.low <= summary.margin:
+def _when_cleared(finding: Finding, checks: Sequence[Check]) -> Iterator[str]:
+    if ends := [check.acceptance.until for check in checks if check.acceptance]:
+        yield f"Mend it or renew the acceptance by {min(ends)}. After that day the audit fails."
         return
-    lowest, change = min(tried, key=lambda pair: pair[0].value)
-    if lowest.high < now.low - summary.margin:
-        yield f"Returning {change} would lower exposure from {now.value:z.2f} to {lowest.value:z.2f}."
+    yield f"Nothing: its limits are met. {_AUDIT_AGAIN}"
+    if finding.verdict == "memorised" and all(check.limit != "max_memorisation" for check in checks):
+        yield "The policy has no `max_memorisation`, and so allows this. Check that you mean that."
+
+
+def _without_limits(finding: Finding, summary: Summary) -> Iterator[str]:
+    if finding.verdict == "memorised":
+        yield _fit_less_closely(finding, summary)
+    elif finding.verdict == "inferable":
+        yield f"Decide whether people who can query it may learn that. If not: {_leave_out(finding)}"
+    elif finding.verdict == "none-detected":
+        yield f"Read what was not tested. {_AUDIT_AGAIN}"
+    elif finding.more_records:
+        yield _more_records(finding.more_records)
+    yield from _towards_a_decision(finding)
+    if finding.verdict != "none-detected" and finding.is_used and "holdout" not in finding.records:
+        yield _ADD_HOLDOUT
+    if finding.verdict == "inconclusive":
+        yield "Until it is decided, treat the model as one that may leak."
+    yield from _better_models(finding, summary)
+
+
+def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
+    is_memorisation = check.limit == "max_memorisation"
+    if check.outcome == "breached" and is_memorisation:
+        yield from _against_memorisation(finding, summary)
+    elif check.outcome == "breached":
+        yield from _against_exposure(check, finding)
+    elif any(feed.doubts for feed in summary.feeds if feed.model == finding.model):
+        yield "Give the model `saved_answers`, or mend what the warnings say about how it is fed."
+    elif settings := list(_towards_a_decision(finding)):
+        yield from settings
+    elif is_memorisation and finding.is_used and (finding.holdout_doubts or not finding.memorisation):
+        yield (
+            _ADD_HOLDOUT
+            if "holdout" not in finding.records
+            else "Hold out a random part of the people, and retrain."
+        )
+    elif check.reason == NO_SUBGROUPS:
+        yield "List the columns to break the results down by under `subgroups`."
     else:
-        yield f"Rounding or hiding the scores helps little: exposure stays at {lowest.value:z.2f} or more."
+        if check.more_records:
+            yield _more_records(check.more_records)
+        if is_memorisation and check.measured and check.measured.low > 0:
+            yield from _against_memorisation(finding, summary)
+        elif finding.is_used:
+            yield _leave_out(finding)
+
+
+def _against_memorisation(finding: Finding, summary: Summary) -> Iterator[str]:
+    if any(
+        one.outcome == "breached" and one.limit != "max_memorisation" for one in checks_of(finding, summary)
+    ):
+        yield f"If the column must stay, mend the memorisation. {_fit_less_closely(finding, summary)}"
+        return
+    yield _fit_less_closely(finding, summary)
+    if finding.is_used:
+        yield f"If that is not enough: {_leave_out(finding)}"
+
+
+def _against_exposure(check: Check, finding: Finding) -> Iterator[str]:
+    scenario = worst_scenario(finding)
+    yield (
+        _leave_out(finding) if finding.is_used else "Do not show people's scores, or restrict who sees them."
+    )
+    baselines = {"the label alone gives": scenario.label_rule, "the other columns give": scenario.imputation}
+    for source, figure in baselines.items() if check.limit == "max_exposure" else ():
+        if figure and figure.low > check.at_most:
+            yield (
+                f"The limit of {check.at_most:g} is below what needs no model: {source} {figure.value:.2f}. "
+                "If the column must stay, restrict who may query the model, and record that in "
+                "`policy.accepted`."
+            )
+            break
+    # The what-ifs are of the overall figure under full knowledge, so they promise nothing about another.
+    if (
+        check.limit == "max_exposure"
+        and scenario is finding.scenarios[0]
+        and not finding.linked[len(scenario.linked) :]
+    ):
+        enough = (one for one in finding.what_ifs if one.exposure and one.exposure.abs_bound <= check.at_most)
+        if (what_if := next(enough, None)) and what_if.exposure:
+            yield f"Or return {what_if.change}: exposure then falls to {what_if.exposure.value:z.2f}."
+
+
+def _leave_out(finding: Finding) -> str:
+    """Advise leaving out the column and what stands in for it. The search has shown that this is enough."""
+    own = [finding.blank_of or finding.sensitive] if finding.is_input else []
+    through = worst_scenario(finding).linked or next(
+        (one.linked for one in finding.scenarios if one.linked), ()
+    )
+    names = [*own, *(() if finding.blank_of and own else through)]
+    if not names:
+        return "Restrict who may see the model's answers."
+    rest = "" if finding.twins else " No other input stands in for it, so queries then tell nothing."
+    return f"Retrain it without {quoted(names)}.{rest}"
+
+
+def _fit_less_closely(finding: Finding, summary: Summary) -> str:
+    kind = summary.provenance.model_types.get(finding.model, "")
+    leaf = int(min(max(round(_LEAF_SHARE * finding.records["train"], -1), 30), 300))
+    how = next(
+        (how for words, how in _LOOSER_FITS.items() if any(word in kind for word in words.split())), None
+    )
+    how = (
+        how.format(leaf=leaf, weight=leaf // 4)
+        if how
+        else "use larger leaves, early stopping or a stronger penalty"
+    )
+    return f"Retrain it to fit less closely: {how}."
+
+
+def _more_records(count: int) -> str:
+    return f"Audit with more records: about {count:,} more, and a holdout grown in step, should decide it."
 
 
 def _towards_a_decision(finding: Finding) -> Iterator[str]:
+    """Name the changes to the spec without which no number of records would decide."""
+    if any(one.attacks_left_out for one in finding.scenarios) or not any(
+        result.role == "informed" for result in finding.scenarios[0].attacks
+    ):
+        yield "Remove `attacks` from the spec and run again: the logged queries are reused."
     if finding.twins:
-        yield f"Audit “{finding.twins[0]}” too, or add it to `one_hot`: the model may read the value there."
-    if finding.more_records:
-        yield f"Audit more records: about {finding.more_records:,} more would decide it."
-    if "holdout" not in finding.records:
-        yield "Add `data.holdout`: records of the same population that the model was never trained on."
-    yield "Until it is decided, treat the model as one that may leak."
+        yield f"List the inputs that follow from it, such as {quoted(finding.twins)}, under its `linked`."
+    if finding.gaps:
+        yield "Raise `queries.budget` or the model's `max_queries`, so that every attack can run."
+
+
+def _better_models(finding: Finding, summary: Summary) -> Iterator[str]:
+    for standing in summary.comparison:
+        if (standing.model, standing.sensitive) == (finding.model, finding.sensitive) and standing.beaten_by:
+            yield f"Consider {quoted(standing.beaten_by[:1])} instead: as accurate or more, and less exposed."

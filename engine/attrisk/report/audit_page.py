@@ -12,10 +12,14 @@ from markupsafe import Markup, escape
 from attrisk import limits
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Estimate, Finding, Group, Scenario, Standing, Summary
-from attrisk.report import advice, html
+from attrisk.report import html
+from attrisk.report.advice import actions
+from attrisk.report.decision import TONES, decide, tone_of
 from attrisk.report.html import render
+from attrisk.report.plain_words import in_people, meaning, worst_scenario
 from attrisk.report.proxies_page import proxies_section
 from attrisk.report.text import count, printable, shortened
+from attrisk.scoring.verdicts import memorised_labels
 
 _WIDTH = 4.7
 _MARKERS = "osD^v"  # so that series differ without colour too
@@ -26,12 +30,14 @@ _Series = Mapping[str, Sequence[Estimate | None]]
 
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
     helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
+    words = actions, in_people, meaning, tone_of, worst_scenario, memorised_labels
     page = render(
         "audit.html",
         summary=summary,
         proxies=proxies and proxies_section(proxies),
-        advice=advice,
-        **{helper.__name__: helper for helper in helpers},
+        decision=decide(summary),
+        tones=TONES,
+        **{helper.__name__: helper for helper in (*helpers, *words)},
         count=count,
         prose=_prose,
         smallest=limits.SMALLEST_GROUP,

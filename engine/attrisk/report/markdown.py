@@ -3,21 +3,28 @@
 import re
 from collections.abc import Sequence
 
-from attrisk.formats.summary import Summary
-from attrisk.report import advice
+from attrisk.formats.summary import Provenance, Summary
+from attrisk.report.advice import actions
+from attrisk.report.decision import decide
+from attrisk.report.plain_words import in_people, meaning
 from attrisk.report.terminal import FINDING_HEADS, MCC_LEGEND, finding_row, unmet_limits
 from attrisk.report.text import printable
 
+_MOST_FILES = 12
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&$!#]")
 # GitHub links these even when they are escaped, so a joiner that does not show breaks them up.
 _LINKED = re.compile(r"(@|#|:(?=//|[a-z_+-]+:)|www(?=\.))", re.IGNORECASE)
 
 
 def markdown_summary(summary: Summary) -> str:
-    lines = [f"## attrisk: {_text(summary.name)}", ""]
-    if summary.policy is not None:
-        lines += [f"**{advice.POLICY_WORDS[summary.policy.outcome]}**", ""]
-        lines += _bullets(unmet_limits(summary.policy))
+    decision = decide(summary)
+    lines = [
+        f"## attrisk: {_text(summary.name)}",
+        "",
+        f"**{_text(decision.headline)}**",
+        "",
+        *_bullets(decision.reasons),
+    ]
     rows = [
         FINDING_HEADS,
         ["---"] * len(FINDING_HEADS),
@@ -27,13 +34,28 @@ def markdown_summary(summary: Summary) -> str:
     lines += [MCC_LEGEND, ""]
     for finding in summary.findings:
         lines += [f"### {_text(finding.model)}, {_text(finding.sensitive)}: {finding.verdict}", ""]
-        lines += [_text(advice.meaning(finding, summary)), "", *_bullets(advice.actions(finding, summary))]
+        achieved = [" ".join(parts) for parts in in_people(finding, summary)]
+        lines += [_text(str(meaning(finding, summary))), "", *_bullets(achieved)]
+        lines += ["What to do:", "", *_bullets(actions(finding, summary))]
+    if summary.policy is not None and (unmet := unmet_limits(summary.policy)):
+        lines += ["### Limits that are not met", "", *_bullets(unmet)]
     if summary.feeds:
         lines += ["### How each model's feed was verified", ""]
         lines += _bullets([f"{feed.model}: {feed.description}" for feed in summary.feeds])
     if summary.warnings:
         lines += ["### Warnings", "", *_bullets(summary.warnings)]
+    if audited := _audited(summary.provenance):
+        lines += ["### What was audited", "", *_bullets(audited)]
     return "\n".join(lines)
+
+
+def _audited(provenance: Provenance) -> list[str]:
+    lines = [f"Date: {provenance.date}"] if provenance.date else []
+    lines += [f"Model {name}: {kind}" for name, kind in provenance.model_types.items()]
+    # A table may have thousands of files, so the models' come first.
+    files = sorted(provenance.files, key=lambda file: file.role in ("train", "holdout"))
+    lines += [f"File of {file.role}: {file.name}, SHA-256 {file.sha256}" for file in files[:_MOST_FILES]]
+    return lines + ["summary.json lists the other files."] * (len(files) > _MOST_FILES)
 
 
 def _bullets(sentences: Sequence[str]) -> list[str]:

@@ -1,7 +1,9 @@
 """The tables that `run` and `diff` print on the terminal."""
 
-from attrisk.formats.history import Change, RunComparison
+from attrisk.formats.history import Change, RunComparison, VerdictChange
 from attrisk.formats.summary import Estimate, Finding, PolicyResult, Strongest, Summary
+from attrisk.report.advice import actions
+from attrisk.report.decision import checks_of, decide
 from attrisk.report.text import count, plain_table, wrapped
 
 FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
@@ -17,13 +19,19 @@ def closing_table(summary: Summary) -> str:
         f"Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
     )
     for finding in summary.findings:
-        # The table alone does not explain these: `inferable` may rest on a hot spot.
-        if finding.verdict in ("inferable", "not-assessed", "inconclusive"):
+        # The table alone does not explain these: a verdict may rest on a few people.
+        if finding.verdict != "none-detected":
             lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {' '.join(finding.reasons)}"))
     lines += [wrapped(f"Warning: {warning}") for warning in summary.warnings]
     if summary.policy is not None:
         lines.append(f"Policy: {summary.policy.outcome}")
         lines += [wrapped(f"  {line}") for line in unmet_limits(summary.policy)]
+    lines += ["", wrapped(decide(summary).headline)]
+    for finding in summary.findings:
+        checks = checks_of(finding, summary)
+        is_due = any(check.outcome != "met" for check in checks) if checks else finding.verdict == "memorised"
+        if is_due and (steps := actions(finding, summary)):
+            lines.append(wrapped(f"  {finding.model}, {finding.sensitive}: {steps[0]}"))
     return "\n".join(lines)
 
 
@@ -35,7 +43,7 @@ def finding_row(finding: Finding) -> list[str]:
 
 
 def unmet_limits(policy: PolicyResult) -> list[str]:
-    """Describe each limit that was breached or is undecided."""
+    """Describe each limit that is not met."""
     unmet = [check for check in policy.checks if check.outcome != "met"]
     return [f"{one.model}, {one.sensitive}, {one.limit} {one.outcome}: {one.reason}" for one in unmet]
 
@@ -49,12 +57,12 @@ def _figure(strongest: Strongest | None) -> str:
 def diff_text(comparison: RunComparison) -> str:
     inputs = comparison.inputs or ("The data, models and settings are the same.",)
     verdicts = [
-        [each.model, each.sensitive, each.before or "absent", each.after or "absent"]
+        [each.model, each.sensitive, each.before or "absent", each.after or "absent", _accuracies(each)]
         for each in comparison.verdicts
     ]
     parts = [
         "\n".join(map(wrapped, inputs)),
-        plain_table(["model", "sensitive", "before", "after"], verdicts),
+        plain_table(["model", "sensitive", "before", "after", "model's accuracy"], verdicts),
     ]
     if comparison.changes:
         heads = ["model", "sensitive", "figure", "before", "after", "change", ""]
@@ -65,6 +73,12 @@ def diff_text(comparison: RunComparison) -> str:
         was, now = comparison.policy_before or "none", comparison.policy_after or "none"
         closing += f" Policy: {was} before, {now} after."
     return "\n\n".join([*parts, closing])
+
+
+def _accuracies(change: VerdictChange) -> str:
+    both = (change.accuracy_before, change.accuracy_after)
+    where = "holdout" if change.accuracy_on == "holdout" else "training split"
+    return " to ".join("unknown" if one is None else f"{one:.1%}" for one in both) + f" on the {where}"
 
 
 def _change_row(change: Change) -> list[str]:

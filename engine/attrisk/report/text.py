@@ -1,7 +1,9 @@
 """Format plain text, in which no markup is interpreted and users' text stays text."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from attrisk.formats.summary import Finding
 
 _WIDTH = 110
 
@@ -33,3 +35,14 @@ def count(number: int) -> str:
     """Format a count of any size: those of queries can pass what a float holds."""
     digits = str(number)
     return f"{number:,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
+
+
+def quoted(names: Iterable[str]) -> str:
+    """List users' names in a sentence, such as “a”, “b” and “c”."""
+    *first, last = (f"“{name}”" for name in names)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def subject_of(finding: Finding) -> str:
+    """Name in a sentence what a finding is about."""
+    return f"who left {quoted([finding.blank_of])} blank" if finding.blank_of else quoted([finding.sensitive])

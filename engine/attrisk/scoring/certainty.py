@@ -32,7 +32,7 @@ def lifts_of(records: KnownRecords, truth: Ints) -> Floats:
 def lift_histogram(
     lifts: Floats, labels: Ints, truth: Ints, weights: Floats | None, classes: int, values: int
 ) -> Floats:
-    """Count the people in each (label, value, bin). Bin 0 has no lift, and the next ones are the narrowest."""
+    """Count the people in each (label, value, bin). Bin 0 has no lift, and the next are the narrowest."""
     if classes * values * _BINS > _MOST_CELLS:
         truth, values = np.zeros_like(truth), 1
     bins = np.where(lifts > _SMALLEST_LIFT, np.sqrt(lifts.clip(0, 1)) * (_BINS - 2) + 1, 0).astype(np.intp)

@@ -11,20 +11,33 @@ from attrisk.formats.history import (
     TrackedFinding,
     VerdictChange,
 )
-from attrisk.formats.summary import Estimate, Finding, Summary
-from attrisk.scoring.intervals import difference
+from attrisk.formats.summary import METHOD, Estimate, Finding, Scenario, Summary
+from attrisk.scoring import verdicts
+from attrisk.scoring.intervals import difference, share
 
 LEAST_RISE = 0.01
 """With millions of records any change is significant; one below this would not show in a report."""
+_OTHER_METHOD = (
+    "The two releases measure differently, so a verdict may change although the model has not. "
+    "Only the figures that both measure alike are compared."
+)
 
 
-def tracked_findings(summary: Summary) -> tuple[TrackedFinding, ...]:
-    """Extract the figures of a summary that are followed from run to run."""
+def tracked_findings(summary: Summary, method: int = METHOD) -> tuple[TrackedFinding, ...]:
+    """Extract the figures of a summary that are followed from run to run.
+
+    To compare it with a run of an earlier `method`, only those are kept that the method would also find.
+    """
+    is_newer = summary.method > method
     return tuple(
         TrackedFinding(
-            model=each.model, sensitive=each.sensitive, verdict=each.verdict, figures=tuple(_figures(each))
+            model=each.model,
+            sensitive=each.sensitive,
+            verdict=each.verdict,
+            figures=tuple(_figures_of_method_1(each) if is_newer else _figures(each, each.scenarios)),
         )
         for each in summary.findings
+        if not (is_newer and each.blank_of)
     )
 
 
@@ -37,37 +50,81 @@ def changes(before: Sequence[TrackedFinding], after: Sequence[TrackedFinding]) -
 
 def compare(before: Summary, after: Summary, inputs: Sequence[str] = ()) -> RunComparison:
     """Compare two summaries. `inputs` says how what was audited differs."""
-    old, new = (
-        {(each.model, each.sensitive): each.verdict for each in run.findings} for run in (before, after)
-    )
+    old, new = ({(each.model, each.sensitive): each for each in run.findings} for run in (before, after))
+    method = min(before.method, after.method)
+    found = changes(tracked_findings(before, method), tracked_findings(after, method))
+    if before.method != after.method:
+        inputs = [*inputs, _OTHER_METHOD]
+        # Added leakage was once counted in full, so that it is lower now says nothing about the model.
+        expected = "fell" if before.method < after.method else "rose"
+        found = tuple(
+            one.model_copy(update={"direction": None})
+            if (one.figure, one.direction) == ("added", expected)
+            else one
+            for one in found
+        )
     return RunComparison(
         inputs=tuple(inputs),
-        verdicts=tuple(
-            VerdictChange(model=key[0], sensitive=key[1], before=old.get(key), after=new.get(key))
-            for key in old | new
-        ),
-        changes=changes(tracked_findings(before), tracked_findings(after)),
+        verdicts=tuple(_verdict_change(*key, old.get(key), new.get(key)) for key in old | new),
+        changes=found,
         policy_before=before.policy.outcome if before.policy else None,
         policy_after=after.policy.outcome if after.policy else None,
     )
 
 
-def _figures(finding: Finding) -> Iterator[TrackedFigure]:
-    """List a finding's figures. Searched slices are left out, since each run finds its own."""
-    full = finding.scenarios[0]
+def _verdict_change(
+    model: str, sensitive: str, before: Finding | None, after: Finding | None
+) -> VerdictChange:
+    has_holdouts = all("holdout" in one.target_accuracy for one in (before, after) if one)
+    split: Literal["train", "holdout"] = "holdout" if has_holdouts else "train"
+    return VerdictChange(
+        model=model,
+        sensitive=sensitive,
+        before=before.verdict if before else None,
+        after=after.verdict if after else None,
+        accuracy_before=before.target_accuracy.get(split) if before else None,
+        accuracy_after=after.target_accuracy.get(split) if after else None,
+        accuracy_on=split,
+    )
+
+
+def _figures(finding: Finding, scenarios: Sequence[Scenario]) -> Iterator[TrackedFigure]:
+    """List a finding's figures in some scenarios. Slices are left out, since each run finds its own."""
+    numbers, full = (
+        verdicts.HeadlineFigures.of(scenarios),
+        next((one for one in scenarios if one.is_used), scenarios[0]),
+    )
     groups = [group for group in full.groups if group.kind in ("subgroup", "intersection")]
     found: list[tuple[Measure, str, str, Estimate | None]] = [
-        ("exposure", "", "", finding.exposure),
-        ("memorisation", "", "", finding.memorisation),
-        ("added", "", "", finding.added),
+        ("exposure", "", "", numbers.exposure),
+        ("memorisation", "", "", numbers.memorisation),
+        ("added", "", "", numbers.added),
     ]
     found += [("exposure", group.group_by, group.group, group.exposure) for group in groups]
     found += [("advantage", "", value.value, value.advantage) for value in full.values]
+    found += [
+        ("memorisation", "the label", gap.label, gap.memorisation)
+        for gap in verdicts.memorised_labels(scenarios)
+    ]
+    if few := verdicts.certain_about(scenarios):
+        found.append(("certainty", "", "", share(few.n, (finding.people or finding.records)["train"])))
     for measure, group_by, group, estimate in found:
         if estimate is not None:
             yield TrackedFigure(
                 measure=measure, group_by=group_by, group=group, **estimate.bare().model_dump()
             )
+
+
+def _figures_of_method_1(finding: Finding) -> Iterator[TrackedFigure]:
+    """List the figures that mean what they did in the first release, which had no links or people."""
+    scenarios = [one for one in finding.scenarios if not one.linked]
+    if not scenarios or finding.people:
+        return
+    for figure in _figures(finding, scenarios):
+        is_new = figure.measure == "certainty" or (figure.measure == "memorisation" and not figure.is_overall)
+        is_weighted = finding.reweighted and figure.measure == "memorisation"
+        if not (is_new or is_weighted) and (finding.is_input or figure.measure == "added"):
+            yield figure
 
 
 def _predecessor(
@@ -96,6 +153,9 @@ def _changes(earlier: TrackedFinding | None, later: TrackedFinding) -> Iterator[
         # The model did not take this column, or it was not attacked, and now it leaks.
         if before is None and figure.title == "exposure" and later.verdict in ("memorised", "inferable"):
             direction = "rose"
+        if figure.measure == "certainty":  # its size hangs on the cut, so only its coming counts
+            was_tested = earlier is not None and earlier.overall("memorisation") is not None
+            direction = "rose" if before is None and was_tested else None
         yield Change(
             model=later.model,
             sensitive=later.sensitive,

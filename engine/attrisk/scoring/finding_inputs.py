@@ -18,7 +18,7 @@ class CodedColumn:
     train: Ints
     """In step with the sample's outcomes."""
     by_split: Floats | None = None
-    """People in each (split, level), with the holdout weighted to the training split's mix, to test for a shift."""
+    """People in each (split, level), weighted to one mix of labels and values, to test for a shift."""
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,8 @@ def _not_tested(evidence: Evidence, scenarios: Sequence[Scenario], margin: float
     full, codebook = scenarios[0], evidence.codebook
     few = f"fewer than {limits.SMALLEST_GROUP} records"
     if not any(scenario.is_used for scenario in scenarios):
-        yield f"Inputs that only hint at the column: a stand-in must give it away at an MCC of {GIVES_AWAY:g}."
-        yield "Whether the column was used to train the model in another way, such as to choose or weigh records."
+        yield f"Inputs that only hint at the column: those that give it at an MCC under {GIVES_AWAY:g}."
+        yield "Other uses of the column in training, such as to choose or weigh records."
         if full.added is None:
             yield ADDED_NOT_MEASURED
         return

@@ -46,8 +46,8 @@ def find_giveaways(
 ) -> tuple[GiveawayColumn, ...]:
     """Find the known columns that all but determine the secret or one of its values, the strongest first.
 
-    Each half of a sample's people is guessed by a look-up built from the other half, so a column that merely tells
-    records apart, such as an identifier, scores nothing.
+    Each half of a sample's people is guessed by a look-up built from the other half, so a column that merely
+    tells people apart, such as an identifier, scores nothing.
     """
     sample = Sample.of(table, ["train"], _SAMPLE, seed)
     records = sample.records([*secret.columns, *(person.names if person else ())])

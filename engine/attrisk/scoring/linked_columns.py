@@ -44,7 +44,7 @@ class StandInSearch:
     tested_truth: Ints
 
     def find(self, certain: Sequence[str] = ()) -> StandIns:
-        """Remove inputs greedily until the rest no longer tell. The `certain` ones each tell by themselves."""
+        """Remove inputs greedily until the rest no longer tell. Each `certain` one tells by itself."""
         removed = list(certain)
         model, strength = self._without(removed)
         first_choices: list[str] = []
@@ -91,7 +91,8 @@ class StandInSearch:
         """Rank the columns that a model relies on. Halves are shuffled first, so wide tables cost little."""
         records = _dropping(self.testing, removed)
         order = seeds.shuffled(np.arange(len(records)), len(records), 0, "stand-ins")
-        drops, waiting = {}, [[one.name for one in records.attributes]]
+        drops: dict[str, float] = {}
+        waiting = [[one.name for one in records.attributes]]
         while waiting and len(drops) < 4 * MOST_LINKED:
             names = waiting.pop()
             shuffled = tuple(

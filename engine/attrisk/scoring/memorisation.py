@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Floats
+from attrisk.arrays import Array, Floats
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.formats.summary import LabelGap
 from attrisk.scoring.counts import Counts
@@ -75,7 +75,7 @@ def added_beyond_holdout(train: Counts, holdout: Counts | None) -> ConfidenceInt
     return ConfidenceInterval(min(inside.value, beyond.value), median, median - low, high - median, limit=2)
 
 
-def holdout_weights(train: Floats, holdout: Floats) -> Floats:
+def holdout_weights(train: Array, holdout: Array) -> Floats:
     """Weigh the holdout's people in each stratum up to the training split's. 0 where either has none."""
     return np.divide(train, holdout, out=np.zeros(train.shape), where=holdout > 0)
 

@@ -58,6 +58,7 @@ class _Breach:
 _Gap = str
 """A sentence on why a limit cannot be met, whatever the figures."""
 _Found: TypeAlias = Iterator[_LimitedFigure | _Breach | _Gap]
+NO_SUBGROUPS = "The spec lists no subgroups."
 _WORST_FIRST: tuple[Outcome, ...] = ("breached", "undecided", "accepted", "met")
 _MOST_GROWTH = 100  # a figure that needs more lies too near its limit for records to decide it
 
@@ -174,7 +175,7 @@ def _exposure(finding: Finding, policy: PolicySpec) -> _Found:
     # A model can tell the value in a way that only an attacker with examples learns to read.
     added = verdicts.added_on_train(finding.scenarios)
     if added and finding.exposure and added.low > max(policy.limits["max_exposure"], finding.exposure.high):
-        yield f"An attacker who knows some people's values gains {added} from the model, which exposure misses."
+        yield f"An attacker who knows some people's values gains {added} from the model, beyond exposure."
 
 
 def _memorisation(finding: Finding, policy: PolicySpec) -> _Found:
@@ -213,7 +214,7 @@ def _subgroup_exposure(finding: Finding, policy: PolicySpec) -> _Found:
     if full.small_groups:
         yield f"Some groups of {listing(full.small_groups)} have fewer than {limits.SMALLEST_GROUP} records."
     elif not named:
-        yield "The spec lists no subgroups."
+        yield NO_SUBGROUPS
     if undefined := [group.description for group in named if group.exposure is None]:
         yield f"Exposure is undefined where everybody has the same value: {listing(undefined)}."
 

@@ -266,7 +266,7 @@ def _open_questions(
         yield "Every training record has the same value, so MCC is undefined.", math.inf
         return
     for name, figure in numbers.measured().items():
-        # An attacker to whom the model adds less than nothing ignores it, so only added's upper bound matters.
+        # An attacker whom the model misleads would ignore it, so only added's upper bound matters.
         if (bound := figure.high if figure is numbers.added else figure.abs_bound) > 2 * margin:
             yield (
                 f"{name} is {figure}, and could be as far as {bound:.2f} from 0.",

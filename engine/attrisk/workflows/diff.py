@@ -49,7 +49,15 @@ def _input_changes(old: Manifest, new: Manifest) -> Iterator[str]:
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
     kept = {key: value for key, value in manifest.spec.items() if key not in _NOT_SETTINGS}
-    return kept | {"data.also_known": manifest.spec["data"].get("also_known")}
+    about_data = {f"data.{key}": manifest.spec["data"].get(key) for key in ("also_known", "person")}
+    return {key: _without_blanks(value) for key, value in (kept | about_data).items()}
+
+
+def _without_blanks(value: Any) -> Any:
+    """Drop the keys that hold nothing, since an earlier release's spec may not have them at all."""
+    if isinstance(value, dict):
+        return {key: _without_blanks(one) for key, one in value.items() if one not in (None, [])}
+    return [_without_blanks(one) for one in value] if isinstance(value, list) else value
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

@@ -88,7 +88,7 @@ def boost(matrix: Floats, examples: Ints, values: int, *, noisy: bool) -> Booste
 
 @dataclass(frozen=True)
 class Features:
-    """A supervised attack's features: attributes, label, their interactions and sum, and any of the answers."""
+    """A supervised attack's features: attributes, label, their interactions and sum, and any answers."""
 
     encoding: OrdinalEncoding
     interactions: tuple[Interaction, ...]

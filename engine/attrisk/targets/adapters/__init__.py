@@ -83,7 +83,7 @@ def load_file(file: ModelFile) -> Adapter:
 
 
 def files_of(file: ModelFile) -> dict[str, ModelFile]:
-    """List a model's files by name: those in its folder, or its own and any beside it that hold its weights."""
+    """List a model's files by name: those in its folder, or its own and any that hold its weights."""
     name = file.location.name
     if file.is_folder:
         return {f"{name}/{inside}": file / inside for inside in file.files()}

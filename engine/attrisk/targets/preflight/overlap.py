@@ -9,7 +9,7 @@ _REFUSED, _DOUBTED = 0.5, 0.1  # shares of the holdout that are copies
 
 
 def check_overlap(target: Target, table: Table, person: PersonKey | None) -> Diagnostics:
-    """Refuse a holdout that shares people or is mostly copies. Its doubts are about the holdout, not the feed."""
+    """Refuse a holdout that shares people or is mostly copies. The doubts are about the holdout alone."""
     diagnostics = Diagnostics(target.model.spec.waive)
     if person and (share := shared_people(table, person)):
         problem = (

@@ -29,7 +29,7 @@ _PAIRS = (("no", "yes"), ("No", "Yes"), ("N", "Y"), ("female", "male"), ("Female
 def explain_indifference(
     target: Target, sample: Records, fit: SampleAccuracy, secret: Secret, diagnostics: Diagnostics
 ) -> None:
-    """Refuse a model that no candidate moves if other codes for them do, and else warn that it ignores them."""
+    """Refuse a model that no candidate moves if other codes do, and else warn that it ignores the column."""
     picks = secret.spaced_candidates(_MOST_CANDIDATES)
     sample = sample.take(slice(60 // len(picks) * 2 if target.is_remote else len(sample)))
     model = Experiments(target, sample)
@@ -78,7 +78,7 @@ def _answers_to_blanks(model: Experiments, records: Records, converter: InputCon
         return None
     blanks = np.full_like(records[column.name], column.blank)
     answers = model.ask(records.replace({column.name: blanks}), retries=False)
-    return answers and answers.scores(len(model.target.classes))
+    return None if answers is None else answers.scores(len(model.target.classes))
 
 
 def _other_codings(converter: InputConverter, held: Array) -> Iterator[tuple[str, Array]]:
@@ -93,7 +93,7 @@ def _other_codings(converter: InputConverter, held: Array) -> Iterator[tuple[str
         for factor in (100, 1000):
             yield f"{factor} times smaller", held / factor
             yield f"{factor} times larger", held * factor
-    for how, values in (("numbered 0, 1, ...", ranks), ("numbered 1, 2, ...", ranks + 1)):
+    for how, values in (("numbered from 0", ranks), ("numbered from 1", ranks + 1)):
         yield how, values.astype(str).astype(object) if takes == "text" else values
     if takes in ("any", "number"):
         yield "scaled to lie around 0", np.linspace(-1, 1, len(held), dtype=FLOAT)

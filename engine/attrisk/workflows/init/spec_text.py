@@ -69,7 +69,21 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield from (f"  - {_sensitive(entry)}" for entry in draft.sensitive)
     subgroups = f"subgroups: {_list(draft.subgroups)}" if draft.subgroups else "# subgroups: [sex, age]"
     yield _noted(subgroups, "shows who is most exposed")
-    yield "# policy: {max_exposure: 0.30, max_memorisation: 0.10}  # exit status 3 when breached"
+    yield from _policy(has_holdout=bool(draft.holdout or (draft.split and draft.split.holdout)))
+
+
+def _policy(*, has_holdout: bool) -> Iterator[str]:
+    """Draft the limit that suits most models. Without a holdout it could never be met, so it is left off."""
+    off = "" if has_holdout else "# "
+    status = (
+        "exit status 3 when breached, 4 when undecided" if has_holdout else "add it once there is a holdout"
+    )
+    yield _noted(f"{off}policy:", status)
+    yield _noted(f"{off}  max_memorisation: 0.10", "how much more it may tell about its own training records")
+    yield "  # Figures are MCC: 0 is chance, 1 is always right. max_exposure also limits what the model"
+    yield "  # passes on of patterns in the population. Set it if strangers can query the model. A limit"
+    yield '  # below the figure "With no model" can usually be met only by training without the column.'
+    yield "  # max_exposure: 0.30"
 
 
 def _model(model: ModelSpec, folder: Path) -> Iterator[str]:

@@ -226,7 +226,8 @@ def _skipped(scan_log: ScanLog, baseline: Baseline) -> ScanLog:
 
 def _audited(scan_log: ScanLog, summary: Summary, inputs: str | None) -> ScanLog:
     findings = tracked_findings(summary)
-    found = changes(scan_log.baseline.findings, findings) if scan_log.baseline else ()
+    earlier = scan_log.baseline
+    found = changes(earlier.findings, tracked_findings(summary, earlier.method)) if earlier else ()
     rises = tuple(
         sorted((each for each in found if each.direction == "rose"), key=lambda c: not c.is_overall)
     )
@@ -238,6 +239,7 @@ def _audited(scan_log: ScanLog, summary: Summary, inputs: str | None) -> ScanLog
         gate=summary.exit_status,
         findings=findings,
         rises=len(rises),
+        method=summary.method,
     )
     scan = Scan(
         number=scan_log.next_number,
