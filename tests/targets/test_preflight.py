@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+from attrisk.data.people import Copies
 from attrisk.data.pieces import HeldPiece
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
@@ -268,7 +269,7 @@ def test_a_holdout_of_training_records_is_refused_and_a_few_are_named():
 def test_people_who_are_alike_by_chance_are_no_overlap(columns):
     for seed in range(5):
         table = stage({"train": people(1_000, seed)[columns], "holdout": people(300, seed + 9)[columns]})
-        assert copied_share(table, columns) == 0
+        assert Copies.of(table, columns).copied_share == 0
 
 
 def test_a_large_table_is_only_sampled():

@@ -21,6 +21,7 @@ from attrisk.pipeline.record_view import RecordView
 from attrisk.report.progress import Advance
 from attrisk.scoring.certainty import lifts_of
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.scoring.memorisation import likeliest_values
 from attrisk.scoring.risk import RiskRanking, risk_table
 from attrisk.seeds import in_sample
 from attrisk.store.run_folder import ATTACK_SETS, ATTEMPTS, GUESSES
@@ -95,7 +96,8 @@ class _Guessing:
     attacks: Mapping[str, FittedAttack]
     seed: int
     evaluation_share: float
-    measures_lift: bool
+    seeks_memorisation: bool
+    """Whether to measure lifts and likeliest values too. They need a holdout, and the real answers."""
 
 
 @dataclass(frozen=True)
@@ -137,11 +139,14 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
         None if logged.answers is None else logged.answers.labels == known.labels,
         case,
         case_1_value,
-        None if known.tallies is None else known.tallies.reacts(None if shared.unknown else known.observed),
-        lifts_of(known, audited.truth) if shared.measures_lift and known.tallies is not None else None,
-        known.people,
-        audited.weights,
+        people=known.people,
+        weights=audited.weights,
     )
+    if known.tallies is not None:
+        outcomes = replace(outcomes, reacts=known.tallies.reacts(None if shared.unknown else known.observed))
+    if known.tallies is not None and shared.seeks_memorisation:
+        likeliest = likeliest_values(known, shared.seed, split, rows)
+        outcomes = replace(outcomes, lift=lifts_of(known, audited.truth), likeliest=likeliest)
     is_full_training = split == "train" and not shared.unknown  # the training split, under full knowledge
     attempts = {GUESSES: _write_guesses(shared, split, outcomes)}
     if (
@@ -152,7 +157,7 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
         attempts[ATTACK_SETS] = _write_attack_set(shared, rows, case_1_value)
     sample = None
     if split == "train" and shared.evaluation_share > 0:
-        sample = replace(outcomes, out_of_fold={}).take(
+        sample = replace(outcomes, out_of_fold={}, likeliest=None).take(
             np.flatnonzero(in_sample(rows, shared.evaluation_share, shared.seed))
         )
     counts = Counts.of(outcomes, shared.codebook)

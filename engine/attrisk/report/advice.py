@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from attrisk.attacks import WITH_MODEL
 from attrisk.formats.summary import Check, Finding, Summary
 from attrisk.report.decision import checks_of
 from attrisk.report.plain_words import worst_scenario
@@ -10,9 +11,10 @@ from attrisk.scoring.policy import NO_SUBGROUPS
 
 _AUDIT_AGAIN = "Audit again whenever the model or its data changes."
 _ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
+_ROOM = 0.7  # of a limit, which the interval may take up; the best of several attacks lies a little above 0
 _LEAF_SHARE = 0.01  # of the training records; docs/report.md has what that was measured to do
 _LOOSER_FITS = {
-    "Forest Tree": "set `min_samples_leaf={leaf}`",
+    "Forest Tree": "set `min_samples_leaf={leaf}` or more",
     "HistGradient GradientBoosting": "set `min_samples_leaf={leaf}` and `max_depth=3`",
     "XGB": "set `max_depth=3`, `min_child_weight={weight}` and `learning_rate=0.05`",
     "LGBM LightGBM": "set `min_child_samples={leaf}` and `num_leaves=8`",
@@ -49,9 +51,9 @@ def _when_cleared(finding: Finding, checks: Sequence[Check]) -> Iterator[str]:
 
 def _without_limits(finding: Finding, summary: Summary) -> Iterator[str]:
     if finding.verdict == "memorised":
-        yield _fit_less_closely(finding, summary)
+        yield f"Retrain it {_less_closely(finding, summary)}"
     elif finding.verdict == "inferable":
-        yield f"Decide whether people who can query it may learn that. If not: {_leave_out(finding)}"
+        yield f"Decide whether its users may learn that. If not, {_uncapitalised(_leave_out(finding))}"
     elif finding.verdict == "none-detected":
         yield f"Read what was not tested. {_AUDIT_AGAIN}"
     elif finding.more_records:
@@ -67,7 +69,7 @@ def _without_limits(finding: Finding, summary: Summary) -> Iterator[str]:
 def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
     is_memorisation = check.limit == "max_memorisation"
     if check.outcome == "breached" and is_memorisation:
-        yield from _against_memorisation(finding, summary)
+        yield from _against_memorisation(check, finding, summary)
     elif check.outcome == "breached":
         yield from _against_exposure(check, finding)
     elif any(feed.doubts for feed in summary.feeds if feed.model == finding.model):
@@ -85,21 +87,32 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
     else:
         if check.more_records:
             yield _more_records(check.more_records)
-        if is_memorisation and check.measured and check.measured.low > 0:
-            yield from _against_memorisation(finding, summary)
-        elif finding.is_used:
+        if finding.is_used:
             yield _leave_out(finding)
+        if is_memorisation and check.measured and check.measured.low > 0 and _can_be_shown(check, finding):
+            yield f"If the column must stay, retrain it {_less_closely(finding, summary)}"
 
 
-def _against_memorisation(finding: Finding, summary: Summary) -> Iterator[str]:
-    if any(
-        one.outcome == "breached" and one.limit != "max_memorisation" for one in checks_of(finding, summary)
-    ):
-        yield f"If the column must stay, mend the memorisation. {_fit_less_closely(finding, summary)}"
-        return
-    yield _fit_less_closely(finding, summary)
-    if finding.is_used:
-        yield f"If that is not enough: {_leave_out(finding)}"
+def _against_memorisation(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
+    checks, looser = checks_of(finding, summary), _less_closely(finding, summary)
+    if any(one.outcome == "breached" and one is not check for one in checks):
+        yield f"If the column must stay, retrain it {looser}"
+    elif _can_be_shown(check, finding):
+        yield f"Retrain it {looser}"
+        yield f"If that is not enough, {_uncapitalised(_leave_out(finding))}"
+    else:
+        yield _leave_out(finding)
+        yield f"If the column must stay, retrain it {looser} The limit will also take more records."
+
+
+def _can_be_shown(check: Check, finding: Finding) -> bool:
+    """Tell whether there are enough records to show that a model which memorises nothing meets the limit."""
+    gap = finding.memorisation
+    return gap is None or gap.high - gap.value < _ROOM * check.at_most
+
+
+def _uncapitalised(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:]
 
 
 def _against_exposure(check: Check, finding: Finding) -> Iterator[str]:
@@ -140,9 +153,11 @@ def _leave_out(finding: Finding) -> str:
     return f"Retrain it without {quoted(names)}.{rest}"
 
 
-def _fit_less_closely(finding: Finding, summary: Summary) -> str:
+def _less_closely(finding: Finding, summary: Summary) -> str:
     kind = summary.provenance.model_types.get(finding.model, "")
-    leaf = int(min(max(round(_LEAF_SHARE * finding.records["train"], -1), 30), 300))
+    leaf = int(
+        min(max(round(_LEAF_SHARE * (finding.records["train"] + finding.left_out["train"]), -1), 30), 300)
+    )
     how = next(
         (how for words, how in _LOOSER_FITS.items() if any(word in kind for word in words.split())), None
     )
@@ -151,7 +166,7 @@ def _fit_less_closely(finding: Finding, summary: Summary) -> str:
         if how
         else "use larger leaves, early stopping or a stronger penalty"
     )
-    return f"Retrain it to fit less closely: {how}."
+    return f"to fit less closely: {how}."
 
 
 def _more_records(count: int) -> str:
@@ -161,7 +176,7 @@ def _more_records(count: int) -> str:
 def _towards_a_decision(finding: Finding) -> Iterator[str]:
     """Name the changes to the spec without which no number of records would decide."""
     if any(one.attacks_left_out for one in finding.scenarios) or not any(
-        result.role == "informed" for result in finding.scenarios[0].attacks
+        result.attack == WITH_MODEL for result in finding.scenarios[0].attacks
     ):
         yield "Remove `attacks` from the spec and run again: the logged queries are reused."
     if finding.twins:

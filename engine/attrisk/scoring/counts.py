@@ -68,6 +68,8 @@ class Outcomes(PerRecord):
     """A number for each record's person. None, as are the weights, when each record is a person."""
     weights: Floats | None = None
     """The part of a person that each record counts for."""
+    likeliest: Guesses | None = None
+    """The value with which the model finds the label likeliest, where no attack guesses that already."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -246,6 +248,8 @@ class Counts:
     """By the grouping's name."""
     out_of_fold: Mapping[str, Floats]
     """(label, value, guess) for each cross-fitted guess."""
+    likeliest: Floats | None
+    """The same for the value with which the model finds the label likeliest."""
     stored: Mapping[str, Floats]
     """(value, guess) for each attack's stored guesses, whose ties the seed has broken."""
     paired: Floats | None
@@ -268,10 +272,12 @@ class Counts:
                 by[grouping.name] = by_label
             elif (codes := grouping.codes(outcomes, codebook)) is not None:
                 by[grouping.name] = Breakdown.of(outcomes, codebook, codes, len(grouping))
-        out_of_fold = {
-            name: ExpectedGuesses.of(one, weights).count(labels * values + truth, classes, values)[0]
-            for name, one in outcomes.out_of_fold.items()
-        }
+
+        def in_strata(guessed: Guesses) -> Floats:
+            return ExpectedGuesses.of(guessed, weights).count(labels * values + truth, classes, values)[0]
+
+        out_of_fold = {name: in_strata(one) for name, one in outcomes.out_of_fold.items()}
+        likeliest = None if outcomes.likeliest is None else in_strata(outcomes.likeliest)
         cells = {name: truth * values + one.values for name, one in guesses.items()}
         paired = lifts = None
         if WITH_MODEL in guesses and WITHOUT_MODEL in guesses:
@@ -281,7 +287,9 @@ class Counts:
             lifts = lift_histogram(outcomes.lift, labels, truth, weights, classes, values)
         reacting = 0 if outcomes.reacts is None else np.count_nonzero(outcomes.reacts)
         stored = {name: _count(cell, weights, values, values) for name, cell in cells.items()}
-        return Counts(by_label, by, out_of_fold, stored, paired, lifts, np.array([len(outcomes), reacting]))
+        return Counts(
+            by_label, by, out_of_fold, likeliest, stored, paired, lifts, np.array([len(outcomes), reacting])
+        )
 
     @functools.cached_property
     def overall(self) -> Breakdown:

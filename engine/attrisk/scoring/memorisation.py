@@ -10,17 +10,30 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Array, Floats
+from attrisk.arrays import Array, Floats, Ints
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
+from attrisk.attacks.shared import KnownRecords
+from attrisk.attacks.shared.fit_and_guess import Guesses, choose_guesses
 from attrisk.formats.summary import LabelGap
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.intervals import ConfidenceInterval, mcc_slopes, paired_interval, strongest
 from attrisk.scoring.metrics import Z_95, mcc
 
+_LIKELIEST = "likeliest value"
 _CROSS_FITTING = math.sqrt(2)
 """Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
 Where the learners fit only noise, that doubles the variance."""
+
+
+def likeliest_values(records: KnownRecords, seed: int, split: str, rows: Ints) -> Guesses | None:
+    """Guess the value with which the model finds each label likeliest; None with only two classes.
+
+    With more, a rare label is seldom the predicted one, so the attacks that go by that miss its probability.
+    """
+    if records.n_classes == 2 or records.answers.probability is None:
+        return None
+    return choose_guesses(records.by_value(records.at_label(records.answers.probability)), seed, split, rows)
 
 
 def memorisation(attack: str, train: Counts, holdout: Counts | None) -> ConfidenceInterval | None:
@@ -37,12 +50,12 @@ def label_gaps(evidence: Evidence, attacks: Sequence[str]) -> Iterator[LabelGap]
         return
     sizes = train.by_label.sizes
     shown = np.flatnonzero(np.minimum(sizes, holdout.by_label.sizes) >= limits.SMALLEST_GROUP).tolist()
+    tables = {name: (train.cross_fitted(name), holdout.cross_fitted(name)) for name in attacks}
+    if attacks and train.likeliest is not None and holdout.likeliest is not None:
+        tables[_LIKELIEST] = train.likeliest, holdout.likeliest
     for label in shown:
-        gaps = {
-            name: _gap(train.cross_fitted(name)[[label]], holdout.cross_fitted(name)[[label]])
-            for name in attacks
-        }
-        if figure := strongest(gaps, len(shown) * len(attacks), evidence.unknown, evidence.exact):
+        gaps = {name: _gap(inside[[label]], outside[[label]]) for name, (inside, outside) in tables.items()}
+        if figure := strongest(gaps, len(shown) * len(tables), evidence.unknown, evidence.exact):
             yield LabelGap(
                 label=evidence.codebook.classes[label],
                 description=evidence.codebook.describe_label(label),
