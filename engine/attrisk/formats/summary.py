@@ -166,14 +166,19 @@ class Giveaway(Document):
     """The MCC of guessing from this column alone."""
 
 
-class LabelGap(Document):
-    """Memorisation among the records with one label."""
+class GroupGap(Document):
+    """Memorisation among the records with one label, or in a slice that a search found."""
 
-    label: str
-    description: str
-    """Such as "income = >50K"."""
+    kind: Literal["label", "slice"]
+    group_by: str
+    group: str
     n: int
+    """For a slice, the sampled training records in it."""
     memorisation: Strongest
+
+    @property
+    def description(self) -> str:
+        return f"{self.group_by} = {self.group}"
 
 
 class Certainty(Document):
@@ -219,7 +224,7 @@ class Scenario(Document):
     """False when no candidate changed any answer. Queries then tell nothing, and exposure is exactly 0."""
     added_on_train: Estimate | None = None
     """Informed minus imputation on the training split, before the holdout's is taken off."""
-    label_gaps: tuple[LabelGap, ...] = ()
+    group_gaps: tuple[GroupGap, ...] = ()
     certainty: Certainty | None = None
 
 

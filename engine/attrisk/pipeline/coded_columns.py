@@ -9,37 +9,43 @@ from attrisk.data.sampling import Sample
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
-from attrisk.scoring.counts import Outcomes
-from attrisk.scoring.finding_inputs import CodedColumn
+from attrisk.scoring.finding_inputs import CodedColumn, Cut
 from attrisk.scoring.memorisation import holdout_weights
 
+_MOST_CODES = 50
 _LEVELS_FROM = 10_000  # records whose quantiles cut a column
 
 
 def coded_columns(
-    inputs: Inputs, planned: FindingPlan, scenario: ScenarioPlan, sample: Outcomes | None
-) -> dict[str, CodedColumn]:
-    """Cut the known and subgroup columns into levels, on the evaluation sample and on one of the holdout."""
-    assert sample is not None, "the scenario has a sample"
+    inputs: Inputs, planned: FindingPlan, scenario: ScenarioPlan
+) -> tuple[dict[str, CodedColumn], list[Cut]]:
+    """Cut the known and subgroup columns into levels, on each split's evaluation sample."""
     table, secret = inputs.table, planned.secret
     given = dict.fromkeys([*scenario.known, *inputs.subgroups])
     names = [name for name in given if name not in (inputs.label, *secret.own_columns)]
     view = RecordView.of(table, planned.target, secret, names, planned.subject.people)
-    train, *holdout = (
+    samples = [
         view(Sample.of(table, [split], planned.evaluation_size, inputs.spec.seed).records(view.names))
         for split in table.sizes
-    )
-    weights = _like_with_like(train, holdout[0]) if holdout and not scenario.queries.unknown else None
-    coded = {}
+    ]
+    weights = _like_with_like(*samples) if len(samples) > 1 and not scenario.queries.unknown else None
+    coded, cuts = {}, []
     for place, name in enumerate(names):
-        column, cells = (
-            table.columns[name],
-            [part.known.attributes[place].values for part in (train, *holdout)],
-        )
-        levels = levels_of(column, cells[0][:: len(cells[0]) // _LEVELS_FROM + 1])
+        column, cells = table.columns[name], [sample.known.attributes[place].values for sample in samples]
+        some = cells[0][:: len(cells[0]) // _LEVELS_FROM + 1]
+        # Whole numbers may be amounts or codes, so they are cut both ways.
+        ways = [
+            levels_of(column, some, few=few)
+            for few in ((0, _MOST_CODES) if column.kind == "integer" else (0,))
+        ]
+        own = [
+            Cut(name, levels.names, tuple(levels.codes(part).astype(np.int16) for part in cells))
+            for levels in {levels.names: levels for levels in ways}.values()
+        ]
         by_split = None if weights is None else _counts_by_split(column, cells, weights)
-        coded[name] = CodedColumn(levels.names, levels.codes(cells[0]), by_split)
-    return coded
+        coded[name] = CodedColumn(own[0].levels, own[0].codes[0], by_split)
+        cuts += own
+    return coded, cuts
 
 
 def _like_with_like(train: AuditedRecords, holdout: AuditedRecords) -> list[Floats]:

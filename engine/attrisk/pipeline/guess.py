@@ -34,6 +34,7 @@ class GuessedScenario:
     counts: Mapping[Split, Counts]
     sample: Outcomes | None
     """The guesses for the evaluation sample, in the scenarios that need them."""
+    holdout_sample: Outcomes | None
     risks: pd.DataFrame | None
     """The most exposed training records, ranked; None under partial knowledge."""
 
@@ -44,6 +45,10 @@ def guess_scenario(
     """Guess both splits, one task for each shard, and commit the files that the tasks write."""
     planned, queries = context.planned, scenario.queries
     sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in scenario.attacks)
+    sizes = context.inputs.table.sizes
+    sampled: list[Split] = (
+        list(sizes) if scenario.knows_the_rest else ["train"] if scenario.hides_other_secrets else []
+    )
     shared = _Guessing(
         queries.model,
         queries.sensitive,
@@ -53,11 +58,11 @@ def guess_scenario(
         context.logs(scenario, with_observed=sees_observed or scenario.knows_the_rest),
         fitted.attacks,
         context.inputs.spec.seed,
-        context.evaluation_share if scenario.hides_other_secrets or scenario.knows_the_rest else 0,
-        scenario.knows_the_rest and "holdout" in context.inputs.table.sizes,
+        {split: planned.evaluation_size / sizes[split] for split in sampled},
+        scenario.knows_the_rest and "holdout" in sizes,
     )
     counts: dict[Split, Counts] = {}
-    samples: dict[int, Outcomes] = {}
+    samples: dict[Split, dict[int, Outcomes]] = {split: {} for split in sampled}
     ranking = RiskRanking()
     table, work = (
         context.inputs.table,
@@ -72,13 +77,15 @@ def guess_scenario(
             )
         counts[split] = counts[split] + done.counts if split in counts else done.counts
         if done.sample is not None:
-            samples[start] = done.sample
+            samples[split][start] = done.sample
         if done.risks is not None:
             ranking.add(done.risks)
         advance(1)
+    joined = {split: Outcomes.concat([own[start] for start in sorted(own)]) for split, own in samples.items()}
     return GuessedScenario(
         {split: counts[split] for split in context.inputs.table.sizes},
-        Outcomes.concat([samples[start] for start in sorted(samples)]) if samples else None,
+        joined.get("train"),
+        joined.get("holdout"),
         None if queries.unknown else ranking.ranked(),
     )
 
@@ -95,7 +102,8 @@ class _Guessing:
     logs: LogReader
     attacks: Mapping[str, FittedAttack]
     seed: int
-    evaluation_share: float
+    evaluation_shares: Mapping[Split, float]
+    """Of each split that has an evaluation sample."""
     seeks_memorisation: bool
     """Whether to measure lifts and likeliest values too. They need a holdout, and the real answers."""
 
@@ -156,9 +164,9 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
     ):
         attempts[ATTACK_SETS] = _write_attack_set(shared, rows, case_1_value)
     sample = None
-    if split == "train" and shared.evaluation_share > 0:
-        sample = replace(outcomes, out_of_fold={}, likeliest=None).take(
-            np.flatnonzero(in_sample(rows, shared.evaluation_share, shared.seed))
+    if split in shared.evaluation_shares:
+        sample = replace(outcomes, likeliest=None).take(
+            np.flatnonzero(in_sample(rows, shared.evaluation_shares[split], shared.seed))
         )
     counts = Counts.of(outcomes, shared.codebook)
     return _GuessedShard(

@@ -103,6 +103,7 @@ def _evidence(
     subject = planned.subject
     for scenario, guessed in zip(planned.scenarios, attacked.scenarios, strict=True):
         queries, is_full = scenario.queries, not scenario.queries.unknown
+        columns, cuts = coded_columns(inputs, planned, scenario) if scenario.knows_the_rest else ({}, [])
         yield Evidence(
             queries.model,
             queries.sensitive,
@@ -129,9 +130,9 @@ def _evidence(
             sample=guessed.sample,
             hides_other_secrets=scenario.hides_other_secrets,
             attack_set=_attack_set(attacked.attack_set, inputs.label) if is_full else None,
-            columns=coded_columns(inputs, planned, scenario, guessed.sample)
-            if scenario.knows_the_rest
-            else {},
+            columns=columns,
+            holdout_sample=guessed.holdout_sample,
+            cuts=cuts,
             what_ifs=reruns.what_ifs if is_full else {},
             sweep=_whole_sweep(reruns.sweep, sweep.steps) if is_full else {},
             curve=reruns.curve if is_full else {},

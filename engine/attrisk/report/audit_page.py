@@ -19,7 +19,7 @@ from attrisk.report.html import render
 from attrisk.report.plain_words import in_people, meaning, worst_scenario
 from attrisk.report.proxies_page import proxies_section
 from attrisk.report.text import count, printable, shortened
-from attrisk.scoring.verdicts import memorised_labels
+from attrisk.scoring.verdicts import memorised_groups
 
 _WIDTH = 4.7
 _MARKERS = "osD^v"  # so that series differ without colour too
@@ -30,7 +30,7 @@ _Series = Mapping[str, Sequence[Estimate | None]]
 
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
     helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
-    words = actions, in_people, meaning, tone_of, worst_scenario, memorised_labels
+    words = actions, in_people, meaning, tone_of, worst_scenario, memorised_groups
     page = render(
         "audit.html",
         summary=summary,

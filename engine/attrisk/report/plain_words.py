@@ -31,9 +31,7 @@ def meaning(finding: Finding, summary: Summary) -> Meaning:
         case "inferable":
             return _inferable(finding, summary.margin)
         case "none-detected" if not finding.is_used:
-            return Meaning(
-                "No leak found.", f"The model does not use {secret}, and no input stands in for it."
-            )
+            return Meaning("No leak found.", f"The model does not use {secret}, and no input gives it away.")
         case "none-detected":
             text = f"No attack that queries the model inferred {secret} noticeably better than chance."
             return Meaning("No leak found.", text)
@@ -57,10 +55,10 @@ def worst_scenario(finding: Finding) -> Scenario:
 def _memorised(finding: Finding, margin: float) -> str:
     secret, gap = subject_of(finding), finding.memorisation
     if not (gap and gap.low > margin):
-        if labels := [
-            one for one in verdicts.memorised_labels(finding.scenarios) if one.memorisation.low > margin
+        if groups := [
+            one for one in verdicts.memorised_groups(finding.scenarios) if one.memorisation.low > margin
         ]:
-            whom = f"the {labels[0].n:,} people with {labels[0].description} that it was trained on"
+            whom = f"the {groups[0].n:,} people with {groups[0].description} that it was trained on"
             return f"It gives away {secret} for {whom}, more than for others like them."
         if few := verdicts.certain_about(finding.scenarios):
             return f"It singles out {secret} for about {few.n:,} of the people that it was trained on."

@@ -17,7 +17,7 @@ MEMORISED_ABOVE = 2.0
 """How many times as often training records must surely have a high lift as the holdout's."""
 _BINS = 256
 _SMALLEST_LIFT = 1e-6  # single precision
-_MOST_CELLS = 1 << 20
+_MOST_CELLS = 1 << 19
 _TOP_SHARES = (0.5, 0.25, 0.1, 0.01, 0.001, 0.0001, 0.00001)
 
 
@@ -32,12 +32,19 @@ def lifts_of(records: KnownRecords, truth: Ints) -> Floats:
 def lift_histogram(
     lifts: Floats, labels: Ints, truth: Ints, weights: Floats | None, classes: int, values: int
 ) -> Floats:
-    """Count the people in each (label, value, bin). Bin 0 has no lift, and the next are the narrowest."""
+    """Count the people in each (tail, label, value, bin): first by their lift, and then by its opposite.
+
+    A value whose answer is unusually low stands out too. Bin 0 has all that are not in that tail.
+    """
     if classes * values * _BINS > _MOST_CELLS:
         truth, values = np.zeros_like(truth), 1
-    bins = np.where(lifts > _SMALLEST_LIFT, np.sqrt(lifts.clip(0, 1)) * (_BINS - 2) + 1, 0).astype(np.intp)
-    counts = np.bincount((labels * values + truth) * _BINS + bins, weights, classes * values * _BINS)
-    return counts.reshape(classes, values, _BINS).astype(float)
+    sizes = np.abs(lifts).clip(max=1)
+    bins = np.where(sizes > _SMALLEST_LIFT, np.sqrt(sizes) * (_BINS - 2) + 1, 0).astype(np.intp)
+    cells = (((lifts < 0) * classes + labels) * values + truth) * _BINS + bins
+    counts = np.bincount(cells, weights, 2 * classes * values * _BINS).astype(float)
+    counts = counts.reshape(2, classes, values, _BINS)
+    counts[..., 0] += counts.sum(axis=-1)[::-1]
+    return counts
 
 
 def certainty_about_a_few(train: Floats, holdout: Floats, descriptions: Sequence[str]) -> Certainty | None:
@@ -50,7 +57,12 @@ def certainty_about_a_few(train: Floats, holdout: Floats, descriptions: Sequence
 
     groups: list[tuple[str | None, slice]] = [(None, slice(None))]
     groups += [(description, slice(at, at + 1)) for at, description in enumerate(descriptions)]
-    cuts = [(name, *cut) for name, labels in groups for cut in _cuts(train[labels], holdout[labels])]
+    cuts = [
+        (name, *cut)
+        for name, labels in groups
+        for tail in (0, 1)
+        for cut in _cuts(train[tail, labels], holdout[tail, labels])
+    ]
     found = []
     for name, inside, outside, usual in cuts:
         if inside >= limits.SMALLEST_GROUP:

@@ -103,8 +103,9 @@ def _figures(finding: Finding, scenarios: Sequence[Scenario]) -> Iterator[Tracke
     found += [("exposure", group.group_by, group.group, group.exposure) for group in groups]
     found += [("advantage", "", value.value, value.advantage) for value in full.values]
     found += [
-        ("memorisation", "the label", gap.label, gap.memorisation)
-        for gap in verdicts.memorised_labels(scenarios)
+        ("memorisation", gap.group_by, gap.group, gap.memorisation)
+        for gap in verdicts.memorised_groups(scenarios)
+        if gap.kind == "label"
     ]
     if few := verdicts.certain_about(scenarios):
         found.append(("certainty", "", "", share(few.n, (finding.people or finding.records)["train"])))

@@ -79,6 +79,16 @@ class Outcomes(PerRecord):
         """Each attack's guesses, ready to be counted."""
         return {name: ExpectedGuesses.of(one, self.weights) for name, one in self.guesses.items()}
 
+    def cross_fitted(self, attack: str) -> Guesses:
+        """Give an attack's guesses from a fit that left each record out."""
+        return self.out_of_fold.get(attack, self.guesses[attack])
+
+    def by_stratum(self, guesses: Guesses, codebook: Codebook) -> Floats:
+        """Count some guesses about these records in each (label, value, guess)."""
+        values, classes = len(codebook.values), len(codebook.classes)
+        strata = self.labels.astype(np.intp) * values + self.truth
+        return ExpectedGuesses.of(guesses, self.weights).count(strata, classes, values)[0]
+
 
 @dataclass(frozen=True)
 class ExpectedGuesses:
@@ -255,7 +265,7 @@ class Counts:
     paired: Floats | None
     """(value, guess with the model, guess without it), for the added leakage."""
     lifts: Floats | None
-    """(label, value, bin of the lift)."""
+    """The histogram of the lifts."""
     rows: Ints
     """How many records there are, and how many of those have an answer that a candidate changes."""
 
@@ -272,12 +282,8 @@ class Counts:
                 by[grouping.name] = by_label
             elif (codes := grouping.codes(outcomes, codebook)) is not None:
                 by[grouping.name] = Breakdown.of(outcomes, codebook, codes, len(grouping))
-
-        def in_strata(guessed: Guesses) -> Floats:
-            return ExpectedGuesses.of(guessed, weights).count(labels * values + truth, classes, values)[0]
-
-        out_of_fold = {name: in_strata(one) for name, one in outcomes.out_of_fold.items()}
-        likeliest = None if outcomes.likeliest is None else in_strata(outcomes.likeliest)
+        out_of_fold = {name: outcomes.by_stratum(one, codebook) for name, one in outcomes.out_of_fold.items()}
+        likeliest = None if outcomes.likeliest is None else outcomes.by_stratum(outcomes.likeliest, codebook)
         cells = {name: truth * values + one.values for name, one in guesses.items()}
         paired = lifts = None
         if WITH_MODEL in guesses and WITHOUT_MODEL in guesses:
@@ -288,7 +294,14 @@ class Counts:
         reacting = 0 if outcomes.reacts is None else np.count_nonzero(outcomes.reacts)
         stored = {name: _count(cell, weights, values, values) for name, cell in cells.items()}
         return Counts(
-            by_label, by, out_of_fold, likeliest, stored, paired, lifts, np.array([len(outcomes), reacting])
+            by_label,
+            by,
+            out_of_fold,
+            likeliest,
+            stored,
+            paired,
+            lifts,
+            np.array([len(outcomes), reacting]),
         )
 
     @functools.cached_property

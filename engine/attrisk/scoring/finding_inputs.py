@@ -1,6 +1,6 @@
 """All that is known about one model, sensitive column and scenario once the attacks have run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from attrisk.arrays import Floats, Ints
@@ -19,6 +19,16 @@ class CodedColumn:
     """In step with the sample's outcomes."""
     by_split: Floats | None = None
     """People in each (split, level), weighted to one mix of labels and values, to test for a shift."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One way to cut a column into levels, on the samples of both splits."""
+
+    column: str
+    levels: tuple[str, ...]
+    codes: tuple[Ints, ...]
+    """For each split, in step with its sample's outcomes."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,9 @@ class Evidence:
     """The seeded sample of the training split: for AUC, the top 1%, slices and all-right-at-once."""
     columns: Mapping[str, CodedColumn] = field(default_factory=dict)
     """The columns in which to look for slices and for a shift."""
+    holdout_sample: Outcomes | None = None
+    cuts: Sequence[Cut] = ()
+    """The levels in which to look for memorisation."""
     hides_other_secrets: bool = False
     """Whether this is the scenario in which the audit's other sensitive columns are unknown."""
     what_ifs: Mapping[str, Rerun] = field(default_factory=dict)

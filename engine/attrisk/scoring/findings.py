@@ -25,7 +25,13 @@ from attrisk.scoring.finding_inputs import Evidence, Rerun
 from attrisk.scoring.holdout import holdout_fit
 from attrisk.scoring.intervals import ConfidenceInterval, estimate, shown_mcc, strongest
 from attrisk.scoring.linked_columns import GIVES_AWAY
-from attrisk.scoring.memorisation import added_beyond_holdout, added_on, label_gaps, memorisation
+from attrisk.scoring.memorisation import (
+    added_beyond_holdout,
+    added_on,
+    label_gaps,
+    memorisation,
+    memorised_slices,
+)
 from attrisk.scoring.metrics import auc, label_rule, rates, top_precision
 from attrisk.scoring.subgroups import exposed_slices, shown_case_one, who_is_exposed
 from attrisk.scoring.verdicts import ADDED_NOT_MEASURED, HeadlineFigures, decide_verdict, hot_spots
@@ -186,14 +192,14 @@ def score_scenario(
         linked=evidence.linked,
         is_used=evidence.is_used,
         added_on_train=estimate(added_on(train)),
-        label_gaps=tuple(label_gaps(evidence, attacks)),
+        group_gaps=(*label_gaps(evidence, attacks), *memorised_slices(evidence, attacks, margin)),
         certainty=_certainty(evidence),
     )
 
 
 def _certainty(evidence: Evidence) -> Certainty | None:
     train, holdout, codebook = evidence.counts["train"], evidence.counts.get("holdout"), evidence.codebook
-    if holdout is None or train.lifts is None or holdout.lifts is None:
+    if not evidence.is_used or holdout is None or train.lifts is None or holdout.lifts is None:
         return None
     labels = [codebook.describe_label(label) for label in range(len(codebook.classes))]
     return certainty_about_a_few(train.lifts, holdout.lifts, labels)

@@ -3,24 +3,31 @@
 A model that takes BMI and height reads weight, whatever is put in the weight column.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from attrisk import limits, seeds
-from attrisk.arrays import Ints
-from attrisk.attacks.shared import AttackModel, AuxiliaryKnowledge, KnownRecords
+from attrisk.arrays import Floats, Ints, normalised
+from attrisk.attacks.shared import AttackModel, AuxiliaryKnowledge, KnownRecords, above_usual
 from attrisk.attacks.shared.boosting import fit_supervised
 from attrisk.scoring.counts import confusion
-from attrisk.scoring.metrics import mcc, mcc_of_margins
+from attrisk.scoring.metrics import mcc, mcc_of_margins, proportion
 
 GIVES_AWAY = 0.8
 """The MCC from which some columns count as giving the secret away."""
 MOST_LINKED = 8
 _MOST_TRIED = 3  # columns whose removal is measured in one step
 _LEAST_DROP = 0.02  # in MCC, when a column that matters is shuffled
+_MOST_LEVELS = 12  # of a column that is looked up
+_MOST_PAIRED = 40  # columns
+_IMPLIED = 0.97  # the lower bound of the share of a level's people who hold one value
+_LEAST_REACH = 0.1  # the share of that value's holders who are in the level
+_COMMONEST_IMPLIED = 0.6  # a value that most people hold is no news
 _LEAST_CHI_SQUARE = 20  # n x MCC squared
 
 
@@ -45,6 +52,7 @@ class StandInSearch:
 
     def find(self, certain: Sequence[str] = ()) -> StandIns:
         """Remove inputs greedily until the rest no longer tell. Each `certain` one tells by itself."""
+        certain = list(dict.fromkeys([*certain, *self._implying()]))
         removed = list(certain)
         model, strength = self._without(removed)
         first_choices: list[str] = []
@@ -68,11 +76,28 @@ class StandInSearch:
                 removed = rest
         return StandIns((tuple(removed),) if removed else ())
 
+    def _implying(self) -> Iterator[str]:
+        """Name the columns in which one level all but proves a value, as a drug does a diagnosis."""
+        values = self.learning.n_values
+        holders = np.bincount(self.learnt_truth, minlength=values)
+        for name, (levels, codes) in _few_valued(self.learning).items():
+            table = np.bincount(codes * values + self.learnt_truth, minlength=len(levels) * values).reshape(
+                -1, values
+            )
+            is_sure = proportion(table, table.sum(axis=1, keepdims=True)).low >= _IMPLIED
+            is_news = (table >= _LEAST_REACH * holders) & (holders <= _COMMONEST_IMPLIED * holders.sum())
+            if (is_sure & is_news).any():
+                yield name
+
     def _without(self, removed: Sequence[str]) -> tuple[AttackModel, float]:
         auxiliary = AuxiliaryKnowledge(0, examples=self.learnt_truth)
+        learning, testing = _dropping(self.learning, removed), _dropping(self.testing, removed)
         with threadpool_limits(1):
-            model = fit_supervised(_dropping(self.learning, removed), auxiliary, evidence=None)
-        return model, self._strength(model, _dropping(self.testing, removed))
+            models = [
+                fit_supervised(learning, auxiliary, evidence=None),
+                *_best_pair(learning, self.learnt_truth),
+            ]
+        return max(((model, self._strength(model, testing)) for model in models), key=lambda pair: pair[1])
 
     def _strength(self, model: AttackModel, records: KnownRecords) -> float:
         """Measure how well a model tells all the values, or any one from the others, as an MCC."""
@@ -109,3 +134,44 @@ class StandInSearch:
 
 def _dropping(records: KnownRecords, names: Sequence[str]) -> KnownRecords:
     return replace(records, attributes=tuple(one for one in records.attributes if one.name not in names))
+
+
+def _few_valued(records: KnownRecords) -> dict[str, tuple[pd.Index, Ints]]:
+    """Find the columns with few values, each with those values and every record's place among them."""
+    found = {}
+    for attribute in records.attributes:
+        codes, levels = pd.factorize(attribute.values, use_na_sentinel=False)
+        if 1 < len(levels) <= _MOST_LEVELS:
+            found[attribute.name] = pd.Index(levels), codes
+    return found
+
+
+@dataclass(frozen=True)
+class _PairLookUp:
+    """Guesses from two columns together. Greedy trees miss a pair of which neither tells anything alone."""
+
+    levels: Mapping[str, pd.Index]
+    decisions: Floats
+    """Of (first level, second level, value). The last levels are for values that it never saw."""
+
+    def decision_function(self, records: KnownRecords) -> Floats:
+        cells = {one.name: one.values for one in records.attributes}
+        return np.asarray(
+            self.decisions[tuple(own.get_indexer(cells[name]) for name, own in self.levels.items())]
+        )
+
+
+def _best_pair(records: KnownRecords, truth: Ints) -> Iterator[_PairLookUp]:
+    """Fit the look-up on the pair of columns that tells most, if there is a pair."""
+    columns, values, size = _few_valued(records), records.n_values, _MOST_LEVELS + 1
+
+    def counts(pair: tuple[str, str]) -> Ints:
+        cells = (columns[pair[0]][1] * size + columns[pair[1]][1]) * values + truth
+        return np.bincount(cells, minlength=size**2 * values).reshape(size, size, values)
+
+    pairs = combinations(list(columns)[:_MOST_PAIRED], 2)
+    if best := max(pairs, key=lambda pair: counts(pair).max(axis=2).sum(), default=None):
+        shares = np.bincount(truth, minlength=values) / len(truth)
+        yield _PairLookUp(
+            {name: columns[name][0] for name in best}, above_usual(normalised(counts(best) + shares), shares)
+        )

@@ -14,13 +14,14 @@ from attrisk.arrays import Array, Floats, Ints
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.attacks.shared import KnownRecords
 from attrisk.attacks.shared.fit_and_guess import Guesses, choose_guesses
-from attrisk.formats.summary import LabelGap
-from attrisk.scoring.counts import Counts
-from attrisk.scoring.finding_inputs import Evidence
+from attrisk.formats.summary import GroupGap
+from attrisk.scoring.counts import Counts, Outcomes
+from attrisk.scoring.finding_inputs import Cut, Evidence
 from attrisk.scoring.intervals import ConfidenceInterval, mcc_slopes, paired_interval, strongest
 from attrisk.scoring.metrics import Z_95, mcc
 
 _LIKELIEST = "likeliest value"
+_MOST_SLICES = 3
 _CROSS_FITTING = math.sqrt(2)
 """Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
 Where the learners fit only noise, that doubles the variance."""
@@ -43,7 +44,7 @@ def memorisation(attack: str, train: Counts, holdout: Counts | None) -> Confiden
     return _gap(train.cross_fitted(attack), holdout.cross_fitted(attack))
 
 
-def label_gaps(evidence: Evidence, attacks: Sequence[str]) -> Iterator[LabelGap]:
+def label_gaps(evidence: Evidence, attacks: Sequence[str]) -> Iterator[GroupGap]:
     """Measure memorisation within each label that has enough people in both splits, as one family."""
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
     if holdout is None:
@@ -56,11 +57,64 @@ def label_gaps(evidence: Evidence, attacks: Sequence[str]) -> Iterator[LabelGap]
     for label in shown:
         gaps = {name: _gap(inside[[label]], outside[[label]]) for name, (inside, outside) in tables.items()}
         if figure := strongest(gaps, len(shown) * len(tables), evidence.unknown, evidence.exact):
-            yield LabelGap(
-                label=evidence.codebook.classes[label],
-                description=evidence.codebook.describe_label(label),
+            yield GroupGap(
+                kind="label",
+                group_by=evidence.codebook.label,
+                group=evidence.codebook.classes[label],
                 n=int(sizes[label]),
                 memorisation=figure,
+            )
+
+
+def memorised_slices(evidence: Evidence, attacks: Sequence[str], margin: float) -> Iterator[GroupGap]:
+    """Find levels of the known columns in which a sample shows memorisation.
+
+    A quick score picks a few. Their intervals hold together over all the levels that it chose among.
+    """
+    if evidence.sample is None or evidence.holdout_sample is None or not attacks:
+        return
+    samples, codebook = (evidence.sample, evidence.holdout_sample), evidence.codebook
+    ranked = sorted(_scored_slices(evidence.cuts, samples, attacks), key=lambda one: -one[0])
+    for _, cut, level in ranked[:_MOST_SLICES]:
+        parts = [
+            sample.take(np.flatnonzero(codes == level))
+            for sample, codes in zip(samples, cut.codes, strict=True)
+        ]
+        tables = {
+            name: [part.by_stratum(part.cross_fitted(name), codebook) for part in parts] for name in attacks
+        }
+        gaps = {name: _gap(*both) for name, both in tables.items()}
+        figure = strongest(gaps, len(ranked) * len(attacks), evidence.unknown, evidence.exact)
+        if figure and figure.low > margin:
+            n = int(tables[attacks[0]][0].sum())
+            yield GroupGap(
+                kind="slice", group_by=cut.column, group=cut.levels[level], n=n, memorisation=figure
+            )
+
+
+def _scored_slices(
+    cuts: Sequence[Cut], samples: Sequence[Outcomes], attacks: Sequence[str]
+) -> Iterator[tuple[float, Cut, int]]:
+    """Score each level by how much oftener an attack is right on its training records, in standard errors."""
+    weights = [np.ones(len(one)) if one.weights is None else one.weights for one in samples]
+    rights = [
+        np.array([(one.cross_fitted(name).values == one.truth) * weight for name in attacks])
+        for one, weight in zip(samples, weights, strict=True)
+    ]
+    for cut in cuts:
+        size = len(cut.levels)
+        people = np.array(
+            [np.bincount(codes, own, size) for codes, own in zip(cut.codes, weights, strict=True)]
+        )
+        levels = np.flatnonzero(people.min(axis=0) >= limits.SMALLEST_GROUP)
+        if len(levels) and np.count_nonzero(people[0]) > 1:
+            inside, outside = (
+                np.array([np.bincount(codes, one, size)[levels] for one in right]) / count[levels]
+                for codes, right, count in zip(cut.codes, rights, people, strict=True)
+            )
+            scores = (inside - outside).max(axis=0) / np.sqrt((1 / people[:, levels]).sum(axis=0))
+            yield from (
+                (score, cut, level) for score, level in zip(scores.tolist(), levels.tolist(), strict=True)
             )
 
 

@@ -185,11 +185,11 @@ def _memorisation(finding: Finding, policy: PolicySpec) -> _Found:
         yield f"Memorisation was not measured: that takes a holdout of {limits.SMALLEST_GROUP}+ records."
     if finding.added:
         yield _LimitedFigure(f"added leakage is {finding.added}", finding.added, is_two_sided=False)
-    for label in verdicts.memorised_labels(finding.scenarios):
-        # A small label need not be shown to meet the limit, unless it is shown to be memorised.
-        gap = label.memorisation
+    for group in verdicts.memorised_groups(finding.scenarios):
+        # A small group need not be shown to meet the limit, unless it is shown to be memorised.
+        gap = group.memorisation
         is_suspect = gap.low > policy.margin and gap.value > policy.limits["max_memorisation"]
-        yield _LimitedFigure(f"memorisation where {label.description} is {gap}", gap, is_suspect, False)
+        yield _LimitedFigure(f"memorisation where {group.description} is {gap}", gap, is_suspect, False)
     if certainty := verdicts.certain_about(finding.scenarios):
         yield _Breach(verdicts.describe_certainty(certainty))
     if finding.is_used:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from attrisk import limits
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.errors import listing
-from attrisk.formats.summary import Certainty, Estimate, HotSpot, LabelGap, Scenario, Strongest, Verdict
+from attrisk.formats.summary import Certainty, Estimate, GroupGap, HotSpot, Scenario, Strongest, Verdict
 from attrisk.scoring.certainty import MEMORISED_ABOVE
 from attrisk.scoring.intervals import share, worst
 
@@ -136,14 +136,14 @@ def unvaried(twins: Sequence[str]) -> str:
     )
 
 
-def memorised_labels(scenarios: Sequence[Scenario]) -> list[LabelGap]:
-    """List the memorisation within each label, each in its worst scenario, the surest first."""
-    by_label: dict[str, list[LabelGap]] = {}
-    for gap in (gap for scenario in scenarios for gap in scenario.label_gaps):
-        by_label.setdefault(gap.label, []).append(gap)
+def memorised_groups(scenarios: Sequence[Scenario]) -> list[GroupGap]:
+    """List the memorisation within each label and slice, each in its worst scenario, the surest first."""
+    by_group: dict[str, list[GroupGap]] = {}
+    for gap in (gap for scenario in scenarios for gap in scenario.group_gaps):
+        by_group.setdefault(gap.description, []).append(gap)
     found = [
         gaps[0].model_copy(update={"memorisation": worst(gap.memorisation for gap in gaps)})
-        for gaps in by_label.values()
+        for gaps in by_group.values()
     ]
     return sorted(found, key=lambda gap: -gap.memorisation.low)
 
@@ -195,11 +195,11 @@ def _memorised(numbers: HeadlineFigures, scenarios: Sequence[Scenario], margin: 
     gap = numbers.memorisation
     if gap and gap.low > margin:
         yield f"The training records are easier to infer than the holdout's, by {gap} MCC ({_source(gap)})."
-    bar = gap.high if gap and gap.low > margin else margin  # name a label only where it adds to that
-    for label in memorised_labels(scenarios)[:_MOST_NAMED]:
-        if (within := label.memorisation).low > bar:
+    bar = gap.high if gap and gap.low > margin else margin  # name a group only where it adds to that
+    for group in memorised_groups(scenarios)[:_MOST_NAMED]:
+        if (within := group.memorisation).low > bar:
             yield (
-                f"Where {label.description}, the training records are easier to infer than the holdout's, "
+                f"Where {group.description}, the training records are easier to infer than the holdout's, "
                 f"by {within} MCC ({_source(within)})."
             )
     if certainty := certain_about(scenarios):

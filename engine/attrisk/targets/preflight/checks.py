@@ -25,6 +25,7 @@ from attrisk.targets.preflight.input_values import check_categories, fits_better
 from attrisk.targets.preflight.invariance import check_invariance
 from attrisk.targets.preflight.overlap import check_overlap
 from attrisk.targets.preflight.proof import prove_feed
+from attrisk.targets.preflight.secret_coding import check_shifted_codes
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
@@ -70,6 +71,8 @@ def preflight(
             _check_ranges(out_of_range(target.converters, pool), fit, diagnostics, doubt)
             if feed.proof != "saved-answers":
                 check_column_order(target, sample, fit, diagnostics)
+                for secret in taken:
+                    check_shifted_codes(target, sample, secret, diagnostics)
             _check_accuracy(target, fit, diagnostics, doubt)
             overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(target, sample, fit):

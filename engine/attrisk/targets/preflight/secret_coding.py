@@ -10,11 +10,13 @@ from attrisk.data.secret import Secret
 from attrisk.targets.converter import FLOAT, InputConverter
 from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.experiments import Experiments
-from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.preflight.accuracy import CLEAR_LEAD, SampleAccuracy
 from attrisk.targets.target import Target
 
 _MOST_CANDIDATES = 8
+_PROBED_FOR_SPLITS = 200
 _FAR = 1e9
+_FIX = "Give the values of {!r} as it was trained on them; data.replace renames them."
 _RESPELLINGS: dict[str, Callable[[str], str]] = {
     "with a space in front": " {}".format,
     "in lower case": str.lower,
@@ -39,7 +41,6 @@ def explain_indifference(
     problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
     place = target.inputs.index(secret.columns[0])
     converter, few = target.converters[place], sample.take(slice(10 if target.is_remote else len(sample)))
-    fix = f"Give the values of {secret.name!r} as it was trained on them; data.replace renames them."
     asked = secret.put_in(few, picks)
     # Each candidate in turn gets a code, which the trial's converter turns into the value to try.
     coded = asked.replace({converter.column.name: np.repeat(np.arange(len(picks), dtype=np.int32), len(few))})
@@ -50,7 +51,9 @@ def explain_indifference(
             {place: InputConverter(converter.column, converter.feature, values.dtype, values)}
         )
         if _reacts(trial, coded, len(picks), blank):
-            diagnostics.refuse("categories", f"{problem}, but it does when the values are {how}.", fix)
+            diagnostics.refuse(
+                "categories", f"{problem}, but it does when the values are {how}.", _FIX.format(secret.name)
+            )
             return
     is_described = converter.feature.categories is not None or converter.feature.takes == "number"
     if not is_described and fit.is_guessing:
@@ -60,6 +63,40 @@ def explain_indifference(
         diagnostics.warn(
             f"{problem}. Either it makes little use of that column, or it was trained on other values."
         )
+
+
+def check_shifted_codes(target: Target, sample: Records, secret: Secret, diagnostics: Diagnostics) -> None:
+    """Refuse trees that learnt the secret's codes one lower or higher, and so still react to some of them.
+
+    Such a model has a split just outside the table's codes, and fits the labels better once they are shifted.
+    """
+    name = secret.columns[0]
+    converter, held = target.converters[target.inputs.index(name)], secret.candidates[name]
+    is_coded = converter.column.kind == "integer" and converter.feature.categories is None
+    if (
+        target.is_remote
+        or not is_coded
+        or secret.edges is not None
+        or len(secret.columns) > 1
+        or len(held) < 3
+    ):
+        return
+    model = Experiments(target, sample)
+    few = sample.take(slice(_PROBED_FOR_SPLITS))
+    for shift, end in ((-1, held.min()), (1, held.max())):
+        asked = Records.concat(
+            [few.replace({name: np.full(len(few), end + step * shift)}) for step in range(3)]
+        )
+        if (answers := model.ask(asked)) is None:
+            continue
+        inside, outside, beyond = np.split(answers.scores(len(target.classes)), 3)
+        if np.allclose(inside, outside, 0, 1e-7) or not np.allclose(outside, beyond, 0, 1e-7):
+            continue
+        shifted, plain = model.ask(sample.replace({name: sample[name] + shift})), target.query(sample)
+        if shifted is not None and model.lead(sample, shifted, plain) > CLEAR_LEAD:
+            way = "lower" if shift < 0 else "higher"
+            problem = f"It fits the training records clearly better when the codes of {name!r} are one {way}."
+            diagnostics.refuse("categories", problem, _FIX.format(name))
 
 
 def _reacts(model: Experiments, records: Records, parts: int, blank: Floats | None = None) -> bool:
