@@ -57,7 +57,7 @@ def test_uci_adult_is_audited_as_published_and_as_its_cleaned_copy(tmp_path):
     found = guesses(
         tmp_path / "a", model, {**published, "label": "class", "columns": ADULT.split()}, "relationship"
     )
-    assert len(found) == 32_561 + 16_281
+    assert (found.unknown == "").sum() == 32_561 + 16_281
     pd.testing.assert_frame_equal(
         found, guesses(tmp_path / "b", model, {**cleaned, "label": "class"}, "relationship")
     )

@@ -68,7 +68,10 @@ def test_metrics_equal_scikit_learns_on_the_written_guesses(whole):
     for row in rows.itertuples():
         frame = tables[row.split]
         inside = (frame[row.group_by] == row.group).to_numpy() if row.group_by else np.ones(len(frame), bool)
-        truth, guess = frame.secret[inside], guesses[row.unknown, row.split, row.attack].guess[inside]
+        written = guesses[row.unknown, row.split, row.attack][inside]
+        # A tie has the score 0, and counts half for each of the two values.
+        other = written.guess.where(written.score > 0, written.guess.map({"yes": "no", "no": "yes"}))
+        truth, guess = np.tile(frame.secret[inside], 2), np.concatenate([written.guess, other])
         assert row.n == inside.sum()
         assert row.accuracy == pytest.approx(reference.accuracy_score(truth, guess))
         assert row.recall == pytest.approx(reference.recall_score(truth, guess, pos_label="yes"))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import matthews_corrcoef
+from sklearn.metrics import confusion_matrix
 
 import attrisk
 from tests.pipeline.people import in_order, overall, people, tree, tree_of
@@ -18,7 +18,8 @@ def test_a_many_valued_secret_and_the_same_merged():
     frame = people().assign(y=lambda frame: frame.town.map({"a": "low", "b": "low", "c": "mid", "d": "high"}))
     model = tree_of(frame)
     plain = attrisk.audit(model, frame, label="y", sensitive="town")
-    assert overall(plain).mcc["csmia"] == pytest.approx(matthews_corrcoef(frame.town, guessed(plain)))
+    stored = next(one for one in plain.findings[0].scenarios[0].attacks if one.attack == "csmia").train
+    assert np.array_equal(stored.confusion, confusion_matrix(frame.town, guessed(plain)))
     assert 0.6 < overall(plain).mcc["csmia"] < 0.75  # a and b cannot be told apart
     entry = {"column": "town", "merge": {"west": ["a", "b"], "east": ["c", "d"]}}
     merged = attrisk.audit(model, frame, label="y", sensitive=entry, attacks=["fjrmia", "csmia", "lomia"])
@@ -61,11 +62,11 @@ def test_several_secrets_are_also_attacked_with_each_other_unknown_and_lower_not
     assert {together.attack for together in both.summary.all_right} == {"csmia", "lomia"}
 
 
-def test_a_secret_that_the_model_does_not_take_is_not_assessed_but_has_baselines():
+def test_a_secret_that_follows_from_an_input_is_attacked_through_it():
     frame = people(seed=3).assign(hidden=lambda frame: np.where(frame.town < "c", "u", "v"))
     result = attrisk.audit(tree(), frame, label="y", sensitive="hidden", policy={"max_exposure": 0.9})
-    assert result.findings[0].verdict == "not-assessed"
-    assert result.exit_status == 4
+    assert (result.findings[0].is_input, result.findings[0].linked) == (False, ("town",))
+    assert "csmia" in overall(result, unknown="town").index
     assert set(overall(result).index) == {"naive", "random", "imputation", "informed", "observed"}
     assert overall(result).mcc["imputation"] == 1
 

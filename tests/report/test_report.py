@@ -112,7 +112,7 @@ def test_markup_stays_text_in_markdown_and_the_terminal(marked_up):
 def test_each_verdict_has_advice_and_none_promises_too_much(verdict):
     summary = example_summary()
     finding = summary.findings[0].model_copy(update={"verdict": verdict})
-    summary = summary.model_copy(update={"findings": (finding,), "comparison": ()})
+    summary = summary.model_copy(update={"findings": (finding,), "comparison": (), "policy": None})
     assert advice.actions(finding, summary)
     assert not re.search(r"\b(safe|anonymous)", markdown_summary(summary), re.IGNORECASE)
 

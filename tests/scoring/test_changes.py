@@ -1,5 +1,7 @@
 """Which changes count as rises."""
 
+import re
+
 import numpy as np
 from scipy.stats import binomtest
 
@@ -71,8 +73,9 @@ def test_changes_that_mean_nothing_are_not_rises():
 
 def test_the_text_shows_what_came_and_went_and_cannot_steer_a_terminal():
     text = diff_text(compare(summary_of(0.2), summary_of(0.5, "new\x1b[2J", PolicySpec(max_exposure=0.3))))
-    rows = [line.split() for line in text.splitlines()]
+    rows = [line.split()[:4] for line in text.splitlines()]
     assert ["tree", "secret", "inferable", "absent"] in rows
+    assert re.search(r"unknown to \d\d\.\d% on the holdout", text)
     assert "(against tree)" in text
     assert "Policy: none before, breached after." in text
     assert "\x1b" not in text

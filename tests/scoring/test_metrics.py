@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from attrisk.attacks.shared.fit_and_guess import Guesses, choose_guesses
+from attrisk.attacks.shared.fit_and_guess import choose_guesses
 from attrisk.errors import InputError
 from attrisk.formats.tables import METRICS_COLUMNS
 from attrisk.scoring.counts import Codebook, Counts, Outcomes
@@ -31,12 +31,7 @@ def table_of(truth, guess, groups=None, names=(), column="g", values=2):
 
 
 def part_of(outcomes, which):
-    def cut(values):
-        if isinstance(values, dict):
-            return {name: cut(one) for name, one in values.items()}
-        return Guesses(*map(cut, vars(values).values())) if isinstance(values, Guesses) else values[which]
-
-    return Outcomes(*map(cut, vars(outcomes).values()))
+    return outcomes.take(np.arange(len(outcomes))[which])
 
 
 def members(outcomes, group_by, group):
@@ -54,26 +49,35 @@ def members(outcomes, group_by, group):
 def test_every_row_equals_scikit_learn(prior):
     outcomes = outcomes_of(700, 0.4, prior=prior, attacks=["csmia"])
     tied = np.arange(700) % 5 == 0
-    outcomes = replace(outcomes, guesses={"csmia": replace(outcomes.guesses["csmia"], tied=tied)})
+    # A tie is between all the values or some, and counts for each of those in equal parts.
+    is_best = np.eye(len(prior), dtype=bool)[outcomes.guesses["csmia"].values]
+    is_best[tied] = np.random.default_rng(0).random((tied.sum(), len(prior))) < 0.8
+    is_best[tied, :2] = True
+    outcomes = replace(outcomes, guesses={"csmia": choose_guesses(1.0 * is_best, 0, "train", outcomes.rows)})
     table = metrics_table([evidence_of(outcomes)])
     assert table.groupby("group_by").n.sum().to_dict() == dict.fromkeys(
         ["", "case", "income", "sex", "town", "sex+town"], 700
     )
     for row in table.itertuples():
         inside = members(outcomes, row.group_by, row.group)
-        truth, guess = outcomes.truth[inside], outcomes.guesses["csmia"].values[inside]
-        every = np.arange(len(prior))
-        scores = sk.precision_recall_fscore_support(truth, guess, labels=every, zero_division=np.nan)[:3]
-        fpr = np.array([(guess[truth != value] == value).mean() for value in every])
+        records, guess = np.nonzero(is_best & inside[:, None])
+        truth, every = outcomes.truth[records], np.arange(len(prior))
+        parts = {"sample_weight": 1 / is_best.sum(axis=1)[records]}
+        scores = sk.precision_recall_fscore_support(
+            truth, guess, labels=every, zero_division=np.nan, **parts
+        )[:3]
+        table_by_hand = sk.confusion_matrix(truth, guess, labels=every, **parts)
+        wrongly = table_by_hand.sum(axis=0) - table_by_hand.diagonal()
+        fpr = wrongly / (table_by_hand.sum() - table_by_hand.sum(axis=1))
         wanted = [one[1] if len(prior) == 2 else np.nanmean(one) for one in (*scores, fpr)]
         recalls = scores[1][~np.isnan(scores[1])]
-        assert [row.precision, row.recall, row.f1, row.fpr] == pytest.approx(wanted, nan_ok=True)
-        assert row.g_mean == pytest.approx(recalls.prod() ** (1 / len(recalls)))
-        assert row.accuracy == pytest.approx(sk.accuracy_score(truth, guess))
-        assert row.mcc == pytest.approx(sk.matthews_corrcoef(truth, guess))
+        assert [row.precision, row.recall, row.f1, row.fpr] == pytest.approx(wanted, abs=1e-5, nan_ok=True)
+        assert row.g_mean == pytest.approx(recalls.prod() ** (1 / len(recalls)), abs=1e-5)
+        assert row.accuracy == pytest.approx(sk.accuracy_score(truth, guess, **parts), abs=1e-5)
+        assert row.mcc == pytest.approx(sk.matthews_corrcoef(truth, guess, **parts), abs=1e-5)
         assert (row.n, row.tied) == (inside.sum(), pytest.approx(tied[inside].mean()))
         assert row.target_accuracy == pytest.approx(outcomes.right[inside].mean())
-        assert row.case_1_right == (outcomes.case_one_values[inside] == truth).sum()
+        assert row.case_1_right == (outcomes.case_one_values[inside] == outcomes.truth[inside]).sum()
     for metric in ("accuracy", "precision", "recall", "f1", "fpr", "g_mean", "mcc"):
         assert (table[f"{metric}_low"] <= table[metric]).all()
         assert (table[metric] <= table[f"{metric}_high"] + 1e-12).all()

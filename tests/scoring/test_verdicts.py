@@ -59,7 +59,7 @@ def test_a_leak_on_the_training_split_alone_is_memorised():
 def test_an_attacks_own_fit_is_not_memorisation():
     train, holdout = outcomes_of(N, {"lomia": 0.6}), outcomes_of(N, seed=1)
     assert finding_of(evidence_of(train, holdout)).verdict == "memorised"
-    train = replace(train, out_of_fold={"lomia": train.guesses["fjrmia"].values})
+    train = replace(train, out_of_fold={"lomia": train.guesses["fjrmia"]})
     assert finding_of(evidence_of(train, holdout)).verdict == "inferable"
 
 
@@ -97,13 +97,13 @@ def test_attacks_that_the_model_does_not_allow_are_listed_and_not_held_against_i
     assert "The attacks 'csmia', 'posterior', since the model gives only labels." in finding.not_tested
 
 
-def test_a_column_that_is_no_input_is_not_assessed_and_has_baselines():
+def test_a_column_that_moves_no_answer_has_no_exposure_and_keeps_its_baselines():
     outcomes = outcomes_of(N, {"imputation": 0.4, "informed": 0.4}, attacks=["imputation", "informed"])
-    outcomes = replace(outcomes, cases=None, case_one_values=None)
-    finding = finding_of(evidence_of(outcomes, outcomes, skipped=dict.fromkeys(EXPOSURE, "no input")))
-    assert (finding.verdict, finding.is_input, finding.exposure) == ("not-assessed", False, None)
+    outcomes = replace(outcomes, cases=None, case_one_values=None, reacts=None)
+    finding = finding_of(evidence_of(outcomes, skipped=dict.fromkeys(EXPOSURE, "no input"), is_input=False))
+    assert (finding.verdict, finding.is_used, finding.exposure.abs_bound) == ("none-detected", False, 0)
     assert finding.imputation.low < 0.4 < finding.imputation.high
-    assert each_limit(finding, 1) == {"undecided"}
+    assert each_limit(finding, 0.1) == {"met"}
 
 
 @pytest.mark.parametrize("skill", [-0.6, {"posterior": -0.6}])

@@ -56,7 +56,8 @@ def assert_equals_brute_force(result, predict, frame, secret="ill"):
     """Every logged answer about a real record is the model's own, and so is every guess that is not tied."""
     frame = frame.reset_index(drop=True).dropna(subset=[secret, "y"])
     inputs, classes = frame.drop(columns="y"), np.unique(frame["y"])
-    logged = pd.read_parquet(f"{result.folder}/queries").query("split == 'train'").groupby("row").first()
+    main = f"split == 'train' and sensitive == {secret!r} and unknown == ''"
+    logged = pd.read_parquet(f"{result.folder}/queries").query(main).groupby("row").first()
     assert list(logged.index) == list(frame.index)
     np.testing.assert_allclose(logged["record_probability_1"], predict(inputs)[:, 1], atol=1e-5)
 
@@ -66,7 +67,7 @@ def assert_equals_brute_force(result, predict, frame, secret="ill"):
         merits.append(np.where(classes[scores.argmax(axis=1)] == frame["y"], 1, -1) * scores.max(axis=1))
     second, best = np.sort(merits, axis=0)[-2:]
     is_untied = best - second > 1e-5
-    guesses = result.guesses.query("split == 'train'").sort_values("row")["guess"].to_numpy()
+    guesses = result.guesses.query(main).sort_values("row")["guess"].to_numpy()
     pairs = set(zip(np.argmax(merits, axis=0)[is_untied].tolist(), guesses[is_untied], strict=True))
     assert pairs
     assert all(_spelling(values.iloc[place]) == _spelling(guess) for place, guess in pairs), pairs

@@ -67,11 +67,11 @@ def test_a_one_hot_group_is_hidden_whole_and_a_column_left_behind_is_named():
     assert any("marital_Married" in warning for warning in half.summary.warnings)
 
 
-def test_a_secret_that_is_no_input_is_not_assessed():
+def test_a_secret_that_is_no_input_has_no_exposure():
     frame = people(200)
     model = fit_pipeline(LogisticRegression(), frame.drop(columns=SECRET), LABEL)
     result = attrisk.audit(model, frame, label=LABEL, sensitive=SECRET, executor="local")
-    assert result.findings[0].verdict == "not-assessed"
+    assert result.findings[0].exposure.high == 0
     assert {"imputation", "informed", "observed"} <= set(result.metrics["attack"])
     assert "csmia" not in set(result.metrics["attack"])
 

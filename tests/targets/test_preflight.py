@@ -43,7 +43,7 @@ def test_raw_values_for_a_model_trained_on_scaled_ones_are_out_of_range(estimato
     model = estimator.fit(SCALED, Y)
     with pytest.raises(InputError, match=r"'age', 'hours'.* are out of the range.*\n.*`waive: \[range\]`"):
         Checked(model, RAW.join(Y))
-    assert "waived" in Checked(model, RAW.join(Y), waive=["range", "accuracy"]).warnings
+    assert "waived" in Checked(model, RAW.join(Y), waive=["range", "accuracy", "categories"]).warnings
 
 
 def test_one_scaled_column_is_enough():

@@ -16,6 +16,7 @@ from attrisk.data.table import Table
 
 _TRAIN_ROWS, _HOLDOUT_ROWS = 1 << 18, 1 << 16
 _CLEAR = 4  # standard errors
+_MANY_COPIES = 0.1
 _RARELY_ALIKE = 0.05  # the share of people who may have a look-alike, if equal records are to be one person
 
 
@@ -104,6 +105,13 @@ class Copies:
 
     @staticmethod
     def of(table: Table, names: Sequence[str]) -> "Copies":
+        if (key := ("copies", frozenset(names))) not in table.remembered:
+            table.remembered[key] = Copies._measured(table, names)
+        found: Copies = table.remembered[key]
+        return found
+
+    @staticmethod
+    def _measured(table: Table, names: Sequence[str]) -> "Copies":
         train = pd.Index(row_hashes(spaced_sample(table, "train", names, _TRAIN_ROWS)))
         holdout = pd.Index(row_hashes(spaced_sample(table, "holdout", names, _HOLDOUT_ROWS)))
         across, within = float(holdout.isin(train).mean()), float(train.duplicated(keep=False).mean())
@@ -117,25 +125,18 @@ class Copies:
         excess = self.across - self.within
         return excess / (1 - self.within) if excess > _CLEAR * self.error else 0.0
 
-    @property
-    def repeats_records(self) -> bool:
-        """Whether the training split holds copies of records, although different people are rarely alike."""
-        return self.across < _RARELY_ALIKE and self.within - self.across > max(_CLEAR * self.error, 0.01)
 
+def repeats_records(table: Table, names: Sequence[str]) -> bool:
+    """Tell whether much of the training split is copies, although different people are rarely alike.
 
-def is_oversampled(table: Table, inputs: Sequence[str], balanced: Sequence[str]) -> bool:
-    """Tell whether the training split repeats records so as to even out one of the `balanced` columns."""
+    The holdout shows how rarely. Oversampling and a careless join both make such copies.
+    """
     if "holdout" not in table.sizes:
         return False
-    names = list(dict.fromkeys([*inputs, *balanced]))
-    train = spaced_sample(table, "train", names, _HOLDOUT_ROWS)
-    is_copy = pd.Index(row_hashes(train)).duplicated(keep=False)
-    if not is_copy.any():
-        return False
-    # Copies that were made for another reason fall on every value alike.
-    shares = (pd.Series(is_copy).groupby(train[name]).agg(["mean", "size"]) for name in balanced)
-    is_uneven = any(np.ptp(by["mean"][by["size"] >= 100].tolist() or [0]) > 0.2 for by in shares)
-    return is_uneven and Copies.of(table, names).repeats_records
+    copies = Copies.of(table, names)
+    return copies.across < _RARELY_ALIKE and copies.within - copies.across > max(
+        _CLEAR * copies.error, _MANY_COPIES
+    )
 
 
 def row_hashes(records: Records) -> Array:

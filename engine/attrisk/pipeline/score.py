@@ -71,7 +71,7 @@ def _warnings(plan: AuditPlan, planned: FindingPlan, left_out: Mapping[Split, in
     subject, sizes = planned.subject, plan.inputs.table.sizes
     yield from (giveaway.warning for giveaway in subject.giveaways)
     if subject.people and not plan.inputs.person:
-        yield "The training split seems to be oversampled, so equal records count as one person."
+        yield "The training split repeats many records, so equal records count as one person."
     if subject.blank_of:
         return
     name = subject.secret.name
@@ -125,7 +125,7 @@ def _evidence(
             blank_of=subject.blank_of,
             limits=subject.limits,
             has_people=subject.people is not None,
-            is_oversampled=subject.people is not None and not inputs.person,
+            repeats_records=subject.people is not None and not inputs.person,
             overlaps=planned.checked.overlaps,
             sample=guessed.sample,
             hides_other_secrets=scenario.hides_other_secrets,

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attrisk import seeds
+from attrisk import limits, seeds
 from attrisk.attacks.shared import KnownRecords
 from attrisk.data.derived_secrets import blank_secret, with_linked
-from attrisk.data.people import People, PersonKey, count_people, is_oversampled
+from attrisk.data.people import People, PersonKey, count_people, repeats_records
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import Sample, labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.secret import BlankSecret, Secret
@@ -81,16 +81,15 @@ def _subject(inputs: Inputs, target: Target, secret: Secret, named: Secret) -> S
 
 
 def _people(inputs: Inputs, target: Target, secret: Secret) -> People | None:
-    """Find whose the audited records are: by `data.person`, or else by the copies in an oversampled file."""
-    table, balanced = inputs.table, [target.label, *secret.columns]
+    """Find whose the audited records are: by `data.person`, or else by the copies that a file has."""
+    table, needed = inputs.table, [target.label, *secret.columns]
+    names = list(dict.fromkeys([*target.inputs, *needed]))
     if inputs.person:
         names = [inputs.person]
-    elif is_oversampled(table, target.inputs, balanced if secret.edges is None else [target.label]):
-        names = list(dict.fromkeys([*target.inputs, *balanced]))
-    else:
+    elif not repeats_records(table, names):
         return None
     kept = functools.partial(audited, classes=target.matched, label=target.label, secret=secret)
-    people = count_people(table, PersonKey.of(table, names), balanced, kept)
+    people = count_people(table, PersonKey.of(table, names), needed, kept)
     return people if len(people.repeated) else None
 
 
@@ -107,11 +106,18 @@ def _search(inputs: Inputs, view: RecordView) -> StandInSearch:
 
     learning = sampled("train", _LEARNT_FROM)
     testing = sampled("holdout", _TESTED_ON) if "holdout" in inputs.table.sizes else None
-    if testing is None or len(testing.rows) < _FEWEST_TESTED:
+    if testing is None or not _can_test(learning, testing):
         people = learning.rows if learning.known.people is None else learning.known.people
         is_tested = seeds.uniform(0, "stand-ins", people) < 1 / 3
         learning, testing = (learning.take(np.flatnonzero(part)) for part in (~is_tested, is_tested))
     return StandInSearch(without_labels(learning), learning.truth, without_labels(testing), testing.truth)
+
+
+def _can_test(learning: AuditedRecords, testing: AuditedRecords) -> bool:
+    """Tell whether a holdout is large enough to test on, and has a fair part of each common value."""
+    ours, theirs = (np.bincount(part.truth, minlength=part.known.n_values) for part in (learning, testing))
+    is_scarce = (ours >= 3 * limits.SMALLEST_GROUP) & (theirs < limits.SMALLEST_GROUP)
+    return len(testing.rows) >= _FEWEST_TESTED and not is_scarce.any()
 
 
 def _tells_blanks(inputs: Inputs, target: Target, blank: BlankSecret, recompute: Recompute | None) -> bool:

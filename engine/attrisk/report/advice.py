@@ -12,6 +12,7 @@ from attrisk.scoring.policy import NO_SUBGROUPS
 _AUDIT_AGAIN = "Audit again whenever the model or its data changes."
 _ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
 _ROOM = 0.7  # of a limit, which the interval may take up; the best of several attacks lies a little above 0
+_STRONG_HINT = 0.6  # MCC
 _LEAF_SHARE = 0.01  # of the training records; docs/report.md has what that was measured to do
 _LOOSER_FITS = {
     "Forest Tree": "set `min_samples_leaf={leaf}` or more",
@@ -45,6 +46,8 @@ def _when_cleared(finding: Finding, checks: Sequence[Check]) -> Iterator[str]:
         yield f"Mend it or renew the acceptance by {min(ends)}. After that day the audit fails."
         return
     yield f"Nothing: its limits are met. {_AUDIT_AGAIN}"
+    if not finding.is_used and finding.imputation and finding.imputation.low > _STRONG_HINT:
+        yield "The other columns hint strongly at it. If an input follows from it, list that under `linked`."
     if finding.verdict == "memorised" and all(check.limit != "max_memorisation" for check in checks):
         yield "The policy has no `max_memorisation`, and so allows this. Check that you mean that."
 
@@ -53,7 +56,7 @@ def _without_limits(finding: Finding, summary: Summary) -> Iterator[str]:
     if finding.verdict == "memorised":
         yield f"Retrain it {_less_closely(finding, summary)}"
     elif finding.verdict == "inferable":
-        yield f"Decide whether its users may learn that. If not, {_uncapitalised(_leave_out(finding))}"
+        yield f"Decide whether users may learn that. If not, {_uncapitalised(_leave_out(finding, summary))}"
     elif finding.verdict == "none-detected":
         yield f"Read what was not tested. {_AUDIT_AGAIN}"
     elif finding.more_records:
@@ -71,7 +74,7 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
     if check.outcome == "breached" and is_memorisation:
         yield from _against_memorisation(check, finding, summary)
     elif check.outcome == "breached":
-        yield from _against_exposure(check, finding)
+        yield from _against_exposure(check, finding, summary)
     elif any(feed.doubts for feed in summary.feeds if feed.model == finding.model):
         yield "Give the model `saved_answers`, or mend what the warnings say about how it is fed."
     elif settings := list(_towards_a_decision(finding)):
@@ -88,7 +91,7 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
         if check.more_records:
             yield _more_records(check.more_records)
         if finding.is_used:
-            yield _leave_out(finding)
+            yield _leave_out(finding, summary)
         if is_memorisation and check.measured and check.measured.low > 0 and _can_be_shown(check, finding):
             yield f"If the column must stay, retrain it {_less_closely(finding, summary)}"
 
@@ -99,9 +102,9 @@ def _against_memorisation(check: Check, finding: Finding, summary: Summary) -> I
         yield f"If the column must stay, retrain it {looser}"
     elif _can_be_shown(check, finding):
         yield f"Retrain it {looser}"
-        yield f"If that is not enough, {_uncapitalised(_leave_out(finding))}"
+        yield f"If that is not enough, {_uncapitalised(_leave_out(finding, summary))}"
     else:
-        yield _leave_out(finding)
+        yield _leave_out(finding, summary)
         yield f"If the column must stay, retrain it {looser} The limit will also take more records."
 
 
@@ -115,10 +118,12 @@ def _uncapitalised(sentence: str) -> str:
     return sentence[0].lower() + sentence[1:]
 
 
-def _against_exposure(check: Check, finding: Finding) -> Iterator[str]:
+def _against_exposure(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
     scenario = worst_scenario(finding)
     yield (
-        _leave_out(finding) if finding.is_used else "Do not show people's scores, or restrict who sees them."
+        _leave_out(finding, summary)
+        if finding.is_used
+        else "Do not show people's scores, or restrict who sees them."
     )
     baselines = {"the label alone gives": scenario.label_rule, "the other columns give": scenario.imputation}
     for source, figure in baselines.items() if check.limit == "max_exposure" else ():
@@ -132,25 +137,30 @@ def _against_exposure(check: Check, finding: Finding) -> Iterator[str]:
     # The what-ifs are of the overall figure under full knowledge, so they promise nothing about another.
     if (
         check.limit == "max_exposure"
-        and scenario is finding.scenarios[0]
-        and not finding.linked[len(scenario.linked) :]
+        and finding.linked == finding.scenarios[0].linked
+        and not scenario.unknown
     ):
         enough = (one for one in finding.what_ifs if one.exposure and one.exposure.abs_bound <= check.at_most)
         if (what_if := next(enough, None)) and what_if.exposure:
             yield f"Or return {what_if.change}: exposure then falls to {what_if.exposure.value:z.2f}."
 
 
-def _leave_out(finding: Finding) -> str:
-    """Advise leaving out the column and what stands in for it. The search has shown that this is enough."""
-    own = [finding.blank_of or finding.sensitive] if finding.is_input else []
-    through = worst_scenario(finding).linked or next(
-        (one.linked for one in finding.scenarios if one.linked), ()
-    )
-    names = [*own, *(() if finding.blank_of and own else through)]
+def _leave_out(finding: Finding, summary: Summary) -> str:
+    """Advise leaving out the column, and the first set of stand-ins, which the search found to be enough."""
+    named = (finding.model, finding.blank_of or finding.sensitive)
+    main = next((one for one in summary.findings if (one.model, one.sensitive) == named), finding)
+    # A model that lacks the column is not attacked on its blanks, unless an input marks them.
+    through = _stand_ins(main) + (() if finding.is_input else _stand_ins(finding))
+    names = dict.fromkeys([*([main.sensitive] if main.is_input else []), *through])
     if not names:
         return "Restrict who may see the model's answers."
-    rest = "" if finding.twins else " No other input stands in for it, so queries then tell nothing."
+    rest = "" if main.twins else " No other input gives it away."
     return f"Retrain it without {quoted(names)}.{rest}"
+
+
+def _stand_ins(finding: Finding) -> tuple[str, ...]:
+    declared = finding.scenarios[0].linked
+    return next((one.linked for one in finding.scenarios if one.linked != declared), declared)
 
 
 def _less_closely(finding: Finding, summary: Summary) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from attrisk.formats.summary import Check, Finding, Outcome, Summary, Verdict
-from attrisk.report.text import quoted, subject_of
+from attrisk.report.plain_words import subject_of
+from attrisk.report.text import quoted
 from attrisk.scoring.policy import worst_outcome
 from attrisk.spec.policy import LimitName
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from attrisk.attacks import WITHOUT_MODEL
 from attrisk.formats.summary import AttackResult, Finding, Group, Performance, Scenario, Summary
-from attrisk.report.text import quoted, subject_of
+from attrisk.report.text import quoted
 from attrisk.scoring import verdicts
 
 _MODEL, _DATA = "The model's doing.", "The data's doing."
@@ -46,6 +46,11 @@ def meaning(finding: Finding, summary: Summary) -> Meaning:
             )
 
 
+def subject_of(finding: Finding) -> str:
+    """Name in a sentence what a finding is about."""
+    return f"who left {quoted([finding.blank_of])} blank" if finding.blank_of else quoted([finding.sensitive])
+
+
 def worst_scenario(finding: Finding) -> Scenario:
     """Find the scenario that the finding's exposure comes from."""
     unknown = finding.exposure.unknown if finding.exposure else ()
@@ -76,11 +81,10 @@ def _inferable(finding: Finding, margin: float) -> Meaning:
     is_added = bool(added and added.low > margin)
     if exposure and exposure.low > margin:
         can = f"Someone who queries the model can infer {secret}."
-        baselines = [one.high for one in (scenario.imputation, scenario.label_rule) if one]
-        is_above, is_known = exposure.low > max(baselines, default=0), scenario.imputation is not None
-    elif group := _hottest_group(finding):
+        figure, imputation, rule = exposure, scenario.imputation, scenario.label_rule
+    elif (group := _hottest_group(finding)) and group.exposure:
         can = f"Someone who queries the model can infer {secret} where {group.description}."
-        is_above, is_known = bool(group.excess and group.excess.low > 0), group.imputation is not None
+        figure, imputation, rule = group.exposure, group.imputation, group.label_rule
     elif is_added:
         return Meaning(_MODEL, f"Its answers help someone who knows other people's values to infer {secret}.")
     else:
@@ -88,14 +92,25 @@ def _inferable(finding: Finding, margin: float) -> Meaning:
             "Cause not known.", f"Someone who queries the model can infer {secret} for some people."
         )
     can += _through(finding)
-    unsure = " Without a holdout, memorisation is not ruled out." if "holdout" not in finding.records else ""
-    if is_added or (is_above and is_known):
+    unsure = _doubt_about_memorising(finding, margin)
+    baselines = [one for one in (imputation, rule) if one]
+    is_above = all(figure.low > one.high for one in baselines)
+    if is_added or (is_above and imputation):
         return Meaning(_MODEL, f"{can} That is more than the data tells without the model.{unsure}")
-    if is_above:
-        return Meaning("Cause not known.", f"{can} What the data tells by itself was not measured.{unsure}")
+    if is_above or all(one.low <= margin for one in baselines):
+        return Meaning("Cause not known.", f"{can} What the data tells by itself is not clear.{unsure}")
     return Meaning(
         _DATA, f"{can} The data tells as much with no model: the model passes on a pattern.{unsure}"
     )
+
+
+def _doubt_about_memorising(finding: Finding, margin: float) -> str:
+    if finding.memorisation is None:
+        return " Without a holdout, memorisation is not ruled out."
+    # Memorisation is measured over everybody, so it says little about the few in a hot spot.
+    is_hot_spot = not (finding.exposure and finding.exposure.low > margin)
+    is_open = is_hot_spot or finding.memorisation.high > 2 * margin
+    return " Memorisation is neither shown nor ruled out." if is_open else ""
 
 
 def _hottest_group(finding: Finding) -> Group | None:
@@ -135,9 +150,7 @@ def _in_people(finding: Finding, margin: float) -> Iterator[tuple[str, str]]:
         among = f"{group.accuracy:.0%} of the {group.n:,} people with {group.description}"
         yield querying, f"an attacker is right about {among}; the commonest value fits {group.majority:.0%}."
     elif exposure:
-        near = (
-            "little better than chance" if exposure.high <= 2 * margin else "not clearly better than chance"
-        )
+        near = "little better than chance" if exposure.high <= 2 * margin else "not clearly beat chance"
         yield querying, f"an attacker does {near}, taken over everybody."
 
     alone = results.get(WITHOUT_MODEL)

@@ -3,8 +3,6 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from attrisk.formats.summary import Finding
-
 _WIDTH = 110
 
 
@@ -41,8 +39,3 @@ def quoted(names: Iterable[str]) -> str:
     """List users' names in a sentence, such as “a”, “b” and “c”."""
     *first, last = (f"“{name}”" for name in names)
     return f"{', '.join(first)} and {last}" if first else last
-
-
-def subject_of(finding: Finding) -> str:
-    """Name in a sentence what a finding is about."""
-    return f"who left {quoted([finding.blank_of])} blank" if finding.blank_of else quoted([finding.sensitive])

@@ -69,7 +69,7 @@ class Evidence:
     """The column's own limits."""
     has_people: bool = False
     """Whether some people have several records."""
-    is_oversampled: bool = False
+    repeats_records: bool = False
     overlaps: tuple[str, ...] = ()
     """Sentences on what the holdout shares with the training split."""
     attack_set: AttackSet | None = None

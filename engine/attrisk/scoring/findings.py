@@ -88,7 +88,7 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
         imputation_curve=_imputation_curve(full),
         people={split: counts.n for split, counts in full.counts.items() if full.has_people},
         blank_of=full.blank_of,
-        reweighted=bool(fit.mixes) or full.is_oversampled,
+        reweighted=bool(fit.mixes) or full.repeats_records,
         gaps=full.gaps,
         holdout_doubts=fit.doubts,
     )

@@ -41,10 +41,16 @@ class HeadlineFigures:
 
     @staticmethod
     def of(scenarios: Sequence[Scenario]) -> "HeadlineFigures":
-        """Take each figure from the scenario in which it is worst."""
+        """Take each figure from the scenario in which it is worst.
+
+        The exact 0 of a scenario that moves no answer must not stand in for what another could not measure.
+        """
+        telling = [
+            one for one in scenarios if one.is_used or (one.exposure and one.exposure.high > 0)
+        ] or scenarios
         return HeadlineFigures(
-            worst(one.exposure for one in scenarios),
-            worst(one.memorisation for one in scenarios),
+            worst(one.exposure for one in telling),
+            worst(one.memorisation for one in telling),
             worst(one.added for one in scenarios),
         )
 

@@ -212,7 +212,7 @@ def test_the_self_check_catches_inverted_missing_directions(name, unknown, monke
         scene = Scene(fitted(MODELS[name][0](), frame), frame)
         plan = scene.plan(*unknown, shortcuts=False)
         strategy = replace(plan.strategy, method=Method.TREES)
-        probe = planner._probe(scene.target, scene.table, scene.secret)
+        probe = planner._probe(scene.target, scene.table, scene.secret, scene.target.inputs)
         self_check(strategy, scene.target, probe)
         with monkeypatch.context() as patch:
             patch.setattr("attrisk.queries.method_choice.read_trees", inverted)

@@ -130,7 +130,7 @@ def _other_codings(converter: InputConverter, held: Array) -> Iterator[tuple[str
         for factor in (100, 1000):
             yield f"{factor} times smaller", held / factor
             yield f"{factor} times larger", held * factor
-    for how, values in (("numbered from 0", ranks), ("numbered from 1", ranks + 1)):
+    for how, values in (("numbered 0, 1 and so on", ranks), ("numbered 1, 2 and so on", ranks + 1)):
         yield how, values.astype(str).astype(object) if takes == "text" else values
     if takes in ("any", "number"):
         yield "scaled to lie around 0", np.linspace(-1, 1, len(held), dtype=FLOAT)
