@@ -1,6 +1,7 @@
 """`run-v1.tar.xz` is the demo on 450 people, as format version 1 wrote it. Never write it again."""
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -61,6 +62,10 @@ def test_the_same_audit_runs_again_into_a_version_1_folder(capsys, folder, tmp_p
     assert new.summary.physical_queries > 0
     assert [one.records for one in new.findings] == [one.records for one in old.findings]
     assert all((folder / "queries" / f"_{log.name}").is_dir() for log in (before / "queries").iterdir())
-    assert "data differs" not in run_command(capsys, "diff", before, folder)[1]
+    compared = run_command(capsys, "diff", before, folder)[1]
+    assert "data differs" not in compared
+    assert "measure differently" in compared
+    assert "Significant rises: none." in compared
+    assert not re.search("spec differs in .*sensitive", compared)
     status, _, errors = run_command(capsys, "run", write_inputs(tmp_path / "inputs", 400), "--out", before)
     assert (status, "logs of other data" in errors) == (2, True)

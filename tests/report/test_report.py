@@ -73,9 +73,11 @@ def test_the_first_screen_has_each_verdict_and_what_to_do(browser, demo_run):
     cards = page.locator(".verdicts .card").all()
     assert [card.locator(".badge").first.inner_text() for card in cards] == ["memorised", "inferable"]
     for card, finding in zip(cards, demo_run.findings, strict=True):
-        assert card.bounding_box()["y"] + card.bounding_box()["height"] <= 720
+        steps = card.locator("ul").first.bounding_box()
+        assert steps["y"] + steps["height"] <= 720
         assert "What to do" in card.inner_text()
         assert f"{finding.exposure.value:.2f}" in card.inner_text()
+    assert "against shipping “forest”" in page.inner_text("#policy")
     assert page.locator("svg.plot").count() == 1 + 2 * 3
     assert page.locator("#proxies, #attackers, #provenance").count() == 3
 

@@ -103,13 +103,15 @@ def test_a_scenario_is_named_by_its_sorted_columns_and_borrows_the_targets_accur
 @pytest.mark.parametrize("seed", range(3))
 def test_shards_add_up_to_the_whole(seed):
     outcomes, codebook = outcomes_of(300, 0.3, prior=(0.5, 0.3, 0.2), seed=seed), codebook_of(3)
-    outcomes = replace(outcomes, out_of_fold={"lomia": outcomes.guesses["csmia"].values})
+    outcomes = replace(outcomes, out_of_fold={"lomia": outcomes.guesses["csmia"]})
     cuts = np.sort(np.random.default_rng(seed).integers(0, 300, 4))
     shards = [part_of(outcomes, which) for which in np.split(np.arange(300), [0, *cuts])]
     first, *others = [pickle.loads(pickle.dumps(Counts.of(shard, codebook))) for shard in shards]
     added, whole = sum(others[::-1], first), evidence_of(outcomes)
     np.testing.assert_array_equal(added.paired, whole.counts["train"].paired)
-    np.testing.assert_array_equal(added.out_of_fold["lomia"], whole.counts["train"].confusion("csmia"))
+    np.testing.assert_array_equal(
+        added.out_of_fold["lomia"].sum(axis=0), whole.counts["train"].confusion("csmia")
+    )
     pd.testing.assert_frame_equal(
         metrics_table([replace(whole, counts={"train": added})]), metrics_table([whole])
     )

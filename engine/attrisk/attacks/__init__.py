@@ -34,8 +34,9 @@ def with_role(role: Role) -> tuple[str, ...]:
 EXPOSURE = with_role(Role.EXPOSURE)
 (WITHOUT_MODEL,) = with_role(Role.WITHOUT_MODEL)
 (WITH_MODEL,) = with_role(Role.WITH_MODEL)
+(OWN_ANSWER,) = with_role(Role.OWN_ANSWER)
 
 
 def counted_as_exposure(policy: PolicySpec) -> tuple[str, ...]:
     """Name the attacks whose best is the exposure under a policy."""
-    return EXPOSURE + with_role(Role.OWN_ANSWER) if policy.count_observed else EXPOSURE
+    return (*EXPOSURE, OWN_ANSWER) if policy.count_observed else EXPOSURE

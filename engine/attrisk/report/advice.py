@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from attrisk.attacks import WITH_MODEL
 from attrisk.formats.summary import Check, Finding, Summary
+from attrisk.report.attackers import scores_give_it_away
 from attrisk.report.decision import checks_of
 from attrisk.report.plain_words import worst_scenario
 from attrisk.report.text import quoted
@@ -33,7 +34,7 @@ def actions(finding: Finding, summary: Summary) -> list[str]:
     if unmet := [check for check in checks if check.outcome in ("breached", "undecided")]:
         steps = [step for check in sorted(unmet, key=_urgency) for step in _to_meet(check, finding, summary)]
         return list(dict.fromkeys([*steps, *_better_models(finding, summary)]))
-    return list(_when_cleared(finding, checks) if checks else _without_limits(finding, summary))
+    return list(_when_cleared(finding, checks, summary) if checks else _without_limits(finding, summary))
 
 
 def _urgency(check: Check) -> tuple[bool, bool]:
@@ -41,11 +42,12 @@ def _urgency(check: Check) -> tuple[bool, bool]:
     return check.outcome != "breached", check.limit == "max_memorisation"
 
 
-def _when_cleared(finding: Finding, checks: Sequence[Check]) -> Iterator[str]:
+def _when_cleared(finding: Finding, checks: Sequence[Check], summary: Summary) -> Iterator[str]:
     if ends := [check.acceptance.until for check in checks if check.acceptance]:
         yield f"Mend it or renew the acceptance by {min(ends)}. After that day the audit fails."
         return
-    yield f"Nothing: its limits are met. {_AUDIT_AGAIN}"
+    first = "Keep people's own scores private." if scores_give_it_away(finding, summary) else "Nothing now."
+    yield f"{first} Its limits are met. {_AUDIT_AGAIN}"
     if not finding.is_used and finding.imputation and finding.imputation.low > _STRONG_HINT:
         yield "The other columns hint strongly at it. If an input follows from it, list that under `linked`."
     if finding.verdict == "memorised" and all(check.limit != "max_memorisation" for check in checks):
@@ -189,6 +191,8 @@ def _towards_a_decision(finding: Finding) -> Iterator[str]:
         result.attack == WITH_MODEL for result in finding.scenarios[0].attacks
     ):
         yield "Remove `attacks` from the spec and run again: the logged queries are reused."
+    elif finding.verdict == "not-assessed":  # the first release's verdict on a model that lacks the column
+        yield "Run the audit again: a model that does not take the column can now be assessed."
     if finding.twins:
         yield f"List the inputs that follow from it, such as {quoted(finding.twins)}, under its `linked`."
     if finding.gaps:

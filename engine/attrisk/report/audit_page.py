@@ -14,9 +14,10 @@ from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Estimate, Finding, Group, Scenario, Standing, Summary
 from attrisk.report import html
 from attrisk.report.advice import actions
+from attrisk.report.attackers import in_people
 from attrisk.report.decision import TONES, decide, tone_of
 from attrisk.report.html import render
-from attrisk.report.plain_words import in_people, meaning, worst_scenario
+from attrisk.report.plain_words import meaning, worst_scenario
 from attrisk.report.proxies_page import proxies_section
 from attrisk.report.text import count, printable, shortened
 from attrisk.scoring.verdicts import memorised_groups

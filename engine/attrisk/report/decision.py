@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from attrisk.formats.summary import Check, Finding, Outcome, Summary, Verdict
+from attrisk.report.attackers import scores_give_it_away
 from attrisk.report.plain_words import subject_of
 from attrisk.report.text import quoted
 from attrisk.scoring.policy import worst_outcome
@@ -25,6 +26,12 @@ _TOO_MUCH: dict[LimitName, str] = {
     "max_memorisation": "has memorised {} for people it was trained on",
     "max_subgroup_exposure": "gives away {} for one group more than the policy allows",
     "max_value_advantage": "gives away one value of {} more than the policy allows",
+}
+_LIMITED: dict[LimitName, str] = {
+    "max_exposure": "what queries give away",
+    "max_memorisation": "what it has memorised",
+    "max_subgroup_exposure": "what queries give away in each group",
+    "max_value_advantage": "what queries give away about each value",
 }
 _MOST_REASONS = 4
 
@@ -55,6 +62,13 @@ def decide(summary: Summary) -> Decision:
         reasons.append(f"{len(unmet) - _MOST_REASONS} more limits are not met.")
     if not unmet:
         reasons.append(f"Every limit of the policy is met: {_limits(checks)}.")
+    shown = dict.fromkeys(
+        one.sensitive for one in summary.findings if not one.blank_of and scores_give_it_away(one, summary)
+    )
+    if shown and summary.exit_status == 0:
+        reasons.append(
+            f"That holds while people's own scores stay private, since a score gives away {quoted(shown)}."
+        )
     if free := dict.fromkeys(one.sensitive for one in summary.findings if not checks_of(one, summary)):
         reasons.append(f"No limit is set for {quoted(free)}, so the decision leaves that out.")
     return Decision(TONES[summary.policy.outcome], headline, tuple(reasons))
@@ -91,7 +105,7 @@ def _why(check: Check, summary: Summary, *, is_named: bool) -> str:
     if (signed.instead_of if signed else check.outcome) == "breached":
         plain = f"{model} {_TOO_MUCH[check.limit].format(secret)}."
     else:
-        plain = f"{model} is not shown to meet `{check.limit}` for {secret}."
+        plain = f"{model} is not shown to keep {_LIMITED[check.limit]} within the limit, for {secret}."
     if signed is None:
         return f"{plain} {check.reason}"
     if check.outcome == "accepted":
@@ -100,7 +114,7 @@ def _why(check: Check, summary: Summary, *, is_named: bool) -> str:
 
 
 def _limits(checks: Sequence[Check]) -> str:
-    return ", ".join(dict.fromkeys(f"`{check.limit}: {check.at_most:g}`" for check in checks))
+    return "; ".join(dict.fromkeys(f"{_LIMITED[one.limit]} is within {one.at_most:g}" for one in checks))
 
 
 def _without_limits(summary: Summary) -> Decision:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from attrisk.formats.summary import Provenance, Summary
 from attrisk.report.advice import actions
+from attrisk.report.attackers import in_people
 from attrisk.report.decision import decide
-from attrisk.report.plain_words import in_people, meaning
+from attrisk.report.plain_words import meaning
 from attrisk.report.terminal import FINDING_HEADS, MCC_LEGEND, finding_row, unmet_limits
 from attrisk.report.text import printable
 

@@ -1,10 +1,8 @@
-"""Say what a finding means without statistics: whose doing it is, and what an attacker achieves in people."""
+"""Say what a finding means without statistics, and whether it is the model's doing or the data's."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from attrisk.attacks import WITHOUT_MODEL
-from attrisk.formats.summary import AttackResult, Finding, Group, Performance, Scenario, Summary
+from attrisk.formats.summary import Finding, Group, Scenario, Summary
 from attrisk.report.text import quoted
 from attrisk.scoring import verdicts
 
@@ -82,7 +80,7 @@ def _inferable(finding: Finding, margin: float) -> Meaning:
     if exposure and exposure.low > margin:
         can = f"Someone who queries the model can infer {secret}."
         figure, imputation, rule = exposure, scenario.imputation, scenario.label_rule
-    elif (group := _hottest_group(finding)) and group.exposure:
+    elif (group := hottest_group(finding)) and group.exposure:
         can = f"Someone who queries the model can infer {secret} where {group.description}."
         figure, imputation, rule = group.exposure, group.imputation, group.label_rule
     elif is_added:
@@ -113,7 +111,8 @@ def _doubt_about_memorising(finding: Finding, margin: float) -> str:
     return " Memorisation is neither shown nor ruled out." if is_open else ""
 
 
-def _hottest_group(finding: Finding) -> Group | None:
+def hottest_group(finding: Finding) -> Group | None:
+    """Find the group that is most surely exposed, if any is."""
     spot = next((spot for spot in finding.hot_spots if spot.kind != "value"), None)
     groups = (
         group
@@ -122,87 +121,3 @@ def _hottest_group(finding: Finding) -> Group | None:
         for group in one.groups
     )
     return next((group for group in groups if spot and group.description == spot.name), None)
-
-
-def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:
-    """List attackers, each with what they achieve: who queries the model, who has none, who sees a score."""
-    return list(_in_people(finding, summary.margin))
-
-
-def _in_people(finding: Finding, margin: float) -> Iterator[tuple[str, str]]:
-    scenario, exposure = worst_scenario(finding), finding.exposure
-    results = {result.attack: result for result in scenario.attacks}
-    best = results.get(exposure.attack) if exposure else None
-    value = _telling_value(finding, best or results.get(WITHOUT_MODEL))
-    querying = "By querying the model,"
-    if not finding.is_used:
-        if finding.verdict != "not-assessed":
-            yield querying, "an attacker learns nothing."
-    elif best and exposure and exposure.low > margin and (rates := _rates(finding, best.train, value)):
-        unseen = _rates(finding, best.holdout, value) if finding.verdict == "memorised" else None
-        others = (
-            f" Of people that the model never saw: {unseen.found:.0%} and {unseen.right:.0%}."
-            if unseen
-            else ""
-        )
-        yield querying, f"an attacker {rates}; by chance, {rates.chance:.0%}.{others}"
-    elif (group := _hottest_group(finding)) and group.accuracy is not None:
-        among = f"{group.accuracy:.0%} of the {group.n:,} people with {group.description}"
-        yield querying, f"an attacker is right about {among}; the commonest value fits {group.majority:.0%}."
-    elif exposure:
-        near = "little better than chance" if exposure.high <= 2 * margin else "not clearly beat chance"
-        yield querying, f"an attacker does {near}, taken over everybody."
-
-    alone = results.get(WITHOUT_MODEL)
-    if alone and (baseline := alone.train and alone.train.mcc):
-        rates = _rates(finding, alone.train, value) if baseline.low > margin else None
-        chance = "" if rates is None or finding.is_used else f"; by chance, {rates.chance:.0%}"
-        achieved = f"{rates}{chance}" if rates else "does not clearly beat chance"
-        yield "With no model,", f"one who knows many other people's values {achieved}."
-    seeing = next((result for result in scenario.attacks if result.role == "observed"), None)
-    if seeing and (seen := seeing.train and seeing.train.mcc):
-        is_more = seen.low > (scenario.imputation.high if scenario.imputation else margin)
-        rates = _rates(finding, seeing.train, value) if is_more else None
-        achieved = (
-            f"{rates} (MCC {seen.value:.2f})" if rates else f"learns little more (MCC {seen.value:z.2f})"
-        )
-        counted = "If your product shows scores, `policy.count_observed` counts that."
-        yield "Seeing a person's own score too,", f"that attacker {achieved}. {counted}"
-
-
-@dataclass(frozen=True)
-class _Rates:
-    whom: str | None
-    """The people that `found` is about; None when it is about everybody."""
-    found: float
-    right: float
-    chance: float
-
-    def __str__(self) -> str:
-        if self.whom is None:
-            return f"is right about {self.right:.0%} of people"
-        return f"finds {self.found:.0%} of {self.whom}, and is right {self.right:.0%} of the time"
-
-
-def _telling_value(finding: Finding, result: AttackResult | None) -> int | None:
-    """Choose the value to speak of: the positive one, or else the one that an attack tells best."""
-    if finding.positive is not None:
-        return finding.values.index(finding.positive)
-    scores = {at: _rates(finding, result.train if result else None, at) for at in range(len(finding.values))}
-    gains = {at: one.found * (one.right - one.chance) for at, one in scores.items() if one and one.whom}
-    return max(gains, key=lambda at: gains[at], default=None)
-
-
-def _rates(finding: Finding, performance: Performance | None, value: int | None) -> _Rates | None:
-    if performance is None or performance.accuracy is None:
-        return None
-    rows = [row for row in performance.confusion if row is not None]
-    own = None if value is None else performance.confusion[value]
-    if value is None or own is None or not any(row[value] for row in rows):
-        commonest = max(map(sum, rows), default=0) / performance.n
-        return _Rates(None, performance.accuracy, performance.accuracy, commonest) if rows else None
-    whom = "those who left it blank" if finding.blank_of else f"those with {quoted([finding.values[value]])}"
-    found, right = own[value] / (sum(own) or 1), own[value] / sum(row[value] for row in rows)
-    if finding.positive is not None and performance.recall is not None and performance.precision is not None:
-        found, right = performance.recall, performance.precision  # which count ties by their expectation
-    return _Rates(whom, found, right, sum(own) / performance.n)

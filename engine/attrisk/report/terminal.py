@@ -21,7 +21,8 @@ def closing_table(summary: Summary) -> str:
     for finding in summary.findings:
         # The table alone does not explain these: a verdict may rest on a few people.
         if finding.verdict != "none-detected":
-            lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {' '.join(finding.reasons)}"))
+            reasons = finding.reasons[:1] if finding.verdict == "memorised" else finding.reasons
+            lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {' '.join(reasons)}"))
     lines += [wrapped(f"Warning: {warning}") for warning in summary.warnings]
     if summary.policy is not None:
         lines.append(f"Policy: {summary.policy.outcome}")

@@ -11,12 +11,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from attrisk.errors import InputError
 from attrisk.formats import history
 from attrisk.locations import Location
+from attrisk.spec.policy import AcceptedRisk
 from attrisk.store import lock
 from attrisk.store.history import AuditHistory
 from attrisk.store.lock import locked
 from tests.runtime.servers import seaweedfs
 from tests.support import ROOT, status_of
-from tests.workflows.scan.support import scanner_of, write_spec
+from tests.workflows.scan.support import scanner_of, summary_of, write_spec
 
 
 @pytest.fixture
@@ -289,3 +290,20 @@ def test_a_spec_that_imports_code_is_never_skipped(scanner, tmp_path):
     for width, outcome in ((1, "baseline"), (10, "audited")):
         (tmp_path / "settings.py").write_text(f"WIDTH = {width}")
         assert scan(scanner, spec) == ([outcome], 0)
+
+
+def test_a_scan_audits_again_on_the_day_that_an_accepted_risk_lapses(tmp_path, monkeypatch):
+    signed = {
+        "sensitive": "secret",
+        "limit": "max_exposure",
+        "reason": "r",
+        "by": "DPO",
+        "until": "2999-01-01",
+    }
+    spec = write_spec(tmp_path, 0.6, policy={"max_exposure": 0.3, "accepted": [signed]})
+    scanner = scanner_of(tmp_path / "history")
+    assert [scanner.scan([spec]).exit_status for _ in range(2)] == [0, 0]
+    summary_of.cache_clear()
+    monkeypatch.setattr(AcceptedRisk, "holds_on", lambda risk, day: False)
+    assert scanner.scan([spec]).exit_status == 3
+    assert len(scanner.audit.found) == 2

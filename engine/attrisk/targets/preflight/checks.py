@@ -25,7 +25,7 @@ from attrisk.targets.preflight.input_values import check_categories, fits_better
 from attrisk.targets.preflight.invariance import check_invariance
 from attrisk.targets.preflight.overlap import check_overlap
 from attrisk.targets.preflight.proof import prove_feed
-from attrisk.targets.preflight.secret_coding import check_shifted_codes
+from attrisk.targets.preflight.secret_coding import check_other_codes, check_shifted_codes
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
@@ -73,7 +73,12 @@ def preflight(
                 check_column_order(target, sample, fit, diagnostics)
                 for secret in taken:
                     check_shifted_codes(target, sample, secret, diagnostics)
-            _check_accuracy(target, fit, diagnostics, doubt)
+            try:
+                _check_accuracy(target, fit, diagnostics, doubt)
+            except InputError:
+                for secret in taken:  # its codes may be the cause, which says more
+                    check_other_codes(target, sample, secret, diagnostics)
+                raise
             overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(target, sample, fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."

@@ -14,6 +14,7 @@ from attrisk.targets.preflight.accuracy import CLEAR_LEAD, SampleAccuracy
 from attrisk.targets.target import Target
 
 _MOST_CANDIDATES = 8
+_REMOTE_QUERIES = 120
 _PROBED_FOR_SPLITS = 200
 _FAR = 1e9
 _FIX = "Give the values of {!r} as it was trained on them; data.replace renames them."
@@ -31,38 +32,45 @@ _PAIRS = (("no", "yes"), ("No", "Yes"), ("N", "Y"), ("female", "male"), ("Female
 def explain_indifference(
     target: Target, sample: Records, fit: SampleAccuracy, secret: Secret, diagnostics: Diagnostics
 ) -> None:
-    """Refuse a model that no candidate moves if other codes do, and else warn that it ignores the column."""
-    picks = secret.spaced_candidates(_MOST_CANDIDATES)
-    sample = sample.take(slice(60 // len(picks) * 2 if target.is_remote else len(sample)))
-    model = Experiments(target, sample)
-    if _reacts(model, secret.put_in(sample, picks), len(picks)):
+    """Refuse a model that no candidate moves if it seems misfed, and else warn that it ignores the column."""
+    if (problem := check_other_codes(target, sample, secret, diagnostics)) is None:
         return
-
-    problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
-    place = target.inputs.index(secret.columns[0])
-    converter, few = target.converters[place], sample.take(slice(10 if target.is_remote else len(sample)))
-    asked = secret.put_in(few, picks)
-    # Each candidate in turn gets a code, which the trial's converter turns into the value to try.
-    coded = asked.replace({converter.column.name: np.repeat(np.arange(len(picks), dtype=np.int32), len(few))})
-    blank = _answers_to_blanks(model, few, converter)
-    held = secret.candidates[converter.column.name][picks]
-    for how, values in _other_codings(converter, held) if converter.feature.categories is None else ():
-        trial = model.with_converters(
-            {place: InputConverter(converter.column, converter.feature, values.dtype, values)}
-        )
-        if _reacts(trial, coded, len(picks), blank):
-            diagnostics.refuse(
-                "categories", f"{problem}, but it does when the values are {how}.", _FIX.format(secret.name)
-            )
-            return
-    is_described = converter.feature.categories is not None or converter.feature.takes == "number"
-    if not is_described and fit.is_guessing:
+    feature = target.converters[target.inputs.index(secret.columns[0])].feature
+    if feature.categories is None and feature.takes != "number" and fit.is_guessing:
         problem += ", and its labels are no better than chance."
         diagnostics.refuse("accuracy", problem, "Give the values as it was trained on them.")
     else:
         diagnostics.warn(
             f"{problem}. Either it makes little use of that column, or it was trained on other values."
         )
+
+
+def check_other_codes(
+    target: Target, sample: Records, secret: Secret, diagnostics: Diagnostics
+) -> str | None:
+    """Refuse a model that no candidate moves, if other codes for them do. If nothing moves it, say that."""
+    picks = secret.spaced_candidates(_MOST_CANDIDATES)
+    sample = sample.take(slice(_REMOTE_QUERIES // len(picks) if target.is_remote else len(sample)))
+    model = Experiments(target, sample)
+    if _reacts(model, secret.put_in(sample, picks), len(picks)):
+        return None
+
+    problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
+    place = target.inputs.index(secret.columns[0])
+    converter, few = target.converters[place], sample.take(slice(10 if target.is_remote else len(sample)))
+    if converter.feature.categories is not None:
+        return problem
+    # Each candidate in turn gets a code, which the trial's converter turns into the value to try.
+    codes = np.repeat(np.arange(len(picks), dtype=np.int32), len(few))
+    coded = secret.put_in(few, picks).replace({converter.column.name: codes})
+    blank = _answers_to_blanks(model, few, converter)
+    for how, values in _other_codings(converter, secret.candidates[converter.column.name][picks]):
+        trial = InputConverter(converter.column, converter.feature, values.dtype, values)
+        if _reacts(model.with_converters({place: trial}), coded, len(picks), blank):
+            problem += f", but it does when the values are {how}."
+            diagnostics.refuse("categories", problem, _FIX.format(secret.name))
+            return None
+    return problem
 
 
 def check_shifted_codes(target: Target, sample: Records, secret: Secret, diagnostics: Diagnostics) -> None:
