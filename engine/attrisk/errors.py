@@ -119,3 +119,8 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     texts = [str(name) for name in names]
     shown = ", ".join(repr(text if len(text) <= 60 else text[:57] + "...") for text in texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most} more"
+
+
+def one_line(error: Exception) -> str:
+    """Put an error's message on one line, to stand in a warning."""
+    return " ".join(str(error).split())

@@ -8,10 +8,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.errors import InputError, RunError
 from attrisk.runtime import executor as executors
 from attrisk.runtime.executor import break_even_seconds, choose_executor, open_executor
+from tests.verdicts.populations import Population
 
 
 @pytest.fixture
@@ -188,3 +190,20 @@ def test_auto_takes_ray_only_where_it_can_repay_its_start(monkeypatch):
     assert (choose_executor(between, 2), choose_executor(between, None)) == ("local", "ray")
     monkeypatch.setattr("joblib.cpu_count", lambda: 1)
     assert choose_executor(3600, 4) == "local"
+
+
+def test_links_blanks_and_people_give_the_same_findings_on_ray(shared_ray, tmp_path):
+    people = Population(600)
+    table = people.table
+    table["s"] = table.s.where(people.codes(8) > 0)
+    table["total"], table["person"] = table.s + table.x1.round(), table.index // 3
+    people.train.to_csv(tmp_path / "train.csv", index=False)
+    (tmp_path / "totals.py").write_text("def derive(f):\n    return f.assign(total=f.s + f.x1.round())\n")
+    model = people.fit(DecisionTreeClassifier(random_state=0), without=["s", "person"])
+    entry = {"column": "s", "recompute": f"{tmp_path}/totals.py:derive"}
+    settings = {"train": tmp_path / "train.csv", "data": {"person": "person"}, "shard_rows": 256}
+    local, shared = (
+        people.audit(model, entry, **settings, executor=kind).summary for kind in ("local", "ray")
+    )
+    assert [one.sensitive for one in local.findings] == ["s", "s (blank)"]
+    assert (local.findings, local.provenance.files) == (shared.findings, shared.provenance.files)

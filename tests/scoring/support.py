@@ -7,9 +7,10 @@ import numpy as np
 from attrisk.attacks import EXPOSURE
 from attrisk.attacks.shared.fit_and_guess import choose_guesses
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
-from attrisk.scoring.counts import Codebook, Counts, Outcomes, expected_confusion
+from attrisk.scoring.counts import Counts
 from attrisk.scoring.finding_inputs import CodedColumn, Evidence, Rerun
 from attrisk.scoring.findings import assess
+from attrisk.scoring.outcomes import Codebook, Outcomes, expected_confusion
 from attrisk.scoring.summary import summarise
 from attrisk.spec.policy import PolicySpec
 

@@ -12,10 +12,11 @@ from sklearn import metrics as sk
 from attrisk.attacks.shared.fit_and_guess import choose_guesses
 from attrisk.errors import InputError
 from attrisk.formats.tables import METRICS_COLUMNS
-from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.scoring.counts import Counts
 from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.metrics import proportion
 from attrisk.scoring.metrics_table import metrics_table
+from attrisk.scoring.outcomes import Codebook, Outcomes
 from tests.scoring.support import COLUMNS as LEVELS
 from tests.scoring.support import codebook_of, evidence_of, outcomes_of
 

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import types
+from pathlib import Path
 
 import joblib
 import lightgbm
@@ -206,3 +207,13 @@ def test_each_private_topic_of_nhanes_is_proposed_before_a_second_of_any(capsys)
     assert {"Depressed", "HardDrugs", "SexOrientation"} <= {
         entry.column for entry in load_spec("audit.yaml").sensitive
     }, output
+
+
+def test_memorisation_is_limited_once_there_is_a_holdout_to_measure_it(capsys):
+    joblib.dump(TREE, "tree.joblib")
+    people(seed=1).to_csv("holdout.csv", index=False)
+    command = ("init", "people.csv", "--model", "tree.joblib", "--trust-pickle", "--force")
+    for more, limits in (((), {}), (("--holdout", "holdout.csv"), {"max_memorisation": 0.1})):
+        assert run_command(capsys, *command, *more)[0] == 0
+        assert load_spec("audit.yaml").policy.limits == limits
+        assert "# max_exposure: 0.30" in Path("audit.yaml").read_text()

@@ -14,8 +14,10 @@ models:
   nearby: ../tools/other.py:predict
   served: {url: "http://127.0.0.1:9/invocations", token_env: MODEL_TOKEN, timeout: 0.00001}
 imports: [features.steps, json]
-sensitive: [{column: age, bins: [30, 50.5]}, {column: "ménage 😀", positive: "~"}]
-policy: {max_exposure: 0.3}
+sensitive: [{column: age, bins: [30, 50.5], recompute: "ages:derive"}, {column: "ménage 😀", positive: "~"}]
+policy:
+  max_exposure: 0.3
+  accepted: [{sensitive: age, limit: max_exposure, reason: r, by: DPO, until: 2027-06-30}]
 """
 
 
@@ -29,6 +31,7 @@ def staging(tmp_path):
         "project/features/steps.py": "not Python (",
         "project/features/people.csv": "",
         "project/features/.venv/site.py": "",
+        "project/ages.py": "",
         "project/settings.py": "PASSWORD = 1",
         "project/.env": "",
         "project/.gitignore": "*.py",
@@ -50,7 +53,7 @@ def test_only_the_spec_and_the_code_that_it_needs_are_uploaded(staging):
     assert not any(name.endswith(".pyc") for name in files)
     assert {name for name in files if not name.startswith("attrisk/")} == {
         *("audit.yaml", "scoring.py", "helpers.py", "features/__init__.py", "features/steps.py"),
-        *("other.py", "beside.py"),
+        *("other.py", "beside.py", "ages.py"),
     }
 
 

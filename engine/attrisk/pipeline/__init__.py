@@ -11,19 +11,20 @@ Each stage has a file in this package, and returns its result:
 7. `score`: the findings, and the policy's result.
 8. `write`: the files of the run folder.
 
-`subjects` decides for stage 2 what each model is attacked on. `context` and `record_view` read the records
-for stages 4 to 6, and `forecast` estimates what a plan will take.
+For stage 2, `subjects` decides what each model is attacked on, and `finding_plan` plans each of those.
+`context` and `record_view` read the records for stages 4 to 6, and `forecast` estimates a plan's cost.
 """
 
 from datetime import UTC, datetime
 
 from attrisk.locations import Location
 from attrisk.pipeline.context import AttackContext
+from attrisk.pipeline.finding_plan import FindingPlan
 from attrisk.pipeline.fit import fit_scenario, fitting_steps
 from attrisk.pipeline.forecast import Forecast, estimate_costs, parallel_seconds
 from attrisk.pipeline.guess import guess_scenario
 from attrisk.pipeline.load import InMemory, load_inputs
-from attrisk.pipeline.plan import FindingPlan, check_attacks, plan_audit
+from attrisk.pipeline.plan import check_attacks, plan_audit
 from attrisk.pipeline.provenance import provenance_of
 from attrisk.pipeline.query import run_queries, set_aside_other_logs
 from attrisk.pipeline.score import Attacked, score_audit

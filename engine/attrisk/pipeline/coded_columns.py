@@ -6,8 +6,8 @@ from attrisk.arrays import Array, Floats
 from attrisk.data.column import Column
 from attrisk.data.levels import levels_of
 from attrisk.data.sampling import Sample
+from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.load import Inputs
-from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.scoring.finding_inputs import CodedColumn, Cut
 from attrisk.scoring.memorisation import holdout_weights

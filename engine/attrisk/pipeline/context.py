@@ -7,8 +7,8 @@ from attrisk.attacks import ATTACKS
 from attrisk.data.records import Shard
 from attrisk.data.sampling import Sample
 from attrisk.locations import Location
+from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.load import Inputs
-from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.queries.log import Log, LoggedAnswers, read_shard
 from attrisk.runtime.executor import Executor

@@ -11,11 +11,11 @@ from attrisk.attacks.shared import AttackSetInfo, AuxiliaryKnowledge, Capability
 from attrisk.attacks.shared.fit_and_guess import FittedAttack, Guesses, fit_attack
 from attrisk.data.records import Records, Shard
 from attrisk.pipeline.context import AttackContext, LogReader, columns_to_read
-from attrisk.pipeline.plan import FindingPlan, ScenarioPlan
+from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.queries.log import LoggedAnswers
 from attrisk.report.progress import Advance
-from attrisk.scoring.counts import confusion, expected_confusion
+from attrisk.scoring.outcomes import confusion, expected_confusion
 from attrisk.seeds import in_sample
 
 

@@ -3,7 +3,8 @@
 from pydantic import BaseModel
 
 from attrisk.attacks import ATTACKS
-from attrisk.pipeline.plan import AuditPlan, ScenarioPlan
+from attrisk.pipeline.finding_plan import ScenarioPlan
+from attrisk.pipeline.plan import AuditPlan
 from attrisk.report.text import count, plain_table, wrapped
 
 # For one attack on one record, on one core, with Adult's ten columns.

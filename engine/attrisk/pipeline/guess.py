@@ -14,14 +14,15 @@ from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
 from attrisk.locations import Location
 from attrisk.pipeline.context import AttackContext, LogReader, columns_to_read
+from attrisk.pipeline.finding_plan import ScenarioPlan
 from attrisk.pipeline.fit import FittedScenario
 from attrisk.pipeline.forecast import guessing_seconds
-from attrisk.pipeline.plan import ScenarioPlan
 from attrisk.pipeline.record_view import RecordView
 from attrisk.report.progress import Advance
 from attrisk.scoring.certainty import lifts_of
-from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.scoring.counts import Counts
 from attrisk.scoring.memorisation import likeliest_values
+from attrisk.scoring.outcomes import Codebook, Outcomes
 from attrisk.scoring.risk import RiskRanking, risk_table
 from attrisk.seeds import in_sample
 from attrisk.store.run_folder import ATTACK_SETS, ATTEMPTS, GUESSES

@@ -1,87 +1,33 @@
-"""Stage 2: run the preflight, and plan each model, sensitive column and scenario."""
+"""Stage 2: run the preflight, and plan every finding within the spec's budget and caps."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import TypeAlias
 
-from attrisk import limits
 from attrisk.attacks import ATTACKS
-from attrisk.data.derived_secrets import BLANK_SUFFIX, with_linked
-from attrisk.data.levels import Levels, levels_of
+from attrisk.data.derived_secrets import BLANK_SUFFIX
 from attrisk.data.people import PersonKey
-from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
-from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.errors import InputError, did_you_mean, listing, one_line
 from attrisk.formats.summary import Feed
+from attrisk.pipeline.finding_plan import (
+    FindingPlan,
+    ScenarioPlan,
+    plan_finding,
+    plan_scenario,
+    with_stand_ins,
+)
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.subjects import Subject, blank_subjects, named_subject
 from attrisk.queries.method_choice import FEWEST_POINTS
-from attrisk.queries.planner import QueryPlan, plan_queries
-from attrisk.scoring.counts import Codebook, groupings_of
+from attrisk.queries.planner import QueryPlan
 from attrisk.spec.audit import AuditSpec
 from attrisk.targets.preflight.checks import Preflight, preflight
 from attrisk.targets.target import Target
 
-_CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
-_MOST_INTERSECTIONS = 15
-_MOST_SAMPLED_ANSWERS = 1 << 23  # records x candidates x classes held at once
-_EVALUATION_RECORDS = 50_000
 _MOST_SWEEP_STEPS = 20
-_LINKED = "(linked)"  # tells a scenario that moves some columns from the spec's own that only hides them
 
 Hidden: TypeAlias = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class ScenarioPlan:
-    """What the attacker does not know, and the queries and attacks that follow from it."""
-
-    queries: QueryPlan
-    known: tuple[str, ...]
-    attacks: tuple[str, ...]
-    skipped: Mapping[str, str]
-    """Why the model does not allow an attack."""
-    hides_other_secrets: bool = False
-    moves_stand_ins: bool = False
-    """Whether its candidates set inputs that the search found. No attack carries over from full knowledge."""
-
-    @property
-    def secret(self) -> Secret:
-        return self.queries.strategy.secret
-
-    @property
-    def knows_the_rest(self) -> bool:
-        """Whether the attacker knows every column that the candidates do not set."""
-        return self.moves_stand_ins or not self.queries.unknown
-
-
-@dataclass(frozen=True)
-class FindingPlan:
-    """One model and one sensitive column: what a finding is about."""
-
-    target: Target
-    subject: Subject
-    scenarios: tuple[ScenarioPlan, ...]
-    """Full knowledge first."""
-    checked: Preflight
-    subgroups: Mapping[str, Levels]
-    codebook: Codebook
-    sample_size: int
-    """About how many training records the attacks are fitted on."""
-    unmoved: tuple[str, ...] = ()
-    """Inputs that stand in for the secret, and that no scenario moves."""
-    gaps: tuple[str, ...] = ()
-    """Sentences on attacks that were due and did not fit the spec's budget."""
-
-    @property
-    def secret(self) -> Secret:
-        return self.subject.secret
-
-    @property
-    def evaluation_size(self) -> int:
-        """The size of the evaluation sample, whose guesses are kept for what counts cannot tell."""
-        return min(self.sample_size, _EVALUATION_RECORDS)
 
 
 @dataclass(frozen=True)
@@ -105,7 +51,7 @@ class AuditPlan:
 
     def hiding(self, planned: FindingPlan, unknown: Iterable[str]) -> ScenarioPlan:
         """Plan one more scenario, beyond those in the spec."""
-        return _scenario(
+        return plan_scenario(
             self.inputs, planned.target, planned.subject, unknown, self.shard_rows, planned.checked
         )
 
@@ -146,7 +92,7 @@ def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
         ]
         checked = preflights[name] = preflight(target, inputs.table, secrets, person)
         findings += [
-            _plan_finding(inputs, target, named_subject(inputs, target, one), shard_rows, checked)
+            plan_finding(inputs, target, named_subject(inputs, target, one), shard_rows, checked)
             for one in secrets
         ]
     warnings = (*inputs.warnings, *(text for checked in preflights.values() for text in checked.warnings))
@@ -170,34 +116,11 @@ def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
 
 
 def _with_stand_ins(plan: AuditPlan, place: int, swept: Sequence[QueryPlan]) -> AuditPlan:
-    """Give one finding a scenario for each set of inputs that stands in for its secret."""
-    inputs, planned, warnings = plan.inputs, plan.findings[place], list(plan.warnings)
-    subject, scenarios = planned.subject, list(planned.scenarios)
-    unmoved = list(subject.stand_ins.unresolved)
-    for names in subject.stand_ins.sets:
-        linked = replace(
-            subject,
-            secret=with_linked(subject.secret, names, inputs.table),
-            recompute=None,
-            known=tuple(name for name in subject.known if name not in names),
-        )
-        is_taken = any(set(one.queries.unknown) == set(names) for one in scenarios)
-        unknown = (*names, _LINKED) if is_taken else names
-        try:
-            scenario = _scenario(inputs, planned.target, linked, unknown, plan.shard_rows, planned.checked)
-            plan.check_caps([*swept, *(one.queries for one in (*scenarios, scenario))])
-            scenarios.append(replace(scenario, moves_stand_ins=True))
-        except InputError as error:
-            unmoved += names
-            warnings.append(
-                f"{subject.secret.name!r} was not attacked through {listing(names)}. {_one_line(error)}"
-            )
-    sample_size = min(_sample_size(inputs, planned.target, one.secret) for one in scenarios)
-    planned = replace(
-        planned, scenarios=tuple(scenarios), sample_size=sample_size, unmoved=tuple(dict.fromkeys(unmoved))
+    planned = with_stand_ins(
+        plan.inputs, plan.findings[place], plan.shard_rows, lambda more: plan.check_caps([*swept, *more])
     )
     findings = (*plan.findings[:place], planned, *plan.findings[place + 1 :])
-    return replace(plan, findings=findings, warnings=tuple(warnings))
+    return replace(plan, findings=findings, warnings=(*plan.warnings, *planned.warnings))
 
 
 def _with_blank(
@@ -205,10 +128,10 @@ def _with_blank(
 ) -> AuditPlan:
     """Add the finding on who left a column blank."""
     try:
-        planned = _plan_finding(plan.inputs, target, subject, plan.shard_rows, checked)
+        planned = plan_finding(plan.inputs, target, subject, plan.shard_rows, checked)
         plan.check_caps([*swept, planned.scenarios[0].queries])
     except InputError as error:
-        warning = f"Whether {subject.blank_of!r} is blank was not attacked. {_one_line(error)}"
+        warning = f"Whether {subject.blank_of!r} is blank was not attacked. {one_line(error)}"
         findings = tuple(
             replace(one, gaps=(warning,))
             if one.target is target and one.secret.name == subject.blank_of
@@ -217,10 +140,6 @@ def _with_blank(
         )
         return replace(plan, findings=findings, warnings=(*plan.warnings, warning))
     return _with_stand_ins(replace(plan, findings=(*plan.findings, planned)), len(plan.findings), swept)
-
-
-def _one_line(error: InputError) -> str:
-    return " ".join(str(error).split())
 
 
 def _check_accepted(plan: AuditPlan) -> None:
@@ -279,18 +198,6 @@ def _takes(target: Target, secret: Secret) -> bool:
     return not set(secret.columns).isdisjoint(target.inputs)
 
 
-def _columns_behind(inputs: Inputs, names: Iterable[str]) -> set[str]:
-    """Find the table's columns that hiding these names hides.
-
-    A one-hot secret is hidden whole, whether it is named itself or by one of its columns.
-    """
-    hidden = set(names)
-    for secret in inputs.secrets:
-        if not hidden.isdisjoint([secret.name, *secret.columns]):
-            hidden.update(secret.columns)
-    return hidden
-
-
 def _check_unknown(inputs: Inputs) -> None:
     usable = set(inputs.also_known).union(*(target.inputs for target in inputs.targets.values()))
     usable.update(secret.name for secret in inputs.secrets)
@@ -303,106 +210,3 @@ def _check_unknown(inputs: Inputs) -> None:
             if name not in usable:
                 message = f"no model takes {name!r}, so the attacker never knows it. Remove it."
                 raise inputs.spec.error(f"unknown[{index}]", message)
-
-
-def _plan_finding(
-    inputs: Inputs, target: Target, subject: Subject, shard_rows: int, checked: Preflight
-) -> FindingPlan:
-    secret, known = subject.secret, set(subject.known)
-
-    def hideable(names: Sequence[str]) -> tuple[str, ...]:
-        own = (secret.name, *secret.columns)
-        return tuple(
-            sorted({name for name in names if name not in own and known & _columns_behind(inputs, [name])})
-        )
-
-    listed = [other.name for other in inputs.secrets]
-    others = hideable(listed) if len(listed) > 1 and secret.name in listed else None
-    has_scenarios = subject.is_read_by(target) and not subject.blank_of
-    unknowns = [(), *map(hideable, inputs.unknown), others or ()] if has_scenarios else [()]
-    _refuse_same_names(inputs, unknowns)
-    scenarios = tuple(
-        replace(
-            _scenario(inputs, target, subject, unknown, shard_rows, checked),
-            hides_other_secrets=unknown == others,
-        )
-        for unknown in dict.fromkeys(unknowns)
-    )
-    subgroups = _subgroup_levels(inputs, secret)
-    codebook, sample_size = _codebook(target, secret, subgroups), _sample_size(inputs, target, secret)
-    return FindingPlan(target, subject, scenarios, checked, subgroups, codebook, sample_size)
-
-
-def _sample_size(inputs: Inputs, target: Target, secret: Secret) -> int:
-    return min(inputs.spec.sample, _MOST_SAMPLED_ANSWERS // (len(secret.value_of) * len(target.classes)))
-
-
-def _refuse_same_names(inputs: Inputs, unknowns: Iterable[tuple[str, ...]]) -> None:
-    """Refuse two scenarios that would have one name.
-
-    The stored tables name a scenario by its columns joined with `+`, which a column's name may hold.
-    """
-    named: dict[str, tuple[str, ...]] = {}
-    for unknown in unknowns:
-        if named.setdefault(name := "+".join(unknown), unknown) != unknown:
-            raise inputs.spec.error("unknown", f"two scenarios would both be called {name!r}. Remove one.")
-
-
-def _scenario(
-    inputs: Inputs,
-    target: Target,
-    subject: Subject,
-    unknown: Iterable[str],
-    shard_rows: int,
-    checked: Preflight,
-) -> ScenarioPlan:
-    names = tuple(sorted(unknown))
-    queries = plan_queries(
-        target,
-        inputs.table,
-        subject.secret,
-        names,
-        inputs.spec.queries,
-        shard_rows,
-        others=inputs.secrets,
-        seconds_per_query=checked.seconds_per_query,
-        recompute=subject.recompute,
-    )
-    skipped = {
-        name: obstacle
-        for name, attack in ATTACKS.items()
-        if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=subject.is_read_by(target)))
-    }
-    attacks = tuple(
-        name for name in ATTACKS if name in (inputs.spec.attacks or ATTACKS) and name not in skipped
-    )
-    hidden = _columns_behind(inputs, names)
-    return ScenarioPlan(
-        queries, tuple(name for name in subject.known if name not in hidden), attacks, skipped
-    )
-
-
-def _subgroup_levels(inputs: Inputs, secret: Secret) -> dict[str, Levels]:
-    """Cut the subgroup columns into groups, except the secret, and the label, which has its own breakdown."""
-    names = [name for name in inputs.subgroups if name not in (inputs.label, *secret.own_columns)]
-    if not names:
-        return {}
-    sample = Sample.of(inputs.table, ["train"], inputs.spec.sample).records(names)
-    columns = inputs.table.columns
-    return {
-        name: levels_of(columns[name], sample[name], most=limits.GROUPS, few=_CODES_UP_TO) for name in names
-    }
-
-
-def _codebook(target: Target, secret: Secret, levels: Mapping[str, Levels]) -> Codebook:
-    pairs = [(a, b) for a, b in combinations(levels, 2) if len(levels[a]) * len(levels[b]) <= limits.GROUPS]
-    codebook = Codebook(
-        secret.values,
-        secret.positive,
-        target.label,
-        target.classes,
-        {name: cut.names for name, cut in levels.items()},
-        tuple(pairs[:_MOST_INTERSECTIONS]),
-    )
-    groupings_of(codebook)  # refuses too many groups now, and not after all the queries
-    return codebook

@@ -9,8 +9,9 @@ from attrisk.attacks.shared import AttackSetInfo
 from attrisk.data.records import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Summary
 from attrisk.pipeline.coded_columns import coded_columns
+from attrisk.pipeline.finding_plan import FindingPlan
 from attrisk.pipeline.guess import GuessedScenario
-from attrisk.pipeline.plan import AuditPlan, FindingPlan, Hidden
+from attrisk.pipeline.plan import AuditPlan, Hidden
 from attrisk.pipeline.query import CompletedLog
 from attrisk.pipeline.what_if import QueriedSweep, Reruns
 from attrisk.scoring.finding_inputs import Evidence, Rerun

@@ -10,14 +10,14 @@ from attrisk.arrays import Floats
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Capability, Reuse
 from attrisk.attacks.shared.fit_and_guess import FittedAttack, learning_curve
-from attrisk.errors import InputError, listing
+from attrisk.errors import InputError, listing, one_line
 from attrisk.pipeline.context import AttackContext
 from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
 from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
 from attrisk.pipeline.query import CompletedLog, run_queries
 from attrisk.report.progress import Progress
-from attrisk.scoring.counts import Outcomes, expected_confusion
 from attrisk.scoring.finding_inputs import Rerun
+from attrisk.scoring.outcomes import Outcomes, expected_confusion
 
 _DECIMALS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1, "labels only": None}
 
@@ -81,7 +81,7 @@ def query_sweep(
             scenarios[hidden] = scenario
             queried.append(scenario.queries)
         except InputError as error:  # the real order costs more than the one that was planned
-            warnings.append(f"The sweep leaves out hiding {listing(hidden)}. {' '.join(str(error).split())}")
+            warnings.append(f"The sweep leaves out hiding {listing(hidden)}. {one_line(error)}")
     new = [scenario.queries for scenario in scenarios.values() if scenario.queries.hash not in logs]
     added = run_queries(new, inputs.table, inputs.targets, context.folder, context.executor, progress)
     reruns = {}

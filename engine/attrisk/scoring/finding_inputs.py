@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from attrisk.arrays import Floats, Ints
 from attrisk.data.records import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Querying
-from attrisk.scoring.counts import Codebook, Counts, Outcomes
+from attrisk.scoring.counts import Counts
+from attrisk.scoring.outcomes import Codebook, Outcomes
 from attrisk.spec.policy import Limits
 
 

@@ -15,8 +15,8 @@ from attrisk import limits, seeds
 from attrisk.arrays import Floats, Ints, normalised
 from attrisk.attacks.shared import AttackModel, AuxiliaryKnowledge, KnownRecords, above_usual
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.scoring.counts import confusion
 from attrisk.scoring.metrics import mcc, mcc_of_margins, proportion
+from attrisk.scoring.outcomes import confusion
 
 GIVES_AWAY = 0.8
 """The MCC from which some columns count as giving the secret away."""

@@ -15,10 +15,11 @@ from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.attacks.shared import KnownRecords
 from attrisk.attacks.shared.fit_and_guess import Guesses, choose_guesses
 from attrisk.formats.summary import GroupGap
-from attrisk.scoring.counts import Counts, Outcomes
+from attrisk.scoring.counts import Counts
 from attrisk.scoring.finding_inputs import Cut, Evidence
 from attrisk.scoring.intervals import ConfidenceInterval, mcc_slopes, paired_interval, strongest
 from attrisk.scoring.metrics import Z_95, mcc
+from attrisk.scoring.outcomes import Outcomes
 
 _LIKELIEST = "likeliest value"
 _MOST_SLICES = 3

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.attacks import EXPOSURE
-from attrisk.scoring.counts import Outcomes
+from attrisk.scoring.outcomes import Outcomes
 
 MOST_RANKED = 100_000
 

@@ -44,8 +44,10 @@ def stage(spec: AuditSpec, staging: Path) -> None:
         given["imports"] = [copy_module(module, beside, staging) for module in spec.imports]
         for name, model in spec.models.items():
             if model.function:
-                module, _, function = model.function.rpartition(":")
-                given["models"][name]["function"] = f"{copy_module(module, beside, staging)}:{function}"
+                given["models"][name]["function"] = _copy_function(model.function, beside, staging)
+        for entry in given.get("sensitive", ()):
+            if entry.get("recompute"):
+                entry["recompute"] = _copy_function(entry["recompute"], beside, staging)
     # Every text is quoted, so that no name or value is read back as a number.
     (staging / _SPEC).write_text(yaml.dump(given, Dumper=_Quoting, sort_keys=False), encoding="utf-8")
 
@@ -101,6 +103,11 @@ def _default_folder(spec: AuditSpec) -> Location:
 
 def copy_package(destination: Path) -> None:
     shutil.copytree(PACKAGE, destination / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+
+
+def _copy_function(reference: str, folder: Path, destination: Path) -> str:
+    module, _, function = reference.rpartition(":")
+    return f"{copy_module(module, folder, destination)}:{function}"
 
 
 def copy_module(given: str, folder: Path, destination: Path) -> str:

@@ -25,7 +25,7 @@ from attrisk.targets.preflight.input_values import check_categories, fits_better
 from attrisk.targets.preflight.invariance import check_invariance
 from attrisk.targets.preflight.overlap import check_overlap
 from attrisk.targets.preflight.proof import prove_feed
-from attrisk.targets.preflight.secret_coding import check_other_codes, check_shifted_codes
+from attrisk.targets.preflight.secret_coding import check_shifted_codes, indifference
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
@@ -73,12 +73,8 @@ def preflight(
                 check_column_order(target, sample, fit, diagnostics)
                 for secret in taken:
                     check_shifted_codes(target, sample, secret, diagnostics)
-            try:
+            with _naming_codes(target, sample, taken):
                 _check_accuracy(target, fit, diagnostics, doubt)
-            except InputError:
-                for secret in taken:  # its codes may be the cause, which says more
-                    check_other_codes(target, sample, secret, diagnostics)
-                raise
             overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(target, sample, fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
@@ -178,6 +174,18 @@ def _naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator
             f"It cannot take a missing value in {listing(names)}, and the table or its holdout has some.\n"
             "Fill them in as for training, or leave those records out."
         ) from None
+
+
+@contextlib.contextmanager
+def _naming_codes(target: Target, sample: Records, secrets: Sequence[Secret]) -> Iterator[None]:
+    """Add to a refusal in this block that the model learnt a secret under other codes, if it did."""
+    try:
+        yield
+    except InputError as error:
+        found = (indifference(target, sample, secret) for secret in secrets)
+        if hint := next((one.problem for one in found if one and one.is_misfed), None):
+            raise InputError(f"{error}\n{hint}.") from None
+        raise
 
 
 def _fails(target: Target, records: Records) -> bool:

@@ -5,6 +5,7 @@ from attrisk.data.table import Table
 from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.target import Target
 
+_BY_PERSON = "Split the table by person and retrain, or remove `data.person` if that column names no people."
 _REFUSED, _DOUBTED = 0.5, 0.1  # shares of the holdout that are copies
 
 
@@ -16,7 +17,7 @@ def check_overlap(target: Target, table: Table, person: PersonKey | None) -> Dia
             f"{max(share, 0.001):.1%} of the holdout's people are in the training split too, by their "
             f"{person.names[0]!r}. That hides memorisation."
         )
-        diagnostics.refuse("overlap", problem, "Split the table by person, and train the model again.")
+        diagnostics.refuse("overlap", problem, _BY_PERSON)
     elif share := Copies.of(table, [*target.inputs, target.label]).copied_share:
         amount = {"0%": "some", "100%": "100%"}.get(f"{share:.0%}", f"{share:.0%} or more")
         problem = (

@@ -1,6 +1,7 @@
 """Tell a model that ignores the secret from one that learnt it under other codes, and so is misfed."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,26 +30,35 @@ _RESPELLINGS: dict[str, Callable[[str], str]] = {
 _PAIRS = (("no", "yes"), ("No", "Yes"), ("N", "Y"), ("female", "male"), ("Female", "Male"), ("F", "M"))
 
 
+@dataclass(frozen=True)
+class Indifference:
+    """That no candidate moves a model."""
+
+    problem: str
+    is_misfed: bool = False
+    """Whether other codes for the same values do."""
+
+
 def explain_indifference(
     target: Target, sample: Records, fit: SampleAccuracy, secret: Secret, diagnostics: Diagnostics
 ) -> None:
     """Refuse a model that no candidate moves if it seems misfed, and else warn that it ignores the column."""
-    if (problem := check_other_codes(target, sample, secret, diagnostics)) is None:
+    if (found := indifference(target, sample, secret)) is None:
         return
     feature = target.converters[target.inputs.index(secret.columns[0])].feature
-    if feature.categories is None and feature.takes != "number" and fit.is_guessing:
-        problem += ", and its labels are no better than chance."
+    if found.is_misfed:
+        diagnostics.refuse("categories", f"{found.problem}.", _FIX.format(secret.name))
+    elif feature.categories is None and feature.takes != "number" and fit.is_guessing:
+        problem = f"{found.problem}, and its labels are no better than chance."
         diagnostics.refuse("accuracy", problem, "Give the values as it was trained on them.")
     else:
         diagnostics.warn(
-            f"{problem}. Either it makes little use of that column, or it was trained on other values."
+            f"{found.problem}. Either it makes little use of that column, or it was trained on other values."
         )
 
 
-def check_other_codes(
-    target: Target, sample: Records, secret: Secret, diagnostics: Diagnostics
-) -> str | None:
-    """Refuse a model that no candidate moves, if other codes for them do. If nothing moves it, say that."""
+def indifference(target: Target, sample: Records, secret: Secret) -> Indifference | None:
+    """Find out whether no candidate moves a model, and if so whether other codes for them do."""
     picks = secret.spaced_candidates(_MOST_CANDIDATES)
     sample = sample.take(slice(_REMOTE_QUERIES // len(picks) if target.is_remote else len(sample)))
     model = Experiments(target, sample)
@@ -59,7 +69,7 @@ def check_other_codes(
     place = target.inputs.index(secret.columns[0])
     converter, few = target.converters[place], sample.take(slice(10 if target.is_remote else len(sample)))
     if converter.feature.categories is not None:
-        return problem
+        return Indifference(problem)
     # Each candidate in turn gets a code, which the trial's converter turns into the value to try.
     codes = np.repeat(np.arange(len(picks), dtype=np.int32), len(few))
     coded = secret.put_in(few, picks).replace({converter.column.name: codes})
@@ -67,10 +77,8 @@ def check_other_codes(
     for how, values in _other_codings(converter, secret.candidates[converter.column.name][picks]):
         trial = InputConverter(converter.column, converter.feature, values.dtype, values)
         if _reacts(model.with_converters({place: trial}), coded, len(picks), blank):
-            problem += f", but it does when the values are {how}."
-            diagnostics.refuse("categories", problem, _FIX.format(secret.name))
-            return None
-    return problem
+            return Indifference(f"{problem}, but it does when the values are {how}", is_misfed=True)
+    return Indifference(problem)
 
 
 def check_shifted_codes(target: Target, sample: Records, secret: Secret, diagnostics: Diagnostics) -> None:

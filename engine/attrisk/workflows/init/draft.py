@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from attrisk.data.names import find
+from attrisk.data.people import PersonKey
 from attrisk.data.records import Split
 from attrisk.data.sampling import labelled_records, shuffled_sample
 from attrisk.data.secret_building import build_secret
@@ -269,7 +270,8 @@ def _rehearse(model: LoadedModel, table: Table, draft: Draft) -> list[str]:
             build_secret(entry, table, _columns([entry]) if entry.one_hot else ())
             for entry in draft.sensitive
         ]
-        return [*notes, *preflight(bind(model, table, draft.label), table, secrets).warnings]
+        person = PersonKey.of(table, [draft.person]) if draft.person else None
+        return [*notes, *preflight(bind(model, table, draft.label), table, secrets, person).warnings]
     except RereadError:  # the audit does that by itself
         return notes
     except InputError as error:
