@@ -110,7 +110,7 @@ def plan_finding(
 def with_stand_ins(
     inputs: Inputs, planned: FindingPlan, shard_rows: int, check_caps: Callable[[Sequence[QueryPlan]], None]
 ) -> FindingPlan:
-    """Add a scenario for each set of inputs that stands in for the secret, where the budget and caps allow."""
+    """Add a scenario for each set of inputs that stands in for the secret, within the budget and caps."""
     subject, scenarios = planned.subject, list(planned.scenarios)
     unmoved, warnings = list(subject.stand_ins.unresolved), []
     for names in subject.stand_ins.sets:
