@@ -71,7 +71,10 @@ def test_the_decision_the_cause_and_the_advice_agree(evidence, policy, headline,
 
 def test_a_limit_below_what_needs_no_model_is_called_out():
     summary = summary_of(planted(6_000, PATTERN), max_exposure=0.3)
-    assert re.search(r"below what needs no model: .* 0\.4", " ".join(actions(summary.findings[0], summary)))
+    assert re.search(
+        r"With no model, .* at 0\.4\d, above the limit of 0\.3",
+        " ".join(actions(summary.findings[0], summary)),
+    )
 
 
 def test_each_model_has_its_own_decision():
@@ -96,7 +99,9 @@ def test_the_card_speaks_in_people_and_says_what_a_seen_score_gives_away(demo_ru
         f"an attacker finds {recall_score(truth, guess):.0%} of those with “yes”, and is right "
         f"{precision_score(truth, guess):.0%} of the time; by chance, {truth.mean():.0%}."
     )
-    assert re.search(r"MCC (1\.00|0\.9\d).*`policy.count_observed`", told["Seeing a person's own score too,"])
+    assert re.search(
+        r"MCC (1\.00|0\.9\d).*`policy.count_observed`", told["Seeing the model's score for a person too,"]
+    )
 
 
 def test_a_report_names_its_date_files_checksums_and_model(tmp_path):

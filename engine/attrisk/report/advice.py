@@ -47,7 +47,7 @@ def _when_cleared(finding: Finding, checks: Sequence[Check], summary: Summary) -
         yield f"Mend it or renew the acceptance by {min(ends)}. After that day the audit fails."
         return
     first = "Keep people's own scores private." if scores_give_it_away(finding, summary) else "Nothing now."
-    yield f"{first} Its limits are met. {_AUDIT_AGAIN}"
+    yield f"{first} {_AUDIT_AGAIN}"
     if not finding.is_used and finding.imputation and finding.imputation.low > _STRONG_HINT:
         yield "The other columns hint strongly at it. If an input follows from it, list that under `linked`."
     if finding.verdict == "memorised" and all(check.limit != "max_memorisation" for check in checks):
@@ -58,7 +58,8 @@ def _without_limits(finding: Finding, summary: Summary) -> Iterator[str]:
     if finding.verdict == "memorised":
         yield f"Retrain it {_less_closely(finding, summary)}"
     elif finding.verdict == "inferable":
-        yield f"Decide whether users may learn that. If not, {_uncapitalised(_leave_out(finding, summary))}"
+        remedy = _uncapitalised(_leave_out(finding, summary))
+        yield f"Decide whether its users may infer this. If not, {remedy}"
     elif finding.verdict == "none-detected":
         yield f"Read what was not tested. {_AUDIT_AGAIN}"
     elif finding.more_records:
@@ -95,19 +96,19 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
         if finding.is_used:
             yield _leave_out(finding, summary)
         if is_memorisation and check.measured and check.measured.low > 0 and _can_be_shown(check, finding):
-            yield f"If the column must stay, retrain it {_less_closely(finding, summary)}"
+            yield f"To keep the column, retrain it {_less_closely(finding, summary)}"
 
 
 def _against_memorisation(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
     checks, looser = checks_of(finding, summary), _less_closely(finding, summary)
     if any(one.outcome == "breached" and one is not check for one in checks):
-        yield f"If the column must stay, retrain it {looser}"
+        yield f"To keep the column, also retrain it {looser}"
     elif _can_be_shown(check, finding):
         yield f"Retrain it {looser}"
         yield f"If that is not enough, {_uncapitalised(_leave_out(finding, summary))}"
     else:
         yield _leave_out(finding, summary)
-        yield f"If the column must stay, retrain it {looser} The limit will also take more records."
+        yield f"To keep the column, retrain it {looser} The limit will also take more records."
 
 
 def _can_be_shown(check: Check, finding: Finding) -> bool:
@@ -127,13 +128,15 @@ def _against_exposure(check: Check, finding: Finding, summary: Summary) -> Itera
         if finding.is_used
         else "Do not show people's scores, or restrict who sees them."
     )
-    baselines = {"the label alone gives": scenario.label_rule, "the other columns give": scenario.imputation}
+    baselines = {
+        "the label alone reveals": scenario.label_rule,
+        "the other columns reveal": scenario.imputation,
+    }
     for source, figure in baselines.items() if check.limit == "max_exposure" else ():
         if figure and figure.low > check.at_most:
             yield (
-                f"The limit of {check.at_most:g} is below what needs no model: {source} {figure.value:.2f}. "
-                "If the column must stay, restrict who may query the model, and record that in "
-                "`policy.accepted`."
+                f"With no model, {source} it at {figure.value:.2f}, above the limit of {check.at_most:g}. "
+                "To keep the column, restrict who may query the model, and record that in `policy.accepted`."
             )
             break
     # The what-ifs are of the overall figure under full knowledge, so they promise nothing about another.
@@ -156,7 +159,7 @@ def _leave_out(finding: Finding, summary: Summary) -> str:
     names = dict.fromkeys([*([main.sensitive] if main.is_input else []), *through])
     if not names:
         return "Restrict who may see the model's answers."
-    rest = "" if main.twins else " No other input gives it away."
+    rest = "" if main.twins else " No other input reveals it outright."
     return f"Retrain it without {quoted(names)}.{rest}"
 
 

@@ -20,7 +20,9 @@ def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:
             finding, best, value, margin
         ),
         "With no model,": _without_model(finding, results.get(WITHOUT_MODEL), value, margin),
-        "Seeing a person's own score too,": None if is_seeing else _seeing(finding, scenario, value, margin),
+        "Seeing the model's score for a person too,": None
+        if is_seeing
+        else _seeing(finding, scenario, value, margin),
     }
     return [(attacker, achieved) for attacker, achieved in attackers.items() if achieved]
 
@@ -48,7 +50,7 @@ def _querying(finding: Finding, best: AttackResult | None, value: int | None, ma
         return "an attacker learns nothing."
     if exposure.low > margin and (rates := _rates(finding, best.train, value)):
         unseen = _rates(finding, best.holdout, value) if finding.verdict == "memorised" else None
-        others = f" For people that it never saw: {unseen.briefly}." if unseen else ""
+        others = f" Outside the training data: {unseen.briefly}." if unseen else ""
         return f"an attacker {rates}; by chance, {rates.chance:.0%}.{others}"
     if (group := hottest_group(finding)) and group.accuracy is not None:
         among = f"{group.accuracy:.0%} of the {group.n:,} people with {group.description}"
@@ -64,10 +66,10 @@ def _without_model(
         return None
     rates = _rates(finding, alone.train, value) if alone.train.mcc.low > margin else None
     if rates is None:
-        return "one who knows other people's values does not clearly beat chance."
+        return "an attacker who knows other people's values does not clearly beat chance."
     is_told = finding.exposure is not None and finding.exposure.low > margin
     chance = "" if is_told else f"; by chance, {rates.chance:.0%}"
-    return f"one who knows other people's values {rates}{chance}."
+    return f"an attacker who knows other people's values {rates}{chance}."
 
 
 def _seeing(finding: Finding, scenario: Scenario, value: int | None, margin: float) -> str | None:
@@ -75,8 +77,10 @@ def _seeing(finding: Finding, scenario: Scenario, value: int | None, margin: flo
     if seeing is None or seeing.train is None or (seen := seeing.train.mcc) is None:
         return None
     is_more = seen.low > (scenario.imputation.high if scenario.imputation else margin)
-    achieved = (_rates(finding, seeing.train, value) if is_more else None) or "learns little more"
-    counted = "If your product shows scores, `policy.count_observed` counts that."
+    achieved = (
+        _rates(finding, seeing.train, value) if is_more else None
+    ) or "does no better than with no model"
+    counted = "If your product shows scores, set `policy.count_observed` to apply the limits to this."
     return f"that attacker {achieved} (MCC {seen.value:z.2f}). {counted}"
 
 
@@ -90,7 +94,11 @@ class _Rates:
 
     @property
     def briefly(self) -> str:
-        return f"{self.right:.0%}" if self.whom is None else f"{self.found:.0%} and {self.right:.0%}"
+        return (
+            f"right {self.right:.0%}"
+            if self.whom is None
+            else f"finds {self.found:.0%}, right {self.right:.0%}"
+        )
 
     def __str__(self) -> str:
         if self.whom is None:

@@ -62,6 +62,8 @@ def decide(summary: Summary) -> Decision:
         reasons.append(f"{len(unmet) - _MOST_REASONS} more limits are not met.")
     if not unmet:
         reasons.append(f"Every limit of the policy is met: {_limits(checks)}.")
+        if free := [one for one in summary.findings if _is_exposed_freely(one, summary)]:
+            reasons.append(f"The policy sets no limit on what queries give away about {subject_of(free[0])}.")
     shown = dict.fromkeys(
         one.sensitive for one in summary.findings if not one.blank_of and scores_give_it_away(one, summary)
     )
@@ -69,8 +71,8 @@ def decide(summary: Summary) -> Decision:
         reasons.append(
             f"That holds while people's own scores stay private, since a score gives away {quoted(shown)}."
         )
-    if free := dict.fromkeys(one.sensitive for one in summary.findings if not checks_of(one, summary)):
-        reasons.append(f"No limit is set for {quoted(free)}, so the decision leaves that out.")
+    if ungated := dict.fromkeys(one.sensitive for one in summary.findings if not checks_of(one, summary)):
+        reasons.append(f"No limit is set for {quoted(ungated)}, so the decision leaves that out.")
     return Decision(TONES[summary.policy.outcome], headline, tuple(reasons))
 
 
@@ -84,6 +86,12 @@ def tone_of(finding: Finding, summary: Summary) -> str:
     """Colour a finding as the gate judges it, or by its verdict where there is no limit."""
     checks = checks_of(finding, summary)
     return TONES[worst_outcome(checks) if checks else finding.verdict]
+
+
+def _is_exposed_freely(finding: Finding, summary: Summary) -> bool:
+    """Tell whether a column can be inferred, and only its memorisation is limited."""
+    limited = {check.limit for check in checks_of(finding, summary)}
+    return finding.verdict in ("memorised", "inferable") and limited == {"max_memorisation"}
 
 
 def _ruling(checks: Sequence[Check], model: str) -> str:
@@ -119,8 +127,8 @@ def _limits(checks: Sequence[Check]) -> str:
 
 def _without_limits(summary: Summary) -> Decision:
     how = (
-        "For a decision, add `policy: {max_memorisation: 0.1}` to the spec, which holds a model to what the "
-        "population already shows. Add `max_exposure` if it must not pass on such patterns either."
+        "No model is cleared until the audit has limits. `policy: {max_memorisation: 0.1}` fails one that "
+        "reveals more about its training records than about other people."
     )
     reasons = (*_memorisers(summary), how)
     if len(reasons) > 1:

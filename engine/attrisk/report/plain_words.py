@@ -29,7 +29,9 @@ def meaning(finding: Finding, summary: Summary) -> Meaning:
         case "inferable":
             return _inferable(finding, summary.margin)
         case "none-detected" if not finding.is_used:
-            return Meaning("No leak found.", f"The model does not use {secret}, and no input gives it away.")
+            return Meaning(
+                "No leak found.", f"The model does not use {secret}, and no input reveals it outright."
+            )
         case "none-detected":
             text = f"No attack that queries the model inferred {secret} noticeably better than chance."
             return Meaning("No leak found.", text)
@@ -98,7 +100,7 @@ def _inferable(finding: Finding, margin: float) -> Meaning:
     if is_above or all(one.low <= margin for one in baselines):
         return Meaning("Cause not known.", f"{can} What the data tells by itself is not clear.{unsure}")
     return Meaning(
-        _DATA, f"{can} The data tells as much with no model: the model passes on a pattern.{unsure}"
+        _DATA, f"{can} It can be guessed as well without the model, from patterns in the data.{unsure}"
     )
 
 
