@@ -49,13 +49,16 @@ def outcomes_of(n, skill=0.0, *, prior=(0.5, 0.5), attacks=ATTACKS, seed=0):
     cases = random.integers(1, 4, n).astype(np.int8)
     case_one = np.where(cases == 1, random.integers(0, values, n), -1)
     labels, right = random.integers(0, 2, n), random.random(n) < 0.8
-    return Outcomes(rows, truth, labels, guesses, {}, groups, right, cases, case_one, reacts=np.ones(n, bool))
+    return Outcomes(rows, truth, labels, guesses, {}, groups, right, cases, case_one)
 
 
 def evidence_of(train, holdout=None, *, codebook=None, unknown=(), model="tree", sensitive="secret", **more):
     codebook = codebook or codebook_of(next(iter(train.guesses.values())).decisions.shape[1])
     splits = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
-    counts = {split: Counts.of(outcomes, codebook) for split, outcomes in splits.items()}
+    counts = {
+        split: Counts.of(outcomes, codebook, reacts=outcomes.cases is not None)
+        for split, outcomes in splits.items()
+    }
     columns = {
         name: CodedColumn(
             levels,

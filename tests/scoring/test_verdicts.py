@@ -99,7 +99,7 @@ def test_attacks_that_the_model_does_not_allow_are_listed_and_not_held_against_i
 
 def test_a_column_that_moves_no_answer_has_no_exposure_and_keeps_its_baselines():
     outcomes = outcomes_of(N, {"imputation": 0.4, "informed": 0.4}, attacks=["imputation", "informed"])
-    outcomes = replace(outcomes, cases=None, case_one_values=None, reacts=None)
+    outcomes = replace(outcomes, cases=None, case_one_values=None)
     finding = finding_of(evidence_of(outcomes, skipped=dict.fromkeys(EXPOSURE, "no input"), is_input=False))
     assert (finding.verdict, finding.is_used, finding.exposure.abs_bound) == ("none-detected", False, 0)
     assert finding.imputation.low < 0.4 < finding.imputation.high

@@ -11,7 +11,7 @@ TINY = 1e-9
 
 def tells_nothing(records: KnownRecords) -> bool:
     """Tell whether the candidates change no answer: the model lacks the column, or ignores it."""
-    return records.tallies is None or not records.tallies.reacts().any()
+    return records.tallies is None or not records.tallies.reacts()
 
 
 def score_features(records: KnownRecords) -> Floats:

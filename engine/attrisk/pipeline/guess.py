@@ -151,8 +151,6 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
         people=known.people,
         weights=audited.weights,
     )
-    if known.tallies is not None:
-        outcomes = replace(outcomes, reacts=known.tallies.reacts(None if shared.unknown else known.observed))
     if known.tallies is not None and shared.seeks_memorisation:
         likeliest = likeliest_values(known, shared.seed, split, rows)
         outcomes = replace(outcomes, lift=lifts_of(known, audited.truth), likeliest=likeliest)
@@ -169,7 +167,8 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
         sample = replace(outcomes, likeliest=None).take(
             np.flatnonzero(in_sample(rows, shared.evaluation_shares[split], shared.seed))
         )
-    counts = Counts.of(outcomes, shared.codebook)
+    reacts = known.tallies is not None and known.tallies.reacts(None if shared.unknown else known.observed)
+    counts = Counts.of(outcomes, shared.codebook, reacts=reacts)
     return _GuessedShard(
         unit.shard,
         counts,

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Bools, Floats, PerRecord
+from attrisk.arrays import Floats, PerRecord
 
 _ROUNDING = 1e-12  # what the order of adding can change
-_SINGLE_PRECISION = 2e-5
+_SINGLE_PRECISION = 2e-5  # a shortcut may round otherwise than the model does
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,16 @@ class Tallies(PerRecord):
         """The probabilities, or for a model that gives only labels, the shares."""
         return self.share if self.probability is None else self.probability
 
-    def reacts(self, real: Floats | None = None) -> Bools:
-        """Tell for each record whether any candidate changes the answer, or differs from the `real` one."""
-        gaps = [np.abs(part[:, 1:] - part[:, :1]) > _ROUNDING for part in (self.share, self.scores)]
-        if real is not None:  # which a shortcut may round otherwise
-            gaps.append(np.abs(self.scores[:, :1] - real[:, None]) > _SINGLE_PRECISION)
-        return np.asarray(np.logical_or.reduce([gap.any(axis=(1, 2)) for gap in gaps]))
+    def reacts(self, real: Floats | None = None) -> bool:
+        """Tell whether any candidate changes any record's answer, or differs from the `real` one."""
+
+        def differ(answers: Floats, others: Floats, tolerance: float) -> bool:
+            # Most models show it on the first few records.
+            return any((np.abs(answers[:stop] - others[:stop]) > tolerance).any() for stop in (256, None))
+
+        if any(differ(part[:, 1:], part[:, :1], _ROUNDING) for part in (self.scores, self.share)):
+            return True
+        return real is not None and differ(self.scores[:, 0], real, _SINGLE_PRECISION)
 
     def coarsened(self, decimals: int | None) -> "Tallies":
         """Round the scores, or with None drop them. Averages over a grid cannot be rounded afterwards."""

@@ -168,11 +168,11 @@ class Counts:
     lifts: Floats | None
     """The histogram of the lifts."""
     rows: Ints
-    """How many records there are, and how many of those have an answer that a candidate changes."""
+    """How many records there are, and in how many shards a candidate changed an answer."""
 
     @staticmethod
-    def of(outcomes: Outcomes, codebook: Codebook) -> "Counts":
-        """Count some outcomes, overall and in each of the codebook's groupings."""
+    def of(outcomes: Outcomes, codebook: Codebook, *, reacts: bool = True) -> "Counts":
+        """Count some outcomes, overall and in each grouping. `reacts`: a candidate changed some answer."""
         values, classes = len(codebook.values), len(codebook.classes)
         guesses, weights = outcomes.guesses, outcomes.weights
         labels, truth = outcomes.labels.astype(np.intp), outcomes.truth.astype(np.intp)
@@ -192,7 +192,6 @@ class Counts:
             paired = count_cells(both, weights, values, values, values)
         if outcomes.lift is not None:
             lifts = lift_histogram(outcomes.lift, labels, truth, weights, classes, values)
-        reacting = 0 if outcomes.reacts is None else np.count_nonzero(outcomes.reacts)
         stored = {name: count_cells(cell, weights, values, values) for name, cell in cells.items()}
         return Counts(
             by_label,
@@ -202,7 +201,7 @@ class Counts:
             stored,
             paired,
             lifts,
-            np.array([len(outcomes), reacting]),
+            np.array([len(outcomes), reacts]),
         )
 
     @functools.cached_property

@@ -47,8 +47,6 @@ class Outcomes(PerRecord):
     """1, 2 or 3. None when the model does not take the sensitive column."""
     case_one_values: Ints | None = None
     """The only value that predicts the label in Case 1, and -1 in the other cases."""
-    reacts: Bools | None = None
-    """Whether any candidate changes the answer. None when the model does not take the sensitive column."""
     lift: Floats | None = None
     """How much likelier the model finds the label with the true value than with the others."""
     people: Ints | None = None
