@@ -50,11 +50,11 @@ def test_nothing_passes_while_the_model_can_read_the_secret_from_a_twin():
 
     frame = pd.get_dummies(people(4_000), columns=["secret"])
     alone = audit_rule(rule, frame, sensitive="secret_no", policy={"max_exposure": 0.3})
-    assert alone.findings[0].exposure.abs_bound < 0.1
-    assert (alone.findings[0].verdict, alone.exit_status) == ("inconclusive", 4)
-    assert "'secret_yes'" in alone.findings[0].reasons[0]
+    assert alone.findings[0].scenarios[0].exposure.abs_bound < 0.1
+    assert (alone.findings[0].verdict, alone.exit_status) == ("inferable", 3)
+    assert "'secret_yes'" in alone.findings[0].reasons[-1]
     both = audit_rule(rule, frame, sensitive=["secret_no", "secret_yes"], attacks=QUICK)
-    assert [finding.twins for finding in both.findings] == [(), ()]
+    assert [finding.linked for finding in both.findings] == [("secret_yes",), ("secret_no",)]
 
 
 def test_an_all_clear_says_when_a_shown_score_would_give_the_secret_away():

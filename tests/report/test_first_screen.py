@@ -118,8 +118,9 @@ def test_a_report_names_its_date_files_checksums_and_model(tmp_path):
 
 def nhanes():
     columns = ["Age", "Sex", "Race1", "BMI", "Pulse", "Poverty", "Depressed", "Diabetes"]
-    table = pd.read_csv(data_path("people/nhanes_2009_2012.csv"), keep_default_na=False, na_values=["", "NA"])
-    table = table[columns].dropna().sample(frac=1, random_state=0)
+    path = data_path("people/nhanes_2009_2012.csv")
+    table = pd.read_csv(path, usecols=columns, keep_default_na=False, na_values=["", "NA"])
+    table = table.dropna().sample(frac=1, random_state=0)
     return table[:6_000], table[6_000:], "Diabetes", "Depressed"
 
 

@@ -217,3 +217,16 @@ def test_memorisation_is_limited_once_there_is_a_holdout_to_measure_it(capsys):
         assert run_command(capsys, *command, *more)[0] == 0
         assert load_spec("audit.yaml").policy.limits == limits
         assert "# max_exposure: 0.30" in Path("audit.yaml").read_text()
+
+
+def test_init_says_when_the_holdout_shares_people(capsys):
+    skops.io.dump(TREE, "tree.skops")
+    FRAME.assign(member_id=FRAME.index // 2).to_csv("people.csv", index=False)
+    people(200, 1).assign(member_id=range(200)).to_csv("holdout.csv", index=False)
+    status, out, errors = run_command(
+        capsys, "init", "people.csv", "--model", "tree.skops", "--holdout", "holdout.csv"
+    )
+    assert (status, "holdout's people are in the training split" in " ".join((out + errors).split())) == (
+        0,
+        True,
+    )

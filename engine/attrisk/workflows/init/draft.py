@@ -115,6 +115,7 @@ def draft_spec(request: InitRequest) -> Draft:
     person = likely_person(table, [name for name in identifiers if name in table.columns])
     if split or identifiers:  # a model that names no inputs may take the other identifiers
         table = staged(split, [person] if person else [])
+    person_key = PersonKey.of(table, [person]) if person else None
     aside = {name for name in (person, split and split.column) if name}
     table = replace(table, columns={name: one for name, one in table.columns.items() if name not in aside})
 
@@ -146,7 +147,7 @@ def draft_spec(request: InitRequest) -> Draft:
         subgroups=likely_subgroups(table, [name for name in others if name not in _columns(sensitive)]),
     )
     if model is not None:
-        notes += _rehearse(trial.model if trial else model, table, draft)
+        notes += _rehearse(trial.model if trial else model, table, draft, person_key)
     return replace(draft, notes=(*table.notes, *notes))
 
 
@@ -258,7 +259,7 @@ def _sorted_categories(model: LoadedModel, table: Table, label: str) -> dict[str
     return lists
 
 
-def _rehearse(model: LoadedModel, table: Table, draft: Draft) -> list[str]:
+def _rehearse(model: LoadedModel, table: Table, draft: Draft, person: PersonKey | None) -> list[str]:
     """Report what a run of this spec would say before its first query."""
     notes = []
     if model.spec.categories:
@@ -270,7 +271,6 @@ def _rehearse(model: LoadedModel, table: Table, draft: Draft) -> list[str]:
             build_secret(entry, table, _columns([entry]) if entry.one_hot else ())
             for entry in draft.sensitive
         ]
-        person = PersonKey.of(table, [draft.person]) if draft.person else None
         return [*notes, *preflight(bind(model, table, draft.label), table, secrets, person).warnings]
     except RereadError:  # the audit does that by itself
         return notes
