@@ -80,7 +80,7 @@ def _seeing(finding: Finding, scenario: Scenario, value: int | None, margin: flo
     achieved = (
         _rates(finding, seeing.train, value) if is_more else None
     ) or "does no better than with no model"
-    counted = "If your product shows scores, set `policy.count_observed` to apply the limits to this."
+    counted = "If your product shows scores, set `policy.count_observed` to limit this too."
     return f"that attacker {achieved} (MCC {seen.value:z.2f}). {counted}"
 
 
