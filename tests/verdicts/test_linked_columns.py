@@ -174,3 +174,21 @@ def test_a_wrong_link_is_refused(entry, message):
     with pytest.raises(attrisk.InputError, match=message) as refusal:
         people.audit(stump(people), {**WEIGHT, **entry})
     assert "secret " not in str(refusal.value)
+
+
+def test_stand_ins_are_found_when_few_records_have_the_secret():
+    people = Population(150_000, columns=1)
+    people.table["partner"] = people.codes(2)
+    people.table["same"] = people.table.s ^ people.table.partner
+    people.table["s"] = people.table.s.where(people.codes(600) == 0)
+    model = people.fit(LogisticRegression(), people.train[:2_000], without=["s"])
+    assert "same" in people.audit(model, holdout=None).findings[0].linked
+
+
+@pytest.mark.parametrize("records", [2, 3, 6])
+def test_a_table_too_small_to_search_is_still_audited(records):
+    people = Population(200)
+    tiny = people.train[:records].assign(s=np.arange(records) % 2, y=np.arange(records) % 2)
+    result = people.audit(people.fit(LogisticRegression()), train=tiny, attacks=None, policy=MEMORISATION)
+    assert outcome(result) == ("inconclusive", 4)
+    assert "Do not ship this model yet" in result.to_html()

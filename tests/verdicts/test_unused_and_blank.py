@@ -46,10 +46,9 @@ def test_a_score_that_holds_the_secret_is_not_cleared_by_its_exposure():
     def model(frame):
         return 0.8 * honest.predict_proba(frame[inputs]) + 0.2 * imputer.predict_proba(frame[inputs])
 
-    assert outcome(people.audit(model, attacks=["imputation", "informed"], policy=EXPOSURE_LIMIT)) == (
-        "memorised",
-        4,
-    )
+    result = people.audit(model, attacks=["imputation", "informed"], policy=EXPOSURE_LIMIT)
+    assert outcome(result) == ("memorised", 4)
+    assert "let the column into its scores" in result.to_markdown()
 
 
 @pytest.mark.parametrize(

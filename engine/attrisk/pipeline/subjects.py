@@ -26,6 +26,7 @@ from attrisk.targets.target import Target
 
 _LEARNT_FROM, _TESTED_ON = 6_000, 3_000  # records in the search for stand-ins
 _FEWEST_TESTED = 200
+_MOST_CELLS = 1 << 24
 _DETERMINES = 0.999  # the MCC from which a column is another way to write the secret
 
 
@@ -97,8 +98,12 @@ def _search(inputs: Inputs, view: RecordView) -> StandInSearch:
     """Set up the search. It is tested on the holdout, or else on a third of the training split's people."""
 
     def sampled(split: Split, size: int) -> AuditedRecords:
-        # Many records may lack the secret. The seed is fixed, so that a new one reuses the logs.
-        records = view(Sample.of(inputs.table, [split], 4 * size).records(view.names))
+        # Most records may lack the secret. The seed is fixed, so that a new one reuses the logs.
+        table, read = inputs.table, 4 * size
+        records = view(Sample.of(table, [split], read).records(view.names))
+        if len(records.rows) < size / 2 and read < table.sizes[split]:
+            read = max(read, min(read * size // (len(records.rows) + 1), _MOST_CELLS // len(view.names)))
+            records = view(Sample.of(table, [split], read).records(view.names))
         return records.take(seeds.subsample(records.rows, size, 0))
 
     def without_labels(records: AuditedRecords) -> KnownRecords:

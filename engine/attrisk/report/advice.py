@@ -95,6 +95,8 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
             yield _more_records(check.more_records)
         if finding.is_used:
             yield _leave_out(finding, summary)
+        elif not check.more_records:
+            yield "Check whether training let the column into its scores, or restrict who may query it."
         if is_memorisation and check.measured and check.measured.low > 0 and _can_be_shown(check, finding):
             yield f"To keep the column, retrain it {_less_closely(finding, summary)}"
 

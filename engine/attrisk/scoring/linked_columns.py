@@ -52,6 +52,8 @@ class StandInSearch:
 
     def find(self, certain: Sequence[str] = ()) -> StandIns:
         """Remove inputs greedily until the rest no longer tell. Each `certain` one tells by itself."""
+        if min(len(self.learning), len(self.testing)) == 0:
+            return StandIns((tuple(certain),) if certain else ())
         certain = list(dict.fromkeys([*certain, *self._implying()]))
         removed = list(certain)
         model, strength = self._without(removed)
