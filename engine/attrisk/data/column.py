@@ -1,6 +1,6 @@
 """A staged column: its one type for the whole run, and the cells that its values came from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -79,6 +79,10 @@ class Column:
     @property
     def has_training_blanks(self) -> bool:
         return self.first_blank is not None and self.first_blank < self.training_rows
+
+    def without_originals(self) -> "Column":
+        """Make a light copy for work that never feeds a model, to be sent to tasks."""
+        return replace(self, originals=Originals())
 
     def tidy(self, held: Array) -> Array:
         """Give every spelling of a value that value's own code."""

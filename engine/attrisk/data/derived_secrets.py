@@ -1,13 +1,11 @@
 """Secrets that are made from another: one that moves its linked columns, and whether it is blank."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Array, Floats
-from attrisk.data.column import Originals
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import BlankSecret, LinkedSecret, Secret
@@ -68,7 +66,7 @@ def _patterns(holders: pd.DataFrame, most: int) -> tuple[pd.DataFrame, Floats]:
 
 def blank_secret(secret: Secret, table: Table) -> BlankSecret | None:
     """Make the secret "blank or not", if enough training records lack the value."""
-    columns = tuple(replace(table.columns[name], originals=Originals()) for name in secret.columns)
+    columns = tuple(table.columns[name].without_originals() for name in secret.columns)
     if not all(column.has_training_blanks for column in columns):
         return None
     candidates: dict[str, Array] = {}

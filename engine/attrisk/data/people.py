@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from attrisk.arrays import Array, Floats, Ints, exactly_summable
-from attrisk.data.column import Column, Originals
+from attrisk.data.column import Column
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import spaced_sample
 from attrisk.data.table import Table
@@ -28,7 +28,7 @@ class PersonKey:
 
     @staticmethod
     def of(table: Table, names: Sequence[str]) -> "PersonKey":
-        return PersonKey(tuple(replace(table.columns[name], originals=Originals()) for name in names))
+        return PersonKey(tuple(table.columns[name].without_originals() for name in names))
 
     @property
     def names(self) -> list[str]:
@@ -71,9 +71,11 @@ def count_people(
 
 def shared_people(table: Table, key: PersonKey) -> float:
     """Measure the share of the holdout's people who are in the training split too."""
-    splits: tuple[Split, ...] = ("train", "holdout")
-    train, holdout = (_record_counts(table, key, [split]).index for split in splits)
-    return float(holdout.isin(train).mean()) if len(holdout) else 0.0
+    if (asked := ("shared people", *key.names)) not in table.remembered:  # each model's preflight asks
+        splits: tuple[Split, ...] = ("train", "holdout")
+        train, holdout = (_record_counts(table, key, [split]).index for split in splits)
+        table.remembered[asked] = holdout.isin(train).mean() if len(holdout) else 0
+    return float(table.remembered[asked])
 
 
 def _record_counts(

@@ -7,7 +7,7 @@ import numpy as np
 
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks.shared import Attribute, KnownRecords
-from attrisk.data.column import Column, Originals
+from attrisk.data.column import Column
 from attrisk.data.levels import Levels
 from attrisk.data.people import People
 from attrisk.data.records import Records
@@ -80,7 +80,7 @@ class RecordView:
         table: Table, target: Target, secret: Secret, known: Sequence[str], people: People | None = None
     ) -> "RecordView":
         """Make a view with these known columns."""
-        columns = [replace(table.columns[name], originals=Originals()) for name in known]
+        columns = [table.columns[name].without_originals() for name in known]
         return RecordView(target.label, target.matched, secret, columns, people=people)
 
     @property

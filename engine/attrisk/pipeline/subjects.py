@@ -143,9 +143,8 @@ def _tells_blanks(inputs: Inputs, target: Target, blank: BlankSecret, recompute:
     if (answers := model.ask(tried, retries=False)) is None:
         return False
     first, *others = np.split(answers.scores(len(target.classes)), 3)
-    if any(not np.allclose(first, other, 0, 1e-7) for other in others):
+    is_linked = not set(blank.given.linked).isdisjoint(target.inputs)
+    if is_linked or any(not np.allclose(first, other, 0, 1e-7) for other in others):
         return True
     markers = find_giveaways(table, blank, [name for name in target.inputs if name not in blank.columns])
-    return not set(blank.given.linked).isdisjoint(target.inputs) or any(
-        one.mcc >= _DETERMINES for one in markers
-    )
+    return any(one.mcc >= _DETERMINES for one in markers)

@@ -6,6 +6,7 @@ from attrisk.attacks import OWN_ANSWER, WITHOUT_MODEL
 from attrisk.formats.summary import AttackResult, Finding, Performance, Scenario, Summary
 from attrisk.report.plain_words import hottest_group, worst_scenario
 from attrisk.report.text import quoted
+from attrisk.scoring.verdicts import own_answer_leak, uncounted_own_answer
 
 
 def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:
@@ -29,18 +30,7 @@ def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:
 
 def scores_give_it_away(finding: Finding, summary: Summary) -> bool:
     """Tell whether a person's own score reveals clearly more than the data, and is not counted."""
-    scenario = worst_scenario(finding)
-    seeing = _uncounted_seeing(scenario)
-    seen = seeing.train.mcc if seeing and seeing.train else None
-    return seen is not None and seen.low > summary.margin + (
-        scenario.imputation.high if scenario.imputation else 0
-    )
-
-
-def _uncounted_seeing(scenario: Scenario) -> AttackResult | None:
-    return next(
-        (one for one in scenario.attacks if one.attack == OWN_ANSWER and one.role != "exposure"), None
-    )
+    return own_answer_leak(worst_scenario(finding), summary.margin) is not None
 
 
 def _querying(finding: Finding, best: AttackResult | None, value: int | None, margin: float) -> str | None:
@@ -73,7 +63,7 @@ def _without_model(
 
 
 def _seeing(finding: Finding, scenario: Scenario, value: int | None, margin: float) -> str | None:
-    seeing = _uncounted_seeing(scenario)
+    seeing = uncounted_own_answer(scenario)
     if seeing is None or seeing.train is None or (seen := seeing.train.mcc) is None:
         return None
     is_more = seen.low > (scenario.imputation.high if scenario.imputation else margin)

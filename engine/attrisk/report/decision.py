@@ -7,7 +7,7 @@ from attrisk.formats.summary import Check, Finding, Outcome, Summary, Verdict
 from attrisk.report.attackers import scores_give_it_away
 from attrisk.report.plain_words import subject_of
 from attrisk.report.text import quoted
-from attrisk.scoring.policy import worst_outcome
+from attrisk.scoring.policy import WORST_FIRST, worst_outcome
 from attrisk.spec.policy import LimitName
 
 TONES: dict[Verdict | Outcome, str] = {
@@ -55,8 +55,9 @@ def decide(summary: Summary) -> Decision:
         _ruling(own, quoted([model]) if len(by_model) > 1 else "this model")
         for model, own in by_model.items()
     )
-    order = ("breached", "undecided", "accepted")
-    unmet = sorted((one for one in checks if one.outcome != "met"), key=lambda one: order.index(one.outcome))
+    unmet = sorted(
+        (one for one in checks if one.outcome != "met"), key=lambda one: WORST_FIRST.index(one.outcome)
+    )
     reasons = [_why(check, summary, is_named=len(by_model) > 1) for check in unmet[:_MOST_REASONS]]
     if len(unmet) > _MOST_REASONS:
         reasons.append(f"{len(unmet) - _MOST_REASONS} more limits are not met.")

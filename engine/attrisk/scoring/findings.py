@@ -22,9 +22,9 @@ from attrisk.formats.summary import (
 from attrisk.scoring.certainty import certainty_about_a_few
 from attrisk.scoring.counts import Counts, groupings_of
 from attrisk.scoring.finding_inputs import Evidence, Rerun
+from attrisk.scoring.giveaway_columns import GIVES_AWAY
 from attrisk.scoring.holdout import holdout_fit
 from attrisk.scoring.intervals import ConfidenceInterval, estimate, shown_mcc, strongest
-from attrisk.scoring.linked_columns import GIVES_AWAY
 from attrisk.scoring.memorisation import (
     added_beyond_holdout,
     added_on,

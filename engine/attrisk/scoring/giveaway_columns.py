@@ -12,11 +12,12 @@ from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 from attrisk.proxies.column_screening import fine_codes
-from attrisk.scoring.metrics import mcc_of_margins
+from attrisk.scoring.metrics import mcc_of_each_value, mcc_of_margins
 
 _SAMPLE = 20_000
-_LEAST_MCC = 0.8
-_LEAST_CHI_SQUARE = 20  # n x MCC squared; chance passes it once in 100,000 columns
+GIVES_AWAY = 0.8
+"""The MCC from which some columns count as giving the secret away."""
+LEAST_CHI_SQUARE = 20  # n x MCC squared; chance passes it once in 100,000 columns
 _FEWEST_RIGHT = 5
 
 
@@ -79,15 +80,14 @@ def _judge(name: str, secret: Secret, truth: Ints, guess: Ints) -> GiveawayColum
         np.bincount(part, minlength=values).astype(float) for part in (truth, guess, truth[truth == guess])
     )
     overall = float(np.nan_to_num(mcc_of_margins(right.sum(), holders, guessed)))
-    enough = n * overall**2 >= _LEAST_CHI_SQUARE and right.sum() - right.max() >= _FEWEST_RIGHT
-    if overall >= _LEAST_MCC and enough:
+    enough = n * overall**2 >= LEAST_CHI_SQUARE and right.sum() - right.max() >= _FEWEST_RIGHT
+    if overall >= GIVES_AWAY and enough:
         return GiveawayColumn(name, secret.name, None, overall, float(right.sum() / n))
     large = np.minimum(holders, n - holders) >= limits.SMALLEST_GROUP
     agreed = n - holders - guessed + 2 * right  # on whether a record holds the value
-    margins = (np.column_stack([counts, n - counts]) for counts in (holders, guessed))
-    by_value = np.nan_to_num(mcc_of_margins(agreed, *margins)) * large
+    by_value = np.nan_to_num(mcc_of_each_value(right, holders, guessed)) * large
     best = int(by_value.argmax())
-    if by_value[best] < _LEAST_MCC:
+    if by_value[best] < GIVES_AWAY:
         return None
     return GiveawayColumn(
         name, secret.name, secret.values[best], float(by_value[best]), float(agreed[best] / n)

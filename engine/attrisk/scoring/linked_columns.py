@@ -15,11 +15,10 @@ from attrisk import limits, seeds
 from attrisk.arrays import Floats, Ints, normalised
 from attrisk.attacks.shared import AttackModel, AuxiliaryKnowledge, KnownRecords, above_usual
 from attrisk.attacks.shared.boosting import fit_supervised
-from attrisk.scoring.metrics import mcc, mcc_of_margins, proportion
-from attrisk.scoring.outcomes import confusion
+from attrisk.scoring.giveaway_columns import GIVES_AWAY, LEAST_CHI_SQUARE
+from attrisk.scoring.metrics import mcc, mcc_of_each_value, proportion
+from attrisk.scoring.outcomes import confusion, count_cells
 
-GIVES_AWAY = 0.8
-"""The MCC from which some columns count as giving the secret away."""
 MOST_LINKED = 8
 _MOST_TRIED = 3  # columns whose removal is measured in one step
 _LEAST_DROP = 0.02  # in MCC, when a column that matters is shuffled
@@ -28,7 +27,6 @@ _MOST_PAIRED = 40  # columns
 _IMPLIED = 0.97  # the lower bound of the share of a level's people who hold one value
 _LEAST_REACH = 0.1  # the share of that value's holders who are in the level
 _COMMONEST_IMPLIED = 0.6  # a value that most people hold is no news
-_LEAST_CHI_SQUARE = 20  # n x MCC squared
 
 
 @dataclass(frozen=True)
@@ -83,9 +81,7 @@ class StandInSearch:
         values = self.learning.n_values
         holders = np.bincount(self.learnt_truth, minlength=values)
         for name, (levels, codes) in _few_valued(self.learning).items():
-            table = np.bincount(codes * values + self.learnt_truth, minlength=len(levels) * values).reshape(
-                -1, values
-            )
+            table = count_cells(codes * values + self.learnt_truth, None, len(levels), values)
             is_sure = proportion(table, table.sum(axis=1, keepdims=True)).low >= _IMPLIED
             is_news = (table >= _LEAST_REACH * holders) & (holders <= _COMMONEST_IMPLIED * holders.sum())
             if (is_sure & is_news).any():
@@ -107,12 +103,11 @@ class StandInSearch:
         # Decisions favour rare values. With the shares added back, they rank as the probabilities do.
         shares = np.bincount(self.learnt_truth, minlength=records.n_values) / len(self.learnt_truth)
         table = confusion(self.tested_truth, (decisions + shares).argmax(axis=1), records.n_values)
-        holders, guessed = table.sum(axis=1), table.sum(axis=0)
-        margins = (np.column_stack([counts, n - counts]) for counts in (holders, guessed))
-        by_value = mcc_of_margins(n - holders - guessed + 2 * table.diagonal(), *margins)
+        holders = table.sum(axis=1)
+        by_value = mcc_of_each_value(table.diagonal(), holders, table.sum(axis=0))
         is_large = np.minimum(holders, n - holders) >= limits.SMALLEST_GROUP / 2
         best = float(np.nan_to_num([mcc(table), *by_value[is_large]]).max())
-        return best if n * best**2 >= _LEAST_CHI_SQUARE else 0
+        return best if n * best**2 >= LEAST_CHI_SQUARE else 0
 
     def _important(self, model: AttackModel, strength: float, removed: Sequence[str]) -> list[str]:
         """Rank the columns that a model relies on. Halves are shuffled first, so wide tables cost little."""
@@ -167,9 +162,9 @@ def _best_pair(records: KnownRecords, truth: Ints) -> Iterator[_PairLookUp]:
     """Fit the look-up on the pair of columns that tells most, if there is a pair."""
     columns, values, size = _few_valued(records), records.n_values, _MOST_LEVELS + 1
 
-    def counts(pair: tuple[str, str]) -> Ints:
+    def counts(pair: tuple[str, str]) -> Floats:
         cells = (columns[pair[0]][1] * size + columns[pair[1]][1]) * values + truth
-        return np.bincount(cells, minlength=size**2 * values).reshape(size, size, values)
+        return count_cells(cells, None, size, size, values)
 
     pairs = combinations(list(columns)[:_MOST_PAIRED], 2)
     if best := max(pairs, key=lambda pair: counts(pair).max(axis=2).sum(), default=None):

@@ -57,6 +57,13 @@ def mcc_of_margins(right: Array, truth: Array, guess: Array) -> Floats:
     return np.asarray(np.clip(_ratio(right * total - _dot(truth, guess), scale), -1, 1) + 0.0)
 
 
+def mcc_of_each_value(right: Array, holders: Array, guessed: Array) -> Floats:
+    """Compute each value's MCC against all the others, from its right guesses, holders and guesses."""
+    n = holders.sum()
+    margins = (np.column_stack([counts, n - counts]) for counts in (holders, guessed))
+    return mcc_of_margins(n - holders - guessed + 2 * right, *margins)
+
+
 def advantage(tables: Array) -> Floats:
     """Compute recall minus false-positive rate of the first of two values."""
     recall, fpr = (_ratio(tables[..., row, 0], tables[..., row, 0] + tables[..., row, 1]) for row in (0, 1))

@@ -59,7 +59,7 @@ _Gap = str
 """A sentence on why a limit cannot be met, whatever the figures."""
 _Found: TypeAlias = Iterator[_LimitedFigure | _Breach | _Gap]
 NO_SUBGROUPS = "The spec lists no subgroups."
-_WORST_FIRST: tuple[Outcome, ...] = ("breached", "undecided", "accepted", "met")
+WORST_FIRST: tuple[Outcome, ...] = ("breached", "undecided", "accepted", "met")
 _MOST_GROWTH = 100  # a figure that needs more lies too near its limit for records to decide it
 
 
@@ -87,7 +87,7 @@ def judge(
 
 def worst_outcome(checks: Sequence[Check]) -> Outcome:
     """Pick the outcome that decides whether something may ship."""
-    return min((check.outcome for check in checks), key=_WORST_FIRST.index)
+    return min((check.outcome for check in checks), key=WORST_FIRST.index)
 
 
 def _with_acceptance(check: Check, policy: PolicySpec, today: date) -> Check:

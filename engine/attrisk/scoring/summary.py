@@ -7,7 +7,6 @@ import numpy as np
 
 from attrisk import limits
 from attrisk.attacks import ATTACKS
-from attrisk.attacks.shared import Role
 from attrisk.errors import listing
 from attrisk.formats.summary import (
     METHOD,
@@ -25,6 +24,7 @@ from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.findings import assess
 from attrisk.scoring.intervals import share
 from attrisk.scoring.policy import judge
+from attrisk.scoring.verdicts import own_answer_leak
 from attrisk.spec.policy import PolicySpec
 
 
@@ -96,22 +96,13 @@ def _warnings(finding: Finding, margin: float) -> Iterator[str]:
     ):
         builder = next(name for name, attack in ATTACKS.items() if attack.builds_attack_set)
         yield f"{subject}, {builder.upper()}: {attack_set.degenerate}"
-    if finding.verdict not in ("memorised", "inferable") and (leak := _own_answer_leak(finding, margin)):
+    if finding.verdict not in ("memorised", "inferable") and (
+        leak := own_answer_leak(finding.scenarios[0], margin)
+    ):
         yield (
             f"{subject}: whoever sees the model's answer on a person's own record infers the column with an "
             f"MCC of {leak}. If your product shows those answers, set `policy.count_observed`."
         )
-
-
-def _own_answer_leak(finding: Finding, margin: float) -> Estimate | None:
-    """Find what seeing a person's own answer gives away, if that is clearly above what needs no model."""
-    bar = margin + (finding.imputation.high if finding.imputation else 0)
-    figures = [
-        one.train.mcc
-        for one in finding.scenarios[0].attacks
-        if one.role == Role.OWN_ANSWER.reported and one.train
-    ]
-    return next((figure for figure in figures if figure and figure.low > bar), None)
 
 
 def compare_models(findings: Sequence[Finding]) -> tuple[Standing, ...]:

@@ -6,8 +6,18 @@ from dataclasses import dataclass
 
 from attrisk import limits
 from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
+from attrisk.attacks.shared import Role
 from attrisk.errors import listing
-from attrisk.formats.summary import Certainty, Estimate, GroupGap, HotSpot, Scenario, Strongest, Verdict
+from attrisk.formats.summary import (
+    AttackResult,
+    Certainty,
+    Estimate,
+    GroupGap,
+    HotSpot,
+    Scenario,
+    Strongest,
+    Verdict,
+)
 from attrisk.scoring.certainty import MEMORISED_ABOVE
 from attrisk.scoring.intervals import share, worst
 
@@ -170,6 +180,19 @@ def describe_certainty(certainty: Certainty) -> str:
         f"That happens at least {math.floor(certainty.ratio_low * 10) / 10:g} times as often as in "
         "the holdout."
     )
+
+
+def uncounted_own_answer(scenario: Scenario) -> AttackResult | None:
+    """Find the attack that sees a person's own answer, unless the policy counts it as exposure."""
+    return next((one for one in scenario.attacks if one.role == Role.OWN_ANSWER.reported), None)
+
+
+def own_answer_leak(scenario: Scenario, margin: float) -> Estimate | None:
+    """Find what that attack reaches, if it is clearly above what needs no model."""
+    seeing = uncounted_own_answer(scenario)
+    seen = seeing.train.mcc if seeing and seeing.train else None
+    bar = margin + (scenario.imputation.high if scenario.imputation else 0)
+    return seen if seen and seen.low > bar else None
 
 
 def more_records(records: int, factor: float) -> int | None:
