@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.locations import Location
-from attrisk.pipeline.query import run_queries
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import QueryPlan, plan_queries
 from attrisk.report.progress import Progress
@@ -23,7 +22,7 @@ from attrisk.store.run_folder import RunFolder
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
 from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, seconds
-from tests.support import fit_pipeline
+from tests.support import fit_pipeline, run_queries
 
 BATCH = 65_536
 TRAINING_RECORDS = 35_222

@@ -15,6 +15,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+from attrisk.pipeline.query import resume_logs
+from attrisk.pipeline.units import RunContext
+from attrisk.runtime.graph import Step
+
 ROOT = Path(__file__).parent.parent
 
 PAPER = {
@@ -95,3 +99,11 @@ def snapshot(folder):
     """Every file's content and time, to show that a folder was left untouched."""
     files = [path for path in Path(folder).rglob("*") if path.is_file()]
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def run_queries(plans, table, targets, folder, executor, progress):
+    """Complete some query logs as an audit would, and nothing else. Gives them by query hash."""
+    run = RunContext(table, folder, executor, progress)
+    with run.scheduler as scheduler:
+        logs = scheduler.run(Step(resume_logs, run, plans, targets))
+        return dict(zip(logs, run.wait_for(logs.values(), run.querying), strict=True))

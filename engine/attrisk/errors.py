@@ -3,9 +3,11 @@
 import contextlib
 import difflib
 import errno
+import math
 import os
 import re
 import signal
+import time
 import traceback
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
@@ -14,6 +16,8 @@ from typing import NoReturn
 
 # In an address: `?token=...`, `#token=...` and `;token=...`; all after `table.csv?`; and `user:password@`.
 _SECRETS = re.compile(r"""([\w/][?#;])[^\s'"=]*=[^\s'"]*|(\.\w+[?#])[^\s'"]+|([\w.-]:)[^\s'"/@]+(?=@)""")
+
+_ECHO_SECONDS = 1.0  # Ctrl-C reaches a command twice: from the terminal, and from its supervisor
 
 
 class ExitStatus(IntEnum):
@@ -74,6 +78,10 @@ def explained(error: Exception) -> AttriskError:
         return RunError(f"{cause}, and the same command resumes.")
     if is_debugging():
         raise error
+    if isinstance(error, MemoryError):
+        return RunError(
+            f"The memory ran out ({kind_and_place(error)}). Lower `sample`, or use a larger machine."
+        )
     return RunError(
         f"unexpected {kind_and_place(error)}. Set ATTRISK_DEBUG=1 for the traceback, which may show "
         "records' values."
@@ -86,7 +94,7 @@ def stoppable() -> Iterator[None]:
 
     A command then stops its workers and frees its lock, and never ends with status 0 before it is done.
     """
-    end, process = os._exit, os.getpid()
+    end, process, stopped_at = os._exit, os.getpid(), -math.inf
 
     def end_as_failure(status: int) -> NoReturn:
         if os.getpid() == process:  # forked children end this way on purpose
@@ -94,7 +102,15 @@ def stoppable() -> Iterator[None]:
             status = ExitStatus.FAILED
         end(status)
 
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    def stop(*_: object) -> None:
+        nonlocal stopped_at
+        if time.monotonic() - stopped_at > _ECHO_SECONDS:
+            stopped_at = time.monotonic()
+            raise KeyboardInterrupt
+
+    before = {signal.SIGTERM: signal.signal(signal.SIGTERM, stop)}
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        before[signal.SIGINT] = signal.signal(signal.SIGINT, stop)
     os._exit = end_as_failure
     try:
         yield
@@ -103,7 +119,8 @@ def stoppable() -> Iterator[None]:
     except SystemExit as error:
         raise RunError(f"A model or a library tried to end the process ({kind_and_place(error)}).") from None
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
         os._exit = end
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import ATTACKS
-from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
-from attrisk.attacks.shared.fit_and_guess import fit_attack
+from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords, cases
+from attrisk.attacks.shared.fit_and_guess import TrainingSet
 from attrisk.queries.tallies import Tallies
 
 
@@ -98,3 +98,10 @@ def random_scene(seed, size=200, *, value_of=(0, 1), classes=2, grid=1, attribut
     prior, confusion = rng.dirichlet(np.ones(len(value_of))), rng.dirichlet(np.ones(classes), classes)
     records = KnownRecords(known[:attributes], labels, classes, value_of, tallies, real)
     return Scene(records, AuxiliaryKnowledge(seed, "forest", prior, confusion), value_of[values]), scores
+
+
+def fit_attack(attack, records, rows, auxiliary, truth, **options):
+    """Fit an attack, on the attack set that the records' answers give."""
+    if records.tallies is not None:
+        records = replace(records, inferred=cases(records)[1])
+    return TrainingSet(records, rows, auxiliary, truth).fit(attack, **options)

@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from attrisk.attacks import ATTACKS, EXPOSURE
 from attrisk.attacks.shared import Attack, Attribute, Capability, Constant, Role
-from attrisk.attacks.shared.fit_and_guess import fit_attack, fold_of
+from attrisk.attacks.shared.fit_and_guess import fold_of
 from attrisk.queries.tallies import Tallies
 from attrisk.targets.answers import Answers
-from tests.attacks.scenes import random_scene
+from tests.attacks.scenes import fit_attack, random_scene
 from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -8,7 +8,7 @@ from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Attribute
-from attrisk.attacks.shared.fit_and_guess import learning_curve
+from attrisk.attacks.shared.fit_and_guess import TrainingSet
 from attrisk.queries.tallies import Tallies
 from tests.attacks.scenes import random_scene
 
@@ -78,7 +78,8 @@ def test_informed_reads_the_one_answer_of_a_model_that_does_not_take_the_secret(
 def test_the_curve_rises_and_stops_where_the_records_run_out():
     values = np.random.default_rng(3).integers(0, 40, SIZE)
     scene = planted(Attribute("a", 40, values), lambda labels: values % 2 == 0, 0.1)
-    curve = learning_curve(ATTACKS["imputation"], scene.records, scene.rows, scene.auxiliary, scene.truth)
-    assert list(curve) == [100, 500]
-    few, more = (matthews_corrcoef(scene.truth, guesses.values) for guesses in curve.values())
+    training = TrainingSet(scene.records, scene.rows, scene.auxiliary, scene.truth)
+    *curve, too_many = (training.guess_from_few(ATTACKS["imputation"], size) for size in (100, 500, 5_000))
+    assert too_many is None
+    few, more = (matthews_corrcoef(scene.truth, guesses.values) for guesses in curve)
     assert few + 0.1 < more == pytest.approx(0.8, abs=0.08)

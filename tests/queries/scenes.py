@@ -14,7 +14,6 @@ from attrisk.data.records import Shard
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.locations import Location
-from attrisk.pipeline.query import run_queries
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import plan_queries
 from attrisk.report.progress import Progress
@@ -25,6 +24,7 @@ from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.store.run_folder import RunFolder
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
+from tests.support import run_queries
 
 TEXTS, NUMBERS = ["secret", "job", "town"], ["age", "gain"]
 

@@ -1,5 +1,6 @@
 """What the logs hold, and how they commit and resume."""
 
+import itertools
 import stat
 from dataclasses import replace
 
@@ -16,14 +17,16 @@ from attrisk.data.records import Shard
 from attrisk.errors import RunError
 from attrisk.formats.tables import log_schema
 from attrisk.locations import Location
-from attrisk.pipeline.query import run_queries, set_aside_other_logs
+from attrisk.pipeline.query import set_aside_other_logs
 from attrisk.queries import planner
 from attrisk.queries.log import read_shard
 from attrisk.queries.tallies import Tallies
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor, open_executor
+from attrisk.runtime.graph import Scheduler, Step
 from attrisk.store.run_folder import RunFolder
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people
+from tests.support import run_queries
 
 KEY = ["model", "sensitive", "unknown", "split", "row", "candidate", "point"]
 
@@ -34,17 +37,16 @@ def scene():
     return Scene(fitted(one_hot(LogisticRegression()), frame), frame, holdout=people(1, 90, 3, 3))
 
 
-class Stopping(LocalExecutor):
-    """Dies after a few units, with one more written but never handed in."""
+def stop_after(patch, units):
+    """Die after a few units, with one more written but never committed."""
+    commit, counted = RunFolder.commit, itertools.count()
 
-    def __init__(self, after):
-        self.after = after
+    def commit_or_die(*arguments):
+        if next(counted) == units:
+            raise KeyboardInterrupt
+        commit(*arguments)
 
-    def on_actors(self, set_up, work, units):
-        for count, result in enumerate(super().on_actors(set_up, work, units)):
-            if count == self.after:
-                raise KeyboardInterrupt
-            yield result
+    patch.setattr(RunFolder, "commit", commit_or_die)
 
 
 def logs(folder):
@@ -170,8 +172,9 @@ def test_a_stopped_run_resumes_even_with_other_unit_sizes(scene, unknown, tmp_pa
     scene.run(tmp_path / "whole", scene.plan(*unknown))
     monkeypatch.setattr(planner, "_UNIT_QUERIES", 400)
     plan = scene.plan(*unknown, shard_rows=70)
+    stop_after(monkeypatch, 3)
     with pytest.raises(KeyboardInterrupt):
-        scene.run(tmp_path / "cut", plan, executor=Stopping(after=3))
+        scene.run(tmp_path / "cut", plan)
     kept = {file: file.stat().st_mtime_ns for file in files(tmp_path / "cut")}
     assert len(kept) == 3
     with pytest.raises(RunError, match="incomplete"):
@@ -191,7 +194,7 @@ def test_a_stopped_run_resumes_even_with_other_unit_sizes(scene, unknown, tmp_pa
     assert np.array_equal(np.concatenate([shard.rows for shard in shards]), np.arange(300))
     expected = every_answer(scene.model.predict_proba, scene.frame, unknown)
     assert_tallies(Tallies.concat([shard.tallies for shard in shards]), expected)
-    assert scene.run(tmp_path / "cut", plan, executor=Stopping(after=0))[0].physical == 0
+    assert scene.run(tmp_path / "cut", plan)[0].physical == 0
 
 
 def test_actors_write_the_same_logs(scene, shared_ray, tmp_path):
@@ -239,7 +242,7 @@ def test_a_damaged_file_is_never_read_and_alone_is_queried_again(scene, name, tm
 def test_logs_of_earlier_settings_are_hidden_and_come_back(scene, tmp_path):
     exact, sampled = scene.plan("job", "age"), scene.plan("job", "age", budget=18 * 3 * 2 * 16)
     scene.run(tmp_path, exact, sampled)
-    set_aside_other_logs(RunFolder(Location.of(tmp_path)), [sampled])
+    Scheduler(None).run(Step(set_aside_other_logs, RunFolder(Location.of(tmp_path)), [sampled]))
     assert len(logs(tmp_path)) == 390 * 3
     assert scene.run(tmp_path, exact)[0].physical == 0
 

@@ -19,10 +19,9 @@ from attrisk.report.advice import actions
 from attrisk.report.attackers import in_people
 from attrisk.report.decision import decide, tone_of
 from attrisk.report.plain_words import meaning
-from attrisk.scoring.summary import summarise
 from attrisk.spec.policy import PolicySpec
 from tests.pipeline.people import write_spec
-from tests.scoring.support import planted
+from tests.scoring.support import planted, summary_of_evidence
 from tests.support import data_path, fit_pipeline, paper_tables
 
 PATTERN = {**dict.fromkeys(EXPOSURE, 0.4), "imputation": 0.45, "informed": 0.45}
@@ -30,7 +29,7 @@ PATTERN = {**dict.fromkeys(EXPOSURE, 0.4), "imputation": 0.45, "informed": 0.45}
 
 def summary_of(evidence, **policy):
     provenance = Provenance(model_types={"tree": "scikit-learn RandomForestClassifier"})
-    return summarise("audit", [evidence], PolicySpec(**policy), provenance)
+    return summary_of_evidence("audit", [evidence], PolicySpec(**policy), provenance)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +78,7 @@ def test_a_limit_below_what_needs_no_model_is_called_out():
 
 def test_each_model_has_its_own_decision():
     evidence = [replace(planted(6_000, skill), model=name) for name, skill in (("a", 0.6), ("b", 0.1))]
-    summary = summarise("audit", evidence, PolicySpec(max_exposure=0.3), Provenance())
+    summary = summary_of_evidence("audit", evidence, PolicySpec(max_exposure=0.3), Provenance())
     assert decide(summary).headline == "Do not ship “a”. “b” may ship."
 
 

@@ -40,7 +40,7 @@ def work(_, unit):
 signal.signal(signal.SIGTERM, lambda *_: None)
 before = surroundings()
 with open_executor("ray", 1) as executor:
-    (seen,) = executor.on_actors(int, work, [0])
+    (seen,) = executor.as_tasks(0, work, [0])
     deadline = time.monotonic() + 60
     while "provider" not in open(os.environ["NOTES"]).read() and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 from attrisk.errors import InputError, RunError
 from attrisk.runtime import executor as executors
 from attrisk.runtime.executor import break_even_seconds, choose_executor, open_executor
+from attrisk.runtime.pool import Shared
 from tests.verdicts.populations import Population
 
 
@@ -20,12 +21,6 @@ from tests.verdicts.populations import Population
 def on_ray(shared_ray):
     with open_executor("ray", 2) as executor:
         yield executor
-
-
-def run(executor, way, state, work, units):
-    if way == "actors":
-        return executor.on_actors(lambda: state, work, units)
-    return executor.as_tasks(state, work, units)
 
 
 def note_attempt(folder, unit):
@@ -39,12 +34,8 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-both_ways = pytest.mark.parametrize("way", ["actors", "tasks"])
-
-
-@both_ways
 @pytest.mark.parametrize("kind", ["local", "ray"])
-def test_large_units_are_drawn_lazily_and_each_gives_one_result(shared_ray, kind, way):
+def test_large_units_are_drawn_lazily_and_each_gives_one_result(shared_ray, kind):
     drawn = []
 
     def units():
@@ -57,9 +48,9 @@ def test_large_units_are_drawn_lazily_and_each_gives_one_result(shared_ray, kind
         return unit
 
     with open_executor(kind, 2) as executor:
-        assert list(run(executor, way, 3, work, [])) == []
+        assert list(executor.as_tasks(3, work, [])) == []
         totals = []
-        for result in run(executor, way, 3, work, units()):
+        for result in executor.as_tasks(3, work, units()):
             assert result.flags.writeable
             totals.append(int(result.sum()))
             assert len(drawn) - len(totals) <= 6
@@ -73,19 +64,20 @@ def test_two_long_units_do_not_queue_behind_the_first_actor(on_ray, tmp_path):
             time.sleep(0.05)
         return os.getpid()
 
-    assert len(set(on_ray.on_actors(lambda: tmp_path, meet, "ab"))) == 2
-    # Both CPUs were held. These would wait for ever if the actors were still there.
+    assert len(set(on_ray.as_tasks(tmp_path, meet, "ab"))) == 2
+    # Both CPUs are held, so other work must go to the same actors.
     assert list(on_ray.as_tasks(1, lambda one, unit: one + unit, [1])) == [2]
 
 
 def test_a_single_unit_starts_a_single_actor(on_ray, tmp_path):
-    results = on_ray.on_actors(lambda: note_attempt(tmp_path, "set-up"), lambda count, _: count, [None])
+    results = on_ray.pool.map(
+        Shared(lambda: note_attempt(tmp_path, "set-up")), lambda count, _: count, [None]
+    )
     assert list(results) == [1]
     assert (tmp_path / "set-up").read_text() == "."
 
 
-@both_ways
-def test_units_survive_a_killed_worker_and_a_passing_error(on_ray, way, tmp_path):
+def test_units_survive_a_killed_worker_and_a_passing_error(on_ray, tmp_path):
     def work(folder, unit):
         first = note_attempt(folder, unit) == 1
         if first and unit == 3:
@@ -94,7 +86,7 @@ def test_units_survive_a_killed_worker_and_a_passing_error(on_ray, way, tmp_path
             raise ConnectionError
         return unit
 
-    assert sorted(run(on_ray, way, tmp_path, work, range(12))) == list(range(12))
+    assert sorted(on_ray.as_tasks(tmp_path, work, range(12))) == list(range(12))
     attempts = Counter(len(file.read_text()) for file in tmp_path.iterdir())
     assert set(attempts) == {1, 2}
     assert attempts[2] <= 3
@@ -111,7 +103,7 @@ def test_a_unit_that_always_crashes_is_named_and_its_neighbours_are_not_blamed(s
         open_executor("ray", 1) as executor,
         pytest.raises(RunError, match="poison failed 3 times: its worker died"),
     ):
-        finished.extend(executor.on_actors(lambda: tmp_path, work, ["a", "poison", "b", "c", "d", "e"]))
+        finished.extend(executor.as_tasks(tmp_path, work, ["a", "poison", "b", "c", "d", "e"]))
     assert "a" in finished
     assert (tmp_path / "poison").read_text() == "...."  # once with a unit behind it, then three times alone
 
@@ -148,9 +140,9 @@ def test_a_set_up_that_fails_keeps_its_error_or_names_the_missing_module(on_ray)
         raise InputError("no such model")
 
     with pytest.raises(InputError, match="no such model"):
-        list(on_ray.on_actors(refuse, max, [1]))
+        list(on_ray.pool.map(Shared(refuse), max, [1]))
     with pytest.raises(RunError, match="No worker could start: ModuleNotFoundError for 'absent_library'"):
-        list(on_ray.on_actors(lambda: __import__("absent_library"), max, [1]))
+        list(on_ray.pool.map(Shared(lambda: __import__("absent_library")), max, [1]))
 
 
 def test_no_progress_ends_the_run_and_frees_the_cpus(on_ray, monkeypatch):

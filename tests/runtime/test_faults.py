@@ -98,8 +98,7 @@ def test_a_killed_actor_a_unit_that_always_crashes_and_ctrl_c(audit, start, refe
     family = psutil.Process(driver.process.pid).children(recursive=True)
     driver.send(signal.SIGINT)
     assert driver.wait() == 1
-    # Ray's own notice of the killed worker is on the other stream, and may come before or after.
-    assert "attrisk: Stopped. The same command resumes.\n" in driver.output
+    assert driver.output.endswith("attrisk: Stopped. The same command resumes.\n")
     assert "Traceback" not in driver.output
     wait_for(lambda: not any(map(is_alive, family)), 30)
 

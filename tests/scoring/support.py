@@ -10,8 +10,9 @@ from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.finding_inputs import CodedColumn, Evidence, Rerun
 from attrisk.scoring.findings import assess
+from attrisk.scoring.metrics_table import metric_rows, metrics_table
 from attrisk.scoring.outcomes import Codebook, Outcomes, expected_confusion
-from attrisk.scoring.summary import summarise
+from attrisk.scoring.summary import joint_accuracy, summarise
 from attrisk.spec.policy import PolicySpec
 
 ATTACKS = (*EXPOSURE, "imputation", "informed")
@@ -126,10 +127,27 @@ def example_summary():
                     make(outside / 2, seed=1),
                     unknown=(other,),
                     querying=Querying(method="sampled", exact=False, logical=5 * 10**19, physical=10**6),
-                    hides_other_secrets=True,
                     columns={},
                     **names,
                 ),
             ]
     provenance = Provenance(seed=0, hashes={"data": "0" * 64}, versions={"numpy": np.__version__})
-    return summarise("example", evidence, PolicySpec(max_exposure=0.5, max_memorisation=0.1), provenance)
+    return summary_of_evidence(
+        "example", evidence, PolicySpec(max_exposure=0.5, max_memorisation=0.1), provenance
+    )
+
+
+def summary_of_evidence(name, evidence, policy, provenance):
+    """Score each finding's evidence. Samples under partial knowledge are also scored jointly."""
+    keys = dict.fromkeys(one.key for one in evidence)
+    findings = [assess([one for one in evidence if one.key == key], policy, provenance.seed) for key in keys]
+    alone = {}
+    for one in evidence:
+        if one.unknown and one.sample is not None:
+            alone.setdefault(one.model, {})[one.sensitive] = one.sample
+    all_right = [one for model, own in alone.items() if len(own) > 1 for one in joint_accuracy(model, own)]
+    return summarise(name, findings, policy, provenance, all_right=all_right)
+
+
+def metrics_of(evidence):
+    return metrics_table(metric_rows(evidence))

@@ -10,9 +10,8 @@ from attrisk.formats.history import TrackedFigure, TrackedFinding
 from attrisk.formats.summary import Provenance
 from attrisk.report.terminal import diff_text
 from attrisk.scoring.changes import changes, compare, tracked_findings
-from attrisk.scoring.summary import summarise
 from attrisk.spec.policy import PolicySpec
-from tests.scoring.support import planted
+from tests.scoring.support import planted, summary_of_evidence
 from tests.workflows.scan.support import summary_of
 
 
@@ -45,7 +44,9 @@ def test_new_samples_of_one_population_seldom_alert():
 
 def test_a_small_subgroup_that_becomes_exposed_is_a_rise_although_the_whole_hides_it():
     def found(skill):
-        return tracked_findings(summarise("audit", [planted(3_000, skill)], PolicySpec(), Provenance()))
+        return tracked_findings(
+            summary_of_evidence("audit", [planted(3_000, skill)], PolicySpec(), Provenance())
+        )
 
     rose = moved(found(0.3), found(lambda columns: np.where(columns["town"] == 0, 0.95, 0.3)))
     assert rose["tree", "exposure where town is Ayr"] == "rose"
@@ -95,7 +96,9 @@ def test_what_only_a_newer_method_finds_is_no_rise_and_what_both_find_is():
     def summary(skill):
         linked = replace(planted(4_000, 0.7), unknown=("bmi",), linked=("bmi",))
         blank = replace(planted(4_000, 0.7), sensitive="secret (blank)", blank_of="secret")
-        return summarise("audit", [planted(4_000, skill), linked, blank], PolicySpec(), Provenance())
+        return summary_of_evidence(
+            "audit", [planted(4_000, skill), linked, blank], PolicySpec(), Provenance()
+        )
 
     def rises(before, after):
         return {

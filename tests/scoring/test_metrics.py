@@ -15,10 +15,9 @@ from attrisk.formats.tables import METRICS_COLUMNS
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.metrics import proportion
-from attrisk.scoring.metrics_table import metrics_table
 from attrisk.scoring.outcomes import Codebook, Outcomes
 from tests.scoring.support import COLUMNS as LEVELS
-from tests.scoring.support import codebook_of, evidence_of, outcomes_of
+from tests.scoring.support import codebook_of, evidence_of, metrics_of, outcomes_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -28,7 +27,7 @@ def table_of(truth, guess, groups=None, names=(), column="g", values=2):
     guesses = {"csmia": choose_guesses(np.eye(values)[guess], 0, "train", rows)}
     outcomes = Outcomes(rows, truth, rows % 2, guesses, groups={column: np.array(groups)}, cases=rows % 3 + 1)
     codebook = Codebook(tuple(map(str, range(values))), 1, "y", ("0", "1"), {column: names} if names else {})
-    return metrics_table([Evidence("m", "s", (), codebook, {"train": Counts.of(outcomes, codebook)})])
+    return metrics_of([Evidence("m", "s", (), codebook, {"train": Counts.of(outcomes, codebook)})])
 
 
 def part_of(outcomes, which):
@@ -55,7 +54,7 @@ def test_every_row_equals_scikit_learn(prior):
     is_best[tied] = np.random.default_rng(0).random((tied.sum(), len(prior))) < 0.8
     is_best[tied, :2] = True
     outcomes = replace(outcomes, guesses={"csmia": choose_guesses(1.0 * is_best, 0, "train", outcomes.rows)})
-    table = metrics_table([evidence_of(outcomes)])
+    table = metrics_of([evidence_of(outcomes)])
     assert table.groupby("group_by").n.sum().to_dict() == dict.fromkeys(
         ["", "case", "income", "sex", "town", "sex+town"], 700
     )
@@ -96,7 +95,7 @@ def test_the_promised_columns_come_first():
 def test_a_scenario_is_named_by_its_sorted_columns_and_borrows_the_targets_accuracy():
     outcomes = outcomes_of(200, attacks=["csmia"])
     partial = evidence_of(replace(outcomes, right=None), unknown=("town", "job"))
-    table = metrics_table([evidence_of(outcomes), partial]).query("group_by != 'case'")
+    table = metrics_of([evidence_of(outcomes), partial]).query("group_by != 'case'")
     full, hidden = (table[table.unknown == unknown] for unknown in ("", "job+town"))
     assert hidden.target_accuracy.tolist() == full.target_accuracy.tolist()
 
@@ -113,9 +112,7 @@ def test_shards_add_up_to_the_whole(seed):
     np.testing.assert_array_equal(
         added.out_of_fold["lomia"].sum(axis=0), whole.counts["train"].confusion("csmia")
     )
-    pd.testing.assert_frame_equal(
-        metrics_table([replace(whole, counts={"train": added})]), metrics_table([whole])
-    )
+    pd.testing.assert_frame_equal(metrics_of([replace(whole, counts={"train": added})]), metrics_of([whole]))
 
 
 def test_narrow_integer_codes_do_not_overflow():

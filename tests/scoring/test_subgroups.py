@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
@@ -11,7 +12,7 @@ from attrisk.attacks import EXPOSURE
 from attrisk.attacks.shared.fit_and_guess import choose_guesses
 from attrisk.scoring.finding_inputs import CodedColumn
 from attrisk.scoring.metrics import auc, label_rule, mcc, top_precision
-from attrisk.scoring.risk import risk_table
+from attrisk.scoring.risk import risks_of
 from attrisk.scoring.subgroups import exposed_slices
 from tests.scoring.support import evidence_of, finding_of, outcomes_of, planted
 
@@ -102,7 +103,7 @@ def test_top_precision_shares_the_last_places_among_ties():
 
 def test_risk_ranks_by_how_many_attacks_are_right():
     outcomes = outcomes_of(500, 0.3)
-    table = risk_table(outcomes)
+    table = pd.DataFrame(vars(risks_of(outcomes)))
     wanted = sum(outcomes.guesses[name].values == outcomes.truth for name in EXPOSURE)
     assert table.attacks_right.tolist() == wanted.tolist()
     assert table.sort_values("risk").attacks_right.is_monotonic_increasing

@@ -7,14 +7,21 @@ import numpy as np
 import pytest
 
 from attrisk.formats.summary import Provenance, Summary
-from attrisk.scoring.metrics_table import metrics_table
-from attrisk.scoring.summary import summarise
+from attrisk.scoring.summary import joint_accuracy
 from attrisk.spec.policy import PolicySpec
-from tests.scoring.support import codebook_of, evidence_of, example_summary, outcomes_of, planted
+from tests.scoring.support import (
+    codebook_of,
+    evidence_of,
+    example_summary,
+    metrics_of,
+    outcomes_of,
+    planted,
+    summary_of_evidence,
+)
 
 
 def summary_of(*evidence, **policy):
-    return summarise("test", evidence, PolicySpec(**policy), Provenance())
+    return summary_of_evidence("test", evidence, PolicySpec(**policy), Provenance())
 
 
 def sizes_in(part):
@@ -61,11 +68,7 @@ def test_models_are_compared_by_holdout_accuracy_against_exposure():
 def test_all_right_at_once_pairs_records_by_row():
     first, second = outcomes_of(900, 0.5), outcomes_of(800, 0.5, seed=1)
     second = replace(second, rows=second.rows + 300)
-    evidence = [
-        evidence_of(outcomes, sensitive=name, hides_other_secrets=True)
-        for name, outcomes in (("a", first), ("b", second))
-    ]
-    found = {one.attack: one for one in summary_of(*evidence).all_right}["csmia"]
+    found = {one.attack: one for one in joint_accuracy("m", {"a": first, "b": second})}["csmia"]
     right = [outcomes.guesses["csmia"].values == outcomes.truth for outcomes in (first, second)]
     assert (found.n, found.share.value) == (600, pytest.approx((right[0][300:] & right[1][:600]).mean()))
     assert found.majority == np.bincount(2 * first.truth[300:] + second.truth[:600]).max() / 600
@@ -76,7 +79,7 @@ def test_nothing_is_said_about_fewer_than_20_records(prior):
     evidence = planted(250, 0.9, prior=prior)
     summary = summary_of(evidence, max_subgroup_exposure=0.5, max_value_advantage=0.5)
     text, scenario = summary.model_dump_json(), summary.findings[0].scenarios[0]
-    assert 0 < metrics_table([evidence]).query("group == 'Ayr'").n.max() < 20
+    assert 0 < metrics_of([evidence]).query("group == 'Ayr'").n.max() < 20
     assert "Ayr" not in text
     assert min(sizes_in(json.loads(text))) >= 20
     assert (scenario.small_groups, scenario.small_values) == ({"town": 1}, 1)

@@ -135,11 +135,11 @@ def in_a_thread(work):
 
 
 @pytest.mark.parametrize("call", [operator.call, in_a_thread], ids=["main thread", "another thread"])
-@pytest.mark.parametrize("stage", ["fit_scenario", "score_audit"])
+@pytest.mark.parametrize("stage", ["graph.fit_attacks", "summarise_audit"])
 def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch, call, stage):
     """The lease is never renewed here, as in a run that was stalled and has not noticed yet."""
     monkeypatch.setattr(lock, "RENEW_SECONDS", 600)
-    out, own, winners = bucket / uuid.uuid4().hex, getattr(pipeline, stage), {}
+    out, own, winners = bucket / uuid.uuid4().hex, operator.attrgetter(stage)(pipeline), {}
 
     def take_over(*arguments):
         for name in (LOCK_NAME, "manifest.json", "_attempts/theirs.parquet"):
@@ -147,7 +147,7 @@ def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, mon
         winners.update(contents(out))
         return own(*arguments)
 
-    monkeypatch.setattr(pipeline, stage, take_over)
+    monkeypatch.setattr(f"attrisk.pipeline.{stage}", take_over)
     with pytest.raises(RunError, match="took over"):
         call(lambda: attrisk.run(write_spec(tmp_path), out.uri, executor="local"))
     # A unit that was under way may still write its attempt, which nobody commits.

@@ -20,7 +20,6 @@ from attrisk.attacks.shared import (
     KnownRecords,
     Reuse,
     Role,
-    cases,
 )
 from attrisk.attacks.shared.boosting import Boosted, boost
 from attrisk.attacks.shared.encoding import OrdinalEncoding, fit_ordinal_encoding
@@ -61,8 +60,9 @@ class Lomia:
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Lomia:
-    """Build the attack set from the Case 1 records, and train the ensemble on it."""
-    inferred = cases(records)[1]
+    """Train the ensemble on the attack set."""
+    inferred = records.inferred
+    assert inferred is not None
     case_1 = np.flatnonzero(inferred >= 0)
     members, values = records.take(case_1), inferred[case_1].astype(int)
     names = [attribute.name for attribute in records.attributes]

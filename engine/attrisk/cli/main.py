@@ -1,5 +1,6 @@
 """The `attrisk` command: its subcommands, and how errors become messages and exit statuses."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -10,6 +11,7 @@ from attrisk import __version__
 from attrisk.cli.commands import COMMANDS
 from attrisk.errors import explained, stoppable
 from attrisk.report.text import printable
+from attrisk.runtime.supervisor import supervised
 
 
 def _show_version(asked: bool) -> None:
@@ -46,9 +48,10 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run one command, and exit with its status."""
+    """Run one command, and exit with its status. The process's own command line runs under a supervisor."""
     try:
-        build_app()(args=arguments, prog_name="attrisk")
+        with supervised() if arguments is None else contextlib.nullcontext():
+            build_app()(args=arguments, prog_name="attrisk")
     except Exception as error:
         shown = explained(error)
         print("attrisk: " + "\n".join(map(printable, str(shown).split("\n"))), file=sys.stderr)

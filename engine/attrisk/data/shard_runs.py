@@ -4,6 +4,7 @@ A piece of a file can only be read from its start. So neighbouring shards travel
 outweighs that reading.
 """
 
+import functools
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from attrisk.data.records import BLOCK_ROWS, Records, Shard
 from attrisk.errors import InputError
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _WORK_PER_READING = 10
 _LONG_RUN_ROWS = 4 * BLOCK_ROWS
@@ -123,18 +125,71 @@ def runs_of(
 
 
 @dataclass(frozen=True)
-class RunWork:
-    """Does some work on each shard of a run."""
+class RunResults(Generic[Result]):
+    """The results of the work on a run."""
 
-    encoders: Mapping[str, Encoder]
-    work: Callable[[Any, Any, Records], Any]
+    results: Sequence[Result] = ()
+    returned: Run[Any] | None = None
+    """The run itself, from a worker that does not see its files as the driver saw them."""
 
-    def __call__(self, state: Any, run: Run[Any]) -> list[Any] | Run[Any]:
-        """Work on a worker. A run whose files it does not see as the driver saw them is handed back."""
-        try:
-            for _, piece in run.pieces:
-                assert isinstance(piece, SourcePiece)
-                piece.check()
-        except (InputError, OSError):
-            return run
-        return [self.work(state, item, records) for item, records in run.loaded(self.encoders)]
+
+@dataclass(frozen=True)
+class _LoadedItem:
+    item: Any
+    records: Records
+
+    def __str__(self) -> str:
+        return str(self.item)
+
+
+class Delivery(Generic[Result]):
+    """Turns runs into an executor's units. Their shared state is a pair: the encoders, and the work's own.
+
+    Workers are sent runs. A run carries its records if the driver holds those, or if a worker handed it back.
+    In process, each item is a unit, so that it is committed as soon as it is done.
+    """
+
+    def __init__(
+        self,
+        encoders: Mapping[str, Encoder],
+        work: Callable[[Any, Item, Records], Result],
+        runs: Iterable[Run[Item]],
+        *,
+        in_process: bool,
+    ) -> None:
+        self._encoders, self._runs, self._in_process = encoders, runs, in_process
+        self._returned: list[Run[Any]] = []
+        self.work: Callable[[Any, Any], RunResults[Result]] = functools.partial(_work_on, work)
+
+    def rounds(self) -> Iterator[Iterable[Any]]:
+        """Yield all the units, and then, once those are accepted, any that were handed back."""
+        encoders = self._encoders
+        if self._in_process:
+            yield (_LoadedItem(*pair) for run in self._runs for pair in run.loaded(encoders))
+            return
+        yield (run.carrying(encoders) if run.is_held else run for run in self._runs)
+        if self._returned:
+            yield (run.carrying(encoders) for run in self._returned)
+
+    def accept(self, done: RunResults[Result]) -> Sequence[Result]:
+        """Take a unit's results."""
+        if done.returned:
+            self._returned.append(done.returned)
+        return done.results
+
+
+def _work_on(
+    work: Callable[[Any, Any, Records], Result],
+    shared: tuple[Mapping[str, Encoder], Any],
+    unit: Run[Any] | _LoadedItem,
+) -> RunResults[Result]:
+    encoders, state = shared
+    if isinstance(unit, _LoadedItem):
+        return RunResults([work(state, unit.item, unit.records)])
+    try:
+        for _, piece in unit.pieces:
+            assert isinstance(piece, SourcePiece)
+            piece.check()
+    except (InputError, OSError):
+        return RunResults(returned=unit)
+    return RunResults([work(state, item, records) for item, records in unit.loaded(encoders)])

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,9 @@ from attrisk.data.column import Column
 from attrisk.data.column_types import Encoder
 from attrisk.data.pieces import Piece
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
-from attrisk.data.shard_runs import Item, Run, RunWork, runs_of
-from attrisk.runtime.executor import Executor, LocalExecutor, State
-
-Result = TypeVar("Result")
+from attrisk.data.shard_runs import Delivery, Item, Result, Run, runs_of
+from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.runtime.pool import State
 
 
 @dataclass(frozen=True)
@@ -66,38 +65,10 @@ class Table:
         runs: Iterable[Run[Item]],
     ) -> Iterator[Result]:
         """Do each item of the runs as `Executor.as_tasks` would, with its shard's records."""
-        return self._execute(executor.name, functools.partial(executor.as_tasks, shared), work, runs)
-
-    def on_actors(
-        self,
-        executor: Executor,
-        set_up: Callable[[], State],
-        work: Callable[[State, Item, Records], Result],
-        runs: Iterable[Run[Item]],
-    ) -> Iterator[Result]:
-        """Do each item of the runs as `Executor.on_actors` would, with its shard's records."""
-        return self._execute(executor.name, functools.partial(executor.on_actors, set_up), work, runs)
-
-    def _execute(
-        self,
-        kind: str,
-        execute: Callable[..., Iterator[Any]],
-        work: Callable[..., Result],
-        runs: Iterable[Run[Item]],
-    ) -> Iterator[Result]:
-        """Send runs to workers, with their records if the driver holds those or a worker hands a run back."""
-        if kind == LocalExecutor.name:  # item by item, so that each is committed as soon as it is done
-            loaded = (pair for run in runs for pair in run.loaded(self.encoders))
-            yield from execute(lambda state, pair: work(state, *pair), loaded)
-            return
-        run_work, returned = RunWork(self.encoders, work), []
-        for done in execute(run_work, (run.carrying(self.encoders) if run.is_held else run for run in runs)):
-            if isinstance(done, Run):
-                returned.append(done)
-            else:
-                yield from done
-        for done in execute(run_work, (run.carrying(self.encoders) for run in returned)) if returned else ():
-            yield from done
+        delivery = Delivery(self.encoders, work, runs, in_process=executor.name == LocalExecutor.name)
+        for units in delivery.rounds():
+            for done in executor.as_tasks((self.encoders, shared), delivery.work, units):
+                yield from delivery.accept(done)
 
     def map(
         self, work: Callable[[Records], Result], shards: Sequence[Shard], names: Iterable[str]

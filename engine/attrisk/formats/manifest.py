@@ -55,6 +55,15 @@ class LogEntry(Document):
     """The value that each candidate stands for."""
 
 
+class Work(Document):
+    """The units of one kind that a run did itself, and did not find committed."""
+
+    units: int
+    """Neighbouring shards that travel to a worker together count as one."""
+    seconds: float
+    """Added over the workers."""
+
+
 class Manifest(Document):
     """The record of one run folder."""
 
@@ -76,7 +85,9 @@ class Manifest(Document):
     started: datetime
     finished: datetime | None = None
     timings: dict[str, float] = Field(default={})
-    """Seconds in each stage."""
+    """Seconds in each stage. Workers that have nothing left to query start attacking during `Querying`."""
+    work: dict[str, Work] = Field(default={})
+    """By kind: query, attack set, sample, fit, guess, rerun and score."""
 
     @property
     def provenance(self) -> Provenance:

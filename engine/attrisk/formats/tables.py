@@ -1,6 +1,5 @@
-"""The Parquet tables of a run folder: their columns, and how the per-record ones are written."""
+"""The Parquet tables of a run folder: their columns, and how the per-record ones are encoded."""
 
-import uuid
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -8,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attrisk.arrays import Array
-from attrisk.locations import Location
 
 ColumnData = str | Array | tuple[Array, tuple[str, ...]]
 """One text for every row, numbers, or codes with the texts that they stand for."""
@@ -69,10 +67,8 @@ RISK_COLUMNS = pa.schema(
 )
 
 
-def write_attempt(
-    folder: Location, columns: pa.Schema, parts: Iterable[Mapping[str, ColumnData]]
-) -> Location:
-    """Write a new file in `folder`, with a row group for each part. Moving it into place commits it."""
+def encode(columns: pa.Schema, parts: Iterable[Mapping[str, ColumnData]]) -> bytes:
+    """Encode one Parquet file, with a row group for each part."""
     texts = [field.name for field in columns if field.type == pa.string()]
     coded = pa.schema(
         pa.field(
@@ -80,27 +76,23 @@ def write_attempt(
         )
         for field in columns
     )
-    attempt = folder / f"{uuid.uuid4().hex}.parquet"
-    folder.make_folder()
-    with (
-        attempt.create() as file,
-        pq.ParquetWriter(
-            file,
-            coded,
-            store_schema=False,  # so that readers get plain text, not categories
-            use_dictionary=[*texts, "case"],
-            column_encoding={"row": "DELTA_BINARY_PACKED"},
-            write_statistics=False,
-            write_page_checksum=True,
-            write_batch_size=16_384,
-        ) as writer,
-    ):
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        coded,
+        store_schema=False,  # so that readers get plain text, not categories
+        use_dictionary=[*texts, "case"],
+        column_encoding={"row": "DELTA_BINARY_PACKED"},
+        write_statistics=False,
+        write_page_checksum=True,
+        write_batch_size=16_384,
+    ) as writer:
         for part in parts:
             size = len(part["row"])
             writer.write_table(
                 pa.table([_array(part[field.name], field, size) for field in coded], schema=coded)
             )
-    return attempt
+    return bytes(sink.getvalue())
 
 
 def _array(cells: ColumnData, field: pa.Field, size: int) -> pa.Array:

@@ -1,18 +1,19 @@
-"""What the attack stages work with: a finding's plan, its records and its logs."""
+"""What the attack stages work with: a scenario's plan, its records and its logs."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from attrisk.attacks import ATTACKS
-from attrisk.data.records import Shard
-from attrisk.data.sampling import Sample
+from attrisk.data.records import Shard, Split
 from attrisk.locations import Location
 from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.load import Inputs
-from attrisk.pipeline.record_view import AuditedRecords, RecordView
+from attrisk.pipeline.query import CompletedLog
+from attrisk.pipeline.record_view import RecordView
+from attrisk.pipeline.units import RunContext
 from attrisk.queries.log import Log, LoggedAnswers, read_shard
-from attrisk.runtime.executor import Executor
-from attrisk.store.run_folder import RunFolder
+from attrisk.store.checkpoints import key_of
 
 
 @dataclass(frozen=True)
@@ -31,43 +32,67 @@ class LogReader:
 
 
 @dataclass(frozen=True)
-class AttackContext:
-    """What the attack stages work with for one model and sensitive column. It stays in the driver."""
+class ShardUnit:
+    """Some work on one shard."""
 
+    what: str
+    shard: Shard
+
+    def __str__(self) -> str:
+        return f"{self.what}, {self.shard}"
+
+
+@dataclass(frozen=True)
+class AttackContext:
+    """What the attack stages work with in one scenario, once its log is whole. It stays in the driver."""
+
+    run: RunContext
     inputs: Inputs
     planned: FindingPlan
-    folder: RunFolder
-    executor: Executor
+    scenario: ScenarioPlan
+    log: CompletedLog
+    full_log: CompletedLog
+    """That of full knowledge, which has the answers on the real records."""
+
+    def __str__(self) -> str:
+        return str(self.log.plan.log)
 
     @property
     def evaluation_share(self) -> float:
         """The share of the training split that is in the evaluation sample."""
         return self.planned.evaluation_size / self.inputs.table.sizes["train"]
 
-    def logs(self, scenario: ScenarioPlan, *, with_observed: bool) -> LogReader:
-        """Make a reader of a scenario's log, which workers can be sent."""
-        full = self.planned.scenarios[0]
-        observed = full.queries.log if with_observed and scenario is not full else None
-        return LogReader(self.folder.location, scenario.queries.log, observed)
+    @functools.cached_property
+    def key(self) -> str:
+        """Names the records, all that the attacker knows of them, and the model's answers."""
+        return self.key_with(self.view(self.scenario.known))
 
-    def view(
-        self, scenario: ScenarioPlan, known: Sequence[str], *, with_subgroups: bool = False
-    ) -> RecordView:
-        """Make a view of a scenario's records, with these known columns."""
+    def key_with(self, view: RecordView) -> str:
+        """Name the model's answers, and the records in one view."""
+        columns = [self.inputs.table.columns[name] for name in view.names]
+        return key_of(self.log.digest, self.full_log.digest, view, columns)
+
+    def logs(self, *, with_observed: bool) -> LogReader:
+        """Make a reader of the log, which workers can be sent."""
+        observed = self.full_log.plan.log if with_observed and self.log is not self.full_log else None
+        return LogReader(self.run.folder.location, self.log.plan.log, observed)
+
+    def view(self, known: Sequence[str], *, with_subgroups: bool = False) -> RecordView:
+        """Make a view of the records, with these known columns."""
         planned = self.planned
         view = RecordView.of(
-            self.inputs.table, planned.target, scenario.secret, known, planned.subject.people
+            self.inputs.table, planned.target, self.scenario.secret, known, planned.subject.people
         )
         return replace(view, subgroups=planned.subgroups) if with_subgroups else view
 
-    def sample(self, scenario: ScenarioPlan, known: Sequence[str], size: int) -> AuditedRecords:
-        """Read a seeded sample of about `size` training records, with these known columns."""
-        table, view = self.inputs.table, self.view(scenario, known)
-        if not size:
-            return view(table.read("train", 0, 0, view.names))
-        return view(Sample.of(table, ["train"], size, self.inputs.spec.seed).records(view.names))
+    def shards(self, split: Split) -> list[Shard]:
+        return [shard for shard in self.scenario.queries.shards if shard.split == split]
+
+    def file_stem(self, shard: Shard, key: str) -> str:
+        """Name a shard's file so that a folder of them reads by scenario, split and row."""
+        return f"{self.log.plan.hash[:16]}-{shard.split}-{shard.start:012}-{shard.stop:012}-{key}"
 
 
-def columns_to_read(scenario: ScenarioPlan, attacks: Iterable[str]) -> tuple[str, ...]:
-    """Name the known columns that these attacks look at. One that does not learn looks at none."""
-    return scenario.known if any(ATTACKS[name].learns for name in attacks) else ()
+def columns_to_read(scenario: ScenarioPlan) -> tuple[str, ...]:
+    """Name the known columns that a scenario's attacks look at. One that does not learn looks at none."""
+    return scenario.known if any(ATTACKS[name].learns for name in scenario.attacks) else ()

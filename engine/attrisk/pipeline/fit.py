@@ -1,152 +1,211 @@
-"""Stage 4: fit the attacks on a sample of the training split, one task for each attack."""
+"""Stage 5: fit the attacks on a sample of the training split, one unit for each attack and fold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attrisk.arrays import Floats, Ints
+from attrisk.arrays import Floats, Ints, normalised
 from attrisk.attacks import ATTACKS
-from attrisk.attacks.shared import AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
-from attrisk.attacks.shared.fit_and_guess import FittedAttack, Guesses, fit_attack
+from attrisk.attacks.shared import Attack, AttackModel, AttackSetInfo, AuxiliaryKnowledge, Capability, Reuse
+from attrisk.attacks.shared.fit_and_guess import FittedAttack, Fold, Guesses, TrainingSet, folds_to_fit
 from attrisk.data.records import Records, Shard
-from attrisk.pipeline.context import AttackContext, LogReader, columns_to_read
-from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
+from attrisk.locations import Location
+from attrisk.pipeline.attack_set import read_attack_set
+from attrisk.pipeline.context import AttackContext, LogReader, ShardUnit, columns_to_read
+from attrisk.pipeline.finding_plan import FindingPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
+from attrisk.pipeline.units import Checkpointed
 from attrisk.queries.log import LoggedAnswers
-from attrisk.report.progress import Advance
+from attrisk.runtime.graph import Node, Step, together
+from attrisk.runtime.pool import Shared
 from attrisk.scoring.outcomes import confusion, expected_confusion
 from attrisk.seeds import in_sample
+from attrisk.store.checkpoints import key_of
 
 
 @dataclass(frozen=True)
-class TrainingSet:
-    """All that any attack may learn from. Each attack is shown only the part that it declares."""
+class TrainingSample:
+    """The records that the attacks learn from. It holds cells and true values, so it is never stored."""
 
-    sample: AuditedRecords
+    records: AuditedRecords
     auxiliary: AuxiliaryKnowledge
-    cross_fit: bool = False
-
-    def fit(self, name: str) -> FittedAttack:
-        """Fit the attack of this name."""
-        sample = self.sample
-        return fit_attack(
-            ATTACKS[name], sample.known, sample.rows, self.auxiliary, sample.truth, cross_fit=self.cross_fit
-        )
-
-    def confusion(self, fitted: FittedAttack) -> Floats:
-        """Guess the sample's own records with a fitted attack, and count the guesses."""
-        return self.count(fitted.guess(self.sample.known, self.sample.rows, "train"))
-
-    def count(self, guesses: Guesses) -> Floats:
-        """Count some guesses about the sample, as (value, guess)."""
-        return expected_confusion(self.sample.truth, guesses, self.sample.weights)
-
-    def narrowed(self, share: float) -> "TrainingSet":
-        """Keep the records that are in a seeded sample of this share of the split, and stop cross-fitting."""
-        which = np.flatnonzero(in_sample(self.sample.rows, share, self.auxiliary.seed))
-        return replace(self, sample=self.sample.take(which), cross_fit=False)
-
-
-@dataclass(frozen=True)
-class FittedScenario:
-    """The attacks of one scenario, ready to guess."""
-
-    attacks: Mapping[str, FittedAttack]
-    training_set: TrainingSet
 
     @property
-    def attack_set(self) -> AttackSetInfo | None:
-        """What was learnt from the Case 1 records, if an attack trains on those."""
-        return next((fitted.attack_set for fitted in self.attacks.values() if fitted.attack_set), None)
+    def training_set(self) -> TrainingSet:
+        return TrainingSet(self.records.known, self.records.rows, self.auxiliary, self.records.truth)
+
+    def count(self, guesses: Guesses) -> Floats:
+        """Count some guesses about these records, as (value, guess)."""
+        return expected_confusion(self.records.truth, guesses, self.records.weights)
+
+    def confusion(self, fitted: FittedAttack) -> Floats:
+        """Guess these records with a fitted attack, and count the guesses."""
+        return self.count(self.training_set.guess(fitted))
+
+    def refitted_confusion(self, attack: str) -> Floats:
+        """Fit an attack on these records alone, and count its guesses about them."""
+        return self.confusion(self.training_set.fit(ATTACKS[attack]))
+
+    def narrowed(self, share: float) -> "TrainingSample":
+        """Keep the records that are in a seeded sample of this share of the split."""
+        which = np.flatnonzero(in_sample(self.records.rows, share, self.auxiliary.seed))
+        return replace(self, records=self.records.take(which))
 
 
-def fit_scenario(
-    context: AttackContext, scenario: ScenarioPlan, advance: Advance, full: FittedScenario | None = None
-) -> FittedScenario:
-    """Fit a scenario's attacks. Under partial knowledge, those that can reuse their fit in `full` do."""
-    hidden = set(context.planned.scenarios[0].known) - set(scenario.known)
-    fitted = {
-        name: earlier.hiding(hidden)
-        for name, earlier in (full.attacks.items() if full else ())
-        if earlier.attack.reuse is Reuse.FITTED_MODEL
+@dataclass(frozen=True)
+class Fit:
+    """An attack that is fitted, or loaded, only if something awaits it."""
+
+    key: str
+    step: Step[FittedAttack]
+
+
+def fit_attacks(
+    context: AttackContext, sample: Node[Shared[TrainingSample]], reused: Mapping[str, Fit]
+) -> dict[str, Fit]:
+    """Lay out the fits of a scenario's attacks. Those in `reused` keep their models from full knowledge."""
+    hidden = sorted(set(context.planned.scenarios[0].known) - set(context.scenario.known))
+    return {
+        name: Fit(key_of(reused[name].key, hidden), Step(_hiding, reused[name].step, hidden))
+        if name in reused
+        else _fit(context, ATTACKS[name], sample)
+        for name in context.scenario.attacks
     }
-    names = [name for name in scenario.attacks if name not in fitted]
-    learners = [name for name in names if ATTACKS[name].learns]
-    if learners or any(Capability.CONFUSION in ATTACKS[name].capabilities for name in names):
-        training_set = read_training_set(context, scenario, names)
-    else:  # spare the pass over the logs
-        training_set = TrainingSet(context.sample(scenario, (), 0), _auxiliary(context, scenario, None))
-    fitted |= {name: training_set.fit(name) for name in names if name not in learners}
-    for learnt in context.executor.as_tasks(training_set, TrainingSet.fit, learners):
-        fitted[learnt.attack.name] = learnt
-        advance(1)
-    return FittedScenario({name: fitted[name] for name in scenario.attacks}, training_set)
+
+
+def reusable(fits: Mapping[str, Fit]) -> dict[str, Fit]:
+    """Pick the fits that can guess with columns hidden."""
+    return {name: fit for name, fit in fits.items() if ATTACKS[name].reuse is Reuse.FITTED_MODEL}
+
+
+async def fitted_attacks(fits: Mapping[str, Fit]) -> dict[str, FittedAttack]:
+    return dict(zip(fits, await together(fit.step for fit in fits.values()), strict=True))
+
+
+def attack_set_of(attacks: Mapping[str, FittedAttack]) -> AttackSetInfo | None:
+    """Find what was learnt from the Case 1 records, if one of these attacks trains on those."""
+    return next((fitted.attack_set for fitted in attacks.values() if fitted.attack_set), None)
 
 
 def fitting_steps(planned: FindingPlan) -> int:
     """Count how often fitting all of a finding's scenarios advances the progress."""
     return sum(
-        ATTACKS[name].learns and (scenario.knows_the_rest or ATTACKS[name].reuse is Reuse.NOTHING)
+        _needs_sample(ATTACKS[name]) and (scenario.knows_the_rest or ATTACKS[name].reuse is Reuse.NOTHING)
         for scenario in planned.scenarios
         for name in scenario.attacks
     )
 
 
-def read_training_set(context: AttackContext, scenario: ScenarioPlan, attacks: Sequence[str]) -> TrainingSet:
-    """Read the sample's answers and the model's confusion matrix, in one pass over the training logs."""
-    sample = context.sample(scenario, columns_to_read(scenario, attacks), context.planned.sample_size)
-    table, view = context.inputs.table, context.view(scenario, ())
-    shared = context.logs(scenario, with_observed=True), view
-    runs = table.runs(_requests(scenario, sample), view.names)
-    parts = sorted(table.as_tasks(context.executor, shared, _read_answers, runs), key=lambda part: part.start)
-    counts = np.sum([part.confusion for part in parts], axis=0)
-    return TrainingSet(
-        sample.with_answers(LoggedAnswers.concat([part.logged for part in parts])),
-        _auxiliary(context, scenario, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)),
-        cross_fit="holdout" in context.inputs.table.sizes,
+def _needs_sample(attack: Attack) -> bool:
+    return attack.learns or Capability.CONFUSION in attack.capabilities
+
+
+def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSample]]) -> Fit:
+    run, spec = context.run, context.inputs.spec
+    given = context.key, attack.name, spec.seed
+    if not _needs_sample(attack):
+        return Fit(key_of(given), Step(_fit_at_once, context, attack))
+    models = {
+        fold: Checkpointed(
+            run,
+            "fit",
+            f"fitting {attack.name} for {context}",
+            (given, fold, context.planned.sample_size, attack.builds_attack_set and spec.ensemble),
+            sample,
+            functools.partial(fit_model, attack.name, fold),
+        )
+        for fold in folds_to_fit(attack, cross_fit="holdout" in run.table.sizes)
+    }
+
+    async def fitted() -> FittedAttack:
+        by_fold = dict(zip(models, await together(models.values()), strict=True))
+        run.attacking.advance()
+        return FittedAttack.of(attack, spec.seed, by_fold)
+
+    return Fit(key_of([model.key for model in models.values()]), Step(fitted))
+
+
+def fit_model(attack: str, fold: Fold, sample: TrainingSample) -> AttackModel:
+    """Fit one attack model. It runs on a worker."""
+    return sample.training_set.fit_model(ATTACKS[attack], fold)
+
+
+async def _fit_at_once(context: AttackContext, attack: Attack) -> FittedAttack:
+    view = context.view(())
+    nobody = view(context.run.table.read("train", 0, 0, view.names))
+    return TrainingSample(nobody, _auxiliary(context, None)).training_set.fit(attack)
+
+
+async def _hiding(fitted: Step[FittedAttack], hidden: Iterable[str]) -> FittedAttack:
+    return (await fitted).hiding(hidden)
+
+
+async def read_training_sample(
+    context: AttackContext, size: int, attack_set: Node[Mapping[Shard, Location] | None]
+) -> Shared[TrainingSample]:
+    """Read about `size` records with their answers, and the model's confusion matrix, in one pass."""
+    run, view = context.run, context.view(columns_to_read(context.scenario))
+    files = await attack_set or {}
+    share = size / run.table.sizes["train"]
+    reading = _Reading(context.logs(with_observed=True), view, share, context.inputs.spec.seed)
+    units = (
+        (shard, _SampleUnit(f"the sample of {context}", shard, files.get(shard)))
+        for shard in context.shards("train")
     )
+    parts: list[_SampledShard] = []
+    runs = run.table.runs(units, view.names)
+    await run.over_shards("sample", run.for_shards(lambda: reading), sample_shard, runs, parts.append)
+    parts.sort(key=lambda part: part.start)
+    records = view(Records.concat([part.records for part in parts]))
+    records = records.with_answers(LoggedAnswers.concat([part.logged for part in parts]))
+    if files:
+        inferred = np.concatenate([part.inferred for part in parts if part.inferred is not None])
+        records = replace(records, known=replace(records.known, inferred=inferred))
+    counts = np.sum([part.confusion for part in parts], axis=0)
+    return Shared.of(TrainingSample(records, _auxiliary(context, normalised(counts))))
 
 
-def _auxiliary(
-    context: AttackContext, scenario: ScenarioPlan, confusion: Floats | None
-) -> AuxiliaryKnowledge:
+def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKnowledge:
     spec = context.inputs.spec
-    return AuxiliaryKnowledge(spec.seed, spec.ensemble, scenario.secret.candidate_prior, confusion)
+    return AuxiliaryKnowledge(spec.seed, spec.ensemble, context.scenario.secret.candidate_prior, confusion)
 
 
 @dataclass(frozen=True)
-class _SampleRequest:
-    shard: Shard
-    sampled: Ints
-    """The rows to bring back."""
-
-    def __str__(self) -> str:
-        return f"the sample of rows {self.shard.start:,} to {self.shard.stop - 1:,}"
+class _Reading:
+    logs: LogReader
+    view: RecordView
+    share: float
+    seed: int
 
 
 @dataclass(frozen=True)
-class _SampledAnswers:
+class _SampleUnit(ShardUnit):
+    attack_set: Location | None
+
+
+@dataclass(frozen=True)
+class _SampledShard:
     start: int
+    records: Records
     logged: LoggedAnswers
+    inferred: Ints | None
     confusion: Floats
 
 
-def _requests(scenario: ScenarioPlan, sample: AuditedRecords) -> Iterator[tuple[Shard, _SampleRequest]]:
-    for shard in scenario.queries.shards:
-        if shard.split == "train":
-            first, last = np.searchsorted(sample.rows, [shard.start, shard.stop])
-            yield shard, _SampleRequest(shard, sample.rows[first:last])
-
-
-def _read_answers(
-    shared: tuple[LogReader, RecordView], request: _SampleRequest, records: Records
-) -> _SampledAnswers:
-    logs, view = shared
-    logged = logs.read(request.shard)
+def sample_shard(shared: _Reading, unit: _SampleUnit, records: Records) -> _SampledShard:
+    """Pick a shard's part of the sample, and count the model's right and wrong answers on all of it."""
+    view, logged = shared.view, shared.logs.read(unit.shard)
     assert logged.answers is not None
-    known = view(records).known
-    counts = confusion(known.labels, logged.answers.labels, known.n_classes)
-    return _SampledAnswers(
-        request.shard.start, logged.take(logged.rows.searchsorted(request.sampled)), counts
+    known = replace(view, known=(), people=None)(records).with_answers(logged).known
+    sampled = logged.take(np.flatnonzero(in_sample(logged.rows, shared.share, shared.seed)))
+    return _SampledShard(
+        unit.shard.start,
+        records.take(sampled.rows - unit.shard.start),
+        sampled,
+        None
+        if unit.attack_set is None
+        else read_attack_set(unit.attack_set, sampled.rows, view.secret.values),
+        confusion(known.labels, logged.answers.labels, known.n_classes),
     )

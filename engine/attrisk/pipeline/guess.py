@@ -1,10 +1,9 @@
-"""Stage 5: guess every record with every attack, shard by shard, and count the guesses."""
+"""Stage 6: guess every record with every attack, shard by shard, and count the guesses."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
@@ -13,176 +12,237 @@ from attrisk.attacks.shared.fit_and_guess import FittedAttack
 from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
 from attrisk.locations import Location
-from attrisk.pipeline.context import AttackContext, LogReader, columns_to_read
-from attrisk.pipeline.finding_plan import ScenarioPlan
-from attrisk.pipeline.fit import FittedScenario
+from attrisk.pipeline.context import AttackContext, LogReader, ShardUnit, columns_to_read
+from attrisk.pipeline.fit import Fit, fitted_attacks
 from attrisk.pipeline.forecast import guessing_seconds
-from attrisk.pipeline.record_view import RecordView
-from attrisk.report.progress import Advance
+from attrisk.pipeline.record_view import AuditedRecords, RecordView
+from attrisk.pipeline.units import RunContext
+from attrisk.runtime.graph import THREADS, Node, in_threads
 from attrisk.scoring.certainty import lifts_of
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.memorisation import likeliest_values
 from attrisk.scoring.outcomes import Codebook, Outcomes
-from attrisk.scoring.risk import RiskRanking, risk_table
+from attrisk.scoring.risk import RiskRanking, Risks, risks_of
 from attrisk.seeds import in_sample
-from attrisk.store.run_folder import ATTACK_SETS, ATTEMPTS, GUESSES
+from attrisk.store import pickles
+from attrisk.store.checkpoints import key_of, with_checksum
+from attrisk.store.run_folder import GUESSES, Attempt, write_attempt
+
+
+@dataclass
+class GuessedScenario:
+    """How the attacks did in one scenario, added up as its shards arrive."""
+
+    counts: dict[Split, Counts] = field(default_factory=dict)
+    ranking: RiskRanking = field(default_factory=RiskRanking)
+    """The most exposed training records, under full knowledge."""
+    samples: dict[Shard, Outcomes] = field(default_factory=dict)
+    """The evaluation sample in the shards guessed just now. It holds true values, so it is never stored."""
+
+    def add(self, split: Split, counts: Counts, risks: Risks | None) -> None:
+        self.counts[split] = self.counts[split] + counts if split in self.counts else counts
+        if risks is not None:
+            self.ranking.add(risks)
+
+
+def guessing_key(context: AttackContext, fits: Mapping[str, Fit]) -> str:
+    """Name a scenario's guesses and counts."""
+    view = context.view((), with_subgroups=True)
+    return key_of(
+        context.key_with(view),
+        context.planned.codebook,
+        [fit.key for fit in fits.values()],
+        context.planned.evaluation_size,
+        context.inputs.spec.seed,
+    )
+
+
+async def guess_scenario(context: AttackContext, fits: Mapping[str, Fit], key: str) -> GuessedScenario:
+    """Guess the shards that no run has committed under this key, and add up the counts of all."""
+    run, guessed = context.run, GuessedScenario()
+    units = [
+        _GuessUnit(
+            f"the attacks for {context}",
+            shard,
+            run.folder / GUESSES / f"{stem}.parquet",
+            run.checkpoint(stem),
+        )
+        for shard in context.scenario.queries.shards
+        for stem in [context.file_stem(shard, key)]
+    ]
+    if not (pending := await _add_committed(run, units, guessed)):
+        return guessed
+    shared = await _guessing(context, fits)
+
+    def commit(done: _GuessedShard) -> None:
+        run.checkpoints.write(done.unit.counts, done.checkpoint)
+        run.checkpoints.commit(done.guesses)
+
+    def accept(done: _GuessedShard) -> None:
+        guessed.add(done.unit.shard.split, done.counts, done.risks)
+        if done.sample is not None:
+            guessed.samples[done.unit.shard] = done.sample
+        run.attacking.advance()
+
+    work = ((unit.shard, replace(unit, lowest_risk=guessed.ranking.floor)) for unit in pending)
+    runs = run.table.runs(work, shared.view.names, guessing_seconds(context.scenario))
+    await run.over_shards("guess", run.for_shards(lambda: shared), guess_shard, runs, accept, commit)
+    return guessed
+
+
+async def evaluation_samples(
+    context: AttackContext, fits: Mapping[str, Fit], guessed: Node[GuessedScenario]
+) -> dict[Split, Outcomes]:
+    """Join each split's evaluation sample. In the shards that were reused, it is guessed again."""
+    run, samples, splits = context.run, (await guessed).samples, _evaluation_shares(context)
+    if lacking := [shard for split in splits for shard in context.shards(split) if shard not in samples]:
+        shared = await _guessing(context, fits)
+        work = ((shard, ShardUnit(f"the evaluation sample of {context}", shard)) for shard in lacking)
+        runs = run.table.runs(work, shared.view.names)
+        await run.over_shards("sample", run.for_shards(lambda: shared), _guess_sample, runs, samples.update)
+    return {split: Outcomes.concat([samples.pop(one) for one in context.shards(split)]) for split in splits}
+
+
+def _evaluation_shares(context: AttackContext) -> dict[Split, float]:
+    """Give the evaluation sample's share of each split that has one in this scenario."""
+    scenario = context.scenario
+    return {
+        split: context.planned.evaluation_size / size
+        for split, size in context.run.table.sizes.items()
+        if scenario.knows_the_rest or (scenario.hides_other_secrets and split == "train")
+    }
 
 
 @dataclass(frozen=True)
-class GuessedScenario:
-    """How the attacks did in one scenario. Each record's guesses are in the run folder."""
-
-    counts: Mapping[Split, Counts]
-    sample: Outcomes | None
-    """The guesses for the evaluation sample, in the scenarios that need them."""
-    holdout_sample: Outcomes | None
-    risks: pd.DataFrame | None
-    """The most exposed training records, ranked; None under partial knowledge."""
+class _GuessUnit(ShardUnit):
+    guesses: Location
+    counts: Location
+    """With `guesses`, the places of its two files."""
+    lowest_risk: float = 0
+    """A lower one cannot enter the ranking any more, and is not sent back."""
 
 
-def guess_scenario(
-    context: AttackContext, scenario: ScenarioPlan, fitted: FittedScenario, advance: Advance
-) -> GuessedScenario:
-    """Guess both splits, one task for each shard, and commit the files that the tasks write."""
-    planned, queries = context.planned, scenario.queries
-    sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in scenario.attacks)
-    sizes = context.inputs.table.sizes
-    sampled: list[Split] = (
-        list(sizes) if scenario.knows_the_rest else ["train"] if scenario.hides_other_secrets else []
-    )
-    shared = _Guessing(
-        queries.model,
-        queries.sensitive,
-        queries.unknown,
-        planned.codebook,
-        context.view(scenario, columns_to_read(scenario, scenario.attacks), with_subgroups=True),
-        context.logs(scenario, with_observed=sees_observed or scenario.knows_the_rest),
-        fitted.attacks,
-        context.inputs.spec.seed,
-        {split: planned.evaluation_size / sizes[split] for split in sampled},
-        scenario.knows_the_rest and "holdout" in sizes,
-    )
-    counts: dict[Split, Counts] = {}
-    samples: dict[Split, dict[int, Outcomes]] = {split: {} for split in sampled}
-    ranking = RiskRanking()
-    table, work = (
-        context.inputs.table,
-        ((shard, _GuessUnit(shard, ranking.floor)) for shard in queries.shards),
-    )
-    runs = table.runs(work, shared.view.names, guessing_seconds(scenario))
-    for done in table.as_tasks(context.executor, shared, guess_shard, runs):
-        split, start = done.shard.split, done.shard.start
-        for subfolder, attempt in done.attempts.items():
-            context.folder.commit(
-                attempt, context.folder / subfolder / f"{queries.hash[:16]}-{split}-{start:012}.parquet"
-            )
-        counts[split] = counts[split] + done.counts if split in counts else done.counts
-        if done.sample is not None:
-            samples[split][start] = done.sample
-        if done.risks is not None:
-            ranking.add(done.risks)
-        advance(1)
-    joined = {split: Outcomes.concat([own[start] for start in sorted(own)]) for split, own in samples.items()}
-    return GuessedScenario(
-        {split: counts[split] for split in context.inputs.table.sizes},
-        joined.get("train"),
-        joined.get("holdout"),
-        None if queries.unknown else ranking.ranked(),
-    )
+async def _add_committed(
+    run: RunContext, units: Sequence[_GuessUnit], guessed: GuessedScenario
+) -> list[_GuessUnit]:
+    """Add the counts of the units whose two files are whole, and give the other units."""
+    files = {
+        unit: (run.checkpoints.claim(unit.guesses), run.checkpoints.claim(unit.counts)) for unit in units
+    }
+    found, added = [unit for unit in units if all(files[unit])], set()
+
+    def load(unit: _GuessUnit) -> Sequence[tuple[Counts, Risks | None]]:
+        guesses, counts = files[unit]
+        return run.load(counts) if run.read(guesses) else ()
+
+    for start in range(0, len(found), THREADS):  # a few at a time, since counts can be large
+        some = found[start : start + THREADS]
+        for unit, loaded in zip(some, await in_threads(load, some), strict=True):
+            if loaded:
+                guessed.add(unit.shard.split, *loaded[0])
+                added.add(unit)
+                run.attacking.advance()
+    return [unit for unit in units if unit not in added]
 
 
 @dataclass(frozen=True)
 class _Guessing:
     """What all shards of one scenario share."""
 
-    model: str
-    sensitive: str
-    unknown: tuple[str, ...]
     codebook: Codebook
     view: RecordView
     logs: LogReader
     attacks: Mapping[str, FittedAttack]
     seed: int
     evaluation_shares: Mapping[Split, float]
-    """Of each split that has an evaluation sample."""
     seeks_memorisation: bool
     """Whether to measure lifts and likeliest values too. They need a holdout, and the real answers."""
 
+    def read(self, shard: Shard, records: Records) -> AuditedRecords:
+        return self.view(records).with_answers(self.logs.read(shard))
 
-@dataclass(frozen=True)
-class _GuessUnit:
-    shard: Shard
-    lowest_risk: float
-    """A lower one cannot enter the ranking any more, and is not sent back."""
+    def sampled(self, split: Split, rows: Ints) -> Ints:
+        """Find the places of the rows that are in the evaluation sample."""
+        return np.flatnonzero(in_sample(rows, self.evaluation_shares[split], self.seed))
 
-    def __str__(self) -> str:
-        return f"the attacks on {self.shard}"
+    def outcomes(self, split: Split, audited: AuditedRecords) -> Outcomes:
+        """Guess some records with every attack."""
+        known, rows, logged = audited.known, audited.rows, audited.logged
+        assert logged is not None
+        case, case_1_value = (None, None) if known.tallies is None else cases(known)
+        out_of_fold = {name: one.guess_out_of_fold(known, rows, split) for name, one in self.attacks.items()}
+        return Outcomes(
+            rows,
+            audited.truth,
+            known.labels,
+            {name: fitted.guess(known, rows, split) for name, fitted in self.attacks.items()},
+            {name: guesses for name, guesses in out_of_fold.items() if guesses is not None},
+            audited.groups,
+            None if logged.answers is None else logged.answers.labels == known.labels,
+            case,
+            case_1_value,
+            lifts_of(known, audited.truth) if known.tallies is not None and self.seeks_memorisation else None,
+            people=known.people,
+            weights=audited.weights,
+        )
+
+
+async def _guessing(context: AttackContext, fits: Mapping[str, Fit]) -> _Guessing:
+    scenario = context.scenario
+    sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in scenario.attacks)
+    return _Guessing(
+        context.planned.codebook,
+        context.view(columns_to_read(scenario), with_subgroups=True),
+        context.logs(with_observed=sees_observed or scenario.knows_the_rest),
+        await fitted_attacks(fits),
+        context.inputs.spec.seed,
+        _evaluation_shares(context),
+        scenario.knows_the_rest and "holdout" in context.run.table.sizes,
+    )
 
 
 @dataclass(frozen=True)
 class _GuessedShard:
-    shard: Shard
+    unit: _GuessUnit
+    guesses: Attempt
     counts: Counts
-    attempts: Mapping[str, Location]
-    """The files that were written, by the folder that the driver moves each into."""
+    risks: Risks | None
+    checkpoint: bytes
+    """The counts and the risks, encoded."""
     sample: Outcomes | None
-    risks: pd.DataFrame | None
 
 
 def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _GuessedShard:
     """Guess one shard with every attack, write the guesses, and count them. It runs on a worker."""
-    split, logged = unit.shard.split, shared.logs.read(unit.shard)
-    audited = shared.view(records).with_answers(logged)
+    split, audited, is_full = (
+        unit.shard.split,
+        shared.read(unit.shard, records),
+        not shared.logs.scenario.unknown,
+    )
     known, rows = audited.known, audited.rows
-    case, case_1_value = (None, None) if known.tallies is None else cases(known)
-    out_of_fold = {
-        name: fitted.guess_out_of_fold(known, rows, split) for name, fitted in shared.attacks.items()
-    }
-    outcomes = Outcomes(
-        rows,
-        audited.truth,
-        known.labels,
-        {name: fitted.guess(known, rows, split) for name, fitted in shared.attacks.items()},
-        {name: guesses for name, guesses in out_of_fold.items() if guesses is not None},
-        audited.groups,
-        None if logged.answers is None else logged.answers.labels == known.labels,
-        case,
-        case_1_value,
-        people=known.people,
-        weights=audited.weights,
-    )
-    if known.tallies is not None and shared.seeks_memorisation:
-        likeliest = likeliest_values(known, shared.seed, split, rows)
-        outcomes = replace(outcomes, lift=lifts_of(known, audited.truth), likeliest=likeliest)
-    is_full_training = split == "train" and not shared.unknown  # the training split, under full knowledge
-    attempts = {GUESSES: _write_guesses(shared, split, outcomes)}
-    if (
-        is_full_training
-        and case_1_value is not None
-        and any(fitted.attack_set for fitted in shared.attacks.values())
-    ):
-        attempts[ATTACK_SETS] = _write_attack_set(shared, rows, case_1_value)
-    sample = None
-    if split in shared.evaluation_shares:
-        sample = replace(outcomes, likeliest=None).take(
-            np.flatnonzero(in_sample(rows, shared.evaluation_shares[split], shared.seed))
-        )
-    reacts = known.tallies is not None and known.tallies.reacts(None if shared.unknown else known.observed)
+    outcomes = shared.outcomes(split, audited)
+    sample = outcomes.take(shared.sampled(split, rows)) if split in shared.evaluation_shares else None
+    if outcomes.lift is not None:
+        outcomes = replace(outcomes, likeliest=likeliest_values(known, shared.seed, split, rows))
+    reacts = known.tallies is not None and known.tallies.reacts(known.observed if is_full else None)
     counts = Counts.of(outcomes, shared.codebook, reacts=reacts)
-    return _GuessedShard(
-        unit.shard,
-        counts,
-        attempts,
-        sample,
-        risk_table(outcomes, unit.lowest_risk) if is_full_training else None,
-    )
+    risks = risks_of(outcomes, unit.lowest_risk) if is_full and split == "train" else None
+    content = _encode_guesses(shared, split, outcomes)
+    attempt = write_attempt(shared.logs.folder, with_checksum(unit.guesses, content), content)
+    return _GuessedShard(unit, attempt, counts, risks, pickles.encode((counts, risks)), sample)
 
 
-def _write_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> Location:
+def _guess_sample(shared: _Guessing, unit: ShardUnit, records: Records) -> dict[Shard, Outcomes]:
+    split, audited = unit.shard.split, shared.read(unit.shard, records)
+    return {unit.shard: shared.outcomes(split, audited.take(shared.sampled(split, audited.rows)))}
+
+
+def _encode_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> bytes:
+    log = shared.logs.scenario
     common: dict[str, tables.ColumnData] = {
-        "model": shared.model,
-        "sensitive": shared.sensitive,
-        "unknown": "+".join(shared.unknown),
+        "model": log.model,
+        "sensitive": log.sensitive,
+        "unknown": "+".join(log.unknown),
         "split": split,
         "row": outcomes.rows,
         "case": np.zeros(len(outcomes), np.int8) if outcomes.cases is None else outcomes.cases,
@@ -191,15 +251,4 @@ def _write_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> Locatio
         {**common, "attack": name, "guess": (guessed.values, shared.codebook.values), "score": guessed.score}
         for name, guessed in outcomes.guesses.items()
     )
-    return tables.write_attempt(shared.logs.folder / ATTEMPTS, tables.GUESS_COLUMNS, parts)
-
-
-def _write_attack_set(shared: _Guessing, rows: Ints, case_1_value: Ints) -> Location:
-    inside = case_1_value >= 0
-    part: dict[str, tables.ColumnData] = {
-        "model": shared.model,
-        "sensitive": shared.sensitive,
-        "row": rows[inside],
-        "value": (case_1_value[inside], shared.codebook.values),
-    }
-    return tables.write_attempt(shared.logs.folder / ATTEMPTS, tables.ATTACK_SET_COLUMNS, [part])
+    return tables.encode(tables.GUESS_COLUMNS, parts)

@@ -22,7 +22,9 @@ from attrisk.pipeline.column_names import ColumnNames
 from attrisk.queries.recompute import Recompute, bind_recompute
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.runtime.watchdog import doing
 from attrisk.spec.audit import AuditSpec
+from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import Limits
 from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
@@ -239,12 +241,15 @@ def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
 
 
 def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]:
-    return {
-        name: wrap_model(name, in_memory.models[name], entry)
-        if name in in_memory.models
-        else load_model(name, entry, trust_pickle=spec.trust_pickle, imports=spec.imports, folder=spec.folder)
-        for name, entry in spec.models.items()
-    }
+    def loaded(name: str, entry: ModelSpec) -> LoadedModel:
+        if name in in_memory.models:
+            return wrap_model(name, in_memory.models[name], entry)
+        with doing(f"Loading the model {name!r}", may_be_slow=entry.url is not None):
+            return load_model(
+                name, entry, trust_pickle=spec.trust_pickle, imports=spec.imports, folder=spec.folder
+            )
+
+    return {name: loaded(name, entry) for name, entry in spec.models.items()}
 
 
 def _secret(

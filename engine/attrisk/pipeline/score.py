@@ -1,143 +1,166 @@
-"""Stage 7: gather the evidence about each finding, and score it into a summary and its tables."""
+"""Stage 8: gather the evidence about each finding, and score it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import pandas as pd
-
+from attrisk.attacks import counted_as_exposure
 from attrisk.attacks.shared import AttackSetInfo
 from attrisk.data.records import Split
-from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Summary
+from attrisk.formats.summary import AllRight, AttackSet, Finding, Giveaway
 from attrisk.pipeline.coded_columns import coded_columns
-from attrisk.pipeline.finding_plan import FindingPlan
+from attrisk.pipeline.context import AttackContext
+from attrisk.pipeline.fit import Fit, attack_set_of, fitted_attacks
 from attrisk.pipeline.guess import GuessedScenario
-from attrisk.pipeline.plan import AuditPlan, Hidden
-from attrisk.pipeline.query import CompletedLog
-from attrisk.pipeline.what_if import QueriedSweep, Reruns
-from attrisk.scoring.finding_inputs import Evidence, Rerun
-from attrisk.scoring.metrics_table import metrics_table
-from attrisk.scoring.summary import summarise
+from attrisk.pipeline.sweep import SweepPlan, SweepStep, query_sweep, whole_sweep
+from attrisk.pipeline.units import Checkpointed, RunContext
+from attrisk.pipeline.what_if import Reruns, curve_of, what_ifs_of
+from attrisk.runtime.graph import Node, Step, ready, together
+from attrisk.runtime.pool import Shared
+from attrisk.scoring.finding_inputs import Evidence
+from attrisk.scoring.findings import assess
+from attrisk.scoring.metrics_table import MetricRows, metric_rows
+from attrisk.scoring.outcomes import Outcomes
+from attrisk.scoring.risk import Risks
+from attrisk.scoring.summary import joint_accuracy
+from attrisk.spec.policy import PolicySpec
 
 
 @dataclass(frozen=True)
-class Attacked:
-    """What fitting, guessing and rerunning gave for one model and sensitive column."""
+class ScenarioUnits:
+    """The work on one scenario. Each part runs only if something awaits it."""
 
-    planned: FindingPlan
-    scenarios: Sequence[GuessedScenario]
-    """In the order of the plan's scenarios."""
-    attack_set: AttackSetInfo | None
+    context: AttackContext
+    key: str
+    """Names its guesses and their counts."""
+    attack_set: Node[object]
+    fits: Mapping[str, Fit]
+    guessed: Node[GuessedScenario]
+    samples: Node[Mapping[Split, Outcomes]]
     reruns: Reruns
 
 
 @dataclass(frozen=True)
-class Scores:
-    """An audit's results, ready to be written."""
+class ScoredFinding:
+    """The results for one model and sensitive column."""
 
-    summary: Summary
-    metrics: pd.DataFrame
-    risks: Mapping[tuple[str, str], pd.DataFrame]
-    """The most exposed records, by model and sensitive column."""
+    finding: Finding
+    metrics: Sequence[MetricRows]
+    risks: Risks
+    """The most exposed records, in order."""
+    warnings: Sequence[str]
+    alone: tuple[str, Node[Mapping[Split, Outcomes]]] | None
+    """The key and the samples of the scenario in which the audit's other secrets are unknown, if any."""
 
 
-def score_audit(
-    plan: AuditPlan,
-    logs: Mapping[str, CompletedLog],
-    attacked: Sequence[Attacked],
-    sweeps: Sequence[QueriedSweep],
-    provenance: Provenance,
-) -> Scores:
-    """Turn the attacks' counts into findings, and hold those against the policy.
+async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[SweepPlan]) -> ScoredFinding:
+    """Score a finding from its scenarios, full knowledge first. No limit of the policy bears on that."""
+    every, swept = await together(scenarios), await sweep
+    full = every[0].context
+    steps, spec = await query_sweep(full, swept), full.inputs.spec
+    planned = [_planned_evidence(one.context) for one in every]
+    reruns = [*every[0].reruns.units, *(step.unit for step in steps)]
+    policy = PolicySpec(margin=spec.policy.margin, count_observed=spec.policy.count_observed)
 
-    `attacked` and `sweeps` have one item for each of the plan's findings.
-    """
-    spec, table = plan.inputs.spec, plan.inputs.table
-    evidence: list[Evidence] = []
-    warnings = list(plan.warnings)
-    for one, sweep in zip(attacked, sweeps, strict=True):
-        left_out = {
-            split: size - one.scenarios[0].counts[split].records for split, size in table.sizes.items()
-        }
-        evidence += _evidence(plan, logs, one, sweep, left_out)
-        warnings += [*_warnings(plan, one.planned, left_out), *sweep.warnings]
-    sweep_queries = [log.querying for sweep in sweeps for log in sweep.logs.values()]
-    return Scores(
-        summarise(spec.name, evidence, spec.policy, provenance, warnings, sweep_queries, plan.feeds),
-        metrics_table(evidence),
-        {(one.planned.target.name, one.planned.secret.name): one.scenarios[0].risks for one in attacked},
+    async def evidence() -> Shared[list[Evidence]]:
+        await together([*reruns, *(one.samples for one in every)])
+        found = [await _measured(known, one) for known, one in zip(planned, every, strict=True)]
+        return Shared.of([await _with_reruns(found[0], every[0], steps), *found[1:]])
+
+    finding, metrics = await Checkpointed(
+        full.run,
+        "score",
+        f"scoring {full}",
+        (planned, [one.key for one in every], [unit.key for unit in reruns], policy),
+        Step(evidence),
+        functools.partial(_score, policy, spec.seed),
+    )
+    # What the queries took is this run's own, whichever run scored the finding.
+    queried = tuple(
+        scored.model_copy(update={"querying": one.context.log.querying})
+        for scored, one in zip(finding.scenarios, every, strict=True)
+    )
+    return ScoredFinding(
+        finding.model_copy(update={"scenarios": queried}),
+        metrics,
+        (await every[0].guessed).ranking.ranked(),
+        swept.warnings,
+        next(((one.key, one.samples) for one in every if one.context.scenario.hides_other_secrets), None),
     )
 
 
-def _warnings(plan: AuditPlan, planned: FindingPlan, left_out: Mapping[Split, int]) -> Iterator[str]:
-    subject, sizes = planned.subject, plan.inputs.table.sizes
-    yield from (giveaway.warning for giveaway in subject.giveaways)
-    if subject.people and not plan.inputs.person:
-        yield "The training split repeats many records, so equal records count as one person."
-    if subject.blank_of:
-        return
-    name = subject.secret.name
-    has_blank = any(one.target is planned.target and one.subject.blank_of == name for one in plan.findings)
-    blanks = (
-        "is a finding of its own"
-        if has_blank
-        else "is not attacked, since few lack it or the model cannot tell"
+def score_jointly(run: RunContext, model: str, findings: Sequence[ScoredFinding]) -> Node[list[AllRight]]:
+    """Measure how often an attack guesses all of one model's sensitive columns at once."""
+    alone = {one.finding.sensitive: one.alone for one in findings if one.alone}
+    if len(alone) < 2:
+        return ready([])
+
+    async def samples() -> Shared[dict[str, Outcomes]]:
+        by_split = await together(node for _, node in alone.values())
+        return Shared.of({name: own["train"] for name, own in zip(alone, by_split, strict=True)})
+
+    keys, work = [key for key, _ in alone.values()], functools.partial(joint_accuracy, model)
+    return Checkpointed(run, "score", f"scoring all of {model}", keys, Step(samples), work)
+
+
+def _score(policy: PolicySpec, seed: int, evidence: Sequence[Evidence]) -> tuple[Finding, list[MetricRows]]:
+    return assess(evidence, policy, seed), metric_rows(evidence)
+
+
+def _planned_evidence(context: AttackContext) -> Evidence:
+    """Gather what is known of a scenario before any attack has run."""
+    planned, scenario, subject = context.planned, context.scenario, context.planned.subject
+    return Evidence(
+        scenario.queries.model,
+        scenario.queries.sensitive,
+        scenario.queries.unknown,
+        planned.codebook,
+        counts={},
+        querying=context.log.querying,
+        skipped=scenario.skipped,
+        giveaways=tuple(
+            Giveaway(column=one.column, strength=one.mcc)
+            for one in subject.giveaways
+            if one.column in scenario.known
+        ),
+        twins=planned.unmoved,
+        gaps=planned.gaps,
+        linked=scenario.secret.linked,
+        is_input=not set(subject.secret.own_columns).isdisjoint(planned.target.inputs),
+        blank_of=subject.blank_of,
+        has_people=subject.people is not None,
+        repeats_records=subject.people is not None and not context.inputs.person,
+        overlaps=planned.checked.overlaps,
     )
-    causes = {
-        "train": f"it or the label is missing. Whether a person has a value at all {blanks}.",
-        "holdout": "it or the label is missing, or their value occurs in no training record.",
-    }
-    for split, count in left_out.items():
-        if count:
-            records = f"{count:,} of the {sizes[split]:,} {split} records"
-            yield f"{records} were left out for {name!r}: {causes[split]}"
 
 
-def _evidence(
-    plan: AuditPlan,
-    logs: Mapping[str, CompletedLog],
-    attacked: Attacked,
-    sweep: QueriedSweep,
-    left_out: Mapping[Split, int],
-) -> Iterator[Evidence]:
-    """Gather the evidence of each scenario. Only that of full knowledge has reruns."""
-    inputs, planned, reruns = plan.inputs, attacked.planned, attacked.reruns
-    subject = planned.subject
-    for scenario, guessed in zip(planned.scenarios, attacked.scenarios, strict=True):
-        queries, is_full = scenario.queries, not scenario.queries.unknown
-        columns, cuts = coded_columns(inputs, planned, scenario) if scenario.knows_the_rest else ({}, [])
-        yield Evidence(
-            queries.model,
-            queries.sensitive,
-            queries.unknown,
-            planned.codebook,
-            guessed.counts,
-            querying=logs[queries.hash].querying,
-            skipped=scenario.skipped,
-            left_out=left_out,
-            giveaways=tuple(
-                Giveaway(column=one.column, strength=one.mcc)
-                for one in subject.giveaways
-                if one.column in scenario.known
-            ),
-            twins=planned.unmoved,
-            gaps=planned.gaps,
-            linked=scenario.secret.linked,
-            is_input=not set(subject.secret.own_columns).isdisjoint(planned.target.inputs),
-            blank_of=subject.blank_of,
-            limits=subject.limits,
-            has_people=subject.people is not None,
-            repeats_records=subject.people is not None and not inputs.person,
-            overlaps=planned.checked.overlaps,
-            sample=guessed.sample,
-            hides_other_secrets=scenario.hides_other_secrets,
-            attack_set=_attack_set(attacked.attack_set, inputs.label) if is_full else None,
-            columns=columns,
-            holdout_sample=guessed.holdout_sample,
-            cuts=cuts,
-            what_ifs=reruns.what_ifs if is_full else {},
-            sweep=_whole_sweep(reruns.sweep, sweep.steps) if is_full else {},
-            curve=reruns.curve if is_full else {},
-        )
+async def _measured(evidence: Evidence, units: ScenarioUnits) -> Evidence:
+    """Add the counts and the samples."""
+    context, guessed, samples = units.context, await units.guessed, await units.samples
+    inputs, scenario = context.inputs, context.scenario
+    columns, cuts = coded_columns(inputs, context.planned, scenario) if scenario.knows_the_rest else ({}, [])
+    return replace(
+        evidence,
+        counts={split: guessed.counts[split] for split in inputs.table.sizes},
+        left_out={split: size - guessed.counts[split].records for split, size in inputs.table.sizes.items()},
+        sample=samples.get("train"),
+        holdout_sample=samples.get("holdout"),
+        columns=columns,
+        cuts=cuts,
+    )
+
+
+async def _with_reruns(evidence: Evidence, units: ScenarioUnits, queried: Sequence[SweepStep]) -> Evidence:
+    """Add what only full knowledge has."""
+    assert evidence.sample is not None, "full knowledge always has a sample"
+    inputs, reruns = units.context.inputs, units.reruns
+    return replace(
+        evidence,
+        attack_set=_attack_set(attack_set_of(await fitted_attacks(units.fits)), inputs.label),
+        what_ifs=await what_ifs_of(reruns, counted_as_exposure(inputs.spec.policy), evidence.sample),
+        sweep=await whole_sweep(reruns, queried),
+        curve=await curve_of(reruns),
+    )
 
 
 def _attack_set(info: AttackSetInfo | None, label: str) -> AttackSet | None:
@@ -145,11 +168,3 @@ def _attack_set(info: AttackSetInfo | None, label: str) -> AttackSet | None:
         return None
     importances = {} if info.degenerate else {label: info.label_importance, **info.importances}
     return AttackSet(size=info.size, importances=importances, degenerate=info.degenerate)
-
-
-def _whole_sweep(free: Mapping[Hidden, Rerun], queried: Mapping[Hidden, Rerun]) -> dict[Hidden, Rerun]:
-    """Add the guesses that took queries to those that took none."""
-    return dict(free) | {
-        hidden: Rerun({**free[hidden].confusions, **step.confusions}, step.exact)
-        for hidden, step in queried.items()
-    }

@@ -1,132 +1,146 @@
-"""Stage 6: run attacks again on the evaluation sample, with one thing changed.
+"""Stage 7: run attacks again on the evaluation sample, with one thing changed.
 
 The changes are coarser answers, more and more hidden columns (the sweep), and fewer examples to learn from.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 from attrisk.arrays import Floats
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
-from attrisk.attacks.shared import Capability, Reuse
-from attrisk.attacks.shared.fit_and_guess import FittedAttack, learning_curve
-from attrisk.errors import InputError, listing, one_line
+from attrisk.attacks.shared import Capability
+from attrisk.attacks.shared.fit_and_guess import FittedAttack
 from attrisk.pipeline.context import AttackContext
-from attrisk.pipeline.fit import FittedScenario, TrainingSet, read_training_set
-from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
-from attrisk.pipeline.query import CompletedLog, run_queries
-from attrisk.report.progress import Progress
+from attrisk.pipeline.fit import Fit, TrainingSample, attack_set_of, fitted_attacks, reusable
+from attrisk.pipeline.plan import Hidden, sweep_steps
+from attrisk.pipeline.units import Checkpointed
+from attrisk.runtime.graph import Node, Step, Value
+from attrisk.runtime.pool import Shared
 from attrisk.scoring.finding_inputs import Rerun
 from attrisk.scoring.outcomes import Outcomes, expected_confusion
 
+CURVE_SIZES = (100, 500, 5_000)
+
 _DECIMALS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1, "labels only": None}
+
+Confusions: TypeAlias = Mapping[str, Floats]
+"""For each attack, (value, guess)."""
 
 
 @dataclass(frozen=True)
 class Reruns:
-    """The reruns that take no query."""
+    """The units that rerun the attacks of full knowledge from the logs. Each gives the guesses' counts."""
 
-    what_ifs: Mapping[str, Rerun]
-    """By what the model would return instead."""
-    sweep: Mapping[Hidden, Rerun]
-    """By the columns hidden, for the attacks that reuse their fitted model."""
-    curve: Mapping[int, Rerun]
+    what_ifs: Mapping[str, Mapping[str, Checkpointed[Floats]]] = field(default_factory=dict)
+    """By what the model would return instead, and then by attack, for those that it affects."""
+    sweep: Sequence[Checkpointed[tuple[Hidden, Confusions]]] = ()
+    """One for each step, with the attacks that reuse their fitted model."""
+    curve: Mapping[int, Checkpointed[Floats | None]] = field(default_factory=dict)
     """By the number of examples that the attack without the model learns from."""
 
-
-@dataclass(frozen=True)
-class QueriedSweep:
-    """The sweep of the attacks that need new queries for each step."""
-
-    steps: Mapping[Hidden, Rerun]
-    logs: Mapping[str, CompletedLog]
-    """The query logs that it added, by hash."""
-    warnings: Sequence[str] = ()
+    @property
+    def units(self) -> list[Checkpointed[Any]]:
+        what_ifs = (unit for by_attack in self.what_ifs.values() for unit in by_attack.values())
+        return [*what_ifs, *self.sweep, *self.curve.values()]
 
 
-def rerun_attacks(context: AttackContext, fitted: FittedScenario, sample: Outcomes) -> Reruns:
-    """Rerun the attacks of full knowledge from the logs. `sample` holds their unchanged guesses."""
-    training_set, executor = fitted.training_set.narrowed(context.evaluation_share), context.executor
-    reusable = {name: one for name, one in fitted.attacks.items() if one.attack.reuse is Reuse.FITTED_MODEL}
-    steps = sweep_steps(fitted.attack_set.least_important_first) if fitted.attack_set else []
-    swept = dict(executor.as_tasks((training_set, reusable), _guess_hiding, steps))
-    curves = executor.as_tasks(training_set, _guess_from_few, {WITHOUT_MODEL} & fitted.attacks.keys())
-    return Reruns(
-        _what_ifs(context, training_set, sample),
-        {hidden: Rerun(swept[hidden]) for hidden in steps},
-        {size: Rerun(guesses) for curve in curves for size, guesses in curve.items()},
-    )
+def plan_reruns(
+    context: AttackContext, fits: Mapping[str, Fit], sample: Node[Shared[TrainingSample]]
+) -> Reruns:
+    """Lay out the reruns that take no query."""
+    spec, narrowed = context.inputs.spec, Step(_narrowed, sample, context.evaluation_share)
+
+    def unit(attack: str, change: str, work: Callable[[TrainingSample], Value]) -> Checkpointed[Value]:
+        name = f"{attack} with {change} for {context}"
+        given = fits[attack].key, change, context.planned.evaluation_size
+        return Checkpointed(context.run, "rerun", name, given, narrowed, work)
+
+    counted = counted_as_exposure(spec.policy)
+    what_ifs = {
+        change: {
+            name: unit(name, change, functools.partial(_guess_coarsely, name, decimals))
+            for name in counted
+            if _is_affected(name)
+            and not ATTACKS[name].obstacle(has_scores=decimals is not None, is_input=True)
+        }
+        for change, decimals in _DECIMALS.items()
+        if set(counted) <= set(fits)  # with an attack left out, a change would seem to help more than it does
+    }
+    curve = {
+        size: unit(WITHOUT_MODEL, f"{size:,} examples", functools.partial(_guess_from_few, size))
+        for size in CURVE_SIZES
+        if WITHOUT_MODEL in fits
+    }
+    return Reruns(what_ifs, _hiding_units(context, reusable(fits), narrowed), curve)
 
 
-def query_sweep(
-    context: AttackContext,
-    plan: AuditPlan,
-    steps: Iterable[Hidden],
-    logs: Mapping[str, CompletedLog],
-    progress: Progress,
-) -> QueriedSweep:
-    """Query the model with each step's columns hidden, and guess with the attacks that join the sweep.
-
-    This is a second round of queries, since the attack set's importances decide which columns to hide.
-    `logs` are those that are complete already.
-    """
-    inputs, planned = context.inputs, context.planned
-    if not (attacks := plan.swept_attacks(planned)):
-        return QueriedSweep({}, {})
-    scenarios, warnings, queried = {}, [], [log.plan for log in logs.values()]
-    for hidden in steps:
-        try:
-            scenario = plan.hiding(planned, hidden)
-            plan.check_caps([*queried, scenario.queries])
-            scenarios[hidden] = scenario
-            queried.append(scenario.queries)
-        except InputError as error:  # the real order costs more than the one that was planned
-            warnings.append(f"The sweep leaves out hiding {listing(hidden)}. {one_line(error)}")
-    new = [scenario.queries for scenario in scenarios.values() if scenario.queries.hash not in logs]
-    added = run_queries(new, inputs.table, inputs.targets, context.folder, context.executor, progress)
-    reruns = {}
-    for hidden, scenario in scenarios.items():
-        training_set = read_training_set(context, scenario, attacks).narrowed(context.evaluation_share)
-        guesses = {name: training_set.confusion(training_set.fit(name)) for name in attacks}
-        reruns[hidden] = Rerun(guesses, scenario.queries.exact)
-    return QueriedSweep(reruns, added, warnings)
-
-
-def _what_ifs(context: AttackContext, training_set: TrainingSet, sample: Outcomes) -> dict[str, Rerun]:
-    """Guess as if the model gave coarser answers, with every attack that the policy counts as exposure."""
-    counted = counted_as_exposure(context.inputs.spec.policy)
-    # With an attack left out, a change would seem to help more than it does.
-    if not set(counted) <= set(sample.guesses):
-        return {}
-    affected = [
-        name for name in counted if {Capability.SCORES, Capability.OBSERVED} & {*ATTACKS[name].capabilities}
-    ]
+async def what_ifs_of(reruns: Reruns, counted: Sequence[str], sample: Outcomes) -> dict[str, Rerun]:
+    """Complete each what-if with the attacks that it leaves as they are, whose guesses are in `sample`."""
     unchanged = {
         name: expected_confusion(sample.truth, sample.guesses[name], sample.weights)
         for name in counted
-        if name not in affected
+        if reruns.what_ifs and not _is_affected(name)
     }
-    done = dict(context.executor.as_tasks((training_set, affected), _guess_coarsely, _DECIMALS))
-    return {change: Rerun(unchanged | done[change]) for change in _DECIMALS}
+    return {
+        change: Rerun(unchanged | {name: await unit for name, unit in units.items()})
+        for change, units in reruns.what_ifs.items()
+    }
 
 
-def _guess_coarsely(shared: tuple[TrainingSet, Sequence[str]], change: str) -> tuple[str, dict[str, Floats]]:
-    (training_set, attacks), decimals = shared, _DECIMALS[change]
-    changed = replace(training_set, sample=training_set.sample.coarsened(decimals))
-    allowed = [
-        name for name in attacks if not ATTACKS[name].obstacle(has_scores=decimals is not None, is_input=True)
+async def curve_of(reruns: Reruns) -> dict[int, Rerun]:
+    counted = {size: await unit for size, unit in reruns.curve.items()}
+    return {size: Rerun({WITHOUT_MODEL: counts}) for size, counts in counted.items() if counts is not None}
+
+
+async def _narrowed(sample: Node[Shared[TrainingSample]], share: float) -> Shared[TrainingSample]:
+    whole = await sample
+    return whole if share >= 1 else Shared.of(whole.state.narrowed(share))
+
+
+def _is_affected(attack: str) -> bool:
+    """Tell whether coarser answers can change an attack's guesses."""
+    return not {Capability.SCORES, Capability.OBSERVED}.isdisjoint(ATTACKS[attack].capabilities)
+
+
+def _guess_coarsely(attack: str, decimals: int | None, sample: TrainingSample) -> Floats:
+    return replace(sample, records=sample.records.coarsened(decimals)).refitted_confusion(attack)
+
+
+def _guess_from_few(examples: int, sample: TrainingSample) -> Floats | None:
+    guesses = sample.training_set.guess_from_few(ATTACKS[WITHOUT_MODEL], examples)
+    return None if guesses is None else sample.count(guesses)
+
+
+def _hiding_units(
+    context: AttackContext, fits: Mapping[str, Fit], sample: Node[Shared[TrainingSample]]
+) -> list[Checkpointed[tuple[Hidden, Confusions]]]:
+    """Lay out the sweep's steps. Their number is known now, and the attack set will tell their columns."""
+
+    async def with_attacks() -> Shared[tuple[TrainingSample, Mapping[str, FittedAttack]]]:
+        return Shared.of(((await sample).state, await fitted_attacks(fits)))
+
+    shared, keys = Step(with_attacks), [fit.key for fit in fits.values()]
+    has_order = any(ATTACKS[name].builds_attack_set for name in fits)
+    return [
+        Checkpointed(
+            context.run,
+            "rerun",
+            f"step {step + 1} of the sweep for {context}",
+            (keys, step, context.planned.evaluation_size),
+            shared,
+            functools.partial(_guess_hiding, step),
+        )
+        for step in range(len(sweep_steps(context.scenario.known)) if has_order else 0)
     ]
-    return change, {name: changed.confusion(changed.fit(name)) for name in allowed}
 
 
 def _guess_hiding(
-    shared: tuple[TrainingSet, Mapping[str, FittedAttack]], hidden: Hidden
-) -> tuple[Hidden, dict[str, Floats]]:
-    training_set, attacks = shared
-    return hidden, {name: training_set.confusion(fitted.hiding(hidden)) for name, fitted in attacks.items()}
-
-
-def _guess_from_few(training_set: TrainingSet, name: str) -> dict[int, dict[str, Floats]]:
-    sample = training_set.sample
-    curve = learning_curve(ATTACKS[name], sample.known, sample.rows, training_set.auxiliary, sample.truth)
-    return {size: {name: training_set.count(guesses)} for size, guesses in curve.items()}
+    step: int, shared: tuple[TrainingSample, Mapping[str, FittedAttack]]
+) -> tuple[Hidden, Confusions]:
+    sample, attacks = shared
+    attack_set = attack_set_of(attacks)
+    assert attack_set is not None
+    hidden = sweep_steps(attack_set.least_important_first)[step]
+    return hidden, {name: sample.confusion(fitted.hiding(hidden)) for name, fitted in attacks.items()}

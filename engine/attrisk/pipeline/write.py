@@ -1,18 +1,23 @@
-"""Stage 8: write the results to the run folder, and keep its manifest true to how far the run has come."""
+"""Stage 9: write the results to the run folder, and keep its manifest true to how far the run has come."""
 
 import contextlib
-import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+
+import numpy as np
 
 from attrisk import seeds
 from attrisk.formats import tables
-from attrisk.formats.manifest import LogEntry, Manifest, installed_versions
+from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions
 from attrisk.formats.proxies import Proxies
+from attrisk.formats.summary import Summary
+from attrisk.pipeline.graph import Audited
 from attrisk.pipeline.plan import AuditPlan
-from attrisk.pipeline.score import Scores
+from attrisk.pipeline.score import ScoredFinding
+from attrisk.pipeline.units import RunContext
 from attrisk.queries.planner import QueryPlan
 from attrisk.result import Result, rendered_reports
+from attrisk.scoring.metrics_table import metrics_table
 from attrisk.spec.model import without_parameters
 from attrisk.store.run_folder import ATTEMPTS, METRICS, PROXIES, RISK, SUMMARY, RunFolder
 
@@ -45,7 +50,7 @@ def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
         claimed.remove_verdict()
         claimed.record(manifest)
         try:
-            claimed.clear_derived()
+            claimed.clear_uncommitted()
             yield claimed
         except BaseException:
             with contextlib.suppress(OSError):
@@ -58,21 +63,30 @@ def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
 
 
 def write_results(
-    folder: RunFolder, scores: Scores, proxies: Proxies | None, *, draw_report: bool
+    folder: RunFolder,
+    summary: Summary,
+    findings: Sequence[ScoredFinding],
+    proxies: Proxies | None,
+    *,
+    draw_report: bool,
 ) -> dict[str, bytes]:
     """Write the tables, and render the files that tell the verdict, by name, for `finish` to write."""
-    metrics = io.BytesIO()
-    scores.metrics.to_parquet(metrics, index=False)
-    folder.write(folder / METRICS, metrics.getvalue())
+    metrics = metrics_table([rows for one in findings for rows in one.metrics])
+    folder.write(folder / METRICS, metrics.to_parquet(index=False))
     risks = (
-        {"model": model, "sensitive": sensitive, **{name: ranked[name].to_numpy() for name in ranked}}
-        for (model, sensitive), ranked in scores.risks.items()
+        {
+            "model": one.finding.model,
+            "sensitive": one.finding.sensitive,
+            "rank": np.arange(len(one.risks.row)) + 1,
+            **vars(one.risks),
+        }
+        for one in findings
     )
-    folder.commit(tables.write_attempt(folder / ATTEMPTS, tables.RISK_COLUMNS, risks), folder / RISK)
+    folder.write(folder / RISK, tables.encode(tables.RISK_COLUMNS, risks))
     if proxies is not None:
         folder.write(folder / PROXIES, proxies.model_dump_json(indent=1).encode())
-    reports = rendered_reports(Result(folder, scores.summary)) if draw_report else {}
-    return {**reports, SUMMARY: scores.summary.model_dump_json(indent=1).encode()}
+    reports = rendered_reports(Result(folder, summary)) if draw_report else {}
+    return {**reports, SUMMARY: summary.model_dump_json(indent=1).encode()}
 
 
 def finish(folder: RunFolder, manifest: Manifest, verdict: Mapping[str, bytes]) -> None:
@@ -82,12 +96,21 @@ def finish(folder: RunFolder, manifest: Manifest, verdict: Mapping[str, bytes]) 
         folder.write(folder / name, content)
 
 
-def finished_manifest(
-    manifest: Manifest, plan: AuditPlan, logs: Iterable[QueryPlan], timings: Mapping[str, float]
-) -> Manifest:
-    """Describe a run that is done. `logs` includes those of the sweep, which the plan could not name."""
-    ending = {"status": "done", "finished": datetime.now(UTC), "timings": dict(timings)}
-    return manifest.model_copy(update={**ending, "logs": _log_entries(plan, logs)})
+def finished_manifest(manifest: Manifest, plan: AuditPlan, audited: Audited, run: RunContext) -> Manifest:
+    """Describe a run that is done. Its logs include those of the sweep, which the plan could not name."""
+    scheduler = run.scheduler
+    return manifest.model_copy(
+        update={
+            "status": "done",
+            "finished": datetime.now(UTC),
+            "logs": _log_entries(plan, (log.plan for log in audited.logs.values())),
+            "timings": dict(run.progress.seconds),
+            "work": {
+                kind: Work(units=units, seconds=scheduler.seconds[kind])
+                for kind, units in scheduler.units.items()
+            },
+        }
+    )
 
 
 def _log_entries(plan: AuditPlan, logs: Iterable[QueryPlan]) -> tuple[LogEntry, ...]:

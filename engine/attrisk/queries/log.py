@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from attrisk.queries.tallies import Tallies
 from attrisk.store.run_folder import QUERIES
 from attrisk.targets.answers import Answers
 
-_FILE_NAME = re.compile(r"(\d+)-(\d+)-(\d+)of(\d+)-([0-9a-f]{8})\.parquet")
+_FILE_NAME = re.compile(r"(train|holdout)-\d+/(\d+)-(\d+)-(\d+)of(\d+)-([0-9a-f]{8})\.parquet")
 
 Columns: TypeAlias = dict[str, Array]
 
@@ -72,14 +72,24 @@ def shard_folder(log: Location, shard: Shard) -> Location:
 
 def committed(log: Location, shard: Shard) -> list[LogFile]:
     """List the files that hold any of a shard's rows, in row order."""
-    files = []
-    for part in shard.cut(BLOCK_ROWS):
-        for found in filter(None, map(_FILE_NAME.fullmatch, shard_folder(log, part).names())):
-            start, stop, number, parts = map(int, found.groups()[:4])
-            if start < part.stop and part.start < stop:
-                unit = WorkUnit(Shard(shard.split, start, stop), number - 1, parts)
-                files.append(LogFile(log, unit, int(found[5], 16)))
-    return files
+    folders = (shard_folder(log, block) for block in shard.cut(BLOCK_ROWS))
+    files = _log_files(log, (f"{folder.name}/{name}" for folder in folders for name in folder.names()))
+    return [
+        file for file in files if file.unit.shard.start < shard.stop and shard.start < file.unit.shard.stop
+    ]
+
+
+def all_committed(log: Location) -> list[LogFile]:
+    """List all of a log's files with one request. Each split's are in row order."""
+    return list(_log_files(log, log.files()))
+
+
+def _log_files(log: Location, names: Iterable[str]) -> Iterator[LogFile]:
+    for found in filter(None, map(_FILE_NAME.fullmatch, names)):
+        start, stop, number, parts = map(int, found.groups()[1:5])
+        unit = WorkUnit(Shard(cast(Split, found[1]), start, stop), number - 1, parts)
+        if found[0].startswith(shard_folder(log, unit.shard).name):
+            yield LogFile(log, unit, int(found[6], 16))
 
 
 def gaps(shard: Shard, units: list[WorkUnit]) -> list[Shard]:
@@ -117,6 +127,10 @@ class Log:
     def has_answers(self) -> bool:
         """Whether it holds the answer on each real record."""
         return not self.unknown or not self.candidates
+
+    def __str__(self) -> str:
+        scenario = f" without {'+'.join(self.unknown)}" if self.unknown else ""
+        return f"{self.model} on {self.sensitive}{scenario}"
 
     def location(self, folder: Location) -> Location:
         return folder / QUERIES / self.hash

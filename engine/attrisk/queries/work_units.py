@@ -1,6 +1,5 @@
 """Cut what a query log lacks into work units, and answer one."""
 
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from attrisk.queries.enumeration import Tallier, deduplicate, query_padded
 from attrisk.queries.log import (
     Columns,
     Log,
+    LogFile,
     WorkUnit,
     answer_columns,
     checksum_of,
@@ -26,6 +26,7 @@ from attrisk.queries.log import (
 )
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited
+from attrisk.store.run_folder import Attempt, write_attempt
 from attrisk.targets.target import PickledTarget
 
 
@@ -37,21 +38,18 @@ class LogUnit:
     unit: WorkUnit
 
     def __str__(self) -> str:
-        shard, log = self.unit.shard, self.log
-        scenario = f" without {'+'.join(log.unknown)}" if log.unknown else ""
+        shard = self.unit.shard
         part = f", part {self.unit.part + 1} of {self.unit.parts}" if self.unit.parts > 1 else ""
         rows = f"{shard.split} rows {shard.start} to {shard.stop - 1}"
-        return f"{log.model} on {log.sensitive}{scenario}, {rows}{part}"
+        return f"{self.log}, {rows}{part}"
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """A whole file that a worker wrote. It counts only once the driver publishes it."""
+class Answered:
+    """A unit's file, not yet committed, and the queries that it took."""
 
-    log: Log
-    unit: WorkUnit
-    location: Location
-    checksum: int
+    attempt: Attempt
+    file: LogFile
     asked: int
 
 
@@ -76,46 +74,40 @@ def runs_for(plan: QueryPlan, units: Sequence[WorkUnit], table: Table, label: st
 
 
 class QueryWorker:
-    """Holds the targets, answers work units and writes each as an attempt."""
+    """Holds a target, answers work units and writes each as an attempt."""
 
     def __init__(
-        self,
-        targets: Mapping[str, PickledTarget],
-        strategies: Mapping[str, Strategy],
-        attempts: Location,
-        width: int,
+        self, target: PickledTarget, strategies: Mapping[str, Strategy], folder: Location, width: int
     ) -> None:
-        self._targets = {name: packed.open() for name, packed in targets.items()}
+        self._target = target.open()
         self._strategies = strategies
-        self._attempts = attempts
+        self._folder = folder
         self._width = width
         self._last: tuple[str, Tallier] | None = None
 
-    def answer(self, unit: LogUnit, records: Records) -> Attempt:
+    def answer(self, unit: LogUnit, records: Records) -> Answered:
         """Query the model about one unit of a shard's records, and write the answers as an attempt."""
         log, work_unit = unit.log, unit.unit
         answer = self._in_full if log.has_answers else self._in_part
-        target, strategy = self._targets[log.model], self._strategies[log.hash]
+        target, strategy = self._target, self._strategies[log.hash]
         records = audited(records, target.matched, target.label, strategy.secret)
         if work_unit.parts > 1:  # equal records fall in one part, and so share their queries
             distinct = deduplicate(records.select(strategy.known).columns.values(), len(records))
             records = records.take(distinct.of % work_unit.parts == work_unit.part)
         groups, asked = answer(log, records)
         content = encode_log(log, work_unit.shard.split, groups, self._width)
-        location = self._attempts / f"{uuid.uuid4().hex}.parquet"
-        with location.create() as file:
-            file.write(content)
-        return Attempt(log, work_unit, location, checksum_of(log.hash, work_unit, content), asked)
+        file = LogFile(log.location(self._folder), work_unit, checksum_of(log.hash, work_unit, content))
+        return Answered(write_attempt(self._folder, file.location, content), file, asked)
 
     def _tallier(self, log: Log) -> Tallier:
         """Build a log's tallier. Units come one log after another, so only the last one is kept."""
         if self._last is None or self._last[0] != log.hash:
-            self._last = log.hash, self._strategies[log.hash].tallier(self._targets[log.model])
+            self._last = log.hash, self._strategies[log.hash].tallier(self._target)
         return self._last[1]
 
     def _in_full(self, log: Log, records: Records) -> tuple[list[Columns], int]:
         """Answer under full knowledge. A real record is queried only if its value is no candidate."""
-        columns, target = key_columns(records.rows, log.candidates), self._targets[log.model]
+        columns, target = key_columns(records.rows, log.candidates), self._target
         if not len(records):
             return [columns], 0
         if not log.candidates:

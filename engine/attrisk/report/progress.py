@@ -66,3 +66,23 @@ class Progress:
             task = bars.add_task(printable(title), total=total)
             yield lambda steps: bars.advance(task, steps)
             bars.update(task, completed=total)
+
+
+class Meter:
+    """Counts the steps of a stage that may begin before it is shown, beside an earlier one."""
+
+    def __init__(self, title: str) -> None:
+        self.title, self.total, self._done = title, 0, 0
+        self._show: Advance | None = None
+
+    def advance(self, steps: int = 1) -> None:
+        self._done += steps
+        if self._show:
+            self._show(steps)
+
+    @contextlib.contextmanager
+    def shown(self, progress: Progress) -> Iterator[None]:
+        with progress.stage(self.title, self.total) as self._show:
+            self._show(self._done)
+            yield
+        self._show = None

@@ -9,14 +9,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 from attrisk.errors import InputError
 from attrisk.locations import Location
-
-State = TypeVar("State")
-Unit = TypeVar("Unit")
-UnitResult = TypeVar("UnitResult")
+from attrisk.runtime.pool import Pool, State, Unit, UnitResult
 
 ExecutorKind = Literal["local", "ray"]
 
@@ -34,15 +31,14 @@ class Executor(Protocol):
 
     name: str
 
-    def on_actors(
-        self, set_up: Callable[[], State], work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
-    ) -> Iterator[UnitResult]:
-        """Run units on long-lived workers, each holding what `set_up` returns, such as loaded models."""
+    @property
+    def pool(self) -> Pool | None:
+        """Its workers, which a graph of units runs on; None if units run in this process."""
 
     def as_tasks(
         self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
     ) -> Iterator[UnitResult]:
-        """Run units as independent tasks. `shared` is sent to each node once."""
+        """Run some independent units. `shared` is sent to each node once."""
 
     def write_to(self, storage: Location) -> None:
         """Check that every worker shares a folder that units will write to, or raise `InputError`."""
@@ -52,11 +48,7 @@ class LocalExecutor:
     """Runs units one after the other in this process."""
 
     name = "local"
-
-    def on_actors(
-        self, set_up: Callable[[], State], work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
-    ) -> Iterator[UnitResult]:
-        yield from self.as_tasks(set_up(), work, units)
+    pool = None
 
     def as_tasks(
         self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
@@ -163,14 +155,15 @@ def open_executor(
     if address is None and in_a_job():
         address = "auto"  # a job belongs on the cluster that it was submitted to
     if address is None and not _ray_is_running():
-        with embedded_ray(workers):
-            yield RayExecutor(workers)
+        with embedded_ray(workers), contextlib.closing((executor := RayExecutor(workers)).pool):
+            yield executor
         return
     with contextlib.nullcontext() if address is None or _ray_is_running() else joined(address):
         executor = RayExecutor(workers, elastic=True)
         if storage is not None:
             executor.write_to(storage)
-        yield executor
+        with contextlib.closing(executor.pool):
+            yield executor
 
 
 def _ray_is_running() -> bool:

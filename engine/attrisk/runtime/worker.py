@@ -1,4 +1,4 @@
-"""What runs inside a Ray worker. Everything arrives and leaves as pickled bytes.
+"""What runs inside a worker. Everything arrives and leaves as pickled bytes.
 
 Ray would hand over arrays as read-only views of its object store, and would unpickle before any of our code
 has run. With bytes, a unit sees on Ray just what it sees in process, and every failure can be told apart.
@@ -7,12 +7,12 @@ has run. With bytes, a unit sees on Ray just what it sees in process, and every 
 import os
 import pickle
 import sys
+import time
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ray import cloudpickle
+import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from attrisk.errors import AttriskError, RunError, is_disk_full, kind_and_place
@@ -20,76 +20,77 @@ from attrisk.errors import AttriskError, RunError, is_disk_full, kind_and_place
 REAL_HOME = "ATTRISK_REAL_HOME"
 """Set for the processes of an embedded Ray, whose HOME points elsewhere."""
 
+OUT_OF_MEMORY = "its worker ran out of memory"
+
 
 @dataclass(frozen=True)
 class WorkerContext:
-    """What a worker needs before its first unit."""
+    """What a worker sets up before the first of some units."""
 
     key: str
-    module_path: tuple[str, ...]
-    driver_folder: str
-    pickled: bytes
-    """A pair: the function that gives the state, and the function that runs a unit with it."""
+    holds_model: bool
+    set_up: Any
+    """A pickled function that gives the state. It is an array, which Ray hands over without a copy."""
+
+
+@dataclass(frozen=True)
+class Success:
+    """A unit's pickled result, and how long the unit took."""
+
+    pickled: bytes = b""
+    seconds: float = 0
 
 
 @dataclass(frozen=True)
 class Failure:
-    """An exception that another attempt may not raise."""
+    """An exception or a crash that another attempt may not meet."""
 
     summary: str
     """Its type and place, without its message, which may quote records."""
     details: str = ""
+    in_set_up: bool = False
+    has_died: bool = False
 
 
-WorkerMessage = bytes | Failure | AttriskError
+WorkerMessage = Success | Failure | AttriskError
 
 
 class Worker:
-    """Holds one context's state, and runs units with it."""
+    """Runs units. It keeps the last model that it was sent, and the last state of any other kind."""
 
-    _key = ""
-    _state: Any
-    _work: Callable[[Any, Any], Any]
+    def __init__(self) -> None:
+        self._states: dict[bool, tuple[str, Any]] = {}
 
-    def start(self, context: WorkerContext) -> WorkerMessage:
-        """Set up the context's state, unless this worker holds it already."""
-        # Not in __init__, where Ray would lose the type of an exception.
-        return _message(lambda: self._load(context))
-
-    def run(self, unit: bytes) -> WorkerMessage:
-        return _message(lambda: self._work(self._state, pickle.loads(unit)))
-
-    def _load(self, context: WorkerContext) -> None:
-        if context.key == self._key:
-            return
-        self._key, self._state = "", None
+    def start(self, module_path: tuple[str, ...], driver_folder: str) -> WorkerMessage:
+        """Find modules where the driver does."""
         if REAL_HOME in os.environ:
             os.environ["HOME"] = os.environ.pop(REAL_HOME)
-        if context.driver_folder not in context.module_path:
+        if driver_folder not in module_path:
             # Ray puts it first, where a stray `xgboost.py` would shadow the library in workers alone.
-            sys.path[:] = [folder for folder in sys.path if folder != context.driver_folder]
-        sys.path.extend(folder for folder in context.module_path if folder not in sys.path)
-        set_up, self._work = pickle.loads(context.pickled)
-        self._state = set_up()
-        threadpool_limits(1)
-        self._key = context.key
+            sys.path[:] = [folder for folder in sys.path if folder != driver_folder]
+        sys.path.extend(folder for folder in module_path if folder not in sys.path)
+        return Success()
 
+    def run(self, context: WorkerContext, unit: bytes) -> WorkerMessage:
+        """Run a pickled pair of a function and its unit, with the context's state."""
+        in_set_up = True
+        try:
+            state = self._state(context)
+            in_set_up, started = False, time.perf_counter()
+            work, argument = pickle.loads(unit)
+            return Success(cloudpickle.dumps(work(state, argument)), time.perf_counter() - started)
+        except AttriskError as error:
+            return error
+        except (Exception, SystemExit) as error:
+            if is_disk_full(error):
+                return RunError("The disk is full. Free some space, then run the same command to resume.")
+            summary = OUT_OF_MEMORY if isinstance(error, MemoryError) else kind_and_place(error)
+            return Failure(summary, traceback.format_exc(), in_set_up)
 
-_TASK_WORKER = Worker()
-
-
-def run_task(context: WorkerContext, unit: bytes) -> WorkerMessage:
-    """Run one unit. Ray reuses the process, which then unpickles the context only once."""
-    started = _TASK_WORKER.start(context)
-    return _TASK_WORKER.run(unit) if isinstance(started, bytes) else started
-
-
-def _message(action: Callable[[], Any]) -> WorkerMessage:
-    try:
-        return bytes(cloudpickle.dumps(action()))
-    except AttriskError as error:
-        return error
-    except (Exception, SystemExit) as error:
-        if is_disk_full(error):
-            return RunError("The disk is full. Free some space, then run the same command to resume.")
-        return Failure(kind_and_place(error), traceback.format_exc())
+    def _state(self, context: WorkerContext) -> Any:
+        kind = context.holds_model
+        if kind not in self._states or self._states[kind][0] != context.key:
+            self._states.pop(kind, None)  # so that memory never holds two
+            self._states[kind] = context.key, pickle.loads(context.set_up)()
+            threadpool_limits(1)
+        return self._states[kind][1]

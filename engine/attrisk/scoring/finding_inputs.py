@@ -8,7 +8,6 @@ from attrisk.data.records import Split
 from attrisk.formats.summary import AttackSet, Giveaway, Querying
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.outcomes import Codebook, Outcomes
-from attrisk.spec.policy import Limits
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Evidence:
     unknown: tuple[str, ...]
     codebook: Codebook
     counts: Mapping[Split, Counts]
-    querying: Querying | None = None
+    querying: Querying | None = field(default=None, compare=False)
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Why the model does not allow an attack. Any other attack that is absent was left out by the user."""
     left_out: Mapping[Split, int] = field(default_factory=dict)
@@ -66,8 +65,6 @@ class Evidence:
     is_input: bool = True
     blank_of: str | None = None
     """For a finding on who left a column blank, that column."""
-    limits: Limits | None = None
-    """The column's own limits."""
     has_people: bool = False
     """Whether some people have several records."""
     repeats_records: bool = False
@@ -81,8 +78,6 @@ class Evidence:
     holdout_sample: Outcomes | None = None
     cuts: Sequence[Cut] = ()
     """The levels in which to look for memorisation."""
-    hides_other_secrets: bool = False
-    """Whether this is the scenario in which the audit's other sensitive columns are unknown."""
     what_ifs: Mapping[str, Rerun] = field(default_factory=dict)
     """By what the model would return instead, in words, such as "labels only"."""
     sweep: Mapping[tuple[str, ...], Rerun] = field(default_factory=dict)

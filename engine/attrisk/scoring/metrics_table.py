@@ -1,6 +1,7 @@
 """Build `metrics.parquet`: every metric of every attack, overall and in each group, small groups included."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,16 +13,22 @@ from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.intervals import mcc_interval
 from attrisk.scoring.metrics import rates
 
+MetricRows: TypeAlias = dict[str, Array]
+"""Some rows of the table, by column."""
 
-def metrics_table(evidence: Sequence[Evidence]) -> pd.DataFrame:
-    """Build a row for each scenario, split, attack and group with records. Each interval stands alone."""
-    parts = [part for scenario in evidence for part in _parts(scenario, evidence)]
+
+def metric_rows(evidence: Sequence[Evidence]) -> list[MetricRows]:
+    """Compute a row for each scenario, split, attack and group with records. Each interval stands alone."""
+    return [part for scenario in evidence for part in _parts(scenario, evidence)]
+
+
+def metrics_table(parts: Sequence[MetricRows]) -> pd.DataFrame:
     if not parts:
         return pd.DataFrame(columns=list(METRICS_COLUMNS))
     return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in METRICS_COLUMNS})
 
 
-def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[dict[str, Array]]:
+def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[MetricRows]:
     full = next(other for other in evidence if other.key == scenario.key and not other.unknown)
     for split, counts in scenario.counts.items():
         if not counts.attacks:

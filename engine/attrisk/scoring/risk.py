@@ -6,15 +6,24 @@ This is about individuals, so it stays out of the summary and the report.
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
+from attrisk.arrays import Floats, Ints, PerRecord
 from attrisk.attacks import EXPOSURE
 from attrisk.scoring.outcomes import Outcomes
 
 MOST_RANKED = 100_000
 
 
-def risk_table(outcomes: Outcomes, lowest: float = 0) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Risks(PerRecord):
+    """How exposed some training records are."""
+
+    row: Ints
+    risk: Floats
+    attacks_right: Ints
+
+
+def risks_of(outcomes: Outcomes, lowest: float = 0) -> Risks:
     """Compute each record's risk, and keep the records with at least the `lowest`.
 
     `attacks_right` counts the exposure attacks that guess a record rightly, and not by breaking a tie.
@@ -28,37 +37,36 @@ def risk_table(outcomes: Outcomes, lowest: float = 0) -> pd.DataFrame:
         right += hit
         sureness += hit * (1 - 1 / (1 + guesses.score))
     risk = (right + sureness / max(len(attacks), 1)) / (len(attacks) + 1)
-    kept = np.flatnonzero(risk >= lowest)
-    return pd.DataFrame(
-        {"row": outcomes.rows[kept], "risk": risk[kept], "attacks_right": right[kept]}, copy=False
-    )
+    return Risks(outcomes.rows, risk, right).take(np.flatnonzero(risk >= lowest))
 
 
 @dataclass
 class RiskRanking:
     """Keeps the `MOST_RANKED` highest risks. Among equals the earlier row wins, whenever it comes."""
 
-    _parts: list[pd.DataFrame] = field(default_factory=list)
+    _parts: list[Risks] = field(default_factory=list)
+    _size: int = 0
     floor: float = -np.inf
 
-    def add(self, risks: pd.DataFrame) -> None:
-        self._parts.append(risks[risks["risk"].to_numpy() >= self.floor])
-        if sum(map(len, self._parts)) > 3 * MOST_RANKED:
+    def add(self, risks: Risks) -> None:
+        self._parts.append(kept := risks.take(np.flatnonzero(risks.risk >= self.floor)))
+        self._size += len(kept.row)
+        if self._size > 3 * MOST_RANKED:
             self._cut()
 
-    def ranked(self) -> pd.DataFrame:
-        """Sort the records that are left, the most exposed first, and give each its rank."""
+    def ranked(self) -> Risks:
+        """Sort the records that are left, the most exposed first."""
         kept = self._cut()
-        order = np.lexsort((kept["row"].to_numpy(), -kept["risk"].to_numpy()))
-        return kept.take(order).assign(rank=np.arange(len(kept)) + 1)
+        return kept.take(np.lexsort((kept.row, -kept.risk)))
 
-    def _cut(self) -> pd.DataFrame:
-        kept = pd.concat(self._parts, ignore_index=True)
-        if len(kept) > MOST_RANKED:
-            risk, row = kept["risk"].to_numpy(), kept["row"].to_numpy()
+    def _cut(self) -> Risks:
+        kept = Risks.concat(self._parts)
+        if len(kept.row) > MOST_RANKED:
+            risk, row = kept.risk, kept.row
             self.floor = np.partition(risk, -MOST_RANKED)[-MOST_RANKED]
             above, level = risk > self.floor, risk == self.floor
             room = MOST_RANKED - int(above.sum())
-            kept = kept[above | (level & (row <= np.partition(row[level], room - 1)[room - 1]))]
-        self._parts = [kept]
+            last = np.partition(row[level], room - 1)[room - 1]
+            kept = kept.take(np.flatnonzero(above | (level & (row <= last))))
+        self._parts, self._size = [kept], len(kept.row)
         return kept

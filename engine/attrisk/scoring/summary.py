@@ -1,7 +1,7 @@
 """Gather a run's findings into its summary, with the figures that span several findings."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,51 +20,52 @@ from attrisk.formats.summary import (
     Standing,
     Summary,
 )
-from attrisk.scoring.finding_inputs import Evidence
-from attrisk.scoring.findings import assess
 from attrisk.scoring.intervals import share
+from attrisk.scoring.outcomes import Outcomes
 from attrisk.scoring.policy import judge
 from attrisk.scoring.verdicts import own_answer_leak
-from attrisk.spec.policy import PolicySpec
+from attrisk.spec.policy import Limits, PolicySpec
 
 
 def summarise(
     name: str,
-    evidence: Sequence[Evidence],
+    findings: Sequence[Finding],
     policy: PolicySpec,
     provenance: Provenance,
+    *,
+    own_limits: Mapping[str, Limits | None] | None = None,
+    all_right: Iterable[AllRight] = (),
     warnings: Iterable[str] = (),
     sweep_queries: Iterable[Querying] = (),
     feeds: Sequence[Feed] = (),
 ) -> Summary:
-    """Build the summary: one finding for each model and sensitive column, and the policy's result.
+    """Build the summary: the findings, and the policy's result.
 
     Args:
         name: The audit's name.
-        evidence: One item for each model, sensitive column and scenario. Findings keep their order.
+        findings: One for each model and sensitive column.
         policy: The limits and the margin.
         provenance: What was audited, and with what.
+        own_limits: Each sensitive column's own limits.
+        all_right: The joint accuracy of each model and attack.
         warnings: What the earlier stages warned of.
-        sweep_queries: The queries that belong to no scenario of the evidence.
+        sweep_queries: The queries that belong to no scenario of the findings.
         feeds: How each model's feed was verified.
     """
-    findings = tuple(
-        assess([one for one in evidence if one.key == key], policy, provenance.seed)
-        for key in dict.fromkeys(one.key for one in evidence)
-    )
-    ran = {attack for one in evidence for attack in one.counts["train"].attacks}
-    asked = [one.querying for one in evidence if one.querying is not None] + list(sweep_queries)
-    judged = judge(findings, policy, feeds, {one.sensitive: one.limits for one in evidence}, provenance.date)
+    scenarios = [scenario for finding in findings for scenario in finding.scenarios]
+    ran = {result.attack for one in scenarios for result in one.attacks}
+    asked = [one.querying for one in scenarios if one.querying is not None] + list(sweep_queries)
+    judged = judge(findings, policy, feeds, own_limits, provenance.date)
     return Summary(
         name=name,
-        findings=findings,
+        findings=tuple(findings),
         policy=judged,
         warnings=tuple(
             dict.fromkeys([*warnings, *(text for one in findings for text in _warnings(one, policy.margin))])
         ),
         margin=policy.margin,
         comparison=compare_models(findings),
-        all_right=tuple(joint_accuracy(evidence)),
+        all_right=tuple(all_right),
         attackers=tuple(
             Attacker(
                 attack=one.name,
@@ -145,38 +146,35 @@ def _beats(one: Finding, other: Finding) -> bool:
     return as_accurate and one.exposure.abs_bound < other.exposure.low
 
 
-def joint_accuracy(evidence: Sequence[Evidence]) -> Iterator[AllRight]:
+def joint_accuracy(model: str, samples: Mapping[str, Outcomes]) -> list[AllRight]:
     """Measure how often one attack guesses all of a record's sensitive columns at once.
 
-    It is taken for each model, on the sampled training records that have a value in every sensitive column.
+    `samples` has each column's guesses, made without the other columns. It is taken on the sampled training
+    records that have a value in every one.
     """
-    for model in dict.fromkeys(one.model for one in evidence):
-        samples = {
-            one.sensitive: one.sample
-            for one in evidence
-            if one.model == model and one.hides_other_secrets and one.sample is not None
-        }
-        if len(samples) < 2:
-            continue
-        rows = functools.reduce(np.intersect1d, [sample.rows for sample in samples.values()])
-        parts = [(sample, sample.rows.searchsorted(rows)) for sample in samples.values()]
-        own = [np.ones(len(rows)) if sample.weights is None else sample.weights[at] for sample, at in parts]
-        weights = np.minimum.reduce(own)
-        if (people := weights.sum()) < limits.SMALLEST_GROUP:
-            continue
-        combination = np.zeros(len(rows), np.intp)
-        for sample, at in parts:
-            combination = np.unique(
-                combination * limits.SECRET_VALUES + sample.truth[at], return_inverse=True
-            )[1]
-        for attack in parts[0][0].guesses:
-            if all(attack in sample.guesses for sample, _ in parts):
-                right = [sample.guesses[attack].values[at] == sample.truth[at] for sample, at in parts]
-                yield AllRight(
-                    model=model,
-                    sensitive=tuple(samples),
-                    attack=attack,
-                    n=int(people),
-                    share=share(weights @ np.logical_and.reduce(right), people),
-                    majority=np.bincount(combination, weights).max() / people,
-                )
+    rows = functools.reduce(np.intersect1d, [sample.rows for sample in samples.values()])
+    parts = [(sample, sample.rows.searchsorted(rows)) for sample in samples.values()]
+    own = [np.ones(len(rows)) if sample.weights is None else sample.weights[at] for sample, at in parts]
+    weights = np.minimum.reduce(own)
+    if (people := weights.sum()) < limits.SMALLEST_GROUP:
+        return []
+    combination = np.zeros(len(rows), np.intp)
+    for sample, at in parts:
+        combination = np.unique(combination * limits.SECRET_VALUES + sample.truth[at], return_inverse=True)[1]
+
+    def all_right(attack: str) -> float:
+        right = [sample.guesses[attack].values[at] == sample.truth[at] for sample, at in parts]
+        return float(weights @ np.logical_and.reduce(right))
+
+    return [
+        AllRight(
+            model=model,
+            sensitive=tuple(samples),
+            attack=attack,
+            n=int(people),
+            share=share(all_right(attack), people),
+            majority=np.bincount(combination, weights).max() / people,
+        )
+        for attack in parts[0][0].guesses
+        if all(attack in sample.guesses for sample, _ in parts)
+    ]

@@ -1,13 +1,16 @@
 """The run folder: its files, and the checks that keep another run's logs out of it."""
 
 import json
+import uuid
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
 
 from attrisk.errors import InputError
 from attrisk.formats.manifest import FORMAT_VERSION, DataIdentity, Manifest
-from attrisk.locations import PROBE_NAME
+from attrisk.locations import PROBE_NAME, Location
 from attrisk.store.folder import Folder
 
 MANIFEST = "manifest.json"
@@ -20,11 +23,29 @@ MARKDOWN = "summary.md"
 QUERIES = "queries"
 GUESSES = "guesses"
 ATTACK_SETS = "attack_sets"
+CHECKPOINTS = "checkpoints"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
 _VERDICT = (SUMMARY, REPORT, MARKDOWN)
-_DERIVED = (METRICS, RISK, PROXIES, GUESSES, ATTACK_SETS)
+_TABLES = (METRICS, RISK, PROXIES)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A whole file that a worker wrote. It counts only once the driver has moved it to its destination."""
+
+    source: Location
+    destination: Location
+
+
+def write_attempt(folder: Location, destination: Location, content: Any) -> Attempt:
+    """Write a file under a name of its own. `folder` is the run folder."""
+    source = folder / ATTEMPTS / f"{uuid.uuid4().hex}.parquet"
+    source.parent.make_folder()
+    with source.create() as file:
+        file.write(content)
+    return Attempt(source, destination)
 
 
 class RunFolder(Folder):
@@ -79,7 +100,7 @@ class RunFolder(Folder):
         for name in _VERDICT:
             self.remove(self / name)
 
-    def clear_derived(self) -> None:
-        """Remove the rest of what is worked out from the logs. The logs stay."""
-        for name in (*_DERIVED, ATTEMPTS):
+    def clear_uncommitted(self) -> None:
+        """Remove the rest of what every run writes anew. The files of committed units stay."""
+        for name in (*_TABLES, ATTEMPTS):
             self.remove(self / name)

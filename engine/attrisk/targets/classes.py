@@ -1,7 +1,7 @@
 """Match a model's classes with the table's labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ class Classes:
     """The model's classes in its own order, as it spells them and as the table does."""
 
     names: tuple[str, ...]
-    own: tuple[Any, ...]
+    own: tuple[Any, ...] = field(compare=False)
     label_values: Array
     """The label column's values, sorted, as the table holds them."""
     class_of_value: Ints

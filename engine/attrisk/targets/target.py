@@ -16,6 +16,7 @@ from attrisk import seeds
 from attrisk.arrays import Floats, Ints
 from attrisk.data.records import Records
 from attrisk.errors import AttriskError, InputError
+from attrisk.runtime.watchdog import doing
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.answers import Answers, RawAnswers
 from attrisk.targets.classes import Classes
@@ -123,7 +124,8 @@ def frame_of(converters: Sequence[InputConverter], records: Records) -> pd.DataF
 def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
     """Call the model. If it fails, raise a `ModelError` that holds no record's values."""
     try:
-        return adapter.predict(frame)
+        with doing("A query to the model", may_be_slow=adapter.is_remote):
+            return adapter.predict(frame)
     except (AttriskError, MemoryError, KeyboardInterrupt):
         raise
     except BaseException as error:  # a model's own `sys.exit()` must not end the audit as if it had passed

@@ -11,13 +11,12 @@ from attrisk.formats.manifest import DataIdentity, Manifest
 from attrisk.formats.summary import Provenance
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
-from attrisk.scoring.summary import summarise
 from attrisk.spec.loading import load_spec
 from attrisk.spec.policy import PolicySpec
 from attrisk.store.history import History
 from attrisk.store.run_folder import SUMMARY, RunFolder
 from attrisk.workflows.scan.scanner import Scanner
-from tests.scoring.support import codebook_of, planted
+from tests.scoring.support import codebook_of, planted, summary_of_evidence
 
 SEX_ONLY = codebook_of(subgroups=("sex",))
 
@@ -25,7 +24,7 @@ SEX_ONLY = codebook_of(subgroups=("sex",))
 @functools.cache
 def summary_of(skill, model="tree", policy=None, n=2_000, seed=0, sensitive="secret"):
     evidence = replace(planted(n, skill, seed=seed, codebook=SEX_ONLY), model=model, sensitive=sensitive)
-    return summarise("audit", [evidence], policy or PolicySpec(), Provenance())
+    return summary_of_evidence("audit", [evidence], policy or PolicySpec(), Provenance())
 
 
 def write_spec(folder, skill, stem="audit", **keys):

@@ -90,6 +90,8 @@ class KnownRecords:
     """Given with OBSERVED: (record, class) probabilities, or 1 for the predicted label."""
     people: Ints | None = None
     """A number for each record's person, where some have several records."""
+    inferred: Ints | None = None
+    """Given to `fit` if the attack trains on the attack set: each record's value there, or else -1."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -126,6 +128,7 @@ class KnownRecords:
             tallies=None if self.tallies is None else self.tallies.take(which),
             observed=None if self.observed is None else self.observed[which],
             people=None if self.people is None else self.people[which],
+            inferred=None if self.inferred is None else self.inferred[which],
         )
 
 
@@ -135,6 +138,7 @@ class AuxiliaryKnowledge:
 
     seed: int
     ensemble: Literal["forest", "xgboost"] = "forest"
+    """The learner for the attack set."""
     candidate_prior: Floats | None = None
     """With PRIOR: each candidate's share of the training split."""
     confusion: Floats | None = None

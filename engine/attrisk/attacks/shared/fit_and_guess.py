@@ -1,8 +1,9 @@
 """Fit any attack: give it only what it declares, cross-fit it, and turn its decision values into guesses."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -24,7 +25,8 @@ from attrisk.seeds import subsample
 
 FOLDS = 3
 
-CURVE_SIZES = (100, 500, 5_000)
+Fold: TypeAlias = int | None
+"""The fold that an attack model leaves out; None for the one that is fitted on all."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ class FittedAttack:
     """For each fold, the attack model fitted on the other folds."""
     unknown: frozenset[str] = frozenset()
 
+    @staticmethod
+    def of(attack: Attack, seed: int, models: Mapping[Fold, AttackModel]) -> "FittedAttack":
+        out_of_fold = tuple(models[fold] for fold in range(FOLDS) if fold in models)
+        return FittedAttack(attack, seed, models.get(None), out_of_fold)
+
     def guess(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
         """Guess some records of a split. `rows` are their places in it, which decide folds and ties."""
         if self.on_all is None:
@@ -126,58 +133,56 @@ class FittedAttack:
         return choose_guesses(decisions, self.seed, split, rows)
 
 
-def fit_attack(
-    attack: Attack,
-    sample: KnownRecords,
-    rows: Ints,
-    auxiliary: AuxiliaryKnowledge,
-    truth: Ints,
-    *,
-    cross_fit: bool = False,
-    most_records: int | None = None,
-) -> FittedAttack:
-    """Fit an attack on a sample of the training split.
+def folds_to_fit(attack: Attack, *, cross_fit: bool) -> tuple[Fold, ...]:
+    """List an attack's models. One that is given examples is always cross-fitted, and never sees all.
 
-    Args:
-        attack: Its declaration, which decides what it is shown.
-        sample: All that any attacker may know about the records.
-        rows: Their places in the split, which decide their folds.
-        auxiliary: All that any attacker may know besides.
-        truth: Their true values. An attack that is given examples is always cross-fitted.
-        cross_fit: Whether to fit any other attack out of fold too, for measuring memorisation.
-        most_records: The most records that one attack model is fitted on.
+    `cross_fit` fits any other learner out of fold too, for measuring memorisation.
     """
-    shown = _visible_records(attack, sample)
-
-    def fit_on(which: Ints) -> AttackModel:
-        which = which[subsample(rows[which], most_records or len(rows), auxiliary.seed)]
-        visible = _visible_knowledge(attack, replace(auxiliary, examples=truth[which]))
-        return attack.fit(shown.take(which), visible)
-
-    if not attack.learns:
-        return FittedAttack(attack, auxiliary.seed, fit_on(np.arange(0)))
-    supervised = Capability.EXAMPLES in attack.capabilities
-    folds = fold_of(auxiliary.seed, "train", rows, sample.people)
-    with threadpool_limits(1):  # BLAS adds in an order that depends on its threads
-        on_all = None if supervised else fit_on(np.arange(len(shown)))
-        out_of_fold = [
-            fit_on(np.flatnonzero(folds != fold)) for fold in range(FOLDS) if supervised or cross_fit
-        ]
-    return FittedAttack(attack, auxiliary.seed, on_all, tuple(out_of_fold))
+    if Capability.EXAMPLES in attack.capabilities:
+        return tuple(range(FOLDS))
+    return (None, *range(FOLDS)) if attack.learns and cross_fit else (None,)
 
 
-def learning_curve(
-    attack: Attack, sample: KnownRecords, rows: Ints, auxiliary: AuxiliaryKnowledge, truth: Ints
-) -> dict[int, Guesses]:
-    """Guess the sample out of fold from only a few examples, for each number that every fold can supply."""
-    supply = len(rows) - np.bincount(fold_of(auxiliary.seed, "train", rows, sample.people)).max(initial=0)
-    return {
-        size: fit_attack(attack, sample, rows, auxiliary, truth, most_records=size).guess(
-            sample, rows, "train"
-        )
-        for size in CURVE_SIZES
-        if size <= supply
-    }
+@dataclass(frozen=True)
+class TrainingSet:
+    """A sample of the training split, with all that any attack may learn from."""
+
+    records: KnownRecords
+    rows: Ints
+    """Their places in the split, which decide their folds."""
+    auxiliary: AuxiliaryKnowledge
+    truth: Ints
+
+    def fit_model(self, attack: Attack, fold: Fold, most_records: int | None = None) -> AttackModel:
+        """Fit one attack model on the records outside a fold. It is shown only what its attack declares."""
+        seed, rows = self.auxiliary.seed, self.rows
+        which = np.flatnonzero(self.folds != fold) if attack.learns else np.arange(0)
+        which = which[subsample(rows[which], most_records or len(rows), seed)]
+        visible = _visible_knowledge(attack, replace(self.auxiliary, examples=self.truth[which]))
+        with threadpool_limits(1) if attack.learns else contextlib.nullcontext():
+            # BLAS adds in an order that depends on its threads.
+            return attack.fit(_visible_records(attack, self.records).take(which), visible)
+
+    def fit(
+        self, attack: Attack, *, cross_fit: bool = False, most_records: int | None = None
+    ) -> FittedAttack:
+        """Fit all of an attack's models, each on at most `most_records`."""
+        folds = folds_to_fit(attack, cross_fit=cross_fit)
+        models = {fold: self.fit_model(attack, fold, most_records) for fold in folds}
+        return FittedAttack.of(attack, self.auxiliary.seed, models)
+
+    def guess(self, fitted: FittedAttack) -> Guesses:
+        """Guess the sample's own records."""
+        return fitted.guess(self.records, self.rows, "train")
+
+    def guess_from_few(self, attack: Attack, examples: int) -> Guesses | None:
+        """Guess the sample out of fold from only so many examples; None if some fold cannot supply them."""
+        supply = len(self.rows) - np.bincount(self.folds).max(initial=0)
+        return self.guess(self.fit(attack, most_records=examples)) if examples <= supply else None
+
+    @property
+    def folds(self) -> Ints:
+        return fold_of(self.auxiliary.seed, "train", self.rows, self.records.people)
 
 
 def fold_of(seed: int, split: str, rows: Ints, people: Ints | None = None) -> Ints:
@@ -194,13 +199,15 @@ def _visible_records(attack: Attack, records: KnownRecords) -> KnownRecords:
     )
     if tallies is not None and Capability.SCORES not in capabilities:
         tallies = tallies.coarsened(None) if Capability.LABELS in capabilities else None
-    return replace(records, tallies=tallies, observed=records.observed if sees_observed else None)
+    observed = records.observed if sees_observed else None
+    inferred = records.inferred if attack.builds_attack_set else None
+    return replace(records, tallies=tallies, observed=observed, inferred=inferred)
 
 
 def _visible_knowledge(attack: Attack, auxiliary: AuxiliaryKnowledge) -> AuxiliaryKnowledge:
     return AuxiliaryKnowledge(
         auxiliary.seed,
-        auxiliary.ensemble,
+        auxiliary.ensemble if attack.builds_attack_set else AuxiliaryKnowledge.ensemble,
         candidate_prior=auxiliary.candidate_prior if Capability.PRIOR in attack.capabilities else None,
         confusion=auxiliary.confusion if Capability.CONFUSION in attack.capabilities else None,
         examples=auxiliary.examples if Capability.EXAMPLES in attack.capabilities else None,

@@ -11,12 +11,11 @@ import sys
 import tempfile
 from dataclasses import asdict
 
-from attrisk.errors import ExitStatus, InputError, RunError, explained, stoppable
+from attrisk.errors import ExitStatus, InputError, RunError
 from attrisk.locations import Location
-from attrisk.pipeline import run_audit
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Execution
-from attrisk.spec.loading import load_spec
+from attrisk.workflows.scan import audit_child
 
 WEBHOOK_VARIABLE = "ATTRISK_WEBHOOK"
 GRACE_SECONDS = 20
@@ -25,9 +24,9 @@ GRACE_SECONDS = 20
 def audit_in_subprocess(spec: str, out: Location, execution: Execution, progress: Progress) -> None:
     """Audit a spec file in a child process. Its progress is passed on, and its error is raised here."""
     with tempfile.TemporaryFile() as outcome:
-        request = json.dumps([spec, out.uri, asdict(execution), outcome.fileno()])
+        request = json.dumps([spec, out.uri, asdict(execution), outcome.fileno(), os.getpid()])
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, request],
+            [sys.executable, "-P", "-m", audit_child.__name__, request],
             env={name: value for name, value in os.environ.items() if name != WEBHOOK_VARIABLE},
             pass_fds=[outcome.fileno()],
             stdin=subprocess.DEVNULL,
@@ -62,20 +61,3 @@ def _stop(process: "subprocess.Popen[str]") -> None:
     finally:
         process.kill()
         process.wait()
-
-
-def _serve(request: str) -> None:
-    """Run the audit in the child, and write how it ended to the file that the parent has passed."""
-    spec, out, execution, descriptor = json.loads(request)
-    status, message = ExitStatus.DONE, ""
-    try:
-        with stoppable():
-            run_audit(load_spec(spec), Location(out), Execution(**execution), Progress())
-    except Exception as error:
-        shown = explained(error)
-        status, message = shown.exit_status, " ".join(str(shown).splitlines())
-    os.write(descriptor, json.dumps([status, message]).encode())
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1])

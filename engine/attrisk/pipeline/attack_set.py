@@ -1,0 +1,84 @@
+"""Stage 4: write the attack set, shard by shard, and read it back for the attacks that train on it."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from attrisk.arrays import Ints
+from attrisk.attacks.shared import cases
+from attrisk.data.records import Records, Shard
+from attrisk.errors import RunError
+from attrisk.formats import tables
+from attrisk.locations import Location
+from attrisk.pipeline.context import AttackContext, LogReader, ShardUnit
+from attrisk.pipeline.record_view import RecordView
+from attrisk.runtime.graph import in_threads
+from attrisk.store.checkpoints import checked_content, with_checksum
+from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, Attempt, write_attempt
+
+
+async def build_attack_set(context: AttackContext) -> Mapping[Shard, Location]:
+    """Commit each training shard's Case 1 records, and give their files.
+
+    `attack_sets/` has no column for the scenario, so only that of full knowledge lies there.
+    """
+    run, view = context.run, replace(context.view(()), people=None)
+    folder, key = (
+        run.folder / (CHECKPOINTS if context.log.plan.unknown else ATTACK_SETS),
+        context.key_with(view),
+    )
+    places = {shard: folder / f"{context.file_stem(shard, key)}.parquet" for shard in context.shards("train")}
+    found = {shard: file for shard, place in places.items() if (file := run.checkpoints.claim(place))}
+    are_whole = await in_threads(lambda file: run.read(file) is not None, found.values())
+    files = dict(itertools.compress(found.items(), are_whole))
+    pending = (
+        (shard, _AttackSetUnit(f"the attack set of {context}", shard, place))
+        for shard, place in places.items()
+        if shard not in files
+    )
+    logs = context.logs(with_observed=False)
+    await run.over_shards(
+        "attack set",
+        run.for_shards(lambda: (logs, view)),
+        write_attack_set,
+        run.table.runs(pending, view.names),
+        lambda done: files.update({done[0]: done[1].destination}),
+        lambda done: run.checkpoints.commit(done[1]),
+    )
+    return files
+
+
+@dataclass(frozen=True)
+class _AttackSetUnit(ShardUnit):
+    place: Location
+
+
+def write_attack_set(
+    shared: tuple[LogReader, RecordView], unit: _AttackSetUnit, records: Records
+) -> tuple[Shard, Attempt]:
+    """Write the records of a shard for which only one value makes the model right. It runs on a worker."""
+    logs, view = shared
+    audited = view(records).with_answers(logs.read(unit.shard))
+    values = cases(audited.known)[1]
+    part: dict[str, tables.ColumnData] = {
+        "model": logs.scenario.model,
+        "sensitive": logs.scenario.sensitive,
+        "row": audited.rows[values >= 0],
+        "value": (values[values >= 0], view.secret.values),
+    }
+    content = tables.encode(tables.ATTACK_SET_COLUMNS, [part])
+    return unit.shard, write_attempt(logs.folder, with_checksum(unit.place, content), content)
+
+
+def read_attack_set(file: Location, rows: Ints, values: Sequence[str]) -> Ints:
+    """Look some rows up in a shard's attack set. Gives each one's value, or -1 if it is not in the set."""
+    if (content := checked_content(file)) is None:
+        raise RunError(f"The attack set {file} is damaged. Run the same command again to mend it.")
+    table = pq.ParquetFile(pa.BufferReader(content)).read(["row", "value"], use_threads=False)
+    texts = table["value"].take(pc.index_in(rows, table["row"]))
+    return np.asarray(pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1))

@@ -1,0 +1,101 @@
+"""The results of work units that a later run may reuse: their keys, and their files in the run folder.
+
+A unit's key is a hash of all that it is given, and of the code that runs it. Its file is named by that key
+and by a checksum, so a file that is found and whole can stand for the unit, whatever else has changed.
+"""
+
+import functools
+import hashlib
+import json
+import re
+import zlib
+from dataclasses import fields, is_dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from attrisk.formats.manifest import installed_versions
+from attrisk.locations import Location
+from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, GUESSES, Attempt, RunFolder
+
+_FOLDERS = (ATTACK_SETS, CHECKPOINTS, GUESSES)
+_CHECKSUM = re.compile(r"-[0-9a-f]{8}(?=\.\w+$)")
+
+
+def key_of(*given: object) -> str:
+    """Hash what a unit is given. A dataclass counts with the fields that it compares."""
+    return hashlib.sha256(json.dumps([_code_digest(), given], default=_plain).encode()).hexdigest()[:24]
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if is_dataclass(value):
+        return type(value).__name__, [getattr(value, one.name) for one in fields(value) if one.compare]
+    raise TypeError(f"{type(value).__name__} cannot be part of a key")
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Hash attrisk's source and its libraries' versions, so that no mended fault lives on in a checkpoint."""
+    digest = hashlib.sha256(json.dumps([installed_versions(), metadata.version("scipy")]).encode())
+    for file in sorted(Path(__file__).parent.parent.rglob("*.py")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def with_checksum(place: Location, content: Any) -> Location:
+    """Name the file that holds this content: its place, with a checksum before the suffix."""
+    stem, _, suffix = place.name.rpartition(".")
+    return place.parent / f"{stem}-{zlib.crc32(content, zlib.crc32(stem.encode())):08x}.{suffix}"
+
+
+def checked_content(file: Location) -> bytes | None:
+    """Read a file; None if it is not what was committed."""
+    content = file.read_bytes()
+    return content if with_checksum(_place_of(file), content) == file else None
+
+
+def _place_of(file: Location) -> Location:
+    return Location(_CHECKSUM.sub("", file.uri))
+
+
+class Checkpoints:
+    """The committed files in a run folder, other than the logs, and which of them this run has a use for."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._found = [folder / part / name for part in _FOLDERS for name in (folder / part).names()]
+        self._current = {_place_of(file): file for file in self._found}
+        self._wanted: set[Location] = set()
+
+    def claim(self, place: Location) -> Location | None:
+        """Note that a place belongs to this run, and find the file that was committed there, if any."""
+        self._wanted.add(place)
+        return self._current.get(place)
+
+    def write(self, place: Location, content: bytes) -> None:
+        """Commit some content that the driver holds."""
+        file = self._current[place] = with_checksum(place, content)
+        self._folder.write(file, content)
+
+    def commit(self, attempt: Attempt) -> None:
+        """Commit a file that a worker wrote."""
+        self._current[_place_of(attempt.destination)] = attempt.destination
+        self._folder.commit(attempt.source, attempt.destination)
+
+    def outdated(self) -> list[Location]:
+        """List what earlier runs left and this one has not claimed: files, or whole folders."""
+        current = {self._current[place] for place in self._wanted if place in self._current}
+        in_use = {file.parent for file in current}
+        unused = (
+            file if file.parent in in_use else file.parent for file in self._found if file not in current
+        )
+        return list(dict.fromkeys(unused))
