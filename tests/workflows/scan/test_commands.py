@@ -91,7 +91,11 @@ def test_what_a_model_prints_is_never_taken_for_the_audits_error(tmp_path, statu
 
 def test_sigterm_during_a_scheduled_audit_leaves_nothing_behind(tmp_path):
     spec = spec_that_runs(tmp_path, "pathlib.Path('begun').touch()\ntime.sleep(600)")
-    command = [sys.executable, "-m", "attrisk", "scan", spec, "--history", "history", "--cron", "* * * * * *"]
+    every_second = (
+        "import datetime; from attrisk.cli.main import main; from attrisk.workflows.scan import schedule\n"
+        "schedule.Schedule.parse = lambda *_: schedule.Schedule('* * * * * *', datetime.UTC); main()"
+    )
+    command = [sys.executable, "-c", every_second, "scan", spec, "--history", "history", "--cron", "@daily"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         try:
             while not (tmp_path / "begun").exists():

@@ -52,6 +52,8 @@ def test_a_zone_may_be_written_as_in_tz(zone):
     [
         (["--cron", "nightly"], "30 2 * * *"),
         (["--cron", ""], "30 2 * * *"),
+        (["--cron", "30 2 * * * *"], "five fields"),
+        (["--cron", "0 30 2 * * * 2030"], "five fields"),
         (["--cron", "61 * * * *"], "Bad minute"),
         (["--cron", "0 0 30 2 *"], "day-of-month"),
         (["--cron", "@daily", "--timezone", "Europe/Pariss"], "Did you mean 'Europe/Paris'"),

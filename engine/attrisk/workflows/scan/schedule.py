@@ -35,6 +35,9 @@ class Schedule:
     def parse(cls, expression: str, zone: str | None) -> "Schedule":
         """Check an expression and a zone. Without a zone, this machine's is used."""
         schedule = cls(_NICKNAMES.get(expression.strip(), expression), _zone(zone))
+        # cronsim reads six fields as starting with seconds, so a nightly scan would run every hour.
+        if len(schedule.expression.split()) != 5:
+            raise _unusable(expression, "It must have five fields")
         schedule.after(time.time())
         return schedule
 
@@ -45,11 +48,14 @@ class Schedule:
             times = CronSim(self.expression, datetime.fromtimestamp(moment, self.zone))
             found: datetime = next(each for each in times if each.timestamp() > moment)
         except (CronSimError, StopIteration) as error:
-            raise InputError(
-                f"--cron {self.expression!r}: {str(error) or 'It never comes'}. "
-                "Give minute, hour, day, month and weekday, such as '30 2 * * *'."
-            ) from None
+            raise _unusable(self.expression, str(error) or "It never comes") from None
         return found
+
+
+def _unusable(expression: str, problem: str) -> InputError:
+    return InputError(
+        f"--cron {expression!r}: {problem}. Give minute, hour, day, month and weekday, such as '30 2 * * *'."
+    )
 
 
 def repeat(task: Callable[[], object], schedule: Schedule, progress: Progress) -> None:
