@@ -17,6 +17,7 @@ import tenacity
 from ray.job_submission import JobSubmissionClient
 
 from attrisk.errors import ExitStatus, InputError, RunError
+from attrisk.http_clients import requests_proxies
 from attrisk.runtime.cluster import TOKEN_ADVICE
 from attrisk.runtime.embedded import environment
 
@@ -37,7 +38,8 @@ class JobState:
 
 class _Client(JobSubmissionClient):  # type: ignore[misc]
     def _do_request(self, *arguments: Any, **options: Any) -> Any:
-        return super()._do_request(*arguments, **{"timeout": REQUEST_SECONDS, **options})
+        defaults = {"timeout": REQUEST_SECONDS, "proxies": requests_proxies(self._address)}
+        return super()._do_request(*arguments, **{**defaults, **options})
 
 
 class JobsApi:

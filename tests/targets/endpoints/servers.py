@@ -45,7 +45,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.answer, self.metadata = answer, metadata
         self.script = deque()
-        self.requests = []
+        self.requests, self.fetches = [], []
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -67,6 +67,7 @@ class Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
+        self.server.fetches.append(Request(self.path, self.headers, None, time.monotonic()))
         self.send(Response(self.server.metadata) if self.server.metadata else Response(status=404))
 
     def do_POST(self):

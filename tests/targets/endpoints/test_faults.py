@@ -247,16 +247,6 @@ def test_a_redirect_gets_neither_token_nor_records(server, status):
     assert_discreet(caught.value)
 
 
-def test_a_proxy_does_not_see_what_is_meant_for_this_machine(server, monkeypatch):
-    with Server(thirds) as proxy:
-        for name in ("http_proxy", "HTTP_PROXY"):
-            monkeypatch.setenv(name, proxy.url)
-        for name in ("no_proxy", "NO_PROXY"):
-            monkeypatch.delenv(name, raising=False)
-        assert_right(endpoint(server).predict(FRAME))
-    assert not proxy.requests
-
-
 @pytest.mark.parametrize("token", ["", f"{TOKEN}\nX-Other: 1", f"{TOKEN}é"])
 def test_an_unusable_token_is_named_by_its_variable(server, monkeypatch, token):
     monkeypatch.setenv("MODEL_TOKEN", token)

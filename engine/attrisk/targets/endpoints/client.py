@@ -19,6 +19,7 @@ import httpx
 
 from attrisk import limits
 from attrisk.errors import InputError, RunError
+from attrisk.http_clients import unreachable
 from attrisk.spec.model import EndpointOptions, without_parameters
 from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
 
@@ -33,6 +34,7 @@ _ADVICE = {
     403: "Check the token in the variable that token_env names.",
     404: "Check the URL and the model's name.",
     405: "Check the URL.",
+    407: "The proxy wants a user name and password: put them in its URL in HTTP_PROXY.",
     413: "Lower batch_size.",
 }
 
@@ -61,7 +63,8 @@ class Client:
         self._rate_limiter = RateLimiter(options.requests_per_second)
         self._counting = threading.Lock()
         self._given_up = threading.Event()
-        self._http = connect(url, options.timeout, _authorisation(options.token_env))
+        self._http = connect(url, options.timeout)
+        self._http.headers.update(_authorisation(options.token_env))
         weakref.finalize(self, self._http.close)
 
     def each(self, ask: Callable[[Request], Parsed], batches: Sequence[Request]) -> list[Parsed]:
@@ -154,15 +157,15 @@ class Client:
             with self._http.stream(method, url, content=content, headers=headers) as response:
                 self._check_status(response)
                 body = self._read(response, deadline)
-        except httpx.TimeoutException:
-            raise TransientError(f"did not answer within {self._options.timeout:g} seconds") from None
-        except httpx.ConnectError as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             if _is_untrusted(error):
                 raise InputError(
                     f"{self.name}: its certificate cannot be verified. "
                     "For a private authority, name its certificate file in SSL_CERT_FILE."
                 ) from None
-            raise TransientError("could not be reached") from None
+            raise TransientError(unreachable(url)) from None
+        except httpx.TimeoutException:
+            raise TransientError(f"did not answer within {self._options.timeout:g} seconds") from None
         except httpx.HTTPError:
             raise TransientError("broke off or garbled its answer") from None
         try:

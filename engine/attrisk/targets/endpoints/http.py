@@ -1,8 +1,7 @@
 """HTTP settings shared by endpoints and webhooks: where a request may go, and when it is tried again."""
 
-import ipaddress
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -11,6 +10,7 @@ import httpx
 import tenacity
 
 from attrisk import __version__
+from attrisk.http_clients import client_for
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
@@ -45,16 +45,15 @@ def retrying(tries: int, pause: Callable[[TransientError, float], object]) -> te
     )
 
 
-def connect(url: str, timeout: float, headers: Mapping[str, str] | None = None) -> httpx.Client:
-    """Make a client that follows no redirect, and takes no proxy to this machine."""
-    pool = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-    return httpx.Client(
-        headers={"User-Agent": f"attrisk/{__version__}", "Accept-Encoding": "identity", **(headers or {})},
+def connect(url: str, timeout: float, ca_file: str | None = None) -> httpx.Client:
+    """Make a client that follows no redirect."""
+    return client_for(
+        url,
+        ca_file=ca_file,
+        headers={"User-Agent": f"attrisk/{__version__}", "Accept-Encoding": "identity"},
         timeout=timeout,
-        limits=pool,
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
         follow_redirects=False,
-        # With a transport of its own, httpx ignores HTTP_PROXY and still reads SSL_CERT_FILE.
-        transport=httpx.HTTPTransport(limits=pool) if _is_loopback(httpx.URL(url).host) else None,
     )
 
 
@@ -66,13 +65,6 @@ def is_transient(status: int) -> bool:
 def status_words(status: int) -> str:
     """Name a status in the standard's words. The server's own could hold anything."""
     return f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def retry_after(header: str | None) -> float | None:

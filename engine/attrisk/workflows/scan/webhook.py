@@ -9,6 +9,7 @@ import httpx
 from attrisk import seeds
 from attrisk.errors import InputError
 from attrisk.formats.history import Scan
+from attrisk.http_clients import unreachable
 from attrisk.report.scans_page import scan_lines
 from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
 
@@ -37,6 +38,7 @@ class Webhook:
         if parsed.scheme not in ("http", "https") or not parsed.host:
             raise InputError("The webhook is not a URL. It must start with http:// or https:// and a host.")
         self._url = str(parsed)
+        connect(self._url, TIMEOUT).close()  # refuses an unusable proxy now, and not at the first alert
 
     def deliver(self, name: str, scan: Scan) -> None:
         """Post the alert about one scan of the named audit, or raise `Undelivered`."""
@@ -57,7 +59,7 @@ class Webhook:
             ):
                 what = f"answered {status_words(response.status_code)}"
         except httpx.HTTPError:
-            raise TransientError("could not be reached") from None
+            raise TransientError(unreachable(self._url)) from None
         finally:
             log.disabled = was_disabled
         if is_transient(response.status_code):
