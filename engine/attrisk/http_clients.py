@@ -8,6 +8,7 @@ import ipaddress
 import os
 import ssl
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
 
@@ -94,7 +95,9 @@ def _matches(entry: str, target: httpx.URL) -> bool:
 
 def _authorities(ca_file: str | None) -> ssl.SSLContext:
     try:
-        return httpx.create_ssl_context() if ca_file is None else ssl.create_default_context(cafile=ca_file)
+        if ca_file is None:
+            return httpx.create_ssl_context()
+        return ssl.create_default_context(cafile=Path(ca_file).expanduser())
     except (OSError, ValueError) as error:
         setting = "SSL_CERT_FILE" if ca_file is None else "ca_file"
         problem = "holds no certificate" if isinstance(error, ssl.SSLError) else "cannot be read"

@@ -24,6 +24,11 @@ Dialect: TypeAlias = Literal["open-inference", "mlflow"]
 
 _CREDENTIAL = re.compile(r"token|key|secret|passw|pwd|auth|credential|signature|^(sig|code|jwt)$", re.I)
 
+_SECRET_HEADER = re.compile(f"{_CREDENTIAL.pattern}|cookie|jwt", re.I)
+_BODY_HEADERS = ("accept-encoding", "content-encoding", "content-length", "content-type", "transfer-encoding")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
+
 WaivableCheck: TypeAlias = Literal["accuracy", "batching", "categories", "overlap", "range", "version"]
 
 
@@ -55,7 +60,38 @@ def _check_variable(name: str) -> str:
     return name
 
 
+def _check_local(path: str) -> str:
+    if "://" in path:
+        raise ValueError("give the absolute path of a file on the machine that runs the audit.")
+    return path
+
+
+def _check_header_names(given: Any) -> Any:
+    # It runs first, since other errors would quote the name, and a whole header may have been pasted there.
+    for name in given if isinstance(given, dict) else ():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise ValueError("a key is not a header's name, such as X-Tenant.")
+        if name.lower() in _BODY_HEADERS:
+            raise ValueError(f"attrisk sets {name} by itself. Leave it out.")
+    return given
+
+
+def _check_plain_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if _SECRET_HEADER.search(name) or value.lower().startswith(("bearer ", "basic ")):
+            raise ValueError(
+                f"{name} looks like a credential, and these values are written to the manifest. "
+                "Put it in an environment variable, and name that under headers_env."
+            )
+        if not HEADER_VALUE.fullmatch(value):
+            raise ValueError(f"the value of {name} must be one line of ASCII, with no space at either end.")
+    return headers
+
+
 Url = Annotated[str, AfterValidator(check_url)]
+_Variable = Annotated[str, AfterValidator(_check_variable)]
+_LocalPath = Annotated[FilePath, AfterValidator(_check_local)]
+_HeaderNames = BeforeValidator(_check_header_names)
 
 
 class EndpointOptions(Section):
@@ -65,8 +101,18 @@ class EndpointOptions(Section):
     """What the server speaks. By default the URL tells: `/v2/models/NAME` or `/invocations`."""
     output: str | None = None
     """The output that holds the answers. By default the one with probabilities, else the one with labels."""
-    token_env: Annotated[str, AfterValidator(_check_variable)] | None = None
+    token_env: _Variable | None = None
     """The environment variable that holds a bearer token."""
+    token_file: _LocalPath | None = None
+    """A file that holds a bearer token. It is read for every request, so the token may be rotated."""
+    headers: Annotated[dict[str, Text], _HeaderNames, AfterValidator(_check_plain_headers)] = Field(
+        default_factory=dict
+    )
+    """Further headers, with values that are not secret."""
+    headers_env: Annotated[dict[str, _Variable], _HeaderNames] = Field(default_factory=dict)
+    """Further headers, each with the environment variable that holds its value."""
+    ca_file: _LocalPath | None = None
+    """A PEM file with the certificate authorities to trust for this endpoint, in place of the usual ones."""
     batch_size: PositiveInt = 1_000
     """The most queries in one request."""
     concurrency: Annotated[int, Field(ge=1, le=256)] = 4
@@ -79,6 +125,17 @@ class EndpointOptions(Section):
     """Seconds to wait for the whole answer to one request."""
     retries: NonNegativeInt = 5
     """How often to repeat a request that failed before the run stops."""
+
+    @model_validator(mode="after")
+    def _sets_each_header_once(self) -> Self:
+        tokens = ["Authorization" for source in (self.token_env, self.token_file) if source is not None]
+        names = Counter(name.title() for name in (*tokens, *self.headers, *self.headers_env))
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(
+                f"the header {twice[0]} is set twice. Give it by one of token_env, token_file, headers and "
+                "headers_env."
+            )
+        return self
 
 
 def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
@@ -132,6 +189,8 @@ class ModelSpec(EndpointOptions):
         if sum(source is not None for source in (self.path, self.url, self.function)) > 1:
             raise ValueError("give only one of path, url and function.")
         for key, field in EndpointOptions.model_fields.items():
-            if self.url is None and getattr(self, key) != field.default:
+            if self.url is None and getattr(self, key) != field.get_default(call_default_factory=True):
                 raise ValueError(f"{key} applies only to an endpoint, and this model has no url.")
+        if self.ca_file is not None and urlsplit(self.url or "").scheme != "https":
+            raise ValueError("ca_file applies only to a URL that starts with https://.")
         return self

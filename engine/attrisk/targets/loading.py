@@ -117,8 +117,11 @@ def load_model(
     if spec.url is not None:
         from attrisk.targets.endpoints.adapter import open_endpoint
 
+        # A gateway may choose the model by a plain header. Credentials may change, so they are left out.
+        routing = sorted((header.lower(), value) for header, value in spec.headers.items())
+        digest = seeds.digest(spec.url, spec.output, *routing)
         with naming_model(name):
-            return LoadedModel(name, open_endpoint(spec.url, spec), spec, seeds.digest(spec.url, spec.output))
+            return LoadedModel(name, open_endpoint(spec.url, spec), spec, digest)
     with naming_model(name):
         code, diagnostics = UserCode(), Diagnostics(spec.waive)
         contents: dict[str, bytes] = {}

@@ -8,6 +8,9 @@ from attrisk.formats.summary import METHOD
 from attrisk.spec.audit import AuditSpec
 from attrisk.targets.loading import model_file_digest
 
+_UNHASHED = {"ca_file", "headers", "headers_env", "token_file"}
+"""Keys that only an endpoint sets. Stored fingerprints were taken without them, and must still match."""
+
 
 def fingerprint(spec: AuditSpec) -> str | None:
     """Hash a spec, its files, and which of its accepted risks have lapsed.
@@ -24,4 +27,5 @@ def fingerprint(spec: AuditSpec) -> str | None:
     ]
     contents = [[(str(file.location), file.sha256()) for file in files] for files in tables]
     holding = [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted]
-    return seeds.digest(__version__, METHOD, spec.model_dump(mode="json"), models, contents, holding)
+    settings = spec.model_dump(mode="json", exclude={"models": {"__all__": _UNHASHED}})
+    return seeds.digest(__version__, METHOD, settings, models, contents, holding)

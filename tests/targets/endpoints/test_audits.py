@@ -61,6 +61,19 @@ def test_another_model_behind_the_same_url_does_not_join_old_logs(server, tmp_pa
         audit(server, tmp_path)
 
 
+def test_other_credentials_resume_a_run_and_another_plain_header_does_not(server, tmp_path, monkeypatch):
+    out, routing = tmp_path / "run", {"X-Deployment": "blue"}
+    monkeypatch.setenv("MODEL_TOKEN", "first")
+    audit(server, out, token_env="MODEL_TOKEN", headers=routing)
+    whole = queries_sent(server)
+    server.requests.clear()
+    (token := tmp_path / "token").write_text("second")
+    audit(server, out, token_file=str(token), headers_env={"X-Api-Key": "MODEL_TOKEN"}, headers=routing)
+    assert queries_sent(server) == whole - 2 * len(TRAIN)
+    with pytest.raises(InputError, match="another model"):
+        audit(server, out, headers={"X-Deployment": "green"})
+
+
 def test_a_plan_above_the_cap_is_refused_before_the_fan_out(server):
     with pytest.raises(InputError, match="max_queries"):
         audit(server, max_queries=1000)
@@ -81,12 +94,19 @@ def test_labels_alone_are_audited_and_the_skipped_attacks_named(server, model):
         ("{{url: 'http://{host}/invocations', token_env: MODEL_TOKEN}}", 0),
         ("{{url: 'http://{host}/invocations', token_env: {token}}}", 2),
         ("{{url: 'http://{host}/invocations', token: {token}}}", 2),
+        ("{{url: 'http://{host}/invocations', token_file: token, headers_env: {{X-Key: MODEL_TOKEN}}}}", 0),
+        ("{{url: 'http://{host}/invocations', token_file: {token}}}", 2),
+        ("{{url: 'http://{host}/invocations', headers: {{X-Api-Key: {token}}}}}", 2),
+        ("{{url: 'http://{host}/invocations', headers: {{X-Caller: Bearer {token}}}}}", 2),
+        ("{{url: 'http://{host}/invocations', headers: {{'X-Api-Key: {token}'}}}}", 2),
+        ("{{url: 'http://{host}/invocations', headers_env: {{X-Api-Key: {token}}}}}", 2),
         ("'http://me:{token}@{host}/invocations'", 2),
         ("{{path: 'http://me:{token}@{host}/invocations'}}", 2),
     ],
 )
 def test_the_token_reaches_no_file_and_no_message(server, tmp_path, monkeypatch, capsys, entry, status):
     monkeypatch.setenv("MODEL_TOKEN", TOKEN)
+    (tmp_path / "token").write_text(TOKEN)
     TRAIN.to_csv(tmp_path / "train.csv", index=False)
     (tmp_path / "audit.yaml").write_text(
         f"data: {{train: train.csv, label: {LABEL}}}\nsensitive: {SECRET}\nattacks: csmia\n"

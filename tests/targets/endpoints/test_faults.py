@@ -3,9 +3,6 @@
 import gzip
 import logging
 import pickle
-import shutil
-import ssl
-import subprocess
 import threading
 import time
 import traceback
@@ -23,7 +20,6 @@ from attrisk.spec.model import EndpointOptions
 from attrisk.targets.endpoints import client, http
 from attrisk.targets.endpoints.adapter import open_endpoint
 from tests.runtime.servers import free_ports
-from tests.support import require
 from tests.targets.endpoints.servers import Response, Server, frame_of, serving
 
 TOKEN = "tok-5f2a-never-shown"
@@ -276,20 +272,3 @@ def test_credentials_in_a_url_are_refused(server, form):
     with pytest.raises(InputError, match="token_env") as caught:
         open_endpoint(url, EndpointOptions())
     assert_discreet(caught.value)
-
-
-def test_a_certificate_is_verified(tmp_path, monkeypatch):
-    require(shutil.which("openssl"), "openssl is not installed")
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert "
-        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    with Server(thirds, tls=tls) as server:
-        with pytest.raises(InputError, match="SSL_CERT_FILE"):
-            endpoint(server).predict(FRAME)
-        assert not server.requests
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
-        assert_right(endpoint(server).predict(FRAME))

@@ -5,8 +5,6 @@ here holds a body, a header or the text of another library's exception.
 """
 
 import json
-import os
-import re
 import ssl
 import threading
 import time
@@ -21,6 +19,7 @@ from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.http_clients import unreachable
 from attrisk.spec.model import EndpointOptions, without_parameters
+from attrisk.targets.endpoints.credentials import RequestHeaders, credential_advice
 from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
 
 Request = TypeVar("Request")
@@ -30,8 +29,6 @@ LONGEST_RETRY_AFTER = 600.0
 RESUME = "The same command resumes the run."
 
 _ADVICE = {
-    401: "Check the token in the variable that token_env names.",
-    403: "Check the token in the variable that token_env names.",
     404: "Check the URL and the model's name.",
     405: "Check the URL.",
     407: "The proxy wants a user name and password: put them in its URL in HTTP_PROXY.",
@@ -63,8 +60,8 @@ class Client:
         self._rate_limiter = RateLimiter(options.requests_per_second)
         self._counting = threading.Lock()
         self._given_up = threading.Event()
-        self._http = connect(url, options.timeout)
-        self._http.headers.update(_authorisation(options.token_env))
+        self._headers = RequestHeaders(options)
+        self._http = connect(url, options.timeout, options.ca_file)
         weakref.finalize(self, self._http.close)
 
     def each(self, ask: Callable[[Request], Parsed], batches: Sequence[Request]) -> list[Parsed]:
@@ -152,16 +149,19 @@ class Client:
 
     def _exchange(self, method: str, url: str, content: bytes | None) -> Any:
         deadline = time.monotonic() + self._options.timeout
-        headers = {} if content is None else {"Content-Type": "application/json"}
+        own = self._headers.current()
+        headers = own if content is None else own | {"Content-Type": "application/json"}
         try:
             with self._http.stream(method, url, content=content, headers=headers) as response:
+                if response.status_code in (401, 403) and self._headers.current() != own:
+                    raise TransientError("refused a token that has since been replaced")
                 self._check_status(response)
                 body = self._read(response, deadline)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             if _is_untrusted(error):
                 raise InputError(
                     f"{self.name}: its certificate cannot be verified. "
-                    "For a private authority, name its certificate file in SSL_CERT_FILE."
+                    "For a private authority, name its certificate file in ca_file."
                 ) from None
             raise TransientError(unreachable(url)) from None
         except httpx.TimeoutException:
@@ -184,6 +184,8 @@ class Client:
             raise TransientError(said, response)
         if 300 <= status < 400:
             advice = "Redirects are not followed, since they would get the records: give the final URL."
+        elif status in (401, 403):
+            advice = credential_advice(self._options)
         else:
             advice = _ADVICE.get(status, "Check `inputs` and their types; the server's log has the cause.")
         raise Refused(f"{self.name} {said}. {advice}", status)
@@ -203,19 +205,6 @@ class Client:
             if time.monotonic() > deadline:
                 raise httpx.ReadTimeout("the answer came too slowly")
         return body
-
-
-def _authorisation(variable: str | None) -> dict[str, str]:
-    if variable is None:
-        return {}
-    token = os.environ.get(variable, "").strip().removeprefix("Bearer ")
-    if not token:
-        raise InputError(
-            f"token_env: the environment variable {variable} is not set. Export the token in it."
-        )
-    if not re.fullmatch(r"[!-~]+", token):
-        raise InputError(f"token_env: {variable} holds spaces or characters that no token has. Set it again.")
-    return {"Authorization": f"Bearer {token}"}
 
 
 def _is_untrusted(error: BaseException | None) -> bool:
