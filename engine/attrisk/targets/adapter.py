@@ -89,8 +89,11 @@ class Adapter(ABC):
         return self
 
     def without_retries(self) -> AbstractContextManager[None]:
-        """Ask only once within this block, about what the model may well reject."""
+        """Take a failure for a rejection sooner within this block. An outage is still waited out."""
         return contextlib.nullcontext()
+
+    def raise_if_unavailable(self) -> None:  # noqa: B027
+        """Raise the error of an earlier query if its records were not the cause, as in an outage."""
 
     def use_one_thread(self) -> None:  # noqa: B027
         """Limit a worker's own copy of the model to one thread, since workers fill the cores."""

@@ -43,11 +43,13 @@ class Experiments:
         return replace(self, target=replace(self.target, converters=all_of_them))
 
     def ask(self, records: Records, *, retries: bool = True) -> Answers | None:
-        """Query the model; None if it rejects the records."""
+        """Query the model; None if it rejects the records. An endpoint that is down ends the run."""
+        adapter = self.target.model.adapter
         try:
-            with contextlib.nullcontext() if retries else self.target.model.adapter.without_retries():
+            with contextlib.nullcontext() if retries else adapter.without_retries():
                 return self.target.query(records)
         except AttriskError:
+            adapter.raise_if_unavailable()
             return None
 
     def ask_with_text(self, place: int, records: Records, text: str = _NONSENSE) -> Answers | None:

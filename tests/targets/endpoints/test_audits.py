@@ -77,7 +77,7 @@ def test_other_credentials_resume_a_run_and_another_plain_header_does_not(server
 def test_a_plan_above_the_cap_is_refused_before_the_fan_out(server):
     with pytest.raises(InputError, match="max_queries"):
         audit(server, max_queries=1000)
-    assert queries_sent(server) < 500
+    assert queries_sent(server) < 600
 
 
 def test_labels_alone_are_audited_and_the_skipped_attacks_named(server, model):

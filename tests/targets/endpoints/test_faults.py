@@ -131,12 +131,13 @@ def test_an_answer_that_changes_its_form_is_not_believed(server):
 def test_after_one_batch_fails_for_good_the_rest_are_not_sent(server):
     served = endpoint(server, batch_size=1, concurrency=2, retries=0)
     served.predict(FRAME[:1])
-    server.answer = lambda body: Response(status=500, delay=0.2)
-    with pytest.raises(RunError, match="500"):
+    server.answer = lambda body: Response(status=502, delay=0.2)
+    with pytest.raises(RunError, match="502"):
+        served.predict(FRAME)
+    server.answer = thirds
+    with pytest.raises(RunError, match="502"):
         served.predict(FRAME)
     assert len(server.requests) <= 3
-    server.answer = thirds
-    assert_right(served.predict(FRAME))
 
 
 def test_retry_after_is_obeyed(server):

@@ -1,6 +1,7 @@
 """The adapter for a served model: it cuts a frame into requests and joins their answers."""
 
 import contextlib
+import math
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -9,12 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from attrisk.errors import InputError
+from attrisk.errors import AttriskError, InputError, RunError, listing
 from attrisk.spec.model import EndpointOptions, check_url
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.answers import Output, RawAnswers, interpret
-from attrisk.targets.endpoints.client import Client, Garbled, Refused
+from attrisk.targets.blank_trials import FILLER_ADVICE
+from attrisk.targets.endpoints.client import RESUME, Client, Garbled, QueryFailed
 from attrisk.targets.endpoints.protocols import Codec, MLflow, OpenInference
+from attrisk.targets.endpoints.refusals import NullNumberRejected, NullTextRejected, Rejected
 
 _OPEN_INFERENCE_PATH = re.compile(r"/v2/models/[^/]+(/versions/[^/]+)?(/infer)?$")
 
@@ -71,14 +74,26 @@ class EndpointAdapter(Adapter):
         self._codec = codec
         self._batcher = Batcher(batch_size)
         self._form: dict[str, object] | None = None
+        self._no_number: float | None = None
+        self._insists = True
+        self._control: Batch | None = None
+        """The smallest batch that was answered. It shows later whether the server is still up."""
+        self._fault: AttriskError | None = None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an endpoint is asked from the driver alone")
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        self.raise_if_unavailable()
         batches = self._batcher.cut(frame)
-        parts = [] if self._form is not None else [self._ask_first(batches.pop(0))]
-        parts += self._client.each(self._ask, batches)
+        try:
+            parts = [] if self._form is not None else [self._ask_first(batches.pop(0))]
+            parts += self._client.each(self._ask, batches)
+        except (Rejected, QueryFailed):
+            raise
+        except AttriskError as error:
+            self._fault = error  # kept, so that the run ends even if a check takes it for a rejection
+            raise
         outputs = {
             name: replace(output, values=np.concatenate([part[name].values for part in parts]))
             for name, output in parts[0].items()
@@ -91,34 +106,78 @@ class EndpointAdapter(Adapter):
             )
         return raw
 
+    def raise_if_unavailable(self) -> None:
+        if self._fault is not None:
+            raise self._fault
+
     @contextlib.contextmanager
     def without_retries(self) -> Iterator[None]:
-        retries, self._client.retries = self._client.retries, 0
+        insists, self._insists = self._insists, False
         try:
             yield
         finally:
-            self._client.retries = retries
+            self._insists = insists
 
     def _ask_first(self, batch: Batch) -> dict[str, Output]:
         """Find the fullest request that the server takes. Later answers must have the form of this one."""
         while True:
             try:
                 outputs = self._ask(batch)
-            except Refused as refused:
-                if refused.status not in (400, 422) or not self._codec.step_down():
+            except Rejected as rejected:
+                if rejected.status not in (400, 422) or not self._codec.step_down():
                     raise
             else:
                 self._form = _form_of(outputs)
                 return outputs
 
     def _ask(self, batch: Batch) -> dict[str, Output]:
+        """Ask about a batch. `Rejected` and `QueryFailed` mean that its queries are at fault.
+
+        A server that is down can give the same statuses as one that rejects the queries. So they count as the
+        cause only if they fail again after the server has answered others.
+        """
+        try:
+            return self._send(batch, insist=self._insists)
+        except (Rejected, QueryFailed):
+            if (control := self._control) is None:
+                raise
+        try:
+            self._send(control, insist=True)
+        except (Rejected, QueryFailed) as error:
+            now = f"answers {error.status} to" if isinstance(error, Rejected) and error.status else "fails on"
+            raise RunError(
+                f"{self._client.name} is down: it now {now} queries that it answered before. {RESUME}"
+            ) from None
+        # Twice in a row, since a broken replica may get every other request.
+        with contextlib.suppress(Rejected, QueryFailed):
+            return self._send(batch, insist=False)
+        return self._send(batch, insist=False)
+
+    def _send(self, batch: Batch, *, insist: bool) -> dict[str, Output]:
         def read(answer: Any) -> dict[str, Output]:
             outputs = self._codec.read(answer, len(batch.frame))
             if self._form not in (None, _form_of(outputs)):
                 raise Garbled("has other outputs than the first")
             return {name: replace(each, values=each.values[: batch.wanted]) for name, each in outputs.items()}
 
-        return self._client.post(self._url, self._codec.request(batch.frame), len(batch.frame), read)
+        no_number = self._no_number
+        body = self._codec.request(batch.frame, no_number)
+        try:
+            outputs = self._client.post(self._url, body, len(batch.frame), read, insist=insist)
+        except NullNumberRejected:
+            if no_number is not None:
+                raise
+            self._no_number = math.nan  # which is not JSON, but is how Triton takes a missing number
+            return self._send(batch, insist=insist)
+        except NullTextRejected as rejected:
+            texts = batch.frame.select_dtypes(exclude="number")
+            raise Rejected(
+                f"{rejected} It was sent blanks in {listing(texts.columns[texts.isna().any()])}. "
+                f"{FILLER_ADVICE}"
+            ) from None
+        if self._control is None or len(batch.frame) < len(self._control.frame):
+            self._control = replace(batch, frame=batch.frame.copy())
+        return outputs
 
 
 def _form_of(outputs: dict[str, Output]) -> dict[str, object]:

@@ -4,7 +4,9 @@ Servers echo the rows that they were sent, and HTTP libraries quote headers in t
 here holds a body, a header or the text of another library's exception.
 """
 
+import contextlib
 import json
+import math
 import ssl
 import threading
 import time
@@ -19,8 +21,9 @@ from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.http_clients import unreachable
 from attrisk.spec.model import EndpointOptions, without_parameters
-from attrisk.targets.endpoints.credentials import RequestHeaders, credential_advice
-from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
+from attrisk.targets.endpoints.credentials import RequestHeaders
+from attrisk.targets.endpoints.http import TransientError, connect, retrying, status_words
+from attrisk.targets.endpoints.refusals import Refused, ServerFailed, error_for
 
 Request = TypeVar("Request")
 Parsed = TypeVar("Parsed")
@@ -28,24 +31,15 @@ Parsed = TypeVar("Parsed")
 LONGEST_RETRY_AFTER = 600.0
 RESUME = "The same command resumes the run."
 
-_ADVICE = {
-    404: "Check the URL and the model's name.",
-    405: "Check the URL.",
-    407: "The proxy wants a user name and password: put them in its URL in HTTP_PROXY.",
-    413: "Lower batch_size.",
-}
+_ERROR_BYTES = 4_096
 
 
 class Garbled(Exception):
     """An answer that cannot be used. Its text describes the fault without quoting the answer."""
 
 
-class Refused(InputError):
-    """The server understood a request and would not answer it."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
+class QueryFailed(RunError):
+    """The server kept failing on a request in a way that the queries in it may have caused."""
 
 
 class Client:
@@ -55,7 +49,7 @@ class Client:
         self.name = without_parameters(url)
         self.queries = 0
         """How many queries were sent, repeated ones included."""
-        self.retries = options.retries
+        self._has_answered = False
         self._options = options
         self._rate_limiter = RateLimiter(options.requests_per_second)
         self._counting = threading.Lock()
@@ -86,19 +80,26 @@ class Client:
             pool.shutdown(cancel_futures=True)
             self._given_up.clear()
 
-    def post(self, url: str, body: object, queries: int, read: Callable[[Any], Parsed]) -> Parsed:
-        """Send some queries until `read` accepts the answer. It raises `Garbled` when it does not."""
-        content = json.dumps(body, allow_nan=False, separators=(",", ":")).encode()
+    def post(
+        self, url: str, body: object, queries: int, read: Callable[[Any], Parsed], *, insist: bool = True
+    ) -> Parsed:
+        """Send some queries until `read` accepts the answer. It raises `Garbled` when it does not.
+
+        Unless told to `insist`, it does not retry a failure that the queries may have caused.
+        """
+        content = json.dumps(body, separators=(",", ":")).encode()
 
         def attempt() -> Parsed:
             self._await_turn()
             self._count(queries)
             try:
-                return read(self._exchange("POST", url, content))
+                parsed = read(self._exchange("POST", url, content))
             except Garbled as garbled:
-                raise TransientError(f"gave an answer that {garbled}") from None
+                raise ServerFailed(f"gave an answer that {garbled}") from None
+            self._has_answered = True
+            return parsed
 
-        return self._with_retries(attempt)
+        return self._with_retries(attempt, insist=insist)
 
     def get(self, url: str) -> Any | None:
         """Fetch a JSON document that the server need not offer; None when it does not."""
@@ -108,16 +109,18 @@ class Client:
             return self._exchange("GET", url, None)
 
         try:
-            return self._with_retries(attempt)
+            return self._with_retries(attempt, insist=True)
         except (Refused, Garbled):
             return None
 
-    def _with_retries(self, attempt: Callable[[], Parsed]) -> Parsed:
-        tries = self.retries + 1
+    def _with_retries(self, attempt: Callable[[], Parsed], *, insist: bool) -> Parsed:
+        caller = retrying(self._options.retries + 1, self._pause, unless=() if insist else ServerFailed)
         try:
-            return retrying(tries, self._pause)(attempt)
+            return caller(attempt)
         except TransientError as error:
-            raise RunError(
+            tries = caller.statistics["attempt_number"]
+            kind = QueryFailed if isinstance(error, ServerFailed) else RunError
+            raise kind(
                 f"{self.name} {error} ({tries} {'try' if tries == 1 else 'tries'}). {RESUME}"
             ) from None
 
@@ -155,7 +158,7 @@ class Client:
             with self._http.stream(method, url, content=content, headers=headers) as response:
                 if response.status_code in (401, 403) and self._headers.current() != own:
                     raise TransientError("refused a token that has since been replaced")
-                self._check_status(response)
+                self._check_status(response, deadline)
                 body = self._read(response, deadline)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             if _is_untrusted(error):
@@ -166,37 +169,34 @@ class Client:
             raise TransientError(unreachable(url)) from None
         except httpx.TimeoutException:
             raise TransientError(f"did not answer within {self._options.timeout:g} seconds") from None
-        except httpx.HTTPError:
-            raise TransientError("broke off or garbled its answer") from None
+        except httpx.HTTPError:  # a plain server hangs up when its model raises
+            raise ServerFailed("broke off or garbled its answer") from None
         try:
             return json.loads(body)
         except (ValueError, RecursionError):
             raise Garbled("is not JSON") from None
 
-    def _check_status(self, response: httpx.Response) -> None:
+    def _check_status(self, response: httpx.Response, deadline: float) -> None:
         status = response.status_code
         if status == 200:
             return
-        said = f"answered {status_words(status)}"
-        if status == 500:
-            said += ", as servers also do for columns that the model cannot take; its log has the cause"
-        if is_transient(status):
-            raise TransientError(said, response)
-        if 300 <= status < 400:
-            advice = "Redirects are not followed, since they would get the records: give the final URL."
-        elif status in (401, 403):
-            advice = credential_advice(self._options)
-        else:
-            advice = _ADVICE.get(status, "Check `inputs` and their types; the server's log has the cause.")
-        raise Refused(f"{self.name} {said}. {advice}", status)
+        if status == 404 and self._has_answered:  # the URL is right, so the model is being replaced
+            raise TransientError(f"answered {status_words(status)}, although it had the model before")
+        body = b""
+        if status in (400, 500):
+            with contextlib.suppress(Garbled, httpx.DecodingError):
+                body = bytes(self._read(response, deadline, enough=_ERROR_BYTES))
+        raise error_for(self.name, response, body, self._options)
 
-    def _read(self, response: httpx.Response, deadline: float) -> bytearray:
+    def _read(self, response: httpx.Response, deadline: float, enough: float = math.inf) -> bytearray:
         # One layer of gzip inflates a chunk a thousand times at most; anything else has no such bound.
         if response.headers.get("Content-Encoding", "").lower() not in ("", "identity", "gzip"):
             raise Garbled("is compressed in a way that was not asked for")
         body = bytearray()
         for chunk in response.iter_bytes():
             body += chunk
+            if len(body) >= enough:
+                break
             if len(body) > limits.RESPONSE_BYTES:
                 raise InputError(
                     f"{self.name} gave an answer above the limit of {limits.RESPONSE_BYTES >> 20} MiB. "

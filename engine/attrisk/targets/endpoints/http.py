@@ -27,10 +27,13 @@ class TransientError(Exception):
         )
 
 
-def retrying(tries: int, pause: Callable[[TransientError, float], object]) -> tenacity.Retrying:
+def retrying(
+    tries: int, pause: Callable[[TransientError, float], object], unless: type[Exception] | tuple[()] = ()
+) -> tenacity.Retrying:
     """Make a caller that tries again after a `TransientError`, and raises the last one.
 
     Between tries it calls `pause` with the error and the seconds to wait: the server's wish, or a backoff.
+    An error of the kind `unless` is raised at once.
     """
 
     def wait(state: Any) -> None:
@@ -38,7 +41,7 @@ def retrying(tries: int, pause: Callable[[TransientError, float], object]) -> te
         pause(error, error.retry_after or backoff(state.attempt_number))
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(TransientError),
+        retry=tenacity.retry_if_exception_type(TransientError) & tenacity.retry_if_not_exception_type(unless),
         stop=tenacity.stop_after_attempt(tries),
         before_sleep=wait,
         reraise=True,

@@ -17,6 +17,7 @@ from attrisk.errors import InputError
 from attrisk.targets.adapter import Feature, Takes
 from attrisk.targets.answers import Output
 from attrisk.targets.endpoints.client import Client, Garbled
+from attrisk.targets.endpoints.refusals import Rejected
 
 SKLEARN_OUTPUTS = ("predict", "predict_proba")
 
@@ -32,8 +33,8 @@ class Codec(Protocol):
     def features(self) -> tuple[Feature, ...] | None:
         """The inputs that the server declares."""
 
-    def request(self, frame: pd.DataFrame) -> object:
-        """Build the JSON body that asks about a batch."""
+    def request(self, frame: pd.DataFrame, no_number: float | None) -> object:
+        """Build the JSON body that asks about a batch, with `no_number` for each missing number."""
 
     def step_down(self) -> bool:
         """Ask for less from now on, since the server refused. False when there is no plainer request."""
@@ -52,8 +53,8 @@ class MLflow:
         self._client = client
         self._output = output
 
-    def request(self, frame: pd.DataFrame) -> object:
-        rows = list(zip(*(to_json(column) for _, column in frame.items()), strict=True))
+    def request(self, frame: pd.DataFrame, no_number: float | None) -> object:
+        rows = list(zip(*(to_json(column, no_number) for _, column in frame.items()), strict=True))
         return {"dataframe_split": {"columns": frame.columns.tolist(), "data": rows}}
 
     def step_down(self) -> bool:
@@ -151,13 +152,13 @@ class OpenInference:
             )
         return tuple(Feature(place, _takes(self._matrix.datatype)) for place in range(width)) or None
 
-    def request(self, frame: pd.DataFrame) -> object:
+    def request(self, frame: pd.DataFrame, no_number: float | None) -> object:
         if self._matrix is None:
-            inputs = [self._input(str(name), column) for name, column in frame.items()]
+            inputs = [self._input(str(name), column, no_number) for name, column in frame.items()]
             request: dict[str, object] = {"inputs": inputs, "parameters": {"content_type": "pd"}}
         else:
             name, datatype = self._matrix.name, self._matrix.datatype
-            columns = [to_json(_cast(column, datatype)) for _, column in frame.items()]
+            columns = [to_json(_cast(column, datatype), no_number) for _, column in frame.items()]
             data = np.array(columns, dtype=object).T.ravel().tolist()
             request = {"inputs": [{"name": name, "shape": frame.shape, "datatype": datatype, "data": data}]}
         if self._outputs[0]:
@@ -182,7 +183,7 @@ class OpenInference:
             raise InputError(f"{self._client.name}: its answer has no {self._output!r}. Correct `output`.")
         return {tensor.name: _tensor_output(tensor, queries) for tensor in tensors}
 
-    def _input(self, name: str, column: pd.Series) -> dict[str, object]:
+    def _input(self, name: str, column: pd.Series, no_number: float | None) -> dict[str, object]:
         if column.notna().any():
             self._inferred[name] = _datatype(column)  # kept for batches that hold only blanks
         datatype = self._datatypes.get(name) or self._inferred.get(name) or _datatype(column)
@@ -190,7 +191,7 @@ class OpenInference:
         tensor: dict[str, object] = {"name": name, "shape": shape, "datatype": datatype}
         if datatype == "BYTES":
             tensor["parameters"] = {"content_type": "str"}
-        return {**tensor, "data": to_json(_cast(column, datatype))}
+        return {**tensor, "data": to_json(_cast(column, datatype), no_number)}
 
 
 def _takes(datatype: str) -> Takes:
@@ -213,13 +214,13 @@ def _cast(column: pd.Series, datatype: str) -> pd.Series:
     """Cast a column to a datatype, or refuse: a server would truncate or blank it without a word."""
     if datatype == "BYTES":
         if _is_text(column):
-            return column
+            return column.astype(object)
     elif column.isna().all() or not _is_text(column):
         if "INT" not in datatype and datatype != "BOOL":
             return column.astype(float)
         if not column.hasnans and ((cast := column.astype(datatype.lower())) == column).all():
             return cast
-    raise InputError(
+    raise Rejected(
         f"The endpoint takes {column.name!r} as {datatype}, which cannot hold all of that column's values "
         "or its blanks. Audit the table that the model was trained on, or correct the server's metadata."
     )
@@ -233,12 +234,14 @@ def _tensor_output(tensor: Tensor, queries: int) -> Output:
     return Output(by_query(values.reshape(shape[0], values.size // max(shape[0], 1)), queries))
 
 
-def to_json(column: pd.Series) -> list[Any]:
-    """Convert a column's values to what JSON holds. A missing one is null."""
-    if column.dtype.kind == "f" and np.isinf(column).any():
-        raise InputError(f"Column {column.name!r} holds an infinite number, which JSON cannot carry.")
+def to_json(column: pd.Series, no_number: float | None = None) -> list[Any]:
+    """Convert a column's values to what JSON holds. A missing one is null, or among floats `no_number`."""
+    is_float = column.dtype.kind == "f"
+    if is_float and np.isinf(column).any():
+        raise Rejected(f"Column {column.name!r} holds an infinite number, which JSON cannot carry.")
+    blank = no_number if is_float else None
     values: list[Any] = (
-        column.astype(object).where(column.notna(), None) if column.hasnans else column
+        column.astype(object).where(column.notna(), blank) if column.hasnans else column
     ).tolist()
     return values
 
