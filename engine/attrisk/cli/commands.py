@@ -261,6 +261,13 @@ def submit_command(
         print(printable(jobs.stop(stop, address)))
 
 
+class WebhookFormat(StrEnum):
+    JSON = "json"
+    SLACK = "slack"
+    TEAMS = "teams"
+    GOOGLE_CHAT = "google-chat"
+
+
 def scan_command(
     specs: Annotated[list[str], typer.Argument(metavar="SPEC", help="The audits' YAML specs.")],
     history: Annotated[str, _option("DIR", "The history: a path or an s3:// address.")],
@@ -272,6 +279,9 @@ def scan_command(
     ] = None,
     keep: Annotated[int, _option("N", "Run folders to keep for each audit.", min=1)] = 10,
     webhook: Annotated[str | None, _option("URL", "Where to post alerts.", envvar="ATTRISK_WEBHOOK")] = None,
+    webhook_format: Annotated[
+        WebhookFormat, typer.Option(help="The body that the webhook takes.", envvar="ATTRISK_WEBHOOK_FORMAT")
+    ] = WebhookFormat.JSON,
     prometheus: Annotated[str | None, _option("FILE", "Write metrics to this Prometheus text file.")] = None,
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
@@ -297,7 +307,7 @@ def scan_command(
         ),
         progress,
         keep,
-        Webhook(webhook) if webhook else None,
+        Webhook(webhook, webhook_format.value) if webhook else None,
         Location.of(prometheus) if prometheus else None,
     )
 

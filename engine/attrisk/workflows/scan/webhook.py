@@ -1,22 +1,19 @@
 """Post alerts as JSON. The URL is often the secret itself, so it reaches no message, log or file."""
 
-import html
 import logging
 import time
 
 import httpx
 
-from attrisk import seeds
 from attrisk.errors import InputError
 from attrisk.formats.history import Scan
 from attrisk.http_clients import unreachable
-from attrisk.report.scans_page import scan_lines
 from attrisk.targets.endpoints.http import TransientError, connect, is_transient, retrying, status_words
+from attrisk.workflows.scan.alert_bodies import alert_body
 
 TRIES = 3
 TIMEOUT = 10.0
 LONGEST_WAIT = 30.0
-MOST_RISES = 20
 
 
 class Undelivered(Exception):
@@ -28,23 +25,23 @@ class Undelivered(Exception):
 
 
 class Webhook:
-    """The address that alerts are posted to."""
+    """The address that alerts are posted to, and the format that it takes."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, webhook_format: str = "json") -> None:
         try:
             parsed = httpx.URL(url.strip())
         except httpx.InvalidURL:
             parsed = httpx.URL()
         if parsed.scheme not in ("http", "https") or not parsed.host:
             raise InputError("The webhook is not a URL. It must start with http:// or https:// and a host.")
-        self._url = str(parsed)
+        self._url, self._format = str(parsed), webhook_format
         connect(self._url, TIMEOUT).close()  # refuses an unusable proxy now, and not at the first alert
 
     def deliver(self, name: str, scan: Scan) -> None:
         """Post the alert about one scan of the named audit, or raise `Undelivered`."""
         try:
             retrying(TRIES, lambda _, seconds: time.sleep(min(seconds, LONGEST_WAIT)))(
-                self._post, _alert(name, scan)
+                self._post, alert_body(self._format, name, scan)
             )
         except TransientError as error:
             raise Undelivered(str(error), is_down=True) from None
@@ -66,16 +63,3 @@ class Webhook:
             raise TransientError(what, response)
         if not response.is_success:
             raise Undelivered(what, is_down=False)
-
-
-def _alert(name: str, scan: Scan) -> dict[str, object]:
-    """Build an alert's body. It leaves out an error's message, which can name paths, hosts and categories."""
-    shown = scan.model_copy(update={"error": None, "rises": scan.rises[:MOST_RISES]})
-    return {
-        "format_version": 1,
-        "id": seeds.digest(name, scan.number, scan.time.isoformat())[:32],
-        # Chat services read `text` as markup, in which <...> can call a whole channel.
-        "text": html.escape("attrisk: " + "\n".join(scan_lines(name, shown)), quote=False),
-        "audit": name,
-        **shown.model_dump(mode="json", exclude={"error", "alert"}),
-    }
