@@ -60,9 +60,9 @@ def from_the_blank_trial(server, faults):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_an_outage_during_the_blank_trial_ends_the_run(server, fault):
-    # It lasts for just as many requests as are sent before giving up, so nothing later would notice it.
+    # It lasts for just as many requests as are sent before giving up, so only that check can notice it.
     from_the_blank_trial(server, [FAULTS[fault]] * (2 if fault in ("503", "400", "404") else 3))
-    with pytest.raises(RunError, match="resumes") as caught:
+    with pytest.raises(RunError, match=r"(503|404|is down).*resumes") as caught:
         findings(server)
     assert caught.value.exit_status == 1
 
