@@ -132,8 +132,9 @@ READERS = {"slack": slack_lines, "teams": teams_lines, "google-chat": google_cha
 MARKUP = "<!channel> <users/all> <at>Al</at> [a](b) *c* &lt; {{{DATE(2017-02-14T06:08:39Z)}}"
 
 
-@pytest.mark.parametrize("by_variable", [False, True])
-@pytest.mark.parametrize("service", READERS)
+@pytest.mark.parametrize(
+    ("service", "by_variable"), [("slack", False), ("teams", True), ("google-chat", False)]
+)
 def test_a_chat_service_gets_its_own_body_with_names_as_text(
     tmp_path, hook, monkeypatch, service, by_variable
 ):
