@@ -110,8 +110,9 @@ def test_a_failed_run_shows_no_earlier_verdict_and_resumes(first, tmp_path, monk
     with monkeypatch.context() as patch:
         patch.setattr("attrisk.pipeline.guess.guess_shard", fail)
         with pytest.raises(attrisk.RunError):
-            again(tmp_path)
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["manifest.json", "queries"]
+            again(tmp_path, seed=1)
+    left = sorted(path.name for path in (tmp_path / "run").iterdir())
+    assert left == ["checkpoints", "guesses", "manifest.json", "queries"]
     with pytest.raises(attrisk.InputError, match="has not finished"):
         attrisk.load(tmp_path / "run")
     assert again(tmp_path).summary.physical_queries == 0

@@ -82,7 +82,7 @@ def test_metrics_equal_scikit_learns_on_the_written_guesses(whole):
 def test_the_run_folder_keeps_its_contract(whole):
     folder = Path(whole.folder)
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    names = "attack_sets guesses manifest.json metrics.parquet queries report.html risk.parquet"
+    names = "attack_sets checkpoints guesses manifest.json metrics.parquet queries report.html risk.parquet"
     names += " summary.json summary.md"
     assert sorted(path.name for path in folder.iterdir()) == names.split()
     manifest = json.loads((folder / "manifest.json").read_text())

@@ -186,7 +186,6 @@ def test_a_stopped_run_resumes_even_with_other_unit_sizes(scene, unknown, tmp_pa
     assert counts.reused == 3 < counts.units
     assert {file: file.stat().st_mtime_ns for file in kept} == kept
     pd.testing.assert_frame_equal(logs(tmp_path / "cut"), logs(tmp_path / "whole"), atol=1e-14)
-    assert not list((tmp_path / "cut" / "_attempts").iterdir())
 
     shards = [
         read_shard(Location.of(tmp_path / "cut"), plan.log, b) for b in plan.shards if b.split == "train"

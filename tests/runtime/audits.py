@@ -13,6 +13,7 @@ import yaml
 
 from attrisk.cli.main import main
 from attrisk.locations import Location
+from attrisk.runtime import supervisor
 from tests.runtime import watched
 from tests.runtime.servers import wait_for
 
@@ -115,9 +116,9 @@ _FORKS.set_forkserver_preload(["tests.runtime.preloaded"])
 class Driver:
     """The `attrisk` command in a process of its own, forked from one that has done the imports."""
 
-    def __init__(self, log, *arguments, environment=None):
+    def __init__(self, log, *arguments, environment=None, is_supervised=False):
         self._log = log
-        given = (list(map(str, arguments)), log, dict(environment or os.environ))
+        given = (list(map(str, arguments)), log, dict(environment or os.environ), is_supervised)
         self.process = _FORKS.Process(target=_drive, args=given, daemon=True)
         self.process.start()
 
@@ -135,11 +136,12 @@ class Driver:
         return self._log.read_text()
 
 
-def _drive(arguments, log, environment):
+def _drive(arguments, log, environment, is_supervised):
     os.environ.clear()
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with log.open("w") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
-    main(arguments)
+    sys.argv[1:], supervisor.GRACE_SECONDS = arguments, 0.5
+    main(None if is_supervised else arguments)

@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from pyarrow import fs
 
@@ -137,3 +138,10 @@ class RayCluster:
         line = self._script.stdout.readline().strip()
         assert line, "the cluster's script ended"
         return line
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

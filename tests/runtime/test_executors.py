@@ -108,12 +108,13 @@ def test_a_unit_that_always_crashes_is_named_and_its_neighbours_are_not_blamed(s
     assert (tmp_path / "poison").read_text() == "...."  # once with a unit behind it, then three times alone
 
 
-def test_an_exception_is_reported_without_its_message(on_ray):
-    def work(_, unit):
-        raise KeyError("a record's value")
+def quote_a_record(*_):
+    raise KeyError("a record's value")
 
+
+def test_an_exception_is_reported_without_its_message(on_ray):
     with pytest.raises(RunError, match=r"unit 5 failed 3 times: KeyError at test_executors\.py") as caught:
-        list(on_ray.as_tasks(None, work, [5]))
+        list(on_ray.as_tasks(None, quote_a_record, [5]))
     assert "record's value" not in str(caught.value)
     assert "record's value" in str(caught.value.__cause__)
 
@@ -146,13 +147,12 @@ def test_a_set_up_that_fails_keeps_its_error_or_names_the_missing_module(on_ray)
 
 
 def test_no_progress_ends_the_run_and_frees_the_cpus(on_ray, monkeypatch):
-    monkeypatch.setenv("ATTRISK_STALL_SECONDS", "1")
-    with (
-        open_executor("ray", 2) as impatient,
-        pytest.raises(RunError, match=r"in 1 s\. Unfinished: 'a', 'b'"),
-    ):
-        list(impatient.as_tasks(None, lambda *_: time.sleep(3600), "ab"))
-    assert list(on_ray.as_tasks(1, max, [2])) == [2]
+    with open_executor("ray", 1) as impatient:
+        assert list(impatient.as_tasks(1, max, [2])) == [2]  # so that the worker's start is not timed
+        monkeypatch.setattr(impatient.pool, "_stall_seconds", 1)
+        with pytest.raises(RunError, match=r"in 1 s\. Unfinished: 'a'"):
+            list(impatient.as_tasks(None, lambda *_: time.sleep(3600), "a"))
+    assert list(on_ray.as_tasks(1, max, [2, 3])) in ([2, 3], [3, 2])
 
 
 def test_bad_settings_are_refused(shared_ray, monkeypatch):

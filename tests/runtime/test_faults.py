@@ -5,14 +5,14 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.runtime.audits import UNIT, UNITS, assert_same_run, committed
-from tests.runtime.servers import wait_for, with_own_mounts
+from tests.runtime.kills import STAGES, kill_in_every_stage, results
+from tests.runtime.servers import is_alive, wait_for, with_own_mounts
 
 
 def command(audit, out, executor="local"):
@@ -28,31 +28,49 @@ def assert_resumes(audit, start, out, reference, executor="local", orphans=()):
     assert_same_run(out, reference)
 
 
-def test_twenty_kills_at_random_moments(audit, start, reference, tmp_path):
-    def begin(out):
-        (audit.control / "slow").touch()
-        driver = start(*command(audit, out))
-        wait_for(out.exists, pause=0.002)  # until then a kill leaves nothing to resume from
-        return driver, time.monotonic()
+def test_kills_at_random_moments_in_every_stage(audit, start, tmp_path):
+    audit.write_spec(attacks=["csmia", "fjrmia", "lomia", "imputation"])
+    (audit.control / "slow").touch()
+    assert start(*command(audit, tmp_path / "whole")).wait() == 0
+    out = tmp_path / "run"
+    kills = kill_in_every_stage(lambda: start(*command(audit, out)).process, out, random.Random(7))
+    assert start(*command(audit, out)).wait() == 0
+    assert_same_run(out, tmp_path / "whole")
+    assert results(out) == results(tmp_path / "whole")
+    assert kills.redone(out) == []
+    assert len(kills.stages) >= len(STAGES) - 1  # a run may finish before the last kill
 
-    driver, began = begin(tmp_path / "timed")
-    assert driver.wait() == 0
-    span, moments = time.monotonic() - began, random.Random(7)
-    progress = []
-    for attempt in range(200):
-        out = tmp_path / f"run-{attempt}"
-        driver, began = begin(out)
-        driver.process.join(moments.uniform(0, span))
-        driver.process.kill()
-        if driver.wait() != -signal.SIGKILL:
-            span = time.monotonic() - began  # it had finished: the machine is faster now
-            continue
-        progress.append(len(committed(out)))
-        assert_resumes(audit, start, out, reference)
-        if len(progress) == 20:
-            break
-    assert len(progress) == 20
-    assert any(0 < units < UNITS for units in progress), "no kill fell among the queries"
+
+def test_a_ray_driver_that_is_killed_among_the_attacks_resumes_in_process(audit, start, tmp_path):
+    audit.write_spec(attacks=["csmia", "lomia", "imputation"])
+    assert start(*command(audit, tmp_path / "whole")).wait() == 0
+    out = tmp_path / "run"
+    kills = kill_in_every_stage(
+        lambda: start(*command(audit, out, "ray")).process, out, random.Random(7), ["fit"]
+    )
+    assert start(*command(audit, out)).wait() == 0
+    assert results(out) == results(tmp_path / "whole")
+    assert (kills.stages, kills.redone(out)) == (["fit"], [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("hang", "has not finished in 1 s"),
+        ("hang-in-c", "has not finished in 1 s"),
+        ("segfault", "crashed in native code (Segmentation fault)"),
+        ("crash", "was killed (SIGKILL), as the system does to a process that uses up the memory"),
+    ],
+)
+def test_a_model_that_hangs_or_crashes_in_process_is_named(audit, start, reference, tmp_path, fault, words):
+    out = tmp_path / "run"
+    (audit.control / f"{fault}-{3 * UNIT}").touch()
+    limit = {"ATTRISK_STALL_SECONDS": "1"} if "hang" in fault else {}
+    driver = start(*command(audit, out), environment={**os.environ, **limit}, is_supervised=True)
+    assert driver.wait() == 1
+    rows = f"train rows {3 * UNIT} to {4 * UNIT - 1}"
+    assert f"attrisk: Work unit watched on secret, {rows} (a query to the model) {words}" in driver.output
+    assert_resumes(audit, start, out, reference)
 
 
 def test_a_killed_ray_driver_leaves_no_process_or_file_and_resumes(audit, start, reference, tmp_path):
@@ -76,13 +94,6 @@ def command_line(process):
         return process.cmdline()
     except psutil.NoSuchProcess:
         return []
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_killed_actor_a_unit_that_always_crashes_and_ctrl_c(audit, start, reference, tmp_path):

@@ -3,6 +3,8 @@
 `CONTROL` is filled in when it is copied there.
 """
 
+import ctypes
+import itertools
 import json
 import os
 import signal
@@ -41,6 +43,12 @@ def _in_a_unit(first, last):
         calls.write(json.dumps(call) + "\n")
     if (CONTROL / f"crash-{first}").exists():
         os.kill(os.getpid(), signal.SIGKILL)
+    if (CONTROL / f"segfault-{first}").exists():
+        ctypes.string_at(0)
+    if (CONTROL / f"hang-{first}").exists():
+        time.sleep(600)
+    if (CONTROL / f"hang-in-c-{first}").exists():
+        sum(itertools.repeat(0))  # which no signal's handler interrupts
     while any(first >= int(gate.name.removeprefix("hold-")) for gate in CONTROL.glob("hold-*")):
         time.sleep(0.05)
     if (CONTROL / "slow").exists():

@@ -27,7 +27,14 @@ from attrisk.pipeline.plan import check_attacks, plan_audit
 from attrisk.pipeline.provenance import provenance_of
 from attrisk.pipeline.summary import summarise_audit
 from attrisk.pipeline.units import RunContext
-from attrisk.pipeline.write import finish, finished_manifest, running, starting_manifest, write_results
+from attrisk.pipeline.write import (
+    finish,
+    finished_manifest,
+    keep_query_counts,
+    running,
+    starting_manifest,
+    write_results,
+)
 from attrisk.report.progress import Progress
 from attrisk.result import Result
 from attrisk.runtime.executor import Execution, Workers
@@ -62,7 +69,9 @@ def run_audit(
     check_attacks(spec)
     folder.check()
     with stall_limit(), Workers(execution) as workers:
-        inputs = load_inputs(spec, in_memory or InMemory(), progress, workers.for_reading)
+        inputs = load_inputs(
+            spec, in_memory or InMemory(), progress, workers.for_reading, folder.queries_sent()
+        )
         earlier = folder.refuse_other_logs(inputs.data_identity, inputs.model_digests)
         with progress.stage("Checking", 1):
             plan = plan_audit(inputs, earlier.shard_rows if earlier else spec.shard_rows)
@@ -70,6 +79,7 @@ def run_audit(
         manifest = starting_manifest(plan, workers.kind(seconds), started)
 
         with running(folder, manifest) as folder:
+            keep_query_counts(folder, inputs)
             with workers.for_writing(seconds, out) as executor:
                 provenance = provenance_of(manifest, inputs, executor)
                 run = RunContext(inputs.table, folder, executor, progress)

@@ -94,10 +94,12 @@ def load_inputs(
     in_memory: InMemory,
     progress: Progress,
     workers: Callable[[float], Executor] = lambda seconds: LocalExecutor(),
+    queries_sent: Mapping[str, int] | None = None,
 ) -> Inputs:
     """Load the models and the table, bind them, build the secrets, and search for proxies if asked.
 
-    `workers` gives the executor that scans a table whose audit would take so many seconds.
+    `workers` gives the executor that scans a table whose audit would take so many seconds. `queries_sent` has
+    what each endpoint was sent by the run that this one resumes.
     """
     files: dict[Split, Any] = {"train": spec.data.train, "holdout": spec.data.holdout}
     sources = {
@@ -120,6 +122,9 @@ def load_inputs(
         for index, scenario in enumerate(spec.unknown)
     )
     models = _load_models(spec, in_memory)
+    for name, model in models.items():
+        if queries_sent and model.adapter.query_count:
+            model.adapter.query_count.sent += queries_sent.get(name, 0)
     label_in_header = match(label, names.header) or label
     aside = _columns_aside(spec, names)
     as_headed = {

@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 import numpy as np
 
 from attrisk import seeds
+from attrisk.errors import explained
 from attrisk.formats import tables
 from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Summary
 from attrisk.pipeline.graph import Audited
+from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.plan import AuditPlan
 from attrisk.pipeline.score import ScoredFinding
 from attrisk.pipeline.units import RunContext
@@ -19,7 +21,7 @@ from attrisk.queries.planner import QueryPlan
 from attrisk.result import Result, rendered_reports
 from attrisk.scoring.metrics_table import metrics_table
 from attrisk.spec.model import without_parameters
-from attrisk.store.run_folder import ATTEMPTS, METRICS, PROXIES, RISK, SUMMARY, RunFolder
+from attrisk.store.run_folder import ATTEMPTS, METRICS, PROXIES, RISK, SENT, SUMMARY, RunFolder
 
 
 def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Manifest:
@@ -62,6 +64,26 @@ def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
                 claimed.remove(claimed / ATTEMPTS)
 
 
+def keep_query_counts(folder: RunFolder, inputs: Inputs) -> None:
+    """Store the count of each endpoint with a cap before every request, so that a resume goes on from it."""
+    counts = {
+        name: count
+        for name, target in inputs.targets.items()
+        if (count := target.model.adapter.query_count) and inputs.spec.models[name].max_queries
+    }
+
+    def store() -> None:
+        try:
+            folder.note_queries_sent({name: count.sent for name, count in counts.items()})
+        except OSError as error:  # which would pass for a fault of the model
+            raise explained(error) from None
+
+    for count in counts.values():
+        count.before_sending = store
+    if counts:
+        store()
+
+
 def write_results(
     folder: RunFolder,
     summary: Summary,
@@ -92,6 +114,7 @@ def write_results(
 def finish(folder: RunFolder, manifest: Manifest, verdict: Mapping[str, bytes]) -> None:
     """Mark the run as done, and only then write its verdict, so that none ever lies beside a running one."""
     folder.record(manifest)
+    folder.remove(folder / SENT)
     for name, content in verdict.items():
         folder.write(folder / name, content)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from attrisk.errors import InputError
 from attrisk.formats.manifest import FORMAT_VERSION, DataIdentity, Manifest
@@ -20,6 +20,7 @@ RISK = "risk.parquet"
 PROXIES = "proxies.json"
 REPORT = "report.html"
 MARKDOWN = "summary.md"
+SENT = "sent.json"
 QUERIES = "queries"
 GUESSES = "guesses"
 ATTACK_SETS = "attack_sets"
@@ -27,6 +28,7 @@ CHECKPOINTS = "checkpoints"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
+_COUNTS = TypeAdapter(dict[str, NonNegativeInt])
 _VERDICT = (SUMMARY, REPORT, MARKDOWN)
 _TABLES = (METRICS, RISK, PROXIES)
 
@@ -72,6 +74,20 @@ class RunFolder(Folder):
 
     def record(self, manifest: Manifest) -> None:
         self.write(self / MANIFEST, manifest.model_dump_json(indent=2).encode())
+
+    def queries_sent(self) -> dict[str, int]:
+        """Read how many queries an unfinished run has sent to each endpoint with a cap."""
+        if not (self / SENT).is_file():
+            return {}
+        try:
+            return _COUNTS.validate_json((self / SENT).read_bytes())
+        except ValidationError:
+            raise InputError(
+                f"{self / SENT} is damaged. Delete it, and `max_queries` counts from 0."
+            ) from None
+
+    def note_queries_sent(self, sent: dict[str, int]) -> None:
+        self.write(self / SENT, _COUNTS.dump_json(sent))
 
     def refuse_other_logs(self, data: DataIdentity, models: Mapping[str, str]) -> Manifest | None:
         """Refuse logs of other data or models, and return the manifest of any that may be reused."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -49,6 +49,15 @@ def usable_thresholds(thresholds: Floats) -> tuple[float, ...]:
     return tuple(distinct.tolist()) if len(distinct) > 2 else ()
 
 
+@dataclass
+class QueryCount:
+    """How many queries an endpoint has been sent, repeated ones included."""
+
+    sent: int = 0
+    before_sending: Callable[[], object] = lambda: None
+    """Called whenever `sent` has grown."""
+
+
 class Adapter(ABC):
     """One kind of model. A local adapter is picklable, and carries its model with it."""
 
@@ -63,6 +72,7 @@ class Adapter(ABC):
     native: Any | None = None
     """An estimator or booster whose probabilities are the answers, and whose label is the likeliest class."""
     is_remote: bool = False
+    query_count: QueryCount | None = None
     is_sealed: bool = False
     """Nothing that can be read pins its behaviour down, so its answers become part of its digest."""
     is_overconfident: bool = False

@@ -1,6 +1,7 @@
 """Whole audits of a served model."""
 
 import itertools
+import json
 
 import pandas as pd
 import pytest
@@ -52,6 +53,24 @@ def test_an_endpoint_that_goes_down_stops_the_run_and_it_resumes(server, tmp_pat
     resumed = audit(server, tmp_path, timeout=30)
     pd.testing.assert_frame_equal(resumed.guesses, whole.guesses)
     assert queries_sent(server) == queries - 4 * 100 * 2  # four shards were logged before it went down
+
+
+def test_max_queries_is_one_cap_across_resumes(server, tmp_path):
+    audit(server, max_queries=10**6)
+    requests, cap = len(server.requests), queries_sent(server) + 250
+    server.requests.clear()
+    healthy, count = server.answer, itertools.count()
+    server.answer = lambda body: healthy(body) if next(count) < requests - 2 else Response(status=503)
+    with pytest.raises(RunError, match="503"):
+        audit(server, tmp_path, max_queries=cap, retries=0)
+    assert json.loads((tmp_path / "sent.json").read_text()) == {"model": queries_sent(server)}
+
+    server.answer = healthy
+    with pytest.raises(InputError, match="max_queries"):
+        audit(server, tmp_path, max_queries=cap)
+    assert queries_sent(server) <= cap
+    audit(server, tmp_path, max_queries=2 * cap)
+    assert audit(server, tmp_path, max_queries=cap).summary.physical_queries == 0
 
 
 def test_another_model_behind_the_same_url_does_not_join_old_logs(server, tmp_path):

@@ -18,6 +18,7 @@ from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
 from attrisk.workflows.demo import ready_spec
 from attrisk.workflows.scan.audit_process import audit_in_subprocess
+from tests.runtime.servers import is_alive, wait_for
 from tests.support import status_of
 from tests.targets.endpoints.servers import Server
 from tests.workflows.scan.make_history import three_scans
@@ -75,7 +76,7 @@ def spec_that_runs(folder, code):
 def test_a_model_that_kills_its_process_is_one_failure_and_never_saw_the_webhook(tmp_path, monkeypatch):
     monkeypatch.setenv("ATTRISK_WEBHOOK", "http://127.0.0.1:9/")
     spec = spec_that_runs(tmp_path, "assert 'ATTRISK_WEBHOOK' not in os.environ\nos.kill(os.getpid(), 9)")
-    with pytest.raises(RunError, match="killed by signal 9"):
+    with pytest.raises(RunError, match=r"^Loading the model 'm' was killed \(SIGKILL\), .* memory"):
         audit_in_subprocess(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
 
 
@@ -84,9 +85,31 @@ def test_what_a_model_prints_is_never_taken_for_the_audits_error(tmp_path, statu
     spec = spec_that_runs(
         tmp_path, f"os.write(2, b'attrisk: Ann, 43\\n')\nimport ctypes\nctypes.CDLL(None)._exit({status})"
     )
-    with pytest.raises(RunError, match=f"^The audit's process ended with status {status}") as failure:
+    with pytest.raises(
+        RunError, match=f"^Loading the model 'm' did not finish: .* status {status}"
+    ) as failure:
         audit_in_subprocess(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
     assert "Ann" not in str(failure.value)
+
+
+def test_a_hung_model_fails_its_own_audit_only(tmp_path, monkeypatch):
+    monkeypatch.setenv("ATTRISK_STALL_SECONDS", "0.5")
+    spec = spec_that_runs(tmp_path, "time.sleep(600)")
+    with pytest.raises(RunError, match=r"^Loading the model 'm' has not finished in 0\.5 s"):
+        audit_in_subprocess(spec, Location.of(tmp_path / "run"), Execution(), Progress(quiet=True))
+
+
+def test_a_killed_scan_leaves_no_orphan(tmp_path):
+    spec = spec_that_runs(tmp_path, "pathlib.Path('begun').touch()\ntime.sleep(600)")
+    command = [sys.executable, "-m", "attrisk", "scan", spec, "--history", "history"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        try:
+            wait_for((tmp_path / "begun").exists)
+            family = psutil.Process(process.pid).children(recursive=True)
+        finally:
+            process.kill()
+    assert family
+    wait_for(lambda: not any(map(is_alive, family)), 20)
 
 
 def test_sigterm_during_a_scheduled_audit_leaves_nothing_behind(tmp_path):
@@ -102,14 +125,15 @@ def test_sigterm_during_a_scheduled_audit_leaves_nothing_behind(tmp_path):
                 assert process.poll() is None
                 assert not list(tmp_path.rglob("index.html")), "the audit ended before it loaded the model"
                 time.sleep(0.1)
-            (audit,) = psutil.Process(process.pid).children()
+            family = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.send_signal(signal.SIGTERM)
         said = process.communicate(timeout=120)[1]
     assert process.returncode == 0
     assert said.startswith("Next scan at ")
     assert said.endswith("Stopped.\n")
-    assert not audit.is_running()
+    assert family
+    assert not any(map(is_alive, family))
     assert not list(tmp_path.rglob("_lock"))
 
 

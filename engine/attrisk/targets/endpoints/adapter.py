@@ -69,6 +69,7 @@ class EndpointAdapter(Adapter):
     def __init__(self, url: str, client: Client, codec: Codec, batch_size: int) -> None:
         self.kind = codec.kind
         self.features = codec.features
+        self.query_count = client.query_count
         self._url = url
         self._client = client
         self._codec = codec

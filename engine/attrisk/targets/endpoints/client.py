@@ -21,6 +21,7 @@ from attrisk import limits
 from attrisk.errors import InputError, RunError
 from attrisk.http_clients import unreachable
 from attrisk.spec.model import EndpointOptions, without_parameters
+from attrisk.targets.adapter import QueryCount
 from attrisk.targets.endpoints.credentials import RequestHeaders
 from attrisk.targets.endpoints.http import TransientError, connect, retrying, status_words
 from attrisk.targets.endpoints.refusals import Refused, ServerFailed, error_for
@@ -47,8 +48,7 @@ class Client:
 
     def __init__(self, url: str, options: EndpointOptions) -> None:
         self.name = without_parameters(url)
-        self.queries = 0
-        """How many queries were sent, repeated ones included."""
+        self.query_count = QueryCount()
         self._has_answered = False
         self._options = options
         self._rate_limiter = RateLimiter(options.requests_per_second)
@@ -141,14 +141,15 @@ class Client:
         raise RunError(f"Another request to {self.name} failed. {RESUME}")
 
     def _count(self, queries: int) -> None:
-        cap = self._options.max_queries
+        cap, count = self._options.max_queries, self.query_count
         with self._counting:
-            if cap is not None and self.queries + queries > cap:
+            if cap is not None and count.sent + queries > cap:
                 raise InputError(
                     f"{self.name}: the audit needs more than max_queries ({cap:,}), and stopped after "
-                    f"{self.queries:,}. Raise it, or lower queries.budget; the answers so far are kept."
+                    f"{count.sent:,}. Raise it, or lower queries.budget; the answers so far are kept."
                 )
-            self.queries += queries
+            count.sent += queries
+            count.before_sending()
 
     def _exchange(self, method: str, url: str, content: bytes | None) -> Any:
         deadline = time.monotonic() + self._options.timeout
