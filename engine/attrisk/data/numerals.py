@@ -63,9 +63,14 @@ def find_notation(rows: Iterable[Sequence[str]], decimal: str | None, separator:
         return Notation((decimal,))
     marked = {cell.strip() for row in rows for cell in row if "." in cell or "," in cell}
     point, comma = ({*filter(re.compile(PATTERNS[mark]).match, marked)} for mark in ".,")
-    if point - comma and not comma - point:
+    return notation_shown(bool(point - comma), bool(comma - point), separator)
+
+
+def notation_shown(needs_point: bool, needs_comma: bool, separator: str) -> Notation:
+    """Choose a file's notation, given whether some cell is a number only with a decimal point, or comma."""
+    if needs_point and not needs_comma:
         return Notation((".", ","))
-    if comma - point and not point - comma:
+    if needs_comma and not needs_point:
         return Notation((",", "."), doubtful="" if separator == ";" else ".")
     return Notation((".", ","), doubtful=".," if separator == ";" else ",")
 

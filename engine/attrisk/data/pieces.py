@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from attrisk.arrays import Bools
 from attrisk.data.cells import CellRules, Cells
+from attrisk.data.readers.bundle import Bundle
 from attrisk.data.readers.part import Part, reading
 from attrisk.data.sources import File
 from attrisk.errors import RunError
@@ -36,10 +37,10 @@ class SplitFilter:
 
 @dataclass(frozen=True)
 class SourcePiece:
-    """A part of a file or a DataFrame. It names its records, and holds none of a file's."""
+    """A part of a file, a bundle or a DataFrame. It names its records, and holds none of a file's."""
 
     part: Part
-    file: File | None
+    files: Sequence[File]
     names: Mapping[str, str | None]
     """What the part calls each column; None for one that it lacks, which is then blank."""
     split: SplitFilter | None = None
@@ -54,22 +55,24 @@ class SourcePiece:
         """Read some columns, a chunk of records at a time."""
         asked = [*(self.names[name] for name in names), *([self.split.column] if self.split else [])]
         stored = list(dict.fromkeys(name for name in asked if name in self.part.names)) or self.part.names[:1]
-        keys = self.file.keys if self.file else {}
         with self._unchanged():
             for chunk in self.part.chunks(stored):
                 self.check()
                 read = dict(zip(stored, chunk, strict=True))
                 cells = [
-                    read[name]
-                    if name in read
-                    else Cells(pa.repeat(pa.scalar(keys.get(name or ""), "string"), len(chunk[0])))
-                    for name in asked
+                    read[name] if name in read else self._from_folders(name, len(chunk[0])) for name in asked
                 ]
                 if self.split:
                     kept = np.flatnonzero(self.split.keeps(cells.pop()))
                     cells = [column.take(kept) for column in cells]
                 if len(cells[0]):
                     yield cells
+
+    def _from_folders(self, name: str | None, rows: int) -> Cells:
+        """Fill a chunk's column that the part lacks with the value that its folders give, or blanks."""
+        values = pa.array([file.keys.get(name or "") for file in self.files] or [None], pa.string())
+        sizes = self.part.sizes if isinstance(self.part, Bundle) else [rows]
+        return Cells(values.take(np.repeat(np.arange(len(values)), sizes)))
 
     @contextlib.contextmanager
     def _unchanged(self) -> Iterator[None]:
@@ -84,8 +87,8 @@ class SourcePiece:
 
     def check(self) -> None:
         """Refuse a file that is not as it was listed."""
-        if self.file:
-            self.file.check()
+        for file in self.files:
+            file.check()
 
 
 class Spool:

@@ -176,8 +176,11 @@ class Profile:
         return self
 
 
-def profile_of(cells: Cells, rules: CellRules) -> tuple[Profile, pa.Array]:
-    """Profile one chunk. Also returns its cells in a form that is quick to read: numbers, or a dictionary."""
+def profile_of(cells: Cells, rules: CellRules, longest_file: int) -> tuple[Profile, pa.Array]:
+    """Profile one chunk. Also returns its cells in a form that is quick to read: numbers, or a dictionary.
+
+    `longest_file` is the most records that one file has in the chunk. Short files keep their spellings.
+    """
     powers = (
         _POWERS[: len(cells)]
         if len(cells) <= len(_POWERS)
@@ -186,7 +189,8 @@ def profile_of(cells: Cells, rules: CellRules) -> tuple[Profile, pa.Array]:
     is_filled = cells.array.null_count < len(cells) and cells.stored != pa.null() and not rules.is_identifier
     stored = frozenset([cells.stored] if cells.stored is not None and is_filled else [])
     typed = Profile(len(cells), None, None, frozenset(), "", stored, cells.dtype, cells.dtype is not None)
-    numbers = rules.numbers(cells) if rules.may_be_numbers and _has_no_spellings(cells, rules) else None
+    is_unspelt = rules.may_be_numbers and _has_no_spellings(cells, rules, min(longest_file, len(cells)))
+    numbers = rules.numbers(cells) if is_unspelt else None
     if numbers is not None:
         profile = _with_marks(replace(typed, numbers=Numbers.of(numbers, powers)), cells, rules)
         return profile, pa.array(numbers) if rules.is_plain else cells.array
@@ -214,11 +218,11 @@ def profile_of(cells: Cells, rules: CellRules) -> tuple[Profile, pa.Array]:
     return profile.bounded(rules), compact
 
 
-def _has_no_spellings(cells: Cells, rules: CellRules) -> bool:
+def _has_no_spellings(cells: Cells, rules: CellRules, rows: int) -> bool:
     """Tell whether cells are stored as numbers, or are too varied to be codes that look like numbers."""
     if cells.is_numeric or rules.is_identifier:
         return True
-    is_long_text = cells.array.type == pa.string() and cells.stored is None and len(cells) > _GLANCE
+    is_long_text = cells.array.type == pa.string() and cells.stored is None and rows > _GLANCE
     return is_long_text and len(cells.array[:_GLANCE].unique()) > 0.95 * _GLANCE
 
 

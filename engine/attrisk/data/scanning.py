@@ -5,16 +5,18 @@ Whoever scans a file reads it from then on. The driver scans, and holds, what wo
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 import pandas as pd
 
+from attrisk.data.bundling import grouped, open_group
 from attrisk.data.cells import CellRules, Cells, UnfitColumnError
 from attrisk.data.names import find, match
 from attrisk.data.pieces import HeldPiece, Piece, SourcePiece, SplitFilter, Spool
 from attrisk.data.profiles import Profile, profile_of
+from attrisk.data.readers.bundle import Bundle
 from attrisk.data.readers.excel import Sheet
 from attrisk.data.readers.frames import open_frame
 from attrisk.data.readers.part import Part
@@ -65,12 +67,18 @@ class Scan:
 @dataclass(frozen=True)
 class _Unit:
     place: int
-    source: File | pd.DataFrame
+    source: Sequence[File] | pd.DataFrame
+    """One file, a group of small ones, or a DataFrame."""
     part: Part | None = None
-    """The part to scan, if it is open already. Without it, the unit is the whole file."""
+    """The part to scan, if it is open already. Without it, the unit is all of its files."""
+
+    @property
+    def files(self) -> Sequence[File]:
+        return () if isinstance(self.source, pd.DataFrame) else self.source
 
     def __str__(self) -> str:
-        return f"the scan of {self.source.name}"
+        more = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
+        return f"the scan of {self.files[0].name}{more}"
 
 
 @dataclass(frozen=True)
@@ -93,8 +101,12 @@ class Scanner:
         first: Part | None = None,
     ) -> Scan:
         """Scan a split's files and DataFrames, on `workers` if any. A lone one may be open as `first`."""
-        units = [_Unit(0, sources[0], first)] if first else list(self._units(sources, workers is not None))
-        shared = [unit for unit in units if isinstance(unit.source, File)] if workers else []
+        units = (
+            [_Unit(0, next(grouped(sources)), first)]
+            if first
+            else list(self._units(sources, workers is not None))
+        )
+        shared = [unit for unit in units if unit.files] if workers else []
         arriving = workers.as_tasks(self, Scanner._on_worker, shared) if workers else iter(())
         waiting, arrived, total = {unit.place for unit in shared}, {}, Scan()
         for unit in units:
@@ -107,33 +119,39 @@ class Scanner:
 
     def _units(self, sources: Sequence[File | pd.DataFrame], are_shared: bool) -> Iterator[_Unit]:
         places = count()
-        for source in sources:
-            is_large = are_shared and isinstance(source, File) and source.stamp[0] > _LARGE_FILE_BYTES
-            parts = source.open(self.options) if is_large and not source.is_stray else []
+        for source in grouped(sources):
+            file = None if isinstance(source, pd.DataFrame) or len(source) > 1 else source[0]
+            is_large = are_shared and file and file.stamp[0] > _LARGE_FILE_BYTES
+            parts = file.open(self.options) if file and is_large and not file.is_stray else []
             for part in parts if len(parts) > 1 else [None]:
                 yield _Unit(next(places), source, part)
 
     def _on_worker(self, unit: _Unit) -> tuple[int, Scan | None]:
-        """Scan a file. None leaves it to the driver, which alone may see it, or can say what is wrong."""
+        """Scan a unit. None leaves it to the driver, which alone may see it, or can say what is wrong."""
         try:
-            unit.source.check()
+            for file in unit.files:
+                file.check()
             return unit.place, self._scan(unit, None)
         except (InputError, OSError):
             return unit.place, None
 
     def _scan(self, unit: _Unit, spool: Spool | None) -> Scan:
         """Scan a unit. With a `spool` its records are held there."""
-        file, scan = unit.source if isinstance(unit.source, File) else None, Scan()
+        file, scan = unit.files[0] if unit.files else None, Scan()
         if file and file.is_stray and not self._fits(file):
             return Scan(notes=[f"{file.name} lies in the table's folder, and was not read as part of it."])
-        parts = [unit.part] if unit.part else file.open(self.options) if file else [open_frame(unit.source)]
-        for part in parts:
+        for part, files in self._parts(unit):
             if isinstance(part, Sheet) and spool is None:
                 raise InputError("A workbook is read whole, so the driver reads it once and holds it.")
             if part.names:
-                scan.add(self._scan_part(self._piece(part, file), spool), self.rules)
+                scan.add(self._scan_part(self._piece(part, files), spool), self.rules)
             scan.notes += part.notes
         return scan
+
+    def _parts(self, unit: _Unit) -> Iterable[tuple[Part, Sequence[File]]]:
+        if unit.part or not unit.files:
+            return [(unit.part or open_frame(unit.source), unit.files)]
+        return open_group(unit.files, self.options, is_filtered=self.split is not None)
 
     def _fits(self, file: File) -> bool:
         try:
@@ -142,8 +160,8 @@ class Scanner:
             return False
         return all(match(name, names) for name in self.header if name not in self.optional)
 
-    def _piece(self, part: Part, file: File | None) -> SourcePiece:
-        known = (*part.names, *(key for key in (file.keys if file else ()) if key not in part.names))
+    def _piece(self, part: Part, files: Sequence[File]) -> SourcePiece:
+        known = (*part.names, *(key for key in (files[0].keys if files else ()) if key not in part.names))
         names = {
             name: find(name, known, part.name)
             if rules.is_needed and name not in self.optional
@@ -153,7 +171,7 @@ class Scanner:
         split = self.split and replace(
             self.split, column=find(self.split.column, known, f"{part.name} (data.split)")
         )
-        return SourcePiece(part, file, names, split)
+        return SourcePiece(part, files, names, split)
 
     def _scan_part(self, piece: SourcePiece, spool: Spool | None) -> Scan:
         lacking = [name for name, own in piece.names.items() if own is None and name not in self.optional]
@@ -161,14 +179,15 @@ class Scanner:
         names = [name for name in piece.names if name not in lacking]
         for chunk in piece.chunks(names) if names else ():
             profiles, held = {}, {}
+            longest = max(piece.part.sizes) if isinstance(piece.part, Bundle) else len(chunk[0])
             for name, cells in zip(names, chunk, strict=True):
                 with scan.leaving_out(name, self.rules[name]):
                     if name not in scan.left_out:
-                        profiles[name], compact = profile_of(cells, self.rules[name])
+                        profiles[name], compact = profile_of(cells, self.rules[name], longest)
                         held[name] = Cells(compact, cells.notation)
             rows += len(chunk[0])
             pieces: list[Piece] = (
-                [HeldPiece.of(len(chunk[0]), held, spool if piece.file else None)] if spool else []
+                [HeldPiece.of(len(chunk[0]), held, spool if piece.files else None)] if spool else []
             )
             scan.add(Scan(pieces, profiles), self.rules)
         if spool is None and rows:

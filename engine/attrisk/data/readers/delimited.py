@@ -11,6 +11,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -147,12 +148,13 @@ class DelimitedFile(Part):
     def _places(self) -> list[str]:
         return [str(place) for place in range(self.layout.width)]
 
-    def _parsed_by_arrow(self) -> Iterator[pa.RecordBatch]:
+    def arrow_options(self, encoding: str, block_bytes: int) -> tuple[Any, Any, Any]:
+        """Give Arrow's options for reading, parsing and converting, with which every cell stays text."""
         reading = pyarrow.csv.ReadOptions(
             column_names=self._places,
             skip_rows=self.layout.first_line - 1,
-            encoding=self.encoding,
-            block_size=text.BLOCK_BYTES * (2 + self.layout.width // 256) // 4,
+            encoding=encoding,
+            block_size=block_bytes,
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
@@ -160,7 +162,11 @@ class DelimitedFile(Part):
             newlines_in_values=True,
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._places, pa.string()))
-        with pyarrow.csv.open_csv(text.open_bytes(self.file), reading, parsing, as_text) as reader:
+        return reading, parsing, as_text
+
+    def _parsed_by_arrow(self) -> Iterator[pa.RecordBatch]:
+        options = self.arrow_options(self.encoding, text.BLOCK_BYTES * (2 + self.layout.width // 256) // 4)
+        with pyarrow.csv.open_csv(text.open_bytes(self.file), *options) as reader:
             waiting: list[pa.RecordBatch] = []
             for batch in chain(reader, [None]):
                 if waiting and (batch is None or sum(map(len, waiting)) >= chunk_rows(self.layout.width)):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,9 +17,7 @@ def only_records(
     name: str, batches: Iterable[pa.RecordBatch], layout: Layout, notes: list[str]
 ) -> Iterator[pa.RecordBatch]:
     """Leave the fillers out, and count them in `notes`."""
-    fillers = {"empty": [""] * layout.width}
-    if len(layout.header) == layout.width > 1:
-        fillers["repeated header"] = [cell.strip() for cell in layout.header]
+    fillers = _fillers(layout)
     skipped: Counter[str] = Counter()
     last = None
     for whole in batches:
@@ -38,6 +37,21 @@ def only_records(
     notes.extend(
         f"{name}: {kind} rows are not records; {count:,} left out." for kind, count in skipped.items()
     )
+
+
+def has_fillers(batch: pa.RecordBatch, layout: Layout, sizes: Sequence[int]) -> bool:
+    """Tell whether any row is a filler, in the rows of several files with these `sizes`, none of them 0."""
+    if any(_rows_equal_to(cells, batch) is not None for cells in _fillers(layout).values()):
+        return True
+    ends = accumulate(sizes)
+    return any(_ends_in_total(batch.slice(end - size, size)) for end, size in zip(ends, sizes, strict=True))
+
+
+def _fillers(layout: Layout) -> dict[str, list[str]]:
+    fillers = {"empty": [""] * layout.width}
+    if len(layout.header) == layout.width > 1:
+        fillers["repeated header"] = [cell.strip() for cell in layout.header]
+    return fillers
 
 
 def _rows_equal_to(cells: Sequence[str], batch: pa.RecordBatch) -> pa.Array | None:

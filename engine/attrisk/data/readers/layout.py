@@ -1,5 +1,7 @@
 """Where the table lies among a text file's or a sheet's rows: its title, header and first records."""
 
+import functools
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +14,7 @@ from attrisk.errors import InputError
 from attrisk.spec.sections import ReadOptions
 
 SAMPLE_ROWS = 200
-_TALLEST_HEADER = 5
+TALLEST_HEADER = 5
 
 _NUMERAL = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _NOTHING = frozenset({"", "?", "na", "n/a", "nan", "null", "-"})
@@ -98,7 +100,7 @@ def _header_height(name: str, rows: Sequence[Row], options: ReadOptions) -> int:
         return options.header_rows
     first = rows[0]
     if options.columns:
-        if [fold(cell) for cell in first.cells] == [fold(column) for column in options.columns]:
+        if _spells(first, options.columns):
             return 1
         if _stands_out(first, rows[1:]):
             raise InputError(
@@ -113,13 +115,27 @@ def _header_height(name: str, rows: Sequence[Row], options: ReadOptions) -> int:
             f"{name}, line {first.line} looks like a record, not a header. "
             "Name the columns in data.columns, or set data.header_rows to 1 if it is the header."
         )
-    for height in range(min(_TALLEST_HEADER, len(rows)), 1, -1):
+    for height in range(min(TALLEST_HEADER, len(rows)), 1, -1):
         if all(_stands_out(row, rows[height:]) for row in rows[1:height]):
             raise InputError(
                 f"{name}, line {rows[1].line} looks like a second header row. Set data.header_rows to "
                 f"{height} to skip all of the header, or to 1 if it is a record."
             )
     return 1
+
+
+def any_like_header(rows: Iterable[Row], records: Sequence[Row], options: ReadOptions) -> bool:
+    """Tell whether any of these rows, each the first record of a file, may be a header's row instead."""
+    if options.header_rows is not None:
+        return False
+    likeness = functools.cache(functools.partial(_likeness_at, records))
+    return any(
+        _spells(row, options.columns or ()) or _all_misfit(row, _fits_by(row, likeness)) for row in rows
+    )
+
+
+def _spells(row: Row, columns: Sequence[str]) -> bool:
+    return len(row.cells) == len(columns) and all(map(operator.eq, map(fold, row.cells), map(fold, columns)))
 
 
 def _names_numbered_columns(row: Row, fits: Sequence[bool]) -> bool:
@@ -130,8 +146,12 @@ def _names_numbered_columns(row: Row, fits: Sequence[bool]) -> bool:
 
 def _stands_out(row: Row, others: Sequence[Row]) -> bool:
     """Tell whether the row is unlike the others in every column that can tell, and enough can."""
+    return _all_misfit(row, _fits(row, others))
+
+
+def _all_misfit(row: Row, verdicts: Iterable[bool]) -> bool:
     misfits = 0
-    for fits in _fits(row, others):
+    for fits in verdicts:
         if fits:
             return False
         misfits += 1
@@ -141,16 +161,21 @@ def _stands_out(row: Row, others: Sequence[Row]) -> bool:
 def _fits(row: Row, others: Sequence[Row]) -> Iterator[bool]:
     """Tell, for each column that is regular enough, whether the row's cell is like the others."""
     others = [other for other in others if other.cells != row.cells]  # A header may come again.
+    return _fits_by(row, functools.partial(_likeness_at, others))
+
+
+def _fits_by(row: Row, likeness: Callable[[int], Callable[[str], bool] | None]) -> Iterator[bool]:
     for place, cell in enumerate(row.cells):
-        if (text := cell.strip().casefold()) not in _NOTHING:
-            column = Counter([other.cells[place] for other in others if place < len(other.cells)])
-            folded = [(value.strip().casefold(), count) for value, count in column.items()]
-            values = [(value, count) for value, count in folded if value not in _NOTHING]
-            if is_like := _likeness({value for value, _ in values}, sum(count for _, count in values)):
-                yield is_like(text)
+        if (text := cell.strip().casefold()) not in _NOTHING and (is_like := likeness(place)):
+            yield is_like(text)
 
 
-def _likeness(distinct: set[str], count: int) -> Callable[[str], bool] | None:
+def _likeness_at(rows: Sequence[Row], place: int) -> Callable[[str], bool] | None:
+    """Make a test of whether a text is like the rows' cells in one column, if those are regular enough."""
+    column = Counter([row.cells[place] for row in rows if place < len(row.cells)])
+    folded = [(value.strip().casefold(), count) for value, count in column.items()]
+    values = [(value, count) for value, count in folded if value not in _NOTHING]
+    distinct, count = {value for value, _ in values}, sum(count for _, count in values)
     if count >= 3 and all(map(_NUMERAL.fullmatch, distinct)):
         return lambda text: bool(_NUMERAL.fullmatch(text))
     return distinct.__contains__ if count >= max(20, 5 * len(distinct)) else None

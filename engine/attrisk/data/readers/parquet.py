@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attrisk.data.cells import Cells, typed_cells
+from attrisk.data.readers.bundle import Bundle
 from attrisk.data.readers.frames import cells_of
-from attrisk.data.readers.part import Part, chunk_rows
+from attrisk.data.readers.part import Part, chunk_rows, reading
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.locations import Location
 
@@ -24,15 +25,7 @@ class RowGroups(Part):
         with self.file.open() as stream:
             metadata = pq.read_metadata(stream)
             schema = metadata.schema.to_arrow_schema()
-            dtypes = _pandas_types(schema, names)
-            # Nanoseconds, in which Arrow would read Spark's timestamps, wrap around after the year 2262.
-            reader = pq.ParquetFile(
-                stream,
-                metadata=metadata,
-                read_dictionary=[name for name in names if _is_text(schema.field(name).type)],
-                coerce_int96_timestamp_unit="us",
-                pre_buffer=False,
-            )
+            dtypes, reader = _pandas_types(schema, names), _reader(stream, metadata, _texts(schema, names))
             # One row group at a time, or Arrow keeps what it has read of the earlier ones.
             for group in self.groups:
                 for batch in reader.iter_batches(chunk_rows(len(names)), [group], names, use_threads=False):
@@ -40,6 +33,48 @@ class RowGroups(Part):
 
     def seconds_per_record(self) -> float:
         return 1e-8 * len(self.names)
+
+
+@dataclass
+class ParquetBundle(Bundle):
+    like: RowGroups
+
+    def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
+        schema = pq.read_metadata(pa.BufferReader(self.files[0].read_bytes())).schema.to_arrow_schema()
+        dtypes, texts, tables = _pandas_types(schema, names), _texts(schema, names), []
+        for file in self.files:
+            with reading(file.name):
+                reader = _reader(pa.BufferReader(file.read_bytes()), None, texts)
+                tables.append(reader.read(names, use_threads=False))
+        table = pa.concat_tables(tables)
+        yield [_cells(_joined(table[name]), dtypes[name]) for name in names]
+
+    def seconds_per_record(self) -> float:
+        return self.like.seconds_per_record()
+
+
+def bundle_like(first: RowGroups, files: Sequence[Location], *, unites_categories: bool) -> Bundle | None:
+    """Bundle the leading files that have the first one's types and fit in a chunk, if there are several.
+
+    A bundle's category columns list the categories of all its files. Without `unites_categories`, files
+    that have such columns stay apart.
+    """
+    sizes, types = list[int](), None
+    for file in files:
+        try:
+            with file.open() as stream:
+                metadata = pq.read_metadata(stream)
+            schema = metadata.schema.to_arrow_schema()
+        except (OSError, pa.ArrowException):  # opening it alone says what is wrong
+            break
+        own = schema, (schema.pandas_metadata or {}).get("columns")
+        types = types or own
+        if own != types or sum(sizes) + metadata.num_rows > chunk_rows(len(schema) or 1):
+            break
+        if not unites_categories and any(map(pa.types.is_dictionary, schema.types)):
+            break
+        sizes.append(metadata.num_rows)
+    return ParquetBundle(first.name, first.names, files[: len(sizes)], sizes, first) if sizes[1:] else None
 
 
 def open_parquet(file: Location) -> list[Part]:
@@ -63,8 +98,22 @@ def _cells(array: pa.Array, dtype: object) -> Cells:
     return cells_of(array.to_pandas()) if is_pandas_own else typed_cells(array, dtype)
 
 
-def _is_text(stored: pa.DataType) -> bool:
-    return bool(pa.types.is_string(stored) or pa.types.is_large_string(stored))
+def _reader(stream: pa.NativeFile, metadata: pq.FileMetaData | None, texts: Sequence[str]) -> pq.ParquetFile:
+    # Nanoseconds, in which Arrow would read Spark's timestamps, wrap around after the year 2262.
+    return pq.ParquetFile(
+        stream, metadata=metadata, read_dictionary=texts, coerce_int96_timestamp_unit="us", pre_buffer=False
+    )
+
+
+def _joined(column: pa.ChunkedArray) -> pa.Array:
+    """Join the files' arrays. Together they may have more categories than one file's codes can number."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type, column.type.ordered))
+    return column.combine_chunks()
+
+
+def _texts(schema: pa.Schema, names: Sequence[str]) -> list[str]:
+    return [name for name in names if schema.field(name).type in (pa.string(), pa.large_string())]
 
 
 def _pandas_types(schema: pa.Schema, names: Sequence[str]) -> dict[str, object]:
