@@ -11,6 +11,7 @@ from attrisk.arrays import Array, Floats, Ints, first_places
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.queries.grid import Axis, Grid, Points
 from attrisk.queries.tallies import Tallies
+from attrisk.targets.adapters.sklearn_pipelines import stored_features
 from attrisk.targets.answers import Answers
 from attrisk.targets.target import Target
 
@@ -48,10 +49,7 @@ class PlainQuerier:
 
     @property
     def batch(self) -> int:
-        last_step = getattr(self.target.native, "steps", [(None, None)])[-1][1]
-        encoded = getattr(last_step, "n_features_in_", 0) // 8  # these may well be sparse
-        widest = max(len(self.target.inputs), len(self.target.classes), encoded)
-        return max(1, min(BATCH_QUERIES, _BATCH_CELLS // widest))
+        return plain_batch(self.target)
 
     def for_records(self, records: Records) -> QueryFunction:
         def query(which: slice, picks: Sequence[Ints]) -> Answers:
@@ -63,6 +61,17 @@ class PlainQuerier:
             return query_padded(self.target, self.recompute(asked) if self.recompute else asked)
 
         return query
+
+
+def plain_batch(target: Target) -> int:
+    """Count the queries to put to the whole model at once.
+
+    As many as memory allows, since an encoder goes through all of its categories in each call.
+    """
+    last_step = getattr(target.native, "steps", [(None, None)])[-1][1]
+    encoded = stored_features(target.native) or getattr(last_step, "n_features_in_", 0)
+    widest = max(len(target.inputs), len(target.classes), encoded // 8)
+    return max(1, min(BATCH_QUERIES, _BATCH_CELLS // widest))
 
 
 def padded_rows(count: int) -> slice | Ints:

@@ -1,43 +1,59 @@
 """The look-up shortcut: skip a column-wise pipeline, and give its estimator the assembled features."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from attrisk.arrays import Array, Ints
+from attrisk.arrays import Array, Floats, Ints
 from attrisk.data.records import Records
 from attrisk.queries.enumeration import BATCH_QUERIES, PlainQuerier, QueryFunction, padded_rows, slices
 from attrisk.queries.grid import Axis
 from attrisk.queries.shortcuts.features import (
     CELLS,
+    MANY_FEATURES,
     FeatureEncoder,
     FeatureTable,
     InputDomain,
     KnownFeatures,
+    branches_of,
     calling_the_model,
     estimator_of,
+    width_of,
 )
+from attrisk.queries.shortcuts.sparse_features import KnownSparseFeatures, SparseEncoder
 from attrisk.targets.adapters import tree_reader_for
 from attrisk.targets.adapters.sklearn import SINGLE_TREES
 from attrisk.targets.adapters.sklearn_pipelines import sklearn_class, steps_of
-from attrisk.targets.adapters.trees import InputFormat, NoShortcut
+from attrisk.targets.adapters.trees import InputFormat, NoShortcut, Recoding
 from attrisk.targets.answers import Answers
 from attrisk.targets.target import Target
 
-_WIDEST_SPARSE = 1_000  # beyond this, dense rows cost more than the pipeline's sparse ones
+_MANY_CATEGORIES = 1_000
 _CACHED_QUERIES = 16_384  # whose features stay in the processor's cache; deep trees need that room themselves
 _FEW_VARIANTS = 16
 _DENSE_AS_SPARSE = ("sklearn.linear_model.", "sklearn.neural_network.")
 
-_Answer: TypeAlias = Callable[[KnownFeatures, slice, Sequence[Ints]], Answers]
+_Answer: TypeAlias = Callable[[Any, slice, Sequence[Ints]], Answers]
+"""Answers a run of the records that an encoder has got ready, with each variant in turn."""
 
 
 def gains_by_look_up(target: Target) -> bool:
-    """Tell whether the model has preprocessing to skip, or is a tree with costly input checks."""
-    return target.native is not None and (len(steps_of(target.native)) > 1 or is_single_tree(target))
+    """Tell whether the model has preprocessing to skip, or costly input checks."""
+    if target.native is None:
+        return False
+    return len(steps_of(target.native)) > 1 or is_single_tree(target) or _recoding_of(target) is not None
+
+
+def _recoding_of(target: Target) -> Recoding | None:
+    """Find how a bare booster numbers its categories, if it has many: each call goes through them."""
+    reader = tree_reader_for(target.native)
+    categories = sum(len(getattr(converter.dtype, "categories", ())) for converter in target.converters)
+    recoding = reader.recoding(target.native) if reader and categories > _MANY_CATEGORIES else None
+    return recoding if recoding and recoding.order is None else None
 
 
 def is_single_tree(target: Target) -> bool:
@@ -49,24 +65,32 @@ class LookUpQuerier:
     """Queries the pipeline's estimator directly, with features assembled by look-up."""
 
     def __init__(self, target: Target, domain: InputDomain, axes: Sequence[Axis]) -> None:
+        self._plain = PlainQuerier(target, axes)
+        self._encoder: FeatureEncoder | SparseEncoder
+        self._answer: _Answer
+        branches = branches_of(target, domain.example)
+        if width_of(branches) > MANY_FEATURES and branches[0].gives_sparse(domain.example):
+            self.batch = self._plain.batch
+            self._encoder = SparseEncoder(branches, domain, axes, self.batch)
+            self._answer = functools.partial(_by_sparse_rows, estimator_of(target))
+        else:
+            self._set_up_dense(target, domain, axes)
+        self.max_records = self._encoder.max_records
+
+    def _set_up_dense(self, target: Target, domain: InputDomain, axes: Sequence[Axis]) -> None:
         estimator = estimator_of(target)
         reader = tree_reader_for(estimator)
-        encoder = FeatureEncoder(
-            target, domain, axes, reader.input_format(estimator) if reader else InputFormat()
-        )
-        if encoder.is_sparse and encoder.width > _WIDEST_SPARSE:
-            raise NoShortcut("its features are many and sparse")
+        input_format = reader.input_format(estimator) if reader else InputFormat()
+        self._encoder = encoder = FeatureEncoder(target, domain, axes, input_format, _recoding_of(target))
         takes_dense = reader is not None or type(estimator).__module__.startswith(_DENSE_AS_SPARSE)
-        self._answer: _Answer
         if is_single_tree(target):
             self._answer = _ByLeaf(estimator.tree_, encoder.axes)
         else:
-            self._answer = _ByEstimator(estimator, encoder.axes, encoder.is_sparse and not takes_dense)
-        self._encoder, self._plain = encoder, PlainQuerier(target, axes)
+            predict = getattr(estimator, "predict_proba", target.scores_on)  # a bare booster has none
+            self._answer = _ByEstimator(predict, encoder.axes, encoder.is_sparse and not takes_dense)
         is_deep = type(estimator).__module__.startswith(("sklearn.tree.", "sklearn.ensemble._forest"))
         widest = max(encoder.width, len(target.classes))
         self.batch = max(1, min(BATCH_QUERIES if is_deep else _CACHED_QUERIES, CELLS // widest))
-        self.max_records = encoder.max_records
 
     def for_records(self, records: Records) -> QueryFunction:
         """Get ready to query these records.
@@ -101,7 +125,7 @@ def _fanned_out(
 
 @dataclass(frozen=True)
 class _ByEstimator:
-    estimator: Any
+    predict: Callable[[Any], Array]
     axes: Sequence[FeatureTable]
     as_sparse: bool
 
@@ -112,12 +136,25 @@ class _ByEstimator:
         features = _fanned_out(known, order + (which.start or 0), self.axes, picks)
         given = sparse.csr_matrix(features) if self.as_sparse else features[padded_rows(len(features))]
         with calling_the_model():
-            ordered = self.estimator.predict_proba(given)[: len(features)]
+            ordered = self.predict(given)[: len(features)]
         probabilities = np.empty(ordered.shape)
         probabilities.reshape(len(order), -1)[order] = ordered.reshape(len(order), -1)
-        if not np.isfinite(probabilities.sum()):
-            raise NoShortcut("it gave a probability that is not a number")
-        return Answers(probabilities.argmax(axis=1), probabilities)
+        return _checked(probabilities)
+
+
+def _by_sparse_rows(
+    estimator: Any, known: KnownSparseFeatures, which: slice, picks: Sequence[Ints]
+) -> Answers:
+    features = known.fanned_out(which, picks)
+    with calling_the_model():
+        probabilities = estimator.predict_proba(features[padded_rows(features.shape[0])])
+    return _checked(np.asarray(probabilities[: features.shape[0]], np.float64))
+
+
+def _checked(probabilities: Floats) -> Answers:
+    if not np.isfinite(probabilities.sum()):
+        raise NoShortcut("it gave a probability that is not a number")
+    return Answers(probabilities.argmax(axis=1), probabilities)
 
 
 class _ByLeaf:

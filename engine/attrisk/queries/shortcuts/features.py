@@ -7,8 +7,9 @@ that hold a known numeric column are run on records.
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import pandas as pd
 
 from attrisk.arrays import Array, Ints
 from attrisk.data.records import Records
+from attrisk.queries.enumeration import slices
 from attrisk.queries.grid import Axis
 from attrisk.targets.adapters.sklearn_pipelines import (
     column_branches,
@@ -24,11 +26,14 @@ from attrisk.targets.adapters.sklearn_pipelines import (
     sklearn_class,
     steps_of,
 )
-from attrisk.targets.adapters.trees import InputFormat, NoShortcut, Recoding
+from attrisk.targets.adapters.trees import InputFormat, NoShortcut, Recoding, category_codes
 from attrisk.targets.target import Target
 
 CELLS = 1 << 22
 """The most numbers in one working array."""
+
+MANY_FEATURES = 1_000
+"""Beyond this, dense rows of all features cost more than sparse ones, or than picking some out."""
 
 _TABLE_CELLS = 1 << 24
 _NARROW = 8  # so few features are quicker copied column by column
@@ -65,6 +70,8 @@ class Branch:
     start: int = 0
     joined_sparsely: bool | None = None
     """For a part of a `ColumnTransformer`, whether that gives a sparse matrix."""
+    kept: Ints | None = None
+    """The outputs that are wanted, if not all. `sources` lists only those."""
 
     def outputs_of(self, column: str) -> Ints:
         """Find a column's places among this branch's outputs."""
@@ -72,6 +79,22 @@ class Branch:
 
     def run(self, records: Records) -> tuple[Array, bool]:
         """Transform records to a dense array, and say if the estimator would be given a sparse one."""
+        numbers = self._transform(records)
+        is_sparse = hasattr(numbers, "toarray")
+        dense = numbers.toarray() if is_sparse else numbers
+        return dense, is_sparse if self.joined_sparsely is None else self.joined_sparsely
+
+    def gives_sparse(self, example: Records) -> bool:
+        """Tell whether the estimator is given a sparse matrix."""
+        return self.run(example)[1] if self.joined_sparsely is None else self.joined_sparsely
+
+    def run_sparse(self, records: Records) -> Any:
+        """Transform records to a sparse matrix."""
+        from scipy import sparse
+
+        return sparse.csr_matrix(self._transform(records))
+
+    def _transform(self, records: Records) -> Any:
         own = records.select(self.columns)
         values, order = self.target.frame(own), [name for name in self.target.inputs if name in own.columns]
         if order != list(self.columns):
@@ -84,13 +107,12 @@ class Branch:
             isinstance(t, pd.CategoricalDtype) for t in values.dtypes
         ):
             raise HoldsCategories("it hands categories to its estimator")
-        is_sparse = hasattr(values, "toarray")
-        numbers = values.toarray() if is_sparse else np.asarray(values)
+        numbers = values.tocsr() if hasattr(values, "toarray") else np.asarray(values)
+        numbers = numbers if self.kept is None else numbers[:, self.kept]
         if numbers.shape != (len(records), len(self.sources)):
             raise NoShortcut("its preprocessing gave other columns than its structure shows")
-        is_sparse = is_sparse if self.joined_sparsely is None else self.joined_sparsely
         try:
-            return (numbers if numbers.dtype.kind in "biuf" else numbers.astype(np.float64)), is_sparse
+            return numbers if numbers.dtype.kind in "biuf" else numbers.astype(np.float64)
         except (TypeError, ValueError):
             raise NoShortcut("it hands text to its estimator") from None
 
@@ -103,9 +125,12 @@ def estimator_of(target: Target) -> Any:
 def branches_of(target: Target, example: Records, recoding: Recoding | None = None) -> list[Branch]:
     """Cut a model's preprocessing into branches that can be run alone, in the order of their outputs.
 
-    A lone `ColumnTransformer` has a branch for each part. Anything else is one branch, ending in `recoding`.
+    A lone `ColumnTransformer` has a branch for each part, and a bare booster for each run of coded columns
+    or of numeric ones. Anything else is one branch, ending in `recoding`.
     """
     steps = steps_of(target.native)[:-1]
+    if recoding and recoding.order is None and not steps:
+        return list(_booster_branches(target))
     names = target.frame(example).columns
     by_name = isinstance(names[0], str)
     places = input_sources(target.native, list(names)) if by_name and steps else np.arange(len(names))
@@ -132,6 +157,30 @@ def branches_of(target: Target, example: Records, recoding: Recoding | None = No
     return branches
 
 
+def _booster_branches(target: Target) -> Iterator[Branch]:
+    """Cut a bare booster's inputs. Its converters list its own categories, so their codes are its own."""
+    start = 0
+    for _, run in groupby(target.converters, lambda converter: converter.column.is_coded):
+        columns = tuple(converter.column.name for converter in run)
+        yield Branch(target, columns, [category_codes], True, np.arange(len(columns)), start)
+        start += len(columns)
+
+
+def width_of(branches: Sequence[Branch]) -> int:
+    """Count the features that some branches give."""
+    return sum(len(branch.sources) for branch in branches)
+
+
+def narrowed(branches: Sequence[Branch], features: Ints) -> list[Branch]:
+    """Keep only some of the estimator's features, which are sorted, and number those from 0."""
+    narrow = []
+    for branch in branches:
+        start, stop = np.searchsorted(features, [branch.start, branch.start + len(branch.sources)])
+        kept = features[start:stop] - branch.start
+        narrow.append(replace(branch, sources=branch.sources[kept], start=int(start), kept=kept))
+    return narrow
+
+
 @dataclass(frozen=True)
 class InputDomain:
     """What the preprocessing may be given."""
@@ -140,6 +189,16 @@ class InputDomain:
     """One record that the model takes, whose values stand in for those that do not matter."""
     codes: Mapping[str, range]
     """The codes that occur in each coded column."""
+
+    def examples(self, names: Iterable[str], count: int) -> dict[str, Array]:
+        """Repeat the example's value in each of some columns."""
+        return {name: np.repeat(self.example[name], count) for name in names}
+
+    def side_by_side(self, values: Mapping[str, Array], names: Iterable[str], run: slice) -> Records:
+        """Make records of a run of each column's values, padded with its last. Other `names` get examples."""
+        rows = np.arange(run.start, run.stop)
+        given = {name: own.take(rows, mode="clip") for name, own in values.items()}
+        return Records(rows, self.examples((name for name in names if name not in given), len(rows)) | given)
 
 
 @dataclass(frozen=True)
@@ -187,7 +246,10 @@ class KnownFeatures:
 
 
 class FeatureEncoder:
-    """Encodes the known columns of records, and holds the encoded values of each axis."""
+    """Encodes the known columns of records, and holds the encoded values of each axis.
+
+    With `only`, it gives just those of the estimator's features, which are sorted.
+    """
 
     def __init__(
         self,
@@ -196,12 +258,19 @@ class FeatureEncoder:
         axes: Sequence[Axis],
         input_format: InputFormat,
         recoding: Recoding | None = None,
+        only: Ints | None = None,
     ) -> None:
         self._domain, self._intake = domain, input_format
         branches = branches_of(target, domain.example, recoding)
         self.is_sparse = False
-        self.width = sum(len(branch.sources) for branch in branches)
         self._tried = {name: values for axis in axes for name, values in axis.columns.items()}
+        for branch in branches:
+            tried = (name for name in branch.columns if name in self._tried)
+            if any(len(self._tried[name]) * len(branch.outputs_of(name)) > _TABLE_CELLS for name in tried):
+                raise NoShortcut("a column to be tried has too many encoded values")
+        self.whole_width = width_of(branches)
+        branches = branches if only is None else narrowed(branches, only)
+        self.width = width_of(branches)
         self._live: list[Branch] = []
         found: dict[str, list[FeatureTable]] = {}
         for branch in branches:
@@ -236,7 +305,7 @@ class FeatureEncoder:
             for name, encoded in self._coded.items()
             if name not in self._jointly
         ]
-        filled = records.replace(self._examples(self._tried, len(records)))
+        filled = records.replace(self._domain.examples(self._tried, len(records)))
         live = [(branch.start, self._taken_in(branch.run(filled)[0])) for branch in self._live]
         return KnownFeatures(key, self._joint, separate, live)
 
@@ -248,8 +317,6 @@ class FeatureEncoder:
         """
         outputs = {name: branch.outputs_of(name) for name in branch.columns}
         values = {name: self._tried[name] for name in branch.columns if name in self._tried}
-        if any(len(encoded) * len(outputs[name]) > _TABLE_CELLS for name, encoded in values.items()):
-            raise NoShortcut("a column to be tried has too many encoded values")
         known = {name: self._domain.codes.get(name) for name in branch.columns if name not in values}
         if any(
             codes is None or len(codes) * len(outputs[name]) > _TABLE_CELLS for name, codes in known.items()
@@ -258,21 +325,16 @@ class FeatureEncoder:
         else:
             values |= {name: np.asarray(codes, np.int32) for name, codes in known.items()}
 
-        longest, step = max(map(len, values.values()), default=1), max(1, CELLS // len(branch.sources))
+        longest, step = max(map(len, values.values()), default=1), CELLS // max(1, len(branch.sources))
         parts: dict[str, list[Array]] = {name: [] for name in branch.columns}
-        for start in range(0, longest, step):
-            rows = np.arange(start, min(start + step, longest))
-            given = {name: encoded.take(rows, mode="clip") for name, encoded in values.items()}
-            numbers, is_sparse = branch.run(Records(rows, self._examples(known, len(rows)) | given))
+        for run in slices(longest, step):
+            numbers, is_sparse = branch.run(self._domain.side_by_side(values, known, run))
             self.is_sparse |= is_sparse
             for name, kept in parts.items():
-                kept.append(numbers[: max(0, len(values.get(name, ())) - start), outputs[name]])
+                kept.append(numbers[: max(0, len(values.get(name, ())) - run.start), outputs[name]])
         return {
             name: FeatureTable(branch.start + outputs[name], np.concatenate(parts[name])) for name in parts
         }
-
-    def _examples(self, names: Mapping[str, object], count: int) -> dict[str, Array]:
-        return {name: np.repeat(self._domain.example[name], count) for name in names}
 
     def _join(self, parts: list[FeatureTable], values: int) -> FeatureTable:
         outputs = np.concatenate([np.empty(0, np.intp), *(part.outputs for part in parts)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from attrisk.arrays import Bools, Floats, Ints
 from attrisk.data.records import Records
-from attrisk.queries.enumeration import BATCH_QUERIES, add_answers, shifted, slices
+from attrisk.queries.enumeration import BATCH_QUERIES, add_answers, plain_batch, shifted, slices
 from attrisk.queries.grid import Axis, Grid, Points
 from attrisk.queries.shortcuts.features import CELLS, FeatureTable
 from attrisk.queries.shortcuts.tree_traversal import (
@@ -176,7 +176,7 @@ class LeafProducts:
         record, candidate = np.divmod(pairs, len(self._candidates))
         picks = [candidate, *map(np.concatenate, zip(*(tied.picks for tied in ties), strict=True))]
         axes = (self._candidates, *self._grid.axes)
-        for run in slices(len(pairs), CELLS // self._descent.encoder.width):
+        for run in slices(len(pairs), plain_batch(self._target)):
             queries = records.take(record[run])
             for axis, pick in zip(axes, picks, strict=True):
                 queries = queries.replace(axis.take(pick[run]).columns)
@@ -210,7 +210,7 @@ def cost_of(traversal: Traversal, grid: Grid, pairs: int, *, is_single: bool) ->
     """Estimate what the tree shortcut costs for so many distinct (record, candidate) `pairs`."""
     trees = traversal.trees
     query = (
-        50 + traversal.encoder.width + 2.5 * most_visits(trees, np.zeros(len(trees), bool))
+        50 + traversal.encoder.whole_width + 2.5 * most_visits(trees, np.zeros(len(trees), bool))
     ) * _NANOSECOND
     set_up, descending = 2_000 * len(trees), 200 + 2.5 * traversal.work
     if is_single:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from attrisk.queries.enumeration import DistinctRows, deduplicate, shifted, slic
 from attrisk.queries.grid import Axis
 from attrisk.queries.shortcuts.features import (
     CELLS,
+    MANY_FEATURES,
     FeatureEncoder,
     FeatureTable,
     HoldsCategories,
@@ -114,12 +116,15 @@ def read_trees(target: Target, domain: InputDomain, axes: Sequence[Axis]) -> tup
     reader = tree_reader_for(estimator)
     if reader is None:
         raise NoShortcut("it is not made of trees")
-    trees = reader.read(estimator)
+    trees, used = reader.read(estimator), None
+    if getattr(estimator, "n_features_in_", 0) > MANY_FEATURES:  # such as one-hot postcodes, mostly unused
+        used, places = np.unique(trees.nodes.feature, return_inverse=True)
+        trees = replace(trees, nodes=replace(trees.nodes, feature=places))
     input_format, recoding = reader.input_format(estimator), reader.recoding(estimator)
     if recoding is None or recoding.order is None:
         with contextlib.suppress(HoldsCategories):
-            return trees, FeatureEncoder(target, domain, axes, input_format)
-    return trees, FeatureEncoder(target, domain, axes, input_format, recoding)
+            return trees, FeatureEncoder(target, domain, axes, input_format, only=used)
+    return trees, FeatureEncoder(target, domain, axes, input_format, recoding, used)
 
 
 def regions(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from attrisk.arrays import Ints
 from attrisk.data.column import Column
-from attrisk.targets.adapter import Feature, type_names, usable_thresholds
+from attrisk.targets.adapter import Feature, parts_of, type_names, usable_thresholds
 from attrisk.targets.adapters import adapt
 from attrisk.targets.adapters.trees import NoShortcut
 
@@ -248,6 +248,28 @@ def _split_thresholds(step: Any) -> list[tuple[float, ...]]:
     columns = np.concatenate([tree.feature for tree in trees])
     thresholds = np.concatenate([tree.threshold for tree in trees])
     return [usable_thresholds(thresholds[columns == place]) for place in range(step.n_features_in_)]
+
+
+def stored_features(model: Any) -> int | None:
+    """Count the most numbers that one record stores, if a pipeline surely keeps its features sparse."""
+    *steps, estimator = [inner for _, step in getattr(model, "steps", ()) for inner in steps_of(step)] or [
+        None
+    ]
+    stored = _stored_outputs(steps)
+    # A pipeline inside the estimator may make them dense again.
+    return None if stored is None or any(hasattr(part, "steps") for part in parts_of(estimator)) else stored
+
+
+def _stored_outputs(steps: Sequence[Any]) -> int | None:
+    for step in reversed(steps):
+        kind = sklearn_class(step)
+        if kind == "OneHotEncoder" and step.sparse_output:
+            return int(step.n_features_in_)
+        if kind == "ColumnTransformer" and step.sparse_output_:
+            return sum(_stored_outputs(steps_of(inner)) or width for inner, _, width in column_branches(step))
+        if kind not in (*_COLUMN_WISE, *_SELECTORS, "Normalizer") and not hasattr(step, "fit_resample"):
+            break
+    return None
 
 
 def feature_lineage(steps: list[Any], sources: Ints) -> Ints:

@@ -181,8 +181,8 @@ def category_codes(values: Any, lists: Sequence[Sequence[Any]] | None = None) ->
         return values
     coded = values.copy(deep=False)
     for index, name in enumerate(values.select_dtypes("category")):
-        column = values[name].cat.set_categories(lists[index]) if lists else values[name]
-        coded[name] = column.cat.codes.where(column.notna())
+        codes = (values[name].array.set_categories(lists[index]) if lists else values[name].array).codes
+        coded[name] = np.where(codes < 0, np.nan, codes)
     return coded
 
 
