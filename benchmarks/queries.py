@@ -1,6 +1,7 @@
 """The query stage under full knowledge, with planning and log writing, on one core."""
 
 import tempfile
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,7 @@ from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.store.run_folder import RunFolder
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
-from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, seconds
+from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, at_most, seconds
 from tests.support import fit_pipeline, run_queries
 
 BATCH = 65_536
@@ -99,9 +100,46 @@ def _ensemble(name: str, training: pd.DataFrame, people: pd.DataFrame) -> Figure
     )
 
 
+def postcodes(scale: float) -> Iterator[Figure]:
+    """Time the query stage beside a plain loop, for models that take a column of 20,000 postcodes."""
+    from lightgbm import LGBMClassifier
+    from sklearn.compose import make_column_transformer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
+    from xgboost import XGBClassifier
+
+    people = adult_shaped(max(2_000, int(100_000 * scale)))
+    codes = np.random.default_rng(0).permutation(len(people)) % (len(people) // 5)
+    people = people.assign(postcode=[f"P{code:05}" for code in codes], **{LABEL: people[LABEL] == ">50K"})
+    texts = list(people.select_dtypes(exclude=["number", bool]))
+    for encoder in (OneHotEncoder(), OrdinalEncoder(), TargetEncoder()):
+        columns = make_column_transformer((encoder, texts), remainder=StandardScaler())
+        model = make_pipeline(columns, LogisticRegression(tol=0.01, max_iter=1_000))
+        yield _beside_a_loop(type(encoder).__name__, model, people)
+    for booster in (XGBClassifier(enable_categorical=True, n_jobs=1), LGBMClassifier(n_jobs=1, verbose=-1)):
+        yield _beside_a_loop(type(booster).__name__, booster, people.astype(dict.fromkeys(texts, "category")))
+
+
+def _beside_a_loop(name: str, model: Any, people: pd.DataFrame) -> Figure:
+    inputs = people.drop(columns=LABEL)
+    ours = Stage(model.fit(inputs, people[LABEL]), people)
+
+    def loop() -> None:
+        for candidate in inputs[SECRET].unique():
+            tried = pd.Series(candidate, inputs.index, inputs[SECRET].dtype)
+            model.predict_proba(inputs.assign(**{SECRET: tried}))
+
+    turns = [[seconds(work, clock=time.process_time) for work in (loop, ours.timed)] for _ in range(3)]
+    theirs, taken = np.min(turns, axis=0)
+    title = f"{people['postcode'].nunique():,} postcodes, {name}: CPU time over a predict_proba loop's"
+    return Figure(title, taken / theirs, at_most(1))
+
+
 def measure(scale: float) -> Iterator[Figure]:
     training, people = adult_shaped(TRAINING_RECORDS, seed=1), adult_shaped(max(1000, int(1_000_000 * scale)))
     with threadpool_limits(1):
         yield from _tree(training, people)
         for name in ("forest", "boosted"):
             yield _ensemble(name, training, people[: len(people) // 4])
+        yield from postcodes(scale)

@@ -3,13 +3,14 @@
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from attrisk.data.staging import stage
+from attrisk.runtime.executor import LocalExecutor
 from benchmarks.support import Figure, adult_shaped, at_most, seconds, usage_of
 
 _STAGE = """
@@ -37,6 +38,45 @@ def measure(scale: float) -> Iterable[Figure]:
             small, large = (_peak([path] * copies) for copies in (1, 10))
             yield Figure(f"staging {name}: peak memory", large / 2**20, unit="MiB")
             yield Figure(f"staging {name}: peak memory at ten times the records", large / small, at_most(1.3))
+    yield from small_files(scale)
+
+
+class _Sharing(LocalExecutor):
+    """Stands for Ray's workers, which keep nothing and so read the files again in each pass."""
+
+    name = "sharing"
+
+
+def small_files(scale: float) -> Iterable[Figure]:
+    """Time a folder of small files: the scan, and one later pass, as the driver and as workers read it."""
+    files, rows = max(2, int(5_000 * scale)), 100
+    frame, cpu = adult_shaped(files * rows), partial(seconds, clock=time.process_time)
+    formats = (
+        ("CSV", pd.DataFrame.to_csv, pd.read_csv),
+        ("Parquet", pd.DataFrame.to_parquet, pd.read_parquet),
+    )
+    for name, write, read in formats:
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, f"{place:05}.{name.lower()}") for place in range(files)]
+            for place, path in enumerate(paths):
+                write(frame[place * rows : (place + 1) * rows], path, index=False)
+            theirs = cpu(partial(_concatenated, read, paths))
+            for reader, executor in (("driver", LocalExecutor()), ("workers", _Sharing())):
+                for what, ours in zip(("scan", "later pass"), _scan_and_pass(folder, executor), strict=True):
+                    title = f"{files:,} small {name} files, {reader}: {what} over pandas' CPU time"
+                    yield Figure(title, ours / theirs, at_most(1))
+
+
+def _concatenated(read: Callable[[Path], pd.DataFrame], paths: list[Path]) -> pd.DataFrame:
+    return pd.concat(map(read, paths))
+
+
+def _scan_and_pass(folder: str, executor: LocalExecutor) -> tuple[float, float]:
+    started = time.process_time()
+    table = stage({"train": folder}, workers=lambda seconds: executor)
+    scanned = time.process_time()
+    table.map(len, table.blocks(), table.columns)
+    return scanned - started, time.process_time() - scanned
 
 
 def _peak(paths: list[Path]) -> int:

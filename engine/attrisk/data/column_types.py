@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -132,7 +133,9 @@ def _same_number(distinct: Distinct, rules: CellRules) -> tuple[str, ...]:
     assert distinct.numbers is not None
     cells = rules.written(distinct.texts).to_pylist() if distinct.own is None else distinct.own
     spelt = defaultdict[float, dict[object, None]](dict)
-    for place in np.argsort(-distinct.counts, kind="stable"):
+    is_shared = pd.Index(distinct.numbers).duplicated(keep=False)
+    commonest_first = np.argsort(-distinct.counts, kind="stable")
+    for place in commonest_first[is_shared[commonest_first]]:
         if not np.isnan(number := distinct.numbers[place]):
             spelt[number][cell.strip() if isinstance(cell := cells[place], str) else cell] = None
     return next((tuple(map(str, own)) for own in spelt.values() if len(own) > 1), ())

@@ -164,14 +164,13 @@ def _notations(like: DelimitedFile, batch: pa.RecordBatch, sizes: Ints) -> list[
     file_of = np.repeat(np.arange(len(sizes)), sizes)[places]
     needs_point, needs_comma, has_mark = np.zeros((3, len(sizes)), bool)
     for column in (column for column in batch.columns if holds(column, ".,")):
-        distinct = column.take(places).dictionary_encode()
-        point, comma = _marked_numbers(pc.utf8_trim_whitespace(distinct.dictionary))
-        for found, shows in (
-            (needs_point, point & ~comma),
-            (needs_comma, comma & ~point),
-            (has_mark, point | comma),
-        ):
-            found[file_of[shows[np.asarray(distinct.indices)]]] = True
+        texts = pc.utf8_trim_whitespace(column.take(places))
+        comma = _is_marked_number(texts, ",")
+        point, can_tell = np.zeros_like(comma), np.flatnonzero(comma | ~needs_point[file_of])
+        point[can_tell] = _is_marked_number(texts.take(can_tell), ".")
+        needs_point[file_of[point & ~comma]] = True
+        needs_comma[file_of[comma & ~point]] = True
+        has_mark[file_of[point | comma]] = True
     notations: list[Notation] = []
     for by_point, by_comma, matters in zip(
         needs_point, needs_comma, has_mark | (sizes > sampled), strict=True
@@ -183,7 +182,8 @@ def _notations(like: DelimitedFile, batch: pa.RecordBatch, sizes: Ints) -> list[
     return notations
 
 
-def _marked_numbers(texts: pa.Array) -> tuple[Bools, ...]:
-    """Tell which texts have a mark and are numbers with a decimal point, and which with a decimal comma."""
-    is_marked = np.asarray(pc.or_(pc.match_substring(texts, "."), pc.match_substring(texts, ",")))
-    return tuple(is_marked & np.asarray(pc.match_substring_regex(texts, PATTERNS[mark])) for mark in ".,")
+def _is_marked_number(texts: pa.Array, decimal: str) -> Bools:
+    """Tell which texts are numbers with this decimal mark, and have a point or a comma."""
+    found = np.array(pc.match_substring_regex(texts, PATTERNS[decimal]))
+    found[found] = pc.match_substring_regex(texts.filter(found), "[.,]")
+    return found
