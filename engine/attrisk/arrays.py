@@ -1,8 +1,7 @@
 """Array types, and the operations on per-record arrays that all layers use.
 
 numpy reduces a short last axis (values, candidates, classes) slowly, and adds in an order that depends on the
-array's layout. The reductions here go from left to right, so a record's result has the same bits in any
-batch.
+array's layout. The reductions here add in one order, so a record's result has the same bits in any batch.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +15,8 @@ Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
+
+_SHORT = 12  # the longest axis that a loop over it reduces faster than numpy does
 
 
 class PerRecord:
@@ -45,6 +46,8 @@ def map_arrays(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]
 
 
 def sum_last(parts: Array) -> Floats:
+    if parts.shape[-1] > _SHORT:
+        return np.asarray(np.ascontiguousarray(parts, float).sum(axis=-1))
     result = parts[..., 0].astype(float)
     for index in range(1, parts.shape[-1]):
         result += parts[..., index]
@@ -58,6 +61,8 @@ def mean_last(parts: Floats) -> Floats:
 
 
 def max_last(parts: Floats) -> Floats:
+    if parts.shape[-1] > _SHORT:
+        return np.asarray(parts.max(axis=-1))
     result = parts[..., 0].copy()
     for index in range(1, parts.shape[-1]):
         np.maximum(result, parts[..., index], out=result)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from attrisk.arrays import Floats, mean_last, normalised
+from attrisk.arrays import Floats, max_last, mean_last, normalised
 from attrisk.attacks.shared import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords, Role
-from attrisk.attacks.shared.boosting import fit_supervised
+from attrisk.attacks.shared.bayes import FLOOR
+from attrisk.attacks.shared.supervised import AnswerFeatures, fit_supervised, supervised_seconds
 
 TINY = 1e-9
 
@@ -31,9 +32,18 @@ def answer_features(records: KnownRecords) -> Floats:
     return np.hstack(features)
 
 
+def value_features(records: KnownRecords) -> list[Floats]:
+    """Measure each value alone: its log-likelihood, whether that is the best, and being right."""
+    likelihood = records.by_value(records.at_label(records.answers.scores))
+    right = records.by_value(records.at_label(records.answers.share))
+    return [np.log(likelihood + FLOOR), 1.0 * (likelihood >= max_last(likelihood)[:, None]), right]
+
+
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     """Learn the value from the known attributes, the label and the model's answers."""
-    return fit_supervised(records, auxiliary, score_features if tells_nothing(records) else answer_features)
+    if tells_nothing(records):
+        return fit_supervised(records, auxiliary, AnswerFeatures(score_features))
+    return fit_supervised(records, auxiliary, AnswerFeatures(None, answer_features, value_features))
 
 
 ATTACK = Attack(
@@ -44,4 +54,5 @@ ATTACK = Attack(
     needs={Capability.EXAMPLES},
     uses={Capability.LABELS, Capability.SCORES},
     learns=True,
+    fit_seconds=supervised_seconds,
 )

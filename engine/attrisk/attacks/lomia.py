@@ -4,7 +4,7 @@ The Case 1 records, each labelled with its one fitting value, form an attack set
 value from the known attributes and the label, and then guesses every record.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,9 +20,11 @@ from attrisk.attacks.shared import (
     KnownRecords,
     Reuse,
     Role,
+    Shape,
 )
 from attrisk.attacks.shared.boosting import Boosted, boost
 from attrisk.attacks.shared.encoding import OrdinalEncoding, fit_ordinal_encoding
+from attrisk.attacks.shared.screening import screened, screening_seconds
 
 EMPTY = "No record is in Case 1, so the attack set is empty and every guess is random."
 ONE_VALUED = "Every Case 1 record points to the same value, so that value is always the guess."
@@ -75,12 +77,20 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Lomia:
             Constant(1.0 * (counts > 0)),
         )
 
-    encoding = fit_ordinal_encoding(members, values)
+    encoding = fit_ordinal_encoding(screened(members, values), values)
     grow = grow_forest if auxiliary.ensemble == "forest" else grow_boosted
     ensemble = grow(encoding.matrix(members), values, records.n_values, seeds.derive(auxiliary.seed, "lomia"))
     *shares, label_share = map(float, ensemble.importances)
-    importances = dict(sorted(zip(names, shares, strict=True), key=lambda item: -item[1]))
+    by_name = dict.fromkeys(names, 0.0) | dict(zip(encoding.columns, shares, strict=True))
+    importances = dict(sorted(by_name.items(), key=lambda item: -item[1]))
     return Lomia(AttackSetInfo(len(members), importances, label_share), FittedEnsemble(encoding, ensemble))
+
+
+def fit_seconds(shape: Shape) -> float:
+    """Estimate how long `fit` takes on one core, if a quarter of the records are in Case 1."""
+    members = replace(shape, records=shape.records // 4)
+    growing = 2.5e-6 * min(members.records, MOST_DRAWS) * min(shape.columns + 1, MOST_FEATURES)
+    return 0.03 + screening_seconds(members) + growing
 
 
 ATTACK = Attack(
@@ -91,6 +101,7 @@ ATTACK = Attack(
     fit=fit,
     needs={Capability.LABELS},
     learns=True,
+    fit_seconds=fit_seconds,
     reuse=Reuse.FITTED_MODEL,
     builds_attack_set=True,
 )

@@ -7,16 +7,25 @@ import numpy as np
 from attrisk.arrays import Floats, max_last, normalised, sum_last
 from attrisk.attacks import informed
 from attrisk.attacks.shared import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords, Role
-from attrisk.attacks.shared.boosting import fit_supervised
+from attrisk.attacks.shared.supervised import AnswerFeatures, fit_supervised, supervised_seconds
 
 
 def answer_features(records: KnownRecords) -> Floats:
     """Add the real answer, and how near each value's answer lies to it, to the informed attack's features."""
     assert records.observed is not None
+    real, (nearness, is_nearest) = records.at_label(records.observed[:, None, :]), _nearness(records)
+    return np.hstack([informed.answer_features(records), real, nearness, normalised(is_nearest)])
+
+
+def value_features(records: KnownRecords) -> list[Floats]:
+    return [*informed.value_features(records), *_nearness(records)]
+
+
+def _nearness(records: KnownRecords) -> tuple[Floats, Floats]:
+    """Measure how near each value's answer lies to the real one, and mark the nearest with 1."""
+    assert records.observed is not None
     nearness = records.by_value(-sum_last(np.abs(records.answers.scores - records.observed[:, None, :])))
-    nearest = nearness >= max_last(nearness)[:, None]
-    real = records.at_label(records.observed[:, None, :])
-    return np.hstack([informed.answer_features(records), real, nearness, normalised(1.0 * nearest)])
+    return nearness, 1.0 * (nearness >= max_last(nearness)[:, None])
 
 
 def real_answer(records: KnownRecords) -> Floats:
@@ -26,9 +35,9 @@ def real_answer(records: KnownRecords) -> Floats:
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     """Learn the value from all that the informed attack sees, and from the real answer."""
-    return fit_supervised(
-        records, auxiliary, real_answer if informed.tells_nothing(records) else answer_features
-    )
+    if informed.tells_nothing(records):
+        return fit_supervised(records, auxiliary, AnswerFeatures(real_answer))
+    return fit_supervised(records, auxiliary, AnswerFeatures(None, answer_features, value_features))
 
 
 ATTACK = Attack(
@@ -39,4 +48,5 @@ ATTACK = Attack(
     needs={Capability.EXAMPLES, Capability.OBSERVED},
     uses={Capability.LABELS, Capability.SCORES},
     learns=True,
+    fit_seconds=supervised_seconds,
 )

@@ -26,6 +26,7 @@ from attrisk.attacks.shared import (
     Role,
     bayes,
 )
+from attrisk.attacks.shared.design_matrix import DesignMatrix, Sparse, fit_design_matrix
 
 CLASSES_CHECKED = 5
 
@@ -56,7 +57,7 @@ class Calibration:
     """The share of the errors' variance, beyond chance, that the attributes still explain."""
 
 
-def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: bayes.Sparse) -> Calibration:
+def calibration_of(scores: Floats, prior: Floats, labels: Ints, matrix: Sparse) -> Calibration:
     """Compare the labels with what the scores and a prior expect of them.
 
     `scores` is of (record, candidate, class), and `prior` of (record, candidate).
@@ -83,7 +84,7 @@ def balancing_weights(scores: Floats, labels: Ints) -> Floats:
     return weights
 
 
-def _explained(errors: Floats, matrix: bayes.Sparse) -> float:
+def _explained(errors: Floats, matrix: Sparse) -> float:
     """Measure how much of the errors a ridge regression on the features explains, beyond chance."""
     from scipy.sparse.linalg import lsqr
 
@@ -118,7 +119,7 @@ class PriorFit:
 class Posterior:
     """Computes the log of prior times likelihood for each record and candidate."""
 
-    design: bayes.DesignMatrix
+    design: DesignMatrix
     prior_fit: PriorFit
 
     def __call__(self, records: KnownRecords) -> Floats:
@@ -127,7 +128,7 @@ class Posterior:
         likelihood = records.at_label(scores)
         fits_best = likelihood >= max_last(likelihood)[:, None] * (1 - TOLERANCE)
         return (
-            prior_fit.prior.logits(self.design.matrix(records), prior_fit.trust)
+            prior_fit.prior.logits(self.design.product(records, prior_fit.prior.weights), prior_fit.trust)
             + prior_fit.tilt.logits(scores)
             + prior_fit.sharpness * np.log(likelihood)
             + VOTE * (1 - prior_fit.trust) * fits_best
@@ -139,7 +140,7 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     if not len(records):
         return Constant(np.ones(records.n_values))
     records = bayes.affordable(records, auxiliary.seed)
-    design = bayes.fit_design_matrix(records)
+    design = fit_design_matrix(records)
     matrix = design.matrix(records)
 
     prior_fit = _fit_prior(records, matrix, np.ones(records.n_classes))
@@ -151,11 +152,13 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     return bayes.fit_bayes(Posterior(design, prior_fit), records)
 
 
-def _fit_prior(records: KnownRecords, matrix: bayes.Sparse, class_weights: Floats) -> PriorFit:
+def _fit_prior(records: KnownRecords, matrix: Sparse, class_weights: Floats) -> PriorFit:
     scores = _scores(records, class_weights)
     likelihood = records.at_label(scores)
     prior = bayes.fit_prior(matrix, likelihood, records.value_of)
-    calibration = calibration_of(scores, softmax(prior.logits(matrix)), records.labels, matrix)
+    calibration = calibration_of(
+        scores, softmax(prior.logits(matrix @ prior.weights)), records.labels, matrix
+    )
     return PriorFit(class_weights, prior, bayes.fit_tilt(scores, likelihood), calibration)
 
 
@@ -172,4 +175,5 @@ ATTACK = Attack(
     fit=fit,
     needs={Capability.LABELS, Capability.SCORES},
     learns=True,
+    fit_seconds=bayes.fit_seconds,
 )

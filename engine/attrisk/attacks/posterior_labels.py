@@ -19,6 +19,7 @@ from attrisk.attacks.shared import (
     Role,
     bayes,
 )
+from attrisk.attacks.shared.design_matrix import DesignMatrix, fit_design_matrix
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,13 @@ class PosteriorLabels:
 
     meaning: Floats
     """P(y, given that the model says y'), as [y', y]."""
-    design: bayes.DesignMatrix
+    design: DesignMatrix
     prior: bayes.Prior
     tilt: bayes.Tilt
 
     def __call__(self, records: KnownRecords) -> Floats:
         scores = _scores(records, self.meaning)
-        prior = self.prior.logits(self.design.matrix(records)) + self.tilt.logits(scores)
+        prior = self.prior.logits(self.design.product(records, self.prior.weights)) + self.tilt.logits(scores)
         return prior + np.log(records.at_label(scores))
 
 
@@ -48,7 +49,7 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     meaning = normalised(normalised(joint) + bayes.FLOOR)
 
     records = bayes.affordable(records, auxiliary.seed)
-    design, scores = bayes.fit_design_matrix(records), _scores(records, meaning)
+    design, scores = fit_design_matrix(records), _scores(records, meaning)
     likelihood = records.at_label(scores)
     prior = bayes.fit_prior(design.matrix(records), likelihood, records.value_of)
     return bayes.fit_bayes(
@@ -71,4 +72,5 @@ ATTACK = Attack(
     fit=fit,
     needs={Capability.LABELS, Capability.CONFUSION},
     learns=True,
+    fit_seconds=bayes.fit_seconds,
 )

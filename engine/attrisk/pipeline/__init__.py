@@ -14,9 +14,11 @@ Each stage has a file in this package, and returns its result:
 
 For stage 2, `subjects` decides what each model is attacked on, and `finding_plan` plans each of those.
 Stages 3 to 8 are work units that commit: `graph` wires them together, and `units` has their two shapes.
-`context` and `record_view` read the records for them, and `forecast` estimates a plan's cost.
+`context` and `record_view` read the records for them, and `forecast` and `attack_costs` estimate a plan's
+cost.
 """
 
+import time
 from datetime import UTC, datetime
 
 from attrisk.locations import Location
@@ -96,5 +98,7 @@ def run_audit(
 def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:
     """Load and plan an audit, and estimate what running it would take. Nothing is written."""
     check_attacks(spec)
+    started = time.monotonic()
     with stall_limit():
-        return estimate_costs(plan_audit(load_inputs(spec, InMemory(), progress), spec.shard_rows))
+        plan = plan_audit(load_inputs(spec, InMemory(), progress), spec.shard_rows)
+    return estimate_costs(plan, time.monotonic() - started)

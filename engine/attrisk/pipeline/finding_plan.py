@@ -22,6 +22,7 @@ from attrisk.targets.target import Target
 _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
 _MOST_INTERSECTIONS = 15
 _MOST_SAMPLED_ANSWERS = 1 << 23  # records x candidates x classes held at once
+_MOST_SAMPLED_CELLS = 1 << 27  # records x columns held at once
 _EVALUATION_RECORDS = 50_000
 _LINKED = "(linked)"  # tells a scenario that moves some columns from the spec's own that only hides them
 
@@ -176,7 +177,8 @@ def plan_scenario(
 
 
 def _sample_size(inputs: Inputs, target: Target, secret: Secret) -> int:
-    return min(inputs.spec.sample, _MOST_SAMPLED_ANSWERS // (len(secret.value_of) * len(target.classes)))
+    answers, columns = len(secret.value_of) * len(target.classes), len({*target.inputs, *inputs.also_known})
+    return min(inputs.spec.sample, _MOST_SAMPLED_ANSWERS // answers, _MOST_SAMPLED_CELLS // columns)
 
 
 def _columns_behind(inputs: Inputs, names: Iterable[str]) -> set[str]:

@@ -2,15 +2,11 @@
 
 from pydantic import BaseModel
 
-from attrisk.attacks import ATTACKS
-from attrisk.pipeline.finding_plan import ScenarioPlan
+from attrisk.pipeline.attack_costs import attack_seconds
 from attrisk.pipeline.plan import AuditPlan
 from attrisk.report.text import count, plain_table, wrapped
 
-# For one attack on one record, on one core, with Adult's ten columns.
-_SECONDS_TO_LEARN = 25e-6
-_SECONDS_TO_PREDICT = 0.6e-6
-_SECONDS_TO_GUESS = 0.12e-6
+_REPORT_SECONDS = 1.0
 _BYTES_OF_A_GUESS = 4
 
 
@@ -61,11 +57,12 @@ class Forecast(BaseModel):
         return "\n".join([plain_table(heads, rows), "", legend, total, *warnings])
 
 
-def estimate_costs(plan: AuditPlan) -> Forecast:
-    """Estimate each scenario's queries, and the whole audit's time and disk."""
+def estimate_costs(plan: AuditPlan, planning_seconds: float) -> Forecast:
+    """Estimate each scenario's queries, and the whole audit's time and disk. A run plans again first."""
     inputs, spec = plan.inputs, plan.inputs.spec
     records = sum(inputs.table.sizes.values())
     guesses = sum(len(one.attacks) for planned in plan.findings for one in planned.scenarios) * records
+    querying = sum(queries.seconds for queries in plan.queries)
     sweep = (
         f"`sweep` adds a scenario for each column hidden, of at most {spec.queries.budget:,} queries each."
     )
@@ -74,7 +71,7 @@ def estimate_costs(plan: AuditPlan) -> Forecast:
         scenarios=tuple(
             ScenarioForecast.model_validate(queries, from_attributes=True) for queries in plan.queries
         ),
-        seconds=sum(queries.seconds for queries in plan.queries) + _attack_seconds(plan),
+        seconds=planning_seconds + querying + attack_seconds(plan) + _REPORT_SECONDS,
         disk_bytes=sum(queries.disk_bytes for queries in plan.queries) + guesses * _BYTES_OF_A_GUESS,
         warnings=(*plan.warnings, sweep) if spec.sweep else plan.warnings,
     )
@@ -83,23 +80,7 @@ def estimate_costs(plan: AuditPlan) -> Forecast:
 def parallel_seconds(plan: AuditPlan) -> float:
     """Estimate how long the work that Ray could share out would take in process."""
     local = [queries for queries in plan.queries if not plan.inputs.targets[queries.model].is_remote]
-    return sum(queries.seconds for queries in local) + _attack_seconds(plan)
-
-
-def guessing_seconds(scenario: ScenarioPlan) -> float:
-    """Estimate how long all of a scenario's attacks take to guess one record."""
-    return sum(_SECONDS_TO_GUESS + ATTACKS[name].learns * _SECONDS_TO_PREDICT for name in scenario.attacks)
-
-
-def _attack_seconds(plan: AuditPlan) -> float:
-    sizes = plan.inputs.table.sizes
-    sampled, records = min(sizes["train"], plan.inputs.spec.sample), sum(sizes.values())
-
-    def seconds(scenario: ScenarioPlan) -> float:
-        learners = sum(ATTACKS[name].learns for name in scenario.attacks)
-        return learners * sampled * _SECONDS_TO_LEARN + records * guessing_seconds(scenario)
-
-    return sum(seconds(scenario) for planned in plan.findings for scenario in planned.scenarios)
+    return sum(queries.seconds for queries in local) + attack_seconds(plan)
 
 
 def _duration(seconds: float) -> str:

@@ -12,9 +12,9 @@ from attrisk.attacks.shared.fit_and_guess import FittedAttack
 from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
 from attrisk.locations import Location
+from attrisk.pipeline.attack_costs import guessing_seconds
 from attrisk.pipeline.context import AttackContext, LogReader, ShardUnit, columns_to_read
 from attrisk.pipeline.fit import Fit, fitted_attacks
-from attrisk.pipeline.forecast import guessing_seconds
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.pipeline.units import RunContext
 from attrisk.runtime.graph import THREADS, Node, in_threads
@@ -85,7 +85,7 @@ async def guess_scenario(context: AttackContext, fits: Mapping[str, Fit], key: s
         run.attacking.advance()
 
     work = ((unit.shard, replace(unit, lowest_risk=guessed.ranking.floor)) for unit in pending)
-    runs = run.table.runs(work, shared.view.names, guessing_seconds(context.scenario))
+    runs = run.table.runs(work, shared.view.names, guessing_seconds(context.planned, context.scenario))
     await run.over_shards("guess", run.for_shards(lambda: shared), guess_shard, runs, accept, commit)
     return guessed
 

@@ -4,7 +4,7 @@ The changes are coarser answers, more and more hidden columns (the sweep), and f
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -57,16 +57,12 @@ def plan_reruns(
         given = fits[attack].key, change, context.planned.evaluation_size
         return Checkpointed(context.run, "rerun", name, given, narrowed, work)
 
-    counted = counted_as_exposure(spec.policy)
     what_ifs = {
         change: {
-            name: unit(name, change, functools.partial(_guess_coarsely, name, decimals))
-            for name in counted
-            if _is_affected(name)
-            and not ATTACKS[name].obstacle(has_scores=decimals is not None, is_input=True)
+            name: unit(name, change, functools.partial(_guess_coarsely, name, _DECIMALS[change]))
+            for name in names
         }
-        for change, decimals in _DECIMALS.items()
-        if set(counted) <= set(fits)  # with an attack left out, a change would seem to help more than it does
+        for change, names in what_if_attacks(counted_as_exposure(spec.policy), fits).items()
     }
     curve = {
         size: unit(WITHOUT_MODEL, f"{size:,} examples", functools.partial(_guess_from_few, size))
@@ -74,6 +70,22 @@ def plan_reruns(
         if WITHOUT_MODEL in fits
     }
     return Reruns(what_ifs, _hiding_units(context, reusable(fits), narrowed), curve)
+
+
+def what_if_attacks(counted: Sequence[str], attacks: Collection[str]) -> dict[str, list[str]]:
+    """Name the attacks to fit again for each coarser answer, among those that are `counted` as exposure."""
+    # With an attack left out, a change would seem to help more than it does.
+    if not set(counted) <= set(attacks):
+        return {}
+    affected = [name for name in counted if _is_affected(name)]
+    return {
+        change: [
+            name
+            for name in affected
+            if not ATTACKS[name].obstacle(has_scores=decimals is not None, is_input=True)
+        ]
+        for change, decimals in _DECIMALS.items()
+    }
 
 
 async def what_ifs_of(reruns: Reruns, counted: Sequence[str], sample: Outcomes) -> dict[str, Rerun]:

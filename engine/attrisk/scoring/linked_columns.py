@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from attrisk import limits, seeds
 from attrisk.arrays import Floats, Ints, normalised
 from attrisk.attacks.shared import AttackModel, AuxiliaryKnowledge, KnownRecords, above_usual
-from attrisk.attacks.shared.boosting import fit_supervised
+from attrisk.attacks.shared.supervised import fit_supervised
 from attrisk.scoring.giveaway_columns import GIVES_AWAY, LEAST_CHI_SQUARE
 from attrisk.scoring.metrics import mcc, mcc_of_each_value, proportion
 from attrisk.scoring.outcomes import confusion, count_cells
@@ -92,7 +92,7 @@ class StandInSearch:
         learning, testing = _dropping(self.learning, removed), _dropping(self.testing, removed)
         with threadpool_limits(1):
             models = [
-                fit_supervised(learning, auxiliary, evidence=None),
+                fit_supervised(learning, auxiliary),
                 *_best_pair(learning, self.learnt_truth),
             ]
         return max(((model, self._strength(model, testing)) for model in models), key=lambda pair: pair[1])

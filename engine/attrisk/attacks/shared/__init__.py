@@ -121,6 +121,8 @@ class KnownRecords:
         return joined
 
     def take(self, which: Ints) -> "KnownRecords":
+        if np.array_equal(which, np.arange(len(self))):
+            return self
         return replace(
             self,
             attributes=tuple(replace(known, values=known.values[which]) for known in self.attributes),
@@ -154,6 +156,17 @@ class AttackModel(Protocol):
         """Say how strongly each (record, value) is favoured. The highest is the guess."""
 
 
+@dataclass(frozen=True)
+class Shape:
+    """The size of what an attack model is fitted on."""
+
+    records: int
+    columns: int
+    values: int
+    answers: int
+    """Candidates times classes."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attack:
     """An attack's declaration. All that the rest of attrisk knows about an attack is here."""
@@ -169,6 +182,10 @@ class Attack:
     """The attack is given these too, where the model has them."""
     learns: bool = False
     """Whether `fit` looks at the records. If not, it is given none."""
+    fit_seconds: Callable[[Shape], float] = lambda shape: (
+        1e-6 * shape.records * (shape.columns + shape.values)
+    )
+    """If it learns, about how long one fit takes on one core, for `attrisk plan`."""
     reuse: Reuse = Reuse.NOTHING
     builds_attack_set: bool = False
     """Whether it trains on the Case 1 records. Its attack model is then an `AttackSetModel`."""

@@ -1,15 +1,19 @@
 """Bayes' rule for both posterior attacks, with a prior that is fitted without any true sensitive value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from attrisk.arrays import Array, Floats, Ints, mean_last, normalised, softmax, sum_last
-from attrisk.attacks.shared import Attribute, KnownRecords, above_usual
-from attrisk.attacks.shared.encoding import FrequentLevels, frequent_levels
+from attrisk.arrays import Floats, Ints, mean_last, normalised, softmax, sum_last
+from attrisk.attacks.shared import KnownRecords, Shape, above_usual
+from attrisk.attacks.shared.design_matrix import (
+    Sparse,
+    centres_and_variances,
+    exponentiated,
+    for_search,
+    minimised,
+)
 from attrisk.seeds import subsample
 
 Logits = Callable[[KnownRecords], Floats]
@@ -19,14 +23,9 @@ PENALTY = 20.0
 INTERCEPT_PENALTY = 2.0
 ITERATIONS = 40
 MOST_CELLS = 8_000_000  # records, times the numbers that the fit reads about each
+MOST_AVERAGED = 800_000  # records times answers
 
 TILT_STRENGTH = 0.2
-
-Sparse: TypeAlias = Any
-
-MOST_LEVELS = 2_000
-FURTHEST = 4.0  # standard deviations: an outlier must not decide its own prior
-LARGEST = 1e100  # its square is still finite
 
 FLOOR = 0.005  # added to every score, so that no single answer is taken as proof
 
@@ -45,7 +44,13 @@ class Bayes:
 
 def fit_bayes(logits: Logits, records: KnownRecords) -> Bayes:
     """Measure each value's mean posterior on the records, and return the attack model."""
-    return Bayes(logits, _posterior(logits, records).mean(axis=0))
+    some = records.take(_for_averages(len(records), len(records.value_of) * records.n_classes))
+    return Bayes(logits, _posterior(logits, some).mean(axis=0))
+
+
+def _for_averages(records: int, answers: int) -> Ints:
+    """Pick the records for an average over so many answers each: all, or a few thousand if that is costly."""
+    return subsample(np.arange(records), max(MOST_AVERAGED // answers, 5_000), 0)
 
 
 def _posterior(logits: Logits, records: KnownRecords) -> Floats:
@@ -64,54 +69,73 @@ class Prior:
     log_likelihood: float
     """Of the labels that it was fitted to."""
 
-    def logits(self, matrix: Sparse, trust: float = 1.0) -> Floats:
-        """Compute the prior's (record, candidate) logits. With no trust, all values are equally likely."""
-        fitted: Floats = (matrix @ self.weights).take(self.value_of, axis=1) + self.intercepts
-        return trust * fitted + _evenly(self.value_of)
+    def logits(self, products: Floats, trust: float = 1.0) -> Floats:
+        """Compute the (record, candidate) logits from the records' features times `weights`.
+
+        With no trust, all values are equally likely.
+        """
+        return trust * (products.take(self.value_of, axis=1) + self.intercepts) + _evenly(self.value_of)
 
 
 def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
-    """Maximise sum_i log sum_s pi(s | x_i) * likelihood[i, s], less an L2 penalty."""
-    from scipy.optimize import minimize
+    """Maximise sum_i log sum_s pi(s | x_i) * likelihood[i, s], less an L2 penalty.
 
-    membership = np.eye(value_of.max() + 1)[value_of]
+    Single precision will do for the search, and halves its time.
+    """
+    membership = np.eye(value_of.max() + 1, dtype=np.float32)[value_of]
+    is_one_to_one = np.array_equal(value_of, np.arange(len(value_of)))
     shape = (matrix.shape[1], membership.shape[1])
     size = shape[0] * shape[1]
-    means = matrix.mean(axis=0)  # features are centred, so that the intercepts alone carry the overall shares
+    # Features are centred, so that the intercepts alone carry the overall shares.
+    means, variances = centres_and_variances(matrix)
     penalty = np.append(np.full(size, PENALTY), np.full(len(value_of), INTERCEPT_PENALTY))
-
-    # Steps are scaled by a rough curvature, which makes rare and common features converge alike.
     information = np.mean((normalised(likelihood) * len(value_of) - 1) ** 2) * len(likelihood)
-    variances = np.maximum(matrix.multiply(matrix).mean(axis=0) - means**2, 0)
     spread = np.append(np.repeat(variances / shape[1], shape[1]), np.full(len(value_of), 1 / len(value_of)))
-    scale = (penalty + information * spread) ** -0.5
+    matrix, likelihood = for_search(matrix, shape[1]), likelihood.astype(np.float32)
+    ones = np.ones(len(value_of), np.float32)
 
     def prior_at(point: Floats, log_likelihood: float = 0.0) -> Prior:
         weights = point[:size].reshape(shape)
         return Prior(weights, point[size:] - (means @ weights)[value_of], value_of, log_likelihood)
 
-    def loss(scaled: Floats) -> tuple[float, Floats]:
-        point = scaled * scale
-        shares = softmax(prior_at(point).logits(matrix))
-        joint = shares * likelihood
-        evidence = sum_last(joint)
-        surplus = shares - joint / evidence[:, None]
-        overall = np.ones(len(surplus)) @ surplus
-        slopes = matrix.T @ (surplus @ membership) - np.outer(means, overall @ membership)
-        slope = np.append(slopes, overall) + penalty * point
-        return penalty @ point**2 / 2 - np.log(evidence).sum(), slope * scale
+    def loss(point: Floats) -> tuple[float, Floats]:
+        prior = prior_at(point)
+        weights = prior.weights.copy()
+        if is_one_to_one:
+            weights[0] += prior.intercepts  # the first feature is constant
+        logits = matrix @ weights.astype(np.float32)
+        if not is_one_to_one:
+            logits = logits.take(value_of, axis=1) + (prior.intercepts + _evenly(value_of)).astype(np.float32)
+        odds, totals = exponentiated(logits)
+        joint = np.multiply(odds, likelihood, out=logits)
+        evidence = joint @ ones
+        odds *= (1 / totals)[:, None]
+        joint *= (1 / evidence)[:, None]
+        surplus = np.subtract(odds, joint, out=odds)
+        slopes = matrix.T @ (surplus if is_one_to_one else surplus @ membership)
+        overall = slopes[0] if is_one_to_one else surplus.sum(axis=0, dtype=float)
+        return np.log(totals / evidence).sum(dtype=float), np.append(
+            slopes - np.outer(means, slopes[0]), overall
+        )
 
-    options = {"maxiter": ITERATIONS, "gtol": 0.02}
-    with threadpool_limits(1):  # scipy's own BLAS may have been loaded only just now
-        best = minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
-    point = best.x * scale
-    return prior_at(point, float(penalty @ point**2 / 2 - best.fun))
+    point, least = minimised(loss, penalty, information * spread, ITERATIONS)
+    return prior_at(point, -least)
 
 
 def affordable(records: KnownRecords, seed: int) -> KnownRecords:
     """Keep all the records, or a seeded sample if they have very many columns, candidates or classes."""
-    cells = len(records.attributes) + 2 * len(records.value_of) * records.n_classes
-    return records.take(subsample(np.arange(len(records)), max(MOST_CELLS // cells, 2_000), seed))
+    most = _most_records(len(records.attributes), len(records.value_of) * records.n_classes)
+    return records.take(subsample(np.arange(len(records)), most, seed))
+
+
+def _most_records(columns: int, answers: int) -> int:
+    return max(MOST_CELLS // (columns + 2 * answers), 2_000)
+
+
+def fit_seconds(shape: Shape) -> float:
+    """Estimate how long a posterior attack takes to fit on one core."""
+    records = min(shape.records, _most_records(shape.columns, shape.answers))
+    return 0.01 + records * (1.5e-6 + 7e-8 * shape.columns + 1.7e-7 * shape.answers)
 
 
 def _evenly(value_of: Ints) -> Floats:
@@ -142,6 +166,8 @@ class Tilt:
 
 def fit_tilt(scores: Floats, likelihood: Floats) -> Tilt:
     """Estimate each candidate's effect on each class, and scale it by how much the model uses the secret."""
+    some = _for_averages(len(scores), scores[0].size)
+    scores, likelihood = scores[some], likelihood[some]
     logs = np.log(scores)
     mean_logs = _mean_log_probability(logs)
     effects = logs - mean_logs[:, None, :]
@@ -163,62 +189,3 @@ def fit_tilt(scores: Floats, likelihood: Floats) -> Tilt:
 def _mean_log_probability(logs: Floats) -> Floats:
     """Average the log-probabilities over the candidates, giving (record, class)."""
     return mean_last(logs.swapaxes(1, 2))
-
-
-@dataclass(frozen=True)
-class Scale:
-    """How one numeric attribute is standardised."""
-
-    mean: float
-    deviation: float
-    has_missing: bool
-
-
-@dataclass(frozen=True)
-class DesignMatrix:
-    """Encodes the known attributes for a linear model: one-hot categories and standardised numbers.
-
-    The first feature is constant, and the attributes follow in order.
-    """
-
-    codings: tuple[FrequentLevels | Scale, ...]
-
-    def matrix(self, records: KnownRecords) -> Sparse:
-        from scipy.sparse import csr_array
-
-        blocks = list(self._blocks(records))
-        places = np.empty((len(blocks), len(records)), np.int32)
-        entries = np.empty(places.shape)
-        start = 0
-        for index, (width, place, entry) in enumerate(blocks):
-            places[index], entries[index] = start + place, entry
-            start += width
-        bounds = np.arange(len(records) + 1) * len(blocks)
-        return csr_array((entries.T.ravel(), places.T.ravel(), bounds), shape=(len(records), start))
-
-    def _blocks(self, records: KnownRecords) -> Iterator[tuple[int, Array | int, Array | int]]:
-        """Yield each run of features in which a record has one entry: its width, the place, and the entry."""
-        yield 1, 0, 1
-        for attribute, coding in zip(records.attributes, self.codings, strict=True):
-            if isinstance(coding, FrequentLevels):
-                yield len(coding), coding.levels(attribute.values), 1
-                continue
-            missing = np.isnan(attribute.values)
-            standard = (attribute.values.clip(-LARGEST, LARGEST) - coding.mean) / coding.deviation
-            yield 1, 0, np.where(missing, 0, standard.clip(-FURTHEST, FURTHEST))
-            if coding.has_missing:
-                yield 1, 0, missing
-
-
-def fit_design_matrix(records: KnownRecords) -> DesignMatrix:
-    """Learn each attribute's frequent levels, or its mean and deviation."""
-    return DesignMatrix(tuple(map(_coding, records.attributes)))
-
-
-def _coding(attribute: Attribute) -> FrequentLevels | Scale:
-    if attribute.levels is not None:
-        return frequent_levels(attribute.values, MOST_LEVELS)
-    finite = attribute.values[np.abs(attribute.values) < LARGEST]
-    if not len(finite):
-        return Scale(0, np.inf, False)
-    return Scale(float(finite.mean()), float(finite.std()) or np.inf, bool(np.isnan(attribute.values).any()))

@@ -155,11 +155,16 @@ class Bins:
         return len(self.edges) + 2
 
     def levels(self, values: Array) -> Ints:
-        levels = np.zeros(len(values), int)
+        levels = np.zeros(len(values), np.uint8)
         for edge in self.edges:
             levels += values > edge
         levels[np.isnan(values)] = len(self) - 1
-        return levels
+        return levels.astype(np.intp)
+
+
+def quantile_bins(values: Array, bins: int) -> Bins:
+    present = np.sort(values[~np.isnan(values)]).astype(float)
+    return Bins(np.unique(present[np.arange(1, bins) * len(present) // bins]) if len(present) else present)
 
 
 @dataclass(frozen=True)
@@ -209,8 +214,7 @@ def find_interactions(records: KnownRecords, values: Ints) -> tuple[Interaction,
 def _levels(attribute: Attribute) -> FrequentLevels | Bins:
     if attribute.levels is not None:
         return frequent_levels(attribute.values, MOST_INTERACTING_LEVELS)
-    present = np.sort(attribute.values[~np.isnan(attribute.values)]).astype(float)
-    return Bins(np.unique(present[np.arange(1, BINS) * len(present) // BINS]) if len(present) else present)
+    return quantile_bins(attribute.values, BINS)
 
 
 def _interaction_strength(counts: Ints) -> float:

@@ -4,16 +4,17 @@ Trees learn such a sum slowly. A linear target model hands it to informed ready-
 imputation would fall short, and a pattern in the population would pass for something that the model added.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from attrisk import seeds
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks.shared import Attribute, KnownRecords
-from attrisk.attacks.shared.bayes import DesignMatrix, Sparse, fit_design_matrix
+from attrisk.attacks.shared.design_matrix import DesignMatrix, Sparse, fit_design_matrix, with_label
 
 MOST_RECORDS = 20_000
+MOST_LINEAR_CELLS = 30_000_000  # records times columns
 MOST_SCORES = 4  # one for each of the commonest values
 DAMPING = 2.0
 ITERATIONS = 30
@@ -30,7 +31,7 @@ class LinearScores:
     """Of (feature, score)."""
 
     def __call__(self, records: KnownRecords) -> Floats:
-        return np.asarray(self.design.matrix(_with_label(records)) @ self.weights)
+        return self.design.product(with_label(records), self.weights)
 
 
 def fit_linear_scores(records: KnownRecords, values: Ints) -> tuple[LinearScores, Floats] | None:
@@ -40,9 +41,9 @@ def fit_linear_scores(records: KnownRecords, values: Ints) -> tuple[LinearScores
     """
     if len(records.attributes) < 3:
         return None
-    step = -(-len(records) // MOST_RECORDS)
+    step = -(-len(records) // min(MOST_RECORDS, MOST_LINEAR_CELLS // len(records.attributes)))
     places = np.arange(0, len(records), step)
-    sample, counts = _with_label(records.take(places)), np.bincount(values[places])
+    sample, counts = with_label(records.take(places)), np.bincount(values[places])
     commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts) - 1, MOST_SCORES)]
     half = seeds.uniform(0, "linear", places if sample.people is None else sample.people) < 0.5
     if not len(commonest) or half.all() or not half.any():
@@ -55,15 +56,9 @@ def fit_linear_scores(records: KnownRecords, values: Ints) -> tuple[LinearScores
     if not _beats_single_columns(sample, targets, unseen):
         return None
     fitted = LinearScores(design, (first + second) / 2)
-    scores = fitted(records)
+    scores = fitted(records) if step > 1 else unseen
     scores[places] = unseen
     return fitted, scores
-
-
-def _with_label(records: KnownRecords) -> KnownRecords:
-    return replace(
-        records, attributes=(*records.attributes, Attribute("", records.n_classes, records.labels))
-    )
 
 
 def _ridge(matrix: Sparse, targets: Floats) -> Floats:
