@@ -18,6 +18,18 @@ from typing import NoReturn
 _SECRETS = re.compile(r"""([\w/][?#;])[^\s'"=]*=[^\s'"]*|(\.\w+[?#])[^\s'"]+|([\w.-]:)[^\s'"/@]+(?=@)""")
 
 _ECHO_SECONDS = 1.0  # Ctrl-C reaches a command twice: from the terminal, and from its supervisor
+# Storage libraries raise a plain `OSError`, and tell what went wrong only in its message.
+_PASSING = re.compile(
+    r"(?:HTTP status |status code\D{1,40})(?P<status>408|429|50[0234])\b"
+    r"|AWS Error (?P<code>SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT"
+    r"|NETWORK_CONNECTION(?!.*curlCode: (?:1|3|60|77),))"  # but for a malformed address or a bad certificate
+    r"|error sending request|response body error"  # deltalake
+)
+_REFUSAL = re.compile(
+    r"AWS Error (ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET)"
+)
+
+S3_ADVICE = "Check the bucket's name, the credentials, and AWS_REGION or AWS_ENDPOINT_URL."
 
 
 class ExitStatus(IntEnum):
@@ -55,6 +67,42 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+def passing_fault(error: BaseException | None) -> str | None:
+    """Name the fault behind an error if it may pass by itself: a busy server, a timeout or a lost connection.
+
+    The name holds none of the error's free text.
+    """
+    while error is not None:
+        if isinstance(error, TimeoutError):
+            return "timed out"
+        if isinstance(error, ConnectionResetError | ConnectionAbortedError):
+            return "connection lost"
+        if isinstance(error, OSError) and (found := _PASSING.search(str(error))):
+            return f"HTTP status {found['status']}" if found["status"] else found["code"] or "connection lost"
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def out_of_reach(what: object, fault: str) -> RunError:
+    """Make the error for a passing fault. Its status tells a scheduler to try again."""
+    return RunError(
+        f"{what} is out of reach for now ({fault}).\n"
+        "Try again: the same command resumes. If it lasts, check the address and the network."
+    )
+
+
+def raise_if_passing(error: BaseException, what: object) -> None:
+    """Raise `RunError` if a failure to reach `what` may pass. Call it before blaming the input."""
+    if fault := passing_fault(error):
+        raise out_of_reach(what, fault) from None
+
+
+def refusal_of(error: OSError, what: object) -> InputError | None:
+    """Make the error for a refusal by object storage, which will last; None for any other failure."""
+    found = _REFUSAL.search(str(error))
+    return InputError(f"{what} was refused ({found[1]}).\n{S3_ADVICE}") if found else None
+
+
 def is_debugging() -> bool:
     """Tell whether the user has asked for libraries' own errors, which may show records' values."""
     return bool(os.environ.get("ATTRISK_DEBUG"))
@@ -74,6 +122,10 @@ def explained(error: Exception) -> AttriskError:
     if isinstance(error, AttriskError):
         return error
     if isinstance(error, OSError):
+        if fault := passing_fault(error):
+            return out_of_reach("The storage", fault)
+        if refusal := refusal_of(error, "A request to S3"):
+            return refusal
         cause = "The disk is full. Free some space" if is_disk_full(error) else f"{error}. Mend that"
         return RunError(f"{cause}, and the same command resumes.")
     if is_debugging():

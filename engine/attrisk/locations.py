@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from pyarrow import fs
 
-from attrisk.errors import InputError
+from attrisk.errors import S3_ADVICE, InputError, passing_fault, refusal_of
 
 DRAFT_SUFFIX = ".draft"
 """Ends the name of a hidden file or folder that is not yet whole."""
@@ -18,8 +19,7 @@ DRAFT_SUFFIX = ".draft"
 PROBE_NAME = "_probe"
 """The folder through which a cluster's nodes show that they share a location. A kill can leave it behind."""
 
-_S3_ADVICE = "Check the bucket's name, the credentials, and AWS_REGION or AWS_ENDPOINT_URL."
-_REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH", "NO_SUCH_BUCKET")
+_TRUE_REGION = re.compile(r"the bucket is located in '([\w-]+)'")  # in pyarrow's error
 
 
 def _remote(scheme: str, bucket: str) -> Any:
@@ -37,14 +37,33 @@ def _s3(bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
     try:
         # Built by hand because `from_uri` asks AWS for the bucket's region even when the store is elsewhere.
         region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-        return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+        store = fs.S3FileSystem(endpoint_override=endpoint, region=region)
+        other = _other_region(store, bucket)
+        return fs.S3FileSystem(endpoint_override=endpoint, region=other) if other else store
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach s3://{bucket}: {error}\n{_S3_ADVICE}") from error
+        if passing_fault(error):
+            raise
+        raise InputError(f"Cannot reach s3://{bucket}: {error}\n{S3_ADVICE}") from error
+
+
+def _other_region(store: Any, bucket: str) -> str | None:
+    """Ask the store whether the bucket lies elsewhere: `AWS_REGION` often names the machine's region."""
+    try:
+        store.get_file_info(bucket)
+    except OSError as error:
+        if found := _TRUE_REGION.search(str(error)):
+            return found[1]
+        if passing_fault(error):  # a policy may refuse this question, and still allow the files
+            raise
+    return None
 
 
 @dataclass(frozen=True)
 class Location:
-    """An absolute path or an `s3://` address. It holds no credentials, so it may travel to workers."""
+    """An absolute path or an `s3://` address. It holds no credentials, so it may travel to workers.
+
+    A fault that may pass stays an `OSError`, so that callers can wait it out or hand the work on.
+    """
 
     uri: str
 
@@ -52,7 +71,7 @@ class Location:
     def of(cls, given: str | os.PathLike[str]) -> "Location":
         text = os.fspath(given)
         if "://" not in text:
-            return cls(str(Path(text).expanduser().resolve()))
+            return cls(Path(text).expanduser().resolve().as_posix())
         bucket = text.partition("://")[2].partition("/")[0]
         if not bucket or "@" in bucket:
             raise InputError("Write an address as s3://bucket/name. Credentials come from the environment.")
@@ -122,16 +141,19 @@ class Location:
             return bytes(file.read())
 
     def write_bytes(self, content: bytes) -> None:
-        """Replace the file in one step, so that a reader sees the old content or the new."""
-        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}{DRAFT_SUFFIX}" if self.is_local else self
+        """Replace the file in one step, so that a reader sees the old content or the new.
+
+        S3 needs the draft too: pyarrow cannot abandon an upload, and stores whatever it has when interrupted.
+        """
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}{DRAFT_SUFFIX}"
         try:
             with draft.create() as file:
                 file.write(content)
-            if draft != self:
-                draft.move_to(self)
-        finally:
-            if draft != self:
+            draft.move_to(self)
+        except BaseException:
+            with contextlib.suppress(OSError, InputError):
                 draft.remove()
+            raise
 
     def make_folder(self) -> None:
         """Make the folder and its missing parents, open to their owner alone. Object storage needs none."""
@@ -156,6 +178,6 @@ class Location:
         try:
             return self.filesystem.get_file_info(what)
         except OSError as error:
-            if self.is_local or not (refusal := next((one for one in _REFUSALS if one in str(error)), None)):
-                raise
-            raise InputError(f"{self} was refused ({refusal}).\n{_S3_ADVICE}") from error
+            if refusal := refusal_of(error, self):
+                raise refusal from error
+            raise

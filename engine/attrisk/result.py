@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from attrisk.errors import InputError
+from attrisk.errors import InputError, raise_if_passing
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Finding, Summary
 from attrisk.locations import Location
@@ -93,7 +93,8 @@ class Result:
             return pq.read_table(
                 stored.path, filesystem=stored.filesystem, page_checksum_verification=True
             ).to_pandas()
-        except (OSError, pa.ArrowException):
+        except (OSError, pa.ArrowException) as error:
+            raise_if_passing(error, stored)
             raise InputError(
                 f"{stored} is missing or damaged. Run the audit again into {self._folder}."
             ) from None

@@ -1,6 +1,9 @@
-"""A real S3 server and a real Ray cluster, both on loopback."""
+"""A real S3 server, a real Ray cluster, and a gateway that fails in front of either. All are on loopback."""
 
 import contextlib
+import functools
+import http.client
+import http.server
 import json
 import os
 import secrets
@@ -9,6 +12,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -74,6 +78,8 @@ def seaweedfs():
         patch.setenv("AWS_ACCESS_KEY_ID", "tests")
         patch.setenv("AWS_SECRET_ACCESS_KEY", key)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        # For its first 15 seconds the server holds writes back, which is longer than pyarrow waits.
+        patch.setattr(fs, "S3FileSystem", functools.partial(fs.S3FileSystem, request_timeout=30))
         server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             wait_for(lambda: _made_bucket(server, endpoint), pause=0.5)
@@ -92,8 +98,53 @@ def _made_bucket(server, endpoint):
     return False
 
 
+HANG, DROP = "hang", "drop"
+
+
+class _Relay(http.server.BaseHTTPRequestHandler):
+    def relay(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        fault = self.server.fault(self, self._forward) or self._forward()
+        self.close_connection = True
+        if fault == HANG:
+            self.rfile.read()  # until the client gives up
+        elif fault != DROP:
+            status, headers, body = (fault, {}, b"") if isinstance(fault, int) else fault
+            self.send_response_only(status)
+            for name, value in {"Content-Length": len(body), **headers, "Connection": "close"}.items():
+                if name != "Transfer-Encoding":
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def _forward(self):
+        with contextlib.closing(http.client.HTTPConnection(self.server.behind)) as connection:
+            connection.request(self.command, self.path, self.body, dict(self.headers))
+            answer = connection.getresponse()
+            return answer.status, dict(answer.headers), answer.read()
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+    protocol_version = "HTTP/1.1"
+
+
+@contextlib.contextmanager
+def gateway(url, fault):
+    """Yield the URL of a relay to the server at `url`.
+
+    `fault(request, forward)` returns nothing to let a request through. Otherwise it returns a status, a
+    tuple of status, headers and body, `HANG` or `DROP`.
+    """
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Relay) as server:
+        server.behind, server.fault = url and url.removeprefix("http://"), fault
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 class RayCluster:
-    """A head with no CPU, behind a token. `environment` is what a client of it needs."""
+    """A head with no CPU, behind a token. `client` is the environment that a client of it needs."""
 
     def __init__(self, stack):
         home = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
@@ -109,6 +160,7 @@ class RayCluster:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
+        self.client = {name: one for name, one in self.environment.items() if name != "RAY_AUTH_MODE"}
         ports = free_ports(2)
         self.url = f"http://127.0.0.1:{ports[0]}"
         self._script = stack.enter_context(

@@ -1,26 +1,35 @@
-"""Locations and the run lock, on a disk and on a real S3 server."""
+"""Locations, folders and the run lock, on a disk and on a real S3 server that may fail."""
 
+import contextlib
+import functools
 import operator
+import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from pyarrow import fs
 
 import attrisk
-from attrisk import pipeline
-from attrisk.errors import InputError, RunError
+from attrisk import locations, pipeline
+from attrisk.errors import InputError, RunError, explained
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
+from attrisk.runtime.cluster import require_visible
 from attrisk.store import lock
 from attrisk.store.history import History
 from attrisk.store.lock import LOCK_NAME, locked
+from attrisk.store.run_folder import RunFolder
 from attrisk.workflows.scan.scanner import Scanner
-from tests.pipeline.people import write_spec
-from tests.runtime.servers import seaweedfs
+from tests.pipeline.people import people, write_spec
+from tests.runtime.servers import DROP, HANG, gateway, seaweedfs
+from tests.support import require, run_command
 
 
 @pytest.fixture(scope="module")
@@ -167,3 +176,147 @@ def test_a_scan_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, mo
     with pytest.raises(RunError, match="took over"):
         Scanner(history, take_over, Progress(quiet=True), keep=1).scan([str(write_spec(tmp_path))])
     assert contents(history.location) == winners
+
+
+@pytest.fixture
+def behind(bucket, monkeypatch):
+    """Puts a gateway with a fault in front of the bucket. The client tries each request only once."""
+    real, client = os.environ["AWS_ENDPOINT_URL"], fs.S3FileSystem
+
+    @contextlib.contextmanager
+    def behind(fault):
+        once = {"retry_strategy": fs.AwsStandardS3RetryStrategy(1), "request_timeout": 1}
+        with gateway(real, lambda request, _: fault(request)) as url, monkeypatch.context() as patch:
+            patch.setenv("AWS_ENDPOINT_URL", url)
+            patch.setattr(fs, "S3FileSystem", functools.partial(client, **once))
+            locations._s3.cache_clear()  # a port may come round again
+            yield
+
+    return behind
+
+
+@pytest.fixture(scope="module")
+def stored(bucket, tmp_path_factory):
+    """A spec, its files and its finished run, in the bucket. One of the table's files has no suffix."""
+    disk, top = tmp_path_factory.mktemp("stored"), bucket / "stored"
+    spec = write_spec(disk, data={"train": "table", "label": "y"})
+    (disk / "table").mkdir()
+    people()[:450].to_parquet(disk / "table/first.parquet")
+    people()[450:].to_parquet(disk / "table/second")
+    attrisk.run(spec, disk / "done", executor="local")
+    for name in Location.of(disk).files():
+        if name.count("/") < 2:
+            (top / name).write_bytes((disk / name).read_bytes())
+    return top
+
+
+@pytest.mark.parametrize(
+    "request_for",
+    [
+        *("HEAD audit.yaml", "GET audit.yaml", "HEAD tree.joblib", "GET tree.joblib"),
+        *("HEAD table", "GET first.parquet", "HEAD run", "PUT _lock"),
+    ],
+)
+@pytest.mark.parametrize(("fault", "status"), [(503, 1), (403, 2)])
+def test_a_busy_store_gives_status_1_and_a_refusal_2(stored, behind, capsys, request_for, fault, status):
+    method, name = request_for.split()
+    with behind(lambda request: request.command == method and f"/{name}" in request.path and fault):
+        ended, _, message = run_command(
+            capsys, "run", stored / "audit.yaml", "--out", stored / "run", "--executor", "local"
+        )
+    assert (ended, "out of reach for now" in message) == (status, status == 1), message
+
+
+@pytest.mark.parametrize("fault", [408, 429, 500, 502, 504, DROP, HANG])
+def test_a_file_that_is_out_of_reach_is_not_left_out_of_its_table(stored, behind, capsys, fault):
+    with behind(lambda request: request.requestline.startswith(f"GET /{stored.path}/table/second") and fault):
+        status, _, message = run_command(capsys, "plan", stored / "audit.yaml")
+    assert (status, "second is out of reach" in message) == (1, True), message
+
+
+@pytest.mark.parametrize(("fault", "status"), [(503, 1), (403, 2)])
+def test_results_histories_and_workers_tell_the_same_faults_apart(stored, behind, fault, status):
+    result = attrisk.load((stored / "done").uri)
+    for read in (
+        lambda: attrisk.load(result.folder),
+        lambda: result.metrics,
+        History(stored).is_marked,
+        lambda: require_visible(stored),
+    ):
+        with behind(lambda request: "stored" in request.path and fault), pytest.raises(Exception) as caught:  # noqa: PT011
+            read()
+        assert explained(caught.value).exit_status == status
+
+
+def test_a_bucket_is_found_in_another_region_than_the_machines(stored, behind, monkeypatch):
+    def redirect(request):
+        if "/eu-west-1/s3/" not in request.headers["Authorization"]:
+            return 301, {"x-amz-bucket-region": "eu-west-1"}, b""
+        return None
+
+    monkeypatch.setattr(fs, "resolve_s3_region", lambda _: pytest.fail("this would ask AWS"))
+    with behind(redirect):
+        assert b"tree.joblib" in (stored / "audit.yaml").read_bytes()
+
+
+def test_a_policy_that_allows_only_the_files_is_enough(stored, behind):
+    with behind(lambda request: "stored" not in request.path and 403):
+        assert (stored / "audit.yaml").is_file()
+
+
+@pytest.mark.parametrize("written", [0, 2])
+def test_an_interrupted_write_leaves_the_old_content(folder, monkeypatch, written):
+    create = Location.create
+
+    @contextlib.contextmanager
+    def interrupted(location):
+        with create(location) as file:
+            yield type("Cut", (), {"write": lambda content: file.write(content[:written])})
+            raise KeyboardInterrupt
+
+    folder.make_folder()
+    (folder / "manifest.json").write_bytes(b"old")
+    monkeypatch.setattr(Location, "create", interrupted)
+    for name in ("manifest.json", "summary.json"):
+        with pytest.raises(KeyboardInterrupt):
+            (folder / name).write_bytes(b"new content")
+    assert contents(folder) == {"manifest.json": b"old"}
+
+
+def test_a_folder_of_another_owner_works_if_it_is_writable_and_its_tables_stay_private():
+    require(os.geteuid() == 0, "only root can act as another user")
+    with tempfile.TemporaryDirectory(dir="/tmp") as top:
+        Path(top).chmod(0o755)
+        for name, mode in (("open", 0o777), ("closed", 0o755)):
+            Path(top, name).mkdir()
+            Path(top, name).chmod(mode)
+        os.seteuid(65534)
+        try:
+            with RunFolder(Location.of(top) / "open").claimed() as run:
+                run.write(run / "metrics.parquet", b"")
+                (run / "attempt.parquet").write_bytes(b"")
+                run.commit(run / "attempt.parquet", run / "risk.parquet")
+            with pytest.raises(InputError, match="denied"), RunFolder(Location.of(top) / "closed").claimed():
+                pass
+        finally:
+            os.seteuid(0)
+        assert [file.stat().st_mode & 0o777 for file in Path(top, "open").iterdir()] == [0o600, 0o600]
+
+
+def test_an_audit_runs_in_process_without_fcntl_and_with_files_that_stay_while_open(tmp_path):
+    """As on Windows."""
+    script = """
+import pathlib, sys
+sys.modules["fcntl"] = None
+def unlink(path, missing_ok=False, unlink=pathlib.Path.unlink):
+    if path.name == "_lock" and sys._getframe(1).f_globals["__name__"].startswith("attrisk"):
+        raise PermissionError(13, "in use")
+    unlink(path, missing_ok)
+pathlib.Path.unlink = unlink
+from attrisk.cli.main import main
+main()
+"""
+    arguments = ["run", write_spec(tmp_path), "--out", tmp_path / "run", "--executor", "local"]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert [finding.sensitive for finding in attrisk.load(tmp_path / "run").findings] == ["secret"]

@@ -21,7 +21,7 @@ from attrisk.data.readers.excel import Sheet
 from attrisk.data.readers.frames import open_frame
 from attrisk.data.readers.part import Part
 from attrisk.data.sources import File, is_leftover
-from attrisk.errors import InputError
+from attrisk.errors import AttriskError, InputError
 from attrisk.runtime.executor import Executor
 from attrisk.spec.sections import ReadOptions
 
@@ -132,7 +132,7 @@ class Scanner:
             for file in unit.files:
                 file.check()
             return unit.place, self._scan(unit, None)
-        except (InputError, OSError):
+        except (AttriskError, OSError):
             return unit.place, None
 
     def _scan(self, unit: _Unit, spool: Spool | None) -> Scan:

@@ -1,6 +1,7 @@
 """Join a running Ray cluster, and check that its nodes share the run folder."""
 
 import contextlib
+import os
 import socket
 import uuid
 from collections.abc import Iterator
@@ -9,9 +10,9 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from attrisk.errors import InputError
+from attrisk.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
 from attrisk.locations import PROBE_NAME, Location
-from attrisk.runtime.embedded import connected
+from attrisk.runtime.embedded import _reload_settings, connected, environment
 from attrisk.runtime.executor import in_a_job
 
 PACKAGE = Path(__file__).parent.parent
@@ -23,13 +24,29 @@ PROBE_SECONDS = 120.0
 
 
 @contextlib.contextmanager
+def sending_token() -> Iterator[None]:
+    """Have Ray send the user's token, if there is one. Ray 2.52 does so only with `RAY_AUTH_MODE=token`."""
+    has_token = (
+        os.environ.get("RAY_AUTH_TOKEN")
+        or os.environ.get("RAY_AUTH_TOKEN_PATH")
+        or os.access(os.path.expanduser("~/.ray/auth_token"), os.R_OK)  # noqa: PTH111  # there may be no home
+    )
+    with contextlib.ExitStack() as stack:
+        if has_token and "RAY_AUTH_MODE" not in os.environ and not ray.is_initialized():
+            stack.callback(_reload_settings)
+            stack.enter_context(environment({"RAY_AUTH_MODE": "token"}))
+            _reload_settings()
+        yield
+
+
+@contextlib.contextmanager
 def joined(address: str) -> Iterator[None]:
     """Connect to the cluster whose head is at `host:port`, or with `auto` to the one on this machine."""
     if address != "auto":
         _require_listening(address)
     # A job has brought its code already, and Ray refuses to merge two lists of modules.
     runtime_env = None if in_a_job() else {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
-    with contextlib.ExitStack() as stack:
+    with sending_token(), contextlib.ExitStack() as stack:
         try:
             stack.enter_context(connected(address=address, runtime_env=runtime_env))
         except ray.exceptions.AuthenticationError as error:
@@ -58,6 +75,7 @@ def _require_listening(address: str) -> None:
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
     except OSError as error:
+        raise_if_passing(error, f"The Ray cluster at {address}")
         raise InputError(
             f"No Ray cluster answers at {address} ({error.strerror or error}). Check its host and port."
         ) from error
@@ -95,28 +113,31 @@ def require_visible(storage: Location) -> None:
     """Check that a worker sees the storage, since its node may have joined after the probe."""
     try:
         visible = storage.is_folder()
-    except OSError:
-        visible = False
+    except OSError as error:
+        raise _refusal(storage, "see", error) from None
     if not visible:
         raise _refusal(storage, "see")
 
 
-def _shares(probe: Location, token: bytes, node: str) -> InputError | None:
+def _shares(probe: Location, token: bytes, node: str) -> AttriskError | None:
     verb = "see"
     try:
         if (probe / "driver").read_bytes() == token:
             verb = "write to"
             (probe / node).write_bytes(token)
             return None
-    except (OSError, InputError):
-        pass
+    except (OSError, InputError) as error:
+        return _refusal(probe.parent, verb, error)
     return _refusal(probe.parent, verb)
 
 
-def _refusal(storage: Location, verb: str) -> InputError:
+def _refusal(storage: Location, verb: str, error: Exception | None = None) -> AttriskError:
+    problem = f"The Ray node on {socket.gethostname()} cannot {verb} {storage}"
     fix = (
         "Put the run folder on s3://, or on a path that every node mounts."
         if storage.is_local
         else "Give every node the credentials, and the AWS_REGION or AWS_ENDPOINT_URL, that this one has."
     )
-    return InputError(f"The Ray node on {socket.gethostname()} cannot {verb} {storage}.\n{fix}")
+    if fault := passing_fault(error):
+        return RunError(f"{problem} for now ({fault}). The same command resumes.\nIf it lasts: {fix}")
+    return InputError(f"{problem}.\n{fix}")

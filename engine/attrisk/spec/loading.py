@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from attrisk import limits
-from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.errors import InputError, did_you_mean, listing, raise_if_passing
 from attrisk.locations import Location
 from attrisk.spec.audit import AuditSpec
 
@@ -39,12 +39,13 @@ _SCALARS = {
 def load_spec(path: str | os.PathLike[str]) -> AuditSpec:
     """Load the spec in a YAML file, with its paths made absolute. Its name defaults to the file's."""
     file = Location.of(path)
-    if not file.is_file():
-        raise InputError(f"There is no spec file {os.fspath(path)}. `attrisk init` writes one.")
     try:
+        if not file.is_file():
+            raise InputError(f"There is no spec file {os.fspath(path)}. `attrisk init` writes one.")
         with file.open() as opened:
             content = bytes(opened.read(limits.SPEC_BYTES + 1))
-    except OSError:
+    except OSError as error:
+        raise_if_passing(error, file)
         raise InputError(f"{os.fspath(path)} cannot be read. Check its permissions.") from None
     if len(content) > limits.SPEC_BYTES:
         raise InputError(f"{file.name} is over the limit of {limits.SPEC_BYTES:,} bytes. Is it a spec?")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
-from attrisk.errors import InputError, RunError, is_disk_full
+from attrisk.errors import InputError, RunError, is_disk_full, raise_if_passing
 from attrisk.locations import DRAFT_SUFFIX, Location
 from attrisk.store.lock import LOCK_NAME, locked
 
@@ -61,9 +61,10 @@ class Folder(ABC):
         self.check()
         try:
             self.location.make_folder()
-            if self.location.is_local and self.IS_PRIVATE:
-                Path(self.location.path).chmod(0o700)
+            if self.IS_PRIVATE:
+                _close_to_others(self.location, 0o700)
         except OSError as error:
+            raise_if_passing(error, self)
             kind = RunError if is_disk_full(error) else InputError
             reason = os.strerror(error.errno) if error.errno else "refused"
             raise kind(f"{self} cannot be written to ({reason}). Give another folder.") from None
@@ -80,10 +81,12 @@ class Folder(ABC):
         self.require_lock()
         file.parent.make_folder()
         file.write_bytes(content)
+        _protect(file)
 
     def commit(self, source: Location, file: Location) -> None:
         """Move a file into its place, where it appears whole or not at all."""
         self.require_lock()
+        _protect(source)
         file.parent.make_folder()
         source.move_to(file)
 
@@ -91,6 +94,19 @@ class Folder(ABC):
         """Remove one of its files or folders, if it is there."""
         self.require_lock()
         entry.remove()
+
+
+def _protect(file: Location) -> None:
+    """Close a table to other users, since it tells of single records and its folder may have to stay open."""
+    if file.name.endswith(".parquet"):
+        _close_to_others(file, 0o600)
+
+
+def _close_to_others(entry: Location, mode: int) -> None:
+    """Set the mode of a file or folder on a disk, unless it has another owner, as a mounted volume does."""
+    if entry.is_local:
+        with contextlib.suppress(PermissionError):
+            Path(entry.path).chmod(mode)
 
 
 def _is_harmless(name: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from attrisk.errors import InputError, RunError, is_disk_full
+from attrisk.errors import InputError, RunError, is_disk_full, raise_if_passing
 from attrisk.locations import Location
 
 LOCK_NAME = "_lock"
@@ -42,12 +42,14 @@ def _file_locked(folder: Location) -> Iterator[Callable[[], None]]:
     except filelock.Timeout:
         raise _in_use(folder) from None
     except OSError as error:
+        raise_if_passing(error, folder)
         kind = RunError if is_disk_full(error) else InputError
         raise kind(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
     try:
         yield lambda: None  # nobody can take a file lock away
     finally:
-        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # Windows removes no file that is open
+            path.unlink()
         lock.release()
 
 
@@ -105,7 +107,8 @@ class _Lease:
             return None
 
     def _write(self) -> None:
-        self._file.write_bytes(b"%b %b\n" % (self._holder, uuid.uuid4().hex.encode()))
+        with self._file.create() as file:  # with no draft: a lease that is cut short only lapses
+            file.write(b"%b %b\n" % (self._holder, uuid.uuid4().hex.encode()))
 
 
 @contextlib.contextmanager
@@ -114,6 +117,7 @@ def _leased(folder: Location) -> Iterator[Callable[[], None]]:
     try:
         lease.take()
     except OSError as error:
+        raise_if_passing(error, folder)
         raise InputError(
             f"Cannot write to {folder}: {error}\nCheck the bucket, the credentials and AWS_ENDPOINT_URL."
         ) from error

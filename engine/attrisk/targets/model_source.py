@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from attrisk import seeds
-from attrisk.errors import InputError, did_you_mean
+from attrisk.errors import InputError, did_you_mean, raise_if_passing
 from attrisk.locations import Location
 from attrisk.targets.diagnostics import Diagnostics, UntrustedError, error_summary, install_advice
 
@@ -134,6 +134,7 @@ class ModelFile:
                 raise InputError(f"There is no file {self}.{hint}")
             return self.location.read_bytes()
         except OSError as error:
+            raise_if_passing(error, self)
             raise InputError(f"{self} cannot be read: {error.strerror or error}") from None
 
     def files(self) -> list[str]:

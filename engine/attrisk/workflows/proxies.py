@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from attrisk.data.sources import Source, as_source, describe
 from attrisk.data.staging import header, stage
 from attrisk.data.table import Table
-from attrisk.errors import InputError
+from attrisk.errors import InputError, raise_if_passing
 from attrisk.formats.proxies import Proxies
 from attrisk.locations import Location
 from attrisk.proxies.search import resolve_columns, search
@@ -73,6 +73,7 @@ class _ProxiesFolder(Folder):
     def is_marked(self) -> bool:
         try:
             Proxies.model_validate_json((self / PROXIES).read_bytes())
-        except (OSError, ValidationError):
+        except (OSError, ValidationError) as error:
+            raise_if_passing(error, self)
             return False
         return True

@@ -4,7 +4,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from attrisk.errors import InputError
+from attrisk.errors import InputError, raise_if_passing
 from attrisk.locations import Location
 
 
@@ -15,12 +15,14 @@ def current_files(folder: Location) -> list[tuple[Location, dict[str, str | None
     except ModuleNotFoundError:
         raise InputError(f"{folder} is a Delta table. To read it: pip install 'attrisk[delta]'") from None
     try:
-        table = deltalake.DeltaTable(folder.uri)
+        options = None if folder.is_local else {"AWS_REGION": folder.filesystem.region}
+        table = deltalake.DeltaTable(folder.uri, storage_options=options)
         actions = pa.table(table.get_add_actions(flatten=True)).sort_by("path")
         is_renamed = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
         may_delete = "deletionVectors" in (table.protocol().reader_features or ())
         has_deleted = may_delete and len(pa.table(table.deletion_vectors())) > 0
     except (deltalake.exceptions.DeltaError, OSError) as error:
+        raise_if_passing(error, folder)
         raise InputError(
             f"The log of the Delta table {folder} cannot be read ({type(error).__name__}). Export it "
             "as Parquet."

@@ -12,7 +12,7 @@ import pyarrow as pa
 from attrisk import limits
 from attrisk.data.cells import Cells
 from attrisk.data.records import BLOCK_ROWS
-from attrisk.errors import InputError
+from attrisk.errors import InputError, raise_if_passing
 
 _CHUNK_CELLS = 1 << 22
 
@@ -58,6 +58,7 @@ def reading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
+        raise_if_passing(error, name)
         if number := getattr(error, "errno", None):
             cause = os.strerror(number)
         elif refusal := re.search(r"AWS Error (\w+)", str(error)):

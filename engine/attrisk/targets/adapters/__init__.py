@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from attrisk import seeds
-from attrisk.errors import AttriskError, InputError
+from attrisk.errors import AttriskError, InputError, raise_if_passing
 from attrisk.targets.adapter import Adapter, type_names
 from attrisk.targets.adapters.trees import TreeReader
 from attrisk.targets.diagnostics import error_summary, install_advice
@@ -66,7 +66,7 @@ KINDS = (
 
 
 def load_file(file: ModelFile) -> Adapter:
-    """Read a model file or folder. Whatever is wrong with it becomes an `InputError`."""
+    """Read a model file or folder. Whatever is wrong with its content becomes an `InputError`."""
     kind = _kind_of(file)
     try:
         adapter: Adapter = getattr(kind.code(), kind.loader)(file)
@@ -75,6 +75,7 @@ def load_file(file: ModelFile) -> Adapter:
     except ModuleNotFoundError as error:
         raise InputError(f"{file} needs {install_advice(error)}") from None
     except (Exception, SystemExit) as error:
+        raise_if_passing(error, file)
         raise InputError(
             f"{file} cannot be read as a model in {kind.title} format ({error_summary(error)}).\n"
             "If it is cut short or damaged, save it again from the trained model."
