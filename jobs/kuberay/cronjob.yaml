@@ -1,6 +1,7 @@
 # Submits an audit each night to a standing RayCluster named `attrisk`. See docs/clusters.md.
 # It has not been run on Kubernetes.
-# Replace the image, the bucket and the service account, which must be able to read the spec.
+# Replace the image (jobs/docker/Dockerfile builds it), the bucket and the service account,
+# which must be able to read the spec.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -12,7 +13,8 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
-      # Status 1 is resumable, so it is tried again. Bad input and a policy's result are final.
+      # Status 1 and an evicted pod are tried again: the retry rejoins the Ray job, or resumes the audit.
+      # Bad input and a policy's result are final.
       podFailurePolicy:
         rules:
           - action: FailJob

@@ -119,6 +119,7 @@ class Driver:
     def __init__(self, log, *arguments, environment=None, is_supervised=False):
         self._log = log
         given = (list(map(str, arguments)), log, dict(environment or os.environ), is_supervised)
+        log.touch()
         self.process = _FORKS.Process(target=_drive, args=given, daemon=True)
         self.process.start()
 

@@ -1,6 +1,7 @@
 """A real head and two worker nodes take audits whose data and results are on a real S3 server."""
 
 import contextlib
+import functools
 import shlex
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import httpx
 import pytest
 
 from tests.runtime.audits import UNITS, Audit, assert_same_run, committed
-from tests.runtime.servers import RayCluster, free_ports, wait_for, with_own_mounts
+from tests.runtime.servers import RayCluster, free_ports, gateway, wait_for, with_own_mounts
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def out(audit):
 @pytest.fixture
 def submit(cluster, start):
     def submit(*arguments, **changes):
-        environment = cluster.environment | changes
+        environment = cluster.client | changes
         return start("submit", "--address", cluster.url, *arguments, environment=environment)
 
     return submit
@@ -96,23 +97,28 @@ def test_a_job_outlives_a_node_and_takes_up_a_new_one(audit, out, cluster, submi
     assert_same_run(out, reference)
 
 
-def test_a_stopped_job_lets_go_and_run_with_an_address_resumes_it(
+def test_a_running_job_is_rejoined_and_once_stopped_is_resumed_by_run_with_an_address(
     audit, out, cluster, submit, start, reference
 ):
+    def lose_the_answer(request, forward):
+        return 502 if request.command == "POST" and forward() else None
+
     audit.hold_from(3)
-    job = detached(submit, audit, out)
+    with gateway(cluster.url, lose_the_answer) as url:
+        job = detached(functools.partial(submit, "--address", url), audit, out)
     wait_for(lambda: committed(out))
+    retry = submit(audit.spec, "--out", f"{out}/")
+    wait_for(lambda: "Querying" in retry.output or not retry.process.is_alive())
+    assert f"Rejoined {job}" in retry.output
     stopper = submit("--stop", job)
     assert stopper.wait() == 0, stopper.output
     assert "was stopped" in stopper.output
     assert not (out / "_lock").is_file()
-    assert submit("--follow", job).wait() == 1
+    assert (retry.wait(), f"{job} was stopped" in retry.output) == (1, True)
 
     left, earlier = set(range(UNITS)) - committed(out), [call["pid"] for call in audit.calls()]
     audit.forget()
-    driver = start(
-        "run", audit.spec, "--out", out, "--address", cluster.address, environment=cluster.environment
-    )
+    driver = start("run", audit.spec, "--out", out, "--address", cluster.address, environment=cluster.client)
     assert driver.wait() == 0, driver.output
     assert audit.asked(but=earlier) == sorted(left)
     assert all(call["code"].startswith(str(cluster.folder)) for call in audit.calls())

@@ -1,10 +1,16 @@
-"""What a job uploads, and what `attrisk submit` refuses without a cluster."""
+"""What a job uploads, and what `attrisk submit` does with a stand-in for the dashboard."""
+
+import json
+import os
 
 import pytest
 
 from attrisk.cli.main import main
+from attrisk.runtime import jobs_api
 from attrisk.spec.loading import load_spec
 from attrisk.workflows.submit import stage
+from tests.runtime.servers import DROP, HANG, gateway
+from tests.support import run_command
 
 SPEC = """
 data: {train: [a.csv, "s3://bucket/b.csv"], holdout: ../h.csv, label: "1e3"}
@@ -85,3 +91,101 @@ def test_bad_commands_are_refused(arguments, words, tmp_path, monkeypatch, capsy
         main(["submit", "--address", "http://127.0.0.1:1", *arguments])
     message = capsys.readouterr().err
     assert (end.value.code, words in message, "hidden" in message) == (2, True, False)
+
+
+class Dashboard:
+    """Keeps jobs as Ray's job server does, and runs none. tests/runtime/test_cluster.py has the real one."""
+
+    def __init__(self):
+        self.jobs, self.tokens = {}, set()
+        self.fault = lambda request: None
+
+    def __call__(self, request, forward):
+        self.tokens.add(request.headers["Authorization"])
+        if fault := self.fault(request):
+            return fault
+        answer = {"ray_version": "2.61.0"}
+        if request.command == "POST":
+            job = json.loads(request.body)
+            if job["submission_id"] in self.jobs:
+                return 500, {}, b"Job already exists"
+            self.jobs[job["submission_id"]] = job | {"type": "SUBMISSION", "status": "PENDING"}
+            answer = dict.fromkeys(("job_id", "submission_id"), job["submission_id"])
+        elif request.path == "/api/jobs/":
+            answer = [{"type": "DRIVER", "status": "RUNNING", "entrypoint": ""}, *self.jobs.values()]
+        return 200, {}, json.dumps(answer).encode()
+
+
+@pytest.fixture
+def dashboard():
+    return Dashboard()
+
+
+@pytest.fixture
+def submit(dashboard, tmp_path, monkeypatch, capsys):
+    (tmp_path / "audit.yaml").write_text("{data: {train: t, label: y}, models: {m: 'own:f'}, sensitive: s}")
+    (tmp_path / "own.py").write_text("")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("RAY_AUTH_MODE", raising=False)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "ours")
+    monkeypatch.setattr("attrisk.workflows.submit.copy_package", lambda _: None)  # slow to hash
+    with gateway(None, dashboard) as url:
+        yield lambda out="s3://payroll/run": run_command(
+            capsys, "submit", "audit.yaml", "--address", url, "--out", out, "--detach"
+        )
+
+
+def test_only_a_running_job_for_the_same_folder_is_rejoined(dashboard, submit):
+    status, first, _ = submit()
+    assert (status, submit()[:2]) == (0, (0, first))
+    other = submit("s3://payroll/other")[1]
+    dashboard.jobs[first.strip()]["status"] = "FAILED"
+    assert [first, other, submit()[1]] == [f"{job}\n" for job in dashboard.jobs]
+    assert not any("payroll" in str(job["metadata"]) for job in dashboard.jobs.values())
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"), [("audit.yaml", "label: y", "label: z"), ("own.py", "", "1")]
+)
+def test_a_running_job_with_another_spec_or_other_code_is_refused(
+    dashboard, submit, tmp_path, file, old, new
+):
+    job = submit()[1].strip()
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    status, _, message = submit()
+    assert (status, list(dashboard.jobs)) == (2, [job])
+    assert "another spec or other code" in message
+    assert f"--stop {job}" in message
+
+
+def test_two_commands_that_both_find_no_job_share_one(dashboard, submit):
+    job, stale = submit()[1], [(200, {}, b"[]")]
+    dashboard.fault = lambda request: request.path == "/api/jobs/" and stale and stale.pop()
+    assert (submit()[:2], stale, len(dashboard.jobs)) == ((0, job), [], 1)
+
+
+@pytest.mark.parametrize("step", ["GET /api/version", "GET /api/jobs", "GET /api/packages", "POST"])
+def test_a_dashboards_passing_faults_give_status_1_and_its_lasting_ones_2(
+    dashboard, submit, monkeypatch, step
+):
+    expected = dict.fromkeys((429, 500, 502, 503, 504, DROP, HANG), 1) | dict.fromkeys((400, 401, 403), 2)
+    if "packages" not in step:  # where it only means that the code is not yet uploaded
+        expected[404] = 2
+    for fault, status in expected.items():
+        monkeypatch.setattr(jobs_api, "REQUEST_SECONDS", 0.1 if fault == HANG else 60)
+        dashboard.fault = lambda request, fault=fault: request.requestline.startswith(step) and fault
+        assert (fault, submit()[0]) == (fault, status)
+
+
+@pytest.mark.parametrize("kept", ["variable", "named file", "home"])
+def test_the_token_is_sent_without_rays_mode_being_set(dashboard, submit, tmp_path, monkeypatch, kept):
+    """Only an older Ray would hold it back, as under `make test-lowest`."""
+    if kept != "variable":
+        monkeypatch.delenv("RAY_AUTH_TOKEN")
+        (file := tmp_path / ".ray/auth_token").parent.mkdir()
+        file.write_text("ours")
+        monkeypatch.setenv(
+            *(("HOME", str(tmp_path)) if kept == "home" else ("RAY_AUTH_TOKEN_PATH", str(file)))
+        )
+    assert (submit()[0], dashboard.tokens) == (0, {"Bearer ours"})
+    assert "RAY_AUTH_MODE" not in os.environ

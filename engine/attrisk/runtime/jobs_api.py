@@ -3,9 +3,9 @@
 import contextlib
 import logging
 import os
+import re
 import shlex
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +16,19 @@ import ray
 import tenacity
 from ray.job_submission import JobSubmissionClient
 
-from attrisk.errors import ExitStatus, InputError, RunError
 from attrisk.http_clients import requests_proxies
-from attrisk.runtime.cluster import TOKEN_ADVICE
+from attrisk import seeds
+from attrisk.errors import AttriskError, ExitStatus, InputError, RunError, out_of_reach, passing_fault
+from attrisk.runtime.cluster import TOKEN_ADVICE, sending_token
 from attrisk.runtime.embedded import environment
 
 POLL_SECONDS = 1.0
 REQUEST_SECONDS = 60.0
 OUTAGE_SECONDS = 120.0
 STOP_SECONDS = 15
+
+_HTTP_STATUS = re.compile(r"(?:^|Request failed with status code |Version check returned )([1-5]\d\d)\b")
+_FOLDER_KEY, _AUDIT_KEY = "attrisk_folder", "attrisk_audit"
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,16 @@ class JobState:
     words: str
     exit_status: ExitStatus | None
     """None until it has ended."""
+
+
+@dataclass(frozen=True)
+class JobIdentity:
+    """What tells one job's work from another's. Anyone who can list jobs can read it, so both are digests."""
+
+    folder: str
+    """Of the run folder's address."""
+    audit: str
+    """Of the spec and the code."""
 
 
 class _Client(JobSubmissionClient):  # type: ignore[misc]
@@ -47,21 +61,50 @@ class JobsApi:
 
     def __init__(self, address: str) -> None:
         self.address = _checked(address)
+        self._has_answered = False
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         logging.getLogger("ray._private.runtime_env.packaging").setLevel(logging.ERROR)
         # Either variable would silently win over the address given.
-        with environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}), self._explained():
+        others = {"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}
+        with environment(others), sending_token(), self._explained():
             self._client = _Client(self.address)
+        self._has_answered = True
 
-    def submit(self, spec: Path, options: Sequence[str]) -> str:
-        """Upload the spec's folder, start `attrisk run` on the spec, and return the job's id."""
+    def submit(self, spec: Path, options: Sequence[str], identity: JobIdentity) -> tuple[str, bool]:
+        """Start the audit, unless a job is running it already. Return the job's id, and whether it is new."""
+        earlier = self._jobs_for(identity)
+        if running := _running(earlier, identity):
+            return running, False
+        # Two commands that start together choose the same id, and Ray accepts only one of them.
+        job = f"attrisk-{seeds.digest(identity.folder, sorted(one.submission_id for one in earlier))[:12]}"
+        try:
+            self._start(job, spec, options, identity)
+        except AttriskError:
+            # The other command came first, or the job has started and the answer was lost.
+            if running := _running(self._jobs_for(identity), identity):
+                return running, False
+            raise
+        return job, True
+
+    def _jobs_for(self, identity: JobIdentity) -> list[Any]:
+        """List the jobs that write or wrote to the same run folder."""
+        with self._explained():
+            jobs = self._client.list_jobs()
+        return [
+            job
+            for job in jobs
+            if job.submission_id and (job.metadata or {}).get(_FOLDER_KEY) == identity.folder
+        ]
+
+    def _start(self, job: str, spec: Path, options: Sequence[str], identity: JobIdentity) -> None:
+        """Upload the spec's folder, and start `attrisk run` on the spec."""
         # It leaves the upload's folder, which Ray deletes and makes again when nodes share a machine.
         run = f'cd / && exec python -P -m attrisk run "$OLDPWD"/{shlex.join([spec.name, *options])}'
         # Anyone who can list jobs can read these, so no secret may ever go here.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         if stall_seconds := os.environ.get("ATTRISK_STALL_SECONDS"):
             variables["ATTRISK_STALL_SECONDS"] = stall_seconds
-        job = f"attrisk-{uuid.uuid4().hex[:12]}"
+        metadata = {_FOLDER_KEY: identity.folder, _AUDIT_KEY: identity.audit}
         runtime_env = {"working_dir": str(spec.parent), "env_vars": variables}
         # A cluster that has just started answers before its job agent is up.
         patiently = tenacity.Retrying(
@@ -71,8 +114,13 @@ class JobsApi:
             reraise=True,
         )
         with self._explained():
-            patiently(self._client.submit_job, entrypoint=run, submission_id=job, runtime_env=runtime_env)
-        return job
+            patiently(
+                self._client.submit_job,
+                entrypoint=run,
+                submission_id=job,
+                runtime_env=runtime_env,
+                metadata=metadata,
+            )
 
     def state(self, job: str) -> JobState:
         with self._explained(job):
@@ -111,14 +159,38 @@ class JobsApi:
         except ray.exceptions.AuthenticationError as error:
             raise InputError(f"The token for {self.address} is missing or wrong.\n{TOKEN_ADVICE}") from error
         except (OSError, RuntimeError, ValueError, KeyError) as error:
-            if job is not None and "status code 404" in str(error):
-                raise InputError(f"{self.address} has no job {job!r}.") from error
-            if isinstance(error, RuntimeError) and "Version check" not in str(error):
-                raise RunError(f"Ray refused the request: {str(error).splitlines()[0][:300]}") from error
-            raise InputError(
-                f"No Ray job server answers at {self.address}.\n"
-                "Give the dashboard's address, usually port 8265, and check that its tunnel is open."
-            ) from error
+            raise self._failure(error, job) from error
+
+    def _failure(self, error: Exception, job: str | None) -> AttriskError:
+        """Explain a failed request. A fault that may pass gives status 1, so that a scheduler tries again."""
+        found = _HTTP_STATUS.match(str(error))
+        status = int(found[1]) if found else None
+        if status in (408, 429, 502, 503, 504):
+            return out_of_reach(self.address, f"HTTP status {status}")
+        if fault := passing_fault(error):
+            return out_of_reach(self.address, fault)
+        if status == 404 and job is not None:
+            return InputError(f"{self.address} has no job {job!r}.")
+        if status == 500 or (self._has_answered and isinstance(error, RuntimeError)):
+            kind = InputError if status and status < 500 else RunError
+            return kind(f"Ray refused the request: {str(error).splitlines()[0][:300]}")
+        if self._has_answered:
+            return out_of_reach(self.address, "connection lost")
+        return InputError(
+            f"No Ray job server answers at {self.address}.\n"
+            "Give the dashboard's address, usually port 8265, and check that its tunnel is open."
+        )
+
+
+def _running(jobs: Sequence[Any], identity: JobIdentity) -> str | None:
+    """Find the job that has not ended among those of one run folder, and refuse one of another audit."""
+    job = next((job for job in jobs if not job.status.is_terminal()), None)
+    if job is not None and job.metadata.get(_AUDIT_KEY) != identity.audit:
+        raise InputError(
+            f"{job.submission_id} is still writing to this run folder, with another spec or other code.\n"
+            f"Wait for it with --follow, end it with --stop {job.submission_id}, or give another --out."
+        )
+    return None if job is None else str(job.submission_id)
 
 
 def _checked(address: str) -> str:

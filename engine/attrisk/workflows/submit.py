@@ -1,6 +1,7 @@
 """`attrisk submit`: run an audit as a job on a Ray cluster."""
 
 import ast
+import hashlib
 import re
 import shutil
 import tempfile
@@ -9,18 +10,22 @@ from pathlib import Path
 
 import yaml
 
+from attrisk import seeds
 from attrisk.errors import ExitStatus, InputError
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
 from attrisk.runtime.cluster import PACKAGE
-from attrisk.runtime.jobs_api import JobsApi
+from attrisk.runtime.jobs_api import JobIdentity, JobsApi
 from attrisk.spec.audit import AuditSpec
 
 _SPEC = "audit.yaml"
 
 
 def submit(spec: AuditSpec, out: str | None, workers: int | None, address: str, progress: Progress) -> str:
-    """Start the audit, and return the job's id. Data and models are read where they lie, never uploaded."""
+    """Start the audit, or rejoin the job that is running it, and return the job's id.
+
+    Data and models are read where they lie, never uploaded.
+    """
     folder = _default_folder(spec) if out is None else Location.of(out)
     options = ["--out", folder.uri, "--executor", "ray", "--address", "auto"]
     if workers is not None:
@@ -28,7 +33,11 @@ def submit(spec: AuditSpec, out: str | None, workers: int | None, address: str, 
     api = JobsApi(address)
     with tempfile.TemporaryDirectory(prefix="attrisk-job-") as staging:
         stage(spec, Path(staging))
-        job = api.submit(Path(staging, _SPEC), options)
+        identity = JobIdentity(folder=seeds.digest(folder.uri), audit=_digest(Path(staging)))
+        job, is_new = api.submit(Path(staging, _SPEC), options, identity)
+    if not is_new:
+        progress.say(f"Rejoined {job} on {api.address}, which is already writing this audit to {folder}.")
+        return job
     progress.say(f"Submitted {job} to {api.address}. It writes to {folder}.")
     if local := [path for path in _inputs(spec) if "://" not in path]:
         progress.say(f"Files are not uploaded: the cluster must see {local[0]} under that same path.")
@@ -87,6 +96,17 @@ class _Quoting(yaml.SafeDumper):
 _Quoting.add_representer(
     str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"')
 )
+
+
+def _digest(staging: Path) -> str:
+    """Hash all that is uploaded."""
+    return seeds.digest(
+        {
+            file.relative_to(staging).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest()
+            for file in staging.rglob("*")
+            if file.is_file()
+        }
+    )
 
 
 def _inputs(spec: AuditSpec) -> list[str]:
