@@ -1,10 +1,13 @@
 # An autoscaling Ray cluster on AWS for `attrisk submit`. See docs/clusters.md.
-# It passes Ray's validator. It has not been started on AWS.
+# It is tested with Ray's own launcher against a mock of AWS. It has not been started on AWS.
 #
+#   aws cloudformation deploy --stack-name attrisk --template-file jobs/aws/roles.yaml \
+#     --capabilities CAPABILITY_NAMED_IAM --parameter-overrides Bucket=your-bucket
+#   pip install boto3 build
 #   python -m build --wheel && cp constraints.txt dist/
 #   ray up ray_cluster.yaml
 #   ray dashboard ray_cluster.yaml    # an SSH tunnel to http://127.0.0.1:8265
-cluster_name: attrisk
+cluster_name: attrisk    # jobs/aws/roles.yaml has this name too
 auth_mode: token    # `ray up` gives the nodes the token in ~/.ray/auth_token, and makes one if need be
 max_workers: 20
 upscaling_speed: 1.0
@@ -32,6 +35,10 @@ available_node_types:
     resources: {CPU: 0}    # it reads the table and drives the audit, and takes no work units
     node_config:
       InstanceType: m7i.2xlarge
+      # AWS's current Ubuntu 24.04 with Docker, in any region. Ray's default is Ubuntu 18.04.
+      ImageId: &image
+        resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      IamInstanceProfile: {Name: attrisk-head}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true}    # the table's columns are staged here
@@ -42,8 +49,8 @@ available_node_types:
     node_config:
       InstanceType: m7i.2xlarge
       InstanceMarketOptions: {MarketType: spot}
-      # Workers write to S3, and have no role by default. This is the head's; a narrower one is better.
-      IamInstanceProfile: {Name: ray-autoscaler-v1}
+      ImageId: *image
+      IamInstanceProfile: {Name: attrisk-worker}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true}

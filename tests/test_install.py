@@ -1,6 +1,7 @@
 """The wheel holds all that the demo needs, away from the checkout."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -19,6 +20,10 @@ def test_the_demo_runs_on_ray_from_a_built_wheel(tmp_path):
             "attrisk",
             f"attrisk-{attrisk.__version__}.dist-info",
         }
+        # It goes into images and onto clusters, so it may hold no table, model or result.
+        names = [name for name in packed.namelist() if name.startswith("attrisk/")]
+        source = r"\.(py|typed|yaml)$|/templates/\w+\.(html|css)$|/Dockerfile$"
+        assert [name for name in names if not re.search(source, name)] == []
 
     code = "import attrisk.cli.main as cli; print(cli.__file__); cli.main(['demo'])"
     installed = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
