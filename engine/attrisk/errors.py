@@ -18,9 +18,10 @@ from typing import NoReturn
 _SECRETS = re.compile(r"""([\w/][?#;])[^\s'"=]*=[^\s'"]*|(\.\w+[?#])[^\s'"]+|([\w.-]:)[^\s'"/@]+(?=@)""")
 
 _ECHO_SECONDS = 1.0  # Ctrl-C reaches a command twice: from the terminal, and from its supervisor
-# Storage libraries raise a plain `OSError`, and tell what went wrong only in its message.
+
+# Storage libraries raise a plain `OSError`, and tell what went wrong only in its message, some in colour.
 _PASSING = re.compile(
-    r"(?:HTTP status |status code\D{1,40})(?P<status>408|429|50[0234])\b"
+    r"(?:HTTP status |status code(?:\x1b\[\d+m|\D){1,40})(?P<status>408|429|50[0234])\b"
     r"|AWS Error (?P<code>SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT"
     r"|NETWORK_CONNECTION(?!.*curlCode: (?:1|3|60|77),))"  # but for a malformed address or a bad certificate
     r"|error sending request|response body error"  # deltalake

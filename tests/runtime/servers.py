@@ -103,7 +103,7 @@ HANG, DROP = "hang", "drop"
 
 class _Relay(http.server.BaseHTTPRequestHandler):
     def relay(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = self._read_body()
         fault = self.server.fault(self, self._forward) or self._forward()
         self.close_connection = True
         if fault == HANG:
@@ -116,6 +116,17 @@ class _Relay(http.server.BaseHTTPRequestHandler):
                     self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
+
+    def _read_body(self):
+        """The body as it was sent. Uploads to S3 come in chunks."""
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body, size = b"", None
+        while size != 0:
+            line = self.rfile.readline()
+            size = int(line, 16)
+            body += line + self.rfile.read(size + 2)
+        return body
 
     def _forward(self):
         with contextlib.closing(http.client.HTTPConnection(self.server.behind)) as connection:

@@ -18,6 +18,7 @@ from pyarrow import fs
 
 import attrisk
 from attrisk import locations, pipeline
+from attrisk.data.readers.delta import current_files
 from attrisk.errors import InputError, RunError, explained
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
@@ -246,6 +247,20 @@ def test_results_histories_and_workers_tell_the_same_faults_apart(stored, behind
         with behind(lambda request: "stored" in request.path and fault), pytest.raises(Exception) as caught:  # noqa: PT011
             read()
         assert explained(caught.value).exit_status == status
+
+
+@pytest.mark.parametrize(("fault", "kind"), [(503, RunError), (DROP, RunError), (403, InputError)])
+def test_a_delta_log_tells_them_apart_too(stored, behind, monkeypatch, fault, kind):
+    import deltalake
+
+    table, once = deltalake.DeltaTable, {"max_retries": "0", "allow_http": "true"}
+    monkeypatch.setattr(
+        deltalake,
+        "DeltaTable",
+        lambda uri, storage_options: table(uri, storage_options=storage_options | once),
+    )
+    with behind(lambda request: "_delta_log" in request.path and fault), pytest.raises(kind):
+        current_files(stored / "delta")
 
 
 def test_a_bucket_is_found_in_another_region_than_the_machines(stored, behind, monkeypatch):
