@@ -71,7 +71,7 @@ class Usage:
 
     seconds: float
     peaks: dict[str, int]
-    """The peak resident bytes of `driver`, and of each kind of child."""
+    """The peak resident bytes of `driver`, the command or its fork, and of each kind of child."""
     driver_cpu: float
     total_cpu: float
 
@@ -81,19 +81,22 @@ def usage_of(command: Sequence[object]) -> Usage:
     started = time.perf_counter()
     peaks: dict[str, int] = {}
     cpu: dict[int, float] = {}
+    drivers: set[int] = set()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as running:
-        driver = psutil.Process(running.pid)
+        top = psutil.Process(running.pid)
         while running.poll() is None:
             with contextlib.suppress(psutil.Error):
-                for process in [driver, *driver.children(recursive=True)]:
+                for process in [top, *top.children(recursive=True)]:
                     with contextlib.suppress(psutil.Error):
-                        name = "driver" if process is driver else process.name()
+                        if top.pid in (process.pid, process.ppid()) and process.cmdline() == top.cmdline():
+                            drivers.add(process.pid)
+                        name = "driver" if process.pid in drivers else process.name()
                         peaks[name] = max(peaks.get(name, 0), _peak_of(process))
                         cpu[process.pid] = sum(process.cpu_times()[:2])
             time.sleep(0.1)
     if running.returncode:
         raise subprocess.CalledProcessError(running.returncode, running.args)
-    return Usage(time.perf_counter() - started, peaks, cpu[running.pid], sum(cpu.values()))
+    return Usage(time.perf_counter() - started, peaks, sum(cpu[pid] for pid in drivers), sum(cpu.values()))
 
 
 def _peak_of(process: psutil.Process) -> int:

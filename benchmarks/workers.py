@@ -34,14 +34,16 @@ class Timed(Execution):
     def open(self, estimated_seconds, storage):
         self.estimates.append(estimated_seconds)
         with super().open(estimated_seconds, storage) as executor:
-            on_actors = executor.on_actors
+            if pool := executor.pool:
+                submit = pool.submit
 
-            def timed(*arguments):
-                for result in on_actors(*arguments):
-                    self.arrivals.append(time.perf_counter())
-                    yield result
+                def timed(shared, work, unit):
+                    outcome = submit(shared, work, unit)
+                    if shared.holds_model:
+                        outcome.add_done_callback(lambda _: self.arrivals.append(time.perf_counter()))
+                    return outcome
 
-            executor.on_actors = timed
+                pool.submit = timed
             yield executor
 
     @property

@@ -92,6 +92,7 @@ def random_scene(seed, size=200, *, value_of=(0, 1), classes=2, grid=1, attribut
         Attribute("amount", None, np.where(rng.random(size) < 0.1, np.nan, rng.normal(size=size))),
         Attribute("place", 100_000, rng.integers(0, 100_000, size).astype(np.int32)),
     )
+    known += tuple(Attribute(f"x{place}", None, rng.normal(size=size)) for place in range(3, attributes))
     values = rng.integers(0, len(value_of), size)
     real = scores[np.arange(size), values, 0]
     labels = (real.cumsum(axis=1)[:, :-1] < rng.random((size, 1))).sum(axis=1)

@@ -1,5 +1,6 @@
 """What holds for every attack: its capabilities, its folds, any batch, and any shape of table."""
 
+import functools
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from attrisk.attacks import ATTACKS, EXPOSURE
 from attrisk.attacks.shared import Attack, Attribute, Capability, Constant, Role
 from attrisk.attacks.shared.fit_and_guess import fold_of
 from attrisk.queries.tallies import Tallies
+from attrisk.store import pickles
 from attrisk.targets.answers import Answers
 from tests.attacks.scenes import fit_attack, random_scene
 from tests.support import ROOT
@@ -170,6 +172,9 @@ def certain():
     return scene.changed(tallies=Tallies(*[scene.records.tallies.share] * 3))
 
 
+LARGE = {"value_of": range(14), "attributes": 50}
+"""A shape that takes the learners for many values and many columns."""
+
 AWKWARD = {
     "one record": lambda: random_scene(0, 1)[0],
     "five records": lambda: random_scene(0, 5, value_of=(0, 1, 2), classes=7)[0],
@@ -184,8 +189,10 @@ AWKWARD = {
 }
 
 
+@pytest.mark.parametrize("shape", [{}, LARGE], ids=["small", "large"])
 @pytest.mark.parametrize("case", AWKWARD)
-def test_every_attack_guesses_in_awkward_cases(case):
+def test_every_attack_guesses_in_awkward_cases(case, shape, monkeypatch):
+    monkeypatch.setitem(globals(), "random_scene", functools.partial(random_scene, **shape))
     scene = AWKWARD[case]()
     tallies = scene.records.tallies
     for name in runnable(has_scores=case != "label-only model", is_input=tallies is not None):
@@ -202,3 +209,14 @@ def test_listing_the_attacks_loads_no_learning_library():
     )
     loaded = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, check=True).stdout
     assert not loaded.strip()
+
+
+def test_with_many_values_and_columns_a_stored_attack_gives_the_same_bits_in_any_batch():
+    scene = random_scene(0, 300, **LARGE)[0]
+    few = np.array([7, 250, 8])
+    for name in ATTACKS:
+        fitted = scene.fit(name)
+        on_all, folds = pickles.decode(pickles.encode((fitted.on_all, fitted.out_of_fold)))
+        stored = replace(fitted, on_all=on_all, out_of_fold=folds)
+        alone = stored.guess(scene.records.take(few), few, "train").decisions
+        assert np.array_equal(alone, scene.guess(fitted).decisions[few]), name

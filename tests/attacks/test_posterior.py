@@ -8,7 +8,7 @@ from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.attacks.shared import bayes as prior
-from attrisk.attacks.shared.bayes import fit_design_matrix
+from attrisk.attacks.shared.design_matrix import fit_design_matrix
 from attrisk.queries.tallies import Tallies
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import Scene, random_scene, scene_of

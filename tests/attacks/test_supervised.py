@@ -7,10 +7,12 @@ import pytest
 from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import ATTACKS
-from attrisk.attacks.shared import Attribute
+from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
+from attrisk.attacks.shared.conditional_logit import fit_conditional_logit
 from attrisk.attacks.shared.fit_and_guess import TrainingSet
+from attrisk.attacks.shared.screening import MOST_COLUMNS, screened
 from attrisk.queries.tallies import Tallies
-from tests.attacks.scenes import random_scene
+from tests.attacks.scenes import Scene, random_scene
 
 SIZE = 4000
 
@@ -83,3 +85,60 @@ def test_the_curve_rises_and_stops_where_the_records_run_out():
     assert too_many is None
     few, more = (matthews_corrcoef(scene.truth, guesses.values) for guesses in curve)
     assert few + 0.1 < more == pytest.approx(0.8, abs=0.08)
+
+
+def many_valued(values=30):
+    """Two columns together mostly set the value. The model is right for it, and for a third of the rest."""
+    random = np.random.default_rng(0)
+    first, second, labels = random.integers(0, 6, SIZE), random.normal(size=SIZE), random.integers(0, 2, SIZE)
+    rule = first * 5 + np.digitize(second, [-0.8, -0.25, 0.25, 0.8])
+    truth = np.where(random.random(SIZE) < 0.6, rule, random.integers(0, values, SIZE))
+    fits = (random.random((SIZE, values)) < 1 / 3) | (np.arange(values) == truth[:, None])
+    likelihood = 0.2 + 0.6 * fits + random.uniform(0, 0.1, fits.shape)
+    scores = np.where(np.arange(2) == labels[:, None, None], likelihood[..., None], 1 - likelihood[..., None])
+    share = 1.0 * (scores > 0.5)
+    attributes = Attribute("first", 6, first), Attribute("second", None, second)
+    records = KnownRecords(
+        attributes,
+        labels,
+        2,
+        np.arange(values),
+        Tallies(share, share * scores, scores),
+        scores[np.arange(SIZE), truth],
+    )
+    return Scene(records, AuxiliaryKnowledge(0), truth), matthews_corrcoef(truth, rule)
+
+
+def test_with_many_values_each_attack_comes_near_the_best_that_its_knowledge_allows():
+    scene, of_the_rule = many_valued()
+    imputation, informed, observed = map(scene.mcc, ("imputation", "informed", "observed"))
+    assert imputation == pytest.approx(of_the_rule, abs=0.06)
+    assert informed > imputation + 0.02
+    assert observed > 0.98
+
+
+def test_with_many_values_a_persons_other_records_teach_nothing():
+    """Only a number that is the person's own could tell their value."""
+    random = np.random.default_rng(1)
+    people = np.arange(SIZE) // 10
+    marks, truth = random.normal(size=SIZE)[people], random.integers(0, 20, SIZE)[people]
+    records = KnownRecords((Attribute("mark", None, marks),), people % 2, 2, np.arange(20), people=people)
+    assert abs(fit_conditional_logit(records, truth, []).slopes[0]) < 0.2
+    assert fit_conditional_logit(replace(records, people=None), truth, []).slopes[0] > 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_screening_keeps_what_copies_would_crowd_out_and_what_shows_only_beside_another(seed):
+    random, size = np.random.default_rng(seed), 4_000
+    strong, weak, with_label, with_strong = random.normal(size=(4, size))
+    rare, labels = 1.0 * (random.random(size) < 0.02), random.integers(0, 2, size)
+    odds = 2 * strong + 0.5 * weak + with_label * (labels - 0.5) + np.sign(strong) * with_strong + 4 * rare
+    useful = {"weak": weak, "with label": with_label, "with strong": with_strong, "rare": rare}
+    columns = {f"copy {n}": strong + random.normal(0, 0.1, size) for n in range(80)}
+    columns |= {f"noise {n}": random.normal(size=size) for n in range(120)} | useful
+    attributes = tuple(Attribute(name, None, values) for name, values in columns.items())
+    kept = screened(
+        KnownRecords(attributes, labels, 2, np.arange(2)), 1 * (random.logistic(size=size) < odds)
+    )
+    assert len(kept.attributes) == MOST_COLUMNS
+    assert set(useful) <= {one.name for one in kept.attributes}

@@ -1,6 +1,7 @@
 """What Spark, Delta, R, survey tools and spreadsheets write."""
 
 import csv
+import errno
 import json
 import sys
 
@@ -9,6 +10,10 @@ import pandas as pd
 import pytest
 
 from attrisk.data.pieces import SourcePiece
+from attrisk.data.sources import as_source
+from attrisk.data.staging import stage
+from attrisk.errors import InputError
+from attrisk.locations import Location
 from tests.data.reading import contents, expected, people, refusal, staged, values
 
 PEOPLE = people()
@@ -51,6 +56,21 @@ def test_no_file_in_a_folder_is_skipped_in_silence(write, tmp_path):
     table = staged(tmp_path)
     assert contents(table) == expected(PEOPLE)
     assert [note.split()[0] for note in table.notes] == ["README.md", "part-2.parquet.bak"]
+
+
+def test_a_file_without_an_ending_that_cannot_be_opened_is_not_taken_for_a_stray(tmp_path, monkeypatch):
+    for name in ("part-0.csv", "part-1"):
+        (tmp_path / name).write_text("age,town\n30,Ayr\n40,Ely\n")
+    opened = Location.open
+
+    def refusing(file):
+        if file.name == "part-1":
+            raise PermissionError(errno.EACCES, "refused")
+        return opened(file)
+
+    monkeypatch.setattr(Location, "open", refusing)
+    with pytest.raises(InputError, match="Cannot read part-1: Permission denied"):
+        stage({"train": as_source(str(tmp_path))})
 
 
 def test_sparks_csv_folder_with_partitions_empty_parts_and_backslashes(write, tmp_path):

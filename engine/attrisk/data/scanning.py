@@ -19,7 +19,7 @@ from attrisk.data.profiles import Profile, profile_of
 from attrisk.data.readers.bundle import Bundle
 from attrisk.data.readers.excel import Sheet
 from attrisk.data.readers.frames import open_frame
-from attrisk.data.readers.part import Part
+from attrisk.data.readers.part import AccessError, Part
 from attrisk.data.sources import File, is_leftover
 from attrisk.errors import AttriskError, InputError
 from attrisk.runtime.executor import Executor
@@ -156,6 +156,8 @@ class Scanner:
     def _fits(self, file: File) -> bool:
         try:
             names = () if is_leftover(file) else (*file.open(self.options)[0].names, *file.keys)
+        except AccessError:  # it may hold records
+            raise
         except InputError:
             return False
         return all(match(name, names) for name in self.header if name not in self.optional)

@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from attrisk.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
 from attrisk.locations import PROBE_NAME, Location
-from attrisk.runtime.embedded import _reload_settings, connected, environment
+from attrisk.runtime.embedded import connected, environment, reload_settings
 from attrisk.runtime.executor import in_a_job
 
 PACKAGE = Path(__file__).parent.parent
@@ -33,9 +33,9 @@ def sending_token() -> Iterator[None]:
     )
     with contextlib.ExitStack() as stack:
         if has_token and "RAY_AUTH_MODE" not in os.environ and not ray.is_initialized():
-            stack.callback(_reload_settings)
+            stack.callback(reload_settings)
             stack.enter_context(environment({"RAY_AUTH_MODE": "token"}))
-            _reload_settings()
+            reload_settings()
         yield
 
 

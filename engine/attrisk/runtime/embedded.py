@@ -35,11 +35,11 @@ def embedded_ray(cpus: int | None = None) -> Iterator[None]:
     with _private_folder() as (home, cleaner), contextlib.ExitStack() as stack:
         # With this file in HOME, Ray believes it knows its cloud provider, and asks nobody.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        stack.callback(_reload_settings)
+        stack.callback(reload_settings)
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
         with environment(_settings(home)):
-            _reload_settings()
+            reload_settings()
             try:
                 stack.enter_context(
                     connected(
@@ -74,7 +74,7 @@ def _settings(home: Path) -> dict[str, str | None]:
     }
 
 
-def _reload_settings() -> None:
+def reload_settings() -> None:
     """Make Ray read its authentication settings again.
 
     Ray reads its authentication settings once, and may have done so for an earlier instance.

@@ -16,9 +16,9 @@ import ray
 import tenacity
 from ray.job_submission import JobSubmissionClient
 
-from attrisk.http_clients import requests_proxies
 from attrisk import seeds
 from attrisk.errors import AttriskError, ExitStatus, InputError, RunError, out_of_reach, passing_fault
+from attrisk.http_clients import requests_proxies
 from attrisk.runtime.cluster import TOKEN_ADVICE, sending_token
 from attrisk.runtime.embedded import environment
 

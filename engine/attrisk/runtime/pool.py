@@ -28,7 +28,7 @@ Unit = TypeVar("Unit")
 UnitResult = TypeVar("UnitResult")
 
 MOST_ATTEMPTS = 3
-LOOK_AHEAD = 8  # the most units that wait for a slot
+LOOK_AHEAD = 8  # the most units that wait, besides one for each slot that is yet to start
 TICK_SECONDS = 1.0
 QUIET_SECONDS = 60.0
 IDLE_SECONDS = 30.0  # after which a worker gives its CPU back, so that a cluster can shrink
@@ -102,7 +102,8 @@ class Pool:
     @property
     def has_room(self) -> bool:
         """Whether another unit should be submitted now."""
-        return len(self._waiting) < min(max(self._size(), 1), LOOK_AHEAD)
+        size, running = max(self._size(), 1), len(self._slots) - len(self._starting)
+        return len(self._waiting) < min(size, LOOK_AHEAD + max(size - running, 0))
 
     def submit(
         self, shared: Shared[State], work: Callable[[State, Unit], UnitResult], unit: Unit
@@ -196,11 +197,12 @@ class Pool:
         call.add_done_callback(lambda done: self._messages.put((slot, unit, done)))
 
     def _grow(self) -> None:
-        """Open slots for the waiting units. While more are to come, the pool may double at each step."""
+        """Open a slot for each waiting unit, as far as the size allows."""
         if time.monotonic() < self._next_start:
             return
-        wanted = max(len(self._waiting), 0 if self.has_room else len(self._slots) - len(self._starting))
-        for _ in range(min(wanted - len(self._starting), max(self._size(), 1) - len(self._slots))):
+        for _ in range(
+            min(len(self._waiting) - len(self._starting), max(self._size(), 1) - len(self._slots))
+        ):
             slot = self._open_slot()
             self._slots[slot], self._starting[slot] = [], time.monotonic()
             self._listen(slot, None, slot.started)

@@ -167,6 +167,10 @@ class Shape:
     """Candidates times classes."""
 
 
+def _usual_fit_seconds(shape: Shape) -> float:
+    return 1e-6 * shape.records * (shape.columns + shape.values)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attack:
     """An attack's declaration. All that the rest of attrisk knows about an attack is here."""
@@ -182,9 +186,7 @@ class Attack:
     """The attack is given these too, where the model has them."""
     learns: bool = False
     """Whether `fit` looks at the records. If not, it is given none."""
-    fit_seconds: Callable[[Shape], float] = lambda shape: (
-        1e-6 * shape.records * (shape.columns + shape.values)
-    )
+    fit_seconds: Callable[[Shape], float] = _usual_fit_seconds
     """If it learns, about how long one fit takes on one core, for `attrisk plan`."""
     reuse: Reuse = Reuse.NOTHING
     builds_attack_set: bool = False

@@ -17,6 +17,10 @@ from attrisk.errors import InputError, raise_if_passing
 _CHUNK_CELLS = 1 << 22
 
 
+class AccessError(InputError):
+    """A file was not handed over, so nothing is known of what it holds."""
+
+
 @dataclass
 class Part(ABC):
     """One file or DataFrame, or some row groups of a Parquet file. A split is its parts, end to end."""
@@ -64,5 +68,5 @@ def reading(name: str) -> Iterator[None]:
         elif refusal := re.search(r"AWS Error (\w+)", str(error)):
             cause = f"the store answered {refusal[1]}. Check the address and the AWS_* variables"
         else:
-            cause = "it is damaged or cut short. Export it again"
-        raise InputError(f"Cannot read {name}: {cause}.") from None
+            raise InputError(f"Cannot read {name}: it is damaged or cut short. Export it again.") from None
+        raise AccessError(f"Cannot read {name}: {cause}.") from None
