@@ -21,8 +21,9 @@ class Command(subprocess.Popen):
     """`attrisk run`, with the methods of a process that `kill_in_every_stage` calls."""
 
     def __init__(self, spec: Path, out: Path, executor: str) -> None:
-        options = ["--out", out, "--executor", executor, "--workers", "2", "--quiet"]
-        super().__init__([sys.executable, "-m", "attrisk", "run", spec, *options], stdout=subprocess.DEVNULL)
+        options = ["--out", out, "--executor", executor, "--workers", "2"]
+        command = [sys.executable, "-m", "attrisk", "run", spec, *options]
+        super().__init__(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def is_alive(self) -> bool:
         return self.poll() is None

@@ -14,7 +14,7 @@ from attrisk.spec.loading import load_spec
 from schemas.generate import schemas
 from tests.support import ROOT, is_pinned
 
-SPECS = [path for path in sorted((ROOT / "jobs").rglob("*.yaml")) if "apiVersion" not in path.read_text()]
+SPECS = [*sorted((ROOT / "jobs").glob("*.yaml")), *sorted((ROOT / "jobs/papers").glob("*.yaml"))]
 
 
 def committed(name):

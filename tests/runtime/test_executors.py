@@ -155,6 +155,12 @@ def test_no_progress_ends_the_run_and_frees_the_cpus(on_ray, monkeypatch):
     assert list(on_ray.as_tasks(1, max, [2, 3])) in ([2, 3], [3, 2])
 
 
+def test_a_cluster_with_no_cpu_says_so_at_once(shared_ray, monkeypatch, caplog):
+    monkeypatch.setattr("ray.cluster_resources", dict)
+    with open_executor("ray"):
+        assert "has no CPU for work" in caplog.text
+
+
 def test_bad_settings_are_refused(shared_ray, monkeypatch):
     monkeypatch.setenv("ATTRISK_STALL_SECONDS", "soon")
     with pytest.raises(InputError, match="ATTRISK_STALL_SECONDS"), open_executor("ray"):

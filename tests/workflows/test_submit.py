@@ -1,7 +1,7 @@
 """What a job uploads, and what `attrisk submit` does with a stand-in for the dashboard."""
 
+import functools
 import json
-import os
 
 import pytest
 
@@ -10,7 +10,7 @@ from attrisk.runtime import jobs_api
 from attrisk.spec.loading import load_spec
 from attrisk.workflows.submit import stage
 from tests.runtime.servers import DROP, HANG, gateway
-from tests.support import run_command
+from tests.support import attrisk_command, run_command
 
 SPEC = """
 data: {train: [a.csv, "s3://bucket/b.csv"], holdout: ../h.csv, label: "1e3"}
@@ -129,10 +129,13 @@ def submit(dashboard, tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("RAY_AUTH_MODE", raising=False)
     monkeypatch.setenv("RAY_AUTH_TOKEN", "ours")
     monkeypatch.setattr("attrisk.workflows.submit.copy_package", lambda _: None)  # slow to hash
+    in_process = functools.partial(run_command, capsys)
     with gateway(None, dashboard) as url:
-        yield lambda out="s3://payroll/run": run_command(
-            capsys, "submit", "audit.yaml", "--address", url, "--out", out, "--detach"
-        )
+
+        def submit(out="s3://payroll/run", run=in_process):
+            return run("submit", "audit.yaml", "--address", url, "--out", out, "--detach")
+
+        yield submit
 
 
 def test_only_a_running_job_for_the_same_folder_is_rejoined(dashboard, submit):
@@ -187,5 +190,5 @@ def test_the_token_is_sent_without_rays_mode_being_set(dashboard, submit, tmp_pa
         monkeypatch.setenv(
             *(("HOME", str(tmp_path)) if kept == "home" else ("RAY_AUTH_TOKEN_PATH", str(file)))
         )
-    assert (submit()[0], dashboard.tokens) == (0, {"Bearer ours"})
-    assert "RAY_AUTH_MODE" not in os.environ
+    # A process of its own, since a Ray that runs in this one keeps its token.
+    assert (submit(run=attrisk_command).returncode, dashboard.tokens) == (0, {"Bearer ours"})

@@ -8,7 +8,6 @@ pair gets one score, so the cost is linear in the values. The score adds up:
 - the model's answers for that value, with weights that all values share.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +17,7 @@ import numpy as np
 from attrisk import seeds
 from attrisk.arrays import Floats, Ints, normalised, softmax
 from attrisk.attacks.shared import Attribute, KnownRecords
+from attrisk.attacks.shared.decision_tree import grow_tree
 from attrisk.attacks.shared.design_matrix import (
     DesignMatrix,
     Sparse,
@@ -74,8 +74,6 @@ class Voters:
 
 def fit_voters(records: KnownRecords, values: Ints, shares: Floats) -> tuple[Voters, Floats]:
     """Grow the trees. Also gives their lift on these records, each from the trees that did not see it."""
-    from sklearn.tree import DecisionTreeClassifier
-
     encoding = fit_ordinal_encoding(records, values)
     matrix = np.column_stack([_snapped(feature) for feature in encoding.matrix(records).T])
     people = np.arange(len(records)) if records.people is None else records.people
@@ -86,14 +84,10 @@ def fit_voters(records: KnownRecords, values: Ints, shares: Floats) -> tuple[Vot
         "max_leaf_nodes": max(LEAVES, 2 * records.n_values),
         "min_samples_leaf": SMALLEST_LEAF,
     }
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes")  # few examples of many values
-        trees = [
-            DecisionTreeClassifier(**settings, random_state=place).fit(
-                matrix[half], values[half], check_input=False
-            )
-            for place, half in enumerate(halves)
-        ]
+    trees = [
+        grow_tree(matrix[half], values[half], **settings, random_state=place)
+        for place, half in enumerate(halves)
+    ]
     voters = Voters(
         encoding, tuple(tree.tree_ for tree in trees), tuple(tree.classes_ for tree in trees), shares
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from attrisk.arrays import Array, Floats, Ints
 from attrisk.attacks.shared import Attribute, KnownRecords, Shape
+from attrisk.attacks.shared.decision_tree import grow_tree
 from attrisk.attacks.shared.encoding import (
     MOST_LABELS,
     MOST_LEVELS,
@@ -66,13 +67,11 @@ def _levels(attribute: Attribute) -> Array:
 
 def _strata(records: KnownRecords, values: Ints) -> Ints:
     """Group the records by their label, and by the leaf of a small tree on their attributes."""
-    from sklearn.tree import DecisionTreeClassifier
-
     strata = frequent_levels(records.labels, MOST_LABELS).levels(records.labels)
     if records.attributes:
         matrix = fit_ordinal_encoding(records, values).matrix(records)
-        tree = DecisionTreeClassifier(max_leaf_nodes=LEAVES, min_samples_leaf=50, random_state=0)
-        strata = strata + (MOST_LABELS + 1) * tree.fit(matrix, values).apply(matrix)
+        tree = grow_tree(matrix, values, max_leaf_nodes=LEAVES, min_samples_leaf=50, random_state=0)
+        strata = strata + (MOST_LABELS + 1) * tree.apply(matrix)
     return np.unique(strata, return_inverse=True)[1]
 
 
