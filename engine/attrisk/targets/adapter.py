@@ -13,8 +13,11 @@ import pandas as pd
 from attrisk.arrays import Floats
 from attrisk.data.column import Column
 from attrisk.targets.answers import RawAnswers
+from attrisk.targets.trainer import NoTrainer, Trainer
 
 Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category"]
+
+FEW_RECORDS = 5
 
 PLAIN_TYPES = (str, bytes, int, float, type(None), np.generic, type)
 
@@ -47,6 +50,18 @@ def usable_thresholds(thresholds: Floats) -> tuple[float, ...]:
     """
     distinct = np.unique(thresholds[np.abs(thresholds) < 1e30])
     return tuple(distinct.tolist()) if len(distinct) > 2 else ()
+
+
+@dataclass(frozen=True)
+class StoredRecords:
+    """A part of a model from which training records can be read, with no attack."""
+
+    part: str
+    """Its class, such as `KNeighborsClassifier`."""
+    kind: Literal["records", "small-leaves"]
+    """Whole records, or leaves that each describe fewer than `FEW_RECORDS`."""
+    count: int
+    """How many records, or how many such leaves."""
 
 
 @dataclass
@@ -92,6 +107,14 @@ class Adapter(ABC):
 
     def choose_trees(self, trees: str | None) -> list[str]:
         """Apply the spec's `trees` to an early-stopped booster, and return what the user should be told."""
+        return []
+
+    def trainer(self) -> Trainer:
+        """Take the recipe by which the model was fitted, or raise `NoTrainer`. The model is not changed."""
+        raise NoTrainer(f"this kind of model ({self.kind}) does not say how it was trained")
+
+    def stored_records(self) -> list[StoredRecords]:
+        """Look for training records inside the model."""
         return []
 
     def identity(self) -> Any:
