@@ -93,6 +93,15 @@ def test_every_query_holds_the_sources_own_values_and_types(form, tmp_path):
     assert set(fed["row"]) == set(range(COUNT))
 
 
+def test_decimals_in_parquet_are_the_numbers_that_they_spell(tmp_path):
+    tenths = [decimal.Decimal(tenth) / 10 for tenth in range(10)]
+    FRAME.assign(rate=cycled(tenths)).to_parquet(tmp_path / "t.parquet")
+    result = audit(
+        lambda inputs: np.where(inputs["age"] > 50, 0.6, 0.4), tmp_path / "t.parquet", subgroups="rate"
+    )
+    assert set(result.metrics.query("group_by == 'rate'")["group"]) == set(map(str, tenths))
+
+
 def test_sparks_timestamps_keep_their_far_dates(tmp_path):
     until = pa.array(
         cycled([datetime.datetime(9999, 12, 31), datetime.datetime(2020, 1, 1)], object), pa.timestamp("us")

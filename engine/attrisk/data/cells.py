@@ -165,7 +165,9 @@ class CellRules:
     def numbers(self, cells: Cells, mark: str | None = None) -> Floats | None:
         """Read cells as numbers, with NaN for a missing value; None if they are not all numbers."""
         if cells.is_numeric and self.is_plain:
-            return self._as_floats(cells.array.cast(pa.float64(), safe=False), ".")
+            # Arrow's own cast of the decimal 0.3 gives 0.30000000000000004.
+            exact = cells.array.cast(pa.string()) if pa.types.is_decimal(cells.array.type) else cells.array
+            return self._as_floats(exact.cast(pa.float64(), safe=False), ".")
         if cells.array.type == pa.string():
             return self.parse(cells.array, self.mark_for(cells, mark))
         codes, texts = cells.distinct()
