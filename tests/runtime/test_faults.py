@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -58,6 +59,7 @@ def test_a_ray_driver_that_is_killed_among_the_attacks_resumes_in_process(audit,
     [
         ("hang", "has not finished in 1 s"),
         ("hang-in-c", "has not finished in 1 s"),
+        ("hang-in-a-thread", "has not finished in 1 s"),
         ("segfault", "crashed in native code (Segmentation fault)"),
         ("crash", "was killed (SIGKILL), as the system does to a process that uses up the memory"),
     ],
@@ -71,6 +73,51 @@ def test_a_model_that_hangs_or_crashes_in_process_is_named(audit, start, referen
     rows = f"train rows {3 * UNIT} to {4 * UNIT - 1}"
     assert f"attrisk: Work unit watched on secret, {rows} (a query to the model) {words}" in driver.output
     assert_resumes(audit, start, out, reference)
+
+
+def test_a_second_signal_stops_a_model_that_is_stuck_in_native_code(audit, start, tmp_path):
+    (audit.control / f"hang-in-c-{3 * UNIT}").touch()
+    driver = start(*command(audit, tmp_path / "run"), is_supervised=True)
+    wait_for(lambda: 3 in audit.asked())
+    for pause in (0.2, 2):
+        time.sleep(pause)
+        driver.send(signal.SIGTERM)
+    assert driver.wait() == 1
+    assert "attrisk: Stopped. The same command resumes." in driver.output
+
+
+def test_time_spent_suspended_is_no_stall(audit, start, tmp_path):
+    audit.hold_from(3)
+    environment = {**os.environ, "ATTRISK_STALL_SECONDS": "3"}
+    driver = start(*command(audit, tmp_path / "run"), environment=environment, is_supervised=True)
+    audit.wait_until_held(3)
+    both = [supervisor := psutil.Process(driver.process.pid), *supervisor.children()]
+    for process in both:
+        process.suspend()
+    time.sleep(3.5)
+    audit.release()
+    for process in both:
+        process.resume()
+    assert driver.wait() == 0, driver.output
+
+
+def test_a_launcher_that_ignores_its_children_gets_the_status_and_a_caller_keeps_its_alarm():
+    def run(*arguments, **options):
+        return subprocess.run([sys.executable, *arguments], capture_output=True, check=False, **options)
+
+    def ignore():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    assert run("-m", "attrisk", "--version", preexec_fn=ignore).returncode == 0
+    program = """
+import signal
+from attrisk.runtime.watchdog import doing, stall_limit
+signal.alarm(500)
+with stall_limit(), doing("Work"):
+    pass
+print(signal.alarm(0))
+"""
+    assert 400 < int(run("-c", program).stdout) <= 500
 
 
 def test_a_killed_ray_driver_leaves_no_process_or_file_and_resumes(audit, start, reference, tmp_path):

@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,8 @@ def _in_a_unit(first, last):
         time.sleep(600)
     if (CONTROL / f"hang-in-c-{first}").exists():
         sum(itertools.repeat(0))  # which no signal's handler interrupts
+    if (CONTROL / f"hang-in-a-thread-{first}").exists():
+        ThreadPoolExecutor().submit(time.sleep, 600).result()  # which Python waits for before it exits
     while any(first >= int(gate.name.removeprefix("hold-")) for gate in CONTROL.glob("hold-*")):
         time.sleep(0.05)
     if (CONTROL / "slow").exists():

@@ -8,12 +8,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NoReturn
 
-from attrisk.errors import RunError
+from attrisk.errors import ExitStatus, RunError, explained
 from attrisk.runtime.watchdog import Activity, Note, keep_note, stall_error
 
 GRACE_SECONDS = 5.0  # in which a stalled child's own timer may end it in good order
+STOP_SECONDS = 20.0  # in which a child that was told to stop may shut Ray down
 
 _POLL_SECONDS = 0.25
 _PR_SET_PDEATHSIG = 1
@@ -31,14 +33,28 @@ def supervised() -> Iterator[None]:
         yield
         return
     note, parent = Note(), os.getpid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the launcher ignores it, the child's status is lost
     if child := os.fork():
-        _supervise(child, note)
+        _supervise(_Child(child, note))
     end_with(parent)
     keep_note(note)
+    status: int = ExitStatus.DONE
     try:
         yield
+    except BaseException as error:
+        status = _status_after(error)
+        raise
     finally:
-        note.write(Activity(has_ended=True))
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        # Python now waits for every thread, and a model's own may never end.
+        note.write(Activity(seconds=GRACE_SECONDS, status=status))
+
+
+def _status_after(error: BaseException) -> int:
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return error.code or ExitStatus.DONE
+    return explained(error).exit_status if isinstance(error, Exception) else ExitStatus.FAILED
 
 
 def end_with(parent: int) -> None:
@@ -60,37 +76,50 @@ def end_with(parent: int) -> None:
     end_if_orphaned()
 
 
-def _supervise(child: int, note: Note) -> NoReturn:
-    stalled: list[Activity] = []
-    passed_on: set[int] = set()
-    overdue = 0.0  # counted, and not read off the clock, since Ctrl-Z stops both processes
+@dataclass
+class _Child:
+    """The supervised process. Its times are counted in polls, since Ctrl-Z stops both processes."""
 
-    def send(number: int, _: object = None) -> None:
-        passed_on.add(number)
+    pid: int
+    note: Note
+    activity: Activity = field(default_factory=Activity)
+    busy_for: float = 0.0
+    stopping_for: float | None = None
+    is_stalled: bool = False
+
+    def stop(self, number: int, _: object) -> None:
+        """Pass a signal on. Native code does not heed it, so a later one kills."""
+        self._send(signal.SIGKILL if (self.stopping_for or 0) > 1 else number)
+        self.stopping_for = self.stopping_for or 0.0
+
+    def poll(self, *_: object) -> None:
+        earlier, self.activity = self.activity, self.note.read()
+        self.busy_for = self.busy_for + _POLL_SECONDS if self.activity == earlier else 0
+        self.is_stalled |= self.busy_for > self.activity.seconds + GRACE_SECONDS
+        if self.stopping_for is not None:
+            self.stopping_for += _POLL_SECONDS
+        if self.is_stalled or (self.stopping_for or 0) > STOP_SECONDS:
+            self._send(signal.SIGKILL)
+
+    def _send(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(child, number)
+            os.kill(self.pid, number)
 
-    def check(*_: object) -> None:
-        nonlocal overdue
-        activity = note.read()
-        overdue = overdue + _POLL_SECONDS if time.monotonic() > activity.deadline else 0
-        if overdue > GRACE_SECONDS:
-            stalled.append(activity)
-            send(signal.SIGKILL)
 
-    signal.signal(signal.SIGINT, send)
-    signal.signal(signal.SIGTERM, send)
-    signal.signal(signal.SIGALRM, check)
+def _supervise(child: _Child) -> NoReturn:
+    signal.signal(signal.SIGINT, child.stop)
+    signal.signal(signal.SIGTERM, child.stop)
+    signal.signal(signal.SIGALRM, child.poll)
     signal.setitimer(signal.ITIMER_REAL, _POLL_SECONDS, _POLL_SECONDS)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    status = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
     signal.setitimer(signal.ITIMER_REAL, 0)
-    if stalled:
-        raise stall_error(stalled[0].what)
-    if -status in passed_on:
+    if (activity := child.note.read()).status >= 0:
+        sys.exit(status if status >= 0 else activity.status)
+    if child.is_stalled:
+        raise stall_error(activity.what)
+    if child.stopping_for is not None and status < 0:
         raise RunError("Stopped. The same command resumes.")
-    if not (activity := note.read()).has_ended:
-        raise RunError(f"{activity.what or 'The command'} {_ending(status)}.\n{_RESUME}")
-    sys.exit(status if status >= 0 else 128 - status)
+    raise RunError(f"{activity.what or 'The command'} {_ending(status)}.\n{_RESUME}")
 
 
 def _ending(status: int) -> str:

@@ -20,7 +20,8 @@ from attrisk.errors import InputError, RunError
 STALL_SECONDS = 1800.0
 STALL_ADVICE = "If it is only slow, raise ATTRISK_STALL_SECONDS. The same command resumes."
 
-_NOTE = struct.Struct("d?500s")
+_NOTE = struct.Struct("ddi500s")
+_SECOND_LOOK_SECONDS = 0.05
 
 
 def stall_seconds() -> float:
@@ -41,9 +42,11 @@ class Activity:
     """What a process is doing, in words that hold no record's values."""
 
     what: str = ""
-    deadline: float = math.inf
-    has_ended: bool = False
-    """Whether the command has come to its own end, be that a result or an error."""
+    seconds: float = math.inf
+    """How long it may take."""
+    started: float = field(default_factory=time.monotonic)
+    status: int = -1
+    """The exit status, once the command has come to its own end, be that a result or an error."""
 
 
 class Note:
@@ -54,26 +57,27 @@ class Note:
         self.write(Activity())
 
     def write(self, activity: Activity) -> None:
-        self._memory[:] = _NOTE.pack(
-            activity.deadline, activity.has_ended, activity.what.encode(errors="replace")
-        )
+        what = activity.what.encode(errors="replace")
+        self._memory[:] = _NOTE.pack(activity.seconds, activity.started, activity.status, what)
 
     def read(self) -> Activity:
-        deadline, has_ended, what = _NOTE.unpack(self._memory[:])
-        return Activity(what.rstrip(b"\0").decode(errors="ignore"), deadline, has_ended)
+        *numbers, what = _NOTE.unpack(self._memory[:])
+        return Activity(what.rstrip(b"\0").decode(errors="ignore"), *numbers)
 
 
 @dataclass
 class _Watch:
     note: Note | None = None
     has_timer: bool = False
+    is_overdue: bool = False
     activities: list[tuple[str, float]] = field(default_factory=lambda: [("", math.inf)])
     """Each with its limit in seconds, the innermost last."""
 
-    def restart(self) -> None:
+    def restart(self, *_: object) -> None:
         what, seconds = self.activities[-1]
+        self.is_overdue = False
         if self.note:
-            self.note.write(Activity(what, time.monotonic() + seconds))
+            self.note.write(Activity(what, seconds))
         if self.has_timer:
             signal.setitimer(signal.ITIMER_REAL, seconds if seconds < 1e8 else 0)
 
@@ -114,15 +118,21 @@ def stall_limit() -> Iterator[None]:
     That takes the main thread and the process's one timer. A program that uses the timer itself keeps it.
     """
     stall_seconds()
-    is_main = threading.current_thread() is threading.main_thread()
-    if not (is_main and hasattr(signal, "setitimer") and signal.getsignal(signal.SIGALRM) is signal.SIG_DFL):
+    if threading.current_thread() is not threading.main_thread() or not _is_timer_free():
         yield
         return
 
     def interrupt(*_: object) -> None:
-        raise _Stalled(_WATCH.activities[-1][0])
+        if _WATCH.is_overdue:
+            raise _Stalled(_WATCH.activities[-1][0])
+        # The time may have passed while the process was suspended. SIGCONT then comes next, and restarts it.
+        _WATCH.is_overdue = True
+        signal.setitimer(signal.ITIMER_REAL, _SECOND_LOOK_SECONDS)
 
-    signal.signal(signal.SIGALRM, interrupt)
+    handlers = {signal.SIGALRM: interrupt, signal.SIGCONT: _WATCH.restart}
+    handlers = {number: own for number, own in handlers.items() if signal.getsignal(number) is signal.SIG_DFL}
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
     _WATCH.has_timer = True
     try:
         yield
@@ -131,4 +141,13 @@ def stall_limit() -> Iterator[None]:
     finally:
         _WATCH.has_timer = False
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        for number in handlers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _is_timer_free() -> bool:
+    return (
+        hasattr(signal, "setitimer")
+        and signal.getsignal(signal.SIGALRM) is signal.SIG_DFL
+        and not signal.getitimer(signal.ITIMER_REAL)[0]
+    )
