@@ -97,7 +97,7 @@ def last_step(model: Any) -> Any:
 
 def named_features(model: Any) -> tuple[Feature, ...] | None:
     """List the model's inputs, without those that its first step drops unread."""
-    first = _first_step(model)
+    first = first_step(model)
     names = getattr(first, "feature_names_in_", None)
     if names is None:
         width = getattr(first, "n_features_in_", None)
@@ -110,11 +110,12 @@ def named_features(model: Any) -> tuple[Feature, ...] | None:
 
 def input_sources(model: Any, inputs: Sequence[str | int]) -> Ints:
     """Find each column that the model was trained on among its inputs. One that it drops has no source."""
-    names = getattr(_first_step(model), "feature_names_in_", inputs)
+    names = getattr(first_step(model), "feature_names_in_", inputs)
     return np.asarray(pd.Index(inputs).get_indexer(names))
 
 
-def _first_step(model: Any) -> Any:
+def first_step(model: Any) -> Any:
+    """Find the step that reads the inputs, at the start of any pipelines."""
     while hasattr(model, "steps"):
         model = next(step for _, step in model.steps if step not in (None, "passthrough"))
     return model

@@ -1,0 +1,229 @@
+"""Refit scikit-learn's estimators and their look-alikes, from an unfitted copy.
+
+A boosting library's estimators need more than `clone`. Its module `<library>_trainer` defines
+`recipe(fitted) -> EstimatorTrainer`, `stopped_early(estimator) -> bool`, and `isolate(unfitted)`, which
+leaves an estimator with one thread, no output, and `random_state` as its only seed.
+"""
+
+import copy
+import importlib
+import inspect
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from attrisk import seeds
+from attrisk.arrays import Array
+from attrisk.targets.adapter import PLAIN_TYPES, Feature, parts_of, type_names
+from attrisk.targets.adapters.fitting import STORED_SETTINGS, controlled
+from attrisk.targets.adapters.sklearn_pipelines import first_step, last_step, unwrapped
+from attrisk.targets.trainer import NoTrainer, Trainer
+
+_BOOSTERS = {"xgboost.XGBModel": "xgboost", "lightgbm.LGBMModel": "lightgbm", "catboost.CatBoost": "catboost"}
+_SEEDS = ("random_state", "random_seed", "seed")
+_ISOLATED = {"n_jobs": 1, "verbose": False, "memory": None}
+
+
+@dataclass
+class EstimatorTrainer(Trainer):
+    """An unfitted estimator, and what its `fit` takes besides the records."""
+
+    estimator: Any
+    fit_params: dict[str, Any] = field(default_factory=dict)
+    description: str = STORED_SETTINGS
+
+    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
+        model = copy.deepcopy(self.estimator)
+        slots = [(part, name) for part, settings in _settings(model) for name in _SEEDS if name in settings]
+        for place, (part, name) in enumerate(slots):
+            _set(part, **{name: seeds.derive(seed, f"estimator {place}")})
+        with controlled(seed):
+            model.fit(frame.copy(), labels, **self.fit_params)  # a step may work in place
+        return model
+
+
+def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> Trainer:
+    """Take a fitted estimator's recipe. `features` are the inputs that its adapter is given."""
+    try:
+        inspect.signature(model.fit).bind("records", "labels")
+    except TypeError:
+        raise NoTrainer("its fit method takes more than records and labels") from None
+    _refuse_inner_early_stopping(model)
+    try:
+        trainer = _recipe(model)
+        _FittedPartFinder(io.BytesIO()).dump(trainer)
+        trainer = copy.deepcopy(trainer)  # a part may be its own clone, and the user's must not change
+    except (NoTrainer, MemoryError):
+        raise
+    except Exception as error:
+        raise NoTrainer(f"its settings cannot be copied ({type(error).__name__})") from None
+    for part, settings in _settings(trainer.estimator):
+        _refuse_earlier_fit(part, settings)
+        _replace_fixed_folds(part, settings)
+        if library := _library(part):
+            library.isolate(part)
+        else:
+            _set(part, **{name: value for name, value in _ISOLATED.items() if name in settings})
+    _tolerate_unseen_categories(trainer.estimator, model)
+    _select_by_name(first_step(trainer.estimator), first_step(model), features)
+    return trainer
+
+
+def _recipe(model: Any) -> EstimatorTrainer:
+    """Copy a model's settings, and what only its fitted steps know, such as a search's choice."""
+    model = unwrapped(model)
+    types = type_names(model)
+    if library := _library(model):
+        trainer: EstimatorTrainer = library.recipe(model)
+        return trainer
+    if "sklearn.Pipeline" in types:
+        return _pipeline_recipe(model)
+    if model is None or isinstance(model, str):  # passthrough
+        return EstimatorTrainer(model)
+    estimator = clone(model)
+    if "sklearn.BaseHistGradientBoosting" in types:
+        estimator.early_stopping = model.do_early_stopping_  # "auto" goes by the number of records
+    if "category_encoders.OrdinalEncoder" in types and not model.mapping_supplied:
+        estimator.mapping, estimator.mapping_supplied = None, False  # it writes what it learns into a setting
+    return EstimatorTrainer(estimator)
+
+
+def _pipeline_recipe(pipeline: Any) -> EstimatorTrainer:
+    recipes = {name: _recipe(step) for name, step in pipeline.steps}
+    shell = copy.copy(pipeline)
+    shell.steps = [(name, "passthrough") for name in recipes]
+    shell = clone(shell)
+    shell.steps = [(name, recipe.estimator) for name, recipe in recipes.items()]
+    fit_params = {
+        f"{name}__{key}": value
+        for name, recipe in recipes.items()
+        for key, value in recipe.fit_params.items()
+    }
+    return replace(recipes[shell.steps[-1][0]], estimator=shell, fit_params=fit_params)
+
+
+def _library(part: Any) -> ModuleType | None:
+    for name in type_names(part) & _BOOSTERS.keys():
+        return importlib.import_module(f"attrisk.targets.adapters.{_BOOSTERS[name]}_trainer")
+    return None
+
+
+def _settings(model: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield each estimator and cross-validation splitter inside a model, with its own settings."""
+    for part in list(parts_of(model)):
+        if hasattr(part, "get_params"):
+            yield part, part.get_params(deep=False)
+        elif hasattr(part, "get_n_splits"):
+            yield part, vars(part)
+
+
+def _set(part: Any, **settings: Any) -> None:
+    if hasattr(part, "set_params"):
+        part.set_params(**settings)
+    else:
+        vars(part).update(settings)
+
+
+class _FittedPartFinder(cloudpickle.Pickler):  # type: ignore[misc]
+    """Refuses a recipe that holds anything fitted. Pickling reaches closures and bound methods too."""
+
+    def persistent_id(self, part: Any) -> None:
+        if not isinstance(part, PLAIN_TYPES) and _is_fitted(part):
+            raise _fitted_earlier(part)
+
+
+def _is_fitted(part: Any) -> bool:
+    types = type_names(part)
+    if types & {"sklearn.FrozenEstimator", "xgboost.Booster", "lightgbm.Booster"}:
+        return True
+    if "catboost.CatBoost" in types:
+        return bool(part.is_fitted())
+    learnt = _learnt_names(part) if hasattr(type(part), "fit") else set()
+    if learnt and hasattr(part, "get_params"):  # some constructors set such attributes
+        learnt -= _learnt_names(type(part)(**part.get_params(deep=False)))
+    return bool(learnt)
+
+
+def _learnt_names(estimator: Any) -> set[str]:
+    """Name the attributes that end in an underscore and are not empty."""
+    return {
+        name
+        for name, value in getattr(estimator, "__dict__", {}).items()
+        if name.endswith("_") and not (isinstance(value, dict | list | bool | None) and not value)
+    }
+
+
+def _fitted_earlier(part: Any) -> NoTrainer:
+    return NoTrainer(f"its {type(part).__name__} builds on an earlier fit, which may have seen the members")
+
+
+def _refuse_earlier_fit(part: Any, settings: dict[str, Any]) -> None:
+    """Refuse settings that make `fit` start from something learnt before, which a copy keeps or lacks."""
+    starts = (value for name, value in settings.items() if name == "init" or name.endswith("_init"))
+    if (
+        settings.get("prefit")
+        or settings.get("warm_start")
+        or (isinstance(settings.get("cv"), str) and settings["cv"] == "prefit")
+        or any(isinstance(start, np.ndarray | pd.DataFrame | list) for start in starts)
+    ):
+        raise _fitted_earlier(part)
+
+
+def _refuse_inner_early_stopping(model: Any) -> None:
+    """Refuse a booster that was given an eval set through a wrapper, whose copy would fit all its rounds."""
+    last = last_step(model)
+    for part in parts_of(model):
+        if part is not last and (library := _library(part)) and library.stopped_early(part):
+            raise NoTrainer(f"a {type(part).__name__} inside it stopped early, on records that are not known")
+
+
+def _replace_fixed_folds(part: Any, settings: dict[str, Any]) -> None:
+    """Replace folds that are tied to the original records, by index or by group, with as many plain ones."""
+    cv = settings.get("cv")
+    is_listed = isinstance(cv, list | tuple | np.ndarray)
+    if is_listed or type_names(cv) & {"sklearn.PredefinedSplit", "sklearn.GroupsConsumerMixin"}:
+        folds = len(settings["cv"]) if is_listed else getattr(cv, "n_splits", 0)
+        if folds < 2:
+            raise NoTrainer(f"its {type(part).__name__} splits the records in a fixed way")
+        _set(part, cv=folds)
+
+
+def _tolerate_unseen_categories(estimator: Any, fitted: Any) -> None:
+    """Let strict encoders take a category that their records lacked."""
+    # CategoricalNB takes no negative code, and none beyond those that it has made room for.
+    counts = [vars(part).get("n_categories_", [0]) for part in parts_of(fitted) if _counts_categories(part)]
+    unknown = int(max(map(max, counts), default=-1))
+    for part, settings in _settings(estimator):
+        types, is_strict = type_names(part), settings.get("handle_unknown") == "error"
+        if _counts_categories(part):
+            _set(part, min_categories=unknown + 1)
+        elif is_strict and "sklearn.OneHotEncoder" in types:
+            _set(part, handle_unknown="ignore")
+        elif is_strict and "sklearn.OrdinalEncoder" in types:
+            _set(part, handle_unknown="use_encoded_value", unknown_value=unknown)
+        elif is_strict and "category_encoders.BaseEncoder" in types:
+            _set(part, handle_unknown="value")
+
+
+def _counts_categories(part: Any) -> bool:
+    return "sklearn.CategoricalNB" in type_names(part)
+
+
+def _select_by_name(step: Any, fitted: Any, features: Sequence[Feature] | None) -> None:
+    """Make a leading `ColumnTransformer` select by name. The frames lack the columns that it drops."""
+    if "sklearn.ColumnTransformer" not in type_names(fitted) or not hasattr(fitted, "feature_names_in_"):
+        return
+    given = {feature.name for feature in features or ()}
+    branches = []
+    for name, branch, columns in step.transformers:
+        chosen = fitted.feature_names_in_[fitted._transformer_to_input_indices[name]]
+        names = [str(column) for column in chosen if column in given]
+        branches.append((name, branch, names[0] if names and np.isscalar(columns) else names))
+    step.transformers = branches
