@@ -8,11 +8,15 @@ import catboost
 import numpy as np
 import pandas as pd
 
+from attrisk.arrays import Array
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, usable_thresholds
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords, usable_thresholds
+from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
+from attrisk.targets.adapters.stored_records import find_stored_records, whole_counts
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.model_source import ModelFile
+from attrisk.targets.trainer import Trainer
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "Focal")
 
@@ -55,6 +59,12 @@ class CatBoostAdapter(Adapter):
             return RawAnswers(probabilities=scores)
         return RawAnswers(np.array(self.classes)[(scores[:, 1] > self.threshold).astype(int)], scores)
 
+    def trainer(self) -> Trainer:
+        return estimator_trainer(self.model, self.features)
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.model)
+
     def use_one_thread(self) -> None:
         self.threads = 1
 
@@ -65,3 +75,31 @@ def load(file: ModelFile) -> Adapter:
 
 def wrap(live: Any) -> Adapter:
     return CatBoostAdapter(live)
+
+
+def leaf_sizes(model: Any) -> Array:
+    """Count each leaf's records from its weight. Class weights give an upper bound, and others no count."""
+    if not model.is_fitted():
+        return np.zeros(0)
+    weights = _leaf_weights(model)
+    by_class = [weight for weight in model.get_all_params().get("class_weights", ()) if weight > 0]
+    if len(set(by_class)) > 1:
+        return np.floor(weights / float(min(by_class)) + 1e-3)
+    return whole_counts(weights / (by_class[0] if by_class else 1))
+
+
+def _leaf_weights(model: Any) -> Array:
+    """Read the leaves' weights from the model's FlatBuffer. `get_leaf_weights` fails beyond two classes."""
+    content = model._serialize_model()
+
+    def number(at: int, size: int = 4) -> int:
+        return int.from_bytes(content[at : at + size], "little", signed=size == 4)
+
+    at = 8 + number(8)  # the root table, after "CBM1" and a length
+    for field in (1, 9):  # ModelTrees, and its LeafWeights
+        fields = at - number(at)
+        offset = number(fields + 4 + 2 * field, 2) if 4 + 2 * field < number(fields, 2) else 0
+        if not offset:
+            return np.zeros(0)
+        at += offset + number(at + offset)
+    return np.frombuffer(content, "<f8", number(at), at + 4)

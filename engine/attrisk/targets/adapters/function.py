@@ -10,9 +10,12 @@ import numpy as np
 import pandas as pd
 
 from attrisk.errors import InputError, did_you_mean
-from attrisk.targets.adapter import Adapter, Feature
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords
+from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
+from attrisk.targets.adapters.stored_records import find_stored_records
 from attrisk.targets.answers import RawAnswers, read_output
 from attrisk.targets.model_source import UserCode
+from attrisk.targets.trainer import NoTrainer, Trainer
 
 
 class FunctionAdapter(Adapter):
@@ -24,7 +27,9 @@ class FunctionAdapter(Adapter):
     def __init__(
         self, function: Callable[[pd.DataFrame], Any], owner: Any, *, with_labels: bool = False
     ) -> None:
-        self.function = function
+        self.function, self.owner = function, owner
+        # A method that was given by itself may answer otherwise than a refitted owner would.
+        self.is_refittable = with_labels and hasattr(owner, "get_params") and hasattr(owner, "fit")
         # Its own labels may draw the line elsewhere than at the likeliest class.
         is_scoring = getattr(function, "__name__", "") == "predict_proba" and owner is not None
         self.labelling = getattr(owner, "predict", None) if is_scoring and with_labels else None
@@ -39,6 +44,14 @@ class FunctionAdapter(Adapter):
         if labels is None or scored.probabilities is None:
             return scored
         return replace(scored, labels=labels)
+
+    def trainer(self) -> Trainer:
+        if not self.is_refittable:
+            raise NoTrainer("it is a Python function, which does not say how its model was trained")
+        return estimator_trainer(self.owner, self.features)
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.owner)
 
     def identity(self) -> Any:
         """Give the function's code alone. What it closes over may be a counter or a cache."""

@@ -12,7 +12,9 @@ import pandas as pd
 from attrisk.arrays import Array
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords
+from attrisk.targets.adapters.lightgbm_trainer import booster_trainer
+from attrisk.targets.adapters.stored_records import find_stored_records
 from attrisk.targets.adapters.trees import (
     InputFormat,
     Nodes,
@@ -27,6 +29,7 @@ from attrisk.targets.adapters.trees import (
 )
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.model_source import ModelFile
+from attrisk.targets.trainer import Trainer
 
 _CLASSIFYING = ("binary", "multiclass", "multiclassova", "cross_entropy")
 
@@ -70,6 +73,12 @@ class LightGBMAdapter(Adapter):
         if self.objective == "multiclassova":
             scores = scores / scores.sum(axis=1, keepdims=True)
         return RawAnswers(probabilities=scores)
+
+    def trainer(self) -> Trainer:
+        return booster_trainer(self.booster)
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.booster)
 
     def use_one_thread(self) -> None:
         self.options = {"num_threads": 1}
@@ -119,6 +128,12 @@ def load(file: ModelFile) -> Adapter:
 
 def wrap(live: Any) -> Adapter:
     return LightGBMAdapter(live)
+
+
+def leaf_sizes(booster: Any) -> Array:
+    """Count the records in each leaf."""
+    lines = re.findall(r"\nleaf_count=(.*)", booster.model_to_string(num_iteration=-1))
+    return np.array(" ".join(lines).split(), np.int64)
 
 
 def _booster(model: Any) -> Any:

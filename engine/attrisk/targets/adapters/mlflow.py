@@ -14,10 +14,11 @@ import yaml
 
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, Takes
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords, Takes
 from attrisk.targets.adapters import adapt, load_file
 from attrisk.targets.answers import RawAnswers, read_output
 from attrisk.targets.model_source import ModelFile
+from attrisk.targets.trainer import NoTrainer, Trainer
 
 _NATIVE = {
     "sklearn": "pickled_model",
@@ -75,6 +76,9 @@ class PyfuncAdapter(Adapter):
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
         return read_output(self.start().predict(frame.astype(self.dtypes)))
 
+    def trainer(self) -> Trainer:
+        raise NoTrainer("it is an MLflow pyfunc model, which does not say how it was trained")
+
 
 class SignatureAdapter(Adapter):
     """A model without column names of its own, under those of its MLflow signature."""
@@ -96,6 +100,12 @@ class SignatureAdapter(Adapter):
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
         return self.inner.predict(frame)
+
+    def trainer(self) -> Trainer:
+        return self.inner.trainer()
+
+    def stored_records(self) -> list[StoredRecords]:
+        return self.inner.stored_records()
 
     def use_one_thread(self) -> None:
         self.inner.use_one_thread()

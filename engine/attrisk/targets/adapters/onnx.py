@@ -11,9 +11,10 @@ import pandas as pd
 from google.protobuf.message import DecodeError
 
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, Takes
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords, Takes
 from attrisk.targets.answers import RawAnswers, read_output
 from attrisk.targets.model_source import ModelFile
+from attrisk.targets.trainer import NoTrainer, Trainer
 
 _TAKES: dict[str, Takes] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "text"}
 
@@ -34,6 +35,7 @@ class OnnxAdapter(Adapter):
             raise InputError("It is a regressor. Only classifiers can be audited.")
         self.classes = _classes(graph)
         self.gives_margins = _gives_margins(graph)
+        self.stored = _stored_records(graph)
         _skip_zipmap(graph)
         constants = {tensor.name for tensor in graph.initializer}
         inputs = [value for value in graph.input if value.name not in constants]
@@ -57,6 +59,12 @@ class OnnxAdapter(Adapter):
         if not scores or not labels:
             return read_output(outputs[0])
         return RawAnswers(labels[0], None if self.gives_margins else scores[0])
+
+    def trainer(self) -> Trainer:
+        raise NoTrainer("it is an ONNX graph, which does not say how it was trained")
+
+    def stored_records(self) -> list[StoredRecords]:
+        return self.stored
 
     def use_one_thread(self) -> None:
         self.threads, self._session = 1, None
@@ -163,6 +171,22 @@ def _gives_margins(graph: Any) -> bool:
             given = {attribute.name: attribute.s for attribute in node.attribute}
             return "prob_a" not in given and given.get("post_transform", b"NONE") == b"NONE"
     return False
+
+
+def _stored_records(graph: Any) -> list[StoredRecords]:
+    """Count support vectors, and the rows of a constant table among which the nearest are looked up."""
+    tables = {tensor.name: tensor.dims[0] for tensor in graph.initializer if len(tensor.dims) == 2}
+    has_ranking = any(node.op_type == "TopK" for node in graph.node)
+    counts: dict[str, int] = {}
+    for node in graph.node:
+        if node.op_type == "SVMClassifier":
+            part, count = node.op_type, sum(_attribute(onnx.GraphProto(node=[node]), "vectors_per_class"))
+        elif node.op_type in ("Scan", "CDist") and has_ranking:
+            part, count = "nearest neighbours", max(tables.get(name, 0) for name in node.input)
+        else:
+            continue
+        counts[part] = max(count, counts.get(part, 0))  # an ensemble's members share records
+    return [StoredRecords(part, "records", count) for part, count in counts.items() if count]
 
 
 def _skip_zipmap(graph: Any) -> None:

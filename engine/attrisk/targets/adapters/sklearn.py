@@ -11,8 +11,10 @@ from sklearn.base import is_regressor
 from attrisk.arrays import Floats
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, parts_of, type_names
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords, parts_of, type_names
 from attrisk.targets.adapters import function, sklearn_pipelines
+from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
+from attrisk.targets.adapters.stored_records import find_stored_records
 from attrisk.targets.adapters.trees import (
     InputFormat,
     Nodes,
@@ -26,6 +28,7 @@ from attrisk.targets.adapters.trees import (
     with_complement,
 )
 from attrisk.targets.answers import RawAnswers, read_output
+from attrisk.targets.trainer import Trainer
 
 # Classifiers from elsewhere may draw the line at another score, so they are asked for their labels too.
 _LIKELIEST_CLASS_WINS = (
@@ -86,6 +89,12 @@ class SklearnAdapter(Adapter):
         if self.is_one_against_all and scores is not None:
             scores = scores / scores.sum(axis=1, keepdims=True)
         return RawAnswers(labels, scores)
+
+    def trainer(self) -> Trainer:
+        return estimator_trainer(self.model, self.features)
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.model)
 
     def use_one_thread(self) -> None:
         for part in parts_of(self.model):

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 import xgboost
 
+from attrisk.arrays import Array
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords
+from attrisk.targets.adapters.stored_records import find_stored_records, whole_counts
 from attrisk.targets.adapters.trees import (
     InputFormat,
     Nodes,
@@ -25,8 +27,11 @@ from attrisk.targets.adapters.trees import (
     logistic,
     split_thresholds,
 )
+from attrisk.targets.adapters.xgboost_settings import node_depths
+from attrisk.targets.adapters.xgboost_trainer import booster_trainer
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.model_source import ModelFile
+from attrisk.targets.trainer import Trainer
 
 _CLASSIFYING = (
     "binary:logistic",
@@ -105,6 +110,12 @@ class XGBoostAdapter(Adapter):
             output = (1 + np.tanh(output / 2)) / 2
         return RawAnswers(probabilities=output) if self.has_scores else RawAnswers(labels=output.astype(int))
 
+    def trainer(self) -> Trainer:
+        return booster_trainer(self.whole, self.booster.num_boosted_rounds())
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.whole)
+
     def use_one_thread(self) -> None:
         self.booster.set_param({"nthread": 1})
 
@@ -135,6 +146,33 @@ def load(file: ModelFile) -> Adapter:
 
 def wrap(live: Any) -> Adapter:
     return XGBoostAdapter(live)
+
+
+def leaf_sizes(booster: Any) -> Array:
+    """Count the records in the first round's leaves.
+
+    A leaf keeps only the sum of its records' hessians. In the first round they are equal, unless weighted.
+    """
+    config = json.loads(booster.save_config())["learner"]
+    if config["gradient_booster"]["name"] == "gblinear" or not booster.num_boosted_rounds():
+        return np.zeros(0)
+    learner, stored = _parse(booster[:1])
+    objective, settings = learner["objective"]["name"], learner["learner_model_param"]
+    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
+    if objective.startswith("multi:"):
+        shares = np.exp(np.broadcast_to(base, int(settings["num_class"])))
+        hessians = 2 * shares / shares.sum() * (1 - shares / shares.sum())
+    elif objective.endswith(":logistic"):
+        hessians = np.resize(base * (1 - base), int(settings.get("num_target", 1)))
+    else:
+        return np.zeros(0)
+    sizes = [
+        np.array(tree["sum_hessian"])[(np.array(tree["left_children"]) < 0) & (node_depths(tree) >= 0)]
+        / hessians[output]
+        for tree, output in zip(stored["trees"], stored["tree_info"], strict=True)
+        if int(tree["tree_param"].get("size_leaf_vector", 1)) <= 1
+    ]
+    return whole_counts(np.concatenate([[], *sizes]))
 
 
 def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...] | None:
