@@ -51,17 +51,18 @@ def audit(
             Arrow's stream interface, such as a polars DataFrame.
         label: The column that the model predicts.
         sensitive: The columns to infer, each a name or a mapping such as `{"column": "age", "bins": 4}`.
+            With `membership` there may be none.
         holdout: Records of the same population that the model never saw. Memorisation needs them.
         attacks: The attacks to run. The default is all that apply.
         out: The run folder. Without it a temporary one is used, which is deleted with the result, and
             no report is drawn until `to_html` is called.
-        model_options: The keys that a spec gives beside a model's path, such as `classes`.
+        model_options: The keys that a spec gives beside a model's path, such as `classes` and `trainer`.
         executor: Where the work runs. `auto` takes Ray when that would be faster.
         workers: The number of Ray workers. The default is one for each CPU.
         address: A running Ray cluster, as `host:port` or `auto`.
         progress: Whether to show progress on standard error.
-        **settings: A spec's other keys, such as `subgroups`, `unknown`, `policy` and `seed`. `data` takes
-            `split`, `person`, `also_known` and the reading settings.
+        **settings: A spec's other keys, such as `membership`, `subgroups`, `policy` and `seed`. `data`
+            takes `split`, `person`, `also_known` and the reading settings.
 
     Raises:
         InputError: The model, a table or a setting cannot be audited as given.

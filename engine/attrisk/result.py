@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from attrisk.errors import InputError, raise_if_passing
+from attrisk.formats import tables
 from attrisk.formats.proxies import Proxies
-from attrisk.formats.summary import Finding, Summary
+from attrisk.formats.summary import Finding, Membership, Summary
 from attrisk.locations import Location
 from attrisk.report.audit_page import audit_page
 from attrisk.report.html import notebook_view
@@ -17,7 +18,17 @@ from attrisk.report.markdown import markdown_summary
 from attrisk.report.proxies_page import proxies_page, proxies_text
 from attrisk.report.terminal import closing_table
 from attrisk.spec.sections import Status
-from attrisk.store.run_folder import GUESSES, MARKDOWN, METRICS, PROXIES, REPORT, RISK, SUMMARY, RunFolder
+from attrisk.store.run_folder import (
+    GUESSES,
+    MARKDOWN,
+    MEMBERSHIP_RISK,
+    METRICS,
+    PROXIES,
+    REPORT,
+    RISK,
+    SUMMARY,
+    RunFolder,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +51,11 @@ class Result:
         return self._summary.findings
 
     @property
+    def membership(self) -> tuple[Membership, ...]:
+        """One for each model, if the spec asks whether its members can be told."""
+        return self._summary.membership
+
+    @property
     def exit_status(self) -> int:
         """0 within policy or without one, 3 breached, 4 undecided."""
         return int(self._summary.exit_status)
@@ -57,12 +73,19 @@ class Result:
     @cached_property
     def guesses(self) -> "pd.DataFrame":
         """Each attack's guess for each record. As sensitive as the data."""
-        return self._table(GUESSES)
+        return self._table(GUESSES) if self.findings else tables.GUESS_COLUMNS.empty_table().to_pandas()
 
     @cached_property
     def risk(self) -> "pd.DataFrame":
         """The most exposed training records, ranked. As sensitive as the data."""
         return self._table(RISK)
+
+    @cached_property
+    def membership_risk(self) -> "pd.DataFrame":
+        """The training records whose membership is easiest to tell, ranked. As sensitive as the data."""
+        if not self.membership:
+            return tables.MEMBERSHIP_RISK_COLUMNS.empty_table().to_pandas()
+        return self._table(MEMBERSHIP_RISK)
 
     @cached_property
     def proxies(self) -> Proxies | None:

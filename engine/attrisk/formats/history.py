@@ -6,9 +6,10 @@ from typing import Literal, Self, TypeAlias
 
 from attrisk.errors import ExitStatus
 from attrisk.formats import Document
-from attrisk.formats.summary import Estimate, Outcome, Verdict
+from attrisk.formats.summary import AboutModel, Estimate, MembershipVerdict, Outcome, Verdict
 
-Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage", "certainty"]
+Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage", "certainty", "membership"]
+AnyVerdict: TypeAlias = Verdict | MembershipVerdict
 
 MOST_SCANS = 1_000
 
@@ -16,7 +17,7 @@ _WORST_FIRST = (ExitStatus.BREACHED, ExitStatus.BAD_INPUT, ExitStatus.FAILED, Ex
 
 
 class TrackedFigure(Estimate):
-    """A finding's number, overall or in a group; a value's advantage; or the share that is singled out."""
+    """A finding's number, overall or in a group; a value's advantage; or a share of the training records."""
 
     measure: Measure
     group_by: str = ""
@@ -29,36 +30,37 @@ class TrackedFigure(Estimate):
 
     @property
     def title(self) -> str:
+        name = "the share of members found" if self.measure == "membership" else self.measure
         if self.is_overall:
-            return self.measure
+            return name
         if self.measure == "advantage":
             return f"advantage on the value {self.group}"
         if self.measure == "certainty":
             return "the share of the training records that the model singles out"
-        return f"{self.measure} where {self.group_by} is {self.group}"
+        return f"{name} where {self.group_by} is {self.group}"
 
 
-class TrackedFinding(Document):
-    """The part of a finding that is followed from run to run."""
+class TrackedFinding(AboutModel):
+    """The part of a finding, or of a model's membership, that is followed from run to run."""
 
-    model: str
-    sensitive: str
-    verdict: Verdict
+    verdict: AnyVerdict
     figures: tuple[TrackedFigure, ...]
 
     def overall(self, measure: Measure) -> TrackedFigure | None:
-        """Find one of the three overall figures, if it was measured."""
+        """Find an overall figure, if it was measured."""
         return next((each for each in self.figures if each.is_overall and each.measure == measure), None)
+
+    @property
+    def main_measure(self) -> Measure:
+        return "membership" if self.sensitive is None else "exposure"
 
     def brief(self) -> "TrackedFinding":
         return self.model_copy(update={"figures": tuple(each for each in self.figures if each.is_overall)})
 
 
-class Change(Document):
+class Change(AboutModel):
     """One figure in two runs."""
 
-    model: str
-    sensitive: str
     earlier_model: str | None
     """The model that `before` is of. Giving a model a new name does not hide a rise."""
     figure: str
@@ -70,20 +72,18 @@ class Change(Document):
     """None unless the change is significant."""
 
     def __str__(self) -> str:
-        where = f"{self.model}, {self.sensitive}: {self.figure}"
+        where = f"{self.model}, {self.topic}: {self.figure}"
         if self.before is None:
             return f"{where} is {self.after}, and was not measured before"
         against = "" if self.earlier_model == self.model else f" in {self.earlier_model}"
         return f"{where} {self.direction or 'went'} from {self.before}{against} to {self.after}"
 
 
-class VerdictChange(Document):
+class VerdictChange(AboutModel):
     """One model and sensitive column in two runs. A verdict is None where the run lacks the finding."""
 
-    model: str
-    sensitive: str
-    before: Verdict | None
-    after: Verdict | None
+    before: AnyVerdict | None
+    after: AnyVerdict | None
     accuracy_before: float | None = None
     accuracy_after: float | None = None
     accuracy_on: Literal["train", "holdout"] = "holdout"

@@ -1,7 +1,7 @@
 """`summary.json`: the findings, the policy's result and all else that a report shows, as aggregates only.
 
-Every figure is an MCC unless its name says otherwise. One that was not measured, is undefined, or would
-describe fewer than `limits.SMALLEST_GROUP` people is None.
+Every figure of a finding is an MCC unless its name says otherwise. One that was not measured, is undefined,
+or would describe fewer than `limits.SMALLEST_GROUP` people is None.
 
 Where a person has several records, each counts for a part of one, so `n` and the other counts are of people.
 """
@@ -16,6 +16,7 @@ from attrisk.formats import Document
 from attrisk.spec.policy import LimitName
 
 Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
+MembershipVerdict: TypeAlias = Literal["identifiable", "not-assessed", "none-detected", "inconclusive"]
 GroupKind: TypeAlias = Literal["case", "label", "subgroup", "intersection", "slice"]
 ReportedRole: TypeAlias = Literal["exposure", "baseline", "informed", "observed"]
 
@@ -312,6 +313,99 @@ class Finding(Document):
         return tuple(dict.fromkeys(name for scenario in self.scenarios for name in scenario.linked))
 
 
+class Share(Estimate):
+    """A share of people, with its 95% interval."""
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+
+
+class MembershipAttackResult(Document):
+    """How well one attack tells members from non-members."""
+
+    attack: str
+    description: str
+    tpr: Share
+    """The share of members found at 1% false positives."""
+    strict_tpr: Share | None
+    """The same at 0.1%, where there are 3,000 non-members."""
+    auc: Estimate
+    roc: tuple[tuple[float, float], ...]
+    """Points of the ROC curve that some threshold reaches, as (false-positive rate, share found)."""
+
+
+class MembershipGroup(Document):
+    """The people who have a record with one label, or in one subgroup."""
+
+    kind: Literal["label", "subgroup"]
+    group_by: str
+    group: str
+    members: int
+    non_members: int | None
+    """None when they are too few to show. So are the attack and its figure."""
+    attack: str | None
+    tpr: Share | None
+    """At 1% false positives within the group."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.group_by} = {self.group}"
+
+
+class References(Document):
+    """The reference models: copies of a model's recipe, each fitted on half of the people."""
+
+    count: int
+    records: int
+    """How many each was fitted on, on average."""
+    recipe: str
+    """Where their settings come from."""
+    accuracy: dict[str, float]
+    """On the training records that they were fitted on, and on the holdout's that they were not."""
+
+
+class Membership(Document):
+    """Whether somebody can tell who was in one model's training data. Those people are its members."""
+
+    model: str
+    verdict: MembershipVerdict
+    reasons: tuple[str, ...]
+    """Sentences that say why the verdict is what it is."""
+    attack: str | None = None
+    """The attack that finds most members."""
+    tpr: Share | None = None
+    """The share that it finds at 1% false positives. The interval allows for the choice of attack."""
+    auc: Estimate | None = None
+    attacks: tuple[MembershipAttackResult, ...] = ()
+    baseline: MembershipAttackResult | None = None
+    """An attacker who sees no model, and so finds only how the two splits differ."""
+    explained: float | None = None
+    """If the baseline shows that they differ, the most that it may find."""
+    groups: tuple[MembershipGroup, ...] = ()
+    members: int = 0
+    non_members: int = 0
+    by_person: bool = False
+    """Whether some people have several records, which the attacks then judge together."""
+    accuracy: dict[str, float] = Field(default={})
+    """The model's own, on each split."""
+    references: References | None = None
+    doubts: tuple[str, ...] = ()
+    """Why a stronger attack may find more. With any, `max_membership` is not met."""
+    notes: tuple[str, ...] = ()
+    """Which records were left out."""
+
+
+class StoredInModel(Document):
+    """A part of a model from which whoever gets its file can read training records, with no attack."""
+
+    model: str
+    part: str
+    """Its class, such as `KNeighborsClassifier`."""
+    kind: Literal["records", "small-leaves"]
+    count: int
+    """How many records it stores, or how many of its leaves describe fewer than 5."""
+
+
 class Acceptance(Document):
     """Who accepted a risk, why, and until when."""
 
@@ -322,11 +416,21 @@ class Acceptance(Document):
     """The outcome without it."""
 
 
-class Check(Document):
-    """One limit held against one finding."""
+class AboutModel(Document):
+    """Something about one model and sensitive column, or about the model's membership."""
 
     model: str
-    sensitive: str
+    sensitive: str | None
+    """None for membership."""
+
+    @property
+    def topic(self) -> str:
+        return "(membership)" if self.sensitive is None else self.sensitive
+
+
+class Check(AboutModel):
+    """One limit held against one finding, or against a model's membership."""
+
     limit: LimitName
     at_most: float
     outcome: Outcome
@@ -450,6 +554,9 @@ class Summary(Document):
     """One for each model. The first release did not record them."""
     method: int = 1
     """How the findings were measured."""
+    membership: tuple[Membership, ...] = ()
+    """One for each model, if the spec asks for it."""
+    stored_in_models: tuple[StoredInModel, ...] = ()
 
     @property
     def exit_status(self) -> ExitStatus:

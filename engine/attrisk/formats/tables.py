@@ -65,6 +65,26 @@ RISK_COLUMNS = pa.schema(
         _column("attacks_right", pa.int8(), "How many exposure attacks guess it rightly."),
     ]
 )
+MEMBERSHIP_ANSWER_COLUMNS = pa.schema(
+    [
+        _MODEL,
+        _column("reference", pa.int16(), "The reference model's number, from 0; -1 for the model itself."),
+        _column("split", pa.string(), "train or holdout."),
+        _ROW,
+        _column("trained_on", pa.bool_(), "Whether this model was fitted on the record."),
+        _column("confidence", pa.float64(), "Its probability of the true label; without scores, 1 or 0."),
+        _column("is_right", pa.bool_(), "Whether it predicts the true label."),
+    ]
+)
+MEMBERSHIP_RISK_COLUMNS = pa.schema(
+    [
+        _MODEL,
+        _column("rank", pa.int64(), "1 for the training record that is easiest to find."),
+        _ROW,
+        _column("score", pa.float64(), "The best attack's score for the record's person, on its own scale."),
+        _column("false_positive_rate", pa.float64(), "The share of non-members who score as high."),
+    ]
+)
 
 
 def encode(columns: pa.Schema, parts: Iterable[Mapping[str, ColumnData]]) -> bytes:

@@ -15,7 +15,7 @@ Each stage has a file in this package, and returns its result:
 For stage 2, `subjects` decides what each model is attacked on, and `finding_plan` plans each of those.
 Stages 3 to 8 are work units that commit: `graph` wires them together, and `units` has their two shapes.
 `context` and `record_view` read the records for them, and `forecast` and `attack_costs` estimate a plan's
-cost.
+cost. `membership` is the branch of that graph which tests who was in the training data.
 """
 
 import time
@@ -88,9 +88,7 @@ def run_audit(
                 audited = run_graph(plan, run)
             with progress.stage("Reporting", 1):
                 summary = summarise_audit(plan, audited, provenance)
-                verdict = write_results(
-                    folder, summary, audited.findings, inputs.proxies, draw_report=draw_report
-                )
+                verdict = write_results(folder, summary, audited, inputs.proxies, draw_report=draw_report)
             finish(folder, finished_manifest(manifest, plan, audited, run), verdict)
         return Result(RunFolder(out), summary)
 
@@ -101,4 +99,4 @@ def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:
     started = time.monotonic()
     with stall_limit():
         plan = plan_audit(load_inputs(spec, InMemory(), progress), spec.shard_rows)
-    return estimate_costs(plan, time.monotonic() - started)
+        return estimate_costs(plan, time.monotonic() - started)

@@ -103,7 +103,7 @@ def plan_finding(
         )
         for unknown in dict.fromkeys(unknowns)
     )
-    subgroups = _subgroup_levels(inputs, secret)
+    subgroups = subgroup_levels(inputs, secret.own_columns)
     codebook, sample_size = _codebook(target, secret, subgroups), _sample_size(inputs, target, secret)
     return FindingPlan(target, subject, scenarios, checked, subgroups, codebook, sample_size)
 
@@ -204,9 +204,9 @@ def _refuse_same_names(inputs: Inputs, unknowns: Iterable[tuple[str, ...]]) -> N
             raise inputs.spec.error("unknown", f"two scenarios would both be called {name!r}. Remove one.")
 
 
-def _subgroup_levels(inputs: Inputs, secret: Secret) -> dict[str, Levels]:
-    """Cut the subgroup columns into groups, except the secret, and the label, which has its own breakdown."""
-    names = [name for name in inputs.subgroups if name not in (inputs.label, *secret.own_columns)]
+def subgroup_levels(inputs: Inputs, but: Sequence[str] = ()) -> dict[str, Levels]:
+    """Cut the subgroup columns into groups, `but` for some and the label, which has its own breakdown."""
+    names = [name for name in inputs.subgroups if name not in (inputs.label, *but)]
     if not names:
         return {}
     sample = Sample.of(inputs.table, ["train"], inputs.spec.sample).records(names)

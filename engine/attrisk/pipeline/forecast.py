@@ -2,12 +2,17 @@
 
 from pydantic import BaseModel
 
+from attrisk.data.table import Table
 from attrisk.pipeline.attack_costs import attack_seconds
+from attrisk.pipeline.membership import costs
+from attrisk.pipeline.membership.plan import MembershipPlan
 from attrisk.pipeline.plan import AuditPlan
 from attrisk.report.text import count, plain_table, wrapped
+from attrisk.targets.diagnostics import ModelError
 
 _REPORT_SECONDS = 1.0
 _BYTES_OF_A_GUESS = 4
+_BYTES_OF_AN_ANSWER = 9
 
 
 class ScenarioForecast(BaseModel):
@@ -24,6 +29,25 @@ class ScenarioForecast(BaseModel):
     disk_bytes: int
 
 
+class MembershipForecast(BaseModel):
+    """The membership test of one model."""
+
+    model: str
+    records: int
+    """Each is put to the model once, and to each reference."""
+    references: int
+    seconds: float
+    disk_bytes: int
+    obstacle: str | None
+    """Why it can fail the model at most, and not clear it."""
+
+    def __str__(self) -> str:
+        fitted = f"{self.references} reference models of about {self.records // 2:,} records each"
+        work = f"{self.records:,} queries and {fitted if self.references else 'no reference model'}"
+        line = f"Membership in {self.model}: {work}, in about {_duration(self.seconds)}."
+        return wrapped(f"{line} It cannot clear the model, since {self.obstacle}." if self.obstacle else line)
+
+
 class Forecast(BaseModel):
     """Estimates for a whole audit, attacks included, on one core."""
 
@@ -32,6 +56,7 @@ class Forecast(BaseModel):
     seconds: float
     disk_bytes: int
     warnings: tuple[str, ...]
+    membership: tuple[MembershipForecast, ...] = ()
 
     def __str__(self) -> str:
         rows = [
@@ -54,7 +79,8 @@ class Forecast(BaseModel):
         total = f"With the attacks on {records} records: about {time} on one core, and {disk} of disk."
         legend = "Logical queries are those an attacker would send; physical ones are put to the model."
         warnings = [wrapped(f"Warning: {text}") for text in self.warnings]
-        return "\n".join([plain_table(heads, rows), "", legend, total, *warnings])
+        scenarios = [plain_table(heads, rows), "", legend] if rows else []
+        return "\n".join([*scenarios, *map(str, self.membership), total, *warnings])
 
 
 def estimate_costs(plan: AuditPlan, planning_seconds: float) -> Forecast:
@@ -63,6 +89,7 @@ def estimate_costs(plan: AuditPlan, planning_seconds: float) -> Forecast:
     records = sum(inputs.table.sizes.values())
     guesses = sum(len(one.attacks) for planned in plan.findings for one in planned.scenarios) * records
     querying = sum(queries.seconds for queries in plan.queries)
+    membership = tuple(_membership(planned, inputs.table) for planned in plan.membership)
     sweep = (
         f"`sweep` adds a scenario for each column hidden, of at most {spec.queries.budget:,} queries each."
     )
@@ -71,16 +98,45 @@ def estimate_costs(plan: AuditPlan, planning_seconds: float) -> Forecast:
         scenarios=tuple(
             ScenarioForecast.model_validate(queries, from_attributes=True) for queries in plan.queries
         ),
-        seconds=planning_seconds + querying + attack_seconds(plan) + _REPORT_SECONDS,
-        disk_bytes=sum(queries.disk_bytes for queries in plan.queries) + guesses * _BYTES_OF_A_GUESS,
+        seconds=planning_seconds
+        + querying
+        + attack_seconds(plan)
+        + sum(one.seconds for one in membership)
+        + _REPORT_SECONDS,
+        disk_bytes=sum(queries.disk_bytes for queries in plan.queries)
+        + sum(one.disk_bytes for one in membership)
+        + guesses * _BYTES_OF_A_GUESS,
         warnings=(*plan.warnings, sweep) if spec.sweep else plan.warnings,
+        membership=membership,
+    )
+
+
+def _membership(planned: MembershipPlan, table: Table) -> MembershipForecast:
+    references, obstacle = planned.references, planned.obstacle
+    try:
+        fitting = references * costs.reference_seconds(planned, table)
+    except ModelError as error:
+        references, fitting, obstacle = (
+            0,
+            0,
+            f"it cannot be refitted. {str(error).splitlines()[0].rstrip('.')}",
+        )
+    querying = planned.checked.seconds_per_query * planned.records
+    return MembershipForecast(
+        model=planned.target.name,
+        records=planned.records,
+        references=references,
+        seconds=querying + fitting + costs.attack_seconds(planned),
+        disk_bytes=planned.records * (1 + references) * _BYTES_OF_AN_ANSWER,
+        obstacle=obstacle,
     )
 
 
 def parallel_seconds(plan: AuditPlan) -> float:
     """Estimate how long the work that Ray could share out would take in process."""
     local = [queries for queries in plan.queries if not plan.inputs.targets[queries.model].is_remote]
-    return sum(queries.seconds for queries in local) + attack_seconds(plan)
+    membership = sum(map(costs.rough_seconds, plan.membership))
+    return sum(queries.seconds for queries in local) + attack_seconds(plan) + membership
 
 
 def _duration(seconds: float) -> str:

@@ -5,6 +5,7 @@
 
 Each scenario has such a chain, and each finding one score. Nothing else orders the work, so models, columns
 and scenarios run together. A unit's key follows from the logs, so a chain is laid out once its log is whole.
+Each model's membership test is a branch of its own beside those chains.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from attrisk.pipeline.context import AttackContext
 from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.fit import fit_attacks, fitting_steps, read_training_sample, reusable
 from attrisk.pipeline.guess import evaluation_samples, guess_scenario, guessing_key
+from attrisk.pipeline.membership.score import ScoredMembership, membership_steps, score_membership
 from attrisk.pipeline.plan import AuditPlan
 from attrisk.pipeline.query import CompletedLog, Logs, resume_logs, set_aside_other_logs
 from attrisk.pipeline.score import ScenarioUnits, ScoredFinding, score_finding, score_jointly
@@ -34,6 +36,7 @@ class Audited:
     all_right: Sequence[AllRight]
     logs: Mapping[str, CompletedLog]
     """By query hash, the sweeps' included."""
+    membership: Sequence[ScoredMembership]
 
 
 def run_graph(plan: AuditPlan, run: RunContext) -> Audited:
@@ -42,6 +45,7 @@ def run_graph(plan: AuditPlan, run: RunContext) -> Audited:
     run.attacking.total = sum(map(fitting_steps, plan.findings)) + sum(
         len(one.queries.shards) for one in scenarios
     )
+    run.attacking.total += sum(map(membership_steps, plan.membership))
     with run.scheduler as scheduler:
         logs = scheduler.run(Step(resume_logs, run, plan.queries, plan.inputs.targets))
         audit = Step(_audit, run, plan, logs)
@@ -52,7 +56,11 @@ def run_graph(plan: AuditPlan, run: RunContext) -> Audited:
 
 async def _audit(run: RunContext, plan: AuditPlan, logs: Logs) -> Audited:
     steps, last_sweep = _findings(run, plan, logs)
-    findings = await together(steps)
+    # Reference models are few and long, so they go first.
+    tests = [Step(score_membership, run, plan.inputs, planned) for planned in plan.membership]
+    every: list[Node[object]] = [*tests, *steps]
+    await together(every)
+    findings = [step.value for step in steps]
     by_model = await together(
         score_jointly(run, name, [one for one in findings if one.finding.model == name])
         for name in plan.inputs.targets
@@ -60,7 +68,9 @@ async def _audit(run: RunContext, plan: AuditPlan, logs: Logs) -> Audited:
     completed = {name: await log for name, log in (await last_sweep).logs.items()}
     await set_aside_other_logs(run.folder, [log.plan for log in completed.values()])
     await in_threads(run.folder.remove, run.checkpoints.outdated())
-    return Audited(findings, [one for own in by_model for one in own], completed)
+    return Audited(
+        findings, [one for own in by_model for one in own], completed, [test.value for test in tests]
+    )
 
 
 def _findings(

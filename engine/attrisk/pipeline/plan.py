@@ -18,6 +18,7 @@ from attrisk.pipeline.finding_plan import (
     with_stand_ins,
 )
 from attrisk.pipeline.load import Inputs
+from attrisk.pipeline.membership.plan import MembershipPlan, plan_membership
 from attrisk.pipeline.subjects import Subject, blank_subjects, named_subject
 from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan
@@ -39,6 +40,7 @@ class AuditPlan:
     findings: tuple[FindingPlan, ...]
     warnings: tuple[str, ...]
     feeds: tuple[Feed, ...]
+    membership: tuple[MembershipPlan, ...] = ()
 
     @property
     def queries(self) -> list[QueryPlan]:
@@ -60,6 +62,7 @@ class AuditPlan:
         distinct = {one.hash: one for one in (*self.queries, *further)}.values()
         for name, entry in self.inputs.spec.models.items():
             needed = sum(queries.physical for queries in distinct if queries.model == name)
+            needed += sum(planned.records for planned in self.membership if planned.target.name == name)
             if entry.max_queries is not None and needed > entry.max_queries:
                 message = (
                     f"the audit needs about {needed:,} queries. Raise the cap, or lower `queries.budget`."
@@ -90,15 +93,18 @@ def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
             *inputs.secrets,
             *(one for one in inputs.flagged if _takes(target, one)),
         ]
-        checked = preflights[name] = preflight(target, inputs.table, secrets, person)
+        checked = preflights[name] = preflight(
+            target, inputs.table, secrets, person, asks_about_all=bool(inputs.spec.membership)
+        )
         findings += [
             plan_finding(inputs, target, named_subject(inputs, target, one), shard_rows, checked)
             for one in secrets
         ]
     warnings = (*inputs.warnings, *(text for checked in preflights.values() for text in checked.warnings))
-    plan = AuditPlan(
-        inputs, shard_rows, tuple(findings), warnings, tuple(one.feed for one in preflights.values())
-    )
+    feeds = tuple(one.feed for one in preflights.values())
+    tested = inputs.targets.items() if inputs.spec.membership else ()
+    membership = tuple(plan_membership(inputs, target, preflights[name]) for name, target in tested)
+    plan = AuditPlan(inputs, shard_rows, tuple(findings), warnings, feeds, membership)
     swept = [
         one for planned in findings if plan.swept_attacks(planned) for one in _cheap_sweep(plan, planned)
     ]
@@ -159,7 +165,10 @@ def _check_accepted(plan: AuditPlan) -> None:
             if name is not None and name not in names:
                 hint = did_you_mean(name, names) or f" It has {listing(names)}."
                 raise spec.error(f"{key}.{field}", f"the audit has no {name!r}.{hint}")
-        if risk.limit not in spec.policy.with_limits(own_limits[risk.sensitive]).limits:
+        if risk.sensitive is None:
+            if spec.policy.max_membership is None:
+                raise spec.error(f"{key}.limit", f"{risk.limit} is not set. Set it, or remove this.")
+        elif risk.limit not in spec.policy.with_limits(own_limits[risk.sensitive]).limits:
             raise spec.error(
                 f"{key}.limit", f"{risk.limit} is not set for {risk.sensitive!r}. Set it, or remove this."
             )

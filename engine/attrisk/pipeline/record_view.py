@@ -100,20 +100,24 @@ class RecordView:
         usable = (labels >= 0) & (truth >= 0)
         if not usable.all():
             records, labels, truth = records.take(usable), labels[usable], truth[usable]
-        attributes = tuple(
-            Attribute(
-                column.name,
-                len(column.values) if column.is_coded else None,
-                column.tidy(records[column.name]),
-            )
-            for column in self.known
-        )
         numbers = weights = None
         if self.people:
             numbers = self.people.key(records)
             weights = self.people.weights(numbers)
         known = KnownRecords(
-            attributes, labels, len(self.classes.names), self.secret.value_of, people=numbers
+            attributes_of(self.known, records),
+            labels,
+            len(self.classes.names),
+            self.secret.value_of,
+            people=numbers,
         )
         groups = {name: levels.codes(records[name]) for name, levels in self.subgroups.items()}
         return AuditedRecords(records.rows, known, truth, groups, weights)
+
+
+def attributes_of(columns: Sequence[Column], records: Records) -> tuple[Attribute, ...]:
+    """Give some columns of the records as an attacker knows them."""
+    return tuple(
+        Attribute(one.name, len(one.values) if one.is_coded else None, one.tidy(records[one.name]))
+        for one in columns
+    )

@@ -81,16 +81,20 @@ def _subject(inputs: Inputs, target: Target, secret: Secret, named: Secret) -> S
     return Subject(secret, recompute, known, people, giveaways, stand_ins, inputs.own_limits.get(named.name))
 
 
-def _people(inputs: Inputs, target: Target, secret: Secret) -> People | None:
-    """Find whose the audited records are: by `data.person`, or else by the copies that a file has."""
-    table, needed = inputs.table, [target.label, *secret.columns]
-    names = list(dict.fromkeys([*target.inputs, *needed]))
+def person_key(inputs: Inputs, names: Sequence[str]) -> PersonKey | None:
+    """Find whose the records are: by `data.person`, or else by the copies in these columns."""
     if inputs.person:
-        names = [inputs.person]
-    elif not repeats_records(table, names):
+        return PersonKey.of(inputs.table, [inputs.person])
+    return PersonKey.of(inputs.table, names) if repeats_records(inputs.table, names) else None
+
+
+def _people(inputs: Inputs, target: Target, secret: Secret) -> People | None:
+    """Count the audited records of each person who has several."""
+    table, needed = inputs.table, [target.label, *secret.columns]
+    if (key := person_key(inputs, list(dict.fromkeys([*target.inputs, *needed])))) is None:
         return None
     kept = functools.partial(audited, classes=target.matched, label=target.label, secret=secret)
-    people = count_people(table, PersonKey.of(table, names), needed, kept)
+    people = count_people(table, key, needed, kept)
     return people if len(people.repeated) else None
 
 

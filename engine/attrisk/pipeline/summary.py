@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from attrisk.formats.summary import Provenance, Summary
+from attrisk.formats.summary import Provenance, StoredInModel, Summary
 from attrisk.pipeline.finding_plan import FindingPlan
 from attrisk.pipeline.graph import Audited
 from attrisk.pipeline.plan import AuditPlan
@@ -14,6 +14,7 @@ def summarise_audit(plan: AuditPlan, audited: Audited, provenance: Provenance) -
     for planned, scored in zip(plan.findings, audited.findings, strict=True):
         warnings += [*_warnings(plan, planned, scored.finding.left_out), *scored.warnings]
     of_scenarios = {queries.hash for queries in plan.queries}
+    swept = [log.querying for name, log in audited.logs.items() if name not in of_scenarios]
     return summarise(
         spec.name,
         [scored.finding for scored in audited.findings],
@@ -22,8 +23,14 @@ def summarise_audit(plan: AuditPlan, audited: Audited, provenance: Provenance) -
         own_limits={planned.secret.name: planned.subject.limits for planned in plan.findings},
         all_right=audited.all_right,
         warnings=warnings,
-        sweep_queries=[log.querying for name, log in audited.logs.items() if name not in of_scenarios],
+        other_queries=[*swept, *(one.querying for one in audited.membership if one.querying)],
         feeds=plan.feeds,
+        membership=[one.membership for one in audited.membership],
+        stored=[
+            StoredInModel(model=name, **vars(found))
+            for name, target in plan.inputs.targets.items()
+            for found in target.model.adapter.stored_records()
+        ],
     )
 
 

@@ -23,6 +23,20 @@ from attrisk.store.run_folder import CHECKPOINTS, RunFolder
 ForShards: TypeAlias = Shared[tuple[Mapping[str, Encoder], State]]
 
 
+@dataclass(frozen=True)
+class FileForm(Generic[Value]):
+    """How a unit's result is kept in the run folder."""
+
+    folder: str
+    suffix: str
+    encode: Callable[[Value], bytes | None]
+    """None for a result that is not to be committed."""
+    decode: Callable[[bytes], Value]
+
+
+PICKLED: FileForm[Any] = FileForm(CHECKPOINTS, "lz4", pickles.encode, pickles.decode)
+
+
 class RunContext:
     """What all steps of one run work with. It stays in the driver."""
 
@@ -81,17 +95,17 @@ class RunContext:
             self.progress.say(f"{file} is damaged, so its work is done again.")
         return content
 
-    def load(self, file: Location | None) -> Sequence[Any]:
+    def load(self, file: Location | None, form: FileForm[Any] = PICKLED) -> Sequence[Any]:
         """Load the value in a checkpoint, as the only item of a list; or none, if it cannot be used."""
         try:
-            return [] if (content := self.read(file)) is None else [pickles.decode(content)]
+            return [] if (content := self.read(file)) is None else [form.decode(content)]
         except pickle.UnpicklingError as error:
             self.progress.say(f"{file} is not used, so its work is done again: {error}.")
             return []
 
-    def checkpoint(self, name: str) -> Location:
+    def checkpoint(self, name: str, form: FileForm[Any] = PICKLED) -> Location:
         """Name the place of a checkpoint."""
-        return self.folder / CHECKPOINTS / f"{name}.lz4"
+        return self.folder / form.folder / f"{name}.{form.suffix}"
 
 
 class Checkpointed(Step[Value]):
@@ -104,6 +118,8 @@ class Checkpointed(Step[Value]):
         given: All that decides its result, with the keys of the results that it depends on.
         shared: Gives the state that it has in common with other units.
         work: Computes the result from that state, on a worker.
+        form: How the result is kept.
+        in_driver: Whether the work stays in the driver, as an endpoint's queries do.
     """
 
     def __init__(
@@ -114,21 +130,27 @@ class Checkpointed(Step[Value]):
         given: object,
         shared: Node[Shared[State]],
         work: Callable[[State], Value],
+        form: FileForm[Value] = PICKLED,
+        *,
+        in_driver: bool = False,
     ) -> None:
         self.key = key_of(kind, given)
-        place = run.checkpoint(f"{kind}-{self.key}")
+        place = run.checkpoint(f"{kind}-{self.key}", form)
         found = run.checkpoints.claim(place)
 
         async def result() -> Value:
-            values: list[Value] = list(await InThread(functools.partial(run.load, found))) if found else []
+            values: list[Value] = (
+                list(await InThread(functools.partial(run.load, found, form))) if found else []
+            )
             if not values:
                 await Units(
                     kind,
                     await shared,
                     _encoded_result,
-                    [_Call(name, work)],
+                    [_Call(name, work, form)],
                     accept=lambda done: values.append(done[0]),
-                    commit=lambda done: run.checkpoints.write(place, done[1]),
+                    commit=lambda done: run.checkpoints.write(place, done[1]) if done[1] else None,
+                    in_driver=in_driver,
                 )
             return values[0]
 
@@ -139,11 +161,12 @@ class Checkpointed(Step[Value]):
 class _Call(Generic[State, Value]):
     name: str
     work: Callable[[State], Value]
+    form: FileForm[Value]
 
     def __str__(self) -> str:
         return self.name
 
 
-def _encoded_result(state: State, call: _Call[State, Value]) -> tuple[Value, bytes]:
+def _encoded_result(state: State, call: _Call[State, Value]) -> tuple[Value, bytes | None]:
     value = call.work(state)
-    return value, pickles.encode(value)
+    return value, call.form.encode(value)

@@ -1,7 +1,7 @@
 """Stage 9: write the results to the run folder, and keep its manifest true to how far the run has come."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 
 import numpy as np
@@ -15,13 +15,21 @@ from attrisk.formats.summary import Summary
 from attrisk.pipeline.graph import Audited
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.plan import AuditPlan
-from attrisk.pipeline.score import ScoredFinding
 from attrisk.pipeline.units import RunContext
 from attrisk.queries.planner import QueryPlan
 from attrisk.result import Result, rendered_reports
 from attrisk.scoring.metrics_table import metrics_table
 from attrisk.spec.model import without_parameters
-from attrisk.store.run_folder import ATTEMPTS, METRICS, PROXIES, RISK, SENT, SUMMARY, RunFolder
+from attrisk.store.run_folder import (
+    ATTEMPTS,
+    MEMBERSHIP_RISK,
+    METRICS,
+    PROXIES,
+    RISK,
+    SENT,
+    SUMMARY,
+    RunFolder,
+)
 
 
 def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Manifest:
@@ -87,13 +95,13 @@ def keep_query_counts(folder: RunFolder, inputs: Inputs) -> None:
 def write_results(
     folder: RunFolder,
     summary: Summary,
-    findings: Sequence[ScoredFinding],
+    audited: Audited,
     proxies: Proxies | None,
     *,
     draw_report: bool,
 ) -> dict[str, bytes]:
     """Write the tables, and render the files that tell the verdict, by name, for `finish` to write."""
-    metrics = metrics_table([rows for one in findings for rows in one.metrics])
+    metrics = metrics_table([rows for one in audited.findings for rows in one.metrics])
     folder.write(folder / METRICS, metrics.to_parquet(index=False))
     risks = (
         {
@@ -102,9 +110,16 @@ def write_results(
             "rank": np.arange(len(one.risks.row)) + 1,
             **vars(one.risks),
         }
-        for one in findings
+        for one in audited.findings
     )
     folder.write(folder / RISK, tables.encode(tables.RISK_COLUMNS, risks))
+    if audited.membership:
+        ranked = (
+            {"model": one.membership.model, "rank": np.arange(len(one.risks.row)) + 1, **vars(one.risks)}
+            for one in audited.membership
+            if one.risks
+        )
+        folder.write(folder / MEMBERSHIP_RISK, tables.encode(tables.MEMBERSHIP_RISK_COLUMNS, ranked))
     if proxies is not None:
         folder.write(folder / PROXIES, proxies.model_dump_json(indent=1).encode())
     reports = rendered_reports(Result(folder, summary)) if draw_report else {}

@@ -27,7 +27,8 @@ from attrisk.queries.log import (
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited
 from attrisk.store.run_folder import Attempt, write_attempt
-from attrisk.targets.target import PickledTarget
+from attrisk.targets.packing import Packed
+from attrisk.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class QueryWorker:
     """Holds a target, answers work units and writes each as an attempt."""
 
     def __init__(
-        self, target: PickledTarget, strategies: Mapping[str, Strategy], folder: Location, width: int
+        self, target: Packed[Target], strategies: Mapping[str, Strategy], folder: Location, width: int
     ) -> None:
         self._target = target.open()
         self._strategies = strategies

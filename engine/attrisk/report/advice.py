@@ -1,6 +1,7 @@
 """Say what to do about a finding. The advice follows the gate, and each step rests on the audit's figures."""
 
 from collections.abc import Iterator, Sequence
+from datetime import date
 
 from attrisk.attacks import WITH_MODEL
 from attrisk.formats.summary import Check, Finding, Summary
@@ -10,8 +11,9 @@ from attrisk.report.plain_words import worst_scenario
 from attrisk.report.text import quoted
 from attrisk.scoring.policy import NO_SUBGROUPS
 
-_AUDIT_AGAIN = "Audit again whenever the model or its data changes."
-_ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
+AUDIT_AGAIN = "Audit again whenever the model or its data changes."
+ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
+FEED_RIGHTLY = "Give the model `saved_answers`, or mend what the warnings say about how it is fed."
 _ROOM = 0.7  # of a limit, which the interval may take up; the best of several attacks lies a little above 0
 _STRONG_HINT = 0.6  # MCC
 _LEAF_SHARE = 0.01  # of the training records; docs/report.md has what that was measured to do
@@ -44,10 +46,10 @@ def _urgency(check: Check) -> tuple[bool, bool]:
 
 def _when_cleared(finding: Finding, checks: Sequence[Check], summary: Summary) -> Iterator[str]:
     if ends := [check.acceptance.until for check in checks if check.acceptance]:
-        yield f"Mend it or renew the acceptance by {min(ends)}. After that day the audit fails."
+        yield renew_by(min(ends))
         return
     first = "Keep people's own scores private." if scores_give_it_away(finding, summary) else "Nothing now."
-    yield f"{first} {_AUDIT_AGAIN}"
+    yield f"{first} {AUDIT_AGAIN}"
     if not finding.is_used and finding.imputation and finding.imputation.low > _STRONG_HINT:
         yield "The other columns hint strongly at it. If an input follows from it, list that under `linked`."
     if finding.verdict == "memorised" and all(check.limit != "max_memorisation" for check in checks):
@@ -61,12 +63,12 @@ def _without_limits(finding: Finding, summary: Summary) -> Iterator[str]:
         remedy = _uncapitalised(_leave_out(finding, summary))
         yield f"Decide whether its users may infer this. If not, {remedy}"
     elif finding.verdict == "none-detected":
-        yield f"Read what was not tested. {_AUDIT_AGAIN}"
+        yield f"Read what was not tested. {AUDIT_AGAIN}"
     elif finding.more_records:
-        yield _more_records(finding.more_records)
+        yield more_records(finding.more_records)
     yield from _towards_a_decision(finding)
     if finding.verdict != "none-detected" and finding.is_used and "holdout" not in finding.records:
-        yield _ADD_HOLDOUT
+        yield ADD_HOLDOUT
     if finding.verdict == "inconclusive":
         yield "Until it is decided, treat the model as one that may leak."
     yield from _better_models(finding, summary)
@@ -79,12 +81,12 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
     elif check.outcome == "breached":
         yield from _against_exposure(check, finding, summary)
     elif any(feed.doubts for feed in summary.feeds if feed.model == finding.model):
-        yield "Give the model `saved_answers`, or mend what the warnings say about how it is fed."
+        yield FEED_RIGHTLY
     elif settings := list(_towards_a_decision(finding)):
         yield from settings
     elif is_memorisation and finding.is_used and (finding.holdout_doubts or not finding.memorisation):
         yield (
-            _ADD_HOLDOUT
+            ADD_HOLDOUT
             if "holdout" not in finding.records
             else "Hold out a random part of the people, and retrain."
         )
@@ -92,7 +94,7 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
         yield "List the columns to break the results down by under `subgroups`."
     else:
         if check.more_records:
-            yield _more_records(check.more_records)
+            yield more_records(check.more_records)
         if finding.is_used:
             yield _leave_out(finding, summary)
         elif not check.more_records:
@@ -171,10 +173,13 @@ def _stand_ins(finding: Finding) -> tuple[str, ...]:
 
 
 def _less_closely(finding: Finding, summary: Summary) -> str:
-    kind = summary.provenance.model_types.get(finding.model, "")
-    leaf = int(
-        min(max(round(_LEAF_SHARE * (finding.records["train"] + finding.left_out["train"]), -1), 30), 300)
-    )
+    return less_closely(finding.model, finding.records["train"] + finding.left_out["train"], summary)
+
+
+def less_closely(model: str, records: int, summary: Summary) -> str:
+    """End a sentence that starts "Retrain it", with settings for this kind of model."""
+    kind = summary.provenance.model_types.get(model, "")
+    leaf = int(min(max(round(_LEAF_SHARE * records, -1), 30), 300))
     how = next(
         (how for words, how in _LOOSER_FITS.items() if any(word in kind for word in words.split())), None
     )
@@ -186,7 +191,11 @@ def _less_closely(finding: Finding, summary: Summary) -> str:
     return f"to fit less closely: {how}."
 
 
-def _more_records(count: int) -> str:
+def renew_by(day: date) -> str:
+    return f"Mend it or renew the acceptance by {day}. After that day the audit fails."
+
+
+def more_records(count: int) -> str:
     return f"Audit with more records: about {count:,} more, and a holdout grown in step, should decide it."
 
 

@@ -17,6 +17,13 @@ from attrisk.report.advice import actions
 from attrisk.report.attackers import in_people
 from attrisk.report.decision import TONES, decide, tone_of
 from attrisk.report.html import render
+from attrisk.report.membership import (
+    membership_actions,
+    membership_meaning,
+    most_found,
+    roc_plot,
+    stored_sentence,
+)
 from attrisk.report.plain_words import meaning, worst_scenario
 from attrisk.report.proxies_page import proxies_section
 from attrisk.report.text import count, printable, shortened
@@ -32,13 +39,14 @@ _Series = Mapping[str, Sequence[Estimate | None]]
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
     helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
     words = actions, in_people, meaning, tone_of, worst_scenario, memorised_groups
+    membership = membership_actions, membership_meaning, most_found, roc_plot, stored_sentence
     page = render(
         "audit.html",
         summary=summary,
         proxies=proxies and proxies_section(proxies),
         decision=decide(summary),
         tones=TONES,
-        **{helper.__name__: helper for helper in (*helpers, *words)},
+        **{helper.__name__: helper for helper in (*helpers, *words, *membership)},
         count=count,
         prose=_prose,
         smallest=limits.SMALLEST_GROUP,
@@ -125,7 +133,7 @@ def sweep_plot(finding: Finding) -> Markup:
         axes.locator_params(axis="x", integer=True)
         axes.set(xlabel="columns hidden, least important first", ylabel="MCC")
         axes.grid(axis="y")
-        _legend(figure)
+        html.legend(figure)
         return html.svg(figure, "MCC as more columns are hidden from the attacker")
 
 
@@ -145,7 +153,7 @@ def comparison_plot(standings: Sequence[Standing]) -> Markup:
         axes.set(xlabel=f"accuracy on the {split}", ylabel="exposure (MCC)")
         axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
         axes.grid()
-        _legend(figure)
+        html.legend(figure)
         return html.svg(figure, "Each model's accuracy against its exposure")
 
 
@@ -170,7 +178,7 @@ def _rows(names: Sequence[str], series: _Series, margin: float, label: str, divi
         axes.tick_params(axis="y", length=0)
         axes.set(xlabel="MCC", xlim=(min(-0.05, axes.get_xlim()[0]), 1.02), ylim=(len(names) - 0.4, -0.6))
         axes.grid(axis="x")
-        _legend(figure)
+        html.legend(figure)
         return html.svg(figure, label)
 
 
@@ -179,7 +187,3 @@ def _whiskers(estimates: Sequence[Estimate]) -> list[list[float]]:
         [max(0, one.value - one.low) for one in estimates],
         [max(0, one.high - one.value) for one in estimates],
     ]
-
-
-def _legend(figure: Any) -> None:
-    figure.legend(loc="outside upper center", ncols=3, handletextpad=0.4, columnspacing=1.2, fontsize=9)

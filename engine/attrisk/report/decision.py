@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from attrisk.formats.summary import Check, Finding, Outcome, Summary, Verdict
+from attrisk.formats.summary import Check, Finding, Membership, MembershipVerdict, Outcome, Summary, Verdict
 from attrisk.report.attackers import scores_give_it_away
 from attrisk.report.plain_words import subject_of
 from attrisk.report.text import quoted
 from attrisk.scoring.policy import WORST_FIRST, worst_outcome
 from attrisk.spec.policy import LimitName
 
-TONES: dict[Verdict | Outcome, str] = {
+TONES: dict[Verdict | MembershipVerdict | Outcome, str] = {
+    "identifiable": "bad",
     "memorised": "bad",
     "inferable": "warn",
     "not-assessed": "info",
@@ -26,12 +27,14 @@ _TOO_MUCH: dict[LimitName, str] = {
     "max_memorisation": "has memorised {} for people it was trained on",
     "max_subgroup_exposure": "gives away {} for one group more than the policy allows",
     "max_value_advantage": "gives away one value of {} more than the policy allows",
+    "max_membership": "gives away who was in its training data more than the policy allows",
 }
 _LIMITED: dict[LimitName, str] = {
     "max_exposure": "what queries give away",
     "max_memorisation": "what it has memorised",
     "max_subgroup_exposure": "what queries give away in each group",
     "max_value_advantage": "what queries give away about each value",
+    "max_membership": "the share of its training data's people who can be picked out",
 }
 _MOST_REASONS = 4
 
@@ -74,16 +77,36 @@ def decide(summary: Summary) -> Decision:
         )
     if ungated := dict.fromkeys(one.sensitive for one in summary.findings if not checks_of(one, summary)):
         reasons.append(f"No limit is set for {quoted(ungated)}, so the decision leaves that out.")
+    if summary.policy.exit_status == 0:
+        reasons += _beyond_the_limits(summary)
     return Decision(TONES[summary.policy.outcome], headline, tuple(reasons))
 
 
-def checks_of(finding: Finding, summary: Summary) -> list[Check]:
-    """List the limits that were held against a finding."""
+def _beyond_the_limits(summary: Summary) -> Iterator[str]:
+    """Name the leaks that were found in a model which may ship, and that no limit covers."""
+    if models := [
+        one.model
+        for one in summary.membership
+        if one.verdict == "identifiable" and not checks_of(one, summary)
+    ]:
+        yield (
+            f"The policy has no `max_membership`, although {quoted(models)} shows who was in its training "
+            "data."
+        )
+    if holders := dict.fromkeys(one.model for one in summary.stored_in_models if one.kind == "records"):
+        yield (
+            f"That holds while the file of {quoted(holders)} stays private, since it stores training records."
+        )
+
+
+def checks_of(finding: Finding | Membership, summary: Summary) -> list[Check]:
+    """List the limits that were held against a finding, or against a model's membership."""
     checks = summary.policy.checks if summary.policy else ()
-    return [one for one in checks if (one.model, one.sensitive) == (finding.model, finding.sensitive)]
+    sensitive = finding.sensitive if isinstance(finding, Finding) else None
+    return [one for one in checks if (one.model, one.sensitive) == (finding.model, sensitive)]
 
 
-def tone_of(finding: Finding, summary: Summary) -> str:
+def tone_of(finding: Finding | Membership, summary: Summary) -> str:
     """Colour a finding as the gate judges it, or by its verdict where there is no limit."""
     checks = checks_of(finding, summary)
     return TONES[worst_outcome(checks) if checks else finding.verdict]
@@ -108,13 +131,14 @@ def _ruling(checks: Sequence[Check], model: str) -> str:
 
 
 def _why(check: Check, summary: Summary, *, is_named: bool) -> str:
-    finding = next(one for one in summary.findings if check in checks_of(one, summary))
-    model, secret = quoted([check.model]) if is_named else "It", subject_of(finding)
+    secret = next((subject_of(one) for one in summary.findings if check in checks_of(one, summary)), None)
+    model = quoted([check.model]) if is_named else "It"
     signed = check.acceptance
     if (signed.instead_of if signed else check.outcome) == "breached":
         plain = f"{model} {_TOO_MUCH[check.limit].format(secret)}."
     else:
-        plain = f"{model} is not shown to keep {_LIMITED[check.limit]} within the limit, for {secret}."
+        about = f", for {secret}" if secret else ""
+        plain = f"{model} is not shown to keep {_LIMITED[check.limit]} within the limit{about}."
     if signed is None:
         return f"{plain} {check.reason}"
     if check.outcome == "accepted":
@@ -127,19 +151,26 @@ def _limits(checks: Sequence[Check]) -> str:
 
 
 def _without_limits(summary: Summary) -> Decision:
-    how = (
-        "No model is cleared until the audit has limits. `policy: {max_memorisation: 0.1}` fails one that "
-        "reveals more about its training records than about other people."
+    limit = (
+        "`policy: {max_memorisation: 0.1}` fails one that reveals more about its training records than about "
+        "other people."
+        if summary.findings
+        else "`policy: {max_membership: 0.05}` fails one that shows who was in its training data."
     )
-    reasons = (*_memorisers(summary), how)
-    if len(reasons) > 1:
-        models = dict.fromkeys(one.model for one in summary.findings if one.verdict == "memorised")
-        is_one = len({one.model for one in summary.findings}) == 1
-        which = "this model" if is_one else quoted(models)
-        return Decision("bad", f"No limits are set, but we advise against shipping {which}.", reasons)
-    return Decision("info", "Not cleared to ship yet: no limits are set.", reasons)
+    how, leaks = f"No model is cleared until the audit has limits. {limit}", list(_leaks(summary))
+    if not leaks:
+        return Decision("info", "Not cleared to ship yet: no limits are set.", (how,))
+    is_one = len({*(one.model for one in summary.findings), *(one.model for one in summary.membership)}) == 1
+    which = "this model" if is_one else quoted(dict.fromkeys(model for model, _ in leaks))
+    reasons = (*(f"{quoted([model])} {leak}." for model, leak in leaks[:_MOST_REASONS]), how)
+    return Decision("bad", f"No limits are set, but we advise against shipping {which}.", reasons)
 
 
-def _memorisers(summary: Summary) -> Iterator[str]:
-    for finding in [one for one in summary.findings if one.verdict == "memorised"][:_MOST_REASONS]:
-        yield f"{quoted([finding.model])} {_TOO_MUCH['max_memorisation'].format(subject_of(finding))}."
+def _leaks(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Yield each model that has memorised its training records, with a clause that says how."""
+    for finding in summary.findings:
+        if finding.verdict == "memorised":
+            yield finding.model, _TOO_MUCH["max_memorisation"].format(subject_of(finding))
+    for membership in summary.membership:
+        if membership.verdict == "identifiable":
+            yield membership.model, "shows who was in its training data"

@@ -86,6 +86,10 @@ def figure(width: float, height: float) -> Iterator["Figure"]:
         yield Figure(figsize=(width, height), layout="constrained")
 
 
+def legend(drawn: "Figure") -> None:
+    drawn.legend(loc="outside upper center", ncols=3, handletextpad=0.4, columnspacing=1.2, fontsize=9)
+
+
 def svg(drawn: "Figure", label: str) -> Markup:
     """Render a figure as inline SVG in the page's colours. `label` says what it shows."""
     buffer = io.StringIO()

@@ -7,8 +7,9 @@ from attrisk.formats.summary import Provenance, Summary
 from attrisk.report.advice import actions
 from attrisk.report.attackers import in_people
 from attrisk.report.decision import decide
+from attrisk.report.membership import membership_actions, membership_meaning, stored_sentence
 from attrisk.report.plain_words import meaning
-from attrisk.report.terminal import FINDING_HEADS, MCC_LEGEND, finding_row, unmet_limits
+from attrisk.report.terminal import tables, unmet_limits
 from attrisk.report.text import printable
 
 _MOST_FILES = 12
@@ -26,18 +27,28 @@ def markdown_summary(summary: Summary) -> str:
         "",
         *_bullets(decision.reasons),
     ]
-    rows = [
-        FINDING_HEADS,
-        ["---"] * len(FINDING_HEADS),
-        *(map(_text, finding_row(one)) for one in summary.findings),
-    ]
-    lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
-    lines += [MCC_LEGEND, ""]
+    for heads, cells, legend in tables(summary):
+        rows = [heads, ["---"] * len(heads), *(map(_text, row) for row in cells)]
+        lines += [*(f"| {' | '.join(row)} |" for row in rows), "", legend, ""]
     for finding in summary.findings:
         lines += [f"### {_text(finding.model)}, {_text(finding.sensitive)}: {finding.verdict}", ""]
         achieved = [" ".join(parts) for parts in in_people(finding, summary)]
         lines += [_text(str(meaning(finding, summary))), "", *_bullets(achieved)]
         lines += ["What to do:", "", *_bullets(actions(finding, summary))]
+    for membership in summary.membership:
+        steps = membership_actions(membership, summary)
+        told = [
+            one for one in (*membership.reasons, *membership.doubts, *membership.notes) if one not in steps
+        ]
+        lines += [f"### {_text(membership.model)}, membership: {membership.verdict}", ""]
+        lines += [_text(str(membership_meaning(membership))), "", *_bullets(told)]
+        lines += ["What to do:", "", *_bullets(steps)]
+    if summary.stored_in_models:
+        lines += [
+            "### What the model's file holds",
+            "",
+            *_bullets([*map(stored_sentence, summary.stored_in_models)]),
+        ]
     if summary.policy is not None and (unmet := unmet_limits(summary.policy)):
         lines += ["### Limits that are not met", "", *_bullets(unmet)]
     if summary.feeds:

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from attrisk.errors import ExitStatus
 from attrisk.formats.history import Measure, Scan, ScanLog, TrackedFinding
-from attrisk.formats.summary import Outcome, Verdict
+from attrisk.formats.summary import MembershipVerdict, Outcome, Verdict
 from attrisk.report import html
 from attrisk.report.html import render
 from attrisk.report.text import printable
@@ -26,7 +26,11 @@ _OUTCOMES = {
 _MOST_RUNS_DRAWN = 60
 _MOST_SCANS_LISTED = 30
 # Each with its marker, and a shift to the side that keeps the intervals apart.
-_DRAWN: tuple[tuple[Measure, str, float], ...] = (("exposure", "o", -0.005), ("memorisation", "s", 0.005))
+_DRAWN: tuple[tuple[Measure, str, float], ...] = (
+    ("exposure", "o", -0.005),
+    ("memorisation", "s", 0.005),
+    ("membership", "D", 0),
+)
 _TONES = {ExitStatus.BREACHED: "bad", ExitStatus.DONE: ""}
 
 
@@ -44,8 +48,9 @@ def scan_lines(name: str, scan: Scan) -> list[str]:
     """Describe a scan for the terminal and the webhook."""
     details = [scan.error.replace("\n", " ")] if scan.error else []
     for finding in scan.findings:
-        exposure = finding.overall("exposure") or "not measured"
-        details.append(f"{finding.model}, {finding.sensitive}: {finding.verdict}, exposure {exposure}")
+        figure = finding.overall(finding.main_measure)
+        measured = f"{figure.title} {figure}" if figure else f"{finding.main_measure} not measured"
+        details.append(f"{finding.model}, {finding.topic}: {finding.verdict}, {measured}")
     lines = [f"{name}: {headline(scan)}", *(f"  {line}" for line in details + rise_lines(scan))]
     return [printable(line) for line in lines]
 
@@ -77,7 +82,7 @@ def trend_page(trends: Sequence[Trend]) -> str:
 
 
 def _plot(scan_log: ScanLog, latest: TrackedFinding) -> Markup | None:
-    """Plot one sensitive column of one model over the runs; None until there are two."""
+    """Plot one sensitive column of one model, or its membership, over the runs; None until there are two."""
     points: list[tuple[Scan, TrackedFinding]] = [
         (scan, tracked)
         for scan in scan_log.scans
@@ -85,7 +90,7 @@ def _plot(scan_log: ScanLog, latest: TrackedFinding) -> Markup | None:
         if scan.outcome != "skipped"
         and (tracked.model, tracked.sensitive) == (latest.model, latest.sensitive)
     ][-_MOST_RUNS_DRAWN:]
-    if len(points) < 2 or not any(tracked.overall("exposure") for _, tracked in points):
+    if len(points) < 2 or not any(tracked.overall(latest.main_measure) for _, tracked in points):
         return None
     with html.figure(4.6, 2.4) as drawn:
         axes = drawn.subplots()
@@ -103,10 +108,15 @@ def _plot(scan_log: ScanLog, latest: TrackedFinding) -> Markup | None:
         ticks = range(len(points) - 1, -1, -math.ceil(len(points) / 5))
         axes.set_xticks(ticks, [f"run {points[at][0].run}\n{points[at][0].time:%d %b}" for at in ticks])
         axes.axhline(0, color=html.LINE, zorder=0)
-        axes.set_ylabel("MCC")
+        axes.set_ylabel("share of members found" if latest.sensitive is None else "MCC")
         axes.margins(x=0.08)
         drawn.legend(loc="outside upper right", ncols=2)
-        return html.svg(drawn, f"Exposure and memorisation of {latest.sensitive} in {latest.model}, by run")
+        what = (
+            "Members found"
+            if latest.sensitive is None
+            else f"Exposure and memorisation of {latest.sensitive}"
+        )
+        return html.svg(drawn, f"{what} in {latest.model}, by run")
 
 
 def prometheus_text(scan_logs: Sequence[ScanLog]) -> bytes:
@@ -127,6 +137,10 @@ def prometheus_text(scan_logs: Sequence[ScanLog]) -> bytes:
     policy = gauge("policy", "1 for the policy's outcome, 0 for the others.", "outcome")
     verdict = gauge("verdict", "1 for the verdict, 0 for the others.", "model", "sensitive", "verdict")
     mcc = gauge("mcc", "A finding's figures, with 95% intervals.", "model", "sensitive", "measure", "bound")
+    membership = gauge("membership_verdict", "1 for the verdict, 0 for the others.", "model", "verdict")
+    found = gauge(
+        "members_found", "The share found at 1% false positives, with its interval.", "model", "bound"
+    )
 
     for scan_log in scan_logs:
         status.labels(scan_log.name).set(scan_log.scans[-1].exit_status)
@@ -139,10 +153,16 @@ def prometheus_text(scan_logs: Sequence[ScanLog]) -> bytes:
         for outcome in get_args(Outcome) if last.policy else ():
             policy.labels(scan_log.name, outcome).set(outcome == last.policy)
         for finding in last.findings:
-            about = scan_log.name, finding.model, finding.sensitive
-            for name in get_args(Verdict):
-                verdict.labels(*about, name).set(name == finding.verdict)
+            is_membership = finding.sensitive is None
+            about = (scan_log.name, finding.model, *([] if is_membership else [finding.sensitive]))
+            for name in get_args(MembershipVerdict if is_membership else Verdict):
+                (membership if is_membership else verdict).labels(*about, name).set(name == finding.verdict)
             for figure in finding.brief().figures:
                 for bound, number in (("value", figure.value), ("low", figure.low), ("high", figure.high)):
-                    mcc.labels(*about, figure.measure, bound).set(number)
+                    series = (
+                        found.labels(*about, bound)
+                        if is_membership
+                        else mcc.labels(*about, figure.measure, bound)
+                    )
+                    series.set(number)
     return generate_latest(registry)

@@ -1,29 +1,45 @@
 """The tables that `run` and `diff` print on the terminal."""
 
+from collections.abc import Iterator, Sequence
+
 from attrisk.formats.history import Change, RunComparison, VerdictChange
-from attrisk.formats.summary import Estimate, Finding, PolicyResult, Strongest, Summary
+from attrisk.formats.summary import Estimate, Finding, Membership, PolicyResult, Strongest, Summary
 from attrisk.report.advice import actions
 from attrisk.report.decision import checks_of, decide
+from attrisk.report.membership import membership_actions, stored_sentence
 from attrisk.report.text import count, plain_table, wrapped
 
 FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
 
+MEMBERSHIP_HEADS = ("model", "membership", "members found", "by", "AUC", "references")
+
 MCC_LEGEND = "Figures are MCC (0 is chance, 1 is perfect) with 95% intervals."
+MEMBERSHIP_LEGEND = "Members are found at 1% false positives, so chance gives 1%. Intervals are 95%."
 
 
 def closing_table(summary: Summary) -> str:
     """Render an audit's findings, warnings and policy result."""
-    lines = [plain_table(FINDING_HEADS, [finding_row(finding) for finding in summary.findings]), ""]
-    lines.append(
-        f"{MCC_LEGEND} "
-        f"Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
+    lines: list[str] = []
+    for heads, rows, legend in tables(summary):
+        lines += [*([""] if lines else []), plain_table(heads, rows), "", legend]
+    lines[-1] += (
+        f" Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
     )
     for finding in summary.findings:
         # The table alone does not explain these: a verdict may rest on a few people.
         if finding.verdict != "none-detected":
             reasons = finding.reasons[:1] if finding.verdict == "memorised" else finding.reasons
             lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {' '.join(reasons)}"))
-    lines += [wrapped(f"Warning: {warning}") for warning in summary.warnings]
+    for membership in summary.membership:
+        # The first reason repeats the table, unless nothing was measured.
+        if told := [*membership.reasons[bool(membership.tpr) :], *membership.doubts]:
+            lines.append(wrapped(f"{membership.model}, membership: {' '.join(told)}"))
+    stored = [
+        stored_sentence(one)
+        for one in summary.stored_in_models
+        if summary.membership or one.kind == "records"
+    ]
+    lines += [wrapped(f"Warning: {warning}") for warning in (*summary.warnings, *stored)]
     if summary.policy is not None:
         lines.append(f"Policy: {summary.policy.outcome}")
         lines += [wrapped(f"  {line}") for line in unmet_limits(summary.policy)]
@@ -33,11 +49,28 @@ def closing_table(summary: Summary) -> str:
         is_due = any(check.outcome != "met" for check in checks) if checks else finding.verdict == "memorised"
         if is_due and (steps := actions(finding, summary)):
             lines.append(wrapped(f"  {finding.model}, {finding.sensitive}: {steps[0]}"))
+    for membership in summary.membership:
+        checks, step = checks_of(membership, summary), membership_actions(membership, summary)[0]
+        is_due = checks[0].outcome != "met" if checks else membership.verdict == "identifiable"
+        if is_due and step not in membership.doubts:
+            lines.append(wrapped(f"  {membership.model}, membership: {step}"))
     return "\n".join(lines)
 
 
-def finding_row(finding: Finding) -> list[str]:
-    """Give a finding's cells, in the order of `FINDING_HEADS`."""
+def tables(summary: Summary) -> Iterator[tuple[Sequence[str], list[list[str]], str]]:
+    """Yield the heads, rows and legend of the findings' table and of membership's, if they have rows."""
+    if summary.findings:
+        yield FINDING_HEADS, [_finding_row(one) for one in summary.findings], MCC_LEGEND
+    if summary.membership:
+        yield MEMBERSHIP_HEADS, [_membership_row(one) for one in summary.membership], MEMBERSHIP_LEGEND
+
+
+def _membership_row(one: Membership) -> list[str]:
+    auc, references = f"{one.auc.value:.2f}" if one.auc else "", one.references.count if one.references else 0
+    return [one.model, one.verdict, _estimate(one.tpr), one.attack or "", auc, str(references)]
+
+
+def _finding_row(finding: Finding) -> list[str]:
     by = finding.exposure.attack if finding.exposure else ""
     figures = [_figure(part) for part in (finding.exposure, finding.memorisation, finding.added)]
     return [finding.model, finding.sensitive, finding.verdict, figures[0], by, *figures[1:]]
@@ -46,7 +79,7 @@ def finding_row(finding: Finding) -> list[str]:
 def unmet_limits(policy: PolicyResult) -> list[str]:
     """Describe each limit that is not met."""
     unmet = [check for check in policy.checks if check.outcome != "met"]
-    return [f"{one.model}, {one.sensitive}, {one.limit} {one.outcome}: {one.reason}" for one in unmet]
+    return [f"{one.model}, {one.topic}, {one.limit} {one.outcome}: {one.reason}" for one in unmet]
 
 
 def _figure(strongest: Strongest | None) -> str:
@@ -58,7 +91,7 @@ def _figure(strongest: Strongest | None) -> str:
 def diff_text(comparison: RunComparison) -> str:
     inputs = comparison.inputs or ("The data, models and settings are the same.",)
     verdicts = [
-        [each.model, each.sensitive, each.before or "absent", each.after or "absent", _accuracies(each)]
+        [each.model, each.topic, each.before or "absent", each.after or "absent", _accuracies(each)]
         for each in comparison.verdicts
     ]
     parts = [
@@ -86,7 +119,7 @@ def _change_row(change: Change) -> list[str]:
     is_renamed = change.earlier_model not in (None, change.model)
     return [
         f"{change.model} (against {change.earlier_model})" if is_renamed else change.model,
-        change.sensitive,
+        change.topic,
         change.figure,
         _estimate(change.before),
         _estimate(change.after),

@@ -1,9 +1,10 @@
 """Compare the findings of two runs, and say which changes are significant rises."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from attrisk.formats.history import (
+    AnyVerdict,
     Change,
     Measure,
     RunComparison,
@@ -11,9 +12,10 @@ from attrisk.formats.history import (
     TrackedFinding,
     VerdictChange,
 )
-from attrisk.formats.summary import METHOD, Estimate, Finding, Scenario, Summary
+from attrisk.formats.summary import METHOD, Estimate, Finding, Membership, Scenario, Summary
 from attrisk.scoring import verdicts
 from attrisk.scoring.intervals import difference, share
+from attrisk.scoring.membership_verdicts import FALSE_POSITIVES, TIMES_CHANCE
 
 LEAST_RISE = 0.01
 """With millions of records any change is significant; one below this would not show in a report."""
@@ -23,13 +25,18 @@ _OTHER_METHOD = (
 )
 
 
+class _Ruled(NamedTuple):
+    verdict: AnyVerdict
+    accuracy: Mapping[str, float]
+
+
 def tracked_findings(summary: Summary, method: int = METHOD) -> tuple[TrackedFinding, ...]:
     """Extract the figures of a summary that are followed from run to run.
 
     To compare it with a run of an earlier `method`, only those are kept that the method would also find.
     """
     is_newer = summary.method > method
-    return tuple(
+    findings = (
         TrackedFinding(
             model=each.model,
             sensitive=each.sensitive,
@@ -39,6 +46,19 @@ def tracked_findings(summary: Summary, method: int = METHOD) -> tuple[TrackedFin
         for each in summary.findings
         if not (is_newer and each.blank_of)
     )
+    return (*findings, *map(_tracked_membership, summary.membership))
+
+
+def _tracked_membership(membership: Membership) -> TrackedFinding:
+    """Follow the share of members found. Groups are left out where the holdout's own shift may move them."""
+    groups = membership.groups if membership.explained is None else ()
+    shares = [("", "", membership.tpr), *((one.group_by, one.group, one.tpr) for one in groups)]
+    figures = tuple(
+        TrackedFigure(measure="membership", group_by=group_by, group=group, **tpr.model_dump())
+        for group_by, group, tpr in shares
+        if tpr
+    )
+    return TrackedFinding(model=membership.model, sensitive=None, verdict=membership.verdict, figures=figures)
 
 
 def changes(before: Sequence[TrackedFinding], after: Sequence[TrackedFinding]) -> tuple[Change, ...]:
@@ -50,7 +70,7 @@ def changes(before: Sequence[TrackedFinding], after: Sequence[TrackedFinding]) -
 
 def compare(before: Summary, after: Summary, inputs: Sequence[str] = ()) -> RunComparison:
     """Compare two summaries. `inputs` says how what was audited differs."""
-    old, new = ({(each.model, each.sensitive): each for each in run.findings} for run in (before, after))
+    old, new = _verdicts(before), _verdicts(after)
     method = min(before.method, after.method)
     found = changes(tracked_findings(before, method), tracked_findings(after, method))
     if before.method != after.method:
@@ -72,18 +92,25 @@ def compare(before: Summary, after: Summary, inputs: Sequence[str] = ()) -> RunC
     )
 
 
+def _verdicts(summary: Summary) -> dict[tuple[str, str | None], _Ruled]:
+    ruled: dict[tuple[str, str | None], _Ruled] = {
+        (one.model, one.sensitive): _Ruled(one.verdict, one.target_accuracy) for one in summary.findings
+    }
+    return ruled | {(one.model, None): _Ruled(one.verdict, one.accuracy) for one in summary.membership}
+
+
 def _verdict_change(
-    model: str, sensitive: str, before: Finding | None, after: Finding | None
+    model: str, sensitive: str | None, before: _Ruled | None, after: _Ruled | None
 ) -> VerdictChange:
-    has_holdouts = all("holdout" in one.target_accuracy for one in (before, after) if one)
+    has_holdouts = all("holdout" in one.accuracy for one in (before, after) if one)
     split: Literal["train", "holdout"] = "holdout" if has_holdouts else "train"
     return VerdictChange(
         model=model,
         sensitive=sensitive,
         before=before.verdict if before else None,
         after=after.verdict if after else None,
-        accuracy_before=before.target_accuracy.get(split) if before else None,
-        accuracy_after=after.target_accuracy.get(split) if after else None,
+        accuracy_before=before.accuracy.get(split) if before else None,
+        accuracy_after=after.accuracy.get(split) if after else None,
         accuracy_on=split,
     )
 
@@ -134,7 +161,7 @@ def _predecessor(
     """Find the finding to compare with: of the same model, else the most exposed that has gone, or of all."""
 
     def exposure(tracked: TrackedFinding) -> float:
-        figure = tracked.overall("exposure")
+        figure = tracked.overall(tracked.main_measure)
         return -1 if figure is None else figure.value
 
     alike = [earlier for earlier in before if earlier.sensitive == later.sensitive]
@@ -150,7 +177,12 @@ def _changes(earlier: TrackedFinding | None, later: TrackedFinding) -> Iterator[
     )
     for key, figure in (old | new).items():
         before, after = (None if each is None else each.bare() for each in (old.get(key), new.get(key)))
-        direction = _direction(before, after) if before and after else None
+        chance = TIMES_CHANCE * FALSE_POSITIVES if figure.measure == "membership" else 0
+        direction = _direction(before, after, chance) if before and after else None
+        if figure.measure == "membership" and figure.is_overall and direction != "fell":
+            # Only the verdict knows what a shifted holdout explains.
+            is_new = before is None or direction == "rose"
+            direction = "rose" if is_new and later.verdict == "identifiable" else None
         # The model did not take this column, or it was not attacked, and now it leaks.
         if before is None and figure.title == "exposure" and later.verdict in ("memorised", "inferable"):
             direction = "rose"
@@ -170,14 +202,14 @@ def _changes(earlier: TrackedFinding | None, later: TrackedFinding) -> Iterator[
         )
 
 
-def _direction(before: Estimate, after: Estimate) -> Literal["rose", "fell"] | None:
+def _direction(before: Estimate, after: Estimate, chance: float) -> Literal["rose", "fell"] | None:
     """Tell whether a figure rose or fell significantly.
 
-    The higher figure must itself be above 0: a move from below chance up to chance is no leak.
+    The higher figure must itself be above `chance`: a move from below chance up to chance is no leak.
     """
     change = difference(after, before)
     if abs(change.value) < LEAST_RISE:
         return None
-    if change.low > 0 and after.low > 0:
+    if change.low > 0 and after.low > chance:
         return "rose"
-    return "fell" if change.high < 0 < before.low else None
+    return "fell" if change.high < 0 and before.low > chance else None

@@ -37,7 +37,7 @@ def holdout_fit(evidence: Evidence) -> HoldoutFit:
     mixes = {evidence.sensitive: both.sum(axis=1), evidence.codebook.label: both.sum(axis=2)}
     others = {name: coded.by_split for name, coded in evidence.columns.items() if coded.by_split is not None}
     level = _LEVEL / (len(mixes) + len(others))
-    shifted = tuple(name for name, table in others.items() if _differs(table, level))
+    shifted = tuple(name for name, table in others.items() if differs(table, level))
     doubts = list(evidence.overlaps)
     if shifted:
         doubts.append(
@@ -52,11 +52,12 @@ def holdout_fit(evidence: Evidence) -> HoldoutFit:
             "holdout."
         )
     return HoldoutFit(
-        tuple(name for name, table in mixes.items() if _differs(table, level)), shifted, tuple(doubts)
+        tuple(name for name, table in mixes.items() if differs(table, level)), shifted, tuple(doubts)
     )
 
 
-def _differs(table: Array, level: float) -> bool:
+def differs(table: Array, level: float = _LEVEL) -> bool:
+    """Tell whether two rows of counts differ significantly, and by enough to matter."""
     sizes = table.sum(axis=1, keepdims=True)
     if not sizes.all():
         return False

@@ -24,7 +24,7 @@ def metric_rows(evidence: Sequence[Evidence]) -> list[MetricRows]:
 
 def metrics_table(parts: Sequence[MetricRows]) -> pd.DataFrame:
     if not parts:
-        return pd.DataFrame(columns=list(METRICS_COLUMNS))
+        return pd.DataFrame(columns=list(METRICS_COLUMNS)).astype(METRICS_COLUMNS)
     return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in METRICS_COLUMNS})
 
 

@@ -14,13 +14,15 @@ from attrisk.formats.summary import (
     Feed,
     Finding,
     HotSpot,
+    Membership,
     Outcome,
     PolicyResult,
     Scenario,
     Strongest,
 )
 from attrisk.scoring import verdicts
-from attrisk.spec.policy import LimitName, Limits, PolicySpec
+from attrisk.scoring.membership_verdicts import check_membership
+from attrisk.spec.policy import ColumnLimit, Limits, PolicySpec
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,6 @@ _Gap = str
 _Found: TypeAlias = Iterator[_LimitedFigure | _Breach | _Gap]
 NO_SUBGROUPS = "The spec lists no subgroups."
 WORST_FIRST: tuple[Outcome, ...] = ("breached", "undecided", "accepted", "met")
-_MOST_GROWTH = 100  # a figure that needs more lies too near its limit for records to decide it
 
 
 def judge(
@@ -69,18 +70,24 @@ def judge(
     feeds: Sequence[Feed] = (),
     own_limits: Mapping[str, Limits | None] | None = None,
     today: date | None = None,
+    membership: Sequence[Membership] = (),
 ) -> PolicyResult | None:
-    """Hold each limit against each finding; None when no limit is set.
+    """Hold each limit against each finding and each model's `membership`; None when no limit is set.
 
     `own_limits` are those of single sensitive columns, and `today` decides which accepted risks have lapsed.
     """
-    doubts, day = {feed.model: feed.doubts for feed in feeds}, today or datetime.now(UTC).date()
+    misfed, day = {feed.model: _misfed(feed) for feed in feeds}, today or datetime.now(UTC).date()
     checks = []
     for finding in findings:
         own = policy.with_limits((own_limits or {}).get(finding.sensitive))
         checks += [
-            _with_acceptance(_check(finding, name, own, doubts.get(finding.model, ())), own, day)
+            _with_acceptance(_check(finding, name, own, misfed.get(finding.model, ())), own, day)
             for name in own.limits
+        ]
+    if (limit := policy.max_membership) is not None:
+        checks += [
+            _with_acceptance(check_membership(one, limit, misfed.get(one.model, ())), policy, day)
+            for one in membership
         ]
     return PolicyResult(outcome=worst_outcome(checks), checks=tuple(checks)) if checks else None
 
@@ -101,12 +108,15 @@ def _with_acceptance(check: Check, policy: PolicySpec, today: date) -> Check:
     return check.model_copy(update={"outcome": outcome, "acceptance": acceptance})
 
 
-def _check(finding: Finding, name: LimitName, policy: PolicySpec, doubts: Sequence[str]) -> Check:
-    limit = policy.limits[name]
-    misfed = [
+def _misfed(feed: Feed) -> list[_Gap]:
+    return [
         f"The model may not be fed as it was trained. {doubt} `saved_answers` would settle it."
-        for doubt in doubts
+        for doubt in feed.doubts
     ]
+
+
+def _check(finding: Finding, name: ColumnLimit, policy: PolicySpec, misfed: Sequence[_Gap]) -> Check:
+    limit = policy.limits[name]
     found = [*misfed, *_every_attack(finding), *_APPLIES_TO[name](finding, policy)]
     figures = [one for one in found if isinstance(one, _LimitedFigure)]
     gaps = [one for one in found if isinstance(one, _Gap)]
@@ -138,7 +148,9 @@ def _check(finding: Finding, name: LimitName, policy: PolicySpec, doubts: Sequen
     growth = max(one.growth_to_decide(limit) for one in figures if one.must_be_bounded and one.bound > limit)
     is_wrong = widest.is_two_sided and widest.measured.ceiling < -limit
     more = (
-        None if is_wrong or growth > _MOST_GROWTH else verdicts.more_records(finding.records["train"], growth)
+        None
+        if is_wrong or growth > verdicts.MOST_GROWTH
+        else verdicts.more_records(finding.records["train"], growth)
     )
     if widest.measured.high > limit:
         return check(
@@ -237,11 +249,11 @@ def _first_attacked(finding: Finding, policy: PolicySpec) -> Scenario | None:
     return next((one for one in finding.scenarios if one.is_used or policy.count_observed), None)
 
 
-def _limit_of(spot: HotSpot) -> LimitName:
+def _limit_of(spot: HotSpot) -> ColumnLimit:
     return "max_value_advantage" if spot.kind == "value" else "max_subgroup_exposure"
 
 
-_APPLIES_TO: dict[LimitName, Callable[[Finding, PolicySpec], _Found]] = {
+_APPLIES_TO: dict[ColumnLimit, Callable[[Finding, PolicySpec], _Found]] = {
     "max_exposure": _exposure,
     "max_memorisation": _memorisation,
     "max_subgroup_exposure": _subgroup_exposure,

@@ -15,9 +15,11 @@ from attrisk.formats.summary import (
     Estimate,
     Feed,
     Finding,
+    Membership,
     Provenance,
     Querying,
     Standing,
+    StoredInModel,
     Summary,
 )
 from attrisk.scoring.intervals import share
@@ -36,8 +38,10 @@ def summarise(
     own_limits: Mapping[str, Limits | None] | None = None,
     all_right: Iterable[AllRight] = (),
     warnings: Iterable[str] = (),
-    sweep_queries: Iterable[Querying] = (),
+    other_queries: Iterable[Querying] = (),
     feeds: Sequence[Feed] = (),
+    membership: Sequence[Membership] = (),
+    stored: Iterable[StoredInModel] = (),
 ) -> Summary:
     """Build the summary: the findings, and the policy's result.
 
@@ -49,13 +53,15 @@ def summarise(
         own_limits: Each sensitive column's own limits.
         all_right: The joint accuracy of each model and attack.
         warnings: What the earlier stages warned of.
-        sweep_queries: The queries that belong to no scenario of the findings.
+        other_queries: The queries that belong to no scenario of the findings.
         feeds: How each model's feed was verified.
+        membership: One for each model, if the spec asks for it.
+        stored: The training records that lie in the models themselves.
     """
     scenarios = [scenario for finding in findings for scenario in finding.scenarios]
     ran = {result.attack for one in scenarios for result in one.attacks}
-    asked = [one.querying for one in scenarios if one.querying is not None] + list(sweep_queries)
-    judged = judge(findings, policy, feeds, own_limits, provenance.date)
+    asked = [one.querying for one in scenarios if one.querying is not None] + list(other_queries)
+    judged = judge(findings, policy, feeds, own_limits, provenance.date, membership)
     return Summary(
         name=name,
         findings=tuple(findings),
@@ -80,6 +86,8 @@ def summarise(
         provenance=provenance,
         feeds=tuple(feeds),
         method=METHOD,
+        membership=tuple(membership),
+        stored_in_models=tuple(stored),
     )
 
 

@@ -22,6 +22,7 @@ from attrisk.scoring.certainty import MEMORISED_ABOVE
 from attrisk.scoring.intervals import share, worst
 
 RECORDS_PER_VALUE = 30
+MOST_GROWTH = 100  # a figure that needs more lies too near its limit for records to decide it
 SMALL_EXPOSED = f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
 ADDED_NOT_MEASURED = (
     f"Added leakage was not measured: that takes the attacks {WITH_MODEL!r} and {WITHOUT_MODEL!r}."

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from attrisk.errors import InputError
+from attrisk.spec.membership import MembershipSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import PolicySpec
 from attrisk.spec.sections import DataSpec, ProxySpec, QuerySpec, Section, Text, as_list
@@ -12,6 +13,20 @@ from attrisk.spec.sensitive import SensitiveSpec
 
 _OneOrMore = BeforeValidator(as_list)
 _Names = Annotated[tuple[Text, ...], _OneOrMore]
+
+
+def _switched(given: Any) -> Any:
+    """Read `true` as the default settings, and `false` as none."""
+    if isinstance(given, bool):
+        return {} if given else None
+    if not isinstance(given, dict | MembershipSpec | None):
+        raise ValueError("write true, false, or settings such as {references: 16}")
+    return given
+
+
+_Membership = Annotated[
+    MembershipSpec | None, BeforeValidator(_switched, json_schema_input_type=bool | MembershipSpec | None)
+]
 
 
 class AuditSpec(Section):
@@ -31,6 +46,8 @@ class AuditSpec(Section):
     private: _Names = ()
     """Columns known to be private. The audit looks for others that stand in for them."""
     proxies: ProxySpec = Field(default_factory=ProxySpec)
+    membership: _Membership = None
+    """Test whether somebody can tell who was in the training data. `policy.max_membership` turns it on."""
     attacks: Annotated[_Names, Field(min_length=1)] | None = None
     """The attacks to run. The default is all that apply."""
     subgroups: _Names = ()
@@ -60,11 +77,28 @@ class AuditSpec(Section):
             return given
         return {key: one for key, one in given.items() if one is not None or key not in cls.model_fields}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _tests_what_it_limits(cls, given: Any) -> Any:
+        """Turn `membership` on for a policy that limits it."""
+        policy = given.get("policy") if isinstance(given, dict) else None
+        is_limited = isinstance(policy, dict) and "max_membership" in policy
+        if not is_limited and getattr(policy, "max_membership", None) is None:
+            return given
+        if given.get("membership") is False:
+            raise ValueError("`policy.max_membership` needs `membership`, which is false. Remove one of them")
+        return given if given.get("membership") is not None else {**given, "membership": True}
+
     @model_validator(mode="after")
     def _has_something_to_infer(self) -> Self:
         columns = [entry.column for entry in self.sensitive]
         if not columns and not self.private:
-            raise ValueError("no column to infer. Add `sensitive: [column]`")
+            if not self.membership:
+                raise ValueError("no column to infer. Add `sensitive: [column]`, or `membership: true`")
+            if limits := self.policy.limits:
+                raise ValueError(
+                    f"`policy.{min(limits)}` limits sensitive columns. Add `sensitive: [column]`"
+                )
         if twice := [column for column in columns if columns.count(column) > 1]:
             raise ValueError(f"{twice[0]!r} is listed twice under `sensitive`. Keep one entry")
         return self

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from attrisk import limits
-from attrisk.spec.functions import FUNCTION_NAME, FunctionName
+from attrisk.spec.functions import FUNCTION_NAME, FunctionName, FunctionOrName
 from attrisk.spec.sections import FilePath, Section, Text, as_list
 
 Dialect: TypeAlias = Literal["open-inference", "mlflow"]
@@ -171,6 +171,8 @@ class ModelSpec(EndpointOptions):
         Annotated[Distinct, BeforeValidator(as_list, json_schema_input_type=Text | Distinct)] | None
     ) = None
     """A column with the model's own answers, saved when it was trained or served; or one for each class."""
+    trainer: FunctionOrName | None = None
+    """`module:function`. `fit(X, y, seed)` returns a new model, trained as this one was."""
     waive: tuple[WaivableCheck, ...] = ()
     """Checks that should only warn, because you know that this model is fed rightly."""
 

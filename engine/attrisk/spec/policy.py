@@ -4,13 +4,14 @@ import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from attrisk.spec.sections import Section, Text, as_list
 
-LimitName: TypeAlias = Literal[
+ColumnLimit: TypeAlias = Literal[
     "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
 ]
+LimitName: TypeAlias = Literal[ColumnLimit, "max_membership"]
 
 
 def _as_number(value: Any) -> Any:
@@ -32,7 +33,7 @@ _Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Limits(Section):
-    """Limits that a model must be shown to meet."""
+    """Limits that a model must be shown to meet for a sensitive column."""
 
     max_exposure: _Limit | None = None
     """The most MCC that an attack may reach on the training split."""
@@ -43,7 +44,7 @@ class Limits(Section):
     max_value_advantage: _Limit | None = None
     """The most that an attack's recall of one value may exceed its false-positive rate."""
 
-    @field_validator(*get_args(LimitName))
+    @field_validator(*get_args(LimitName), check_fields=False)
     @classmethod
     def _has_a_value(cls, limit: float | None) -> float:
         """Refuse a limit that a template left blank, which would switch the gate off."""
@@ -52,16 +53,16 @@ class Limits(Section):
         return limit
 
     @property
-    def limits(self) -> dict[LimitName, float]:
-        """The limits that are set."""
-        return {name: limit for name in get_args(LimitName) if (limit := getattr(self, name)) is not None}
+    def limits(self) -> dict[ColumnLimit, float]:
+        """The limits on sensitive columns that are set."""
+        return {name: limit for name in get_args(ColumnLimit) if (limit := getattr(self, name)) is not None}
 
 
 class AcceptedRisk(Section):
-    """A signed exception: one limit that one sensitive column need not meet, until a date."""
+    """A signed exception: one limit that need not be met, until a date."""
 
-    sensitive: Text
-    """The sensitive column, as the report names it."""
+    sensitive: Text | None = None
+    """The sensitive column, as the report names it. `max_membership` takes none."""
     limit: LimitName
     reason: _Words
     """Why the risk is acceptable. It is printed in the report."""
@@ -72,7 +73,15 @@ class AcceptedRisk(Section):
     model: Text | None = None
     """The model that it holds for. The default is every model of the audit."""
 
-    def covers(self, model: str, sensitive: str, limit: LimitName) -> bool:
+    @model_validator(mode="after")
+    def _names_a_column_if_the_limit_does(self) -> Self:
+        if self.limit == "max_membership" and self.sensitive is not None:
+            raise ValueError("max_membership is about no column. Remove `sensitive`")
+        if self.limit != "max_membership" and self.sensitive is None:
+            raise ValueError("the key 'sensitive' is missing. Add it")
+        return self
+
+    def covers(self, model: str, sensitive: str | None, limit: LimitName) -> bool:
         """Tell whether it is about this limit on this finding, whatever the date."""
         return self.model in (None, model) and (self.sensitive, self.limit) == (sensitive, limit)
 
@@ -83,6 +92,8 @@ class AcceptedRisk(Section):
 class PolicySpec(Limits):
     """What may ship. Without any limit, the audit reports and does not gate."""
 
+    max_membership: _Limit | None = None
+    """The largest share of the training split's people that an attack may find, at 1% false positives."""
     margin: Annotated[float, Field(gt=0, lt=0.5, strict=True), _Unquoted] = 0.05
     """The MCC above which a verdict calls something a leak."""
     count_observed: bool = False

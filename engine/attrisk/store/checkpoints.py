@@ -19,9 +19,9 @@ from pydantic import BaseModel
 
 from attrisk.formats.manifest import installed_versions
 from attrisk.locations import Location
-from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, GUESSES, Attempt, RunFolder
+from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS, Attempt, RunFolder
 
-_FOLDERS = (ATTACK_SETS, CHECKPOINTS, GUESSES)
+_FOLDERS = (ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS)
 _CHECKSUM = re.compile(r"-[0-9a-f]{8}(?=\.\w+$)")
 
 

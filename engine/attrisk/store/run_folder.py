@@ -17,6 +17,7 @@ MANIFEST = "manifest.json"
 SUMMARY = "summary.json"
 METRICS = "metrics.parquet"
 RISK = "risk.parquet"
+MEMBERSHIP_RISK = "membership_risk.parquet"
 PROXIES = "proxies.json"
 REPORT = "report.html"
 MARKDOWN = "summary.md"
@@ -24,13 +25,14 @@ SENT = "sent.json"
 QUERIES = "queries"
 GUESSES = "guesses"
 ATTACK_SETS = "attack_sets"
+MEMBERSHIP_ANSWERS = "membership_answers"
 CHECKPOINTS = "checkpoints"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
 _COUNTS = TypeAdapter(dict[str, NonNegativeInt])
 _VERDICT = (SUMMARY, REPORT, MARKDOWN)
-_TABLES = (METRICS, RISK, PROXIES)
+_TABLES = (METRICS, RISK, MEMBERSHIP_RISK, PROXIES)
 
 
 @dataclass(frozen=True)

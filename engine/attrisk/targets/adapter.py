@@ -111,7 +111,8 @@ class Adapter(ABC):
 
     def trainer(self) -> Trainer:
         """Take the recipe by which the model was fitted, or raise `NoTrainer`. The model is not changed."""
-        raise NoTrainer(f"this kind of model ({self.kind}) does not say how it was trained")
+        what = "an endpoint" if self.is_remote else f"this kind of model ({self.kind})"
+        raise NoTrainer(f"{what} does not say how it was trained")
 
     def stored_records(self) -> list[StoredRecords]:
         """Look for training records inside the model."""

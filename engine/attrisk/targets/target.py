@@ -2,20 +2,16 @@
 
 import functools
 import hashlib
-import os
-import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from attrisk import seeds
 from attrisk.arrays import Floats, Ints
 from attrisk.data.records import Records
-from attrisk.errors import AttriskError, InputError
+from attrisk.errors import AttriskError
 from attrisk.runtime.watchdog import doing
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.answers import Answers, RawAnswers
@@ -24,16 +20,12 @@ from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import (
     Diagnostics,
     ModelError,
-    error_summary,
     error_summary_without_values,
-    naming_model,
     with_model_name,
 )
 from attrisk.targets.loading import LoadedModel
-from attrisk.targets.model_source import UserCode
+from attrisk.targets.packing import Packed
 from attrisk.targets.saved_answers import SavedAnswers
-
-_THIS_PROCESS = os.urandom(8)
 
 
 @dataclass
@@ -135,51 +127,9 @@ def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
         ) from None
 
 
-@dataclass
-class PickledTarget:
-    """A target on its way to a worker, which may see none of the driver's files.
-
-    It holds the target itself until it is pickled, so an audit that stays in one process copies nothing.
-    """
-
-    name: str
-    code: UserCode
-    target: Target | None = None
-    content: bytes = field(default=b"", repr=False)
-    packed_by: bytes = _THIS_PROCESS
-
-    def __getstate__(self) -> dict[str, Any]:
-        if not self.content:
-            try:
-                self.content = cloudpickle.dumps(self.target)
-            except Exception as error:
-                raise InputError(
-                    f"Model {self.name!r} cannot be sent to workers ({error_summary(error)}).\n"
-                    "Audit it in this process with the local executor, or give it as module:function."
-                ) from None
-        return {**self.__dict__, "target": None}
-
-    def open(self) -> Target:
-        """Unpickle the target on a worker, and limit it to one thread."""
-        if self.target is None:
-            with naming_model(self.name):
-                self.target = self._unpack()
-            self.target.model.adapter.use_one_thread()
-            if self.packed_by != _THIS_PROCESS:  # the limit is for the whole process, so spare the user's own
-                threadpool_limits(1)
-        return self.target
-
-    def _unpack(self) -> Target:
-        try:
-            self.code.restore()
-            target: Target = pickle.loads(self.content)
-        except (ImportError, AttributeError) as error:
-            raise InputError(
-                f"A worker cannot load it ({error_summary(error)}).\n"
-                "Install its libraries on every node, and list your own modules under `imports:`."
-            ) from None
-        return target
+def pack(target: Target) -> Packed[Target]:
+    return Packed(target.name, target.model.code, target, _use_one_thread)
 
 
-def pack(target: Target) -> PickledTarget:
-    return PickledTarget(target.name, target.model.code, target)
+def _use_one_thread(target: Target) -> None:
+    target.model.adapter.use_one_thread()

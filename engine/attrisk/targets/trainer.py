@@ -1,11 +1,19 @@
 """Trainers: they fit new models as a target was fitted, on other records."""
 
+import contextlib
+import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
+from attrisk import seeds
 from attrisk.arrays import Array
+
+STORED_SETTINGS = "the settings stored in the model"
 
 
 class NoTrainer(Exception):
@@ -30,3 +38,18 @@ class Trainer(ABC):
         Returns:
             A live model that takes the target's frames, unseen categories included.
         """
+
+
+@contextlib.contextmanager
+def controlled(seed: int) -> Iterator[None]:
+    """Fit on one thread and without warnings within this block.
+
+    numpy's global generator is seeded meanwhile, for steps that take no seed, such as `mutual_info_classif`.
+    """
+    state = np.random.get_state()  # noqa: NPY002
+    np.random.seed(seeds.derive(seed, "numpy"))  # noqa: NPY002
+    try:
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        np.random.set_state(state)  # noqa: NPY002

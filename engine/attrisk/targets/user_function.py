@@ -1,12 +1,15 @@
 """A function of the user's own, other than a model, that workers call."""
 
 import operator
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from attrisk import seeds
 from attrisk.targets.adapters.function import find_function
 from attrisk.targets.model_source import UserCode
+from attrisk.targets.state_digest import state_digest
 
 
 @dataclass
@@ -30,3 +33,12 @@ class UserFunction:
             self.code.restore()
             self._function = operator.attrgetter(str(self.given).rpartition(":")[2])(self.code.modules()[-1])
         return self._function(*arguments)
+
+    def digest(self) -> str:
+        """Hash the function's module, or in Python its code and all that it closes over."""
+        if isinstance(self.given, str):
+            return seeds.digest(self.given, [(text or b"").hex() for text in self.code.sources.values()])
+        # A function of an importable module pickles as its name alone.
+        code = getattr(self.given, "__code__", None)
+        body = code and (code.co_code, code.co_names, state_digest(code.co_consts))
+        return state_digest((self.given, body)) or uuid.uuid4().hex

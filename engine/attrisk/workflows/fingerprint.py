@@ -1,6 +1,7 @@
 """Hash everything that an audit's result depends on, without loading a model or parsing a table."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from attrisk import __version__, seeds
 from attrisk.data.sources import File, listed
@@ -8,8 +9,8 @@ from attrisk.formats.summary import METHOD
 from attrisk.spec.audit import AuditSpec
 from attrisk.targets.loading import model_file_digest
 
-_UNHASHED = {"ca_file", "headers", "headers_env", "token_file"}
-"""Keys that only an endpoint sets. Stored fingerprints were taken without them, and must still match."""
+_UNHASHED = {"ca_file", "headers", "headers_env", "token_file", "trainer"}
+"""Keys that no spec with a fingerprint sets. Stored fingerprints lack them, and must still match."""
 
 
 def fingerprint(spec: AuditSpec) -> str | None:
@@ -18,7 +19,8 @@ def fingerprint(spec: AuditSpec) -> str | None:
     Returns None if a model can change with no file to show it: an endpoint, a function or imported code.
     """
     models = [model_file_digest(entry) for entry in spec.models.values()]
-    if None in models or spec.imports or any(entry.recompute for entry in spec.sensitive):
+    functions = [*(one.recompute for one in spec.sensitive), *(one.trainer for one in spec.models.values())]
+    if None in models or spec.imports or any(functions):
         return None
     tables = [
         [one for one in listed(source) if isinstance(one, File)]
@@ -27,5 +29,6 @@ def fingerprint(spec: AuditSpec) -> str | None:
     ]
     contents = [[(str(file.location), file.sha256()) for file in files] for files in tables]
     holding = [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted]
-    settings = spec.model_dump(mode="json", exclude={"models": {"__all__": _UNHASHED}})
+    unused: dict[str, Any] = {} if spec.membership else {"membership": True, "policy": {"max_membership"}}
+    settings = spec.model_dump(mode="json", exclude={"models": {"__all__": _UNHASHED}} | unused)
     return seeds.digest(__version__, METHOD, settings, models, contents, holding)

@@ -54,6 +54,8 @@ def stage(spec: AuditSpec, staging: Path) -> None:
         for name, model in spec.models.items():
             if model.function:
                 given["models"][name]["function"] = _copy_function(model.function, beside, staging)
+            if isinstance(model.trainer, str):
+                given["models"][name]["trainer"] = _copy_function(model.trainer, beside, staging)
         for entry in given.get("sensitive", ()):
             if entry.get("recompute"):
                 entry["recompute"] = _copy_function(entry["recompute"], beside, staging)

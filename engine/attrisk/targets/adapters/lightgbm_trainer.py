@@ -9,9 +9,8 @@ from sklearn.base import clone
 
 from attrisk import seeds
 from attrisk.arrays import Array
-from attrisk.targets.adapters.fitting import STORED_SETTINGS, controlled
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
-from attrisk.targets.trainer import NoTrainer, Trainer
+from attrisk.targets.trainer import STORED_SETTINGS, NoTrainer, Trainer, controlled
 
 _aliases = lightgbm.basic._ConfigAliases.get
 

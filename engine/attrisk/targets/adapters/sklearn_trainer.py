@@ -22,9 +22,8 @@ from sklearn.base import clone
 from attrisk import seeds
 from attrisk.arrays import Array
 from attrisk.targets.adapter import PLAIN_TYPES, Feature, parts_of, type_names
-from attrisk.targets.adapters.fitting import STORED_SETTINGS, controlled
 from attrisk.targets.adapters.sklearn_pipelines import first_step, last_step, unwrapped
-from attrisk.targets.trainer import NoTrainer, Trainer
+from attrisk.targets.trainer import STORED_SETTINGS, NoTrainer, Trainer, controlled
 
 _BOOSTERS = {"xgboost.XGBModel": "xgboost", "lightgbm.LGBMModel": "lightgbm", "catboost.CatBoost": "catboost"}
 _SEEDS = ("random_state", "random_seed", "seed")

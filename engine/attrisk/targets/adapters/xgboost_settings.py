@@ -12,8 +12,7 @@ import numpy as np
 import xgboost
 
 from attrisk.arrays import Bools, Floats, Ints, PerRecord
-from attrisk.targets.adapters.fitting import STORED_SETTINGS
-from attrisk.targets.trainer import NoTrainer
+from attrisk.targets.trainer import STORED_SETTINGS, NoTrainer
 
 READ_OFF_TREES = "settings read off the model's trees, without any sampling of rows or columns"
 

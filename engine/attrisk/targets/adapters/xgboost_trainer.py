@@ -9,10 +9,9 @@ from sklearn.base import clone
 
 from attrisk import seeds
 from attrisk.arrays import Array
-from attrisk.targets.adapters.fitting import controlled
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
 from attrisk.targets.adapters.xgboost_settings import settings_of
-from attrisk.targets.trainer import Trainer
+from attrisk.targets.trainer import Trainer, controlled
 
 
 @dataclass

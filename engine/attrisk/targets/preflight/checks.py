@@ -46,21 +46,30 @@ class Preflight:
 
 
 def preflight(
-    target: Target, table: Table, secrets: Sequence[Secret], person: PersonKey | None = None
+    target: Target,
+    table: Table,
+    secrets: Sequence[Secret],
+    person: PersonKey | None = None,
+    *,
+    asks_about_all: bool = False,
 ) -> Preflight:
-    """Check a target on a sample, and raise `InputError` if an audit of it could not be trusted."""
+    """Check a target on a sample, and raise `InputError` if an audit of it could not be trusted.
+
+    Records that lack every secret are left out, unless the audit `asks_about_all`, as membership does.
+    """
     found = target.diagnostics
     diagnostics = Diagnostics(found.waived, [*target.model.warnings, *found.warnings], list(found.doubts))
     names = [*target.inputs, *(target.saved.names if target.saved else ())]
     taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
+    needed = () if asks_about_all or len(taken) < len(secrets) else taken
     with naming_model(target.name):
-        pool = _queried(labelled_records(table, names, target.label), taken, secrets)
+        pool = _with_any(labelled_records(table, names, target.label), needed)
         if len(pool) == 0:
             raise InputError(f"No training record has both a sensitive value and a label ({target.label!r}).")
         check_categories(target, table, pool, taken, diagnostics)
         sample = shuffled_sample(pool, _REMOTE_SAMPLE if target.is_remote else _LOCAL_SAMPLE)
         blanks = records_with_blanks(table, target.inputs, list(pool.columns), target.label, 2)
-        blanks = _queried(blanks, taken, secrets)
+        blanks = _with_any(blanks, needed)
         with _naming_blanks(target, sample, blanks):
             start = time.perf_counter()
             fit = SampleAccuracy(target.query(sample), target.true_labels(sample), len(target.classes))
@@ -90,11 +99,11 @@ def preflight(
     return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample), feed, tuple(overlaps.doubts))
 
 
-def _queried(records: Records, taken: Sequence[Secret], secrets: Sequence[Secret]) -> Records:
-    """Leave out the records that lack every secret, since the audit never asks about them."""
-    if not taken or len(taken) < len(secrets):
+def _with_any(records: Records, secrets: Sequence[Secret]) -> Records:
+    """Keep the records that have a value of some of these secrets; all, if there are no secrets."""
+    if not secrets:
         return records
-    return records.take(np.logical_or.reduce([secret.truth(records) >= 0 for secret in taken]))
+    return records.take(np.logical_or.reduce([secret.truth(records) >= 0 for secret in secrets]))
 
 
 def _check_ranges(

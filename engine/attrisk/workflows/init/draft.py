@@ -28,6 +28,7 @@ from attrisk.targets.input_conversion import needs_codes
 from attrisk.targets.loading import LoadedModel, load_model
 from attrisk.targets.preflight.accuracy import SampleAccuracy, agreement
 from attrisk.targets.preflight.checks import preflight
+from attrisk.targets.trainer import NoTrainer
 from attrisk.targets.vocabulary import MISSING_WORDS, Vocabulary
 from attrisk.workflows.init.column_guesses import (
     entries_for,
@@ -145,6 +146,7 @@ def draft_spec(request: InitRequest) -> Draft:
         imports=imports,
         sensitive=sensitive,
         subgroups=likely_subgroups(table, [name for name in others if name not in _columns(sensitive)]),
+        can_refit=model is not None and _can_refit(model),
     )
     if model is not None:
         notes += _rehearse(trial.model if trial else model, table, draft, person_key)
@@ -185,6 +187,14 @@ def _load(entry: ModelSpec, request: InitRequest) -> tuple[LoadedModel | None, t
                     str(error).replace("list it under `imports:`", "name it with --imports")
                 ) from None
             imports += (own,)
+
+
+def _can_refit(model: LoadedModel) -> bool:
+    try:
+        model.adapter.trainer()
+    except NoTrainer:
+        return False
+    return True
 
 
 def _best_trial(model: LoadedModel, table: Table, labels: Sequence[str]) -> _LabelTrial | None:

@@ -1,0 +1,34 @@
+"""The baseline that sees no model. It finds members only as far as the holdout differs from them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from attrisk.arrays import Floats
+from attrisk.attacks.membership.shared import FOLDS, MembershipAttack, Suspects
+from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge
+from attrisk.attacks.shared.supervised import fit_supervised
+
+
+def score(suspects: Suspects) -> Floats:
+    """Predict the split from a record's inputs, its label and its person's number of records, out of fold."""
+    _, person, sizes = np.unique(suspects.people, return_inverse=True, return_counts=True)
+    attributes = (*suspects.records.attributes, Attribute("\0records", None, sizes[person].astype(float)))
+    records, folds = replace(suspects.records, attributes=attributes), suspects.folds()
+    scores = np.zeros(len(records))
+    for fold in range(FOLDS):
+        examples, asked = suspects.examples(folds != fold), np.flatnonzero(folds == fold)
+        if len(np.unique(suspects.is_member[examples])) == 2:
+            known = AuxiliaryKnowledge(suspects.seed, examples=suspects.is_member[examples].astype(np.intp))
+            fitted = fit_supervised(records.take(examples), known)
+            scores[asked] = fitted.decision_function(records.take(asked))[:, 1] - 1
+    return scores
+
+
+BLIND = MembershipAttack(
+    name="blind",
+    description="Never asks the model. Learns from other people how the two splits differ.",
+    score=score,
+    sees_model=False,
+    knows_examples=True,
+)

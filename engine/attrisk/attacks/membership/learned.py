@@ -1,0 +1,75 @@
+"""The learned attack: boosted trees that learn from the reference models what membership looks like.
+
+Each reference in turn plays the audited model, since its members are known. Its whole pair is then left
+out of the references, since its partner has exactly the other records and would give the answer away.
+"""
+
+import numpy as np
+
+from attrisk import seeds
+from attrisk.arrays import Bools, Floats, Ints, sum_last
+from attrisk.attacks.membership.rmia import log_ratio
+from attrisk.attacks.membership.shared import (
+    MembershipAttack,
+    Suspects,
+    boosted_predictions,
+    log_odds,
+    tree_features,
+)
+
+MOST_PLAYED = 160_000  # records times references
+
+
+def score(suspects: Suspects) -> Floats:
+    references, trained_on, usual = suspects.references, suspects.trained_on, _usual_odds(suspects)
+    count, examples, answers = references.shape[1], [], []
+    for played in range(count):
+        some = _some_records(suspects, played)
+        others = np.ix_(some, np.arange(count) // 2 != played // 2)
+        examples.append(
+            _features(references[some, played], references[others], trained_on[others], usual[some])
+        )
+        answers.append(trained_on[some, played])
+    asked = _features(suspects.confidence, references, trained_on, usual)
+    return boosted_predictions(
+        np.vstack(examples), np.concatenate(answers), asked, objective="binary:logistic", base_score=0.5
+    )
+
+
+def _some_records(suspects: Suspects, played: int) -> Ints:
+    records, count = suspects.references.shape
+    return seeds.subsample(np.arange(records), MOST_PLAYED // count, suspects.seed + played)
+
+
+def _usual_odds(suspects: Suspects) -> Floats:
+    """Predict from a record's inputs and label how sure a model is that never saw it.
+
+    A single tree or a model without scores gives few distinct answers. This tells such records apart.
+    """
+    unseen = _mean_and_spread(log_odds(suspects.references), ~suspects.trained_on)[0]
+    features, examples = tree_features(suspects.records), suspects.examples(np.ones(len(unseen), bool))
+    return boosted_predictions(features[examples], unseen[examples], features)
+
+
+def _features(confidence: Floats, references: Floats, trained_on: Bools, usual: Floats) -> Floats:
+    own, odds = log_odds(confidence), log_odds(references)
+    (mean_in, spread_in), (mean_out, spread_out) = (
+        _mean_and_spread(odds, which) for which in (trained_on, ~trained_on)
+    )
+    comparisons = own - mean_in, own - mean_out, own - usual, log_ratio(confidence, references)
+    return np.column_stack([own, mean_in, spread_in, mean_out, spread_out, *comparisons]).astype(np.float32)
+
+
+def _mean_and_spread(odds: Floats, which: Bools) -> tuple[Floats, Floats]:
+    """Summarise some of each record's references. Without any, the record gets even odds."""
+    count = np.maximum(sum_last(which), 1)
+    mean = sum_last(odds * which) / count
+    return mean, np.sqrt(sum_last((odds - mean[:, None]) ** 2 * which) / count)
+
+
+LEARNED = MembershipAttack(
+    name="learned",
+    description="Learns from the reference models, whose members it knows, how a model treats its members.",
+    score=score,
+    references=4,
+)

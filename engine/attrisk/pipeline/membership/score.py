@@ -1,0 +1,164 @@
+"""Run the membership attacks on the logged answers, and score them."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk.arrays import Floats
+from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
+from attrisk.attacks.membership.shared import Suspects
+from attrisk.attacks.shared import KnownRecords
+from attrisk.formats.summary import Membership, Querying
+from attrisk.pipeline.load import Inputs
+from attrisk.pipeline.membership.answers import AnswerLog, fit_references, query_model
+from attrisk.pipeline.membership.cohort import Cohort, read_cohort
+from attrisk.pipeline.membership.plan import MembershipPlan
+from attrisk.pipeline.record_view import attributes_of
+from attrisk.pipeline.units import Checkpointed, RunContext
+from attrisk.report.progress import Meter
+from attrisk.runtime.graph import Node, Step, Value, together
+from attrisk.runtime.pool import Shared
+from attrisk.scoring.membership import assess_membership, without_holdout
+from attrisk.scoring.membership_inputs import Circumstances, CohortAnswers, Grouping, MembershipEvidence
+from attrisk.scoring.membership_risk import MembershipRisks
+
+
+@dataclass(frozen=True)
+class ScoredMembership:
+    """The result of one model's membership test."""
+
+    membership: Membership
+    risks: MembershipRisks | None = None
+    querying: Querying | None = None
+
+
+def membership_steps(planned: MembershipPlan) -> int:
+    """Count the steps that progress shows: the model's units, the references, and the score."""
+    return planned.query_units + planned.references + 1
+
+
+async def score_membership(run: RunContext, inputs: Inputs, planned: MembershipPlan) -> ScoredMembership:
+    """Test one model's membership. Attacks are keyed by the answers themselves, so those come first."""
+    target, choice, seed = planned.target, planned.choice, inputs.spec.seed
+    if choice is None:
+        run.attacking.advance()
+        return ScoredMembership(without_holdout(target.name))
+    cohort, columns = Step(read_cohort, run, choice), inputs.table.columns
+    chosen = choice.classes, choice.person, choice.shares, choice.training_records, seed
+    given = (
+        target.name,
+        target.digest,
+        target.feed_digest,
+        chosen,
+        [columns[one] for one in (*target.inputs, target.label)],
+    )
+    units = [*query_model(run, planned, given, cohort), *fit_references(run, planned, given, cohort, seed)]
+    logs = await together(Step(_counted, run.attacking, unit) for unit in units)
+    own, references = logs[: planned.query_units], _whole_pairs(logs[planned.query_units :])
+    answered = given, [hashlib.sha256(log.content).hexdigest() for log in (*own, *references)]
+    circumstances = _circumstances(planned, logs)
+
+    async def suspects() -> Shared[Suspects]:
+        return Shared.of(_suspects(inputs, planned, await cohort, own, references))
+
+    shared = Step(suspects)
+    attacks: dict[str, Checkpointed[Floats]] = {
+        name: Checkpointed(
+            run, "fit", f"{name} on membership in {target.name}", (name, answered), shared, attack.run
+        )
+        for name, attack in MEMBERSHIP_ATTACKS.items()
+        if attack.references <= len(references)
+    }
+
+    async def evidence() -> Shared[MembershipEvidence]:
+        scores, read = dict(zip(attacks, await together(attacks.values()), strict=True)), await cohort
+        return Shared.of(_evidence(planned, read, scores, own, references))
+
+    subgroups = [(columns[name], levels) for name, levels in (planned.subgroups or {}).items()]
+    membership, risks = await Checkpointed(
+        run,
+        "score",
+        f"scoring membership in {target.name}",
+        (answered, circumstances, subgroups),
+        Step(evidence),
+        functools.partial(assess_membership, circumstances),
+    )
+    run.attacking.advance()
+    return ScoredMembership(membership, risks, _querying(own))
+
+
+async def _counted(meter: Meter, unit: Node[Value]) -> Value:
+    value = await unit
+    meter.advance()
+    return value
+
+
+def _whole_pairs(logs: Sequence[AnswerLog]) -> list[AnswerLog]:
+    """Keep the pairs of which both were fitted, so that every record is still in half of the references."""
+    pairs = zip(logs[::2], logs[1::2], strict=True)
+    return [log for pair in pairs if all(one.content for one in pair) for log in pair]
+
+
+def _circumstances(planned: MembershipPlan, logs: Sequence[AnswerLog]) -> Circumstances:
+    assert planned.choice is not None
+    return Circumstances(
+        planned.target.name,
+        planned.refitter.recipe if planned.refitter else None,
+        planned.no_trainer,
+        next((log.failure for log in logs if log.failure), None),
+        planned.choice.shares,
+        planned.whole,
+        planned.checked.overlaps,
+    )
+
+
+def _model_answers(logs: Sequence[AnswerLog]) -> CohortAnswers:
+    return CohortAnswers.concat([log.answers() for log in logs])
+
+
+def _suspects(
+    inputs: Inputs,
+    planned: MembershipPlan,
+    cohort: Cohort,
+    own: Sequence[AnswerLog],
+    references: Sequence[AnswerLog],
+) -> Suspects:
+    target, others = planned.target, CohortAnswers.beside([log.answers() for log in references], len(cohort))
+    attributes = attributes_of([inputs.table.columns[name] for name in target.inputs], cohort.records)
+    records = KnownRecords(attributes, cohort.labels, len(target.classes), np.arange(2), people=cohort.people)
+    confidence = _model_answers(own).confidence
+    return Suspects(
+        records, confidence, others.confidence, others.trained_on, cohort.is_member, inputs.spec.seed
+    )
+
+
+def _evidence(
+    planned: MembershipPlan,
+    cohort: Cohort,
+    scores: dict[str, Floats],
+    own: Sequence[AnswerLog],
+    references: Sequence[AnswerLog],
+) -> MembershipEvidence:
+    target = planned.target
+    groupings = [Grouping("label", target.label, target.classes, cohort.labels)] + [
+        Grouping("subgroup", name, levels.names, levels.codes(cohort.records[name]))
+        for name, levels in (planned.subgroups or {}).items()
+    ]
+    return MembershipEvidence(
+        cohort.records.rows,
+        cohort.people,
+        _model_answers(own),
+        CohortAnswers.beside([log.answers() for log in references], len(cohort)),
+        scores,
+        groupings,
+        cohort.is_matched,
+    )
+
+
+def _querying(own: Sequence[AnswerLog]) -> Querying:
+    sizes = [(len(log.answers().confidence), log.is_new) for log in own]
+    logical, physical = sum(size for size, _ in sizes), sum(size for size, is_new in sizes if is_new)
+    return Querying(method="membership", exact=True, logical=logical, physical=physical)

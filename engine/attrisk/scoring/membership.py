@@ -1,0 +1,150 @@
+"""Measure how many of a model's members the attacks find: overall, and for each label and subgroup."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk import limits
+from attrisk.arrays import Bools, Floats, Ints
+from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
+from attrisk.formats.summary import Membership, MembershipAttackResult, MembershipGroup, References, Share
+from attrisk.scoring import membership_verdicts as verdicts
+from attrisk.scoring.membership_inputs import Circumstances, Grouping, MembershipEvidence
+from attrisk.scoring.membership_risk import MembershipRisks, rank_members
+from attrisk.scoring.membership_verdicts import FALSE_POSITIVES
+from attrisk.scoring.roc import Roc
+
+STRICT_FALSE_POSITIVES = 0.001
+_FEWEST_FOR_STRICT = 3_000  # non-members
+
+
+@dataclass(frozen=True)
+class _People:
+    """The cohort's people, each with the mean of their records' scores."""
+
+    of_record: Ints
+    is_member: Bools
+    scores: Mapping[str, Floats]
+
+    @staticmethod
+    def of(evidence: MembershipEvidence) -> "_People":
+        _, first, person, sizes = np.unique(evidence.people, True, True, True)
+        scores = {name: np.bincount(person, own) / sizes for name, own in evidence.scores.items()}
+        return _People(person, evidence.model.trained_on[first], scores)
+
+    def roc(self, attack: str, among: Ints | slice = slice(None)) -> Roc:
+        return Roc.of(self.scores[attack][among], self.is_member[among])
+
+
+def without_holdout(model: str) -> Membership:
+    return Membership(model=model, verdict="not-assessed", reasons=(verdicts.NO_HOLDOUT,))
+
+
+def assess_membership(
+    circumstances: Circumstances, evidence: MembershipEvidence
+) -> tuple[Membership, MembershipRisks | None]:
+    """Score the attacks, give the verdict, and rank the training records."""
+    people, is_member = _People.of(evidence), evidence.model.trained_on
+    members, non_members = int(people.is_member.sum()), int((~people.is_member).sum())
+    if min(members, non_members) < limits.SMALLEST_GROUP:
+        return without_holdout(circumstances.model), None
+    rocs = {name: people.roc(name) for name in people.scores}
+    results = {name: _result(name, roc, non_members) for name, roc in rocs.items()}
+    attacks = [name for name in results if MEMBERSHIP_ATTACKS[name].sees_model]
+    (baseline,) = (one for name, one in results.items() if name not in attacks)
+    best, tpr = _best({name: rocs[name] for name in attacks}, family=1)
+    is_right = evidence.model.is_right
+    measured = Membership(
+        model=circumstances.model,
+        verdict="inconclusive",
+        reasons=(),
+        attack=best,
+        tpr=tpr,
+        auc=results[best].auc,
+        attacks=tuple(results[name] for name in attacks),
+        baseline=baseline,
+        groups=_groups(people, attacks, evidence.groupings),
+        members=members,
+        non_members=non_members,
+        by_person=len(people.is_member) < len(is_member),
+        accuracy={"train": is_right[is_member].mean(), "holdout": is_right[~is_member].mean()},
+        references=_references(circumstances, evidence),
+    )
+    scores = people.scores[best]
+    risks = rank_members(
+        evidence.rows[is_member], scores[people.of_record[is_member]], scores[~people.is_member]
+    )
+    return verdicts.with_verdict(measured, circumstances, evidence), risks
+
+
+def _result(attack: str, roc: Roc, non_members: int) -> MembershipAttackResult:
+    return MembershipAttackResult(
+        attack=attack,
+        description=MEMBERSHIP_ATTACKS[attack].description,
+        tpr=roc.tpr_interval(FALSE_POSITIVES),
+        strict_tpr=roc.tpr_interval(STRICT_FALSE_POSITIVES) if non_members >= _FEWEST_FOR_STRICT else None,
+        auc=roc.auc(),
+        roc=roc.points(),
+    )
+
+
+def _best(rocs: Mapping[str, Roc], family: int) -> tuple[str, Share]:
+    """Pick the attack that finds most members, with bounds that cover whichever is truly the best."""
+    shares = {name: roc.tpr_interval(FALSE_POSITIVES, family, len(rocs)) for name, roc in rocs.items()}
+    best = max(shares, key=lambda name: (shares[name].value, rocs[name].auc().value))
+    low, high = max(one.low for one in shares.values()), max(one.high for one in shares.values())
+    return best, Share(value=shares[best].value, low=low, high=high)
+
+
+def _groups(
+    people: _People, attacks: Sequence[str], groupings: Sequence[Grouping]
+) -> tuple[MembershipGroup, ...]:
+    """Measure each group that has enough members to be shown. The intervals hold together."""
+    shown = [
+        (grouping, name, among)
+        for grouping in groupings
+        for name, among in _people_by_group(people, grouping)
+        if people.is_member[among].sum() >= limits.SMALLEST_GROUP
+    ]
+
+    def measured(grouping: Grouping, name: str, among: Ints) -> MembershipGroup:
+        members = int(people.is_member[among].sum())
+        is_measured = len(among) - members >= limits.SMALLEST_GROUP
+        attack, tpr = (
+            _best({one: people.roc(one, among) for one in attacks}, len(shown))
+            if is_measured
+            else (None, None)
+        )
+        return MembershipGroup(
+            kind=grouping.kind,
+            group_by=grouping.column,
+            group=name,
+            members=members,
+            non_members=len(among) - members if is_measured else None,
+            attack=attack,
+            tpr=tpr,
+        )
+
+    return tuple(measured(*one) for one in shown)
+
+
+def _people_by_group(people: _People, grouping: Grouping) -> Iterator[tuple[str, Ints]]:
+    """List, for each group, the people who have a record in it."""
+    count = len(people.is_member)
+    groups, who = np.divmod(np.unique(grouping.codes.astype(np.int64) * count + people.of_record), count)
+    starts = np.searchsorted(groups, np.arange(1, len(grouping.names)))
+    return zip(grouping.names, np.split(who, starts), strict=True)
+
+
+def _references(circumstances: Circumstances, evidence: MembershipEvidence) -> References | None:
+    answers, is_member = evidence.references, evidence.model.trained_on[:, None]
+    if not (count := answers.confidence.shape[1]) or circumstances.recipe is None:
+        return None
+    alike = {"train": is_member & answers.trained_on, "holdout": ~is_member & ~answers.trained_on}
+    return References(
+        count=count,
+        records=int(answers.trained_on.sum()) // count,
+        recipe=circumstances.recipe,
+        accuracy={split: answers.is_right[own].sum() / max(own.sum(), 1) for split, own in alike.items()},
+    )

@@ -1,0 +1,70 @@
+"""What the scoring of a membership test is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from attrisk.arrays import Bools, Floats, Ints, PerRecord, map_arrays
+from attrisk.data.records import Split
+
+
+@dataclass(frozen=True)
+class CohortAnswers(PerRecord):
+    """What one model says about each record of a cohort; or several, as (record, model)."""
+
+    confidence: Floats
+    is_right: Bools
+    trained_on: Bools
+
+    @staticmethod
+    def beside(models: Sequence["CohortAnswers"], records: int) -> "CohortAnswers":
+        """Set several models' answers about so many records side by side. There may be none."""
+        none = CohortAnswers(*(np.empty((records, 0), kind) for kind in (float, bool, bool)))
+        joined: CohortAnswers = map_arrays([none, *models], np.column_stack)
+        return joined
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The label or a subgroup column, with each record's group."""
+
+    kind: Literal["label", "subgroup"]
+    column: str
+    names: Sequence[str]
+    codes: Ints
+
+
+@dataclass(frozen=True)
+class MembershipEvidence:
+    """What was measured on the cohort. Every array has a row for each record."""
+
+    rows: Ints
+    people: Ints
+    model: CohortAnswers
+    references: CohortAnswers
+    scores: Mapping[str, Floats]
+    """By attack."""
+    groupings: Sequence[Grouping]
+    is_matched: bool = False
+    """Whether the holdout was thinned to the training split's mix of labels."""
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What else bears on the verdict."""
+
+    model: str
+    recipe: str | None
+    """Where the references' settings come from."""
+    no_trainer: str | None
+    """Why the model cannot be refitted."""
+    failure: str | None
+    """Why some reference could not be fitted."""
+    shares: Mapping[Split, float]
+    """How much of each split the cohort has."""
+    whole: int | None
+    """If it has only part of the training split, the `membership.sample` that would take all."""
+    overlaps: Sequence[str]
+    """What the holdout shares with the training split."""

@@ -1,0 +1,197 @@
+"""Decide whether a model's members are identifiable, and hold that against `max_membership`.
+
+Attacks without good reference models miss most of a leak. So they may convict a model, and never clear one.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from attrisk import limits
+from attrisk.formats.summary import Check, Membership, MembershipGroup, MembershipVerdict, Outcome, Share
+from attrisk.scoring.membership_inputs import Circumstances, MembershipEvidence
+from attrisk.scoring.verdicts import MOST_GROWTH, more_records
+
+FALSE_POSITIVES = 0.01
+TIMES_CHANCE = 2  # an attack must surely find this many times what chance, or the baseline, does
+NONE_DETECTED = 0.05  # the highest upper bound that counts as no leak
+FAR_ACCURACY = 0.05  # beyond what chance explains
+SHIFTED_AUC = 0.55
+
+NO_HOLDOUT = (
+    f"Membership was not measured: that takes {limits.SMALLEST_GROUP} or more people in each of the "
+    "training split and a holdout."
+)
+
+
+def with_verdict(
+    measured: Membership, circumstances: Circumstances, evidence: MembershipEvidence
+) -> Membership:
+    """Complete the figures with the verdict, its reasons, and what weakens it."""
+    baseline = measured.baseline
+    assert baseline is not None
+    is_shifted = baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES
+    doubted = measured.model_copy(
+        update={
+            "explained": max(baseline.tpr.high, FALSE_POSITIVES) if is_shifted else None,
+            "doubts": tuple(_doubts(measured, circumstances, evidence)),
+            "notes": tuple(_notes(measured, circumstances, evidence)),
+        }
+    )
+    verdict, reasons = _ruling(doubted)
+    return doubted.model_copy(update={"verdict": verdict, "reasons": (*reasons, *_exposed_groups(doubted))})
+
+
+def _ruling(membership: Membership) -> tuple[MembershipVerdict, list[str]]:
+    tpr = membership.tpr
+    assert tpr is not None
+    found = f"At 1% false positives the best attack, {membership.attack}, finds {tpr} of the members."
+    if _surely_above(membership, tpr, TIMES_CHANCE * FALSE_POSITIVES):
+        return "identifiable", [found]
+    reasons = [found, *_explained(membership)]
+    if membership.references is None:
+        return "not-assessed", reasons
+    if tpr.high > NONE_DETECTED:
+        return "inconclusive", [
+            *reasons,
+            f"That neither shows a leak nor rules out one of {NONE_DETECTED:.0%}.",
+        ]
+    return "inconclusive" if membership.doubts else "none-detected", reasons
+
+
+def _surely_above(membership: Membership, tpr: Share, limit: float) -> bool:
+    """Tell whether an attack surely finds more than a limit, beyond what the baseline explains."""
+    if (explained := membership.explained) is None:
+        return tpr.low > limit
+    return tpr.low > max(TIMES_CHANCE * explained, limit + explained - FALSE_POSITIVES)
+
+
+def _explained(membership: Membership) -> Iterator[str]:
+    if membership.explained and membership.baseline:
+        yield f"With no model, an attacker finds {membership.baseline.tpr}, since the holdout differs."
+
+
+def exposed_groups(membership: Membership, above: float) -> list[MembershipGroup]:
+    """List the groups in which an attack surely finds more than a share, the surest first."""
+    found = [
+        (one.tpr.low, one)
+        for one in membership.groups
+        if one.tpr and _surely_above(membership, one.tpr, above)
+    ]
+    return [group for _, group in sorted(found, key=lambda pair: -pair[0])]
+
+
+def _exposed_groups(membership: Membership) -> Iterator[str]:
+    assert membership.tpr is not None
+    for group in exposed_groups(membership, max(membership.tpr.high, NONE_DETECTED))[:1]:
+        yield f"Where {group.description}, an attack finds {group.tpr}."
+
+
+def _doubts(
+    membership: Membership, circumstances: Circumstances, evidence: MembershipEvidence
+) -> Iterator[str]:
+    if membership.references is None:
+        yield f"{_why_no_references(circumstances)} Attacks without reference models miss most of a leak."
+    elif _ignores_its_records(evidence):
+        yield (
+            "Reference models that were fitted on opposite halves answer alike. `trainer` must fit a new "
+            "model on the records that it is given."
+        )
+    elif far := [split for split in membership.accuracy if _is_far(membership, split)][:1]:
+        records = "training records" if far == ["train"] else "holdout"
+        yield (
+            f"On the {records} the model is {membership.accuracy[far[0]]:.0%} right and the reference models "
+            f"{membership.references.accuracy[far[0]]:.0%}, so they may not be trained as it was. Give the "
+            "model a `trainer` that repeats its training."
+        )
+    if circumstances.whole:
+        yield (
+            f"The test took a sample of {circumstances.shares['train']:.2%} of the training split. "
+            "Reference models that learn from a sample miss part of a leak, so the true figure may be "
+            f"higher. `membership.sample: {circumstances.whole}` takes all."
+        )
+    yield from circumstances.overlaps
+    baseline = membership.baseline
+    if baseline and (baseline.auc.low > SHIFTED_AUC or baseline.tpr.low > TIMES_CHANCE * FALSE_POSITIVES):
+        yield (
+            f"The holdout can be told from the training split with no model (AUC {baseline.auc.value:.2f}), "
+            "so "
+            "membership may be overstated or understated. Hold out a random part of the people, and retrain."
+        )
+
+
+def _why_no_references(circumstances: Circumstances) -> str:
+    if circumstances.no_trainer:
+        return f"The model cannot be refitted, since {circumstances.no_trainer}. Give it a `trainer`."
+    if circumstances.failure:
+        return (
+            f"No pair of reference models could be fitted. {circumstances.failure} Give the model a "
+            "`trainer`."
+        )
+    return "`membership.references` is 0."
+
+
+def _ignores_its_records(evidence: MembershipEvidence) -> bool:
+    """Tell whether a pair gives the same varied scores, as when a trainer hands back the audited model."""
+    first, second = evidence.references.confidence.T[:2]
+    return np.array_equal(first, second) and not np.isin(first, (0, 1)).all() and len(np.unique(first)) > 1
+
+
+def _is_far(membership: Membership, split: str) -> bool:
+    assert membership.references is not None
+    people = membership.members if split == "train" else membership.non_members
+    return abs(
+        membership.references.accuracy[split] - membership.accuracy[split]
+    ) > FAR_ACCURACY + 1 / math.sqrt(people)
+
+
+def _notes(
+    membership: Membership, circumstances: Circumstances, evidence: MembershipEvidence
+) -> Iterator[str]:
+    if (share := circumstances.shares["holdout"]) < 1:
+        yield f"The test took a sample of {share:.2%} of the holdout."
+    if evidence.is_matched:
+        yield "The holdout has another mix of labels, so it was thinned to the training split's."
+    if membership.references and circumstances.failure:
+        yield f"Some reference models were left out. {circumstances.failure}"
+
+
+def check_membership(membership: Membership, limit: float, misfed: Sequence[str]) -> Check:
+    """Hold a model's membership against the limit. `misfed` has the doubts about its feed."""
+    tpr = membership.tpr
+
+    def check(outcome: Outcome, reason: str, more: int | None = None) -> Check:
+        return Check(
+            model=membership.model,
+            sensitive=None,
+            limit="max_membership",
+            at_most=limit,
+            outcome=outcome,
+            measured=tpr and tpr.bare(),
+            reason=reason,
+            more_records=more,
+        )
+
+    if tpr is None:
+        return check("undecided", membership.reasons[0])
+    found, most = f"At 1% false positives an attack finds {tpr} of the members", f"{100 * limit:g}%"
+    if _surely_above(membership, tpr, limit):
+        return check("breached", f"{found}, above {most}.")
+    if gaps := [*misfed, *membership.doubts]:
+        return check("undecided", gaps[0])
+    if limit <= FALSE_POSITIVES:
+        return check("undecided", f"Chance alone finds 1% of the members, so no model can meet {most}.")
+    # An overall figure can hide a few people who are nearly all found. It must not pass them unseen.
+    if glaring := exposed_groups(membership, (1 + limit) / 2):
+        return check(
+            "undecided",
+            f"Where {glaring[0].description}, an attack finds {glaring[0].tpr}, which the overall figure "
+            "hides.",
+        )
+    if tpr.high <= limit:
+        return check("met", f"{found}, within {most}.")
+    margin = tpr.high - tpr.value if tpr.value < limit else tpr.value - tpr.low
+    growth = (margin / abs(limit - tpr.value)) ** 2 if tpr.value != limit else math.inf
+    more = more_records(membership.members, growth) if 1 < growth <= MOST_GROWTH else None
+    return check("undecided", f"{found}, which may lie on either side of {most}.", more)

@@ -1,0 +1,126 @@
+"""Fit a target's recipe on other records, and query the new model as the target itself is queried."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from attrisk.arrays import Ints
+from attrisk.data.records import BLOCK_ROWS, Records
+from attrisk.data.table import Table
+from attrisk.errors import AttriskError
+from attrisk.targets.adapter import Adapter, Feature
+from attrisk.targets.adapters import adapt
+from attrisk.targets.answers import Answers
+from attrisk.targets.classes import Classes
+from attrisk.targets.converter import InputConverter, as_given
+from attrisk.targets.diagnostics import ModelError, error_summary_without_values
+from attrisk.targets.target import Target, frame_of, raw_answers_to
+from attrisk.targets.trainer import Trainer, controlled
+from attrisk.targets.user_function import UserFunction
+from attrisk.targets.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Refitter:
+    """A trainer, bound to the table as its target is. It does not hold the target's model."""
+
+    trainer: Trainer | UserFunction
+    converters: tuple[InputConverter, ...]
+    classes: Classes
+    label: InputConverter
+    """Gives the label as the table holds it, which is what the user's own trainer gets."""
+
+    @staticmethod
+    def of(target: Target, table: Table, folder: str | None) -> "Refitter":
+        """Take the spec's `trainer`, or else the model's own recipe. Raises `NoTrainer` without either."""
+        given = target.model.spec.trainer
+        trainer = UserFunction(given, folder) if given else target.model.adapter.trainer()
+        label = as_given(table.columns[target.label], Feature(target.label))
+        assert label is not None, "an input that takes anything can be given as it came"
+        return Refitter(trainer, target.converters, target.matched, label)
+
+    @property
+    def is_users_own(self) -> bool:
+        return isinstance(self.trainer, UserFunction)
+
+    @property
+    def recipe(self) -> str:
+        """Where the settings come from, in words."""
+        return self.trainer.description if isinstance(self.trainer, Trainer) else "your `trainer`"
+
+    @property
+    def digest(self) -> str | None:
+        """Names the user's trainer. A model's own recipe is named by the model's digest."""
+        return self.trainer.digest() if isinstance(self.trainer, UserFunction) else None
+
+    def fit(self, records: Records, seed: int) -> "Refitted":
+        """Fit a new model on one thread. If that fails, raise a `ModelError` without records' values."""
+        frame, labels = frame_of(self.converters, records), records[self.label.column.name]
+        try:
+            if isinstance(self.trainer, Trainer):
+                model = self.trainer.fit(
+                    frame, np.asarray(self.classes.own)[self.classes.of_labels(labels)], seed
+                )
+            else:
+                with controlled(seed):
+                    model = self.trainer(
+                        frame, pd.Series(self.label(labels), name=self.label.feature.name), seed
+                    )
+        except (MemoryError, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            raise ModelError(
+                f"Fitting failed ({error_summary_without_values(error, frame.columns)})."
+            ) from None
+        try:
+            adapter = adapt(model)
+        except AttriskError as error:
+            raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
+        return Refitted(model, adapter, self.converters, *self._classes_of(adapter, labels))
+
+    def _classes_of(self, adapter: Adapter, labels: Any) -> tuple[Classes, Ints]:
+        """Find how a new model spells the classes, and which it knows: its records may have lacked some."""
+        known, declared = np.arange(len(self.classes.own)), adapter.classes
+        if declared is None:
+            return self.classes, known
+        if len(declared) < len(known):
+            known = np.unique(self.classes.of_labels(labels))
+        spellings: list[Sequence[Any]] = [self.classes.names] * self.is_users_own + [self.classes.own]
+        for spelling in [*spellings, range(len(self.classes.own))]:
+            own = tuple(spelling[place] for place in known.tolist())
+            if all(Vocabulary(declared).find(one) is not None for one in own):
+                return replace(self.classes, own=own), known
+        raise ModelError("Fitting gave a model with other classes than the label's.")
+
+
+@dataclass(frozen=True)
+class Refitted:
+    """A new model, fitted by a target's recipe."""
+
+    model: Any
+    adapter: Adapter
+    converters: tuple[InputConverter, ...]
+    classes: Classes
+    known: Ints
+    """The place of each of its classes among the target's."""
+
+    def query(self, records: Records) -> Answers:
+        """Query it once for each record. The answers are in the target's classes."""
+        with threadpool_limits(1):
+            blocks = range(0, len(records), BLOCK_ROWS)
+            own = Answers.concat([self._answers(records.take(slice(at, at + BLOCK_ROWS))) for at in blocks])
+        if own.probabilities is None:
+            return Answers(self.known[own.labels], None)
+        scores = np.zeros((len(records), len(self.classes.names)))
+        scores[:, self.known] = own.probabilities
+        return Answers(self.known[own.labels], scores)
+
+    def _answers(self, records: Records) -> Answers:
+        raw = raw_answers_to(self.adapter, frame_of(self.converters, records))
+        has_scores = raw.probabilities is not None or (self.classes.has_scores and not self.adapter.classes)
+        named = replace(raw, classes=raw.classes or self.adapter.classes)
+        return replace(self.classes, has_scores=has_scores).answers(named, len(records))
