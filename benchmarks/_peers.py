@@ -1,6 +1,6 @@
-"""Runs in the peers' own environment: `python _peers.py sacroml|art ARRAYS.npz` prints seconds and MCC.
+"""Runs in the peers' own environment: `python _peers.py sacroml|art|lira ARRAYS.npz` prints figures.
 
-Both get what they need for free: encoded arrays, 0/1 labels and a fitted tree. Only the attack is timed.
+Each gets what it needs for free: encoded arrays, coded labels and a fitted model. Only the attack is timed.
 """
 
 import json
@@ -9,7 +9,8 @@ import tempfile
 import time
 
 import numpy as np
-from sklearn.metrics import matthews_corrcoef
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import matthews_corrcoef, roc_curve
 from sklearn.tree import DecisionTreeClassifier
 
 LEARNT_FROM = 200_000  # as attrisk's learners are
@@ -49,9 +50,27 @@ def art(model, x, y, train):
     return {"seconds": seconds, "mcc": mcc, "mcc_unseen": mcc_unseen}
 
 
+def lira(model, x, y, train):
+    """Online LiRA with its default of 100 shadow models. The figure is read off its scores as ours is."""
+    from sacroml.attacks.likelihood_attack import LIRAAttack
+    from sacroml.attacks.target import Target
+
+    target = Target(model=model, X_train=x[:train], y_train=y[:train], X_test=x[train:], y_test=y[train:])
+    with tempfile.TemporaryDirectory() as folder:
+        attack = LIRAAttack(folder, write_report=False, mode="online-carlini", report_individual=True)
+        started = time.process_time()
+        attack.attack(target)
+        seconds = time.process_time() - started
+    rates, found, _ = roc_curve(
+        attack.result["member"], attack.result["member_prob"], drop_intermediate=False
+    )
+    return {"seconds": seconds, "found": found[rates <= 0.01].max()}
+
+
 if __name__ == "__main__":
-    arrays = np.load(sys.argv[2])
+    arrays, attack = np.load(sys.argv[2]), {"sacroml": sacroml, "art": art, "lira": lira}[sys.argv[1]]
     x, y, train = arrays["x"], arrays["y"], int(arrays["train"])
     tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
-    tree.fit(x[: int(arrays["fitted"])], y[: int(arrays["fitted"])])
-    print(json.dumps({"sacroml": sacroml, "art": art}[sys.argv[1]](tree, x, y, train)))
+    model = RandomForestClassifier(50, random_state=0) if attack is lira else tree
+    model.fit(x[: int(arrays["fitted"])], y[: int(arrays["fitted"])])
+    print(json.dumps(attack(model, x, y, train)))

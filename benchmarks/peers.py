@@ -24,15 +24,19 @@ def audit(model, train, **options):
 
 
 def peer(name, train, holdout=None, fitted=None):
-    python = os.environ.get("ATTRISK_PEERS")
-    if not python:
-        raise Skipped("ATTRISK_PEERS does not name the peers' Python; `make benchmarks` sets it up")
     frame = pd.concat([train, holdout])
     others = pd.get_dummies(frame.drop(columns=[SECRET, LABEL]), dtype=float)
     x = np.column_stack([frame[SECRET] == "Married", others]).astype(np.float32)
-    y = pd.factorize(frame[LABEL], sort=True)[0]
+    return run_peer(name, x, pd.factorize(frame[LABEL], sort=True)[0], len(train), fitted)
+
+
+def run_peer(name, x, y, train, fitted=None):
+    """Run a peer on one core. The first `train` rows are the training split."""
+    python = os.environ.get("ATTRISK_PEERS")
+    if not python:
+        raise Skipped("ATTRISK_PEERS does not name the peers' Python; `make benchmarks` sets it up")
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/arrays.npz", x=x, y=y, train=len(train), fitted=fitted or len(train))
+        np.savez(f"{folder}/arrays.npz", x=x, y=y, train=train, fitted=fitted or train)
         command = [Path(python).absolute(), "-P", Path(__file__).with_name("_peers.py"), name, "arrays.npz"]
         one_core = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         done = subprocess.run(command, cwd=folder, env=one_core, capture_output=True, check=True)

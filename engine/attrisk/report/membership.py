@@ -34,7 +34,8 @@ def membership_meaning(membership: Membership) -> Meaning:
         case "identifiable":
             return Meaning("It shows who was in its training data.", found)
         case "none-detected":
-            return Meaning("No leak found.", f"{found} Chance alone gives 1%.")
+            lead = "No leak found, but there are doubts." if membership.doubts else "No leak found."
+            return Meaning(lead, f"{found} Chance alone gives 1%.")
         case "not-assessed":
             return Meaning(
                 "Not assessed.", f"{found} The strong attacks did not run, so this is no all-clear."
@@ -48,7 +49,7 @@ def membership_actions(membership: Membership, summary: Summary) -> list[str]:
     check = next(iter(checks_of(membership, summary)), None)
     if check and check.outcome == "accepted" and check.acceptance:
         return [renew_by(check.acceptance.until)]
-    if check.outcome == "met" if check else membership.verdict == "none-detected":
+    if check.outcome == "met" if check else membership.verdict == "none-detected" and not membership.doubts:
         return [f"Nothing now. {AUDIT_AGAIN}"]
     return list(_steps(membership, check, summary))
 

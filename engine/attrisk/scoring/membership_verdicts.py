@@ -19,6 +19,7 @@ NONE_DETECTED = 0.05  # the highest upper bound that counts as no leak
 FAR_ACCURACY = 0.05  # beyond what chance explains
 SHIFTED_AUC = 0.55
 
+_GIVE_A_TRAINER = "A `trainer` that repeats its training gives closer copies."
 NO_HOLDOUT = (
     f"Membership was not measured: that takes {limits.SMALLEST_GROUP} or more people in each of the "
     "training split and a holdout."
@@ -32,18 +33,19 @@ def with_verdict(
     baseline = measured.baseline
     assert baseline is not None
     is_shifted = baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES
+    weaknesses = tuple(_weaknesses(measured, circumstances, evidence))
     doubted = measured.model_copy(
         update={
             "explained": max(baseline.tpr.high, FALSE_POSITIVES) if is_shifted else None,
-            "doubts": tuple(_doubts(measured, circumstances, evidence)),
+            "doubts": (*weaknesses, *_other_doubts(measured, circumstances)),
             "notes": tuple(_notes(measured, circumstances, evidence)),
         }
     )
-    verdict, reasons = _ruling(doubted)
+    verdict, reasons = _ruling(doubted, is_weak=bool(weaknesses))
     return doubted.model_copy(update={"verdict": verdict, "reasons": (*reasons, *_exposed_groups(doubted))})
 
 
-def _ruling(membership: Membership) -> tuple[MembershipVerdict, list[str]]:
+def _ruling(membership: Membership, *, is_weak: bool) -> tuple[MembershipVerdict, list[str]]:
     tpr = membership.tpr
     assert tpr is not None
     found = f"At 1% false positives the best attack, {membership.attack}, finds {tpr} of the members."
@@ -57,7 +59,7 @@ def _ruling(membership: Membership) -> tuple[MembershipVerdict, list[str]]:
             *reasons,
             f"That neither shows a leak nor rules out one of {NONE_DETECTED:.0%}.",
         ]
-    return "inconclusive" if membership.doubts else "none-detected", reasons
+    return "inconclusive" if is_weak else "none-detected", reasons
 
 
 def _surely_above(membership: Membership, tpr: Share, limit: float) -> bool:
@@ -88,9 +90,10 @@ def _exposed_groups(membership: Membership) -> Iterator[str]:
         yield f"Where {group.description}, an attack finds {group.tpr}."
 
 
-def _doubts(
+def _weaknesses(
     membership: Membership, circumstances: Circumstances, evidence: MembershipEvidence
 ) -> Iterator[str]:
+    """Say why the attacks are known to miss part of a leak."""
     if membership.references is None:
         yield f"{_why_no_references(circumstances)} Attacks without reference models miss most of a leak."
     elif _ignores_its_records(evidence):
@@ -98,19 +101,25 @@ def _doubts(
             "Reference models that were fitted on opposite halves answer alike. `trainer` must fit a new "
             "model on the records that it is given."
         )
-    elif far := [split for split in membership.accuracy if _is_far(membership, split)][:1]:
-        records = "training records" if far == ["train"] else "holdout"
-        yield (
-            f"On the {records} the model is {membership.accuracy[far[0]]:.0%} right and the reference models "
-            f"{membership.references.accuracy[far[0]]:.0%}, so they may not be trained as it was. Give the "
-            "model a `trainer` that repeats its training."
-        )
+    elif _far_accuracy(membership, "train") < 0:
+        yield f"{_accuracies(membership, 'train')}, so they fit less closely than it does. {_GIVE_A_TRAINER}"
     if circumstances.whole:
         yield (
-            f"The test took a sample of {circumstances.shares['train']:.2%} of the training split. "
-            "Reference models that learn from a sample miss part of a leak, so the true figure may be "
+            f"The test took a sample of {100 * circumstances.shares['train']:.3g}% of the training split. "
+            "Reference models that learn from a sample miss much of a leak, so the true figure may be "
             f"higher. `membership.sample: {circumstances.whole}` takes all."
         )
+
+
+def _other_doubts(membership: Membership, circumstances: Circumstances) -> Iterator[str]:
+    """Say why the figure may be wrong, in either direction."""
+    if _far_accuracy(membership, "train") > 0:
+        yield (
+            f"{_accuracies(membership, 'train')}. Check that `data.train` is what it was trained on. "
+            f"{_GIVE_A_TRAINER}"
+        )
+    elif _far_accuracy(membership, "holdout") and not _far_accuracy(membership, "train"):
+        yield f"{_accuracies(membership, 'holdout')}, so they may be trained otherwise. {_GIVE_A_TRAINER}"
     yield from circumstances.overlaps
     baseline = membership.baseline
     if baseline and (baseline.auc.low > SHIFTED_AUC or baseline.tpr.low > TIMES_CHANCE * FALSE_POSITIVES):
@@ -138,19 +147,27 @@ def _ignores_its_records(evidence: MembershipEvidence) -> bool:
     return np.array_equal(first, second) and not np.isin(first, (0, 1)).all() and len(np.unique(first)) > 1
 
 
-def _is_far(membership: Membership, split: str) -> bool:
-    assert membership.references is not None
+def _far_accuracy(membership: Membership, split: str) -> float:
+    """Give the references' accuracy on a split minus the model's, if they are far apart, and else 0."""
+    if membership.references is None:
+        return 0
     people = membership.members if split == "train" else membership.non_members
-    return abs(
-        membership.references.accuracy[split] - membership.accuracy[split]
-    ) > FAR_ACCURACY + 1 / math.sqrt(people)
+    gap = membership.references.accuracy[split] - membership.accuracy[split]
+    return gap if abs(gap) > FAR_ACCURACY + 1 / math.sqrt(people) else 0
+
+
+def _accuracies(membership: Membership, split: str) -> str:
+    assert membership.references is not None
+    own, theirs = membership.accuracy[split], membership.references.accuracy[split]
+    records = "training records" if split == "train" else "holdout"
+    return f"On the {records} the model is {own:.0%} right and the reference models {theirs:.0%}"
 
 
 def _notes(
     membership: Membership, circumstances: Circumstances, evidence: MembershipEvidence
 ) -> Iterator[str]:
     if (share := circumstances.shares["holdout"]) < 1:
-        yield f"The test took a sample of {share:.2%} of the holdout."
+        yield f"The test took a sample of {100 * share:.3g}% of the holdout."
     if evidence.is_matched:
         yield "The holdout has another mix of labels, so it was thinned to the training split's."
     if membership.references and circumstances.failure:

@@ -18,6 +18,7 @@ from attrisk.attacks.membership.shared import (
 )
 
 MOST_PLAYED = 160_000  # records times references
+MOST_SORTED = 1_000_000  # likewise
 
 
 def score(suspects: Suspects) -> Floats:
@@ -30,7 +31,7 @@ def score(suspects: Suspects) -> Floats:
             _features(references[some, played], references[others], trained_on[others], usual[some])
         )
         answers.append(trained_on[some, played])
-    asked = _features(suspects.confidence, references, trained_on, usual)
+    asked = _features(_on_references_scale(suspects), references, trained_on, usual)
     return boosted_predictions(
         np.vstack(examples), np.concatenate(answers), asked, objective="binary:logistic", base_score=0.5
     )
@@ -39,6 +40,20 @@ def score(suspects: Suspects) -> Floats:
 def _some_records(suspects: Suspects, played: int) -> Ints:
     records, count = suspects.references.shape
     return seeds.subsample(np.arange(records), MOST_PLAYED // count, suspects.seed + played)
+
+
+def _on_references_scale(suspects: Suspects) -> Floats:
+    """Replace each of the model's confidences by the references' at the same quantile.
+
+    The references learnt from fewer records, so they may be surer of all their members than the model is.
+    """
+    step = -(-suspects.references.size // MOST_SORTED)
+    theirs, trained_on = suspects.references[::step].ravel(), suspects.trained_on[::step].ravel()
+    order = np.argsort(theirs, kind="stable")
+    weights = np.where(trained_on[order], suspects.member_share, 1 - suspects.member_share)
+    _, places, counts = np.unique(suspects.confidence, return_inverse=True, return_counts=True)
+    quantiles = (counts.cumsum() - counts / 2) / counts.sum()
+    return np.asarray(np.interp(quantiles, weights.cumsum() / weights.sum(), theirs[order])[places])
 
 
 def _usual_odds(suspects: Suspects) -> Floats:

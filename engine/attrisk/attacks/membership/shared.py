@@ -30,6 +30,8 @@ class Suspects:
     """Whether each reference was fitted on each record."""
     is_member: Bools
     """The truth. An attack may learn it only from other folds than the one that it scores."""
+    member_share: float
+    """How many of the records are members. Every attacker is taken to know that."""
     seed: int
 
     @property

@@ -17,7 +17,7 @@ from attrisk.targets.target import Target
 from attrisk.targets.trainer import NoTrainer
 
 MOST_RECORDS = 1_000_000
-MOST_CELLS = 1 << 27  # records times columns
+MOST_CELLS = 1 << 27  # records times their columns and answers
 ENOUGH_NON_MEMBERS = 5_000
 _REMOTE_UNIT_RECORDS = 4_096
 
@@ -73,7 +73,9 @@ def plan_membership(inputs: Inputs, target: Target, checked: Preflight) -> Membe
     )
     # With a far larger holdout, the references would learn from far more records than the model did.
     useful = min(sizes["holdout"], max(2 * sizes["train"], ENOUGH_NON_MEMBERS))
-    most = spec.membership.sample or min(MOST_RECORDS, MOST_CELLS // len(target.inputs))
+    most = spec.membership.sample or min(
+        MOST_RECORDS, MOST_CELLS // (len(names) + spec.membership.references)
+    )
     outside = min(useful, max(most // 4, most - sizes["train"]))
     taken: dict[Split, int] = {"train": min(sizes["train"], most - outside), "holdout": outside}
     shares = {split: count / sizes[split] for split, count in taken.items()}

@@ -130,9 +130,8 @@ def _suspects(
     attributes = attributes_of([inputs.table.columns[name] for name in target.inputs], cohort.records)
     records = KnownRecords(attributes, cohort.labels, len(target.classes), np.arange(2), people=cohort.people)
     confidence = _model_answers(own).confidence
-    return Suspects(
-        records, confidence, others.confidence, others.trained_on, cohort.is_member, inputs.spec.seed
-    )
+    truth = cohort.is_member, float(cohort.is_member.mean())
+    return Suspects(records, confidence, others.confidence, others.trained_on, *truth, inputs.spec.seed)
 
 
 def _evidence(
