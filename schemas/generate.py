@@ -29,6 +29,8 @@ def schemas() -> dict[str, Any]:
         "guesses": _columns(tables.GUESS_COLUMNS),
         "metrics.parquet": [{"name": name, "type": kind} for name, kind in METRICS_COLUMNS.items()],
         "risk.parquet": _columns(tables.RISK_COLUMNS),
+        "membership_answers": _columns(tables.MEMBERSHIP_ANSWER_COLUMNS),
+        "membership_risk.parquet": _columns(tables.MEMBERSHIP_RISK_COLUMNS),
     }
     return {f"v{FORMAT_VERSION}/{name}": content for name, content in files.items()}
 

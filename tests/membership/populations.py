@@ -1,7 +1,9 @@
 """Generated people for membership tests: shifted holdouts, several records each, and a known leak."""
 
+import json
 from dataclasses import dataclass
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -63,6 +65,19 @@ def audit(model, train, holdout, **settings):
     return attrisk.audit(model, train, holdout=holdout, label="y", **settings)
 
 
+def write_files(folder, kind, people=1_500, **keys):
+    """Write a population's two splits, a model and a spec. Gives the spec's path."""
+    population = Population()
+    train, holdout = population.draw(people), population.draw(people)
+    train.to_csv(folder / "train.csv", index=False)
+    holdout.to_csv(folder / "holdout.csv", index=False)
+    joblib.dump(fitted(kind, train), folder / "model.joblib")
+    data = {"train": "train.csv", "holdout": "holdout.csv", "label": "y"}
+    spec = {"data": data, "models": {"model": "model.joblib"}, "trust_pickle": True, "membership": True}
+    (folder / "audit.yaml").write_text(json.dumps(spec | keys))
+    return folder / "audit.yaml"
+
+
 def audit_of_strangers(seed, *, is_shifted=False, most_records=1):
     """Audit a model that was trained on other people of the training split's population."""
     population = Population(seed, most_records)
@@ -76,7 +91,7 @@ def audit_of_strangers(seed, *, is_shifted=False, most_records=1):
     return audit(model, train, holdout, model_options={"waive": ["accuracy"]})
 
 
-def audit_of_a_known_leak(seed, *, records=1):
+def audit_of_a_known_leak(seed, *, records=1, **settings):
     """Audit a model whose log-odds of the true label are normal, and higher for members by a known amount.
 
     The loss attack is then the best there is. Also gives its true share found, and its true AUC.
@@ -90,6 +105,8 @@ def audit_of_a_known_leak(seed, *, records=1):
     chance = np.empty(len(person))
     chance[serial] = np.where(label, right, 1 - right)
     frame = pd.DataFrame({"serial": serial, "person": person, "y": label})
-    result = audit(lambda asked: chance[asked["serial"]], frame[person < members], frame[person >= members])
+    result = audit(
+        lambda asked: chance[asked["serial"]], frame[person < members], frame[person >= members], **settings
+    )
     distance = lead / np.sqrt(1 + 1 / records)
     return result, norm.cdf(distance - norm.ppf(0.99)), norm.cdf(distance / np.sqrt(2))

@@ -15,11 +15,13 @@ STAGES = {
     "guess": "guesses/*.parquet",
     "score": "checkpoints/score-*",
 }
+MEMBERSHIP_STAGES = {"reference": "membership_answers/reference-*", "fit": STAGES["fit"]}
+_COMMITTED = {**STAGES, "answers": "membership_answers/*"}
 
 
 def committed_files(out):
     """Each with its identity, which a unit that is committed again would change."""
-    files = (file for pattern in STAGES.values() for file in out.glob(pattern))
+    files = (file for pattern in _COMMITTED.values() for file in out.glob(pattern))
     return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in files}
 
 
@@ -39,7 +41,7 @@ def kill_in_every_stage(start, out, random, stages=STAGES):
     kills = Kills()
     for stage in stages:
         process, commits = start(), 1 if stage == "score" else random.randint(1, 3)
-        while process.is_alive() and len(list(out.glob(STAGES[stage]))) < commits:
+        while process.is_alive() and len(list(out.glob((STAGES | MEMBERSHIP_STAGES)[stage]))) < commits:
             time.sleep(0.001)
         time.sleep(random.uniform(0, 0.01))
         process.kill()
@@ -57,10 +59,14 @@ def results(out):
     for finding in summary["findings"]:
         for scenario in finding["scenarios"]:
             del scenario["querying"]["physical"], scenario["querying"]["method"]
-    names = [
-        name
-        for name in ("attack_sets", "guesses", "metrics.parquet", "risk.parquet")
-        if (out / name).exists()
-    ]
+    stored = (
+        "attack_sets",
+        "guesses",
+        "metrics.parquet",
+        "risk.parquet",
+        "membership_answers",
+        "membership_risk.parquet",
+    )
+    names = [name for name in stored if (out / name).exists()]
     tables = {name: pd.util.hash_pandas_object(pd.read_parquet(out / name)).sum() for name in names}
     return summary, tables

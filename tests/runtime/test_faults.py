@@ -1,5 +1,6 @@
 """Whatever stops a run, the same command finishes it with the same guesses, and asks nothing twice."""
 
+import json
 import os
 import random
 import signal
@@ -7,10 +8,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from tests.membership.populations import write_files
 from tests.runtime.audits import UNIT, UNITS, assert_same_run, committed
 from tests.runtime.kills import STAGES, kill_in_every_stage, results
 from tests.runtime.servers import is_alive, wait_for, with_own_mounts
@@ -52,6 +55,22 @@ def test_a_ray_driver_that_is_killed_among_the_attacks_resumes_in_process(audit,
     assert start(*command(audit, out)).wait() == 0
     assert results(out) == results(tmp_path / "whole")
     assert (kills.stages, kills.redone(out)) == (["fit"], [])
+
+
+@pytest.mark.parametrize("executor", ["local", "ray"])
+def test_a_membership_test_that_is_killed_fits_no_reference_twice(start, tmp_path, executor):
+    audit = SimpleNamespace(spec=write_files(tmp_path, "forest", membership={"references": 12}))
+    start(*command(audit, tmp_path / "whole")).wait()
+    out, stages = tmp_path / "run", ["reference", "fit"] if executor == "local" else ["reference"]
+    kills = kill_in_every_stage(
+        lambda: start(*command(audit, out, executor)).process, out, random.Random(7), stages
+    )
+    kept = len(list(out.glob("membership_answers/reference-*")))
+    assert start(*command(audit, out)).wait() == 0
+    assert results(out) == results(tmp_path / "whole")
+    assert (kills.stages, kills.redone(out)) == (stages, [])
+    work = json.loads((out / "manifest.json").read_text())["work"]
+    assert work.get("reference", {"units": 0})["units"] == 12 - kept
 
 
 @pytest.mark.parametrize(

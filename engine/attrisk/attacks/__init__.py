@@ -1,4 +1,7 @@
-"""The list of attacks. Each has a file in this package, and `shared/` holds what several of them use."""
+"""The list of attribute attacks. Each has a file in this package, and `shared/` holds what several use.
+
+`membership/` has the attacks on who was in the training data.
+"""
 
 import importlib
 from collections.abc import Mapping

@@ -23,5 +23,5 @@ class MembershipRisks:
 def rank_members(rows: Ints, scores: Floats, non_members: Floats) -> MembershipRisks:
     """Keep the records with the highest scores, each with the share of non-members who score as high."""
     top = np.lexsort((rows, -scores))[:MOST_RANKED]
-    rates = 1 - np.searchsorted(np.sort(non_members), scores[top]) / len(non_members)
+    rates = (len(non_members) - np.searchsorted(np.sort(non_members), scores[top])) / len(non_members)
     return MembershipRisks(rows[top], scores[top], rates)

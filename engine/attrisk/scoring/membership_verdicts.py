@@ -74,7 +74,7 @@ def _explained(membership: Membership) -> Iterator[str]:
         yield f"With no model, an attacker finds {membership.baseline.tpr}, since the holdout differs."
 
 
-def exposed_groups(membership: Membership, above: float) -> list[MembershipGroup]:
+def _groups_above(membership: Membership, above: float) -> list[MembershipGroup]:
     """List the groups in which an attack surely finds more than a share, the surest first."""
     found = [
         (one.tpr.low, one)
@@ -86,7 +86,7 @@ def exposed_groups(membership: Membership, above: float) -> list[MembershipGroup
 
 def _exposed_groups(membership: Membership) -> Iterator[str]:
     assert membership.tpr is not None
-    for group in exposed_groups(membership, max(membership.tpr.high, NONE_DETECTED))[:1]:
+    for group in _groups_above(membership, max(membership.tpr.high, NONE_DETECTED))[:1]:
         yield f"Where {group.description}, an attack finds {group.tpr}."
 
 
@@ -200,7 +200,9 @@ def check_membership(membership: Membership, limit: float, misfed: Sequence[str]
     if limit <= FALSE_POSITIVES:
         return check("undecided", f"Chance alone finds 1% of the members, so no model can meet {most}.")
     # An overall figure can hide a few people who are nearly all found. It must not pass them unseen.
-    if glaring := exposed_groups(membership, (1 + limit) / 2):
+    if glaring := [
+        one for one in _groups_above(membership, limit) if one.tpr and one.tpr.value > (1 + limit) / 2
+    ]:
         return check(
             "undecided",
             f"Where {glaring[0].description}, an attack finds {glaring[0].tpr}, which the overall figure "

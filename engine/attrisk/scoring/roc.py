@@ -57,10 +57,11 @@ class Roc:
         alarms = np.arange(self._alarms[-1] + 1)
         weights = binom.pmf(alarms, self._alarms[-1], rate)
         alarms, weights = alarms[weights > _NEGLIGIBLE], weights[weights > _NEGLIGIBLE]
-        surely = np.where(alarms > 0, self._hits[self._bins_within(alarms - 1)], 0)
         members, value = int(self._hits[-1]), self.tpr(rate)
-        low = _lower_bound(surely, members, weights, _TAIL / (family * chosen_from))
-        high = 1 - _lower_bound(members - self._hits_with_ties(alarms), members, weights, _TAIL / family)
+        low = _lower_bound(
+            members, _TAIL / (family * chosen_from), *self._surely_found(rate, alarms, weights)
+        )
+        high = 1 - _lower_bound(members, _TAIL / family, members - self._hits_with_ties(alarms), weights)
         return Share(value=value, low=min(low, value), high=max(high, value))
 
     def auc(self) -> Estimate:
@@ -93,6 +94,22 @@ class Roc:
         """Count the top bins that together hold no more than so many non-members."""
         return np.asarray(np.searchsorted(self._alarms, alarms, side="right") - 1)
 
+    def _surely_found(self, rate: float, alarms: Ints, weights: Floats) -> tuple[Ints, Floats, Floats]:
+        """Give the members above each k-th non-member, with its weight, and the share of them that counts.
+
+        With few non-members, k may be 0: even the highest lies at a higher false-positive rate than the one
+        allowed. An attacker then names a random part of the people above it, which keeps to the rate.
+        """
+        hits, is_beyond = self._hits[self._bins_within(np.maximum(alarms - 1, 0))], alarms == 0
+        # Each of these rates is passed half as often as the one before.
+        chances = 0.5 ** np.arange(1, 25)
+        rates = 1 - (1 - rate) * chances ** (1 / self._alarms[-1])
+        return (
+            np.append(np.full(len(rates), hits[0]), hits[~is_beyond]),
+            np.append(weights[is_beyond].sum() * chances, weights[~is_beyond]),
+            np.append(rate / rates, np.ones(np.count_nonzero(~is_beyond))),
+        )
+
     def _hits_with_ties(self, alarms: Ints) -> Floats:
         """Count the members expected before the non-member after so many, if ties stand in a random order."""
         bins = self._bins_within(alarms)
@@ -100,15 +117,15 @@ class Roc:
         return np.asarray(self._hits[bins] + tied * (alarms + 1 - self._alarms[bins]) / (rivals + 1))
 
 
-def _lower_bound(hits: Floats | Ints, trials: int, weights: Floats, tail: float) -> float:
-    """Find the share at which a weighted mix of Clopper and Pearson's lower tails comes to `tail`."""
+def _lower_bound(
+    trials: int, tail: float, hits: Floats | Ints, weights: Floats, scales: Floats | float = 1
+) -> float:
+    """Find the share at which a weighted mix of scaled Clopper-Pearson lower tails comes to `tail`."""
     from scipy.optimize import brentq
     from scipy.special import betainc
 
-    some = hits > 0
-    at_zero, hits, weights = weights[~some].sum(), hits[some], weights[some]
-    if at_zero >= tail:
-        return 0.0
-    return float(
-        brentq(lambda share: at_zero + weights @ betainc(hits, trials - hits + 1, share) - tail, 0, 1)
-    )
+    def excess(share: float) -> float:
+        below = betainc(np.where(hits > 0, hits, 1), trials - hits + 1, np.minimum(share / scales, 1))
+        return float(weights @ np.where(hits > 0, below, 1)) - tail
+
+    return 0.0 if excess(0) >= 0 else float(brentq(excess, 0, 1))

@@ -95,7 +95,7 @@ class RunFolder(Folder):
         """Refuse logs of other data or models, and return the manifest of any that may be reused."""
         self.check()
         earlier = self.manifest()
-        if earlier is None or not (self / QUERIES).files():
+        if earlier is None or not any((self / logs).files() for logs in (QUERIES, MEMBERSHIP_ANSWERS)):
             return None
         # Logs under hashes of another method match no new query, so they are only set aside.
         is_comparable = earlier.data.hash_method == data.hash_method

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from attrisk.arrays import Ints
+from attrisk.arrays import Array, Ints
+from attrisk.data.column import Column
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.table import Table
 from attrisk.errors import AttriskError
-from attrisk.targets.adapter import Adapter, Feature
+from attrisk.targets.adapter import Adapter
 from attrisk.targets.adapters import adapt
 from attrisk.targets.answers import Answers
 from attrisk.targets.classes import Classes
-from attrisk.targets.converter import InputConverter, as_given
+from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import ModelError, error_summary_without_values
 from attrisk.targets.target import Target, frame_of, raw_answers_to
 from attrisk.targets.trainer import Trainer, controlled
@@ -31,17 +32,14 @@ class Refitter:
     trainer: Trainer | UserFunction
     converters: tuple[InputConverter, ...]
     classes: Classes
-    label: InputConverter
-    """Gives the label as the table holds it, which is what the user's own trainer gets."""
+    label: Column
 
     @staticmethod
     def of(target: Target, table: Table, folder: str | None) -> "Refitter":
         """Take the spec's `trainer`, or else the model's own recipe. Raises `NoTrainer` without either."""
         given = target.model.spec.trainer
         trainer = UserFunction(given, folder) if given else target.model.adapter.trainer()
-        label = as_given(table.columns[target.label], Feature(target.label))
-        assert label is not None, "an input that takes anything can be given as it came"
-        return Refitter(trainer, target.converters, target.matched, label)
+        return Refitter(trainer, target.converters, target.matched, table.columns[target.label])
 
     @property
     def is_users_own(self) -> bool:
@@ -59,7 +57,7 @@ class Refitter:
 
     def fit(self, records: Records, seed: int) -> "Refitted":
         """Fit a new model on one thread. If that fails, raise a `ModelError` without records' values."""
-        frame, labels = frame_of(self.converters, records), records[self.label.column.name]
+        frame, labels = frame_of(self.converters, records), records[self.label.name]
         try:
             if isinstance(self.trainer, Trainer):
                 model = self.trainer.fit(
@@ -67,9 +65,7 @@ class Refitter:
                 )
             else:
                 with controlled(seed):
-                    model = self.trainer(
-                        frame, pd.Series(self.label(labels), name=self.label.feature.name), seed
-                    )
+                    model = self.trainer(frame, self._as_in_table(labels), seed)
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:
@@ -82,7 +78,15 @@ class Refitter:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
         return Refitted(model, adapter, self.converters, *self._classes_of(adapter, labels))
 
-    def _classes_of(self, adapter: Adapter, labels: Any) -> tuple[Classes, Ints]:
+    def _as_in_table(self, labels: Array) -> pd.Series:
+        """Give the labels as the table spells them, which is what the user's own training code reads."""
+        kind = {"integer": np.int64, "boolean": bool}.get(self.label.kind, float)
+        values = (
+            np.array(self.label.values, object)[labels] if self.label.kind == "text" else labels.astype(kind)
+        )
+        return pd.Series(values, name=self.label.name)
+
+    def _classes_of(self, adapter: Adapter, labels: Array) -> tuple[Classes, Ints]:
         """Find how a new model spells the classes, and which it knows: its records may have lacked some."""
         known, declared = np.arange(len(self.classes.own)), adapter.classes
         if declared is None:
