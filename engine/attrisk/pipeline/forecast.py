@@ -44,7 +44,7 @@ class MembershipForecast(BaseModel):
     def __str__(self) -> str:
         fitted = f"{self.references} reference models of about {self.records // 2:,} records each"
         work = f"{self.records:,} queries and {fitted if self.references else 'no reference model'}"
-        line = f"Membership in {self.model}: {work}, in about {_duration(self.seconds)}."
+        line = f"Membership in {self.model}: {work} ({_duration(self.seconds)})."
         return wrapped(f"{line} It cannot clear the model, since {self.obstacle}." if self.obstacle else line)
 
 

@@ -26,7 +26,7 @@ def membership_meaning(membership: Membership) -> Meaning:
             "Nothing shows whether its training data's people can be told. This is no all-clear.",
         )
     found = (
-        f"An attacker who holds people's records picks out {tpr.value:.0%} of those that the model was "
+        f"An attacker who holds people's records picks out {tpr.value:.1%} of those that the model was "
         "trained on, "
         "while wrongly naming 1% of the others."
     )
