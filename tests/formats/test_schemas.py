@@ -9,9 +9,11 @@ import pyarrow.dataset
 import pydantic
 import pytest
 
+import attrisk
 from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
 from schemas.generate import schemas
+from tests.membership.populations import write_files
 from tests.support import ROOT, is_pinned
 
 SPECS = [*sorted((ROOT / "jobs").glob("*.yaml")), *sorted((ROOT / "jobs/papers").glob("*.yaml"))]
@@ -57,8 +59,13 @@ def test_a_runs_json_files_fit(demo_run, name):
     jsonschema.validate(stored, committed(f"{name}.schema.json"))
 
 
-def test_a_runs_tables_have_the_stated_columns(demo_run):
+def test_a_runs_tables_have_the_stated_columns(demo_run, tmp_path):
+    members = attrisk.run(write_files(tmp_path, "linear", 200), tmp_path / "run", executor="local")
+    jsonschema.validate(
+        json.loads((tmp_path / "run/summary.json").read_text()), committed("summary.schema.json")
+    )
     for name, columns in committed("tables.json").items():
+        run = members if name.startswith("membership") else demo_run
         stated = {one["name"].format(c=c): one["type"] for one in columns for c in range(2)}
-        schema = pyarrow.dataset.dataset(Path(demo_run.folder, name)).schema
+        schema = pyarrow.dataset.dataset(Path(run.folder, name)).schema
         assert {field.name: str(field.type).removeprefix("large_") for field in schema} == stated

@@ -91,13 +91,13 @@ def audit_of_strangers(seed, *, is_shifted=False, most_records=1):
     return audit(model, train, holdout, model_options={"waive": ["accuracy"]})
 
 
-def audit_of_a_known_leak(seed, *, records=1, **settings):
+def audit_of_a_known_leak(seed, *, records=1, least_lead=0.3, **settings):
     """Audit a model whose log-odds of the true label are normal, and higher for members by a known amount.
 
     The loss attack is then the best there is. Also gives its true share found, and its true AUC.
     """
     random = np.random.default_rng(seed)
-    members, others, lead = *random.integers(200, 3_000, 2), random.uniform(0.3, 2.5)
+    members, others, lead = *random.integers(200, 3_000, 2), random.uniform(least_lead, 2.5)
     person = np.repeat(np.arange(members + others), records)
     own, noise = random.normal(size=members + others), random.normal(size=len(person))
     right = expit(0.4 * (2 + lead * (person < members) + own[person] + noise))

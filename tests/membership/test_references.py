@@ -123,12 +123,12 @@ def test_saved_boosters_are_refitted_and_their_labels_may_be_encoded(suffix, tmp
     else:
         settings = {
             "learning_rate": 0.8,
-            "depth": 9,
+            "depth": 7,
             "verbose": 0,
             "thread_count": 1,
             "allow_writing_files": False,
         }
-        CatBoostClassifier(30, **settings).fit(inputs, TRAIN.y).save_model(file)
+        CatBoostClassifier(80, **settings).fit(inputs, TRAIN.y).save_model(file)
     train, holdout = (part.assign(y=part.y.map({0: "yes", 1: "no"})) for part in (TRAIN, HOLDOUT))
     (found,) = audit(
         file, train, holdout, model_options={"classes": ["yes", "no"]}, membership={"references": 4}
@@ -178,6 +178,11 @@ def test_a_trainer_that_does_not_work_is_bad_input(body, words, command, tmp_pat
     status, _, error = run_command(capsys, command, spec, *(["--out", tmp_path / "run"] * (command == "run")))
     assert (status, "Its `trainer` does not work" in error, words in error) == (2, True, True)
     assert "cannot take" not in error
+
+
+def test_a_trainer_that_takes_no_seed_is_refused_before_anything_runs():
+    with pytest.raises(InputError, match="trainer: it must take three arguments"):
+        audit(LINEAR, TRAIN, HOLDOUT, model_options={"trainer": lambda inputs, labels: LINEAR})
 
 
 def test_a_recipe_that_fails_on_half_of_the_records_leaves_the_model_unassessed(tmp_path):

@@ -4,21 +4,22 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
 
 import attrisk
 from attrisk.report.decision import decide
 from benchmarks import strangers
-from tests.membership.populations import INPUTS, MODELS, Population, audit, audit_of_a_known_leak, fitted
+from tests.membership.populations import INPUTS, Population, audit, audit_of_a_known_leak, fitted
 from tests.support import PAPER, paper_model, paper_tables
 
 POPULATION = Population(2)
 TRAIN, HOLDOUT = POPULATION.draw(2_000), POPULATION.draw(2_000)
 FOREST, LINEAR = fitted("forest", TRAIN), fitted("linear", TRAIN)
-TREE = fitted(DecisionTreeClassifier(min_samples_leaf=25, random_state=0), TRAIN)
+MILD = {"n_estimators": 30, "max_depth": 5, "n_jobs": 1}
+BOOSTED = fitted(XGBClassifier(**MILD), TRAIN)
 LIMIT = {"max_membership": 0.05}
 
 
@@ -43,7 +44,7 @@ def test_a_forest_is_identifiable_and_a_linear_model_may_ship():
 
 
 def test_a_model_that_cannot_be_refitted_can_breach_the_limit_and_never_meets_it():
-    leaking, found, _ = audit_of_a_known_leak(4, policy=LIMIT)
+    leaking, found, _ = audit_of_a_known_leak(0, least_lead=2.4, policy=LIMIT)
     assert found > 0.2
     assert (leaking.membership[0].verdict, leaking.exit_status) == ("identifiable", 3)
     for limit in (0.05, 1):
@@ -61,16 +62,46 @@ def test_a_trainer_lets_a_function_be_cleared():
 
 
 @pytest.mark.parametrize(
-    ("trainer", "words"),
+    "trainer",
     [
-        (lambda inputs, labels, seed: TREE, "answer alike"),
-        (lambda inputs, labels, seed: DummyClassifier().fit(inputs, labels), "fit less closely than it does"),
+        lambda inputs, labels, seed: BOOSTED,
+        lambda inputs, labels, seed: fitted(XGBClassifier(**MILD, subsample=0.9, random_state=seed), TRAIN),
+        lambda inputs, labels, seed: LogisticRegression().fit(inputs, labels),
     ],
+    ids=["the model itself", "its own table", "a simpler recipe"],
 )
-def test_references_that_are_not_like_the_model_clear_nothing(trainer, words):
-    found, status = gated(TREE, model_options={"trainer": trainer}, policy={"max_membership": 0.5})
+def test_references_that_are_not_like_the_model_clear_nothing(trainer):
+    assert gated(BOOSTED, policy={"max_membership": 0.5})[1] == 0
+    found, status = gated(BOOSTED, model_options={"trainer": trainer}, policy={"max_membership": 0.5})
+    assert (found.verdict != "none-detected", status) == (True, 4)
+    assert "less closely than the model" in found.doubts[0]
+
+
+@pytest.mark.parametrize("learnt", [[TRAIN, HOLDOUT], [HOLDOUT]], ids=["both splits", "swapped splits"])
+def test_a_holdout_that_the_model_was_trained_on_clears_nothing(learnt):
+    found, status = gated(fitted(XGBClassifier(**MILD), pd.concat(learnt)))
     assert (found.verdict, status) == ("inconclusive", 4)
-    assert words in found.doubts[0]
+    assert "as if it had been trained on it" in found.doubts[0]
+
+
+def test_two_references_clear_nothing():
+    found, status = gated(LINEAR, membership={"references": 2})
+    assert (found.verdict, status) == ("inconclusive", 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{}, {"probability": True, "random_state": 0}])
+def test_members_that_are_pinned_to_a_margin_are_found(options):
+    def widened(frame):
+        noise = np.random.default_rng(len(frame)).normal(size=(len(frame), 8))
+        return frame.drop(columns="person").join(pd.DataFrame(noise).add_prefix("x"))
+
+    train, holdout = widened(TRAIN[:800]), widened(HOLDOUT[:1_500])
+    model = SVC(C=10, **options).fit(train.drop(columns="y"), train.y)
+    pinned = np.mean(np.abs((2 * train.y - 1) * model.decision_function(train.drop(columns="y")) - 1) < 0.002)
+    found, status = gated(model, train, holdout, data={}, membership={"references": 4})
+    assert (status, found.tpr.value > 0.8 * pinned > 0.15) == (3, True)
+    assert any("decision_function" in note for note in found.notes) == (not options)
 
 
 def test_a_table_that_the_model_was_not_trained_on_clears_nothing():
@@ -179,8 +210,9 @@ def test_models_without_scores_and_fully_grown_trees():
 
 def test_copies_of_a_record_are_one_person():
     train = pd.concat([TRAIN[:600]] * 3).drop(columns="person")
-    found, _ = gated(fitted(MODELS["linear"](), train), train, HOLDOUT, data={})
-    assert (found.members, found.by_person) == (600, True)
+    for kind, verdict in (("linear", "none-detected"), ("forest", "identifiable")):
+        found, _ = gated(fitted(kind, train), train, HOLDOUT, data={})
+        assert (found.members, found.by_person, found.verdict, found.doubts) == (600, True, verdict, ())
 
 
 def test_an_accepted_risk_needs_no_column():

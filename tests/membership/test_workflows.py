@@ -82,7 +82,7 @@ def test_a_model_that_may_ship_is_still_named_for_what_no_limit_covers():
     models = {"forest": fitted("forest", train), "svm": fitted(SVC(), train)}
     result = audit(models, train, holdout, sensitive="group", policy={"max_value_advantage": 1})
     assert result.exit_status == 0
-    assert "no \\`max\\_membership\\`, although “forest” shows who" in result.to_markdown()
+    assert "no \\`max\\_membership\\`, although the members of “forest”" in result.to_markdown()
     assert "the file of “svm” stays private" in result.to_markdown()
     assert f"stores {len(models['svm'].support_):,} training records" in result.to_html()
 
@@ -108,7 +108,7 @@ def test_diff_and_scans_follow_the_share_of_members_found(tmp_path, capsys):
         in (tmp_path / "m.prom").read_text()
     )
     assert "Members found in model, by run" in (history / "index.html").read_text()
-    before, after = (str(history / f"audits/audit/runs/run-00000{run}") for run in (1, 2))
+    before, after = (str(history / f"audits/audit/run-00000{run}") for run in (1, 2))
     assert diff(after, before).changes[0].direction == "fell"
     capsys.readouterr()
     assert re.search(

@@ -6,7 +6,7 @@ from typing import Literal, Self, TypeAlias
 
 from attrisk.errors import ExitStatus
 from attrisk.formats import Document
-from attrisk.formats.summary import AboutModel, Estimate, MembershipVerdict, Outcome, Verdict
+from attrisk.formats.summary import AboutModel, Estimate, MembershipVerdict, Outcome, Share, Verdict
 
 Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage", "certainty", "membership"]
 AnyVerdict: TypeAlias = Verdict | MembershipVerdict
@@ -16,6 +16,10 @@ MOST_SCANS = 1_000
 _WORST_FIRST = (ExitStatus.BREACHED, ExitStatus.BAD_INPUT, ExitStatus.FAILED, ExitStatus.UNDECIDED)
 
 
+def _as_share(estimate: Estimate) -> Share:
+    return Share(**estimate.bare().model_dump())
+
+
 class TrackedFigure(Estimate):
     """A finding's number, overall or in a group; a value's advantage; or a share of the training records."""
 
@@ -23,6 +27,9 @@ class TrackedFigure(Estimate):
     group_by: str = ""
     group: str = ""
     """The subgroup, or for an advantage the sensitive value."""
+
+    def __str__(self) -> str:
+        return str(_as_share(self)) if self.measure == "membership" else super().__str__()
 
     @property
     def is_overall(self) -> bool:
@@ -71,12 +78,18 @@ class Change(AboutModel):
     direction: Literal["rose", "fell"] | None
     """None unless the change is significant."""
 
+    def shown(self, estimate: Estimate | None) -> str:
+        """Spell `before` or `after`, as a percentage if it is a share of members."""
+        if estimate is None:
+            return "not measured"
+        return str(_as_share(estimate) if self.sensitive is None else estimate)
+
     def __str__(self) -> str:
-        where = f"{self.model}, {self.topic}: {self.figure}"
+        where, after = f"{self.model}, {self.topic}: {self.figure}", self.shown(self.after)
         if self.before is None:
-            return f"{where} is {self.after}, and was not measured before"
+            return f"{where} is {after}, and was not measured before"
         against = "" if self.earlier_model == self.model else f" in {self.earlier_model}"
-        return f"{where} {self.direction or 'went'} from {self.before}{against} to {self.after}"
+        return f"{where} {self.direction or 'went'} from {self.shown(self.before)}{against} to {after}"
 
 
 class VerdictChange(AboutModel):

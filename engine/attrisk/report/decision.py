@@ -34,7 +34,7 @@ _LIMITED: dict[LimitName, str] = {
     "max_memorisation": "what it has memorised",
     "max_subgroup_exposure": "what queries give away in each group",
     "max_value_advantage": "what queries give away about each value",
-    "max_membership": "the share of its training data's people who can be picked out",
+    "max_membership": "the share of its members that an attack finds",
 }
 _MOST_REASONS = 4
 
@@ -90,8 +90,7 @@ def _beyond_the_limits(summary: Summary) -> Iterator[str]:
         if one.verdict == "identifiable" and not checks_of(one, summary)
     ]:
         yield (
-            f"The policy has no `max_membership`, although {quoted(models)} shows who was in its training "
-            "data."
+            f"The policy has no `max_membership`, although the members of {quoted(models)} are identifiable."
         )
     if holders := dict.fromkeys(one.model for one in summary.stored_in_models if one.kind == "records"):
         yield (
@@ -136,9 +135,10 @@ def _why(check: Check, summary: Summary, *, is_named: bool) -> str:
     signed = check.acceptance
     if (signed.instead_of if signed else check.outcome) == "breached":
         plain = f"{model} {_TOO_MUCH[check.limit].format(secret)}."
+    elif secret is None:
+        plain = f"{model} may give away who was in its training data."
     else:
-        about = f", for {secret}" if secret else ""
-        plain = f"{model} is not shown to keep {_LIMITED[check.limit]} within the limit{about}."
+        plain = f"{model} is not shown to keep {_LIMITED[check.limit]} within the limit, for {secret}."
     if signed is None:
         return f"{plain} {check.reason}"
     if check.outcome == "accepted":
@@ -147,7 +147,10 @@ def _why(check: Check, summary: Summary, *, is_named: bool) -> str:
 
 
 def _limits(checks: Sequence[Check]) -> str:
-    return "; ".join(dict.fromkeys(f"{_LIMITED[one.limit]} is within {one.at_most:g}" for one in checks))
+    def limit(check: Check) -> str:
+        return f"{100 * check.at_most:g}%" if check.sensitive is None else f"{check.at_most:g}"
+
+    return "; ".join(dict.fromkeys(f"{_LIMITED[one.limit]} is within {limit(one)}" for one in checks))
 
 
 def _without_limits(summary: Summary) -> Decision:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from attrisk.formats.history import Change, RunComparison, VerdictChange
-from attrisk.formats.summary import Estimate, Finding, Membership, PolicyResult, Strongest, Summary
+from attrisk.formats.summary import Finding, Membership, PolicyResult, Strongest, Summary
 from attrisk.report.advice import actions
 from attrisk.report.decision import checks_of, decide
 from attrisk.report.membership import membership_actions, stored_sentence
@@ -67,7 +67,7 @@ def tables(summary: Summary) -> Iterator[tuple[Sequence[str], list[list[str]], s
 
 def _membership_row(one: Membership) -> list[str]:
     auc, references = f"{one.auc.value:.2f}" if one.auc else "", one.references.count if one.references else 0
-    return [one.model, one.verdict, _estimate(one.tpr), one.attack or "", auc, str(references)]
+    return [one.model, one.verdict, str(one.tpr or "not measured"), one.attack or "", auc, str(references)]
 
 
 def _finding_row(finding: Finding) -> list[str]:
@@ -121,12 +121,10 @@ def _change_row(change: Change) -> list[str]:
         f"{change.model} (against {change.earlier_model})" if is_renamed else change.model,
         change.topic,
         change.figure,
-        _estimate(change.before),
-        _estimate(change.after),
-        "" if change.difference is None else f"{change.difference.value:+z.2f}",
+        change.shown(change.before),
+        change.shown(change.after),
+        ""
+        if change.difference is None
+        else format(change.difference.value, "+z.1%" if change.sensitive is None else "+z.2f"),
         change.direction or "",
     ]
-
-
-def _estimate(estimate: Estimate | None) -> str:
-    return "not measured" if estimate is None else str(estimate)

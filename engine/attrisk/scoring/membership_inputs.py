@@ -68,3 +68,5 @@ class Circumstances:
     """If it has only part of the training split, the `membership.sample` that would take all."""
     overlaps: Sequence[str]
     """What the holdout shares with the training split."""
+    reads_margins: bool
+    """Whether the model's margins stand in for its probabilities."""

@@ -6,20 +6,20 @@ Attacks without good reference models miss most of a leak. So they may convict a
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from attrisk import limits
+from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
 from attrisk.formats.summary import Check, Membership, MembershipGroup, MembershipVerdict, Outcome, Share
 from attrisk.scoring.membership_inputs import Circumstances, MembershipEvidence
+from attrisk.scoring.reference_fit import ReferenceFit, reference_fit
 from attrisk.scoring.verdicts import MOST_GROWTH, more_records
 
 FALSE_POSITIVES = 0.01
 TIMES_CHANCE = 2  # an attack must surely find this many times what chance, or the baseline, does
 NONE_DETECTED = 0.05  # the highest upper bound that counts as no leak
+FEWEST_REFERENCES = max(attack.references for attack in MEMBERSHIP_ATTACKS.values())
 FAR_ACCURACY = 0.05  # beyond what chance explains
 SHIFTED_AUC = 0.55
 
-_GIVE_A_TRAINER = "A `trainer` that repeats its training gives closer copies."
 NO_HOLDOUT = (
     f"Membership was not measured: that takes {limits.SMALLEST_GROUP} or more people in each of the "
     "training split and a holdout."
@@ -33,11 +33,12 @@ def with_verdict(
     baseline = measured.baseline
     assert baseline is not None
     is_shifted = baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES
-    weaknesses = tuple(_weaknesses(measured, circumstances, evidence))
+    fit = reference_fit(evidence)
+    weaknesses = tuple(_weaknesses(measured, circumstances, fit))
     doubted = measured.model_copy(
         update={
             "explained": max(baseline.tpr.high, FALSE_POSITIVES) if is_shifted else None,
-            "doubts": (*weaknesses, *_other_doubts(measured, circumstances)),
+            "doubts": (*weaknesses, *_other_doubts(measured, circumstances, fit)),
             "notes": tuple(_notes(measured, circumstances, evidence)),
         }
     )
@@ -90,19 +91,24 @@ def _exposed_groups(membership: Membership) -> Iterator[str]:
         yield f"Where {group.description}, an attack finds {group.tpr}."
 
 
-def _weaknesses(
-    membership: Membership, circumstances: Circumstances, evidence: MembershipEvidence
-) -> Iterator[str]:
+def _weaknesses(membership: Membership, circumstances: Circumstances, fit: ReferenceFit) -> Iterator[str]:
     """Say why the attacks are known to miss part of a leak."""
     if membership.references is None:
         yield f"{_why_no_references(circumstances)} Attacks without reference models miss most of a leak."
-    elif _ignores_its_records(evidence):
+    elif membership.references.count < FEWEST_REFERENCES:
         yield (
-            "Reference models that were fitted on opposite halves answer alike. `trainer` must fit a new "
-            "model on the records that it is given."
+            f"The strongest attack needs {FEWEST_REFERENCES} reference models. Raise `membership.references`."
         )
-    elif _far_accuracy(membership, "train") < 0:
-        yield f"{_accuracies(membership, 'train')}, so they fit less closely than it does. {_GIVE_A_TRAINER}"
+    elif fit.knows_holdout:
+        yield (
+            "The model treats the holdout as if it had been trained on it, which would hide its members. "
+            "The holdout must be of people whom the final model never saw."
+        )
+    elif fit.are_looser or _far_accuracy(membership, "train") < 0:
+        yield (
+            "The reference models fit their own records less closely than the model fits its training "
+            "split. A `trainer` must repeat the model's training, on the records that it is given."
+        )
     if circumstances.whole:
         yield (
             f"The test took a sample of {100 * circumstances.shares['train']:.3g}% of the training split. "
@@ -111,15 +117,21 @@ def _weaknesses(
         )
 
 
-def _other_doubts(membership: Membership, circumstances: Circumstances) -> Iterator[str]:
+def _other_doubts(membership: Membership, circumstances: Circumstances, fit: ReferenceFit) -> Iterator[str]:
     """Say why the figure may be wrong, in either direction."""
-    if _far_accuracy(membership, "train") > 0:
+    if fit.lacks_members:
         yield (
-            f"{_accuracies(membership, 'train')}. Check that `data.train` is what it was trained on. "
-            f"{_GIVE_A_TRAINER}"
+            "The model fits the training split far less closely than the reference models fit their "
+            "records. Check that `data.train` is what it was trained on, and that any `trainer` repeats "
+            "its training."
         )
-    elif _far_accuracy(membership, "holdout") and not _far_accuracy(membership, "train"):
-        yield f"{_accuracies(membership, 'holdout')}, so they may be trained otherwise. {_GIVE_A_TRAINER}"
+    elif (
+        far := [split for split in membership.accuracy if _far_accuracy(membership, split)]
+    ) and not fit.knows_holdout:
+        yield (
+            f"{_accuracies(membership, far[0])}, so they may be trained otherwise. A `trainer` that repeats "
+            "its training gives closer copies."
+        )
     yield from circumstances.overlaps
     baseline = membership.baseline
     if baseline and (baseline.auc.low > SHIFTED_AUC or baseline.tpr.low > TIMES_CHANCE * FALSE_POSITIVES):
@@ -139,12 +151,6 @@ def _why_no_references(circumstances: Circumstances) -> str:
             "`trainer`."
         )
     return "`membership.references` is 0."
-
-
-def _ignores_its_records(evidence: MembershipEvidence) -> bool:
-    """Tell whether a pair gives the same varied scores, as when a trainer hands back the audited model."""
-    first, second = evidence.references.confidence.T[:2]
-    return np.array_equal(first, second) and not np.isin(first, (0, 1)).all() and len(np.unique(first)) > 1
 
 
 def _far_accuracy(membership: Membership, split: str) -> float:
@@ -169,7 +175,12 @@ def _notes(
     if (share := circumstances.shares["holdout"]) < 1:
         yield f"The test took a sample of {100 * share:.3g}% of the holdout."
     if evidence.is_matched:
-        yield "The holdout has another mix of labels, so it was thinned to the training split's."
+        yield (
+            "The holdout has another mix of labels than the training split. It was thinned to match, which "
+            f"leaves {membership.non_members:,} people."
+        )
+    if circumstances.reads_margins:
+        yield "The model has no probabilities, so its `decision_function` was attacked."
     if membership.references and circumstances.failure:
         yield f"Some reference models were left out. {circumstances.failure}"
 

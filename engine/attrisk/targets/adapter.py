@@ -109,6 +109,10 @@ class Adapter(ABC):
         """Apply the spec's `trees` to an early-stopped booster, and return what the user should be told."""
         return []
 
+    def with_margins(self) -> "Adapter | None":
+        """Adapt a model that has margins and no probabilities, with the softmax of those as its scores."""
+        return None
+
     def trainer(self) -> Trainer:
         """Take the recipe by which the model was fitted, or raise `NoTrainer`. The model is not changed."""
         what = "an endpoint" if self.is_remote else f"this kind of model ({self.kind})"

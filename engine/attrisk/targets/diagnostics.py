@@ -18,6 +18,7 @@ _PACKAGES = {
 _KNOWN_CAUSES = (
     "could not convert string to float", "contains NaN", "contains infinity", "unknown categories",
     "feature names", "columns are missing", "not in index", "not fitted", "unsupported operand", "mismatch",
+    "least populated class",
 )  # fmt: skip
 
 

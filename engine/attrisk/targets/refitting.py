@@ -12,7 +12,7 @@ from attrisk.arrays import Array, Ints
 from attrisk.data.column import Column
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.table import Table
-from attrisk.errors import AttriskError
+from attrisk.errors import AttriskError, InputError
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.adapters import adapt
 from attrisk.targets.answers import Answers
@@ -39,6 +39,8 @@ class Refitter:
         """Take the spec's `trainer`, or else the model's own recipe. Raises `NoTrainer` without either."""
         given = target.model.spec.trainer
         trainer = UserFunction(given, folder) if given else target.model.adapter.trainer()
+        if isinstance(trainer, UserFunction) and not trainer.takes(3):
+            raise InputError("it must take three arguments: fit(X, y, seed).")
         return Refitter(trainer, target.converters, target.matched, table.columns[target.label])
 
     @property
@@ -76,6 +78,7 @@ class Refitter:
             adapter = adapt(model)
         except AttriskError as error:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
+        adapter = (adapter.with_margins() if self.classes.has_scores else None) or adapter
         return Refitted(model, adapter, self.converters, *self._classes_of(adapter, labels))
 
     def _as_in_table(self, labels: Array) -> pd.Series:

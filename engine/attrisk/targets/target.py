@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -80,6 +80,14 @@ class Target:
         """Query the model with a frame that is in its own form already, and give its scores."""
         return self.matched.answers(raw_answers_to(self.model.adapter, frame), len(frame)).scores(
             len(self.classes)
+        )
+
+    def with_margins(self) -> "Target | None":
+        """Make a target that scores by the model's margins, if it has those and no probabilities."""
+        if (adapter := self.model.adapter.with_margins()) is None:
+            return None
+        return replace(
+            self, model=replace(self.model, adapter=adapter), matched=replace(self.matched, has_scores=True)
         )
 
     def true_labels(self, records: Records) -> Ints:

@@ -1,5 +1,6 @@
 """A function of the user's own, other than a model, that workers call."""
 
+import inspect
 import operator
 import uuid
 from collections.abc import Callable
@@ -33,6 +34,15 @@ class UserFunction:
             self.code.restore()
             self._function = operator.attrgetter(str(self.given).rpartition(":")[2])(self.code.modules()[-1])
         return self._function(*arguments)
+
+    def takes(self, arguments: int) -> bool:
+        """Tell whether it can be called with so many arguments, as far as it says."""
+        assert self._function is not None, "this is asked in the driver"
+        try:
+            inspect.signature(self._function).bind(*range(arguments))
+        except (TypeError, ValueError) as error:
+            return isinstance(error, ValueError)  # it is built in, and does not say
+        return True
 
     def digest(self) -> str:
         """Hash the function's module, or in Python its code and all that it closes over."""

@@ -370,7 +370,7 @@ def selector():
         (lambda: fitted(LogisticRegression(warm_start=True)), "earlier fit"),
         (lambda: fitted(LogisticRegressionCV(Cs=1, cv=PredefinedSplit(np.arange(600) % 2 - 1))), "fixed way"),
         (stopped_inside_a_wrapper, "stopped early"),
-        (with_renamed_setting, "cannot be copied"),
+        (with_renamed_setting, "cannot copy its Bayes"),
         (lambda: saved_xgboost(booster="gblinear"), "does not keep its settings"),
         (lambda: saved_xgboost(num_parallel_tree=2, subsample=0.5), "does not keep its settings"),
         (lambda: saved_xgboost(booster="dart", rate_drop=0.9), "does not keep its settings"),

@@ -1,20 +1,16 @@
 """The baseline that sees no model. It finds members only as far as the holdout differs from them."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from attrisk.arrays import Floats
 from attrisk.attacks.membership.shared import FOLDS, MembershipAttack, Suspects
-from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge
+from attrisk.attacks.shared import AuxiliaryKnowledge
 from attrisk.attacks.shared.supervised import fit_supervised
 
 
 def score(suspects: Suspects) -> Floats:
-    """Predict the split from a record's inputs, its label and its person's number of records, out of fold."""
-    _, person, sizes = np.unique(suspects.people, return_inverse=True, return_counts=True)
-    attributes = (*suspects.records.attributes, Attribute("\0records", None, sizes[person].astype(float)))
-    records, folds = replace(suspects.records, attributes=attributes), suspects.folds()
+    """Predict the split from all that is known of a record, out of fold."""
+    records, folds = suspects.records, suspects.folds()
     scores = np.zeros(len(records))
     for fold in range(FOLDS):
         examples, asked = suspects.examples(folds != fold), np.flatnonzero(folds == fold)

@@ -23,15 +23,15 @@ MOST_SORTED = 1_000_000  # likewise
 
 def score(suspects: Suspects) -> Floats:
     references, trained_on, usual = suspects.references, suspects.trained_on, _usual_odds(suspects)
-    count, examples, answers = references.shape[1], [], []
+    count, labels, examples, answers = references.shape[1], suspects.records.labels, [], []
     for played in range(count):
         some = _some_records(suspects, played)
         others = np.ix_(some, np.arange(count) // 2 != played // 2)
-        examples.append(
-            _features(references[some, played], references[others], trained_on[others], usual[some])
-        )
+        compared = _features(references[some, played], references[others], trained_on[others], usual[some])
+        examples.append(np.column_stack([compared, _crowding(references[:, played], labels)[some]]))
         answers.append(trained_on[some, played])
-    asked = _features(_on_references_scale(suspects), references, trained_on, usual)
+    compared = _features(_on_references_scale(suspects), references, trained_on, usual)
+    asked = np.column_stack([compared, _crowding(suspects.confidence, labels)])
     return boosted_predictions(
         np.vstack(examples), np.concatenate(answers), asked, objective="binary:logistic", base_score=0.5
     )
@@ -54,6 +54,26 @@ def _on_references_scale(suspects: Suspects) -> Floats:
     _, places, counts = np.unique(suspects.confidence, return_inverse=True, return_counts=True)
     quantiles = (counts.cumsum() - counts / 2) / counts.sum()
     return np.asarray(np.interp(quantiles, weights.cumsum() / weights.sum(), theirs[order])[places])
+
+
+def _crowding(confidence: Floats, labels: Ints) -> Floats:
+    """Measure how tightly each answer lies among a model's others for that label, against a wider span.
+
+    A support vector machine pins many of its members to the margin, and hardly anybody else.
+    """
+    order = np.lexsort((confidence, labels))
+    odds, ends = log_odds(confidence[order]), np.bincount(labels).cumsum()
+    first, last = np.append(0, ends)[labels[order]], ends[labels[order]] - 1
+    places = np.arange(len(order))
+
+    def span(reach: Ints | int) -> Floats:
+        return np.asarray(
+            odds[np.minimum(places + reach, last)] - odds[np.maximum(places - reach, first)] + 1e-9
+        )
+
+    crowding = np.empty(len(order), np.float32)
+    crowding[order] = np.log(span((last - first) // 3) / span(1 + (last - first) // 100))
+    return crowding
 
 
 def _usual_odds(suspects: Suspects) -> Floats:

@@ -21,7 +21,7 @@ class Suspects:
     """What an attacker knows about the records whose membership is in question."""
 
     records: KnownRecords
-    """Their inputs, labels and people."""
+    """Their inputs, labels and people. Where people are named, their number of records is an input too."""
     confidence: Floats
     """The model's probability of each record's true label. Without scores, 1 if it is right and 0 if not."""
     references: Floats

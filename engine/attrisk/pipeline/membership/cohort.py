@@ -37,10 +37,11 @@ class Cohort:
     def half(self, seed: int, reference: int) -> Bools:
         """Choose the records that a reference is fitted on. References 2k and 2k + 1 get opposite halves.
 
-        A half that lacks a label gets all records that have it, since a model must know every class.
+        A half with under two records of a label gets all of them, since a model must know every class, and
+        may set some of each aside.
         """
         is_chosen = (seeds.uniform(seed, f"pair {reference // 2}", self.people) < 0.5) == bool(reference % 2)
-        is_lacking = np.bincount(self.labels, is_chosen) == 0
+        is_lacking = np.bincount(self.labels, is_chosen) < 2
         return np.asarray(is_chosen | is_lacking[self.labels])
 
 

@@ -39,6 +39,7 @@ class MembershipPlan:
     """Why the model cannot be refitted."""
     whole: int | None = None
     """If the cohort is a sample of the training split, the `membership.sample` that would take all of it."""
+    reads_margins: bool = False
 
     @property
     def query_units(self) -> int:
@@ -58,6 +59,8 @@ def plan_membership(inputs: Inputs, target: Target, checked: Preflight) -> Membe
     """Plan the membership test of one model."""
     spec, sizes = inputs.spec, inputs.table.sizes
     assert spec.membership is not None
+    by_margins = target.with_margins()
+    target = by_margins or target
     try:
         refitter, no_trainer = Refitter.of(target, inputs.table, spec.folder), None
     except NoTrainer as reason:
@@ -89,4 +92,5 @@ def plan_membership(inputs: Inputs, target: Target, checked: Preflight) -> Membe
         spec.membership.references if refitter else 0,
         no_trainer,
         sizes["train"] + useful if shares["train"] < 1 else None,
+        by_margins is not None,
     )

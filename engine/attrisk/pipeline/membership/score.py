@@ -10,7 +10,7 @@ import numpy as np
 from attrisk.arrays import Floats
 from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
 from attrisk.attacks.membership.shared import Suspects
-from attrisk.attacks.shared import KnownRecords
+from attrisk.attacks.shared import Attribute, KnownRecords
 from attrisk.formats.summary import Membership, Querying
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.membership.answers import AnswerLog, fit_references, query_model
@@ -112,6 +112,7 @@ def _circumstances(planned: MembershipPlan, logs: Sequence[AnswerLog]) -> Circum
         planned.choice.shares,
         planned.whole,
         planned.checked.overlaps,
+        planned.reads_margins,
     )
 
 
@@ -128,6 +129,9 @@ def _suspects(
 ) -> Suspects:
     target, others = planned.target, CohortAnswers.beside([log.answers() for log in references], len(cohort))
     attributes = attributes_of([inputs.table.columns[name] for name in target.inputs], cohort.records)
+    if inputs.person:  # copies of a record count as one person too, but no attacker knows how many there are
+        _, person, sizes = np.unique(cohort.people, return_inverse=True, return_counts=True)
+        attributes += (Attribute("\0records", None, sizes[person].astype(float)),)
     records = KnownRecords(attributes, cohort.labels, len(target.classes), np.arange(2), people=cohort.people)
     confidence = _model_answers(own).confidence
     truth = cohort.is_member, float(cohort.is_member.mean())

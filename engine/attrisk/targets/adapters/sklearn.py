@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
-from attrisk.arrays import Floats
+from attrisk.arrays import Floats, softmax
 from attrisk.data.column import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, StoredRecords, parts_of, type_names
@@ -90,6 +90,13 @@ class SklearnAdapter(Adapter):
             scores = scores / scores.sum(axis=1, keepdims=True)
         return RawAnswers(labels, scores)
 
+    def with_margins(self) -> Adapter | None:
+        last = sklearn_pipelines.last_step(self.model)
+        is_by_pair = getattr(last, "decision_function_shape", None) == "ovo" and len(self.classes or ()) > 2
+        if self.has_scores or is_by_pair or not hasattr(self.model, "decision_function"):
+            return None
+        return MarginAdapter(self.model)
+
     def trainer(self) -> Trainer:
         return estimator_trainer(self.model, self.features)
 
@@ -104,6 +111,16 @@ class SklearnAdapter(Adapter):
                 part.set_param({"nthread": 1})
         if "catboost.CatBoost" in type_names(sklearn_pipelines.last_step(self.model)):
             self.options = {"thread_count": 1}
+
+
+class MarginAdapter(SklearnAdapter):
+    """A classifier such as `SVC`, whose `decision_function` is read as log-odds."""
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        with warnings.catch_warnings(action="ignore"):
+            margins = np.asarray(self.model.decision_function(frame), float)
+        by_class = margins if margins.ndim > 1 else np.column_stack([np.zeros(len(margins)), margins])
+        return RawAnswers(super().predict(frame).labels, softmax(by_class))
 
 
 def wrap(live: Any) -> Adapter:

@@ -86,7 +86,10 @@ def _recipe(model: Any) -> EstimatorTrainer:
         return _pipeline_recipe(model)
     if model is None or isinstance(model, str):  # passthrough
         return EstimatorTrainer(model)
-    estimator = clone(model)
+    try:
+        estimator = clone(model)
+    except (AttributeError, RuntimeError, TypeError):
+        raise NoTrainer(f"scikit-learn's `clone` cannot copy its {type(model).__name__}") from None
     if "sklearn.BaseHistGradientBoosting" in types:
         estimator.early_stopping = model.do_early_stopping_  # "auto" goes by the number of records
     if "category_encoders.OrdinalEncoder" in types and not model.mapping_supplied:

@@ -72,12 +72,10 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield from (f"  - {_sensitive(entry)}" for entry in draft.sensitive)
     subgroups = f"subgroups: {_list(draft.subgroups)}" if draft.subgroups else "# subgroups: [sex, age]"
     yield _noted(subgroups, "shows who is most exposed")
-    yield from _policy(
-        has_holdout=bool(draft.holdout or (draft.split and draft.split.holdout)), can_refit=draft.can_refit
-    )
+    yield from _policy(has_holdout=bool(draft.holdout or (draft.split and draft.split.holdout)))
 
 
-def _policy(*, has_holdout: bool, can_refit: bool) -> Iterator[str]:
+def _policy(*, has_holdout: bool) -> Iterator[str]:
     """Draft the limit that suits most models. Without a holdout it could never be met, so it is left off."""
     off = "" if has_holdout else "# "
     status = (
@@ -89,10 +87,10 @@ def _policy(*, has_holdout: bool, can_refit: bool) -> Iterator[str]:
     yield "  # passes on of patterns in the population. Set it if strangers can query the model. A limit"
     yield '  # below the figure "With no model" can usually be met only by training without the column.'
     yield "  # max_exposure: 0.30"
-    yield "  # max_membership limits the share of the training data's people whom an attacker can pick out."
-    needs = "" if can_refit else " A model that cannot be refitted needs `trainer`."
-    yield f"  # It fits 8 copies of the model, on half of the records each.{needs}"
-    yield "  # max_membership: 0.05"
+    yield _noted(
+        "  # max_membership: 0.05",
+        "the share of its training people who can be picked out; refits it 8 times",
+    )
 
 
 def _model(model: ModelSpec, folder: Path) -> Iterator[str]:

@@ -1,0 +1,73 @@
+"""Compare how closely a model fits its members with how closely its reference models fit theirs.
+
+The attacks take for granted that the references are trained as the model was, on the training split alone. A
+gap is how much more confident a model is, on average, about the people that it was fitted on.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk.arrays import Bools, Floats, sum_last
+from attrisk.scoring.membership_inputs import MembershipEvidence
+
+_CLEAR = 2.5  # standard errors
+_SMALL_GAP = 0.005
+_FAR_WIDER, _FAR_NARROWER = 2, 0.3  # times the references' gap
+
+
+@dataclass(frozen=True)
+class ReferenceFit:
+    """The ways in which a model is surely unlike its references."""
+
+    are_looser: bool = False
+    """Its gap is far wider than theirs, as with a simpler recipe, or a trainer that ignores its records."""
+    knows_holdout: bool = False
+    """Its gap is far narrower, and it treats the holdout as they treat their own records."""
+    lacks_members: bool = False
+    """Its gap is far narrower, and it treats the training split as they treat strangers."""
+
+
+def reference_fit(evidence: MembershipEvidence) -> ReferenceFit:
+    """Compare the model's gap with the references'. More records narrow a gap about in step."""
+    model, references = evidence.model, evidence.references
+    if not references.confidence.size:
+        return ReferenceFit()
+    _, first, person, sizes = np.unique(evidence.people, True, True, True)
+    is_member = model.trained_on[first]
+
+    def by_person(values: Floats) -> Floats:
+        return np.asarray(np.bincount(person, values) / sizes)
+
+    inside = _mean_of(references.confidence, references.trained_on)
+    own, outside = (
+        by_person(model.confidence),
+        by_person(_mean_of(references.confidence, ~references.trained_on)),
+    )
+    theirs = max(float(np.mean(by_person(inside) - outside)), 0)
+    more_records = references.trained_on.mean() / model.trained_on.mean()
+    # Taking off what is usual for each person is more precise, unless the references know the members too.
+    (low, high), (plain_low, _) = _gap_bounds(own - outside, is_member), _gap_bounds(own, is_member)
+    is_narrow = theirs > _SMALL_GAP and high < _FAR_NARROWER * theirs * min(more_records, 1)
+    is_at_home = np.mean((own - outside)[~is_member]) > theirs * min(more_records, 1) / 3
+    return ReferenceFit(
+        are_looser=max(low, plain_low) > _FAR_WIDER * theirs * max(more_records, 1) + _SMALL_GAP,
+        knows_holdout=bool(is_narrow and is_at_home),
+        lacks_members=bool(is_narrow and not is_at_home),
+    )
+
+
+def _mean_of(confidence: Floats, which: Bools) -> Floats:
+    """Average some of each record's references; all of them, for a rare label that every one was given."""
+    which = which | ~which.any(axis=1, keepdims=True)
+    return sum_last(confidence * which) / sum_last(which)
+
+
+def _gap_bounds(values: Floats, is_member: Bools) -> tuple[float, float]:
+    members, others = values[is_member], values[~is_member]
+    gap, error = (
+        members.mean() - others.mean(),
+        math.sqrt(members.var() / len(members) + others.var() / len(others)),
+    )
+    return float(gap - _CLEAR * error), float(gap + _CLEAR * error)
