@@ -101,3 +101,20 @@ def test_a_score_hangs_on_nothing_that_the_attack_does_not_declare(name):
     changed |= {} if attack.sees_model else {"confidence": 1 - suspects.confidence}
     changed |= {} if attack.references else {"references": 1 - suspects.references}
     assert np.array_equal(attack.run(replace(suspects, **changed))[is_asked], scores[is_asked])
+
+
+@pytest.mark.parametrize("name", MEMBERSHIP_ATTACKS)
+def test_a_score_does_not_hang_on_where_a_record_stands(name):
+    suspects = suspects_of(400)
+    twice = np.tile(np.arange(400), 2)
+    tied = {
+        "confidence": suspects.confidence.round(1)[twice],
+        "references": suspects.references.round(1)[twice],
+    }
+    rest = {"records": suspects.records.take(twice), "trained_on": suspects.trained_on[twice]}
+    first, second = (
+        MEMBERSHIP_ATTACKS[name]
+        .run(replace(suspects, **tied, **rest, is_member=suspects.is_member[twice]))
+        .reshape(2, -1)
+    )
+    assert np.array_equal(first, second)

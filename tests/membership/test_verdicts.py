@@ -84,8 +84,11 @@ def test_a_holdout_that_the_model_was_trained_on_clears_nothing(learnt):
     assert "as if it had been trained on it" in found.doubts[0]
 
 
-def test_two_references_clear_nothing():
-    found, status = gated(LINEAR, membership={"references": 2})
+@pytest.mark.parametrize(
+    "settings", [{"membership": {"references": 2}}, {"model_options": {"trainer": lambda *_: LINEAR}}]
+)
+def test_two_references_or_the_model_itself_clear_nothing(settings):
+    found, status = gated(LINEAR, **settings)
     assert (found.verdict, status) == ("inconclusive", 4)
 
 

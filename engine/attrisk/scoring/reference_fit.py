@@ -52,10 +52,17 @@ def reference_fit(evidence: MembershipEvidence) -> ReferenceFit:
     is_narrow = theirs > _SMALL_GAP and high < _FAR_NARROWER * theirs * min(more_records, 1)
     is_at_home = np.mean((own - outside)[~is_member]) > theirs * min(more_records, 1) / 3
     return ReferenceFit(
-        are_looser=max(low, plain_low) > _FAR_WIDER * theirs * max(more_records, 1) + _SMALL_GAP,
+        are_looser=_answer_alike(references.confidence)
+        or max(low, plain_low) > _FAR_WIDER * theirs * max(more_records, 1) + _SMALL_GAP,
         knows_holdout=bool(is_narrow and is_at_home),
         lacks_members=bool(is_narrow and not is_at_home),
     )
+
+
+def _answer_alike(confidence: Floats) -> bool:
+    """Tell whether a pair gives the same varied scores, as when a trainer hands back the audited model."""
+    first, second = confidence.T[:2]
+    return np.array_equal(first, second) and not np.isin(first, (0, 1)).all() and np.ptp(first) > 0
 
 
 def _mean_of(confidence: Floats, which: Bools) -> Floats:

@@ -61,18 +61,17 @@ def _crowding(confidence: Floats, labels: Ints) -> Floats:
 
     A support vector machine pins many of its members to the margin, and hardly anybody else.
     """
-    order = np.lexsort((confidence, labels))
-    odds, ends = log_odds(confidence[order]), np.bincount(labels).cumsum()
-    first, last = np.append(0, ends)[labels[order]], ends[labels[order]] - 1
-    places = np.arange(len(order))
-
-    def span(reach: Ints | int) -> Floats:
-        return np.asarray(
-            odds[np.minimum(places + reach, last)] - odds[np.maximum(places - reach, first)] + 1e-9
+    odds, crowding = log_odds(confidence), np.empty(len(labels), np.float32)
+    for label in np.unique(labels):
+        own = np.flatnonzero(labels == label)
+        ranked = np.sort(odds[own])
+        # Equal answers share one place. Their order in the cohort would tell the splits apart.
+        places = (ranked.searchsorted(odds[own]) + ranked.searchsorted(odds[own], "right") - 1) // 2
+        wide, narrow = (
+            ranked.take(places + reach, mode="clip") - ranked.take(places - reach, mode="clip") + 1e-9
+            for reach in (len(own) // 3, 1 + len(own) // 100)
         )
-
-    crowding = np.empty(len(order), np.float32)
-    crowding[order] = np.log(span((last - first) // 3) / span(1 + (last - first) // 100))
+        crowding[own] = np.log(wide / narrow)
     return crowding
 
 
