@@ -27,8 +27,7 @@ def membership_meaning(membership: Membership) -> Meaning:
         )
     found = (
         f"An attacker who holds people's records picks out {tpr.value:.1%} of those that the model was "
-        "trained on, "
-        "while wrongly naming 1% of the others."
+        "trained on, while wrongly naming 1% of the others."
     )
     match membership.verdict:
         case "identifiable":

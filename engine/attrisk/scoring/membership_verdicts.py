@@ -137,8 +137,8 @@ def _other_doubts(membership: Membership, circumstances: Circumstances, fit: Ref
     if baseline and (baseline.auc.low > SHIFTED_AUC or baseline.tpr.low > TIMES_CHANCE * FALSE_POSITIVES):
         yield (
             f"The holdout can be told from the training split with no model (AUC {baseline.auc.value:.2f}), "
-            "so "
-            "membership may be overstated or understated. Hold out a random part of the people, and retrain."
+            "so membership may be overstated or understated. Hold out a random part of the people, and "
+            "retrain."
         )
 
 

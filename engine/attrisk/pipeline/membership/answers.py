@@ -29,10 +29,9 @@ from attrisk.targets.refitting import Refitter
 from attrisk.targets.target import Target, pack
 
 _THE_MODEL = -1
-TRAINER_ADVICE = (
+_TRAINER_ADVICE = (
     "`trainer` is called as fit(X, y, seed) on half of the records, with X as the model takes it and y as "
-    "the "
-    "table has it. The model that it returns is asked about the other half too."
+    "the table has it. The model that it returns is asked about the other half too."
 )
 
 
@@ -128,7 +127,7 @@ def _reference(model: str, number: int, seed: int, state: tuple[Refitter, Cohort
 
 def trainer_error(model: str, error: ModelError) -> InputError:
     cause = str(error).splitlines()[0]
-    return InputError(with_model_name(model, f"Its `trainer` does not work. {cause}\n{TRAINER_ADVICE}"))
+    return InputError(with_model_name(model, f"Its `trainer` does not work. {cause}\n{_TRAINER_ADVICE}"))
 
 
 def _logged(model: str, reference: int, cohort: Cohort, answers: Answers, trained_on: Bools) -> AnswerLog:
