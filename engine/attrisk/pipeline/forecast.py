@@ -121,12 +121,11 @@ def _membership(planned: MembershipPlan, table: Table) -> MembershipForecast:
             0,
             f"it cannot be refitted. {str(error).splitlines()[0].rstrip('.')}",
         )
-    querying = planned.checked.seconds_per_query * planned.records
     return MembershipForecast(
         model=planned.target.name,
         records=planned.records,
         references=references,
-        seconds=querying + fitting + costs.attack_seconds(planned),
+        seconds=planned.query_seconds + fitting + costs.attack_seconds(planned),
         disk_bytes=planned.records * (1 + references) * _BYTES_OF_AN_ANSWER,
         obstacle=obstacle,
     )

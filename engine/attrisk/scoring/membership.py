@@ -1,40 +1,21 @@
 """Measure how many of a model's members the attacks find: overall, and for each label and subgroup."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from attrisk import limits
-from attrisk.arrays import Bools, Floats, Ints
+from attrisk.arrays import Floats, Ints
 from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
 from attrisk.formats.summary import Membership, MembershipAttackResult, MembershipGroup, References, Share
 from attrisk.scoring import membership_verdicts as verdicts
-from attrisk.scoring.membership_inputs import Circumstances, Grouping, MembershipEvidence
+from attrisk.scoring.membership_inputs import Circumstances, CohortGroups, CohortPeople, MembershipEvidence
 from attrisk.scoring.membership_risk import MembershipRisks, rank_members
 from attrisk.scoring.membership_verdicts import FALSE_POSITIVES
 from attrisk.scoring.roc import Roc
 
 STRICT_FALSE_POSITIVES = 0.001
 _FEWEST_FOR_STRICT = 3_000  # non-members
-
-
-@dataclass(frozen=True)
-class _People:
-    """The cohort's people, each with the mean of their records' scores."""
-
-    of_record: Ints
-    is_member: Bools
-    scores: Mapping[str, Floats]
-
-    @staticmethod
-    def of(evidence: MembershipEvidence) -> "_People":
-        _, first, person, sizes = np.unique(evidence.people, True, True, True)
-        scores = {name: np.bincount(person, own) / sizes for name, own in evidence.scores.items()}
-        return _People(person, evidence.model.trained_on[first], scores)
-
-    def roc(self, attack: str, among: Ints | slice = slice(None)) -> Roc:
-        return Roc.of(self.scores[attack][among], self.is_member[among])
 
 
 def without_holdout(model: str) -> Membership:
@@ -45,11 +26,12 @@ def assess_membership(
     circumstances: Circumstances, evidence: MembershipEvidence
 ) -> tuple[Membership, MembershipRisks | None]:
     """Score the attacks, give the verdict, and rank the training records."""
-    people, is_member = _People.of(evidence), evidence.model.trained_on
+    people, is_member = evidence.by_person, evidence.model.trained_on
     members, non_members = int(people.is_member.sum()), int((~people.is_member).sum())
     if min(members, non_members) < limits.SMALLEST_GROUP:
         return without_holdout(circumstances.model), None
-    rocs = {name: people.roc(name) for name in people.scores}
+    scores = {name: people.mean(own) for name, own in evidence.scores.items()}
+    rocs = {name: Roc.of(own, people.is_member) for name, own in scores.items()}
     results = {name: _result(name, roc, non_members) for name, roc in rocs.items()}
     attacks = [name for name in results if MEMBERSHIP_ATTACKS[name].sees_model]
     (baseline,) = (one for name, one in results.items() if name not in attacks)
@@ -64,17 +46,15 @@ def assess_membership(
         auc=results[best].auc,
         attacks=tuple(results[name] for name in attacks),
         baseline=baseline,
-        groups=_groups(people, attacks, evidence.groupings),
+        groups=_groups(people, {name: scores[name] for name in attacks}, evidence.groupings),
         members=members,
         non_members=non_members,
         by_person=len(people.is_member) < len(is_member),
         accuracy={"train": is_right[is_member].mean(), "holdout": is_right[~is_member].mean()},
         references=_references(circumstances, evidence),
     )
-    scores = people.scores[best]
-    risks = rank_members(
-        evidence.rows[is_member], scores[people.of_record[is_member]], scores[~people.is_member]
-    )
+    members_scores = scores[best][people.of_record[is_member]]
+    risks = rank_members(evidence.rows[is_member], members_scores, scores[best][~people.is_member])
     return verdicts.with_verdict(measured, circumstances, evidence), risks
 
 
@@ -98,7 +78,7 @@ def _best(rocs: Mapping[str, Roc], family: int) -> tuple[str, Share]:
 
 
 def _groups(
-    people: _People, attacks: Sequence[str], groupings: Sequence[Grouping]
+    people: CohortPeople, scores: Mapping[str, Floats], groupings: Sequence[CohortGroups]
 ) -> tuple[MembershipGroup, ...]:
     """Measure each group that has enough members to be shown. The intervals hold together."""
     shown = [
@@ -108,11 +88,13 @@ def _groups(
         if people.is_member[among].sum() >= limits.SMALLEST_GROUP
     ]
 
-    def measured(grouping: Grouping, name: str, among: Ints) -> MembershipGroup:
+    def measured(grouping: CohortGroups, name: str, among: Ints) -> MembershipGroup:
         members = int(people.is_member[among].sum())
         is_measured = len(among) - members >= limits.SMALLEST_GROUP
         attack, tpr = (
-            _best({one: people.roc(one, among) for one in attacks}, len(shown))
+            _best(
+                {one: Roc.of(own[among], people.is_member[among]) for one, own in scores.items()}, len(shown)
+            )
             if is_measured
             else (None, None)
         )
@@ -129,7 +111,7 @@ def _groups(
     return tuple(measured(*one) for one in shown)
 
 
-def _people_by_group(people: _People, grouping: Grouping) -> Iterator[tuple[str, Ints]]:
+def _people_by_group(people: CohortPeople, grouping: CohortGroups) -> Iterator[tuple[str, Ints]]:
     """List, for each group, the people who have a record in it."""
     count = len(people.is_member)
     groups, who = np.divmod(np.unique(grouping.codes.astype(np.int64) * count + people.of_record), count)

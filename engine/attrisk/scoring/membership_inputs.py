@@ -1,5 +1,6 @@
 """What the scoring of a membership test is given."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -27,13 +28,27 @@ class CohortAnswers(PerRecord):
 
 
 @dataclass(frozen=True)
-class Grouping:
+class CohortGroups:
     """The label or a subgroup column, with each record's group."""
 
     kind: Literal["label", "subgroup"]
     column: str
     names: Sequence[str]
     codes: Ints
+
+
+@dataclass(frozen=True)
+class CohortPeople:
+    """The people behind a cohort's records, numbered from 0."""
+
+    of_record: Ints
+    is_member: Bools
+    records: Ints
+    """How many each person has."""
+
+    def mean(self, by_record: Floats) -> Floats:
+        """Average each person's records."""
+        return np.asarray(np.bincount(self.of_record, by_record) / self.records)
 
 
 @dataclass(frozen=True)
@@ -46,9 +61,16 @@ class MembershipEvidence:
     references: CohortAnswers
     scores: Mapping[str, Floats]
     """By attack."""
-    groupings: Sequence[Grouping]
+    groupings: Sequence[CohortGroups]
     is_matched: bool = False
     """Whether the holdout was thinned to the training split's mix of labels."""
+
+    @functools.cached_property
+    def by_person(self) -> CohortPeople:
+        _, first, person, records = np.unique(
+            self.people, return_index=True, return_inverse=True, return_counts=True
+        )
+        return CohortPeople(person, self.model.trained_on[first], records)
 
 
 @dataclass(frozen=True)

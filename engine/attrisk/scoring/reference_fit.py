@@ -34,18 +34,11 @@ def reference_fit(evidence: MembershipEvidence) -> ReferenceFit:
     model, references = evidence.model, evidence.references
     if not references.confidence.size:
         return ReferenceFit()
-    _, first, person, sizes = np.unique(evidence.people, True, True, True)
-    is_member = model.trained_on[first]
-
-    def by_person(values: Floats) -> Floats:
-        return np.asarray(np.bincount(person, values) / sizes)
-
-    inside = _mean_of(references.confidence, references.trained_on)
-    own, outside = (
-        by_person(model.confidence),
-        by_person(_mean_of(references.confidence, ~references.trained_on)),
-    )
-    theirs = max(float(np.mean(by_person(inside) - outside)), 0)
+    people, is_member = evidence.by_person, evidence.by_person.is_member
+    own = people.mean(model.confidence)
+    inside = people.mean(_mean_of(references.confidence, references.trained_on))
+    outside = people.mean(_mean_of(references.confidence, ~references.trained_on))
+    theirs = max(float(np.mean(inside - outside)), 0)
     more_records = references.trained_on.mean() / model.trained_on.mean()
     # Taking off what is usual for each person is more precise, unless the references know the members too.
     (low, high), (plain_low, _) = _gap_bounds(own - outside, is_member), _gap_bounds(own, is_member)

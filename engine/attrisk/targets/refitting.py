@@ -79,7 +79,7 @@ class Refitter:
         except AttriskError as error:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
         adapter = (adapter.with_margins() if self.classes.has_scores else None) or adapter
-        return Refitted(model, adapter, self.converters, *self._classes_of(adapter, labels))
+        return Refitted(adapter, self.converters, *self._classes_of(adapter, labels))
 
     def _as_in_table(self, labels: Array) -> pd.Series:
         """Give the labels as the table spells them, which is what the user's own training code reads."""
@@ -108,7 +108,6 @@ class Refitter:
 class Refitted:
     """A new model, fitted by a target's recipe."""
 
-    model: Any
     adapter: Adapter
     converters: tuple[InputConverter, ...]
     classes: Classes

@@ -44,6 +44,10 @@ class AnswerLog:
     """Why a reference model could not be fitted. That is not committed, so a later run tries again."""
     is_new: bool = False
 
+    @property
+    def records(self) -> int:
+        return int(pq.read_metadata(pa.BufferReader(self.content)).num_rows)
+
     def answers(self) -> CohortAnswers:
         table = pq.read_table(pa.BufferReader(self.content), use_threads=False)
         return CohortAnswers(*(table[name].to_numpy() for name in ("confidence", "is_right", "trained_on")))

@@ -1,7 +1,7 @@
 """The cohort: the records of both splits whose membership is tested, and that references are fitted on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,9 +30,8 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, which: Bools | slice, *, is_matched: bool = False) -> "Cohort":
-        parts = self.is_member[which], self.labels[which], self.people[which]
-        return Cohort(self.records.take(which), *parts, is_matched)
+    def take(self, which: Bools | slice) -> "Cohort":
+        return Cohort(self.records.take(which), self.is_member[which], self.labels[which], self.people[which])
 
     def half(self, seed: int, reference: int) -> Bools:
         """Choose the records that a reference is fitted on. References 2k and 2k + 1 get opposite halves.
@@ -99,4 +98,4 @@ def _with_members_mix(cohort: Cohort, seed: int) -> Cohort:
     if not (most := wanted[outside >= limits.SMALLEST_GROUP].max()):
         return cohort
     is_kept = seeds.uniform(seed, "label mix", cohort.people) < (wanted / most)[labels[person]]
-    return cohort.take(cohort.is_member | is_kept, is_matched=True)
+    return replace(cohort.take(cohort.is_member | is_kept), is_matched=True)

@@ -4,6 +4,7 @@ import contextlib
 import time
 
 from attrisk import seeds
+from attrisk.attacks.shared.screening import MOST_COLUMNS
 from attrisk.data.sampling import Sample
 from attrisk.data.table import Table
 from attrisk.pipeline.membership.answers import trainer_error
@@ -17,13 +18,13 @@ _TRIALS = (2_000, 8_000)  # records
 
 def rough_seconds(planned: MembershipPlan) -> float:
     """Estimate the work that workers could share, without fitting anything."""
-    each = 0 if planned.target.is_remote else planned.checked.seconds_per_query * planned.records
+    each = 0 if planned.target.is_remote else planned.query_seconds
     return each * (1 + planned.references * (1 + _QUERIES_IN_A_FIT / 2)) + attack_seconds(planned)
 
 
 def attack_seconds(planned: MembershipPlan) -> float:
     """Estimate the attacks and their scoring."""
-    columns, learnt = min(len(planned.target.inputs), 48) + 8, min(planned.records, 45_000)
+    columns, learnt = min(len(planned.target.inputs), MOST_COLUMNS) + 8, min(planned.records, 45_000)
     return 2e-6 * learnt * columns + 2e-7 * planned.records * (columns + 2 * planned.references)
 
 
@@ -45,7 +46,7 @@ def reference_seconds(planned: MembershipPlan, table: Table) -> float:
         return time.perf_counter() - started
 
     few, more = _TRIALS
-    querying = 0 if planned.target.is_remote else planned.checked.seconds_per_query * planned.records
+    querying = 0 if planned.target.is_remote else planned.query_seconds
     if half > more:
         with contextlib.suppress(ModelError):
             first, second = timed(few), timed(more)

@@ -1,7 +1,7 @@
 """Plan one model's membership test: its cohort, its reference models and its attacks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from attrisk import limits
 from attrisk.data.levels import Levels
@@ -32,7 +32,7 @@ class MembershipPlan:
     """None without a holdout, when nothing can be done."""
     records: int = 0
     """About how many the cohort has."""
-    subgroups: Mapping[str, Levels] | None = None
+    subgroups: Mapping[str, Levels] = field(default_factory=dict)
     refitter: Refitter | None = None
     references: int = 0
     no_trainer: str | None = None
@@ -44,6 +44,11 @@ class MembershipPlan:
     @property
     def query_units(self) -> int:
         return -(-self.records // (_REMOTE_UNIT_RECORDS if self.target.is_remote else BLOCK_ROWS))
+
+    @property
+    def query_seconds(self) -> float:
+        """About how long the model takes to answer about the cohort."""
+        return self.checked.seconds_per_query * self.records
 
     @property
     def obstacle(self) -> str | None:

@@ -22,7 +22,7 @@ from attrisk.report.progress import Meter
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.scoring.membership import assess_membership, without_holdout
-from attrisk.scoring.membership_inputs import Circumstances, CohortAnswers, Grouping, MembershipEvidence
+from attrisk.scoring.membership_inputs import Circumstances, CohortAnswers, CohortGroups, MembershipEvidence
 from attrisk.scoring.membership_risk import MembershipRisks
 
 
@@ -61,8 +61,10 @@ async def score_membership(run: RunContext, inputs: Inputs, planned: MembershipP
     answered = given, [hashlib.sha256(log.content).hexdigest() for log in (*own, *references)]
     circumstances = _circumstances(planned, logs)
 
+    answers = Step(_read_answers, own, references)
+
     async def suspects() -> Shared[Suspects]:
-        return Shared.of(_suspects(inputs, planned, await cohort, own, references))
+        return Shared.of(_suspects(inputs, planned, await cohort, *await answers))
 
     shared = Step(suspects)
     attacks: dict[str, Checkpointed[Floats]] = {
@@ -75,9 +77,9 @@ async def score_membership(run: RunContext, inputs: Inputs, planned: MembershipP
 
     async def evidence() -> Shared[MembershipEvidence]:
         scores, read = dict(zip(attacks, await together(attacks.values()), strict=True)), await cohort
-        return Shared.of(_evidence(planned, read, scores, own, references))
+        return Shared.of(_evidence(planned, read, scores, *await answers))
 
-    subgroups = [(columns[name], levels) for name, levels in (planned.subgroups or {}).items()]
+    subgroups = [(columns[name], levels) for name, levels in planned.subgroups.items()]
     membership, risks = await Checkpointed(
         run,
         "score",
@@ -116,45 +118,50 @@ def _circumstances(planned: MembershipPlan, logs: Sequence[AnswerLog]) -> Circum
     )
 
 
-def _model_answers(logs: Sequence[AnswerLog]) -> CohortAnswers:
-    return CohortAnswers.concat([log.answers() for log in logs])
+async def _read_answers(
+    own: Sequence[AnswerLog], references: Sequence[AnswerLog]
+) -> tuple[CohortAnswers, CohortAnswers]:
+    """Decode the model's answers and the references', for both the attacks and their scoring."""
+    model = CohortAnswers.concat([log.answers() for log in own])
+    return model, CohortAnswers.beside([log.answers() for log in references], len(model.confidence))
 
 
 def _suspects(
     inputs: Inputs,
     planned: MembershipPlan,
     cohort: Cohort,
-    own: Sequence[AnswerLog],
-    references: Sequence[AnswerLog],
+    own: CohortAnswers,
+    references: CohortAnswers,
 ) -> Suspects:
-    target, others = planned.target, CohortAnswers.beside([log.answers() for log in references], len(cohort))
+    target = planned.target
     attributes = attributes_of([inputs.table.columns[name] for name in target.inputs], cohort.records)
     if inputs.person:  # copies of a record count as one person too, but no attacker knows how many there are
         _, person, sizes = np.unique(cohort.people, return_inverse=True, return_counts=True)
         attributes += (Attribute("\0records", None, sizes[person].astype(float)),)
     records = KnownRecords(attributes, cohort.labels, len(target.classes), np.arange(2), people=cohort.people)
-    confidence = _model_answers(own).confidence
     truth = cohort.is_member, float(cohort.is_member.mean())
-    return Suspects(records, confidence, others.confidence, others.trained_on, *truth, inputs.spec.seed)
+    return Suspects(
+        records, own.confidence, references.confidence, references.trained_on, *truth, inputs.spec.seed
+    )
 
 
 def _evidence(
     planned: MembershipPlan,
     cohort: Cohort,
     scores: dict[str, Floats],
-    own: Sequence[AnswerLog],
-    references: Sequence[AnswerLog],
+    own: CohortAnswers,
+    references: CohortAnswers,
 ) -> MembershipEvidence:
     target = planned.target
-    groupings = [Grouping("label", target.label, target.classes, cohort.labels)] + [
-        Grouping("subgroup", name, levels.names, levels.codes(cohort.records[name]))
-        for name, levels in (planned.subgroups or {}).items()
+    groupings = [CohortGroups("label", target.label, target.classes, cohort.labels)] + [
+        CohortGroups("subgroup", name, levels.names, levels.codes(cohort.records[name]))
+        for name, levels in planned.subgroups.items()
     ]
     return MembershipEvidence(
         cohort.records.rows,
         cohort.people,
-        _model_answers(own),
-        CohortAnswers.beside([log.answers() for log in references], len(cohort)),
+        own,
+        references,
         scores,
         groupings,
         cohort.is_matched,
@@ -162,6 +169,5 @@ def _evidence(
 
 
 def _querying(own: Sequence[AnswerLog]) -> Querying:
-    sizes = [(len(log.answers().confidence), log.is_new) for log in own]
-    logical, physical = sum(size for size, _ in sizes), sum(size for size, is_new in sizes if is_new)
+    logical, physical = sum(log.records for log in own), sum(log.records for log in own if log.is_new)
     return Querying(method="membership", exact=True, logical=logical, physical=physical)
