@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import xgboost
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
 
 from attrisk.errors import InputError
+from tests.membership.populations import Population, audit
 from tests.support import fit_pipeline
 from tests.targets.conformance import INPUTS, LABEL, check_conformance, people
 from tests.targets.helpers import Checked, as_categories, load, save_with_mlflow, wrap
@@ -53,6 +55,17 @@ def test_the_signature_names_the_columns_of_a_model_trained_on_an_array(tmp_path
     model = xgboost.XGBClassifier(n_estimators=10).fit(inputs.to_numpy(), frame[LABEL])
     loaded = load(save_with_mlflow("xgboost", model, tmp_path, signed=inputs), trust=False)
     check_conformance(loaded, frame, model.predict(inputs.to_numpy()), model.predict_proba(inputs.to_numpy()))
+
+
+def test_membership_reads_the_margins_of_a_model_under_a_signature(tmp_path):
+    population = Population()
+    train, holdout = population.draw(300), population.draw(300)
+    inputs = train.drop(columns=["person", "y"]).astype(float)
+    model = SVC(C=10).fit(inputs.to_numpy(), train.y)
+    folder = save_with_mlflow("sklearn", model, tmp_path, signed=inputs, serialization_format="pickle")
+    saved, live = (audit(one, train, holdout, trust_pickle=True).membership[0] for one in (folder, model))
+    assert "decision_function" in " ".join(saved.notes)
+    assert saved.attacks == live.attacks
 
 
 def test_any_other_flavour_runs_through_mlflow_with_its_signatures_types(tmp_path, monkeypatch):

@@ -101,6 +101,10 @@ class SignatureAdapter(Adapter):
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
         return self.inner.predict(frame)
 
+    def with_margins(self) -> Adapter | None:
+        inner = self.inner.with_margins()
+        return inner and SignatureAdapter(inner, self.names)
+
     def trainer(self) -> Trainer:
         return self.inner.trainer()
 
