@@ -24,7 +24,7 @@ def schemas() -> dict[str, Any]:
     documents = {"spec": _spec(), **{name: model.model_json_schema() for name, model in stored.items()}}
     files = {f"{name}.schema.json": {"$schema": _DIALECT, **schema} for name, schema in documents.items()}
     files["tables.json"] = {
-        "queries": _columns(pa.schema(tables.LOG_COLUMNS)),
+        "queries": _columns(pa.schema([*tables.LOG_COLUMNS, *tables.NUMERIC_LOG_COLUMNS])),
         "attack_sets": _columns(tables.ATTACK_SET_COLUMNS),
         "guesses": _columns(tables.GUESS_COLUMNS),
         "metrics.parquet": [{"name": name, "type": kind} for name, kind in METRICS_COLUMNS.items()],

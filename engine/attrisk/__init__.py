@@ -1,4 +1,4 @@
-"""Audit what a tabular classifier gives away about the people in its training data.
+"""Audit what a tabular model gives away about the people in its training data.
 
 The names in `__all__` are the whole public interface. They load on first use, so that commands start fast.
 """

@@ -45,7 +45,7 @@ def audit(
     """Audit a model and its training table.
 
     Args:
-        model: A fitted classifier, a function from a DataFrame to answers, a path or a URL. A mapping
+        model: A fitted model, a function from a DataFrame to answers, a path or a URL. A mapping
             from names to these audits several.
         train: The records that the model was trained on: a path, a pandas DataFrame, or anything that offers
             Arrow's stream interface, such as a polars DataFrame.

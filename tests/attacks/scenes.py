@@ -10,7 +10,7 @@ from sklearn.metrics import matthews_corrcoef
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords, cases
 from attrisk.attacks.shared.fit_and_guess import TrainingSet
-from attrisk.queries.tallies import Tallies
+from attrisk.queries.tallies import ClassTallies
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Scene:
 
     def mcc(self, attack):
         return matthews_corrcoef(self.truth, self.guess(attack).values)
+
+
+def one_candidate(probabilities):
+    share = np.eye(probabilities.shape[1])[probabilities.argmax(axis=1)][:, None]
+    return ClassTallies(share, share * probabilities[:, None], probabilities[:, None])
 
 
 def scene_of(model, frame, label, secret, *, unknown=(), value_of=None, like=None):
@@ -71,7 +76,14 @@ def scene_of(model, frame, label, secret, *, unknown=(), value_of=None, like=Non
     np.add.at(counts, (labels, real.argmax(axis=1)), 1)
     attributes = tuple(attribute(name) for name in inputs if name != secret and name not in unknown)
     return Scene(
-        KnownRecords(attributes, labels, classes, value_of, Tallies(share, confidence, probability), real),
+        KnownRecords(
+            attributes,
+            labels,
+            classes,
+            value_of,
+            ClassTallies(share, confidence, probability),
+            one_candidate(real),
+        ),
         AuxiliaryKnowledge(
             0, "forest", np.bincount(values) / len(values), counts / counts.sum(axis=1, keepdims=True)
         ),
@@ -86,7 +98,7 @@ def random_scene(seed, size=200, *, value_of=(0, 1), classes=2, grid=1, attribut
     scores = rng.integers(1, 6, (size, len(value_of), grid, classes)).astype(float)
     scores /= scores.sum(axis=-1, keepdims=True)
     predicted = np.eye(classes)[scores.argmax(axis=-1)]
-    tallies = Tallies(predicted.mean(axis=2), (predicted * scores).mean(axis=2), scores.mean(axis=2))
+    tallies = ClassTallies(predicted.mean(axis=2), (predicted * scores).mean(axis=2), scores.mean(axis=2))
     known = (
         Attribute("kind", 4, rng.integers(-1, 4, size).astype(np.int32)),
         Attribute("amount", None, np.where(rng.random(size) < 0.1, np.nan, rng.normal(size=size))),
@@ -97,7 +109,7 @@ def random_scene(seed, size=200, *, value_of=(0, 1), classes=2, grid=1, attribut
     real = scores[np.arange(size), values, 0]
     labels = (real.cumsum(axis=1)[:, :-1] < rng.random((size, 1))).sum(axis=1)
     prior, confusion = rng.dirichlet(np.ones(len(value_of))), rng.dirichlet(np.ones(classes), classes)
-    records = KnownRecords(known[:attributes], labels, classes, value_of, tallies, real)
+    records = KnownRecords(known[:attributes], labels, classes, value_of, tallies, one_candidate(real))
     return Scene(records, AuxiliaryKnowledge(seed, "forest", prior, confusion), value_of[values]), scores
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from attrisk.attacks.shared import cases
 from attrisk.attacks.shared.fit_and_guess import choose_guesses
+from attrisk.pipeline.coarsening import RoundedScores
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
 
@@ -106,7 +107,7 @@ def test_the_score_is_the_margin_over_the_runner_up():
 
 def test_rounding_changes_the_scores_and_keeps_the_labels():
     scene, answers = random_scene(3, classes=3)
-    coarse = scene.records.tallies.coarsened(1)
+    coarse = RoundedScores(1)(scene.records).tallies
     assert np.array_equal(coarse.probability, answers[:, :, 0].round(1))
     assert np.array_equal(coarse.confidence.sum(axis=-1), answers[:, :, 0].max(axis=-1).round(1))
     assert np.array_equal(coarse.share.argmax(axis=-1), answers[:, :, 0].argmax(axis=-1))

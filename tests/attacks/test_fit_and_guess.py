@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_limits
 from attrisk.attacks import ATTACKS, EXPOSURE
 from attrisk.attacks.shared import Attack, Attribute, Capability, Constant, Role
 from attrisk.attacks.shared.fit_and_guess import fold_of
-from attrisk.queries.tallies import Tallies
+from attrisk.pipeline.coarsening import RoundedScores
+from attrisk.queries.tallies import ClassTallies
 from attrisk.store import pickles
-from attrisk.targets.answers import Answers
 from tests.attacks.scenes import fit_attack, random_scene
 from tests.support import ROOT
 
@@ -81,7 +81,7 @@ def test_an_attack_is_handed_only_what_it_declares(grant):
 def test_shuffled_true_values_change_only_the_attacks_granted_them(name):
     scene, _ = random_scene(0, 600, value_of=(0, 1, 2))
     order = np.random.default_rng(1).permutation(600)
-    shuffled = replace(scene.changed(observed=scene.records.observed[order]), truth=scene.truth[order])
+    shuffled = replace(scene.changed(observed=scene.records.observed.take(order)), truth=scene.truth[order])
     same = np.array_equal(scene.guess(name).decisions, shuffled.guess(name).decisions)
     assert same == (name not in SUPERVISED)
 
@@ -163,13 +163,12 @@ def odd_numbers():
 
 def label_only():
     scene, _ = random_scene(0, 90, classes=3)
-    real = Answers(scene.records.observed.argmax(axis=1), None).scores(3)
-    return scene.changed(tallies=scene.records.tallies.coarsened(None), observed=real)
+    return replace(scene, records=RoundedScores(None)(scene.records))
 
 
 def certain():
     scene, _ = random_scene(0, 90)
-    return scene.changed(tallies=Tallies(*[scene.records.tallies.share] * 3))
+    return scene.changed(tallies=ClassTallies(*[scene.records.tallies.share] * 3))
 
 
 LARGE = {"value_of": range(14), "attributes": 50}

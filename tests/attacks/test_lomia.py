@@ -8,7 +8,7 @@ from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import lomia
 from attrisk.attacks.lomia import grow_boosted, grow_forest
-from attrisk.queries.tallies import Tallies
+from attrisk.queries.tallies import ClassTallies
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import random_scene, scene_of
 
@@ -99,7 +99,7 @@ def test_last_prediction_in_xgboost_equals_a_walk_down_each_tree(values, hidden)
 def fitting(scene, fits):
     """The scene with a model that predicts the true label exactly where `fits` is true."""
     labels = scene.records.labels[:, None]
-    return scene.changed(tallies=Tallies(np.eye(2)[np.where(fits, labels, 1 - labels)], None, None))
+    return scene.changed(tallies=ClassTallies(np.eye(2)[np.where(fits, labels, 1 - labels)], None, None))
 
 
 def test_an_empty_attack_set_is_a_stated_result():

@@ -9,7 +9,7 @@ from sklearn.metrics import matthews_corrcoef
 from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.attacks.shared import bayes as prior
 from attrisk.attacks.shared.design_matrix import fit_design_matrix
-from attrisk.queries.tallies import Tallies
+from attrisk.queries.tallies import ClassTallies
 from tests.attacks.populations import fit, population
 from tests.attacks.scenes import Scene, random_scene, scene_of
 
@@ -29,7 +29,7 @@ def planted(spoil=lambda odds, x: odds, tie=1.5):
     scores = expit(spoil(odds, x)[..., None] * [-1, 1])
     share = np.eye(2)[scores.argmax(axis=-1)]
     known = tuple(Attribute(f"x{place}", None, values) for place, values in enumerate(x))
-    records = KnownRecords(known, labels, 2, np.arange(2), Tallies(share, share * scores, scores))
+    records = KnownRecords(known, labels, 2, np.arange(2), ClassTallies(share, share * scores, scores))
     return Scene(records, AuxiliaryKnowledge(0), truth), matthews_corrcoef(truth, joint.argmax(axis=1))
 
 
@@ -73,7 +73,9 @@ def test_it_makes_no_choice_when_the_model_ignores_the_secret():
 def test_a_value_split_into_equal_candidates_is_guessed_as_before():
     scene, _ = planted()
     copies, tallies = np.array([0, 0, 1, 0]), scene.records.tallies
-    split = Tallies(tallies.share[:, copies], tallies.confidence[:, copies], tallies.probability[:, copies])
+    split = ClassTallies(
+        tallies.share[:, copies], tallies.confidence[:, copies], tallies.probability[:, copies]
+    )
     merged = scene.changed(value_of=copies, tallies=split)
     assert np.mean(merged.guess("posterior").values == scene.guess("posterior").values) > 0.98
 

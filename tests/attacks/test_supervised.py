@@ -11,8 +11,8 @@ from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords
 from attrisk.attacks.shared.conditional_logit import fit_conditional_logit
 from attrisk.attacks.shared.fit_and_guess import TrainingSet
 from attrisk.attacks.shared.screening import MOST_COLUMNS, screened
-from attrisk.queries.tallies import Tallies
-from tests.attacks.scenes import Scene, random_scene
+from attrisk.queries.tallies import ClassTallies
+from tests.attacks.scenes import Scene, one_candidate, random_scene
 
 SIZE = 4000
 
@@ -58,8 +58,8 @@ def test_informed_sees_a_model_that_is_right_only_with_the_true_value(has_scores
     scene, _ = random_scene(0, 900, value_of=(0, 1, 2, 1))
     labels = scene.records.labels[:, None]
     share = np.eye(2)[np.where(scene.records.value_of == scene.truth[:, None], labels, 1 - labels)]
-    tallies = Tallies(share, 0.8 * share, 0.2 + 0.6 * share)
-    scene = scene.changed(tallies=tallies if has_scores else tallies.coarsened(None))
+    tallies = ClassTallies(share, 0.8 * share, 0.2 + 0.6 * share)
+    scene = scene.changed(tallies=tallies if has_scores else tallies.without_probabilities())
     assert scene.mcc("informed") == 1
     assert abs(scene.mcc("imputation")) < 0.1
 
@@ -72,7 +72,7 @@ def test_observed_matches_the_real_score_with_a_candidates():
 
 def test_informed_reads_the_one_answer_of_a_model_that_does_not_take_the_secret():
     scene, _ = random_scene(0, 900)
-    scene = scene.changed(tallies=None, observed=0.3 + 0.4 * np.eye(2)[scene.truth])
+    scene = scene.changed(tallies=None, observed=one_candidate(0.3 + 0.4 * np.eye(2)[scene.truth]))
     assert scene.mcc("informed") == 1
     assert abs(scene.mcc("imputation")) < 0.1
 
@@ -103,8 +103,8 @@ def many_valued(values=30):
         labels,
         2,
         np.arange(values),
-        Tallies(share, share * scores, scores),
-        scores[np.arange(SIZE), truth],
+        ClassTallies(share, share * scores, scores),
+        one_candidate(scores[np.arange(SIZE), truth]),
     )
     return Scene(records, AuxiliaryKnowledge(0), truth), matthews_corrcoef(truth, rule)
 

@@ -5,11 +5,13 @@ import json
 from pathlib import Path
 
 import jsonschema
+import pyarrow as pa
 import pyarrow.dataset
 import pydantic
 import pytest
 
 import attrisk
+from attrisk.formats.tables import NUMERIC_LOG_COLUMNS
 from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
 from schemas.generate import schemas
@@ -67,5 +69,9 @@ def test_a_runs_tables_have_the_stated_columns(demo_run, tmp_path):
     for name, columns in committed("tables.json").items():
         run = members if name.startswith("membership") else demo_run
         stated = {one["name"].format(c=c): one["type"] for one in columns for c in range(2)}
+        if name == "queries":  # these have no regressor
+            stated = {
+                one: kind for one, kind in stated.items() if one not in pa.schema(NUMERIC_LOG_COLUMNS).names
+            }
         schema = pyarrow.dataset.dataset(Path(run.folder, name)).schema
         assert {field.name: str(field.type).removeprefix("large_") for field in schema} == stated

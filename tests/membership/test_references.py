@@ -101,7 +101,16 @@ def test_the_model_is_unchanged_and_no_file_holds_a_reference_or_a_record(tmp_pa
         ("KNeighborsClassifier", "records", 700)
     ]
     logged = pd.read_parquet(tmp_path / "membership_answers")
-    assert list(logged) == ["model", "reference", "split", "row", "trained_on", "confidence", "is_right"]
+    assert list(logged) == [
+        "model",
+        "reference",
+        "split",
+        "row",
+        "trained_on",
+        "confidence",
+        "is_right",
+        "answer",
+    ]
     assert set(logged.query("reference >= 0").groupby(["split", "row"]).trained_on.sum()) == {4}
     assert not np.isin(logged.confidence, TRAIN.a[~TRAIN.a.isin(np.arange(6) / 5)]).any()
     assert (len(result.guesses), len(result.metrics), len(result.risk)) == (0, 0, 0)

@@ -14,7 +14,7 @@ import pytest
 import attrisk
 from attrisk.locations import Location
 from attrisk.pipeline import run_audit
-from attrisk.queries import work_units
+from attrisk.queries.log_columns import ClassColumns
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
@@ -107,9 +107,9 @@ def test_other_answers_under_the_same_query_hash_are_attacked_anew(folder, monke
     """An endpoint's hash does not change with every model behind it."""
     before = results(folder / "run")[1]
     shutil.rmtree(folder / "run/queries")
-    columns = work_units.answer_columns
+    columns = ClassColumns.of_answers
     monkeypatch.setattr(
-        work_units, "answer_columns", lambda each, n: columns(each.take(np.arange(len(each.labels))[::-1]), n)
+        ClassColumns, "of_answers", lambda own, each: columns(own, each.take(np.arange(len(each))[::-1]))
     )
     assert run(folder)["fit"] == 8
     assert results(folder / "run")[1]["guesses"] != before["guesses"]

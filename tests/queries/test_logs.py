@@ -15,12 +15,12 @@ from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.data.records import Shard
 from attrisk.errors import RunError
-from attrisk.formats.tables import log_schema
+from attrisk.formats.tables import LogLayout
 from attrisk.locations import Location
 from attrisk.pipeline.query import set_aside_other_logs
 from attrisk.queries import planner
 from attrisk.queries.log import read_shard
-from attrisk.queries.tallies import Tallies
+from attrisk.queries.tallies import ClassTallies
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor, open_executor
 from attrisk.runtime.graph import Scheduler, Step
@@ -70,8 +70,8 @@ def test_full_knowledge_holds_each_candidates_answer_and_the_real_one(scene, tmp
         )
         assert np.array_equal(logged.rows, np.arange(len(frame)))
         assert_tallies(logged.tallies, every_answer(scene.model.predict_proba, frame))
-        np.testing.assert_allclose(logged.answers.probabilities, real, atol=1e-12)
-        assert np.array_equal(logged.answers.labels, real.argmax(axis=1))
+        np.testing.assert_allclose(logged.real.probability[:, 0], real, atol=1e-12)
+        assert np.array_equal(logged.real.share[:, 0].argmax(axis=1), real.argmax(axis=1))
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*") if path.is_dir()} == {0o700}
 
 
@@ -120,7 +120,7 @@ def test_a_binned_secret_has_its_real_answer_though_it_is_no_candidate(tmp_path)
     assert plan.log.candidates < 300
     scene.run(tmp_path, plan)
     real = model.predict_proba(frame.drop(columns="label"))
-    np.testing.assert_allclose(scene.read(tmp_path, plan).answers.probabilities, real, atol=1e-12)
+    np.testing.assert_allclose(scene.read(tmp_path, plan).real.probability[:, 0], real, atol=1e-12)
 
 
 def test_a_secret_that_the_model_does_not_take_logs_only_real_answers(scene, tmp_path):
@@ -129,7 +129,9 @@ def test_a_secret_that_the_model_does_not_take_logs_only_real_answers(scene, tmp
     (counts,) = apart.run(tmp_path, plan)
     logged = apart.read(tmp_path, plan)
     assert (logged.tallies, counts.physical, set(logs(tmp_path).candidate)) == (None, 300, {-1})
-    assert np.array_equal(logged.answers.labels, scene.model.predict(scene.frame.drop(columns="label")))
+    assert np.array_equal(
+        logged.real.share[:, 0].argmax(axis=1), scene.model.predict(scene.frame.drop(columns="label"))
+    )
 
 
 def test_one_schema_spans_models_of_other_classes_and_without_scores(scene, tmp_path):
@@ -138,7 +140,7 @@ def test_one_schema_spans_models_of_other_classes_and_without_scores(scene, tmp_
     wide = replace(scene, holdout=None)
     plans = [narrow.plan(), narrow.plan("job")]
     narrow.run(tmp_path, *plans)
-    assert list(logs(tmp_path)) == log_schema(2).names
+    assert list(logs(tmp_path)) == LogLayout(2).schema.names
     before = narrow.read(tmp_path, plans[1]).tallies
     assert before.confidence is None
 
@@ -148,7 +150,7 @@ def test_one_schema_spans_models_of_other_classes_and_without_scores(scene, tmp_
     counts = run_queries(plans, narrow.table, targets, *stage)
     run_queries([wide.plan()], wide.table, targets, *stage)
     assert [count.physical for count in counts.values()] == [0, 0]
-    assert all(pq.read_schema(file).equals(log_schema(3)) for file in files(tmp_path))
+    assert all(pq.read_schema(file).equals(LogLayout(3).schema) for file in files(tmp_path))
     assert logs(tmp_path).groupby("model").probability_2.count().to_dict() == {"model": 900, "narrow": 0}
     assert np.array_equal(narrow.read(tmp_path, plans[1]).tallies.share, before.share)
 
@@ -192,7 +194,7 @@ def test_a_stopped_run_resumes_even_with_other_unit_sizes(scene, unknown, tmp_pa
     ]
     assert np.array_equal(np.concatenate([shard.rows for shard in shards]), np.arange(300))
     expected = every_answer(scene.model.predict_proba, scene.frame, unknown)
-    assert_tallies(Tallies.concat([shard.tallies for shard in shards]), expected)
+    assert_tallies(ClassTallies.concat([shard.tallies for shard in shards]), expected)
     assert scene.run(tmp_path / "cut", plan)[0].physical == 0
 
 

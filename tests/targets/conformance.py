@@ -35,28 +35,62 @@ def people(n=600, seed=0):
     return frame
 
 
-def check_conformance(model, frame, expected_labels, expected_probabilities, tolerance=1e-5):
-    """The expected answers come from the model's own library, with columns in sorted label order."""
-    # The table has its columns in another order than the model, and one that the model does not take.
-    given = frame[frame.columns[::-1]].assign(row_id=np.arange(len(frame)))
-    table = stage({"train": given if model.input_names or model.spec.inputs else frame})
-    target = bind(model, table, LABEL)
-    records = table.read("train", 0, len(frame))
-    classes = np.array(target.classes)
-    assert sorted(target.classes) == sorted(map(str, frame[LABEL].unique()))
-    assert set(target.inputs) == set(frame.columns) - {LABEL}
-    assert list(classes[target.true_labels(records)]) == list(map(str, frame[LABEL]))
+def earners(n=600, seed=0):
+    """The same people, with a positive number for a label."""
+    frame = people(n, seed)
+    pay = frame["job"].map({"clerk": 0.0, "farmer": -1.0, "nurse": 0.5, "pilot": 1.5}).astype(float)
+    score = (frame["age"] - 50) / 20 + (frame["hours"] - 40) / 9 + 3 * (frame["marital"] == "Married") + pay
+    return frame.assign(
+        **{LABEL: (40 * np.exp((score + np.random.default_rng(seed + 1).normal(size=n)) / 5)).round(2)}
+    )
 
-    def check(asked, rows):
-        answers = asked.query(records.take(rows))
+
+def check_conformance(model, frame, expected_labels, expected_probabilities, tolerance=1e-5):
+    """Check a classifier. The expected answers are its own library's, with columns in sorted label order."""
+
+    def check(target, answers, rows):
+        classes = np.array(target.task.names)
+        assert sorted(classes) == sorted(map(str, frame[LABEL].unique()))
         assert list(classes[answers.labels]) == list(map(str, np.ravel(expected_labels)[rows]))
-        assert asked.has_scores == (expected_probabilities is not None) == (answers.probabilities is not None)
-        if asked.has_scores:
+        assert (
+            target.has_scores == (expected_probabilities is not None) == (answers.probabilities is not None)
+        )
+        if target.has_scores:
             assert answers.probabilities.dtype == np.float64
             in_sorted_order = answers.probabilities[:, np.argsort(classes)]
             np.testing.assert_allclose(
                 in_sorted_order, np.asarray(expected_probabilities)[rows], atol=tolerance
             )
+
+    target, records = _check_any(model, frame, check)
+    assert list(np.array(target.task.names)[target.task.of_labels(records[LABEL])]) == list(
+        map(str, frame[LABEL])
+    )
+    return target
+
+
+def check_regressor_conformance(model, frame, expected, tolerance=1e-5):
+    """Check a regressor. The expected numbers are its own library's."""
+
+    def check(target, answers, rows):
+        assert answers.values.dtype == np.float64
+        np.testing.assert_allclose(answers.values, np.ravel(expected)[rows], rtol=tolerance)
+
+    target, records = _check_any(model, frame, check)
+    np.testing.assert_array_equal(target.task.numbers(records[LABEL]), frame[LABEL])
+    return target
+
+
+def _check_any(model, frame, check_answers):
+    # The table has its columns in another order than the model, and one that the model does not take.
+    given = frame[frame.columns[::-1]].assign(row_id=np.arange(len(frame)))
+    table = stage({"train": given if model.input_names or model.spec.inputs else frame})
+    target = bind(model, table, LABEL)
+    records = table.read("train", 0, len(frame))
+    assert set(target.inputs) == set(frame.columns) - {LABEL}
+
+    def check(asked, rows):
+        check_answers(asked, asked.query(records.take(rows)), rows)
 
     everyone = np.arange(len(frame))
     before = {name: values.copy() for name, values in records.columns.items()}
@@ -71,12 +105,12 @@ def check_conformance(model, frame, expected_labels, expected_probabilities, tol
         pd.testing.assert_frame_equal(target.frame(records.select([name])), whole.iloc[:, [place]])
 
     checked = preflight(target, table, [build_secret(SensitiveSpec(column=SECRET), table)])
-    assert abs(checked.accuracy - np.mean(np.ravel(expected_labels) == frame[LABEL].to_numpy())) < 0.1
     assert not [warning for warning in checked.warnings if "does not name its inputs" not in warning]
+
     assert bind(model, table, LABEL).digest == target.digest
     if not target.is_remote:
         travelled = pickle.loads(pickle.dumps(pack(target))).open()
         assert travelled is not target
         assert travelled.digest == target.digest
         check(travelled, everyone)
-    return target
+    return target, records

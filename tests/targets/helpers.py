@@ -12,7 +12,7 @@ from attrisk.spec.sections import ReadOptions
 from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.targets.binding import bind
 from attrisk.targets.loading import LoadedModel, load_model, wrap_model
-from attrisk.targets.preflight.checks import preflight
+from attrisk.targets.preflight.checks import measure_fit, preflight
 from attrisk.targets.rereading import stage_and_bind
 from tests.targets.conformance import LABEL, SECRET, TEXTS
 
@@ -76,9 +76,13 @@ class Checked:
         self.records = self.table.read("train", 0, self.table.sizes["train"])
 
     @property
+    def accuracy(self):
+        return measure_fit(self.target, self.records).accuracy
+
+    @property
     def probabilities(self):
         return self.target.query(self.records).probabilities
 
     @property
     def labels(self):
-        return [self.target.classes[place] for place in self.target.query(self.records).labels]
+        return [self.target.task.names[place] for place in self.target.query(self.records).labels]

@@ -49,7 +49,7 @@ def test_labels_are_matched_by_value_and_not_by_position(tmp_path, names):
     frame = FRAME.assign(**{LABEL: np.array(names)[ENCODED + (ENCODED & (X["age"] > 45))]})
     model = linear(frame)
     checked = Checked(model, saved(frame, tmp_path))
-    truth = checked.target.true_labels(checked.records)
+    truth = checked.target.task.of_labels(checked.records[checked.target.label])
     assert list(model.classes_[truth]) == list(frame[LABEL])
     assert list(model.classes_[checked.target.query(checked.records).labels]) == list(model.predict(X))
 
@@ -345,7 +345,7 @@ def test_adult_as_published_feeds_a_model_trained_on_it_through_pandas():
     model = fit_pipeline(DecisionTreeClassifier(max_depth=7, random_state=0), frame, LABEL)
     checked = Checked(model, file, data_path("uci-adult/adult.test"), read={"columns": names})
     assert_fed_as_trained(checked, model, frame)
-    assert checked.target.classes == ("<=50K", ">50K")
+    assert checked.target.task.names == ("<=50K", ">50K")
     assert not checked.warnings
 
 

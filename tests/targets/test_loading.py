@@ -182,31 +182,37 @@ def test_a_missing_library_prints_its_install_command(files, monkeypatch, suffix
 @pytest.mark.parametrize(
     "train",
     [
-        lambda: make_pipeline(LinearRegression()).fit(NUMBERS, ENCODED),
-        lambda: xgboost.XGBRegressor(n_estimators=1).fit(NUMBERS, ENCODED).get_booster(),
-        lambda: lightgbm.LGBMRegressor(n_estimators=1, verbose=-1, n_jobs=1).fit(NUMBERS, ENCODED).booster_,
-        lambda: catboost.CatBoostRegressor(**QUIET_CATBOOST).fit(NUMBERS, ENCODED),
-        lambda: skl2onnx.to_onnx(LinearRegression().fit(NUMBERS, ENCODED), NUMBERS.to_numpy(np.float32)[:1]),
+        lambda: xgboost.XGBRanker(n_estimators=1).fit(NUMBERS, ENCODED, group=[len(ENCODED)]).get_booster(),
+        lambda: (
+            lightgbm.LGBMRanker(n_estimators=1, verbose=-1)
+            .fit(NUMBERS, ENCODED, group=[len(ENCODED)])
+            .booster_
+        ),
+        lambda: catboost.CatBoostRanker(**QUIET_CATBOOST).fit(
+            NUMBERS, ENCODED, group_id=np.zeros(len(ENCODED), int)
+        ),
     ],
 )
-def test_a_regressor_is_refused(train):
-    with pytest.raises(InputError, match="regressor"):
+def test_a_ranker_is_refused(train):
+    with pytest.raises(InputError, match="ranks records and predicts no label"):
         wrap(train())
 
 
 @pytest.mark.parametrize(
     ("live", "message"),
     [
-        (LogisticRegression(), "not a trained classifier"),
-        (make_pipeline(KMeans(2)).fit(NUMBERS), "not a trained classifier"),
-        (xgboost.XGBClassifier(), "not a trained classifier"),
+        (LogisticRegression(), "neither a trained classifier nor a regressor"),
+        (make_pipeline(KMeans(2)).fit(NUMBERS), "neither a trained classifier nor a regressor"),
+        (xgboost.XGBClassifier(), "neither a trained classifier nor a regressor"),
         (xgboost.Booster(), "cannot be read"),
         (LogisticRegression, "Give a trained instance"),
-        (DecisionTreeClassifier().fit(NUMBERS, np.c_[ENCODED, ENCODED]), "several labels at once"),
+        (DecisionTreeClassifier().fit(NUMBERS, np.c_[ENCODED, ENCODED]), "several outputs at once"),
+        (LinearRegression(), "is not trained"),
+        (xgboost.XGBRegressor(), "is not trained"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
-def test_what_is_no_trained_classifier_is_refused(live, message):
+def test_what_is_no_trained_model_is_refused(live, message):
     with pytest.raises(InputError, match=message):
         wrap(live)
 

@@ -91,19 +91,17 @@ def test_a_model_trained_on_a_shuffled_label_passes(estimator, seed):
     frame = people([60, 1_500][seed], seed)
     frame[LABEL] = random.choice(["a", "b", "c"], len(frame), p=[0.7, 0.2, 0.1])
     model = fit_pipeline(estimator, frame, LABEL)
-    assert Checked(model, frame).preflight.accuracy == pytest.approx(
-        model.score(frame[INPUTS], frame[LABEL]), abs=0.04
-    )
+    assert Checked(model, frame).accuracy == pytest.approx(model.score(frame[INPUTS], frame[LABEL]), abs=0.04)
 
 
 def test_the_papers_weak_models_pass():
     train, holdout = paper_tables("gss")
     checked = Checked(paper_model("gss", "tree"), train, holdout, *PAPER["gss"][2:])
-    assert (checked.warnings, checked.preflight.accuracy) == ("", pytest.approx(0.66, abs=0.04))
+    assert (checked.warnings, checked.accuracy) == ("", pytest.approx(0.66, abs=0.04))
     steak = pd.read_csv(data_path("attack-paper/fte_full.csv"))
     model = fit_pipeline(DecisionTreeClassifier(min_samples_leaf=5, random_state=0), steak, "steak_type")
     checked = Checked(model, steak, label="steak_type", secret="alcohol")
-    assert checked.preflight.accuracy == model.score(steak.drop(columns="steak_type"), steak["steak_type"])
+    assert checked.accuracy == model.score(steak.drop(columns="steak_type"), steak["steak_type"])
 
 
 def test_values_that_the_encoder_never_saw_are_refused():
@@ -155,7 +153,7 @@ def test_unnamed_columns_in_the_wrong_order_are_caught():
     reordered = frame[["c", SECRET, "a", "b", LABEL]]
     with pytest.raises(InputError, match="near chance"):
         Checked(model, reordered)
-    assert Checked(model, reordered, inputs=["a", "b", "c", SECRET]).preflight.accuracy > 0.6
+    assert Checked(model, reordered, inputs=["a", "b", "c", SECRET]).accuracy > 0.6
 
 
 def test_a_function_that_differs_on_one_record_has_another_digest():
@@ -209,8 +207,8 @@ def test_a_noisy_model_gets_a_warning_with_its_noise_and_keeps_its_digest():
         (lambda scores: np.where(scores > 0.9, np.nan, scores), "are NaN"),
         (lambda scores: scores[1:], r"answered \d+ queries with a table"),
         (lambda scores: np.hstack([scores, scores]) / 2, "gives 4 probabilities, for 2 labels"),
-        (lambda scores: scores[:, 0] * 1000, "not regressors"),
-        (lambda scores: np.round(scores[:, 0] * 1000), "Is it a regressor"),
+        (lambda scores: scores[:, 0] * 1000, "outside 0 to 1"),
+        (lambda scores: np.round(scores[:, 0] * 1000), r"\d+ different answers for 2 labels"),
         (lambda scores: None, r"answered \d+ queries with 1 labels"),
     ],
 )
@@ -283,7 +281,7 @@ def test_a_large_table_is_only_sampled():
 
     table = replace(small, pieces={"train": [Counted(piece.rows, {})] * 2_000}, training_frame=None)
     secret = build_secret(SensitiveSpec(column=SECRET), small)
-    assert preflight(bind(wrap(LINEAR), table, LABEL), table, [secret]).accuracy > 0.85
+    assert preflight(bind(wrap(LINEAR), table, LABEL), table, [secret]).warnings == ()
     assert 0 < sum(read) < 0.03 * 2_000 * len(small.columns)
 
 

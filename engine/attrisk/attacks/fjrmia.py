@@ -1,11 +1,12 @@
 """fjrmia (Fredrikson, Jha and Ristenpart, 2015): the candidate with the largest C[y, label(x, s)] * p[s].
 
-The attacker has the model's labels, its confusion matrix C and the prior p.
+The attacker has the model's labels, its confusion matrix C and the prior p. For a regressor, the normal
+density of the error takes the place of C (Fredrikson et al., 2014).
 """
 
 from dataclasses import dataclass
 
-from attrisk.arrays import Floats, normalised, sum_last
+from attrisk.arrays import Floats, normalised
 from attrisk.attacks.shared import Attack, AuxiliaryKnowledge, Capability, KnownRecords, Role
 
 
@@ -13,7 +14,7 @@ from attrisk.attacks.shared import Attack, AuxiliaryKnowledge, Capability, Known
 class Fjrmia:
     """The attack model: the target's confusion matrix, and the prior of each candidate."""
 
-    confusion: Floats
+    confusion: Floats | None
     candidate_prior: Floats
 
     def decision_function(self, records: KnownRecords) -> Floats:
@@ -21,13 +22,12 @@ class Fjrmia:
 
         Under partial knowledge, each predicted label counts by its share of the answers.
         """
-        likelihood = sum_last(records.answers.share * self.confusion.take(records.labels, axis=0)[:, None, :])
+        likelihood = records.fit.likelihood_by_errors(self.confusion)
         return normalised(records.by_value(likelihood * self.candidate_prior))
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> Fjrmia:
     """Keep the confusion matrix and the prior. Nothing is learnt from the records."""
-    assert auxiliary.confusion is not None
     assert auxiliary.candidate_prior is not None
     return Fjrmia(auxiliary.confusion, auxiliary.candidate_prior)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from attrisk.arrays import Floats, max_last, mean_last, normalised
 from attrisk.attacks.shared import Attack, AttackModel, AuxiliaryKnowledge, Capability, KnownRecords, Role
-from attrisk.attacks.shared.bayes import FLOOR
+from attrisk.attacks.shared.label_fit import FLOOR
 from attrisk.attacks.shared.supervised import AnswerFeatures, fit_supervised, supervised_seconds
 
 TINY = 1e-9
@@ -17,25 +17,23 @@ def tells_nothing(records: KnownRecords) -> bool:
 
 def score_features(records: KnownRecords) -> Floats:
     """Give the model's one answer about each record, for a model that no candidate moves."""
-    scores = records.observed if records.tallies is None else records.tallies.scores[:, 0]
-    assert scores is not None
-    return np.column_stack([scores, records.at_label(scores[:, None, :])])
+    fit = records.real_fit if records.tallies is None else records.fit
+    return np.column_stack([fit.scores[:, 0], fit.likelihood[:, 0]])
 
 
 def answer_features(records: KnownRecords) -> Floats:
     """Measure how well each value fits the true label: by itself, and against the other values."""
-    likelihood = records.by_value(records.at_label(records.answers.scores))
+    likelihood = records.by_value(records.fit.likelihood)
     features = [likelihood, normalised(likelihood + TINY)]
-    if records.answers.probability is not None:
-        right = records.by_value(records.at_label(records.answers.share))
+    if records.fit.has_scores:
+        right = records.by_value(records.fit.right)
         features.append(right - mean_last(right)[:, None])
     return np.hstack(features)
 
 
 def value_features(records: KnownRecords) -> list[Floats]:
     """Measure each value alone: its log-likelihood, whether that is the best, and being right."""
-    likelihood = records.by_value(records.at_label(records.answers.scores))
-    right = records.by_value(records.at_label(records.answers.share))
+    likelihood, right = records.by_value(records.fit.likelihood), records.by_value(records.fit.right)
     return [np.log(likelihood + FLOOR), 1.0 * (likelihood >= max_last(likelihood)[:, None]), right]
 
 

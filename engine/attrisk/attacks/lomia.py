@@ -1,7 +1,8 @@
 """lomia (Mehnaz et al., 2022): the attacker has only the model's labels.
 
 The Case 1 records, each labelled with its one fitting value, form an attack set. An ensemble learns that
-value from the known attributes and the label, and then guesses every record.
+value from the known attributes and the label, and then guesses every record. A regressor's answer fits if it
+lies within sigma of the label.
 """
 
 from dataclasses import dataclass, replace

@@ -12,8 +12,7 @@ from attrisk.attacks.shared.supervised import AnswerFeatures, fit_supervised, su
 
 def answer_features(records: KnownRecords) -> Floats:
     """Add the real answer, and how near each value's answer lies to it, to the informed attack's features."""
-    assert records.observed is not None
-    real, (nearness, is_nearest) = records.at_label(records.observed[:, None, :]), _nearness(records)
+    real, (nearness, is_nearest) = records.real_fit.likelihood, _nearness(records)
     return np.hstack([informed.answer_features(records), real, nearness, normalised(is_nearest)])
 
 
@@ -23,8 +22,7 @@ def value_features(records: KnownRecords) -> list[Floats]:
 
 def _nearness(records: KnownRecords) -> tuple[Floats, Floats]:
     """Measure how near each value's answer lies to the real one, and mark the nearest with 1."""
-    assert records.observed is not None
-    nearness = records.by_value(-sum_last(np.abs(records.answers.scores - records.observed[:, None, :])))
+    nearness = records.by_value(-sum_last(np.abs(records.fit.scores - records.real_fit.scores)))
     return nearness, 1.0 * (nearness >= max_last(nearness)[:, None])
 
 

@@ -8,6 +8,8 @@ labels, and the posterior is their product. A prior would also soak up the model
   leave the labels unexplained;
 - the likelihood counts for more when the scores fit the labels better than they claim, as when the model
   has memorised them.
+
+For a regressor the likelihood is the density of the error, and the checks go by the fifths of the label.
 """
 
 from dataclasses import dataclass
@@ -27,6 +29,7 @@ from attrisk.attacks.shared import (
     bayes,
 )
 from attrisk.attacks.shared.design_matrix import DesignMatrix, Sparse, fit_design_matrix
+from attrisk.attacks.shared.label_fit import FLOOR
 
 CLASSES_CHECKED = 5
 
@@ -125,7 +128,7 @@ class Posterior:
     def __call__(self, records: KnownRecords) -> Floats:
         prior_fit = self.prior_fit
         scores = _scores(records, prior_fit.class_weights)
-        likelihood = records.at_label(scores)
+        likelihood = records.fit.likelihood_under(scores)
         fits_best = likelihood >= max_last(likelihood)[:, None] * (1 - TOLERANCE)
         return (
             prior_fit.prior.logits(self.design.product(records, prior_fit.prior.weights), prior_fit.trust)
@@ -154,7 +157,7 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
 
 def _fit_prior(records: KnownRecords, matrix: Sparse, class_weights: Floats) -> PriorFit:
     scores = _scores(records, class_weights)
-    likelihood = records.at_label(scores)
+    likelihood = records.fit.likelihood_under(scores)
     prior = bayes.fit_prior(matrix, likelihood, records.value_of)
     calibration = calibration_of(
         scores, softmax(prior.logits(matrix @ prior.weights)), records.labels, matrix
@@ -163,8 +166,7 @@ def _fit_prior(records: KnownRecords, matrix: Sparse, class_weights: Floats) -> 
 
 
 def _scores(records: KnownRecords, class_weights: Floats) -> Floats:
-    assert records.answers.probability is not None
-    return normalised((records.answers.probability + bayes.FLOOR) * class_weights)
+    return normalised((records.fit.probabilities + FLOOR) * class_weights)
 
 
 ATTACK = Attack(

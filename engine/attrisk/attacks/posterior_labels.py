@@ -1,7 +1,7 @@
 """posterior-labels: posterior for an attacker who has the model's labels and its confusion matrix.
 
 The likelihood of a candidate s is P(y, given that the model says label(x, s)). That is calibrated by
-construction, so it needs none of posterior's checks.
+construction, so it needs none of posterior's checks. For a regressor, y is the fifth that the label lies in.
 """
 
 from dataclasses import dataclass
@@ -20,36 +20,32 @@ from attrisk.attacks.shared import (
     bayes,
 )
 from attrisk.attacks.shared.design_matrix import DesignMatrix, fit_design_matrix
+from attrisk.attacks.shared.label_fit import FLOOR
 
 
 @dataclass(frozen=True)
 class PosteriorLabels:
     """Computes the log of prior times likelihood for each record and candidate."""
 
-    meaning: Floats
+    meaning: Floats | None
     """P(y, given that the model says y'), as [y', y]."""
     design: DesignMatrix
     prior: bayes.Prior
     tilt: bayes.Tilt
 
     def __call__(self, records: KnownRecords) -> Floats:
-        scores = _scores(records, self.meaning)
+        scores = records.fit.probabilities_by_errors(self.meaning)
         prior = self.prior.logits(self.design.product(records, self.prior.weights)) + self.tilt.logits(scores)
         return prior + np.log(records.at_label(scores))
 
 
 def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     """Turn each predicted label into the label probabilities that it implies, and fit the prior to those."""
-    assert auxiliary.confusion is not None
     if not len(records):
         return Constant(np.ones(records.n_values))
-    counts = np.bincount(records.labels, minlength=records.n_classes)
-    # The added record makes a label that the model never gave in training mean the overall shares.
-    joint = auxiliary.confusion.T * counts + counts / len(records)
-    meaning = normalised(normalised(joint) + bayes.FLOOR)
-
+    meaning = None if auxiliary.confusion is None else _meaning(auxiliary.confusion, records)
     records = bayes.affordable(records, auxiliary.seed)
-    design, scores = fit_design_matrix(records), _scores(records, meaning)
+    design, scores = fit_design_matrix(records), records.fit.probabilities_by_errors(meaning)
     likelihood = records.at_label(scores)
     prior = bayes.fit_prior(design.matrix(records), likelihood, records.value_of)
     return bayes.fit_bayes(
@@ -57,12 +53,11 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     )
 
 
-def _scores(records: KnownRecords, meaning: Floats) -> Floats:
-    """Average `meaning` over each candidate's answers. A sparse product gives the same bits in any batch."""
-    from scipy.sparse import csr_array
-
-    share = records.answers.share
-    return np.reshape(csr_array(share.reshape(-1, records.n_classes)) @ meaning, share.shape)
+def _meaning(confusion: Floats, records: KnownRecords) -> Floats:
+    counts = np.bincount(records.labels, minlength=records.n_classes)
+    # The added record makes a label that the model never gave in training mean the overall shares.
+    joint = confusion.T * counts + counts / len(records)
+    return normalised(normalised(joint) + FLOOR)
 
 
 ATTACK = Attack(

@@ -25,7 +25,7 @@ def _attrisk(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Audit what a tabular classifier gives away about the people in its training data.
+    """Audit what a tabular model gives away about the people in its training data.
 
     Exit status: 0 done and within policy, 1 failed (the same command resumes), 2 bad input,
     3 policy breached, 4 too little evidence to decide the policy.

@@ -101,6 +101,9 @@ class VerdictChange(AboutModel):
     accuracy_after: float | None = None
     accuracy_on: Literal["train", "holdout"] = "holdout"
     """The holdout, if both runs have one."""
+    error_before: float | None = None
+    error_after: float | None = None
+    """A regressor's root mean squared error on that split, in place of the accuracy."""
 
 
 class RunComparison(Document):

@@ -50,7 +50,7 @@ class LogEntry(Document):
     sensitive: str
     unknown: tuple[str, ...]
     classes: tuple[str, ...]
-    """The class behind each column suffix."""
+    """The class behind each column suffix. A regressor has none."""
     candidates: tuple[str, ...]
     """The value that each candidate stands for."""
 

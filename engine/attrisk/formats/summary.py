@@ -118,6 +118,8 @@ class Group(Document):
     target_accuracy: float | None
     case_1: int | None
     case_1_right: int | None
+    target_error: float | None = None
+    """A regressor's root mean squared error. It has no accuracy."""
 
 
 class Value(Document):
@@ -301,6 +303,8 @@ class Finding(Document):
     """Attacks that were due and did not fit the spec's budget. With any, no limit is met."""
     holdout_doubts: tuple[str, ...] = ()
     """Signs that the holdout may hide memorisation. With any, `max_memorisation` is not met."""
+    target_error: dict[str, float] = Field(default={})
+    """A regressor's root mean squared error on each split. It has no `target_accuracy`."""
 
     @property
     def is_used(self) -> bool:
@@ -393,6 +397,10 @@ class Membership(Document):
     """Why a stronger attack may find more. With any, `max_membership` is not met."""
     notes: tuple[str, ...] = ()
     """Which records were left out."""
+    tolerance: float | None = None
+    """For a regressor, how near an answer must lie to count towards the accuracies here."""
+    error: dict[str, float] = Field(default={})
+    """A regressor's root mean squared error on each split."""
 
 
 class StoredInModel(Document):
@@ -471,6 +479,8 @@ class Standing(Document):
     memorisation: Strongest | None
     beaten_by: tuple[str, ...]
     """Models that are at least as accurate on the holdout and clearly less exposed."""
+    error: float | None = None
+    """A regressor's root mean squared error, on the same split as a classifier's accuracy."""
 
 
 class AllRight(Document):

@@ -1,6 +1,7 @@
 """The Parquet tables of a run folder: their columns, and how the per-record ones are encoded."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,7 @@ METRICS_COLUMNS: dict[str, str] = {
     "target_accuracy": "double",
     "case_1_right": "double",
     "exact": "bool",
+    "target_error": "double",
 }
 """Each column's Arrow type, in order."""
 
@@ -74,6 +76,9 @@ MEMBERSHIP_ANSWER_COLUMNS = pa.schema(
         _column("trained_on", pa.bool_(), "Whether this model was fitted on the record."),
         _column("confidence", pa.float64(), "Its probability of the true label; without scores, 1 or 0."),
         _column("is_right", pa.bool_(), "Whether it predicts the true label."),
+        _column(
+            "answer", pa.float64(), "A regressor's number. It has NaN and false in the two columns before."
+        ),
     ]
 )
 MEMBERSHIP_RISK_COLUMNS = pa.schema(
@@ -141,13 +146,35 @@ LOG_COLUMNS = (
 )
 
 
-def log_schema(classes: int) -> pa.Schema:
-    """Build the schema of every log of a run whose models have at most this many classes.
+NUMERIC_LOG_COLUMNS = (
+    _column(
+        "answer", pa.float64(), "A regressor's mean answer. Only a run with a regressor has these last four."
+    ),
+    _column(
+        "share_near", pa.float64(), "Over a grid, the share of answers within the model's error of the label."
+    ),
+    _column(
+        "distance",
+        pa.float64(),
+        "Over a grid, how far from the label an answer with the answers' mean density lies.",
+    ),
+    _column("record_answer", pa.float64(), "A regressor's answer for the real record."),
+)
 
-    Nothing is null: a number that does not apply is NaN, and a code that does not apply is -1.
-    """
-    return pa.schema(
-        pa.field(column.name.format(c=index), column.type, nullable=False)
-        for column in LOG_COLUMNS
-        for index in range(classes if "{c}" in column.name else 1)
-    )
+
+@dataclass(frozen=True)
+class LogLayout:
+    """The columns that all logs of one run have, so that they read as one table."""
+
+    classes: int
+    """The most that any model has."""
+    has_regressor: bool = False
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Nothing is null: a number that does not apply is NaN, and a code that does not apply is -1."""
+        return pa.schema(
+            pa.field(column.name.format(c=index), column.type, nullable=False)
+            for column in (*LOG_COLUMNS, *(NUMERIC_LOG_COLUMNS if self.has_regressor else ()))
+            for index in range(self.classes if "{c}" in column.name else 1)
+        )

@@ -33,7 +33,7 @@ def guessing_seconds(planned: FindingPlan, scenario: ScenarioPlan) -> float:
 
 def _shape(planned: FindingPlan, scenario: ScenarioPlan, records: int) -> Shape:
     secret = scenario.secret
-    answers = len(secret.value_of) * len(planned.target.classes)
+    answers = len(secret.value_of) * len(planned.target.task.names)
     return Shape(records, len(columns_to_read(scenario)), len(secret.values), answers)
 
 
@@ -65,7 +65,11 @@ def _rerun_seconds(plan: AuditPlan, planned: FindingPlan) -> float:
     full = planned.scenarios[0]
     shape = _shape(planned, full, min(plan.inputs.table.sizes["train"], planned.evaluation_size))
     counted = counted_as_exposure(plan.inputs.spec.policy)
-    reruns = [(name, shape) for names in what_if_attacks(counted, full.attacks).values() for name in names]
+    reruns = [
+        (name, shape)
+        for _, names in what_if_attacks(planned.target.task, counted, full.attacks)
+        for name in names
+    ]
     if WITHOUT_MODEL in full.attacks:
         reruns += [
             (WITHOUT_MODEL, replace(shape, records=size)) for size in CURVE_SIZES if size < shape.records

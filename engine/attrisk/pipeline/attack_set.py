@@ -63,7 +63,7 @@ def write_attack_set(
 ) -> tuple[Shard, Attempt]:
     """Write the records of a shard for which only one value makes the model right. It runs on a worker."""
     logs, view = shared
-    audited = view(records).with_answers(logs.read(unit.shard))
+    audited = logs.join(view(records), unit.shard)
     values = cases(audited.known)[1]
     part: dict[str, tables.ColumnData] = {
         "model": logs.scenario.model,

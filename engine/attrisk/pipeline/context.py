@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from attrisk.attacks import ATTACKS
+from attrisk.attacks.shared.error_model import ErrorModel
 from attrisk.data.records import Shard, Split
 from attrisk.locations import Location
 from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.query import CompletedLog
-from attrisk.pipeline.record_view import RecordView
+from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.pipeline.units import RunContext
 from attrisk.queries.log import Log, LoggedAnswers, read_shard
 from attrisk.store.checkpoints import key_of
@@ -22,13 +23,18 @@ class LogReader:
 
     folder: Location
     scenario: Log
-    observed: Log | None = None
+    observed: Log | None
+    errors: ErrorModel | None
 
     def read(self, shard: Shard) -> LoggedAnswers:
         logged = read_shard(self.folder, self.scenario, shard)
         if self.observed is None:
             return logged
-        return replace(logged, answers=read_shard(self.folder, self.observed, shard).answers)
+        return replace(logged, real=read_shard(self.folder, self.observed, shard).real)
+
+    def join(self, audited: AuditedRecords, shard: Shard) -> AuditedRecords:
+        """Join a shard's records with the answers about them."""
+        return audited.with_answers(self.read(shard), self.errors)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class AttackContext:
     def logs(self, *, with_observed: bool) -> LogReader:
         """Make a reader of the log, which workers can be sent."""
         observed = self.full_log.plan.log if with_observed and self.log is not self.full_log else None
-        return LogReader(self.run.folder.location, self.log.plan.log, observed)
+        return LogReader(self.run.folder.location, self.log.plan.log, observed, self.full_log.errors)
 
     def view(self, known: Sequence[str], *, with_subgroups: bool = False) -> RecordView:
         """Make a view of the records, with these known columns."""

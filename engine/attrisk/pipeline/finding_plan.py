@@ -17,6 +17,7 @@ from attrisk.queries.planner import QueryPlan, plan_queries
 from attrisk.scoring.counts import groupings_of
 from attrisk.scoring.outcomes import Codebook
 from attrisk.targets.preflight.checks import Preflight
+from attrisk.targets.regression import Regression
 from attrisk.targets.target import Target
 
 _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
@@ -177,7 +178,10 @@ def plan_scenario(
 
 
 def _sample_size(inputs: Inputs, target: Target, secret: Secret) -> int:
-    answers, columns = len(secret.value_of) * len(target.classes), len({*target.inputs, *inputs.also_known})
+    answers, columns = (
+        len(secret.value_of) * len(target.task.names),
+        len({*target.inputs, *inputs.also_known}),
+    )
     return min(inputs.spec.sample, _MOST_SAMPLED_ANSWERS // answers, _MOST_SAMPLED_CELLS // columns)
 
 
@@ -222,9 +226,10 @@ def _codebook(target: Target, secret: Secret, levels: Mapping[str, Levels]) -> C
         secret.values,
         secret.positive,
         target.label,
-        target.classes,
+        target.task.names,
         {name: cut.names for name, cut in levels.items()},
         tuple(pairs[:_MOST_INTERSECTIONS]),
+        target.task.spread if isinstance(target.task, Regression) else 1.0,
     )
     groupings_of(codebook)  # refuses too many groups now, and not after all the queries
     return codebook

@@ -18,6 +18,7 @@ from attrisk.pipeline.finding_plan import FindingPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.pipeline.units import Checkpointed
 from attrisk.queries.log import LoggedAnswers
+from attrisk.queries.tallies import ClassTallies
 from attrisk.runtime.graph import Node, Step, together
 from attrisk.runtime.pool import Shared
 from attrisk.scoring.outcomes import confusion, expected_confusion
@@ -159,12 +160,16 @@ async def read_training_sample(
     await run.over_shards("sample", run.for_shards(lambda: reading), sample_shard, runs, parts.append)
     parts.sort(key=lambda part: part.start)
     records = view(Records.concat([part.records for part in parts]))
-    records = records.with_answers(LoggedAnswers.concat([part.logged for part in parts]))
+    records = records.with_answers(
+        LoggedAnswers.concat([part.logged for part in parts]), context.full_log.errors
+    )
     if files:
         inferred = np.concatenate([part.inferred for part in parts if part.inferred is not None])
         records = replace(records, known=replace(records.known, inferred=inferred))
-    counts = np.sum([part.confusion for part in parts], axis=0)
-    return Shared.of(TrainingSample(records, _auxiliary(context, normalised(counts))))
+    counts = [part.confusion for part in parts if part.confusion is not None]
+    return Shared.of(
+        TrainingSample(records, _auxiliary(context, normalised(np.sum(counts, axis=0)) if counts else None))
+    )
 
 
 def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKnowledge:
@@ -191,14 +196,14 @@ class _SampledShard:
     records: Records
     logged: LoggedAnswers
     inferred: Ints | None
-    confusion: Floats
+    confusion: Floats | None
+    """A classifier's."""
 
 
 def sample_shard(shared: _Reading, unit: _SampleUnit, records: Records) -> _SampledShard:
     """Pick a shard's part of the sample, and count the model's right and wrong answers on all of it."""
     view, logged = shared.view, shared.logs.read(unit.shard)
-    assert logged.answers is not None
-    known = replace(view, known=(), people=None)(records).with_answers(logged).known
+    known = replace(view, known=(), people=None)(records).with_answers(logged, shared.logs.errors).known
     sampled = logged.take(np.flatnonzero(in_sample(logged.rows, shared.share, shared.seed)))
     return _SampledShard(
         unit.shard.start,
@@ -207,5 +212,7 @@ def sample_shard(shared: _Reading, unit: _SampleUnit, records: Records) -> _Samp
         None
         if unit.attack_set is None
         else read_attack_set(unit.attack_set, sampled.rows, view.secret.values),
-        confusion(known.labels, logged.answers.labels, known.n_classes),
+        confusion(known.labels, logged.real.share[:, 0].argmax(axis=1), known.n_classes)
+        if isinstance(logged.real, ClassTallies)
+        else None,
     )

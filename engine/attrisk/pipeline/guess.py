@@ -159,7 +159,7 @@ class _Guessing:
     """Whether to measure lifts and likeliest values too. They need a holdout, and the real answers."""
 
     def read(self, shard: Shard, records: Records) -> AuditedRecords:
-        return self.view(records).with_answers(self.logs.read(shard))
+        return self.logs.join(self.view(records), shard)
 
     def sampled(self, split: Split, rows: Ints) -> Ints:
         """Find the places of the rows that are in the evaluation sample."""
@@ -167,8 +167,8 @@ class _Guessing:
 
     def outcomes(self, split: Split, audited: AuditedRecords) -> Outcomes:
         """Guess some records with every attack."""
-        known, rows, logged = audited.known, audited.rows, audited.logged
-        assert logged is not None
+        known, rows = audited.known, audited.rows
+        right, squared_errors = (None, None) if known.observed is None else known.real_fit.quality()
         case, case_1_value = (None, None) if known.tallies is None else cases(known)
         out_of_fold = {name: one.guess_out_of_fold(known, rows, split) for name, one in self.attacks.items()}
         return Outcomes(
@@ -178,12 +178,13 @@ class _Guessing:
             {name: fitted.guess(known, rows, split) for name, fitted in self.attacks.items()},
             {name: guesses for name, guesses in out_of_fold.items() if guesses is not None},
             audited.groups,
-            None if logged.answers is None else logged.answers.labels == known.labels,
+            right,
             case,
             case_1_value,
             lifts_of(known, audited.truth) if known.tallies is not None and self.seeks_memorisation else None,
             people=known.people,
             weights=audited.weights,
+            squared_errors=squared_errors,
         )
 
 

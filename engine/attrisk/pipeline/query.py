@@ -6,14 +6,19 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from attrisk import seeds
+from attrisk.attacks.shared.error_model import ErrorModel
 from attrisk.formats.summary import Querying
+from attrisk.formats.tables import LogLayout
 from attrisk.locations import Location
+from attrisk.pipeline.regression_errors import measure_errors
 from attrisk.pipeline.units import ForShards, RunContext
-from attrisk.queries.log import LogFile, WorkUnit, all_committed, checksum_of, with_width
+from attrisk.queries.log import LogFile, WorkUnit, all_committed, checksum_of, with_layout
 from attrisk.queries.planner import QueryPlan, splits_of
 from attrisk.queries.work_units import Answered, QueryWorker, pending_units, runs_for
-from attrisk.runtime.graph import InThread, Step, in_threads, together
+from attrisk.runtime.graph import InThread, Node, Step, in_threads, ready, together
 from attrisk.store.run_folder import QUERIES, RunFolder
+from attrisk.targets.classes import Classes
+from attrisk.targets.regression import Regression
 from attrisk.targets.target import Target, pack
 
 
@@ -29,6 +34,8 @@ class CompletedLog:
     units: int
     reused: int
     """The work units that were committed already."""
+    errors: ErrorModel | None = None
+    """Under full knowledge, how a regressor errs on the training split."""
 
     @property
     def querying(self) -> Querying:
@@ -41,17 +48,27 @@ Logs: TypeAlias = Mapping[str, Step[CompletedLog]]
 """By query hash."""
 
 
-async def resume_logs(run: RunContext, plans: Iterable[QueryPlan], targets: Mapping[str, Target]) -> Logs:
-    """Check what each plan's log holds already, and give the steps that complete them."""
+async def resume_logs(
+    run: RunContext,
+    plans: Iterable[QueryPlan],
+    targets: Mapping[str, Target],
+    full: CompletedLog | None = None,
+) -> Logs:
+    """Check what each plan's log holds already, and give the steps that complete them.
+
+    Each finding's plan of full knowledge comes before its others, unless its log is `full`.
+    """
     distinct = list({plan.hash: plan for plan in plans}.values())
-    width = max(len(target.classes) for target in targets.values())  # so that all logs read as one table
+    widths = [target.task.width for target in targets.values() if isinstance(target.task, Classes)]
+    layout = LogLayout(max(widths, default=0), has_regressor=len(widths) < len(targets))
     workers = {}
     for name, target in targets.items():
         strategies = {plan.hash: plan.strategy for plan in distinct if plan.model == name}
-        set_up = functools.partial(QueryWorker, pack(target), strategies, run.folder.location, width)
+        set_up = functools.partial(QueryWorker, pack(target), strategies, run.folder.location, layout)
         workers[name] = run.for_shards(set_up, holds_model=True)
-    found = await together(Step(_intact_files, run, plan, width) for plan in distinct)
-    logs = {}
+    found = await together(Step(_intact_files, run, plan, layout) for plan in distinct)
+    logs: dict[str, Step[CompletedLog]] = {}
+    fully_known = {(full.plan.model, full.plan.sensitive): ready(full)} if full else {}
     for plan, files in zip(distinct, found, strict=True):
         pending = [
             unit
@@ -61,7 +78,11 @@ async def resume_logs(run: RunContext, plans: Iterable[QueryPlan], targets: Mapp
             )
         ]
         run.querying.total += len(pending)
-        logs[plan.hash] = Step(_complete, run, plan, targets[plan.model], workers[plan.model], files, pending)
+        target, finding = targets[plan.model], (plan.model, plan.sensitive)
+        # A regressor's answers over a grid are tallied against its error, so they wait for full knowledge.
+        before = fully_known[finding] if plan.points > 1 and isinstance(target.task, Regression) else None
+        logs[plan.hash] = Step(_complete, run, plan, target, workers[plan.model], files, pending, before)
+        fully_known.setdefault(finding, logs[plan.hash])
     return logs
 
 
@@ -80,9 +101,11 @@ async def _complete(
     worker: ForShards[QueryWorker],
     reused: Sequence[LogFile],
     pending: Sequence[WorkUnit],
+    full: Node[CompletedLog] | None,
 ) -> CompletedLog:
     """Run the pending units. An endpoint is queried from the driver, which keeps its token and limits."""
     answered: list[Answered] = []
+    errors = (await full).errors if full else None
 
     def accept(done: Answered) -> None:
         answered.append(done)
@@ -92,36 +115,41 @@ async def _complete(
         "query",
         worker,
         QueryWorker.answer,
-        runs_for(plan, pending, run.table, target.label),
+        runs_for(plan, pending, run.table, target.label, errors.sigma if errors else None),
         accept,
         lambda done: run.folder.commit(done.attempt.source, done.attempt.destination),
         in_driver=target.is_remote,
     )
     checksums = sorted(file.checksum for file in (*reused, *(done.file for done in answered)))
     asked = sum(done.asked for done in answered)
-    return CompletedLog(plan, seeds.digest(plan.hash, checksums), asked, len(checksums), len(reused))
+    log = CompletedLog(plan, seeds.digest(plan.hash, checksums), asked, len(checksums), len(reused))
+    if isinstance(target.task, Regression) and not plan.unknown:
+        return replace(log, errors=await measure_errors(run, plan, log.digest, target.label, target.task))
+    return log
 
 
-async def _intact_files(run: RunContext, plan: QueryPlan, width: int) -> list[LogFile]:
+async def _intact_files(run: RunContext, plan: QueryPlan, layout: LogLayout) -> list[LogFile]:
     """List the committed files that can stand, one for each unit."""
     folder, log = run.folder, plan.log.location(run.folder.location)
     await _move_log(folder, folder / QUERIES / f"_{plan.hash}", log)
     by_unit: dict[WorkUnit, list[LogFile]] = {}
     for file in await InThread(functools.partial(all_committed, log)):
         by_unit.setdefault(file.unit, []).append(file)
-    kept = await in_threads(functools.partial(_intact_file, run, plan, width), by_unit.values())
+    kept = await in_threads(functools.partial(_intact_file, run, plan, layout), by_unit.values())
     return [file for file in kept if file]
 
 
-def _intact_file(run: RunContext, plan: QueryPlan, width: int, files: Sequence[LogFile]) -> LogFile | None:
-    """Keep one whole file of a unit, with room for `width` classes. It has two if a rewrite was cut short."""
+def _intact_file(
+    run: RunContext, plan: QueryPlan, layout: LogLayout, files: Sequence[LogFile]
+) -> LogFile | None:
+    """Keep one whole file of a unit, with all of the run's columns. It has two if a rewrite was cut short."""
     kept = None
     for file in files:
         if (content := file.content()) is None:
             run.progress.say(f"The query log {file.location} is damaged, so its records are queried again.")
             continue
         kept = file
-        if (rewritten := with_width(plan.log, file.unit.shard.split, content, width)) is not None:
+        if (rewritten := with_layout(plan.log, file.unit.shard.split, content, layout)) is not None:
             kept = replace(file, checksum=checksum_of(plan.hash, file.unit, rewritten))
             run.folder.write(kept.location, rewritten.to_pybytes())
         break

@@ -7,6 +7,7 @@ import numpy as np
 
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks.shared import Attribute, KnownRecords
+from attrisk.attacks.shared.error_model import ErrorModel
 from attrisk.data.column import Column
 from attrisk.data.levels import Levels
 from attrisk.data.people import People
@@ -15,9 +16,8 @@ from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 from attrisk.errors import RunError
 from attrisk.queries.log import LoggedAnswers
-from attrisk.targets.answers import Answers
-from attrisk.targets.classes import Classes
 from attrisk.targets.target import Target
+from attrisk.targets.task import Task
 
 
 @dataclass(frozen=True)
@@ -30,38 +30,19 @@ class AuditedRecords:
     groups: Mapping[str, Ints]
     weights: Floats | None = None
     """The part of a person that each record counts for; None when each is a person."""
-    logged: LoggedAnswers | None = None
 
-    def with_answers(self, logged: LoggedAnswers) -> "AuditedRecords":
-        """Join the records with the model's logged answers about them."""
+    def with_answers(self, logged: LoggedAnswers, errors: ErrorModel | None) -> "AuditedRecords":
+        """Join the records with the model's logged answers about them, and a regressor's `errors`."""
         if not np.array_equal(logged.rows, self.rows):
             raise RunError("A query log does not hold the records that it should. Run into a new folder.")
-        observed = None if logged.answers is None else logged.answers.scores(self.known.n_classes)
         return replace(
-            self, known=replace(self.known, tallies=logged.tallies, observed=observed), logged=logged
+            self, known=replace(self.known, tallies=logged.tallies, observed=logged.real, errors=errors)
         )
 
     def take(self, which: Ints) -> "AuditedRecords":
         groups = {name: codes[which] for name, codes in self.groups.items()}
-        logged = self.logged and self.logged.take(which)
         weights = None if self.weights is None else self.weights[which]
-        return AuditedRecords(
-            self.rows[which], self.known.take(which), self.truth[which], groups, weights, logged
-        )
-
-    def coarsened(self, decimals: int | None) -> "AuditedRecords":
-        """Answer as a model would that rounds its scores, or with None gives only labels."""
-        assert self.logged is not None, "the records were not joined with their answers"
-        tallies, observed = self.logged.tallies, self.logged.answers
-        scores = (
-            None
-            if decimals is None or observed is None or observed.probabilities is None
-            else observed.probabilities.round(decimals)
-        )
-        coarse = LoggedAnswers(
-            self.rows, tallies and tallies.coarsened(decimals), observed and Answers(observed.labels, scores)
-        )
-        return self.with_answers(coarse)
+        return AuditedRecords(self.rows[which], self.known.take(which), self.truth[which], groups, weights)
 
 
 @dataclass(frozen=True)
@@ -69,7 +50,7 @@ class RecordView:
     """Turns a table's records into audited ones. It holds no model, so tasks can be sent it."""
 
     label: str
-    classes: Classes
+    task: Task
     secret: Secret
     known: Sequence[Column]
     subgroups: Mapping[str, Levels] = field(default_factory=dict)
@@ -81,7 +62,7 @@ class RecordView:
     ) -> "RecordView":
         """Make a view with these known columns."""
         columns = [table.columns[name].without_originals() for name in known]
-        return RecordView(target.label, target.matched, secret, columns, people=people)
+        return RecordView(target.label, target.task, secret, columns, people=people)
 
     @property
     def names(self) -> list[str]:
@@ -96,7 +77,7 @@ class RecordView:
         ]
 
     def __call__(self, records: Records) -> AuditedRecords:
-        labels, truth = self.classes.of_labels(records[self.label]), self.secret.truth(records)
+        labels, truth = self.task.of_labels(records[self.label]), self.secret.truth(records)
         usable = (labels >= 0) & (truth >= 0)
         if not usable.all():
             records, labels, truth = records.take(usable), labels[usable], truth[usable]
@@ -107,9 +88,10 @@ class RecordView:
         known = KnownRecords(
             attributes_of(self.known, records),
             labels,
-            len(self.classes.names),
+            len(self.task.names),
             self.secret.value_of,
             people=numbers,
+            amounts=self.task.numbers(records[self.label]),
         )
         groups = {name: levels.codes(records[name]) for name, levels in self.subgroups.items()}
         return AuditedRecords(records.rows, known, truth, groups, weights)

@@ -93,7 +93,7 @@ def _people(inputs: Inputs, target: Target, secret: Secret) -> People | None:
     table, needed = inputs.table, [target.label, *secret.columns]
     if (key := person_key(inputs, list(dict.fromkeys([*target.inputs, *needed])))) is None:
         return None
-    kept = functools.partial(audited, classes=target.matched, label=target.label, secret=secret)
+    kept = functools.partial(audited, task=target.task, label=target.label, secret=secret)
     people = count_people(table, key, needed, kept)
     return people if len(people.repeated) else None
 
@@ -111,7 +111,7 @@ def _search(inputs: Inputs, view: RecordView) -> StandInSearch:
         return records.take(seeds.subsample(records.rows, size, 0))
 
     def without_labels(records: AuditedRecords) -> KnownRecords:
-        return replace(records.known, labels=np.zeros(len(records.rows), np.intp), n_classes=1)
+        return replace(records.known, labels=np.zeros(len(records.rows), np.intp), n_classes=1, amounts=None)
 
     learning = sampled("train", _LEARNT_FROM)
     testing = sampled("holdout", _TESTED_ON) if "holdout" in inputs.table.sizes else None
@@ -146,7 +146,7 @@ def _tells_blanks(inputs: Inputs, target: Target, blank: BlankSecret, recompute:
         return False
     if (answers := model.ask(tried, retries=False)) is None:
         return False
-    first, *others = np.split(answers.scores(len(target.classes)), 3)
+    first, *others = np.split(target.task.scores(answers), 3)
     is_linked = not set(blank.given.linked).isdisjoint(target.inputs)
     if is_linked or any(not np.allclose(first, other, 0, 1e-7) for other in others):
         return True

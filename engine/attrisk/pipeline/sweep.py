@@ -55,7 +55,7 @@ async def plan_sweep(
         except InputError as error:  # the real order costs more than the one that was planned
             warnings.append(f"The sweep leaves out hiding {listing(hidden)}. {one_line(error)}")
     new = [one for one in queries if one.hash not in before.logs]
-    added = await resume_logs(context.run, new, plan.inputs.targets)
+    added = await resume_logs(context.run, new, plan.inputs.targets, context.full_log)
     return SweepPlan(steps, {**before.logs, **added}, queries, warnings)
 
 

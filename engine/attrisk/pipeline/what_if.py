@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 from attrisk.arrays import Floats
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
-from attrisk.attacks.shared import Capability
+from attrisk.attacks.shared import Attack
 from attrisk.attacks.shared.fit_and_guess import FittedAttack
+from attrisk.pipeline.coarsening import Coarsening, coarsenings
 from attrisk.pipeline.context import AttackContext
 from attrisk.pipeline.fit import Fit, TrainingSample, attack_set_of, fitted_attacks, reusable
 from attrisk.pipeline.plan import Hidden, sweep_steps
@@ -20,10 +21,10 @@ from attrisk.runtime.graph import Node, Step, Value
 from attrisk.runtime.pool import Shared
 from attrisk.scoring.finding_inputs import Rerun
 from attrisk.scoring.outcomes import Outcomes, expected_confusion
+from attrisk.targets.task import Task
 
 CURVE_SIZES = (100, 500, 5_000)
 
-_DECIMALS = {"scores rounded to 2 decimals": 2, "scores rounded to 1 decimal": 1, "labels only": None}
 
 Confusions: TypeAlias = Mapping[str, Floats]
 """For each attack, (value, guess)."""
@@ -33,8 +34,8 @@ Confusions: TypeAlias = Mapping[str, Floats]
 class Reruns:
     """The units that rerun the attacks of full knowledge from the logs. Each gives the guesses' counts."""
 
-    what_ifs: Mapping[str, Mapping[str, Checkpointed[Floats]]] = field(default_factory=dict)
-    """By what the model would return instead, and then by attack, for those that it affects."""
+    what_ifs: Sequence[tuple[Coarsening, Mapping[str, Checkpointed[Floats]]]] = ()
+    """What the model would return instead, with a unit for each attack that it affects."""
     sweep: Sequence[Checkpointed[tuple[Hidden, Confusions]]] = ()
     """One for each step, with the attacks that reuse their fitted model."""
     curve: Mapping[int, Checkpointed[Floats | None]] = field(default_factory=dict)
@@ -42,7 +43,7 @@ class Reruns:
 
     @property
     def units(self) -> list[Checkpointed[Any]]:
-        what_ifs = (unit for by_attack in self.what_ifs.values() for unit in by_attack.values())
+        what_ifs = (unit for _, by_attack in self.what_ifs for unit in by_attack.values())
         return [*what_ifs, *self.sweep, *self.curve.values()]
 
 
@@ -57,13 +58,18 @@ def plan_reruns(
         given = fits[attack].key, change, context.planned.evaluation_size
         return Checkpointed(context.run, "rerun", name, given, narrowed, work)
 
-    what_ifs = {
-        change: {
-            name: unit(name, change, functools.partial(_guess_coarsely, name, _DECIMALS[change]))
-            for name in names
-        }
-        for change, names in what_if_attacks(counted_as_exposure(spec.policy), fits).items()
-    }
+    what_ifs = [
+        (
+            change,
+            {
+                name: unit(name, str(change), functools.partial(_guess_coarsely, name, change))
+                for name in names
+            },
+        )
+        for change, names in what_if_attacks(
+            context.planned.target.task, counted_as_exposure(spec.policy), fits
+        )
+    ]
     curve = {
         size: unit(WITHOUT_MODEL, f"{size:,} examples", functools.partial(_guess_from_few, size))
         for size in CURVE_SIZES
@@ -72,32 +78,35 @@ def plan_reruns(
     return Reruns(what_ifs, _hiding_units(context, reusable(fits), narrowed), curve)
 
 
-def what_if_attacks(counted: Sequence[str], attacks: Collection[str]) -> dict[str, list[str]]:
+def what_if_attacks(
+    task: Task, counted: Sequence[str], attacks: Collection[str]
+) -> list[tuple[Coarsening, list[str]]]:
     """Name the attacks to fit again for each coarser answer, among those that are `counted` as exposure."""
     # With an attack left out, a change would seem to help more than it does.
     if not set(counted) <= set(attacks):
-        return {}
-    affected = [name for name in counted if _is_affected(name)]
-    return {
-        change: [
-            name
-            for name in affected
-            if not ATTACKS[name].obstacle(has_scores=decimals is not None, is_input=True)
-        ]
-        for change, decimals in _DECIMALS.items()
-    }
+        return []
+
+    def rerun(change: Coarsening, attack: Attack) -> bool:
+        return change.affects(attack) and not attack.obstacle(has_scores=change.has_scores, is_input=True)
+
+    return [
+        (change, [name for name in counted if rerun(change, ATTACKS[name])]) for change in coarsenings(task)
+    ]
 
 
 async def what_ifs_of(reruns: Reruns, counted: Sequence[str], sample: Outcomes) -> dict[str, Rerun]:
     """Complete each what-if with the attacks that it leaves as they are, whose guesses are in `sample`."""
-    unchanged = {
-        name: expected_confusion(sample.truth, sample.guesses[name], sample.weights)
-        for name in counted
-        if reruns.what_ifs and not _is_affected(name)
-    }
+
+    @functools.cache
+    def unchanged(name: str) -> Floats:
+        return expected_confusion(sample.truth, sample.guesses[name], sample.weights)
+
     return {
-        change: Rerun(unchanged | {name: await unit for name, unit in units.items()})
-        for change, units in reruns.what_ifs.items()
+        str(change): Rerun(
+            {name: unchanged(name) for name in counted if not change.affects(ATTACKS[name])}
+            | {name: await unit for name, unit in units.items()}
+        )
+        for change, units in reruns.what_ifs
     }
 
 
@@ -111,13 +120,9 @@ async def _narrowed(sample: Node[Shared[TrainingSample]], share: float) -> Share
     return whole if share >= 1 else Shared.of(whole.state.narrowed(share))
 
 
-def _is_affected(attack: str) -> bool:
-    """Tell whether coarser answers can change an attack's guesses."""
-    return not {Capability.SCORES, Capability.OBSERVED}.isdisjoint(ATTACKS[attack].capabilities)
-
-
-def _guess_coarsely(attack: str, decimals: int | None, sample: TrainingSample) -> Floats:
-    return replace(sample, records=sample.records.coarsened(decimals)).refitted_confusion(attack)
+def _guess_coarsely(attack: str, change: Coarsening, sample: TrainingSample) -> Floats:
+    records = replace(sample.records, known=change(sample.records.known))
+    return replace(sample, records=records).refitted_confusion(attack)
 
 
 def _guess_from_few(examples: int, sample: TrainingSample) -> Floats | None:

@@ -30,6 +30,7 @@ from attrisk.store.run_folder import (
     SUMMARY,
     RunFolder,
 )
+from attrisk.targets.classes import Classes
 
 
 def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Manifest:
@@ -158,7 +159,7 @@ def _log_entries(plan: AuditPlan, logs: Iterable[QueryPlan]) -> tuple[LogEntry, 
             model=log.model,
             sensitive=log.sensitive,
             unknown=log.unknown,
-            classes=plan.inputs.targets[log.model].classes,
+            classes=task.names if isinstance(task := plan.inputs.targets[log.model].task, Classes) else (),
             candidates=tuple(log.strategy.secret.values[value] for value in log.strategy.secret.value_of),
         )
         for log in logs

@@ -7,13 +7,15 @@ from typing import Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Floats, Ints, first_places
+from attrisk.arrays import Array, Ints, first_places
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.queries.grid import Axis, Grid, Points
+from attrisk.queries.sums import Pairs, Sums, sums_for
 from attrisk.queries.tallies import Tallies
 from attrisk.targets.adapters.sklearn_pipelines import stored_features
 from attrisk.targets.answers import Answers
 from attrisk.targets.target import Target
+from attrisk.targets.task import Task
 
 BATCH_QUERIES = 65_536
 _BATCH_CELLS = 1 << 22
@@ -70,7 +72,7 @@ def plain_batch(target: Target) -> int:
     """
     last_step = getattr(target.native, "steps", [(None, None)])[-1][1]
     encoded = stored_features(target.native) or getattr(last_step, "n_features_in_", 0)
-    widest = max(len(target.inputs), len(target.classes), encoded // 8)
+    widest = max(len(target.inputs), target.task.width, encoded // 8)
     return max(1, min(BATCH_QUERIES, _BATCH_CELLS // widest))
 
 
@@ -100,20 +102,19 @@ class Enumeration:
     querier: Querier
     grid: Grid
     candidates: int
-    classes: int
-    has_scores: bool
+    task: Task
 
-    def tally(self, records: Records) -> tuple[Tallies, int]:
-        """Sum the answers over the grid, and count the queries that it took."""
-        tallies = Tallies.zeros(len(records), self.candidates, self.classes, has_scores=self.has_scores)
+    def add_to(self, sums: Sums, records: Records) -> int:
         for which, points, answers in self._batches(records):
-            add_answers(tallies, which, answers, points.weights)
-        return tallies, len(records) * self.candidates * self.grid.size
+            sums.add(
+                slice(which.start * self.candidates, which.stop * self.candidates), answers, points.weights
+            )
+        return len(records) * self.candidates * self.grid.size
 
     def each(self, records: Records) -> Answers:
         """Collect every answer, by record, then candidate, then point."""
         size = self.grid.size
-        each = Answers.empty(len(records) * self.candidates * size, self.classes, has_scores=self.has_scores)
+        each = self.task.empty(len(records) * self.candidates * size)
         for which, points, answers in self._batches(records):
             first, last = which.start * self.candidates * size, which.stop * self.candidates * size
             where: slice | Ints = slice(first, last)
@@ -143,25 +144,11 @@ def shifted(run: slice, by: int) -> slice:
     return slice(run.start + by, run.stop + by)
 
 
-def add_answers(tallies: Tallies, which: slice, answers: Answers, weights: Floats) -> None:
-    """Add weighted answers, ordered by record, candidate and point, to a run of records' tallies."""
-    _, candidates, classes = tallies.share.shape
-    labels = answers.labels.reshape(-1, candidates, len(weights))
-    for index in range(classes):
-        chosen = labels == index
-        tallies.share[which, :, index] += chosen @ weights
-        if answers.probabilities is None or tallies.confidence is None or tallies.probability is None:
-            continue
-        scores = np.ascontiguousarray(answers.probabilities[:, index]).reshape(labels.shape)
-        tallies.confidence[which, :, index] += (chosen * scores) @ weights
-        tallies.probability[which, :, index] += scores @ weights
-
-
 class Summation(Protocol):
     """A way to sum the target's answers over a grid."""
 
-    def tally(self, records: Records) -> tuple[Tallies, int]:
-        """Sum the answers over the grid, and count the queries that were put to the model."""
+    def add_to(self, sums: Sums, records: Records) -> int:
+        """Add the answers about distinct records to their sums, and count the queries put to the model."""
 
 
 @dataclass(frozen=True)
@@ -169,34 +156,40 @@ class Tallier:
     """Answers one scenario for one target, by enumeration or by a shortcut."""
 
     known: tuple[str, ...]
+    label: str
     enumeration: Enumeration
     summation: Summation
     shares_queries: bool = True
     """False where a query costs less than finding its duplicates."""
 
-    def tally(self, records: Records) -> tuple[Tallies, int]:
-        """Sum the answers over the grid. Records that are equal on the known columns share their queries."""
+    def tally(self, records: Records, sigma: float | None = None) -> tuple[Tallies, int]:
+        """Sum the answers over the grid, and count the queries that it took. `sigma` is a regressor's error.
+
+        Records that are equal on the known columns share their queries.
+        """
         distinct, row_of = self._distinct(records)
-        tallies, asked = self.summation.tally(distinct)
-        return tallies if row_of is None else tallies.take(row_of), asked
+        sums = self._sums(Pairs(len(distinct), self.enumeration.candidates, row_of), records, sigma)
+        asked = self.summation.add_to(sums, distinct)
+        return sums.tallies(), asked
 
     def each(self, records: Records) -> tuple[Answers, int]:
         """Collect every answer, by record, then candidate, then point, and count the queries that it took."""
         distinct, row_of = self._distinct(records)
         answers = self.enumeration.each(distinct)
         if row_of is None:
-            return answers, len(answers.labels)
+            return answers, len(answers)
         fan = self.enumeration.candidates * self.enumeration.grid.size
-        return answers.take(np.add.outer(row_of * fan, np.arange(fan)).ravel()), len(answers.labels)
+        return answers.take(np.add.outer(row_of * fan, np.arange(fan)).ravel()), len(answers)
 
-    def sum_of(self, each: Answers) -> Tallies:
-        """Sum over the grid what `each` returned."""
-        grid, candidates = self.enumeration.grid, self.enumeration.candidates
-        records = len(each.labels) // (candidates * grid.size)
-        scored = each.probabilities is not None
-        tallies = Tallies.zeros(records, candidates, self.enumeration.classes, has_scores=scored)
-        add_answers(tallies, slice(None), each, next(grid.chunks(grid.size)).weights)
-        return tallies
+    def sum_of(self, records: Records, each: Answers, sigma: float | None) -> Tallies:
+        """Sum over the grid what `each` returned for some records."""
+        grid, pairs = self.enumeration.grid, Pairs(len(records), self.enumeration.candidates)
+        sums = self._sums(pairs, records, sigma)
+        sums.add(slice(0, len(pairs)), each, next(grid.chunks(grid.size)).weights)
+        return sums.tallies()
+
+    def _sums(self, pairs: Pairs, records: Records, sigma: float | None) -> Sums:
+        return sums_for(self.enumeration.task, pairs, records[self.label], sigma)
 
     def _distinct(self, records: Records) -> tuple[Records, Ints | None]:
         known = records.select(self.known)

@@ -4,24 +4,23 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attrisk.arrays import Array, Floats, Ints, PerRecord
+from attrisk.arrays import Array, Ints, PerRecord
 from attrisk.data.records import BLOCK_ROWS, Shard, Split
 from attrisk.errors import RunError
-from attrisk.formats.tables import TALLIED, log_schema
+from attrisk.formats.tables import TALLIED, LogLayout
 from attrisk.locations import Location
+from attrisk.queries.log_columns import Columns, LogColumns
 from attrisk.queries.tallies import Tallies
 from attrisk.store.run_folder import QUERIES
-from attrisk.targets.answers import Answers
 
 _FILE_NAME = re.compile(r"(train|holdout)-\d+/(\d+)-(\d+)-(\d+)of(\d+)-([0-9a-f]{8})\.parquet")
 
-Columns: TypeAlias = dict[str, Array]
 
 _SAMPLE = 4_096
 
@@ -120,8 +119,7 @@ class Log:
     unknown: tuple[str, ...]
     candidates: int
     """0 when the model does not take the sensitive column."""
-    classes: int
-    has_scores: bool
+    columns: LogColumns
 
     @property
     def has_answers(self) -> bool:
@@ -143,8 +141,8 @@ class LoggedAnswers(PerRecord):
     rows: Ints
     tallies: Tallies | None
     """None when the model does not take the sensitive column."""
-    answers: Answers | None
-    """The answer on each real record; None under partial knowledge."""
+    real: Tallies | None
+    """The answer on each real record, as that of one candidate; None under partial knowledge."""
 
 
 def read_shard(folder: Location, log: Log, shard: Shard) -> LoggedAnswers:
@@ -165,14 +163,11 @@ def _inside(rows: Ints, shard: Shard) -> Array:
 
 
 def _needed(log: Log) -> list[str]:
-    """Name the columns to decode. Under full knowledge the confidence follows from the other two."""
-    stems = ["share"] if log.candidates else []
-    if log.candidates and log.has_scores:
-        stems += ["probability", "confidence"] if log.unknown else ["probability"]
-    if log.has_answers and log.has_scores:
-        stems.append("record_probability")
-    single = ["row", "record_label"] if log.has_answers else ["row"]
-    return single + [f"{stem}_{index}" for stem in stems for index in range(log.classes)]
+    return [
+        "row",
+        *(log.columns.tallied if log.candidates else ()),
+        *(log.columns.real if log.has_answers else ()),
+    ]
 
 
 def _tally_rows(file: LogFile, columns: list[str]) -> Any:
@@ -183,23 +178,17 @@ def _tally_rows(file: LogFile, columns: list[str]) -> Any:
 
 
 def _decode(log: Log, table: Any) -> LoggedAnswers:
-    step = max(log.candidates, 1)
+    def by_candidate(name: str) -> Array:
+        return np.reshape(table[name].to_numpy(), (-1, max(log.candidates, 1)))
 
-    def by_class(stem: str, every: int = 1) -> Floats:
-        return np.stack([table[f"{stem}_{c}"].to_numpy()[::every] for c in range(log.classes)], axis=-1)
+    def by_record(name: str) -> Array:
+        return by_candidate(name)[:, :1].copy()
 
-    tallies = answers = None
-    if log.candidates:
-        share = by_class("share").reshape(-1, step, log.classes)
-        tallies = Tallies(share, None, None)
-        if log.has_scores:
-            probability = by_class("probability").reshape(share.shape)
-            confidence = by_class("confidence").reshape(share.shape) if log.unknown else share * probability
-            tallies = Tallies(share, confidence, probability)
-    if log.has_answers:
-        labels = table["record_label"].to_numpy()[::step].astype(np.int64)
-        answers = Answers(labels, by_class("record_probability", step) if log.has_scores else None)
-    return LoggedAnswers(table["row"].to_numpy()[::step].copy(), tallies, answers)
+    return LoggedAnswers(
+        by_record("row")[:, 0],
+        log.columns.tallies(by_candidate) if log.candidates else None,
+        log.columns.real_tallies(by_record) if log.has_answers else None,
+    )
 
 
 def key_columns(rows: Ints, candidates: int, points: int | None = None) -> Columns:
@@ -213,48 +202,17 @@ def key_columns(rows: Ints, candidates: int, points: int | None = None) -> Colum
     }
 
 
-def tally_columns(tallies: Tallies) -> Columns:
-    parts = {"share": tallies.share, "confidence": tallies.confidence, "probability": tallies.probability}
-    return {
-        f"{stem}_{index}": part[:, :, index].ravel()
-        for stem, part in parts.items()
-        if part is not None
-        for index in range(part.shape[2])
-    }
-
-
-def answer_columns(answers: Answers, classes: int) -> Columns:
-    """Lay single answers out as a log's columns, as tallies over one point each."""
-    columns: Columns = {}
-    for index in range(classes):
-        share = columns[f"share_{index}"] = (answers.labels == index).astype(np.float64)
-        if answers.probabilities is not None:
-            scores = columns[f"probability_{index}"] = np.ascontiguousarray(answers.probabilities[:, index])
-            columns[f"confidence_{index}"] = share * scores
-    return columns
-
-
-def record_columns(answers: Answers, candidates: int) -> Columns:
-    """Lay out the answers on the real records, repeated on each candidate's row."""
-    columns: Columns = {"record_label": answers.labels.astype(np.int32)}
-    if answers.probabilities is not None:
-        columns |= {f"record_probability_{c}": scores for c, scores in enumerate(answers.probabilities.T)}
-    return {name: np.repeat(values, max(candidates, 1)) for name, values in columns.items()}
-
-
-def encode_log(log: Log, split: Split, groups: Sequence[Columns], width: int) -> Any:
-    """Encode one Parquet file, with room for `width` classes. The first row group holds the tallies."""
+def encode_log(log: Log, split: Split, groups: Sequence[Columns], layout: LogLayout) -> Any:
+    """Encode one Parquet file, with all of a run's columns. The first row group holds the tallies."""
     texts = {"model": log.model, "sensitive": log.sensitive, "unknown": "+".join(log.unknown), "split": split}
     # Texts are handed over as dictionaries, which is several times quicker, and are stored as plain strings.
     coded = pa.dictionary(pa.int8(), pa.string())
-    schema = pa.schema(
-        field.with_type(coded) if field.name in texts else field for field in log_schema(width)
-    )
+    schema = pa.schema(field.with_type(coded) if field.name in texts else field for field in layout.schema)
     numbers = [name for name in schema.names if name in groups[-1] and groups[-1][name].dtype.kind == "f"]
     varying = [name for name in numbers if log.unknown or not name.startswith("share")]  # else 0 or 1
     repetitive = [name for name in varying if _has_few_values(groups[-1][name])]
     # Varied probabilities shrink too little to be worth the time.
-    as_they_are = {*repetitive, *(name for name in numbers if "probability" in name)}
+    as_they_are = {*repetitive, *(name for name in numbers if "probability" in name or "answer" in name)}
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -290,12 +248,12 @@ def _absent(field: Any, size: int) -> Array:
     return np.full(size, np.nan) if pa.types.is_floating(field.type) else np.full(size, -1, np.int32)
 
 
-def with_width(log: Log, split: Split, content: Any, width: int) -> Any | None:
-    """Encode a file again with room for `width` classes; None if it has that already."""
+def with_layout(log: Log, split: Split, content: Any, layout: LogLayout) -> Any | None:
+    """Encode a file again with all of a run's columns; None if it has just those already."""
     file = pq.ParquetFile(content)
-    if file.metadata.num_columns == len(log_schema(width)):
+    if file.schema_arrow.names == layout.schema.names:
         return None
     numbers = [field.name for field in file.schema_arrow if field.type != pa.string()]
     tables = (file.read_row_group(index, numbers) for index in range(file.num_row_groups))
     groups = [{name: table[name].to_numpy() for name in numbers} for table in tables]
-    return encode_log(log, split, groups, width)
+    return encode_log(log, split, groups, layout)

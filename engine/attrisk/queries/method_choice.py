@@ -21,8 +21,10 @@ from attrisk.queries.shortcuts.feature_look_up import LookUpQuerier, gains_by_lo
 from attrisk.queries.shortcuts.features import InputDomain
 from attrisk.queries.shortcuts.tree_sums import Cost, LeafProducts, LeafShares, cost_of
 from attrisk.queries.shortcuts.tree_traversal import Traversal, has_trees, read_trees
+from attrisk.queries.sums import LABELS_PER_QUERY
 from attrisk.spec.sections import DEFAULT_BUDGET, QuerySpec
 from attrisk.targets.adapters.trees import NoShortcut
+from attrisk.targets.regression import Regression
 from attrisk.targets.target import Target
 
 FEWEST_POINTS = 16
@@ -39,7 +41,6 @@ _EXTREME_COLUMNS = 64
 _QUERIES = 2_048
 _VARIED_AXES = 4
 _CHECKED_CANDIDATES = 8
-_TOLERANCE = 2e-5  # single precision
 
 
 class Method(Enum):
@@ -81,16 +82,14 @@ class Strategy:
             if looks_up
             else PlainQuerier(target, self.axes, self.recompute)
         )
-        enumeration = Enumeration(
-            querier, self.grid, len(self.axes[0]), len(target.classes), target.has_scores
-        )
+        enumeration = Enumeration(querier, self.grid, len(self.axes[0]), target.task)
         summation: Summation = enumeration
         if self.method is Method.TREES and is_single_tree(target):
-            summation = LeafShares(self.traversal(target))
+            summation = LeafShares(self.traversal(target), target)
         elif self.method is Method.TREES:
             summation = LeafProducts(self.traversal(target), target, self.axes[0], self.grid)
         is_cheap = looks_up and self.grid.size == 1 and is_single_tree(target)
-        return Tallier(self.known, enumeration, summation, shares_queries=not is_cheap)
+        return Tallier(self.known, target.label, enumeration, summation, shares_queries=not is_cheap)
 
 
 @dataclass(frozen=True)
@@ -121,20 +120,36 @@ class StrategyChooser:
         pairs, size = self._pairs(strategy), strategy.grid.size
         if size == 1 and (pairs <= self.options.budget or self.options.budget >= DEFAULT_BUDGET):
             return self._enumerated(strategy)
-        if size > 1 and pairs * size <= self.options.budget:
+        if size > 1 and pairs * size * self._effort <= self.options.budget:
             return self._cheapest(strategy)
         cost = self._cost(strategy) if size > 1 else None
-        if cost is not None:
-            allowance = _SHARE_OF_BUDGET * self.options.budget * cost.query
-            affordable = is_single_tree(self.target) or cost.of_structure(pairs) <= allowance
-            if affordable and (choice := self._summed(strategy, cost)):
-                return choice
-        points = min(
-            MOST_POINTS, _SAMPLE_CELLS // max(len(strategy.grid.axes), 1), self.options.budget // pairs
-        )
+        if cost is not None and self._can_afford(cost, pairs) and (choice := self._summed(strategy, cost)):
+            return choice
+        afforded = self.options.budget // pairs
+        afforded = min(afforded, max(FEWEST_POINTS, int(afforded / self._effort)))
+        if afforded >= size:
+            return self._cheapest(strategy)
+        points = min(MOST_POINTS, _SAMPLE_CELLS // max(len(strategy.grid.axes), 1), afforded)
         if points < min(size, FEWEST_POINTS):
             raise InputError(self._over_budget(strategy))
         return self._cheapest(replace(strategy, grid=strategy.grid.sampled(points)))
+
+    @property
+    def _labels(self) -> float:
+        """Against how many records' labels each answer is set. A classifier's tallies need no label."""
+        return self.records / max(self.distinct_rows, 1) if isinstance(self.target.task, Regression) else 0
+
+    @property
+    def _effort(self) -> float:
+        """How many queries each one counts for. It is more than one where very many records share it."""
+        return max(1, self._labels / LABELS_PER_QUERY)
+
+    def _can_afford(self, cost: Cost, pairs: int) -> bool:
+        """Tell whether to sum exactly over a grid that the budget does not cover."""
+        share = _SHARE_OF_BUDGET
+        if is_single_tree(self.target):  # a sample of the grid would cost as much for each label
+            share = LABELS_PER_QUERY * _SHARE_OF_BUDGET if self._labels else math.inf
+        return cost.of_structure(pairs) <= share * self.options.budget * cost.query
 
     def _allows_shortcuts(self, strategy: Strategy) -> bool:
         return self.options.shortcuts and strategy.recompute is None
@@ -163,7 +178,9 @@ class StrategyChooser:
             return None
         pairs, is_single = self._pairs(strategy), is_single_tree(self.target)
         return self._attempt(
-            lambda: cost_of(strategy.traversal(self.target), strategy.grid, pairs, is_single=is_single)
+            lambda: cost_of(
+                strategy.traversal(self.target), strategy.grid, pairs, self._labels, is_single=is_single
+            )
         )
 
     def _summed(self, strategy: Strategy, cost: Cost) -> CostedStrategy | None:
@@ -182,7 +199,8 @@ class StrategyChooser:
         if seconds is None and strategy.hidden and not self.target.is_remote:
             seconds = seconds_per_query(strategy.tallier(self.target), self.probe)
         seconds = seconds or (_REMOTE_SECONDS if self.target.is_remote else 0)
-        return CostedStrategy(strategy, queries, queries * seconds, strategy.grid.size)
+        effort = self._effort if strategy.grid.size > 1 else 1
+        return CostedStrategy(strategy, queries, queries * seconds * effort, strategy.grid.size * effort)
 
     def _attempt(self, shortcut: Callable[[], Found]) -> Found | None:
         """Try a shortcut, and note why if it fails. It reads other libraries' internals, so it may."""
@@ -230,11 +248,11 @@ def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
     )
     has_blanks = any(_is_blank(values).any() for values in probe.columns.values())
     records, tallier = probe if has_blanks else probe.take(slice(count)), small.tallier(target)
-    fast, _ = tallier.tally(records)
-    own, _ = replace(small, method=Method.PLAIN).tallier(target).tally(records)
-    for ours, theirs in zip(vars(fast).values(), vars(own).values(), strict=True):
-        if not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE):
-            raise NoShortcut("a shortcut's answers differed from its own on a sample")
+    sigma = target.task.spread if isinstance(target.task, Regression) else None  # any would do
+    fast, _ = tallier.tally(records, sigma)
+    own, _ = replace(small, method=Method.PLAIN).tallier(target).tally(records, sigma)
+    if not fast.is_close(own):
+        raise NoShortcut("a shortcut's answers differed from its own on a sample")
     return tallier
 
 

@@ -14,12 +14,13 @@ from attrisk.errors import InputError, RunError, listing
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid, grid_of
 from attrisk.queries.log import Log
+from attrisk.queries.log_columns import log_columns
 from attrisk.queries.method_choice import CostedStrategy, Strategy, StrategyChooser, probe_records
 from attrisk.queries.recompute import Recompute
 from attrisk.queries.shortcuts.features import InputDomain
 from attrisk.spec.sections import QuerySpec
-from attrisk.targets.classes import Classes
 from attrisk.targets.target import Target
+from attrisk.targets.task import Task
 
 _UNIT_QUERIES = 1 << 21  # seconds of work for most models
 _REMOTE_UNIT_QUERIES = 1 << 14  # little to lose when an endpoint goes down
@@ -120,12 +121,12 @@ def plan_queries(
         _check_takes_missing(target, strategy, probe)
 
     candidates, records = len(secret.value_of) if hidden else 0, sum(table.sizes.values())
-    fan = max(candidates, 1)
-    span = _rows_within(_UNIT_TALLIES, fan * len(target.classes))
+    fan, width = max(candidates, 1), target.task.width
+    span = _rows_within(_UNIT_TALLIES, fan * width)
     spans = [part for split in splits_of(table) for part in split.cut(span)]
     distinct_rows = {part: len(part) for part in spans}
     if hidden and (unknown or records * fan > options.budget):
-        count = functools.partial(_count_distinct, target.matched, target.label, secret, known)
+        count = functools.partial(_count_distinct, target.task, target.label, secret, known)
         distinct_rows = dict(
             zip(spans, table.map(count, spans, [*known, *secret.columns, target.label]), strict=True)
         )
@@ -133,19 +134,26 @@ def plan_queries(
     choice = chooser.choose(strategy)
 
     name = _query_hash(target, table, choice.strategy, unknown, options)
-    log = Log(name, target.name, secret.name, unknown, candidates, len(target.classes), target.has_scores)
+    log = Log(
+        name,
+        target.name,
+        secret.name,
+        unknown,
+        candidates,
+        log_columns(target.task, choice.strategy.grid.size),
+    )
     unit_queries = _REMOTE_UNIT_QUERIES if target.is_remote else _UNIT_QUERIES
     logged = records * fan * (1 + choice.strategy.grid.size if choice.strategy.logs_each else 1)
     unit_rows = min(span, shard_rows, max(1, unit_queries // fan)) if log.has_answers else span
-    if choice.strategy.logs_each and logged * log.classes > _UNIT_SINGLES:
-        unit_rows = min(span, _rows_within(_UNIT_SINGLES, logged // records * log.classes))
+    if choice.strategy.logs_each and logged * width > _UNIT_SINGLES:
+        unit_rows = min(span, _rows_within(_UNIT_SINGLES, logged // records * width))
     return QueryPlan(
         log=log,
         strategy=choice.strategy,
         logical=min(records * fan * grid.size, _MOST_LOGICAL),
         physical=choice.physical,
-        seconds=choice.seconds + logged * log.classes * _WRITE_SECONDS,
-        disk_bytes=_disk_bytes(log, choice.strategy, records),
+        seconds=choice.seconds + logged * width * _WRITE_SECONDS,
+        disk_bytes=_disk_bytes(log, choice.strategy, records, target.task),
         notes=tuple(chooser.notes),
         shards=tuple(shard for part in spans for shard in part.cut(shard_rows)),
         unit_rows=unit_rows,
@@ -162,15 +170,15 @@ def splits_of(table: Table) -> list[Shard]:
     return [Shard(split, 0, size) for split, size in table.sizes.items()]
 
 
-def audited(records: Records, classes: Classes, label: str, secret: Secret) -> Records:
+def audited(records: Records, task: Task, label: str, secret: Secret) -> Records:
     """Keep the records that have both a label and a sensitive value."""
-    return records.take((classes.of_labels(records[label]) >= 0) & (secret.truth(records) >= 0))
+    return records.take((task.of_labels(records[label]) >= 0) & (secret.truth(records) >= 0))
 
 
 def _probe(target: Target, table: Table, secret: Secret, taken: Sequence[str]) -> Records:
     for shard in splits_of(table)[0].cut(BLOCK_ROWS):
         read = table.read("train", shard.start, shard.stop, [*taken, *secret.columns, target.label])
-        if len(records := audited(read, target.matched, target.label, secret).select(taken)):
+        if len(records := audited(read, target.task, target.label, secret).select([*taken, target.label])):
             each = max(
                 4, _PROBED_BLANKS // max(1, sum(table.columns[name].has_missing for name in target.inputs))
             )
@@ -197,10 +205,8 @@ def _check_takes_missing(target: Target, strategy: Strategy, probe: Records) -> 
         ) from None
 
 
-def _count_distinct(
-    classes: Classes, label: str, secret: Secret, known: Sequence[str], records: Records
-) -> int:
-    kept = audited(records, classes, label, secret).select(known)
+def _count_distinct(task: Task, label: str, secret: Secret, known: Sequence[str], records: Records) -> int:
+    kept = audited(records, task, label, secret).select(known)
     return len(deduplicate(kept.columns.values(), len(kept)))
 
 
@@ -239,13 +245,13 @@ def _parts(
     return {shard: count for shard, count in parts.items() if count > 1}
 
 
-def _disk_bytes(log: Log, strategy: Strategy, records: int) -> int:
+def _disk_bytes(log: Log, strategy: Strategy, records: int, task: Task) -> int:
     """Estimate a log's size from above. A model with few distinct answers compresses much further."""
-    scores = 8 if log.has_scores else 0
-    single = 2 + log.classes * (1 + 1.5 * scores)
+    scores = 8 if task.has_scores else 0
+    single = 2 + task.width * (1 + 1.5 * scores)
     if log.has_answers:
-        return int(records * (log.candidates * single + log.classes * scores * (2 if log.candidates else 1)))
-    tally = 2 + log.classes * (4 + 1.75 * scores)
+        return int(records * (log.candidates * single + task.width * scores * (2 if log.candidates else 1)))
+    tally = 2 + task.width * (4 + 1.75 * scores)
     return int(
         records * log.candidates * (tally + (single * strategy.grid.size if strategy.logs_each else 0))
     )

@@ -8,22 +8,20 @@ import numpy as np
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
 from attrisk.data.shard_runs import Run
 from attrisk.data.table import Table
+from attrisk.formats.tables import LogLayout
 from attrisk.locations import Location
 from attrisk.queries.enumeration import Tallier, deduplicate, query_padded
 from attrisk.queries.log import (
-    Columns,
     Log,
     LogFile,
     WorkUnit,
-    answer_columns,
     checksum_of,
     encode_log,
     gaps,
     key_columns,
     missing_parts,
-    record_columns,
-    tally_columns,
 )
+from attrisk.queries.log_columns import Columns
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited
 from attrisk.store.run_folder import Attempt, write_attempt
@@ -37,6 +35,8 @@ class LogUnit:
 
     log: Log
     unit: WorkUnit
+    sigma: float | None = None
+    """A regressor's error, against which its answers over a grid are tallied."""
 
     def __str__(self) -> str:
         shard = self.unit.shard
@@ -67,10 +67,12 @@ def pending_units(plan: QueryPlan, shard: Shard, done: list[WorkUnit]) -> list[W
     return missing_parts(done) + fresh
 
 
-def runs_for(plan: QueryPlan, units: Sequence[WorkUnit], table: Table, label: str) -> Iterator[Run[LogUnit]]:
+def runs_for(
+    plan: QueryPlan, units: Sequence[WorkUnit], table: Table, label: str, sigma: float | None
+) -> Iterator[Run[LogUnit]]:
     """Gather work units into the runs that workers are sent."""
     names = [*plan.strategy.known, *plan.strategy.secret.columns, label]
-    work = ((unit.shard, LogUnit(plan.log, unit)) for unit in units)
+    work = ((unit.shard, LogUnit(plan.log, unit, sigma)) for unit in units)
     return table.runs(work, names, plan.seconds / sum(table.sizes.values()))
 
 
@@ -78,25 +80,26 @@ class QueryWorker:
     """Holds a target, answers work units and writes each as an attempt."""
 
     def __init__(
-        self, target: Packed[Target], strategies: Mapping[str, Strategy], folder: Location, width: int
+        self, target: Packed[Target], strategies: Mapping[str, Strategy], folder: Location, layout: LogLayout
     ) -> None:
         self._target = target.open()
         self._strategies = strategies
         self._folder = folder
-        self._width = width
+        self._layout = layout
         self._last: tuple[str, Tallier] | None = None
 
     def answer(self, unit: LogUnit, records: Records) -> Answered:
         """Query the model about one unit of a shard's records, and write the answers as an attempt."""
         log, work_unit = unit.log, unit.unit
-        answer = self._in_full if log.has_answers else self._in_part
         target, strategy = self._target, self._strategies[log.hash]
-        records = audited(records, target.matched, target.label, strategy.secret)
+        records = audited(records, target.task, target.label, strategy.secret)
         if work_unit.parts > 1:  # equal records fall in one part, and so share their queries
             distinct = deduplicate(records.select(strategy.known).columns.values(), len(records))
             records = records.take(distinct.of % work_unit.parts == work_unit.part)
-        groups, asked = answer(log, records)
-        content = encode_log(log, work_unit.shard.split, groups, self._width)
+        groups, asked = (
+            self._in_full(log, records) if log.has_answers else self._in_part(log, records, unit.sigma)
+        )
+        content = encode_log(log, work_unit.shard.split, groups, self._layout)
         file = LogFile(log.location(self._folder), work_unit, checksum_of(log.hash, work_unit, content))
         return Answered(write_attempt(self._folder, file.location, content), file, asked)
 
@@ -112,7 +115,7 @@ class QueryWorker:
         if not len(records):
             return [columns], 0
         if not log.candidates:
-            return [columns | record_columns(query_padded(target, records), 0)], len(records)
+            return [columns | log.columns.of_real(query_padded(target, records))], len(records)
         each, asked = self._tallier(log).each(records)
         strategy = self._strategies[log.hash]
         # A recomputed column may be rounded otherwise than the real record's.
@@ -121,20 +124,20 @@ class QueryWorker:
         unlisted = np.flatnonzero(own < 0)
         if len(unlisted):
             real.put(unlisted, query_padded(target, records.take(unlisted)))
-        columns |= answer_columns(each, log.classes) | record_columns(real, log.candidates)
-        return [columns], asked + len(unlisted)
+        repeated = {name: np.repeat(one, log.candidates) for name, one in log.columns.of_real(real).items()}
+        return [columns | log.columns.of_answers(each) | repeated], asked + len(unlisted)
 
-    def _in_part(self, log: Log, records: Records) -> tuple[list[Columns], int]:
+    def _in_part(self, log: Log, records: Records, sigma: float | None) -> tuple[list[Columns], int]:
         keys, strategy = key_columns(records.rows, log.candidates), self._strategies[log.hash]
         if not len(records):
             return [keys], 0
         tallier = self._tallier(log)
         if not strategy.logs_each:
-            tallies, asked = tallier.tally(records)
-            return [keys | tally_columns(tallies)], asked
+            tallies, asked = tallier.tally(records, sigma)
+            return [keys | log.columns.of_tallies(tallies)], asked
         each, asked = tallier.each(records)
         singles = key_columns(records.rows, log.candidates, strategy.grid.size)
         return [
-            keys | tally_columns(tallier.sum_of(each)),
-            singles | answer_columns(each, log.classes),
+            keys | log.columns.of_tallies(tallier.sum_of(records, each, sigma)),
+            singles | log.columns.of_answers(each),
         ], asked

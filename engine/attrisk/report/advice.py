@@ -25,7 +25,9 @@ _LOOSER_FITS = {
     "CatBoost": "set `depth=3`, and stop early",
     "Neighbors": "set `n_neighbors={leaf}` and `weights='uniform'`",
     "MLP": "raise `alpha`, and set `early_stopping=True`",
-    "Logistic SVC": "lower `C`",
+    "Logistic SVC SVR": "lower `C`",
+    "Ridge Lasso ElasticNet Poisson Gamma Tweedie": "raise `alpha`",
+    "LinearRegression": "use `Ridge`, with a large `alpha`",
 }
 """By words in the model's type."""
 

@@ -138,11 +138,17 @@ def sweep_plot(finding: Finding) -> Markup:
 
 
 def comparison_plot(standings: Sequence[Standing]) -> Markup:
-    """Plot accuracy against exposure, for the models audited on one sensitive column."""
+    """Plot accuracy against exposure, for the models audited on one sensitive column.
+
+    If all are regressors, their errors take the accuracies' place, and fall towards the right.
+    """
+    by_error = all(standing.error is not None for standing in standings)
     with html.figure(_WIDTH, 3.1) as figure:
         axes: Any = figure.subplots()
         for index, standing in enumerate(standings):
             x, y = standing.accuracy, standing.exposure
+            if by_error and standing.error is not None:
+                x = Estimate(value=standing.error, low=standing.error, high=standing.error)
             if x and y:
                 style = {"marker": _MARKERS[index % len(_MARKERS)], "linestyle": ""}
                 label = f" {shortened(standing.model, 18)}"
@@ -150,7 +156,9 @@ def comparison_plot(standings: Sequence[Standing]) -> Markup:
         if not axes.has_data():
             return Markup()
         split = "holdout" if standings[0].accuracy_on == "holdout" else "training split"
-        axes.set(xlabel=f"accuracy on the {split}", ylabel="exposure (MCC)")
+        measure = "root mean squared error" if by_error else "accuracy"
+        axes.set(xlabel=f"{measure} on the {split}", ylabel="exposure (MCC)")
+        axes.xaxis.set_inverted(by_error)
         axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
         axes.grid()
         html.legend(figure)

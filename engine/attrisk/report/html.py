@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from attrisk import __version__, seeds
-from attrisk.report.text import printable, shortened
+from attrisk.report.text import amount, printable, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,6 +59,7 @@ def _templates() -> jinja2.Environment:
     environment.filters["thousands"] = "{:,}".format
     environment.filters["decimal"] = "{:.2f}".format
     environment.filters["percent"] = "{:.1%}".format
+    environment.filters["amount"] = amount
     environment.filters["shortened"] = shortened
     return environment
 

@@ -7,7 +7,7 @@ from attrisk.formats.summary import Finding, Membership, PolicyResult, Strongest
 from attrisk.report.advice import actions
 from attrisk.report.decision import checks_of, decide
 from attrisk.report.membership import membership_actions, stored_sentence
-from attrisk.report.text import count, plain_table, wrapped
+from attrisk.report.text import amount, count, plain_table, wrapped
 
 FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
 
@@ -110,9 +110,15 @@ def diff_text(comparison: RunComparison) -> str:
 
 
 def _accuracies(change: VerdictChange) -> str:
-    both = (change.accuracy_before, change.accuracy_after)
     where = "holdout" if change.accuracy_on == "holdout" else "training split"
-    return " to ".join("unknown" if one is None else f"{one:.1%}" for one in both) + f" on the {where}"
+    both = ((change.accuracy_before, change.error_before), (change.accuracy_after, change.error_after))
+    return f"{' to '.join(_accuracy(*one) for one in both)} on the {where}"
+
+
+def _accuracy(share: float | None, error: float | None) -> str:
+    if error is not None:
+        return f"error {amount(error)}"
+    return "unknown" if share is None else f"{share:.1%}"
 
 
 def _change_row(change: Change) -> list[str]:

@@ -35,6 +35,11 @@ def count(number: int) -> str:
     return f"{number:,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
 
 
+def amount(number: float) -> str:
+    """Format a number in a label's units, to three significant digits."""
+    return f"{float(f'{number:.3g}'):,.10g}"
+
+
 def quoted(names: Iterable[str]) -> str:
     """List users' names in a sentence, such as “a”, “b” and “c”."""
     *first, last = (f"“{name}”" for name in names)

@@ -1,6 +1,6 @@
 """Test whether a model is certain about a few of its training records, which no overall figure shows.
 
-A record's lift is the probability of its label with its true value, less the mean with the other values. A
+A record's lift is the likelihood of its label with its true value, less the mean with the other values. A
 model that has memorised somebody gives them a high lift, so training records crowd the top of the ranking.
 """
 
@@ -23,10 +23,9 @@ _TOP_SHARES = (0.5, 0.25, 0.1, 0.01, 0.001, 0.0001, 0.00001)
 
 def lifts_of(records: KnownRecords, truth: Ints) -> Floats:
     """Compute each record's lift. Its real answer stands for its true value, which may be no candidate."""
-    assert records.observed is not None
     is_other = records.value_of != truth[:, None]
-    others = sum_last(records.at_label(records.answers.scores) * is_other) / sum_last(is_other)
-    return np.asarray(records.observed[np.arange(len(records)), records.labels] - others)
+    others = sum_last(records.fit.likelihood * is_other) / sum_last(is_other)
+    return np.asarray(records.real_fit.likelihood[:, 0] - others)
 
 
 def lift_histogram(

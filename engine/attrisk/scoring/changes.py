@@ -28,6 +28,7 @@ _OTHER_METHOD = (
 class _Ruled(NamedTuple):
     verdict: AnyVerdict
     accuracy: Mapping[str, float]
+    error: Mapping[str, float]
 
 
 def tracked_findings(summary: Summary, method: int = METHOD) -> tuple[TrackedFinding, ...]:
@@ -94,15 +95,19 @@ def compare(before: Summary, after: Summary, inputs: Sequence[str] = ()) -> RunC
 
 def _verdicts(summary: Summary) -> dict[tuple[str, str | None], _Ruled]:
     ruled: dict[tuple[str, str | None], _Ruled] = {
-        (one.model, one.sensitive): _Ruled(one.verdict, one.target_accuracy) for one in summary.findings
+        (one.model, one.sensitive): _Ruled(one.verdict, one.target_accuracy, one.target_error)
+        for one in summary.findings
     }
-    return ruled | {(one.model, None): _Ruled(one.verdict, one.accuracy) for one in summary.membership}
+    return ruled | {
+        (one.model, None): _Ruled(one.verdict, {} if one.error else one.accuracy, one.error)
+        for one in summary.membership
+    }
 
 
 def _verdict_change(
     model: str, sensitive: str | None, before: _Ruled | None, after: _Ruled | None
 ) -> VerdictChange:
-    has_holdouts = all("holdout" in one.accuracy for one in (before, after) if one)
+    has_holdouts = all("holdout" in (one.accuracy or one.error) for one in (before, after) if one)
     split: Literal["train", "holdout"] = "holdout" if has_holdouts else "train"
     return VerdictChange(
         model=model,
@@ -112,6 +117,8 @@ def _verdict_change(
         accuracy_before=before.accuracy.get(split) if before else None,
         accuracy_after=after.accuracy.get(split) if after else None,
         accuracy_on=split,
+        error_before=before.error.get(split) if before else None,
+        error_after=after.error.get(split) if after else None,
     )
 
 

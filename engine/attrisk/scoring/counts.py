@@ -111,6 +111,8 @@ class Breakdown:
     """Records whose label the target predicts."""
     case_one: Floats | None
     case_one_right: Floats | None
+    squared_error: Floats | None
+    """A regressor's, summed. It has no `right`."""
 
     @staticmethod
     def of(
@@ -138,16 +140,40 @@ class Breakdown:
             None if outcomes.right is None else where(outcomes.right),
             None if one is None else where(one >= 0),
             None if one is None else where(one == outcomes.truth),
+            _summed_errors(outcomes, codebook, codes, groups),
         )
 
     @property
     def sizes(self) -> Floats:
         return np.asarray(self.population.sum(axis=(1, 2)))
 
+    @property
+    def accuracy(self) -> Floats:
+        """A classifier's in each group; NaN where it is not known."""
+        return self._mean(self.right)
+
+    @property
+    def error(self) -> Floats:
+        """A regressor's root mean squared error; NaN in a small group, whose labels it would give away."""
+        return np.where(self.sizes >= limits.SMALLEST_GROUP, np.sqrt(self._mean(self.squared_error)), np.nan)
+
+    def _mean(self, sums: Floats | None) -> Floats:
+        sizes = np.where(self.sizes > 0, self.sizes, np.nan)
+        return np.full(len(sizes), np.nan) if sums is None else sums / sizes
+
     def pooled_labels(self) -> "Breakdown":
         """Pool a breakdown by label into one group of everybody."""
         pooled: Breakdown = map_arrays([self], lambda counts: counts[0].sum(axis=0, keepdims=True))
         return replace(pooled, population=self.population.swapaxes(0, 1))
+
+
+def _summed_errors(outcomes: Outcomes, codebook: Codebook, codes: Ints, groups: int) -> Floats | None:
+    """Sum the squared errors in each group. They are rounded to a power of two, to add up in any order."""
+    if outcomes.squared_errors is None:
+        return None
+    step = 2.0 ** (np.floor(2 * np.log2(codebook.label_spread)) - 22)
+    weighted = outcomes.squared_errors * (1 if outcomes.weights is None else outcomes.weights)
+    return count_cells(codes, np.round(weighted / step) * step, groups)
 
 
 @dataclass(frozen=True)

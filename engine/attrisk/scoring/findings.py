@@ -56,6 +56,7 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
         value if size >= limits.SMALLEST_GROUP else _RARE
         for value, size in zip(codebook.values, sizes, strict=True)
     )
+    shown = {split: one.overall for split, one in full.counts.items() if one.n >= limits.SMALLEST_GROUP}
     return Finding(
         model=full.model,
         sensitive=full.sensitive,
@@ -74,11 +75,8 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
         positive=None if codebook.positive is None else values[codebook.positive],
         records={split: counts.records for split, counts in full.counts.items()},
         left_out={split: full.left_out.get(split, 0) for split in full.counts},
-        target_accuracy={
-            split: counts.overall.right[0] / counts.overall.sizes[0]
-            for split, counts in full.counts.items()
-            if counts.overall.right is not None and counts.n >= limits.SMALLEST_GROUP
-        },
+        target_accuracy={split: one.accuracy[0] for split, one in shown.items() if one.right is not None},
+        target_error={split: one.error[0] for split, one in shown.items() if one.squared_error is not None},
         shifted=(*fit.shifted, *fit.mixes),
         giveaways=full.giveaways,
         twins=full.twins,

@@ -52,6 +52,8 @@ def assess_membership(
         by_person=len(people.is_member) < len(is_member),
         accuracy={"train": is_right[is_member].mean(), "holdout": is_right[~is_member].mean()},
         references=_references(circumstances, evidence),
+        tolerance=evidence.errors.tolerance if evidence.errors else None,
+        error=dict(evidence.errors.by_split) if evidence.errors else {},
     )
     members_scores = scores[best][people.of_record[is_member]]
     risks = rank_members(evidence.rows[is_member], members_scores, scores[best][~people.is_member])

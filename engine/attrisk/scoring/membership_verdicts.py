@@ -166,7 +166,8 @@ def _accuracies(membership: Membership, split: str) -> str:
     assert membership.references is not None
     own, theirs = membership.accuracy[split], membership.references.accuracy[split]
     records = "training records" if split == "train" else "holdout"
-    return f"On the {records} the model is {own:.0%} right and the reference models {theirs:.0%}"
+    right = "right" if membership.tolerance is None else f"right to within {membership.tolerance:.3g}"
+    return f"On the {records} the model is {own:.0%} {right} and the reference models {theirs:.0%}"
 
 
 def _notes(

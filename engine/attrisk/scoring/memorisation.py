@@ -29,13 +29,14 @@ Where the learners fit only noise, that doubles the variance."""
 
 
 def likeliest_values(records: KnownRecords, seed: int, split: str, rows: Ints) -> Guesses | None:
-    """Guess the value with which the model finds each label likeliest; None with only two classes.
+    """Guess the value with which the model finds each label likeliest; None where csmia guesses that too.
 
-    With more, a rare label is seldom the predicted one, so the attacks that go by that miss its probability.
+    With more than two classes, a rare label is seldom the predicted one, so the attacks that go by that miss
+    its probability.
     """
-    if records.n_classes == 2 or records.answers.probability is None:
+    if records.n_classes == 2 or records.amounts is not None or not records.fit.has_scores:
         return None
-    return choose_guesses(records.by_value(records.at_label(records.answers.probability)), seed, split, rows)
+    return choose_guesses(records.by_value(records.fit.likelihood), seed, split, rows)
 
 
 def memorisation(attack: str, train: Counts, holdout: Counts | None) -> ConfidenceInterval | None:

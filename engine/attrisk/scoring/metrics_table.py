@@ -8,7 +8,7 @@ import pandas as pd
 
 from attrisk.arrays import Array, Floats
 from attrisk.formats.tables import METRICS_COLUMNS
-from attrisk.scoring.counts import Breakdown, Counts, groupings_of
+from attrisk.scoring.counts import Breakdown, groupings_of
 from attrisk.scoring.finding_inputs import Evidence
 from attrisk.scoring.intervals import mcc_interval
 from attrisk.scoring.metrics import rates
@@ -33,7 +33,7 @@ def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[MetricR
     for split, counts in scenario.counts.items():
         if not counts.attacks:
             continue
-        group_by, group, breakdowns, right = [""], [""], [counts.overall], [_right(full.counts[split], None)]
+        group_by, group, breakdowns, answered = [""], [""], [counts.overall], [full.counts[split].overall]
         for grouping in groupings_of(scenario.codebook):
             if (breakdown := counts.by.get(grouping.name)) is not None:
                 group_by += [grouping.name] * len(grouping)
@@ -41,7 +41,7 @@ def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[MetricR
                 breakdowns.append(breakdown)
                 # The cases differ between scenarios; every other group holds the same records in each.
                 source = counts if grouping.kind == "case" else full.counts[split]
-                right.append(_right(source, grouping.name))
+                answered.append(source.by[grouping.name])
         sizes = np.concatenate([breakdown.sizes for breakdown in breakdowns])
         kept = np.flatnonzero(sizes)
         case_one_right = np.concatenate([_or_nan(part.case_one_right, part) for part in breakdowns])
@@ -49,7 +49,8 @@ def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[MetricR
             "group_by": np.array(group_by, object)[kept],
             "group": np.array(group, object)[kept],
             "n": np.ceil(sizes[kept].round(1)).clip(1).astype(np.int64),
-            "target_accuracy": np.concatenate(right)[kept] / sizes[kept],
+            "target_accuracy": np.concatenate([part.accuracy for part in answered])[kept],
+            "target_error": np.concatenate([part.error for part in answered])[kept],
             "case_1_right": case_one_right[kept],
             "exact": np.full(len(kept), scenario.exact),
         }
@@ -78,11 +79,6 @@ def _metrics(tables: Floats, positive: int | None) -> dict[str, Array]:
     for name, rate in vars(rates(tables, positive)).items():
         columns |= {name: rate.value, f"{name}_low": rate.low, f"{name}_high": rate.high}
     return columns
-
-
-def _right(counts: Counts, grouping: str | None) -> Array:
-    breakdown = counts.overall if grouping is None else counts.by[grouping]
-    return _or_nan(breakdown.right, breakdown)
 
 
 def _or_nan(counts: Floats | None, breakdown: Breakdown) -> Array:

@@ -20,10 +20,13 @@ class Codebook:
     """The value that precision and recall refer to, when there are two."""
     label: str
     classes: tuple[str, ...]
+    """For a regressor, the fifths of its label."""
     groupings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Each subgroup column's groups."""
     intersections: tuple[tuple[str, str], ...] = ()
     """Pairs of `groupings` to cross. Each becomes a grouping named `a+b`."""
+    label_spread: float = 1.0
+    """For a regressor, about how far its labels lie apart."""
 
     def describe_label(self, index: int) -> str:
         return f"{self.label} = {self.classes[index]}"
@@ -42,7 +45,7 @@ class Outcomes(PerRecord):
     groups: Mapping[str, Ints] = field(default_factory=dict)
     """Each record's group in each of the codebook's groupings."""
     right: Bools | None = None
-    """Whether the target predicts the record's label. None where that was not logged."""
+    """Whether a classifier predicts the record's label. None where that was not logged."""
     cases: Ints | None = None
     """1, 2 or 3. None when the model does not take the sensitive column."""
     case_one_values: Ints | None = None
@@ -55,6 +58,8 @@ class Outcomes(PerRecord):
     """The part of a person that each record counts for."""
     likeliest: Guesses | None = None
     """The value with which the model finds the label likeliest, where no attack guesses that already."""
+    squared_errors: Floats | None = None
+    """A regressor's, in place of `right`."""
 
     def __len__(self) -> int:
         return len(self.rows)

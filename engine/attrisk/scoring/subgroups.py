@@ -56,10 +56,10 @@ def who_is_exposed(evidence: Evidence, full: Counts, attacks: Sequence[str], bar
     small: list[dict[str, ConfidenceInterval | None]] = []
     for grouping, breakdown in breakdowns:
         sizes, is_case = breakdown.sizes, grouping.kind == "case"
-        right = breakdown.right if is_case else full.by[grouping.name].right
+        answered = breakdown if is_case else full.by[grouping.name]
         for index in np.flatnonzero(_is_shown(sizes)).tolist():
             family = len(grouping) if is_case else compared
-            groups.append(describe_group(evidence, grouping, breakdown, index, attacks, family, right))
+            groups.append(describe_group(evidence, grouping, breakdown, index, attacks, family, answered))
         hidden = np.flatnonzero((sizes > 0) & ~_is_shown(sizes))
         if grouping.kind == "subgroup" and len(hidden):
             small_groups[grouping.columns[0]] = len(hidden)
@@ -102,9 +102,12 @@ def describe_group(
     index: int,
     attacks: Sequence[str],
     compared: int,
-    right: Floats | None,
+    answered: Breakdown,
 ) -> Group:
-    """Score one group, with intervals that hold together over the attacks and the `compared` groups."""
+    """Score one group, with intervals that hold together over the attacks and the `compared` groups.
+
+    `answered` has the same groups, with the model's answers on the real records.
+    """
     population = breakdown.population[index]
     n = population.sum()
     family = compared * len(attacks)
@@ -133,7 +136,8 @@ def describe_group(
         label_rule=estimate(rule, compared),
         excess=excess,
         disparity=disparity,
-        target_accuracy=None if right is None else right[index] / n,
+        target_accuracy=None if answered.right is None else answered.accuracy[index],
+        target_error=None if answered.squared_error is None else answered.error[index],
         case_1=shown_case_one(breakdown, index)[0],
         case_1_right=shown_case_one(breakdown, index)[1],
     )
@@ -184,7 +188,7 @@ def exposed_slices(evidence: Evidence, attacks: Sequence[str], margin: float, se
         codes = np.where(searching, 2, ~one.holds(columns)).astype(np.intp)
         breakdown = Breakdown.of(sample, evidence.codebook, codes, 3)
         if breakdown.sizes[0] >= limits.SMALLEST_GROUP:
-            group = describe_group(evidence, grouping, breakdown, 0, attacks, len(found), breakdown.right)
+            group = describe_group(evidence, grouping, breakdown, 0, attacks, len(found), breakdown)
             if group.exposure is not None and group.exposure.low > margin:
                 confirmed.append(group)
     return confirmed

@@ -1,6 +1,7 @@
 """Gather a run's findings into its summary, with the figures that span several findings."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -124,7 +125,10 @@ def compare_models(findings: Sequence[Finding]) -> tuple[Standing, ...]:
             sensitive=finding.sensitive,
             verdict=finding.verdict,
             accuracy=_accuracy(finding),
-            accuracy_on="holdout" if "holdout" in finding.target_accuracy else "train",
+            accuracy_on="holdout"
+            if "holdout" in (finding.target_accuracy or finding.target_error)
+            else "train",
+            error=finding.target_error.get("holdout", finding.target_error.get("train")),
             exposure=finding.exposure,
             memorisation=finding.memorisation,
             beaten_by=tuple(other.model for other in findings if _beats(other, finding)),
@@ -148,9 +152,12 @@ def _beats(one: Finding, other: Finding) -> bool:
     """
     if one.sensitive != other.sensitive or one.exposure is None or other.exposure is None:
         return False
-    if not all("holdout" in finding.target_accuracy for finding in (one, other)):
-        return False
-    as_accurate = one.target_accuracy["holdout"] >= other.target_accuracy["holdout"]
+    if all("holdout" in finding.target_accuracy for finding in (one, other)):
+        as_accurate = one.target_accuracy["holdout"] >= other.target_accuracy["holdout"]
+    else:
+        as_accurate = one.target_error.get("holdout", math.inf) <= other.target_error.get(
+            "holdout", -math.inf
+        )
     return as_accurate and one.exposure.abs_bound < other.exposure.low
 
 

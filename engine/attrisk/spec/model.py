@@ -156,7 +156,9 @@ class ModelSpec(EndpointOptions):
     url: Url | None = None
     """An endpoint that serves the model."""
     function: FunctionName | None = None
-    """`module:function`. It takes a DataFrame, and returns probabilities or labels."""
+    """`module:function`. It takes a DataFrame, and returns probabilities, labels or a regressor's numbers."""
+    task: Literal["classification", "regression"] | None = None
+    """Needed only when a function's or an endpoint's answers could be either classes or amounts."""
     inputs: Distinct | None = None
     """The table's columns that the model takes, in its order. Needed only when it cannot name them."""
     classes: Annotated[Distinct, Field(min_length=2, max_length=limits.CLASSES)] | None = None

@@ -19,6 +19,9 @@ Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "categ
 
 FEW_RECORDS = 5
 
+SEVERAL_OUTPUTS = "It predicts several outputs at once. Audit one, through a function that returns it alone."
+NOT_AUDITED = "Only classifiers and regressors can be audited."
+
 PLAIN_TYPES = (str, bytes, int, float, type(None), np.generic, type)
 
 
@@ -82,10 +85,14 @@ class Adapter(ABC):
     """None when the model does not say what it takes."""
     classes: tuple[Any, ...] | None = None
     """The classes in the model's own spelling and order; None when it does not name them."""
+    is_regressor: bool = False
+    """It says that it is one. Its numbers, in the label's own units, are then its raw labels."""
+    may_be_regressor: bool = False
+    """Its objective fits a rate between 0 and 1 as well as its two `classes`, so the label decides."""
     has_scores: bool | None = None
     """None when only an answer can tell."""
     native: Any | None = None
-    """An estimator or booster whose probabilities are the answers, and whose label is the likeliest class."""
+    """An estimator or booster that gives the answers: numbers, or probabilities of which the highest wins."""
     is_remote: bool = False
     query_count: QueryCount | None = None
     is_sealed: bool = False
@@ -104,6 +111,10 @@ class Adapter(ABC):
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         """Describe the inputs. Some models can tell more once they see the columns that feed them."""
         return self.features
+
+    def from_native(self, output: Floats) -> Floats:
+        """Undo any transformation of the label in the (record, column) output of `native`."""
+        return output
 
     def choose_trees(self, trees: str | None) -> list[str]:
         """Apply the spec's `trees` to an early-stopped booster, and return what the user should be told."""

@@ -1,4 +1,4 @@
-"""A model's answers, and how its raw outputs are read as labels and probabilities."""
+"""A model's answers, and how its raw outputs are read as labels, probabilities or numbers."""
 
 import re
 from collections.abc import Iterator, Mapping, ValuesView
@@ -22,38 +22,58 @@ _NUMERIC_OBJECTS = ("floating", "integer", "mixed-integer-float")
 
 @dataclass(frozen=True)
 class RawAnswers:
-    """A model's output as it came: labels, probabilities or both. The target checks it."""
+    """A model's output as it came: labels, probabilities or both. The target's task checks it."""
 
     labels: Array | None = None
-    """One for each record, in the model's own spelling. Without them the likeliest class is the label."""
+    """One for each record, in the model's own spelling. Without them the likeliest class is the label.
+
+    A regressor's numbers are its labels."""
     probabilities: Array | None = None
     """Of (record, class), or only the second class's when there are two."""
     classes: tuple[Any, ...] | None = None
     """The probability columns' names, if they came with the answers."""
 
+    @property
+    def numbers(self) -> Floats | None:
+        """The output as one number for each record, if that is all of it.
+
+        A function's or an endpoint's fractions are taken for probabilities until the task is known.
+        """
+        only, *others = (np.asarray(one) for one in (self.labels, self.probabilities) if one is not None)
+        is_column = not others and only.shape[1:] in ((), (1,)) and only.dtype.kind in "iuf"
+        return only.ravel().astype(np.float64, copy=False) if is_column else None
+
 
 @dataclass(frozen=True)
 class Answers(PerRecord):
-    """What a target says about some records."""
+    """What a target says about some records: `ClassAnswers` or `NumericAnswers`, as its task has it."""
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def put(self, where: slice | Ints, answers: "Answers") -> None:
+        """Overwrite some records' answers."""
+        for name, own in vars(self).items():
+            if own is not None:
+                own[where] = getattr(answers, name)
+
+
+@dataclass(frozen=True)
+class ClassAnswers(Answers):
+    """A classifier's answers."""
 
     labels: Ints
     """Each predicted label, as an index into the target's classes."""
     probabilities: Floats | None
     """Float64, of (record, class); None when the model gives only labels."""
 
-    def scores(self, classes: int) -> Floats:
-        """Give the probabilities, or for a model that has none, 1 for its label and 0 for the others."""
-        return np.eye(classes)[self.labels] if self.probabilities is None else self.probabilities
 
-    def put(self, where: slice | Ints, answers: "Answers") -> None:
-        self.labels[where] = answers.labels
-        if self.probabilities is not None:
-            self.probabilities[where] = answers.probabilities
+@dataclass(frozen=True)
+class NumericAnswers(Answers):
+    """A regressor's answers."""
 
-    @staticmethod
-    def empty(count: int, classes: int, *, has_scores: bool) -> "Answers":
-        """Make room for so many answers."""
-        return Answers(np.empty(count, np.int64), np.empty((count, classes)) if has_scores else None)
+    values: Floats
+    """Float64, in the label's units."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +133,8 @@ def interpret(outputs: Mapping[Any, Output], *, is_remote: bool) -> RawAnswers |
 def read_output(output: Any) -> RawAnswers:
     """Interpret what a Python model returns.
 
-    That may be labels, a table of probabilities, the second class's probability, a pair of labels and
-    probabilities, or named columns of these.
+    That may be labels, numbers, a table of probabilities, the second class's probability, a pair of labels
+    and probabilities, or named columns of these.
     """
     if isinstance(output, tuple) and len(output) == 2 and np.ndim(output[0]) > 0:
         scores = read_output(output[1])
@@ -131,7 +151,7 @@ def read_output(output: Any) -> RawAnswers:
     except (TypeError, ValueError):
         raw = None
     if raw is None:
-        raise ModelError("Its answer is neither labels nor a table of probabilities.")
+        raise ModelError("Its answer is neither labels, numbers nor a table of probabilities.")
     return raw
 
 
@@ -177,7 +197,7 @@ def probability_table(given: Array, rows: int) -> Floats:
     if low < -1e-6 or high > 1 + 1e-6:
         raise ModelError(
             "Its scores lie outside 0 to 1, so they are not probabilities.\n"
-            "Only classifiers can be audited, not regressors. If these are logits, apply softmax to them."
+            "If these are logits, apply softmax to them. If it is a regressor, give it `task: regression`."
         )
     sums = table @ np.ones(table.shape[1])
     if sums.min() < 1 - _SUM_TOLERANCE or sums.max() > 1 + _SUM_TOLERANCE:

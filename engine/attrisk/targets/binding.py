@@ -1,4 +1,4 @@
-"""Bind a loaded model to a table: match its inputs and classes, and find the readings that it learnt."""
+"""Bind a loaded model to a table: match its inputs and its task, and find the readings that it learnt."""
 
 import hashlib
 from collections import Counter
@@ -20,7 +20,6 @@ from attrisk.spec.sections import ReadOptions
 from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.blank_trials import check_filler, with_zeros_as_missing
-from attrisk.targets.classes import match_classes
 from attrisk.targets.diagnostics import Diagnostics, RereadError, naming_model
 from attrisk.targets.experiments import Experiments
 from attrisk.targets.input_conversion import Reading, converter_for, spells_numbers
@@ -29,6 +28,7 @@ from attrisk.targets.reading_trials import ReadingTrials, needs_filler
 from attrisk.targets.readings import accepted_readings, first_reading, is_open
 from attrisk.targets.saved_answers import SavedAnswers
 from attrisk.targets.target import Target
+from attrisk.targets.task import match_task
 from attrisk.targets.vocabulary import as_number
 
 _FIRST_PROBE = 256
@@ -70,16 +70,16 @@ def bind(
         readings, raw = _starting_readings(
             adapter, table, columns, features, probe.take(slice(_FIRST_PROBE)), label
         )
-        classes = match_classes(table, label, adapter.classes, model.spec.classes, raw)
+        task = match_task(model, table, label, pool[label], probe[label][:_FIRST_PROBE], raw)
         target = Target(
-            model, tuple(map(converter_for, columns, features, readings)), classes, label, saved or None
+            model, tuple(map(converter_for, columns, features, readings)), task, label, saved or None
         )
         target = _best_fed(Experiments(target, pool), readings, options or ReadOptions())
         is_pinned = model.digest is not None and not adapter.is_sealed
         behaviour = None if is_pinned else _digest_of_answers(target, probe)
     lists = [list(map(str, feature.categories or ())) for feature in features]
     target.digest = seeds.digest(
-        model.digest, behaviour, list(inputs), target.classes, lists, model.spec.trees
+        model.digest, behaviour, list(inputs), target.task.names, lists, model.spec.trees
     )
     return target
 
@@ -92,7 +92,7 @@ def _starting_readings(
     probe: Records,
     label: str,
 ) -> tuple[list[Reading], RawAnswers | None]:
-    """Find readings on which the model answers, and its answers if only those can tell its classes."""
+    """Find readings on which the model answers, and its answers if only those can tell its task."""
     is_declared = bool(adapter.has_scores) and adapter.classes is not None
     opened = [column for column, feature in zip(columns, features, strict=True) if is_open(feature)]
     if is_declared and not opened:
@@ -200,7 +200,7 @@ def _digest_of_answers(target: Target, records: Records) -> str:
     """Hash a model's answers, so that a resumed run notices new weights behind the same name."""
 
     def answer(asked: Records) -> str:
-        scores = target.query(asked).scores(len(target.classes))
+        scores = target.task.scores(target.query(asked))
         return hashlib.sha256(scores.round(6).tobytes()).hexdigest()
 
     first_probe = records.take(slice(_FIRST_PROBE))

@@ -10,7 +10,7 @@ from attrisk.data.sampling import shuffled_sample
 from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.experiments import MATERIAL, Experiments
 from attrisk.targets.input_conversion import Reading, converter_for
-from attrisk.targets.preflight.accuracy import CLEAR_LEAD
+from attrisk.targets.preflight.sample_fit import CLEAR_LEAD
 
 FILLER_ADVICE = 'Name what filled its blanks in training: `data.replace: {COLUMN: {"": FILLER}}`.'
 

@@ -1,4 +1,4 @@
-"""Match a model's classes with the table's labels."""
+"""A classifier's task: its classes, matched with the table's labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from attrisk.arrays import Array, Floats, Ints
 from attrisk.data.column import Column
 from attrisk.data.table import Table
 from attrisk.errors import InputError, listing
-from attrisk.targets.answers import Answers, RawAnswers, probability_table
+from attrisk.targets.answers import Answers, ClassAnswers, RawAnswers, probability_table
 from attrisk.targets.diagnostics import ModelError, RereadError
 from attrisk.targets.vocabulary import MISSING_WORDS, Vocabulary, as_number, folded, text_of
 
@@ -28,26 +28,58 @@ class Classes:
     class_of_value: Ints
     has_scores: bool
 
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
     def of_labels(self, values: Array) -> Ints:
         """Find the class of each value of the label column; -1 for a missing one."""
         found = np.minimum(np.searchsorted(self.label_values, values), len(self.label_values) - 1)
         return np.where(self.label_values[found] == values, self.class_of_value[found], -1)
 
-    def answers(self, raw: RawAnswers, rows: int) -> Answers:
+    def numbers(self, values: Array) -> None:
+        """Give nothing, since a class is no amount."""
+
+    def as_trained(self, values: Array) -> Array:
+        """Spell the label column's values as the model does."""
+        return np.asarray(np.asarray(self.own)[self.of_labels(values)])
+
+    def true_scores(self, values: Array) -> Floats:
+        """Give the scores of a model that is sure of each true label."""
+        return np.asarray(np.eye(self.width)[self.of_labels(values)])
+
+    def scores(self, answers: Answers) -> Floats:
+        """Give the probabilities, or for a model that has none, 1 for its label and 0 for the others."""
+        assert isinstance(answers, ClassAnswers)
+        return np.eye(self.width)[answers.labels] if answers.probabilities is None else answers.probabilities
+
+    def empty(self, count: int) -> ClassAnswers:
+        """Make room for so many answers."""
+        return ClassAnswers(
+            np.empty(count, np.int64), np.empty((count, self.width)) if self.has_scores else None
+        )
+
+    def of_table(self, probabilities: Floats) -> ClassAnswers:
+        """Take an estimator's (record, class) output for the answers, unchecked."""
+        return ClassAnswers(probabilities.argmax(axis=1), probabilities)
+
+    def answers(self, raw: RawAnswers, rows: int) -> ClassAnswers:
         """Check the model's raw answers to so many `rows`, and express them in these classes."""
         labels, scores = raw.labels, raw.probabilities
         if not self.has_scores:
             if labels is None:
                 raise ModelError(
-                    "It gave labels at first and now gives scores. Return a column for each class."
+                    "It gave labels at first and now gives fractions. Return a column for each class, or "
+                    "if it is "
+                    "a regressor, give it `task: regression`."
                 )
-            return Answers(self._places(labels, rows), None)
+            return ClassAnswers(self._places(labels, rows), None)
         if scores is None:
             # The second class's probability looks like a label in a batch where it is always 0 or 1.
             labels, scores = None, labels
         assert scores is not None
         table = self._in_order(probability_table(scores, rows), raw.classes)
-        return Answers(_likeliest(table) if labels is None else self._places(labels, rows), table)
+        return ClassAnswers(_likeliest(table) if labels is None else self._places(labels, rows), table)
 
     def _in_order(self, table: Floats, named: tuple[Any, ...] | None) -> Floats:
         if table.shape[1] != len(self.own):
@@ -117,7 +149,7 @@ def _labels(table: Table, label: str) -> tuple[Array, tuple[str, ...]]:
     if not 1 <= len(values) <= limits.CLASSES:
         raise InputError(
             f"The label {label!r} has {len(values):,} values; the limit is {limits.CLASSES:,} classes.\n"
-            "Is data.label the column that the model predicts? Regressors cannot be audited."
+            "Is data.label the column that the model predicts?"
         )
     return values, tuple(column.text(value) for value in values)
 
@@ -177,6 +209,8 @@ def _unmatched_labels(
 
 def _unmatched_answers(strange: Sequence[Any], names: Sequence[str]) -> str:
     fix = "List the labels that its classes stand for, in order, under `classes`."
+    if None not in map(as_number, names):
+        fix += " If it is a regressor, give it `task: regression`."
     if len(strange) > len(names):  # these are no classes, and may be made from records' values
-        return f"It gave {len(strange)} different answers for {len(names)} labels. Is it a regressor?\n{fix}"
+        return f"It gave {len(strange)} different answers for {len(names)} labels.\n{fix}"
     return f"It answers {listing(strange)}, but the labels are {listing(names)}.\n{fix}"

@@ -13,7 +13,7 @@ from attrisk.data.sampling import shuffled_sample
 from attrisk.errors import AttriskError
 from attrisk.targets.answers import Answers
 from attrisk.targets.converter import InputConverter
-from attrisk.targets.preflight.accuracy import brier_scores, lead_of
+from attrisk.targets.preflight.sample_fit import lead_of, squared_errors
 from attrisk.targets.target import Target
 
 MATERIAL = 0.01
@@ -61,23 +61,24 @@ class Experiments:
 
     def change(self, first: Answers, second: Answers) -> Floats:
         """Measure how far each record's answer has moved."""
-        classes = len(self.target.classes)
-        change = np.abs(first.scores(classes) - second.scores(classes)).max(axis=1)
+        task = self.target.task
+        change = np.abs(task.scores(first) - task.scores(second)).max(axis=1)
         return np.where(change > 1e-7, change, 0)
 
     def lead(self, records: Records, answers: Answers, rival: Answers) -> float:
         """Measure by how many standard errors some answers beat a rival's. Saved answers leave no doubt."""
         if self.target.saved:
             own, other = (
-                np.abs(self.target.saved.gaps(records, one, self.target.matched)).sum()
+                np.abs(self.target.saved.gaps(records, one, self.target.task)).sum()
                 for one in (answers, rival)
             )
             if own != other:
                 return np.inf if own < other else -np.inf
             if self.target.saved.has_answer(records).all() and not own:
                 return -np.inf
-        truth, classes = self.target.true_labels(records), len(self.target.classes)
-        return lead_of(*(brier_scores(one.scores(classes), truth) for one in (answers, rival)))
+        task = self.target.task
+        truth = task.true_scores(records[self.target.label])
+        return lead_of(*(squared_errors(task.scores(one), truth) for one in (answers, rival)))
 
     def ignored(self, places: Sequence[int], size: int = 0) -> set[int]:
         """Find the columns whose values change no answer. A column in the wrong type is one of those."""
@@ -94,7 +95,7 @@ class Experiments:
                 for place, name in zip(some, names, strict=True)
             ]
             if (answers := self.ask(Records.concat([base, *changed]))) is not None:
-                first, *others = np.split(answers.scores(len(self.target.classes)), len(some) + 1)
+                first, *others = np.split(self.target.task.scores(answers), len(some) + 1)
                 ignored |= {
                     place for place, one in zip(some, others, strict=True) if np.allclose(first, one, 0, 1e-7)
                 }

@@ -25,7 +25,7 @@ from attrisk.targets.input_conversion import (
     converter_for,
     spells_dates,
 )
-from attrisk.targets.preflight.accuracy import CLEAR_LEAD
+from attrisk.targets.preflight.sample_fit import CLEAR_LEAD
 from attrisk.targets.readings import first_reading, is_open, other_types
 from attrisk.targets.vocabulary import FILLERS, MISSING_WORDS
 

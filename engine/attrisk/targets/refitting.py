@@ -1,6 +1,6 @@
 """Fit a target's recipe on other records, and query the new model as the target itself is queried."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,11 +15,13 @@ from attrisk.data.table import Table
 from attrisk.errors import AttriskError, InputError
 from attrisk.targets.adapter import Adapter
 from attrisk.targets.adapters import adapt
-from attrisk.targets.answers import Answers
+from attrisk.targets.answers import Answers, ClassAnswers, RawAnswers
 from attrisk.targets.classes import Classes
 from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import ModelError, error_summary_without_values
+from attrisk.targets.regression import Regression
 from attrisk.targets.target import Target, frame_of, raw_answers_to
+from attrisk.targets.task import Task
 from attrisk.targets.trainer import Trainer, controlled
 from attrisk.targets.user_function import UserFunction
 from attrisk.targets.vocabulary import Vocabulary
@@ -31,7 +33,7 @@ class Refitter:
 
     trainer: Trainer | UserFunction
     converters: tuple[InputConverter, ...]
-    classes: Classes
+    task: Task
     label: Column
 
     @staticmethod
@@ -41,7 +43,7 @@ class Refitter:
         trainer = UserFunction(given, folder) if given else target.model.adapter.trainer()
         if isinstance(trainer, UserFunction) and not trainer.takes(3):
             raise InputError("it must take three arguments: fit(X, y, seed).")
-        return Refitter(trainer, target.converters, target.matched, table.columns[target.label])
+        return Refitter(trainer, target.converters, target.task, table.columns[target.label])
 
     @property
     def is_users_own(self) -> bool:
@@ -62,9 +64,7 @@ class Refitter:
         frame, labels = frame_of(self.converters, records), records[self.label.name]
         try:
             if isinstance(self.trainer, Trainer):
-                model = self.trainer.fit(
-                    frame, np.asarray(self.classes.own)[self.classes.of_labels(labels)], seed
-                )
+                model = self.trainer.fit(frame, self.task.as_trained(labels), seed)
             else:
                 with controlled(seed):
                     model = self.trainer(frame, self._as_in_table(labels), seed)
@@ -78,8 +78,14 @@ class Refitter:
             adapter = adapt(model)
         except AttriskError as error:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
-        adapter = (adapter.with_margins() if self.classes.has_scores else None) or adapter
-        return Refitted(adapter, self.converters, *self._classes_of(adapter, labels))
+        if isinstance(self.task, Regression):
+            if adapter.classes is not None and not adapter.may_be_regressor:
+                raise ModelError("Fitting gave a classifier, and the model is a regressor.")
+            return Refitted(adapter, self.converters, self.task.answers)
+        if adapter.is_regressor:
+            raise ModelError("Fitting gave a regressor, and the model is a classifier.")
+        adapter = (adapter.with_margins() if self.task.has_scores else None) or adapter
+        return Refitted(adapter, self.converters, self._classes_of(self.task, adapter, labels).answers)
 
     def _as_in_table(self, labels: Array) -> pd.Series:
         """Give the labels as the table spells them, which is what the user's own training code reads."""
@@ -89,19 +95,40 @@ class Refitter:
         )
         return pd.Series(values, name=self.label.name)
 
-    def _classes_of(self, adapter: Adapter, labels: Array) -> tuple[Classes, Ints]:
+    def _classes_of(self, classes: Classes, adapter: Adapter, labels: Array) -> "_RefittedClasses":
         """Find how a new model spells the classes, and which it knows: its records may have lacked some."""
-        known, declared = np.arange(len(self.classes.own)), adapter.classes
+        known, declared = np.arange(len(classes.own)), adapter.classes
         if declared is None:
-            return self.classes, known
+            return _RefittedClasses(classes, known, None)
         if len(declared) < len(known):
-            known = np.unique(self.classes.of_labels(labels))
-        spellings: list[Sequence[Any]] = [self.classes.names] * self.is_users_own + [self.classes.own]
-        for spelling in [*spellings, range(len(self.classes.own))]:
+            known = np.unique(classes.of_labels(labels))
+        spellings: list[Sequence[Any]] = [classes.names] * self.is_users_own + [classes.own]
+        for spelling in [*spellings, range(len(classes.own))]:
             own = tuple(spelling[place] for place in known.tolist())
             if all(Vocabulary(declared).find(one) is not None for one in own):
-                return replace(self.classes, own=own), known
+                return _RefittedClasses(replace(classes, own=own), known, declared)
         raise ModelError("Fitting gave a model with other classes than the label's.")
+
+
+@dataclass(frozen=True)
+class _RefittedClasses:
+    """A new classifier's classes, among the target's."""
+
+    classes: Classes
+    known: Ints
+    """The place of each of its classes among the target's."""
+    declared: tuple[Any, ...] | None
+
+    def answers(self, raw: RawAnswers, rows: int) -> ClassAnswers:
+        """Express its answers in the target's classes. It gives no more than the target does."""
+        has_scores = raw.probabilities is not None or (self.classes.has_scores and not self.declared)
+        named = replace(raw, classes=raw.classes or self.declared)
+        own = replace(self.classes, has_scores=has_scores).answers(named, rows)
+        if own.probabilities is None or not self.classes.has_scores:
+            return ClassAnswers(self.known[own.labels], None)
+        scores = np.zeros((rows, self.classes.width))
+        scores[:, self.known] = own.probabilities
+        return ClassAnswers(self.known[own.labels], scores)
 
 
 @dataclass(frozen=True)
@@ -110,23 +137,16 @@ class Refitted:
 
     adapter: Adapter
     converters: tuple[InputConverter, ...]
-    classes: Classes
-    known: Ints
-    """The place of each of its classes among the target's."""
+    read: Callable[[RawAnswers, int], Answers]
+    """Checks its raw answers to so many rows, and expresses them as the target's are."""
 
     def query(self, records: Records) -> Answers:
-        """Query it once for each record. The answers are in the target's classes."""
+        """Query it once for each record."""
+        blocks = (records.take(slice(at, at + BLOCK_ROWS)) for at in range(0, len(records), BLOCK_ROWS))
         with threadpool_limits(1):
-            blocks = range(0, len(records), BLOCK_ROWS)
-            own = Answers.concat([self._answers(records.take(slice(at, at + BLOCK_ROWS))) for at in blocks])
-        if own.probabilities is None:
-            return Answers(self.known[own.labels], None)
-        scores = np.zeros((len(records), len(self.classes.names)))
-        scores[:, self.known] = own.probabilities
-        return Answers(self.known[own.labels], scores)
-
-    def _answers(self, records: Records) -> Answers:
-        raw = raw_answers_to(self.adapter, frame_of(self.converters, records))
-        has_scores = raw.probabilities is not None or (self.classes.has_scores and not self.adapter.classes)
-        named = replace(raw, classes=raw.classes or self.adapter.classes)
-        return replace(self.classes, has_scores=has_scores).answers(named, len(records))
+            return Answers.concat(
+                [
+                    self.read(raw_answers_to(self.adapter, frame_of(self.converters, one)), len(one))
+                    for one in blocks
+                ]
+            )

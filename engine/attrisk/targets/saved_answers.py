@@ -9,8 +9,10 @@ from attrisk.arrays import Bools, Floats, Ints
 from attrisk.data.column import Column
 from attrisk.data.records import Records
 from attrisk.errors import InputError, listing
-from attrisk.targets.answers import Answers
+from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.targets.classes import Classes
+from attrisk.targets.regression import Regression
+from attrisk.targets.task import Task
 from attrisk.targets.vocabulary import Vocabulary
 
 TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch and the machine
@@ -18,7 +20,7 @@ TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch and the m
 
 @dataclass(frozen=True)
 class SavedAnswers:
-    """One column of labels or of probabilities, or a column of probabilities for each class."""
+    """One column of labels, numbers or probabilities, or a column of probabilities for each class."""
 
     columns: Sequence[Column]
 
@@ -29,13 +31,31 @@ class SavedAnswers:
     def has_answer(self, records: Records) -> Bools:
         return np.asarray(np.all([column.present(records[column.name]) for column in self.columns], axis=0))
 
-    def gaps(self, records: Records, answers: Answers, classes: Classes) -> Floats:
+    def gaps(self, records: Records, answers: Answers, task: Task) -> Floats:
         """Measure how far each answer lies from the saved one: 0 within rounding, or where none is saved."""
         gaps, has_answer = np.zeros(len(records)), self.has_answer(records)
         records, answers = records.take(has_answer), answers.take(np.flatnonzero(has_answer))
+        if isinstance(task, Regression):
+            gaps[has_answer] = self._numeric_gaps(records, answers, task)
+        else:
+            gaps[has_answer] = self._class_gaps(records, answers, task)
+        return gaps
+
+    def _numeric_gaps(self, records: Records, answers: Answers, task: Regression) -> Floats:
+        assert isinstance(answers, NumericAnswers)
+        if len(self.columns) > 1 or self.columns[0].is_coded:
+            raise InputError(
+                f"`saved_answers` names {listing(self.names)}, which must be one column of its numbers."
+            )
+        saved = records[self.names[0]]
+        gaps = answers.values - saved
+        allowed = _rounding_of_amounts(saved) + TOLERANCE * np.maximum(np.abs(saved) / 10, task.scale)
+        return np.where(np.abs(gaps) > allowed, gaps / task.scale, 0)
+
+    def _class_gaps(self, records: Records, answers: Answers, classes: Classes) -> Floats:
+        assert isinstance(answers, ClassAnswers)
         if (labels := self._labels(records, classes)) is not None:
-            gaps[has_answer] = np.sign(answers.labels - labels)
-            return gaps
+            return np.asarray(np.sign(answers.labels - labels), float)
         saved, scores = np.column_stack([records[name] for name in self.names]), answers.probabilities
         is_fraction = (
             not any(column.is_coded for column in self.columns) and ((saved >= 0) & (saved <= 1)).all()
@@ -51,8 +71,7 @@ class SavedAnswers:
         )
         closest = min((meaning - saved for meaning in meanings), key=lambda gap: np.abs(gap).sum())
         widest = closest[np.arange(len(closest)), np.abs(closest).argmax(axis=1)]
-        gaps[has_answer] = np.where(np.abs(widest) > _rounding(saved) + TOLERANCE, widest, 0)
-        return gaps
+        return np.where(np.abs(widest) > _rounding(saved) + TOLERANCE, widest, 0)
 
     def _labels(self, records: Records, classes: Classes) -> Ints | None:
         """Read the saved answers as classes; None if they are not."""
@@ -75,3 +94,16 @@ def _rounding(saved: Floats) -> Floats:
             if np.allclose(saved / scale, (saved / scale).round(digits), 0, 1e-7):
                 return np.asarray(0.5 * 10.0**-digits * scale.max(axis=1))
     return np.zeros(len(saved))
+
+
+def _rounding_of_amounts(saved: Floats) -> Floats:
+    """Bound each amount's error from rounding: to a power of ten, or to a few significant digits.
+
+    Rounding that would leave only a few values is not allowed for, since it would let a wrong feed pass.
+    """
+    sizes = 10 ** np.floor(np.log10(np.where(saved != 0, np.abs(saved), 1)))
+    coarsest = 10 ** np.floor(np.log10(np.ptp(saved) / 2)) if len(saved) and 0 < np.ptp(saved) < np.inf else 0
+    steps = [np.full(len(saved), coarsest / 10**digits) for digits in range(6) if coarsest]
+    steps += [sizes / 10**digits for digits in range(1, 5)]
+    fitting = (step for step in steps if np.allclose(saved / step, (saved / step).round(), 1e-7, 1e-6))
+    return np.asarray(np.max([np.zeros(len(saved)), *fitting], axis=0) / 2)

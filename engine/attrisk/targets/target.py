@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from attrisk import seeds
-from attrisk.arrays import Floats, Ints
+from attrisk.arrays import Floats
 from attrisk.data.records import Records
 from attrisk.errors import AttriskError
 from attrisk.runtime.watchdog import doing
@@ -26,6 +26,7 @@ from attrisk.targets.diagnostics import (
 from attrisk.targets.loading import LoadedModel
 from attrisk.targets.packing import Packed
 from attrisk.targets.saved_answers import SavedAnswers
+from attrisk.targets.task import Task
 
 
 @dataclass
@@ -38,15 +39,15 @@ class Target:
         digest: A hash of the model and of its own settings.
         inputs: The table's columns that the model takes, in the model's order.
         label: The table's column that the model predicts.
-        classes: The model's classes in its own order, spelt as the table spells them.
-        has_scores: Whether it gives probabilities.
+        task: Its classes or its numeric label, matched with the table.
+        has_scores: Whether it gives more than a class: probabilities, or a number.
         is_remote: Whether it is an endpoint. That is queried from the driver alone.
-        native: For shortcuts, the estimator whose probabilities on `frame` are the answers.
+        native: For shortcuts, the estimator whose output on `frame` gives the answers.
     """
 
     model: LoadedModel
     converters: tuple[InputConverter, ...]
-    matched: Classes
+    task: Task
     label: str
     saved: SavedAnswers | None = None
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
@@ -58,8 +59,7 @@ class Target:
         self.name: str = self.model.name
         self.kind: str = adapter.kind
         self.inputs: tuple[str, ...] = tuple(converter.column.name for converter in self.converters)
-        self.classes: tuple[str, ...] = self.matched.names
-        self.has_scores: bool = self.matched.has_scores
+        self.has_scores: bool = self.task.has_scores
         self.is_remote: bool = adapter.is_remote
         self.native: Any | None = adapter.native
 
@@ -70,29 +70,31 @@ class Target:
     def query(self, records: Records) -> Answers:
         """Query the model once for each record."""
         if len(records) == 0:
-            return Answers.empty(0, len(self.classes), has_scores=self.has_scores)
+            return self.task.empty(0)
         try:
-            return self.matched.answers(raw_answers_to(self.model.adapter, self.frame(records)), len(records))
+            return self.answers_on(self.frame(records))
         except ModelError as error:
             raise ModelError(with_model_name(self.name, str(error))) from None
 
+    def answers_on(self, frame: pd.DataFrame) -> Answers:
+        """Query the model with a frame that is in its own form already."""
+        return self.task.answers(raw_answers_to(self.model.adapter, frame), len(frame))
+
     def scores_on(self, frame: pd.DataFrame) -> Floats:
-        """Query the model with a frame that is in its own form already, and give its scores."""
-        return self.matched.answers(raw_answers_to(self.model.adapter, frame), len(frame)).scores(
-            len(self.classes)
-        )
+        """Do the same, and give the answers as scores that can be compared."""
+        return self.task.scores(self.answers_on(frame))
+
+    def from_native(self, output: Floats) -> Answers:
+        """Turn the (record, column) output of `native` into answers."""
+        return self.task.of_table(self.model.adapter.from_native(output))
 
     def with_margins(self) -> "Target | None":
         """Make a target that scores by the model's margins, if it has those and no probabilities."""
-        if (adapter := self.model.adapter.with_margins()) is None:
+        if not isinstance(self.task, Classes) or (adapter := self.model.adapter.with_margins()) is None:
             return None
         return replace(
-            self, model=replace(self.model, adapter=adapter), matched=replace(self.matched, has_scores=True)
+            self, model=replace(self.model, adapter=adapter), task=replace(self.task, has_scores=True)
         )
-
-    def true_labels(self, records: Records) -> Ints:
-        """Give each record's label as an index into `classes`, or -1 when it has none."""
-        return self.matched.of_labels(records[self.label])
 
     @functools.cached_property
     def feed_digest(self) -> str:

@@ -32,7 +32,7 @@ class Trainer(ABC):
 
         Args:
             frame: The inputs, as the target itself takes them.
-            labels: Each record's class, as the target itself spells it. Every class occurs.
+            labels: Each record's number, or its class as the target itself spells it. Every class occurs.
             seed: Replaces every seed of the recipe. The same arguments give the same model.
 
         Returns:

@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
 import attrisk
@@ -21,7 +21,15 @@ from attrisk.targets.endpoints.adapter import open_endpoint
 from attrisk.targets.loading import load_model
 from tests.runtime.servers import free_ports
 from tests.support import fit_pipeline, require
-from tests.targets.conformance import INPUTS, LABEL, SECRET, check_conformance, people
+from tests.targets.conformance import (
+    INPUTS,
+    LABEL,
+    SECRET,
+    check_conformance,
+    check_regressor_conformance,
+    earners,
+    people,
+)
 from tests.targets.endpoints.servers import running
 
 pytestmark = pytest.mark.filterwarnings("ignore:Hint. Inferred schema contains integer")
@@ -35,6 +43,7 @@ def with_blanks(frame):
 
 
 TRAIN, HOLDOUT = with_blanks(people(400)), with_blanks(people(100, seed=1))
+EARNERS = with_blanks(earners(400))
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +51,7 @@ def models():
     return {
         "scores": fit_pipeline(LogisticRegression(), TRAIN, LABEL),
         "labels": fit_pipeline(LinearSVC(), TRAIN, LABEL),
+        "numbers": fit_pipeline(Ridge(), EARNERS, LABEL),
     }
 
 
@@ -96,6 +106,9 @@ def urls(request, models, tmp_path_factory):
 def test_conformance(urls, models):
     for name, url in urls.items():
         model = load_model(name, ModelSpec(url=url, batch_size=150), trust_pickle=False)
+        if name == "numbers":
+            check_regressor_conformance(model, EARNERS, models[name].predict(EARNERS), tolerance=1e-12)
+            continue
         scores = models[name].predict_proba(TRAIN) if name == "scores" else None
         check_conformance(model, TRAIN, models[name].predict(TRAIN), scores, tolerance=1e-12)
 
@@ -110,6 +123,7 @@ def test_a_batch_of_blanks_gets_the_same_answers(urls, models):
 
 
 def test_the_same_guesses_as_the_model_itself(urls, models):
+    urls = {name: url for name, url in urls.items() if name != "numbers"}
     result = attrisk.audit(
         {**{f"{name} served": url for name, url in urls.items()}, **{name: models[name] for name in urls}},
         TRAIN,

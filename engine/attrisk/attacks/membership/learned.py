@@ -4,6 +4,8 @@ Each reference in turn plays the audited model, since its members are known. Its
 out of the references, since its partner has exactly the other records and would give the answer away.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from attrisk import seeds
@@ -22,19 +24,23 @@ MOST_SORTED = 1_000_000  # likewise
 
 
 def score(suspects: Suspects) -> Floats:
+    played = [_some_records(suspects, number) for number in range(suspects.references.shape[1])]
+    views = [_examples_and_questions(view, played) for view in (suspects, suspects.by_sigma) if view]
+    examples, asked = map(np.hstack, zip(*views, strict=True))
+    answers = np.concatenate([suspects.trained_on[some, number] for number, some in enumerate(played)])
+    return boosted_predictions(examples, answers, asked, objective="binary:logistic", base_score=0.5)
+
+
+def _examples_and_questions(suspects: Suspects, played: Sequence[Ints]) -> tuple[Floats, Floats]:
+    """Compute the features of the records that each reference plays the model on, and of the model's own."""
     references, trained_on, usual = suspects.references, suspects.trained_on, _usual_odds(suspects)
-    count, labels, examples, answers = references.shape[1], suspects.records.labels, [], []
-    for played in range(count):
-        some = _some_records(suspects, played)
-        others = np.ix_(some, np.arange(count) // 2 != played // 2)
-        compared = _features(references[some, played], references[others], trained_on[others], usual[some])
-        examples.append(np.column_stack([compared, _crowding(references[:, played], labels)[some]]))
-        answers.append(trained_on[some, played])
+    labels, examples = suspects.records.labels, []
+    for number, some in enumerate(played):
+        others = np.ix_(some, np.arange(len(played)) // 2 != number // 2)
+        compared = _features(references[some, number], references[others], trained_on[others], usual[some])
+        examples.append(np.column_stack([compared, _crowding(references[:, number], labels)[some]]))
     compared = _features(_on_references_scale(suspects), references, trained_on, usual)
-    asked = np.column_stack([compared, _crowding(suspects.confidence, labels)])
-    return boosted_predictions(
-        np.vstack(examples), np.concatenate(answers), asked, objective="binary:logistic", base_score=0.5
-    )
+    return np.vstack(examples), np.column_stack([compared, _crowding(suspects.confidence, labels)])
 
 
 def _some_records(suspects: Suspects, played: int) -> Ints:

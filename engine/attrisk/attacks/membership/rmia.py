@@ -16,6 +16,7 @@ def log_ratio(confidence: Floats, references: Floats) -> Floats:
 
 
 def score(suspects: Suspects) -> Floats:
+    suspects = suspects.by_sigma or suspects
     return log_ratio(suspects.confidence, suspects.references)
 
 

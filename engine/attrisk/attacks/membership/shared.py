@@ -23,7 +23,9 @@ class Suspects:
     records: KnownRecords
     """Their inputs, labels and people. Where people are named, their number of records is an input too."""
     confidence: Floats
-    """The model's probability of each record's true label. Without scores, 1 if it is right and 0 if not."""
+    """The model's probability of each record's true label. Without scores, 1 if it is right and 0 if not.
+
+    A regressor's is 1 for an exact answer, and falls with its error against the usual one there."""
     references: Floats
     """The same from each reference model, as (record, reference). Columns 2k and 2k + 1 are a pair."""
     trained_on: Bools
@@ -33,6 +35,10 @@ class Suspects:
     member_share: float
     """How many of the records are members. Every attacker is taken to know that."""
     seed: int
+    by_sigma: "Suspects | None" = None
+    """For a regressor, the same with exp(-error² / 2 sigma²) as the confidence.
+
+    On a skewed label that tells more about the few with large errors, and less about the others."""
 
     @property
     def people(self) -> Ints:
@@ -67,15 +73,17 @@ class MembershipAttack:
 
     def run(self, suspects: Suspects) -> Floats:
         """Score the records, given only what the attack declares."""
+        return self.score(self._visible(suspects))
+
+    def _visible(self, suspects: Suspects) -> Suspects:
         kept = slice(None if self.references else 0)
-        return self.score(
-            replace(
-                suspects,
-                confidence=suspects.confidence[: None if self.sees_model else 0],
-                references=suspects.references[:, kept],
-                trained_on=suspects.trained_on[:, kept],
-                is_member=suspects.is_member[: None if self.knows_examples else 0],
-            )
+        return replace(
+            suspects,
+            confidence=suspects.confidence[: None if self.sees_model else 0],
+            references=suspects.references[:, kept],
+            trained_on=suspects.trained_on[:, kept],
+            is_member=suspects.is_member[: None if self.knows_examples else 0],
+            by_sigma=suspects.by_sigma and self._visible(suspects.by_sigma),
         )
 
 

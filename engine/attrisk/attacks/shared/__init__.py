@@ -1,6 +1,7 @@
 """What an attack declares, what it is given, and what it gives back.
 
-The other files of this package hold what several attacks use: cross-fitting, encodings and learners.
+The other files of this package hold what several attacks use: how answers fit a label, cross-fitting,
+encodings and learners.
 """
 
 import functools
@@ -12,8 +13,10 @@ from typing import Literal, Protocol
 import numpy as np
 
 from attrisk.arrays import Floats, Ints
+from attrisk.attacks.shared.error_model import ErrorModel
+from attrisk.attacks.shared.label_fit import ClassFit, LabelFit, NumericFit
 from attrisk.formats.summary import ReportedRole
-from attrisk.queries.tallies import Tallies
+from attrisk.queries.tallies import ClassTallies, NumericTallies, Tallies
 
 TOLERANCE = 1e-12  # relative: sums over a grid differ by this much with the order of adding
 
@@ -22,9 +25,9 @@ class Capability(Enum):
     """Something that an attacker has beyond each person's known attributes and label."""
 
     LABELS = "the labels that the model predicts"
-    SCORES = "the model's class probabilities"
+    SCORES = "the model's class probabilities, if it is a classifier"
     PRIOR = "how common each sensitive value is"
-    CONFUSION = "the model's confusion matrix"
+    CONFUSION = "the model's confusion matrix, or a regressor's error"
     EXAMPLES = "other people's true sensitive values"
     OBSERVED = "the model's answer on the person's real record"
 
@@ -80,18 +83,22 @@ class KnownRecords:
     attributes: tuple[Attribute, ...]
     """The columns known in this scenario; there may be none."""
     labels: Ints
-    """Each record's true label, as a code below `n_classes`."""
+    """Each record's true label, as a code below `n_classes`. For a regressor, the fifth that it lies in."""
     n_classes: int
     value_of: Ints
     """The value that each candidate stands for; several candidates may share one."""
     tallies: Tallies | None = None
     """Given with LABELS (shares alone) or SCORES. None when the model does not take the sensitive column."""
-    observed: Floats | None = None
-    """Given with OBSERVED: (record, class) probabilities, or 1 for the predicted label."""
+    observed: Tallies | None = None
+    """Given with OBSERVED: the answer on the real record, as that of one candidate."""
     people: Ints | None = None
     """A number for each record's person, where some have several records."""
     inferred: Ints | None = None
     """Given to `fit` if the attack trains on the attack set: each record's value there, or else -1."""
+    amounts: Floats | None = None
+    """For a regressor, each record's exact label."""
+    errors: ErrorModel | None = None
+    """Given with a regressor's answers, which tell nothing without it."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -101,15 +108,35 @@ class KnownRecords:
         return int(self.value_of.max()) + 1
 
     @property
-    def answers(self) -> Tallies:
-        """The tallies, for an attack that needs them."""
-        assert self.tallies is not None, "the attack was run without the model's answers"
-        return self.tallies
+    def label_attribute(self) -> Attribute:
+        """The label as exactly as the attacker knows it, for learners."""
+        return (
+            Attribute("", self.n_classes, self.labels)
+            if self.amounts is None
+            else Attribute("", None, self.amounts)
+        )
 
-    def at_label(self, tally: Floats | None) -> Floats:
-        """Read a (record, candidate, class) tally at each record's true label, giving (record, candidate)."""
-        assert tally is not None, "the attack was run without the model's scores"
-        return tally[np.arange(len(self)), :, self.labels]
+    @property
+    def fit(self) -> LabelFit:
+        """How well each candidate's answers fit the true label."""
+        return self._fit_of(self.tallies)
+
+    @property
+    def real_fit(self) -> LabelFit:
+        """The same for the answer on the real record."""
+        return self._fit_of(self.observed)
+
+    def _fit_of(self, tallies: Tallies | None) -> LabelFit:
+        if isinstance(tallies, ClassTallies):
+            return ClassFit(tallies, self.labels)
+        assert isinstance(tallies, NumericTallies), "the attack was run without the model's answers"
+        assert self.amounts is not None
+        assert self.errors is not None
+        return NumericFit(tallies, self.amounts, self.errors)
+
+    def at_label(self, by_label: Floats) -> Floats:
+        """Read (record, candidate, label) at each record's true label, giving (record, candidate)."""
+        return by_label[np.arange(len(self)), :, self.labels]
 
     def by_value(self, by_candidate: Floats, join: np.ufunc = np.maximum) -> Floats:
         """Reduce (record, candidate) to (record, value), by default to each value's best candidate."""
@@ -128,9 +155,10 @@ class KnownRecords:
             attributes=tuple(replace(known, values=known.values[which]) for known in self.attributes),
             labels=self.labels[which],
             tallies=None if self.tallies is None else self.tallies.take(which),
-            observed=None if self.observed is None else self.observed[which],
+            observed=None if self.observed is None else self.observed.take(which),
             people=None if self.people is None else self.people[which],
             inferred=None if self.inferred is None else self.inferred[which],
+            amounts=None if self.amounts is None else self.amounts[which],
         )
 
 
@@ -144,7 +172,7 @@ class AuxiliaryKnowledge:
     candidate_prior: Floats | None = None
     """With PRIOR: each candidate's share of the training split."""
     confusion: Floats | None = None
-    """With CONFUSION: P(the model says y' | y) on the training split, as [y, y']."""
+    """With CONFUSION: P(the model says y' | y) on the training split, as [y, y']. A regressor has none."""
     examples: Ints | None = None
     """With EXAMPLES: the true values of the records to learn from, which are never the ones guessed."""
 
@@ -229,7 +257,7 @@ def cases(records: KnownRecords) -> tuple[Ints, Ints]:
 
     Candidates that stand for the same value count once.
     """
-    fits = records.by_value(records.at_label(records.answers.share)) > 0
+    fits = records.by_value(records.fit.right) > 0
     count = np.zeros(len(records), np.int16)
     last = np.zeros(len(records), np.int16)
     for value, fit in enumerate(fits.T):

@@ -27,8 +27,6 @@ MOST_AVERAGED = 800_000  # records times answers
 
 TILT_STRENGTH = 0.2
 
-FLOOR = 0.005  # added to every score, so that no single answer is taken as proof
-
 
 @dataclass(frozen=True)
 class Bayes:

@@ -97,10 +97,9 @@ def _coding(attribute: Attribute, most_levels: int) -> FrequentLevels | Scale:
 
 
 def with_label(records: KnownRecords) -> KnownRecords:
-    """Add the label to the attributes."""
-    return replace(
-        records, attributes=(*records.attributes, Attribute("", records.n_classes, records.labels))
-    )
+    """Add the label to the attributes. A number comes with its fifth, since its effect need not be linear."""
+    fifths = () if records.amounts is None else (Attribute("\0label", records.n_classes, records.labels),)
+    return replace(records, attributes=(*records.attributes, *fifths, records.label_attribute))
 
 
 def centres_and_variances(matrix: Sparse) -> tuple[Floats, Floats]:

@@ -108,7 +108,7 @@ class OrdinalEncoding:
     """Encodes records for trees: one feature for each column in order, and then one for the label."""
 
     columns: Mapping[str, CategoryRanks | CentredNumbers]
-    label: CategoryRanks
+    label: CategoryRanks | CentredNumbers
 
     def matrix(self, records: KnownRecords, extra: Sequence[Array] = ()) -> Floats:
         """Build the (record, feature) matrix, `extra` last. A column that the records lack stays 0."""
@@ -118,7 +118,7 @@ class OrdinalEncoding:
         for place, (name, coding) in enumerate(self.columns.items()):
             if name in known:
                 matrix[:, place] = coding.feature(known[name])
-        matrix[:, width - 1] = self.label.feature(records.labels)
+        matrix[:, width - 1] = self.label.feature(records.label_attribute.values)
         for place, feature in enumerate(extra, width):
             matrix[:, place] = feature
         return matrix
@@ -133,6 +133,8 @@ def fit_ordinal_encoding(records: KnownRecords, values: Ints) -> OrdinalEncoding
         return rank_categories(frequent_levels(attribute.values, MOST_LEVELS), attribute.values, values)
 
     columns = {attribute.name: coding(attribute) for attribute in records.attributes}
+    if records.amounts is not None:
+        return OrdinalEncoding(columns, _numbers(records.amounts))
     labels = frequent_levels(records.labels, records.n_classes, fewest=1)
     return OrdinalEncoding(columns, rank_categories(labels, records.labels, values))
 

@@ -198,10 +198,11 @@ def _visible_records(attack: Attack, records: KnownRecords) -> KnownRecords:
         tallies is None and Capability.SCORES in attack.uses
     )
     if tallies is not None and Capability.SCORES not in capabilities:
-        tallies = tallies.coarsened(None) if Capability.LABELS in capabilities else None
+        tallies = tallies.without_probabilities() if Capability.LABELS in capabilities else None
     observed = records.observed if sees_observed else None
     inferred = records.inferred if attack.builds_attack_set else None
-    return replace(records, tallies=tallies, observed=observed, inferred=inferred)
+    errors = None if tallies is None and observed is None else records.errors
+    return replace(records, tallies=tallies, observed=observed, inferred=inferred, errors=errors)
 
 
 def _visible_knowledge(attack: Attack, auxiliary: AuxiliaryKnowledge) -> AuxiliaryKnowledge:

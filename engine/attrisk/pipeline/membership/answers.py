@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attrisk import seeds
-from attrisk.arrays import Bools
+from attrisk.arrays import Array, Bools, Ints
 from attrisk.errors import InputError
 from attrisk.formats import tables
 from attrisk.pipeline.membership.cohort import Cohort
@@ -20,12 +20,13 @@ from attrisk.pipeline.membership.plan import MembershipPlan
 from attrisk.pipeline.units import Checkpointed, FileForm, RunContext
 from attrisk.runtime.graph import Node, Step
 from attrisk.runtime.pool import Shared
-from attrisk.scoring.membership_inputs import CohortAnswers
+from attrisk.scoring.membership_inputs import CohortAnswers, NumericErrors, judge_numbers
 from attrisk.store.run_folder import MEMBERSHIP_ANSWERS
-from attrisk.targets.answers import Answers
+from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.targets.diagnostics import ModelError, with_model_name
 from attrisk.targets.packing import Content, Packed
 from attrisk.targets.refitting import Refitter
+from attrisk.targets.regression import Regression
 from attrisk.targets.target import Target, pack
 
 _THE_MODEL = -1
@@ -48,9 +49,10 @@ class AnswerLog:
     def records(self) -> int:
         return int(pq.read_metadata(pa.BufferReader(self.content)).num_rows)
 
-    def answers(self) -> CohortAnswers:
-        table = pq.read_table(pa.BufferReader(self.content), use_threads=False)
-        return CohortAnswers(*(table[name].to_numpy() for name in ("confidence", "is_right", "trained_on")))
+    def column(self, name: str) -> Array:
+        return np.asarray(
+            pq.read_table(pa.BufferReader(self.content), columns=[name], use_threads=False)[name]
+        )
 
 
 _PARQUET = FileForm[AnswerLog](MEMBERSHIP_ANSWERS, "parquet", lambda log: log.content or None, AnswerLog)
@@ -123,10 +125,7 @@ def _reference(model: str, number: int, seed: int, state: tuple[Refitter, Cohort
         if refitter.is_users_own:
             raise trainer_error(model, error) from None
         return AnswerLog(failure=str(error).splitlines()[0])
-    # A reference shows what the model would answer, so it gives no more than the model does.
-    return _logged(
-        model, number, cohort, answers if refitter.classes.has_scores else Answers(answers.labels, None), half
-    )
+    return _logged(model, number, cohort, answers, half)
 
 
 def trainer_error(model: str, error: ModelError) -> InputError:
@@ -135,16 +134,43 @@ def trainer_error(model: str, error: ModelError) -> InputError:
 
 
 def _logged(model: str, reference: int, cohort: Cohort, answers: Answers, trained_on: Bools) -> AnswerLog:
-    is_right, scores = answers.labels == cohort.labels, answers.probabilities
     part: dict[str, tables.ColumnData] = {
         "model": model,
         "reference": np.full(len(cohort), reference),
         "split": (cohort.is_member, ("holdout", "train")),
         "row": cohort.records.rows,
         "trained_on": trained_on,
-        "confidence": is_right
-        if scores is None
-        else scores[np.arange(len(cohort)), cohort.labels].clip(0, 1),
-        "is_right": is_right,
+        **_answer_columns(answers, cohort.labels),
     }
     return AnswerLog(tables.encode(tables.MEMBERSHIP_ANSWER_COLUMNS, [part]), is_new=True)
+
+
+def _answer_columns(answers: Answers, labels: Ints) -> dict[str, Array]:
+    """Lay out the answers. A regressor's are judged only once all references have shown how it errs."""
+    blank = np.full(len(labels), np.nan)
+    if isinstance(answers, NumericAnswers):
+        return {"confidence": blank, "is_right": np.zeros(len(labels), bool), "answer": answers.values}
+    assert isinstance(answers, ClassAnswers)
+    is_right, scores = answers.labels == labels, answers.probabilities
+    confidence = is_right if scores is None else scores[np.arange(len(labels)), labels].clip(0, 1)
+    return {"confidence": confidence, "is_right": is_right, "answer": blank}
+
+
+def read_answers(
+    planned: MembershipPlan, cohort: Cohort, own: Sequence[AnswerLog], references: Sequence[AnswerLog]
+) -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
+    """Decode the model's answers and the references', and set them against the true labels."""
+
+    def beside(name: str) -> Array:
+        """Read a column as (record, model), with the audited model first."""
+        return np.column_stack(
+            [np.concatenate([log.column(name) for log in own]), *(log.column(name) for log in references)]
+        )
+
+    task, trained_on, errors = planned.target.task, beside("trained_on"), None
+    if isinstance(task, Regression):
+        amounts = task.numbers(cohort.records[planned.target.label])
+        every, errors = judge_numbers(beside("answer"), trained_on, amounts, cohort.labels)
+    else:
+        every = CohortAnswers(beside("confidence"), beside("is_right"), trained_on)
+    return every.of_models(0), every.of_models(slice(1, None)), errors

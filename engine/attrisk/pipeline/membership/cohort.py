@@ -12,7 +12,7 @@ from attrisk.data.records import Records, Shard, Split
 from attrisk.errors import InputError
 from attrisk.pipeline.units import RunContext
 from attrisk.scoring.holdout import differs
-from attrisk.targets.classes import Classes
+from attrisk.targets.task import Task
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Cohort:
     records: Records
     is_member: Bools
     labels: Ints
+    """Each record's class, or the fifth that its number lies in."""
     people: Ints
     """A number for each record's person, which no sample or shard changes."""
     is_matched: bool = False
@@ -50,7 +51,7 @@ class CohortChoice:
 
     names: Sequence[str]
     label: str
-    classes: Classes
+    task: Task
     person: PersonKey | None
     shares: Mapping[Split, float]
     training_records: int
@@ -70,7 +71,7 @@ async def read_cohort(run: RunContext, choice: CohortChoice) -> Cohort:
     await run.over_shards("sample", run.for_shards(lambda: choice), choose_records, runs, parts.update)
     records = Records.concat([parts[shard] for shard in shards])
     is_member = np.concatenate([np.full(len(parts[shard]), shard.split == "train") for shard in shards])
-    labels, people = choice.classes.of_labels(records[choice.label]), choice.people(records, is_member)
+    labels, people = choice.task.of_labels(records[choice.label]), choice.people(records, is_member)
     # Somebody who is in both splits is a member, and the model never saw their other records.
     cohort = Cohort(records, is_member, labels, people).take(is_member | ~np.isin(people, people[is_member]))
     if not cohort.is_member.any():
@@ -80,7 +81,7 @@ async def read_cohort(run: RunContext, choice: CohortChoice) -> Cohort:
 
 def choose_records(choice: CohortChoice, shard: Shard, records: Records) -> dict[Shard, Records]:
     draws = seeds.uniform(choice.seed, "cohort", choice.people(records, shard.split == "train"))
-    has_label = choice.classes.of_labels(records[choice.label]) >= 0
+    has_label = choice.task.of_labels(records[choice.label]) >= 0
     return {shard: records.take(has_label & (draws < choice.shares[shard.split]))}
 
 

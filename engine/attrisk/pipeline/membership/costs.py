@@ -39,7 +39,7 @@ def reference_seconds(planned: MembershipPlan, table: Table) -> float:
 
     def timed(size: int) -> float:
         records = Sample.of(table, ["train"], size).records(choice.names)
-        records = records.take(choice.classes.of_labels(records[choice.label]) >= 0)
+        records = records.take(choice.task.of_labels(records[choice.label]) >= 0)
         started = time.perf_counter()
         with doing(f"A trial fit of {planned.target.name!r}"):
             refitter.fit(records, seeds.derive(choice.seed, "trial"))

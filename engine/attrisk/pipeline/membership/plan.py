@@ -90,7 +90,7 @@ def plan_membership(inputs: Inputs, target: Target, checked: Preflight) -> Membe
     return MembershipPlan(
         target,
         checked,
-        CohortChoice(names, target.label, target.matched, person, shares, sizes["train"], spec.seed),
+        CohortChoice(names, target.label, target.task, person, shares, sizes["train"], spec.seed),
         sum(taken.values()),
         subgroups,
         refitter,

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from attrisk.attacks.membership.shared import Suspects
 from attrisk.attacks.shared import Attribute, KnownRecords
 from attrisk.formats.summary import Membership, Querying
 from attrisk.pipeline.load import Inputs
-from attrisk.pipeline.membership.answers import AnswerLog, fit_references, query_model
+from attrisk.pipeline.membership.answers import AnswerLog, fit_references, query_model, read_answers
 from attrisk.pipeline.membership.cohort import Cohort, read_cohort
 from attrisk.pipeline.membership.plan import MembershipPlan
 from attrisk.pipeline.record_view import attributes_of
@@ -22,7 +22,13 @@ from attrisk.report.progress import Meter
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.scoring.membership import assess_membership, without_holdout
-from attrisk.scoring.membership_inputs import Circumstances, CohortAnswers, CohortGroups, MembershipEvidence
+from attrisk.scoring.membership_inputs import (
+    Circumstances,
+    CohortAnswers,
+    CohortGroups,
+    MembershipEvidence,
+    NumericErrors,
+)
 from attrisk.scoring.membership_risk import MembershipRisks
 
 
@@ -47,7 +53,7 @@ async def score_membership(run: RunContext, inputs: Inputs, planned: MembershipP
         run.attacking.advance()
         return ScoredMembership(without_holdout(target.name))
     cohort, columns = Step(read_cohort, run, choice), inputs.table.columns
-    chosen = choice.classes, choice.person, choice.shares, choice.training_records, seed
+    chosen = choice.task, choice.person, choice.shares, choice.training_records, seed
     given = (
         target.name,
         target.digest,
@@ -61,10 +67,13 @@ async def score_membership(run: RunContext, inputs: Inputs, planned: MembershipP
     answered = given, [hashlib.sha256(log.content).hexdigest() for log in (*own, *references)]
     circumstances = _circumstances(planned, logs)
 
-    answers = Step(_read_answers, own, references)
+    async def decoded() -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
+        return read_answers(planned, await cohort, own, references)
+
+    answers = Step(decoded)
 
     async def suspects() -> Shared[Suspects]:
-        return Shared.of(_suspects(inputs, planned, await cohort, *await answers))
+        return Shared.of(_suspects(inputs, planned, await cohort, *(await answers)[:2]))
 
     shared = Step(suspects)
     attacks: dict[str, Checkpointed[Floats]] = {
@@ -118,14 +127,6 @@ def _circumstances(planned: MembershipPlan, logs: Sequence[AnswerLog]) -> Circum
     )
 
 
-async def _read_answers(
-    own: Sequence[AnswerLog], references: Sequence[AnswerLog]
-) -> tuple[CohortAnswers, CohortAnswers]:
-    """Decode the model's answers and the references', for both the attacks and their scoring."""
-    model = CohortAnswers.concat([log.answers() for log in own])
-    return model, CohortAnswers.beside([log.answers() for log in references], len(model.confidence))
-
-
 def _suspects(
     inputs: Inputs,
     planned: MembershipPlan,
@@ -138,10 +139,22 @@ def _suspects(
     if inputs.person:  # copies of a record count as one person too, but no attacker knows how many there are
         _, person, sizes = np.unique(cohort.people, return_inverse=True, return_counts=True)
         attributes += (Attribute("\0records", None, sizes[person].astype(float)),)
-    records = KnownRecords(attributes, cohort.labels, len(target.classes), np.arange(2), people=cohort.people)
+    records = KnownRecords(
+        attributes,
+        cohort.labels,
+        len(target.task.names),
+        np.arange(2),
+        people=cohort.people,
+        amounts=target.task.numbers(cohort.records[target.label]),
+    )
     truth = cohort.is_member, float(cohort.is_member.mean())
-    return Suspects(
+    suspects = Suspects(
         records, own.confidence, references.confidence, references.trained_on, *truth, inputs.spec.seed
+    )
+    if own.by_sigma is None or references.by_sigma is None:
+        return suspects
+    return replace(
+        suspects, by_sigma=replace(suspects, confidence=own.by_sigma, references=references.by_sigma)
     )
 
 
@@ -151,9 +164,10 @@ def _evidence(
     scores: dict[str, Floats],
     own: CohortAnswers,
     references: CohortAnswers,
+    errors: NumericErrors | None,
 ) -> MembershipEvidence:
     target = planned.target
-    groupings = [CohortGroups("label", target.label, target.classes, cohort.labels)] + [
+    groupings = [CohortGroups("label", target.label, target.task.names, cohort.labels)] + [
         CohortGroups("subgroup", name, levels.names, levels.codes(cohort.records[name]))
         for name, levels in planned.subgroups.items()
     ]
@@ -165,6 +179,7 @@ def _evidence(
         scores,
         groupings,
         cohort.is_matched,
+        errors,
     )
 
 

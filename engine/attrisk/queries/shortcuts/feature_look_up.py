@@ -29,7 +29,7 @@ from attrisk.targets.adapters import tree_reader_for
 from attrisk.targets.adapters.sklearn import SINGLE_TREES
 from attrisk.targets.adapters.sklearn_pipelines import sklearn_class, steps_of
 from attrisk.targets.adapters.trees import InputFormat, NoShortcut, Recoding
-from attrisk.targets.answers import Answers
+from attrisk.targets.answers import Answers, probability_table
 from attrisk.targets.target import Target
 
 _MANY_CATEGORIES = 1_000
@@ -72,7 +72,7 @@ class LookUpQuerier:
         if width_of(branches) > MANY_FEATURES and branches[0].gives_sparse(domain.example):
             self.batch = self._plain.batch
             self._encoder = SparseEncoder(branches, domain, axes, self.batch)
-            self._answer = functools.partial(_by_sparse_rows, estimator_of(target))
+            self._answer = functools.partial(_by_sparse_rows, target)
         else:
             self._set_up_dense(target, domain, axes)
         self.max_records = self._encoder.max_records
@@ -84,12 +84,11 @@ class LookUpQuerier:
         self._encoder = encoder = FeatureEncoder(target, domain, axes, input_format, _recoding_of(target))
         takes_dense = reader is not None or type(estimator).__module__.startswith(_DENSE_AS_SPARSE)
         if is_single_tree(target):
-            self._answer = _ByLeaf(estimator.tree_, encoder.axes)
+            self._answer = _ByLeaf(target, encoder.axes)
         else:
-            predict = getattr(estimator, "predict_proba", target.scores_on)  # a bare booster has none
-            self._answer = _ByEstimator(predict, encoder.axes, encoder.is_sparse and not takes_dense)
+            self._answer = _ByEstimator(target, encoder.axes, encoder.is_sparse and not takes_dense)
         is_deep = type(estimator).__module__.startswith(("sklearn.tree.", "sklearn.ensemble._forest"))
-        widest = max(encoder.width, len(target.classes))
+        widest = max(encoder.width, target.task.width)
         self.batch = max(1, min(BATCH_QUERIES if is_deep else _CACHED_QUERIES, CELLS // widest))
 
     def for_records(self, records: Records) -> QueryFunction:
@@ -125,7 +124,7 @@ def _fanned_out(
 
 @dataclass(frozen=True)
 class _ByEstimator:
-    predict: Callable[[Any], Array]
+    target: Target
     axes: Sequence[FeatureTable]
     as_sparse: bool
 
@@ -135,42 +134,56 @@ class _ByEstimator:
         order = known.similar_together(which)
         features = _fanned_out(known, order + (which.start or 0), self.axes, picks)
         given = sparse.csr_matrix(features) if self.as_sparse else features[padded_rows(len(features))]
-        with calling_the_model():
-            ordered = self.predict(given)[: len(features)]
-        probabilities = np.empty(ordered.shape)
-        probabilities.reshape(len(order), -1)[order] = ordered.reshape(len(order), -1)
-        return _checked(probabilities)
+        ordered = _output(self.target, given)[: len(features)]
+        output = np.empty(ordered.shape)
+        output.reshape(len(order), -1)[order] = ordered.reshape(len(order), -1)
+        return _checked(self.target, output)
 
 
 def _by_sparse_rows(
-    estimator: Any, known: KnownSparseFeatures, which: slice, picks: Sequence[Ints]
+    target: Target, known: KnownSparseFeatures, which: slice, picks: Sequence[Ints]
 ) -> Answers:
     features = known.fanned_out(which, picks)
+    output = _output(target, features[padded_rows(features.shape[0])])
+    return _checked(target, np.asarray(output[: features.shape[0]], np.float64))
+
+
+def _output(target: Target, features: Any) -> Array:
+    """Call the estimator on assembled features, and give its (row, column) output."""
+    estimator, adapter, rows = estimator_of(target), target.model.adapter, features.shape[0]
     with calling_the_model():
-        probabilities = estimator.predict_proba(features[padded_rows(features.shape[0])])
-    return _checked(np.asarray(probabilities[: features.shape[0]], np.float64))
+        if hasattr(estimator, "get_params"):
+            predict = estimator.predict if adapter.is_regressor else estimator.predict_proba
+            return np.reshape(predict(features), (rows, -1))
+        raw = adapter.predict(features)  # a bare booster, which its adapter knows how to call
+        return (
+            np.asarray(raw.labels)[:, None]
+            if raw.probabilities is None
+            else probability_table(raw.probabilities, rows)
+        )
 
 
-def _checked(probabilities: Floats) -> Answers:
-    if not np.isfinite(probabilities.sum()):
-        raise NoShortcut("it gave a probability that is not a number")
-    return Answers(probabilities.argmax(axis=1), probabilities)
+def _checked(target: Target, output: Floats) -> Answers:
+    with calling_the_model():
+        answers = target.from_native(output)
+    if not all(np.isfinite(part.sum()) for part in vars(answers).values()):
+        raise NoShortcut("it gave an answer that is not a number")
+    return answers
 
 
 class _ByLeaf:
     """Answers from a single tree's leaves. That is so fast that copying features is most of the cost."""
 
-    def __init__(self, tree: Any, axes: Sequence[FeatureTable]) -> None:
-        self._tree, self._axes = tree, axes
-        self._probabilities = np.ascontiguousarray(tree.value[:, 0])
-        self._labels = self._probabilities.argmax(axis=1)
+    def __init__(self, target: Target, axes: Sequence[FeatureTable]) -> None:
+        self._tree, self._axes = estimator_of(target).tree_, axes
+        self._answers = _checked(target, np.ascontiguousarray(self._tree.value[:, 0]))
 
     def __call__(self, known: KnownFeatures, which: slice, picks: Sequence[Ints]) -> Answers:
         if len(picks[0]) <= _FEW_VARIANTS:
             leaves = self._variant_by_variant(known, which, picks)
         else:
             leaves = self._tree.apply(_fanned_out(known, which, self._axes, picks))
-        return Answers(self._labels.take(leaves), self._probabilities.take(leaves, axis=0))
+        return self._answers.take(leaves)
 
     def _variant_by_variant(self, known: KnownFeatures, which: slice, picks: Sequence[Ints]) -> Ints:
         """Find the leaves one variant at a time, overwriting the features in place."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from attrisk.arrays import Bools, Floats, Ints
 from attrisk.data.records import Records
-from attrisk.queries.enumeration import BATCH_QUERIES, add_answers, plain_batch, shifted, slices
+from attrisk.queries.enumeration import BATCH_QUERIES, plain_batch, shifted, slices
 from attrisk.queries.grid import Axis, Grid, Points
 from attrisk.queries.shortcuts.features import CELLS, FeatureTable
 from attrisk.queries.shortcuts.tree_traversal import (
@@ -18,14 +18,15 @@ from attrisk.queries.shortcuts.tree_traversal import (
     most_visits,
     regions,
 )
-from attrisk.queries.tallies import Tallies
-from attrisk.targets.answers import Answers
+from attrisk.queries.sums import ClassSums, Sums
+from attrisk.targets.answers import ClassAnswers
 from attrisk.targets.target import Target
 
 _CACHE_CELLS = 1 << 17
 _MOST_POINTS = 4_096
 
 _NANOSECOND = 1e-9
+_AGAINST_A_LABEL = 20  # nanoseconds for one answer
 _MASK_BYTES = 1 << 29
 
 
@@ -35,7 +36,7 @@ class LeafShares:
     Each reachable leaf weighs the product of the shares of values that it admits on each axis.
     """
 
-    def __init__(self, traversal: Traversal) -> None:
+    def __init__(self, traversal: Traversal, target: Target) -> None:
         self._descent = traversal
         trees, axes = traversal.trees, traversal.encoder.axes[1:]
         sizes = [len(encoded.table) for encoded in axes]
@@ -44,17 +45,16 @@ class LeafShares:
             weights[leaf] = math.prod(
                 bits.bit_count() / size for bits, size in zip(region, sizes, strict=True)
             )
-        weight, probabilities = weights[trees.leaves, None], trees.nodes.value[trees.leaves]
-        share = weight * (probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1]))
-        self._by_leaf = np.hstack([share, share * probabilities, weight * probabilities])
+        self._answers, self._weights = (
+            target.from_native(trees.nodes.value[trees.leaves]),
+            weights[trees.leaves],
+        )
 
-    def tally(self, records: Records) -> tuple[Tallies, int]:
-        candidates = len(self._descent.encoder.axes[0].table)
-        sums = np.empty((len(records) * candidates, self._by_leaf.shape[1]))
+    def add_to(self, sums: Sums, records: Records) -> int:
+        add = sums.of_leaves(self._answers, self._weights)
         for pairs, reached in self._descent.reached(records):
-            sums[pairs] = reached.T @ self._by_leaf
-        parts = np.split(sums.reshape(len(records), candidates, sums.shape[1]), 3, axis=2)
-        return Tallies(*map(np.ascontiguousarray, parts)), 0
+            add(pairs, reached)
+        return 0
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,8 @@ class LeafProducts:
             self._masks.append((as_masks(list(distinct), len(encoded.table)), set_of))
         self._values = self._values_by_region(region_of)
 
-    def tally(self, records: Records) -> tuple[Tallies, int]:
-        trees, shape = self._descent.trees, (len(records), len(self._candidates), len(self._target.classes))
-        sums: list[Floats] = [np.zeros((shape[0] * shape[1], 1, shape[2])) for _ in range(3)]
-        tallies, asked = Tallies(*sums), 0
+    def add_to(self, sums: Sums, records: Records) -> int:
+        trees, width, asked = self._descent.trees, self._target.task.width, 0
         ties: list[_Ties] = []
         per_pair = self._regions * len(trees.base)
         if not self._descent.is_dense:
@@ -115,14 +113,13 @@ class LeafProducts:
             used, by_region = self._by_region(reached)
             for points in self._grid.chunks(max(1, min(_MOST_POINTS, CELLS // len(used)))):
                 admitted = self._admitted(used, points)
-                for run in slices(pairs.stop - pairs.start, _CACHE_CELLS // (len(points) * shape[2])):
+                for run in slices(pairs.stop - pairs.start, _CACHE_CELLS // (len(points) * width)):
                     totals = np.stack([(values[run] @ admitted).ravel() for values in by_region])
                     totals += trees.base[:, None]
-                    ties += self._add(tallies, shifted(run, pairs.start), trees.link(totals), points)
+                    ties += self._add(sums, shifted(run, pairs.start), trees.link(totals), points)
                     if sum(len(tied.pairs) for tied in ties) >= BATCH_QUERIES or len(ties) >= 256:
                         asked, ties = asked + self._settle(ties, records, sums), []
-        asked += self._settle(ties, records, sums)
-        return Tallies(*(part.reshape(shape) for part in sums)), asked
+        return asked + self._settle(ties, records, sums)
 
     def _values_by_region(self, region_of: Ints) -> list[Any]:
         """Build, for each output, a sparse matrix of (region, leaf) that holds what each leaf adds."""
@@ -153,9 +150,12 @@ class LeafProducts:
             admitted &= masks[sets].take(pick, axis=1)[place]
         return admitted.astype(np.float64)
 
-    def _add(self, tallies: Tallies, pairs: slice, probabilities: Floats, points: Points) -> list[_Ties]:
-        """Add probabilities of (class, cell) to the tallies. Tied cells get no label yet."""
-        rounding = self._descent.trees.rounding
+    def _add(self, sums: Sums, pairs: slice, outputs: Floats, points: Points) -> list[_Ties]:
+        """Add the model's (output, cell) to the sums. Cells whose classes tie get no label yet."""
+        if not isinstance(sums, ClassSums):
+            sums.add(pairs, self._target.from_native(outputs.T), points.weights)
+            return []
+        probabilities, rounding = outputs, self._descent.trees.rounding
         if len(probabilities) == 2:
             lead = probabilities[1] - probabilities[0]
             labels, tied = (lead > 0).astype(np.int8), np.flatnonzero(np.abs(lead, out=lead) <= rounding)
@@ -163,14 +163,14 @@ class LeafProducts:
             near_top = probabilities >= probabilities.max(axis=0) - rounding
             labels, tied = near_top.argmax(axis=0), np.flatnonzero(near_top.sum(axis=0) > 1)
         labels[tied] = -1
-        add_answers(tallies, pairs, Answers(labels, probabilities.T), points.weights)
+        sums.add(pairs, ClassAnswers(labels, probabilities.T), points.weights)
         pair, point = np.divmod(tied, len(points))
         found = _Ties(pairs.start + pair, [pick[point] for pick in points.picks], points.weights[point])
         return [found] if len(tied) else []
 
-    def _settle(self, ties: list[_Ties], records: Records, sums: list[Floats]) -> int:
+    def _settle(self, ties: list[_Ties], records: Records, sums: Sums) -> int:
         """Let the model itself break the ties, and add them to the share and the confidence."""
-        if not ties:
+        if not ties or not isinstance(sums, ClassSums):
             return 0
         pairs, weights = np.concatenate([t.pairs for t in ties]), np.concatenate([t.weights for t in ties])
         record, candidate = np.divmod(pairs, len(self._candidates))
@@ -180,11 +180,7 @@ class LeafProducts:
             queries = records.take(record[run])
             for axis, pick in zip(axes, picks, strict=True):
                 queries = queries.replace(axis.take(pick[run]).columns)
-            answers = self._target.query(queries)
-            assert answers.probabilities is not None, "a target with trees has scores"
-            where = pairs[run] * len(self._target.classes) + answers.labels
-            np.add.at(sums[0].reshape(-1), where, weights[run])
-            np.add.at(sums[1].reshape(-1), where, weights[run] * answers.probabilities.max(axis=1))
+            sums.add_labels(pairs[run], self._target.query(queries), weights[run])
         return len(pairs)
 
 
@@ -206,8 +202,11 @@ class Cost:
         return self.set_up + pairs * self.pair
 
 
-def cost_of(traversal: Traversal, grid: Grid, pairs: int, *, is_single: bool) -> Cost:
-    """Estimate what the tree shortcut costs for so many distinct (record, candidate) `pairs`."""
+def cost_of(traversal: Traversal, grid: Grid, pairs: int, labels: float, *, is_single: bool) -> Cost:
+    """Estimate what the tree shortcut costs for so many distinct (record, candidate) `pairs`.
+
+    A regressor's every answer is also set against so many `labels`: those of the records that share it.
+    """
     trees = traversal.trees
     query = (
         50 + traversal.encoder.whole_width + 2.5 * most_visits(trees, np.zeros(len(trees), bool))
@@ -215,6 +214,7 @@ def cost_of(traversal: Traversal, grid: Grid, pairs: int, *, is_single: bool) ->
     set_up, descending = 2_000 * len(trees), 200 + 2.5 * traversal.work
     if is_single:
         values = sum(len(axis) * int((traversal.axis == index).sum()) for index, axis in enumerate(grid.axes))
+        descending += _AGAINST_A_LABEL * labels * traversal.visits / 2  # at most that many are leaves
         return Cost((set_up + values) * _NANOSECOND, descending * _NANOSECOND, query)
     smaller, _ = merged(grid, traversal)
     regions = min(len(trees.leaves), 2 * int((traversal.axis >= 0).sum()) + 1)
@@ -226,5 +226,5 @@ def cost_of(traversal: Traversal, grid: Grid, pairs: int, *, is_single: bool) ->
         else 0.03 * traversal.visits * trees.nodes.value.shape[1]
     )
     masks = regions * (1 + 0.2 * len(grid.axes)) / min(traversal.batch, max(pairs, 1))
-    cell = product + masks + 15 * len(trees.base)
+    cell = product + masks + 15 * len(trees.base) + _AGAINST_A_LABEL * labels
     return Cost(set_up * _NANOSECOND, (descending + smaller.size * cell) * _NANOSECOND, query)

@@ -1,4 +1,4 @@
-"""CatBoost classifiers, live or saved as `.cbm`."""
+"""CatBoost models, live or saved as `.cbm`."""
 
 import io
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import pandas as pd
 from attrisk.arrays import Array
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, StoredRecords, usable_thresholds
+from attrisk.targets.adapter import NOT_AUDITED, Adapter, Feature, StoredRecords, usable_thresholds
 from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
 from attrisk.targets.adapters.stored_records import find_stored_records, whole_counts
 from attrisk.targets.answers import RawAnswers
@@ -19,10 +19,12 @@ from attrisk.targets.model_source import ModelFile
 from attrisk.targets.trainer import Trainer
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "Focal")
+_LOG_LINKS = ("Poisson", "Tweedie")
+_RANKING = ("Pair", "Yeti", "Query", "Group", "Stochastic", "LambdaMart", "Cox")
 
 
 class CatBoostAdapter(Adapter):
-    """A CatBoost classifier."""
+    """A CatBoost classifier or regressor."""
 
     kind = "CatBoost"
     has_scores = True
@@ -31,10 +33,14 @@ class CatBoostAdapter(Adapter):
         if not model.is_fitted():
             raise InputError("It is not trained. Give the fitted model.")
         self.loss = str(model.get_all_params().get("loss_function")).partition(":")[0]
-        if self.loss not in _CLASSIFYING and len(model.classes_) < 2:
-            raise InputError(f"Its loss is {self.loss}: it is a regressor or ranker, not a classifier.")
+        if self.loss.startswith(_RANKING):
+            raise InputError(
+                f"Its loss is {self.loss}, so it ranks records and predicts no label. {NOT_AUDITED}"
+            )
         self.model = model
-        self.classes = tuple(np.asarray(model.classes_).tolist()) or (0, 1)
+        self.is_regressor = self.loss not in _CLASSIFYING and len(model.classes_) < 2
+        self.may_be_regressor = self.loss == "CrossEntropy"
+        self.classes = None if self.is_regressor else tuple(np.asarray(model.classes_).tolist()) or (0, 1)
         self.features = tuple(map(Feature, model.feature_names_))
         self.threshold = float(dict(model.get_metadata()).get("binclass_probability_threshold", 0.5))
         self.threads = -1
@@ -52,11 +58,14 @@ class CatBoostAdapter(Adapter):
         )
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        if self.is_regressor:  # once it is loaded from a file, it forgets its link
+            kind = "Exponent" if self.loss in _LOG_LINKS else "RawFormulaVal"
+            return RawAnswers(self.model.predict(frame, prediction_type=kind, thread_count=self.threads))
         scores = self.model.predict(frame, prediction_type="Probability", thread_count=self.threads)
         if self.loss == "MultiClassOneVsAll":
             scores = scores / scores.sum(axis=1, keepdims=True)
         if self.threshold == 0.5:
-            return RawAnswers(probabilities=scores)
+            return RawAnswers(probabilities=scores[:, 1] if self.may_be_regressor else scores)
         return RawAnswers(np.array(self.classes)[(scores[:, 1] > self.threshold).astype(int)], scores)
 
     def trainer(self) -> Trainer:

@@ -1,4 +1,4 @@
-"""Any Python function from a DataFrame to probabilities or labels, and any object with such a method."""
+"""Any Python function from a DataFrame to answers, and any object with such a method."""
 
 import inspect
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import pandas as pd
 
 from attrisk.errors import InputError, did_you_mean
 from attrisk.targets.adapter import Adapter, Feature, StoredRecords
+from attrisk.targets.adapters.sklearn_pipelines import last_step, says_it_is_a_regressor
 from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
 from attrisk.targets.adapters.stored_records import find_stored_records
 from attrisk.targets.answers import RawAnswers, read_output
@@ -33,6 +34,9 @@ class FunctionAdapter(Adapter):
         # Its own labels may draw the line elsewhere than at the likeliest class.
         is_scoring = getattr(function, "__name__", "") == "predict_proba" and owner is not None
         self.labelling = getattr(owner, "predict", None) if is_scoring and with_labels else None
+        self.is_regressor = getattr(function, "__name__", "") == "predict" and says_it_is_a_regressor(
+            last_step(owner)
+        )
         if hasattr(owner, "classes_"):
             self.classes = tuple(np.asarray(owner.classes_).tolist())
         if hasattr(owner, "feature_names_in_"):
@@ -68,7 +72,7 @@ def wrap(live: Any) -> Adapter:
             return FunctionAdapter(getattr(live, method), live, with_labels=True)
     if not callable(live):
         raise InputError(
-            f"It is a {type(live).__name__}, which cannot predict. Give the trained classifier itself, "
+            f"It is a {type(live).__name__}, which cannot predict. Give the trained model itself, "
             "or a function that takes a DataFrame."
         )
     return FunctionAdapter(live, getattr(live, "__self__", None))

@@ -1,18 +1,18 @@
-"""LightGBM boosters, live or saved as text, and their trees. `LGBMClassifier` counts as scikit-learn."""
+"""LightGBM boosters, live or saved as text, and their trees. Its estimators count as scikit-learn."""
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import lightgbm
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array
+from attrisk.arrays import Array, Floats
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, StoredRecords
+from attrisk.targets.adapter import NOT_AUDITED, Adapter, Feature, StoredRecords
 from attrisk.targets.adapters.lightgbm_trainer import booster_trainer
 from attrisk.targets.adapters.stored_records import find_stored_records
 from attrisk.targets.adapters.trees import (
@@ -23,6 +23,7 @@ from attrisk.targets.adapters.trees import (
     Tree,
     TreeReader,
     Trees,
+    as_they_are,
     category_codes,
     logistic,
     split_thresholds,
@@ -33,6 +34,9 @@ from attrisk.targets.trainer import Trainer
 
 _CLASSIFYING = ("binary", "multiclass", "multiclassova", "cross_entropy")
 
+_LOG_LINKS = ("poisson", "gamma", "tweedie")
+_REGRESSING = ("regression", "regression_l1", "huber", "fair", "quantile", "mape", *_LOG_LINKS)
+_RANKING = ("lambdarank", "rank_xendcg")
 _ROUNDING = 1e-10
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # the low bits of a decision type
 _NO_MISSING, _ZERO_MISSING = 0, 1  # the next two
@@ -48,13 +52,18 @@ class LightGBMAdapter(Adapter):
         self.booster = booster
         self.summary = booster.model_to_string(num_iteration=10)
         self.objective = self._line("objective=").partition(" ")[0]
-        if self.objective not in _CLASSIFYING:
+        if self.objective in _RANKING:
             raise InputError(
-                f"Its objective is {self.objective or 'custom'}, so it gives no probabilities.\n"
-                "A regressor cannot be audited. For a classifier, give a function that computes them."
+                f"Its objective is {self.objective}, so it ranks records and predicts no label. {NOT_AUDITED}"
             )
+        # With an objective of the user's own it gives bare sums, and the label must tell what they are.
+        self.is_regressor, self.may_be_regressor = (
+            self.objective in _REGRESSING,
+            self.objective == "cross_entropy",
+        )
+        if self.objective in _CLASSIFYING:
+            self.classes = tuple(range(max(2, booster.num_model_per_iteration())))
         self.native = None if self.objective == "multiclassova" else booster
-        self.classes = tuple(range(max(2, booster.num_model_per_iteration())))
         self.features = tuple(map(Feature, booster.feature_name()))
         self.options: dict[str, int] = {}
 
@@ -72,7 +81,7 @@ class LightGBMAdapter(Adapter):
         scores = self.booster.predict(frame, **self.options)
         if self.objective == "multiclassova":
             scores = scores / scores.sum(axis=1, keepdims=True)
-        return RawAnswers(probabilities=scores)
+        return RawAnswers(scores) if self.is_regressor else RawAnswers(probabilities=scores)
 
     def trainer(self) -> Trainer:
         return booster_trainer(self.booster)
@@ -192,13 +201,21 @@ def _read_trees(model: Any) -> Trees:
     if any(entries.get("is_linear") == "1" for entries in texts):
         raise NoShortcut("its leaves hold linear models")
     objective, *settings = header.get("objective", "custom").split()
-    if objective not in ("binary", "multiclass", "cross_entropy") or not texts:
+    if objective not in ("binary", "multiclass", "cross_entropy", *_REGRESSING) or not texts:
         raise NoShortcut(f"its objective is {objective}" if texts else "it has no trees")
     outputs = int(header["num_tree_per_iteration"])
     scale = next((float(text.partition(":")[2]) for text in settings if text.startswith("sigmoid:")), 1.0)
     scale /= len(texts) // outputs if "average_output" in header else 1
     trees = [_tree(entries, index % outputs, scale) for index, entries in enumerate(texts)]
-    return Trees.of(trees, np.zeros(outputs), logistic, _ROUNDING)
+    link: Callable[[Floats], Floats] = np.exp if objective in _LOG_LINKS else logistic
+    if objective in _REGRESSING and objective not in _LOG_LINKS:
+        link = _signed_square if "sqrt" in settings else as_they_are
+    return Trees.of(trees, np.zeros(outputs), link, _ROUNDING)
+
+
+def _signed_square(sums: Floats) -> Floats:
+    """Undo `reg_sqrt`."""
+    return sums * np.abs(sums)
 
 
 TREE_READER = TreeReader(

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from attrisk.arrays import Floats
 from attrisk.data.column import Column
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Adapter, Feature, StoredRecords, Takes
@@ -89,6 +90,7 @@ class SignatureAdapter(Adapter):
         self.is_sealed, self.is_overconfident = inner.is_sealed, inner.is_overconfident
         self.native, self.features = inner.native, tuple(map(Feature, names))
         self.may_be_sparse = inner.may_be_sparse
+        self.is_regressor, self.may_be_regressor = inner.is_regressor, inner.may_be_regressor
 
     def choose_trees(self, trees: str | None) -> list[str]:
         notes = self.inner.choose_trees(trees)
@@ -100,6 +102,9 @@ class SignatureAdapter(Adapter):
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
         return self.inner.predict(frame)
+
+    def from_native(self, output: Floats) -> Floats:
+        return self.inner.from_native(output)
 
     def with_margins(self) -> Adapter | None:
         inner = self.inner.with_margins()

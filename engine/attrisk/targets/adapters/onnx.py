@@ -1,4 +1,4 @@
-"""ONNX classifiers, with one input for each column or one matrix for all."""
+"""ONNX models, with one input for each column or one matrix for all."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,23 +17,21 @@ from attrisk.targets.model_source import ModelFile
 from attrisk.targets.trainer import NoTrainer, Trainer
 
 _TAKES: dict[str, Takes] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "text"}
+_REGRESSORS = ("LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor")
 
 
 class OnnxAdapter(Adapter):
-    """An ONNX classifier, run by onnxruntime."""
+    """An ONNX model, run by onnxruntime."""
 
     kind = "ONNX"
 
     def __init__(self, model: Any) -> None:
         graph = model.graph
         operators = {node.op_type for node in graph.node}
-        if len(graph.output) == 1 and operators & {
-            "LinearRegressor",
-            "SVMRegressor",
-            "TreeEnsembleRegressor",
-        }:
-            raise InputError("It is a regressor. Only classifiers can be audited.")
         self.classes = _classes(graph)
+        # A converter may build a classifier from these too, and then squashes their sums.
+        is_bare = self.classes is None and operators.isdisjoint({"Sigmoid", "Softmax", "ArgMax"})
+        self.is_regressor = is_bare and len(graph.output) == 1 and not operators.isdisjoint(_REGRESSORS)
         self.gives_margins = _gives_margins(graph)
         self.stored = _stored_records(graph)
         _skip_zipmap(graph)
@@ -181,6 +179,8 @@ def _stored_records(graph: Any) -> list[StoredRecords]:
     for node in graph.node:
         if node.op_type == "SVMClassifier":
             part, count = node.op_type, sum(_attribute(onnx.GraphProto(node=[node]), "vectors_per_class"))
+        elif node.op_type == "SVMRegressor":
+            part, count = node.op_type, sum(one.i for one in node.attribute if one.name == "n_supports")
         elif node.op_type in ("Scan", "CDist") and has_ranking:
             part, count = "nearest neighbours", max(tables.get(name, 0) for name in node.input)
         else:

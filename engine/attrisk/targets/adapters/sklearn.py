@@ -1,17 +1,19 @@
-"""scikit-learn's estimators and their trees, and other libraries' classifiers with the same interface."""
+"""scikit-learn's estimators and their trees, and other libraries' estimators with the same interface."""
 
+import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 from attrisk.arrays import Floats, softmax
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, StoredRecords, parts_of, type_names
+from attrisk.targets.adapter import SEVERAL_OUTPUTS, Adapter, Feature, StoredRecords, parts_of, type_names
 from attrisk.targets.adapters import function, sklearn_pipelines
 from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
 from attrisk.targets.adapters.stored_records import find_stored_records
@@ -51,51 +53,30 @@ _LIKELIEST_CLASS_WINS = (
 _OVERCONFIDENT = ("sklearn.dummy", "sklearn.linear_model._stochastic_gradient", "sklearn.naive_bayes")
 _LIBRARIES = {"xgboost": "XGBoost", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 
-SINGLE_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")
+SINGLE_TREES = (
+    "DecisionTreeClassifier",
+    "ExtraTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreeRegressor",
+)
 
-_HISTOGRAM = "HistGradientBoostingClassifier"
+_HISTOGRAM = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 _ROUNDING = 1e-10
 
 
 class SklearnAdapter(Adapter):
-    """A classifier or pipeline with scikit-learn's interface."""
+    """An estimator or pipeline with scikit-learn's interface."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model
-        last = sklearn_pipelines.last_step(model)
-        module = type(last).__module__
-        self.kind = f"{_LIBRARIES.get(module.partition('.')[0], 'scikit-learn')} {type(last).__name__}"
-        self.classes = _classes_of(model, last)
+        self.model, self.last = model, sklearn_pipelines.last_step(model)
+        library = type(self.last).__module__.partition(".")[0]
+        self.kind = f"{_LIBRARIES.get(library, 'scikit-learn')} {type(self.last).__name__}"
         self.features = sklearn_pipelines.named_features(model)
-        self.has_scores = hasattr(model, "predict_proba")
-        self.is_overconfident = module in _OVERCONFIDENT
         self.options: dict[str, int] = {}
-        is_plain = model is last or type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
-        self.is_one_against_all = module.startswith(("lightgbm.", "catboost.")) and _is_one_against_all(last)
-        self.may_be_sparse = model is last and module.startswith("xgboost.")
-        is_plain &= not self.is_one_against_all and not _has_own_threshold(last)
-        if self.has_scores and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):
-            self.native = model
+        self.may_be_sparse = library == "xgboost" and sklearn_pipelines.first_step(model) is self.last
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         return self.features and sklearn_pipelines.traced_features(self.model, self.features, columns)
-
-    def predict(self, frame: pd.DataFrame) -> RawAnswers:
-        with warnings.catch_warnings():
-            # Each batch would repeat these, and preflight says it better.
-            warnings.filterwarnings("ignore", "Found unknown categories|X (has|does not have valid) feature")
-            scores = self.model.predict_proba(frame, **self.options) if self.has_scores else None
-            labels = None if self.native is not None else read_output(self.model.predict(frame)).labels
-        if self.is_one_against_all and scores is not None:
-            scores = scores / scores.sum(axis=1, keepdims=True)
-        return RawAnswers(labels, scores)
-
-    def with_margins(self) -> Adapter | None:
-        last = sklearn_pipelines.last_step(self.model)
-        is_by_pair = getattr(last, "decision_function_shape", None) == "ovo" and len(self.classes or ()) > 2
-        if self.has_scores or is_by_pair or not hasattr(self.model, "decision_function"):
-            return None
-        return MarginAdapter(self.model)
 
     def trainer(self) -> Trainer:
         return estimator_trainer(self.model, self.features)
@@ -109,11 +90,64 @@ class SklearnAdapter(Adapter):
                 part.n_jobs = 1
             if "xgboost.Booster" in type_names(part):
                 part.set_param({"nthread": 1})
-        if "catboost.CatBoost" in type_names(sklearn_pipelines.last_step(self.model)):
+        if "catboost.CatBoost" in type_names(self.last):
             self.options = {"thread_count": 1}
 
 
-class MarginAdapter(SklearnAdapter):
+class ClassifierAdapter(SklearnAdapter):
+    """A classifier, which gives its labels and any probabilities."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        last, module = self.last, type(self.last).__module__
+        self.classes = _classes_of(model, last)
+        self.has_scores = hasattr(model, "predict_proba")
+        self.is_overconfident = module in _OVERCONFIDENT
+        self.is_one_against_all = module.startswith(("lightgbm.", "catboost.")) and _is_one_against_all(last)
+        is_plain = _is_plain(model, last) and not self.is_one_against_all and not _has_own_threshold(last)
+        if self.has_scores and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):
+            self.native = model
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        with _quietly():
+            scores = self.model.predict_proba(frame, **self.options) if self.has_scores else None
+            labels = None if self.native is not None else read_output(self.model.predict(frame)).labels
+        if self.is_one_against_all and scores is not None:
+            scores = scores / scores.sum(axis=1, keepdims=True)
+        return RawAnswers(labels, scores)
+
+    def with_margins(self) -> Adapter | None:
+        is_by_pair = (
+            getattr(self.last, "decision_function_shape", None) == "ovo" and len(self.classes or ()) > 2
+        )
+        if self.has_scores or is_by_pair or not hasattr(self.model, "decision_function"):
+            return None
+        return MarginAdapter(self.model)
+
+
+class RegressorAdapter(SklearnAdapter):
+    """A regressor. The shortcuts go past any `TransformedTargetRegressor`, and undo it afterwards."""
+
+    is_regressor = True
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        inner, self.transformers = sklearn_pipelines.without_label_transforms(model)
+        if _is_plain(inner, self.last) and not _is_foreign(self.last):
+            self.native = inner
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        with _quietly():
+            return RawAnswers(np.asarray(self.model.predict(frame, **self.options)))
+
+    def from_native(self, output: Floats) -> Floats:
+        for transformer in self.transformers:
+            with _quietly():
+                output = np.asarray(transformer.inverse_transform(output[:, -1:]), float).reshape(-1, 1)
+        return output
+
+
+class MarginAdapter(ClassifierAdapter):
     """A classifier such as `SVC`, whose `decision_function` is read as log-odds."""
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
@@ -128,19 +162,39 @@ def wrap(live: Any) -> Adapter:
     model = sklearn_pipelines.unwrapped(live)
     last = sklearn_pipelines.last_step(model)
     is_fitted = any(name.endswith("_") and not name.startswith("_") for name in getattr(last, "__dict__", ()))
-    is_foreign = (
-        not sklearn_pipelines.sklearn_class(last)
-        and type(last).__module__.partition(".")[0] not in _LIBRARIES
-    )
-    if (
-        is_foreign
-        and is_fitted
-        and not hasattr(last, "classes_")
-        and not is_regressor(last)
-        and hasattr(last, "predict")
-    ):
+    if sklearn_pipelines.says_it_is_a_regressor(last):
+        if not (_is_foreign(last) or _is_trained(last)):
+            raise InputError(f"{type(last).__name__} is not trained. Give the fitted model.")
+        return RegressorAdapter(model)
+    if _is_foreign(last) and is_fitted and not hasattr(last, "classes_") and hasattr(last, "predict"):
         return function.wrap(model)  # such as fairlearn's, which do not name their classes
-    return SklearnAdapter(model)
+    return ClassifierAdapter(model)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Drop the warnings that each batch would repeat. Preflight says it better."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found unknown categories|X (has|does not have valid) feature")
+        yield
+
+
+def _is_foreign(estimator: Any) -> bool:
+    return type(estimator).__module__.partition(".")[0] not in ("sklearn", *_LIBRARIES)
+
+
+def _is_plain(model: Any, last: Any) -> bool:
+    return model is last or type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
+
+
+def _is_trained(estimator: Any) -> bool:
+    if "catboost.CatBoost" in type_names(estimator):
+        return bool(estimator.is_fitted())
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
 
 
 def _is_one_against_all(booster: Any) -> bool:
@@ -161,13 +215,11 @@ def _has_own_threshold(estimator: Any) -> bool:
 
 def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:
     name = type(last).__name__
-    if "sklearn.BaseEstimator" in type_names(last) and is_regressor(last):
-        raise InputError(f"{name} is a regressor. Only classifiers can be audited.")
     classes = getattr(model, "classes_", None)
     if classes is None or not hasattr(model, "predict") or len(classes) == 0:
-        raise InputError(f"{name} is not a trained classifier: it has no classes. Give the fitted model.")
+        raise InputError(f"{name} is neither a trained classifier nor a regressor. Give the fitted model.")
     if np.ndim(classes[0]) > 0:
-        raise InputError(f"{name} predicts several labels at once. Audit one, through a function.")
+        raise InputError(SEVERAL_OUTPUTS)
     return tuple(np.asarray(classes).tolist())
 
 
@@ -184,12 +236,13 @@ def _single(model: Any) -> Trees:
 
 
 def _forest(model: Any) -> Trees:
-    first = int(model.n_classes_ == 2)
+    width = getattr(model, "n_classes_", 1)
+    first = int(width == 2)
     trees = [
         _tree(tree, tree.tree_.value[:, 0, first:] / len(model.estimators_)) for tree in model.estimators_
     ]
     link = with_complement if first else as_they_are
-    return Trees.of(trees, np.zeros(model.n_classes_ - first), link, _ROUNDING)
+    return Trees.of(trees, np.zeros(width - first), link, _ROUNDING)
 
 
 def _boosted(model: Any) -> Trees:
@@ -203,7 +256,7 @@ def _boosted(model: Any) -> Trees:
     ]
     with warnings.catch_warnings(action="ignore"):  # that the features have no names
         base = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0] * scale
-    return Trees.of(trees, base, logistic, _ROUNDING)
+    return Trees.of(trees, base, _link(model), _ROUNDING)
 
 
 def _histogram_tree(predictor: Any, output: int) -> Tree:
@@ -232,28 +285,34 @@ def _histogram(model: Any) -> Trees:
     trees = [
         _histogram_tree(tree, output) for stage in model._predictors for output, tree in enumerate(stage)
     ]
-    return Trees.of(trees, model._baseline_prediction.ravel(), logistic, _ROUNDING)
+    return Trees.of(trees, model._baseline_prediction.ravel(), _link(model), _ROUNDING)
+
+
+def _link(boosted: Any) -> Callable[[Floats], Floats]:
+    if hasattr(boosted, "classes_"):
+        return logistic
+    return np.exp if boosted.loss in ("poisson", "gamma") else as_they_are
 
 
 def _recoding(model: Any) -> Recoding | None:
     """Find histogram boosting's own last step, which numbers its categories and moves them to the front."""
-    if sklearn_pipelines.sklearn_class(model) != _HISTOGRAM or model.is_categorical_ is None:
+    if sklearn_pipelines.sklearn_class(model) not in _HISTOGRAM or model.is_categorical_ is None:
         return None
     return Recoding(model._preprocessor.transform, np.argsort(~model.is_categorical_, kind="stable"))
 
 
 _READERS = {
     **dict.fromkeys(SINGLE_TREES, _single),
-    "RandomForestClassifier": _forest,
-    "ExtraTreesClassifier": _forest,
-    "GradientBoostingClassifier": _boosted,
-    _HISTOGRAM: _histogram,
+    **dict.fromkeys(("RandomForestClassifier", "RandomForestRegressor"), _forest),
+    **dict.fromkeys(("ExtraTreesClassifier", "ExtraTreesRegressor"), _forest),
+    **dict.fromkeys(("GradientBoostingClassifier", "GradientBoostingRegressor"), _boosted),
+    **dict.fromkeys(_HISTOGRAM, _histogram),
 }
 
 TREE_READER = TreeReader(
     has=lambda model: sklearn_pipelines.sklearn_class(model) in _READERS,
     input_format=lambda model: InputFormat(
-        np.float64 if sklearn_pipelines.sklearn_class(model) == _HISTOGRAM else np.float32
+        np.float64 if sklearn_pipelines.sklearn_class(model) in _HISTOGRAM else np.float32
     ),
     recoding=_recoding,
     read=lambda model: _READERS[type(model).__name__](model),

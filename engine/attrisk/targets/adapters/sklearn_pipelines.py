@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
 from attrisk.arrays import Ints
 from attrisk.data.column import Column
@@ -90,9 +91,42 @@ def unwrapped(model: Any) -> Any:
 
 
 def last_step(model: Any) -> Any:
-    """Find the estimator at the end of any pipelines and searches."""
-    model = unwrapped(model)
+    """Find the estimator at the end of any pipelines, searches and transformations of the label."""
+    model = _inside(unwrapped(model))
     return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
+
+
+def transforms_label(model: Any) -> bool:
+    return sklearn_class(model) == "TransformedTargetRegressor"
+
+
+def _inside(model: Any) -> Any:
+    """Take the estimator that predicts a transformed label, fitted if it is, or else the model itself."""
+    while transforms_label(model) and (inner := getattr(model, "regressor_", model.regressor)) is not None:
+        model = unwrapped(inner)
+    return model
+
+
+def without_label_transforms(model: Any) -> tuple[Any, list[Any]]:
+    """Split a fitted regressor into one that predicts the transformed label, and the transformers.
+
+    Those are in the order in which they are undone.
+    """
+    if transforms_label(model):
+        inner, transformers = without_label_transforms(unwrapped(model.regressor_))
+        return inner, [*transformers, model.transformer_]
+    if sklearn_class(model) != "Pipeline":
+        return model, []
+    *first, (name, last) = model.steps
+    inner, transformers = without_label_transforms(last)
+    return (type(model)([*first, (name, inner)]) if transformers else model), transformers
+
+
+def says_it_is_a_regressor(estimator: Any) -> bool:
+    """Ask an estimator what it is, by scikit-learn's tags or by the attribute that preceded them."""
+    if "sklearn.BaseEstimator" in type_names(estimator):
+        return bool(is_regressor(estimator))
+    return getattr(estimator, "_estimator_type", None) == "regressor"
 
 
 def named_features(model: Any) -> tuple[Feature, ...] | None:
@@ -116,7 +150,7 @@ def input_sources(model: Any, inputs: Sequence[str | int]) -> Ints:
 
 def first_step(model: Any) -> Any:
     """Find the step that reads the inputs, at the start of any pipelines."""
-    while hasattr(model, "steps"):
+    while hasattr(model := _inside(model), "steps"):
         model = next(step for _, step in model.steps if step not in (None, "passthrough"))
     return model
 
@@ -215,6 +249,8 @@ def _members(step: Any, types: set[str]) -> list[Any]:
         return [fold.estimator for fold in step.calibrated_classifiers_]
     if "sklearn.BaseHistGradientBoosting" in types and getattr(step, "_preprocessor", None) is not None:
         return [step._preprocessor]  # its own encoder for categories
+    if transforms_label(step):
+        return [step.regressor_]
     if "sklearn.FrozenEstimator" in types:
         return [step.estimator]
     if "sklearn.BaseThresholdClassifier" in types:

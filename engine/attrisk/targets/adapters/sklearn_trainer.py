@@ -22,7 +22,7 @@ from sklearn.base import clone
 from attrisk import seeds
 from attrisk.arrays import Array
 from attrisk.targets.adapter import PLAIN_TYPES, Feature, parts_of, type_names
-from attrisk.targets.adapters.sklearn_pipelines import first_step, last_step, unwrapped
+from attrisk.targets.adapters.sklearn_pipelines import first_step, last_step, transforms_label, unwrapped
 from attrisk.targets.trainer import STORED_SETTINGS, NoTrainer, Trainer, controlled
 
 _BOOSTERS = {"xgboost.XGBModel": "xgboost", "lightgbm.LGBMModel": "lightgbm", "catboost.CatBoost": "catboost"}
@@ -84,6 +84,10 @@ def _recipe(model: Any) -> EstimatorTrainer:
         return trainer
     if "sklearn.Pipeline" in types:
         return _pipeline_recipe(model)
+    if transforms_label(model):  # it hands its `fit`'s arguments on as they are
+        inner, shell = _recipe(model.regressor_), copy.copy(model)
+        shell.regressor = None
+        return replace(inner, estimator=clone(shell).set_params(regressor=inner.estimator))
     if model is None or isinstance(model, str):  # passthrough
         return EstimatorTrainer(model)
     try:

@@ -69,7 +69,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Trees:
-    """A model whose probabilities are a function of the sum of its trees' leaves."""
+    """A model whose answers are a function of the sum of its trees' leaves."""
 
     nodes: Nodes
     roots: Ints
@@ -80,7 +80,7 @@ class Trees:
     base: Floats
     """What each output starts from."""
     link: Callable[[Floats], Floats]
-    """From sums of (output, n) to probabilities of (class, n)."""
+    """From sums of (output, n) to probabilities of (class, n), or a regressor's (1, n)."""
     rounding: float
     """How far a probability may be from the library's own, which adds in another order or precision."""
 
@@ -154,7 +154,7 @@ class TreeReader:
 
 
 def as_they_are(sums: Floats) -> Floats:
-    """Take the sums of the leaves as the probabilities."""
+    """Take the sums of the leaves as the answers."""
     return sums
 
 

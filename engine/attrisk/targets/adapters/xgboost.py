@@ -1,4 +1,4 @@
-"""XGBoost boosters, live or saved, and their trees. `XGBClassifier` counts as scikit-learn."""
+"""XGBoost boosters, live or saved, and their trees. Its estimators count as scikit-learn."""
 
 import json
 import warnings
@@ -13,7 +13,7 @@ import xgboost
 from attrisk.arrays import Array
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import Adapter, Feature, StoredRecords
+from attrisk.targets.adapter import NOT_AUDITED, SEVERAL_OUTPUTS, Adapter, Feature, StoredRecords
 from attrisk.targets.adapters.stored_records import find_stored_records, whole_counts
 from attrisk.targets.adapters.trees import (
     InputFormat,
@@ -23,6 +23,7 @@ from attrisk.targets.adapters.trees import (
     Tree,
     TreeReader,
     Trees,
+    as_they_are,
     category_codes,
     logistic,
     split_thresholds,
@@ -42,6 +43,8 @@ _CLASSIFYING = (
     "multi:softmax",
 )
 
+_REGRESSING = ("reg:", "count:", "survival:aft")
+_LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:aft")
 _INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), 9))
 """XGBoost's numbers for the types of numbered categories. It accepts only the type used in training."""
 
@@ -59,10 +62,14 @@ class XGBoostAdapter(Adapter):
     def __init__(self, booster: Any) -> None:
         learner = json.loads(booster.save_config())["learner"]
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
-        if objective not in _CLASSIFYING:
-            raise InputError(f"Its objective is {objective}: it is a regressor or ranker, not a classifier.")
+        self.is_regressor = objective not in _CLASSIFYING
+        self.may_be_regressor = objective == "reg:logistic"
+        if self.is_regressor and not objective.startswith(_REGRESSING):
+            raise InputError(
+                f"Its objective is {objective}, so it ranks records and predicts no label. {NOT_AUDITED}"
+            )
         if int(sizes.get("num_target", 1)) > 1:
-            raise InputError("It predicts several labels at once. Audit one, through a function.")
+            raise InputError(SEVERAL_OUTPUTS)
         self.is_linear = learner["gradient_booster"]["name"] == "gblinear"
         if objective == "multi:softmax":
             booster = booster.copy()
@@ -71,7 +78,7 @@ class XGBoostAdapter(Adapter):
         self.gives_logits = objective == "binary:logitraw"
         self.has_scores = objective != "binary:hinge"
         self.native = self.booster if self.has_scores and not self.gives_logits else None
-        self.classes = tuple(range(max(2, int(sizes["num_class"]))))
+        self.classes = None if self.is_regressor else tuple(range(max(2, int(sizes["num_class"]))))
         self.features = tuple(map(Feature, booster.feature_names or range(booster.num_features())))
 
     def choose_trees(self, trees: str | None) -> list[str]:
@@ -85,8 +92,8 @@ class XGBoostAdapter(Adapter):
             return []
         return [
             f"It stopped early, and is audited with the first {int(best) + 1} of its {rounds} rounds, "
-            "as XGBClassifier "
-            "uses them. Booster.predict and most servers use all: for those, give this model `trees: all`."
+            "as XGBClassifier and XGBRegressor use them. "
+            "Booster.predict and most servers use all: for those, give this model `trees: all`."
         ]
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
@@ -106,6 +113,8 @@ class XGBoostAdapter(Adapter):
             output = self.booster.predict(xgboost.DMatrix(frame), validate_features=False)
         else:
             output = self.booster.inplace_predict(frame, validate_features=False)
+        if self.is_regressor:
+            return RawAnswers(output)
         if self.gives_logits:
             output = (1 + np.tanh(output / 2)) / 2
         return RawAnswers(probabilities=output) if self.has_scores else RawAnswers(labels=output.astype(int))
@@ -164,6 +173,8 @@ def leaf_sizes(booster: Any) -> Array:
         hessians = 2 * shares / shares.sum() * (1 - shares / shares.sum())
     elif objective.endswith(":logistic"):
         hessians = np.resize(base * (1 - base), int(settings.get("num_target", 1)))
+    elif objective in ("reg:squarederror", "reg:absoluteerror", "reg:quantileerror"):
+        hessians = np.ones(int(settings.get("num_target", 1)))
     else:
         return np.zeros(0)
     sizes = [
@@ -228,7 +239,7 @@ def _tree(tree: dict[str, Any], output: int = 0, weight: float = 1.0) -> Tree:
 def _read_trees(model: Any) -> Trees:
     learner, stored = _parse(_booster(model))
     objective, booster = learner["objective"]["name"], learner["gradient_booster"]
-    if objective not in ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax"):
+    if not objective.startswith(("binary:logistic", "multi:", *_REGRESSING)):
         raise NoShortcut(f"its objective is {objective}")
     if not stored.get("trees"):
         raise NoShortcut("it has no trees")
@@ -240,7 +251,11 @@ def _read_trees(model: Any) -> Trees:
     base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
     if objective.startswith("multi:"):
         return Trees.of(trees, np.broadcast_to(base, int(settings["num_class"])), logistic, _ROUNDING)
-    return Trees.of(trees, np.log(base / (1 - base)), logistic, _ROUNDING)
+    if objective.endswith(":logistic"):
+        return Trees.of(trees, np.log(base / (1 - base)), logistic, _ROUNDING)
+    if objective in _LOG_LINKS:
+        return Trees.of(trees, np.log(base), np.exp, _ROUNDING)
+    return Trees.of(trees, base, as_they_are, _ROUNDING)
 
 
 def _intake(model: Any) -> InputFormat:

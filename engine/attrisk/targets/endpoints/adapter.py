@@ -103,7 +103,8 @@ class EndpointAdapter(Adapter):
         if raw is None:
             raise InputError(
                 f"{self._client.name}: its outputs can be read in more than one way. Set `output` to the "
-                "one that holds the probabilities (of each class, or of the second of two), or the labels."
+                "one that holds the probabilities (of each class, or of the second of two), the labels, or "
+                "a regressor's number."
             )
         return raw
 

@@ -1,27 +1,74 @@
-"""Judge whether a model's answers on its training records look like those of a rightly fed model.
+"""Judge whether a classifier's answers on its training records look like those of a rightly fed model.
 
 Low accuracy alone proves nothing: a weak model knows that it is weak. A misfed one is sure and wrong.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from attrisk.arrays import Floats, Ints
-from attrisk.targets.answers import Answers
-
-CLEAR_LEAD = 3.0
-"""The lead, in standard errors, from which one feed counts as better than another."""
+from attrisk.errors import listing
+from attrisk.targets.answers import ClassAnswers
+from attrisk.targets.diagnostics import Diagnostics
+from attrisk.targets.preflight.sample_fit import FEED_ADVICE, SampleFit
 
 
 @dataclass(frozen=True)
-class SampleAccuracy:
-    """A model's answers on a sample of its training split, set against the true labels."""
+class SampleAccuracy(SampleFit):
+    """A classifier's answers on a sample of its training split, set against the true labels."""
 
-    answers: Answers
+    answers: ClassAnswers
     truth: Ints
-    classes: int
+    names: tuple[str, ...]
+    is_calibrated: bool
+    """Whether a model of its kind is about as sure as it should be, when it is fed rightly."""
+
+    def check(self, diagnostics: Diagnostics, doubt: Callable[[str], None]) -> None:
+        accuracy = f"Its accuracy on the training records is {self.accuracy:.0%}"
+        baseline = f"always saying the commonest label gives {self.baseline:.0%}"
+        is_too_sure = self.is_calibrated and self.is_overconfident
+        if (order := self.better_order()) is not None:
+            names = listing([self.names[place] for place in order], 12)
+            fix = f"Its classes seem to stand for [{names}]: list them under `classes`, and check `inputs`."
+            diagnostics.refuse(
+                "accuracy", f"{accuracy}, worse than chance or than with its classes reordered.", fix
+            )
+        elif self.is_stuck:
+            diagnostics.refuse(
+                "accuracy", f"{accuracy}, and it gives every record the same answer.", FEED_ADVICE
+            )
+        elif is_too_sure and not self.is_skilled:
+            problem = f"{accuracy}, near chance ({baseline}), although it is {self.confidence:.0%} sure."
+            diagnostics.refuse("accuracy", problem, FEED_ADVICE)
+        elif self.is_calibrated and not self.is_skilled and self.is_unfounded:
+            problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
+            diagnostics.refuse("accuracy", problem, FEED_ADVICE)
+        elif is_too_sure:
+            doubt(
+                f"{accuracy}, although it is {self.confidence:.0%} sure. Are these the records that it was "
+                "trained on, in the same form?"
+            )
+        elif self.accuracy <= self.baseline + self.margin / 3:
+            diagnostics.warn(
+                f"{accuracy}, and {baseline}. If it should do better, it is not fed as it was trained."
+            )
+
+    def describe_noise(self, again: Floats) -> str:
+        flipped = f"{np.mean(self.scores.argmax(axis=1) != again.argmax(axis=1)):.1%} of its labels change"
+        if self.answers.probabilities is None:
+            return flipped
+        return f"its scores move by {np.abs(self.scores - again).mean():.2g} on average, and {flipped}"
+
+    @property
+    def classes(self) -> int:
+        return len(self.names)
+
+    @property
+    def agreement(self) -> float:
+        return float(np.trace(agreement(self.answers.labels, self.truth, self.classes)))
 
     @property
     def accuracy(self) -> float:
@@ -37,18 +84,12 @@ class SampleAccuracy:
         return float(self.shares.max())
 
     @property
-    def margin(self) -> float:
-        """Three standard errors of a share, at their widest."""
-        return 1.5 / math.sqrt(len(self.truth))
-
-    @property
     def confidence(self) -> float | None:
         scores = self.answers.probabilities
         return None if scores is None else float(scores.max(axis=1).mean())
 
     @property
     def is_skilled(self) -> bool:
-        """It avoids a quarter or more of the baseline's mistakes."""
         return self.accuracy - self.baseline >= 0.25 * (1 - self.baseline)
 
     @property
@@ -65,7 +106,7 @@ class SampleAccuracy:
         scores = self.answers.probabilities
         if scores is None:
             return False
-        truth = np.eye(self.classes)[self.truth]
+        truth = self.true_scores
         for weights in self._weightings():
             spread = scores - weights @ scores
             claimed = weights @ np.square(spread).sum(axis=1)
@@ -77,10 +118,9 @@ class SampleAccuracy:
 
     @property
     def is_guessing(self) -> bool:
-        """Its labels vary, and agree with the true ones no more than by chance."""
         said = self.answers.labels
         is_varied = np.bincount(said).max() < 0.8 * len(said)
-        return bool(is_varied and np.trace(agreement(said, self.truth, self.classes)) < self.margin * 2 / 3)
+        return bool(is_varied and self.agreement < self.margin * 2 / 3)
 
     @property
     def is_constant(self) -> bool:
@@ -97,12 +137,6 @@ class SampleAccuracy:
             return self.accuracy < self.baseline - self.margin
         priors = (self.shares, np.full(self.classes, 1 / self.classes))
         return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)
-
-    def correlation(self, scores: Floats) -> float:
-        """Correlate some scores for these records with their true labels."""
-        spread, truth = (table - table.mean(axis=0) for table in (scores, np.eye(self.classes)[self.truth]))
-        scale = np.linalg.norm(spread) * np.linalg.norm(truth)
-        return float((spread * truth).sum() / scale) if scale > 1e-9 else 0.0
 
     def better_order(self) -> Ints | None:
         """Find the label that each class seems to stand for, if that is clearly not the one assumed."""
@@ -137,14 +171,3 @@ def best_order(excess: Floats) -> Ints:
     from scipy.optimize import linear_sum_assignment
 
     return np.asarray(linear_sum_assignment(excess, maximize=True)[1])
-
-
-def brier_scores(scores: Floats, truth: Ints) -> Floats:
-    """Compute each record's squared error."""
-    return np.asarray(np.square(scores - np.eye(scores.shape[1])[truth]).sum(axis=1))
-
-
-def lead_of(losses: Floats, rival: Floats) -> float:
-    """Measure by how many standard errors some records' losses lie below a rival's on the same records."""
-    gains = rival - losses
-    return float(gains.sum() / max(np.linalg.norm(gains), 1e-12))

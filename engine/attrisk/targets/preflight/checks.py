@@ -18,6 +18,7 @@ from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 from attrisk.errors import InputError, listing
 from attrisk.formats.summary import Feed
+from attrisk.targets.answers import ClassAnswers, NumericAnswers
 from attrisk.targets.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
 from attrisk.targets.preflight.accuracy import SampleAccuracy
 from attrisk.targets.preflight.column_order import check_column_order
@@ -25,19 +26,19 @@ from attrisk.targets.preflight.input_values import check_categories, fits_better
 from attrisk.targets.preflight.invariance import check_invariance
 from attrisk.targets.preflight.overlap import check_overlap
 from attrisk.targets.preflight.proof import prove_feed
+from attrisk.targets.preflight.regression_error import SampleError
+from attrisk.targets.preflight.sample_fit import FEED_ADVICE, SampleFit
 from attrisk.targets.preflight.secret_coding import check_shifted_codes, indifference
+from attrisk.targets.regression import Regression
 from attrisk.targets.target import Target
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
-_FEED_ADVICE = "Give the columns in the order and form of training, or a Pipeline that scales and encodes."
 
 
 @dataclass(frozen=True)
 class Preflight:
     """What the checks measured."""
 
-    accuracy: float
-    """On a sample of the training split."""
     warnings: tuple[str, ...]
     seconds_per_query: float
     feed: Feed
@@ -72,7 +73,7 @@ def preflight(
         blanks = _with_any(blanks, needed)
         with _naming_blanks(target, sample, blanks):
             start = time.perf_counter()
-            fit = SampleAccuracy(target.query(sample), target.true_labels(sample), len(target.classes))
+            fit = measure_fit(target, sample)
             seconds = time.perf_counter() - start
             feed = prove_feed(target, table, pool)
             # A model that is called as its owner calls it may be odd, but it is not misfed by us.
@@ -83,11 +84,11 @@ def preflight(
                 for secret in taken:
                     check_shifted_codes(target, sample, secret, diagnostics)
             with _naming_codes(target, sample, taken):
-                _check_accuracy(target, fit, diagnostics, doubt)
+                fit.check(diagnostics, doubt)
             overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(target, sample, fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
-            diagnostics.refuse("range", problem, _FEED_ADVICE)
+            diagnostics.refuse("range", problem, FEED_ADVICE)
     warnings = [with_model_name(target.name, warning) for warning in diagnostics.warnings]
     overlaps = check_overlap(target, table, person) if "holdout" in table.sizes else Diagnostics()
     warnings += overlaps.warnings
@@ -96,7 +97,19 @@ def preflight(
         seconds = max(seconds - overhead, seconds / 10)
     if feed.proof != "saved-answers":
         feed = feed.model_copy(update={"doubts": tuple(dict.fromkeys(diagnostics.doubts))})
-    return Preflight(fit.accuracy, tuple(warnings), seconds / len(sample), feed, tuple(overlaps.doubts))
+    return Preflight(tuple(warnings), seconds / len(sample), feed, tuple(overlaps.doubts))
+
+
+def measure_fit(target: Target, sample: Records) -> SampleFit:
+    """Query a model about some labelled records, and set its answers against their labels."""
+    task, answers, labels = target.task, target.query(sample), sample[target.label]
+    tables = task.scores(answers), task.true_scores(labels)
+    if isinstance(task, Regression):
+        assert isinstance(answers, NumericAnswers)
+        return SampleError(*tables, answers.values, task.numbers(labels))
+    assert isinstance(answers, ClassAnswers)
+    is_calibrated = not target.model.adapter.is_overconfident
+    return SampleAccuracy(*tables, answers, task.of_labels(labels), task.names, is_calibrated)
 
 
 def _with_any(records: Records, secrets: Sequence[Secret]) -> Records:
@@ -107,50 +120,16 @@ def _with_any(records: Records, secrets: Sequence[Secret]) -> Records:
 
 
 def _check_ranges(
-    missed: dict[str, float], fit: SampleAccuracy, diagnostics: Diagnostics, doubt: Callable[[str], None]
+    missed: dict[str, float], fit: SampleFit, diagnostics: Diagnostics, doubt: Callable[[str], None]
 ) -> None:
     if not missed:
         return
     problem = f"The values of {listing(missed)} are out of the range that it was trained on."
     worst = max(missed.values())
     if worst == 1 or (not fit.is_skilled and (worst > 0.5 or len(missed) > 1)):
-        diagnostics.refuse("range", f"{problem} Were they scaled?", _FEED_ADVICE)
+        diagnostics.refuse("range", f"{problem} Were they scaled?", FEED_ADVICE)
     elif worst > 0.5:
         doubt(f"{problem} If they were scaled for training, the audit understates the leak.")
-
-
-def _check_accuracy(
-    target: Target, fit: SampleAccuracy, diagnostics: Diagnostics, doubt: Callable[[str], None]
-) -> None:
-    accuracy = f"Its accuracy on the training records is {fit.accuracy:.0%}"
-    baseline = f"always saying the commonest label gives {fit.baseline:.0%}"
-    is_calibrated = not target.model.adapter.is_overconfident
-    is_too_sure = is_calibrated and fit.is_overconfident
-    if (order := fit.better_order()) is not None:
-        names = listing([target.classes[place] for place in order], 12)
-        fix = f"Its classes seem to stand for [{names}]: list them under `classes`, and check `inputs`."
-        diagnostics.refuse(
-            "accuracy", f"{accuracy}, worse than chance or than with its classes reordered.", fix
-        )
-    elif fit.is_stuck:
-        diagnostics.refuse(
-            "accuracy", f"{accuracy}, and it gives every record the same answer.", _FEED_ADVICE
-        )
-    elif is_too_sure and not fit.is_skilled:
-        problem = f"{accuracy}, near chance ({baseline}), although it is {fit.confidence:.0%} sure."
-        diagnostics.refuse("accuracy", problem, _FEED_ADVICE)
-    elif is_calibrated and not fit.is_skilled and fit.is_unfounded:
-        problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
-        diagnostics.refuse("accuracy", problem, _FEED_ADVICE)
-    elif is_too_sure:
-        doubt(
-            f"{accuracy}, although it is {fit.confidence:.0%} sure. Are these the records that it was "
-            "trained on, in the same form?"
-        )
-    elif fit.accuracy <= fit.baseline + fit.margin / 3:
-        diagnostics.warn(
-            f"{accuracy}, and {baseline}. If it should do better, it is not fed as it was trained."
-        )
 
 
 @contextlib.contextmanager

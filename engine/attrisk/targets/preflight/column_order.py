@@ -10,7 +10,7 @@ from attrisk.arrays import Floats
 from attrisk.data.records import Records
 from attrisk.errors import AttriskError
 from attrisk.targets.diagnostics import Diagnostics
-from attrisk.targets.preflight.accuracy import CLEAR_LEAD, SampleAccuracy, brier_scores, lead_of
+from attrisk.targets.preflight.sample_fit import CLEAR_LEAD, SampleFit, lead_of, squared_errors
 from attrisk.targets.saved_answers import TOLERANCE
 from attrisk.targets.target import Target
 
@@ -19,9 +19,7 @@ _FEWEST_RECORDS = 30
 _FIX = "List the table's columns in the order of training under `inputs`."
 
 
-def check_column_order(
-    target: Target, sample: Records, fit: SampleAccuracy, diagnostics: Diagnostics
-) -> None:
+def check_column_order(target: Target, sample: Records, fit: SampleFit, diagnostics: Diagnostics) -> None:
     """Exchange each pair of like columns, and refuse if the model then predicts clearly better.
 
     An endpoint is asked about too few records to be sure, so its order is in doubt unless every exchange is
@@ -31,7 +29,7 @@ def check_column_order(
     is_unnamed = model.input_names is None and (model.adapter.features is not None or target.is_remote)
     if model.spec.inputs is not None or not is_unnamed:
         return
-    frame, original = target.frame(sample), fit.answers.scores(fit.classes)
+    frame, original = target.frame(sample), fit.scores
     frame = frame.astype(dict.fromkeys(frame.select_dtypes(bool), int))
     is_number = [dtype.kind in "iufb" for dtype in frame.dtypes]
     pairs = [
@@ -81,16 +79,16 @@ def _goes_by_name(target: Target, frame: pd.DataFrame, original: Floats) -> bool
 
 
 def _leads(
-    target: Target, frame: pd.DataFrame, original: Floats, fit: SampleAccuracy, pairs: list[tuple[int, int]]
+    target: Target, frame: pd.DataFrame, original: Floats, fit: SampleFit, pairs: list[tuple[int, int]]
 ) -> dict[tuple[int, int], float]:
     """Measure each exchange's lead over the table's order. One that changes no answer does not matter."""
     exchanged = [
         frame.iloc[:, _order(frame.shape[1], pair)].set_axis(frame.columns, axis=1) for pair in pairs
     ]
     answers = np.split(target.scores_on(pd.concat(exchanged, ignore_index=True)), len(pairs))
-    truth = fit.truth[: len(frame)]
+    truth = fit.true_scores[: len(frame)]
     return {
-        pair: lead_of(brier_scores(scores, truth), brier_scores(original, truth))
+        pair: lead_of(squared_errors(scores, truth), squared_errors(original, truth))
         if np.abs(scores - original).max() > TOLERANCE
         else -np.inf
         for pair, scores in zip(pairs, answers, strict=True)

@@ -13,7 +13,7 @@ from attrisk.data.table import Table
 from attrisk.errors import AttriskError, listing
 from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import Diagnostics
-from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.preflight.sample_fit import SampleFit
 from attrisk.targets.target import Target
 from attrisk.targets.vocabulary import folded
 
@@ -106,7 +106,7 @@ def out_of_range(converters: Sequence[InputConverter], pool: Records) -> dict[st
     return found
 
 
-def fits_better_scaled(target: Target, sample: Records, fit: SampleAccuracy) -> bool:
+def fits_better_scaled(target: Target, sample: Records, fit: SampleFit) -> bool:
     """Tell whether a model without split thresholds predicts better once the numbers are scaled."""
     converters = [
         converter
@@ -134,8 +134,8 @@ def fits_better_scaled(target: Target, sample: Records, fit: SampleAccuracy) -> 
         )
     except AttriskError:
         return False
-    best = max(fit.correlation(scores) for scores in np.split(answers.scores(fit.classes), 2))
-    return best > max(0, fit.correlation(fit.answers.scores(fit.classes))) + 2 * fit.margin
+    best = max(fit.correlation(scores) for scores in np.split(target.task.scores(answers), 2))
+    return best > max(0, fit.correlation(fit.scores)) + 2 * fit.margin
 
 
 def _missed(split_thresholds: Floats, values: Floats) -> float:

@@ -9,7 +9,7 @@ from attrisk.arrays import Floats
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
 from attrisk.targets.diagnostics import Diagnostics
-from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.preflight.sample_fit import SampleFit
 from attrisk.targets.preflight.secret_coding import explain_indifference
 from attrisk.targets.saved_answers import TOLERANCE
 from attrisk.targets.target import Target
@@ -18,7 +18,7 @@ from attrisk.targets.target import Target
 def check_invariance(
     target: Target,
     sample: Records,
-    fit: SampleAccuracy,
+    fit: SampleFit,
     blanks: Records,
     secrets: Sequence[Secret],
     diagnostics: Diagnostics,
@@ -27,7 +27,7 @@ def check_invariance(
 
     `fit` holds the answers to `sample`. The `blanks` must merely be accepted.
     """
-    original = fit.answers.scores(fit.classes)
+    original = fit.scores
     places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
     few = sample.take(places)
     swaps = [_swapped(few, secret) for secret in secrets]
@@ -38,7 +38,7 @@ def check_invariance(
     overhead = time.perf_counter() - start
     change = max(np.abs(together[: len(few)] - original[places]).max(), np.abs(alone - original[:1]).max())
     if change > TOLERANCE:
-        _explain_change(target, sample, original, float(change), diagnostics)
+        _explain_change(target, sample, fit, float(change), diagnostics)
         return overhead
     for index, secret in enumerate(secrets, 1):
         swapped = together[index * len(few) : (index + 1) * len(few)]
@@ -48,7 +48,7 @@ def check_invariance(
 
 
 def _scores(target: Target, records: Records) -> Floats:
-    return target.query(records).scores(len(target.classes))
+    return target.task.scores(target.query(records))
 
 
 def _are_equal(first: Floats, second: Floats) -> bool:
@@ -72,14 +72,12 @@ def _swapped(records: Records, secret: Secret) -> Records:
 
 
 def _explain_change(
-    target: Target, sample: Records, first: Floats, change: float, diagnostics: Diagnostics
+    target: Target, sample: Records, fit: SampleFit, change: float, diagnostics: Diagnostics
 ) -> None:
-    second = _scores(target, sample)
-    if np.abs(first - second).max() > TOLERANCE:
-        flipped = np.mean(first.argmax(axis=1) != second.argmax(axis=1))
-        moved = f"its scores move by {np.abs(first - second).mean():.2g} on average, and " * target.has_scores
+    again = _scores(target, sample)
+    if np.abs(fit.scores - again).max() > TOLERANCE:
         diagnostics.warn(
-            f"It answers differently each time: asked twice, {moved}{flipped:.1%} of its labels change. "
+            f"It answers differently each time: asked twice, {fit.describe_noise(again)}. "
             "An attacker who averages repeated queries learns more than this audit shows."
         )
     else:

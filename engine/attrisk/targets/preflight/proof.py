@@ -52,7 +52,7 @@ def _varied_sample(target: Target, pool: Records) -> Records:
 
 def _against_saved_answers(target: Target, sample: Records) -> Feed:
     assert target.saved is not None
-    gaps, saved = target.saved.gaps(sample, target.query(sample), target.matched), listing(target.saved.names)
+    gaps, saved = target.saved.gaps(sample, target.query(sample), target.task), listing(target.saved.names)
     if wrong := np.count_nonzero(gaps):
         suspects = _columns_behind(target, sample, gaps)
         cause = (

@@ -11,7 +11,7 @@ from attrisk.data.secret import Secret
 from attrisk.targets.converter import FLOAT, InputConverter
 from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.experiments import Experiments
-from attrisk.targets.preflight.accuracy import CLEAR_LEAD, SampleAccuracy
+from attrisk.targets.preflight.sample_fit import CLEAR_LEAD, SampleFit
 from attrisk.targets.target import Target
 
 _MOST_CANDIDATES = 8
@@ -40,7 +40,7 @@ class Indifference:
 
 
 def explain_indifference(
-    target: Target, sample: Records, fit: SampleAccuracy, secret: Secret, diagnostics: Diagnostics
+    target: Target, sample: Records, fit: SampleFit, secret: Secret, diagnostics: Diagnostics
 ) -> None:
     """Refuse a model that no candidate moves if it seems misfed, and else warn that it ignores the column."""
     if (found := indifference(target, sample, secret)) is None:
@@ -49,7 +49,7 @@ def explain_indifference(
     if found.is_misfed:
         diagnostics.refuse("categories", f"{found.problem}.", _FIX.format(secret.name))
     elif feature.categories is None and feature.takes != "number" and fit.is_guessing:
-        problem = f"{found.problem}, and its labels are no better than chance."
+        problem = f"{found.problem}, and its answers are no better than chance."
         diagnostics.refuse("accuracy", problem, "Give the values as it was trained on them.")
     else:
         diagnostics.warn(
@@ -105,7 +105,7 @@ def check_shifted_codes(target: Target, sample: Records, secret: Secret, diagnos
         )
         if (answers := model.ask(asked)) is None:
             continue
-        inside, outside, beyond = np.split(answers.scores(len(target.classes)), 3)
+        inside, outside, beyond = np.split(target.task.scores(answers), 3)
         if np.allclose(inside, outside, 0, 1e-7) or not np.allclose(outside, beyond, 0, 1e-7):
             continue
         shifted, plain = model.ask(sample.replace({name: sample[name] + shift})), target.query(sample)
@@ -119,7 +119,7 @@ def _reacts(model: Experiments, records: Records, parts: int, blank: Floats | No
     """Tell whether equal parts of some records are answered differently, other than as a `blank` would be."""
     if (answers := model.ask(records, retries=False)) is None:
         return False
-    scores = np.split(answers.scores(len(model.target.classes)), parts)
+    scores = np.split(model.target.task.scores(answers), parts)
     if blank is not None:  # a split between blanks and all else sends far numbers the way of the blanks
         scores = [part for part in scores if not np.allclose(part, blank, 0, 1e-7)]
     return any(not np.allclose(part, scores[0], 0, 1e-7) for part in scores)
@@ -131,7 +131,7 @@ def _answers_to_blanks(model: Experiments, records: Records, converter: InputCon
         return None
     blanks = np.full_like(records[column.name], column.blank)
     answers = model.ask(records.replace({column.name: blanks}), retries=False)
-    return None if answers is None else answers.scores(len(model.target.classes))
+    return None if answers is None else model.target.task.scores(answers)
 
 
 def _other_codings(converter: InputConverter, held: Array) -> Iterator[tuple[str, Array]]:

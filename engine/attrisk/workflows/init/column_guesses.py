@@ -47,11 +47,21 @@ _PERSON = r"(person|patient|member|subject|participant|respondent|customer|clien
 _IDENTIFIER = r"(id|nbr|no|nr|number|key|uuid)$"
 
 
-def likely_labels(table: Table, names: Sequence[str]) -> list[str]:
-    """List the columns that could be the label: those named like one first, then from the last back."""
-    most = min(limits.CLASSES, max(2, table.sizes["train"] // 5))
-    fitting = [name for name in reversed(names) if name in table.columns and _has_levels(table, name, most)]
-    return sorted(fitting, key=lambda name: not _says(name, _LABEL))
+def likely_labels(table: Table, names: Sequence[str], *, classes: bool, amounts: bool) -> list[str]:
+    """List the columns that could be the label: those named like one first, then from the last back.
+
+    They are those that could hold `classes`, and after them those that could hold `amounts`.
+    """
+    most, names = (
+        min(limits.CLASSES, max(2, table.sizes["train"] // 5)),
+        [one for one in names if one in table.columns],
+    )
+    fitting = [name for name in reversed(names) if classes and _has_levels(table, name, most)]
+    numeric = [
+        name for name in reversed(names) if amounts and table.columns[name].kind in ("integer", "number")
+    ]
+    fitting += sorted(numeric, key=lambda name: (_says(name, _IDENTIFIER), not is_continuous(table, name)))
+    return sorted(dict.fromkeys(fitting), key=lambda name: not _says(name, _LABEL))
 
 
 def likely_sensitive(table: Table, inputs: Sequence[str], others: Sequence[str]) -> tuple[SensitiveSpec, ...]:

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from attrisk.data.names import find
 from attrisk.data.people import PersonKey
 from attrisk.data.records import Split
 from attrisk.data.sampling import labelled_records, shuffled_sample
-from attrisk.data.secret_building import build_secret
+from attrisk.data.secret_building import build_secret, is_continuous
 from attrisk.data.sources import describe
 from attrisk.data.staging import Roles, header, stage
 from attrisk.data.table import Table
@@ -26,8 +24,9 @@ from attrisk.targets.binding import bind
 from attrisk.targets.diagnostics import ModelError, RereadError, UntrustedError
 from attrisk.targets.input_conversion import needs_codes
 from attrisk.targets.loading import LoadedModel, load_model
-from attrisk.targets.preflight.accuracy import SampleAccuracy, agreement
-from attrisk.targets.preflight.checks import preflight
+from attrisk.targets.preflight.accuracy import SampleAccuracy
+from attrisk.targets.preflight.checks import measure_fit, preflight
+from attrisk.targets.preflight.sample_fit import SampleFit
 from attrisk.targets.trainer import NoTrainer
 from attrisk.targets.vocabulary import MISSING_WORDS, Vocabulary
 from attrisk.workflows.init.column_guesses import (
@@ -42,6 +41,7 @@ from attrisk.workflows.init.column_guesses import (
 from attrisk.workflows.init.spec_text import Draft, spec_text
 
 _LABELS_TRIED = 8
+_AMOUNTS_TRIED = 24  # any numeric column could be one, and no classes narrow them down
 _MOST_CATEGORIES = 100
 
 
@@ -66,7 +66,7 @@ class _LabelTrial:
     label: str
     model: LoadedModel
     agreement: float
-    """How much more often the model's answer equals it than by chance."""
+    """How much better the model's answers fit it than by chance."""
     margin: float
     """An agreement, or a difference between two, below this may be chance."""
     is_renamed: bool
@@ -120,7 +120,7 @@ def draft_spec(request: InitRequest) -> Draft:
     aside = {name for name in (person, split and split.column) if name}
     table = replace(table, columns={name: one for name, one in table.columns.items() if name not in aside})
 
-    labels = wanted or likely_labels(table, [name for name in names if name not in taken])
+    labels = wanted or _candidate_labels(model, table, [name for name in names if name not in taken])
     if not labels:
         raise InputError(f"No column of {describe(request.data)} looks like the label. Name it with --label.")
     trial = _best_trial(model, table, labels) if model else None
@@ -197,6 +197,14 @@ def _can_refit(model: LoadedModel) -> bool:
     return True
 
 
+def _candidate_labels(model: LoadedModel | None, table: Table, names: Sequence[str]) -> list[str]:
+    """List the columns that could be the label, by what the model says of its task."""
+    adapter = model.adapter if model else None
+    is_regressor = bool(adapter and adapter.is_regressor)
+    is_classifier = bool(adapter and adapter.classes and not adapter.may_be_regressor)
+    return likely_labels(table, names, classes=not is_regressor, amounts=not is_classifier)
+
+
 def _best_trial(model: LoadedModel, table: Table, labels: Sequence[str]) -> _LabelTrial | None:
     """Find the label among the likely ones, or ask for it if two are about as likely.
 
@@ -206,7 +214,8 @@ def _best_trial(model: LoadedModel, table: Table, labels: Sequence[str]) -> _Lab
     classes = model.adapter.classes or ()
     are_named = list(classes) != list(range(len(classes)))
     spelt = [name for name in labels if _holds_classes(table, name, classes)]
-    tried = (spelt if are_named and spelt else list(dict.fromkeys([*spelt, *labels])))[:_LABELS_TRIED]
+    tried = spelt if are_named and spelt else list(dict.fromkeys([*spelt, *labels]))
+    tried = tried[: _LABELS_TRIED if classes else _AMOUNTS_TRIED]
     if not model.input_names:
         tried = tried[:1] if are_named else [labels[0]]
     trials = sorted(
@@ -232,16 +241,20 @@ def _holds_classes(table: Table, name: str, classes: Sequence[object]) -> bool:
 
 
 def _try(model: LoadedModel, table: Table, label: str) -> _LabelTrial | None:
-    in_order = tuple(map(table.columns[label].text, table.present(label)))
-    for classes in (None,) if _holds_classes(table, label, model.adapter.classes or ()) else (None, in_order):
+    is_plain = model.adapter.is_regressor or _holds_classes(table, label, model.adapter.classes or ())
+    in_order = (
+        []
+        if is_plain or is_continuous(table, label)
+        else [tuple(map(table.columns[label].text, table.present(label)))]
+    )
+    for classes in (None, *in_order):
         with contextlib.suppress(InputError, ModelError):
             tried = _with(model, classes=classes, categories=_sorted_categories(model, table, label))
-            fit, names = _fit(tried, table, label)
-            if (order := fit.better_order()) is not None:
-                tried = _with(tried, classes=tuple(names[place] for place in order))
-                fit, _ = _fit(tried, table, label)
-            excess = float(np.trace(agreement(fit.answers.labels, fit.truth, fit.classes)))
-            return _LabelTrial(label, tried, excess, fit.margin / 2, classes is not None)
+            fit = _fit(tried, table, label)
+            if isinstance(fit, SampleAccuracy) and (order := fit.better_order()) is not None:
+                tried = _with(tried, classes=tuple(fit.names[place] for place in order))
+                fit = _fit(tried, table, label)
+            return _LabelTrial(label, tried, fit.agreement, fit.margin / 2, classes is not None)
     return None
 
 
@@ -249,12 +262,9 @@ def _with(model: LoadedModel, **settings: object) -> LoadedModel:
     return replace(model, spec=model.spec.model_copy(update=settings))
 
 
-def _fit(model: LoadedModel, table: Table, label: str) -> tuple[SampleAccuracy, tuple[str, ...]]:
+def _fit(model: LoadedModel, table: Table, label: str) -> SampleFit:
     target = bind(model, table, label)
-    sample = shuffled_sample(labelled_records(table, target.inputs, label), 1_000)
-    return SampleAccuracy(
-        target.query(sample), target.true_labels(sample), len(target.classes)
-    ), target.classes
+    return measure_fit(target, shuffled_sample(labelled_records(table, target.inputs, label), 1_000))
 
 
 def _sorted_categories(model: LoadedModel, table: Table, label: str) -> dict[str, tuple[str, ...]]:

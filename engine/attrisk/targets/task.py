@@ -1,0 +1,122 @@
+"""A model's task, classification or regression, and how to tell which a model has.
+
+The two tasks have the same methods, so the code that queries and checks a model need not know which it has:
+
+- `names` and `of_labels` group the records by label, in classes or in fifths. `numbers` has exact amounts.
+- `answers` checks a model's raw output. `of_table` takes a shortcut's, and `empty` makes room for some.
+- `scores` and `true_scores` give tables of `width` columns, in which answers and labels can be compared.
+- `as_trained` gives the labels that a new model is fitted on.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from attrisk import limits
+from attrisk.arrays import Array, Floats
+from attrisk.data.table import Table
+from attrisk.errors import InputError
+from attrisk.targets.adapter import SEVERAL_OUTPUTS
+from attrisk.targets.answers import RawAnswers
+from attrisk.targets.classes import Classes, match_classes
+from attrisk.targets.loading import LoadedModel
+from attrisk.targets.regression import Regression, match_regression
+
+Task: TypeAlias = Classes | Regression
+
+_FEW_CLASSES = 20  # a whole number with more values is more often an amount than a class
+_FEWEST_MISSES = 5
+_EITHER = "Give this model `task: classification` or `task: regression`."
+
+
+def match_task(
+    model: LoadedModel, table: Table, label: str, sample: Array, probed: Array, raw: RawAnswers | None
+) -> Task:
+    """Decide a model's task, and match it with the label column.
+
+    Args:
+        model: The model, with its entry in the spec.
+        table: The staged table.
+        label: The label column.
+        sample: Some of that column's training values.
+        probed: Its values in the first of the records that `raw` answers.
+        raw: A sample answer, unless the model declares its classes and scores.
+    """
+    is_regressor = _declared(model)
+    if is_regressor is None:
+        is_regressor = _seems_a_regressor(table, label, probed, raw)
+    if not is_regressor:
+        return match_classes(table, label, model.adapter.classes, model.spec.classes, raw)
+    regression = match_regression(table.columns[label], sample)
+    if raw is not None:
+        regression.answers(raw, len(() if raw.numbers is None else raw.numbers))
+    return regression
+
+
+def _declared(model: LoadedModel) -> bool | None:
+    """Tell whether the model itself or the spec says that it is a regressor; None if neither says."""
+    adapter, spec = model.adapter, model.spec
+    is_classifier = adapter.classes is not None and not adapter.may_be_regressor
+    is_regressor = adapter.is_regressor or spec.task == "regression"
+    if is_classifier and is_regressor:
+        raise InputError("It is a classifier. Remove `task: regression`.")
+    if is_regressor and (spec.classes or spec.task == "classification"):
+        key = "classes" if spec.classes else "task: classification"
+        raise InputError(f"It is a regressor, so it has no classes. Remove `{key}`.")
+    if is_classifier or is_regressor or spec.classes or spec.task:
+        return is_regressor
+    return None
+
+
+def _seems_a_regressor(table: Table, label: str, probed: Array, raw: RawAnswers | None) -> bool:
+    """Tell the task from the label's values and some answers, and refuse if they fit either."""
+    if table.columns[label].is_coded:
+        return False
+    values = table.present(label)
+    is_amount = len(values) > _FEW_CLASSES or (len(values) > 2 and not _are_whole(values))
+    if raw is None:  # its objective suits both two classes and a rate
+        return len(values) > 2 and 0 <= values[0] <= values[-1] <= 1
+    if (answers := raw.numbers) is None:
+        if (
+            raw.probabilities is not None
+            and is_amount
+            and np.shape(raw.probabilities)[1:] < (len(values) / 2,)
+        ):
+            raise InputError(f"{SEVERAL_OUTPUTS}\nIf it is a classifier, is data.label the right column?")
+        return False
+    if len(values) > limits.CLASSES:
+        return True
+    if np.isin(answers, values).all():
+        if len(values) > _FEW_CLASSES and _misses_narrowly(answers[: len(probed)], probed, values):
+            raise InputError(
+                f"It answers with values of {label!r}, and when it is wrong it is close, so they may be "
+                f"classes or amounts.\n{_EITHER}"
+            )
+        return not _are_whole(answers)
+    if is_amount:
+        return True
+    if _are_whole(answers):  # classes under other names, for which the classifier's task has a message
+        return False
+    if (len(values) == 2) != bool(((answers >= -1e-6) & (answers <= 1 + 1e-6)).all()):
+        what = "logits" if len(values) == 2 else "probabilities"
+        raise InputError(
+            f"It answers with fractions, and {label!r} has {len(values)} values, so they may be a "
+            f"classifier's {what} or a regressor's predictions.\n"
+            "For a regressor, give this model `task: regression`. A classifier must give its labels, or the "
+            "probability of each class."
+        )
+    return len(values) > 2
+
+
+def _are_whole(numbers: Floats) -> bool:
+    return bool(np.array_equal(numbers, numbers.round()))
+
+
+def _misses_narrowly(answers: Floats, labels: Floats, values: Floats) -> bool:
+    """Tell whether wrong answers lie nearer to their labels than to other records', as no code's would."""
+    is_wrong = answers != labels
+    said, true = (values.searchsorted(one[is_wrong]) for one in (answers, labels))
+    if len(said) < _FEWEST_MISSES:
+        return False
+    misses, by_chance = np.abs(said - true), np.abs(said[:, None] - true)
+    return bool(misses.mean() < by_chance.mean() - 3 * by_chance.std() / np.sqrt(len(misses)))
