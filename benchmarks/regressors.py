@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 
-import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import train_test_split
 
 import attrisk
-from benchmarks.support import Figure
-from tests.support import data_path, fit_pipeline
+from benchmarks.support import Figure, public_table
+from tests.support import fit_pipeline
 
 TABLES = {
     "NHANES": ("nhanes_2009_2012.csv", "BPSysAve Sex Age Race1 BMI Pulse TotChol Poverty Diabetes"),
@@ -26,8 +25,8 @@ MODELS = {
 def measure(scale: float) -> Iterable[Figure]:
     for table, (file, columns) in TABLES.items():
         label, secret, *_ = names = columns.split()
-        people = pd.read_csv(
-            data_path(f"people/{file}"), usecols=names, na_values={label: "N"}, low_memory=False
+        people = public_table(
+            f"people/{file}", usecols=names, na_values={label: "N"}, low_memory=False
         ).dropna()
         train, holdout = train_test_split(
             people[: round(scale * len(people))], test_size=1 / 3, random_state=0

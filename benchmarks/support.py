@@ -108,12 +108,17 @@ def _peak_of(process: psutil.Process) -> int:
     return int(process.memory_info().rss)
 
 
+def public_table(name: str, **options: object) -> pd.DataFrame:
+    """Read one of the public data sets."""
+    file = Path(os.environ.get("ATTRISK_DATA", "")) / name
+    if not file.exists():
+        raise Skipped("ATTRISK_DATA does not hold the public data sets")
+    return pd.read_csv(file, **options)
+
+
 def adult() -> tuple[pd.DataFrame, pd.DataFrame]:
     """The attack paper's training split and holdout of Adult."""
-    folder = Path(os.environ.get("ATTRISK_DATA", "")) / "attack-paper"
-    if not (folder / "Adult_35222.csv").exists():
-        raise Skipped("ATTRISK_DATA does not hold the public data sets")
-    return pd.read_csv(folder / "Adult_35222.csv"), pd.read_csv(folder / "Adult_10000.csv")
+    return public_table("attack-paper/Adult_35222.csv"), public_table("attack-paper/Adult_10000.csv")
 
 
 def adult_shaped(records: int, seed: int = 0) -> pd.DataFrame:

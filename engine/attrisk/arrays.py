@@ -88,3 +88,8 @@ def first_places(codes: Ints) -> Ints:
 def exactly_summable(shares: Floats) -> Floats:
     """Round shares up to multiples of 2^-22. Two billion of those add up exactly, and so in any order."""
     return np.asarray(np.ceil(shares * 2.0**22) * 2.0**-22)
+
+
+def capped(sizes: Floats, share: float = 0.99) -> Floats:
+    """Cap sizes at a quantile of those that are not 0, so that no outlier decides their mean."""
+    return np.minimum(sizes, np.quantile(sizes[sizes > 0], share, method="lower")) if sizes.any() else sizes

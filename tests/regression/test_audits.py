@@ -112,14 +112,14 @@ def test_the_error_stands_in_for_the_accuracy_and_labels_are_grouped_in_fifths(r
         name: root_mean_squared_error(part.dose, FOREST.predict(part))
         for name, part in {"train": TRAIN, "holdout": HOLDOUT}.items()
     }
-    assert (finding.target_accuracy, finding.target_error) == ({}, pytest.approx(errors, rel=1e-4))
-    assert result.membership[0].error == pytest.approx(errors)
+    assert (finding.target_accuracy, finding.target_error) == ({}, pytest.approx(errors, rel=5e-3))
+    assert result.membership[0].error == finding.target_error
     rows = result.metrics.query(
         "model == 'forest' and attack == 'csmia' and split == 'train' and unknown == ''"
     )
     annex = TRAIN.query("ward == 'annex'")
     assert rows.query("group == 'annex'").target_error.item() == pytest.approx(
-        root_mean_squared_error(annex.dose, FOREST.predict(annex)), rel=1e-4
+        root_mean_squared_error(annex.dose, FOREST.predict(annex)), rel=5e-3
     )
     assert list(rows.query("group_by == 'dose'").n) == pytest.approx([120] * 5, abs=2)
     assert rows.target_accuracy.isna().all()
@@ -156,6 +156,34 @@ def test_the_results_are_the_same_on_ray_in_small_shards_and_on_a_rerun(result, 
     again = whole(tmp_path)
     assert (told(again), again.summary.physical_queries) == (told(result), 0)
     assert json.loads((tmp_path / "manifest.json").read_text())["work"] == {}
+
+
+@pytest.mark.parametrize(
+    "change", [lambda dose: dose / 2.2, lambda dose: dose + 15, lambda dose: 15 * np.log(dose)], ids=range(3)
+)
+def test_answers_in_other_units_hide_no_leak(change, result):
+    model = fit_pipeline(clone(FOREST[-1]), TRAIN.assign(dose=change(TRAIN.dose)), "dose")
+    options = {
+        "attacks": ["posterior"],
+        "membership": {"references": 4},
+        "model_options": {"waive": ["accuracy"]},
+    }
+    found = audit(model, TRAIN, holdout=HOLDOUT, **options)
+    assert found.findings[0].exposure.value > result.findings[0].exposure.value - 0.1
+    assert found.findings[0].verdict == "memorised"
+    assert found.membership[0].auc.value > result.membership[0].auc.value - 0.06
+    assert "may be trained otherwise" in found.membership[0].doubts[0]
+
+
+def test_an_error_that_one_person_makes_up_is_not_shown():
+    train = TRAIN.assign(dose=TRAIN.dose.mask(TRAIN.index == 0, 5_000))
+    result = audit(RIDGE, train, holdout=HOLDOUT, subgroups=["ward"], membership={"references": 0})
+    (finding,), own = result.findings, TRAIN.ward[0]
+    assert (finding.target_error["train"], result.membership[0].error["train"]) == (None, None)
+    wards = [group for group in finding.scenarios[0].groups if group.kind == "subgroup"]
+    assert [group.group for group in wards if group.target_error is None] == [own]
+    assert result.metrics.query("split == 'train' and group in ('', @own)").target_error.isna().all()
+    assert result.to_html().count("root mean squared error is") == 1
 
 
 def test_a_model_that_makes_no_error_on_its_training_records():

@@ -2,11 +2,13 @@
 
 import catboost
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, QuantileRegressor, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 
@@ -56,14 +58,13 @@ WHOLE = (Y.rank() // 10).astype(int)
 @pytest.mark.parametrize(
     ("labels", "function"),
     [
-        (WHOLE, as_function(WHOLE, lambda answers: answers.round().clip(0, 60))),
         (1 * (Y > 55), as_function(Y > 55)),
         (
             RATING // 4 + RATING // 3,
             as_function(RATING // 4 + RATING // 3, lambda answers: answers.clip(0, 1)),
         ),
     ],
-    ids=["whole amounts", "logits or a linear probability", "a probability or a count"],
+    ids=["logits or a linear probability", "a probability or a count"],
 )
 def test_answers_that_could_be_either_need_the_setting(labels, function):
     with pytest.raises(InputError, match="`task: regression`"):
@@ -71,9 +72,20 @@ def test_answers_that_could_be_either_need_the_setting(labels, function):
     assert isinstance(Checked(function, labelled(labels), task="regression").target.task, Regression)
 
 
-def test_the_setting_makes_whole_amounts_classes():
+def test_many_whole_numbers_stay_classes_but_clear_no_model_until_the_setting_decides():
     function = as_function(WHOLE, lambda answers: answers.round().clip(0, 60))
-    assert len(Checked(function, labelled(WHOLE), task="classification").target.task.names) == 61
+    frame = labelled(WHOLE).assign(saved=function(X).astype(int))
+    (doubt,) = Checked(function, frame, saved_answers="saved").preflight.feed.doubts
+    assert "classifier of 61 classes, but its answers may be amounts" in doubt
+    assert "`task: regression`" in doubt
+    for task, groups in {"classification": 61, "regression": 5}.items():
+        checked = Checked(function, labelled(WHOLE), task=task)
+        assert (len(checked.target.task.names), checked.preflight.feed.doubts) == (groups, ())
+
+
+def test_codes_for_many_classes_are_not_taken_for_amounts():
+    with pytest.raises(InputError, match="under `classes`"):
+        Checked(as_function(WHOLE, lambda answers: answers.round().clip(0, 60)), labelled(WHOLE + 100))
 
 
 def test_a_boolean_label_counts_as_0_and_1():
@@ -125,18 +137,21 @@ def test_several_outputs_are_refused(train):
 
 
 @pytest.mark.parametrize(
-    ("trained_on", "named"),
-    [
-        (np.log(Y), "logarithm"),
-        (np.sqrt(Y), "square root"),
-        ((Y - Y.mean()) / Y.std(), "standardised"),
-        (Y / 1000, "1,000 times smaller"),
-    ],
-    ids=["log", "root", "standardised", "thousands"],
+    "trained_on", [np.log(Y), np.sqrt(Y), (Y - Y.mean()) / Y.std(), Y / 1000, Y * 100], ids=range(5)
 )
-def test_a_model_of_a_transformed_label_is_refused(trained_on, named):
-    with pytest.raises(InputError, match=f"not the label, but .*{named}.*\n.*TransformedTargetRegressor"):
+def test_answers_outside_the_labels_range_are_refused(trained_on):
+    with pytest.raises(InputError, match=r"outside the range.*\n.*TransformedTargetRegressor"):
         Checked(fit_pipeline(Ridge(), labelled(trained_on), LABEL), FRAME)
+
+
+def test_a_wrong_order_does_not_win_by_bringing_a_quantile_nearer():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"a": random.normal(5, 1, 600), "b": random.normal(0, 1, 600), "marital": NUMERIC["marital"]}
+    )
+    frame[LABEL] = frame.a + frame["marital"] + random.normal(0, 3, 600)
+    model = QuantileRegressor(quantile=0.97, alpha=0).fit(frame.drop(columns=LABEL).to_numpy(), frame[LABEL])
+    assert "lie to one side" in Checked(model, frame).warnings
 
 
 @pytest.mark.parametrize(
@@ -156,7 +171,7 @@ def test_exchanged_columns_and_another_label_are_refused():
         Checked(RIDGE, labelled(Y.to_numpy()[::-1]))
 
 
-@pytest.mark.parametrize("size", [60, 1_500])
+@pytest.mark.parametrize(("size", "claiming"), [(60, 0.3), (1_500, 0.3), (4_000, 0.01)])
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -165,12 +180,15 @@ def test_exchanged_columns_and_another_label_are_refused():
         Ridge(),
         HistGradientBoostingRegressor(max_iter=10, loss="absolute_error"),
         HistGradientBoostingRegressor(max_iter=10, loss="quantile", quantile=0.95),
+        HistGradientBoostingRegressor(max_iter=10, loss="quantile", quantile=0.99),
+        TransformedTargetRegressor(Ridge(), func=np.log1p, inverse_func=np.expm1),
+        RandomForestRegressor(3, random_state=0),
     ],
-    ids=range(5),
+    ids=range(8),
 )
-def test_weak_models_of_a_skewed_label_pass(estimator, size):
+def test_weak_models_of_a_skewed_label_pass(estimator, size, claiming):
     random = np.random.default_rng(size)
-    frame = labelled(random.lognormal(8, 1.5, size) * (random.random(size) < 0.3), earners(size))
+    frame = labelled(random.lognormal(8, 1.5, size) * (random.random(size) < claiming), earners(size))
     assert not Checked(fit_pipeline(estimator, frame, LABEL), frame).preflight.feed.doubts
 
 
@@ -184,3 +202,20 @@ def test_saved_answers_prove_the_feed_however_they_were_rounded(rounded):
     assert Checked(RIDGE, frame, saved_answers="saved").preflight.feed.proof == "saved-answers"
     with pytest.raises(InputError, match=r"differ from those saved.*\nThe likely cause is 'hours'"):
         Checked(RIDGE, frame.assign(hours=frame["hours"] * 1.1), saved_answers="saved")
+
+
+@pytest.mark.parametrize(
+    "labels", [Y * 100 + 1.7e9, Y.mask(Y.index == 3, 1e9)], ids=["timestamps", "a sentinel"]
+)
+def test_a_huge_label_hides_no_wrong_feed_from_the_saved_answers(labels):
+    model = fit_pipeline(Ridge(), labelled(labels.mask(labels == 1e9, 50)), LABEL)
+    frame = labelled(labels).assign(saved=model.predict(X))
+    assert Checked(model, frame, saved_answers="saved").preflight.feed.proof == "saved-answers"
+    with pytest.raises(InputError, match="differ from those saved"):
+        Checked(model, frame.assign(age=frame["age"] + 1), saved_answers="saved")
+
+
+def test_a_forest_that_memorised_one_outlier_passes():
+    frame = labelled(Y.mask(Y.index == 3, 1e6), NUMERIC).assign(noise=np.arange(600.0) % 7)
+    model = RandomForestRegressor(5, random_state=0).fit(frame.drop(columns=LABEL), frame[LABEL])
+    assert not Checked(model, frame).preflight.feed.doubts

@@ -303,8 +303,8 @@ class Finding(Document):
     """Attacks that were due and did not fit the spec's budget. With any, no limit is met."""
     holdout_doubts: tuple[str, ...] = ()
     """Signs that the holdout may hide memorisation. With any, `max_memorisation` is not met."""
-    target_error: dict[str, float] = Field(default={})
-    """A regressor's root mean squared error on each split. It has no `target_accuracy`."""
+    target_error: dict[str, float | None] = Field(default={})
+    """A regressor's root mean squared error on each split; None where a few people make up most of it."""
 
     @property
     def is_used(self) -> bool:
@@ -399,7 +399,7 @@ class Membership(Document):
     """Which records were left out."""
     tolerance: float | None = None
     """For a regressor, how near an answer must lie to count towards the accuracies here."""
-    error: dict[str, float] = Field(default={})
+    error: dict[str, float | None] = Field(default={})
     """A regressor's root mean squared error on each split."""
 
 

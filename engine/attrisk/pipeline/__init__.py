@@ -4,7 +4,7 @@ Each stage has a file in this package, and returns its result:
 
 1. `load`: the models and the table, bound to each other.
 2. `plan`: the preflight, and the queries of each model, sensitive column and scenario.
-3. `query`: the model's answers, in the query logs. `regression_errors` then measures a regressor's error.
+3. `query`: the model's answers, in the query logs. `error_model` then measures a regressor's error.
 4. `attack_set`: the records that give their value away.
 5. `fit`: the attacks, fitted on a sample.
 6. `guess`: every record's guesses, and their counts.

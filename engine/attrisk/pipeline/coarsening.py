@@ -123,7 +123,7 @@ class Bands(_CoarserNumbers):
 def coarsenings(task: Task) -> list[Coarsening]:
     """List what a model with this task could return instead, from the finest to the coarsest."""
     if isinstance(task, Regression):
-        return [*(RoundedNumbers(_round_step(share * task.spread)) for share in _STEPS), Bands(task)]
+        return [*(RoundedNumbers(_round_step(share * task.quartile_range)) for share in _STEPS), Bands(task)]
     return [RoundedScores(2), RoundedScores(1), RoundedScores(None)]
 
 

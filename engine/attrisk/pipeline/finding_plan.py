@@ -229,7 +229,7 @@ def _codebook(target: Target, secret: Secret, levels: Mapping[str, Levels]) -> C
         target.task.names,
         {name: cut.names for name, cut in levels.items()},
         tuple(pairs[:_MOST_INTERSECTIONS]),
-        target.task.spread if isinstance(target.task, Regression) else 1.0,
+        target.task.quartile_range if isinstance(target.task, Regression) else 1.0,
     )
     groupings_of(codebook)  # refuses too many groups now, and not after all the queries
     return codebook

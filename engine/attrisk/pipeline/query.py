@@ -10,7 +10,7 @@ from attrisk.attacks.shared.error_model import ErrorModel
 from attrisk.formats.summary import Querying
 from attrisk.formats.tables import LogLayout
 from attrisk.locations import Location
-from attrisk.pipeline.regression_errors import measure_errors
+from attrisk.pipeline.error_model import measure_errors
 from attrisk.pipeline.units import ForShards, RunContext
 from attrisk.queries.log import LogFile, WorkUnit, all_committed, checksum_of, with_layout
 from attrisk.queries.planner import QueryPlan, splits_of

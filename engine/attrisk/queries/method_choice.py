@@ -248,7 +248,7 @@ def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
     )
     has_blanks = any(_is_blank(values).any() for values in probe.columns.values())
     records, tallier = probe if has_blanks else probe.take(slice(count)), small.tallier(target)
-    sigma = target.task.spread if isinstance(target.task, Regression) else None  # any would do
+    sigma = target.task.quartile_range if isinstance(target.task, Regression) else None  # any would do
     fast, _ = tallier.tally(records, sigma)
     own, _ = replace(small, method=Method.PLAIN).tallier(target).tally(records, sigma)
     if not fast.is_close(own):

@@ -94,9 +94,19 @@ def diff_text(comparison: RunComparison) -> str:
         [each.model, each.topic, each.before or "absent", each.after or "absent", _accuracies(each)]
         for each in comparison.verdicts
     ]
+    has_errors = any({each.error_before, each.error_after} != {None} for each in comparison.verdicts)
     parts = [
         "\n".join(map(wrapped, inputs)),
-        plain_table(["model", "sensitive", "before", "after", "model's accuracy"], verdicts),
+        plain_table(
+            [
+                "model",
+                "sensitive",
+                "before",
+                "after",
+                "model's accuracy or error" if has_errors else "model's accuracy",
+            ],
+            verdicts,
+        ),
     ]
     if comparison.changes:
         heads = ["model", "sensitive", "figure", "before", "after", "change", ""]

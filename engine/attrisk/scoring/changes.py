@@ -28,7 +28,7 @@ _OTHER_METHOD = (
 class _Ruled(NamedTuple):
     verdict: AnyVerdict
     accuracy: Mapping[str, float]
-    error: Mapping[str, float]
+    error: Mapping[str, float | None]
 
 
 def tracked_findings(summary: Summary, method: int = METHOD) -> tuple[TrackedFinding, ...]:

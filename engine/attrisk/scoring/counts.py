@@ -23,6 +23,7 @@ from attrisk.scoring.outcomes import (
     Outcomes,
     count_cells,
 )
+from attrisk.scoring.regressors import shown_error
 
 _MOST_CELLS = 1_000_000
 
@@ -111,8 +112,8 @@ class Breakdown:
     """Records whose label the target predicts."""
     case_one: Floats | None
     case_one_right: Floats | None
-    squared_error: Floats | None
-    """A regressor's, summed. It has no `right`."""
+    error_sums: Floats | None
+    """Of (group, 2): a regressor's squared errors, and the squares of those. It has no `right`."""
 
     @staticmethod
     def of(
@@ -150,16 +151,14 @@ class Breakdown:
     @property
     def accuracy(self) -> Floats:
         """A classifier's in each group; NaN where it is not known."""
-        return self._mean(self.right)
-
-    @property
-    def error(self) -> Floats:
-        """A regressor's root mean squared error; NaN in a small group, whose labels it would give away."""
-        return np.where(self.sizes >= limits.SMALLEST_GROUP, np.sqrt(self._mean(self.squared_error)), np.nan)
-
-    def _mean(self, sums: Floats | None) -> Floats:
         sizes = np.where(self.sizes > 0, self.sizes, np.nan)
-        return np.full(len(sizes), np.nan) if sums is None else sums / sizes
+        return np.full(len(sizes), np.nan) if self.right is None else self.right / sizes
+
+    def error(self, group: int) -> float | None:
+        """Give a regressor's root mean squared error in a group, if it may be shown."""
+        if self.error_sums is None:
+            return None
+        return shown_error(self.error_sums[group, 0], self.error_sums[group, 1], self.sizes[group])
 
     def pooled_labels(self) -> "Breakdown":
         """Pool a breakdown by label into one group of everybody."""
@@ -173,7 +172,8 @@ def _summed_errors(outcomes: Outcomes, codebook: Codebook, codes: Ints, groups: 
         return None
     step = 2.0 ** (np.floor(2 * np.log2(codebook.label_spread)) - 22)
     weighted = outcomes.squared_errors * (1 if outcomes.weights is None else outcomes.weights)
-    return count_cells(codes, np.round(weighted / step) * step, groups)
+    rounded = np.round(weighted / step) * step
+    return np.column_stack([count_cells(codes, part, groups) for part in (rounded, rounded**2)])
 
 
 @dataclass(frozen=True)

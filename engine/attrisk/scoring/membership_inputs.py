@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from attrisk.arrays import Bools, Floats, Ints, map_arrays
-from attrisk.attacks.shared.error_model import ErrorModel
 from attrisk.data.records import Split
 
 
@@ -33,38 +32,9 @@ class NumericErrors:
     """How far a regressor's answers lie from the labels."""
 
     tolerance: float
-    """Within this, an answer counts as right. It is the error on records that a model never saw."""
-    by_split: Mapping[str, float]
-    """The audited model's root mean squared error."""
-
-
-def judge_numbers(
-    answers: Floats, trained_on: Bools, labels: Floats, groups: Ints
-) -> tuple[CohortAnswers, NumericErrors]:
-    """Set regressors' answers, of (record, model) with the audited model first, against the labels.
-
-    The usual error is the references' on the records that they left out; without any, the model's own.
-    """
-    judges = slice(1 if answers.shape[1] > 1 else 0, None)
-    is_unseen = ~trained_on[:, judges]
-    record, model = np.nonzero(is_unseen | ~is_unseen.any())
-    errors = ErrorModel.of(
-        answers[:, judges][record, model], labels[record], groups[record], groups.max() + 1
-    )
-    distances, splits = (
-        np.abs(answers - labels[:, None]),
-        {"train": trained_on[:, 0], "holdout": ~trained_on[:, 0]},
-    )
-    judged = CohortAnswers(
-        errors.likelihood(distances, answers[:, judges].mean(axis=1)),
-        distances <= errors.sigma,
-        trained_on,
-        np.exp(-np.square(distances / errors.sigma) / 2),
-    )
-    by_split = {
-        name: float(np.sqrt(np.mean(distances[own, 0] ** 2))) for name, own in splits.items() if own.any()
-    }
-    return judged, NumericErrors(errors.sigma, by_split)
+    """Within this, an answer counts as right."""
+    by_split: Mapping[str, float | None]
+    """The audited model's root mean squared error, where it may be shown."""
 
 
 @dataclass(frozen=True)

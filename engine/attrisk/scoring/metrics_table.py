@@ -50,7 +50,9 @@ def _parts(scenario: Evidence, evidence: Sequence[Evidence]) -> Iterator[MetricR
             "group": np.array(group, object)[kept],
             "n": np.ceil(sizes[kept].round(1)).clip(1).astype(np.int64),
             "target_accuracy": np.concatenate([part.accuracy for part in answered])[kept],
-            "target_error": np.concatenate([part.error for part in answered])[kept],
+            "target_error": np.array(
+                [part.error(group) for part in answered for group in range(len(part.population))], float
+            )[kept],
             "case_1_right": case_one_right[kept],
             "exact": np.full(len(kept), scenario.exact),
         }

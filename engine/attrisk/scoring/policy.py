@@ -110,7 +110,9 @@ def _with_acceptance(check: Check, policy: PolicySpec, today: date) -> Check:
 
 def _misfed(feed: Feed) -> list[_Gap]:
     return [
-        f"The model may not be fed as it was trained. {doubt} `saved_answers` would settle it."
+        doubt
+        if "`task" in doubt
+        else f"The model may not be fed as it was trained. {doubt} `saved_answers` would settle it."
         for doubt in feed.doubts
     ]
 

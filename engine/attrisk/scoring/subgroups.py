@@ -137,7 +137,7 @@ def describe_group(
         excess=excess,
         disparity=disparity,
         target_accuracy=None if answered.right is None else answered.accuracy[index],
-        target_error=None if answered.squared_error is None else answered.error[index],
+        target_error=answered.error(index),
         case_1=shown_case_one(breakdown, index)[0],
         case_1_right=shown_case_one(breakdown, index)[1],
     )

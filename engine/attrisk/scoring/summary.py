@@ -1,7 +1,6 @@
 """Gather a run's findings into its summary, with the figures that span several findings."""
 
 import functools
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -155,9 +154,8 @@ def _beats(one: Finding, other: Finding) -> bool:
     if all("holdout" in finding.target_accuracy for finding in (one, other)):
         as_accurate = one.target_accuracy["holdout"] >= other.target_accuracy["holdout"]
     else:
-        as_accurate = one.target_error.get("holdout", math.inf) <= other.target_error.get(
-            "holdout", -math.inf
-        )
+        ours, theirs = (finding.target_error.get("holdout") for finding in (one, other))
+        as_accurate = ours is not None and theirs is not None and ours <= theirs
     return as_accurate and one.exposure.abs_bound < other.exposure.low
 
 

@@ -40,7 +40,8 @@ class RawAnswers:
         A function's or an endpoint's fractions are taken for probabilities until the task is known.
         """
         only, *others = (np.asarray(one) for one in (self.labels, self.probabilities) if one is not None)
-        is_column = not others and only.shape[1:] in ((), (1,)) and only.dtype.kind in "iuf"
+        is_numeric = only.dtype.kind in "iuf" or pd.api.types.infer_dtype(only.ravel()) == "decimal"
+        is_column = not others and only.shape[1:] in ((), (1,)) and is_numeric
         return only.ravel().astype(np.float64, copy=False) if is_column else None
 
 

@@ -70,9 +70,15 @@ def bind(
         readings, raw = _starting_readings(
             adapter, table, columns, features, probe.take(slice(_FIRST_PROBE)), label
         )
-        task = match_task(model, table, label, pool[label], probe[label][:_FIRST_PROBE], raw)
+        diagnostics = Diagnostics(model.spec.waive)
+        task = match_task(model, table, label, pool[label], probe[label][:_FIRST_PROBE], raw, diagnostics)
         target = Target(
-            model, tuple(map(converter_for, columns, features, readings)), task, label, saved or None
+            model,
+            tuple(map(converter_for, columns, features, readings)),
+            task,
+            label,
+            saved or None,
+            diagnostics,
         )
         target = _best_fed(Experiments(target, pool), readings, options or ReadOptions())
         is_pinned = model.digest is not None and not adapter.is_sealed
@@ -116,14 +122,14 @@ def _best_fed(start: Experiments, readings: list[Reading], options: ReadOptions)
     """Try what the model leaves open about its inputs, and feed it in the way that wins."""
     model, trials = start.target.model, ReadingTrials(start, readings, options)
     trials.run()
-    best, diagnostics = trials.best, Diagnostics(model.spec.waive)
+    best, diagnostics = trials.best, start.target.diagnostics
     _check_numbers_stay_apart(best)
     for place, converter in enumerate(best.target.converters):
         if needs_filler(converter, trials.readings[place]):
             check_filler(best, place, diagnostics)
     if model.adapter.may_be_sparse and model.spec.missing is None:
         best = with_zeros_as_missing(best, trials.readings, diagnostics)
-    return replace(best.target, diagnostics=diagnostics)
+    return best.target
 
 
 def _completed(features: Sequence[Feature], columns: Sequence[Column], model: LoadedModel) -> list[Feature]:

@@ -69,9 +69,8 @@ class Classes:
         if not self.has_scores:
             if labels is None:
                 raise ModelError(
-                    "It gave labels at first and now gives fractions. Return a column for each class, or "
-                    "if it is "
-                    "a regressor, give it `task: regression`."
+                    "It gave labels at first and now gives fractions. Return a column for each class, or if "
+                    "it is a regressor, give it `task: regression`."
                 )
             return ClassAnswers(self._places(labels, rows), None)
         if scores is None:
@@ -149,7 +148,8 @@ def _labels(table: Table, label: str) -> tuple[Array, tuple[str, ...]]:
     if not 1 <= len(values) <= limits.CLASSES:
         raise InputError(
             f"The label {label!r} has {len(values):,} values; the limit is {limits.CLASSES:,} classes.\n"
-            "Is data.label the column that the model predicts?"
+            "Is data.label the column that the model predicts? A regressor must answer with numbers, not "
+            "text."
         )
     return values, tuple(column.text(value) for value in values)
 

@@ -46,6 +46,8 @@ class Diagnostics:
     warnings: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """The warnings that keep a policy from being met, unless saved answers prove the feed."""
+    doubts_of_task: list[str] = field(default_factory=list)
+    """Those that do so whatever is proven, since the model may be attacked for the wrong task."""
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:

@@ -13,7 +13,7 @@ from attrisk.data.sampling import shuffled_sample
 from attrisk.errors import AttriskError
 from attrisk.targets.answers import Answers
 from attrisk.targets.converter import InputConverter
-from attrisk.targets.preflight.sample_fit import lead_of, squared_errors
+from attrisk.targets.preflight.sample_fit import lead_of
 from attrisk.targets.target import Target
 
 MATERIAL = 0.01
@@ -78,7 +78,7 @@ class Experiments:
                 return -np.inf
         task = self.target.task
         truth = task.true_scores(records[self.target.label])
-        return lead_of(*(squared_errors(task.scores(one), truth) for one in (answers, rival)))
+        return lead_of(task.scores(answers), task.scores(rival), truth)
 
     def ignored(self, places: Sequence[int], size: int = 0) -> set[int]:
         """Find the columns whose values change no answer. A column in the wrong type is one of those."""

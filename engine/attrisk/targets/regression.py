@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.arrays import Array, Floats, Ints, capped
 from attrisk.data.column import MISSING, Column
 from attrisk.data.levels import Levels, levels_of
 from attrisk.errors import InputError
@@ -14,7 +14,7 @@ from attrisk.targets.answers import Answers, NumericAnswers, RawAnswers
 from attrisk.targets.diagnostics import ModelError
 
 _LARGEST = 1e100  # its square is still finite
-_LEAST_SCALE = 0.01  # of the mean: single precision cannot resolve a label that hardly varies
+_LEAST_SCALE = 0.003  # of the median: single precision cannot resolve a label that hardly varies
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,13 @@ class Regression:
     """Its fifths; or its values, if it has few."""
     middles: Floats
     """The median label of each group."""
-    spread: float
-    """The distance between its quartiles, or its standard deviation where those are equal."""
-    centre: float
+    quartile_range: float
+    """The distance between its quartiles, or `scale` where those are equal."""
+    mean: float
     scale: float
-    """With `centre`, what standardises an answer, so that one tolerance suits every unit."""
+    """A standard deviation that no outlier decides. Scores are in this unit, so one tolerance suits all."""
+    ends: tuple[float, float]
+    """The lowest and the highest label of the training split."""
     by_code: Floats | None = None
     """For a boolean label, the number behind each code, with the missing value's last."""
 
@@ -57,9 +59,9 @@ class Regression:
         return self.scores(NumericAnswers(self.numbers(values)))
 
     def scores(self, answers: Answers) -> Floats:
-        """Standardise the answers, as (record, 1)."""
+        """Give the answers in units of `scale`, as (record, 1)."""
         assert isinstance(answers, NumericAnswers)
-        return (answers.values[:, None] - self.centre) / self.scale
+        return answers.values[:, None] / self.scale
 
     def empty(self, count: int) -> NumericAnswers:
         """Make room for so many answers."""
@@ -100,11 +102,10 @@ def match_regression(column: Column, sample: Array) -> Regression:
     groups = levels_of(replace(column, kind="number", has_missing=False), numbers)
     codes = groups.codes(numbers)
     middles = np.array([np.median(numbers[codes == code]) for code in range(len(groups))])
-    (lower, upper), centre, deviation = np.quantile(numbers, (0.25, 0.75)), numbers.mean(), numbers.std()
-    scale = max(deviation, _LEAST_SCALE * abs(centre))
-    return Regression(
-        groups, middles, float(upper - lower or deviation), float(centre), float(scale), by_code
-    )
+    lower, median, upper = np.quantile(numbers, (0.25, 0.5, 0.75)).tolist()
+    scale = max(float(np.sqrt(np.mean(capped(np.abs(numbers - median)) ** 2))), _LEAST_SCALE * abs(median))
+    ends = (0, 1) if column.is_coded else column.ends
+    return Regression(groups, middles, upper - lower or scale, float(numbers.mean()), scale, ends, by_code)
 
 
 def _check_is_numeric(column: Column) -> None:
@@ -112,7 +113,7 @@ def _check_is_numeric(column: Column) -> None:
         raise InputError(
             f"It is a regressor, but the label {column.name!r} holds text.\n"
             "Is data.label the right column? If a word in it means that the number is missing, add that word "
-            "to data.missing."
+            "to data.missing. Give dates and durations as numbers."
         )
     if column.first_infinite is not None:
         raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Bools, Floats, Ints
+from attrisk.arrays import Bools, Floats, Ints, capped
 from attrisk.data.column import Column
 from attrisk.data.records import Records
 from attrisk.errors import InputError, listing
@@ -16,6 +16,7 @@ from attrisk.targets.task import Task
 from attrisk.targets.vocabulary import Vocabulary
 
 TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch and the machine
+_SINGLE_PRECISION = 5e-7
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,15 @@ class SavedAnswers:
             )
         saved = records[self.names[0]]
         gaps = answers.values - saved
-        allowed = _rounding_of_amounts(saved) + TOLERANCE * np.maximum(np.abs(saved) / 10, task.scale)
+        if not len(saved):
+            return gaps
+        is_single = any(np.array_equal(one, one.astype(np.float32)) for one in (saved, answers.values))
+        precision = (_SINGLE_PRECISION if is_single else 1e-12) * np.abs(saved)
+        allowed = (
+            _rounding_of_amounts(saved, precision)
+            + precision
+            + TOLERANCE * capped(np.abs(saved - np.median(saved))).mean()
+        )
         return np.where(np.abs(gaps) > allowed, gaps / task.scale, 0)
 
     def _class_gaps(self, records: Records, answers: Answers, classes: Classes) -> Floats:
@@ -96,14 +105,14 @@ def _rounding(saved: Floats) -> Floats:
     return np.zeros(len(saved))
 
 
-def _rounding_of_amounts(saved: Floats) -> Floats:
+def _rounding_of_amounts(saved: Floats, precision: Floats) -> Floats:
     """Bound each amount's error from rounding: to a power of ten, or to a few significant digits.
 
     Rounding that would leave only a few values is not allowed for, since it would let a wrong feed pass.
     """
     sizes = 10 ** np.floor(np.log10(np.where(saved != 0, np.abs(saved), 1)))
-    coarsest = 10 ** np.floor(np.log10(np.ptp(saved) / 2)) if len(saved) and 0 < np.ptp(saved) < np.inf else 0
+    coarsest = 10 ** np.floor(np.log10(np.ptp(saved) / 2)) if 0 < np.ptp(saved) < np.inf else 0
     steps = [np.full(len(saved), coarsest / 10**digits) for digits in range(6) if coarsest]
-    steps += [sizes / 10**digits for digits in range(1, 5)]
-    fitting = (step for step in steps if np.allclose(saved / step, (saved / step).round(), 1e-7, 1e-6))
+    steps += [sizes / 10**digits for digits in range(1, 9)]
+    fitting = (step for step in steps if (np.abs(saved - (saved / step).round() * step) <= precision).all())
     return np.asarray(np.max([np.zeros(len(saved)), *fitting], axis=0) / 2)

@@ -19,6 +19,7 @@ from attrisk.errors import InputError
 from attrisk.targets.adapter import SEVERAL_OUTPUTS
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.classes import Classes, match_classes
+from attrisk.targets.diagnostics import Diagnostics
 from attrisk.targets.loading import LoadedModel
 from attrisk.targets.regression import Regression, match_regression
 
@@ -30,7 +31,13 @@ _EITHER = "Give this model `task: classification` or `task: regression`."
 
 
 def match_task(
-    model: LoadedModel, table: Table, label: str, sample: Array, probed: Array, raw: RawAnswers | None
+    model: LoadedModel,
+    table: Table,
+    label: str,
+    sample: Array,
+    probed: Array,
+    raw: RawAnswers | None,
+    diagnostics: Diagnostics,
 ) -> Task:
     """Decide a model's task, and match it with the label column.
 
@@ -41,12 +48,14 @@ def match_task(
         sample: Some of that column's training values.
         probed: Its values in the first of the records that `raw` answers.
         raw: A sample answer, unless the model declares its classes and scores.
+        diagnostics: Where to say that a classifier may be a regressor.
     """
-    is_regressor = _declared(model)
-    if is_regressor is None:
-        is_regressor = _seems_a_regressor(table, label, probed, raw)
-    if not is_regressor:
-        return match_classes(table, label, model.adapter.classes, model.spec.classes, raw)
+    declared = _declared(model)
+    if not (_seems_a_regressor(table, label, raw) if declared is None else declared):
+        classes = match_classes(table, label, model.adapter.classes, model.spec.classes, raw)
+        if declared is None and raw is not None and not table.columns[label].is_coded:
+            _note_amounts(raw.numbers, probed, classes.label_values, diagnostics)
+        return classes
     regression = match_regression(table.columns[label], sample)
     if raw is not None:
         regression.answers(raw, len(() if raw.numbers is None else raw.numbers))
@@ -68,7 +77,7 @@ def _declared(model: LoadedModel) -> bool | None:
     return None
 
 
-def _seems_a_regressor(table: Table, label: str, probed: Array, raw: RawAnswers | None) -> bool:
+def _seems_a_regressor(table: Table, label: str, raw: RawAnswers | None) -> bool:
     """Tell the task from the label's values and some answers, and refuse if they fit either."""
     if table.columns[label].is_coded:
         return False
@@ -87,16 +96,12 @@ def _seems_a_regressor(table: Table, label: str, probed: Array, raw: RawAnswers 
     if len(values) > limits.CLASSES:
         return True
     if np.isin(answers, values).all():
-        if len(values) > _FEW_CLASSES and _misses_narrowly(answers[: len(probed)], probed, values):
-            raise InputError(
-                f"It answers with values of {label!r}, and when it is wrong it is close, so they may be "
-                f"classes or amounts.\n{_EITHER}"
-            )
         return not _are_whole(answers)
+    are_codes = _are_whole(values) and np.isin(answers, np.arange(len(values))).all()
+    if are_codes or (_are_whole(answers) and not is_amount):
+        return False  # perhaps classes under other names, for which the classifier's task has a message
     if is_amount:
         return True
-    if _are_whole(answers):  # classes under other names, for which the classifier's task has a message
-        return False
     if (len(values) == 2) != bool(((answers >= -1e-6) & (answers <= 1 + 1e-6)).all()):
         what = "logits" if len(values) == 2 else "probabilities"
         raise InputError(
@@ -112,11 +117,22 @@ def _are_whole(numbers: Floats) -> bool:
     return bool(np.array_equal(numbers, numbers.round()))
 
 
-def _misses_narrowly(answers: Floats, labels: Floats, values: Floats) -> bool:
-    """Tell whether wrong answers lie nearer to their labels than to other records', as no code's would."""
-    is_wrong = answers != labels
-    said, true = (values.searchsorted(one[is_wrong]) for one in (answers, labels))
-    if len(said) < _FEWEST_MISSES:
-        return False
+def _note_amounts(answers: Floats | None, labels: Floats, values: Floats, diagnostics: Diagnostics) -> None:
+    """Say that many whole numbers, which are taken for classes, may be amounts.
+
+    They probably are if wrong answers lie nearer to their labels than to other records', as no code's would.
+    The attacks on classes then miss most of a leak.
+    """
+    if answers is None or len(values) <= _FEW_CLASSES:
+        return
+    text = (
+        f"It is audited as a classifier of {len(values):,} classes, but its answers may be amounts. {_EITHER}"
+    )
+    is_wrong = answers[: len(labels)] != labels
+    said, true = (values.searchsorted(one[is_wrong]) for one in (answers[: len(labels)], labels))
     misses, by_chance = np.abs(said - true), np.abs(said[:, None] - true)
-    return bool(misses.mean() < by_chance.mean() - 3 * by_chance.std() / np.sqrt(len(misses)))
+    if len(misses) < _FEWEST_MISSES:
+        diagnostics.warn(text)
+    elif misses.mean() < by_chance.mean() - 3 * by_chance.std() / np.sqrt(len(misses)):
+        diagnostics.warn(text)
+        diagnostics.doubts_of_task.append(text)

@@ -24,8 +24,8 @@ TOLERANCE = 1e-12  # relative: sums over a grid differ by this much with the ord
 class Capability(Enum):
     """Something that an attacker has beyond each person's known attributes and label."""
 
-    LABELS = "the labels that the model predicts"
-    SCORES = "the model's class probabilities, if it is a classifier"
+    LABELS = "the model's predictions"
+    SCORES = "a classifier's probabilities"
     PRIOR = "how common each sensitive value is"
     CONFUSION = "the model's confusion matrix, or a regressor's error"
     EXAMPLES = "other people's true sensitive values"

@@ -138,11 +138,20 @@ class NumericFit:
 
     @property
     def likelihood(self) -> Floats:
-        return self.errors.likelihood(self._distance, mean_last(self.tallies.mean))
+        answers, recalibrated = self.tallies.mean, self.errors.recalibration
+        distance = np.abs(recalibrated(answers) - self.labels[:, None]) if recalibrated else self._distance
+        return self.errors.likelihood(distance, mean_last(answers))
 
     @property
     def scores(self) -> Floats:
-        return (self.tallies.scores - float(np.median(self.errors.knots))) / self.errors.spread
+        answers, middle, recalibrated = (
+            self.tallies.scores,
+            np.median(self.errors.knots, keepdims=True),
+            self.errors.recalibration,
+        )
+        return (
+            recalibrated(answers) - recalibrated(middle) if recalibrated else answers - middle
+        ) / self.errors.unit
 
     @property
     def probabilities(self) -> Floats:

@@ -20,7 +20,8 @@ from attrisk.pipeline.membership.plan import MembershipPlan
 from attrisk.pipeline.units import Checkpointed, FileForm, RunContext
 from attrisk.runtime.graph import Node, Step
 from attrisk.runtime.pool import Shared
-from attrisk.scoring.membership_inputs import CohortAnswers, NumericErrors, judge_numbers
+from attrisk.scoring.membership_inputs import CohortAnswers, NumericErrors
+from attrisk.scoring.regressors import judge_numbers
 from attrisk.store.run_folder import MEMBERSHIP_ANSWERS
 from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.targets.diagnostics import ModelError, with_model_name

@@ -13,7 +13,15 @@ from sklearn.utils.validation import check_is_fitted
 from attrisk.arrays import Floats, softmax
 from attrisk.data.column import Column
 from attrisk.errors import InputError
-from attrisk.targets.adapter import SEVERAL_OUTPUTS, Adapter, Feature, StoredRecords, parts_of, type_names
+from attrisk.targets.adapter import (
+    NOT_AUDITED,
+    SEVERAL_OUTPUTS,
+    Adapter,
+    Feature,
+    StoredRecords,
+    parts_of,
+    type_names,
+)
 from attrisk.targets.adapters import function, sklearn_pipelines
 from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
 from attrisk.targets.adapters.stored_records import find_stored_records
@@ -215,6 +223,8 @@ def _has_own_threshold(estimator: Any) -> bool:
 
 def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:
     name = type(last).__name__
+    if name.endswith("Ranker"):
+        raise InputError(f"{name} ranks records and predicts no label. {NOT_AUDITED}")
     classes = getattr(model, "classes_", None)
     if classes is None or not hasattr(model, "predict") or len(classes) == 0:
         raise InputError(f"{name} is neither a trained classifier nor a regressor. Give the fitted model.")

@@ -26,7 +26,7 @@ from attrisk.targets.preflight.input_values import check_categories, fits_better
 from attrisk.targets.preflight.invariance import check_invariance
 from attrisk.targets.preflight.overlap import check_overlap
 from attrisk.targets.preflight.proof import prove_feed
-from attrisk.targets.preflight.regression_error import SampleError
+from attrisk.targets.preflight.residuals import SampleResiduals
 from attrisk.targets.preflight.sample_fit import FEED_ADVICE, SampleFit
 from attrisk.targets.preflight.secret_coding import check_shifted_codes, indifference
 from attrisk.targets.regression import Regression
@@ -95,8 +95,8 @@ def preflight(
     if not target.is_remote:
         # Work units are large, so a call's fixed cost vanishes.
         seconds = max(seconds - overhead, seconds / 10)
-    if feed.proof != "saved-answers":
-        feed = feed.model_copy(update={"doubts": tuple(dict.fromkeys(diagnostics.doubts))})
+    doubts = [*([] if feed.proof == "saved-answers" else diagnostics.doubts), *found.doubts_of_task]
+    feed = feed.model_copy(update={"doubts": tuple(dict.fromkeys(doubts))})
     return Preflight(tuple(warnings), seconds / len(sample), feed, tuple(overlaps.doubts))
 
 
@@ -106,7 +106,7 @@ def measure_fit(target: Target, sample: Records) -> SampleFit:
     tables = task.scores(answers), task.true_scores(labels)
     if isinstance(task, Regression):
         assert isinstance(answers, NumericAnswers)
-        return SampleError(*tables, answers.values, task.numbers(labels))
+        return SampleResiduals(*tables, answers.values, task.numbers(labels), task)
     assert isinstance(answers, ClassAnswers)
     is_calibrated = not target.model.adapter.is_overconfident
     return SampleAccuracy(*tables, answers, task.of_labels(labels), task.names, is_calibrated)

@@ -10,7 +10,7 @@ from attrisk.arrays import Floats
 from attrisk.data.records import Records
 from attrisk.errors import AttriskError
 from attrisk.targets.diagnostics import Diagnostics
-from attrisk.targets.preflight.sample_fit import CLEAR_LEAD, SampleFit, lead_of, squared_errors
+from attrisk.targets.preflight.sample_fit import CLEAR_LEAD, SampleFit, lead_of
 from attrisk.targets.saved_answers import TOLERANCE
 from attrisk.targets.target import Target
 
@@ -88,8 +88,6 @@ def _leads(
     answers = np.split(target.scores_on(pd.concat(exchanged, ignore_index=True)), len(pairs))
     truth = fit.true_scores[: len(frame)]
     return {
-        pair: lead_of(squared_errors(scores, truth), squared_errors(original, truth))
-        if np.abs(scores - original).max() > TOLERANCE
-        else -np.inf
+        pair: lead_of(scores, original, truth) if np.abs(scores - original).max() > TOLERANCE else -np.inf
         for pair, scores in zip(pairs, answers, strict=True)
     }

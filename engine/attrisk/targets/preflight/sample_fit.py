@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from attrisk.arrays import Floats
 from attrisk.targets.diagnostics import Diagnostics
@@ -58,12 +59,24 @@ class SampleFit(ABC):
         return float((spread * truth).sum() / scale) if scale > 1e-9 else 0.0
 
 
-def squared_errors(scores: Floats, true_scores: Floats) -> Floats:
-    """Compute each record's squared error. For a classifier that is its Brier score."""
-    return np.asarray(np.square(scores - true_scores).sum(axis=1))
+def lead_of(scores: Floats, rival: Floats, true_scores: Floats) -> float:
+    """Measure by how many standard errors some records' scores fit their labels better than a rival's.
+
+    That goes by the squared error, which for a classifier is the Brier score. A regressor may lie to one side
+    by design, and a wrong feed may then bring it nearer. So the order of its answers overrules that.
+    """
+    tables = scores, rival, true_scores
+    lead = _lead_by_squares(*tables)
+    if true_scores.shape[1] > 1:
+        return lead
+    by_order = _lead_by_squares(*(ranks(one[:, 0])[:, None] for one in tables))
+    return by_order if lead * by_order < 0 else lead
 
 
-def lead_of(losses: Floats, rival: Floats) -> float:
-    """Measure by how many standard errors some records' losses lie below a rival's on the same records."""
-    gains = rival - losses
+def ranks(numbers: Floats) -> Floats:
+    return np.asarray(pd.Series(numbers).rank())
+
+
+def _lead_by_squares(scores: Floats, rival: Floats, truth: Floats) -> float:
+    gains = np.square(rival - truth).sum(axis=1) - np.square(scores - truth).sum(axis=1)
     return float(gains.sum() / max(np.linalg.norm(gains), 1e-12))
