@@ -69,7 +69,7 @@ class Population:
         return max(self.mcc((posterior >= cut).astype(float)) for cut in posterior)
 
 
-def population(kind: str, random: np.random.Generator, is_regression: bool) -> Population:
+def population(kind: str, random: np.random.Generator, is_regression: bool = False) -> Population:
     """s is independent of x. It moves y by itself, or turns the effect of `a` on y round, or does nothing."""
     labels = AMOUNTS if is_regression else np.arange(2)
     a, b, c, y, s = cells_of(len(labels)).to_numpy().T

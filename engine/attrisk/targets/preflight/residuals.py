@@ -44,7 +44,7 @@ class SampleResiduals(SampleFit):
             diagnostics.warn(
                 "Its answers hardly follow the labels. If they should, it is not fed as it was trained."
             )
-        elif self._explained < super().correlation(self.scores) ** 2 - 0.5:
+        elif self._lies_to_one_side:
             diagnostics.warn(
                 "Its answers follow the labels but lie to one side of them, as those for a quantile do. The "
                 f"stronger attacks allow for that. {_UNITS_ADVICE}"
@@ -80,6 +80,12 @@ class SampleResiduals(SampleFit):
         """R², the share of the labels' variance that the answers explain."""
         variance = self.labels.var()
         return float(1 - np.mean((self.answers - self.labels) ** 2) / variance) if variance else 0.0
+
+    @property
+    def _lies_to_one_side(self) -> bool:
+        """It explains far less than its correlation allows, and not because of a few extreme labels."""
+        above = np.mean(self.answers > self.labels)
+        return bool(self._explained < super().correlation(self.scores) ** 2 - 0.5 and abs(above - 0.5) > 0.15)
 
     @property
     def _relation(self) -> float:
