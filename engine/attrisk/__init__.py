@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from attrisk.errors import AttriskError, InputError, RunError
 
 if TYPE_CHECKING:
-    from attrisk.api import audit, find_proxies, run
-    from attrisk.result import ProxyResult, Result, load
+    from attrisk.api import audit, find_proxies, harden, run
+    from attrisk.result import HardenResult, ProxyResult, Result, load
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AttriskError",
+    "HardenResult",
     "InputError",
     "ProxyResult",
     "Result",
@@ -23,13 +24,14 @@ __all__ = [
     "__version__",
     "audit",
     "find_proxies",
+    "harden",
     "load",
     "run",
 ]
 
 _HOMES = {
-    **dict.fromkeys(("audit", "run", "find_proxies"), "api"),
-    **dict.fromkeys(("load", "Result", "ProxyResult"), "result"),
+    **dict.fromkeys(("audit", "run", "harden", "find_proxies"), "api"),
+    **dict.fromkeys(("load", "Result", "HardenResult", "ProxyResult"), "result"),
 }
 
 

@@ -1,10 +1,12 @@
-"""The functions that `import attrisk` offers: `audit`, `run` and `find_proxies`."""
+"""The functions that `import attrisk` offers: `audit`, `run`, `harden` and `find_proxies`."""
 
+import contextlib
+import functools
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from attrisk.data.records import Split
@@ -13,7 +15,7 @@ from attrisk.locations import Location
 from attrisk.pipeline import run_audit
 from attrisk.pipeline.load import InMemory
 from attrisk.report.progress import Progress
-from attrisk.result import ProxyResult, Result
+from attrisk.result import HardenResult, ProxyResult, Result
 from attrisk.runtime.executor import Execution
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import load_spec, validate
@@ -68,25 +70,73 @@ def audit(
         InputError: The model, a table or a setting cannot be audited as given.
         RunError: The run stopped part-way. The same call resumes it in `out`.
     """
-    models = dict(model) if isinstance(model, Mapping) else {"model": model}
-    tables: dict[Split, Any] = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
-    given = {
-        **settings,
-        "data": {
-            **_data_settings(settings.get("data")),
-            **{split: os.fspath(table) if _is_path(table) else _IN_MEMORY for split, table in tables.items()},
-            "label": label,
-        },
-        "models": {name: {**_source(one), **(model_options or {})} for name, one in models.items()},
-        "sensitive": sensitive,
-        "attacks": attacks,
-    }
-    in_memory = InMemory(
-        {split: table for split, table in tables.items() if not _is_path(table)},
-        {str(name): one for name, one in models.items() if not _is_path(one)},
-    )
-    spec = _spec_from(given, "attrisk.audit")
+    about = {"sensitive": sensitive, "attacks": attacks, **settings}
+    spec, in_memory = _spec_of("attrisk.audit", model, train, holdout, label, model_options, about)
     return _run(spec, in_memory, out, Execution(executor, workers, address), progress)
+
+
+def harden(
+    model: Any,
+    train: Any,
+    *,
+    label: str,
+    sensitive: _Sensitive | Sequence[_Sensitive] = (),
+    holdout: Any = None,
+    policy: Mapping[str, Any] | None = None,
+    scorer: str | Callable[..., float] | None = None,
+    max_loss: float | str | None = None,
+    budget: int | None = None,
+    candidates: Sequence[Any] | None = None,
+    out: _Path | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    executor: Literal["auto", "local", "ray"] = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> HardenResult:
+    """Find the most useful model that meets a policy, by fitting this one again with stricter settings.
+
+    It takes the arguments of `audit`, and needs a `holdout` and a `policy`. The model given is not changed.
+
+    Args:
+        model: A fitted model or its path. One that does not keep its settings needs a `trainer`.
+        train: The records that the model was trained on.
+        label: The column that the model predicts.
+        sensitive: The columns to protect. With `max_membership` there may be none.
+        holdout: Records that the model never saw. They confirm the choice, and play no part in it.
+        policy: The limits to meet, such as `{"max_memorisation": 0.1, "max_membership": 0.05}`.
+        scorer: A scikit-learn scorer, or its name. The default is AUC, or a regressor's RMSE.
+        max_loss: The most that the score may fall: a number in its units, or a percentage such as `"2%"`.
+        budget: The most candidates to audit in the search. The default is 12.
+        candidates: Your own: estimators, functions `fit(X, y, seed)`, or mappings as in a spec.
+        out: The folder for the model, the page and both audits. Without it a temporary one is used.
+        model_options: The keys that a spec gives beside a model's path, such as `classes` and `trainer`.
+        executor: Where the work runs. `auto` takes Ray when that would be faster.
+        workers: The number of Ray workers. The default is one for each CPU.
+        address: A running Ray cluster, as `host:port` or `auto`.
+        progress: Whether to show progress on standard error.
+        **settings: A spec's other keys, such as `subgroups` and `seed`.
+
+    Raises:
+        InputError: The model cannot be fitted again, or a table or a setting cannot be used as given.
+        RunError: It stopped part-way. The same call resumes it in `out`.
+    """
+    from attrisk.workflows import harden as hardening
+
+    section = settings.get("harden") or {}
+    if isinstance(section, Mapping):
+        own = {"scorer": scorer, "max_loss": max_loss, "budget": budget, "candidates": candidates}
+        section = {**section, **{key: value for key, value in own.items() if value is not None}}
+    about = {**settings, "sensitive": sensitive, "policy": policy, "harden": section}
+    spec, in_memory = _spec_of("attrisk.harden", model, train, holdout, label, model_options, about)
+    execution, shown = Execution(executor, workers, address), Progress(quiet=not progress)
+    with _folder(out) as (folder, keep_with):
+        result = hardening.harden(
+            spec, folder, execution, shown, in_memory=in_memory, is_kept=out is not None
+        )
+        keep_with(result.audit)
+    return result
 
 
 def run(
@@ -116,20 +166,41 @@ def run(
     return _run(loaded, InMemory(), out, Execution(executor, workers, address), progress)
 
 
-def _data_settings(given: object) -> Mapping[Any, Any]:
-    if not isinstance(given, Mapping | None):
-        raise InputError("attrisk.audit, data: it takes reading settings. Give the table as `train`.")
-    return given or {}
+def _spec_of(
+    origin: str,
+    model: Any,
+    train: Any,
+    holdout: Any,
+    label: str,
+    model_options: Mapping[str, Any] | None,
+    settings: Mapping[str, Any],
+) -> tuple[AuditSpec, InMemory]:
+    """Turn a call's arguments into a spec, and the objects that stand in for its files."""
+    if not isinstance(data := settings.get("data"), Mapping | None):
+        raise InputError(f"{origin}, data: it takes reading settings. Give the table as `train`.")
+    models = dict(model) if isinstance(model, Mapping) else {"model": model}
+    tables: dict[Split, Any] = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
+    paths = {split: os.fspath(table) if _is_path(table) else _IN_MEMORY for split, table in tables.items()}
+    given = {
+        **settings,
+        "data": {**(data or {}), **paths, "label": label},
+        "models": {name: {**_source(one, origin), **(model_options or {})} for name, one in models.items()},
+    }
+    in_memory = InMemory(
+        {split: table for split, table in tables.items() if not _is_path(table)},
+        {str(name): one for name, one in models.items() if not _is_path(one)},
+    )
+    return _spec_from(given, origin), in_memory
 
 
 def _is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def _source(model: Any) -> dict[str, Any]:
+def _source(model: Any, origin: str) -> dict[str, Any]:
     if not _is_path(model):
         return {}
-    return validate(ModelSpec, os.fspath(model), "attrisk.audit, model").model_dump(exclude_unset=True)
+    return validate(ModelSpec, os.fspath(model), f"{origin}, model").model_dump(exclude_unset=True)
 
 
 def _spec_from(given: dict[str, Any], origin: str) -> AuditSpec:
@@ -141,18 +212,25 @@ def _run(
     spec: AuditSpec, in_memory: InMemory, out: _Path | None, execution: Execution, progress: bool
 ) -> Result:
     shown = Progress(quiet=not progress)
-    if out is not None:
-        return run_audit(spec, Location.of(out), execution, shown, in_memory=in_memory)
-    temporary = tempfile.mkdtemp(prefix="attrisk-")
-    try:
-        result = run_audit(
-            spec, Location.of(temporary), execution, shown, in_memory=in_memory, draw_report=False
-        )
-    except BaseException:
-        shutil.rmtree(temporary, ignore_errors=True)
-        raise
-    weakref.finalize(result, shutil.rmtree, temporary, ignore_errors=True)
+    with _folder(out) as (folder, keep_with):
+        result = run_audit(spec, folder, execution, shown, in_memory=in_memory, draw_report=out is not None)
+        keep_with(result)
     return result
+
+
+@contextlib.contextmanager
+def _folder(out: _Path | None) -> Iterator[tuple[Location, Callable[[Result], object]]]:
+    """Give `out`, or a temporary folder with a function that names the result which it is deleted with."""
+    if out is not None:
+        yield Location.of(out), lambda result: None
+        return
+    temporary = tempfile.mkdtemp(prefix="attrisk-")
+    remove = functools.partial(shutil.rmtree, temporary, ignore_errors=True)
+    try:
+        yield Location.of(temporary), lambda result: weakref.finalize(result, remove)
+    except BaseException:
+        remove()
+        raise
 
 
 def find_proxies(

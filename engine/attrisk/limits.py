@@ -10,6 +10,7 @@ GROUPS = 1_000  # in one subgroup breakdown
 SPEC_BYTES = 1 << 20
 SPEC_DEPTH = 20
 SPEC_NODES = 100_000  # with every alias expanded
+HARDENED_CELLS = 1 << 28  # training records times inputs, which one process must hold to fit a model
 RESPONSE_BYTES = 64 << 20
 
 SMALLEST_GROUP = 20  # reports show nothing about fewer records than this

@@ -3,16 +3,18 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from attrisk.errors import InputError, raise_if_passing
 from attrisk.formats import tables
+from attrisk.formats.hardening import Hardening
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Finding, Membership, Summary
 from attrisk.locations import Location
 from attrisk.report.audit_page import audit_page
+from attrisk.report.hardening import hardening_page, hardening_text
 from attrisk.report.html import notebook_view
 from attrisk.report.markdown import markdown_summary
 from attrisk.report.proxies_page import proxies_page, proxies_text
@@ -147,6 +149,56 @@ def load(folder: str | os.PathLike[str]) -> Result:
 def rendered_reports(result: Result) -> dict[str, bytes]:
     """Render `report.html` and `summary.md`, by their names in the run folder."""
     return {REPORT: result.to_html().encode(), MARKDOWN: result.to_markdown().encode()}
+
+
+@dataclass(frozen=True, repr=False)
+class HardenResult:
+    """What `harden` found."""
+
+    model: Any
+    """The fitted model that meets the policy, which may be the original; None if there is none."""
+    summary: Hardening
+    """All that harden.json holds."""
+    audit: Result
+    """The full audit of that model, or else of the one that came closest."""
+    folder: str
+    """A temporary one is deleted with `audit`."""
+
+    @property
+    def exit_status(self) -> int:
+        """0 with a model. Without one, 3 if the closest breaches a limit, and 4 if it is undecided."""
+        return self.summary.exit_status
+
+    @property
+    def candidates(self) -> "pd.DataFrame":
+        """One row for each candidate that the search audited. None of its figures comes from the holdout."""
+        import pandas as pd
+
+        changes = ["name", "settings", "without", "answers", "prospect"]
+        scores = [f"{figure}{end}" for figure in ("score", "loss") for end in ("", "_low", "_high")]
+        rows = []
+        for one in (one for one in self.summary.candidates if one.checks):
+            both = (one.usefulness.score, one.usefulness.loss) if one.usefulness else ()
+            numbers = (number for figure in both for number in (figure.value, figure.low, figure.high))
+            row = {name: getattr(one, name) for name in changes} | dict(zip(scores, numbers, strict=False))
+            for check in one.checks:
+                if check.measured:  # the worst of any sensitive column
+                    figure = check.limit.removeprefix("max_")
+                    row[figure] = max(row.get(figure, -1), check.measured.value)
+            rows.append(row)
+        return pd.DataFrame(
+            rows, columns=list(dict.fromkeys([*changes, *scores, *(key for row in rows for key in row)]))
+        )
+
+    def to_html(self) -> str:
+        """Render the page: the frontier, and before beside after."""
+        return hardening_page(self.summary)
+
+    def __repr__(self) -> str:
+        return hardening_text(self.summary)
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self.to_html())
 
 
 @dataclass(frozen=True, repr=False)

@@ -117,6 +117,32 @@ def run_command(
     raise typer.Exit(result.exit_status)
 
 
+def harden_command(
+    spec: SpecArgument,
+    out: Annotated[
+        str, _option("DIR", "The folder for the model and its audits: a path or an s3:// address.")
+    ],
+    executor: ExecutorOption = ExecutorChoice.AUTO,
+    workers: WorkersOption = None,
+    address: AddressOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Find the most useful model that meets the spec's policy. The same command resumes."""
+    from attrisk.locations import Location
+    from attrisk.runtime.executor import Execution
+    from attrisk.spec.loading import load_spec
+    from attrisk.store.run_folder import REPORT
+    from attrisk.workflows.harden import harden
+
+    execution, progress = Execution(executor.value, workers, address), Progress()
+    result = harden(load_spec(spec), Location.of(out), execution, progress)
+    if result.summary.model_file:
+        progress.say(f"Model: {result.folder}/{result.summary.model_file}")
+    progress.say(f"Report: {result.folder}/{REPORT}")
+    print(result.summary.model_dump_json(indent=2) if json else result)
+    raise typer.Exit(result.exit_status)
+
+
 def report_command(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A finished run's folder.")],
     json: JsonOption = False,
@@ -370,6 +396,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     init_command,
     plan_command,
     run_command,
+    harden_command,
     report_command,
     proxies_command,
     submit_command,

@@ -3,24 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-import pandas as pd
-
 from attrisk.data.readers import delimited_bundles, parquet
 from attrisk.data.readers.bundle import BUNDLE_BYTES, BUNDLE_FILES, SMALL_FILE_BYTES, Bundle
 from attrisk.data.readers.delimited import DelimitedFile
 from attrisk.data.readers.part import Part
-from attrisk.data.sources import File
+from attrisk.data.sources import File, Held
 from attrisk.spec.sections import ReadOptions
 
 
-def grouped(sources: Iterable[File | pd.DataFrame]) -> Iterator[Sequence[File] | pd.DataFrame]:
+def grouped(sources: Iterable[File | Held]) -> Iterator[Sequence[File] | Held]:
     """Group neighbouring small files that may be alike. Any other file is a group of one."""
     for kind, run in groupby(sources, _kind):
         if kind is None:
             yield from ([one] if isinstance(one, File) else one for one in run)
             continue
         group, size = list[File](), 0
-        for file in run:
+        for file in (one for one in run if isinstance(one, File)):
             if len(group) == BUNDLE_FILES or size + file.stamp[0] > BUNDLE_BYTES:
                 yield group
                 group, size = [], 0
@@ -29,7 +27,7 @@ def grouped(sources: Iterable[File | pd.DataFrame]) -> Iterator[Sequence[File] |
         yield group
 
 
-def _kind(source: File | pd.DataFrame) -> tuple[str, ...] | None:
+def _kind(source: File | Held) -> tuple[str, ...] | None:
     """Give a small file's ending and the columns that its folders give; None for any other source."""
     if not isinstance(source, File) or source.is_stray or source.stamp[0] > SMALL_FILE_BYTES:
         return None

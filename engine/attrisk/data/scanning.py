@@ -9,18 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-import pandas as pd
-
 from attrisk.data.bundling import grouped, open_group
-from attrisk.data.cells import CellRules, Cells, UnfitColumnError
+from attrisk.data.cells import CellRules, UnfitColumnError
 from attrisk.data.names import find, match
 from attrisk.data.pieces import HeldPiece, Piece, SourcePiece, SplitFilter, Spool
 from attrisk.data.profiles import Profile, profile_of
 from attrisk.data.readers.bundle import Bundle
 from attrisk.data.readers.excel import Sheet
-from attrisk.data.readers.frames import open_frame
 from attrisk.data.readers.part import AccessError, Part
-from attrisk.data.sources import File, is_leftover
+from attrisk.data.sources import File, Held, is_leftover, open_held
 from attrisk.errors import AttriskError, InputError
 from attrisk.runtime.executor import Executor
 from attrisk.spec.sections import ReadOptions
@@ -67,14 +64,14 @@ class Scan:
 @dataclass(frozen=True)
 class _Unit:
     place: int
-    source: Sequence[File] | pd.DataFrame
+    source: Sequence[File] | Held
     """One file, a group of small ones, or a DataFrame."""
     part: Part | None = None
     """The part to scan, if it is open already. Without it, the unit is all of its files."""
 
     @property
     def files(self) -> Sequence[File]:
-        return () if isinstance(self.source, pd.DataFrame) else self.source
+        return () if isinstance(self.source, Held) else self.source
 
     def __str__(self) -> str:
         more = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
@@ -95,7 +92,7 @@ class Scanner:
 
     def scan(
         self,
-        sources: Sequence[File | pd.DataFrame],
+        sources: Sequence[File | Held],
         workers: Executor | None,
         spool: Spool,
         first: Part | None = None,
@@ -117,10 +114,10 @@ class Scanner:
         deque(arriving, 0)
         return total
 
-    def _units(self, sources: Sequence[File | pd.DataFrame], are_shared: bool) -> Iterator[_Unit]:
+    def _units(self, sources: Sequence[File | Held], are_shared: bool) -> Iterator[_Unit]:
         places = count()
         for source in grouped(sources):
-            file = None if isinstance(source, pd.DataFrame) or len(source) > 1 else source[0]
+            file = None if isinstance(source, Held) or len(source) > 1 else source[0]
             is_large = are_shared and file and file.stamp[0] > _LARGE_FILE_BYTES
             parts = file.open(self.options) if file and is_large and not file.is_stray else []
             for part in parts if len(parts) > 1 else [None]:
@@ -149,8 +146,10 @@ class Scanner:
         return scan
 
     def _parts(self, unit: _Unit) -> Iterable[tuple[Part, Sequence[File]]]:
-        if unit.part or not unit.files:
-            return [(unit.part or open_frame(unit.source), unit.files)]
+        if unit.part:
+            return [(unit.part, unit.files)]
+        if isinstance(unit.source, Held):
+            return [(open_held(unit.source), ())]
         return open_group(unit.files, self.options, is_filtered=self.split is not None)
 
     def _fits(self, file: File) -> bool:
@@ -186,7 +185,7 @@ class Scanner:
                 with scan.leaving_out(name, self.rules[name]):
                     if name not in scan.left_out:
                         profiles[name], compact = profile_of(cells, self.rules[name], longest)
-                        held[name] = Cells(compact, cells.notation)
+                        held[name] = replace(cells, array=compact)
             rows += len(chunk[0])
             pieces: list[Piece] = (
                 [HeldPiece.of(len(chunk[0]), held, spool if piece.files else None)] if spool else []

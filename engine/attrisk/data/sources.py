@@ -14,13 +14,16 @@ import pyarrow as pa
 
 from attrisk.data.readers import delimited, excel, frames, json_lines, parquet
 from attrisk.data.readers.delta import current_files
+from attrisk.data.readers.excerpt import Excerpt
 from attrisk.data.readers.part import Part, reading
 from attrisk.data.readers.text import compression_of
 from attrisk.errors import InputError, did_you_mean
 from attrisk.locations import Location
 from attrisk.spec.sections import ReadOptions
 
-OneSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Held: TypeAlias = pd.DataFrame | Excerpt
+"""A source that is no file."""
+OneSource: TypeAlias = str | os.PathLike[str] | Held
 Source: TypeAlias = OneSource | Sequence[OneSource]
 
 _TABLE_NAME = re.compile(r"\.(parquet|pq|csv|tsv|jsonl|ndjson|xls[xmb]?|ods)(\.(gz|bz2|zst))?$", re.I)
@@ -116,20 +119,24 @@ def as_source(given: Any) -> Source:
 def describe(source: Source) -> str:
     """Give a source's short name, for messages."""
     first, *rest = _each(source)
-    name = frames.NAME if isinstance(first, pd.DataFrame) else Location.of(first).name
+    name = open_held(first).name if isinstance(first, Held) else Location.of(first).name
     return f"{name} and {len(rest)} more" if rest else name
 
 
-def listed(source: Source) -> list[File | pd.DataFrame]:
+def listed(source: Source) -> list[File | Held]:
     """List a source's files and DataFrames, in the order in which they are read."""
-    found: list[File | pd.DataFrame] = []
+    found: list[File | Held] = []
     for one in _each(source):
-        if isinstance(one, pd.DataFrame):
+        if isinstance(one, Held):
             found.append(one)
             continue
         with reading(os.fspath(one)):
             found += _files(Location.of(one))
     return found
+
+
+def open_held(source: Held) -> Part:
+    return source if isinstance(source, Excerpt) else frames.open_frame(source)
 
 
 def is_leftover(file: File) -> bool:
@@ -140,7 +147,7 @@ def is_leftover(file: File) -> bool:
 def _each(source: Source) -> Sequence[OneSource]:
     several = source if isinstance(source, list | tuple) else [source]
     for one in several:
-        if not isinstance(one, str | os.PathLike | pd.DataFrame):
+        if not isinstance(one, str | os.PathLike | Held):
             fix = " Call its collect() first." if hasattr(one, "collect") else ""
             raise InputError(
                 "A table must be a path, a pandas DataFrame or an Arrow table, not "

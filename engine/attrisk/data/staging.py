@@ -12,12 +12,13 @@ from attrisk.data.column_types import TypedColumn, settled_rules, typed_column
 from attrisk.data.names import find
 from attrisk.data.pieces import SourcePiece, SplitFilter, Spool
 from attrisk.data.readers.excel import Sheet
-from attrisk.data.readers.frames import Frame, open_frame
+from attrisk.data.readers.excerpt import Excerpt
+from attrisk.data.readers.frames import Frame
 from attrisk.data.readers.parquet import RowGroups
 from attrisk.data.readers.part import Part
 from attrisk.data.records import Split
 from attrisk.data.scanning import Scan, Scanner
-from attrisk.data.sources import File, Source, describe, listed
+from attrisk.data.sources import File, Held, Source, describe, listed, open_held
 from attrisk.data.table import Table
 from attrisk.errors import InputError
 from attrisk.runtime.executor import Executor, LocalExecutor
@@ -73,7 +74,7 @@ def stage(
     files = {name: listed(source) for name, source in sources.items()}
     first, names = _first_part(sources["train"], files["train"], options)
     rules = _rules(first.name, names, options, wanted or (), roles, others=others or not wanted)
-    is_from_file = any(isinstance(one, File) for each in files.values() for one in each)
+    is_from_file = any(_is_from_file(one) for each in files.values() for one in each)
     rules = {name: replace(own, is_from_file=is_from_file) for name, own in rules.items()}
     scanners: dict[Split, Scanner] = {"train": Scanner(options, rules, names, split=_filter(split, "train"))}
     if "holdout" in files or (split and split.holdout is not None):
@@ -120,15 +121,19 @@ def stage(
     )
 
 
+def _is_from_file(source: File | Held) -> bool:
+    return source.is_from_file if isinstance(source, Excerpt) else isinstance(source, File)
+
+
 def _first_part(
-    source: Source, files: Sequence[File | pd.DataFrame], options: ReadOptions
+    source: Source, files: Sequence[File | Held], options: ReadOptions
 ) -> tuple[Part, tuple[str, ...]]:
     """Open the first part that has columns, and list those with any that its folders give."""
     for one in files:
-        if isinstance(one, pd.DataFrame):
-            if not len(one.columns):
+        if isinstance(one, Held):
+            if not (part := open_held(one)).names:
                 raise InputError("the DataFrame has no columns. Give a table with a label and inputs.")
-            return (part := open_frame(one)), part.names
+            return part, part.names
         if not one.is_stray and (part := one.open(options)[0]).names:
             return part, tuple(dict.fromkeys([*part.names, *one.keys]))
     raise _no_records(describe(source), None)
@@ -188,7 +193,7 @@ def _own_rows(part: Part, split: SplitFilter | None) -> pd.DataFrame | None:
     return part.frame[split.keeps(cells)]
 
 
-def _can_share(files: Sequence[File | pd.DataFrame], first: Part) -> bool:
+def _can_share(files: Sequence[File | Held], first: Part) -> bool:
     """Tell whether workers gain by reading a split. A lone text file would be parsed again for each shard."""
     is_parquet = isinstance(first, RowGroups)
     return (
@@ -199,7 +204,7 @@ def _can_share(files: Sequence[File | pd.DataFrame], first: Part) -> bool:
 
 
 def _executor_for(
-    files: Sequence[File | pd.DataFrame], first: Part, share: float, workers: Callable[[float], Executor]
+    files: Sequence[File | Held], first: Part, share: float, workers: Callable[[float], Executor]
 ) -> Executor | None:
     """Open the workers for a training split of which this `share` of the columns is read, if that pays."""
     size = sum(one.stamp[0] for one in files if isinstance(one, File))

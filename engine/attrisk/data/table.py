@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Ints
+from attrisk.arrays import Array, Bools, Ints
 from attrisk.data.column import Column
 from attrisk.data.column_types import Encoder
 from attrisk.data.pieces import Piece
+from attrisk.data.readers.excerpt import Excerpt
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
 from attrisk.data.shard_runs import Delivery, Item, Result, Run, runs_of
 from attrisk.runtime.executor import Executor, LocalExecutor
@@ -117,6 +118,11 @@ class Table:
         """List a column's values, sorted and without the missing one."""
         held = self.distinct(name, split)[0]
         return held[self.columns[name].present(held)]
+
+    def excerpt(self, kept: Bools, names: Sequence[str]) -> Excerpt:
+        """Make a source of some training records. A table staged from it knows nothing of the holdout."""
+        is_from_file = self.encoders[names[0]].rules.is_from_file
+        return Excerpt("the training split", tuple(names), self.pieces["train"], kept, is_from_file)
 
     def with_variants_of(self, names: Collection[str]) -> "Table":
         """Merge each value's spellings, except in the named columns."""

@@ -24,8 +24,8 @@ from datetime import UTC, datetime
 from attrisk.locations import Location
 from attrisk.pipeline.forecast import Forecast, estimate_costs, parallel_seconds
 from attrisk.pipeline.graph import run_graph
-from attrisk.pipeline.load import InMemory, load_inputs
-from attrisk.pipeline.plan import check_attacks, plan_audit
+from attrisk.pipeline.load import InMemory, Inputs, load_inputs
+from attrisk.pipeline.plan import AuditPlan, check_attacks, plan_audit
 from attrisk.pipeline.provenance import provenance_of
 from attrisk.pipeline.summary import summarise_audit
 from attrisk.pipeline.units import RunContext
@@ -74,23 +74,48 @@ def run_audit(
         inputs = load_inputs(
             spec, in_memory or InMemory(), progress, workers.for_reading, folder.queries_sent()
         )
-        earlier = folder.refuse_other_logs(inputs.data_identity, inputs.model_digests)
-        with progress.stage("Checking", 1):
-            plan = plan_audit(inputs, earlier.shard_rows if earlier else spec.shard_rows)
-        seconds = parallel_seconds(plan)
-        manifest = starting_manifest(plan, workers.kind(seconds), started)
+        return audit_inputs(inputs, folder, workers, progress, started, draw_report=draw_report)
 
-        with running(folder, manifest) as folder:
-            keep_query_counts(folder, inputs)
-            with workers.for_writing(seconds, out) as executor:
-                provenance = provenance_of(manifest, inputs, executor)
-                run = RunContext(inputs.table, folder, executor, progress)
-                audited = run_graph(plan, run)
-            with progress.stage("Reporting", 1):
-                summary = summarise_audit(plan, audited, provenance)
-                verdict = write_results(folder, summary, audited, inputs.proxies, draw_report=draw_report)
-            finish(folder, finished_manifest(manifest, plan, audited, run), verdict)
-        return Result(RunFolder(out), summary)
+
+def audit_inputs(
+    inputs: Inputs,
+    folder: RunFolder,
+    workers: Workers,
+    progress: Progress,
+    started: datetime,
+    *,
+    draw_report: bool,
+) -> Result:
+    """Plan and run the audit of what is loaded, unless the folder has the logs of something else."""
+    earlier = folder.refuse_other_logs(inputs.data_identity, inputs.model_digests)
+    with progress.stage("Checking", 1):
+        plan = plan_audit(inputs, earlier.shard_rows if earlier else inputs.spec.shard_rows)
+    return run_plan(plan, folder, workers, progress, started, draw_report=draw_report)
+
+
+def run_plan(
+    plan: AuditPlan,
+    out: RunFolder,
+    workers: Workers,
+    progress: Progress,
+    started: datetime,
+    *,
+    draw_report: bool,
+) -> Result:
+    """Run a planned audit, and write its run folder."""
+    inputs, seconds = plan.inputs, parallel_seconds(plan)
+    manifest = starting_manifest(plan, workers.kind(seconds), started)
+    with running(out, manifest) as folder:
+        keep_query_counts(folder, inputs)
+        with workers.for_writing(seconds, out.location) as executor:
+            provenance = provenance_of(manifest, inputs, executor)
+            run = RunContext(inputs.table, folder, executor, progress)
+            audited = run_graph(plan, run)
+        with progress.stage("Reporting", 1):
+            summary = summarise_audit(plan, audited, provenance)
+            verdict = write_results(folder, summary, audited, inputs.proxies, draw_report=draw_report)
+        finish(folder, finished_manifest(manifest, plan, audited, run), verdict)
+    return Result(out, summary)
 
 
 def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:

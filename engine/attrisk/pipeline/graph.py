@@ -108,7 +108,7 @@ async def _scenario(
     key = guessing_key(context, fits)
     guessed = Step(guess_scenario, context, fits, key)
     samples = Step(evaluation_samples, context, fits, guessed)
-    reruns = Reruns() if full else plan_reruns(context, fits, sample)
+    reruns = plan_reruns(context, fits, sample) if plan.has_reruns and not full else Reruns()
     return ScenarioUnits(context, key, attack_set, fits, guessed, samples, reruns)
 
 

@@ -247,6 +247,8 @@ def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
 
 def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]:
     def loaded(name: str, entry: ModelSpec) -> LoadedModel:
+        if isinstance(given := in_memory.models.get(name), LoadedModel):
+            return replace(given, spec=entry)
         if name in in_memory.models:
             return wrap_model(name, in_memory.models[name], entry)
         with doing(f"Loading the model {name!r}", may_be_slow=entry.url is not None):
@@ -283,9 +285,13 @@ def _recompute(
         raise spec.error(f"sensitive[{index}].recompute", str(error)) from None
 
 
+def plain_entry(table: Table, name: str) -> SensitiveSpec:
+    """Write the entry of `sensitive` for a column that the spec says nothing more about."""
+    return SensitiveSpec(column=name, bins=DEFAULT_BINS if is_continuous(table, name) else None)
+
+
 def _plain_secret(table: Table, name: str) -> Secret:
-    bins = DEFAULT_BINS if is_continuous(table, name) else None
-    return build_secret(SensitiveSpec(column=name, bins=bins), table)
+    return build_secret(plain_entry(table, name), table)
 
 
 def _private_secret(spec: AuditSpec, table: Table, name: str) -> Secret:

@@ -41,6 +41,8 @@ class AuditPlan:
     warnings: tuple[str, ...]
     feeds: tuple[Feed, ...]
     membership: tuple[MembershipPlan, ...] = ()
+    has_reruns: bool = True
+    """Whether it also measures what only the report shows, such as the what-ifs."""
 
     @property
     def queries(self) -> list[QueryPlan]:

@@ -170,7 +170,7 @@ def _analysis_hash(plan: AuditPlan) -> str:
     """Hash the logs together with every setting and column that shapes what is derived from them."""
     inputs = plan.inputs
     settings = inputs.spec.model_dump(
-        mode="json", exclude={"name", "data", "models", "trust_pickle", "imports", "shard_rows"}
+        mode="json", exclude={"name", "data", "models", "trust_pickle", "imports", "shard_rows", "harden"}
     )
     columns = {name: column.digest for name, column in inputs.table.columns.items()}
     return seeds.digest([queries.hash for queries in plan.queries], settings, columns, inputs.also_known)

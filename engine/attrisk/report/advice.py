@@ -134,17 +134,11 @@ def _against_exposure(check: Check, finding: Finding, summary: Summary) -> Itera
         if finding.is_used
         else "Do not show people's scores, or restrict who sees them."
     )
-    baselines = {
-        "the label alone reveals": scenario.label_rule,
-        "the other columns reveal": scenario.imputation,
-    }
-    for source, figure in baselines.items() if check.limit == "max_exposure" else ():
-        if figure and figure.low > check.at_most:
-            yield (
-                f"With no model, {source} it at {figure.value:.2f}, above the limit of {check.at_most:g}. "
-                "To keep the column, restrict who may query the model, and record that in `policy.accepted`."
-            )
-            break
+    if ways := ways_without_a_model(check, finding):
+        yield (
+            f"With no model, {ways[0]}, above the limit of {check.at_most:g}. "
+            "To keep the column, restrict who may query the model, and record that in `policy.accepted`."
+        )
     # The what-ifs are of the overall figure under full knowledge, so they promise nothing about another.
     if (
         check.limit == "max_exposure"
@@ -156,17 +150,39 @@ def _against_exposure(check: Check, finding: Finding, summary: Summary) -> Itera
             yield f"Or return {what_if.change}: exposure then falls to {what_if.exposure.value:z.2f}."
 
 
+def ways_without_a_model(check: Check, finding: Finding) -> list[str]:
+    """Say in clauses how the data alone passes a limit on exposure."""
+    scenario = worst_scenario(finding)
+    baselines = {
+        "the label alone reveals": scenario.label_rule,
+        "the other columns reveal": scenario.imputation,
+    }
+    return [
+        f"{source} it at {figure.value:.2f}"
+        for source, figure in baselines.items()
+        if check.limit == "max_exposure" and figure and figure.low > check.at_most
+    ]
+
+
 def _leave_out(finding: Finding, summary: Summary) -> str:
-    """Advise leaving out the column, and the first set of stand-ins, which the search found to be enough."""
-    named = (finding.model, finding.blank_of or finding.sensitive)
-    main = next((one for one in summary.findings if (one.model, one.sensitive) == named), finding)
+    if not (names := columns_to_leave_out(finding, summary)):
+        return "Restrict who may see the model's answers."
+    rest = "" if _main(finding, summary).twins else " No other input reveals it outright."
+    return f"Retrain it without {quoted(names)}.{rest}"
+
+
+def columns_to_leave_out(finding: Finding, summary: Summary) -> list[str]:
+    """Name the sensitive column, and the first set of stand-ins, which the search found to be enough."""
+    main = _main(finding, summary)
     # A model that lacks the column is not attacked on its blanks, unless an input marks them.
     through = _stand_ins(main) + (() if finding.is_input else _stand_ins(finding))
-    names = dict.fromkeys([*([main.sensitive] if main.is_input else []), *through])
-    if not names:
-        return "Restrict who may see the model's answers."
-    rest = "" if main.twins else " No other input reveals it outright."
-    return f"Retrain it without {quoted(names)}.{rest}"
+    return list(dict.fromkeys([*([main.sensitive] if main.is_input else []), *through]))
+
+
+def _main(finding: Finding, summary: Summary) -> Finding:
+    """Find the finding on a column's values, given that one or the one on its blanks."""
+    named = (finding.model, finding.blank_of or finding.sensitive)
+    return next((one for one in summary.findings if (one.model, one.sensitive) == named), finding)
 
 
 def _stand_ins(finding: Finding) -> tuple[str, ...]:

@@ -88,24 +88,29 @@ class Execution:
 
 
 class Workers(contextlib.ExitStack):
-    """One command's executor. Ray starts when the first stage finds it worthwhile, and stays to the end."""
+    """One command's executor. Ray starts when the first stage finds it worthwhile, and stays to the end.
 
-    def __init__(self, execution: Execution) -> None:
+    A command that runs about so many `audits` gains that much more from starting it.
+    """
+
+    def __init__(self, execution: Execution, audits: int = 1) -> None:
         super().__init__()
-        self._execution = execution
+        self._execution, self._audits = execution, audits
         self._started: Executor | None = None
 
     def kind(self, estimated_seconds: float) -> ExecutorKind:
-        return "ray" if self._started else self._execution.kind(estimated_seconds)
+        return "ray" if self._started else self._execution.kind(estimated_seconds * self._audits)
 
     def for_reading(self, estimated_seconds: float) -> Executor:
         """Give the executor for work that writes nothing, and would take this long in process."""
         if self._started is None and self.kind(estimated_seconds) == "ray":
-            self._started = self.enter_context(self._execution.open(estimated_seconds, None))
+            self._started = self.enter_context(self._execution.open(estimated_seconds * self._audits, None))
         return self._started or LocalExecutor()
 
     def for_writing(self, estimated_seconds: float, storage: Location) -> AbstractContextManager[Executor]:
         """Open the executor for work that writes to `storage`."""
+        if self._audits > 1:
+            self.for_reading(estimated_seconds)
         if self._started is None:
             return self._execution.open(estimated_seconds, storage)
         self._started.write_to(storage)

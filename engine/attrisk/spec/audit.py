@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from attrisk.errors import InputError
+from attrisk.spec.harden import HardenSpec
 from attrisk.spec.membership import MembershipSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import PolicySpec
@@ -59,6 +60,7 @@ class AuditSpec(Section):
     ensemble: Literal["forest", "xgboost"] = "forest"
     """The learner that is trained on the attack set."""
     policy: PolicySpec = Field(default_factory=PolicySpec)
+    harden: HardenSpec = Field(default_factory=HardenSpec)
     queries: QuerySpec = Field(default_factory=QuerySpec)
     sample: Annotated[int, Field(ge=1_000)] = 200_000
     """The most records that an attack learns from."""

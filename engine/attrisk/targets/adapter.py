@@ -129,6 +129,10 @@ class Adapter(ABC):
         what = "an endpoint" if self.is_remote else f"this kind of model ({self.kind})"
         raise NoTrainer(f"{what} does not say how it was trained")
 
+    def fitted(self) -> Any | None:
+        """Give the library's own object for the model, if it has one that can be handed to the user."""
+        return None
+
     def stored_records(self) -> list[StoredRecords]:
         """Look for training records inside the model."""
         return []

@@ -20,6 +20,7 @@ from attrisk.spec.sections import ReadOptions
 from attrisk.targets.adapter import Adapter, Feature
 from attrisk.targets.answers import RawAnswers
 from attrisk.targets.blank_trials import check_filler, with_zeros_as_missing
+from attrisk.targets.converter import InputConverter
 from attrisk.targets.diagnostics import Diagnostics, RereadError, naming_model
 from attrisk.targets.experiments import Experiments
 from attrisk.targets.input_conversion import Reading, converter_for, spells_numbers
@@ -27,7 +28,7 @@ from attrisk.targets.loading import LoadedModel
 from attrisk.targets.reading_trials import ReadingTrials, needs_filler
 from attrisk.targets.readings import accepted_readings, first_reading, is_open
 from attrisk.targets.saved_answers import SavedAnswers
-from attrisk.targets.target import Target
+from attrisk.targets.target import Target, frame_of, raw_answers_to
 from attrisk.targets.task import match_task
 from attrisk.targets.vocabulary import as_number
 
@@ -88,6 +89,20 @@ def bind(
         model.digest, behaviour, list(inputs), target.task.names, lists, model.spec.trees
     )
     return target
+
+
+def bind_as_trained(
+    model: LoadedModel, table: Table, label: str, converters: Sequence[InputConverter]
+) -> Target:
+    """Bind a model that was fitted on the frames of these converters, so that its feed is known."""
+    inputs = [converter.column.name for converter in converters]
+    pool, diagnostics = labelled_records(table, inputs, label), Diagnostics(model.spec.waive)
+    probe = shuffled_sample(pool, _FIRST_PROBE)
+    with naming_model(model.name):
+        raw = raw_answers_to(model.adapter, frame_of(converters, probe))
+        task = match_task(model, table, label, pool[label], probe[label], raw, diagnostics)
+    digest = seeds.digest(model.digest, inputs, task.names)
+    return Target(model, tuple(converters), task, label, None, diagnostics, digest)
 
 
 def _starting_readings(

@@ -163,9 +163,14 @@ def wrap_model(name: str, live: Any, spec: ModelSpec) -> LoadedModel:
     return LoadedModel(name, adapter, spec, state_digest(adapter.identity()), warnings=warnings)
 
 
+def model_file(spec: ModelSpec) -> ModelFile | None:
+    """Find a model's file or folder; None for an endpoint, a function or a model in memory."""
+    return None if spec.path is None else ModelFile(_location(spec.path))
+
+
 def model_file_digest(spec: ModelSpec) -> str | None:
     """Hash a model's file or folder without loading it; None for an endpoint or a function."""
-    return None if spec.path is None else digest_of(ModelFile(_location(spec.path)))
+    return None if (file := model_file(spec)) is None else digest_of(file)
 
 
 def _location(path: str) -> Location:

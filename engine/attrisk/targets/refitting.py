@@ -59,21 +59,24 @@ class Refitter:
         """Names the user's trainer. A model's own recipe is named by the model's digest."""
         return self.trainer.digest() if isinstance(self.trainer, UserFunction) else None
 
-    def fit(self, records: Records, seed: int) -> "Refitted":
+    def train(self, records: Records, seed: int) -> Any:
         """Fit a new model on one thread. If that fails, raise a `ModelError` without records' values."""
         frame, labels = frame_of(self.converters, records), records[self.label.name]
         try:
             if isinstance(self.trainer, Trainer):
-                model = self.trainer.fit(frame, self.task.as_trained(labels), seed)
-            else:
-                with controlled(seed):
-                    model = self.trainer(frame, self._as_in_table(labels), seed)
+                return self.trainer.fit(frame, self.task.as_trained(labels), seed)
+            with controlled(seed):
+                return self.trainer(frame, self._as_in_table(labels), seed)
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:
             raise ModelError(
                 f"Fitting failed ({error_summary_without_values(error, frame.columns)})."
             ) from None
+
+    def fit(self, records: Records, seed: int) -> "Refitted":
+        """Do the same, and make the new model answer as the target does."""
+        model, labels = self.train(records, seed), records[self.label.name]
         try:
             adapter = adapt(model)
         except AttriskError as error:

@@ -3,7 +3,8 @@
 import contextlib
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,17 @@ STORED_SETTINGS = "the settings stored in the model"
 
 class NoTrainer(Exception):
     """A model cannot be fitted again. The message is a clause that says why, such as "it is an endpoint"."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A part of a recipe that predicts, such as the forest at the end of a pipeline."""
+
+    prefix: str
+    """What goes before the name of one of its settings, such as `forest__`."""
+    types: Collection[str]
+    """Its classes, as `package.Class`."""
+    settings: Mapping[str, Any]
 
 
 class Trainer(ABC):
@@ -38,6 +50,33 @@ class Trainer(ABC):
         Returns:
             A live model that takes the target's frames, unseen categories included.
         """
+
+    @abstractmethod
+    def learners(self) -> list[Learner]:
+        """List the parts that predict, from the outermost in."""
+
+    @abstractmethod
+    def with_settings(self, settings: Mapping[str, Any]) -> "Trainer":
+        """Copy the recipe with some settings changed. Their names start with a learner's prefix."""
+
+    def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> "Trainer":
+        """Copy the recipe for frames that lack the inputs at the `dropped` places."""
+        return self
+
+    def for_release(self) -> "Trainer":
+        """Give the recipe as its owner wrote it: with their seeds, threads and strict encoders."""
+        return self
+
+
+def renumbered(places: Sequence[int], dropped: Collection[int]) -> list[int]:
+    """Find where some inputs lie once others are dropped."""
+    return [place - sum(gone < place for gone in dropped) for place in places if place not in dropped]
+
+
+def unnamed(frame: pd.DataFrame) -> Any:
+    """Give numbered columns of numbers as an array, so that the model does not learn the numbers as names."""
+    is_numbered = all(isinstance(name, int) for name in frame.columns)
+    return frame.to_numpy() if is_numbered and all(one.kind in "iuf" for one in frame.dtypes) else frame
 
 
 @contextlib.contextmanager

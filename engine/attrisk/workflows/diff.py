@@ -12,7 +12,7 @@ from attrisk.scoring.changes import compare
 from attrisk.store.run_folder import RunFolder
 
 # Data and models are compared by their hashes, so that moving a file is no change.
-_NOT_SETTINGS = ("name", "data", "models", "shard_rows")
+_NOT_SETTINGS = ("harden", "name", "data", "models", "shard_rows")
 
 
 def diff(before: str, after: str) -> RunComparison:

@@ -30,5 +30,6 @@ def fingerprint(spec: AuditSpec) -> str | None:
     contents = [[(str(file.location), file.sha256()) for file in files] for files in tables]
     holding = [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted]
     unused: dict[str, Any] = {} if spec.membership else {"membership": True, "policy": {"max_membership"}}
-    settings = spec.model_dump(mode="json", exclude={"models": {"__all__": _UNHASHED}} | unused)
+    unused |= {"models": {"__all__": _UNHASHED}, "harden": True}
+    settings = spec.model_dump(mode="json", exclude=unused)
     return seeds.digest(__version__, METHOD, settings, models, contents, holding)

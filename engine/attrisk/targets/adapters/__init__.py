@@ -67,7 +67,7 @@ KINDS = (
 
 def load_file(file: ModelFile) -> Adapter:
     """Read a model file or folder. Whatever is wrong with its content becomes an `InputError`."""
-    kind = _kind_of(file)
+    kind = kind_of(file)
     try:
         adapter: Adapter = getattr(kind.code(), kind.loader)(file)
     except (AttriskError, MemoryError):
@@ -88,7 +88,7 @@ def files_of(file: ModelFile) -> dict[str, ModelFile]:
     name = file.location.name
     if file.is_folder:
         return {f"{name}/{inside}": file / inside for inside in file.files()}
-    weights = kind.code().weight_files(file) if (kind := _kind_of(file)).module == "onnx" else ()
+    weights = kind.code().weight_files(file) if (kind := kind_of(file)).module == "onnx" else ()
     return {name: file, **{other: ModelFile(file.location.parent / other) for other in weights}}
 
 
@@ -115,7 +115,8 @@ def adapt(live: Any) -> Adapter:
     return adapter
 
 
-def _kind_of(file: ModelFile) -> ModelKind:
+def kind_of(file: ModelFile) -> ModelKind:
+    """Tell a file's format by its first bytes, or else by its name."""
     if file.is_folder:
         return MLFLOW
     if not file.content.strip():

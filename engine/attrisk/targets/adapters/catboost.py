@@ -71,6 +71,9 @@ class CatBoostAdapter(Adapter):
     def trainer(self) -> Trainer:
         return estimator_trainer(self.model, self.features)
 
+    def fitted(self) -> Any:
+        return self.model
+
     def stored_records(self) -> list[StoredRecords]:
         return find_stored_records(self.model)
 

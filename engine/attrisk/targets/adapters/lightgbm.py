@@ -86,6 +86,9 @@ class LightGBMAdapter(Adapter):
     def trainer(self) -> Trainer:
         return booster_trainer(self.booster)
 
+    def fitted(self) -> Any:
+        return self.booster
+
     def stored_records(self) -> list[StoredRecords]:
         return find_stored_records(self.booster)
 

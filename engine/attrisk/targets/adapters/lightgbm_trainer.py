@@ -1,6 +1,7 @@
 """Refit LightGBM boosters and estimators. A model's text keeps the settings."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lightgbm
@@ -10,7 +11,7 @@ from sklearn.base import clone
 from attrisk import seeds
 from attrisk.arrays import Array
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
-from attrisk.targets.trainer import STORED_SETTINGS, NoTrainer, Trainer, controlled
+from attrisk.targets.trainer import STORED_SETTINGS, Learner, NoTrainer, Trainer, controlled, renumbered
 
 _aliases = lightgbm.basic._ConfigAliases.get
 
@@ -39,6 +40,18 @@ class LightGBMTrainer(Trainer):
         with controlled(seed):
             records = lightgbm.Dataset(frame, labels, categorical_feature=self.categorical)
             return lightgbm.train(params, records, self.rounds)
+
+    def learners(self) -> list[Learner]:
+        return [Learner("", {"lightgbm.Booster"}, self.params | {"num_boost_round": self.rounds})]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Trainer:
+        # The stored name of a setting would win over any other that it is given by.
+        kept = {name: value for name, value in self.params.items() if _aliases(name).isdisjoint(settings)}
+        params = kept | dict(settings)
+        return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
+
+    def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> Trainer:
+        return replace(self, categorical=renumbered(self.categorical, dropped))
 
 
 def booster_trainer(booster: Any) -> Trainer:

@@ -1,11 +1,12 @@
 """MLflow model folders. The model inside is read directly where it can be, since that gives probabilities."""
 
+import hashlib
 import json
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -113,6 +114,9 @@ class SignatureAdapter(Adapter):
     def trainer(self) -> Trainer:
         return self.inner.trainer()
 
+    def fitted(self) -> Any:
+        return self.inner.fitted()
+
     def stored_records(self) -> list[StoredRecords]:
         return self.inner.stored_records()
 
@@ -141,6 +145,28 @@ def wrap(live: Any) -> Adapter:
     if _NATIVE.keys() & description["flavors"].keys() - {"onnx"}:
         return _named(adapt(live.get_raw_model()), description)
     return PyfuncAdapter({}, signature, live)
+
+
+def repackaged(
+    file: ModelFile, content_like: Callable[[ModelFile], bytes | None], dropped: Collection[str]
+) -> dict[str, bytes] | None:
+    """Copy a folder's files with a new model inside, which lacks some inputs; None if it cannot."""
+    description = yaml.safe_load((file / "MLmodel").content)
+    inner = (description["flavors"].get(flavour, {}).get(key) for flavour, key in _NATIVE.items())
+    name = next(filter(None, inner), None)
+    if name is None or (content := content_like(_inside(file, name))) is None:
+        return None
+    # The examples are records, and the rest describes the original's own run.
+    stale = ("saved_input_example_info", "run_id", "model_id", "model_size_bytes", "artifact_path")
+    description = {key: value for key, value in description.items() if key not in stale}
+    description["model_uuid"] = hashlib.sha256(content).hexdigest()[:32]
+    if columns := _signature(description):
+        description["signature"]["inputs"] = json.dumps(
+            [one for one in columns if one["name"] not in dropped]
+        )
+    kept = (own for own in file.files() if "input_example" not in own and not own.startswith("metadata/"))
+    copied = {own: (file / own).content for own in kept}
+    return copied | {name: content, "MLmodel": yaml.safe_dump(description).encode()}
 
 
 def _signature(description: Mapping[str, Any]) -> list[Mapping[str, Any]]:

@@ -89,6 +89,9 @@ class SklearnAdapter(Adapter):
     def trainer(self) -> Trainer:
         return estimator_trainer(self.model, self.features)
 
+    def fitted(self) -> Any:
+        return self.model
+
     def stored_records(self) -> list[StoredRecords]:
         return find_stored_records(self.model)
 

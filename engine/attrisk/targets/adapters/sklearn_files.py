@@ -36,6 +36,7 @@ _SAFE_TYPES = frozenset(
         "collections.defaultdict",
         "functools.partial",
         "numpy.dtype",
+        "numpy.round",
         "scipy.interpolate._interpolate.interp1d",
         "sklearn.compose._column_transformer._RemainderColsList",
         "sklearn.compose._column_transformer.make_column_selector",

@@ -5,11 +5,12 @@ A boosting library's estimators need more than `clone`. Its module `<library>_tr
 leaves an estimator with one thread, no output, and `random_state` as its only seed.
 """
 
+import contextlib
 import copy
 import importlib
 import inspect
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
@@ -22,8 +23,17 @@ from sklearn.base import clone
 from attrisk import seeds
 from attrisk.arrays import Array
 from attrisk.targets.adapter import PLAIN_TYPES, Feature, parts_of, type_names
+from attrisk.targets.adapters.sklearn_dropping import drop_inputs
 from attrisk.targets.adapters.sklearn_pipelines import first_step, last_step, transforms_label, unwrapped
-from attrisk.targets.trainer import STORED_SETTINGS, NoTrainer, Trainer, controlled
+from attrisk.targets.trainer import (
+    STORED_SETTINGS,
+    Learner,
+    NoTrainer,
+    Trainer,
+    controlled,
+    renumbered,
+    unnamed,
+)
 
 _BOOSTERS = {"xgboost.XGBModel": "xgboost", "lightgbm.LGBMModel": "lightgbm", "catboost.CatBoost": "catboost"}
 _SEEDS = ("random_state", "random_seed", "seed")
@@ -37,15 +47,52 @@ class EstimatorTrainer(Trainer):
     estimator: Any
     fit_params: dict[str, Any] = field(default_factory=dict)
     description: str = STORED_SETTINGS
+    as_written: Any = None
+    """The estimator before it was made to fit on one thread, and to take unseen categories."""
+    is_for_release: bool = False
 
     def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
         model = copy.deepcopy(self.estimator)
-        slots = [(part, name) for part, settings in _settings(model) for name in _SEEDS if name in settings]
-        for place, (part, name) in enumerate(slots):
-            _set(part, **{name: seeds.derive(seed, f"estimator {place}")})
+        slots = [(part, own, name) for part, own in _settings(model) for name in _SEEDS if name in own]
+        for place, (part, own, name) in enumerate(slots):
+            if not self.is_for_release or all(own.get(other) is None for other in _SEEDS):
+                _set(part, **{name: seeds.derive(seed, f"estimator {place}")})
+        records = frame.copy()  # a step may work in place
         with controlled(seed):
-            model.fit(frame.copy(), labels, **self.fit_params)  # a step may work in place
+            if self.is_for_release:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    model.fit(unnamed(records), labels, **self.fit_params)
+            else:
+                model.fit(records, labels, **self.fit_params)
         return model
+
+    def learners(self) -> list[Learner]:
+        nested = self.estimator.get_params(deep=True).items()
+        parts = {"": self.estimator} | {
+            f"{name}__": one for name, one in nested if hasattr(one, "get_params")
+        }
+        preparing = tuple(prefix for prefix, part in parts.items() if not hasattr(part, "predict"))
+        return [
+            Learner(prefix, type_names(part), part.get_params(deep=False))
+            for prefix, part in parts.items()
+            if not prefix.startswith(preparing)
+        ]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "EstimatorTrainer":
+        changed = copy.deepcopy(self)
+        changed.estimator.set_params(**settings)
+        return changed
+
+    def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> "EstimatorTrainer":
+        changed = copy.deepcopy(self)
+        drop_inputs(first_step(changed.estimator), inputs, dropped)
+        if first_step(changed.estimator) is last_step(changed.estimator):  # LightGBM's categorical features
+            changed.fit_params = {name: renumbered(own, dropped) for name, own in self.fit_params.items()}
+        return changed
+
+    def for_release(self) -> "EstimatorTrainer":
+        estimator = self.estimator if self.as_written is None else self.as_written
+        return replace(self, estimator=estimator, is_for_release=True)
 
 
 def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> Trainer:
@@ -66,12 +113,16 @@ def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> Trainer
     for part, settings in _settings(trainer.estimator):
         _refuse_earlier_fit(part, settings)
         _replace_fixed_folds(part, settings)
+        if "catboost.CatBoost" in type_names(part) and (library := _library(part)):
+            library.isolate(part)  # or it would write its logs to the working folder
+    _select_by_name(first_step(trainer.estimator), first_step(model), features)
+    trainer.as_written = copy.deepcopy(trainer.estimator)
+    for part, settings in _settings(trainer.estimator):
         if library := _library(part):
             library.isolate(part)
         else:
             _set(part, **{name: value for name, value in _ISOLATED.items() if name in settings})
     _tolerate_unseen_categories(trainer.estimator, model)
-    _select_by_name(first_step(trainer.estimator), first_step(model), features)
     return trainer
 
 

@@ -122,6 +122,9 @@ class XGBoostAdapter(Adapter):
     def trainer(self) -> Trainer:
         return booster_trainer(self.whole, self.booster.num_boosted_rounds())
 
+    def fitted(self) -> Any:
+        return self.whole
+
     def stored_records(self) -> list[StoredRecords]:
         return find_stored_records(self.whole)
 

@@ -1,6 +1,7 @@
 """Refit XGBoost boosters and estimators."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from attrisk import seeds
 from attrisk.arrays import Array
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
 from attrisk.targets.adapters.xgboost_settings import settings_of
-from attrisk.targets.trainer import Trainer, controlled
+from attrisk.targets.trainer import Learner, Trainer, controlled, unnamed
 
 
 @dataclass
@@ -25,8 +26,15 @@ class XGBoostTrainer(Trainer):
     def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
         params = self.params | {"nthread": 1, "seed": seeds.derive(seed, "booster")}
         with controlled(seed):
-            records = xgboost.DMatrix(frame, labels, enable_categorical=True, nthread=1)
+            records = xgboost.DMatrix(unnamed(frame), labels, enable_categorical=True, nthread=1)
             return xgboost.train(params, records, self.rounds)
+
+    def learners(self) -> list[Learner]:
+        return [Learner("", {"xgboost.Booster"}, self.params | {"num_boost_round": self.rounds})]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Trainer:
+        params = self.params | dict(settings)
+        return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
 
 
 def booster_trainer(booster: Any, rounds: int) -> Trainer:

@@ -1,0 +1,96 @@
+"""`harden.json`: the candidates that were tried, and the confirmation of the one that was chosen."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import JsonValue
+
+from attrisk.formats import Document
+from attrisk.formats.summary import Check, Estimate, Outcome
+
+Prospect: TypeAlias = Literal["promising", "leaks", "unclear", "not-audited", "too-costly", "unusable"]
+
+
+class Usefulness(Document):
+    """A model's score, where higher is better, and how far it lies below the original's."""
+
+    score: Estimate
+    loss: Estimate
+
+
+class Tried(Document):
+    """One candidate, as the search saw it: fitted on two thirds of the training split, tested on the rest."""
+
+    name: str
+    ladder: str
+    """Candidates of one ladder differ only in how strict their settings are."""
+    rung: int
+    """From 0, which has the original's settings, to the strictest."""
+    settings: dict[str, JsonValue]
+    without: tuple[str, ...]
+    answers: str | None
+    """How its answers are coarser than the original's."""
+    prospect: Prospect
+    usefulness: Usefulness | None
+    """None if it could not be measured, or a few people make up most of it."""
+    checks: tuple[Check, ...]
+    """Empty unless it was audited."""
+    problem: str | None
+    """Why it is unusable."""
+
+
+class GroupUsefulness(Document):
+    """What the change costs the holdout's people in one subgroup, or with one sensitive value."""
+
+    description: str
+    n: int
+    before: Estimate
+    after: Usefulness
+
+
+class Confirmation(Document):
+    """One candidate, fitted on the whole training split and audited against the holdout."""
+
+    candidate: str
+    outcome: Outcome
+    checks: tuple[Check, ...]
+    is_too_costly: bool
+    """It loses more than `max_loss` allows."""
+    before: Estimate | None
+    """The original's score on the holdout."""
+    after: Usefulness | None
+    groups: tuple[GroupUsefulness, ...]
+    obstacles: tuple[str, ...]
+    """What stands between it and the policy."""
+
+    @property
+    def is_passed(self) -> bool:
+        return self.outcome in ("met", "accepted") and not self.is_too_costly
+
+
+class Hardening(Document):
+    """The result of `attrisk harden`."""
+
+    format_version: Literal[1] = 1
+    name: str
+    outcome: Literal["unchanged", "hardened", "none"]
+    exit_status: int
+    scorer: str
+    max_loss: float | str | None
+    budget: int
+    before: tuple[Check, ...]
+    """The original's checks."""
+    candidates: tuple[Tried, ...] = ()
+    shortlist: tuple[str, ...] = ()
+    """The candidates to confirm, in order. It is fixed before any of them meets the holdout."""
+    confirmations: tuple[Confirmation, ...] = ()
+    code: tuple[str, ...] = ()
+    """Lines of Python that make the same change in the user's own training code."""
+    model_file: str | None = None
+    obstacles: tuple[str, ...] = ()
+    """Why no model is handed back."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def last(self) -> Confirmation | None:
+        """The confirmation that decided."""
+        return self.confirmations[-1] if self.confirmations else None

@@ -1,0 +1,210 @@
+"""Show the result of `attrisk harden`: as a few lines of text, and as a page with the frontier."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from attrisk.formats.hardening import Confirmation, GroupUsefulness, Hardening, Prospect, Tried
+from attrisk.formats.summary import Check, Estimate
+from attrisk.report import html
+from attrisk.report.decision import TONES
+from attrisk.report.text import amount, plain_table, printable, quoted, shortened, wrapped
+
+_LIMITS = {
+    "max_exposure": "exposure of {}",
+    "max_memorisation": "memorisation of {}",
+    "max_subgroup_exposure": "exposure of {} in a group",
+    "max_value_advantage": "exposure of one value of {}",
+    "max_membership": "members found",
+}
+_SCORERS = {"roc_auc": "AUC"}
+_PROSPECTS: dict[Prospect, tuple[str, str]] = {
+    "promising": ("should pass", "good"),
+    "leaks": ("leaks", "bad"),
+    "unclear": ("may not pass", "info"),
+    "not-audited": ("not audited", ""),
+    "too-costly": ("loses too much", "warn"),
+    "unusable": ("cannot be used", "warn"),
+}
+_MOST_PANELS = 6
+_MOST_GROUPS = 3
+
+
+def score_text(number: float) -> str:
+    return f"{number:z.3f}" if abs(number) < 10 else amount(number)
+
+
+def _interval(figure: Estimate, sign: int = 1) -> str:
+    low, high = sorted((sign * figure.low, sign * figure.high))
+    return f"{score_text(sign * figure.value)} ({score_text(low)} to {score_text(high)})"
+
+
+def _sign(hardening: Hardening) -> int:
+    """scikit-learn negates errors so that higher is better. People read them as they are."""
+    return -1 if hardening.scorer.startswith("neg_") else 1
+
+
+def _measure(hardening: Hardening) -> str:
+    return _SCORERS.get(hardening.scorer, hardening.scorer.removeprefix("neg_").replace("_", " "))
+
+
+def _title(check: Check) -> str:
+    return _LIMITS[check.limit].format(check.sensitive)
+
+
+def _figure(check: Check | None, number: float | None = None) -> str:
+    """Format a check's figure, or another number in its units."""
+    if check and number is not None:
+        return f"{100 * number:g}%" if check.sensitive is None else f"{number:g}"
+    if check is None or (found := check.measured) is None:
+        return "not measured"
+    return (
+        f"{found.value:.1%} ({found.low:.1%} to {found.high:.1%})" if check.sensitive is None else str(found)
+    )
+
+
+def _alike(check: Check, checks: Sequence[Check]) -> Check | None:
+    return next((one for one in checks if (one.sensitive, one.limit) == (check.sensitive, check.limit)), None)
+
+
+def _pairs(hardening: Hardening) -> list[tuple[Check, Check | None, Check | None]]:
+    """Give each limit that either audit checked, with its check before and after."""
+    after = hardening.last.checks if hardening.last else ()
+    every = [*hardening.before, *(one for one in after if not _alike(one, hardening.before))]
+    return [(one, _alike(one, hardening.before), _alike(one, after)) for one in every]
+
+
+def headline(hardening: Hardening) -> str:
+    last = hardening.last
+    if hardening.outcome == "unchanged":
+        return "The model meets the policy as it is, and may ship unchanged."
+    if hardening.outcome == "hardened" and last:
+        return f"The hardened model may ship. It has {last.candidate}."
+    closest = f" The closest has {last.candidate}." if last else ""
+    return f"No model was found that meets the policy.{closest}"
+
+
+def remarks(hardening: Hardening) -> Iterator[str]:
+    """Say what a reader must know beside the headline."""
+    yield from hardening.obstacles
+    if failed := [one.candidate for one in hardening.confirmations[:-1]]:
+        yield (
+            f"{quoted(failed)} came first, and failed on the holdout. Each further try flatters the result "
+            "a little."
+        )
+    if hardening.outcome == "hardened" and hardening.last:
+        for group in _paying(hardening.last)[:_MOST_GROUPS]:
+            lost = f"{_measure(hardening)} is worse by {_interval(group.after.loss)}"
+            yield f"Where {group.description}, the {lost}."
+        if ends := [
+            one.acceptance.until
+            for one in hardening.last.checks
+            if one.outcome == "accepted" and one.acceptance
+        ]:
+            yield f"It passes only with an accepted risk, which lapses after {min(ends)}."
+    yield from hardening.notes
+
+
+def _paying(confirmation: Confirmation) -> list[GroupUsefulness]:
+    """List the groups that are clearly served worse, the surest first."""
+    return sorted(
+        (one for one in confirmation.groups if one.after.loss.low > 0), key=lambda one: -one.after.loss.low
+    )
+
+
+def hardening_text(hardening: Hardening) -> str:
+    """Render the decision, before beside after, and the change as code."""
+    last, sign = hardening.last, _sign(hardening)
+    rows = [
+        [_title(one), _figure(one, one.at_most), _figure(before), *[_figure(after)] * bool(last)]
+        for one, before, after in _pairs(hardening)
+    ]
+    if last and last.before and last.after:
+        scores = (score_text(sign * one.value) for one in (last.before, last.after.score))
+        rows.append([f"{_measure(hardening)} on the holdout", "", *scores])
+    heads = ["", "limit", *(["before", "after"] if last else ["measured"])]
+    parts = [
+        wrapped(headline(hardening)),
+        plain_table(heads, rows),
+        "\n".join(map(wrapped, remarks(hardening))),
+    ]
+    if hardening.code:
+        lines = (f"    {printable(line)}" for line in hardening.code)
+        parts.append("\n".join(["To train it yourself, add this before you fit:", *lines]))
+    return "\n\n".join(filter(None, parts))
+
+
+def hardening_page(hardening: Hardening) -> str:
+    """Render `report.html`: one self-contained page."""
+    sign = _sign(hardening)
+    return str(
+        html.render(
+            "hardening.html",
+            hardening=hardening,
+            last=hardening.last,
+            headline=headline(hardening),
+            tone={0: "good", 3: "bad"}.get(hardening.exit_status, "info"),
+            remarks=list(remarks(hardening)),
+            pairs=_pairs(hardening),
+            limits=hardening.before[:_MOST_PANELS],
+            measure=_measure(hardening),
+            is_error=sign < 0,
+            frontier=_frontier(hardening),
+            prospects=_PROSPECTS,
+            tones=TONES,
+            title_of=_title,
+            figure=_figure,
+            alike=_alike,
+            score=lambda found: _interval(found, sign),
+            change=lambda loss: _interval(loss, -sign),
+        )
+    )
+
+
+def _frontier(hardening: Hardening) -> Markup | None:
+    """Plot usefulness against leakage for the audited candidates, with one panel for each limit."""
+    audited = [one for one in hardening.candidates if one.checks and one.usefulness]
+    limits = hardening.before[:_MOST_PANELS]
+    if not audited:
+        return None
+    across = min(len(limits), 2)
+    down = -(-len(limits) // across)
+    with html.figure(4.6 * across, 0.5 + 3 * down) as drawn:
+        panels = drawn.subplots(down, across, sharey=True, squeeze=False).ravel()
+        for axes, limit in zip(panels, limits, strict=False):
+            _draw_panel(axes, limit, audited, hardening)
+        for axes in panels[::across]:
+            axes.set_ylabel(shortened(_measure(hardening)))
+        for axes in panels[len(limits) :]:
+            axes.remove()
+        drawn.legend(
+            *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2 * across, fontsize=9
+        )
+        return html.svg(drawn, "Usefulness against leakage, for each audited candidate")
+
+
+def _draw_panel(axes: Any, limit: Check, audited: Sequence[Tried], hardening: Hardening) -> None:
+    sign, chosen = _sign(hardening), hardening.last and hardening.last.candidate
+    for place, ladder in enumerate(dict.fromkeys(one.ladder for one in audited)):
+        colour, points = html.SERIES[place % len(html.SERIES)], []
+        for one in sorted((one for one in audited if one.ladder == ladder), key=lambda one: one.rung):
+            if (check := _alike(limit, one.checks)) and (leak := check.measured) and one.usefulness:
+                points.append((leak.value, score := sign * one.usefulness.score.value))
+                axes.hlines(score, leak.low, leak.high, colour, linewidth=0.8, alpha=0.6)
+                if one.name == chosen:
+                    axes.plot(
+                        *points[-1], "o", markersize=13, fillstyle="none", color=html.INK, label="confirmed"
+                    )
+                elif one is hardening.candidates[0]:
+                    axes.plot(
+                        *points[-1], "s", markersize=11, fillstyle="none", color=html.INK, label="original"
+                    )
+        if points:
+            axes.plot(*zip(*points, strict=True), "o-", color=colour, markersize=5, label=shortened(ladder))
+    axes.axvline(limit.at_most, color=html.MUTED, linestyle="--", linewidth=1, label="limit")
+    axes.set_xlabel(shortened(_title(limit), 50))
+    if limit.sensitive is None:
+        axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    axes.margins(0.08, 0.12)
+    axes.grid()

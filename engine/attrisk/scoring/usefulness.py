@@ -1,0 +1,158 @@
+"""Measure how useful a model is, by a scikit-learn scorer, with an interval.
+
+A scorer may be any function, so the interval is a jackknife: the people are dealt into 20 folds, and the
+score is taken again without each. Two models share the folds, which makes their difference far more exact.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer, get_scorer_names, roc_auc_score
+
+from attrisk.arrays import Array, Floats, Ints
+from attrisk.errors import InputError, did_you_mean
+from attrisk.formats.hardening import Usefulness
+from attrisk.formats.summary import Estimate
+from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
+
+FOLDS = 20
+_T_QUANTILE = 2.093  # of 97.5%, with 19 degrees of freedom
+_MOST_OF_A_FOLD = 0.25  # of the score
+
+Replicates: TypeAlias = Floats
+"""The score of all the records, and then that without each fold. NaN where it is undefined."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A function `(estimator, X, y) -> score`, where higher is better."""
+
+    name: str
+    function: Callable[[Any, Any, Any], float]
+    digest: str | None = None
+    """Names a function of the user's own."""
+
+    @property
+    def is_users_own(self) -> bool:
+        """Such a one is given the inputs, and the classes as the model spells them. Others get numbers."""
+        return self.digest is not None
+
+
+def default_scorer(*, is_regressor: bool) -> Scorer:
+    return named_scorer("neg_root_mean_squared_error") if is_regressor else Scorer("roc_auc", _auc)
+
+
+def named_scorer(name: str) -> Scorer:
+    if name not in get_scorer_names():
+        hint = did_you_mean(name, get_scorer_names()) or " Give one such as roc_auc, or module:function."
+        raise InputError(f"scikit-learn has no scorer {name!r}.{hint}")
+    return Scorer(name, _auc if name == "roc_auc" else get_scorer(name))
+
+
+def _auc(estimator: Any, records: Any, labels: Array) -> float:
+    """Compute the AUC. With several classes it is that of each against the rest, weighted by their sizes."""
+    scores, (classes, sizes) = estimator.predict_proba(records), np.unique(labels, return_counts=True)
+    if len(classes) < 2:
+        return np.nan
+    if scores.shape[1] == 2:
+        return float(roc_auc_score(labels, scores[:, 1]))
+    return float(np.average([roc_auc_score(labels == one, scores[:, one]) for one in classes], weights=sizes))
+
+
+class _Replay(BaseEstimator):  # type: ignore[misc]
+    """Gives a scorer the answers that a model has given already. A frame's index says whose."""
+
+    def __init__(self, predictions: Array) -> None:
+        self.predictions = predictions
+
+    def predict(self, records: pd.DataFrame) -> Array:
+        return self.predictions.take(np.asarray(records.index))
+
+
+class _ReplayedRegressor(RegressorMixin, _Replay):  # type: ignore[misc]
+    pass
+
+
+class _ReplayedClassifier(ClassifierMixin, _Replay):  # type: ignore[misc]
+    def __init__(self, predictions: Array, probabilities: Floats, classes: Array) -> None:
+        super().__init__(predictions)
+        self.probabilities, self.classes_ = probabilities, classes
+
+    def predict_proba(self, records: pd.DataFrame) -> Floats:
+        return self.probabilities.take(np.asarray(records.index), axis=0)
+
+
+@dataclass(frozen=True)
+class Examination:
+    """Labelled records that no examined model was fitted on."""
+
+    scorer: Scorer
+    frame: pd.DataFrame
+    labels: Array
+    """Numbers, or places among the `classes`."""
+    classes: Array | None
+    folds: Ints
+
+    def replicates(self, answers: Answers, rows: Ints | None = None) -> Replicates:
+        """Score a model's answers about all the records, or about those at some `rows`."""
+        rows = np.arange(len(self.labels)) if rows is None else rows
+        model, labels = (
+            self._replayed(answers),
+            self.labels if self.classes is None else self.classes[self.labels],
+        )
+
+        def score(kept: Ints) -> float:
+            return float(self.scorer.function(model, self.frame.iloc[kept], labels[kept]))
+
+        def if_defined(kept: Ints) -> float:
+            try:
+                return score(kept)
+            except ValueError:  # such as for one class alone
+                return np.nan
+
+        with warnings.catch_warnings(action="ignore"):
+            whole = score(rows) if len(rows) == len(labels) else if_defined(rows)
+            found = np.array([whole, *(if_defined(rows[self.folds[rows] != fold]) for fold in range(FOLDS))])
+        return np.where(np.isfinite(found), found, np.nan)
+
+    def without_a_model(self) -> Answers:
+        """Answer every record with the mean label, or with the classes' shares."""
+        count = len(self.labels)
+        if self.classes is None:
+            return NumericAnswers(np.full(count, self.labels.mean()))
+        shares = np.bincount(self.labels, minlength=len(self.classes)) / count
+        return ClassAnswers(np.full(count, shares.argmax()), np.tile(shares, (count, 1)))
+
+    def _replayed(self, answers: Answers) -> _Replay:
+        if isinstance(answers, NumericAnswers):
+            return _ReplayedRegressor(answers.values)
+        assert isinstance(answers, ClassAnswers)
+        assert self.classes is not None
+        scores = answers.probabilities
+        scores = np.eye(len(self.classes))[answers.labels] if scores is None else scores
+        order = np.argsort(self.classes)  # which scikit-learn's metrics count on
+        return _ReplayedClassifier(self.classes[answers.labels], scores[:, order], self.classes[order])
+
+
+def estimate(replicates: Replicates) -> Estimate:
+    """Give a score, or a difference of two, with its 95% interval."""
+    value, others = float(replicates[0]), replicates[1:][~np.isnan(replicates[1:])]
+    margin = _T_QUANTILE * float(np.sqrt((FOLDS - 1) * others.var())) if len(others) else 0.0
+    return Estimate(value=value, low=value - margin, high=value + margin)
+
+
+def usefulness(replicates: Replicates, original: Replicates) -> Usefulness:
+    return Usefulness(score=estimate(replicates), loss=estimate(original - replicates))
+
+
+def can_be_shown(replicates: Replicates, *, is_regressor: bool) -> bool:
+    """Tell whether a score is defined, and does not give away one person's extreme label."""
+    if np.isnan(replicates).any():
+        return False
+    shifts = np.sort(np.abs(replicates[1:] - replicates[0]))
+    return not (is_regressor and shifts[-1] > max(_MOST_OF_A_FOLD * abs(replicates[0]), 3 * shifts[-3]))

@@ -1,0 +1,63 @@
+"""The folder of one `attrisk harden`: the model, the page, and the run folders of its audits."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from attrisk.locations import PROBE_NAME
+from attrisk.store.folder import Folder
+from attrisk.store.run_folder import DEMO_INPUTS, REPORT, RunFolder
+
+HARDENING = "harden.json"
+HARDENED_SPEC = "audit.yaml"
+BEFORE, AFTER, SEARCH = "before", "after", "search"
+_AUDITS = "audits"
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class HardeningFolder(Folder):
+    """Holds a model only while that is known to meet the policy."""
+
+    TITLE = "a folder of `attrisk harden`"
+    EARLY_ENTRIES = frozenset({BEFORE, DEMO_INPUTS, PROBE_NAME})
+
+    @property
+    def before(self) -> RunFolder:
+        return RunFolder(self / BEFORE)
+
+    @property
+    def after(self) -> RunFolder:
+        return RunFolder(self / AFTER)
+
+    def is_marked(self) -> bool:
+        return self.before.is_marked()
+
+    def search_audit(self, key: str) -> RunFolder:
+        """Name the run folder of one round of the search."""
+        return RunFolder(self / SEARCH / _AUDITS / key)
+
+    def remove_search_audits(self) -> None:
+        self.remove(self / SEARCH / _AUDITS)
+
+    def recall(self, key: str, kind: type[Stored]) -> Stored | None:
+        """Read what an earlier run has committed under a key; None if nothing, or it is damaged."""
+        file = self / SEARCH / f"{key}.json"
+        try:
+            return kind.model_validate_json(file.read_bytes()) if file.is_file() else None
+        except ValidationError:
+            return None
+
+    def remember(self, key: str, done: BaseModel) -> None:
+        self.write(self / SEARCH / f"{key}.json", done.model_dump_json().encode())
+
+    def remove_result(self) -> None:
+        """Remove an earlier run's result and model, which the policy may no longer allow."""
+        models = [name for name in self.location.names() if name.partition(".")[0] == "model"]
+        for name in (HARDENING, REPORT, HARDENED_SPEC, *models):
+            self.remove(self / name)
+
+    def write_all(self, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            self.write(self / name, content)

@@ -1,0 +1,188 @@
+"""`attrisk harden`: find the most useful model that meets the policy. Start reading at `harden`.
+
+1. `preparation` checks the spec, and the original is audited. If it passes, it comes back as it is.
+2. `search_table` cuts the training split in two. Nothing before step 4 sees the holdout again.
+3. `search` picks a shortlist of `candidates`, most of them from the `ladders`, by running `trials`.
+4. `confirmation` fits the first on the whole training split, and audits it against the holdout.
+
+A `workbench` fits candidates by their `recipes` on either table. `obstacles` says why none passed.
+"""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from attrisk.errors import ExitStatus, InputError
+from attrisk.formats.hardening import Hardening, Tried
+from attrisk.locations import Location
+from attrisk.pipeline import audit_inputs
+from attrisk.pipeline.load import InMemory, load_inputs
+from attrisk.pipeline.plan import check_attacks
+from attrisk.report.hardening import hardening_page
+from attrisk.report.progress import Progress
+from attrisk.result import HardenResult, Result
+from attrisk.runtime.executor import Execution, Workers
+from attrisk.runtime.watchdog import stall_limit
+from attrisk.scoring.usefulness import can_be_shown, usefulness
+from attrisk.spec.audit import AuditSpec
+from attrisk.store.hardening_folder import HARDENED_SPEC, HARDENING, HardeningFolder
+from attrisk.store.run_folder import REPORT
+from attrisk.targets.loading import model_file
+from attrisk.targets.regression import Regression
+from attrisk.targets.saving import SavedModel, copy_of, save_like
+from attrisk.workflows.harden.candidates import Candidate, coarser_answers, listed_candidates
+from attrisk.workflows.harden.confirmation import Confirmer
+from attrisk.workflows.harden.hardened_spec import hardened_spec
+from attrisk.workflows.harden.ladders import rungs
+from attrisk.workflows.harden.obstacles import obstacles_in, obstacles_of
+from attrisk.workflows.harden.preparation import learn_recipes, one_model, whole_bench
+from attrisk.workflows.harden.search import ORIGINAL, Search
+from attrisk.workflows.harden.search_table import FEWEST_RECORDS, narrowing, search_inputs
+from attrisk.workflows.harden.trials import Trials
+from attrisk.workflows.harden.workbench import Workbench
+
+_USUAL_AUDITS = 6
+
+
+def harden(
+    spec: AuditSpec,
+    out: Location,
+    execution: Execution,
+    progress: Progress,
+    *,
+    in_memory: InMemory | None = None,
+    is_kept: bool = True,
+) -> HardenResult:
+    """Harden a spec's model, and write the folder `out`. What an earlier run committed there is reused.
+
+    Unless the folder `is_kept`, neither the model nor a report is written to it.
+    """
+    started, folder, in_memory = datetime.now(UTC), HardeningFolder(out), in_memory or InMemory()
+    spec = one_model(spec, out)
+    check_attacks(spec)
+    folder.check()
+    with stall_limit(), Workers(execution, _USUAL_AUDITS) as workers:
+        inputs = load_inputs(spec, in_memory, progress, workers.for_reading, folder.before.queries_sent())
+        bench = whole_bench(inputs)
+        if bench.recipes.own:
+            listed_candidates(spec, bench.original, bench.recipes.own)  # a mistake there is refused at once
+        folder.before.refuse_other_logs(inputs.data_identity, inputs.model_digests)
+        with folder.claimed() as folder:
+            folder.remove_result()
+            progress.say("Auditing the original")
+            before = audit_inputs(inputs, folder.before, workers, progress, started, draw_report=is_kept)
+            if before.exit_status == ExitStatus.DONE:
+                result, files = _unchanged(bench, before, in_memory, folder, is_kept=is_kept)
+            else:
+                result, files = _mended(Confirmer(bench, folder, workers, progress, is_kept), before)
+            if result.summary.last is None:
+                folder.remove(folder.after.location)
+            if is_kept:
+                folder.write_all({**files, REPORT: hardening_page(result.summary).encode()})
+            folder.write(folder / HARDENING, result.summary.model_dump_json(indent=1).encode())
+    return result
+
+
+def _summary(bench: Workbench, before: Result, **found: Any) -> Hardening:
+    spec, policy = bench.inputs.spec, before.summary.policy
+    assert policy is not None
+    return Hardening(
+        **{"outcome": "none", "exit_status": before.exit_status} | found,
+        name=spec.name,
+        scorer=bench.scorer.name,
+        max_loss=spec.harden.max_loss,
+        budget=spec.harden.budget,
+        before=policy.checks,
+    )
+
+
+def _unchanged(
+    bench: Workbench, before: Result, in_memory: InMemory, folder: HardeningFolder, *, is_kept: bool
+) -> tuple[HardenResult, dict[str, bytes]]:
+    """Hand back the original, which meets the policy."""
+    loaded = bench.original.model
+    entry, file, fitted = loaded.spec, model_file(loaded.spec), loaded.adapter.fitted()
+    model = in_memory.models.get(
+        loaded.name, (entry.path or entry.url or entry.function) if fitted is None else fitted
+    )
+    saved: SavedModel | None = None
+    if is_kept and (file or fitted is not None):
+        saved = copy_of(file) if file else save_like(model, None)
+    summary = _summary(bench, before, outcome="unchanged", model_file=saved and saved.name)
+    return HardenResult(model, summary, before, str(folder)), dict(saved.files) if saved else {}
+
+
+def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[str, bytes]]:
+    """Search, confirm, and give the result with the files that go with it."""
+    whole, folder, workers = confirmer.bench, confirmer.folder, confirmer.workers
+    if len(whole.training_records) < FEWEST_RECORDS:
+        too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
+        return HardenResult(None, _summary(whole, before, obstacles=(too_few,)), before, str(folder)), {}
+    bench = replace(whole, inputs=search_inputs(whole.inputs))
+    recipes, notes = learn_recipes(bench, workers.for_reading(0))
+    whole, bench = replace(whole, recipes=recipes), replace(bench, recipes=recipes)
+    original, spec = whole.original, whole.inputs.spec
+    trials = Trials(bench, folder, workers, confirmer.progress)
+    trials.measure([ORIGINAL])
+    if problem := trials[ORIGINAL].problem:
+        raise InputError(f"The original cannot be scored on a third of its training records. {problem}")
+    constant = bench.examination.replicates(bench.examination.without_a_model())
+    search = Search(trials, spec.harden, narrowing(bench.inputs, whole.inputs), constant)
+    ladder = rungs(recipes.own.learners(), len(bench.training_records)) if recipes.own else []
+    listed = listed_candidates(spec, original, recipes.own)
+    shortlist = search.shortlist(ladder, listed, original.inputs, coarser_answers(original, recipes.own))
+    tried = tuple(_tried(one, search, isinstance(original.task, Regression)) for one in search.candidates)
+
+    confirmations, confirmed = replace(confirmer, bench=whole).first_to_pass(shortlist)
+    last, audit = (confirmations[-1], confirmed.audit) if confirmed else (None, before)
+    found = {
+        "candidates": tried,
+        "shortlist": [one.name for one in shortlist],
+        "confirmations": confirmations,
+    }
+    if not (confirmed and last and last.is_passed):
+        obstacles = [*obstacles_in(audit.summary), *obstacles_of(search, tried, last, bool(ladder))]
+        status = audit.exit_status or int(ExitStatus.BREACHED)
+        summary = _summary(whole, before, **found, exit_status=status, obstacles=obstacles, notes=notes)
+        return HardenResult(None, summary, audit, str(folder)), {}
+    saved, files = confirmed.saved if confirmer.is_kept else None, {}
+    if saved:
+        files = dict(saved.files)
+        if text := hardened_spec(confirmed.inputs.spec, saved):
+            files[HARDENED_SPEC] = text
+        if (
+            saved.is_pickle_instead
+            and (entry := original.model.spec)
+            and (entry.path or entry.url or entry.function)
+        ):
+            notes.append("The original's format cannot hold the new model, so it is saved as a pickle.")
+    summary = _summary(
+        whole,
+        before,
+        **found,
+        outcome="hardened",
+        exit_status=int(ExitStatus.DONE),
+        code=tuple(recipes.code(confirmed.candidate, original.converters)),
+        model_file=saved and saved.name,
+        notes=notes,
+    )
+    return HardenResult(confirmed.model, summary, audit, str(folder)), files
+
+
+def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:
+    trial, original, prospect = search.trials[candidate], search.trials[ORIGINAL], search.prospect(candidate)
+    is_shown = trial.scores and all(
+        can_be_shown(one.replicates, is_regressor=is_regressor) for one in (trial, original)
+    )
+    return Tried(
+        name=candidate.name,
+        ladder=candidate.ladder,
+        rung=candidate.rung,
+        settings=dict(candidate.settings),
+        without=candidate.without,
+        answers=candidate.answers and str(candidate.answers),
+        prospect=prospect,
+        usefulness=usefulness(trial.replicates, original.replicates) if is_shown else None,
+        checks=trial.checks if candidate.key in search.audited else (),
+        problem=trial.problem or ("It has learnt next to nothing." if prospect == "unusable" else None),
+    )

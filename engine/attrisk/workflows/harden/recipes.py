@@ -1,0 +1,112 @@
+"""Turn a candidate into a recipe that can be fitted, and into lines for the user's own training code."""
+
+import copy
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
+from attrisk.targets.converter import InputConverter
+from attrisk.targets.trainer import Trainer
+from attrisk.targets.user_function import UserFunction
+from attrisk.workflows.harden.candidates import Candidate, Coarser
+
+
+@dataclass(frozen=True)
+class Recipes:
+    """How the original is fitted. It has one of the two, or both."""
+
+    function: UserFunction | None
+    """The spec's `trainer`."""
+    own: Trainer | None
+    """The settings of the model, or of the one that its `trainer` returns."""
+    spelling: Mapping[str, Any] | None = None
+    """How `own` spells each class, if not as the original does."""
+
+    def of(
+        self, candidate: Candidate, converters: Sequence[InputConverter], *, for_release: bool
+    ) -> Trainer | UserFunction:
+        """Give a candidate's recipe. `converters` are the original's."""
+        recipe = (
+            candidate.trainer
+            or (self.function if candidate.is_original else None)
+            or self.own
+            or self.function
+        )
+        assert recipe is not None
+        if isinstance(recipe, UserFunction):
+            return recipe
+        recipe = recipe.for_release() if for_release else recipe
+        if candidate.settings:
+            recipe = recipe.with_settings(candidate.settings)
+        if candidate.without and not candidate.trainer:
+            dropped = [place for place, one in enumerate(converters) if one.column.name in candidate.without]
+            recipe = recipe.without([one.feature.name for one in converters], dropped)
+        return _coarsened(recipe, candidate.answers) if candidate.answers else recipe
+
+    def code(self, candidate: Candidate, converters: Sequence[InputConverter]) -> Iterator[str]:
+        """Write the change as Python, for a model or parameters that have not been fitted yet."""
+        names = [one.feature.name for one in converters if one.column.name in candidate.without]
+        if names:
+            is_array = isinstance(names[0], int)
+            yield f"X = numpy.delete(X, {names}, axis=1)" if is_array else f"X = X.drop(columns={names!r})"
+            yield "# Take them out of every step that names or numbers its columns, too."
+        if candidate.trainer:
+            yield f"# Train it as your candidate {candidate.name!r} does."
+            return
+        estimator = self.own.estimator if isinstance(self.own, EstimatorTrainer) else None
+        settings = dict(candidate.settings)
+        if estimator is None and (rounds := settings.pop("num_boost_round", None)):
+            yield f"num_boost_round = {rounds!r}"
+        if settings:
+            yield from _call("params.update" if estimator is None else "model.set_params", settings)
+        if candidate.answers:
+            yield _coarsening_code(estimator, candidate.answers)
+
+
+def kept_converters(converters: Sequence[InputConverter], candidate: Candidate) -> tuple[InputConverter, ...]:
+    """List the converters of the inputs that a candidate takes. Numbered inputs are numbered again."""
+    kept = (one for one in converters if one.column.name not in candidate.without)
+    return tuple(
+        replace(one, feature=replace(one.feature, name=place)) if isinstance(one.feature.name, int) else one
+        for place, one in enumerate(kept)
+    )
+
+
+def _coarsened(recipe: Trainer, answers: Coarser) -> Trainer:
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.ensemble import VotingClassifier
+
+    assert isinstance(recipe, EstimatorTrainer)
+    model = copy.deepcopy(recipe.estimator)
+    if answers.decimals is not None:
+        rounded = functools.partial(np.round, decimals=answers.decimals)
+        model = TransformedTargetRegressor(model, func=np.positive, inverse_func=rounded, check_inverse=False)
+        return replace(recipe, estimator=model)
+    if hasattr(model, "steps"):  # a vote of one gives its label and nothing else
+        model.steps[-1] = (model.steps[-1][0], VotingClassifier([("model", model[-1])]))
+    else:
+        model = VotingClassifier([("model", model)])
+    return replace(recipe, estimator=model, fit_params={})
+
+
+def _coarsening_code(estimator: Any, answers: Coarser) -> str:
+    if answers.decimals is not None:
+        rounded = f"functools.partial(numpy.round, decimals={answers.decimals})"
+        arguments = f"model, func=numpy.positive, inverse_func={rounded}, check_inverse=False"
+        return f"model = sklearn.compose.TransformedTargetRegressor({arguments})"
+    if hasattr(estimator, "steps"):
+        vote = 'sklearn.ensemble.VotingClassifier([("model", model[-1])])'
+        return f"model.steps[-1] = ({estimator.steps[-1][0]!r}, {vote})"
+    return 'model = sklearn.ensemble.VotingClassifier([("model", model)])'
+
+
+def _call(function: str, settings: Mapping[str, Any]) -> list[str]:
+    if not all(name.isidentifier() for name in settings):
+        return [f"{function}(**{dict(settings)!r})"]
+    arguments = [f"{name}={value!r}" for name, value in settings.items()]
+    line = f"{function}({', '.join(arguments)})"
+    return [line] if len(line) <= 90 else [f"{function}(", *(f"    {one}," for one in arguments), ")"]

@@ -1,0 +1,180 @@
+"""Search the ladders for the most useful candidate that should meet the policy. It never sees the holdout.
+
+Fitting is cheap beside auditing, so every rung is fitted. A rung that a stricter one beats in usefulness is
+dropped, and the rest are bisected with audits. Leaving out columns and coarser answers change what the model
+takes or gives, so they are tried only if stricter settings fail or cost something.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from attrisk.formats.hardening import Prospect
+from attrisk.formats.summary import Check, Estimate
+from attrisk.scoring.usefulness import Replicates, estimate
+from attrisk.spec.harden import HardenSpec
+from attrisk.workflows.harden.candidates import Candidate, Coarser, ladder_of
+from attrisk.workflows.harden.trials import Trial
+
+ORIGINAL = Candidate()
+_MOST_STRICTER = 2
+_LEAST_SKILL = 0.1  # of the original's lead over a constant answer
+
+
+class Laboratory(Protocol):
+    """What the search needs of `Trials`."""
+
+    def __getitem__(self, candidate: Candidate) -> Trial: ...
+
+    def measure(self, candidates: Sequence[Candidate]) -> None: ...
+
+    def audit(self, candidates: Sequence[Candidate]) -> None: ...
+
+
+@dataclass
+class Search:
+    """One search, with all the candidates that it has measured."""
+
+    trials: Laboratory
+    spec: HardenSpec
+    narrowing: float
+    """How wide the confirming audit's intervals will be, as a share of the search's."""
+    constant: Replicates
+    """The score of answering everybody alike."""
+    candidates: list[Candidate] = field(default_factory=list)
+    audited: set[str] = field(default_factory=set)
+    """The keys of those that it has audited. An earlier run may have audited others, which must not count."""
+    is_cut_short: bool = False
+    """The budget ran out before the search had ended."""
+
+    def shortlist(
+        self,
+        rungs: Sequence[Mapping[str, Any]],
+        listed: Sequence[Candidate],
+        inputs: Sequence[str],
+        coarser: Coarser | None,
+    ) -> list[Candidate]:
+        """Search, and give the candidate to confirm, followed by stricter ones in case it fails."""
+        stricter = ladder_of(rungs, ORIGINAL)[1:]
+        self._measure([ORIGINAL, *listed, *stricter])
+        self._audit([ORIGINAL, *(one for one in listed if self._is_affordable(one))])
+        self._climb([stricter])
+        best = self._best()
+        if best is None or self._loss(best).low > 0:
+            leaking = self._leaking()
+            feet = [Candidate(without=leaking)] if 0 < len(leaking) < len(inputs) else []
+            ladders = [
+                ladder_of(rungs, foot) for foot in [*feet, *[Candidate(answers=coarser)] * bool(coarser)]
+            ]
+            self._measure([one for ladder in ladders for one in ladder])
+            self._climb(ladders)
+        first = self._best() or self._closest()
+        return [first, *self._stricter_than(first)] if first else []
+
+    def prospect(self, candidate: Candidate) -> Prospect:
+        """Say what the search expects of a candidate."""
+        trial = self.trials[candidate]
+        if trial.problem or not self._has_skill(candidate):
+            return "unusable"
+        if candidate.key not in self.audited:
+            return "not-audited" if self._is_affordable(candidate) else "too-costly"
+        if any(check.outcome == "breached" for check in trial.checks):
+            return "leaks"
+        return "promising" if all(map(self._should_be_met, trial.checks)) else "unclear"
+
+    def _measure(self, candidates: Sequence[Candidate]) -> None:
+        self.trials.measure(candidates)
+        self.candidates += candidates
+
+    def _audit(self, candidates: Sequence[Candidate]) -> bool:
+        """Audit as many as the budget allows, and tell whether that was any."""
+        allowed = candidates[: self.spec.budget - len(self.audited)]
+        self.trials.audit(allowed)
+        self.audited.update(one.key for one in allowed)
+        return bool(allowed)
+
+    def _climb(self, ladders: Sequence[Sequence[Candidate]]) -> None:
+        """Bisect some ladders side by side."""
+        while wanted := [rung for ladder in ladders if (rung := self._next_rung(ladder))]:
+            if not self._audit(wanted):
+                self.is_cut_short = True
+                return
+
+    def _next_rung(self, ladder: Sequence[Candidate]) -> Candidate | None:
+        """Pick the middle one of the rungs that are still open, and that could beat the best so far."""
+        best, open_rungs = self._best(), list[Candidate]()
+        to_beat = -math.inf if best is None else self._worth(best)
+        for rung in reversed([one for one in ladder if self._is_affordable(one)]):
+            if rung.key in self.audited and self.prospect(rung) != "promising":
+                break
+            if self._worth(rung) > to_beat:
+                open_rungs.append(rung)
+                to_beat = self._worth(rung)
+        return open_rungs[len(open_rungs) // 2] if open_rungs else None
+
+    def _best(self) -> Candidate | None:
+        promising = (one for one in self._contenders() if self.prospect(one) == "promising")
+        return max(promising, key=self._worth, default=None)
+
+    def _closest(self) -> Candidate | None:
+        def distance(candidate: Candidate) -> tuple[bool, float, float]:
+            unmet = [check for check in self.trials[candidate].checks if not self._should_be_met(check)]
+            excess = sum(self._projected(one.measured) - one.at_most for one in unmet if one.measured)
+            return self.prospect(candidate) == "leaks", round(excess, 2), -self._worth(candidate)
+
+        return min(self._contenders(), key=distance, default=None)
+
+    def _contenders(self) -> list[Candidate]:
+        audited = (one for one in self.candidates if one.key in self.audited and not one.is_original)
+        return [one for one in audited if self._is_affordable(one)]
+
+    def _stricter_than(self, first: Candidate) -> list[Candidate]:
+        """Pick the next rung and one well beyond it, or failing those, other promising candidates."""
+        if self.prospect(first) == "leaks":
+            return []
+        ladder = [one for one in self.candidates if one.ladder == first.ladder and self._is_affordable(one)]
+        above = [one for one in ladder if one.rung > first.rung]
+        chosen = above[:1] + above[1:3][-1:]
+        self._audit([one for one in chosen if one.key not in self.audited])
+        others = [
+            one for one in self._contenders() if one not in ladder and self.prospect(one) == "promising"
+        ]
+        hopeful = [one for one in chosen if self.prospect(one) not in ("leaks", "unusable")]
+        return [*hopeful, *sorted(others, key=self._worth, reverse=True)][:_MOST_STRICTER]
+
+    def _leaking(self) -> tuple[str, ...]:
+        """Name the inputs that leak in the strictest candidate through which any does."""
+        audited = sorted(
+            (one for one in self.candidates if one.key in self.audited), key=lambda one: -one.rung
+        )
+        return next((self.trials[one].leaking for one in audited if self.trials[one].leaking), ())
+
+    def _should_be_met(self, check: Check) -> bool:
+        """Tell whether a limit should be met with all the records, given its figure with fewer."""
+        if check.outcome == "accepted" or check.measured is None:
+            return check.outcome in ("accepted", "met")
+        is_open = check.outcome == "met" or check.more_records is not None
+        return is_open and self._projected(check.measured) <= check.at_most
+
+    def _projected(self, figure: Estimate) -> float:
+        return figure.value + (figure.high - figure.value) * self.narrowing
+
+    def _loss(self, candidate: Candidate) -> Estimate:
+        return estimate(self.trials[ORIGINAL].replicates - self.trials[candidate].replicates)
+
+    def _worth(self, candidate: Candidate) -> float:
+        """Rank by usefulness. One that changes the model's inputs or answers must win by a clear margin."""
+        loss, is_drastic = self._loss(candidate), candidate.without or candidate.answers
+        return -loss.high if is_drastic and not candidate.title else -loss.value
+
+    def _is_affordable(self, candidate: Candidate) -> bool:
+        """Tell whether it can be used, and may be within `max_loss`. The holdout has the last word."""
+        if self.trials[candidate].problem or not self._has_skill(candidate):
+            return False
+        return self._loss(candidate).low <= self.spec.allowed_loss(self.trials[ORIGINAL].replicates[0])
+
+    def _has_skill(self, candidate: Candidate) -> bool:
+        """Tell whether it has learnt anything. A model that has not meets every policy, and is no use."""
+        lead = estimate(self.trials[ORIGINAL].replicates - self.constant)
+        return not lead.low > 0 or self._loss(candidate).value <= (1 - _LEAST_SKILL) * lead.value

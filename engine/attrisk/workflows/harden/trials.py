@@ -1,0 +1,162 @@
+"""Trials: what the search has measured about each candidate. They commit, so a rerun repeats none."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+
+from attrisk.errors import InputError, one_line
+from attrisk.formats import Document
+from attrisk.formats.summary import Check, Finding, Summary
+from attrisk.pipeline import run_plan
+from attrisk.pipeline.plan import AuditPlan, plan_audit
+from attrisk.report.advice import columns_to_leave_out
+from attrisk.report.decision import checks_of
+from attrisk.report.progress import Progress
+from attrisk.runtime.executor import Workers
+from attrisk.scoring.usefulness import Replicates
+from attrisk.store.checkpoints import key_of
+from attrisk.store.hardening_folder import HardeningFolder
+from attrisk.targets.target import Target
+from attrisk.workflows.harden.candidates import Candidate
+from attrisk.workflows.harden.workbench import Fitted, Workbench
+
+
+class Trial(Document):
+    """What is known about one candidate."""
+
+    scores: tuple[float | None, ...] = ()
+    checks: tuple[Check, ...] = ()
+    """Empty until it is audited."""
+    leaking: tuple[str, ...] = ()
+    """The inputs through which it gives away more than the policy allows."""
+    problem: str | None = None
+    """Why it cannot be used. That is not committed, so a later run tries again."""
+
+    @property
+    def replicates(self) -> Replicates:
+        return np.array(self.scores, float)
+
+
+def identity(bench: Workbench) -> str:
+    """Hash all that a trial depends on besides its candidate."""
+    inputs, spec = bench.inputs, bench.inputs.spec
+    settings = spec.model_dump(
+        mode="json", exclude={"name": True, "harden": True, "data": {"train", "holdout"}}
+    )
+    functions = [one.function.digest() for one in inputs.recomputes.values()]
+    return key_of(
+        settings,
+        {name: column.digest for name, column in inputs.table.columns.items()},
+        bench.original.digest,
+        bench.recipes.function and bench.recipes.function.digest(),
+        functions,
+        bench.scorer.digest or bench.scorer.name,
+        [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted],
+    )
+
+
+class Trials:
+    """Fits, examines and audits candidates on the search's table."""
+
+    def __init__(
+        self, bench: Workbench, folder: HardeningFolder, workers: Workers, progress: Progress
+    ) -> None:
+        self._bench, self._folder, self._workers, self._progress = bench, folder, workers, progress
+        self._identity = identity(bench)
+        self._trials: dict[str, Trial] = {}
+        self._targets: dict[str, Target] = {}
+
+    def __getitem__(self, candidate: Candidate) -> Trial:
+        return self._trials[candidate.key]
+
+    def measure(self, candidates: Sequence[Candidate]) -> None:
+        """Find how useful some candidates are."""
+        for one in candidates:
+            if trial := self._folder.recall(key_of(self._identity, one.key), Trial):
+                self._trials.setdefault(one.key, trial)
+        self._fit([one for one in candidates if one.key not in self._trials])
+
+    def audit(self, candidates: Sequence[Candidate]) -> None:
+        """Audit some measured candidates in one graph, so that their work units run side by side."""
+        due = [one for one in candidates if not self[one].checks]
+        self._fit([one for one in due if one.key not in self._targets])
+        plans = {one.key: plan for one in due if not self[one].problem and (plan := self._plan(one))}
+        if not plans:
+            return
+        with self._progress.stage(f"Auditing {'; '.join(one.name for one in due)}", 1) as advance:
+            summary = self._run(list(plans.values()))
+            advance(1)
+        assert summary.policy is not None
+        for one in (one for one in due if one.key in plans):
+            own = (check for check in summary.policy.checks if check.model == one.key)
+            checks = tuple(check.model_copy(update={"model": self._bench.original.name}) for check in own)
+            leaking = self._leaking([found for found in summary.findings if found.model == one.key], summary)
+            self._commit(one, self[one].model_copy(update={"checks": checks, "leaking": leaking}))
+            del self._targets[one.key]
+        self._folder.remove_search_audits()
+
+    def _fit(self, candidates: Sequence[Candidate]) -> None:
+        if candidates:
+            with self._progress.stage("Fitting candidates", len(candidates)) as advance:
+                for candidate, fitted in self._bench.fit(candidates, self._workers.for_reading(0)):
+                    self._commit(candidate, self._examined(candidate, fitted))
+                    advance(1)
+
+    def _examined(self, candidate: Candidate, fitted: Fitted) -> Trial:
+        if fitted.problem:
+            return Trial(problem=fitted.problem)
+        bench = self._bench
+        try:
+            target = self._targets[candidate.key] = bench.target(candidate, fitted.model, candidate.key)
+            scores = bench.examination.replicates(bench.answers(target, bench.examined_records))
+        except InputError as error:
+            return Trial(problem=_unnamed(error, candidate))
+        if np.isnan(scores[0]):
+            return Trial(problem="Its score is not a finite number.")
+        return Trial(scores=tuple(None if np.isnan(one) else one for one in scores.tolist()))
+
+    def _plan(self, candidate: Candidate) -> AuditPlan | None:
+        inputs = self._bench.inputs_for({candidate.key: self._targets[candidate.key]})
+        try:
+            return plan_audit(inputs, inputs.spec.shard_rows)
+        except InputError as error:
+            self._commit(
+                candidate, self[candidate].model_copy(update={"problem": _unnamed(error, candidate)})
+            )
+            return None
+
+    def _run(self, plans: Sequence[AuditPlan]) -> Summary:
+        targets = {name: target for plan in plans for name, target in plan.inputs.targets.items()}
+        together = replace(
+            plans[0],
+            inputs=self._bench.inputs_for(targets),
+            findings=tuple(one for plan in plans for one in plan.findings),
+            feeds=tuple(one for plan in plans for one in plan.feeds),
+            membership=tuple(one for plan in plans for one in plan.membership),
+            has_reruns=False,
+        )
+        folder = self._folder.search_audit(key_of(self._identity, together.inputs.model_digests))
+        quiet, now = Progress(quiet=True), datetime.now(UTC)
+        return run_plan(together, folder, self._workers, quiet, now, draw_report=False).summary
+
+    def _leaking(self, findings: Sequence[Finding], summary: Summary) -> tuple[str, ...]:
+        columns = {secret.name: secret.columns for secret in self._bench.inputs.secrets}
+        names = {
+            column
+            for finding in findings
+            if any(check.outcome in ("breached", "undecided") for check in checks_of(finding, summary))
+            for name in columns_to_leave_out(finding, summary)
+            for column in columns.get(name, [name])
+        }
+        return tuple(name for name in self._bench.original.inputs if name in names)
+
+    def _commit(self, candidate: Candidate, trial: Trial) -> None:
+        self._trials[candidate.key] = trial
+        if not trial.problem:
+            self._folder.remember(key_of(self._identity, candidate.key), trial)
+
+
+def _unnamed(error: InputError, candidate: Candidate) -> str:
+    return one_line(error).removeprefix(f"Model {candidate.key!r}: ")
