@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from attrisk.attacks import ATTACKS
 from attrisk.formats import tables
+from attrisk.formats.hardening import Hardening
 from attrisk.formats.manifest import FORMAT_VERSION, Manifest
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Summary
@@ -20,7 +21,12 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 def schemas() -> dict[str, Any]:
     """Each file's content, by its path below `schemas/`."""
-    stored: dict[str, type[BaseModel]] = {"summary": Summary, "manifest": Manifest, "proxies": Proxies}
+    stored: dict[str, type[BaseModel]] = {
+        "summary": Summary,
+        "manifest": Manifest,
+        "proxies": Proxies,
+        "harden": Hardening,
+    }
     documents = {"spec": _spec(), **{name: model.model_json_schema() for name, model in stored.items()}}
     files = {f"{name}.schema.json": {"$schema": _DIALECT, **schema} for name, schema in documents.items()}
     files["tables.json"] = {

@@ -28,8 +28,8 @@ def whole(spec):
 
 
 def test_the_public_names():
-    public = "AttriskError InputError ProxyResult Result RunError __version__ audit find_proxies load run"
-    assert attrisk.__all__ == public.split()
+    types = "AttriskError HardenResult InputError ProxyResult Result RunError"
+    assert attrisk.__all__ == f"{types} __version__ audit find_proxies harden load run".split()
     assert all(getattr(attrisk, name) for name in attrisk.__all__)
 
 

@@ -41,6 +41,16 @@ def actions(finding: Finding, summary: Summary) -> list[str]:
     return list(_when_cleared(finding, checks, summary) if checks else _without_limits(finding, summary))
 
 
+def hardening_advice(summary: Summary) -> list[str]:
+    """Name the command that looks for a mended model, if a limit is unmet and another model could meet it."""
+    checks = summary.policy.checks if summary.policy else ()
+    models = {check.model for check in checks}
+    if not any(one.outcome == "breached" or (one.outcome == "undecided" and one.measured) for one in checks):
+        return []
+    which = " Name the model under `harden.model`." if len(models) > 1 else ""
+    return [f"To find a model that meets the policy, run `attrisk harden SPEC --out hardened`.{which}"]
+
+
 def _urgency(check: Check) -> tuple[bool, bool]:
     """Put breaches first, and among them exposure: leaving the column out mends memorisation too."""
     return check.outcome != "breached", check.limit == "max_memorisation"

@@ -13,7 +13,7 @@ from attrisk import limits
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Estimate, Finding, Group, Scenario, Standing, Summary
 from attrisk.report import html
-from attrisk.report.advice import actions
+from attrisk.report.advice import actions, hardening_advice
 from attrisk.report.attackers import in_people
 from attrisk.report.decision import TONES, decide, tone_of
 from attrisk.report.html import render
@@ -45,6 +45,7 @@ def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
         summary=summary,
         proxies=proxies and proxies_section(proxies),
         decision=decide(summary),
+        hardening=hardening_advice(summary),
         tones=TONES,
         **{helper.__name__: helper for helper in (*helpers, *words, *membership)},
         count=count,

@@ -80,8 +80,8 @@ def headline(hardening: Hardening) -> str:
     if hardening.outcome == "unchanged":
         return "The model meets the policy as it is, and may ship unchanged."
     if hardening.outcome == "hardened" and last:
-        return f"The hardened model may ship. It has {last.candidate}."
-    closest = f" The closest has {last.candidate}." if last else ""
+        return f"The hardened model may ship. The change: {last.candidate}."
+    closest = f" The closest: {last.candidate}." if last else ""
     return f"No model was found that meets the policy.{closest}"
 
 

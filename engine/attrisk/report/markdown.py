@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from attrisk.formats.summary import Provenance, Summary
-from attrisk.report.advice import actions
+from attrisk.report.advice import actions, hardening_advice
 from attrisk.report.attackers import in_people
 from attrisk.report.decision import decide
 from attrisk.report.membership import membership_actions, membership_meaning, stored_sentence
@@ -25,7 +25,7 @@ def markdown_summary(summary: Summary) -> str:
         "",
         f"**{_text(decision.headline)}**",
         "",
-        *_bullets(decision.reasons),
+        *_bullets([*decision.reasons, *hardening_advice(summary)]),
     ]
     for heads, cells, legend in tables(summary):
         rows = [heads, ["---"] * len(heads), *(map(_text, row) for row in cells)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from attrisk.formats.history import Change, RunComparison, VerdictChange
 from attrisk.formats.summary import Finding, Membership, PolicyResult, Strongest, Summary
-from attrisk.report.advice import actions
+from attrisk.report.advice import actions, hardening_advice
 from attrisk.report.decision import checks_of, decide
 from attrisk.report.membership import membership_actions, stored_sentence
 from attrisk.report.text import amount, count, plain_table, wrapped
@@ -54,7 +54,7 @@ def closing_table(summary: Summary) -> str:
         is_due = checks[0].outcome != "met" if checks else membership.verdict == "identifiable"
         if is_due and step not in membership.doubts:
             lines.append(wrapped(f"  {membership.model}, membership: {step}"))
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(wrapped, hardening_advice(summary))])
 
 
 def tables(summary: Summary) -> Iterator[tuple[Sequence[str], list[list[str]], str]]:

@@ -19,6 +19,7 @@ from attrisk.pipeline import audit_inputs
 from attrisk.pipeline.load import InMemory, load_inputs
 from attrisk.pipeline.plan import check_attacks
 from attrisk.report.hardening import hardening_page
+from attrisk.report.membership import stored_sentence
 from attrisk.report.progress import Progress
 from attrisk.result import HardenResult, Result
 from attrisk.runtime.executor import Execution, Workers
@@ -75,6 +76,7 @@ def harden(
                 result, files = _unchanged(bench, before, in_memory, folder, is_kept=is_kept)
             else:
                 result, files = _mended(Confirmer(bench, folder, workers, progress, is_kept), before)
+            folder.remove_search_audits()
             if result.summary.last is None:
                 folder.remove(folder.after.location)
             if is_kept:
@@ -145,6 +147,7 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
         status = audit.exit_status or int(ExitStatus.BREACHED)
         summary = _summary(whole, before, **found, exit_status=status, obstacles=obstacles, notes=notes)
         return HardenResult(None, summary, audit, str(folder)), {}
+    notes += [stored_sentence(one) for one in audit.summary.stored_in_models if one.kind == "records"]
     saved, files = confirmed.saved if confirmer.is_kept else None, {}
     if saved:
         files = dict(saved.files)

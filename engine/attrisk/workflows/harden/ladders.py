@@ -55,8 +55,8 @@ def at_most(own: Any, rung: float, context: Context) -> Any:
 
 
 def records_at_least(own: Any, rung: int, context: Context) -> Any:
-    """Raise a number of records, which the model may give as a share, to at most a quarter of them all."""
-    wanted = min(rung, context.records // 4)
+    """Raise a number of records, which the model may give as a share, to at most a sixth of them all."""
+    wanted = min(rung, max((size for size in _LEAF if 6 * size <= context.records), default=1))
     return own if (own * context.records if own < 1 else own) >= wanted else wanted
 
 

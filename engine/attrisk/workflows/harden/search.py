@@ -2,7 +2,7 @@
 
 Fitting is cheap beside auditing, so every rung is fitted. A rung that a stricter one beats in usefulness is
 dropped, and the rest are bisected with audits. Leaving out columns and coarser answers change what the model
-takes or gives, so they are tried only if stricter settings fail or cost something.
+takes or gives, so they are tried only if stricter settings fail, cost something, or leave no second chance.
 """
 
 import math
@@ -19,7 +19,9 @@ from attrisk.workflows.harden.trials import Trial
 
 ORIGINAL = Candidate()
 _MOST_STRICTER = 2
-_LEAST_SKILL = 0.1  # of the original's lead over a constant answer
+# Both are shares of the best model's lead over a constant answer.
+_LEAST_SKILL = 0.1
+_HANDICAP = 0.02
 
 
 class Laboratory(Protocol):
@@ -60,8 +62,7 @@ class Search:
         self._measure([ORIGINAL, *listed, *stricter])
         self._audit([ORIGINAL, *(one for one in listed if self._is_affordable(one))])
         self._climb([stricter])
-        best = self._best()
-        if best is None or self._loss(best).low > 0:
+        if self._wants_more_than_settings():
             leaking = self._leaking()
             feet = [Candidate(without=leaking)] if 0 < len(leaking) < len(inputs) else []
             ladders = [
@@ -83,6 +84,15 @@ class Search:
             return "leaks"
         return "promising" if all(map(self._should_be_met, trial.checks)) else "unclear"
 
+    def _wants_more_than_settings(self) -> bool:
+        if (best := self._best()) is None:
+            return True
+        forgone = max(self._worth(one) for one in self.candidates if self._is_affordable(one)) - self._worth(
+            best
+        )
+        is_costly = forgone > _HANDICAP * self._lead().value
+        return is_costly or not any(self.prospect(one) == "promising" for one in self._stricter_than(best))
+
     def _measure(self, candidates: Sequence[Candidate]) -> None:
         self.trials.measure(candidates)
         self.candidates += candidates
@@ -95,23 +105,26 @@ class Search:
         return bool(allowed)
 
     def _climb(self, ladders: Sequence[Sequence[Candidate]]) -> None:
-        """Bisect some ladders side by side."""
-        while wanted := [rung for ladder in ladders if (rung := self._next_rung(ladder))]:
-            if not self._audit(wanted):
+        """Bisect some ladders side by side. One waits while another's next rung could beat all of its own."""
+        while still_open := [rungs for ladder in ladders if (rungs := self._open_rungs(ladder))]:
+            middles = [rungs[len(rungs) // 2] for rungs in still_open]
+            bar = max(map(self._worth, middles))
+            pairs = zip(middles, still_open, strict=True)
+            if not self._audit([middle for middle, rungs in pairs if self._worth(rungs[-1]) >= bar]):
                 self.is_cut_short = True
                 return
 
-    def _next_rung(self, ladder: Sequence[Candidate]) -> Candidate | None:
-        """Pick the middle one of the rungs that are still open, and that could beat the best so far."""
-        best, open_rungs = self._best(), list[Candidate]()
+    def _open_rungs(self, ladder: Sequence[Candidate]) -> list[Candidate]:
+        """List the rungs that may pass and would beat the best so far, the strictest first."""
+        best, found = self._best(), list[Candidate]()
         to_beat = -math.inf if best is None else self._worth(best)
         for rung in reversed([one for one in ladder if self._is_affordable(one)]):
             if rung.key in self.audited and self.prospect(rung) != "promising":
                 break
             if self._worth(rung) > to_beat:
-                open_rungs.append(rung)
+                found.append(rung)
                 to_beat = self._worth(rung)
-        return open_rungs[len(open_rungs) // 2] if open_rungs else None
+        return found
 
     def _best(self) -> Candidate | None:
         promising = (one for one in self._contenders() if self.prospect(one) == "promising")
@@ -130,18 +143,32 @@ class Search:
         return [one for one in audited if self._is_affordable(one)]
 
     def _stricter_than(self, first: Candidate) -> list[Candidate]:
-        """Pick the next rung and one well beyond it, or failing those, other promising candidates."""
+        """Pick two to fall back on: the next rung, and the promising candidate with most room to spare."""
         if self.prospect(first) == "leaks":
             return []
-        ladder = [one for one in self.candidates if one.ladder == first.ladder and self._is_affordable(one)]
-        above = [one for one in ladder if one.rung > first.rung]
-        chosen = above[:1] + above[1:3][-1:]
-        self._audit([one for one in chosen if one.key not in self.audited])
-        others = [
-            one for one in self._contenders() if one not in ladder and self.prospect(one) == "promising"
+        usable = [one for one in self.candidates if self._is_affordable(one)]
+        above = [one for one in usable if one.ladder == first.ladder and one.rung > first.rung]
+        beside = [
+            one
+            for one in usable
+            if one.rung == first.rung and one.without and first.ladder == ORIGINAL.ladder
         ]
-        hopeful = [one for one in chosen if self.prospect(one) not in ("leaks", "unusable")]
-        return [*hopeful, *sorted(others, key=self._worth, reverse=True)][:_MOST_STRICTER]
+        near = [*above[:1], *above[1:3][-1:], *beside][:_MOST_STRICTER]
+        self._audit([one for one in near if one.key not in self.audited])
+        hopeful = [one for one in near if self.prospect(one) not in ("leaks", "unusable")]
+        others = (one for one in self._contenders() if one is not first and self.prospect(one) == "promising")
+        safer = sorted(
+            (one for one in others if one in near or self._room(one) > self._room(first)), key=self._room
+        )
+        chosen = {one.key: one for one in (*safer[-1:], *hopeful, *safer[::-1])}
+        return sorted(list(chosen.values())[:_MOST_STRICTER], key=lambda one: one in safer[-1:])
+
+    def _room(self, candidate: Candidate) -> float:
+        """Measure how far below its tightest limit a candidate should stay, as a share of that limit."""
+        checks = [one for one in self.trials[candidate].checks if one.outcome != "accepted" and one.at_most]
+        return min(
+            (1 - self._projected(one.measured) / one.at_most for one in checks if one.measured), default=1
+        )
 
     def _leaking(self) -> tuple[str, ...]:
         """Name the inputs that leak in the strictest candidate through which any does."""
@@ -165,8 +192,8 @@ class Search:
 
     def _worth(self, candidate: Candidate) -> float:
         """Rank by usefulness. One that changes the model's inputs or answers must win by a clear margin."""
-        loss, is_drastic = self._loss(candidate), candidate.without or candidate.answers
-        return -loss.high if is_drastic and not candidate.title else -loss.value
+        is_drastic = bool(candidate.without or candidate.answers) and not candidate.title
+        return -self._loss(candidate).value - is_drastic * _HANDICAP * abs(self._lead().value)
 
     def _is_affordable(self, candidate: Candidate) -> bool:
         """Tell whether it can be used, and may be within `max_loss`. The holdout has the last word."""
@@ -176,5 +203,13 @@ class Search:
 
     def _has_skill(self, candidate: Candidate) -> bool:
         """Tell whether it has learnt anything. A model that has not meets every policy, and is no use."""
-        lead = estimate(self.trials[ORIGINAL].replicates - self.constant)
-        return not lead.low > 0 or self._loss(candidate).value <= (1 - _LEAST_SKILL) * lead.value
+        lead, own = self._lead(), estimate(self.trials[candidate].replicates - self.constant)
+        is_outdone = self._loss(candidate).value > 0
+        return not (lead.low > 0 and is_outdone and own.value < _LEAST_SKILL * lead.value)
+
+    def _lead(self) -> Estimate:
+        """Measure how far the original's settings, or stricter ones, get beyond a constant answer."""
+        plain = (self.trials[one] for one in self.candidates if one.ladder == ORIGINAL.ladder)
+        return estimate(
+            max((one.replicates for one in plain if one.scores), key=lambda own: own[0]) - self.constant
+        )

@@ -1,6 +1,7 @@
 """Trials: what the search has measured about each candidate. They commit, so a rerun repeats none."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -18,9 +19,10 @@ from attrisk.runtime.executor import Workers
 from attrisk.scoring.usefulness import Replicates
 from attrisk.store.checkpoints import key_of
 from attrisk.store.hardening_folder import HardeningFolder
+from attrisk.targets.diagnostics import ModelError
 from attrisk.targets.target import Target
 from attrisk.workflows.harden.candidates import Candidate
-from attrisk.workflows.harden.workbench import Fitted, Workbench
+from attrisk.workflows.harden.workbench import Workbench
 
 
 class Trial(Document):
@@ -32,7 +34,7 @@ class Trial(Document):
     leaking: tuple[str, ...] = ()
     """The inputs through which it gives away more than the policy allows."""
     problem: str | None = None
-    """Why it cannot be used. That is not committed, so a later run tries again."""
+    """Why it cannot be used."""
 
     @property
     def replicates(self) -> Replicates:
@@ -66,66 +68,69 @@ class Trials:
         self._bench, self._folder, self._workers, self._progress = bench, folder, workers, progress
         self._identity = identity(bench)
         self._trials: dict[str, Trial] = {}
-        self._targets: dict[str, Target] = {}
 
     def __getitem__(self, candidate: Candidate) -> Trial:
         return self._trials[candidate.key]
 
     def measure(self, candidates: Sequence[Candidate]) -> None:
-        """Find how useful some candidates are."""
+        """Find how useful some candidates are. Their models are not kept, since they may be large."""
         for one in candidates:
             if trial := self._folder.recall(key_of(self._identity, one.key), Trial):
                 self._trials.setdefault(one.key, trial)
-        self._fit([one for one in candidates if one.key not in self._trials])
+        if due := [one for one in candidates if one.key not in self._trials]:
+            with self._progress.stage("Fitting candidates", len(due)) as advance:
+                for candidate, target in self._fitted(due):
+                    with self._unless_unusable(candidate):
+                        self._commit(candidate, self._examined(target))
+                    advance(1)
 
     def audit(self, candidates: Sequence[Candidate]) -> None:
         """Audit some measured candidates in one graph, so that their work units run side by side."""
-        due = [one for one in candidates if not self[one].checks]
-        self._fit([one for one in due if one.key not in self._targets])
-        plans = {one.key: plan for one in due if not self[one].problem and (plan := self._plan(one))}
-        if not plans:
+        if not (due := [one for one in candidates if not self[one].checks]):
             return
-        with self._progress.stage(f"Auditing {'; '.join(one.name for one in due)}", 1) as advance:
-            summary = self._run(list(plans.values()))
-            advance(1)
+        self._progress.say(f"Auditing {'; '.join(one.name for one in due)}")
+        plans: dict[str, AuditPlan] = {}
+        for candidate, target in self._fitted(due):
+            with self._unless_unusable(candidate):
+                inputs = self._bench.inputs_for({target.name: target})
+                plans[target.name] = plan_audit(inputs, inputs.spec.shard_rows)
+        if not (planned := [one for one in due if one.key in plans]):
+            return
+        summary = self._run([plans[one.key] for one in planned])
         assert summary.policy is not None
-        for one in (one for one in due if one.key in plans):
+        for one in planned:
             own = (check for check in summary.policy.checks if check.model == one.key)
             checks = tuple(check.model_copy(update={"model": self._bench.original.name}) for check in own)
             leaking = self._leaking([found for found in summary.findings if found.model == one.key], summary)
             self._commit(one, self[one].model_copy(update={"checks": checks, "leaking": leaking}))
-            del self._targets[one.key]
-        self._folder.remove_search_audits()
 
-    def _fit(self, candidates: Sequence[Candidate]) -> None:
-        if candidates:
-            with self._progress.stage("Fitting candidates", len(candidates)) as advance:
-                for candidate, fitted in self._bench.fit(candidates, self._workers.for_reading(0)):
-                    self._commit(candidate, self._examined(candidate, fitted))
-                    advance(1)
+    def _fitted(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Target]]:
+        for candidate, fitted in self._bench.fit(candidates, self._workers.for_reading(0)):
+            target = None
+            with self._unless_unusable(candidate):
+                if fitted.problem:
+                    raise InputError(fitted.problem)
+                target = self._bench.target(candidate, fitted.model, candidate.key)
+            if target:
+                yield candidate, target
 
-    def _examined(self, candidate: Candidate, fitted: Fitted) -> Trial:
-        if fitted.problem:
-            return Trial(problem=fitted.problem)
-        bench = self._bench
+    @contextlib.contextmanager
+    def _unless_unusable(self, candidate: Candidate) -> Iterator[None]:
+        """Set a candidate aside if this block finds fault with it. A later run tries it again."""
         try:
-            target = self._targets[candidate.key] = bench.target(candidate, fitted.model, candidate.key)
-            scores = bench.examination.replicates(bench.answers(target, bench.examined_records))
-        except InputError as error:
-            return Trial(problem=_unnamed(error, candidate))
-        if np.isnan(scores[0]):
-            return Trial(problem="Its score is not a finite number.")
-        return Trial(scores=tuple(None if np.isnan(one) else one for one in scores.tolist()))
-
-    def _plan(self, candidate: Candidate) -> AuditPlan | None:
-        inputs = self._bench.inputs_for({candidate.key: self._targets[candidate.key]})
-        try:
-            return plan_audit(inputs, inputs.spec.shard_rows)
-        except InputError as error:
-            self._commit(
-                candidate, self[candidate].model_copy(update={"problem": _unnamed(error, candidate)})
+            yield
+        except (InputError, ModelError) as error:
+            problem = one_line(error).removeprefix(f"Model {candidate.key!r}: ")
+            self._trials[candidate.key] = self._trials.get(candidate.key, Trial()).model_copy(
+                update={"problem": problem}
             )
-            return None
+
+    def _examined(self, target: Target) -> Trial:
+        bench = self._bench
+        scores = bench.examination.replicates(bench.answers(target, bench.examined_records))
+        if np.isnan(scores[0]):
+            raise InputError("Its score is not a finite number.")
+        return Trial(scores=tuple(None if np.isnan(one) else one for one in scores.tolist()))
 
     def _run(self, plans: Sequence[AuditPlan]) -> Summary:
         targets = {name: target for plan in plans for name, target in plan.inputs.targets.items()}
@@ -154,9 +159,4 @@ class Trials:
 
     def _commit(self, candidate: Candidate, trial: Trial) -> None:
         self._trials[candidate.key] = trial
-        if not trial.problem:
-            self._folder.remember(key_of(self._identity, candidate.key), trial)
-
-
-def _unnamed(error: InputError, candidate: Candidate) -> str:
-    return one_line(error).removeprefix(f"Model {candidate.key!r}: ")
+        self._folder.remember(key_of(self._identity, candidate.key), trial)

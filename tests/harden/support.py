@@ -1,0 +1,38 @@
+"""Generated patients, and a tree that has memorised them."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.tree import DecisionTreeClassifier
+
+import attrisk
+from tests.support import fit_pipeline
+
+MEMBERSHIP = {"policy": {"max_membership": 0.08}, "membership": {"references": 4}}
+"""The quickest audit that can clear a model."""
+
+
+def patients(count, seed):
+    random = np.random.default_rng(seed)
+    age, weight, smoker = (
+        random.normal(50, 12, count),
+        random.normal(80, 9, count),
+        random.random(count) < 0.4,
+    )
+    return pd.DataFrame(
+        {
+            "age": age.round(1),
+            "smoker": np.where(smoker, "yes", "no"),
+            "ward": random.choice(["east", "north", "west"], count),
+            "weight": weight.round(1),
+            "ill": (random.random(count) < expit((age - 50) / 12 + smoker - 0.4)).astype(int),
+        }
+    )
+
+
+TRAIN, HOLDOUT = patients(1_500, 0), patients(1_200, 1)
+TREE = fit_pipeline(DecisionTreeClassifier(random_state=7), TRAIN, "ill")
+
+
+def harden(model, train=TRAIN, holdout=HOLDOUT, **settings):
+    return attrisk.harden(model, train, holdout=holdout, **{"label": "ill", "executor": "local"} | settings)
