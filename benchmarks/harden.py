@@ -19,10 +19,11 @@ from tests.support import attrisk_command, fit_pipeline
 POLICY = {"max_memorisation": 0.1, "max_membership": 0.05}
 NHANES = ["Sex", "Age", "Race1", "BMI", "Pulse", "TotChol", "Poverty", "Diabetes", "BPSysAve"]
 ACS = ["DPHY", "SEX", "AGEP", "MSP", "RAC1P", "EDU", "INDP_CAT", "DREM", "OWN_RENT", "DENSITY", "PINCP"]
+BLANKS = {"keep_default_na": False, "na_values": [""]}  # "None" is an answer
 
 
 def nhanes():
-    people = public_table("people/nhanes_2009_2012.csv", usecols=[*NHANES, "Depressed"]).dropna()
+    people = public_table("people/nhanes_2009_2012.csv", usecols=[*NHANES, "Depressed"], **BLANKS).dropna()
     return people.assign(Diabetes=(people.Diabetes == "Yes").astype(int)), "Diabetes", "Depressed"
 
 

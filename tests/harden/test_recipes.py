@@ -9,11 +9,15 @@ import catboost
 import joblib
 import lightgbm
 import numpy as np
+import onnxruntime
+import pandas as pd
 import pytest
 import skops.io
 import xgboost
+from skl2onnx import to_onnx
 from sklearn import ensemble, linear_model, neighbors, neural_network, svm, tree
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -101,8 +105,6 @@ def test_the_top_of_each_ladder_learns_less_noise(family):
 
 
 def test_no_rung_is_looser_than_the_model_and_no_preparing_step_changes():
-    from sklearn.feature_selection import SelectFromModel
-
     strict = xgboost.XGBClassifier(
         max_depth=3, min_child_weight=30, learning_rate=0.01, n_estimators=5, n_jobs=1
     )
@@ -207,8 +209,6 @@ pandas.DataFrame(answers).to_csv("answers.csv")
 
 
 def test_a_new_model_is_saved_as_the_original_was_and_predicts_without_attrisk(tmp_path):
-    import pandas as pd
-
     old, grown = tmp_path / "old", tree.DecisionTreeClassifier().fit(NOISE, PEOPLE.ill)
     old.mkdir()
     (old / "m.pkl").write_bytes(pickle.dumps(grown))
@@ -234,3 +234,25 @@ def test_a_new_model_is_saved_as_the_original_was_and_predicts_without_attrisk(t
     answers = pd.read_csv(tmp_path / "answers.csv")
     for name, own in expected.items():
         np.testing.assert_allclose(answers[name], own, atol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("is_one_tensor", [True, False])
+def test_an_onnx_file_is_replaced_by_one_that_is_called_the_same_way(is_one_tensor, tmp_path):
+    records = CODES.to_numpy(np.float32) if is_one_tensor else INPUTS.astype({"age": "f4", "weight": "f4"})
+    rest = np.delete(records, 1, axis=1) if is_one_tensor else records.drop(columns="smoker")
+
+    def fitted(given):
+        grown = tree.DecisionTreeClassifier(max_depth=3)
+        return (
+            grown.fit(given, PEOPLE.ill)
+            if is_one_tensor
+            else fit_pipeline(grown, given.assign(ill=PEOPLE.ill), "ill")
+        )
+
+    (tmp_path / "m.onnx").write_bytes(
+        to_onnx(fitted(records), records[:1], options={"zipmap": False}).SerializeToString()
+    )
+    saved = save_like(model := fitted(rest), ModelFile(Location.of(tmp_path / "m.onnx")), ["smoker"])
+    fed = {"X": rest} if is_one_tensor else {name: rest[[name]].to_numpy() for name in rest}
+    (scores,) = onnxruntime.InferenceSession(saved.files["model.onnx"]).run(["probabilities"], fed)
+    np.testing.assert_allclose(scores, model.predict_proba(rest), atol=1e-6)

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 
 from attrisk.formats.summary import Check, Estimate
 from attrisk.scoring.usefulness import (
@@ -103,9 +105,6 @@ def test_the_interval_covers_the_true_score_as_often_as_it_says():
 
 @pytest.mark.parametrize("name", ["roc_auc", "neg_log_loss", "f1_macro"])
 def test_a_score_is_scikit_learns_own_with_three_classes(name):
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import get_scorer
-
     random = np.random.default_rng(0)
     labels = random.choice(3, 300, p=(0.6, 0.3, 0.1))
     model = LogisticRegression().fit(records := labels[:, None] + random.normal(size=(300, 2)), labels)

@@ -14,6 +14,7 @@ import cloudpickle
 from attrisk.errors import InputError
 from attrisk.targets.adapter import type_names
 from attrisk.targets.adapters import files_of, kind_of
+from attrisk.targets.adapters.onnx_export import export_like
 from attrisk.targets.diagnostics import error_summary
 from attrisk.targets.model_source import ModelFile
 
@@ -35,9 +36,13 @@ def save_like(model: Any, original: ModelFile | None, dropped: Collection[str] =
     """Save a model as the `original` is saved, or else as a pickle. It lacks the `dropped` inputs."""
     try:
         if original and original.is_folder:
-            if files := kind_of(original).code().repackaged(original, partial(_content_like, model), dropped):
+            if (
+                files := kind_of(original)
+                .code()
+                .repackaged(original, partial(_content_like, model, dropped), dropped)
+            ):
                 return SavedModel(STEM, {f"{STEM}/{name}": content for name, content in files.items()})
-        elif original and (content := _content_like(model, original)) is not None:
+        elif original and (content := _content_like(model, dropped, original)) is not None:
             return SavedModel(name := _name_like(original), {name: content})
         return SavedModel(name := f"{STEM}.joblib", {name: cloudpickle.dumps(model)}, is_pickle_instead=True)
     except (TypeError, ValueError, AttributeError) as error:
@@ -60,7 +65,7 @@ def _name_like(original: ModelFile) -> str:
     return STEM if original.is_folder else STEM + "".join(suffixes[-2 if is_compressed else -1 :])
 
 
-def _content_like(model: Any, original: ModelFile) -> bytes | None:
+def _content_like(model: Any, dropped: Collection[str], original: ModelFile) -> bytes | None:
     """Write a model as one file of the original's format; None if that cannot hold it."""
     kind, types = kind_of(original), type_names(model)
     if kind.loader == "load_pickle":
@@ -80,6 +85,8 @@ def _content_like(model: Any, original: ModelFile) -> bytes | None:
             return Path(file).read_bytes()
     if kind.module == "onnx" and "onnx.ModelProto" in types:
         return bytes(model.SerializeToString())
+    if kind.module == "onnx" and "sklearn.BaseEstimator" in types:
+        return export_like(model, original.content, dropped)
     return None
 
 

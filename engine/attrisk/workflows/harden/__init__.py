@@ -148,10 +148,12 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
         summary = _summary(whole, before, **found, exit_status=status, obstacles=obstacles, notes=notes)
         return HardenResult(None, summary, audit, str(folder)), {}
     notes += [stored_sentence(one) for one in audit.summary.stored_in_models if one.kind == "records"]
+    if recipes.function and not confirmed.candidate.trainer:
+        notes.append("Make the same change in your `trainer` before you audit the new model with it.")
     saved, files = confirmed.saved if confirmer.is_kept else None, {}
     if saved:
         files = dict(saved.files)
-        if text := hardened_spec(confirmed.inputs.spec, saved):
+        if text := hardened_spec(confirmed.inputs.spec, saved, original.model.spec):
             files[HARDENED_SPEC] = text
         if (
             saved.is_pickle_instead

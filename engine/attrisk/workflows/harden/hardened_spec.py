@@ -7,15 +7,22 @@ import yaml
 
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.functions import FUNCTION_NAME
+from attrisk.spec.model import ModelSpec
 from attrisk.targets.saving import SavedModel
 
 
-def hardened_spec(spec: AuditSpec, saved: SavedModel) -> bytes | None:
+def hardened_spec(spec: AuditSpec, saved: SavedModel, original: ModelSpec) -> bytes | None:
     """Point a spec at the saved model; None if it has something that only lives in memory."""
     given = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"harden", "data"})
     given = {"data": spec.data.model_dump(mode="json", exclude_defaults=True), **given}
     (entry,) = given["models"].values()
     entry["path"] = saved.name
+    if (
+        "trainer" in entry
+        and callable(next(iter(spec.models.values())).trainer)
+        and isinstance(original.trainer, str)
+    ):
+        entry["trainer"] = original.trainer  # the file keeps no settings, so the user's own must be changed
     if saved.is_pickle_instead:
         given["trust_pickle"] = True
     if spec.imports:

@@ -106,7 +106,11 @@ class Workbench:
             "task": entry.task if adapter.classes or adapter.is_regressor else _task_name(original),
             "missing": entry.missing,
             "waive": entry.waive,
-            "trainer": recipe.given if isinstance(recipe, UserFunction) else None,
+            "trainer": recipe.given
+            if isinstance(recipe, UserFunction)
+            else recipe.fit
+            if adapter.fitted() is None
+            else None,
         }
         if isinstance(task, Classes) and adapter.classes in (None, task.own):
             given["classes"] = entry.classes
