@@ -1,7 +1,9 @@
-"""Generated patients, and a tree that has memorised them."""
+"""Generated patients, and models that have memorised them."""
 
+import lightgbm
 import numpy as np
 import pandas as pd
+import xgboost
 from scipy.special import expit
 from sklearn.tree import DecisionTreeClassifier
 
@@ -36,3 +38,29 @@ TREE = fit_pipeline(DecisionTreeClassifier(random_state=7), TRAIN, "ill")
 
 def harden(model, train=TRAIN, holdout=HOLDOUT, **settings):
     return attrisk.harden(model, train, holdout=holdout, **{"label": "ill", "executor": "local"} | settings)
+
+
+RANDOM = np.random.default_rng(0)
+PEOPLE = TRAIN[:300]
+INPUTS = PEOPLE.drop(columns="ill")
+CATEGORIES = INPUTS.astype({"smoker": "category", "ward": "category"})
+CODES = INPUTS.assign(smoker=CATEGORIES.smoker.cat.codes, ward=CATEGORIES.ward.cat.codes).astype(float)
+NOISE = INPUTS[[]].assign(**{f"x{place}": RANDOM.normal(size=300) for place in range(12)})
+LIGHT = {"verbose": -1, "n_jobs": 1}
+CAT = {
+    "verbose": False,
+    "allow_writing_files": False,
+    "thread_count": 1,
+    "iterations": 20,
+    "learning_rate": 0.5,
+}
+
+
+def booster(records=NOISE):
+    return xgboost.train(
+        {"objective": "binary:logistic", "nthread": 1}, xgboost.DMatrix(records, PEOPLE.ill), 40
+    )
+
+
+def light_booster(records=NOISE):
+    return lightgbm.train({"objective": "binary", **LIGHT}, lightgbm.Dataset(records, PEOPLE.ill), 40)

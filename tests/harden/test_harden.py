@@ -109,9 +109,10 @@ def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(fold
     spec = yaml.safe_load((folder / "audit.yaml").read_text())
     spec |= {"sensitive": [], "policy": {"max_membership": 0.005}, "harden": {"budget": 2}}
     (folder / "audit.yaml").write_text(yaml.safe_dump(spec))
+    (folder / "out/model.py").write_text("# the user's own")
     status, shown, _ = run_command(capsys, *arguments)
     assert status in (3, 4)
-    assert not list((folder / "out").glob("model*"))
+    assert [file.name for file in (folder / "out").glob("model*")] == ["model.py"]
     assert re.search("No model.*closest.*guessing achieves with no model.*harden.budget", shown, re.DOTALL)
 
 
@@ -183,10 +184,14 @@ def test_a_regressor_with_a_trainer_and_the_users_own_candidates():
     assert result.summary.last.after.score.value == pytest.approx(-error)
 
 
-def test_a_scorer_of_the_users_own_is_used():
+def test_a_scorer_of_the_users_own_is_used_and_a_class_that_has_become_rare_is_named():
+    train, holdout = (one.assign(ill=one.ill * (one.index % 3 == 0)) for one in (TRAIN, HOLDOUT))
+    model = fit_pipeline(KNeighborsClassifier(1), train, "ill")
     scorer = make_scorer(brier_score_loss, response_method="predict_proba", greater_is_better=False)
-    result = harden(NEIGHBOUR, **MEMBERSHIP, scorer=scorer, budget=2)
-    assert result.summary.last.before.value == pytest.approx(scorer(NEIGHBOUR, HOLDOUT, HOLDOUT.ill))
+    result = harden(model, train, holdout, **MEMBERSHIP, scorer=scorer, budget=2)
+    assert result.summary.last.before.value == pytest.approx(scorer(model, holdout, holdout.ill))
+    before, after = (f"{one.predict(holdout).mean():.1%}" for one in (model, result.model))
+    assert f"'1' for {after} of the holdout, and the original for {before}" in result.summary.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,11 @@
-"""Every family's ladder, leaving out inputs, coarser answers, and saving in the original's format."""
-
-import gzip
-import pickle
-import subprocess
-import sys
+"""Every family's ladder, leaving out inputs, and coarser answers."""
 
 import catboost
-import joblib
 import lightgbm
 import numpy as np
-import onnxruntime
-import pandas as pd
 import pytest
 import skops.io
 import xgboost
-from skl2onnx import to_onnx
 from sklearn import ensemble, linear_model, neighbors, neural_network, svm, tree
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.feature_selection import SelectFromModel
@@ -29,37 +20,11 @@ from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
 from attrisk.targets.model_source import ModelFile
 from attrisk.targets.refitting import Refitter
-from attrisk.targets.saving import save_like
 from attrisk.workflows.harden.candidates import Candidate, Coarser
 from attrisk.workflows.harden.ladders import rungs
 from attrisk.workflows.harden.recipes import Recipes, kept_converters
-from tests.harden.support import TRAIN
+from tests.harden.support import CAT, CATEGORIES, CODES, INPUTS, LIGHT, NOISE, PEOPLE, booster, light_booster
 from tests.support import fit_pipeline
-
-RANDOM = np.random.default_rng(0)
-PEOPLE = TRAIN[:300]
-INPUTS = PEOPLE.drop(columns="ill")
-CATEGORIES = INPUTS.astype({"smoker": "category", "ward": "category"})
-NOISE = INPUTS[[]].assign(**{f"x{place}": RANDOM.normal(size=300) for place in range(12)})
-LIGHT = {"verbose": -1, "n_jobs": 1}
-CAT = {
-    "verbose": False,
-    "allow_writing_files": False,
-    "thread_count": 1,
-    "iterations": 20,
-    "learning_rate": 0.5,
-}
-
-
-def booster(records=NOISE):
-    return xgboost.train(
-        {"objective": "binary:logistic", "nthread": 1}, xgboost.DMatrix(records, PEOPLE.ill), 40
-    )
-
-
-def light_booster(records=NOISE):
-    return lightgbm.train({"objective": "binary", **LIGHT}, lightgbm.Dataset(records, PEOPLE.ill), 40)
-
 
 FAMILIES = [
     tree.DecisionTreeClassifier(),
@@ -132,7 +97,6 @@ def by_place(*places):
     return make_pipeline(encode, tree.DecisionTreeClassifier(random_state=0))
 
 
-CODES = INPUTS.assign(smoker=CATEGORIES.smoker.cat.codes, ward=CATEGORIES.ward.cat.codes).astype(float)
 HISTOGRAM = ensemble.HistGradientBoostingClassifier
 
 
@@ -179,80 +143,9 @@ def test_coarser_answers_are_what_the_lines_to_paste_give(estimator, answers, al
     assert not hasattr(model, "predict_proba")
     assert set(model.predict(INPUTS)) <= allowed
     scope = {"model": original}
-    exec(f"import functools, numpy, sklearn.compose, sklearn.ensemble\n{code}", scope)
+    exec(code, scope)
     np.testing.assert_array_equal(
         scope["model"].fit(INPUTS, PEOPLE.ill).predict(INPUTS), model.predict(INPUTS)
     )
     skops.io.dump(model, tmp_path / "m.skops")
     assert load_file(ModelFile(Location.of(tmp_path / "m.skops"))).kind
-
-
-LOAD_WITHOUT_ATTRISK = """
-import gzip, pickle, sys
-sys.modules["attrisk"] = None
-import catboost, joblib, lightgbm, pandas, skops.io, xgboost
-records = pandas.read_csv("records.csv")
-classifier = xgboost.XGBClassifier()
-classifier.load_model("model.json")
-answers = {
-    "model.pkl": pickle.load(open("model.pkl", "rb")).predict_proba(records)[:, 1],
-    "model.pkl.gz": pickle.load(gzip.open("model.pkl.gz")).predict_proba(records)[:, 1],
-    "model.joblib": joblib.load("model.joblib").predict_proba(records)[:, 1],
-    "model.skops": skops.io.load("model.skops", ["sklearn.tree._tree.Tree"]).predict_proba(records)[:, 1],
-    "model.json": classifier.predict_proba(records)[:, 1],
-    "model.ubj": xgboost.Booster(model_file="model.ubj").predict(xgboost.DMatrix(records.to_numpy())),
-    "model.txt": lightgbm.Booster(model_file="model.txt").predict(records),
-    "model.cbm": catboost.CatBoostClassifier().load_model("model.cbm").predict_proba(records)[:, 1],
-}
-pandas.DataFrame(answers).to_csv("answers.csv")
-"""
-
-
-def test_a_new_model_is_saved_as_the_original_was_and_predicts_without_attrisk(tmp_path):
-    old, grown = tmp_path / "old", tree.DecisionTreeClassifier().fit(NOISE, PEOPLE.ill)
-    old.mkdir()
-    (old / "m.pkl").write_bytes(pickle.dumps(grown))
-    (old / "m.pkl.gz").write_bytes(gzip.compress(pickle.dumps(grown)))
-    joblib.dump(grown, old / "m.joblib", compress=3)
-    skops.io.dump(grown, old / "m.skops")
-    xgboost.XGBClassifier(n_estimators=20, n_jobs=1).fit(NOISE, PEOPLE.ill).save_model(old / "m.json")
-    booster(NOISE.to_numpy()).save_model(old / "m.ubj")
-    light_booster().save_model(old / "m.txt")
-    catboost.CatBoostClassifier(**CAT).fit(NOISE, PEOPLE.ill).save_model(str(old / "m.cbm"))
-    expected = {}
-    for path in old.iterdir():
-        file = ModelFile(Location.of(path), is_trusted=True)
-        adapter = load_file(file)
-        frame = NOISE.set_axis([feature.name for feature in adapter.features], axis=1)
-        recipe = adapter.trainer().for_release()
-        model = recipe.with_settings(rungs(recipe.learners(), 300)[1]).fit(frame, PEOPLE.ill.to_numpy(), 0)
-        saved = save_like(model, file)
-        (tmp_path / saved.name).write_bytes(saved.files[saved.name])
-        expected[saved.name] = np.reshape(adapt(model).predict(frame).probabilities, (300, -1))[:, -1]
-    NOISE.to_csv(tmp_path / "records.csv", index=False)
-    subprocess.run([sys.executable, "-I", "-c", LOAD_WITHOUT_ATTRISK], cwd=tmp_path, check=True)
-    answers = pd.read_csv(tmp_path / "answers.csv")
-    for name, own in expected.items():
-        np.testing.assert_allclose(answers[name], own, atol=1e-6, err_msg=name)
-
-
-@pytest.mark.parametrize("is_one_tensor", [True, False])
-def test_an_onnx_file_is_replaced_by_one_that_is_called_the_same_way(is_one_tensor, tmp_path):
-    records = CODES.to_numpy(np.float32) if is_one_tensor else INPUTS.astype({"age": "f4", "weight": "f4"})
-    rest = np.delete(records, 1, axis=1) if is_one_tensor else records.drop(columns="smoker")
-
-    def fitted(given):
-        grown = tree.DecisionTreeClassifier(max_depth=3)
-        return (
-            grown.fit(given, PEOPLE.ill)
-            if is_one_tensor
-            else fit_pipeline(grown, given.assign(ill=PEOPLE.ill), "ill")
-        )
-
-    (tmp_path / "m.onnx").write_bytes(
-        to_onnx(fitted(records), records[:1], options={"zipmap": False}).SerializeToString()
-    )
-    saved = save_like(model := fitted(rest), ModelFile(Location.of(tmp_path / "m.onnx")), ["smoker"])
-    fed = {"X": rest} if is_one_tensor else {name: rest[[name]].to_numpy() for name in rest}
-    (scores,) = onnxruntime.InferenceSession(saved.files["model.onnx"]).run(["probabilities"], fed)
-    np.testing.assert_allclose(scores, model.predict_proba(rest), atol=1e-6)

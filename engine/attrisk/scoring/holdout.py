@@ -47,9 +47,8 @@ def holdout_fit(evidence: Evidence) -> HoldoutFit:
     if (unmatched := train.strata[holdout.strata == 0].sum() / train.strata.sum()) > _MOST_UNMATCHED:
         doubts.append(
             f"For {unmatched:.0%} of the training records, nobody in the holdout has the same label "
-            "and value "
-            f"of {evidence.sensitive!r}, so their memorisation was not measured. Use a larger, random "
-            "holdout."
+            f"and value of {evidence.sensitive!r}, so their memorisation was not measured. "
+            "Use a larger, random holdout."
         )
     return HoldoutFit(
         tuple(name for name, table in mixes.items() if differs(table, level)), shifted, tuple(doubts)

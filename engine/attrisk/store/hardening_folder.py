@@ -7,14 +7,18 @@ from pydantic import BaseModel, ValidationError
 
 from attrisk.locations import PROBE_NAME
 from attrisk.store.folder import Folder
-from attrisk.store.run_folder import DEMO_INPUTS, REPORT, RunFolder
+from attrisk.store.run_folder import DEMO_INPUTS, RunFolder
 
 HARDENING = "harden.json"
 HARDENED_SPEC = "audit.yaml"
 BEFORE, AFTER, SEARCH = "before", "after", "search"
-_AUDITS = "audits"
+_AUDITS, _WRITTEN = "audits", "written"
 
 Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class _Entries(BaseModel):
+    names: list[str]
 
 
 class HardeningFolder(Folder):
@@ -54,10 +58,13 @@ class HardeningFolder(Folder):
 
     def remove_result(self) -> None:
         """Remove an earlier run's result and model, which the policy may no longer allow."""
-        models = [name for name in self.location.names() if name.partition(".")[0] == "model"]
-        for name in (HARDENING, REPORT, HARDENED_SPEC, *models):
+        written = self.recall(_WRITTEN, _Entries)
+        own = set(written.names if written else ()) & set(self.location.names())
+        for name in (HARDENING, *sorted(own)):
             self.remove(self / name)
 
-    def write_all(self, files: Mapping[str, bytes]) -> None:
+    def write_result(self, files: Mapping[str, bytes]) -> None:
+        """Write the model and its page. They are listed first, so that a rerun removes only these."""
+        self.remember(_WRITTEN, _Entries(names=sorted({name.partition("/")[0] for name in files})))
         for name, content in files.items():
             self.write(self / name, content)

@@ -8,6 +8,7 @@
 A `workbench` fits candidates by their `recipes` on either table. `obstacles` says why none passed.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -32,7 +33,7 @@ from attrisk.targets.loading import model_file
 from attrisk.targets.regression import Regression
 from attrisk.targets.saving import SavedModel, copy_of, save_like
 from attrisk.workflows.harden.candidates import Candidate, coarser_answers, listed_candidates
-from attrisk.workflows.harden.confirmation import Confirmer
+from attrisk.workflows.harden.confirmation import Confirmed, Confirmer
 from attrisk.workflows.harden.hardened_spec import hardened_spec
 from attrisk.workflows.harden.ladders import rungs
 from attrisk.workflows.harden.obstacles import obstacles_in, obstacles_of
@@ -80,7 +81,7 @@ def harden(
             if result.summary.last is None:
                 folder.remove(folder.after.location)
             if is_kept:
-                folder.write_all({**files, REPORT: hardening_page(result.summary).encode()})
+                folder.write_result({**files, REPORT: hardening_page(result.summary).encode()})
             folder.write(folder / HARDENING, result.summary.model_dump_json(indent=1).encode())
     return result
 
@@ -123,19 +124,19 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
     bench = replace(whole, inputs=search_inputs(whole.inputs))
     recipes, notes = learn_recipes(bench, workers.for_reading(0))
     whole, bench = replace(whole, recipes=recipes), replace(bench, recipes=recipes)
-    original, spec = whole.original, whole.inputs.spec
-    trials = Trials(bench, folder, workers, confirmer.progress)
-    trials.measure([ORIGINAL])
-    if problem := trials[ORIGINAL].problem:
-        raise InputError(f"The original cannot be scored on a third of its training records. {problem}")
-    constant = bench.examination.replicates(bench.examination.without_a_model())
-    search = Search(trials, spec.harden, narrowing(bench.inputs, whole.inputs), constant)
-    ladder = rungs(recipes.own.learners(), len(bench.training_records)) if recipes.own else []
-    listed = listed_candidates(spec, original, recipes.own)
-    shortlist = search.shortlist(ladder, listed, original.inputs, coarser_answers(original, recipes.own))
-    tried = tuple(_tried(one, search, isinstance(original.task, Regression)) for one in search.candidates)
 
-    confirmations, confirmed = replace(confirmer, bench=whole).first_to_pass(shortlist)
+    ladder = rungs(recipes.own.learners(), len(bench.training_records)) if recipes.own else []
+    search = _new_search(bench, whole, Trials(bench, folder, workers, confirmer.progress))
+    shortlist = search.shortlist(
+        ladder,
+        listed_candidates(whole.inputs.spec, whole.original, recipes.own),
+        whole.original.inputs,
+        coarser_answers(whole.original, recipes.own),
+    )
+    tried = [_tried(one, search, isinstance(whole.original.task, Regression)) for one in search.candidates]
+
+    confirmer = replace(confirmer, bench=whole)
+    confirmations, confirmed = confirmer.first_to_pass(shortlist)
     last, audit = (confirmations[-1], confirmed.audit) if confirmed else (None, before)
     found = {
         "candidates": tried,
@@ -147,31 +148,41 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
         status = audit.exit_status or int(ExitStatus.BREACHED)
         summary = _summary(whole, before, **found, exit_status=status, obstacles=obstacles, notes=notes)
         return HardenResult(None, summary, audit, str(folder)), {}
-    notes += [stored_sentence(one) for one in audit.summary.stored_in_models if one.kind == "records"]
-    if recipes.function and not confirmed.candidate.trainer:
-        notes.append("Make the same change in your `trainer` before you audit the new model with it.")
-    saved, files = confirmed.saved if confirmer.is_kept else None, {}
-    if saved:
-        files = dict(saved.files)
-        if text := hardened_spec(confirmed.inputs.spec, saved, original.model.spec):
-            files[HARDENED_SPEC] = text
-        if (
-            saved.is_pickle_instead
-            and (entry := original.model.spec)
-            and (entry.path or entry.url or entry.function)
-        ):
-            notes.append("The original's format cannot hold the new model, so it is saved as a pickle.")
+
+    saved = confirmed.saved if confirmer.is_kept else None
+    files = dict(saved.files) if saved else {}
+    if saved and (text := hardened_spec(confirmed.inputs.spec, saved, whole.original.model.spec)):
+        files[HARDENED_SPEC] = text
     summary = _summary(
         whole,
         before,
         **found,
         outcome="hardened",
         exit_status=int(ExitStatus.DONE),
-        code=tuple(recipes.code(confirmed.candidate, original.converters)),
+        code=tuple(recipes.code(confirmed.candidate, whole.original.converters)),
         model_file=saved and saved.name,
-        notes=notes,
+        notes=[*notes, *confirmer.rarer_labels(confirmed), *_notes_on(confirmed, saved, whole)],
     )
     return HardenResult(confirmed.model, summary, audit, str(folder)), files
+
+
+def _new_search(bench: Workbench, whole: Workbench, trials: Trials) -> Search:
+    """Score the two models that candidates are compared with: the original, and a constant answer."""
+    trials.measure([ORIGINAL])
+    if problem := trials[ORIGINAL].problem:
+        raise InputError(f"The original cannot be scored on a third of its training records. {problem}")
+    constant = bench.examination.replicates(bench.examination.without_a_model())
+    return Search(trials, whole.inputs.spec.harden, narrowing(bench.inputs, whole.inputs), constant)
+
+
+def _notes_on(confirmed: Confirmed, saved: SavedModel | None, bench: Workbench) -> Iterator[str]:
+    """Say what the owner must know before shipping a model that has passed."""
+    stored, entry = confirmed.audit.summary.stored_in_models, bench.original.model.spec
+    yield from (stored_sentence(one) for one in stored if one.kind == "records")
+    if bench.recipes.function and not confirmed.candidate.trainer:
+        yield "Make the same change in your `trainer` before you audit the new model with it."
+    if saved and saved.is_pickle_instead and (entry.path or entry.url or entry.function):
+        yield "The original's format cannot hold the new model, so it is saved as a pickle."
 
 
 def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:

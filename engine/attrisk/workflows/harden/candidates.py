@@ -55,9 +55,8 @@ class Candidate:
 
     @property
     def ladder(self) -> str:
-        changes = [f"without {listing(self.without)}"] * bool(self.without) + [str(self.answers)] * bool(
-            self.answers
-        )
+        changes = [f"without {listing(self.without)}"] if self.without else []
+        changes += [str(self.answers)] if self.answers else []
         return self.title or ", ".join(changes) or "stricter settings"
 
     @property
@@ -67,7 +66,7 @@ class Candidate:
         short = {name: name.rpartition("__")[2] for name in self.settings}
         is_clear = len(set(short.values())) == len(short)
         settings = [f"{short[name] if is_clear else name}={value}" for name, value in self.settings.items()]
-        return ", ".join([*settings, *[self.ladder] * bool(self.without or self.answers)])
+        return ", ".join([*settings, self.ladder] if self.without or self.answers else settings)
 
     @functools.cached_property
     def key(self) -> str:

@@ -17,11 +17,8 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel, original: ModelSpec) -> by
     given = {"data": spec.data.model_dump(mode="json", exclude_defaults=True), **given}
     (entry,) = given["models"].values()
     entry["path"] = saved.name
-    if (
-        "trainer" in entry
-        and callable(next(iter(spec.models.values())).trainer)
-        and isinstance(original.trainer, str)
-    ):
+    (model,) = spec.models.values()
+    if callable(model.trainer) and isinstance(original.trainer, str):
         entry["trainer"] = original.trainer  # the file keeps no settings, so the user's own must be changed
     if saved.is_pickle_instead:
         given["trust_pickle"] = True

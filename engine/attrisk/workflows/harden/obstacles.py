@@ -29,16 +29,14 @@ def _obstacles(check: Check, finding: Finding | None) -> Iterator[str]:
     if finding and (ways := ways_without_a_model(check, finding)):
         yield (
             f"{limit} lies below what the data gives away with no model: {ways[0]}. A model that uses the "
-            "column "
-            "can hardly do better. Raise the limit, or accept the risk in `policy.accepted`."
+            "column can hardly do better. Raise the limit, or accept the risk in `policy.accepted`."
         )
     elif finding is None and check.at_most <= FALSE_POSITIVES:
         yield f"{limit} lies below what guessing achieves with no model, which is 1%. 0.05 suits most models."
     elif is_undecided and check.more_records and figure and figure.value < check.at_most:
         yield (
             f"There are too few records to show that {limit} is met. About {check.more_records:,} more, and "
-            "a "
-            "holdout grown in step, should decide it."
+            "a holdout grown in step, should decide it."
         )
     elif is_undecided and figure and figure.high - figure.value > check.at_most:
         yield (

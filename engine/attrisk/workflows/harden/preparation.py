@@ -47,11 +47,8 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
     own_limits = any(entry.policy and entry.policy.limits for entry in spec.sensitive)
     if not (spec.policy.limits or own_limits or spec.policy.max_membership is not None):
         raise spec.error("policy", "there is no limit to meet. Add some, such as {max_memorisation: 0.1}.")
-    if (
-        (path := spec.models[name].path)
-        and f"{Location.of(path)}/".startswith(f"{out}/")
-        and f"/{DEMO_INPUTS}/" not in path
-    ):
+    path = spec.models[name].path
+    if path and f"{Location.of(path)}/".startswith(f"{out}/") and f"/{DEMO_INPUTS}/" not in path:
         raise InputError(f"The model lies in {out}, where the new one would replace it. Give another folder.")
     accepted = tuple(
         risk for risk in spec.policy.accepted if risk.model == name or risk.model not in spec.models
@@ -76,8 +73,7 @@ def whole_bench(inputs: Inputs) -> Workbench:
     if (cells := sizes["train"] * len(original.inputs)) > limits.HARDENED_CELLS:
         raise InputError(
             f"The training split has {cells:,} cells, and the limit for fitting a model is "
-            f"{limits.HARDENED_CELLS:,}. "
-            "Harden a model of a sample, and carry its settings over."
+            f"{limits.HARDENED_CELLS:,}. Harden a model of a sample, and carry its settings over."
         )
     recipes = Recipes(None, trainer) if isinstance(trainer, Trainer) else Recipes(trainer, None)
     bench = Workbench(inputs, recipes, _scorer(spec, original))
@@ -144,8 +140,7 @@ def learn_recipes(bench: Workbench, executor: Executor) -> tuple[Recipes, list[s
             return recipes, _compare(bench, target)
         note = (
             "Candidates are fitted with the settings of the model that your `trainer` returns. Whatever "
-            "else it "
-            "does, such as weighting records, is not repeated."
+            "else it does, such as weighting records, is not repeated."
         )
         return recipes, [note, *_compare(bench, target)]
     return recipes, _compare(bench, target)
@@ -162,11 +157,8 @@ def _compare(bench: Workbench, refitted: Target) -> list[str]:
     pool = labelled_records(bench.inputs.table, original.inputs, original.label)
     sample = shuffled_sample(pool, _COMPARED_RECORDS)
     own, new = (task.scores(bench.answers(one, sample)) for one in (original, refitted))
-    shift, own, new = (
-        np.abs(own.mean(axis=0) - new.mean(axis=0)).max(),
-        own - own.mean(axis=0),
-        new - new.mean(axis=0),
-    )
+    shift = np.abs(own.mean(axis=0) - new.mean(axis=0)).max()
+    own, new = own - own.mean(axis=0), new - new.mean(axis=0)
     spread = np.sqrt((own**2).sum() * (new**2).sum())
     if own.std() > 0.05 and (own * new).sum() <= _LEAST_LIKENESS * spread:
         problem = f"Fitted again on its training records, it gives quite other answers.\n{_GIVE_A_TRAINER}"
@@ -174,8 +166,7 @@ def _compare(bench: Workbench, refitted: Target) -> list[str]:
     if shift > _MOST_SHIFT:
         return [
             "Fitted again, the original answers higher or lower on average. If it was trained with weights "
-            "or on "
-            "resampled records, the new model is not: check its thresholds, or list a `trainer` as a "
-            "candidate."
+            "or on resampled records, the new model is not: check its thresholds, or list a `trainer` "
+            "as a candidate."
         ]
     return []

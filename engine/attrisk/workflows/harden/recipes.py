@@ -51,8 +51,10 @@ class Recipes:
         """Write the change as Python, for a model or parameters that have not been fitted yet."""
         names = [one.feature.name for one in converters if one.column.name in candidate.without]
         if names:
-            is_array = isinstance(names[0], int)
-            yield f"X = numpy.delete(X, {names}, axis=1)" if is_array else f"X = X.drop(columns={names!r})"
+            if isinstance(names[0], int):
+                yield from ("import numpy", f"X = numpy.delete(X, {names}, axis=1)")
+            else:
+                yield f"X = X.drop(columns={names!r})"
             yield "# Take them out of every step that names or numbers its columns, too."
         if candidate.trainer:
             yield f"# Train it as your candidate {candidate.name!r} does."
@@ -63,8 +65,10 @@ class Recipes:
             yield f"num_boost_round = {rounds!r}"
         if settings:
             yield from _call("params.update" if estimator is None else "model.set_params", settings)
+        if settings and estimator is None:
+            yield "# With the library's scikit-learn classes, give the same to model.set_params."
         if candidate.answers:
-            yield _coarsening_code(estimator, candidate.answers)
+            yield from _coarsening_code(estimator, candidate.answers)
 
 
 def kept_converters(converters: Sequence[InputConverter], candidate: Candidate) -> tuple[InputConverter, ...]:
@@ -93,15 +97,20 @@ def _coarsened(recipe: Trainer, answers: Coarser) -> Trainer:
     return replace(recipe, estimator=model, fit_params={})
 
 
-def _coarsening_code(estimator: Any, answers: Coarser) -> str:
+def _coarsening_code(estimator: Any, answers: Coarser) -> list[str]:
     if answers.decimals is not None:
-        rounded = f"functools.partial(numpy.round, decimals={answers.decimals})"
-        arguments = f"model, func=numpy.positive, inverse_func={rounded}, check_inverse=False"
-        return f"model = sklearn.compose.TransformedTargetRegressor({arguments})"
+        return [
+            "import functools, numpy, sklearn.compose",
+            f"rounded = functools.partial(numpy.round, decimals={answers.decimals})",
+            "model = sklearn.compose.TransformedTargetRegressor(",
+            "    model, func=numpy.positive, inverse_func=rounded, check_inverse=False",
+            ")",
+        ]
+    imported = "from sklearn.ensemble import VotingClassifier  # a vote of one gives only the label"
     if hasattr(estimator, "steps"):
-        vote = 'sklearn.ensemble.VotingClassifier([("model", model[-1])])'
-        return f"model.steps[-1] = ({estimator.steps[-1][0]!r}, {vote})"
-    return 'model = sklearn.ensemble.VotingClassifier([("model", model)])'
+        vote = 'VotingClassifier([("model", model[-1])])'
+        return [imported, f"model.steps[-1] = ({estimator.steps[-1][0]!r}, {vote})"]
+    return [imported, 'model = VotingClassifier([("model", model)])']
 
 
 def _call(function: str, settings: Mapping[str, Any]) -> list[str]:

@@ -62,16 +62,17 @@ class Search:
         self._measure([ORIGINAL, *listed, *stricter])
         self._audit([ORIGINAL, *(one for one in listed if self._is_affordable(one))])
         self._climb([stricter])
-        if self._wants_more_than_settings():
+        if not self._are_settings_enough():
             leaking = self._leaking()
             feet = [Candidate(without=leaking)] if 0 < len(leaking) < len(inputs) else []
-            ladders = [
-                ladder_of(rungs, foot) for foot in [*feet, *[Candidate(answers=coarser)] * bool(coarser)]
-            ]
+            feet += [Candidate(answers=coarser)] if coarser else []
+            ladders = [ladder_of(rungs, foot) for foot in feet]
             self._measure([one for ladder in ladders for one in ladder])
             self._climb(ladders)
-        first = self._best() or self._closest()
-        return [first, *self._stricter_than(first)] if first else []
+        if (first := self._best() or self._closest()) is None:
+            return []
+        self._audit_above(first)
+        return [first, *self._fallbacks(first)]
 
     def prospect(self, candidate: Candidate) -> Prospect:
         """Say what the search expects of a candidate."""
@@ -84,14 +85,15 @@ class Search:
             return "leaks"
         return "promising" if all(map(self._should_be_met, trial.checks)) else "unclear"
 
-    def _wants_more_than_settings(self) -> bool:
+    def _are_settings_enough(self) -> bool:
+        """Tell whether the best so far costs next to nothing, and has a stricter one to fall back on."""
         if (best := self._best()) is None:
-            return True
-        forgone = max(self._worth(one) for one in self.candidates if self._is_affordable(one)) - self._worth(
-            best
-        )
-        is_costly = forgone > _HANDICAP * self._lead().value
-        return is_costly or not any(self.prospect(one) == "promising" for one in self._stricter_than(best))
+            return False
+        most = max(self._worth(one) for one in self.candidates if self._is_affordable(one))
+        if most - self._worth(best) > _HANDICAP * self._lead().value:
+            return False
+        self._audit_above(best)
+        return any(self.prospect(one) == "promising" for one in self._fallbacks(best))
 
     def _measure(self, candidates: Sequence[Candidate]) -> None:
         self.trials.measure(candidates)
@@ -142,19 +144,24 @@ class Search:
         audited = (one for one in self.candidates if one.key in self.audited and not one.is_original)
         return [one for one in audited if self._is_affordable(one)]
 
-    def _stricter_than(self, first: Candidate) -> list[Candidate]:
-        """Pick two to fall back on: the next rung, and the promising candidate with most room to spare."""
+    def _above(self, first: Candidate) -> list[Candidate]:
+        """List the nearest stricter candidates: higher rungs, or else the same rung without the secret."""
         if self.prospect(first) == "leaks":
             return []
         usable = [one for one in self.candidates if self._is_affordable(one)]
         above = [one for one in usable if one.ladder == first.ladder and one.rung > first.rung]
-        beside = [
-            one
-            for one in usable
-            if one.rung == first.rung and one.without and first.ladder == ORIGINAL.ladder
-        ]
-        near = [*above[:1], *above[1:3][-1:], *beside][:_MOST_STRICTER]
-        self._audit([one for one in near if one.key not in self.audited])
+        beside = [one for one in usable if one.rung == first.rung and one.without]
+        nearest = [*above[:1], *above[1:3][-1:], *(beside if first.ladder == ORIGINAL.ladder else ())]
+        return nearest[:_MOST_STRICTER]
+
+    def _audit_above(self, first: Candidate) -> None:
+        self._audit([one for one in self._above(first) if one.key not in self.audited])
+
+    def _fallbacks(self, first: Candidate) -> list[Candidate]:
+        """Pick two to fall back on: the next rung, and the promising candidate with most room to spare."""
+        if self.prospect(first) == "leaks":
+            return []
+        near = self._above(first)
         hopeful = [one for one in near if self.prospect(one) not in ("leaks", "unusable")]
         others = (one for one in self._contenders() if one is not first and self.prospect(one) == "promising")
         safer = sorted(
