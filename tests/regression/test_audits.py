@@ -21,10 +21,12 @@ from attrisk.spec.loading import load_spec
 from tests.regression.support import audit, doses
 from tests.support import data_path, fit_pipeline, run_command
 
-TRAIN, HOLDOUT = (
-    doses(600, seed).assign(height=np.random.default_rng(seed).normal(170, 9, 600).round(1))
-    for seed in (0, 1)
-)
+
+def patients(count, seed):
+    return doses(count, seed).assign(height=np.random.default_rng(seed).normal(170, 9, count).round(1))
+
+
+TRAIN, HOLDOUT = patients(600, 0), patients(600, 1)
 FOREST = fit_pipeline(ExtraTreesRegressor(10, min_samples_split=3, random_state=0), TRAIN, "dose")
 RIDGE = fit_pipeline(Ridge(), TRAIN, "dose")
 
@@ -213,7 +215,7 @@ def test_a_secret_that_is_read_through_another_column_or_not_at_all():
 
 
 def test_a_function_is_refitted_by_its_trainer_on_the_labels_numbers():
-    options = {"holdout": HOLDOUT, "membership": {"references": 4}, "sensitive": ()}
+    options = {"holdout": patients(2_000, 1), "membership": {"references": 4}, "sensitive": ()}
     trainer = {
         "trainer": lambda inputs, labels, seed: (
             clone(FOREST).set_params(model__random_state=seed).fit(inputs, labels)
