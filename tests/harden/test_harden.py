@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -172,9 +173,11 @@ def test_a_regressor_with_a_trainer_and_the_users_own_candidates():
     )
     model = trainer(train[NUMBERS], train.dose, 0)
     listed = [DecisionTreeRegressor(max_depth=1), {"settings": {"max_depth": 3}, "name": "shallow"}]
-    options = {"label": "dose", "model_options": {"trainer": trainer}, "candidates": listed, "budget": 3}
+    listed.append({"settings": {"max_depth": "deep"}, "name": "mistaken"})
+    options = {"label": "dose", "model_options": {"trainer": trainer}, "candidates": listed, "budget": 4}
     result = harden(model.predict, train, holdout, **MEMBERSHIP, **options)
-    assert result.candidates.name.tolist() == [
+    assert "“mistaken” cannot be used. Fitting failed" in repr(result)
+    assert result.candidates.name.tolist()[:3] == [
         "the original settings",
         "yours: DecisionTreeRegressor",
         "shallow",
@@ -213,3 +216,11 @@ def test_bad_input_is_refused_before_anything_is_written(model, settings, words,
     with pytest.raises(InputError, match=re.compile(words, re.DOTALL)):
         harden(model, **MEMBERSHIP | settings, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_the_users_is_refused_even_if_it_holds_an_audit_called_before(folder, tmp_path):
+    shutil.copytree(folder / "out/before", tmp_path / "before")
+    (tmp_path / "report.html").write_text("the user's own")
+    with pytest.raises(InputError, match="holds other files"):
+        harden(TREE, **MEMBERSHIP, out=tmp_path)
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["before", "report.html"]

@@ -7,9 +7,11 @@ import pytest
 import skops.io
 import xgboost
 from sklearn import ensemble, linear_model, neighbors, neural_network, svm, tree
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.feature_selection import SelectFromModel
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from attrisk.data.staging import stage
@@ -107,6 +109,11 @@ HISTOGRAM = ensemble.HistGradientBoostingClassifier
         (INPUTS, lambda frame: frame, by_place(1, 2), by_place(1)),
         (CODES, np.asarray, by_place(1, 2), by_place(1)),
         (
+            INPUTS,
+            lambda frame: frame,
+            *(make_pipeline(make_union(one[0]), one[1]) for one in (by_place(1, 2), by_place(1))),
+        ),
+        (
             CODES,
             np.asarray,
             HISTOGRAM(max_iter=5, categorical_features=[1, 2]),
@@ -124,10 +131,61 @@ def test_leaving_out_an_input_gives_the_model_that_its_owner_would_write(records
     model, _ = refitted(original.fit(form(records), PEOPLE.ill), records, Candidate(without=("smoker",)))
     rest = form(records.drop(columns="smoker"))
     own = expected.fit(rest, PEOPLE.ill).predict_proba(rest)
-    if isinstance(model, catboost.CatBoost):  # its seed is not kept
-        assert model.get_cat_feature_indices() == [1]
-    else:
-        np.testing.assert_allclose(model.predict_proba(rest), own)
+    np.testing.assert_allclose(model.predict_proba(rest), own)
+
+
+def test_catboosts_threshold_is_kept():
+    original = catboost.CatBoostClassifier(**CAT).fit(NOISE, PEOPLE.ill)
+    original.set_probability_threshold(0.3)
+    model, _ = refitted(original, NOISE, Candidate({"depth": 2}))
+    np.testing.assert_array_equal(model.predict(NOISE), model.predict_proba(NOISE)[:, 1] > 0.3)
+
+
+def searched(estimator, setting):
+    return GridSearchCV(estimator, {setting: np.array([2, 3])}, cv=2)
+
+
+FOREST = ensemble.RandomForestRegressor(5, random_state=3)
+BY_PLACE = ColumnTransformer([("all", StandardScaler(), slice(12))])
+WATCHED = {"eval_set": [(NOISE[:99] + 1, PEOPLE.ill[:99])], "verbose": False}
+
+
+@pytest.mark.parametrize(
+    ("original", "setting", "fit_params"),
+    [
+        (searched(Pipeline([("m", FOREST)]), "m__max_features"), "m__max_depth", {}),
+        (make_pipeline(StandardScaler(), searched(FOREST, "max_features")), "gridsearchcv__max_depth", {}),
+        (TransformedTargetRegressor(searched(FOREST, "max_features")), "regressor__max_depth", {}),
+        (xgboost.XGBRegressor(early_stopping_rounds=2, subsample=0.7, random_state=3), "max_depth", WATCHED),
+        (catboost.CatBoostRegressor(**CAT, random_seed=3), "depth", {}),
+        (Pipeline([("by_place", BY_PLACE), ("m", FOREST)]), "m__max_depth", {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_the_lines_to_paste_give_the_new_model_whatever_its_training_settled(original, setting, fit_params):
+    scope = {"model": clone(original)}
+    fitted = clone(original).fit(NOISE, PEOPLE.ill, **fit_params)
+    model, code = refitted(fitted, NOISE, Candidate({setting: 2}))
+    exec(code, scope)
+    own = scope["model"].fit(NOISE, PEOPLE.ill, **fit_params)
+    np.testing.assert_allclose(model.predict(NOISE.to_numpy()), own.predict(NOISE))
+
+
+@pytest.mark.parametrize("seed", [{}, {"seed": 3}])
+@pytest.mark.parametrize(
+    ("train", "records", "params"),
+    [
+        (xgboost.train, xgboost.DMatrix, {"objective": "binary:logistic", "subsample": 0.7}),
+        (lightgbm.train, lightgbm.Dataset, {"objective": "binary", "feature_fraction": 0.5, **LIGHT}),
+    ],
+)
+def test_the_lines_to_paste_give_the_new_booster(train, records, params, seed):
+    scope = {"params": params | seed}
+    original = train(scope["params"], records(NOISE, PEOPLE.ill), 7)
+    model, code = refitted(original, NOISE, Candidate({"max_depth": 2}))
+    exec(code, scope)
+    own = train(scope["params"], records(NOISE, PEOPLE.ill), scope["num_boost_round"])
+    np.testing.assert_allclose(*(adapt(one).predict(NOISE).probabilities for one in (model, own)), atol=1e-6)
 
 
 @pytest.mark.parametrize(

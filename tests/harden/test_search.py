@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
 
+from attrisk.errors import InputError
 from attrisk.formats.summary import Check, Estimate
 from attrisk.scoring.usefulness import (
     FOLDS,
@@ -101,6 +102,22 @@ def test_the_interval_covers_the_true_score_as_often_as_it_says():
         )
         covered += found.low <= -np.sqrt(2 / np.pi) <= found.high
     assert 182 <= covered <= 198
+
+
+def test_a_scorer_may_renumber_or_pick_its_records_and_may_not_change_them():
+    frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=100)})
+
+    def replicates(asked):
+        scorer = Scorer("own", lambda model, records, labels: model.predict(asked(records)).mean(), "digest")
+        own = Examination(scorer, frame, np.zeros(100), None, np.arange(100) % FOLDS)
+        return own.replicates(NumericAnswers(frame.x.to_numpy()), np.arange(50, 100))
+
+    assert replicates(lambda records: records.reset_index(drop=True))[0] == pytest.approx(frame.x[50:].mean())
+    assert replicates(lambda records: records[records.x > 0])[0] == pytest.approx(
+        frame[50:].query("x > 0").x.mean()
+    )
+    with pytest.raises(InputError, match="only about rows of X"):
+        replicates(lambda records: records.assign(x=0.0))
 
 
 @pytest.mark.parametrize("name", ["roc_auc", "neg_log_loss", "f1_macro"])

@@ -32,7 +32,7 @@ _MOST_GROUPS = 3
 
 
 def score_text(number: float) -> str:
-    return f"{number:z.3f}" if abs(number) < 10 else amount(number)
+    return f"{number:z.3f}" if 0.01 <= abs(number) < 10 else amount(number + 0.0)
 
 
 def _interval(figure: Estimate, sign: int = 1) -> str:

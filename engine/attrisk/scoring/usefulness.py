@@ -65,13 +65,20 @@ def _auc(estimator: Any, records: Any, labels: Array) -> float:
 
 
 class _Replay(BaseEstimator):  # type: ignore[misc]
-    """Gives a scorer the answers that a model has given already. A frame's index says whose."""
+    """Gives a scorer the answers that a model has given already about a frame's records."""
 
-    def __init__(self, predictions: Array) -> None:
-        self.predictions = predictions
+    def __init__(self, frame: pd.DataFrame, predictions: Array) -> None:
+        self.frame, self.predictions = frame, predictions
 
     def predict(self, records: pd.DataFrame) -> Array:
-        return self.predictions.take(np.asarray(records.index))
+        return self.predictions.take(self._rows(records))
+
+    def _rows(self, records: pd.DataFrame) -> Ints:
+        if records is not self.frame and not (
+            isinstance(records, pd.DataFrame) and records.equals(self.frame.reindex(records.index))
+        ):
+            raise InputError("it may ask the model only about rows of X, with their own values and index.")
+        return np.asarray(records.index)
 
 
 class _ReplayedRegressor(RegressorMixin, _Replay):  # type: ignore[misc]
@@ -79,12 +86,14 @@ class _ReplayedRegressor(RegressorMixin, _Replay):  # type: ignore[misc]
 
 
 class _ReplayedClassifier(ClassifierMixin, _Replay):  # type: ignore[misc]
-    def __init__(self, predictions: Array, probabilities: Floats, classes: Array) -> None:
-        super().__init__(predictions)
+    def __init__(
+        self, frame: pd.DataFrame, predictions: Array, probabilities: Floats, classes: Array
+    ) -> None:
+        super().__init__(frame, predictions)
         self.probabilities, self.classes_ = probabilities, classes
 
     def predict_proba(self, records: pd.DataFrame) -> Floats:
-        return self.probabilities.take(np.asarray(records.index), axis=0)
+        return self.probabilities.take(self._rows(records), axis=0)
 
 
 @dataclass(frozen=True)
@@ -101,13 +110,11 @@ class Examination:
     def replicates(self, answers: Answers, rows: Ints | None = None) -> Replicates:
         """Score a model's answers about all the records, or about those at some `rows`."""
         rows = np.arange(len(self.labels)) if rows is None else rows
-        model, labels = (
-            self._replayed(answers),
-            self.labels if self.classes is None else self.classes[self.labels],
-        )
+        labels = self.labels if self.classes is None else self.classes[self.labels]
 
         def score(kept: Ints) -> float:
-            return float(self.scorer.function(model, self.frame.iloc[kept], labels[kept]))
+            frame = self.frame.iloc[kept].reset_index(drop=True)
+            return float(self.scorer.function(self._replayed(frame, answers.take(kept)), frame, labels[kept]))
 
         def if_defined(kept: Ints) -> float:
             try:
@@ -128,15 +135,15 @@ class Examination:
         shares = np.bincount(self.labels, minlength=len(self.classes)) / count
         return ClassAnswers(np.full(count, shares.argmax()), np.tile(shares, (count, 1)))
 
-    def _replayed(self, answers: Answers) -> _Replay:
+    def _replayed(self, frame: pd.DataFrame, answers: Answers) -> _Replay:
         if isinstance(answers, NumericAnswers):
-            return _ReplayedRegressor(answers.values)
+            return _ReplayedRegressor(frame, answers.values)
         assert isinstance(answers, ClassAnswers)
         assert self.classes is not None
         scores = answers.probabilities
         scores = np.eye(len(self.classes))[answers.labels] if scores is None else scores
         order = np.argsort(self.classes)  # which scikit-learn's metrics count on
-        return _ReplayedClassifier(self.classes[answers.labels], scores[:, order], self.classes[order])
+        return _ReplayedClassifier(frame, self.classes[answers.labels], scores[:, order], self.classes[order])
 
 
 def estimate(replicates: Replicates) -> Estimate:

@@ -5,19 +5,21 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from attrisk.locations import PROBE_NAME
+from attrisk.locations import PROBE_NAME, Location
 from attrisk.store.folder import Folder
 from attrisk.store.run_folder import DEMO_INPUTS, RunFolder
 
 HARDENING = "harden.json"
 HARDENED_SPEC = "audit.yaml"
 BEFORE, AFTER, SEARCH = "before", "after", "search"
-_AUDITS, _WRITTEN = "audits", "written"
+_AUDITS, _WRITTEN = "audits", "written.json"
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
-class _Entries(BaseModel):
+class _Written(BaseModel):
+    """Marks the folder, and lists the entries that a rerun removes. Any others are the user's."""
+
     names: list[str]
 
 
@@ -25,7 +27,7 @@ class HardeningFolder(Folder):
     """Holds a model only while that is known to meet the policy."""
 
     TITLE = "a folder of `attrisk harden`"
-    EARLY_ENTRIES = frozenset({BEFORE, DEMO_INPUTS, PROBE_NAME})
+    EARLY_ENTRIES = frozenset({DEMO_INPUTS, PROBE_NAME})
 
     @property
     def before(self) -> RunFolder:
@@ -36,7 +38,7 @@ class HardeningFolder(Folder):
         return RunFolder(self / AFTER)
 
     def is_marked(self) -> bool:
-        return self.before.is_marked()
+        return _read(self / _WRITTEN, _Written) is not None
 
     def search_audit(self, key: str) -> RunFolder:
         """Name the run folder of one round of the search."""
@@ -47,24 +49,28 @@ class HardeningFolder(Folder):
 
     def recall(self, key: str, kind: type[Stored]) -> Stored | None:
         """Read what an earlier run has committed under a key; None if nothing, or it is damaged."""
-        file = self / SEARCH / f"{key}.json"
-        try:
-            return kind.model_validate_json(file.read_bytes()) if file.is_file() else None
-        except ValidationError:
-            return None
+        return _read(self / SEARCH / f"{key}.json", kind)
 
     def remember(self, key: str, done: BaseModel) -> None:
         self.write(self / SEARCH / f"{key}.json", done.model_dump_json().encode())
 
-    def remove_result(self) -> None:
-        """Remove an earlier run's result and model, which the policy may no longer allow."""
-        written = self.recall(_WRITTEN, _Entries)
-        own = set(written.names if written else ()) & set(self.location.names())
-        for name in (HARDENING, *sorted(own)):
-            self.remove(self / name)
+    def start_afresh(self) -> None:
+        """Mark the folder, and remove an earlier run's result and model, which the policy may now forbid."""
+        if written := _read(self / _WRITTEN, _Written):
+            for name in (HARDENING, *sorted(set(written.names) & set(self.location.names()))):
+                self.remove(self / name)
+        self.write_result({})
 
     def write_result(self, files: Mapping[str, bytes]) -> None:
-        """Write the model and its page. They are listed first, so that a rerun removes only these."""
-        self.remember(_WRITTEN, _Entries(names=sorted({name.partition("/")[0] for name in files})))
+        """Write the model and its page. They are listed first, in case the run is stopped meanwhile."""
+        written = _Written(names=sorted({name.partition("/")[0] for name in files}))
+        self.write(self / _WRITTEN, written.model_dump_json().encode())
         for name, content in files.items():
             self.write(self / name, content)
+
+
+def _read(file: Location, kind: type[Stored]) -> Stored | None:
+    try:
+        return kind.model_validate_json(file.read_bytes()) if file.is_file() else None
+    except ValidationError:
+        return None

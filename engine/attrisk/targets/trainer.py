@@ -63,9 +63,23 @@ class Trainer(ABC):
         """Copy the recipe for frames that lack the inputs at the `dropped` places."""
         return self
 
+    def preamble(self) -> list[str]:
+        """Write Python that fixes what the original's own training settled, such as its number of rounds."""
+        return []
+
     def for_release(self) -> "Trainer":
         """Give the recipe as its owner wrote it: with their seeds, threads and strict encoders."""
         return self
+
+
+def python_call(function: str, settings: Mapping[str, Any]) -> list[str]:
+    """Write the lines that call a function with some settings."""
+    settings = {name: one.item() if isinstance(one, np.generic) else one for name, one in settings.items()}
+    if not all(name.isidentifier() for name in settings):
+        return [f"{function}(**{settings!r})"]
+    arguments = [f"{name}={value!r}" for name, value in settings.items()]
+    line = f"{function}({', '.join(arguments)})"
+    return [line] if len(line) <= 90 else [f"{function}(", *(f"    {one}," for one in arguments), ")"]
 
 
 def renumbered(places: Sequence[int], dropped: Collection[int]) -> list[int]:

@@ -15,6 +15,7 @@ _CHOSEN = (
 )
 """CatBoost chooses these by the records and the number of rounds, so a copy might choose others."""
 
+_THRESHOLD = "binclass_probability_threshold"
 _EVALUATION = (
     "od_type", "od_wait", "od_pval", "best_model_min_trees", "eval_metric", "custom_metric", "custom_loss",
     "callbacks",
@@ -27,13 +28,16 @@ _SURROUNDINGS = (
 
 def recipe(model: Any) -> EstimatorTrainer:
     """Copy a model's settings from its metadata. `get_params` may be empty once it has been loaded."""
-    given = json.loads(dict(model.get_metadata()).get("params", "{}")).get("flat_params")
+    metadata = dict(model.get_metadata())
+    given = json.loads(metadata.get("params", "{}")).get("flat_params")
     if given is None:
         raise NoTrainer("it does not keep its settings")
     used = model.get_all_params()
     settings = {name: value for name, value in given.items() if name not in _EVALUATION}
     settings |= {name: used[name] for name in _CHOSEN if name in used}
     settings |= {"iterations": model.tree_count_, "use_best_model": False}
+    if _THRESHOLD in metadata:
+        settings["metadata"] = {_THRESHOLD: metadata[_THRESHOLD]}
     if "UserDefined" in used["loss_function"]:
         own = model.get_params()
         loss = own.get("loss_function") or own.get("objective")

@@ -18,10 +18,13 @@ _aliases = lightgbm.basic._ConfigAliases.get
 # Left to itself, LightGBM chooses between rows and columns by timing both.
 _ISOLATED = {"verbosity": -1, "deterministic": True, "force_col_wise": True}
 _REPLACED = _aliases("num_iterations", "early_stopping_round", "categorical_feature")
-_SURROUNDINGS = _aliases(
-    *_ISOLATED, "force_row_wise", "num_threads", "device_type", "tree_learner",
+_SEEDS = (
     "seed", "bagging_seed", "feature_fraction_seed", "extra_seed", "drop_seed", "data_random_seed",
-    "objective_seed", "num_machines", "machines", "machine_list_filename", "local_listen_port",
+    "objective_seed",
+)  # fmt: skip
+_SURROUNDINGS = _aliases(
+    *_ISOLATED, *_SEEDS, "force_row_wise", "num_threads", "device_type", "tree_learner",
+    "num_machines", "machines", "machine_list_filename", "local_listen_port",
     "data", "valid", "forcedsplits_filename", "forcedbins_filename", "parser_config_file",
 )  # fmt: skip
 
@@ -33,13 +36,22 @@ class LightGBMTrainer(Trainer):
     params: dict[str, Any]
     rounds: int
     categorical: list[int]
+    own_seeds: dict[str, int]
     description: str = STORED_SETTINGS
+    is_for_release: bool = False
 
     def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
-        params = self.params | _ISOLATED | {"num_threads": 1, "seed": seeds.derive(seed, "booster")}
+        chosen = self.own_seeds if self.is_for_release else {"seed": seeds.derive(seed, "booster")}
+        params = self.params | _ISOLATED | {"num_threads": 1} | chosen
         with controlled(seed):
             records = lightgbm.Dataset(frame, labels, categorical_feature=self.categorical)
             return lightgbm.train(params, records, self.rounds)
+
+    def preamble(self) -> list[str]:
+        return [f"num_boost_round = {self.rounds}  # without early stopping"]
+
+    def for_release(self) -> Trainer:
+        return replace(self, is_for_release=True)
 
     def learners(self) -> list[Learner]:
         return [Learner("", {"lightgbm.Booster"}, self.params | {"num_boost_round": self.rounds})]
@@ -60,7 +72,8 @@ def booster_trainer(booster: Any) -> Trainer:
     if "learning_rate" not in settings:
         raise NoTrainer("it does not keep its settings")
     params = {name: value for name, value in settings.items() if name not in _REPLACED | _SURROUNDINGS}
-    return LightGBMTrainer(params, _rounds(booster), _categorical(booster))
+    own_seeds = {name: settings[name] for name in _SEEDS if name in settings}
+    return LightGBMTrainer(params, _rounds(booster), _categorical(booster), own_seeds)
 
 
 def recipe(model: Any) -> EstimatorTrainer:

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,9 @@ _ROUNDING = 1e-10
 class SklearnAdapter(Adapter):
     """An estimator or pipeline with scikit-learn's interface."""
 
+    choice: Mapping[str, Any] | None = None
+    """The settings that a hyperparameter search chose, if the model was taken out of one."""
+
     def __init__(self, model: Any) -> None:
         self.model, self.last = model, sklearn_pipelines.last_step(model)
         library = type(self.last).__module__.partition(".")[0]
@@ -87,7 +90,8 @@ class SklearnAdapter(Adapter):
         return self.features and sklearn_pipelines.traced_features(self.model, self.features, columns)
 
     def trainer(self) -> Trainer:
-        return estimator_trainer(self.model, self.features)
+        trainer = estimator_trainer(self.model, self.features)
+        return trainer if self.choice is None else trainer.chosen_by_search(self.choice)
 
     def fitted(self) -> Any:
         return self.model
@@ -171,6 +175,13 @@ class MarginAdapter(ClassifierAdapter):
 def wrap(live: Any) -> Adapter:
     """Adapt a fitted estimator, or the best one of a hyperparameter search."""
     model = sklearn_pipelines.unwrapped(live)
+    adapter = _adapter_of(model)
+    if model is not live and isinstance(adapter, SklearnAdapter):
+        adapter.choice = live.best_params_
+    return adapter
+
+
+def _adapter_of(model: Any) -> Adapter:
     last = sklearn_pipelines.last_step(model)
     is_fitted = any(name.endswith("_") and not name.startswith("_") for name in getattr(last, "__dict__", ()))
     if sklearn_pipelines.says_it_is_a_regressor(last):

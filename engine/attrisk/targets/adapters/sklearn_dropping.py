@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from attrisk.targets.adapter import type_names
+from attrisk.targets.adapters.sklearn_pipelines import first_step
 from attrisk.targets.trainer import renumbered
 
 _SELECTIONS = ("categorical_features", "cat_features", "text_features", "embedding_features", "cols")
@@ -19,6 +20,10 @@ def drop_inputs(step: Any, inputs: Sequence[str | int], dropped: Collection[int]
             _branch_without(name, branch, columns, inputs, dropped)
             for name, branch, columns in step.transformers
         ]
+        return
+    if "sklearn.FeatureUnion" in type_names(step):
+        for _, branch in step.transformer_list:
+            drop_inputs(first_step(branch), inputs, dropped)
         return
     settings = step.get_params(deep=False) if hasattr(step, "get_params") else {}
     for name, value in settings.items():
@@ -41,8 +46,7 @@ def _branch_without(
     if not (kept := _selection_without(columns, inputs, dropped)):
         return name, "drop", []
     if inner := [at for at, place in enumerate(own) if place in dropped]:
-        first = branch.steps[0][1] if hasattr(branch, "steps") else branch
-        drop_inputs(first, [inputs[place] for place in own], inner)
+        drop_inputs(first_step(branch), [inputs[place] for place in own], inner)
     return name, branch, kept[0] if np.isscalar(columns) else kept
 
 

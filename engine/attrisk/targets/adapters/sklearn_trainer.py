@@ -31,12 +31,14 @@ from attrisk.targets.trainer import (
     NoTrainer,
     Trainer,
     controlled,
+    python_call,
     renumbered,
     unnamed,
 )
 
 _BOOSTERS = {"xgboost.XGBModel": "xgboost", "lightgbm.LGBMModel": "lightgbm", "catboost.CatBoost": "catboost"}
 _SEEDS = ("random_state", "random_seed", "seed")
+_ROUNDS = ("n_estimators", "iterations", "early_stopping_rounds", "use_best_model")
 _ISOLATED = {"n_jobs": 1, "verbose": False, "memory": None}
 
 
@@ -50,6 +52,10 @@ class EstimatorTrainer(Trainer):
     as_written: Any = None
     """The estimator before it was made to fit on one thread, and to take unseen categories."""
     is_for_release: bool = False
+    searches: tuple[str, ...] = ()
+    """The prefix of each hyperparameter search, from the outermost in. Its choice stands in its place."""
+    settled: dict[str, Any] = field(default_factory=dict)
+    """The settings that those searches chose, and those that repeat an early stop."""
 
     def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
         model = copy.deepcopy(self.estimator)
@@ -90,12 +96,30 @@ class EstimatorTrainer(Trainer):
             changed.fit_params = {name: renumbered(own, dropped) for name, own in self.fit_params.items()}
         return changed
 
+    def preamble(self) -> list[str]:
+        lines = ["# Do not search again: that could choose a model that leaks."] if self.searches else []
+        for prefix in self.searches:
+            inner = f"model.get_params()[{prefix + 'estimator'!r}]"
+            lines.append(f"model.set_params({prefix[:-2]}={inner})" if prefix else "model = model.estimator")
+        return [*lines, *python_call("model.set_params", self.settled)] if self.settled else lines
+
+    def chosen_by_search(self, choice: Mapping[str, Any]) -> "EstimatorTrainer":
+        return replace(self, searches=("", *self.searches), settled={**choice, **self.settled})
+
+    def inside(self, name: str) -> "EstimatorTrainer":
+        """Name all its settings as the estimator does that holds it under `name`."""
+        return replace(
+            self,
+            searches=tuple(f"{name}__{prefix}" for prefix in self.searches),
+            settled={f"{name}__{key}": value for key, value in self.settled.items()},
+        )
+
     def for_release(self) -> "EstimatorTrainer":
         estimator = self.estimator if self.as_written is None else self.as_written
         return replace(self, estimator=estimator, is_for_release=True)
 
 
-def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> Trainer:
+def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> EstimatorTrainer:
     """Take a fitted estimator's recipe. `features` are the inputs that its adapter is given."""
     try:
         inspect.signature(model.fit).bind("records", "labels")
@@ -115,8 +139,11 @@ def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> Trainer
         _replace_fixed_folds(part, settings)
         if "catboost.CatBoost" in type_names(part) and (library := _library(part)):
             library.isolate(part)  # or it would write its logs to the working folder
-    _select_by_name(first_step(trainer.estimator), first_step(model), features)
+            _set(part, random_state=next(filter(None, map(settings.get, _SEEDS)), 0))
     trainer.as_written = copy.deepcopy(trainer.estimator)
+    _select_by_name(first_step(trainer.estimator), first_step(model), features)
+    if len(getattr(first_step(model), "feature_names_in_", ())) != len(features or ()):
+        _select_by_name(first_step(trainer.as_written), first_step(model), features)
     for part, settings in _settings(trainer.estimator):
         if library := _library(part):
             library.isolate(part)
@@ -128,15 +155,19 @@ def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> Trainer
 
 def _recipe(model: Any) -> EstimatorTrainer:
     """Copy a model's settings, and what only its fitted steps know, such as a search's choice."""
-    model = unwrapped(model)
     types = type_names(model)
+    if unwrapped(model) is not model:
+        return _recipe(model.best_estimator_).chosen_by_search(model.best_params_)
     if library := _library(model):
         trainer: EstimatorTrainer = library.recipe(model)
+        if library.stopped_early(model):
+            own = trainer.estimator.get_params()
+            trainer.settled = {name: own[name] for name in _ROUNDS if name in own}
         return trainer
     if "sklearn.Pipeline" in types:
         return _pipeline_recipe(model)
     if transforms_label(model):  # it hands its `fit`'s arguments on as they are
-        inner, shell = _recipe(model.regressor_), copy.copy(model)
+        inner, shell = _recipe(model.regressor_).inside("regressor"), copy.copy(model)
         shell.regressor = None
         return replace(inner, estimator=clone(shell).set_params(regressor=inner.estimator))
     if model is None or isinstance(model, str):  # passthrough
@@ -153,7 +184,7 @@ def _recipe(model: Any) -> EstimatorTrainer:
 
 
 def _pipeline_recipe(pipeline: Any) -> EstimatorTrainer:
-    recipes = {name: _recipe(step) for name, step in pipeline.steps}
+    recipes = {name: _recipe(step).inside(name) for name, step in pipeline.steps}
     shell = copy.copy(pipeline)
     shell.steps = [(name, "passthrough") for name in recipes]
     shell = clone(shell)
@@ -163,7 +194,13 @@ def _pipeline_recipe(pipeline: Any) -> EstimatorTrainer:
         for name, recipe in recipes.items()
         for key, value in recipe.fit_params.items()
     }
-    return replace(recipes[shell.steps[-1][0]], estimator=shell, fit_params=fit_params)
+    return replace(
+        recipes[shell.steps[-1][0]],
+        estimator=shell,
+        fit_params=fit_params,
+        searches=tuple(prefix for recipe in recipes.values() for prefix in recipe.searches),
+        settled={key: value for recipe in recipes.values() for key, value in recipe.settled.items()},
+    )
 
 
 def _library(part: Any) -> ModuleType | None:

@@ -1,5 +1,6 @@
 """Refit XGBoost boosters and estimators."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,12 +23,21 @@ class XGBoostTrainer(Trainer):
     params: dict[str, Any]
     rounds: int
     description: str
+    own_seed: int
+    is_for_release: bool = False
 
     def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
-        params = self.params | {"nthread": 1, "seed": seeds.derive(seed, "booster")}
+        chosen = self.own_seed if self.is_for_release else seeds.derive(seed, "booster")
+        params = self.params | {"nthread": 1, "seed": chosen}
         with controlled(seed):
             records = xgboost.DMatrix(unnamed(frame), labels, enable_categorical=True, nthread=1)
             return xgboost.train(params, records, self.rounds)
+
+    def preamble(self) -> list[str]:
+        return [f"num_boost_round = {self.rounds}  # without early stopping"]
+
+    def for_release(self) -> Trainer:
+        return replace(self, is_for_release=True)
 
     def learners(self) -> list[Learner]:
         return [Learner("", {"xgboost.Booster"}, self.params | {"num_boost_round": self.rounds})]
@@ -40,7 +50,8 @@ class XGBoostTrainer(Trainer):
 def booster_trainer(booster: Any, rounds: int) -> Trainer:
     """Take a booster's recipe, for the number of rounds that it answers with."""
     params, description = settings_of(booster)
-    return XGBoostTrainer(params, rounds, description)
+    own_seed = int(json.loads(booster.save_config())["learner"]["generic_param"]["seed"])
+    return XGBoostTrainer(params, rounds, description, own_seed)
 
 
 def recipe(model: Any) -> EstimatorTrainer:

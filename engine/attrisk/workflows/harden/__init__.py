@@ -5,10 +5,10 @@
 3. `search` picks a shortlist of `candidates`, most of them from the `ladders`, by running `trials`.
 4. `confirmation` fits the first on the whole training split, and audits it against the holdout.
 
-A `workbench` fits candidates by their `recipes` on either table. `obstacles` says why none passed.
+A `workbench` fits candidates by their `recipes` on either table. `obstacles` says why none passed, and
+`caveats` what to know about one that did.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -20,8 +20,8 @@ from attrisk.pipeline import audit_inputs
 from attrisk.pipeline.load import InMemory, load_inputs
 from attrisk.pipeline.plan import check_attacks
 from attrisk.report.hardening import hardening_page
-from attrisk.report.membership import stored_sentence
 from attrisk.report.progress import Progress
+from attrisk.report.text import quoted
 from attrisk.result import HardenResult, Result
 from attrisk.runtime.executor import Execution, Workers
 from attrisk.runtime.watchdog import stall_limit
@@ -33,7 +33,8 @@ from attrisk.targets.loading import model_file
 from attrisk.targets.regression import Regression
 from attrisk.targets.saving import SavedModel, copy_of, save_like
 from attrisk.workflows.harden.candidates import Candidate, coarser_answers, listed_candidates
-from attrisk.workflows.harden.confirmation import Confirmed, Confirmer
+from attrisk.workflows.harden.caveats import caveats
+from attrisk.workflows.harden.confirmation import Confirmer
 from attrisk.workflows.harden.hardened_spec import hardened_spec
 from attrisk.workflows.harden.ladders import rungs
 from attrisk.workflows.harden.obstacles import obstacles_in, obstacles_of
@@ -70,7 +71,7 @@ def harden(
             listed_candidates(spec, bench.original, bench.recipes.own)  # a mistake there is refused at once
         folder.before.refuse_other_logs(inputs.data_identity, inputs.model_digests)
         with folder.claimed() as folder:
-            folder.remove_result()
+            folder.start_afresh()
             progress.say("Auditing the original")
             before = audit_inputs(inputs, folder.before, workers, progress, started, draw_report=is_kept)
             if before.exit_status == ExitStatus.DONE:
@@ -127,12 +128,12 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
 
     ladder = rungs(recipes.own.learners(), len(bench.training_records)) if recipes.own else []
     search = _new_search(bench, whole, Trials(bench, folder, workers, confirmer.progress))
-    shortlist = search.shortlist(
-        ladder,
-        listed_candidates(whole.inputs.spec, whole.original, recipes.own),
-        whole.original.inputs,
-        coarser_answers(whole.original, recipes.own),
-    )
+    listed = listed_candidates(whole.inputs.spec, whole.original, recipes.own)
+    coarser = coarser_answers(whole.original, recipes.own)
+    shortlist = search.shortlist(ladder, listed, whole.original.inputs, coarser)
+    for one in listed:
+        if problem := search.trials[one].problem:
+            notes.append(f"{quoted([one.name])} cannot be used. {problem}")
     tried = [_tried(one, search, isinstance(whole.original.task, Regression)) for one in search.candidates]
 
     confirmer = replace(confirmer, bench=whole)
@@ -161,7 +162,7 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
         exit_status=int(ExitStatus.DONE),
         code=tuple(recipes.code(confirmed.candidate, whole.original.converters)),
         model_file=saved and saved.name,
-        notes=[*notes, *confirmer.rarer_labels(confirmed), *_notes_on(confirmed, saved, whole)],
+        notes=[*notes, *caveats(confirmed, saved, whole)],
     )
     return HardenResult(confirmed.model, summary, audit, str(folder)), files
 
@@ -173,16 +174,6 @@ def _new_search(bench: Workbench, whole: Workbench, trials: Trials) -> Search:
         raise InputError(f"The original cannot be scored on a third of its training records. {problem}")
     constant = bench.examination.replicates(bench.examination.without_a_model())
     return Search(trials, whole.inputs.spec.harden, narrowing(bench.inputs, whole.inputs), constant)
-
-
-def _notes_on(confirmed: Confirmed, saved: SavedModel | None, bench: Workbench) -> Iterator[str]:
-    """Say what the owner must know before shipping a model that has passed."""
-    stored, entry = confirmed.audit.summary.stored_in_models, bench.original.model.spec
-    yield from (stored_sentence(one) for one in stored if one.kind == "records")
-    if bench.recipes.function and not confirmed.candidate.trainer:
-        yield "Make the same change in your `trainer` before you audit the new model with it."
-    if saved and saved.is_pickle_instead and (entry.path or entry.url or entry.function):
-        yield "The original's format cannot hold the new model, so it is saved as a pickle."
 
 
 def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:

@@ -25,7 +25,7 @@ from attrisk.scoring.usefulness import can_be_shown, estimate, usefulness
 from attrisk.spec.model import ModelSpec
 from attrisk.store.checkpoints import key_of
 from attrisk.store.hardening_folder import HardeningFolder
-from attrisk.targets.answers import Answers, ClassAnswers
+from attrisk.targets.answers import Answers
 from attrisk.targets.loading import load_model, model_file
 from attrisk.targets.regression import Regression
 from attrisk.targets.saving import SavedModel, save_like
@@ -37,7 +37,6 @@ from attrisk.workflows.harden.trials import identity
 from attrisk.workflows.harden.workbench import Workbench
 
 _MOST_GROUPS = 60
-_MOST_CLASSES = 3
 
 
 @dataclass(frozen=True)
@@ -156,23 +155,6 @@ class Confirmer:
             groups=tuple(groups),
             obstacles=tuple(obstacles_in(confirmed.audit.summary)),
         )
-
-    def rarer_labels(self, confirmed: Confirmed) -> Iterator[str]:
-        """Name the classes that the new model gives far less often, which a score of ranks does not show."""
-        bench, (target,) = self.bench, confirmed.inputs.targets.values()
-        task = bench.original.task
-        both = self._original_answers, bench.answers(target, bench.examined_records)
-        labels = [one.labels for one in both if isinstance(one, ClassAnswers)]
-        if not labels:
-            return
-        before, after = (np.bincount(one, minlength=task.width) for one in labels)
-        is_rarer = (before >= limits.SMALLEST_GROUP) & (after < before / 2)
-        for place in np.flatnonzero(is_rarer)[:_MOST_CLASSES].tolist():
-            yield (
-                f"The new model answers {task.names[place]!r} for {after[place] / after.sum():.1%} of the "
-                f"holdout, and the original for {before[place] / before.sum():.1%}. If you use its labels, "
-                "choose your threshold again, or harden with a `scorer` such as `f1_macro`."
-            )
 
     def _groups(self) -> Iterator[tuple[str, Ints]]:
         """Yield the groups of each subgroup and sensitive column that are large enough to show."""

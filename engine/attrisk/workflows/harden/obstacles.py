@@ -57,6 +57,11 @@ def obstacles_of(
         yield f"On the holdout its score falls{lost}, which is more than {allowed} allows."
     if costly := [one for one in tried if one.prospect == "too-costly"]:
         yield f"{len(costly)} of the candidates lose more than {allowed} allows, and were not audited."
+    for ladder in dict.fromkeys(one.ladder for one in search.candidates if not one.title):
+        problems = [search.trials[one].problem for one in search.candidates if one.ladder == ladder]
+        if all(problems):
+            fix = "List such a model, with a `trainer`, under `harden.candidates`."
+            yield f"The model could not be tried as {quoted([ladder])}. {problems[0]} {fix}"
     if search.is_cut_short:
         yield f"The search used its {search.spec.budget} audits before it had ended. Raise `harden.budget`."
     if not has_ladder:

@@ -50,6 +50,8 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
     path = spec.models[name].path
     if path and f"{Location.of(path)}/".startswith(f"{out}/") and f"/{DEMO_INPUTS}/" not in path:
         raise InputError(f"The model lies in {out}, where the new one would replace it. Give another folder.")
+    if spec.folder and str(Location.of(spec.folder)) == str(out):
+        raise InputError(f"The spec lies in {out}, where a new one would replace it. Give another folder.")
     accepted = tuple(
         risk for risk in spec.policy.accepted if risk.model == name or risk.model not in spec.models
     )
@@ -109,6 +111,8 @@ def _try_scorer(bench: Workbench) -> None:
         )
     try:
         examination.replicates(examination.without_a_model())
+    except InputError as error:
+        raise spec.error("harden.scorer", str(error)) from None
     except Exception as error:
         cause = error_summary_without_values(error, examination.frame.columns)
         raise spec.error(

@@ -10,7 +10,7 @@ import numpy as np
 
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
 from attrisk.targets.converter import InputConverter
-from attrisk.targets.trainer import Trainer
+from attrisk.targets.trainer import Trainer, python_call
 from attrisk.targets.user_function import UserFunction
 from attrisk.workflows.harden.candidates import Candidate, Coarser
 
@@ -60,13 +60,12 @@ class Recipes:
             yield f"# Train it as your candidate {candidate.name!r} does."
             return
         estimator = self.own.estimator if isinstance(self.own, EstimatorTrainer) else None
-        settings = dict(candidate.settings)
-        if estimator is None and (rounds := settings.pop("num_boost_round", None)):
-            yield f"num_boost_round = {rounds!r}"
-        if settings:
-            yield from _call("params.update" if estimator is None else "model.set_params", settings)
-        if settings and estimator is None:
-            yield "# With the library's scikit-learn classes, give the same to model.set_params."
+        if self.own:
+            yield from self.own.with_settings(candidate.settings).preamble()
+        if settings := {name: one for name, one in candidate.settings.items() if name != "num_boost_round"}:
+            yield from python_call("params.update" if estimator is None else "model.set_params", settings)
+            if estimator is None:
+                yield "# With the library's scikit-learn classes, give the same to model.set_params."
         if candidate.answers:
             yield from _coarsening_code(estimator, candidate.answers)
 
@@ -111,11 +110,3 @@ def _coarsening_code(estimator: Any, answers: Coarser) -> list[str]:
         vote = 'VotingClassifier([("model", model[-1])])'
         return [imported, f"model.steps[-1] = ({estimator.steps[-1][0]!r}, {vote})"]
     return [imported, 'model = VotingClassifier([("model", model)])']
-
-
-def _call(function: str, settings: Mapping[str, Any]) -> list[str]:
-    if not all(name.isidentifier() for name in settings):
-        return [f"{function}(**{dict(settings)!r})"]
-    arguments = [f"{name}={value!r}" for name, value in settings.items()]
-    line = f"{function}({', '.join(arguments)})"
-    return [line] if len(line) <= 90 else [f"{function}(", *(f"    {one}," for one in arguments), ")"]

@@ -1,0 +1,66 @@
+"""Say what the owner must know before shipping a model that has passed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from attrisk import limits
+from attrisk.report.membership import stored_sentence
+from attrisk.report.text import quoted
+from attrisk.targets.adapter import parts_of
+from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
+from attrisk.targets.answers import ClassAnswers
+from attrisk.targets.saving import SavedModel
+from attrisk.targets.trainer import STORED_SETTINGS
+from attrisk.workflows.harden.confirmation import Confirmed
+from attrisk.workflows.harden.recipes import Recipes
+from attrisk.workflows.harden.workbench import Workbench
+
+_MOST_CLASSES = 3
+
+
+def caveats(confirmed: Confirmed, saved: SavedModel | None, bench: Workbench) -> Iterator[str]:
+    """List how the new model answers, was trained or is loaded otherwise than its owner would expect."""
+    original, candidate = bench.original.model, confirmed.candidate
+    yield from _rarer_labels(confirmed, bench)
+    stored = confirmed.audit.summary.stored_in_models
+    yield from (stored_sentence(one) for one in stored if one.kind == "records")
+    if not candidate.trainer:
+        yield from _about_training(bench.recipes)
+    if original.spec.inputs and candidate.without:
+        yield f"The new model does not take {quoted(candidate.without)}. Change `inputs` in your own spec."
+    if saved is None:
+        return
+    used = {getattr(part, "__module__", None) for part in parts_of(confirmed.model)}
+    if modules := [name for name in original.code.sources if name in used]:
+        yield f"Whatever loads the new model must be able to import {quoted(modules)}."
+    if saved.is_pickle_instead and (original.spec.path or original.spec.url or original.spec.function):
+        yield "The original's format cannot hold the new model, so it is saved as a pickle."
+
+
+def _rarer_labels(confirmed: Confirmed, bench: Workbench) -> Iterator[str]:
+    """Name the classes that the new model gives far less often, which a score of ranks does not show."""
+    task, both = bench.original.task, (bench.original, *confirmed.inputs.targets.values())
+    answers = (bench.answers(target, bench.examined_records) for target in both)
+    if not (labels := [one.labels for one in answers if isinstance(one, ClassAnswers)]):
+        return
+    before, after = (np.bincount(one, minlength=task.width) for one in labels)
+    is_rarer = (before >= limits.SMALLEST_GROUP) & (after < before / 2)
+    for place in np.flatnonzero(is_rarer)[:_MOST_CLASSES].tolist():
+        yield (
+            f"The new model answers {task.names[place]!r} for {after[place] / after.sum():.1%} of the "
+            f"holdout, and the original for {before[place] / before.sum():.1%}. If you use its labels, "
+            "choose your threshold again, or harden with a `scorer` such as `f1_macro`."
+        )
+
+
+def _about_training(recipes: Recipes) -> Iterator[str]:
+    if recipes.function:
+        yield "Make the same change in your `trainer` before you audit the new model with it."
+    if isinstance(recipes.own, EstimatorTrainer) and recipes.own.searches:
+        yield "The new model is what the hyperparameter search chose, without the search around it."
+    if recipes.own and recipes.own.description != STORED_SETTINGS:
+        yield (
+            "The original's file keeps no training settings, so the new model lacks any constraints, such "
+            "as monotone ones, and any sampling of rows or columns. To keep them, give a `trainer`."
+        )
