@@ -127,6 +127,25 @@ def test_the_holdouts_values_change_no_choice(mended):
     pd.testing.assert_frame_equal(changed.candidates, mended.candidates)
 
 
+def test_a_proxy_that_only_the_holdout_shows_is_not_attacked_in_the_search():
+    holdout = HOLDOUT.assign(ward=np.where(HOLDOUT.smoker == "yes", "east", "west"))
+    spec = {"private": "smoker", "proxies": {"attack": True}, "policy": {"max_exposure": 0.02}, "budget": 2}
+    summary = harden(TREE, holdout=holdout, **spec, attacks=["csmia"]).summary
+    assert {check.sensitive for check in summary.before} == {"smoker", "ward"}
+    assert {check.sensitive for one in summary.candidates for check in one.checks} == {"smoker"}
+
+
+def test_a_trainer_that_spells_the_classes_otherwise_is_refused():
+    train, holdout = (one.assign(ill=np.where(one.ill, "ill", "well")) for one in (TRAIN, HOLDOUT))
+
+    def trainer(records, labels, seed):
+        return clone(NEIGHBOUR).fit(records, labels)
+
+    options = {"classes": ["well", "ill"], "trainer": trainer}
+    with pytest.raises(InputError, match="'ill', 'well', where the original has 0 for 'well', 1 for 'ill'"):
+        harden(NEIGHBOUR, train, holdout, **MEMBERSHIP, model_options=options)
+
+
 def test_the_result_has_the_model_its_audit_and_the_candidates(mended):
     assert (mended.exit_status, mended.audit.exit_status) == (0, 0)
     assert mended.model[-1].weights == "uniform"

@@ -7,7 +7,7 @@ read on a phone, and every point has its interval.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from attrisk import limits
 from attrisk.formats.proxies import Proxies
@@ -26,7 +26,7 @@ from attrisk.report.membership import (
 )
 from attrisk.report.plain_words import meaning, worst_scenario
 from attrisk.report.proxies_page import proxies_section
-from attrisk.report.text import count, printable, shortened
+from attrisk.report.text import count, shortened
 from attrisk.scoring.verdicts import memorised_groups
 
 _WIDTH = 4.7
@@ -49,20 +49,9 @@ def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
         tones=TONES,
         **{helper.__name__: helper for helper in (*helpers, *words, *membership)},
         count=count,
-        prose=_prose,
         smallest=limits.SMALLEST_GROUP,
     )
     return str(page)
-
-
-def _prose(sentence: str) -> Markup:
-    """Escape a sentence of ours, and set the spec keys that it puts in backticks as code."""
-    parts = [escape(part) for part in printable(sentence).split("`")]
-    if len(parts) % 2 == 0:
-        return escape(printable(sentence))
-    return Markup("").join(
-        Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts)
-    )
 
 
 def attacks_plot(scenario: Scenario, margin: float) -> Markup:

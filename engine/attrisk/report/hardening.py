@@ -94,6 +94,8 @@ def remarks(hardening: Hardening) -> Iterator[str]:
             "a little."
         )
     if hardening.outcome == "hardened" and hardening.last:
+        if (overall := hardening.last.after) and overall.loss.low > 0:
+            yield f"Overall, the {_measure(hardening)} is worse by {_interval(overall.loss)}."
         for group in _paying(hardening.last)[:_MOST_GROUPS]:
             lost = f"{_measure(hardening)} is worse by {_interval(group.after.loss)}"
             yield f"Where {group.description}, the {lost}."
@@ -103,7 +105,20 @@ def remarks(hardening: Hardening) -> Iterator[str]:
             if one.outcome == "accepted" and one.acceptance
         ]:
             yield f"It passes only with an accepted risk, which lapses after {min(ends)}."
+    if names := _no_longer_attacked(hardening):
+        yield (
+            "A flagged column is attacked only in a model that takes it. To attack it all the same, "
+            f"list {quoted(names)} under `sensitive`."
+        )
     yield from hardening.notes
+
+
+def _no_longer_attacked(hardening: Hardening) -> list[str]:
+    if not (last := hardening.last):
+        return []
+    left_out = next(one.without for one in hardening.candidates if one.name == last.candidate)
+    unchecked = {one.sensitive for one in hardening.before} - {one.sensitive for one in last.checks}
+    return [name for name in left_out if name in unchecked]
 
 
 def _paying(confirmation: Confirmation) -> list[GroupUsefulness]:
@@ -186,6 +201,7 @@ def _frontier(hardening: Hardening) -> Markup | None:
 
 def _draw_panel(axes: Any, limit: Check, audited: Sequence[Tried], hardening: Hardening) -> None:
     sign, chosen = _sign(hardening), hardening.last and hardening.last.candidate
+    ringed = "chosen" if hardening.outcome == "hardened" else "closest"
     for place, ladder in enumerate(dict.fromkeys(one.ladder for one in audited)):
         colour, points = html.SERIES[place % len(html.SERIES)], []
         for one in sorted((one for one in audited if one.ladder == ladder), key=lambda one: one.rung):
@@ -193,9 +209,7 @@ def _draw_panel(axes: Any, limit: Check, audited: Sequence[Tried], hardening: Ha
                 points.append((leak.value, score := sign * one.usefulness.score.value))
                 axes.hlines(score, leak.low, leak.high, colour, linewidth=0.8, alpha=0.6)
                 if one.name == chosen:
-                    axes.plot(
-                        *points[-1], "o", markersize=13, fillstyle="none", color=html.INK, label="confirmed"
-                    )
+                    axes.plot(*points[-1], "o", markersize=13, fillstyle="none", color=html.INK, label=ringed)
                 elif one is hardening.candidates[0]:
                     axes.plot(
                         *points[-1], "s", markersize=11, fillstyle="none", color=html.INK, label="original"

@@ -45,6 +45,16 @@ def _shown(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _prose(sentence: str) -> Markup:
+    """Escape a sentence of ours, and set the spec keys that it puts in backticks as code."""
+    parts = [escape(part) for part in printable(sentence).split("`")]
+    if len(parts) % 2 == 0:
+        return escape(printable(sentence))
+    return Markup("").join(
+        Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts)
+    )
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -56,6 +66,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals["version"] = __version__
+    environment.globals["prose"] = _prose
     environment.filters["thousands"] = "{:,}".format
     environment.filters["decimal"] = "{:.2f}".format
     environment.filters["percent"] = "{:.1%}".format

@@ -10,7 +10,9 @@ from attrisk.report.text import quoted
 from attrisk.targets.adapter import parts_of
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
 from attrisk.targets.answers import ClassAnswers
+from attrisk.targets.classes import Classes
 from attrisk.targets.saving import SavedModel
+from attrisk.targets.target import Target
 from attrisk.targets.trainer import STORED_SETTINGS
 from attrisk.workflows.harden.confirmation import Confirmed
 from attrisk.workflows.harden.recipes import Recipes
@@ -25,10 +27,16 @@ def caveats(confirmed: Confirmed, saved: SavedModel | None, bench: Workbench) ->
     yield from _rarer_labels(confirmed, bench)
     stored = confirmed.audit.summary.stored_in_models
     yield from (stored_sentence(one) for one in stored if one.kind == "records")
+    if candidate.answers:
+        yield "Coarser answers hinder only those who query the model. Its file still holds the finer ones."
     if not candidate.trainer:
         yield from _about_training(bench.recipes)
+    elif change := class_change(bench.original, *confirmed.inputs.targets.values()):
+        yield f"Your candidate has {change} Change the code that reads its answers."
     if original.spec.inputs and candidate.without:
         yield f"The new model does not take {quoted(candidate.without)}. Change `inputs` in your own spec."
+    if original.spec.saved_answers:
+        yield "The `saved_answers` in your own spec are the original's. Renew them for the new model."
     if saved is None:
         return
     used = {getattr(part, "__module__", None) for part in parts_of(confirmed.model)}
@@ -36,6 +44,22 @@ def caveats(confirmed: Confirmed, saved: SavedModel | None, bench: Workbench) ->
         yield f"Whatever loads the new model must be able to import {quoted(modules)}."
     if saved.is_pickle_instead and (original.spec.path or original.spec.url or original.spec.function):
         yield "The original's format cannot hold the new model, so it is saved as a pickle."
+
+
+def class_change(original: Target, new: Target) -> str | None:
+    """Describe how a model spells or orders the classes otherwise than an original that names its own."""
+    before, after = original.task, new.task
+    if not (isinstance(before, Classes) and isinstance(after, Classes) and original.model.adapter.classes):
+        return None
+    kept = [one for one in zip(before.names, before.own, strict=True) if one[0] in after.names]
+    if kept == list(zip(after.names, after.own, strict=True)):
+        return None
+    return f"the classes {_spelt(after)}, where the original has {_spelt(before)}."
+
+
+def _spelt(classes: Classes) -> str:
+    pairs = list(zip(classes.own, classes.names, strict=True))[:_MOST_CLASSES]
+    return ", ".join(repr(own) if str(own) == name else f"{own!r} for {name!r}" for own, name in pairs)
 
 
 def _rarer_labels(confirmed: Confirmed, bench: Workbench) -> Iterator[str]:

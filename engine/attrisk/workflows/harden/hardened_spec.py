@@ -8,6 +8,7 @@ import yaml
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.functions import FUNCTION_NAME
 from attrisk.spec.model import ModelSpec
+from attrisk.store.run_folder import REPORT
 from attrisk.targets.saving import SavedModel
 
 
@@ -30,6 +31,8 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel, original: ModelSpec) -> by
         if module and FUNCTION_NAME.fullmatch(moved := f"{_beside(spec, module)}:{function}"):
             owner[key] = moved
     text = yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+    if "trainer" in entry:
+        text = f"# Its `trainer` must train the hardened model, not the original. See {REPORT}.\n{text}"
     return None if "memory://" in text else text.encode()
 
 

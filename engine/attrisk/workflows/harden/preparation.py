@@ -24,6 +24,7 @@ from attrisk.targets.target import Target
 from attrisk.targets.trainer import NoTrainer, Trainer
 from attrisk.targets.user_function import UserFunction
 from attrisk.workflows.harden.candidates import Candidate
+from attrisk.workflows.harden.caveats import class_change
 from attrisk.workflows.harden.recipes import Recipes
 from attrisk.workflows.harden.workbench import Workbench
 
@@ -96,10 +97,10 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
             )
     except InputError as error:
         raise spec.error("harden.scorer", str(error)) from None
-    metric = getattr(given, "_score_func", given)
-    return Scorer(
-        given if isinstance(given, str) else getattr(metric, "__name__", "score"), function, function.digest()
-    )
+    if not isinstance(given, str):
+        name = getattr(getattr(given, "_score_func", given), "__name__", "")
+        given = name if name.isidentifier() else "score"
+    return Scorer(given, function, function.digest())
 
 
 def _try_scorer(bench: Workbench) -> None:
@@ -138,6 +139,9 @@ def learn_recipes(bench: Workbench, executor: Executor) -> tuple[Recipes, list[s
         problem = f"It cannot be fitted again. {str(error).splitlines()[0]}\n{_GIVE_A_TRAINER}"
         raise InputError(with_model_name(original.name, problem)) from None
     if recipes.function:
+        if change := class_change(original, target):
+            problem = f"Its `trainer` gives {change} Make it spell the classes as the original does."
+            raise InputError(with_model_name(original.name, problem))
         try:
             recipes = replace(recipes, own=target.model.adapter.trainer(), spelling=_spelling(target))
         except NoTrainer:

@@ -74,10 +74,17 @@ def _alike_by_chance(records: Records) -> float:
 
 
 def _spec_for(inputs: Inputs, names: list[str]) -> AuditSpec:
-    """Keep the spec's attackers and limits, and name outright what it took the whole table to find."""
+    """Keep the spec's attackers and limits. Proxies are sought again: the holdout helped to find them."""
     spec, (original,) = inputs.spec, inputs.targets.values()
-    data, named = spec.data, len(spec.sensitive)
-    found = [plain_entry(inputs.table, one.name) for one in (*inputs.secrets[named:], *inputs.flagged)]
+    data, proxies = spec.data, spec.proxies
+    signed = [
+        one for one in inputs.flagged if any(one.name == risk.sensitive for risk in spec.policy.accepted)
+    ]
+    found = [plain_entry(inputs.table, one.name) for one in (*inputs.secrets[len(spec.sensitive) :], *signed)]
+    seeking = {
+        "exclude": tuple(name for name in proxies.exclude if match(name, names)),
+        "overrides": {name: own for name, own in proxies.overrides.items() if match(name, names)},
+    }
     reading: dict[str, Any] = {
         "holdout": data.train,
         "split": None,
@@ -92,7 +99,8 @@ def _spec_for(inputs: Inputs, names: list[str]) -> AuditSpec:
             "data": data.model_copy(update=reading),
             "models": {original.name: entry.model_copy(update={"inputs": entry.inputs or original.inputs})},
             "sensitive": (*spec.sensitive, *found),
-            "private": (),
+            "private": spec.private if proxies.attack else (),
+            "proxies": proxies.model_copy(update=seeking),
             "sweep": False,
             "policy": spec.policy.model_copy(update={"accepted": accepted}),
         }
