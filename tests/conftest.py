@@ -1,6 +1,7 @@
 """Fixtures for every test, and how tests are shared out among processes."""
 
 import os
+import shutil
 
 # Two test processes share the cores, and thread pools only slow them down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -9,6 +10,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 
 from tests.ray_support import shared_ray  # noqa: F401
+from tests.runtime.servers import bucket, s3_server  # noqa: F401
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,6 +21,13 @@ def pytest_collection_modifyitems(items):
         if not item.get_closest_marker("xdist_group"):
             name = "ray" if item.path in with_ray else f"{item.path.parent.name}-{item.path.stem}"
             item.add_marker(pytest.mark.xdist_group(name))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_s3_server(request):
+    """Start the S3 server ahead of its tests, since it takes no writes for 15 seconds."""
+    if shutil.which("weed") and any("bucket" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("s3_server")
 
 
 @pytest.fixture(scope="session")

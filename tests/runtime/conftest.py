@@ -1,13 +1,6 @@
 import pytest
 
 from tests.runtime.audits import Audit, Driver
-from tests.runtime.servers import seaweedfs
-
-
-@pytest.fixture(scope="package")
-def bucket():
-    with seaweedfs() as location:
-        yield location
 
 
 @pytest.fixture

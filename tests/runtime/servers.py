@@ -49,9 +49,9 @@ def with_own_mounts():
     return prefix
 
 
-@contextlib.contextmanager
-def seaweedfs():
-    """Serve one bucket, with this process's environment pointing at it."""
+@pytest.fixture(scope="session")
+def s3_server():
+    """SeaweedFS with one bucket. Gives the environment that points at it."""
     weed = shutil.which("weed")
     require(weed, "SeaweedFS (`weed`) is not on PATH")
     names = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
@@ -62,7 +62,7 @@ def seaweedfs():
         "credentials": [{"accessKey": "tests", "secretKey": key}],
         "actions": ["Admin"],
     }
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory() as folder:
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
         command = [
             *(weed, "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"),
@@ -71,22 +71,40 @@ def seaweedfs():
             *(f"-filer.localSocket={folder}/filer.sock", f"-s3.localSocket={folder}/s3.sock"),
             *(f"{name}={port}" for name, port in zip(names, ports, strict=True)),
         ]
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        patch.setenv("AWS_ENDPOINT_URL", endpoint)
-        patch.setenv("AWS_REGION", "us-east-1")
-        patch.setenv("AWS_ACCESS_KEY_ID", "tests")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", key)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        # For its first 15 seconds the server holds writes back, which is longer than pyarrow waits.
-        patch.setattr(fs, "S3FileSystem", functools.partial(fs.S3FileSystem, request_timeout=30))
+        environment = {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "tests",
+            "AWS_SECRET_ACCESS_KEY": key,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
         server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
-            wait_for(lambda: _made_bucket(server, endpoint), pause=0.5)
-            yield locations.Location(f"s3://{BUCKET}")
+            with _pointing_at(environment):
+                wait_for(lambda: _made_bucket(server, endpoint), pause=0.5)
+            yield environment
         finally:
             server.kill()
             server.wait()
+
+
+@pytest.fixture(scope="module")
+def bucket(s3_server):
+    """The server's bucket, with this process's environment pointing at it."""
+    with _pointing_at(s3_server):
+        yield locations.Location(f"s3://{BUCKET}")
+
+
+@contextlib.contextmanager
+def _pointing_at(environment):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        # For its first 15 seconds the server holds writes back, which is longer than pyarrow waits.
+        patch.setattr(fs, "S3FileSystem", functools.partial(fs.S3FileSystem, request_timeout=30))
+        yield
 
 
 def _made_bucket(server, endpoint):

@@ -29,14 +29,8 @@ from attrisk.store.lock import LOCK_NAME, locked
 from attrisk.store.run_folder import RunFolder
 from attrisk.workflows.scan.scanner import Scanner
 from tests.pipeline.people import people, write_spec
-from tests.runtime.servers import DROP, HANG, gateway, seaweedfs
+from tests.runtime.servers import DROP, HANG, gateway
 from tests.support import require, run_command
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    with seaweedfs() as location:
-        yield location
 
 
 @pytest.fixture(params=["disk", "s3"])

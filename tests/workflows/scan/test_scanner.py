@@ -15,7 +15,6 @@ from attrisk.spec.policy import AcceptedRisk
 from attrisk.store import lock
 from attrisk.store.history import AuditHistory
 from attrisk.store.lock import locked
-from tests.runtime.servers import seaweedfs
 from tests.support import ROOT, status_of
 from tests.workflows.scan.support import scanner_of, summary_of, write_spec
 
@@ -149,15 +148,14 @@ def test_retention_removes_old_runs_and_keeps_their_figures(tmp_path):
     assert "run-000002" not in page(scanner)
 
 
-def test_a_history_in_object_storage(tmp_path, monkeypatch):
+def test_a_history_in_object_storage(bucket, tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "SETTLE_SECONDS", 0)
-    with seaweedfs() as bucket:
-        scanner = scanner_of((bucket / "history").uri, keep=1, prometheus=bucket / "attrisk.prom")
-        found = [scan(scanner, write_spec(tmp_path, skill)) for skill in (0.2, 0.2, 0.5)]
-        assert found == [(["baseline"], 0), (["skipped"], 0), (["audited"], 3)]
-        assert scanner.history.audit_history("audit").runs() == [2]
-        assert 'href="audits/audit/run-000002/report.html"' in page(scanner)
-        assert metrics(scanner)["attrisk_scan_exit_status", "audit"] == 3
+    scanner = scanner_of((bucket / "history").uri, keep=1, prometheus=bucket / "attrisk.prom")
+    found = [scan(scanner, write_spec(tmp_path, skill)) for skill in (0.2, 0.2, 0.5)]
+    assert found == [(["baseline"], 0), (["skipped"], 0), (["audited"], 3)]
+    assert scanner.history.audit_history("audit").runs() == [2]
+    assert 'href="audits/audit/run-000002/report.html"' in page(scanner)
+    assert metrics(scanner)["attrisk_scan_exit_status", "audit"] == 3
 
 
 def test_a_long_ledger_forgets_old_scans_but_no_owed_alert(scanner, tmp_path, monkeypatch):
