@@ -10,9 +10,7 @@ RUN ?=
 demo: $(VENV)/.base
 	$(RUN) $(BIN)/attrisk demo
 
-# The tests start hundreds of processes, and each would compile the source where Python writes no bytecode.
 test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q engine
 	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup $(TESTS)
 
 lint: $(VENV)/.dev

@@ -1,5 +1,6 @@
 """Fixtures for every test, and how tests are shared out among processes."""
 
+import gc
 import os
 import shutil
 
@@ -21,6 +22,10 @@ def pytest_collection_modifyitems(items):
         if not item.get_closest_marker("xdist_group"):
             name = "ray" if item.path in with_ray else f"{item.path.parent.name}-{item.path.stem}"
             item.add_marker(pytest.mark.xdist_group(name))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' and the tests' own objects live to the end, and slow every collection
 
 
 @pytest.fixture(scope="session", autouse=True)

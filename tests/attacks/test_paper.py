@@ -7,6 +7,8 @@ import pytest
 from tests.attacks.scenes import scene_of
 from tests.support import PAPER, paper_model, paper_tables
 
+pytestmark = pytest.mark.xdist_group("ray")  # beside pipeline/test_paper.py, which takes the same slow fits
+
 
 @functools.cache
 def scene(table, model):

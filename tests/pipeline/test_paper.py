@@ -9,7 +9,7 @@ from tests.pipeline.people import overall
 from tests.support import PAPER, data_path, paper_model, run_command
 
 
-def audited(capsys, folder, table, models, **settings):
+def audited(capsys, folder, table, models, executor, **settings):
     train, holdout, label, sensitive = PAPER[table]
     for name in models:
         joblib.dump(paper_model(table, name), folder / f"{name}.joblib")
@@ -25,14 +25,14 @@ def audited(capsys, folder, table, models, **settings):
     }
     (folder / "audit.yaml").write_text(yaml.safe_dump(spec))
     assert (
-        run_command(capsys, "run", folder / "audit.yaml", "--out", folder / "run", "--executor", "ray")[0]
+        run_command(capsys, "run", folder / "audit.yaml", "--out", folder / "run", "--executor", executor)[0]
         == 0
     )
     return attrisk.load(folder / "run")
 
 
 def test_adult(shared_ray, capsys, tmp_path):
-    result = audited(capsys, tmp_path, "adult", ["tree", "mlp"], subgroups=["sex", "race"])
+    result = audited(capsys, tmp_path, "adult", ["tree", "mlp"], "ray", subgroups=["sex", "race"])
     for model in ("tree", "mlp"):
         for column, group, accuracy in [
             ("sex", "Female", 0.859),
@@ -45,7 +45,7 @@ def test_adult(shared_ray, capsys, tmp_path):
     assert overall(result, model="tree", group_by="case", group="1").n["csmia"] == 8_920
 
 
-def test_gss_forest(shared_ray, capsys, tmp_path):
-    found = overall(audited(capsys, tmp_path, "gss", ["forest"]))
+def test_gss_forest(capsys, tmp_path):
+    found = overall(audited(capsys, tmp_path, "gss", ["forest"], "local"))
     assert found.mcc["csmia"] == pytest.approx(0.82, abs=0.02)
     assert found.mcc["lomia"] >= 0.2

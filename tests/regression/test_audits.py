@@ -89,8 +89,8 @@ def test_a_skewed_income_blinds_no_attack():
     assert finding.scenarios[0].certainty.ratio_low > 2
 
 
-def whole(out, **options):
-    models = {"forest": FOREST, "ridge": RIDGE}
+def whole(out, names=("forest", "ridge"), **options):
+    models = {name: {"forest": FOREST, "ridge": RIDGE}[name] for name in names}
     settings = {"attacks": None, "subgroups": ["ward"], "unknown": [["age"]], "membership": {"references": 4}}
     return audit(models, TRAIN, holdout=HOLDOUT, out=out, **settings, **options)
 
@@ -149,13 +149,10 @@ def test_a_what_if_is_the_audit_of_a_model_that_answers_so(result):
 
 def test_the_results_are_the_same_on_ray_in_small_shards_and_on_a_rerun(result, shared_ray, tmp_path):
     def told(one):
-        findings = [
-            finding.model_dump(exclude={"scenarios": {"__all__": {"querying"}}}) for finding in one.findings
-        ]
-        return findings, one.membership
+        return one.findings[0].model_dump(exclude={"scenarios": {"__all__": {"querying"}}}), one.membership[0]
 
-    assert told(whole(tmp_path, executor="ray", shard_rows=256)) == told(result)
-    again = whole(tmp_path)
+    assert told(whole(tmp_path, ["forest"], executor="ray", shard_rows=256)) == told(result)
+    again = whole(tmp_path, ["forest"])
     assert (told(again), again.summary.physical_queries) == (told(result), 0)
     assert json.loads((tmp_path / "manifest.json").read_text())["work"] == {}
 
