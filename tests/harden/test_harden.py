@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import attrisk
 from attrisk.errors import InputError
+from attrisk.report.hardening import score_text
 from attrisk.workflows.harden import trials
 from tests.harden.support import HOLDOUT, MEMBERSHIP, TRAIN, TREE, harden, patients
 from tests.support import fit_pipeline, run_command, status_of
@@ -96,6 +97,14 @@ def test_the_page_has_the_frontier_and_before_beside_after(folder):
     page = (folder / "out/report.html").read_text()
     for part in ("may ship", "Usefulness against leakage", "Before and after", "ward = east", "set_params"):
         assert part in page
+
+
+def test_a_small_score_keeps_its_digits():
+    assert [score_text(0.00012), score_text(0.00012, beside=0.5), score_text(12_345)] == [
+        "0.00012",
+        "0.000",
+        "12,300",
+    ]
 
 
 def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(folder, monkeypatch, capsys):

@@ -31,13 +31,14 @@ _MOST_PANELS = 6
 _MOST_GROUPS = 3
 
 
-def score_text(number: float) -> str:
-    return f"{number:z.3f}" if 0.01 <= abs(number) < 10 else amount(number + 0.0)
+def score_text(number: float, beside: float = 0) -> str:
+    """Format a score, with the decimals that suit it and any larger number `beside` it."""
+    return f"{number:z.3f}" if 0.01 <= max(abs(number), beside) < 10 else amount(number + 0.0)
 
 
 def _interval(figure: Estimate, sign: int = 1) -> str:
-    low, high = sorted((sign * figure.low, sign * figure.high))
-    return f"{score_text(sign * figure.value)} ({score_text(low)} to {score_text(high)})"
+    numbers = sign * figure.value, *sorted((sign * figure.low, sign * figure.high))
+    return "{} ({} to {})".format(*(score_text(one, max(map(abs, numbers))) for one in numbers))
 
 
 def _sign(hardening: Hardening) -> int:
