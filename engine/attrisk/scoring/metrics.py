@@ -177,7 +177,7 @@ def auc(guesses: Guesses, truth: Ints) -> float | None:
     shown = np.flatnonzero(np.minimum(sizes, len(truth) - sizes) >= limits.SMALLEST_GROUP)
     best = decisions[np.arange(len(truth)), guess]
     areas = [
-        _area(np.where(guess == value, margin, decisions[:, value] - best), truth == value)
+        binary_auc(np.where(guess == value, margin, decisions[:, value] - best), truth == value)
         for value in (shown[:1] if values == 2 else shown)
     ]
     return float(np.mean(areas)) if areas else None
@@ -201,7 +201,8 @@ def top_precision(guesses: Guesses, truth: Ints, positive: int | None) -> float 
     return float((right[above].sum() + (places - above.sum()) * right[ranks == cut].mean()) / places)
 
 
-def _area(ranks: Floats, wanted: Bools) -> float:
+def binary_auc(ranks: Floats, wanted: Bools) -> float:
+    """Compute how often a wanted record ranks above another, a tie counting half."""
     chosen, others = np.sort(ranks[wanted]), np.sort(ranks[~wanted])
     beaten = others.searchsorted(chosen, "left").sum() + others.searchsorted(chosen, "right").sum()
     return float(beaten / (2 * len(chosen) * len(others)))

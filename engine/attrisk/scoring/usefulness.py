@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from attrisk.arrays import Array, Bools, Floats, Ints
+from attrisk.arrays import Array, Floats, Ints
 from attrisk.errors import InputError, did_you_mean
 from attrisk.formats.hardening import Usefulness
 from attrisk.formats.summary import Estimate
+from attrisk.scoring.metrics import binary_auc
 from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
 
 FOLDS = 20
@@ -61,14 +61,8 @@ def _auc(estimator: Any, records: Any, labels: Array) -> float:
     if len(classes) < 2:
         return np.nan
     if scores.shape[1] == 2:
-        return _rank_auc(labels == 1, scores[:, 1])
-    return float(np.average([_rank_auc(labels == one, scores[:, one]) for one in classes], weights=sizes))
-
-
-def _rank_auc(is_positive: Bools, scores: Floats) -> float:
-    """Compute an AUC from ranks, without the checks that scikit-learn would repeat for each fold."""
-    positives, negatives = is_positive.sum(), (~is_positive).sum()
-    return float((rankdata(scores)[is_positive].mean() - (positives + 1) / 2) / negatives)
+        return binary_auc(scores[:, 1], labels == 1)
+    return float(np.average([binary_auc(scores[:, one], labels == one) for one in classes], weights=sizes))
 
 
 class _Replay(BaseEstimator):  # type: ignore[misc]
