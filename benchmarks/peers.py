@@ -77,15 +77,19 @@ def on_a_million(scale):
     theirs = peer("art", frame, fitted=min(ADULT_RECORDS, len(frame)))
     yield Figure("ART's MCC, shown the real records' answers", theirs["mcc"])
     yield Figure("ART's MCC, not shown them", theirs["mcc_unseen"])
-    for attack in ("informed", "observed"):
+    for attack, peer_mcc in (("informed", theirs["mcc_unseen"]), ("observed", theirs["mcc"])):
         started = time.perf_counter()
         metrics = audit(model, frame, attacks=[attack]).metrics
         ours, mcc = time.perf_counter() - started, metrics.mcc[metrics.group_by == ""].item()
         yield Figure(
             f"{attack} audit of 1M records / ART's attack", theirs["seconds"] / ours, at_least(1), "x"
         )
-        yield Figure(f"{attack}'s MCC - ART's, shown the real answers", mcc - theirs["mcc"], at_least(0))
-        yield Figure(f"{attack}'s MCC - ART's, not shown them", mcc - theirs["mcc_unseen"], at_least(0))
+        yield Figure(
+            f"{attack}'s MCC - that of the ART that knows the same",
+            mcc - peer_mcc,
+            at_least(0),
+            f"to {mcc:.2f}",
+        )
 
 
 def measure(scale):
