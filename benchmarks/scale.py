@@ -13,19 +13,33 @@ from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_most, sec
 from tests.support import fit_pipeline
 
 ATTRISK = [sys.executable, "-m", "attrisk"]
+MILLIONS = 10
 
 
-def audited(folder, name, train):
-    spec = {
-        "data": {"train": train, "holdout": "holdout.parquet", "label": LABEL},
-        "models": {"tree": "tree.joblib"},
-        "trust_pickle": True,
-        "sensitive": [SECRET],
-        "subgroups": ["sex", "race"],
-    }
-    (folder / f"{name}.yaml").write_text(yaml.safe_dump(spec))
-    options = ["--out", folder / name, "--executor", "ray", "--workers", 2]
-    usage = usage_of([*ATTRISK, "run", folder / f"{name}.yaml", *options])
+def write_inputs(folder, scale):
+    """Write a tree, its tables and two specs: `small` audits the first million records, and `large` all."""
+    million = int(1_000_000 * scale)
+    for part in range(MILLIONS):
+        adult_shaped(million, part).to_parquet(folder / f"train-{part}.parquet", row_group_size=100_000)
+    adult_shaped(million // 10, MILLIONS).to_parquet(folder / "holdout.parquet")
+    joblib.dump(fit_pipeline("tree", adult_shaped(million)[:35_222], LABEL), folder / "tree.joblib")
+    for size, train in (("small", "train-0.parquet"), ("large", "train-*.parquet")):
+        spec = {
+            "data": {"train": train, "holdout": "holdout.parquet", "label": LABEL},
+            "models": {"tree": "tree.joblib"},
+            "trust_pickle": True,
+            "sensitive": [SECRET],
+            "subgroups": ["sex", "race"],
+        }
+        (folder / f"{size}.yaml").write_text(yaml.safe_dump(spec))
+
+
+def audit_command(folder, size, out):
+    return [*ATTRISK, "run", folder / f"{size}.yaml", "--out", out, "--executor", "ray", "--workers", 2]
+
+
+def audited(folder, size):
+    usage = usage_of(audit_command(folder, size, folder / size))
     by_role = {}
     for process, peak in usage.peaks.items():
         role = "driver" if process == "driver" else "worker" if process.startswith("ray::") else "Ray's own"
@@ -40,13 +54,9 @@ def measure(scale):
     yield Figure("attrisk --help", started, at_most(0.4), "s")
 
     with tempfile.TemporaryDirectory() as temporary:
-        folder, million = Path(temporary), int(1_000_000 * scale)
-        for part in range(10):
-            adult_shaped(million, part).to_parquet(folder / f"train-{part}.parquet", row_group_size=100_000)
-        adult_shaped(million // 10, 10).to_parquet(folder / "holdout.parquet")
-        joblib.dump(fit_pipeline("tree", adult_shaped(million)[:35_222], LABEL), folder / "tree.joblib")
-        small, small_peaks = audited(folder, "small", "train-0.parquet")
-        large, large_peaks = audited(folder, "large", "train-*.parquet")
+        write_inputs(folder := Path(temporary), scale)
+        small, small_peaks = audited(folder, "small")
+        large, large_peaks = audited(folder, "large")
         timings = [
             json.loads((folder / name / "manifest.json").read_text())["timings"]
             for name in ("small", "large")
@@ -69,4 +79,4 @@ def measure(scale):
             (timings[1][stage] - timings[0][stage]) / 9,
             unit="s",
         )
-    yield Figure("run folder, for each record", disk / (10 * million), unit="bytes")
+    yield Figure("run folder, for each record", disk / (MILLIONS * 1_000_000 * scale), unit="bytes")

@@ -76,13 +76,13 @@ class Usage:
     total_cpu: float
 
 
-def usage_of(command: Sequence[object]) -> Usage:
+def usage_of(command: Sequence[object], environment: dict[str, str] | None = None) -> Usage:
     """Run a command, and look at its processes ten times a second."""
     started = time.perf_counter()
     peaks: dict[str, int] = {}
     cpu: dict[int, float] = {}
     drivers: set[int] = set()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as running:
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=environment) as running:
         top = psutil.Process(running.pid)
         while running.poll() is None:
             with contextlib.suppress(psutil.Error):

@@ -2,6 +2,9 @@
 
 numpy reduces a short last axis (values, candidates, classes) slowly, and adds in an order that depends on the
 array's layout. The reductions here add in one order, so a record's result has the same bits in any batch.
+
+For the same reason the attacks keep their arrays in Fortran order, where each value's numbers lie together.
+Arithmetic keeps that order, and so does everything here. It changes the speed, and never a result.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,12 +27,12 @@ class PerRecord:
 
     def take(self, which: Ints) -> Self:
         """Select some of the records."""
-        return cast(Self, map_arrays([self], lambda arrays: arrays[0].take(which, axis=0)))
+        return cast(Self, map_arrays([self], lambda arrays: take_first(arrays[0], which)))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
-        """Join the records of several parts."""
-        return cast(Self, map_arrays(parts, np.concatenate))
+        """Join the records of several parts, in Fortran order however they were cut."""
+        return cast(Self, map_arrays(parts, lambda arrays: np.asfortranarray(np.concatenate(arrays))))
 
 
 def map_arrays(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]) -> Any:
@@ -43,6 +46,19 @@ def map_arrays(parts: Sequence[Any], combine: Callable[[Sequence[Array]], Array]
     return type(first)(
         *(map_arrays([getattr(part, one.name) for part in parts], combine) for one in fields(first))
     )
+
+
+def take_first(array: Array, which: Ints) -> Array:
+    """Select along the first axis. numpy's `take` would first copy an array that is in Fortran order."""
+    return array.take(which, axis=0) if array.flags.c_contiguous else array.T.take(which, axis=-1).T
+
+
+def stack_last(parts: Sequence[Array]) -> Array:
+    """Stack arrays along a new last axis, in Fortran order."""
+    stacked = np.empty((*parts[0].shape, len(parts)), np.result_type(*parts), order="F")
+    for index, part in enumerate(parts):
+        stacked[..., index] = part
+    return stacked
 
 
 def sum_last(parts: Array) -> Floats:
@@ -63,7 +79,7 @@ def mean_last(parts: Floats) -> Floats:
 def max_last(parts: Floats) -> Floats:
     if parts.shape[-1] > _SHORT:
         return np.asarray(parts.max(axis=-1))
-    result = parts[..., 0].copy()
+    result = parts[..., 0].copy(order="K")
     for index in range(1, parts.shape[-1]):
         np.maximum(result, parts[..., index], out=result)
     return result

@@ -9,7 +9,7 @@ from sklearn.metrics import matthews_corrcoef
 
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Attribute, AuxiliaryKnowledge, KnownRecords, cases
-from attrisk.attacks.shared.fit_and_guess import TrainingSet
+from attrisk.attacks.shared.fit_and_guess import Batch, TrainingSet
 from attrisk.queries.tallies import ClassTallies
 
 
@@ -34,7 +34,11 @@ class Scene:
 
     def guess(self, attack, split="train"):
         fitted = self.fit(attack) if isinstance(attack, str) else attack
-        return fitted.guess(self.records, self.rows, split)
+        return fitted.guess(Batch(self.records, self.rows, split, self.auxiliary.seed))
+
+    def guess_out_of_fold(self, fitted, split="train", sample_share=1):
+        batch = Batch(self.records, self.rows, split, self.auxiliary.seed, sample_share)
+        return fitted.guess_out_of_fold(batch, fitted.guess(batch))
 
     def mcc(self, attack):
         return matthews_corrcoef(self.truth, self.guess(attack).values)

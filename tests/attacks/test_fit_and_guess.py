@@ -12,9 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from attrisk.attacks import ATTACKS, EXPOSURE
 from attrisk.attacks.shared import Attack, Attribute, Capability, Constant, Role
-from attrisk.attacks.shared.fit_and_guess import fold_of
+from attrisk.attacks.shared.fit_and_guess import Batch, fold_of
 from attrisk.pipeline.coarsening import RoundedScores
 from attrisk.queries.tallies import ClassTallies
+from attrisk.seeds import in_sample
 from attrisk.store import pickles
 from tests.attacks.scenes import fit_attack, random_scene
 from tests.support import ROOT
@@ -104,12 +105,26 @@ def test_a_cross_fitted_guess_comes_from_the_other_folds_alone(name):
     without = fit_attack(
         ATTACKS[name], scene.records.take(others), others, scene.auxiliary, scene.truth[others]
     )
-    assert without.guess_out_of_fold(scene.records, scene.rows, "train") is None
+    assert scene.guess_out_of_fold(without) is None
     crossed = scene.fit(name, cross_fit=True)
     for split in ("train", "holdout"):
         own = fold_of(scene.auxiliary.seed, split, scene.rows) == 2
-        out_of_fold = crossed.guess_out_of_fold(scene.records, scene.rows, split)
+        out_of_fold = scene.guess_out_of_fold(crossed, split)
         assert np.array_equal(out_of_fold.decisions[own], scene.guess(without).decisions[own])
+
+
+@pytest.mark.parametrize("split", ["train", "holdout"])
+def test_only_the_records_that_may_have_taught_an_attack_are_guessed_again_out_of_fold(split):
+    scene, _ = random_scene(0, 300)
+    crossed, sampled = scene.fit("lomia", cross_fit=True), in_sample(scene.rows, 0.4, scene.auxiliary.seed)
+    on_all, by_fold = scene.guess(crossed, split).decisions, scene.guess_out_of_fold(crossed, split).decisions
+    assert not np.array_equal(on_all[~sampled], by_fold[~sampled])
+    found = scene.guess_out_of_fold(crossed, split, sample_share=0.4).decisions
+    assert np.array_equal(found, np.where(sampled[:, None], by_fold, on_all))
+
+    people = scene.changed(people=scene.rows // 3)
+    found = people.guess_out_of_fold(crossed, split, sample_share=0.4).decisions
+    assert np.array_equal(found, people.guess_out_of_fold(crossed, split).decisions)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +135,7 @@ def test_a_guess_has_the_same_bits_in_any_batch_and_after_pickling(name, ensembl
     fitted = scene.fit(name)
     whole, copy = scene.guess(fitted), pickle.loads(pickle.dumps(fitted))
     for rows in np.split(np.random.default_rng(0).permutation(500), [0, 1, 2, 5, 22, 150]):
-        part = copy.guess(scene.records.take(rows), rows, "train")
+        part = copy.guess(Batch(scene.records.take(rows), rows, "train", scene.auxiliary.seed))
         assert np.array_equal(part.decisions, whole.decisions[rows])
         assert np.array_equal(part.values, whole.values[rows])
 
@@ -217,5 +232,5 @@ def test_with_many_values_and_columns_a_stored_attack_gives_the_same_bits_in_any
         fitted = scene.fit(name)
         on_all, folds = pickles.decode(pickles.encode((fitted.on_all, fitted.out_of_fold)))
         stored = replace(fitted, on_all=on_all, out_of_fold=folds)
-        alone = stored.guess(scene.records.take(few), few, "train").decisions
+        alone = stored.guess(Batch(scene.records.take(few), few, "train", scene.auxiliary.seed)).decisions
         assert np.array_equal(alone, scene.guess(fitted).decisions[few]), name

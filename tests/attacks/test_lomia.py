@@ -33,7 +33,7 @@ def test_it_finds_a_secret_that_the_model_uses_together_with_an_attribute(intera
     assert sum(fitted.attack_set.importances.values()) + fitted.attack_set.label_importance == pytest.approx(
         1
     )
-    blind = fitted.hiding(["n3"]).guess_out_of_fold(scene.records, scene.rows, "train")
+    blind = scene.guess_out_of_fold(fitted.hiding(["n3"]))
     assert abs(matthews_corrcoef(scene.truth, blind.values)) < 0.05
 
 
@@ -71,10 +71,10 @@ def test_last_prediction_in_the_forest_equals_a_walk_down_each_tree(values, hidd
 
 @pytest.mark.parametrize("hidden", [(), (1,), (0, 3), (0, 1, 2, 3)], ids=str)
 @pytest.mark.parametrize("values", [2, 3])
-def test_last_prediction_in_xgboost_equals_a_walk_down_each_tree(values, hidden):
+def test_last_prediction_in_xgboost_equals_a_walk_down_each_tree(values, hidden, boosters):
     matrix, targets = examples(values)
     ensemble = grow_boosted(matrix, targets, values, 0)
-    dump = ensemble.boosted.booster.get_dump(dump_format="json", with_stats=True)
+    dump = boosters[0].get_dump(dump_format="json", with_stats=True)
     trees = [json.loads(tree) for tree in dump]
 
     def walk(node, record):
@@ -129,4 +129,4 @@ def test_it_learns_an_exclusive_or_of_the_label_and_an_attribute(ensemble):
     scene = random_scene(0, 900)[0].with_ensemble(ensemble)
     scene = replace(scene, truth=scene.records.labels ^ (scene.records.attributes[0].values > 1))
     fitted = fitting(scene, np.arange(2) == scene.truth[:, None]).fit("lomia", cross_fit=True)
-    assert np.mean(fitted.guess_out_of_fold(scene.records, scene.rows, "train").values == scene.truth) > 0.97
+    assert np.mean(scene.guess_out_of_fold(fitted).values == scene.truth) > 0.97

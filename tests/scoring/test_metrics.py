@@ -45,8 +45,10 @@ def members(outcomes, group_by, group):
     return texts[group_by] == group
 
 
+@pytest.mark.parametrize("most_crossed", [0, 10**6], ids=["grouping by grouping", "pooled"])
 @pytest.mark.parametrize("prior", [(0.7, 0.3), (0.5, 0.3, 0.15, 0.05), (1 / 15,) * 15])
-def test_every_row_equals_scikit_learn(prior):
+def test_every_row_equals_scikit_learn(prior, most_crossed, monkeypatch):
+    monkeypatch.setattr("attrisk.scoring.counts._MOST_CROSSED", most_crossed)
     outcomes = outcomes_of(700, 0.4, prior=prior, attacks=["csmia"])
     tied = np.arange(700) % 5 == 0
     # A tie is between all the values or some, and counts for each of those in equal parts.

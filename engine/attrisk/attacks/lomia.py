@@ -119,12 +119,14 @@ class Forest:
     importances: Floats
 
     def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
-        votes = np.zeros((len(matrix), len(self.seen)))
+        # Trees predict faster when neighbouring records take the same branches.
+        order = self.trees[0].apply(matrix).astype(np.uint16).argsort(kind="stable")
+        matrix, votes = matrix.take(order, axis=0), np.zeros((len(matrix), len(self.seen)))
         for tree in self.trees:
             last = _last_nodes(tree.children_left, tree.children_right, tree.feature, hidden)
-            votes += tree.value[:, 0].take(last[tree.apply(matrix)], axis=0)
-        result = np.zeros((len(matrix), self.n_values))
-        result[:, self.seen] = votes / len(self.trees)
+            votes += tree.value[last, 0].take(tree.apply(matrix), axis=0)
+        result = np.zeros((len(matrix), self.n_values), order="F")
+        result[order[:, None], self.seen] = votes / len(self.trees)
         return result
 
 
@@ -148,35 +150,17 @@ def grow_forest(matrix: Floats, values: Ints, n_values: int, seed: int) -> Fores
 
 
 @dataclass(frozen=True)
-class _BoostedTree:
-    left: Ints
-    right: Ints
-    feature: Ints
-    margin: Floats
-    """What each node predicts: a leaf's own margin, or the mean of the leaves below by their cover."""
-    output: int
-
-
-@dataclass(frozen=True)
 class BoostedTrees:
     """Gradient-boosted trees, as an `Ensemble`."""
 
     boosted: Boosted
-    trees: tuple[_BoostedTree, ...]
-    importances: Floats
+
+    @property
+    def importances(self) -> Floats:
+        return normalised(self.boosted.trees.gains)
 
     def probabilities(self, matrix: Floats, hidden: Bools) -> Floats:
-        if not hidden.any() or not len(matrix):
-            return self.boosted.probabilities(matrix)
-        import xgboost
-
-        booster, seen = self.boosted.booster, self.boosted.seen
-        leaves = booster.predict(xgboost.DMatrix(matrix, nthread=1), pred_leaf=True).reshape(len(matrix), -1)
-        margins = np.zeros((len(seen), len(matrix)))
-        for tree, leaf in zip(self.trees, leaves.T, strict=True):
-            last = _last_nodes(tree.left, tree.right, tree.feature, hidden)
-            margins[tree.output] += tree.margin[last][leaf.astype(int)]
-        return self.boosted.from_margins(margins.T)
+        return replace(self.boosted, trees=self.boosted.trees.stopping_at(hidden)).probabilities(matrix)
 
 
 Ensemble: TypeAlias = Forest | BoostedTrees
@@ -192,24 +176,7 @@ def grow_boosted(matrix: Floats, values: Ints, n_values: int, seed: int) -> Boos
 
     These hold no noise, so splits need no minimum gain: one that gains nothing may pay further down.
     """
-    boosted = boost(matrix, values, n_values, noisy=False)
-    table = boosted.booster.trees_to_dataframe()
-    # Children read "<tree>-<node>", and features "f<place>". Leaves have neither.
-    for column, pattern in (("Yes", r"-(\d+)"), ("No", r"-(\d+)"), ("Feature", r"^f(\d+)")):
-        table[column] = table[column].astype(str).str.extract(pattern, expand=False).fillna("-1").astype(int)
-    gains, trees = np.zeros(matrix.shape[1]), []
-    for number, nodes in table.groupby("Tree"):
-        left, right, feature, gain, cover = (
-            nodes[key].to_numpy() for key in ("Yes", "No", "Feature", "Gain", "Cover")
-        )
-        margin = gain.astype(float)  # a leaf's margin stands in place of its gain
-        for node in np.flatnonzero(left >= 0)[::-1]:
-            below = [left[node], right[node]]
-            margin[node] = np.average(margin[below], weights=cover[below])
-            gains[feature[node]] += gain[node]
-        output = number % len(boosted.seen) if len(boosted.seen) > 2 else 1
-        trees.append(_BoostedTree(left, right, feature, margin, output))
-    return BoostedTrees(boosted, tuple(trees), normalised(gains[None])[0])
+    return BoostedTrees(boost(matrix, values, n_values, noisy=False))
 
 
 def _last_nodes(left: Ints, right: Ints, feature: Ints, hidden: Bools) -> Ints:

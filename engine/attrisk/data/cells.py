@@ -54,7 +54,9 @@ class Cells:
     def is_numeric(self) -> bool:
         """Whether the cells are numbers already, and a float64 holds each exactly."""
         if pa.types.is_integer(self.array.type):
-            return all(abs(end or 0) < numerals.EXACT for end in pc.min_max(self.array).as_py().values())
+            return self.array.type.bit_width < 64 or all(
+                abs(end or 0) < numerals.EXACT for end in pc.min_max(self.array).as_py().values()
+            )
         return bool(pa.types.is_floating(self.array.type) or pa.types.is_decimal(self.array.type))
 
     def distinct(self) -> tuple[Ints, pa.Array]:
@@ -166,8 +168,10 @@ class CellRules:
         """Read cells as numbers, with NaN for a missing value; None if they are not all numbers."""
         if cells.is_numeric and self.is_plain:
             # Arrow's own cast of the decimal 0.3 gives 0.30000000000000004.
-            exact = cells.array.cast(pa.string()) if pa.types.is_decimal(cells.array.type) else cells.array
-            return self._as_floats(exact.cast(pa.float64(), safe=False), ".")
+            exact = cells.array
+            if pa.types.is_decimal(exact.type):
+                exact = exact.cast(pa.string()).cast(pa.float64())
+            return self._as_floats(exact, ".")
         if cells.array.type == pa.string():
             return self.parse(cells.array, self.mark_for(cells, mark))
         codes, texts = cells.distinct()

@@ -46,7 +46,8 @@ class Sample:
         table, key = self.table, ("sample", split, self.seed)
         share, kept = table.remembered.get(key, (0, None))
         if share < self.share:
-            share = max(self.share, min(1, BLOCK_ROWS / table.sizes[split]))  # enough for most later samples
+            enough = np.clip(_MOST_CELLS // (2 * len(table.columns)), BLOCK_ROWS, 4 * BLOCK_ROWS)
+            share = max(self.share, min(1, int(enough) / table.sizes[split]))  # for most later samples
             is_small = share * table.sizes[split] * len(table.columns) <= _MOST_CELLS
             pick = functools.partial(_sampled, share if is_small else self.share, self.seed)
             read = table.columns if is_small else names or list(table.columns)[:1]

@@ -106,8 +106,8 @@ def encode(columns: pa.Schema, parts: Iterable[Mapping[str, ColumnData]]) -> byt
         sink,
         coded,
         store_schema=False,  # so that readers get plain text, not categories
-        use_dictionary=[*texts, "case"],
-        column_encoding={"row": "DELTA_BINARY_PACKED"},
+        use_dictionary=texts,
+        column_encoding=dict.fromkeys(("row", "case"), "DELTA_BINARY_PACKED"),
         write_statistics=False,
         write_page_checksum=True,
         write_batch_size=16_384,

@@ -38,8 +38,8 @@ def _shape(planned: FindingPlan, scenario: ScenarioPlan, records: int) -> Shape:
 
 
 def _guess_seconds(attack: Attack, shape: Shape) -> float:
-    predicting = 7e-7 + 1e-7 * shape.values + 1.5e-8 * shape.columns
-    return shape.records * (1.5e-7 + 2e-8 * shape.values + attack.learns * predicting)
+    predicting = 1.5e-7 + 8e-8 * shape.values + 1.2e-8 * shape.columns
+    return shape.records * (8e-8 + 2e-8 * shape.values + attack.learns * predicting)
 
 
 def _fit_seconds(attack: Attack, shape: Shape, *, cross_fit: bool) -> float:

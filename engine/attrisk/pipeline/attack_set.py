@@ -42,6 +42,7 @@ async def build_attack_set(context: AttackContext) -> Mapping[Shard, Location]:
         if shard not in files
     )
     logs = context.logs(with_observed=False)
+    logs = replace(logs, scenario=logs.scenario.without_probabilities())
     await run.over_shards(
         "attack set",
         run.for_shards(lambda: (logs, view)),
@@ -79,6 +80,10 @@ def read_attack_set(file: Location, rows: Ints, values: Sequence[str]) -> Ints:
     """Look some rows up in a shard's attack set. Gives each one's value, or -1 if it is not in the set."""
     if (content := checked_content(file)) is None:
         raise RunError(f"The attack set {file} is damaged. Run the same command again to mend it.")
-    table = pq.ParquetFile(pa.BufferReader(content)).read(["row", "value"], use_threads=False)
-    texts = table["value"].take(pc.index_in(rows, table["row"]))
+    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=["value"]).read(
+        ["row", "value"], use_threads=False
+    )
+    places = np.searchsorted(members := table["row"].to_numpy(), rows)  # the set is in row order
+    is_member = np.append(members, -1)[places] == rows
+    texts = table["value"].take(pa.array(places, mask=~is_member)).cast(pa.string())
     return np.asarray(pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1))

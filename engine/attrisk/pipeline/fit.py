@@ -123,7 +123,7 @@ def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSam
     async def fitted() -> FittedAttack:
         by_fold = dict(zip(models, await together(models.values()), strict=True))
         run.attacking.advance()
-        return FittedAttack.of(attack, spec.seed, by_fold)
+        return FittedAttack.of(attack, by_fold)
 
     return Fit(key_of([model.key for model in models.values()]), Step(fitted))
 

@@ -8,7 +8,7 @@ import numpy as np
 from attrisk.arrays import Ints
 from attrisk.attacks import ATTACKS
 from attrisk.attacks.shared import Capability, cases
-from attrisk.attacks.shared.fit_and_guess import FittedAttack
+from attrisk.attacks.shared.fit_and_guess import Batch, FittedAttack
 from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
 from attrisk.locations import Location
@@ -154,6 +154,7 @@ class _Guessing:
     logs: LogReader
     attacks: Mapping[str, FittedAttack]
     seed: int
+    sample_share: float
     evaluation_shares: Mapping[Split, float]
     seeks_memorisation: bool
     """Whether to measure lifts and likeliest values too. They need a holdout, and the real answers."""
@@ -170,13 +171,17 @@ class _Guessing:
         known, rows = audited.known, audited.rows
         right, squared_errors = (None, None) if known.observed is None else known.real_fit.quality()
         case, case_1_value = (None, None) if known.tallies is None else cases(known)
-        out_of_fold = {name: one.guess_out_of_fold(known, rows, split) for name, one in self.attacks.items()}
+        batch = Batch(known, rows, split, self.seed, self.sample_share)
+        guesses = {name: fitted.guess(batch) for name, fitted in self.attacks.items()}
+        out_of_fold = {
+            name: one.guess_out_of_fold(batch, guesses[name]) for name, one in self.attacks.items()
+        }
         return Outcomes(
             rows,
             audited.truth,
             known.labels,
-            {name: fitted.guess(known, rows, split) for name, fitted in self.attacks.items()},
-            {name: guesses for name, guesses in out_of_fold.items() if guesses is not None},
+            guesses,
+            {name: crossed for name, crossed in out_of_fold.items() if crossed is not None},
             audited.groups,
             right,
             case,
@@ -197,6 +202,7 @@ async def _guessing(context: AttackContext, fits: Mapping[str, Fit]) -> _Guessin
         context.logs(with_observed=sees_observed or scenario.knows_the_rest),
         await fitted_attacks(fits),
         context.inputs.spec.seed,
+        context.planned.sample_size / context.run.table.sizes["train"],
         _evaluation_shares(context),
         scenario.knows_the_rest and "holdout" in context.run.table.sizes,
     )

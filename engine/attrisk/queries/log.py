@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +15,7 @@ from attrisk.data.records import BLOCK_ROWS, Shard, Split
 from attrisk.errors import RunError
 from attrisk.formats.tables import TALLIED, LogLayout
 from attrisk.locations import Location
-from attrisk.queries.log_columns import Columns, LogColumns
+from attrisk.queries.log_columns import ClassColumns, Columns, LogColumns
 from attrisk.queries.tallies import Tallies
 from attrisk.store.run_folder import QUERIES
 
@@ -129,6 +129,15 @@ class Log:
     def __str__(self) -> str:
         scenario = f" without {'+'.join(self.unknown)}" if self.unknown else ""
         return f"{self.model} on {self.sensitive}{scenario}"
+
+    def without_probabilities(self) -> "Log":
+        """View the log as that of a model that gives only labels, which is quicker to read."""
+        columns = self.columns
+        return (
+            replace(self, columns=replace(columns, has_scores=False))
+            if isinstance(columns, ClassColumns)
+            else self
+        )
 
     def location(self, folder: Location) -> Location:
         return folder / QUERIES / self.hash

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats
+from attrisk.arrays import Array, Floats, stack_last
 from attrisk.queries.tallies import ClassTallies, NumericTallies, Tallies
 from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.targets.classes import Classes
@@ -75,14 +75,15 @@ class ClassColumns:
 
     def real_tallies(self, read: Callable[[str], Array]) -> Tallies:
         """Read the answers on the real records. `read` gives a column as (record, 1)."""
-        share = np.eye(self.classes).take(read("record_label"), axis=0)
+        labels = read("record_label")
+        share = stack_last([labels == index for index in range(self.classes)]).astype(float)
         if not self.has_scores:
             return ClassTallies(share, None, None)
         probability = self._by_class(read, "record_probability")
         return ClassTallies(share, share * probability, probability)
 
     def _by_class(self, read: Callable[[str], Array], stem: str) -> Floats:
-        return np.stack([read(f"{stem}_{index}") for index in range(self.classes)], axis=-1)
+        return stack_last([read(f"{stem}_{index}") for index in range(self.classes)])
 
 
 @dataclass(frozen=True)

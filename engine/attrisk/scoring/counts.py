@@ -26,6 +26,7 @@ from attrisk.scoring.outcomes import (
 from attrisk.scoring.regressors import shown_error
 
 _MOST_CELLS = 1_000_000
+_MOST_CROSSED = 2_000  # crossed groups times values
 
 
 @dataclass(frozen=True)
@@ -160,10 +161,45 @@ class Breakdown:
             return None
         return shown_error(self.error_sums[group, 0], self.error_sums[group, 1], self.sizes[group])
 
+    def pooled(self, into: Ints, groups: int) -> "Breakdown":
+        """Add the groups up to so many coarser ones. `into` gives the one that each belongs to."""
+        membership = 1.0 * (into == np.arange(groups)[:, None])
+        return cast(Breakdown, map_arrays([self], lambda counts: np.tensordot(membership, counts[0], 1)))
+
     def pooled_labels(self) -> "Breakdown":
         """Pool a breakdown by label into one group of everybody."""
         pooled: Breakdown = map_arrays([self], lambda counts: counts[0].sum(axis=0, keepdims=True))
         return replace(pooled, population=self.population.swapaxes(0, 1))
+
+
+def _breakdowns(outcomes: Outcomes, codebook: Codebook) -> tuple[Breakdown, dict[str, Breakdown]]:
+    """Count some outcomes by label, and in each grouping.
+
+    Where the groupings cross in few ways, the records are counted once, in those cells, and each grouping is
+    pooled from them. Both ways give the same counts.
+    """
+    labels, classes = outcomes.labels.astype(np.intp), len(codebook.classes)
+    groupings = groupings_of(codebook)
+    cuts = {
+        one.name: (codes, len(one))
+        for one in groupings
+        if one.kind != "label" and (codes := one.codes(outcomes, codebook)) is not None
+    }
+    cells, size = labels, classes
+    for one in groupings:
+        if one.name in cuts and one.kind != "intersection" and size <= _MOST_CROSSED:
+            cells, size = cells * len(one) + cuts[one.name][0], size * len(one)
+    if size * len(codebook.values) <= _MOST_CROSSED and len(outcomes):
+        crossed, example = Breakdown.of(outcomes, codebook, cells, size), np.zeros(size, np.intp)
+        example[cells] = np.arange(len(cells))
+        by = {name: crossed.pooled(codes[example], groups) for name, (codes, groups) in cuts.items()}
+        by_label = crossed.pooled(labels[example], classes)
+        by_label = replace(by_label, population=by_label.population.sum(axis=1, keepdims=True))
+    else:
+        by = {name: Breakdown.of(outcomes, codebook, *cut) for name, cut in cuts.items()}
+        by_label = Breakdown.of(outcomes, codebook, labels, classes, True)
+    by |= {one.name: by_label for one in groupings if one.kind == "label"}
+    return by_label, {one.name: by[one.name] for one in groupings if one.name in by}
 
 
 def _summed_errors(outcomes: Outcomes, codebook: Codebook, codes: Ints, groups: int) -> Floats | None:
@@ -202,13 +238,7 @@ class Counts:
         values, classes = len(codebook.values), len(codebook.classes)
         guesses, weights = outcomes.guesses, outcomes.weights
         labels, truth = outcomes.labels.astype(np.intp), outcomes.truth.astype(np.intp)
-        by_label = Breakdown.of(outcomes, codebook, labels, classes, True)
-        by = {}
-        for grouping in groupings_of(codebook):
-            if grouping.kind == "label":
-                by[grouping.name] = by_label
-            elif (codes := grouping.codes(outcomes, codebook)) is not None:
-                by[grouping.name] = Breakdown.of(outcomes, codebook, codes, len(grouping))
+        by_label, by = _breakdowns(outcomes, codebook)
         out_of_fold = {name: outcomes.by_stratum(one, codebook) for name, one in outcomes.out_of_fold.items()}
         likeliest = None if outcomes.likeliest is None else outcomes.by_stratum(outcomes.likeliest, codebook)
         cells = {name: truth * values + one.values for name, one in guesses.items()}

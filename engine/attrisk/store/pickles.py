@@ -20,7 +20,6 @@ _FOREIGN = {
         for name in ("multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer")
     ),
     "sklearn.tree._tree.Tree",
-    "xgboost.core.Booster",
 }
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from attrisk.arrays import Floats, Ints
 from attrisk.attacks.shared.error_model import ErrorModel
-from attrisk.attacks.shared.label_fit import ClassFit, LabelFit, NumericFit
+from attrisk.attacks.shared.label_fit import ClassFit, LabelFit, NumericFit, at_label
 from attrisk.formats.summary import ReportedRole
 from attrisk.queries.tallies import ClassTallies, NumericTallies, Tallies
 
@@ -116,12 +116,12 @@ class KnownRecords:
             else Attribute("", None, self.amounts)
         )
 
-    @property
+    @functools.cached_property
     def fit(self) -> LabelFit:
         """How well each candidate's answers fit the true label."""
         return self._fit_of(self.tallies)
 
-    @property
+    @functools.cached_property
     def real_fit(self) -> LabelFit:
         """The same for the answer on the real record."""
         return self._fit_of(self.observed)
@@ -136,13 +136,13 @@ class KnownRecords:
 
     def at_label(self, by_label: Floats) -> Floats:
         """Read (record, candidate, label) at each record's true label, giving (record, candidate)."""
-        return by_label[np.arange(len(self)), :, self.labels]
+        return at_label(by_label, self.labels)
 
     def by_value(self, by_candidate: Floats, join: np.ufunc = np.maximum) -> Floats:
         """Reduce (record, candidate) to (record, value), by default to each value's best candidate."""
         if np.array_equal(self.value_of, np.arange(self.n_values)):
             return by_candidate
-        joined = np.zeros((len(by_candidate), self.n_values))
+        joined = np.zeros((len(by_candidate), self.n_values), order="F")
         for value in np.unique(self.value_of):
             joined[:, value] = functools.reduce(join, by_candidate.T[self.value_of == value])
         return joined
@@ -152,7 +152,7 @@ class KnownRecords:
             return self
         return replace(
             self,
-            attributes=tuple(replace(known, values=known.values[which]) for known in self.attributes),
+            attributes=tuple(replace(known, values=known.values.take(which)) for known in self.attributes),
             labels=self.labels[which],
             tallies=None if self.tallies is None else self.tallies.take(which),
             observed=None if self.observed is None else self.observed.take(which),
@@ -247,7 +247,7 @@ class Constant:
     by_value: Floats
 
     def decision_function(self, records: KnownRecords) -> Floats:
-        return np.tile(self.by_value, (len(records), 1))
+        return np.repeat(self.by_value[:, None], len(records), axis=1).T
 
 
 def cases(records: KnownRecords) -> tuple[Ints, Ints]:
@@ -299,4 +299,4 @@ def above_usual(probabilities: Floats, usual: Floats) -> Floats:
     because ties are judged by a relative tolerance, which fails near 0. A value that never occurs is never
     favoured.
     """
-    return np.where(usual > 0, 1 + probabilities - usual, 0)
+    return (1 + probabilities - usual) * (usual > 0)

@@ -72,7 +72,7 @@ class Prior:
 
         With no trust, all values are equally likely.
         """
-        return trust * (products.take(self.value_of, axis=1) + self.intercepts) + _evenly(self.value_of)
+        return trust * (products.T[self.value_of].T + self.intercepts) + _evenly(self.value_of)
 
 
 def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
@@ -89,7 +89,7 @@ def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
     penalty = np.append(np.full(size, PENALTY), np.full(len(value_of), INTERCEPT_PENALTY))
     information = np.mean((normalised(likelihood) * len(value_of) - 1) ** 2) * len(likelihood)
     spread = np.append(np.repeat(variances / shape[1], shape[1]), np.full(len(value_of), 1 / len(value_of)))
-    matrix, likelihood = for_search(matrix, shape[1]), likelihood.astype(np.float32)
+    matrix, likelihood = for_search(matrix, shape[1]), likelihood.astype(np.float32, order="C")
     ones = np.ones(len(value_of), np.float32)
 
     def prior_at(point: Floats, log_likelihood: float = 0.0) -> Prior:

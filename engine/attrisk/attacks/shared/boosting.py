@@ -5,36 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from attrisk.arrays import Floats, Ints, softmax
+from attrisk import seeds
+from attrisk.arrays import Bools, Floats, Ints, softmax
+from attrisk.attacks.shared.shallow_trees import ShallowTrees
 
 ROUNDS = 60
 MOST_TREES = 240  # each round grows a tree for each value, so many values get fewer rounds
+
+FEWEST_TO_STOP_EARLY = 100_000  # with fewer examples, those set aside would be missed
+SHARE_SET_ASIDE = 0.1
+PATIENCE = 10  # rounds: an interaction may take several to find
+LEAST_HELP = 2e-4  # nats of log-loss for each example
 
 
 @dataclass(frozen=True)
 class Boosted:
     """Gradient-boosted trees that predict the probability of each sensitive value."""
 
-    booster: Any
+    trees: ShallowTrees
     seen: Ints
-    """The values that the booster learnt, in its own order. There are at least two."""
+    """The values that the trees learnt, in their own order. There are at least two."""
     start: Floats
     """Each seen value's margin before the first tree: the log of its share."""
     values: int
 
     def probabilities(self, matrix: Floats) -> Floats:
         """Predict (record, value) probabilities from a matrix of features."""
-        margins = np.zeros((len(matrix), len(self.seen)))
-        if len(matrix):
-            outputs = len(self.seen) if len(self.seen) > 2 else 1
-            zeros = np.zeros((len(matrix), outputs), np.float32)
-            found = self.booster.inplace_predict(matrix, predict_type="margin", base_margin=zeros)
-            margins[:, -outputs:] = found.reshape(len(matrix), outputs)
-        return self.from_margins(margins)
-
-    def from_margins(self, margins: Floats) -> Floats:
-        """Compute the probabilities, given what the trees add to each (record, seen value)."""
-        result = np.zeros((len(margins), self.values))
+        outputs = len(self.seen) if len(self.seen) > 2 else 1
+        margins = np.zeros((len(matrix), len(self.seen)), order="F")
+        margins[:, -outputs:] = self.trees.margins(matrix, outputs)
+        result = np.zeros((len(matrix), self.values), order="F")
         result[:, self.seen] = softmax(margins + self.start)
         return result
 
@@ -47,7 +47,9 @@ def rounds_for(values: int) -> int:
 def boost(matrix: Floats, examples: Ints, values: int, *, noisy: bool) -> Boosted:
     """Train boosted trees on a matrix of features and each record's value.
 
-    Nothing here is random. If the examples are `noisy`, then the fewer they are, the more a split must gain.
+    If the examples are `noisy`, then the fewer they are, the more a split must gain. Of very many, some are
+    set aside, and the rounds end when they no longer help with those. Later trees would fit only noise, and
+    every record of a large table would have to pass through them.
     """
     import xgboost
 
@@ -67,5 +69,22 @@ def boost(matrix: Floats, examples: Ints, values: int, *, noisy: bool) -> Booste
     else:  # XGBoost doubles this loss's curvature, which halves every gain
         settings |= {"objective": "multi:softprob", "num_class": len(seen), "gamma": least_gain / 2}
         margins = np.tile(start, (len(matrix), 1))
-    data = xgboost.QuantileDMatrix(matrix, targets, base_margin=margins, nthread=1)
-    return Boosted(xgboost.train(settings, data, rounds), seen, start, values)
+
+    def dataset(which: Bools | slice, **options: Any) -> Any:
+        given = matrix[which], targets[which]
+        return xgboost.QuantileDMatrix(*given, base_margin=margins[which], nthread=1, **options)
+
+    if not noisy or len(matrix) < FEWEST_TO_STOP_EARLY:
+        booster = xgboost.train(settings, dataset(slice(None)), rounds)
+    else:
+        is_aside = seeds.uniform(0, "early stopping", np.arange(len(matrix))) < SHARE_SET_ASIDE
+        taught = dataset(~is_aside)
+        booster = xgboost.train(
+            settings,
+            taught,
+            rounds,
+            evals=[(dataset(is_aside, ref=taught), "aside")],
+            callbacks=[xgboost.callback.EarlyStopping(rounds=PATIENCE, min_delta=LEAST_HELP, save_best=True)],
+            verbose_eval=False,
+        )
+    return Boosted(ShallowTrees.of(booster), seen, start, values)

@@ -47,11 +47,12 @@ class DesignMatrix:
         return csr_array(hstack(list(self._parts(records)), "csr"))
 
     def product(self, records: KnownRecords, weights: Floats) -> Floats:
-        """Multiply the matrix by (feature, score) weights, without ever holding all of a wide one."""
-        total, start = np.zeros((len(records), weights.shape[1])), 0
-        for part in self._parts(records):
-            total += part @ weights[start : (start := start + part.shape[1])]
-        return total
+        """Multiply the matrix by (feature, score) weights, without building it."""
+        total, start = np.zeros((weights.shape[1], len(records))), 0
+        for width, place, entry in self._blocks(records):
+            own = weights[start : (start := start + width)].T
+            total += own * entry if width == 1 else own.take(place, axis=1, mode="wrap")
+        return total.T
 
     def _parts(self, records: KnownRecords) -> Iterator[Sparse]:
         """Yield the matrix a few attributes at a time."""

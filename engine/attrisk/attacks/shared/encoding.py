@@ -35,9 +35,13 @@ class FrequentLevels:
         return len(self.codes) + 1
 
     def levels(self, values: Array) -> Ints:
-        lookup = np.full(max(self.codes.max(initial=0), values.max(initial=0)) + 2, len(self.codes))
-        lookup[self.codes] = np.arange(len(self.codes))
-        return lookup.take(values)
+        return self.look_up(np.arange(len(self)), values)
+
+    def look_up(self, by_level: Array, values: Array) -> Array:
+        """Give each record its level's entry in the last axis of `by_level`."""
+        levels = np.full(max(self.codes.max(initial=0), values.max(initial=0)) + 2, len(self.codes))
+        levels[self.codes] = np.arange(len(self.codes))
+        return by_level.take(levels, axis=-1).take(values, axis=-1, mode="wrap")
 
 
 def frequent_levels(values: Array, most: int, fewest: int = FEWEST_RECORDS) -> FrequentLevels:
@@ -58,7 +62,7 @@ class CategoryRanks:
     ranks: Ints
 
     def feature(self, values: Array) -> Array:
-        return self.ranks.take(self.frequent.levels(values))
+        return self.frequent.look_up(self.ranks.astype(np.float32), values)
 
 
 def rank_categories(frequent: FrequentLevels, encoded: Array, values: Ints) -> CategoryRanks:
@@ -100,7 +104,9 @@ class CentredNumbers:
 
     def feature(self, values: Array) -> Array:
         """Centre the numbers, and put the missing ones below all others."""
-        return np.where(np.isnan(values), self.missing, values.clip(-LARGEST, LARGEST) - self.centre)
+        centred: Array = values.clip(-LARGEST, LARGEST) - self.centre
+        centred[np.isnan(values)] = self.missing
+        return centred
 
 
 @dataclass(frozen=True)
@@ -113,7 +119,7 @@ class OrdinalEncoding:
     def matrix(self, records: KnownRecords, extra: Sequence[Array] = ()) -> Floats:
         """Build the (record, feature) matrix, `extra` last. A column that the records lack stays 0."""
         width = len(self.columns) + 1
-        matrix = np.zeros((len(records), width + len(extra)), np.float32)
+        matrix = np.zeros((len(records), width + len(extra)), np.float32, order="F")
         known = {attribute.name: attribute.values for attribute in records.attributes}
         for place, (name, coding) in enumerate(self.columns.items()):
             if name in known:

@@ -1,15 +1,16 @@
 """Fit any attack: give it only what it declares, cross-fit it, and turn its decision values into guesses."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from attrisk import seeds
-from attrisk.arrays import Bools, Floats, Ints, max_last, sum_last
+from attrisk.arrays import Bools, Floats, Ints, max_last, sum_last, take_first
 from attrisk.attacks.shared import (
     TOLERANCE,
     Attack,
@@ -21,7 +22,7 @@ from attrisk.attacks.shared import (
     KnownRecords,
     Reuse,
 )
-from attrisk.seeds import subsample
+from attrisk.seeds import in_sample, subsample
 
 FOLDS = 3
 
@@ -42,7 +43,7 @@ class Guesses:
 
     def tied_values(self, which: Ints) -> Bools:
         """Tell, for some records, which values share the highest decision."""
-        decisions = self.decisions.take(which, axis=0)
+        decisions = take_first(self.decisions, which)
         return np.asarray(decisions >= _tie_floor(max_last(decisions))[:, None])
 
     def favouring(self, value: int) -> Floats:
@@ -52,25 +53,29 @@ class Guesses:
 
 def choose_guesses(decisions: Floats, seed: int, split: str, rows: Ints) -> Guesses:
     """Guess each record's value with the highest decision. The seed breaks ties evenly."""
-    best = decisions[:, 0].astype(float)
-    second = np.full(len(best), -np.inf)
+    best, second = decisions[:, 0], np.full(len(decisions), -np.inf)
     values = np.zeros(len(best), np.int16)
     for value in range(1, decisions.shape[1]):
         decision = decisions[:, value]
         np.maximum(values, (decision > best) * np.int16(value), out=values)
-        np.maximum(second, np.minimum(best, decision), out=second)
-        np.maximum(best, decision, out=best)
+        lower, best = np.minimum(best, decision, dtype=float), np.maximum(best, decision, dtype=float)
+        second = lower if value == 1 else np.maximum(second, lower, out=lower)
 
     floor = _tie_floor(best)
     tied = second >= floor
     which = np.flatnonzero(tied)
-    is_best = decisions.take(which, axis=0) >= floor[which, None]
+    is_best = take_first(decisions, which) >= floor[which, None]
     values[which] = _pick(is_best, seeds.uniform(seed, f"tie/{split}", rows[which]))
-    return Guesses(values, (best - second) * ~tied, tied, decisions)
+    score = np.subtract(best, second, out=second)
+    score[which] = 0
+    return Guesses(values, score, tied, decisions)
 
 
 def _tie_floor(best: Floats) -> Floats:
-    return np.asarray(best - TOLERANCE * np.abs(best))
+    floor = np.abs(best)
+    floor *= -TOLERANCE
+    floor += best
+    return floor
 
 
 def _pick(is_best: Bools, draws: Floats) -> Ints:
@@ -83,12 +88,55 @@ def _pick(is_best: Bools, draws: Floats) -> Ints:
     return picked
 
 
+Part: TypeAlias = tuple[Ints, KnownRecords]
+"""Some of a batch's records, with their places in it."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some records of a split, for any number of attacks to guess.
+
+    The holdout has folds and a sample as the training split does, so that both meet the same attack models.
+    """
+
+    records: KnownRecords
+    rows: Ints
+    """Their places in the split, which decide folds and ties."""
+    split: str
+    seed: int
+    sample_share: float = 1
+    """The share of the training split that the attacks were fitted on."""
+
+    @cached_property
+    def folds(self) -> list[Part]:
+        return self._parted(self._fold_numbers)
+
+    @cached_property
+    def sampled_folds(self) -> list[Part]:
+        """The same for the records in the sample. Any record may be of a person who has another there."""
+        if self.sample_share >= 1 or self.records.people is not None:
+            return self.folds
+        return self._parted(
+            np.where(in_sample(self.rows, self.sample_share, self.seed), self._fold_numbers, -1)
+        )
+
+    def guesses(self, decisions: Floats) -> Guesses:
+        return choose_guesses(decisions, self.seed, self.split, self.rows)
+
+    @cached_property
+    def _fold_numbers(self) -> Ints:
+        return fold_of(self.seed, self.split, self.rows, self.records.people)
+
+    def _parted(self, folds: Ints) -> list[Part]:
+        places = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+        return [(own, self.records.take(own)) for own in places]
+
+
 @dataclass(frozen=True)
 class FittedAttack:
     """An attack that is ready to guess any shard of either split."""
 
     attack: Attack
-    seed: int
     on_all: AttackModel | None
     """Fitted on the whole sample. None when that would show the attack the true values that it guesses."""
     out_of_fold: tuple[AttackModel, ...] = ()
@@ -96,19 +144,24 @@ class FittedAttack:
     unknown: frozenset[str] = frozenset()
 
     @staticmethod
-    def of(attack: Attack, seed: int, models: Mapping[Fold, AttackModel]) -> "FittedAttack":
+    def of(attack: Attack, models: Mapping[Fold, AttackModel]) -> "FittedAttack":
         out_of_fold = tuple(models[fold] for fold in range(FOLDS) if fold in models)
-        return FittedAttack(attack, seed, models.get(None), out_of_fold)
+        return FittedAttack(attack, models.get(None), out_of_fold)
 
-    def guess(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
-        """Guess some records of a split. `rows` are their places in it, which decide folds and ties."""
-        if self.on_all is None:
-            return self._by_fold(records, rows, split)
-        return choose_guesses(self.on_all.decision_function(self._shown(records)), self.seed, split, rows)
+    def guess(self, batch: Batch) -> Guesses:
+        """Guess a batch of records."""
+        if self.on_all is not None:
+            return batch.guesses(self.on_all.decision_function(self._shown(batch.records)))
+        return self._by_fold(batch, batch.folds, np.empty((batch.records.n_values, len(batch.rows))))
 
-    def guess_out_of_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses | None:
-        """Guess each record with a model that was not fitted on it; None if `guess` does so already."""
-        return self._by_fold(records, rows, split) if self.out_of_fold and self.on_all else None
+    def guess_out_of_fold(self, batch: Batch, guessed: Guesses) -> Guesses | None:
+        """Guess each record with a model that was not fitted on it; None if `guess` does so already.
+
+        `guessed` is what `guess` gave. It stands for the records outside the sample, which taught no model.
+        """
+        if not self.out_of_fold or self.on_all is None:
+            return None
+        return self._by_fold(batch, batch.sampled_folds, guessed.decisions.T.copy())
 
     def hiding(self, unknown: Iterable[str]) -> "FittedAttack":
         """Make a copy that guesses without these columns, with no new query and no new fit."""
@@ -123,14 +176,13 @@ class FittedAttack:
         known = tuple(attribute for attribute in records.attributes if attribute.name not in self.unknown)
         return _visible_records(self.attack, replace(records, attributes=known))
 
-    def _by_fold(self, records: KnownRecords, rows: Ints, split: str) -> Guesses:
-        """Guess each record with its fold's model. The holdout has folds too, for a fair comparison."""
-        shown, folds = self._shown(records), fold_of(self.seed, split, rows, records.people)
-        decisions = np.empty((len(shown), shown.n_values))
-        for fold, attack_model in enumerate(self.out_of_fold):
-            which = np.flatnonzero(folds == fold)
-            decisions[which] = attack_model.decision_function(shown.take(which))
-        return choose_guesses(decisions, self.seed, split, rows)
+    def _by_fold(self, batch: Batch, folds: Sequence[Part], decisions: Floats) -> Guesses:
+        """Fill in (value, record) decisions for each fold's records, with that fold's model."""
+        for attack_model, (places, records) in zip(self.out_of_fold, folds, strict=True):
+            decided = attack_model.decision_function(self._shown(records))
+            for whole, part in zip(decisions, decided.T, strict=True):
+                whole[places] = part
+        return batch.guesses(decisions.T)
 
 
 def folds_to_fit(attack: Attack, *, cross_fit: bool) -> tuple[Fold, ...]:
@@ -169,11 +221,11 @@ class TrainingSet:
         """Fit all of an attack's models, each on at most `most_records`."""
         folds = folds_to_fit(attack, cross_fit=cross_fit)
         models = {fold: self.fit_model(attack, fold, most_records) for fold in folds}
-        return FittedAttack.of(attack, self.auxiliary.seed, models)
+        return FittedAttack.of(attack, models)
 
     def guess(self, fitted: FittedAttack) -> Guesses:
         """Guess the sample's own records."""
-        return fitted.guess(self.records, self.rows, "train")
+        return fitted.guess(Batch(self.records, self.rows, "train", self.auxiliary.seed))
 
     def guess_from_few(self, attack: Attack, examples: int) -> Guesses | None:
         """Guess the sample out of fold from only so many examples; None if some fold cannot supply them."""

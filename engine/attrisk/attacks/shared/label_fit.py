@@ -5,6 +5,7 @@ every array is of (record, candidate).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,14 @@ from attrisk.attacks.shared.error_model import ErrorModel
 from attrisk.queries.tallies import ClassTallies, NumericTallies
 
 FLOOR = 0.005  # added to every probability, so that no single answer is taken as proof
+
+
+def at_label(by_label: Floats, labels: Ints) -> Floats:
+    """Read (record, candidate, label) at each record's true label, giving (record, candidate)."""
+    records, candidates, _ = by_label.shape
+    firsts = labels.astype(np.intp) * (records * candidates) + np.arange(records)
+    places = firsts + records * np.arange(candidates)[:, None]
+    return np.asarray(by_label.ravel(order="F").take(places, mode="wrap").T)
 
 
 class LabelFit(Protocol):
@@ -69,7 +78,7 @@ class ClassFit:
     tallies: ClassTallies
     labels: Ints
 
-    @property
+    @cached_property
     def right(self) -> Floats:
         return self._at_label(self.tallies.share)
 
@@ -80,7 +89,7 @@ class ClassFit:
         assert confidence is not None, "the attack was run without the model's scores"
         return np.where(self.right > 0, self._at_label(confidence), -sum_last(confidence))
 
-    @property
+    @cached_property
     def likelihood(self) -> Floats:
         return self._at_label(self.tallies.scores)
 
@@ -102,19 +111,20 @@ class ClassFit:
 
     def likelihood_by_errors(self, confusion: Floats | None) -> Floats:
         assert confusion is not None
-        return sum_last(self.tallies.share * confusion.take(self.labels, axis=0)[:, None, :])
+        return sum_last(self.tallies.share * confusion.T.take(self.labels, axis=1).T[:, None, :])
 
     def probabilities_by_errors(self, meaning: Floats | None) -> Floats:
         from scipy.sparse import csr_array
 
+        assert meaning is not None
         share = self.tallies.share  # a sparse product gives the same bits in any batch
-        return np.reshape(csr_array(share.reshape(-1, share.shape[2])) @ meaning, share.shape)
+        return np.reshape(csr_array(meaning.T) @ share.T.reshape(len(meaning), -1), share.T.shape).T
 
     def quality(self) -> tuple[Bools, None]:
         return self.right[:, 0] > 0, None
 
     def _at_label(self, tally: Floats) -> Floats:
-        return tally[np.arange(len(self.labels)), :, self.labels]
+        return at_label(tally, self.labels)
 
 
 @dataclass(frozen=True)
@@ -136,7 +146,7 @@ class NumericFit:
         """Minus the distance from the label, in sigmas. Over a grid, that ranks by the mean density."""
         return -self._distance / self.errors.sigma
 
-    @property
+    @cached_property
     def likelihood(self) -> Floats:
         answers, recalibrated = self.tallies.mean, self.errors.recalibration
         distance = np.abs(recalibrated(answers) - self.labels[:, None]) if recalibrated else self._distance

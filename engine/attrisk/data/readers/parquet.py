@@ -1,5 +1,6 @@
 """A Parquet file. Its cells keep the types that `pandas.read_parquet` gives them."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -118,6 +119,12 @@ def _texts(schema: pa.Schema, names: Sequence[str]) -> list[str]:
 
 def _pandas_types(schema: pa.Schema, names: Sequence[str]) -> dict[str, object]:
     """Find the type that pandas gives each column. A decimal's stays Arrow's, which restores its digits."""
+    return _types_in(schema.serialize().to_pybytes(), tuple(names))
+
+
+@functools.lru_cache(maxsize=8)  # every pass asks for every row group
+def _types_in(serialised: bytes, names: tuple[str, ...]) -> dict[str, object]:
+    schema = pa.ipc.read_schema(pa.py_buffer(serialised))
     fields = [schema.field(name) for name in names]
     described = schema.pandas_metadata and {
         **schema.pandas_metadata,
