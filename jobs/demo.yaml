@@ -11,7 +11,8 @@ sensitive:
   - {column: diabetes, positive: "yes"}
 private: [diabetes]       # look for columns that stand in for it
 subgroups: [sex, region, smoker]
-unknown:                  # an attacker who lacks these columns
-  - [job, region]
-sweep: true               # and one who lacks more and more
-queries: {budget: 500000} # keeps the demo short: larger grids are sampled
+policy:
+  max_memorisation: 0.1   # a model may not reveal much more about its training records than about other people
+harden:
+  model: forest           # the one that `attrisk harden` mends
+  budget: 3               # the most audits in its search, which keeps the demo short

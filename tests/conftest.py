@@ -39,7 +39,7 @@ def _warm_s3_server(request):
 def demo_run(tmp_path_factory):
     """A finished run of the demo on fewer people, with its inputs beside it. Copy before changing it."""
     import attrisk
-    from attrisk.workflows.demo import write_inputs
+    from attrisk.workflows.demo.inputs import write_inputs
 
     folder = tmp_path_factory.mktemp("demo")
     return attrisk.run(write_inputs(folder, 2_000), folder / "run", executor="local")

@@ -16,7 +16,7 @@ from attrisk.pipeline import run_audit
 from attrisk.pipeline.load import InMemory
 from attrisk.report.progress import Progress
 from attrisk.result import HardenResult, ProxyResult, Result
-from attrisk.runtime.executor import Execution
+from attrisk.runtime.executor import Execution, Workers
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import load_spec, validate
 from attrisk.spec.model import ModelSpec
@@ -131,10 +131,8 @@ def harden(
     about = {**settings, "sensitive": sensitive, "policy": policy, "harden": section}
     spec, in_memory = _spec_of("attrisk.harden", model, train, holdout, label, model_options, about)
     execution, shown = Execution(executor, workers, address), Progress(quiet=not progress)
-    with _folder(out) as (folder, keep_with):
-        result = hardening.harden(
-            spec, folder, execution, shown, in_memory=in_memory, is_kept=out is not None
-        )
+    with _folder(out) as (folder, keep_with), Workers(execution, hardening.USUAL_AUDITS) as pool:
+        result = hardening.harden(spec, folder, pool, shown, in_memory=in_memory, is_kept=out is not None)
         keep_with(result.audit)
     return result
 

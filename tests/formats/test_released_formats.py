@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import attrisk
-from attrisk.workflows.demo import write_inputs
+from attrisk.workflows.demo.inputs import write_inputs
 from tests.support import run_command
 
 

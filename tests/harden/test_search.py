@@ -28,18 +28,21 @@ RUNGS = [{"leaf": size} for size in range(1, 9)]
 class Laboratory:
     """Each rung has a score and a leak. Leaving out the secret costs `price`, and ends the leak."""
 
-    def __init__(self, scores, leaks, price=0.2):
+    def __init__(self, scores, leaks, price=0.2, width=0):
+        self.width = width
         self.scores, self.leaks, self.price, self.audited = scores, leaks, price, []
 
     def __getitem__(self, candidate):
         leak = 0 if candidate.without else self.leaks[candidate.rung]
+        high = leak + self.width * bool(leak)
         check = Check(
             model="m",
             sensitive="s",
             limit="max_exposure",
             at_most=0.1,
-            outcome="met" if leak <= 0.1 else "breached",
-            measured=Estimate(value=leak, low=leak, high=leak),
+            outcome="met" if high <= 0.1 else "breached" if leak > 0.1 else "undecided",
+            measured=Estimate(value=leak, low=leak, high=high),
+            more_records=1_000 if leak <= 0.1 < high else None,
             reason="",
         )
         score = self.scores[candidate.rung] - self.price * bool(candidate.without)
@@ -73,6 +76,13 @@ def test_it_finds_the_most_useful_rung_that_passes_and_falls_back_on_stricter_on
 def test_the_secret_is_left_out_only_if_that_is_clearly_more_useful(price, without):
     scores, leaks = 0.9 - np.arange(9) / 100, [0.5] * 7 + [0.05, 0.01]
     assert shortlist(Laboratory(scores, leaks, price))[0].without == without
+
+
+@pytest.mark.parametrize(("leak", "is_tried"), [(0.05, True), (0.09, False)])
+def test_a_far_more_useful_model_that_may_well_pass_is_tried_before_the_secret_is_left_out(leak, is_tried):
+    found = shortlist(Laboratory([0.9] * 9, [0.5] * 8 + [leak], width=0.06))
+    assert [one.without for one in found[:2]] == [() if is_tried else ("s",), ("s",)][: len(found)]
+    assert len(found) >= 1 + is_tried
 
 
 def test_the_budget_and_the_limit_on_loss_hold():

@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import attrisk
-from attrisk.workflows.demo import generate_people
+from attrisk.workflows.demo.inputs import generate_people
 from tests.support import fit_pipeline
 from tests.targets.endpoints.servers import Server, frame_of
 

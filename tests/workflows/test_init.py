@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
-from attrisk.workflows.demo import write_inputs
+from attrisk.workflows.demo.inputs import write_inputs
 from attrisk.workflows.init.spec_text import _list
 from tests.support import data_path, fit_pipeline, run_command
 from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people

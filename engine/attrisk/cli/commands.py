@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from attrisk.errors import ExitStatus, InputError
-from attrisk.report.progress import Progress
+from attrisk.report.progress import Progress, fleeting_status
 from attrisk.report.text import printable
 
 
@@ -48,10 +48,22 @@ def demo_command(
     workers: Annotated[int, _option("N", "Ray workers.", min=1)] = 2,
     json: JsonOption = False,
 ) -> None:
-    """Audit two models of generated people. It needs no download."""
-    from attrisk.workflows.demo import prepare_demo
+    """See a model leak, be hardened and pass, on generated people. It needs no download."""
+    with fleeting_status("Starting") as show:
+        from attrisk.runtime.executor import Execution
+        from attrisk.store.run_folder import REPORT
+        from attrisk.workflows.demo import HARDENED, run_demo
 
-    run_command(str(prepare_demo(out)), out, executor, workers, None, json)
+        audited, hardened = run_demo(out, Execution(executor.value, workers), show)
+    if json:
+        print(audited.summary.model_dump_json(indent=2))
+    else:
+        from attrisk.report.demo import demo_story
+
+        print(demo_story(audited.summary, hardened.summary, hardened.audit.summary), end="\n\n")
+        print(printable(f"The audit: {Path(out, REPORT)}"))
+        print(printable(f"The hardening: {Path(out, HARDENED, REPORT)}"))
+    raise typer.Exit(hardened.exit_status)
 
 
 def init_command(
@@ -129,13 +141,14 @@ def harden_command(
 ) -> None:
     """Find the most useful model that meets the spec's policy. The same command resumes."""
     from attrisk.locations import Location
-    from attrisk.runtime.executor import Execution
+    from attrisk.runtime.executor import Execution, Workers
     from attrisk.spec.loading import load_spec
     from attrisk.store.run_folder import REPORT
-    from attrisk.workflows.harden import harden
+    from attrisk.workflows.harden import USUAL_AUDITS, harden
 
     execution, progress = Execution(executor.value, workers, address), Progress()
-    result = harden(load_spec(spec), Location.of(out), execution, progress)
+    with Workers(execution, USUAL_AUDITS) as pool:
+        result = harden(load_spec(spec), Location.of(out), pool, progress)
     if result.summary.model_file:
         progress.say(f"Model: {result.folder}/{result.summary.model_file}")
     progress.say(f"Report: {result.folder}/{REPORT}")

@@ -79,6 +79,8 @@ class Hardening(Document):
     budget: int
     before: tuple[Check, ...]
     """The original's checks."""
+    before_folder: str = "before"
+    """The run folder of the original's audit, from this one."""
     candidates: tuple[Tried, ...] = ()
     shortlist: tuple[str, ...] = ()
     """The candidates to confirm, in order. It is fixed before any of them meets the holdout."""

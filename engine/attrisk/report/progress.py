@@ -68,6 +68,15 @@ class Progress:
             bars.update(task, completed=total)
 
 
+@contextlib.contextmanager
+def fleeting_status(first: str) -> Iterator[Callable[[str], None]]:
+    """Show what is going on in a terminal's line that is wiped at the end. Yields a way to change it."""
+    from rich.console import Console
+
+    with Console(stderr=True).status(first) as status:
+        yield status.update
+
+
 class Meter:
     """Counts the steps of a stage that may begin before it is shown, beside an earlier one."""
 

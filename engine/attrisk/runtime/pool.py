@@ -6,12 +6,13 @@ node is known to be dead.
 
 import contextlib
 import functools
+import importlib
 import logging
 import pickle
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
@@ -78,6 +79,11 @@ class _Unit:
     failures: int = 0
 
 
+def _import(_: None, modules: Sequence[str]) -> None:
+    for name in modules:
+        importlib.import_module(name)
+
+
 class Pool:
     """Keeps up to `size()` slots busy, with up to two units in each. Any slot takes any kind of unit.
 
@@ -104,6 +110,11 @@ class Pool:
         """Whether another unit should be submitted now."""
         size, running = max(self._size(), 1), len(self._slots) - len(self._starting)
         return len(self._waiting) < min(size, LOOK_AHEAD + max(size - running, 0))
+
+    def warm_up(self, modules: Sequence[str]) -> None:
+        """Start all the workers now, and have them import some modules. It does not wait for that."""
+        for _ in range(self._size() - len(self._slots)):
+            self._start_slot().send(Shared.of(None), cloudpickle.dumps((_import, modules)))
 
     def submit(
         self, shared: Shared[State], work: Callable[[State, Unit], UnitResult], unit: Unit
@@ -203,9 +214,13 @@ class Pool:
         for _ in range(
             min(len(self._waiting) - len(self._starting), max(self._size(), 1) - len(self._slots))
         ):
-            slot = self._open_slot()
-            self._slots[slot], self._starting[slot] = [], time.monotonic()
-            self._listen(slot, None, slot.started)
+            self._start_slot()
+
+    def _start_slot(self) -> Slot:
+        slot = self._open_slot()
+        self._slots[slot], self._starting[slot] = [], time.monotonic()
+        self._listen(slot, None, slot.started)
+        return slot
 
     def _release_idle(self) -> None:
         for listed in () if self._waiting else (self._idle, self._starting):

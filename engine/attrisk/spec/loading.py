@@ -36,8 +36,11 @@ _SCALARS = {
 }
 
 
-def load_spec(path: str | os.PathLike[str]) -> AuditSpec:
-    """Load the spec in a YAML file, with its paths made absolute. Its name defaults to the file's."""
+def load_spec(path: str | os.PathLike[str], folder: str | None = None) -> AuditSpec:
+    """Load the spec in a YAML file. Its name defaults to the file's.
+
+    Its paths are made absolute, starting from `folder` or else from where the file lies.
+    """
     file = Location.of(path)
     try:
         if not file.is_file():
@@ -54,7 +57,8 @@ def load_spec(path: str | os.PathLike[str]) -> AuditSpec:
         raise InputError(f"{file.name} is not a spec: it has no keys such as `data:`. Try `attrisk init`.")
     name = PurePosixPath(file.name).stem if given.get("name") is None else given["name"]
     named = {**given, "name": name}
-    return validate(AuditSpec, named, file.name, str(file.parent)).placed(file.name, str(file.parent))
+    folder = folder or str(file.parent)
+    return validate(AuditSpec, named, file.name, folder).placed(file.name, folder)
 
 
 def validate(part: type[Validated], given: Any, origin: str, folder: str | None = None) -> Validated:

@@ -16,7 +16,7 @@ from attrisk.locations import Location
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
-from attrisk.workflows.demo import ready_spec
+from attrisk.spec.ready import ready_spec
 from attrisk.workflows.scan.audit_process import audit_in_subprocess
 from tests.runtime.servers import is_alive, wait_for
 from tests.support import status_of

@@ -9,12 +9,14 @@ A `workbench` fits candidates by their `recipes` on either table. `obstacles` sa
 `caveats` what to know about one that did.
 """
 
+import os
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from attrisk.errors import ExitStatus, InputError
 from attrisk.formats.hardening import Hardening, Tried
+from attrisk.formats.summary import Check
 from attrisk.locations import Location
 from attrisk.pipeline import audit_inputs
 from attrisk.pipeline.load import InMemory, load_inputs
@@ -23,8 +25,9 @@ from attrisk.report.hardening import hardening_page
 from attrisk.report.progress import Progress
 from attrisk.report.text import quoted
 from attrisk.result import HardenResult, Result
-from attrisk.runtime.executor import Execution, Workers
+from attrisk.runtime.executor import Workers
 from attrisk.runtime.watchdog import stall_limit
+from attrisk.scoring.policy import worst_outcome
 from attrisk.scoring.usefulness import can_be_shown, usefulness
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.hardening_folder import HARDENED_SPEC, HARDENING, HardeningFolder
@@ -44,27 +47,30 @@ from attrisk.workflows.harden.search_table import FEWEST_RECORDS, narrowing, sea
 from attrisk.workflows.harden.trials import Trials
 from attrisk.workflows.harden.workbench import Workbench
 
-_USUAL_AUDITS = 6
+USUAL_AUDITS = 6
+"""About how many audits a search runs, which `Workers` should be told."""
 
 
 def harden(
     spec: AuditSpec,
     out: Location,
-    execution: Execution,
+    workers: Workers,
     progress: Progress,
     *,
     in_memory: InMemory | None = None,
     is_kept: bool = True,
+    audited: Result | None = None,
 ) -> HardenResult:
     """Harden a spec's model, and write the folder `out`. What an earlier run committed there is reused.
 
-    Unless the folder `is_kept`, neither the model nor a report is written to it.
+    Unless the folder `is_kept`, neither the model nor a report is written to it. If the spec has been
+    `audited` just now, that stands for the original's audit.
     """
     started, folder, in_memory = datetime.now(UTC), HardeningFolder(out), in_memory or InMemory()
     spec = one_model(spec, out)
     check_attacks(spec)
     folder.check()
-    with stall_limit(), Workers(execution, _USUAL_AUDITS) as workers:
+    with stall_limit():
         inputs = load_inputs(spec, in_memory, progress, workers.for_reading, folder.before.queries_sent())
         bench = whole_bench(inputs)
         if bench.recipes.own:
@@ -73,8 +79,10 @@ def harden(
         with folder.claimed() as folder:
             folder.start_afresh()
             progress.say("Auditing the original")
-            before = audit_inputs(inputs, folder.before, workers, progress, started, draw_report=is_kept)
-            if before.exit_status == ExitStatus.DONE:
+            before = audited or audit_inputs(
+                inputs, folder.before, workers, progress, started, draw_report=is_kept
+            )
+            if worst_outcome(_checks(bench, before)) in ("met", "accepted"):
                 result, files = _unchanged(bench, before, in_memory, folder, is_kept=is_kept)
             else:
                 result, files = _mended(Confirmer(bench, folder, workers, progress, is_kept), before)
@@ -87,16 +95,21 @@ def harden(
     return result
 
 
-def _summary(bench: Workbench, before: Result, **found: Any) -> Hardening:
-    spec, policy = bench.inputs.spec, before.summary.policy
-    assert policy is not None
+def _checks(bench: Workbench, before: Result) -> tuple[Check, ...]:
+    assert before.summary.policy is not None
+    return tuple(one for one in before.summary.policy.checks if one.model == bench.original.name)
+
+
+def _summary(bench: Workbench, folder: HardeningFolder, before: Result, **found: Any) -> Hardening:
+    spec = bench.inputs.spec
     return Hardening(
         **{"outcome": "none", "exit_status": before.exit_status} | found,
         name=spec.name,
         scorer=bench.scorer.name,
         max_loss=spec.harden.max_loss,
         budget=spec.harden.budget,
-        before=policy.checks,
+        before=_checks(bench, before),
+        before_folder=os.path.relpath(before.folder, str(folder)),
     )
 
 
@@ -112,7 +125,7 @@ def _unchanged(
     saved: SavedModel | None = None
     if is_kept and (file or fitted is not None):
         saved = copy_of(file) if file else save_like(model, None)
-    summary = _summary(bench, before, outcome="unchanged", model_file=saved and saved.name)
+    summary = _summary(bench, folder, before, outcome="unchanged", model_file=saved and saved.name)
     return HardenResult(model, summary, before, str(folder)), dict(saved.files) if saved else {}
 
 
@@ -121,7 +134,9 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
     whole, folder, workers = confirmer.bench, confirmer.folder, confirmer.workers
     if len(whole.training_records) < FEWEST_RECORDS:
         too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
-        return HardenResult(None, _summary(whole, before, obstacles=(too_few,)), before, str(folder)), {}
+        return HardenResult(
+            None, _summary(whole, folder, before, obstacles=(too_few,)), before, str(folder)
+        ), {}
     bench = replace(whole, inputs=search_inputs(whole.inputs))
     recipes, notes = learn_recipes(bench, workers.for_reading(0))
     whole, bench = replace(whole, recipes=recipes), replace(bench, recipes=recipes)
@@ -147,7 +162,9 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
     if not (confirmed and last and last.is_passed):
         obstacles = [*obstacles_in(audit.summary), *obstacles_of(search, tried, last, bool(ladder))]
         status = audit.exit_status or int(ExitStatus.BREACHED)
-        summary = _summary(whole, before, **found, exit_status=status, obstacles=obstacles, notes=notes)
+        summary = _summary(
+            whole, folder, before, **found, exit_status=status, obstacles=obstacles, notes=notes
+        )
         return HardenResult(None, summary, audit, str(folder)), {}
 
     saved = confirmed.saved if confirmer.is_kept else None
@@ -156,6 +173,7 @@ def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[st
         files[HARDENED_SPEC] = text
     summary = _summary(
         whole,
+        folder,
         before,
         **found,
         outcome="hardened",

@@ -57,7 +57,7 @@ class Search:
         inputs: Sequence[str],
         coarser: Coarser | None,
     ) -> list[Candidate]:
-        """Search, and give the candidate to confirm, followed by stricter ones in case it fails."""
+        """Search, and give the candidate to confirm, followed by safer ones in case it fails."""
         stricter = ladder_of(rungs, ORIGINAL)[1:]
         self._measure([ORIGINAL, *listed, *stricter])
         self._audit([ORIGINAL, *(one for one in listed if self._is_affordable(one))])
@@ -72,7 +72,7 @@ class Search:
         if (first := self._best() or self._closest()) is None:
             return []
         self._audit_above(first)
-        return [first, *self._fallbacks(first)]
+        return [*self._worth_a_try(first), first, *self._fallbacks(first)][: 1 + _MOST_STRICTER]
 
     def prospect(self, candidate: Candidate) -> Prospect:
         """Say what the search expects of a candidate."""
@@ -140,6 +140,21 @@ class Search:
 
         return min(self._contenders(), key=distance, default=None)
 
+    def _worth_a_try(self, best: Candidate) -> list[Candidate]:
+        """Find one that is clearly more useful than the best, and whose figures lie within the limits.
+
+        Only their intervals keep it from being promising, so the holdout may as well decide.
+        """
+        to_beat = self._worth(best) + _HANDICAP * abs(self._lead().value)
+        hopeful = [
+            one
+            for one in self._contenders()
+            if self.prospect(one) == "unclear"
+            and self._worth(one) > to_beat
+            and all(self._may_be_met(check) for check in self.trials[one].checks)
+        ]
+        return sorted(hopeful, key=self._worth)[-1:] if self.prospect(best) == "promising" else []
+
     def _contenders(self) -> list[Candidate]:
         audited = (one for one in self.candidates if one.key in self.audited and not one.is_original)
         return [one for one in audited if self._is_affordable(one)]
@@ -190,6 +205,12 @@ class Search:
             return check.outcome in ("accepted", "met")
         is_open = check.outcome == "met" or check.more_records is not None
         return is_open and self._projected(check.measured) <= check.at_most
+
+    def _may_be_met(self, check: Check) -> bool:
+        """Tell whether a limit is about as likely to be met as not: it should be, with half the interval."""
+        if self._should_be_met(check) or check.measured is None or check.more_records is None:
+            return self._should_be_met(check)
+        return (check.measured.value + self._projected(check.measured)) / 2 <= check.at_most
 
     def _projected(self, figure: Estimate) -> float:
         return figure.value + (figure.high - figure.value) * self.narrowing

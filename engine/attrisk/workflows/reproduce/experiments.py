@@ -21,8 +21,8 @@ from attrisk.report.progress import Progress
 from attrisk.result import Result, load
 from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
+from attrisk.spec.ready import ready_spec
 from attrisk.store.folder import Folder
-from attrisk.workflows.demo import ready_spec
 from attrisk.workflows.fingerprint import fingerprint
 from attrisk.workflows.proxies import run_proxies
 from attrisk.workflows.reproduce import paper_comparison

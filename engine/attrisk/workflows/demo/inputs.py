@@ -1,4 +1,4 @@
-"""`attrisk demo`: generate people with a planted leak, one model that overfits and one that does not."""
+"""Generate the demo's people with a planted leak, and two models, of which one overfits."""
 
 import shutil
 import tempfile
@@ -14,14 +14,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from attrisk.errors import InputError
-from attrisk.locations import DRAFT_SUFFIX, Location
+from attrisk.locations import DRAFT_SUFFIX
+from attrisk.spec.ready import ready_spec
 from attrisk.store.run_folder import DEMO_INPUTS, RunFolder
 
 _LABEL = "decision"
 _SPEC = "audit.yaml"
-
-_PACKAGE = Path(__file__).parent.parent
+_SEED = 3
 
 
 def generate_people(count: int, seed: int = 0) -> pd.DataFrame:
@@ -49,9 +48,9 @@ def generate_people(count: int, seed: int = 0) -> pd.DataFrame:
     )
 
 
-def write_inputs(folder: Path, count: int = 6_000) -> Path:
+def write_inputs(folder: Path, count: int = 6_000, seed: int = 0) -> Path:
     """Write two tables, two models and their spec, and return the spec's path."""
-    people = generate_people(count + count // 2)
+    people = generate_people(count + count // 2, seed)
     train = people[:count]
     train.to_csv(folder / "train.csv", index=False)
     people[count:].to_csv(folder / "holdout.csv", index=False)
@@ -68,21 +67,12 @@ def write_inputs(folder: Path, count: int = 6_000) -> Path:
     return Path(shutil.copyfile(ready_spec("demo.yaml"), folder / _SPEC))
 
 
-def prepare_demo(out: str) -> Path:
-    """Put the demo's inputs in the run folder, unless an earlier demo did, and return the spec's path."""
-    folder = RunFolder(Location.of(out))
-    if not folder.location.is_local:
-        raise InputError("The demo writes to a disk. Give --out a path.")
+def inputs_in(folder: RunFolder) -> Path:
+    """Put the demo's inputs in the run folder, unless an earlier demo did, and say where they are."""
     inputs = Path((folder / DEMO_INPUTS).path)
     with folder.claimed():
         if not inputs.exists():
             with tempfile.TemporaryDirectory(DRAFT_SUFFIX, f".{DEMO_INPUTS}.", inputs.parent) as draft:
                 (Path(draft) / DEMO_INPUTS).mkdir()
-                write_inputs(Path(draft) / DEMO_INPUTS).parent.rename(inputs)
-    return inputs / _SPEC
-
-
-def ready_spec(name: str) -> Path:
-    """Find a ready spec such as `demo.yaml`: in the checkout's `jobs/`, or inside an installed wheel."""
-    packaged = _PACKAGE / "ready"
-    return (packaged if packaged.is_dir() else _PACKAGE.parent.parent / "jobs") / name
+                write_inputs(Path(draft) / DEMO_INPUTS, seed=_SEED).parent.rename(inputs)
+    return inputs
