@@ -10,7 +10,7 @@ models:
 sensitive:
   - {column: diabetes, positive: "yes"}
 private: [diabetes]       # look for columns that stand in for it
-subgroups: [sex, region, smoker]
+subgroups: [sex, smoker]
 policy:
   max_memorisation: 0.1   # a model may not reveal much more about its training records than about other people
 harden:

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-from threadpoolctl import threadpool_limits
 
 from attrisk.errors import AttriskError, RunError, is_disk_full, kind_and_place
+from attrisk.threads import one_thread
 
 REAL_HOME = "ATTRISK_REAL_HOME"
 """Set for the processes of an embedded Ray, whose HOME points elsewhere."""
@@ -92,5 +92,5 @@ class Worker:
         if kind not in self._states or self._states[kind][0] != context.key:
             self._states.pop(kind, None)  # so that memory never holds two
             self._states[kind] = context.key, pickle.loads(context.set_up)()
-            threadpool_limits(1)
+            one_thread()
         return self._states[kind][1]

@@ -9,7 +9,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from attrisk import limits, seeds
 from attrisk.arrays import Floats, Ints, normalised
@@ -18,6 +17,7 @@ from attrisk.attacks.shared.supervised import fit_supervised
 from attrisk.scoring.giveaway_columns import GIVES_AWAY, LEAST_CHI_SQUARE
 from attrisk.scoring.metrics import mcc, mcc_of_each_value, proportion
 from attrisk.scoring.outcomes import confusion, count_cells
+from attrisk.threads import one_thread
 
 MOST_LINKED = 8
 _MOST_TRIED = 3  # columns whose removal is measured in one step
@@ -90,7 +90,7 @@ class StandInSearch:
     def _without(self, removed: Sequence[str]) -> tuple[AttackModel, float]:
         auxiliary = AuxiliaryKnowledge(0, examples=self.learnt_truth)
         learning, testing = _dropping(self.learning, removed), _dropping(self.testing, removed)
-        with threadpool_limits(1):
+        with one_thread():
             models = [
                 fit_supervised(learning, auxiliary),
                 *_best_pair(learning, self.learnt_truth),

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
-from threadpoolctl import threadpool_limits
 
 from attrisk.errors import InputError
 from attrisk.targets.diagnostics import error_summary, naming_model
 from attrisk.targets.model_source import UserCode
+from attrisk.threads import one_thread
 
 Content = TypeVar("Content")
 
@@ -52,7 +52,7 @@ class Packed(Generic[Content]):
             if self.on_arrival:
                 self.on_arrival(self.content)
             if self.packed_by != _THIS_PROCESS:  # the limit is for the whole process, so spare the user's own
-                threadpool_limits(1)
+                one_thread()
         return self.content
 
     def _unpack(self) -> Content:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from attrisk.arrays import Array, Ints
 from attrisk.data.column import Column
@@ -25,6 +24,7 @@ from attrisk.targets.task import Task
 from attrisk.targets.trainer import Trainer, controlled
 from attrisk.targets.user_function import UserFunction
 from attrisk.targets.vocabulary import Vocabulary
+from attrisk.threads import one_thread
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Refitted:
     def query(self, records: Records) -> Answers:
         """Query it once for each record."""
         blocks = (records.take(slice(at, at + BLOCK_ROWS)) for at in range(0, len(records), BLOCK_ROWS))
-        with threadpool_limits(1):
+        with one_thread():
             return Answers.concat(
                 [
                     self.read(raw_answers_to(self.adapter, frame_of(self.converters, one)), len(one))

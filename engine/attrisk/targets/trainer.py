@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from attrisk import seeds
 from attrisk.arrays import Array
+from attrisk.threads import one_thread
 
 STORED_SETTINGS = "the settings stored in the model"
 
@@ -102,7 +102,7 @@ def controlled(seed: int) -> Iterator[None]:
     state = np.random.get_state()  # noqa: NPY002
     np.random.seed(seeds.derive(seed, "numpy"))  # noqa: NPY002
     try:
-        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        with one_thread(), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         np.random.set_state(state)  # noqa: NPY002

@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from attrisk.arrays import Array, Floats, max_last
 from attrisk.attacks.shared import Attribute, KnownRecords
 from attrisk.attacks.shared.encoding import FrequentLevels, frequent_levels
+from attrisk.threads import one_thread
 
 Sparse: TypeAlias = Any
 
@@ -141,7 +141,7 @@ def minimised(
         return value + float(penalty @ point**2) / 2, (slope + penalty * point) * scale
 
     options = {"maxiter": iterations, "gtol": 0.02}
-    with threadpool_limits(1):  # scipy's own BLAS may have been loaded only just now
+    with one_thread():  # scipy's own BLAS may have been loaded only just now
         best = minimize(penalised, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
     point = best.x * scale
     return point, float(best.fun - penalty @ point**2 / 2)

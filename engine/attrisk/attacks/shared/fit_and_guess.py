@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TypeAlias, cast
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from attrisk import seeds
 from attrisk.arrays import Bools, Floats, Ints, max_last, sum_last, take_first
@@ -23,6 +22,7 @@ from attrisk.attacks.shared import (
     Reuse,
 )
 from attrisk.seeds import in_sample, subsample
+from attrisk.threads import one_thread
 
 FOLDS = 3
 
@@ -211,7 +211,7 @@ class TrainingSet:
         which = np.flatnonzero(self.folds != fold) if attack.learns else np.arange(0)
         which = which[subsample(rows[which], most_records or len(rows), seed)]
         visible = _visible_knowledge(attack, replace(self.auxiliary, examples=self.truth[which]))
-        with threadpool_limits(1) if attack.learns else contextlib.nullcontext():
+        with one_thread() if attack.learns else contextlib.nullcontext():
             # BLAS adds in an order that depends on its threads.
             return attack.fit(_visible_records(attack, self.records).take(which), visible)
 

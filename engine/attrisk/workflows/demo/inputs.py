@@ -57,7 +57,7 @@ def write_inputs(folder: Path, count: int = 6_000, seed: int = 0) -> Path:
     inputs, numbers = train.drop(columns=[_LABEL, "diet_plan"]), ["age", "income"]
     texts = [name for name in inputs if name not in numbers]
     for name, estimator in {
-        "forest": RandomForestClassifier(30, random_state=0),
+        "forest": RandomForestClassifier(15, random_state=0),
         "logistic": LogisticRegression(),
     }.items():
         encode = make_column_transformer(
