@@ -9,6 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
+import yaml
 
 from tests.ray_support import shared_ray  # noqa: F401
 from tests.runtime.servers import bucket, s3_server  # noqa: F401
@@ -37,9 +38,12 @@ def _warm_s3_server(request):
 
 @pytest.fixture(scope="session")
 def demo_run(tmp_path_factory):
-    """A finished run of the demo on fewer people, with its inputs beside it. Copy before changing it."""
+    """The demo's audit on fewer people, with more scenarios and no policy. Copy before changing it."""
     import attrisk
     from attrisk.workflows.demo.inputs import write_inputs
 
-    folder = tmp_path_factory.mktemp("demo")
-    return attrisk.run(write_inputs(folder, 2_000), folder / "run", executor="local")
+    spec = write_inputs(tmp_path_factory.mktemp("demo"), 2_000)
+    more = {"subgroups": ["sex", "region", "smoker"], "unknown": [["job", "region"]], "sweep": True}
+    given = yaml.safe_load(spec.read_text()) | more | {"queries": {"budget": 500_000}, "policy": None}
+    spec.write_text(yaml.safe_dump(given, sort_keys=False))
+    return attrisk.run(spec, spec.parent / "run", executor="local")

@@ -7,6 +7,7 @@ import sys
 import zipfile
 
 import attrisk
+from tests.examples import BLOCK, shows
 from tests.support import ROOT
 
 
@@ -36,3 +37,9 @@ def test_the_demo_runs_on_ray_from_a_built_wheel(tmp_path):
         "memorised",
         "inferable",
     ]
+    story = done.stdout.partition("\n")[2]
+    assert (done.stderr, story.startswith("Do not ship"), len(story.splitlines()) <= 14) == ("", True, True)
+    (shown,) = (text for *_, text in BLOCK.findall((ROOT / "README.md").read_text()) if "1. It leaks" in text)
+    assert shows(story, shown), story
+    assert attrisk.load(tmp_path / "attrisk-demo/hardened/after").summary.policy.outcome == "met"
+    assert (tmp_path / "attrisk-demo/hardened/model.skops").is_file()

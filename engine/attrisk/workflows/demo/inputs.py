@@ -20,7 +20,7 @@ from attrisk.store.run_folder import DEMO_INPUTS, RunFolder
 
 _LABEL = "decision"
 _SPEC = "audit.yaml"
-_SEED = 3
+SEED = 3
 
 
 def generate_people(count: int, seed: int = 0) -> pd.DataFrame:
@@ -74,5 +74,5 @@ def inputs_in(folder: RunFolder) -> Path:
         if not inputs.exists():
             with tempfile.TemporaryDirectory(DRAFT_SUFFIX, f".{DEMO_INPUTS}.", inputs.parent) as draft:
                 (Path(draft) / DEMO_INPUTS).mkdir()
-                write_inputs(Path(draft) / DEMO_INPUTS, seed=_SEED).parent.rename(inputs)
+                write_inputs(Path(draft) / DEMO_INPUTS, seed=SEED).parent.rename(inputs)
     return inputs
