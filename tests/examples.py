@@ -9,6 +9,7 @@ import re
 import shlex
 import subprocess
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from tests.support import status_of
@@ -29,7 +30,7 @@ def examples_of(page):
     blocks = [*BLOCK.findall(page.read_text()), ("", "", "", "")]
     return [
         Example(language, code, int(status or 0), after[3] if after[2] == "text" else None)
-        for (mark, status, language, code), after in zip(blocks, blocks[1:], strict=False)
+        for (mark, status, language, code), after in pairwise(blocks)
         if mark
     ]
 
