@@ -24,7 +24,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from attrisk.data.records import BLOCK_ROWS
-from attrisk.data.shard_runs import Run, RunResults
+from attrisk.data.shard_runs import ShardRun, ShardRunResults
 from attrisk.locations import Location
 from attrisk.pipeline.graph import run_graph
 from attrisk.pipeline.load import InMemory, load_inputs
@@ -57,11 +57,11 @@ class Cluster:
 
 def kind_of(work, unit) -> str:
     """Name a pass over shards by its function, and any other unit as messages do."""
-    return work.args[0].__name__ if isinstance(unit, Run) else str(unit)
+    return work.args[0].__name__ if isinstance(unit, ShardRun) else str(unit)
 
 
 def size_of(unit) -> int:
-    return sum(len(shard) for shard, _ in unit.work) if isinstance(unit, Run) else 1
+    return sum(len(shard) for shard, _ in unit.work) if isinstance(unit, ShardRun) else 1
 
 
 class MeasuringSlot:
@@ -138,8 +138,8 @@ class Replay:
         work, unit = pickle.loads(pickled)
         kind, measured = kind_of(work, unit), self._measured
         result = measured.results[kind]
-        if isinstance(unit, Run):
-            result = RunResults([self._of_shard(kind, *pair, result.results[0]) for pair in unit.work])
+        if isinstance(unit, ShardRun):
+            result = ShardRunResults([self._of_shard(kind, *pair, result.results[0]) for pair in unit.work])
         return Success(pickle.dumps(result), size_of(unit) * measured.seconds[kind] / measured.sizes[kind])
 
     def _of_shard(self, kind, shard, item, measured):

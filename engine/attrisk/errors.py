@@ -191,6 +191,11 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most} more"
 
 
+def first_line(error: BaseException) -> str:
+    """Give the first line of an error's message, which has the cause and not the fix."""
+    return str(error).partition("\n")[0]
+
+
 def one_line(error: Exception) -> str:
     """Put an error's message on one line, to stand in a warning."""
     return " ".join(str(error).split())

@@ -234,6 +234,11 @@ def test_a_scorer_of_the_users_own_is_used_and_a_class_that_has_become_rare_is_n
         ({"a": TREE, "b": TREE}, {}, "harden.model: say which"),
         (TREE, {"scorer": "roc_uac"}, "harden.scorer.*Did you mean 'roc_auc'"),
         (TREE, {"scorer": lambda model, records, labels: records["nothing"]}, "harden.scorer: it fails"),
+        (
+            TREE,
+            {"private": "ill", "proxies": {"attack": True}, "policy": {"max_exposure": 0.01}},
+            "sensitive: list .*age",
+        ),
         (TREE, {"max_loss": "little"}, "harden.max_loss: give a number"),
         (TREE, {"candidates": [{"settings": {"max_dept": 3}}]}, r"candidates\[0\].*Did you mean 'max_depth'"),
         (TREE, {"candidates": [{"without": "wait"}]}, r"candidates\[0\]: the model takes no column"),

@@ -22,7 +22,7 @@ from attrisk.targets.binding import bind
 from attrisk.targets.loading import wrap_model
 from attrisk.targets.model_source import ModelFile
 from attrisk.targets.refitting import Refitter
-from attrisk.workflows.harden.candidates import Candidate, Coarser
+from attrisk.workflows.harden.candidates import Candidate, CoarserAnswers
 from attrisk.workflows.harden.ladders import rungs
 from attrisk.workflows.harden.recipes import Recipes, kept_converters
 from tests.harden.support import CAT, CATEGORIES, CODES, INPUTS, LIGHT, NOISE, PEOPLE, booster, light_booster
@@ -79,6 +79,13 @@ def test_no_rung_is_looser_than_the_model_and_no_preparing_step_changes():
     depth, weight = "xgbclassifier__max_depth", "xgbclassifier__min_child_weight"
     expected = [{depth: 2}, {depth: 2, weight: 40}, {depth: 2, weight: 80}]
     assert rungs(adapt(model).trainer().learners(), 300) == expected
+
+
+@pytest.mark.parametrize("own", [60, 0.2])
+def test_baggings_samples_may_be_a_number_or_a_share(own):
+    model = ensemble.BaggingClassifier(n_estimators=2, max_samples=own).fit(NOISE, PEOPLE.ill)
+    shares = [rung.get("max_samples") for rung in rungs(adapt(model).trainer().learners(), 300)]
+    assert [share for share in shares if share] == [0.1, 0.05, 0.03, 0.02, 0.01]
 
 
 def refitted(model, records, candidate):
@@ -191,8 +198,8 @@ def test_the_lines_to_paste_give_the_new_booster(train, records, params, seed):
 @pytest.mark.parametrize(
     ("estimator", "answers", "allowed"),
     [
-        (linear_model.LogisticRegression(), Coarser(), {0, 1}),
-        (linear_model.Ridge(), Coarser(1), set(np.arange(-9, 19) / 10)),
+        (linear_model.LogisticRegression(), CoarserAnswers(), {0, 1}),
+        (linear_model.Ridge(), CoarserAnswers(1), set(np.arange(-9, 19) / 10)),
     ],
 )
 def test_coarser_answers_are_what_the_lines_to_paste_give(estimator, answers, allowed, tmp_path):

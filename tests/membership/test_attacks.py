@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
-from attrisk.attacks.membership.shared import Suspects
+from attrisk.attacks.membership.shared import MembershipKnowledge
 from attrisk.attacks.shared import Attribute, KnownRecords
 from attrisk.scoring.roc import Roc
 from tests.membership.populations import INPUTS, Population, audit, fitted
@@ -56,7 +56,7 @@ def test_rmia_equals_a_slow_version_from_its_definition(most_records, tmp_path):
         )
 
 
-def suspects_of(records=4_000, references=8, lead=1.5, sureness=1.0):
+def knowledge_of(records=4_000, references=8, lead=1.5, sureness=1.0):
     """Records of which some are hard and some easy. The references' odds are `sureness` times the model's."""
     random = np.random.default_rng(0)
     ease, is_member = random.normal(size=records), random.random(records) < 0.5
@@ -69,15 +69,15 @@ def suspects_of(records=4_000, references=8, lead=1.5, sureness=1.0):
     attributes, labels = (Attribute("ease", None, ease),), random.integers(2, size=records)
     known = KnownRecords(attributes, labels, 2, np.arange(2), people=np.arange(records))
     own, theirs = expit(odds(is_member[:, None])[:, 0]), expit(sureness * odds(trained_on) + sureness - 1)
-    return Suspects(known, own, theirs, trained_on, is_member, is_member.mean(), 0)
+    return MembershipKnowledge(known, own, theirs, trained_on, is_member, is_member.mean(), 0)
 
 
-def found_by(name, suspects):
-    return Roc.of(MEMBERSHIP_ATTACKS[name].run(suspects), suspects.is_member).tpr(0.01)
+def found_by(name, knowledge):
+    return Roc.of(MEMBERSHIP_ATTACKS[name].run(knowledge), knowledge.is_member).tpr(0.01)
 
 
 def test_attacks_that_allow_for_each_records_difficulty_beat_the_loss_attack():
-    found = {name: found_by(name, suspects_of()) for name in MEMBERSHIP_ATTACKS}
+    found = {name: found_by(name, knowledge_of()) for name in MEMBERSHIP_ATTACKS}
     assert (
         found["blind"]
         < 0.02
@@ -90,31 +90,31 @@ def test_attacks_that_allow_for_each_records_difficulty_beat_the_loss_attack():
 
 
 def test_the_learned_attack_copes_with_references_that_are_surer_than_the_model():
-    assert found_by("learned", suspects_of(sureness=2)) > 0.5
+    assert found_by("learned", knowledge_of(sureness=2)) > 0.5
 
 
 @pytest.mark.parametrize("name", MEMBERSHIP_ATTACKS)
 def test_a_score_hangs_on_nothing_that_the_attack_does_not_declare(name):
-    attack, suspects = MEMBERSHIP_ATTACKS[name], suspects_of(600)
-    scores, is_asked = attack.run(suspects), suspects.folds() == 0
-    changed = {"is_member": suspects.is_member ^ (is_asked if attack.knows_examples else True)}
-    changed |= {} if attack.sees_model else {"confidence": 1 - suspects.confidence}
-    changed |= {} if attack.references else {"references": 1 - suspects.references}
-    assert np.array_equal(attack.run(replace(suspects, **changed))[is_asked], scores[is_asked])
+    attack, knowledge = MEMBERSHIP_ATTACKS[name], knowledge_of(600)
+    scores, is_asked = attack.run(knowledge), knowledge.folds() == 0
+    changed = {"is_member": knowledge.is_member ^ (is_asked if attack.knows_examples else True)}
+    changed |= {} if attack.sees_model else {"confidence": 1 - knowledge.confidence}
+    changed |= {} if attack.references else {"references": 1 - knowledge.references}
+    assert np.array_equal(attack.run(replace(knowledge, **changed))[is_asked], scores[is_asked])
 
 
 @pytest.mark.parametrize("name", MEMBERSHIP_ATTACKS)
 def test_a_score_does_not_hang_on_where_a_record_stands(name):
-    suspects = suspects_of(400)
+    knowledge = knowledge_of(400)
     twice = np.tile(np.arange(400), 2)
     tied = {
-        "confidence": suspects.confidence.round(1)[twice],
-        "references": suspects.references.round(1)[twice],
+        "confidence": knowledge.confidence.round(1)[twice],
+        "references": knowledge.references.round(1)[twice],
     }
-    rest = {"records": suspects.records.take(twice), "trained_on": suspects.trained_on[twice]}
+    rest = {"records": knowledge.records.take(twice), "trained_on": knowledge.trained_on[twice]}
     first, second = (
         MEMBERSHIP_ATTACKS[name]
-        .run(replace(suspects, **tied, **rest, is_member=suspects.is_member[twice]))
+        .run(replace(knowledge, **tied, **rest, is_member=knowledge.is_member[twice]))
         .reshape(2, -1)
     )
     assert np.array_equal(first, second)

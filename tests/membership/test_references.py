@@ -190,7 +190,7 @@ def test_a_trainer_that_does_not_work_is_bad_input(body, words, command, tmp_pat
 
 
 def test_a_trainer_that_takes_no_seed_is_refused_before_anything_runs():
-    with pytest.raises(InputError, match="trainer: it must take three arguments"):
+    with pytest.raises(InputError, match="trainer: a `trainer` must take three arguments"):
         audit(LINEAR, TRAIN, HOLDOUT, model_options={"trainer": lambda inputs, labels: LINEAR})
 
 

@@ -15,7 +15,7 @@ from sklearn.metrics import precision_score, recall_score
 import attrisk
 from attrisk.attacks import EXPOSURE
 from attrisk.formats.summary import Provenance
-from attrisk.report.advice import actions
+from attrisk.report.advice import actions, regularisation_advice
 from attrisk.report.attackers import in_people
 from attrisk.report.decision import decide, tone_of
 from attrisk.report.plain_words import meaning
@@ -148,3 +148,19 @@ def test_following_the_advice_from_a_forest_ends_in_status_0(tables, policy):
     step = actions(first.findings[0], first.summary)[0]
     settings = {name: int(value) for name, value in re.findall(r"`(\w+)=(\d+)`", step)}
     assert audited(re.findall("“(.*?)”", step), **settings).exit_status == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("SVC", "lower `C`"),
+        ("NuSVC", "stronger penalty"),
+        ("RidgeCV", "stronger penalty"),
+        ("Ridge", "`alpha`"),
+    ],
+)
+def test_the_advice_names_only_a_setting_that_the_model_has(kind, words, demo_run):
+    provenance = demo_run.summary.provenance.model_copy(update={"model_types": {"m": f"scikit-learn {kind}"}})
+    assert words in regularisation_advice(
+        "m", 1_000, demo_run.summary.model_copy(update={"provenance": provenance})
+    )

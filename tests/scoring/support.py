@@ -10,9 +10,10 @@ from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.finding_inputs import CodedColumn, Evidence, Rerun
 from attrisk.scoring.findings import assess
+from attrisk.scoring.joint_accuracy import joint_accuracy
 from attrisk.scoring.metrics_table import metric_rows, metrics_table
 from attrisk.scoring.outcomes import Codebook, Outcomes, expected_confusion
-from attrisk.scoring.summary import joint_accuracy, summarise
+from attrisk.scoring.summary import summarise
 from attrisk.spec.policy import PolicySpec
 
 ATTACKS = (*EXPOSURE, "imputation", "informed")
@@ -71,7 +72,7 @@ def evidence_of(train, holdout=None, *, codebook=None, unknown=(), model="tree",
         for name, levels in COLUMNS.items()
     }
     return Evidence(
-        model, sensitive, unknown, codebook, counts, **{"sample": train, "columns": columns, **more}
+        model, sensitive, unknown, codebook, counts=counts, **{"sample": train, "columns": columns, **more}
     )
 
 

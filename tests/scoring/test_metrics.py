@@ -27,7 +27,7 @@ def table_of(truth, guess, groups=None, names=(), column="g", values=2):
     guesses = {"csmia": choose_guesses(np.eye(values)[guess], 0, "train", rows)}
     outcomes = Outcomes(rows, truth, rows % 2, guesses, groups={column: np.array(groups)}, cases=rows % 3 + 1)
     codebook = Codebook(tuple(map(str, range(values))), 1, "y", ("0", "1"), {column: names} if names else {})
-    return metrics_of([Evidence("m", "s", (), codebook, {"train": Counts.of(outcomes, codebook)})])
+    return metrics_of([Evidence("m", "s", (), codebook, counts={"train": Counts.of(outcomes, codebook)})])
 
 
 def part_of(outcomes, which):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from attrisk.formats.summary import Provenance, Summary
-from attrisk.scoring.summary import joint_accuracy
+from attrisk.scoring.joint_accuracy import joint_accuracy
 from attrisk.spec.policy import PolicySpec
 from tests.scoring.support import (
     codebook_of,

@@ -102,3 +102,27 @@ def test_blanks_are_no_finding_when_they_are_few_or_the_model_fails_on_them():
     few, many = with_blanks(0.02), with_blanks()
     assert len(few.audit(few.fit(HistGradientBoostingClassifier(max_iter=5))).findings) == 1
     assert len(many.audit(many.fit(LogisticRegression(), many.train.dropna())).findings) == 1
+
+
+def test_blanks_that_recompute_cannot_take_keep_the_limits_from_being_met():
+    def derive(frame):
+        return frame.assign(total=frame.s.astype(int) + frame.others)
+
+    people = with_blanks()
+    people.table["others"] = people.codes(3)
+    people.table["total"] = people.table.s + people.table.others
+    entry, policy = {"column": "s", "recompute": derive}, {"max_exposure": 0.9}
+    result = people.audit(
+        people.fit(HistGradientBoostingClassifier(max_iter=5)), entry, policy=policy, attacks=WHOLE
+    )
+    (check,) = result.summary.policy.checks
+    assert (result.exit_status, "`recompute` fails on a blank" in check.reason) == (4, True), check
+    without_blanks = people.fit(LogisticRegression(), people.train.dropna())
+    assert people.audit(without_blanks, entry, policy=policy, attacks=WHOLE).exit_status == 0
+
+
+def test_a_limit_with_no_column_to_attack_is_refused_even_beside_membership():
+    people = Population(300)
+    settings = {"label": "y", "private": ["y"], "membership": True, "policy": {"max_exposure": 0.1}}
+    with pytest.raises(attrisk.InputError, match="the label cannot be inferred"):
+        attrisk.audit(people.fit(LogisticRegression()), people.train, holdout=people.holdout, **settings)

@@ -27,14 +27,14 @@ from attrisk.attacks.shared.label_fit import FLOOR
 class PosteriorLabels:
     """Computes the log of prior times likelihood for each record and candidate."""
 
-    meaning: Floats | None
+    label_given_prediction: Floats | None
     """P(y, given that the model says y'), as [y', y]."""
     design: DesignMatrix
     prior: bayes.Prior
     tilt: bayes.Tilt
 
     def __call__(self, records: KnownRecords) -> Floats:
-        scores = records.fit.probabilities_by_errors(self.meaning)
+        scores = records.fit.probabilities_by_errors(self.label_given_prediction)
         prior = self.prior.logits(self.design.product(records, self.prior.weights)) + self.tilt.logits(scores)
         return prior + np.log(records.at_label(scores))
 
@@ -43,13 +43,13 @@ def fit(records: KnownRecords, auxiliary: AuxiliaryKnowledge) -> AttackModel:
     """Turn each predicted label into the label probabilities that it implies, and fit the prior to those."""
     if not len(records):
         return Constant(np.ones(records.n_values))
-    meaning = None if auxiliary.confusion is None else _meaning(auxiliary.confusion, records)
+    label_given_prediction = None if auxiliary.confusion is None else _meaning(auxiliary.confusion, records)
     records = bayes.affordable(records, auxiliary.seed)
-    design, scores = fit_design_matrix(records), records.fit.probabilities_by_errors(meaning)
+    design, scores = fit_design_matrix(records), records.fit.probabilities_by_errors(label_given_prediction)
     likelihood = records.at_label(scores)
     prior = bayes.fit_prior(design.matrix(records), likelihood, records.value_of)
     return bayes.fit_bayes(
-        PosteriorLabels(meaning, design, prior, bayes.fit_tilt(scores, likelihood)), records
+        PosteriorLabels(label_given_prediction, design, prior, bayes.fit_tilt(scores, likelihood)), records
     )
 
 

@@ -43,8 +43,8 @@ class Originals:
 class Column:
     """A column's one type for the whole run, across both splits.
 
-    Text and boolean columns are held as int32 codes into the sorted `values`, with `MISSING` for no value.
-    The others are held as float64, with NaN for no value.
+    Text and boolean columns are encoded as int32 codes into the sorted `values`, with `MISSING` for no value.
+    The others are encoded as float64, with NaN for no value.
     """
 
     name: str
@@ -84,20 +84,20 @@ class Column:
         """Make a light copy for work that never feeds a model, to be sent to tasks."""
         return replace(self, originals=Originals())
 
-    def tidy(self, held: Array) -> Array:
+    def tidy(self, encoded: Array) -> Array:
         """Give every spelling of a value that value's own code."""
         if not self.variants:
-            return held
-        return np.array([*range(len(self.values)), *self.variants, MISSING], np.int32)[held]
+            return encoded
+        return np.array([*range(len(self.values)), *self.variants, MISSING], np.int32)[encoded]
 
-    def present(self, held: Array) -> Bools:
-        return np.asarray(self.tidy(held) != MISSING if self.is_coded else ~np.isnan(held))
+    def present(self, encoded: Array) -> Bools:
+        return np.asarray(self.tidy(encoded) != MISSING if self.is_coded else ~np.isnan(encoded))
 
-    def text(self, held: float) -> str:
+    def text(self, encoded: float) -> str:
         """Print one value as users read it: an integer reads `1`, and a missing value is empty."""
         if not self.is_coded:
-            return "" if np.isnan(held) else number_text(float(held))
-        code = self.variants[int(held) - len(self.values)] if held >= len(self.values) else int(held)
+            return "" if np.isnan(encoded) else number_text(float(encoded))
+        code = self.variants[int(encoded) - len(self.values)] if encoded >= len(self.values) else int(encoded)
         return "" if code == MISSING else self.values[code]
 
     def record(self, row: int) -> str:

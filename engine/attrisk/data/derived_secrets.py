@@ -35,7 +35,7 @@ def with_linked(secret: Secret, linked: Sequence[str], table: Table) -> Secret:
         holders = frame[truth == value]
         if holders.empty:  # too rare for the sample, so it borrows any record's linked values
             first = int(np.argmax(alone.value_of == value))
-            holders = frame[:1].assign(**{name: held[first] for name, held in alone.candidates.items()})
+            holders = frame[:1].assign(**{name: encoded[first] for name, encoded in alone.candidates.items()})
         patterns, shares = _patterns(holders, most)
         parts.append(patterns)
         value_of += [value] * len(patterns)
@@ -72,9 +72,9 @@ def blank_secret(secret: Secret, table: Table) -> BlankSecret | None:
     candidates: dict[str, Array] = {}
     blanks = table.sizes["train"]
     for column in columns:
-        held, counts = table.distinct(column.name, "train")
-        counts = counts * ~column.present(held)
-        candidates[column.name] = np.append(secret.candidates[column.name], held[counts.argmax()])
+        encoded, counts = table.distinct(column.name, "train")
+        counts = counts * ~column.present(encoded)
+        candidates[column.name] = np.append(secret.candidates[column.name], encoded[counts.argmax()])
         blanks = min(blanks, int(counts.sum()))
     if blanks < FEWEST_BLANKS:
         return None

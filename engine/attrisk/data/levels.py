@@ -29,18 +29,18 @@ class Levels:
     def __len__(self) -> int:
         return len(self.names)
 
-    def codes(self, held: Array) -> Ints:
+    def codes(self, encoded: Array) -> Ints:
         if self.lookup is not None:
-            return self.lookup[held]
+            return self.lookup[encoded]
         assert self.edges is not None
         if len(self.edges) > _FEW_EDGES:
-            codes = np.searchsorted(self.edges, held, side="right")
+            codes = np.searchsorted(self.edges, encoded, side="right")
         else:
-            passed = np.zeros(len(held), np.uint8)
+            passed = np.zeros(len(encoded), np.uint8)
             for edge in self.edges:
-                passed += held >= edge
+                passed += encoded >= edge
             codes = passed.astype(np.intp)
-        codes[np.isnan(held)] = len(self) - 1
+        codes[np.isnan(encoded)] = len(self) - 1
         return codes
 
 

@@ -52,7 +52,7 @@ class Records:
             if which.all():
                 return self
             which = np.flatnonzero(which)
-        return Records(self.rows[which], {name: held[which] for name, held in self.columns.items()})
+        return Records(self.rows[which], {name: encoded[which] for name, encoded in self.columns.items()})
 
     def select(self, names: Iterable[str]) -> "Records":
         return Records(self.rows, {name: self.columns[name] for name in names})

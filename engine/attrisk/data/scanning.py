@@ -26,7 +26,7 @@ _LARGE_FILE_BYTES = 32 << 20  # the row groups of a larger one are scanned by se
 
 
 @dataclass
-class Scan:
+class SplitProfile:
     """What some consecutive records of a split hold, and the pieces to read them by."""
 
     pieces: list[Piece] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Scan:
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
 
-    def add(self, later: "Scan", rules: Mapping[str, CellRules]) -> None:
+    def add(self, later: "SplitProfile", rules: Mapping[str, CellRules]) -> None:
         """Add the scan of the next records."""
         self.pieces += later.pieces
         self.notes += later.notes
@@ -79,7 +79,7 @@ class _Unit:
 
 
 @dataclass(frozen=True)
-class Scanner:
+class SplitProfiler:
     """Scans the files of one split for some columns."""
 
     options: ReadOptions
@@ -96,7 +96,7 @@ class Scanner:
         workers: Executor | None,
         spool: Spool,
         first: Part | None = None,
-    ) -> Scan:
+    ) -> SplitProfile:
         """Scan a split's files and DataFrames, on `workers` if any. A lone one may be open as `first`."""
         units = (
             [_Unit(0, next(grouped(sources)), first)]
@@ -104,8 +104,8 @@ class Scanner:
             else list(self._units(sources, workers is not None))
         )
         shared = [unit for unit in units if unit.files] if workers else []
-        arriving = workers.as_tasks(self, Scanner._on_worker, shared) if workers else iter(())
-        waiting, arrived, total = {unit.place for unit in shared}, {}, Scan()
+        arriving = workers.as_tasks(self, SplitProfiler._on_worker, shared) if workers else iter(())
+        waiting, arrived, total = {unit.place for unit in shared}, {}, SplitProfile()
         for unit in units:
             while unit.place in waiting:
                 place, arrived[place] = next(arriving)
@@ -123,7 +123,7 @@ class Scanner:
             for part in parts if len(parts) > 1 else [None]:
                 yield _Unit(next(places), source, part)
 
-    def _on_worker(self, unit: _Unit) -> tuple[int, Scan | None]:
+    def _on_worker(self, unit: _Unit) -> tuple[int, SplitProfile | None]:
         """Scan a unit. None leaves it to the driver, which alone may see it, or can say what is wrong."""
         try:
             for file in unit.files:
@@ -132,11 +132,13 @@ class Scanner:
         except (AttriskError, OSError):
             return unit.place, None
 
-    def _scan(self, unit: _Unit, spool: Spool | None) -> Scan:
+    def _scan(self, unit: _Unit, spool: Spool | None) -> SplitProfile:
         """Scan a unit. With a `spool` its records are held there."""
-        file, scan = unit.files[0] if unit.files else None, Scan()
+        file, scan = unit.files[0] if unit.files else None, SplitProfile()
         if file and file.is_stray and not self._fits(file):
-            return Scan(notes=[f"{file.name} lies in the table's folder, and was not read as part of it."])
+            return SplitProfile(
+                notes=[f"{file.name} lies in the table's folder, and was not read as part of it."]
+            )
         for part, files in self._parts(unit):
             if isinstance(part, Sheet) and spool is None:
                 raise InputError("A workbook is read whole, so the driver reads it once and holds it.")
@@ -174,9 +176,9 @@ class Scanner:
         )
         return SourcePiece(part, files, names, split)
 
-    def _scan_part(self, piece: SourcePiece, spool: Spool | None) -> Scan:
+    def _scan_part(self, piece: SourcePiece, spool: Spool | None) -> SplitProfile:
         lacking = [name for name, own in piece.names.items() if own is None and name not in self.optional]
-        scan, rows = Scan(left_out=dict.fromkeys(lacking, f"not in {piece.part.name}")), 0
+        scan, rows = SplitProfile(left_out=dict.fromkeys(lacking, f"not in {piece.part.name}")), 0
         names = [name for name in piece.names if name not in lacking]
         for chunk in piece.chunks(names) if names else ():
             profiles, held = {}, {}
@@ -190,7 +192,7 @@ class Scanner:
             pieces: list[Piece] = (
                 [HeldPiece.of(len(chunk[0]), held, spool if piece.files else None)] if spool else []
             )
-            scan.add(Scan(pieces, profiles), self.rules)
+            scan.add(SplitProfile(pieces, profiles), self.rules)
         if spool is None and rows:
             scan.pieces.append(replace(piece, rows=rows))
         return scan

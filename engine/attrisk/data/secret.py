@@ -57,7 +57,7 @@ class Secret:
             return np.where(sorted_values[place] == records[name], place, -1)
         found = np.full(len(records), -1)
         for index in range(len(self.value_of)):
-            equal = [records[name] == held[index] for name, held in self.candidates.items()]
+            equal = [records[name] == encoded[index] for name, encoded in self.candidates.items()]
             found[np.logical_and.reduce(equal)] = index
         return found
 
@@ -66,7 +66,7 @@ class Secret:
         return Records.concat(
             [
                 records.replace(
-                    {name: np.full(len(records), held[pick]) for name, held in self.candidates.items()}
+                    {name: np.full(len(records), encoded[pick]) for name, encoded in self.candidates.items()}
                 )
                 for pick in picks
             ]
@@ -80,8 +80,8 @@ class Secret:
         """Find each record's true value, or -1 when it has none."""
         if self.edges is None:
             return np.append(self.value_of, -1)[self.candidate(records)]
-        held = records[self.columns[0]]
-        return np.where(np.isnan(held), -1, np.searchsorted(self.edges, held, side="right"))
+        encoded = records[self.columns[0]]
+        return np.where(np.isnan(encoded), -1, np.searchsorted(self.edges, encoded, side="right"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +104,7 @@ class BlankSecret(Secret):
     sources: tuple[Column, ...]
 
     def candidate(self, records: Records) -> Ints:
-        last = [(records[name], held[-1]) for name, held in self.candidates.items()]
+        last = [(records[name], encoded[-1]) for name, encoded in self.candidates.items()]
         is_last = [np.isnan(cells) if np.isnan(blank) else cells == blank for cells, blank in last]
         return np.where(np.logical_and.reduce(is_last), len(self.value_of) - 1, self.given.candidate(records))
 

@@ -56,11 +56,11 @@ def is_continuous(table: Table, name: str) -> bool:
 
 
 def _occurring(table: Table, name: str) -> tuple[Array, Ints]:
-    held, counts = table.distinct(name, "train")
-    present = table.columns[name].present(held)
+    encoded, counts = table.distinct(name, "train")
+    present = table.columns[name].present(encoded)
     if not present.any():
         raise InputError(f"{name!r} is missing in every training record. Check the column and `missing`.")
-    return held[present], counts[present]
+    return encoded[present], counts[present]
 
 
 def _plain(spec: SensitiveSpec, table: Table) -> Secret:
@@ -70,38 +70,38 @@ def _plain(spec: SensitiveSpec, table: Table) -> Secret:
             f"{name!r} is continuous. Add `bins: 4`, or edges such as `bins: [30, 50]`; "
             "if its numbers are codes, add `bins: each`."
         )
-    held, counts = _occurring(table, name)
+    encoded, counts = _occurring(table, name)
     column = table.columns[name]
-    tidy, value_of = np.unique(column.tidy(held), return_inverse=True)  # each spelling is a candidate
+    tidy, value_of = np.unique(column.tidy(encoded), return_inverse=True)  # each spelling is a candidate
     values = tuple(column.text(value) for value in tidy[: limits.CANDIDATES + 1])
-    return Secret(name, values, None, {name: held}, value_of, counts / counts.sum())
+    return Secret(name, values, None, {name: encoded}, value_of, counts / counts.sum())
 
 
 def _binned(spec: SensitiveSpec, table: Table) -> Secret:
     name, column = spec.column, table.columns[spec.column]
     if column.is_coded:
         raise InputError(f"{name!r} holds text, so it cannot have `bins`. Group its values with `merge`.")
-    held, counts = _occurring(table, name)
-    edges = quantile_edges(held, counts, spec.bins) if isinstance(spec.bins, int) else _edges(spec.bins)
+    encoded, counts = _occurring(table, name)
+    edges = quantile_edges(encoded, counts, spec.bins) if isinstance(spec.bins, int) else _edges(spec.bins)
     values = cut_at(replace(column, has_missing=False), edges).names
-    bin_of = np.searchsorted(edges, held, side="right")
+    bin_of = np.searchsorted(edges, encoded, side="right")
     chosen, shares = [], []
     for index, value in enumerate(values):
         inside = np.flatnonzero(bin_of == index)
         if not len(inside):
             raise InputError(f"no training record has {name!r} {value}. Move the edges in `bins`.")
-        places, weights = _stand_ins(counts[inside], lowest=index == 0, highest=index == len(edges))
+        places, weights = _representatives(counts[inside], lowest=index == 0, highest=index == len(edges))
         chosen.append(inside[places])
         shares.append(weights / counts.sum())
     picked = np.concatenate(chosen)
-    return Secret(name, values, None, {name: held[picked]}, bin_of[picked], np.concatenate(shares), edges)
+    return Secret(name, values, None, {name: encoded[picked]}, bin_of[picked], np.concatenate(shares), edges)
 
 
 def _edges(given: object) -> Floats:
     return np.unique(np.asarray(given, float))
 
 
-def _stand_ins(counts: Ints, *, lowest: bool, highest: bool) -> tuple[Ints, Ints]:
+def _representatives(counts: Ints, *, lowest: bool, highest: bool) -> tuple[Ints, Ints]:
     """Choose which of a bin's sorted values to query, and count the records that each stands for.
 
     The column's extremes are among them, or a model that singles out a thin tail would never show it.
@@ -140,12 +140,12 @@ def _count_hot(group: Sequence[Column], hot: Sequence[np.generic], records: Reco
 
 
 def _off_and_on(column: Column, table: Table) -> tuple[np.generic, np.generic]:
-    held = table.present(column.name)
-    if len(held) == 1 and column.text(held[0]).casefold() in ("0", "false"):
-        return held[0], held[0] + held.dtype.type(1)
-    if len(held) != 2:
+    encoded = table.present(column.name)
+    if len(encoded) == 1 and column.text(encoded[0]).casefold() in ("0", "false"):
+        return encoded[0], encoded[0] + encoded.dtype.type(1)
+    if len(encoded) != 2:
         raise InputError(f"{column.name!r} does not have two values, such as 0 and 1. Correct `one_hot`.")
-    return held[0], held[1]
+    return encoded[0], encoded[1]
 
 
 def _merged(secret: Secret, merge: dict[str, tuple[str, ...]], table: Table) -> Secret:

@@ -27,7 +27,7 @@ _LONG_RUN_ROWS = 4 * BLOCK_ROWS
 
 
 @dataclass(frozen=True)
-class Run(Generic[Item]):
+class ShardRun(Generic[Item]):
     """Work on some shards of one split, in row order, with the pieces that hold their records."""
 
     work: Sequence[tuple[Shard, Item]]
@@ -45,7 +45,7 @@ class Run(Generic[Item]):
     def is_held(self) -> bool:
         return any(isinstance(piece, HeldPiece) for _, piece in self.pieces)
 
-    def carrying(self, encoders: Mapping[str, Encoder]) -> "Run[Item]":
+    def carrying(self, encoders: Mapping[str, Encoder]) -> "ShardRun[Item]":
         """Read the records here, and send those in place of the pieces."""
         return replace(self, pieces=(), carried=list(self._records(encoders)))
 
@@ -94,14 +94,14 @@ def runs_of(
     pieces: Mapping[Any, Sequence[Piece]],
     starts: Mapping[Any, Sequence[int]],
     seconds_per_record: float,
-) -> Iterator[Run[Item]]:
+) -> Iterator[ShardRun[Item]]:
     """Gather work into runs. `starts` has each piece's first row, and the work takes so long for a record."""
     gathered: list[tuple[Shard, Item]] = []
     places: dict[int, None] = {}
 
-    def run() -> Run[Item]:
+    def run() -> ShardRun[Item]:
         split = gathered[0][0].split
-        return Run(gathered, names, [(starts[split][place], pieces[split][place]) for place in places])
+        return ShardRun(gathered, names, [(starts[split][place], pieces[split][place]) for place in places])
 
     for shard, item in work:
         own = range(
@@ -125,11 +125,11 @@ def runs_of(
 
 
 @dataclass(frozen=True)
-class RunResults(Generic[Result]):
+class ShardRunResults(Generic[Result]):
     """The results of the work on a run."""
 
     results: Sequence[Result] = ()
-    returned: Run[Any] | None = None
+    returned: ShardRun[Any] | None = None
     """The run itself, from a worker that does not see its files as the driver saw them."""
 
 
@@ -153,13 +153,13 @@ class Delivery(Generic[Result]):
         self,
         encoders: Mapping[str, Encoder],
         work: Callable[[Any, Item, Records], Result],
-        runs: Iterable[Run[Item]],
+        runs: Iterable[ShardRun[Item]],
         *,
         in_process: bool,
     ) -> None:
         self._encoders, self._runs, self._in_process = encoders, runs, in_process
-        self._returned: list[Run[Any]] = []
-        self.work: Callable[[Any, Any], RunResults[Result]] = functools.partial(_work_on, work)
+        self._returned: list[ShardRun[Any]] = []
+        self.work: Callable[[Any, Any], ShardRunResults[Result]] = functools.partial(_work_on, work)
 
     def rounds(self) -> Iterator[Iterable[Any]]:
         """Yield all the units, and then, once those are accepted, any that were handed back."""
@@ -171,7 +171,7 @@ class Delivery(Generic[Result]):
         if self._returned:
             yield (run.carrying(encoders) for run in self._returned)
 
-    def accept(self, done: RunResults[Result]) -> Sequence[Result]:
+    def accept(self, done: ShardRunResults[Result]) -> Sequence[Result]:
         """Take a unit's results."""
         if done.returned:
             self._returned.append(done.returned)
@@ -181,15 +181,15 @@ class Delivery(Generic[Result]):
 def _work_on(
     work: Callable[[Any, Any, Records], Result],
     shared: tuple[Mapping[str, Encoder], Any],
-    unit: Run[Any] | _LoadedItem,
-) -> RunResults[Result]:
+    unit: ShardRun[Any] | _LoadedItem,
+) -> ShardRunResults[Result]:
     encoders, state = shared
     if isinstance(unit, _LoadedItem):
-        return RunResults([work(state, unit.item, unit.records)])
+        return ShardRunResults([work(state, unit.item, unit.records)])
     try:
         for _, piece in unit.pieces:
             assert isinstance(piece, SourcePiece)
             piece.check()
     except (InputError, OSError):
-        return RunResults(returned=unit)
-    return RunResults([work(state, item, records) for item, records in unit.loaded(encoders)])
+        return ShardRunResults(returned=unit)
+    return ShardRunResults([work(state, item, records) for item, records in unit.loaded(encoders)])

@@ -17,7 +17,7 @@ from attrisk.data.readers.frames import Frame
 from attrisk.data.readers.parquet import RowGroups
 from attrisk.data.readers.part import Part
 from attrisk.data.records import Split
-from attrisk.data.scanning import Scan, Scanner
+from attrisk.data.scanning import SplitProfile, SplitProfiler
 from attrisk.data.sources import File, Held, Source, describe, listed, open_held
 from attrisk.data.table import Table
 from attrisk.errors import InputError
@@ -76,16 +76,18 @@ def stage(
     rules = _rules(first.name, names, options, wanted or (), roles, others=others or not wanted)
     is_from_file = any(_is_from_file(one) for each in files.values() for one in each)
     rules = {name: replace(own, is_from_file=is_from_file) for name, own in rules.items()}
-    scanners: dict[Split, Scanner] = {"train": Scanner(options, rules, names, split=_filter(split, "train"))}
+    scanners: dict[Split, SplitProfiler] = {
+        "train": SplitProfiler(options, rules, names, split=_filter(split, "train"))
+    }
     if "holdout" in files or (split and split.holdout is not None):
         files.setdefault("holdout", files["train"])
-        scanners["holdout"] = Scanner(
+        scanners["holdout"] = SplitProfiler(
             options, rules, names, frozenset(roles.training_only), _filter(split, "holdout")
         )
     executor = _executor_for(files["train"], first, len(rules) / len(names), workers)
 
     while True:  # again only if a column's first cells misled about its type
-        spool, scans, whole = Spool(), {}, Scan()
+        spool, scans, whole = Spool(), {}, SplitProfile()
         for own, scanner in scanners.items():
             sharing = executor if _can_share(files[own], first) else None
             is_lone = (

@@ -15,7 +15,7 @@ from attrisk.data.column_types import Encoder
 from attrisk.data.pieces import Piece
 from attrisk.data.readers.excerpt import Excerpt
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
-from attrisk.data.shard_runs import Delivery, Item, Result, Run, runs_of
+from attrisk.data.shard_runs import Delivery, Item, Result, ShardRun, runs_of
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.runtime.pool import State
 
@@ -54,7 +54,7 @@ class Table:
 
     def runs(
         self, work: Iterable[tuple[Shard, Item]], names: Iterable[str], seconds_per_record: float = 0
-    ) -> Iterator[Run[Item]]:
+    ) -> Iterator[ShardRun[Item]]:
         """Gather items of work, each on a shard's records, into runs that read the named columns."""
         return runs_of(work, list(dict.fromkeys(names)), self.pieces, self._starts, seconds_per_record)
 
@@ -63,7 +63,7 @@ class Table:
         executor: Executor,
         shared: State,
         work: Callable[[State, Item, Records], Result],
-        runs: Iterable[Run[Item]],
+        runs: Iterable[ShardRun[Item]],
     ) -> Iterator[Result]:
         """Do each item of the runs as `Executor.as_tasks` would, with its shard's records."""
         delivery = Delivery(self.encoders, work, runs, in_process=executor.name == LocalExecutor.name)
@@ -109,15 +109,15 @@ class Table:
                 )
                 parts = self.as_tasks(self.executor, name, _value_counts, runs)
                 counts = functools.reduce(lambda a, b: a.add(b, fill_value=0), parts).sort_index()
-            held = counts.index.to_numpy(np.int32 if self.columns[name].is_coded else np.float64)
-            self.remembered[key] = held, counts.to_numpy(np.int64)
+            encoded = counts.index.to_numpy(np.int32 if self.columns[name].is_coded else np.float64)
+            self.remembered[key] = encoded, counts.to_numpy(np.int64)
         found: tuple[Array, Ints] = self.remembered[key]
         return found
 
     def present(self, name: str, split: Split | None = None) -> Array:
         """List a column's values, sorted and without the missing one."""
-        held = self.distinct(name, split)[0]
-        return held[self.columns[name].present(held)]
+        encoded = self.distinct(name, split)[0]
+        return encoded[self.columns[name].present(encoded)]
 
     def excerpt(self, kept: Bools, names: Sequence[str]) -> Excerpt:
         """Make a source of some training records. A table staged from it knows nothing of the holdout."""

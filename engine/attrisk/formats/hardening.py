@@ -8,6 +8,7 @@ from attrisk.formats import Document
 from attrisk.formats.summary import Check, Estimate, Outcome
 
 Prospect: TypeAlias = Literal["promising", "leaks", "unclear", "not-audited", "too-costly", "unusable"]
+"""What the search expects the holdout's audit to say about a candidate."""
 
 
 class Usefulness(Document):

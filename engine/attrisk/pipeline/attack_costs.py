@@ -7,10 +7,10 @@ from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Attack, Reuse, Shape
 from attrisk.attacks.shared.fit_and_guess import FOLDS, folds_to_fit
 from attrisk.data.records import Split
-from attrisk.pipeline.context import columns_to_read
+from attrisk.pipeline.attack_context import columns_to_read
 from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.plan import AuditPlan
-from attrisk.pipeline.what_if import CURVE_SIZES, what_if_attacks
+from attrisk.pipeline.reruns import CURVE_SIZES, what_if_attacks
 
 _READ_SECONDS = 1e-8  # for each cell, in each pass
 

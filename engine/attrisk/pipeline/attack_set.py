@@ -15,7 +15,7 @@ from attrisk.data.records import Records, Shard
 from attrisk.errors import RunError
 from attrisk.formats import tables
 from attrisk.locations import Location
-from attrisk.pipeline.context import AttackContext, LogReader, ShardUnit
+from attrisk.pipeline.attack_context import AttackContext, LogReader, ShardUnit
 from attrisk.pipeline.record_view import RecordView
 from attrisk.runtime.graph import in_threads
 from attrisk.store.checkpoints import checked_content, with_checksum

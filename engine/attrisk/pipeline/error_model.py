@@ -25,7 +25,7 @@ _MOST_ANSWERS = 1 << 21  # read at once
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _ErrorState:
     folder: Location
     log: Log
     label: str
@@ -47,7 +47,7 @@ def measure_errors(
     run: RunContext, plan: QueryPlan, digest: str, label: str, task: Regression
 ) -> Node[ErrorModel]:
     """Lay out the unit that measures the errors in a complete log, whose answers have this digest."""
-    reading = _Reading(run.folder.location, plan.log, label, task, run.table.sizes["train"])
+    reading = _ErrorState(run.folder.location, plan.log, label, task, run.table.sizes["train"])
 
     async def read() -> Shared[tuple[Regression, list[_ShardErrors]]]:
         # These shards are not the spec's, so the sum has the same bits whatever `shard_rows` is.
@@ -60,7 +60,7 @@ def measure_errors(
     return Checkpointed(run, "fit", f"the errors of {plan.log}", (digest, task), Step(read), _error_model)
 
 
-def shard_errors(reading: _Reading, shard: Shard, records: Records) -> _ShardErrors:
+def shard_errors(reading: _ErrorState, shard: Shard, records: Records) -> _ShardErrors:
     """Sum a shard's squared errors, and pick its part of the sample. It runs on a worker."""
     logged = read_shard(reading.folder, reading.log, shard)
     assert logged.real is not None

@@ -64,7 +64,7 @@ class FindingPlan:
     codebook: Codebook
     sample_size: int
     """About how many training records the attacks are fitted on."""
-    unmoved: tuple[str, ...] = ()
+    unvaried_stand_ins: tuple[str, ...] = ()
     """Inputs that stand in for the secret, and that no scenario moves."""
     gaps: tuple[str, ...] = ()
     """Sentences on attacks that were due and did not fit the spec's budget."""
@@ -114,7 +114,7 @@ def with_stand_ins(
 ) -> FindingPlan:
     """Add a scenario for each set of inputs that stands in for the secret, within the budget and caps."""
     subject, scenarios = planned.subject, list(planned.scenarios)
-    unmoved, warnings = list(subject.stand_ins.unresolved), []
+    unvaried_stand_ins, warnings = list(subject.stand_ins.unvaried), []
     for names in subject.stand_ins.sets:
         linked = replace(
             subject,
@@ -129,7 +129,7 @@ def with_stand_ins(
             check_caps([one.queries for one in (*scenarios, scenario)])
             scenarios.append(replace(scenario, moves_stand_ins=True))
         except InputError as error:
-            unmoved += names
+            unvaried_stand_ins += names
             warnings.append(
                 f"{subject.secret.name!r} was not attacked through {listing(names)}. {one_line(error)}"
             )
@@ -137,7 +137,7 @@ def with_stand_ins(
         planned,
         scenarios=tuple(scenarios),
         sample_size=min(_sample_size(inputs, planned.target, one.secret) for one in scenarios),
-        unmoved=tuple(dict.fromkeys(unmoved)),
+        unvaried_stand_ins=tuple(dict.fromkeys(unvaried_stand_ins)),
         warnings=tuple(warnings),
     )
 

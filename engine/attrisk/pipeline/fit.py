@@ -12,8 +12,8 @@ from attrisk.attacks.shared import Attack, AttackModel, AttackSetInfo, Auxiliary
 from attrisk.attacks.shared.fit_and_guess import FittedAttack, Fold, Guesses, TrainingSet, folds_to_fit
 from attrisk.data.records import Records, Shard
 from attrisk.locations import Location
+from attrisk.pipeline.attack_context import AttackContext, LogReader, ShardUnit, columns_to_read
 from attrisk.pipeline.attack_set import read_attack_set
-from attrisk.pipeline.context import AttackContext, LogReader, ShardUnit, columns_to_read
 from attrisk.pipeline.finding_plan import FindingPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.pipeline.units import Checkpointed
@@ -56,7 +56,7 @@ class TrainingSample:
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitStep:
     """An attack that is fitted, or loaded, only if something awaits it."""
 
     key: str
@@ -64,24 +64,24 @@ class Fit:
 
 
 def fit_attacks(
-    context: AttackContext, sample: Node[Shared[TrainingSample]], reused: Mapping[str, Fit]
-) -> dict[str, Fit]:
+    context: AttackContext, sample: Node[Shared[TrainingSample]], reused: Mapping[str, FitStep]
+) -> dict[str, FitStep]:
     """Lay out the fits of a scenario's attacks. Those in `reused` keep their models from full knowledge."""
     hidden = sorted(set(context.planned.scenarios[0].known) - set(context.scenario.known))
     return {
-        name: Fit(key_of(reused[name].key, hidden), Step(_hiding, reused[name].step, hidden))
+        name: FitStep(key_of(reused[name].key, hidden), Step(_hiding, reused[name].step, hidden))
         if name in reused
         else _fit(context, ATTACKS[name], sample)
         for name in context.scenario.attacks
     }
 
 
-def reusable(fits: Mapping[str, Fit]) -> dict[str, Fit]:
+def reusable(fits: Mapping[str, FitStep]) -> dict[str, FitStep]:
     """Pick the fits that can guess with columns hidden."""
     return {name: fit for name, fit in fits.items() if ATTACKS[name].reuse is Reuse.FITTED_MODEL}
 
 
-async def fitted_attacks(fits: Mapping[str, Fit]) -> dict[str, FittedAttack]:
+async def fitted_attacks(fits: Mapping[str, FitStep]) -> dict[str, FittedAttack]:
     return dict(zip(fits, await together(fit.step for fit in fits.values()), strict=True))
 
 
@@ -103,11 +103,11 @@ def _needs_sample(attack: Attack) -> bool:
     return attack.learns or Capability.CONFUSION in attack.capabilities
 
 
-def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSample]]) -> Fit:
+def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSample]]) -> FitStep:
     run, spec = context.run, context.inputs.spec
     given = context.key, attack.name, spec.seed
     if not _needs_sample(attack):
-        return Fit(key_of(given), Step(_fit_at_once, context, attack))
+        return FitStep(key_of(given), Step(_fit_at_once, context, attack))
     models = {
         fold: Checkpointed(
             run,
@@ -125,7 +125,7 @@ def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSam
         run.attacking.advance()
         return FittedAttack.of(attack, by_fold)
 
-    return Fit(key_of([model.key for model in models.values()]), Step(fitted))
+    return FitStep(key_of([model.key for model in models.values()]), Step(fitted))
 
 
 def fit_model(attack: str, fold: Fold, sample: TrainingSample) -> AttackModel:
@@ -150,7 +150,7 @@ async def read_training_sample(
     run, view = context.run, context.view(columns_to_read(context.scenario))
     files = await attack_set or {}
     share = size / run.table.sizes["train"]
-    reading = _Reading(context.logs(with_observed=True), view, share, context.inputs.spec.seed)
+    reading = _SamplingState(context.logs(with_observed=True), view, share, context.inputs.spec.seed)
     units = (
         (shard, _SampleUnit(f"the sample of {context}", shard, files.get(shard)))
         for shard in context.shards("train")
@@ -178,7 +178,7 @@ def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKno
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _SamplingState:
     logs: LogReader
     view: RecordView
     share: float
@@ -200,7 +200,7 @@ class _SampledShard:
     """A classifier's."""
 
 
-def sample_shard(shared: _Reading, unit: _SampleUnit, records: Records) -> _SampledShard:
+def sample_shard(shared: _SamplingState, unit: _SampleUnit, records: Records) -> _SampledShard:
     """Pick a shard's part of the sample, and count the model's right and wrong answers on all of it."""
     view, logged = shared.view, shared.logs.read(unit.shard)
     known = replace(view, known=(), people=None)(records).with_answers(logged, shared.logs.errors).known

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from attrisk.data.table import Table
+from attrisk.errors import first_line
 from attrisk.pipeline.attack_costs import attack_seconds
 from attrisk.pipeline.membership import costs
 from attrisk.pipeline.membership.plan import MembershipPlan
@@ -119,7 +120,7 @@ def _membership(planned: MembershipPlan, table: Table) -> MembershipForecast:
         references, fitting, obstacle = (
             0,
             0,
-            f"it cannot be refitted. {str(error).splitlines()[0].rstrip('.')}",
+            f"it cannot be refitted. {first_line(error).rstrip('.')}",
         )
     return MembershipForecast(
         model=planned.target.name,

@@ -13,18 +13,18 @@ from dataclasses import dataclass
 
 from attrisk.attacks import ATTACKS
 from attrisk.formats.summary import AllRight
+from attrisk.pipeline.attack_context import AttackContext
 from attrisk.pipeline.attack_set import build_attack_set
-from attrisk.pipeline.context import AttackContext
 from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.fit import fit_attacks, fitting_steps, read_training_sample, reusable
 from attrisk.pipeline.guess import evaluation_samples, guess_scenario, guessing_key
 from attrisk.pipeline.membership.score import ScoredMembership, membership_steps, score_membership
 from attrisk.pipeline.plan import AuditPlan
 from attrisk.pipeline.query import CompletedLog, Logs, resume_logs, set_aside_other_logs
+from attrisk.pipeline.reruns import Reruns, plan_reruns
 from attrisk.pipeline.score import ScenarioUnits, ScoredFinding, score_finding, score_jointly
 from attrisk.pipeline.sweep import SweepPlan, plan_sweep
 from attrisk.pipeline.units import RunContext
-from attrisk.pipeline.what_if import Reruns, plan_reruns
 from attrisk.runtime.graph import Node, Step, in_threads, ready, together
 
 

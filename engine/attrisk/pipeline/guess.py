@@ -12,9 +12,9 @@ from attrisk.attacks.shared.fit_and_guess import Batch, FittedAttack
 from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
 from attrisk.locations import Location
+from attrisk.pipeline.attack_context import AttackContext, LogReader, ShardUnit, columns_to_read
 from attrisk.pipeline.attack_costs import guessing_seconds
-from attrisk.pipeline.context import AttackContext, LogReader, ShardUnit, columns_to_read
-from attrisk.pipeline.fit import Fit, fitted_attacks
+from attrisk.pipeline.fit import FitStep, fitted_attacks
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.pipeline.units import RunContext
 from attrisk.runtime.graph import THREADS, Node, in_threads
@@ -45,7 +45,7 @@ class GuessedScenario:
             self.ranking.add(risks)
 
 
-def guessing_key(context: AttackContext, fits: Mapping[str, Fit]) -> str:
+def guessing_key(context: AttackContext, fits: Mapping[str, FitStep]) -> str:
     """Name a scenario's guesses and counts."""
     view = context.view((), with_subgroups=True)
     return key_of(
@@ -57,7 +57,7 @@ def guessing_key(context: AttackContext, fits: Mapping[str, Fit]) -> str:
     )
 
 
-async def guess_scenario(context: AttackContext, fits: Mapping[str, Fit], key: str) -> GuessedScenario:
+async def guess_scenario(context: AttackContext, fits: Mapping[str, FitStep], key: str) -> GuessedScenario:
     """Guess the shards that no run has committed under this key, and add up the counts of all."""
     run, guessed = context.run, GuessedScenario()
     units = [
@@ -91,7 +91,7 @@ async def guess_scenario(context: AttackContext, fits: Mapping[str, Fit], key: s
 
 
 async def evaluation_samples(
-    context: AttackContext, fits: Mapping[str, Fit], guessed: Node[GuessedScenario]
+    context: AttackContext, fits: Mapping[str, FitStep], guessed: Node[GuessedScenario]
 ) -> dict[Split, Outcomes]:
     """Join each split's evaluation sample. In the shards that were reused, it is guessed again."""
     run, samples, splits = context.run, (await guessed).samples, _evaluation_shares(context)
@@ -193,7 +193,7 @@ class _Guessing:
         )
 
 
-async def _guessing(context: AttackContext, fits: Mapping[str, Fit]) -> _Guessing:
+async def _guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> _Guessing:
     scenario = context.scenario
     sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in scenario.attacks)
     return _Guessing(

@@ -181,7 +181,7 @@ def load_inputs(
         secrets = tuple(_private_secret(spec, table, name) for name in private if name != label)
         taken.update(private)
     flagged, refusals = _flagged_secrets(table, [name for name in extra if name not in taken])
-    if not secrets and not flagged and not spec.membership:
+    if not secrets and not flagged and (spec.policy.limits or not spec.membership):
         raise spec.error(
             "private", "the label cannot be inferred, since the attacker knows it. Add `sensitive`."
         )

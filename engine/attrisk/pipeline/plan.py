@@ -19,7 +19,7 @@ from attrisk.pipeline.finding_plan import (
 )
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.membership.plan import MembershipPlan, plan_membership
-from attrisk.pipeline.subjects import Subject, blank_subjects, named_subject
+from attrisk.pipeline.subjects import blank_subject, named_subject
 from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan
 from attrisk.spec.audit import AuditSpec
@@ -116,8 +116,8 @@ def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
     for place in range(len(findings)):
         plan = _with_stand_ins(plan, place, swept)
     for name, target in inputs.targets.items():
-        for subject in blank_subjects(inputs, target, secrets_of[name]):
-            plan = _with_blank(plan, target, subject, preflights[name], swept)
+        for secret in secrets_of[name]:
+            plan = _with_blank(plan, target, secret, preflights[name], swept)
     _check_accepted(plan)
     notes = (note for queries in plan.queries for note in queries.notes)
     return replace(plan, warnings=tuple(dict.fromkeys([*plan.warnings, *notes])))
@@ -132,18 +132,18 @@ def _with_stand_ins(plan: AuditPlan, place: int, swept: Sequence[QueryPlan]) -> 
 
 
 def _with_blank(
-    plan: AuditPlan, target: Target, subject: Subject, checked: Preflight, swept: Sequence[QueryPlan]
+    plan: AuditPlan, target: Target, secret: Secret, checked: Preflight, swept: Sequence[QueryPlan]
 ) -> AuditPlan:
-    """Add the finding on who left a column blank."""
+    """Add the finding on who left a column blank, if there is one to make."""
     try:
+        if (subject := blank_subject(plan.inputs, target, secret)) is None:
+            return plan
         planned = plan_finding(plan.inputs, target, subject, plan.shard_rows, checked)
         plan.check_caps([*swept, planned.scenarios[0].queries])
     except InputError as error:
-        warning = f"Whether {subject.blank_of!r} is blank was not attacked. {one_line(error)}"
+        warning = f"Whether {secret.name!r} is blank was not attacked. {one_line(error)}"
         findings = tuple(
-            replace(one, gaps=(warning,))
-            if one.target is target and one.secret.name == subject.blank_of
-            else one
+            replace(one, gaps=(warning,)) if one.target is target and one.secret.name == secret.name else one
             for one in plan.findings
         )
         return replace(plan, findings=findings, warnings=(*plan.warnings, warning))

@@ -8,21 +8,21 @@ from attrisk.attacks import counted_as_exposure
 from attrisk.attacks.shared import AttackSetInfo
 from attrisk.data.records import Split
 from attrisk.formats.summary import AllRight, AttackSet, Finding, Giveaway
+from attrisk.pipeline.attack_context import AttackContext
 from attrisk.pipeline.coded_columns import coded_columns
-from attrisk.pipeline.context import AttackContext
-from attrisk.pipeline.fit import Fit, attack_set_of, fitted_attacks
+from attrisk.pipeline.fit import FitStep, attack_set_of, fitted_attacks
 from attrisk.pipeline.guess import GuessedScenario
+from attrisk.pipeline.reruns import Reruns, curve_of, what_ifs_of
 from attrisk.pipeline.sweep import SweepPlan, SweepStep, query_sweep, whole_sweep
 from attrisk.pipeline.units import Checkpointed, RunContext
-from attrisk.pipeline.what_if import Reruns, curve_of, what_ifs_of
 from attrisk.runtime.graph import Node, Step, ready, together
 from attrisk.runtime.pool import Shared
-from attrisk.scoring.finding_inputs import Evidence
+from attrisk.scoring.finding_inputs import Evidence, ScenarioFacts
 from attrisk.scoring.findings import assess
+from attrisk.scoring.joint_accuracy import joint_accuracy
 from attrisk.scoring.metrics_table import MetricRows, metric_rows
 from attrisk.scoring.outcomes import Outcomes
 from attrisk.scoring.risk import Risks
-from attrisk.scoring.summary import joint_accuracy
 from attrisk.spec.policy import PolicySpec
 
 
@@ -34,7 +34,7 @@ class ScenarioUnits:
     key: str
     """Names its guesses and their counts."""
     attack_set: Node[object]
-    fits: Mapping[str, Fit]
+    fits: Mapping[str, FitStep]
     guessed: Node[GuessedScenario]
     samples: Node[Mapping[Split, Outcomes]]
     reruns: Reruns
@@ -58,7 +58,7 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
     every, swept = await together(scenarios), await sweep
     full = every[0].context
     steps, spec = await query_sweep(full, swept), full.inputs.spec
-    planned = [_planned_evidence(one.context) for one in every]
+    planned = [_facts(one.context) for one in every]
     reruns = [*every[0].reruns.units, *(step.unit for step in steps)]
     policy = PolicySpec(margin=spec.policy.margin, count_observed=spec.policy.count_observed)
 
@@ -107,15 +107,14 @@ def _score(policy: PolicySpec, seed: int, evidence: Sequence[Evidence]) -> tuple
     return assess(evidence, policy, seed), metric_rows(evidence)
 
 
-def _planned_evidence(context: AttackContext) -> Evidence:
+def _facts(context: AttackContext) -> ScenarioFacts:
     """Gather what is known of a scenario before any attack has run."""
     planned, scenario, subject = context.planned, context.scenario, context.planned.subject
-    return Evidence(
+    return ScenarioFacts(
         scenario.queries.model,
         scenario.queries.sensitive,
         scenario.queries.unknown,
         planned.codebook,
-        counts={},
         querying=context.log.querying,
         skipped=scenario.skipped,
         giveaways=tuple(
@@ -123,7 +122,7 @@ def _planned_evidence(context: AttackContext) -> Evidence:
             for one in subject.giveaways
             if one.column in scenario.known
         ),
-        twins=planned.unmoved,
+        unvaried_stand_ins=planned.unvaried_stand_ins,
         gaps=planned.gaps,
         linked=scenario.secret.linked,
         is_input=not set(subject.secret.own_columns).isdisjoint(planned.target.inputs),
@@ -134,13 +133,13 @@ def _planned_evidence(context: AttackContext) -> Evidence:
     )
 
 
-async def _measured(evidence: Evidence, units: ScenarioUnits) -> Evidence:
-    """Add the counts and the samples."""
+async def _measured(facts: ScenarioFacts, units: ScenarioUnits) -> Evidence:
+    """Gather a scenario's counts and samples."""
     context, guessed, samples = units.context, await units.guessed, await units.samples
     inputs, scenario = context.inputs, context.scenario
     columns, cuts = coded_columns(inputs, context.planned, scenario) if scenario.knows_the_rest else ({}, [])
-    return replace(
-        evidence,
+    return Evidence(
+        **vars(facts),
         counts={split: guessed.counts[split] for split in inputs.table.sizes},
         left_out={split: size - guessed.counts[split].records for split, size in inputs.table.sizes.items()},
         sample=samples.get("train"),

@@ -1,7 +1,7 @@
 """Decide what a model is attacked on: each secret as the model can read it, and whether it is blank."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,13 +13,13 @@ from attrisk.data.people import People, PersonKey, count_people, repeats_records
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import Sample, labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.secret import BlankSecret, Secret
-from attrisk.errors import AttriskError
+from attrisk.errors import AttriskError, InputError
 from attrisk.pipeline.load import Inputs
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.queries.planner import audited
 from attrisk.queries.recompute import Recompute
 from attrisk.scoring.giveaway_columns import GiveawayColumn, find_giveaways
-from attrisk.scoring.linked_columns import StandIns, StandInSearch
+from attrisk.scoring.stand_ins import StandIns, StandInSearch
 from attrisk.spec.policy import Limits
 from attrisk.targets.experiments import Experiments
 from attrisk.targets.target import Target
@@ -56,13 +56,16 @@ def named_subject(inputs: Inputs, target: Target, secret: Secret) -> Subject:
     return _subject(inputs, target, secret, secret)
 
 
-def blank_subjects(inputs: Inputs, target: Target, secrets: Sequence[Secret]) -> Iterator[Subject]:
-    """Make a subject of each secret's being blank, where enough are and the model can tell."""
-    for secret in secrets:
-        blank = blank_secret(secret, inputs.table)
-        if blank and _tells_blanks(inputs, target, blank, inputs.recomputes.get(secret.name)):
-            subject = _subject(inputs, target, replace(blank, linked=secret.linked), secret)
-            yield replace(subject, blank_of=secret.name)
+def blank_subject(inputs: Inputs, target: Target, secret: Secret) -> Subject | None:
+    """Make the subject for a secret's being blank, if enough are and the model can tell.
+
+    Raises `InputError` if the model takes blanks, and the secret's `recompute` does not.
+    """
+    blank = blank_secret(secret, inputs.table)
+    if not (blank and _tells_blanks(inputs, target, blank, inputs.recomputes.get(secret.name))):
+        return None
+    subject = _subject(inputs, target, replace(blank, linked=secret.linked), secret)
+    return replace(subject, blank_of=secret.name)
 
 
 def _subject(inputs: Inputs, target: Target, secret: Secret, named: Secret) -> Subject:
@@ -143,7 +146,10 @@ def _tells_blanks(inputs: Inputs, target: Target, blank: BlankSecret, recompute:
     try:
         tried = recompute(tried) if recompute else tried
     except AttriskError:
-        return False
+        real = sample.take(blank.truth(sample) == 1)
+        if model.ask(real, retries=False) is None:
+            return False
+        raise InputError("`recompute` fails on a blank. Make it accept missing values.") from None
     if (answers := model.ask(tried, retries=False)) is None:
         return False
     first, *others = np.split(target.task.scores(answers), 3)

@@ -43,11 +43,8 @@ def _warnings(plan: AuditPlan, planned: FindingPlan, left_out: Mapping[str, int]
         return
     name = subject.secret.name
     has_blank = any(one.target is planned.target and one.subject.blank_of == name for one in plan.findings)
-    blanks = (
-        "is a finding of its own"
-        if has_blank
-        else "is not attacked, since few lack it or the model cannot tell"
-    )
+    why_not = "" if planned.gaps else ", since few lack it or the model cannot tell"
+    blanks = "is a finding of its own" if has_blank else f"is not attacked{why_not}"
     causes = {
         "train": f"it or the label is missing. Whether a person has a value at all {blanks}.",
         "holdout": "it or the label is missing, or their value occurs in no training record.",

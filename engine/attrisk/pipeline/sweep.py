@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from attrisk.errors import InputError, listing, one_line
-from attrisk.pipeline.context import AttackContext
+from attrisk.pipeline.attack_context import AttackContext
 from attrisk.pipeline.finding_plan import ScenarioPlan
 from attrisk.pipeline.fit import (
-    Fit,
+    FitStep,
     TrainingSample,
     attack_set_of,
     fitted_attacks,
@@ -20,8 +20,8 @@ from attrisk.pipeline.fit import (
 )
 from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
 from attrisk.pipeline.query import Logs, resume_logs
+from attrisk.pipeline.reruns import Confusions, Reruns
 from attrisk.pipeline.units import Checkpointed
-from attrisk.pipeline.what_if import Confusions, Reruns
 from attrisk.queries.planner import QueryPlan
 from attrisk.runtime.graph import Node, Step, ready, together
 from attrisk.scoring.finding_inputs import Rerun
@@ -40,7 +40,7 @@ class SweepPlan:
 
 
 async def plan_sweep(
-    plan: AuditPlan, context: AttackContext, fits: Mapping[str, Fit], earlier: Node[SweepPlan]
+    plan: AuditPlan, context: AttackContext, fits: Mapping[str, FitStep], earlier: Node[SweepPlan]
 ) -> SweepPlan:
     """Plan a finding's sweep. Findings share the caps, so each waits for the plan of the one before."""
     planned, before = context.planned, await earlier

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeAlias
 
 from attrisk.data.column_types import Encoder
 from attrisk.data.records import Records
-from attrisk.data.shard_runs import Delivery, Item, Result, Run, RunResults
+from attrisk.data.shard_runs import Delivery, Item, Result, ShardRun, ShardRunResults
 from attrisk.data.table import Table
 from attrisk.locations import Location
 from attrisk.report.progress import Meter, Progress
@@ -66,7 +66,7 @@ class RunContext:
         kind: str,
         shared: ForShards[State],
         work: Callable[[State, Item, Records], Result],
-        runs: Iterable[Run[Item]],
+        runs: Iterable[ShardRun[Item]],
         accept: Callable[[Result], object],
         commit: Callable[[Result], object] | None = None,
         *,
@@ -75,11 +75,11 @@ class RunContext:
         """Do each item of the runs with its shard's records. The other arguments are as for `Units`."""
         delivery = Delivery(self.table.encoders, work, runs, in_process=in_driver or not self._has_workers)
 
-        def accept_all(done: RunResults[Result]) -> None:
+        def accept_all(done: ShardRunResults[Result]) -> None:
             for result in delivery.accept(done):
                 accept(result)
 
-        def commit_all(done: RunResults[Result]) -> None:
+        def commit_all(done: ShardRunResults[Result]) -> None:
             assert commit is not None
             for result in done.results:
                 commit(result)

@@ -68,12 +68,12 @@ def survey(
 ) -> Survey:
     """Look at a sample of each column, and decide its levels or why it is left out."""
     sample, found = Sample.of(table, table.sizes, _SAMPLE_RECORDS, seed), Survey()
-    for name, held in sample.columns(sorted(table.columns, key=lambda name: name not in private)):
+    for name, encoded in sample.columns(sorted(table.columns, key=lambda name: name not in private)):
         advance(1)
         if name in excluded:
             found.left_out[name] = "excluded"
             continue
-        column, values = table.columns[name], table.columns[name].tidy(held)
+        column, values = table.columns[name], table.columns[name].tidy(encoded)
         levels = screen(table, column, values, bins)
         if isinstance(levels, str):
             found.left_out[name] = levels

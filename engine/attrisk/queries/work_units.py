@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
-from attrisk.data.shard_runs import Run
+from attrisk.data.shard_runs import ShardRun
 from attrisk.data.table import Table
 from attrisk.formats.tables import LogLayout
 from attrisk.locations import Location
@@ -69,7 +69,7 @@ def pending_units(plan: QueryPlan, shard: Shard, done: list[WorkUnit]) -> list[W
 
 def runs_for(
     plan: QueryPlan, units: Sequence[WorkUnit], table: Table, label: str, sigma: float | None
-) -> Iterator[Run[LogUnit]]:
+) -> Iterator[ShardRun[LogUnit]]:
     """Gather work units into the runs that workers are sent."""
     names = [*plan.strategy.known, *plan.strategy.secret.columns, label]
     work = ((unit.shard, LogUnit(plan.log, unit, sigma)) for unit in units)

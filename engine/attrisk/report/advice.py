@@ -8,7 +8,7 @@ from attrisk.formats.summary import Check, Finding, Summary
 from attrisk.report.attackers import scores_give_it_away
 from attrisk.report.decision import checks_of
 from attrisk.report.plain_words import worst_scenario
-from attrisk.report.text import quoted
+from attrisk.report.text import quoted, uncapitalised
 from attrisk.scoring.policy import NO_SUBGROUPS
 
 AUDIT_AGAIN = "Audit again whenever the model or its data changes."
@@ -17,7 +17,9 @@ FEED_RIGHTLY = "Give the model `saved_answers`, or mend what the warnings say ab
 _ROOM = 0.7  # of a limit, which the interval may take up; the best of several attacks lies a little above 0
 _STRONG_HINT = 0.6  # MCC
 _LEAF_SHARE = 0.01  # of the training records; docs/report.md has what that was measured to do
-_LOOSER_FITS = {
+_ANY_MODEL = "use larger leaves, early stopping or a stronger penalty"
+_STRICTER_SETTINGS = {
+    "CV NuSV Radius": _ANY_MODEL,  # these lack the setting that their relatives have
     "Forest Tree": "set `min_samples_leaf={leaf}` or more",
     "HistGradient GradientBoosting": "set `min_samples_leaf={leaf}` and `max_depth=3`",
     "XGB": "set `max_depth=3`, `min_child_weight={weight}` and `learning_rate=0.05`",
@@ -29,7 +31,7 @@ _LOOSER_FITS = {
     "Ridge Lasso ElasticNet Poisson Gamma Tweedie": "raise `alpha`",
     "LinearRegression": "use `Ridge`, with a large `alpha`",
 }
-"""By words in the model's type."""
+"""By words in the model's type, which is all that a report knows of it. The first entry that fits counts."""
 
 
 def actions(finding: Finding, summary: Summary) -> list[str]:
@@ -70,9 +72,9 @@ def _when_cleared(finding: Finding, checks: Sequence[Check], summary: Summary) -
 
 def _without_limits(finding: Finding, summary: Summary) -> Iterator[str]:
     if finding.verdict == "memorised":
-        yield f"Retrain it {_less_closely(finding, summary)}"
+        yield f"Retrain it {_regularisation_advice(finding, summary)}"
     elif finding.verdict == "inferable":
-        remedy = _uncapitalised(_leave_out(finding, summary))
+        remedy = uncapitalised(_leave_out(finding, summary))
         yield f"Decide whether its users may infer this. If not, {remedy}"
     elif finding.verdict == "none-detected":
         yield f"Read what was not tested. {AUDIT_AGAIN}"
@@ -112,16 +114,16 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
         elif not check.more_records:
             yield "Check whether training let the column into its scores, or restrict who may query it."
         if is_memorisation and check.measured and check.measured.low > 0 and _can_be_shown(check, finding):
-            yield f"To keep the column, retrain it {_less_closely(finding, summary)}"
+            yield f"To keep the column, retrain it {_regularisation_advice(finding, summary)}"
 
 
 def _against_memorisation(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
-    checks, looser = checks_of(finding, summary), _less_closely(finding, summary)
+    checks, looser = checks_of(finding, summary), _regularisation_advice(finding, summary)
     if any(one.outcome == "breached" and one is not check for one in checks):
         yield f"To keep the column, also retrain it {looser}"
     elif _can_be_shown(check, finding):
         yield f"Retrain it {looser}"
-        yield f"If that is not enough, {_uncapitalised(_leave_out(finding, summary))}"
+        yield f"If that is not enough, {uncapitalised(_leave_out(finding, summary))}"
     else:
         yield _leave_out(finding, summary)
         yield f"To keep the column, retrain it {looser} The limit will also take more records."
@@ -131,10 +133,6 @@ def _can_be_shown(check: Check, finding: Finding) -> bool:
     """Tell whether there are enough records to show that a model which memorises nothing meets the limit."""
     gap = finding.memorisation
     return gap is None or gap.high - gap.value < _ROOM * check.at_most
-
-
-def _uncapitalised(sentence: str) -> str:
-    return sentence[0].lower() + sentence[1:]
 
 
 def _against_exposure(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
@@ -200,23 +198,16 @@ def _stand_ins(finding: Finding) -> tuple[str, ...]:
     return next((one.linked for one in finding.scenarios if one.linked != declared), declared)
 
 
-def _less_closely(finding: Finding, summary: Summary) -> str:
-    return less_closely(finding.model, finding.records["train"] + finding.left_out["train"], summary)
+def _regularisation_advice(finding: Finding, summary: Summary) -> str:
+    return regularisation_advice(finding.model, finding.records["train"] + finding.left_out["train"], summary)
 
 
-def less_closely(model: str, records: int, summary: Summary) -> str:
+def regularisation_advice(model: str, records: int, summary: Summary) -> str:
     """End a sentence that starts "Retrain it", with settings for this kind of model."""
     kind = summary.provenance.model_types.get(model, "")
     leaf = int(min(max(round(_LEAF_SHARE * records, -1), 30), 300))
-    how = next(
-        (how for words, how in _LOOSER_FITS.items() if any(word in kind for word in words.split())), None
-    )
-    how = (
-        how.format(leaf=leaf, weight=leaf // 4)
-        if how
-        else "use larger leaves, early stopping or a stronger penalty"
-    )
-    return f"to fit less closely: {how}."
+    fitting = (how for words, how in _STRICTER_SETTINGS.items() if any(one in kind for one in words.split()))
+    return f"to fit less closely: {next(fitting, _ANY_MODEL).format(leaf=leaf, weight=leaf // 4)}."
 
 
 def renew_by(day: date) -> str:

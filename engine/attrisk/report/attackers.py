@@ -75,7 +75,7 @@ def _seeing(finding: Finding, scenario: Scenario, value: int | None, margin: flo
 
 
 @dataclass(frozen=True)
-class _Rates:
+class _HitRates:
     whom: str | None
     """The people that `found` is about; None when it is about everybody."""
     found: float
@@ -105,16 +105,16 @@ def _telling_value(finding: Finding, result: AttackResult | None) -> int | None:
     return max(gains, key=lambda at: gains[at], default=None)
 
 
-def _rates(finding: Finding, performance: Performance | None, value: int | None) -> _Rates | None:
+def _rates(finding: Finding, performance: Performance | None, value: int | None) -> _HitRates | None:
     if performance is None or performance.accuracy is None:
         return None
     rows = [row for row in performance.confusion if row is not None]
     own = None if value is None else performance.confusion[value]
     if value is None or own is None or not any(row[value] for row in rows):
         commonest = max(map(sum, rows), default=0) / performance.n
-        return _Rates(None, performance.accuracy, performance.accuracy, commonest) if rows else None
+        return _HitRates(None, performance.accuracy, performance.accuracy, commonest) if rows else None
     whom = "those who left it blank" if finding.blank_of else f"those with {quoted([finding.values[value]])}"
     found, right = own[value] / (sum(own) or 1), own[value] / sum(row[value] for row in rows)
     if finding.positive is not None and performance.recall is not None and performance.precision is not None:
         found, right = performance.recall, performance.precision  # which count ties by their expectation
-    return _Rates(whom, found, right, sum(own) / performance.n)
+    return _HitRates(whom, found, right, sum(own) / performance.n)

@@ -7,10 +7,17 @@ from markupsafe import Markup
 
 from attrisk.formats.summary import Check, Membership, MembershipGroup, StoredInModel, Summary
 from attrisk.report import html
-from attrisk.report.advice import ADD_HOLDOUT, AUDIT_AGAIN, FEED_RIGHTLY, less_closely, more_records, renew_by
+from attrisk.report.advice import (
+    ADD_HOLDOUT,
+    AUDIT_AGAIN,
+    FEED_RIGHTLY,
+    more_records,
+    regularisation_advice,
+    renew_by,
+)
 from attrisk.report.decision import checks_of
 from attrisk.report.plain_words import Meaning
-from attrisk.report.text import quoted
+from attrisk.report.text import quoted, uncapitalised
 from attrisk.scoring.membership_verdicts import FALSE_POSITIVES
 from attrisk.targets.adapter import FEW_RECORDS
 
@@ -54,7 +61,7 @@ def membership_actions(membership: Membership, summary: Summary) -> list[str]:
 
 
 def _steps(membership: Membership, check: Check | None, summary: Summary) -> Iterator[str]:
-    retrain = f"Retrain it {less_closely(membership.model, membership.members, summary)}"
+    retrain = f"Retrain it {regularisation_advice(membership.model, membership.members, summary)}"
     if membership.tpr is None:
         yield ADD_HOLDOUT
     elif check.outcome == "breached" if check else membership.verdict == "identifiable":
@@ -68,7 +75,7 @@ def _steps(membership: Membership, check: Check | None, summary: Summary) -> Ite
     else:
         more = check and check.more_records
         yield more_records(more) if more else "Audit with a larger holdout, which narrows the interval."
-        yield f"Or r{retrain[1:]}"
+        yield f"Or {uncapitalised(retrain)}"
 
 
 def most_found(membership: Membership) -> list[MembershipGroup]:
@@ -83,7 +90,9 @@ def roc_plot(membership: Membership) -> Markup:
     least = min(max(1 / membership.non_members, 1e-4), 0.005)
     with html.figure(4.7, 3.9) as figure:
         axes: Any = figure.subplots()
-        styles: list[dict[str, Any]] = [{"linestyle": line} for line in _LINES[: len(membership.attacks)]]
+        styles: list[dict[str, Any]] = [
+            {"linestyle": _LINES[at % len(_LINES)]} for at in range(len(membership.attacks))
+        ]
         for result, style in zip(
             (*membership.attacks, membership.baseline), (*styles, {"color": html.MUTED}), strict=True
         ):

@@ -126,7 +126,7 @@ def _in_words(names: Sequence[str], joint: str, most: int = 12) -> str:
 
 
 @dataclass(frozen=True)
-class Node:
+class ColumnBox:
     """One column's box in the graph."""
 
     column: str
@@ -150,7 +150,7 @@ class Edge:
 class Graph:
     """The graph of pairs, laid out."""
 
-    nodes: tuple[Node, ...]
+    nodes: tuple[ColumnBox, ...]
     edges: tuple[Edge, ...]
     titles: dict[Status, float]
     """The middle of each status's column."""
@@ -170,7 +170,7 @@ def lay_out(proxies: Proxies, columns: Sequence[str]) -> Graph:
     }
     columns_by_status = {status: names for status, names in columns_by_status.items() if names}
     rows = min(_MOST_IN_COLUMN, max(map(len, columns_by_status.values()), default=0))
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, ColumnBox] = {}
 
     def mean_height(name: str) -> float:
         """Find the mean height of the placed neighbours. Sorting by it keeps crossings few."""
@@ -181,7 +181,7 @@ def lay_out(proxies: Proxies, columns: Sequence[str]) -> Graph:
         shown = sorted(names[:rows], key=mean_height)
         for row, name in enumerate(shown):
             y = _MARGIN + (row + 0.5) * _ROW_STEP * rows / len(shown)
-            nodes[name] = Node(name, status, _MARGIN + place * _COLUMN_STEP, round(y, 1))
+            nodes[name] = ColumnBox(name, status, _MARGIN + place * _COLUMN_STEP, round(y, 1))
     return Graph(
         nodes=tuple(nodes.values()),
         edges=tuple(_edge(pair, nodes) for pair in proxies.pairs if set(pair.columns) <= nodes.keys()),
@@ -195,7 +195,7 @@ def lay_out(proxies: Proxies, columns: Sequence[str]) -> Graph:
     )
 
 
-def _edge(pair: Pair, nodes: dict[str, Node]) -> Edge:
+def _edge(pair: Pair, nodes: dict[str, ColumnBox]) -> Edge:
     start, end = sorted((nodes[name] for name in pair.columns), key=lambda node: node.x)
     if start.x == end.x:
         bulge = min(_MARGIN, 12 + abs(start.y - end.y) / 6)

@@ -44,3 +44,7 @@ def quoted(names: Iterable[str]) -> str:
     """List users' names in a sentence, such as “a”, “b” and “c”."""
     *first, last = (f"“{name}”" for name in names)
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def uncapitalised(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:]

@@ -17,7 +17,15 @@ import tenacity
 from ray.job_submission import JobSubmissionClient
 
 from attrisk import seeds
-from attrisk.errors import AttriskError, ExitStatus, InputError, RunError, out_of_reach, passing_fault
+from attrisk.errors import (
+    AttriskError,
+    ExitStatus,
+    InputError,
+    RunError,
+    first_line,
+    out_of_reach,
+    passing_fault,
+)
 from attrisk.http_clients import requests_proxies
 from attrisk.runtime.cluster import TOKEN_ADVICE, sending_token
 from attrisk.runtime.embedded import environment
@@ -173,7 +181,7 @@ class JobsApi:
             return InputError(f"{self.address} has no job {job!r}.")
         if status == 500 or (self._has_answered and isinstance(error, RuntimeError)):
             kind = InputError if status and status < 500 else RunError
-            return kind(f"Ray refused the request: {str(error).splitlines()[0][:300]}")
+            return kind(f"Ray refused the request: {first_line(error)[:300]}")
         if self._has_answered:
             return out_of_reach(self.address, "connection lost")
         return InputError(

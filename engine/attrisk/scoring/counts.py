@@ -18,12 +18,12 @@ from attrisk.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.errors import InputError
 from attrisk.formats.summary import GroupKind
 from attrisk.scoring.certainty import lift_histogram
+from attrisk.scoring.metrics import shown_error
 from attrisk.scoring.outcomes import (
     Codebook,
     Outcomes,
     count_cells,
 )
-from attrisk.scoring.regressors import shown_error
 
 _MOST_CELLS = 1_000_000
 _MOST_CROSSED = 2_000  # crossed groups times values
@@ -229,8 +229,10 @@ class Counts:
     """(value, guess with the model, guess without it), for the added leakage."""
     lifts: Floats | None
     """The histogram of the lifts."""
-    rows: Ints
-    """How many records there are, and in how many shards a candidate changed an answer."""
+    record_count: Ints
+    """One number, as an array so that it adds up with the rest."""
+    reacting_shards: Ints
+    """Likewise, in how many shards a candidate changed an answer."""
 
     @staticmethod
     def of(outcomes: Outcomes, codebook: Codebook, *, reacts: bool = True) -> "Counts":
@@ -257,7 +259,8 @@ class Counts:
             stored,
             paired,
             lifts,
-            np.array([len(outcomes), reacts]),
+            np.array([len(outcomes)]),
+            np.array([reacts], int),
         )
 
     @functools.cached_property
@@ -272,11 +275,11 @@ class Counts:
 
     @property
     def records(self) -> int:
-        return int(self.rows[0])
+        return int(self.record_count[0])
 
     @property
     def reacts(self) -> bool:
-        return bool(self.rows[1])
+        return bool(self.reacting_shards[0])
 
     @property
     def strata(self) -> Floats:

@@ -42,24 +42,21 @@ class Rerun:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What scoring is given about one scenario. Only the counts are required; the rest add to the finding."""
+class ScenarioFacts:
+    """What is known about one scenario before any attack has run."""
 
     model: str
     sensitive: str
     unknown: tuple[str, ...]
     codebook: Codebook
-    counts: Mapping[Split, Counts]
     querying: Querying | None = field(default=None, compare=False)
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Why the model does not allow an attack. Any other attack that is absent was left out by the user."""
-    left_out: Mapping[Split, int] = field(default_factory=dict)
-    """How many records lack a label or a sensitive value."""
     giveaways: tuple[Giveaway, ...] = ()
-    twins: tuple[str, ...] = ()
+    unvaried_stand_ins: tuple[str, ...] = ()
     """Inputs of the model that help to determine the sensitive value, and that no scenario moves."""
     gaps: tuple[str, ...] = ()
-    """Sentences on attacks that were due and did not fit the spec's budget."""
+    """Sentences on attacks that were due and could not be made."""
     linked: tuple[str, ...] = ()
     """The inputs that move with each candidate."""
     is_input: bool = True
@@ -70,6 +67,15 @@ class Evidence:
     repeats_records: bool = False
     overlaps: tuple[str, ...] = ()
     """Sentences on what the holdout shares with the training split."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence(ScenarioFacts):
+    """What scoring is given about one scenario. Only the counts are required; the rest add to the finding."""
+
+    counts: Mapping[Split, Counts]
+    left_out: Mapping[Split, int] = field(default_factory=dict)
+    """How many records lack a label or a sensitive value."""
     attack_set: AttackSet | None = None
     sample: Outcomes | None = None
     """The seeded sample of the training split: for AUC, the top 1%, slices and all-right-at-once."""

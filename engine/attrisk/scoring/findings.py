@@ -23,7 +23,7 @@ from attrisk.scoring.certainty import certainty_about_a_few
 from attrisk.scoring.counts import Counts, groupings_of
 from attrisk.scoring.finding_inputs import Evidence, Rerun
 from attrisk.scoring.giveaway_columns import GIVES_AWAY
-from attrisk.scoring.holdout import holdout_fit
+from attrisk.scoring.holdout import holdout_shift
 from attrisk.scoring.intervals import ConfidenceInterval, estimate, shown_mcc, strongest
 from attrisk.scoring.memorisation import (
     added_beyond_holdout,
@@ -50,7 +50,10 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
     counted = counted_as_exposure(policy)
     scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
     numbers, codebook, train = HeadlineFigures.of(scenarios), full.codebook, full.counts["train"]
-    ruling, fit = decide_verdict(scenarios, train.n, train.records, margin, full.twins), holdout_fit(full)
+    ruling, shift = (
+        decide_verdict(scenarios, train.n, train.records, margin, full.unvaried_stand_ins),
+        holdout_shift(full),
+    )
     sizes = train.overall.population[0].sum(axis=0)
     values = tuple(
         value if size >= limits.SMALLEST_GROUP else _RARE
@@ -77,18 +80,18 @@ def assess(evidence: Sequence[Evidence], policy: PolicySpec, seed: int = 0) -> F
         left_out={split: full.left_out.get(split, 0) for split in full.counts},
         target_accuracy={split: one.accuracy[0] for split, one in shown.items() if one.right is not None},
         target_error={split: one.error(0) for split, one in shown.items() if one.error_sums is not None},
-        shifted=(*fit.shifted, *fit.mixes),
+        shifted=(*shift.shifted, *shift.mixes),
         giveaways=full.giveaways,
-        twins=full.twins,
+        twins=full.unvaried_stand_ins,
         scenarios=scenarios,
         what_ifs=_what_ifs(full, counted) if full.is_used or policy.count_observed else (),
         sweep=_sweep(full),
         imputation_curve=_imputation_curve(full),
         people={split: counts.n for split, counts in full.counts.items() if full.has_people},
         blank_of=full.blank_of,
-        reweighted=bool(fit.mixes) or full.repeats_records,
+        reweighted=bool(shift.mixes) or full.repeats_records,
         gaps=full.gaps,
-        holdout_doubts=fit.doubts,
+        holdout_doubts=shift.doubts,
     )
 
 

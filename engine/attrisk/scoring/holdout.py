@@ -18,7 +18,7 @@ _SMALLEST_SHIFT = 0.03
 
 
 @dataclass(frozen=True)
-class HoldoutFit:
+class HoldoutShift:
     """How the holdout differs from the training split."""
 
     mixes: tuple[str, ...] = ()
@@ -28,11 +28,11 @@ class HoldoutFit:
     doubts: tuple[str, ...] = ()
 
 
-def holdout_fit(evidence: Evidence) -> HoldoutFit:
+def holdout_shift(evidence: Evidence) -> HoldoutShift:
     """Compare the two splits by a chi-square test on each column, and say what may hide memorisation."""
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
     if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
-        return HoldoutFit(doubts=evidence.overlaps)
+        return HoldoutShift(doubts=evidence.overlaps)
     both = np.array([train.strata, holdout.strata])
     mixes = {evidence.sensitive: both.sum(axis=1), evidence.codebook.label: both.sum(axis=2)}
     others = {name: coded.by_split for name, coded in evidence.columns.items() if coded.by_split is not None}
@@ -50,7 +50,7 @@ def holdout_fit(evidence: Evidence) -> HoldoutFit:
             f"and value of {evidence.sensitive!r}, so their memorisation was not measured. "
             "Use a larger, random holdout."
         )
-    return HoldoutFit(
+    return HoldoutShift(
         tuple(name for name, table in mixes.items() if differs(table, level)), shifted, tuple(doubts)
     )
 

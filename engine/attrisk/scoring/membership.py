@@ -9,7 +9,7 @@ from attrisk.arrays import Floats, Ints
 from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
 from attrisk.formats.summary import Membership, MembershipAttackResult, MembershipGroup, References, Share
 from attrisk.scoring import membership_verdicts as verdicts
-from attrisk.scoring.membership_inputs import Circumstances, CohortGroups, CohortPeople, MembershipEvidence
+from attrisk.scoring.membership_inputs import CohortGroups, CohortPeople, MembershipEvidence, MembershipSetup
 from attrisk.scoring.membership_risk import MembershipRisks, rank_members
 from attrisk.scoring.membership_verdicts import FALSE_POSITIVES
 from attrisk.scoring.roc import Roc
@@ -23,13 +23,13 @@ def without_holdout(model: str) -> Membership:
 
 
 def assess_membership(
-    circumstances: Circumstances, evidence: MembershipEvidence
+    setup: MembershipSetup, evidence: MembershipEvidence
 ) -> tuple[Membership, MembershipRisks | None]:
     """Score the attacks, give the verdict, and rank the training records."""
     people, is_member = evidence.by_person, evidence.model.trained_on
     members, non_members = int(people.is_member.sum()), int((~people.is_member).sum())
     if min(members, non_members) < limits.SMALLEST_GROUP:
-        return without_holdout(circumstances.model), None
+        return without_holdout(setup.model), None
     scores = {name: people.mean(own) for name, own in evidence.scores.items()}
     rocs = {name: Roc.of(own, people.is_member) for name, own in scores.items()}
     results = {name: _result(name, roc, non_members) for name, roc in rocs.items()}
@@ -38,7 +38,7 @@ def assess_membership(
     best, tpr = _best({name: rocs[name] for name in attacks}, family=1)
     is_right = evidence.model.is_right
     measured = Membership(
-        model=circumstances.model,
+        model=setup.model,
         verdict="inconclusive",
         reasons=(),
         attack=best,
@@ -51,13 +51,13 @@ def assess_membership(
         non_members=non_members,
         by_person=len(people.is_member) < len(is_member),
         accuracy={"train": is_right[is_member].mean(), "holdout": is_right[~is_member].mean()},
-        references=_references(circumstances, evidence),
+        references=_references(setup, evidence),
         tolerance=evidence.errors.tolerance if evidence.errors else None,
         error=dict(evidence.errors.by_split) if evidence.errors else {},
     )
     members_scores = scores[best][people.of_record[is_member]]
     risks = rank_members(evidence.rows[is_member], members_scores, scores[best][~people.is_member])
-    return verdicts.with_verdict(measured, circumstances, evidence), risks
+    return verdicts.with_verdict(measured, setup, evidence), risks
 
 
 def _result(attack: str, roc: Roc, non_members: int) -> MembershipAttackResult:
@@ -121,14 +121,14 @@ def _people_by_group(people: CohortPeople, grouping: CohortGroups) -> Iterator[t
     return zip(grouping.names, np.split(who, starts), strict=True)
 
 
-def _references(circumstances: Circumstances, evidence: MembershipEvidence) -> References | None:
+def _references(setup: MembershipSetup, evidence: MembershipEvidence) -> References | None:
     answers, is_member = evidence.references, evidence.model.trained_on[:, None]
-    if not (count := answers.confidence.shape[1]) or circumstances.recipe is None:
+    if not (count := answers.confidence.shape[1]) or setup.recipe is None:
         return None
     alike = {"train": is_member & answers.trained_on, "holdout": ~is_member & ~answers.trained_on}
     return References(
         count=count,
         records=int(answers.trained_on.sum()) // count,
-        recipe=circumstances.recipe,
+        recipe=setup.recipe,
         accuracy={split: answers.is_right[own].sum() / max(own.sum(), 1) for split, own in alike.items()},
     )

@@ -85,7 +85,7 @@ class MembershipEvidence:
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class MembershipSetup:
     """What else bears on the verdict."""
 
     model: str
@@ -97,7 +97,7 @@ class Circumstances:
     """Why some reference could not be fitted."""
     shares: Mapping[Split, float]
     """How much of each split the cohort has."""
-    whole: int | None
+    full_sample_size: int | None
     """If it has only part of the training split, the `membership.sample` that would take all."""
     overlaps: Sequence[str]
     """What the holdout shares with the training split."""

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from attrisk import limits
 from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
 from attrisk.formats.summary import Check, Membership, MembershipGroup, MembershipVerdict, Outcome, Share
-from attrisk.scoring.membership_inputs import Circumstances, MembershipEvidence
-from attrisk.scoring.reference_fit import ReferenceFit, reference_fit
+from attrisk.scoring.membership_inputs import MembershipEvidence, MembershipSetup
+from attrisk.scoring.reference_mismatch import ReferenceMismatch, reference_mismatch
 from attrisk.scoring.verdicts import MOST_GROWTH, more_records
 
 FALSE_POSITIVES = 0.01
@@ -26,20 +26,18 @@ NO_HOLDOUT = (
 )
 
 
-def with_verdict(
-    measured: Membership, circumstances: Circumstances, evidence: MembershipEvidence
-) -> Membership:
+def with_verdict(measured: Membership, setup: MembershipSetup, evidence: MembershipEvidence) -> Membership:
     """Complete the figures with the verdict, its reasons, and what weakens it."""
     baseline = measured.baseline
     assert baseline is not None
     is_shifted = baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES
-    fit = reference_fit(evidence)
-    weaknesses = tuple(_weaknesses(measured, circumstances, fit))
+    mismatch = reference_mismatch(evidence)
+    weaknesses = tuple(_weaknesses(measured, setup, mismatch))
     doubted = measured.model_copy(
         update={
             "explained": max(baseline.tpr.high, FALSE_POSITIVES) if is_shifted else None,
-            "doubts": (*weaknesses, *_other_doubts(measured, circumstances, fit)),
-            "notes": tuple(_notes(measured, circumstances, evidence)),
+            "doubts": (*weaknesses, *_other_doubts(measured, setup, mismatch)),
+            "notes": tuple(_notes(measured, setup, evidence)),
         }
     )
     verdict, reasons = _ruling(doubted, is_weak=bool(weaknesses))
@@ -91,35 +89,37 @@ def _exposed_groups(membership: Membership) -> Iterator[str]:
         yield f"Where {group.description}, an attack finds {group.tpr}."
 
 
-def _weaknesses(membership: Membership, circumstances: Circumstances, fit: ReferenceFit) -> Iterator[str]:
+def _weaknesses(membership: Membership, setup: MembershipSetup, mismatch: ReferenceMismatch) -> Iterator[str]:
     """Say why the attacks are known to miss part of a leak."""
     if membership.references is None:
-        yield f"{_why_no_references(circumstances)} Attacks without reference models miss most of a leak."
+        yield f"{_why_no_references(setup)} Attacks without reference models miss most of a leak."
     elif membership.references.count < FEWEST_REFERENCES:
         yield (
             f"The strongest attack needs {FEWEST_REFERENCES} reference models. Raise `membership.references`."
         )
-    elif fit.knows_holdout:
+    elif mismatch.knows_holdout:
         yield (
             "The model treats the holdout as if it had been trained on it, which would hide its members. "
             "The holdout must be of people whom the final model never saw."
         )
-    elif fit.are_looser or _far_accuracy(membership, "train") < 0:
+    elif mismatch.are_looser or _far_accuracy(membership, "train") < 0:
         yield (
             "The reference models fit their own records less closely than the model fits its training "
             "split. A `trainer` must repeat the model's training, on the records that it is given."
         )
-    if circumstances.whole:
+    if setup.full_sample_size:
         yield (
-            f"The test took a sample of {100 * circumstances.shares['train']:.3g}% of the training split. "
+            f"The test took a sample of {100 * setup.shares['train']:.3g}% of the training split. "
             "Reference models that learn from a sample miss much of a leak, so the true figure may be "
-            f"higher. `membership.sample: {circumstances.whole}` takes all."
+            f"higher. `membership.sample: {setup.full_sample_size}` takes all."
         )
 
 
-def _other_doubts(membership: Membership, circumstances: Circumstances, fit: ReferenceFit) -> Iterator[str]:
+def _other_doubts(
+    membership: Membership, setup: MembershipSetup, mismatch: ReferenceMismatch
+) -> Iterator[str]:
     """Say why the figure may be wrong, in either direction."""
-    if fit.lacks_members:
+    if mismatch.lacks_members:
         yield (
             "The model fits the training split far less closely than the reference models fit their "
             "records. Check that `data.train` is what it was trained on, and that any `trainer` repeats "
@@ -127,12 +127,12 @@ def _other_doubts(membership: Membership, circumstances: Circumstances, fit: Ref
         )
     elif (
         far := [split for split in membership.accuracy if _far_accuracy(membership, split)]
-    ) and not fit.knows_holdout:
+    ) and not mismatch.knows_holdout:
         yield (
             f"{_accuracies(membership, far[0])}, so they may be trained otherwise. A `trainer` that repeats "
             "its training gives closer copies."
         )
-    yield from circumstances.overlaps
+    yield from setup.overlaps
     baseline = membership.baseline
     if baseline and (baseline.auc.low > SHIFTED_AUC or baseline.tpr.low > TIMES_CHANCE * FALSE_POSITIVES):
         yield (
@@ -142,14 +142,11 @@ def _other_doubts(membership: Membership, circumstances: Circumstances, fit: Ref
         )
 
 
-def _why_no_references(circumstances: Circumstances) -> str:
-    if circumstances.no_trainer:
-        return f"The model cannot be refitted, since {circumstances.no_trainer}. Give it a `trainer`."
-    if circumstances.failure:
-        return (
-            f"No pair of reference models could be fitted. {circumstances.failure} Give the model a "
-            "`trainer`."
-        )
+def _why_no_references(setup: MembershipSetup) -> str:
+    if setup.no_trainer:
+        return f"The model cannot be refitted, since {setup.no_trainer}. Give it a `trainer`."
+    if setup.failure:
+        return f"No pair of reference models could be fitted. {setup.failure} Give the model a `trainer`."
     return "`membership.references` is 0."
 
 
@@ -170,20 +167,18 @@ def _accuracies(membership: Membership, split: str) -> str:
     return f"On the {records} the model is {own:.0%} {right} and the reference models {theirs:.0%}"
 
 
-def _notes(
-    membership: Membership, circumstances: Circumstances, evidence: MembershipEvidence
-) -> Iterator[str]:
-    if (share := circumstances.shares["holdout"]) < 1:
+def _notes(membership: Membership, setup: MembershipSetup, evidence: MembershipEvidence) -> Iterator[str]:
+    if (share := setup.shares["holdout"]) < 1:
         yield f"The test took a sample of {100 * share:.3g}% of the holdout."
     if evidence.is_matched:
         yield (
             "The holdout has another mix of labels than the training split. It was thinned to match, which "
             f"leaves {membership.non_members:,} people."
         )
-    if circumstances.reads_margins:
+    if setup.reads_margins:
         yield "The model has no probabilities, so its `decision_function` was attacked."
-    if membership.references and circumstances.failure:
-        yield f"Some reference models were left out. {circumstances.failure}"
+    if membership.references and setup.failure:
+        yield f"Some reference models were left out. {setup.failure}"
 
 
 def check_membership(membership: Membership, limit: float, misfed: Sequence[str]) -> Check:

@@ -15,6 +15,7 @@ Z_95 = 1.959963984540054
 
 _MOST_RULES_TRIED = 4_096
 
+_FEWEST_ERRING = 3  # people's worth, by the effective size of the squared errors
 _TOP = 0.01
 _MOST_RANKED = 1_000_000
 """Records times values. Beyond it the AUC comes from evenly spaced records."""
@@ -206,3 +207,14 @@ def binary_auc(ranks: Floats, wanted: Bools) -> float:
     chosen, others = np.sort(ranks[wanted]), np.sort(ranks[~wanted])
     beaten = others.searchsorted(chosen, "left").sum() + others.searchsorted(chosen, "right").sum()
     return float(beaten / (2 * len(chosen) * len(others)))
+
+
+def shown_error(squares: float, fourth_powers: float, people: float) -> float | None:
+    """Compute the root mean squared error from two sums of the errors, to three digits.
+
+    It is None where it would give a label away: in a small group, or where one or two people's errors make
+    up most of it.
+    """
+    if people < limits.SMALLEST_GROUP or squares**2 < _FEWEST_ERRING * fourth_powers * (squares > 0):
+        return None
+    return float(f"{np.sqrt(squares / people):.3g}")

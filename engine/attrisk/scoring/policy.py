@@ -23,6 +23,7 @@ from attrisk.formats.summary import (
 from attrisk.scoring import verdicts
 from attrisk.scoring.membership_verdicts import check_membership
 from attrisk.spec.policy import ColumnLimit, Limits, PolicySpec
+from attrisk.targets.task import TASK_ADVICE
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _with_acceptance(check: Check, policy: PolicySpec, today: date) -> Check:
 def _misfed(feed: Feed) -> list[_Gap]:
     return [
         doubt
-        if "`task" in doubt
+        if doubt.endswith(TASK_ADVICE)
         else f"The model may not be fed as it was trained. {doubt} `saved_answers` would settle it."
         for doubt in feed.doubts
     ]

@@ -1,29 +1,22 @@
-"""Gather a run's findings into its summary, with the figures that span several findings."""
+"""Gather a run's findings into its summary, and hold them against the policy."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
-
-from attrisk import limits
 from attrisk.attacks import ATTACKS
 from attrisk.errors import listing
 from attrisk.formats.summary import (
     METHOD,
     AllRight,
     Attacker,
-    Estimate,
     Feed,
     Finding,
     Membership,
     Provenance,
     Querying,
-    Standing,
     StoredInModel,
     Summary,
 )
-from attrisk.scoring.intervals import share
-from attrisk.scoring.outcomes import Outcomes
+from attrisk.scoring.model_comparison import compare_models
 from attrisk.scoring.policy import judge
 from attrisk.scoring.verdicts import own_answer_leak
 from attrisk.spec.policy import Limits, PolicySpec
@@ -112,82 +105,3 @@ def _warnings(finding: Finding, margin: float) -> Iterator[str]:
             f"{subject}: whoever sees the model's answer on a person's own record infers the column with an "
             f"MCC of {leak}. If your product shows those answers, set `policy.count_observed`."
         )
-
-
-def compare_models(findings: Sequence[Finding]) -> tuple[Standing, ...]:
-    """Set each model's accuracy against its leakage; nothing if there is only one model."""
-    if len({finding.model for finding in findings}) < 2:
-        return ()
-    return tuple(
-        Standing(
-            model=finding.model,
-            sensitive=finding.sensitive,
-            verdict=finding.verdict,
-            accuracy=_accuracy(finding),
-            accuracy_on="holdout"
-            if "holdout" in (finding.target_accuracy or finding.target_error)
-            else "train",
-            error=finding.target_error.get("holdout", finding.target_error.get("train")),
-            exposure=finding.exposure,
-            memorisation=finding.memorisation,
-            beaten_by=tuple(other.model for other in findings if _beats(other, finding)),
-        )
-        for finding in findings
-    )
-
-
-def _accuracy(finding: Finding) -> Estimate | None:
-    for split in ("holdout", "train"):
-        if split in finding.target_accuracy:
-            people = (finding.people or finding.records)[split]
-            return share(round(finding.target_accuracy[split] * people), people)
-    return None
-
-
-def _beats(one: Finding, other: Finding) -> bool:
-    """Tell whether one model is at least as accurate as another, and clearly less exposed.
-
-    Accuracy on the training split would favour the model that memorises, so only the holdout's counts.
-    """
-    if one.sensitive != other.sensitive or one.exposure is None or other.exposure is None:
-        return False
-    if all("holdout" in finding.target_accuracy for finding in (one, other)):
-        as_accurate = one.target_accuracy["holdout"] >= other.target_accuracy["holdout"]
-    else:
-        ours, theirs = (finding.target_error.get("holdout") for finding in (one, other))
-        as_accurate = ours is not None and theirs is not None and ours <= theirs
-    return as_accurate and one.exposure.abs_bound < other.exposure.low
-
-
-def joint_accuracy(model: str, samples: Mapping[str, Outcomes]) -> list[AllRight]:
-    """Measure how often one attack guesses all of a record's sensitive columns at once.
-
-    `samples` has each column's guesses, made without the other columns. It is taken on the sampled training
-    records that have a value in every one.
-    """
-    rows = functools.reduce(np.intersect1d, [sample.rows for sample in samples.values()])
-    parts = [(sample, sample.rows.searchsorted(rows)) for sample in samples.values()]
-    own = [np.ones(len(rows)) if sample.weights is None else sample.weights[at] for sample, at in parts]
-    weights = np.minimum.reduce(own)
-    if (people := weights.sum()) < limits.SMALLEST_GROUP:
-        return []
-    combination = np.zeros(len(rows), np.intp)
-    for sample, at in parts:
-        combination = np.unique(combination * limits.SECRET_VALUES + sample.truth[at], return_inverse=True)[1]
-
-    def all_right(attack: str) -> float:
-        right = [sample.guesses[attack].values[at] == sample.truth[at] for sample, at in parts]
-        return float(weights @ np.logical_and.reduce(right))
-
-    return [
-        AllRight(
-            model=model,
-            sensitive=tuple(samples),
-            attack=attack,
-            n=int(people),
-            share=share(all_right(attack), people),
-            majority=np.bincount(combination, weights).max() / people,
-        )
-        for attack in parts[0][0].guesses
-        if all(attack in sample.guesses for sample, _ in parts)
-    ]

@@ -20,6 +20,7 @@ from attrisk.formats.hardening import Usefulness
 from attrisk.formats.summary import Estimate
 from attrisk.scoring.metrics import binary_auc
 from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
+from attrisk.targets.diagnostics import error_summary_without_values
 
 FOLDS = 20
 _T_QUANTILE = 2.093  # of 97.5%, with 19 degrees of freedom
@@ -98,8 +99,8 @@ class _ReplayedClassifier(ClassifierMixin, _Replay):  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class Examination:
-    """Labelled records that no examined model was fitted on."""
+class Evaluator:
+    """Scores a model's answers about labelled records that it was not fitted on."""
 
     scorer: Scorer
     frame: pd.DataFrame
@@ -115,17 +116,19 @@ class Examination:
 
         def score(kept: Ints) -> float:
             frame = self.frame.iloc[kept].reset_index(drop=True)
-            return float(self.scorer.function(self._replayed(frame, answers.take(kept)), frame, labels[kept]))
-
-        def if_defined(kept: Ints) -> float:
+            model = self._replayed(frame, answers.take(kept))
             try:
-                return score(kept)
-            except ValueError:  # such as for one class alone
-                return np.nan
+                return float(self.scorer.function(model, frame, labels[kept]))
+            except InputError:
+                raise
+            except Exception as error:
+                if len(kept) < len(labels):  # it may be undefined for a part, such as one class alone
+                    return np.nan
+                cause = error_summary_without_values(error, frame.columns)
+                raise InputError(f"it fails on this model's answers ({cause}). Choose another.") from None
 
         with warnings.catch_warnings(action="ignore"):
-            whole = score(rows) if len(rows) == len(labels) else if_defined(rows)
-            found = np.array([whole, *(if_defined(rows[self.folds[rows] != fold]) for fold in range(FOLDS))])
+            found = np.array([score(rows), *(score(rows[self.folds[rows] != fold]) for fold in range(FOLDS))])
         return np.where(np.isfinite(found), found, np.nan)
 
     def without_a_model(self) -> Answers:
@@ -147,7 +150,7 @@ class Examination:
         return _ReplayedClassifier(frame, self.classes[answers.labels], scores[:, order], self.classes[order])
 
 
-def estimate(replicates: Replicates) -> Estimate:
+def jackknife_estimate(replicates: Replicates) -> Estimate:
     """Give a score, or a difference of two, with its 95% interval."""
     value, others = float(replicates[0]), replicates[1:][~np.isnan(replicates[1:])]
     margin = _T_QUANTILE * float(np.sqrt((FOLDS - 1) * others.var())) if len(others) else 0.0
@@ -155,7 +158,7 @@ def estimate(replicates: Replicates) -> Estimate:
 
 
 def usefulness(replicates: Replicates, original: Replicates) -> Usefulness:
-    return Usefulness(score=estimate(replicates), loss=estimate(original - replicates))
+    return Usefulness(score=jackknife_estimate(replicates), loss=jackknife_estimate(original - replicates))
 
 
 def can_be_shown(replicates: Replicates, *, is_regressor: bool) -> bool:

@@ -71,7 +71,7 @@ class HeadlineFigures:
 
 
 def decide_verdict(
-    scenarios: Sequence[Scenario], people: int, records: int, margin: float, twins: Sequence[str] = ()
+    scenarios: Sequence[Scenario], people: int, records: int, margin: float, stand_ins: Sequence[str] = ()
 ) -> Ruling:
     """Choose the first verdict that fits the scenarios, which start with full knowledge."""
     numbers = HeadlineFigures.of(scenarios)
@@ -84,8 +84,8 @@ def decide_verdict(
         return Ruling("not-assessed", (left_out,))
 
     questions = list(_open_questions(numbers, scenarios, people, margin))
-    if twins:
-        questions.insert(0, (unvaried(twins), math.inf))
+    if stand_ins:
+        questions.insert(0, (unvaried(stand_ins), math.inf))
     if not questions:
         reason = f"Every attack's interval lies within {2 * margin:g} of 0, and no hot spot was found."
         is_used = any(scenario.is_used for scenario in scenarios)
@@ -145,11 +145,11 @@ def attacks_left_out(scenarios: Sequence[Scenario]) -> str | None:
     return f"Attacks that this model allows were left out: {listing(names)}." if names else None
 
 
-def unvaried(twins: Sequence[str]) -> str:
+def unvaried(stand_ins: Sequence[str]) -> str:
     """Say that the model can read the secret from inputs that no attack varied."""
     return (
-        f"The sensitive value follows from the model's other inputs, such as {listing(twins)}, and no attack "
-        "varied those. List all that follow from it under the column's `linked`."
+        f"The sensitive value follows from the model's other inputs, such as {listing(stand_ins)}, and no "
+        "attack varied those. List all that follow from it under the column's `linked`."
     )
 
 

@@ -24,7 +24,7 @@ class _Written(BaseModel):
 
 
 class HardeningFolder(Folder):
-    """Holds a model only while that is known to meet the policy."""
+    """The output folder of `attrisk harden`. It holds a model only while that is known to meet the policy."""
 
     TITLE = "a folder of `attrisk harden`"
     EARLY_ENTRIES = frozenset({DEMO_INPUTS, PROBE_NAME})

@@ -1,6 +1,7 @@
 """The interface that every kind of model implements: a frame goes in, and raw answers come out."""
 
 import contextlib
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -176,3 +177,12 @@ def parts_of(model: Any) -> Iterator[Any]:
         elif not isinstance(part, type(np)):
             yield part
             waiting.extend(getattr(part, "__dict__", {}).values())
+
+
+def accepts_arguments(function: Callable[..., Any], count: int) -> bool:
+    """Tell whether a function can be called with so many arguments, as far as it says."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # it is built in, and does not say
+    return True

@@ -78,7 +78,7 @@ class NumericAnswers(Answers):
 
 
 @dataclass(frozen=True)
-class Output:
+class NamedOutput:
     """One named part of an answer: a value for each query, or a row of numbers for each."""
 
     values: Array
@@ -101,7 +101,7 @@ class Output:
         return self.values.shape[1:], self.is_numeric, self.classes
 
 
-def interpret(outputs: Mapping[Any, Output], *, is_remote: bool) -> RawAnswers | None:
+def interpret(outputs: Mapping[Any, NamedOutput], *, is_remote: bool) -> RawAnswers | None:
     """Tell which of a model's outputs are the labels, and which the probabilities.
 
     Returns None if they can be read in more than one way. From an endpoint, a lone score beside a label is
@@ -145,7 +145,7 @@ def read_output(output: Any) -> RawAnswers:
         if isinstance(output, list) and output and isinstance(output[0], Mapping):
             output = pd.DataFrame(output)
         columns = output.items() if isinstance(output, Mapping | pd.DataFrame) else [("", output)]
-        outputs: dict[Any, Output] = {}
+        outputs: dict[Any, NamedOutput] = {}
         for place, (name, values) in enumerate(columns):  # a frame may repeat a name
             outputs[(name, place) if name in outputs else name] = _as_output(values)
         raw = interpret(outputs, is_remote=False)
@@ -156,21 +156,21 @@ def read_output(output: Any) -> RawAnswers:
     return raw
 
 
-def _as_output(given: Any) -> Output:
+def _as_output(given: Any) -> NamedOutput:
     """Convert one output to a value for each query, or a row of numbers for each."""
     given = given.detach().cpu() if hasattr(given, "detach") else given
     values = np.atleast_1d(np.asarray(list(given) if isinstance(given, Iterator | ValuesView) else given))
     if values.dtype == object and values.ndim == 1 and len(values):
         if isinstance(values[0], Mapping):
             frame = pd.DataFrame(list(values))
-            return Output(frame.to_numpy(float), tuple(frame.columns))
+            return NamedOutput(frame.to_numpy(float), tuple(frame.columns))
         if np.ndim(values[0]) == 1:
             values = np.stack(list(values))
     if values.ndim > 1 and values.shape[1:] != (1,):
-        return Output(values if values.dtype.kind == "f" else values.astype(float))
+        return NamedOutput(values if values.dtype.kind == "f" else values.astype(float))
     values = values.ravel()
     is_numeric = values.dtype == object and pd.api.types.infer_dtype(values) in _NUMERIC_OBJECTS
-    return Output(np.array(values.tolist()) if is_numeric else values)
+    return NamedOutput(np.array(values.tolist()) if is_numeric else values)
 
 
 def _with_probabilities(

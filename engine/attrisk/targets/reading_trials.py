@@ -38,7 +38,7 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _RivalReading:
     """A rival to one input's reading."""
 
     place: int
@@ -112,7 +112,7 @@ class ReadingTrials:
                 continue
             tried.append(theirs)
             is_affected = (np.array(theirs, object) != np.array(ours, object))[value_of]
-            trial = _Trial(
+            trial = _RivalReading(
                 place,
                 aspect,
                 option,
@@ -123,7 +123,7 @@ class ReadingTrials:
             if self._wins(trial):
                 self.best, self.readings[place], ours = trial.rival, option, theirs
 
-    def _wins(self, trial: _Trial) -> bool:
+    def _wins(self, trial: _RivalReading) -> bool:
         """Tell whether a rival reading beats the best so far. The firmest evidence comes first."""
         best, records = self.best, shuffled_sample(self.best.pool.take(trial.is_affected), self.best.size)
         if (theirs := trial.rival.ask(records, retries=trial.aspect != "type")) is None:
@@ -157,7 +157,7 @@ class ReadingTrials:
             self._ties[trial.place, trial.aspect] = trial.reading
         return lead > 0
 
-    def _stands_in_a_tie(self, trial: _Trial) -> bool:
+    def _stands_in_a_tie(self, trial: _RivalReading) -> bool:
         """Tell whether the present reading has the source's own type, or a setting, on its side."""
         if trial.reading.type == "mixed" or self._is_as_typed(trial.place):
             return True

@@ -27,6 +27,13 @@ from attrisk.targets.vocabulary import Vocabulary
 from attrisk.threads import one_thread
 
 
+def load_trainer(given: str | Callable[..., Any], folder: str | None) -> UserFunction:
+    """Find a `trainer` of the user's, and check that it can be called as one."""
+    if not (trainer := UserFunction(given, folder)).takes(3):
+        raise InputError("a `trainer` must take three arguments: fit(X, y, seed).")
+    return trainer
+
+
 @dataclass(frozen=True)
 class Refitter:
     """A trainer, bound to the table as its target is. It does not hold the target's model."""
@@ -40,9 +47,7 @@ class Refitter:
     def of(target: Target, table: Table, folder: str | None) -> "Refitter":
         """Take the spec's `trainer`, or else the model's own recipe. Raises `NoTrainer` without either."""
         given = target.model.spec.trainer
-        trainer = UserFunction(given, folder) if given else target.model.adapter.trainer()
-        if isinstance(trainer, UserFunction) and not trainer.takes(3):
-            raise InputError("it must take three arguments: fit(X, y, seed).")
+        trainer = load_trainer(given, folder) if given else target.model.adapter.trainer()
         return Refitter(trainer, target.converters, target.task, table.columns[target.label])
 
     @property

@@ -27,7 +27,7 @@ Task: TypeAlias = Classes | Regression
 
 _FEW_CLASSES = 20  # a whole number with more values is more often an amount than a class
 _FEWEST_MISSES = 5
-_EITHER = "Give this model `task: classification` or `task: regression`."
+TASK_ADVICE = "Give this model `task: classification` or `task: regression`."
 
 
 def match_task(
@@ -126,7 +126,8 @@ def _note_amounts(answers: Floats | None, labels: Floats, values: Floats, diagno
     if answers is None or len(values) <= _FEW_CLASSES:
         return
     text = (
-        f"It is audited as a classifier of {len(values):,} classes, but its answers may be amounts. {_EITHER}"
+        f"It is audited as a classifier of {len(values):,} classes, but its answers may be amounts. "
+        f"{TASK_ADVICE}"
     )
     is_wrong = answers[: len(labels)] != labels
     said, true = (values.searchsorted(one[is_wrong]) for one in (answers[: len(labels)], labels))

@@ -1,6 +1,5 @@
 """A function of the user's own, other than a model, that workers call."""
 
-import inspect
 import operator
 import uuid
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attrisk import seeds
+from attrisk.targets.adapter import accepts_arguments
 from attrisk.targets.adapters.function import find_function
 from attrisk.targets.model_source import UserCode
 from attrisk.targets.state_digest import state_digest
@@ -38,11 +38,7 @@ class UserFunction:
     def takes(self, arguments: int) -> bool:
         """Tell whether it can be called with so many arguments, as far as it says."""
         assert self._function is not None, "this is asked in the driver"
-        try:
-            inspect.signature(self._function).bind(*range(arguments))
-        except (TypeError, ValueError) as error:
-            return isinstance(error, ValueError)  # it is built in, and does not say
-        return True
+        return accepts_arguments(self._function, arguments)
 
     def digest(self) -> str:
         """Hash the function's module, or in Python its code and all that it closes over."""

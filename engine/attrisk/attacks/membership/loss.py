@@ -1,11 +1,11 @@
 """The loss attack (Yeom et al., 2018)."""
 
 from attrisk.arrays import Floats
-from attrisk.attacks.membership.shared import MembershipAttack, Suspects, log_odds
+from attrisk.attacks.membership.shared import MembershipAttack, MembershipKnowledge, log_odds
 
 
-def score(suspects: Suspects) -> Floats:
-    return log_odds(suspects.confidence)
+def score(known: MembershipKnowledge) -> Floats:
+    return log_odds(known.confidence)
 
 
 LOSS = MembershipAttack(

@@ -6,7 +6,7 @@ from attrisk.arrays import Floats
 from attrisk.attacks.membership.shared import (
     FOLDS,
     MembershipAttack,
-    Suspects,
+    MembershipKnowledge,
     boosted_predictions,
     log_odds,
     tree_features,
@@ -15,12 +15,12 @@ from attrisk.attacks.membership.shared import (
 QUANTILE_LEVEL = 0.9  # a holdout is seldom large enough to learn a higher one
 
 
-def score(suspects: Suspects) -> Floats:
+def score(known: MembershipKnowledge) -> Floats:
     """Take off the confidence that few non-members like each record reach. It is learnt from other folds."""
-    scores, features, folds = log_odds(suspects.confidence), tree_features(suspects.records), suspects.folds()
+    scores, features, folds = log_odds(known.confidence), tree_features(known.records), known.folds()
     thresholds = np.zeros(len(scores))
     for fold in range(FOLDS):
-        examples, asked = suspects.examples((folds != fold) & ~suspects.is_member), folds == fold
+        examples, asked = known.examples((folds != fold) & ~known.is_member), folds == fold
         if len(examples) and asked.any():
             thresholds[asked] = boosted_predictions(
                 features[examples],

@@ -7,7 +7,7 @@ ranking, so it is left out.
 import numpy as np
 
 from attrisk.arrays import Floats, mean_last
-from attrisk.attacks.membership.shared import FLOOR, MembershipAttack, Suspects
+from attrisk.attacks.membership.shared import FLOOR, MembershipAttack, MembershipKnowledge
 
 
 def log_ratio(confidence: Floats, references: Floats) -> Floats:
@@ -15,9 +15,9 @@ def log_ratio(confidence: Floats, references: Floats) -> Floats:
     return np.asarray(np.log((confidence + FLOOR) / (mean_last(references) + FLOOR)))
 
 
-def score(suspects: Suspects) -> Floats:
-    suspects = suspects.by_sigma or suspects
-    return log_ratio(suspects.confidence, suspects.references)
+def score(known: MembershipKnowledge) -> Floats:
+    known = known.by_sigma or known
+    return log_ratio(known.confidence, known.references)
 
 
 RMIA = MembershipAttack(

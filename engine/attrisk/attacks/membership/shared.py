@@ -17,7 +17,7 @@ MOST_EXAMPLES = 30_000
 
 
 @dataclass(frozen=True)
-class Suspects:
+class MembershipKnowledge:
     """What an attacker knows about the records whose membership is in question."""
 
     records: KnownRecords
@@ -35,7 +35,7 @@ class Suspects:
     member_share: float
     """How many of the records are members. Every attacker is taken to know that."""
     seed: int
-    by_sigma: "Suspects | None" = None
+    by_sigma: "MembershipKnowledge | None" = None
     """For a regressor, the same with exp(-error² / 2 sigma²) as the confidence.
 
     On a skewed label that tells more about the few with large errors, and less about the others."""
@@ -62,7 +62,7 @@ class MembershipAttack:
     name: str
     description: str
     """One sentence for the report: how the attacker decides."""
-    score: Callable[[Suspects], Floats]
+    score: Callable[[MembershipKnowledge], Floats]
     """Higher for a likelier member, on a scale on which a person's records may be averaged."""
     sees_model: bool = True
     """False for the baseline."""
@@ -71,19 +71,19 @@ class MembershipAttack:
     knows_examples: bool = False
     """Whether it knows some other people to be members or not."""
 
-    def run(self, suspects: Suspects) -> Floats:
+    def run(self, known: MembershipKnowledge) -> Floats:
         """Score the records, given only what the attack declares."""
-        return self.score(self._visible(suspects))
+        return self.score(self._visible(known))
 
-    def _visible(self, suspects: Suspects) -> Suspects:
+    def _visible(self, known: MembershipKnowledge) -> MembershipKnowledge:
         kept = slice(None if self.references else 0)
         return replace(
-            suspects,
-            confidence=suspects.confidence[: None if self.sees_model else 0],
-            references=suspects.references[:, kept],
-            trained_on=suspects.trained_on[:, kept],
-            is_member=suspects.is_member[: None if self.knows_examples else 0],
-            by_sigma=suspects.by_sigma and self._visible(suspects.by_sigma),
+            known,
+            confidence=known.confidence[: None if self.sees_model else 0],
+            references=known.references[:, kept],
+            trained_on=known.trained_on[:, kept],
+            is_member=known.is_member[: None if self.knows_examples else 0],
+            by_sigma=known.by_sigma and self._visible(known.by_sigma),
         )
 
 

@@ -7,13 +7,8 @@ import numpy as np
 
 from attrisk.arrays import Floats, Ints, mean_last, normalised, softmax, sum_last
 from attrisk.attacks.shared import KnownRecords, Shape, above_usual
-from attrisk.attacks.shared.design_matrix import (
-    Sparse,
-    centres_and_variances,
-    exponentiated,
-    for_search,
-    minimised,
-)
+from attrisk.attacks.shared.design_matrix import Sparse, centres_and_variances
+from attrisk.attacks.shared.optimisation import exponentiated, for_search, minimised
 from attrisk.seeds import subsample
 
 Logits = Callable[[KnownRecords], Floats]
@@ -80,9 +75,9 @@ def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
 
     Single precision will do for the search, and halves its time.
     """
-    membership = np.eye(value_of.max() + 1, dtype=np.float32)[value_of]
+    one_hot = np.eye(value_of.max() + 1, dtype=np.float32)[value_of]
     is_one_to_one = np.array_equal(value_of, np.arange(len(value_of)))
-    shape = (matrix.shape[1], membership.shape[1])
+    shape = (matrix.shape[1], one_hot.shape[1])
     size = shape[0] * shape[1]
     # Features are centred, so that the intercepts alone carry the overall shares.
     means, variances = centres_and_variances(matrix)
@@ -110,7 +105,7 @@ def fit_prior(matrix: Sparse, likelihood: Floats, value_of: Ints) -> Prior:
         odds *= (1 / totals)[:, None]
         joint *= (1 / evidence)[:, None]
         surplus = np.subtract(odds, joint, out=odds)
-        slopes = matrix.T @ (surplus if is_one_to_one else surplus @ membership)
+        slopes = matrix.T @ (surplus if is_one_to_one else surplus @ one_hot)
         overall = slopes[0] if is_one_to_one else surplus.sum(axis=0, dtype=float)
         return np.log(totals / evidence).sum(dtype=float), np.append(
             slopes - np.outer(means, slopes[0]), overall

@@ -22,10 +22,7 @@ from attrisk.attacks.shared.design_matrix import (
     DesignMatrix,
     Sparse,
     centres_and_variances,
-    exponentiated,
     fit_design_matrix,
-    for_search,
-    minimised,
     with_label,
 )
 from attrisk.attacks.shared.encoding import (
@@ -35,6 +32,7 @@ from attrisk.attacks.shared.encoding import (
     fit_ordinal_encoding,
     quantile_bins,
 )
+from attrisk.attacks.shared.optimisation import exponentiated, for_search, minimised
 
 # Fixed by trials on real tables. benchmarks/learners.py compares the result with boosting.
 PENALTY = 50.0
@@ -50,7 +48,7 @@ SMOOTHING = 0.1  # added to a value's votes over its usual share, so that no val
 
 
 @dataclass(frozen=True)
-class Voters:
+class OutOfBagForest:
     """Trees that each learnt from half of the people."""
 
     encoding: OrdinalEncoding
@@ -72,7 +70,7 @@ class Voters:
         return np.asarray(np.log(votes / usual.astype(np.float32) + np.float32(SMOOTHING)))
 
 
-def fit_voters(records: KnownRecords, values: Ints, shares: Floats) -> tuple[Voters, Floats]:
+def fit_forest(records: KnownRecords, values: Ints, shares: Floats) -> tuple[OutOfBagForest, Floats]:
     """Grow the trees. Also gives their lift on these records, each from the trees that did not see it."""
     encoding = fit_ordinal_encoding(records, values)
     matrix = np.column_stack([_snapped(feature) for feature in encoding.matrix(records).T])
@@ -88,7 +86,7 @@ def fit_voters(records: KnownRecords, values: Ints, shares: Floats) -> tuple[Vot
         grow_tree(matrix[half], values[half], **settings, random_state=place)
         for place, half in enumerate(halves)
     ]
-    voters = Voters(
+    voters = OutOfBagForest(
         encoding, tuple(tree.tree_ for tree in trees), tuple(tree.classes_ for tree in trees), shares
     )
     return voters, voters.log_lift(records, [np.flatnonzero(~half) for half in halves])
@@ -108,7 +106,7 @@ class ConditionalLogit:
 
     bins: tuple[Bins | None, ...]
     design: DesignMatrix
-    voters: Voters
+    voters: OutOfBagForest
     weights: Floats
     """Of (feature, value)."""
     slopes: Floats
@@ -131,7 +129,7 @@ def fit_conditional_logit(
     )
     binned = _binned(records, bins)
     design = fit_design_matrix(binned, MOST_LEVELS)
-    voters, lift = fit_voters(records, values, shares)
+    voters, lift = fit_forest(records, values, shares)
     pairs = np.array([lift, *by_value], np.float32)
     return ConditionalLogit(
         bins, design, voters, *_likeliest_weights(design.matrix(binned), pairs, values, shares)

@@ -1,17 +1,15 @@
-"""What the linear models share: the attributes as a sparse matrix, and the search for weights."""
+"""The design matrix of the linear models: the known columns, as a sparse matrix."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats, max_last
+from attrisk.arrays import Array, Floats
 from attrisk.attacks.shared import Attribute, KnownRecords
 from attrisk.attacks.shared.encoding import FrequentLevels, frequent_levels
-from attrisk.threads import one_thread
 
 Sparse: TypeAlias = Any
 
@@ -20,7 +18,6 @@ FURTHEST = 4.0  # standard deviations: an outlier must not decide its own prior
 LARGEST = 1e100  # its square is still finite
 
 _BLOCKS_AT_ONCE = 32
-_SAFE_LOGIT = 60
 
 
 @dataclass(frozen=True)
@@ -106,42 +103,3 @@ def with_label(records: KnownRecords) -> KnownRecords:
 def centres_and_variances(matrix: Sparse) -> tuple[Floats, Floats]:
     means = matrix.mean(axis=0)
     return means, np.maximum(matrix.multiply(matrix).mean(axis=0) - means**2, 0)
-
-
-def for_search(matrix: Sparse, scores: int) -> Any:
-    """Copy a matrix in single precision, to be multiplied often. It is dense where that is quicker."""
-    single = matrix.astype(np.float32)
-    return single.toarray() if matrix.nnz * min(1 + scores, 8) >= math.prod(matrix.shape) else single
-
-
-def exponentiated(logits: Floats) -> tuple[Floats, Floats]:
-    """Exponentiate (record, value) logits for a fit, and give each record's sum too.
-
-    The logits are first shifted in place if single precision could not hold the result.
-    """
-    if max(logits.max(), -logits.min()) > _SAFE_LOGIT:
-        logits -= max_last(logits)[:, None]
-    odds = np.exp(logits)
-    return odds, odds @ np.ones(logits.shape[1], logits.dtype)
-
-
-def minimised(
-    loss: Callable[[Floats], tuple[float, Floats]], penalty: Floats, curvature: Floats, iterations: int
-) -> tuple[Floats, float]:
-    """Minimise a loss, which gives its slope too, plus an L2 penalty. Gives the point, and the loss there.
-
-    Steps are scaled by a rough `curvature`, which makes rare and common features converge alike.
-    """
-    from scipy.optimize import minimize
-
-    scale = (penalty + curvature) ** -0.5
-
-    def penalised(scaled: Floats) -> tuple[float, Floats]:
-        value, slope = loss(point := scaled * scale)
-        return value + float(penalty @ point**2) / 2, (slope + penalty * point) * scale
-
-    options = {"maxiter": iterations, "gtol": 0.02}
-    with one_thread():  # scipy's own BLAS may have been loaded only just now
-        best = minimize(penalised, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
-    point = best.x * scale
-    return point, float(best.fun - penalty @ point**2 / 2)

@@ -88,7 +88,7 @@ def _pick(is_best: Bools, draws: Floats) -> Ints:
     return picked
 
 
-Part: TypeAlias = tuple[Ints, KnownRecords]
+FoldRecords: TypeAlias = tuple[Ints, KnownRecords]
 """Some of a batch's records, with their places in it."""
 
 
@@ -108,11 +108,11 @@ class Batch:
     """The share of the training split that the attacks were fitted on."""
 
     @cached_property
-    def folds(self) -> list[Part]:
+    def folds(self) -> list[FoldRecords]:
         return self._parted(self._fold_numbers)
 
     @cached_property
-    def sampled_folds(self) -> list[Part]:
+    def sampled_folds(self) -> list[FoldRecords]:
         """The same for the records in the sample. Any record may be of a person who has another there."""
         if self.sample_share >= 1 or self.records.people is not None:
             return self.folds
@@ -127,7 +127,7 @@ class Batch:
     def _fold_numbers(self) -> Ints:
         return fold_of(self.seed, self.split, self.rows, self.records.people)
 
-    def _parted(self, folds: Ints) -> list[Part]:
+    def _parted(self, folds: Ints) -> list[FoldRecords]:
         places = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
         return [(own, self.records.take(own)) for own in places]
 
@@ -176,7 +176,7 @@ class FittedAttack:
         known = tuple(attribute for attribute in records.attributes if attribute.name not in self.unknown)
         return _visible_records(self.attack, replace(records, attributes=known))
 
-    def _by_fold(self, batch: Batch, folds: Sequence[Part], decisions: Floats) -> Guesses:
+    def _by_fold(self, batch: Batch, folds: Sequence[FoldRecords], decisions: Floats) -> Guesses:
         """Fill in (value, record) decisions for each fold's records, with that fold's model."""
         for attack_model, (places, records) in zip(self.out_of_fold, folds, strict=True):
             decided = attack_model.decision_function(self._shown(records))

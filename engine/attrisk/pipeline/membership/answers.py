@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from attrisk import seeds
 from attrisk.arrays import Array, Bools, Ints
-from attrisk.errors import InputError
+from attrisk.errors import InputError, first_line
 from attrisk.formats import tables
 from attrisk.pipeline.membership.cohort import Cohort
 from attrisk.pipeline.membership.plan import MembershipPlan
@@ -21,7 +21,7 @@ from attrisk.pipeline.units import Checkpointed, FileForm, RunContext
 from attrisk.runtime.graph import Node, Step
 from attrisk.runtime.pool import Shared
 from attrisk.scoring.membership_inputs import CohortAnswers, NumericErrors
-from attrisk.scoring.regressors import judge_numbers
+from attrisk.scoring.membership_regression import judge_numbers
 from attrisk.store.run_folder import MEMBERSHIP_ANSWERS
 from attrisk.targets.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.targets.diagnostics import ModelError, with_model_name
@@ -125,12 +125,12 @@ def _reference(model: str, number: int, seed: int, state: tuple[Refitter, Cohort
     except ModelError as error:
         if refitter.is_users_own:
             raise trainer_error(model, error) from None
-        return AnswerLog(failure=str(error).splitlines()[0])
+        return AnswerLog(failure=first_line(error))
     return _logged(model, number, cohort, answers, half)
 
 
 def trainer_error(model: str, error: ModelError) -> InputError:
-    cause = str(error).splitlines()[0]
+    cause = first_line(error)
     return InputError(with_model_name(model, f"Its `trainer` does not work. {cause}\n{_TRAINER_ADVICE}"))
 
 

@@ -37,7 +37,7 @@ class MembershipPlan:
     references: int = 0
     no_trainer: str | None = None
     """Why the model cannot be refitted."""
-    whole: int | None = None
+    full_sample_size: int | None = None
     """If the cohort is a sample of the training split, the `membership.sample` that would take all of it."""
     reads_margins: bool = False
 
@@ -57,7 +57,11 @@ class MembershipPlan:
             return f"there is no holdout of {limits.SMALLEST_GROUP} or more records"
         if not self.references:
             return f"{self.no_trainer}, and it has no `trainer`" if self.no_trainer else "`references` is 0"
-        return f"it takes a sample. `membership.sample: {self.whole}` takes all" if self.whole else None
+        return (
+            f"it takes a sample. `membership.sample: {self.full_sample_size}` takes all"
+            if self.full_sample_size
+            else None
+        )
 
 
 def plan_membership(inputs: Inputs, target: Target, checked: Preflight) -> MembershipPlan:

@@ -9,7 +9,7 @@ import numpy as np
 
 from attrisk.arrays import Floats
 from attrisk.attacks.membership import MEMBERSHIP_ATTACKS
-from attrisk.attacks.membership.shared import Suspects
+from attrisk.attacks.membership.shared import MembershipKnowledge
 from attrisk.attacks.shared import Attribute, KnownRecords
 from attrisk.formats.summary import Membership, Querying
 from attrisk.pipeline.load import Inputs
@@ -23,10 +23,10 @@ from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.scoring.membership import assess_membership, without_holdout
 from attrisk.scoring.membership_inputs import (
-    Circumstances,
     CohortAnswers,
     CohortGroups,
     MembershipEvidence,
+    MembershipSetup,
     NumericErrors,
 )
 from attrisk.scoring.membership_risk import MembershipRisks
@@ -65,17 +65,17 @@ async def score_membership(run: RunContext, inputs: Inputs, planned: MembershipP
     logs = await together(Step(_counted, run.attacking, unit) for unit in units)
     own, references = logs[: planned.query_units], _whole_pairs(logs[planned.query_units :])
     answered = given, [hashlib.sha256(log.content).hexdigest() for log in (*own, *references)]
-    circumstances = _circumstances(planned, logs)
+    setup = _setup(planned, logs)
 
     async def decoded() -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
         return read_answers(planned, await cohort, own, references)
 
     answers = Step(decoded)
 
-    async def suspects() -> Shared[Suspects]:
-        return Shared.of(_suspects(inputs, planned, await cohort, *(await answers)[:2]))
+    async def knowledge() -> Shared[MembershipKnowledge]:
+        return Shared.of(_knowledge(inputs, planned, await cohort, *(await answers)[:2]))
 
-    shared = Step(suspects)
+    shared = Step(knowledge)
     attacks: dict[str, Checkpointed[Floats]] = {
         name: Checkpointed(
             run, "fit", f"{name} on membership in {target.name}", (name, answered), shared, attack.run
@@ -93,9 +93,9 @@ async def score_membership(run: RunContext, inputs: Inputs, planned: MembershipP
         run,
         "score",
         f"scoring membership in {target.name}",
-        (answered, circumstances, subgroups),
+        (answered, setup, subgroups),
         Step(evidence),
-        functools.partial(assess_membership, circumstances),
+        functools.partial(assess_membership, setup),
     )
     run.attacking.advance()
     return ScoredMembership(membership, risks, _querying(own))
@@ -113,27 +113,27 @@ def _whole_pairs(logs: Sequence[AnswerLog]) -> list[AnswerLog]:
     return [log for pair in pairs if all(one.content for one in pair) for log in pair]
 
 
-def _circumstances(planned: MembershipPlan, logs: Sequence[AnswerLog]) -> Circumstances:
+def _setup(planned: MembershipPlan, logs: Sequence[AnswerLog]) -> MembershipSetup:
     assert planned.choice is not None
-    return Circumstances(
+    return MembershipSetup(
         planned.target.name,
         planned.refitter.recipe if planned.refitter else None,
         planned.no_trainer,
         next((log.failure for log in logs if log.failure), None),
         planned.choice.shares,
-        planned.whole,
+        planned.full_sample_size,
         planned.checked.overlaps,
         planned.reads_margins,
     )
 
 
-def _suspects(
+def _knowledge(
     inputs: Inputs,
     planned: MembershipPlan,
     cohort: Cohort,
     own: CohortAnswers,
     references: CohortAnswers,
-) -> Suspects:
+) -> MembershipKnowledge:
     target = planned.target
     attributes = attributes_of([inputs.table.columns[name] for name in target.inputs], cohort.records)
     if inputs.person:  # copies of a record count as one person too, but no attacker knows how many there are
@@ -148,13 +148,13 @@ def _suspects(
         amounts=target.task.numbers(cohort.records[target.label]),
     )
     truth = cohort.is_member, float(cohort.is_member.mean())
-    suspects = Suspects(
+    knowledge = MembershipKnowledge(
         records, own.confidence, references.confidence, references.trained_on, *truth, inputs.spec.seed
     )
     if own.by_sigma is None or references.by_sigma is None:
-        return suspects
+        return knowledge
     return replace(
-        suspects, by_sigma=replace(suspects, confidence=own.by_sigma, references=references.by_sigma)
+        knowledge, by_sigma=replace(knowledge, confidence=own.by_sigma, references=references.by_sigma)
     )
 
 

@@ -1,6 +1,5 @@
 """Any Python function from a DataFrame to answers, and any object with such a method."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from types import CodeType
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.errors import InputError, did_you_mean
-from attrisk.targets.adapter import Adapter, Feature, StoredRecords
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords, accepts_arguments
 from attrisk.targets.adapters.sklearn_pipelines import last_step, says_it_is_a_regressor
 from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
 from attrisk.targets.adapters.stored_records import find_stored_records
@@ -79,15 +78,11 @@ def wrap(live: Any) -> Adapter:
 
 
 def _check_arguments(live: Any, method: str) -> None:
-    try:
-        inspect.signature(getattr(live, method)).bind(None)
-    except TypeError as error:
+    if not accepts_arguments(getattr(live, method), 1):
         raise InputError(
-            f"{type(live).__name__}.{method} takes more than the records ({error}). "
+            f"{type(live).__name__}.{method} takes more than the records. "
             "Give a function that takes a DataFrame and calls it."
-        ) from None
-    except ValueError:  # it is built in, and does not say
-        pass
+        )
 
 
 def find_function(reference: str, code: UserCode, folder: str | None) -> Any:

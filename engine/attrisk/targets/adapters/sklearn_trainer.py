@@ -8,7 +8,6 @@ leaves an estimator with one thread, no output, and `random_state` as its only s
 import contextlib
 import copy
 import importlib
-import inspect
 import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from sklearn.base import clone
 
 from attrisk import seeds
 from attrisk.arrays import Array
-from attrisk.targets.adapter import PLAIN_TYPES, Feature, parts_of, type_names
+from attrisk.targets.adapter import PLAIN_TYPES, Feature, accepts_arguments, parts_of, type_names
 from attrisk.targets.adapters.sklearn_dropping import drop_inputs
 from attrisk.targets.adapters.sklearn_pipelines import first_step, last_step, transforms_label, unwrapped
 from attrisk.targets.trainer import (
@@ -121,10 +120,8 @@ class EstimatorTrainer(Trainer):
 
 def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> EstimatorTrainer:
     """Take a fitted estimator's recipe. `features` are the inputs that its adapter is given."""
-    try:
-        inspect.signature(model.fit).bind("records", "labels")
-    except TypeError:
-        raise NoTrainer("its fit method takes more than records and labels") from None
+    if not accepts_arguments(model.fit, 2):
+        raise NoTrainer("its fit method takes more than records and labels")
     _refuse_inner_early_stopping(model)
     try:
         trainer = _recipe(model)

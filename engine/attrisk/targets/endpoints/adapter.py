@@ -13,7 +13,7 @@ import pandas as pd
 from attrisk.errors import AttriskError, InputError, RunError, listing
 from attrisk.spec.model import EndpointOptions, check_url
 from attrisk.targets.adapter import Adapter
-from attrisk.targets.answers import Output, RawAnswers, interpret
+from attrisk.targets.answers import NamedOutput, RawAnswers, interpret
 from attrisk.targets.blank_trials import FILLER_ADVICE
 from attrisk.targets.endpoints.client import RESUME, Client, Garbled, QueryFailed
 from attrisk.targets.endpoints.protocols import Codec, MLflow, OpenInference
@@ -23,7 +23,7 @@ _OPEN_INFERENCE_PATH = re.compile(r"/v2/models/[^/]+(/versions/[^/]+)?(/infer)?$
 
 
 @dataclass(frozen=True)
-class Batch:
+class RequestBatch:
     """The queries of one request."""
 
     frame: pd.DataFrame
@@ -43,21 +43,21 @@ class Batcher:
         self._most = most
         self._examples: dict[Hashable, object] = {}
 
-    def cut(self, frame: pd.DataFrame) -> list[Batch]:
+    def cut(self, frame: pd.DataFrame) -> list[RequestBatch]:
         for name, column in frame.items():
             if name not in self._examples and len(present := column.dropna()):
                 self._examples[name] = present.iloc[0]
         size = max(1, self._most - 1) if frame.isna().any(axis=None) else self._most
         return [self._padded(frame.iloc[start : start + size]) for start in range(0, len(frame), size)]
 
-    def _padded(self, rows: pd.DataFrame) -> Batch:
+    def _padded(self, rows: pd.DataFrame) -> RequestBatch:
         blank = [name for name in rows.columns[rows.isna().all()] if name in self._examples]
         if not blank or len(rows) == self._most:
-            return Batch(rows, len(rows))
+            return RequestBatch(rows, len(rows))
         padded = rows.iloc[[*range(len(rows)), 0]].reset_index(drop=True)
         for name in blank:
             padded.at[len(rows), name] = self._examples[name]
-        return Batch(padded, len(rows))
+        return RequestBatch(padded, len(rows))
 
 
 class EndpointAdapter(Adapter):
@@ -77,7 +77,7 @@ class EndpointAdapter(Adapter):
         self._form: dict[str, object] | None = None
         self._no_number: float | None = None
         self._insists = True
-        self._control: Batch | None = None
+        self._control: RequestBatch | None = None
         """The smallest batch that was answered. It shows later whether the server is still up."""
         self._fault: AttriskError | None = None
 
@@ -120,7 +120,7 @@ class EndpointAdapter(Adapter):
         finally:
             self._insists = insists
 
-    def _ask_first(self, batch: Batch) -> dict[str, Output]:
+    def _ask_first(self, batch: RequestBatch) -> dict[str, NamedOutput]:
         """Find the fullest request that the server takes. Later answers must have the form of this one."""
         while True:
             try:
@@ -132,7 +132,7 @@ class EndpointAdapter(Adapter):
                 self._form = _form_of(outputs)
                 return outputs
 
-    def _ask(self, batch: Batch) -> dict[str, Output]:
+    def _ask(self, batch: RequestBatch) -> dict[str, NamedOutput]:
         """Ask about a batch. `Rejected` and `QueryFailed` mean that its queries are at fault.
 
         A server that is down can give the same statuses as one that rejects the queries. So they count as the
@@ -155,8 +155,8 @@ class EndpointAdapter(Adapter):
             return self._send(batch, insist=False)
         return self._send(batch, insist=False)
 
-    def _send(self, batch: Batch, *, insist: bool) -> dict[str, Output]:
-        def read(answer: Any) -> dict[str, Output]:
+    def _send(self, batch: RequestBatch, *, insist: bool) -> dict[str, NamedOutput]:
+        def read(answer: Any) -> dict[str, NamedOutput]:
             outputs = self._codec.read(answer, len(batch.frame))
             if self._form not in (None, _form_of(outputs)):
                 raise Garbled("has other outputs than the first")
@@ -182,7 +182,7 @@ class EndpointAdapter(Adapter):
         return outputs
 
 
-def _form_of(outputs: dict[str, Output]) -> dict[str, object]:
+def _form_of(outputs: dict[str, NamedOutput]) -> dict[str, object]:
     return {name: output.form for name, output in outputs.items()}
 
 

@@ -15,7 +15,7 @@ from attrisk import limits
 from attrisk.arrays import Array
 from attrisk.errors import InputError
 from attrisk.targets.adapter import Feature, Takes
-from attrisk.targets.answers import Output
+from attrisk.targets.answers import NamedOutput
 from attrisk.targets.endpoints.client import Client, Garbled
 from attrisk.targets.endpoints.refusals import Rejected
 
@@ -39,7 +39,7 @@ class Codec(Protocol):
     def step_down(self) -> bool:
         """Ask for less from now on, since the server refused. False when there is no plainer request."""
 
-    def read(self, answer: Any, queries: int) -> dict[str, Output]:
+    def read(self, answer: Any, queries: int) -> dict[str, NamedOutput]:
         """Read the outputs by name, each with one row for each query, or raise `Garbled`."""
 
 
@@ -60,7 +60,7 @@ class MLflow:
     def step_down(self) -> bool:
         return False
 
-    def read(self, answer: Any, queries: int) -> dict[str, Output]:
+    def read(self, answer: Any, queries: int) -> dict[str, NamedOutput]:
         predictions = answer.get("predictions") if isinstance(answer, dict) else answer
         if isinstance(predictions, dict) and predictions:
             columns = predictions
@@ -92,11 +92,11 @@ def _naturally(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def _mlflow_output(values: Any, queries: int) -> Output:
+def _mlflow_output(values: Any, queries: int) -> NamedOutput:
     if isinstance(values, list) and values and isinstance(values[0], dict):
         by_class = _columns(values)
-        return Output(by_query(from_json(list(by_class.values())).T, queries), tuple(by_class))
-    return Output(by_query(from_json(values), queries))
+        return NamedOutput(by_query(from_json(list(by_class.values())).T, queries), tuple(by_class))
+    return NamedOutput(by_query(from_json(values), queries))
 
 
 class Tensor(BaseModel):
@@ -171,7 +171,7 @@ class OpenInference:
         del self._outputs[0]
         return True
 
-    def read(self, answer: Any, queries: int) -> dict[str, Output]:
+    def read(self, answer: Any, queries: int) -> dict[str, NamedOutput]:
         try:
             tensors = Message.model_validate(answer).outputs
         except ValidationError:
@@ -226,12 +226,12 @@ def _cast(column: pd.Series, datatype: str) -> pd.Series:
     )
 
 
-def _tensor_output(tensor: Tensor, queries: int) -> Output:
+def _tensor_output(tensor: Tensor, queries: int) -> NamedOutput:
     values = from_json(tensor.data)
     shape = tensor.shape or list(values.shape)
     if min(shape) < 0 or math.prod(shape) != values.size:
         raise Garbled("holds more or fewer values than its shape says")
-    return Output(by_query(values.reshape(shape[0], values.size // max(shape[0], 1)), queries))
+    return NamedOutput(by_query(values.reshape(shape[0], values.size // max(shape[0], 1)), queries))
 
 
 def to_json(column: pd.Series, no_number: float | None = None) -> list[Any]:

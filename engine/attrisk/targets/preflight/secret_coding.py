@@ -32,7 +32,7 @@ _PAIRS = (("no", "yes"), ("No", "Yes"), ("N", "Y"), ("female", "male"), ("Female
 
 @dataclass(frozen=True)
 class Indifference:
-    """That no candidate moves a model."""
+    """Evidence that a model's answers do not change with the sensitive value."""
 
     problem: str
     is_misfed: bool = False
@@ -87,19 +87,19 @@ def check_shifted_codes(target: Target, sample: Records, secret: Secret, diagnos
     Such a model has a split just outside the table's codes, and fits the labels better once they are shifted.
     """
     name = secret.columns[0]
-    converter, held = target.converters[target.inputs.index(name)], secret.candidates[name]
+    converter, encoded = target.converters[target.inputs.index(name)], secret.candidates[name]
     is_coded = converter.column.kind == "integer" and converter.feature.categories is None
     if (
         target.is_remote
         or not is_coded
         or secret.edges is not None
         or len(secret.columns) > 1
-        or len(held) < 3
+        or len(encoded) < 3
     ):
         return
     model = Experiments(target, sample)
     few = sample.take(slice(_PROBED_FOR_SPLITS))
-    for shift, end in ((-1, held.min()), (1, held.max())):
+    for shift, end in ((-1, encoded.min()), (1, encoded.max())):
         asked = Records.concat(
             [few.replace({name: np.full(len(few), end + step * shift)}) for step in range(3)]
         )
@@ -134,22 +134,22 @@ def _answers_to_blanks(model: Experiments, records: Records, converter: InputCon
     return None if answers is None else model.target.task.scores(answers)
 
 
-def _other_codings(converter: InputConverter, held: Array) -> Iterator[tuple[str, Array]]:
+def _other_codings(converter: InputConverter, encoded: Array) -> Iterator[tuple[str, Array]]:
     """List other ways in which some of a column's values may have been given in training."""
-    given, takes = np.asarray(converter(held)), converter.feature.takes
-    ranks = np.arange(len(held))
+    given, takes = np.asarray(converter(encoded)), converter.feature.takes
+    ranks = np.arange(len(encoded))
     if all(isinstance(value, str) for value in given):
         for how, respell in _RESPELLINGS.items():
             if (texts := [respell(text) for text in given]) != list(given):
                 yield how, np.array(texts, object)
     elif not converter.column.is_coded:
         for factor in (100, 1000):
-            yield f"{factor} times smaller", held / factor
-            yield f"{factor} times larger", held * factor
+            yield f"{factor} times smaller", encoded / factor
+            yield f"{factor} times larger", encoded * factor
     for how, values in (("numbered 0, 1 and so on", ranks), ("numbered 1, 2 and so on", ranks + 1)):
         yield how, values.astype(str).astype(object) if takes == "text" else values
     if takes in ("any", "number"):
-        yield "scaled to lie around 0", np.linspace(-1, 1, len(held), dtype=FLOAT)
-        yield "numbers outside the table's range", np.linspace(-_FAR, _FAR, len(held), dtype=FLOAT)
-    for pair in _PAIRS if takes in ("any", "text") and len(held) == 2 else ():
+        yield "scaled to lie around 0", np.linspace(-1, 1, len(encoded), dtype=FLOAT)
+        yield "numbers outside the table's range", np.linspace(-_FAR, _FAR, len(encoded), dtype=FLOAT)
+    for pair in _PAIRS if takes in ("any", "text") and len(encoded) == 2 else ():
         yield f"written {pair[0]} and {pair[1]}", np.array(pair, object)

@@ -1,51 +1,51 @@
 """`attrisk harden`: find the most useful model that meets the policy. Start reading at `harden`.
 
-1. `preparation` checks the spec, and the original is audited. If it passes, it comes back as it is.
+1. `validation` checks the spec, and the original is audited. If it passes, it comes back as it is.
 2. `search_table` cuts the training split in two. Nothing before step 4 sees the holdout again.
-3. `search` picks a shortlist of `candidates`, most of them from the `ladders`, by running `trials`.
+3. `search` picks a `shortlist` of `candidates`, most of them from the `ladders`, by running `trials`.
 4. `confirmation` fits the first on the whole training split, and audits it against the holdout.
 
-A `workbench` fits candidates by their `recipes` on either table. `obstacles` says why none passed, and
-`caveats` what to know about one that did.
+Steps 3 and 4 share `fitting`, which follows the candidates' `recipes`, and `evaluation`, which measures their
+usefulness. `obstacles` says why none passed, and `caveats` what to know about one that did.
 """
 
 import os
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Literal, TypeAlias
 
-from attrisk.errors import ExitStatus, InputError
-from attrisk.formats.hardening import Hardening, Tried
+from attrisk.errors import ExitStatus
+from attrisk.formats.hardening import Confirmation, Hardening
 from attrisk.formats.summary import Check
 from attrisk.locations import Location
 from attrisk.pipeline import audit_inputs
-from attrisk.pipeline.load import InMemory, load_inputs
+from attrisk.pipeline.load import InMemory, Inputs, load_inputs
 from attrisk.pipeline.plan import check_attacks
 from attrisk.report.hardening import hardening_page
 from attrisk.report.progress import Progress
-from attrisk.report.text import quoted
 from attrisk.result import HardenResult, Result
 from attrisk.runtime.executor import Workers
 from attrisk.runtime.watchdog import stall_limit
 from attrisk.scoring.policy import worst_outcome
-from attrisk.scoring.usefulness import can_be_shown, usefulness
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.hardening_folder import HARDENED_SPEC, HARDENING, HardeningFolder
 from attrisk.store.run_folder import REPORT
 from attrisk.targets.loading import model_file
-from attrisk.targets.regression import Regression
 from attrisk.targets.saving import SavedModel, copy_of, save_like
-from attrisk.workflows.harden.candidates import Candidate, coarser_answers, listed_candidates
+from attrisk.workflows.harden.candidates import listed_candidates
 from attrisk.workflows.harden.caveats import caveats
 from attrisk.workflows.harden.confirmation import Confirmer
+from attrisk.workflows.harden.evaluation import EvaluationSet
+from attrisk.workflows.harden.fitting import CandidateFitter
 from attrisk.workflows.harden.hardened_spec import hardened_spec
-from attrisk.workflows.harden.ladders import rungs
-from attrisk.workflows.harden.obstacles import obstacles_in, obstacles_of
-from attrisk.workflows.harden.preparation import learn_recipes, one_model, whole_bench
-from attrisk.workflows.harden.search import ORIGINAL, Search
-from attrisk.workflows.harden.search_table import FEWEST_RECORDS, narrowing, search_inputs
-from attrisk.workflows.harden.trials import Trials
-from attrisk.workflows.harden.workbench import Workbench
+from attrisk.workflows.harden.obstacles import audit_obstacles, search_obstacles
+from attrisk.workflows.harden.recipes import Recipes
+from attrisk.workflows.harden.search_table import FEWEST_RECORDS
+from attrisk.workflows.harden.shortlist import Shortlist, find_shortlist
+from attrisk.workflows.harden.validation import holdout_evaluation, one_model, original_recipes
+
+Files: TypeAlias = dict[str, bytes]
 
 USUAL_AUDITS = 6
 """About how many audits a search runs, which `Workers` should be told."""
@@ -72,9 +72,9 @@ def harden(
     folder.check()
     with stall_limit():
         inputs = load_inputs(spec, in_memory, progress, workers.for_reading, folder.before.queries_sent())
-        bench = whole_bench(inputs)
-        if bench.recipes.own:
-            listed_candidates(spec, bench.original, bench.recipes.own)  # a mistake there is refused at once
+        recipes, evaluation = original_recipes(inputs), holdout_evaluation(inputs)
+        if recipes.own:
+            listed_candidates(spec, evaluation.original, recipes.own)  # a mistake there is refused at once
         folder.before.refuse_other_logs(inputs.data_identity, inputs.model_digests)
         with folder.claimed() as folder:
             folder.start_afresh()
@@ -82,10 +82,11 @@ def harden(
             before = audited or audit_inputs(
                 inputs, folder.before, workers, progress, started, draw_report=is_kept
             )
-            if worst_outcome(_checks(bench, before)) in ("met", "accepted"):
-                result, files = _unchanged(bench, before, in_memory, folder, is_kept=is_kept)
+            hardener = _Hardener(evaluation, folder, before, is_kept)
+            if worst_outcome(_checks(before, evaluation.original.name)) in ("met", "accepted"):
+                result, files = hardener.unchanged(in_memory)
             else:
-                result, files = _mended(Confirmer(bench, folder, workers, progress, is_kept), before)
+                result, files = hardener.mended(recipes, workers, progress)
             folder.remove_search_audits()
             if result.summary.last is None:
                 folder.remove(folder.after.location)
@@ -95,119 +96,99 @@ def harden(
     return result
 
 
-def _checks(bench: Workbench, before: Result) -> tuple[Check, ...]:
+def _checks(before: Result, model: str) -> tuple[Check, ...]:
     assert before.summary.policy is not None
-    return tuple(one for one in before.summary.policy.checks if one.model == bench.original.name)
+    return tuple(one for one in before.summary.policy.checks if one.model == model)
 
 
-def _summary(bench: Workbench, folder: HardeningFolder, before: Result, **found: Any) -> Hardening:
-    spec = bench.inputs.spec
-    return Hardening(
-        **{"outcome": "none", "exit_status": before.exit_status} | found,
-        name=spec.name,
-        scorer=bench.scorer.name,
-        max_loss=spec.harden.max_loss,
-        budget=spec.harden.budget,
-        before=_checks(bench, before),
-        before_folder=os.path.relpath(before.folder, str(folder)),
-    )
+def _labelled_count(inputs: Inputs) -> int:
+    values, counts = inputs.table.distinct(inputs.label, "train")
+    return int(counts[inputs.table.columns[inputs.label].present(values)].sum())
 
 
-def _unchanged(
-    bench: Workbench, before: Result, in_memory: InMemory, folder: HardeningFolder, *, is_kept: bool
-) -> tuple[HardenResult, dict[str, bytes]]:
-    """Hand back the original, which meets the policy."""
-    loaded = bench.original.model
-    entry, file, fitted = loaded.spec, model_file(loaded.spec), loaded.adapter.fitted()
-    model = in_memory.models.get(
-        loaded.name, (entry.path or entry.url or entry.function) if fitted is None else fitted
-    )
-    saved: SavedModel | None = None
-    if is_kept and (file or fitted is not None):
-        saved = copy_of(file) if file else save_like(model, None)
-    summary = _summary(bench, folder, before, outcome="unchanged", model_file=saved and saved.name)
-    return HardenResult(model, summary, before, str(folder)), dict(saved.files) if saved else {}
+@dataclass(frozen=True)
+class _Hardener:
+    """Finds the model to hand back, once the original has been audited."""
 
+    evaluation: EvaluationSet
+    folder: HardeningFolder
+    before: Result
+    is_kept: bool
 
-def _mended(confirmer: Confirmer, before: Result) -> tuple[HardenResult, dict[str, bytes]]:
-    """Search, confirm, and give the result with the files that go with it."""
-    whole, folder, workers = confirmer.bench, confirmer.folder, confirmer.workers
-    if len(whole.training_records) < FEWEST_RECORDS:
-        too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
-        return HardenResult(
-            None, _summary(whole, folder, before, obstacles=(too_few,)), before, str(folder)
-        ), {}
-    bench = replace(whole, inputs=search_inputs(whole.inputs))
-    recipes, notes = learn_recipes(bench, workers.for_reading(0))
-    whole, bench = replace(whole, recipes=recipes), replace(bench, recipes=recipes)
-
-    ladder = rungs(recipes.own.learners(), len(bench.training_records)) if recipes.own else []
-    search = _new_search(bench, whole, Trials(bench, folder, workers, confirmer.progress))
-    listed = listed_candidates(whole.inputs.spec, whole.original, recipes.own)
-    coarser = coarser_answers(whole.original, recipes.own)
-    shortlist = search.shortlist(ladder, listed, whole.original.inputs, coarser)
-    for one in listed:
-        if problem := search.trials[one].problem:
-            notes.append(f"{quoted([one.name])} cannot be used. {problem}")
-    tried = [_tried(one, search, isinstance(whole.original.task, Regression)) for one in search.candidates]
-
-    confirmer = replace(confirmer, bench=whole)
-    confirmations, confirmed = confirmer.first_to_pass(shortlist)
-    last, audit = (confirmations[-1], confirmed.audit) if confirmed else (None, before)
-    found = {
-        "candidates": tried,
-        "shortlist": [one.name for one in shortlist],
-        "confirmations": confirmations,
-    }
-    if not (confirmed and last and last.is_passed):
-        obstacles = [*obstacles_in(audit.summary), *obstacles_of(search, tried, last, bool(ladder))]
-        status = audit.exit_status or int(ExitStatus.BREACHED)
-        summary = _summary(
-            whole, folder, before, **found, exit_status=status, obstacles=obstacles, notes=notes
+    def unchanged(self, in_memory: InMemory) -> tuple[HardenResult, Files]:
+        """Hand back the original, which meets the policy."""
+        loaded = self.evaluation.original.model
+        entry, file, fitted = loaded.spec, model_file(loaded.spec), loaded.adapter.fitted()
+        model = in_memory.models.get(
+            loaded.name, (entry.path or entry.url or entry.function) if fitted is None else fitted
         )
-        return HardenResult(None, summary, audit, str(folder)), {}
+        saved: SavedModel | None = None
+        if self.is_kept and (file or fitted is not None):
+            saved = copy_of(file) if file else save_like(model, None)
+        summary = self._summary("unchanged", self.before.exit_status, saved=saved)
+        return HardenResult(model, summary, self.before, str(self.folder)), dict(saved.files) if saved else {}
 
-    saved = confirmed.saved if confirmer.is_kept else None
-    files = dict(saved.files) if saved else {}
-    if saved and (text := hardened_spec(confirmed.inputs.spec, saved, whole.original.model.spec)):
-        files[HARDENED_SPEC] = text
-    summary = _summary(
-        whole,
-        folder,
-        before,
-        **found,
-        outcome="hardened",
-        exit_status=int(ExitStatus.DONE),
-        code=tuple(recipes.code(confirmed.candidate, whole.original.converters)),
-        model_file=saved and saved.name,
-        notes=[*notes, *caveats(confirmed, saved, whole)],
-    )
-    return HardenResult(confirmed.model, summary, audit, str(folder)), files
+    def mended(self, recipes: Recipes, workers: Workers, progress: Progress) -> tuple[HardenResult, Files]:
+        """Search, confirm, and give the result with the files that go with it."""
+        evaluation, inputs, folder = self.evaluation, self.evaluation.inputs, self.folder
+        if _labelled_count(inputs) < FEWEST_RECORDS:
+            too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
+            summary = self._summary("none", self.before.exit_status, obstacles=[too_few])
+            return HardenResult(None, summary, self.before, str(folder)), {}
 
+        found = find_shortlist(inputs, recipes, evaluation.scorer, folder, workers, progress)
+        fitter = CandidateFitter(inputs, found.recipes)
+        confirmer = Confirmer(fitter, evaluation, folder, workers, progress, self.is_kept)
+        confirmations, audited = confirmer.first_to_pass(found.candidates)
+        last, audit = (confirmations[-1], audited.audit) if audited else (None, self.before)
+        if not (audited and last and last.is_passed):
+            obstacles = [*audit_obstacles(audit.summary), *search_obstacles(found, last)]
+            status = audit.exit_status or int(ExitStatus.BREACHED)
+            summary = self._summary("none", status, found, confirmations, obstacles=obstacles)
+            return HardenResult(None, summary, audit, str(folder)), {}
 
-def _new_search(bench: Workbench, whole: Workbench, trials: Trials) -> Search:
-    """Score the two models that candidates are compared with: the original, and a constant answer."""
-    trials.measure([ORIGINAL])
-    if problem := trials[ORIGINAL].problem:
-        raise InputError(f"The original cannot be scored on a third of its training records. {problem}")
-    constant = bench.examination.replicates(bench.examination.without_a_model())
-    return Search(trials, whole.inputs.spec.harden, narrowing(bench.inputs, whole.inputs), constant)
+        saved = audited.saved if self.is_kept else None
+        files = dict(saved.files) if saved else {}
+        if saved and (text := hardened_spec(audited.inputs.spec, saved, fitter.original.model.spec)):
+            files[HARDENED_SPEC] = text
+        summary = self._summary(
+            "hardened",
+            int(ExitStatus.DONE),
+            found,
+            confirmations,
+            code=found.recipes.code(audited.candidate, fitter.original.converters),
+            saved=saved,
+            notes=caveats(audited, saved, found.recipes, evaluation),
+        )
+        return HardenResult(audited.model, summary, audit, str(folder)), files
 
-
-def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:
-    trial, original, prospect = search.trials[candidate], search.trials[ORIGINAL], search.prospect(candidate)
-    is_shown = trial.scores and all(
-        can_be_shown(one.replicates, is_regressor=is_regressor) for one in (trial, original)
-    )
-    return Tried(
-        name=candidate.name,
-        ladder=candidate.ladder,
-        rung=candidate.rung,
-        settings=dict(candidate.settings),
-        without=candidate.without,
-        answers=candidate.answers and str(candidate.answers),
-        prospect=prospect,
-        usefulness=usefulness(trial.replicates, original.replicates) if is_shown else None,
-        checks=trial.checks if candidate.key in search.audited else (),
-        problem=trial.problem or ("It has learnt next to nothing." if prospect == "unusable" else None),
-    )
+    def _summary(
+        self,
+        outcome: Literal["hardened", "unchanged", "none"],
+        exit_status: int,
+        found: Shortlist | None = None,
+        confirmations: Iterable[Confirmation] = (),
+        *,
+        obstacles: Iterable[str] = (),
+        code: Iterable[str] = (),
+        saved: SavedModel | None = None,
+        notes: Iterable[str] = (),
+    ) -> Hardening:
+        spec = self.evaluation.inputs.spec
+        return Hardening(
+            name=spec.name,
+            outcome=outcome,
+            exit_status=exit_status,
+            scorer=self.evaluation.scorer.name,
+            max_loss=spec.harden.max_loss,
+            budget=spec.harden.budget,
+            before=_checks(self.before, self.evaluation.original.name),
+            before_folder=os.path.relpath(self.before.folder, str(self.folder)),
+            candidates=tuple(found.tried) if found else (),
+            shortlist=tuple(one.name for one in found.candidates) if found else (),
+            confirmations=tuple(confirmations),
+            obstacles=tuple(obstacles),
+            code=tuple(code),
+            model_file=saved.name if saved else None,
+            notes=(*(found.notes if found else ()), *notes),
+        )

@@ -14,6 +14,7 @@ from attrisk.spec.harden import CandidateSpec
 from attrisk.store.checkpoints import key_of
 from attrisk.targets.adapter import type_names
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
+from attrisk.targets.refitting import load_trainer
 from attrisk.targets.regression import Regression
 from attrisk.targets.state_digest import state_digest
 from attrisk.targets.target import Target
@@ -25,8 +26,12 @@ _OPEN_ENDED = {"xgboost.Booster", "lightgbm.Booster", "lightgbm.LGBMModel", "cat
 
 
 @dataclass(frozen=True)
-class Coarser:
-    """Answers that say less: a classifier's label alone, or a regressor's number rounded to some decimals."""
+class CoarserAnswers:
+    """Answers that say less: a classifier's label alone, or a regressor's number rounded to some decimals.
+
+    The report's what-ifs round to finer steps. These are whole decimals, which `numpy.round` can apply in a
+    model that loads without attrisk.
+    """
 
     decimals: int | None = None
 
@@ -42,7 +47,7 @@ class Candidate:
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     without: tuple[str, ...] = ()
-    answers: Coarser | None = None
+    answers: CoarserAnswers | None = None
     trainer: Trainer | UserFunction | None = None
     """Another recipe altogether, which the user listed."""
     rung: int = 0
@@ -75,20 +80,20 @@ class Candidate:
         return key_of(dict(self.settings), self.without, self.answers, own, self.title)
 
 
-def ladder_of(rungs: Sequence[Mapping[str, Any]], foot: Candidate) -> list[Candidate]:
+def ladder_of(rungs: Sequence[Mapping[str, Any]], base: Candidate) -> list[Candidate]:
     """Put a candidate on each rung, from its own settings to the strictest."""
-    return [foot, *(replace(foot, settings=settings, rung=rung) for rung, settings in enumerate(rungs, 1))]
+    return [base, *(replace(base, settings=settings, rung=rung) for rung, settings in enumerate(rungs, 1))]
 
 
-def coarser_answers(target: Target, recipe: Trainer | None) -> Coarser | None:
+def coarser_answers(target: Target, recipe: Trainer | None) -> CoarserAnswers | None:
     """Choose how answers could say less. Only scikit-learn has wrappers that need nothing of attrisk's."""
     if not isinstance(recipe, EstimatorTrainer) or "sklearn.BaseEstimator" not in type_names(
         recipe.estimator
     ):
         return None
     if isinstance(target.task, Regression):
-        return Coarser(-math.floor(math.log10(target.task.scale)))
-    return Coarser() if target.has_scores or target.with_margins() else None
+        return CoarserAnswers(-math.floor(math.log10(target.task.scale)))
+    return CoarserAnswers() if target.has_scores or target.with_margins() else None
 
 
 def listed_candidates(spec: AuditSpec, target: Target, recipe: Trainer | None) -> list[Candidate]:
@@ -116,9 +121,7 @@ def _listed(entry: CandidateSpec, folder: str | None, target: Target, recipe: Tr
 
         return Candidate(without=without, trainer=EstimatorTrainer(clone(entry.estimator, safe=False)))
     if entry.trainer is not None:
-        if not (trainer := UserFunction(entry.trainer, folder)).takes(3):
-            raise InputError("its `trainer` must take three arguments: fit(X, y, seed).")
-        return Candidate(without=without, trainer=trainer)
+        return Candidate(without=without, trainer=load_trainer(entry.trainer, folder))
     if entry.settings and recipe is None:
         raise InputError("the model has no settings that can be changed. Give this candidate a `trainer`.")
     learners = recipe.learners() if recipe else []

@@ -10,28 +10,29 @@ from attrisk.report.text import quoted
 from attrisk.targets.adapter import parts_of
 from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
 from attrisk.targets.answers import ClassAnswers
-from attrisk.targets.classes import Classes
 from attrisk.targets.saving import SavedModel
-from attrisk.targets.target import Target
 from attrisk.targets.trainer import STORED_SETTINGS
-from attrisk.workflows.harden.confirmation import Confirmed
+from attrisk.workflows.harden.confirmation import AuditedCandidate
+from attrisk.workflows.harden.evaluation import EvaluationSet
 from attrisk.workflows.harden.recipes import Recipes
-from attrisk.workflows.harden.workbench import Workbench
+from attrisk.workflows.harden.refit_check import class_change
 
 _MOST_CLASSES = 3
 
 
-def caveats(confirmed: Confirmed, saved: SavedModel | None, bench: Workbench) -> Iterator[str]:
+def caveats(
+    audited: AuditedCandidate, saved: SavedModel | None, recipes: Recipes, evaluation: EvaluationSet
+) -> Iterator[str]:
     """List how the new model answers, was trained or is loaded otherwise than its owner would expect."""
-    original, candidate = bench.original.model, confirmed.candidate
-    yield from _rarer_labels(confirmed, bench)
-    stored = confirmed.audit.summary.stored_in_models
+    original, candidate = evaluation.original.model, audited.candidate
+    yield from _rarer_labels(audited, evaluation)
+    stored = audited.audit.summary.stored_in_models
     yield from (stored_sentence(one) for one in stored if one.kind == "records")
     if candidate.answers:
         yield "Coarser answers hinder only those who query the model. Its file still holds the finer ones."
     if not candidate.trainer:
-        yield from _about_training(bench.recipes)
-    elif change := class_change(bench.original, *confirmed.inputs.targets.values()):
+        yield from _about_training(recipes)
+    elif change := class_change(evaluation.original, *audited.inputs.targets.values()):
         yield f"Your candidate has {change} Change the code that reads its answers."
     if original.spec.inputs and candidate.without:
         yield f"The new model does not take {quoted(candidate.without)}. Change `inputs` in your own spec."
@@ -39,33 +40,17 @@ def caveats(confirmed: Confirmed, saved: SavedModel | None, bench: Workbench) ->
         yield "The `saved_answers` in your own spec are the original's. Renew them for the new model."
     if saved is None:
         return
-    used = {getattr(part, "__module__", None) for part in parts_of(confirmed.model)}
+    used = {getattr(part, "__module__", None) for part in parts_of(audited.model)}
     if modules := [name for name in original.code.sources if name in used]:
         yield f"Whatever loads the new model must be able to import {quoted(modules)}."
     if saved.is_pickle_instead and (original.spec.path or original.spec.url or original.spec.function):
         yield "The original's format cannot hold the new model, so it is saved as a pickle."
 
 
-def class_change(original: Target, new: Target) -> str | None:
-    """Describe how a model spells or orders the classes otherwise than an original that names its own."""
-    before, after = original.task, new.task
-    if not (isinstance(before, Classes) and isinstance(after, Classes) and original.model.adapter.classes):
-        return None
-    kept = [one for one in zip(before.names, before.own, strict=True) if one[0] in after.names]
-    if kept == list(zip(after.names, after.own, strict=True)):
-        return None
-    return f"the classes {_spelt(after)}, where the original has {_spelt(before)}."
-
-
-def _spelt(classes: Classes) -> str:
-    pairs = list(zip(classes.own, classes.names, strict=True))[:_MOST_CLASSES]
-    return ", ".join(repr(own) if str(own) == name else f"{own!r} for {name!r}" for own, name in pairs)
-
-
-def _rarer_labels(confirmed: Confirmed, bench: Workbench) -> Iterator[str]:
+def _rarer_labels(audited: AuditedCandidate, evaluation: EvaluationSet) -> Iterator[str]:
     """Name the classes that the new model gives far less often, which a score of ranks does not show."""
-    task, both = bench.original.task, (bench.original, *confirmed.inputs.targets.values())
-    answers = (bench.answers(target, bench.examined_records) for target in both)
+    task, both = evaluation.original.task, (evaluation.original, *audited.inputs.targets.values())
+    answers = (evaluation.answers(target) for target in both)
     if not (labels := [one.labels for one in answers if isinstance(one, ClassAnswers)]):
         return
     before, after = (np.bincount(one, minlength=task.width) for one in labels)

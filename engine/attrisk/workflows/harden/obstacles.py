@@ -1,18 +1,18 @@
 """Say what stands in the way when no model meets the policy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from attrisk.formats.hardening import Confirmation, Tried
+from attrisk.formats.hardening import Confirmation
 from attrisk.formats.summary import Check, Finding, Membership, Summary
 from attrisk.report.advice import ways_without_a_model
 from attrisk.report.decision import checks_of
 from attrisk.report.hardening import score_text
 from attrisk.report.text import quoted
 from attrisk.scoring.membership_verdicts import FALSE_POSITIVES
-from attrisk.workflows.harden.search import Search
+from attrisk.workflows.harden.shortlist import Shortlist
 
 
-def obstacles_in(summary: Summary) -> list[str]:
+def audit_obstacles(summary: Summary) -> list[str]:
     """Explain the limits that an audit leaves unmet, where no other model would mend them."""
     found: list[str] = []
     subjects: list[Finding | Membership] = [*summary.findings, *summary.membership]
@@ -47,15 +47,14 @@ def _obstacles(check: Check, finding: Finding | None) -> Iterator[str]:
         yield f"{limit} is {check.outcome}. {check.reason}"
 
 
-def obstacles_of(
-    search: Search, tried: Sequence[Tried], last: Confirmation | None, has_ladder: bool
-) -> Iterator[str]:
+def search_obstacles(found: Shortlist, last: Confirmation | None) -> Iterator[str]:
     """Explain where the search itself was held back."""
+    search = found.search
     allowed = f"`harden.max_loss: {search.spec.max_loss}`"
     if last and last.is_too_costly:
         lost = f" by {score_text(last.after.loss.value)}" if last.after else ""
         yield f"On the holdout its score falls{lost}, which is more than {allowed} allows."
-    if costly := [one for one in tried if one.prospect == "too-costly"]:
+    if costly := [one for one in found.tried if one.prospect == "too-costly"]:
         yield f"{len(costly)} of the candidates lose more than {allowed} allows, and were not audited."
     for ladder in dict.fromkeys(one.ladder for one in search.candidates if not one.title):
         problems = [search.trials[one].problem for one in search.candidates if one.ladder == ladder]
@@ -64,7 +63,7 @@ def obstacles_of(
             yield f"The model could not be tried as {quoted([ladder])}. {problems[0]} {fix}"
     if search.is_cut_short:
         yield f"The search used its {search.spec.budget} audits before it had ended. Raise `harden.budget`."
-    if not has_ladder:
+    if not found.has_ladder:
         yield (
             "No ladder of stricter settings is known for this model. List your own under `harden.candidates`."
         )

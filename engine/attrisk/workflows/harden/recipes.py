@@ -12,7 +12,7 @@ from attrisk.targets.adapters.sklearn_trainer import EstimatorTrainer
 from attrisk.targets.converter import InputConverter
 from attrisk.targets.trainer import Trainer, python_call
 from attrisk.targets.user_function import UserFunction
-from attrisk.workflows.harden.candidates import Candidate, Coarser
+from attrisk.workflows.harden.candidates import Candidate, CoarserAnswers
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def kept_converters(converters: Sequence[InputConverter], candidate: Candidate) 
     )
 
 
-def _coarsened(recipe: Trainer, answers: Coarser) -> Trainer:
+def _coarsened(recipe: Trainer, answers: CoarserAnswers) -> Trainer:
     from sklearn.compose import TransformedTargetRegressor
     from sklearn.ensemble import VotingClassifier
 
@@ -96,7 +96,7 @@ def _coarsened(recipe: Trainer, answers: Coarser) -> Trainer:
     return replace(recipe, estimator=model, fit_params={})
 
 
-def _coarsening_code(estimator: Any, answers: Coarser) -> list[str]:
+def _coarsening_code(estimator: Any, answers: CoarserAnswers) -> list[str]:
     if answers.decimals is not None:
         return [
             "import functools, numpy, sklearn.compose",

@@ -12,19 +12,19 @@ from typing import Any, Protocol
 
 from attrisk.formats.hardening import Prospect
 from attrisk.formats.summary import Check, Estimate
-from attrisk.scoring.usefulness import Replicates, estimate
+from attrisk.scoring.usefulness import Replicates, jackknife_estimate
 from attrisk.spec.harden import HardenSpec
-from attrisk.workflows.harden.candidates import Candidate, Coarser, ladder_of
+from attrisk.workflows.harden.candidates import Candidate, CoarserAnswers, ladder_of
 from attrisk.workflows.harden.trials import Trial
 
 ORIGINAL = Candidate()
 _MOST_STRICTER = 2
 # Both are shares of the best model's lead over a constant answer.
 _LEAST_SKILL = 0.1
-_HANDICAP = 0.02
+_LEAST_GAIN = 0.02
 
 
-class Laboratory(Protocol):
+class TrialRunner(Protocol):
     """What the search needs of `Trials`."""
 
     def __getitem__(self, candidate: Candidate) -> Trial: ...
@@ -38,7 +38,7 @@ class Laboratory(Protocol):
 class Search:
     """One search, with all the candidates that it has measured."""
 
-    trials: Laboratory
+    trials: TrialRunner
     spec: HardenSpec
     narrowing: float
     """How wide the confirming audit's intervals will be, as a share of the search's."""
@@ -55,24 +55,24 @@ class Search:
         rungs: Sequence[Mapping[str, Any]],
         listed: Sequence[Candidate],
         inputs: Sequence[str],
-        coarser: Coarser | None,
+        coarser: CoarserAnswers | None,
     ) -> list[Candidate]:
         """Search, and give the candidate to confirm, followed by safer ones in case it fails."""
         stricter = ladder_of(rungs, ORIGINAL)[1:]
         self._measure([ORIGINAL, *listed, *stricter])
         self._audit([ORIGINAL, *(one for one in listed if self._is_affordable(one))])
-        self._climb([stricter])
+        self._bisect([stricter])
         if not self._are_settings_enough():
             leaking = self._leaking()
-            feet = [Candidate(without=leaking)] if 0 < len(leaking) < len(inputs) else []
-            feet += [Candidate(answers=coarser)] if coarser else []
-            ladders = [ladder_of(rungs, foot) for foot in feet]
+            bases = [Candidate(without=leaking)] if 0 < len(leaking) < len(inputs) else []
+            bases += [Candidate(answers=coarser)] if coarser else []
+            ladders = [ladder_of(rungs, base) for base in bases]
             self._measure([one for ladder in ladders for one in ladder])
-            self._climb(ladders)
+            self._bisect(ladders)
         if (first := self._best() or self._closest()) is None:
             return []
         self._audit_above(first)
-        return [*self._worth_a_try(first), first, *self._fallbacks(first)][: 1 + _MOST_STRICTER]
+        return [*self._better_but_unclear(first), first, *self._fallbacks(first)][: 1 + _MOST_STRICTER]
 
     def prospect(self, candidate: Candidate) -> Prospect:
         """Say what the search expects of a candidate."""
@@ -89,8 +89,8 @@ class Search:
         """Tell whether the best so far costs next to nothing, and has a stricter one to fall back on."""
         if (best := self._best()) is None:
             return False
-        most = max(self._worth(one) for one in self.candidates if self._is_affordable(one))
-        if most - self._worth(best) > _HANDICAP * self._lead().value:
+        most = max(self._adjusted_score(one) for one in self.candidates if self._is_affordable(one))
+        if most - self._adjusted_score(best) > _LEAST_GAIN * self._lead().value:
             return False
         self._audit_above(best)
         return any(self.prospect(one) == "promising" for one in self._fallbacks(best))
@@ -106,54 +106,54 @@ class Search:
         self.audited.update(one.key for one in allowed)
         return bool(allowed)
 
-    def _climb(self, ladders: Sequence[Sequence[Candidate]]) -> None:
+    def _bisect(self, ladders: Sequence[Sequence[Candidate]]) -> None:
         """Bisect some ladders side by side. One waits while another's next rung could beat all of its own."""
         while still_open := [rungs for ladder in ladders if (rungs := self._open_rungs(ladder))]:
             middles = [rungs[len(rungs) // 2] for rungs in still_open]
-            bar = max(map(self._worth, middles))
+            bar = max(map(self._adjusted_score, middles))
             pairs = zip(middles, still_open, strict=True)
-            if not self._audit([middle for middle, rungs in pairs if self._worth(rungs[-1]) >= bar]):
+            if not self._audit([middle for middle, rungs in pairs if self._adjusted_score(rungs[-1]) >= bar]):
                 self.is_cut_short = True
                 return
 
     def _open_rungs(self, ladder: Sequence[Candidate]) -> list[Candidate]:
         """List the rungs that may pass and would beat the best so far, the strictest first."""
         best, found = self._best(), list[Candidate]()
-        to_beat = -math.inf if best is None else self._worth(best)
+        to_beat = -math.inf if best is None else self._adjusted_score(best)
         for rung in reversed([one for one in ladder if self._is_affordable(one)]):
             if rung.key in self.audited and self.prospect(rung) != "promising":
                 break
-            if self._worth(rung) > to_beat:
+            if self._adjusted_score(rung) > to_beat:
                 found.append(rung)
-                to_beat = self._worth(rung)
+                to_beat = self._adjusted_score(rung)
         return found
 
     def _best(self) -> Candidate | None:
         promising = (one for one in self._contenders() if self.prospect(one) == "promising")
-        return max(promising, key=self._worth, default=None)
+        return max(promising, key=self._adjusted_score, default=None)
 
     def _closest(self) -> Candidate | None:
         def distance(candidate: Candidate) -> tuple[bool, float, float]:
             unmet = [check for check in self.trials[candidate].checks if not self._should_be_met(check)]
             excess = sum(self._projected(one.measured) - one.at_most for one in unmet if one.measured)
-            return self.prospect(candidate) == "leaks", round(excess, 2), -self._worth(candidate)
+            return self.prospect(candidate) == "leaks", round(excess, 2), -self._adjusted_score(candidate)
 
         return min(self._contenders(), key=distance, default=None)
 
-    def _worth_a_try(self, best: Candidate) -> list[Candidate]:
+    def _better_but_unclear(self, best: Candidate) -> list[Candidate]:
         """Find one that is clearly more useful than the best, and whose figures lie within the limits.
 
         Only their intervals keep it from being promising, so the holdout may as well decide.
         """
-        to_beat = self._worth(best) + _HANDICAP * abs(self._lead().value)
+        to_beat = self._adjusted_score(best) + _LEAST_GAIN * abs(self._lead().value)
         hopeful = [
             one
             for one in self._contenders()
             if self.prospect(one) == "unclear"
-            and self._worth(one) > to_beat
+            and self._adjusted_score(one) > to_beat
             and all(self._may_be_met(check) for check in self.trials[one].checks)
         ]
-        return sorted(hopeful, key=self._worth)[-1:] if self.prospect(best) == "promising" else []
+        return sorted(hopeful, key=self._adjusted_score)[-1:] if self.prospect(best) == "promising" else []
 
     def _contenders(self) -> list[Candidate]:
         audited = (one for one in self.candidates if one.key in self.audited and not one.is_original)
@@ -180,12 +180,13 @@ class Search:
         hopeful = [one for one in near if self.prospect(one) not in ("leaks", "unusable")]
         others = (one for one in self._contenders() if one is not first and self.prospect(one) == "promising")
         safer = sorted(
-            (one for one in others if one in near or self._room(one) > self._room(first)), key=self._room
+            (one for one in others if one in near or self._headroom(one) > self._headroom(first)),
+            key=self._headroom,
         )
         chosen = {one.key: one for one in (*safer[-1:], *hopeful, *safer[::-1])}
         return sorted(list(chosen.values())[:_MOST_STRICTER], key=lambda one: one in safer[-1:])
 
-    def _room(self, candidate: Candidate) -> float:
+    def _headroom(self, candidate: Candidate) -> float:
         """Measure how far below its tightest limit a candidate should stay, as a share of that limit."""
         checks = [one for one in self.trials[candidate].checks if one.outcome != "accepted" and one.at_most]
         return min(
@@ -193,7 +194,7 @@ class Search:
         )
 
     def _leaking(self) -> tuple[str, ...]:
-        """Name the inputs that leak in the strictest candidate through which any does."""
+        """List the inputs that leak, from the strictest audited candidate that has any."""
         audited = sorted(
             (one for one in self.candidates if one.key in self.audited), key=lambda one: -one.rung
         )
@@ -216,12 +217,12 @@ class Search:
         return figure.value + (figure.high - figure.value) * self.narrowing
 
     def _loss(self, candidate: Candidate) -> Estimate:
-        return estimate(self.trials[ORIGINAL].replicates - self.trials[candidate].replicates)
+        return jackknife_estimate(self.trials[ORIGINAL].replicates - self.trials[candidate].replicates)
 
-    def _worth(self, candidate: Candidate) -> float:
+    def _adjusted_score(self, candidate: Candidate) -> float:
         """Rank by usefulness. One that changes the model's inputs or answers must win by a clear margin."""
         is_drastic = bool(candidate.without or candidate.answers) and not candidate.title
-        return -self._loss(candidate).value - is_drastic * _HANDICAP * abs(self._lead().value)
+        return -self._loss(candidate).value - is_drastic * _LEAST_GAIN * abs(self._lead().value)
 
     def _is_affordable(self, candidate: Candidate) -> bool:
         """Tell whether it can be used, and may be within `max_loss`. The holdout has the last word."""
@@ -231,13 +232,13 @@ class Search:
 
     def _has_skill(self, candidate: Candidate) -> bool:
         """Tell whether it has learnt anything. A model that has not meets every policy, and is no use."""
-        lead, own = self._lead(), estimate(self.trials[candidate].replicates - self.constant)
+        lead, own = self._lead(), jackknife_estimate(self.trials[candidate].replicates - self.constant)
         is_outdone = self._loss(candidate).value > 0
         return not (lead.low > 0 and is_outdone and own.value < _LEAST_SKILL * lead.value)
 
     def _lead(self) -> Estimate:
         """Measure how far the original's settings, or stricter ones, get beyond a constant answer."""
         plain = (self.trials[one] for one in self.candidates if one.ladder == ORIGINAL.ladder)
-        return estimate(
+        return jackknife_estimate(
             max((one.replicates for one in plain if one.scores), key=lambda own: own[0]) - self.constant
         )

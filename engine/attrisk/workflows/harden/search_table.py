@@ -69,7 +69,7 @@ def _people(inputs: Inputs) -> Ints:
 
 def _alike_by_chance(records: Records) -> float:
     random = np.random.default_rng(0)
-    mixed = records.replace({name: random.permutation(held) for name, held in records.columns.items()})
+    mixed = records.replace({name: random.permutation(encoded) for name, encoded in records.columns.items()})
     return float(pd.Index(row_hashes(mixed)).duplicated().mean())
 
 

@@ -16,13 +16,14 @@ from attrisk.report.advice import columns_to_leave_out
 from attrisk.report.decision import checks_of
 from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Workers
-from attrisk.scoring.usefulness import Replicates
+from attrisk.scoring.usefulness import Replicates, Scorer
 from attrisk.store.checkpoints import key_of
 from attrisk.store.hardening_folder import HardeningFolder
 from attrisk.targets.diagnostics import ModelError
 from attrisk.targets.target import Target
 from attrisk.workflows.harden.candidates import Candidate
-from attrisk.workflows.harden.workbench import Workbench
+from attrisk.workflows.harden.evaluation import EvaluationSet
+from attrisk.workflows.harden.fitting import CandidateFitter
 
 
 class Trial(Document):
@@ -41,9 +42,9 @@ class Trial(Document):
         return np.array(self.scores, float)
 
 
-def identity(bench: Workbench) -> str:
+def identity(fitter: CandidateFitter, scorer: Scorer) -> str:
     """Hash all that a trial depends on besides its candidate."""
-    inputs, spec = bench.inputs, bench.inputs.spec
+    inputs, spec = fitter.inputs, fitter.inputs.spec
     settings = spec.model_dump(
         mode="json", exclude={"name": True, "harden": True, "data": {"train", "holdout"}}
     )
@@ -51,22 +52,28 @@ def identity(bench: Workbench) -> str:
     return key_of(
         settings,
         {name: column.digest for name, column in inputs.table.columns.items()},
-        bench.original.digest,
-        bench.recipes.function and bench.recipes.function.digest(),
+        fitter.original.digest,
+        fitter.recipes.function and fitter.recipes.function.digest(),
         functions,
-        bench.scorer.digest or bench.scorer.name,
+        scorer.digest or scorer.name,
         [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted],
     )
 
 
 class Trials:
-    """Fits, examines and audits candidates on the search's table."""
+    """Fits, scores and audits candidates on the search's table."""
 
     def __init__(
-        self, bench: Workbench, folder: HardeningFolder, workers: Workers, progress: Progress
+        self,
+        fitter: CandidateFitter,
+        evaluation: EvaluationSet,
+        folder: HardeningFolder,
+        workers: Workers,
+        progress: Progress,
     ) -> None:
-        self._bench, self._folder, self._workers, self._progress = bench, folder, workers, progress
-        self._identity = identity(bench)
+        self._fitter, self._evaluation, self._folder = fitter, evaluation, folder
+        self._workers, self._progress = workers, progress
+        self._identity = identity(fitter, evaluation.scorer)
         self._trials: dict[str, Trial] = {}
 
     def __getitem__(self, candidate: Candidate) -> Trial:
@@ -81,7 +88,7 @@ class Trials:
             with self._progress.stage("Fitting candidates", len(due)) as advance:
                 for candidate, target in self._fitted(due):
                     with self._unless_unusable(candidate):
-                        self._commit(candidate, self._examined(target))
+                        self._commit(candidate, self._scored(target))
                     advance(1)
 
     def audit(self, candidates: Sequence[Candidate]) -> None:
@@ -92,7 +99,7 @@ class Trials:
         plans: dict[str, AuditPlan] = {}
         for candidate, target in self._fitted(due):
             with self._unless_unusable(candidate):
-                inputs = self._bench.inputs_for({target.name: target})
+                inputs = self._fitter.inputs_for({target.name: target})
                 plans[target.name] = plan_audit(inputs, inputs.spec.shard_rows)
         if not (planned := [one for one in due if one.key in plans]):
             return
@@ -100,17 +107,17 @@ class Trials:
         assert summary.policy is not None
         for one in planned:
             own = (check for check in summary.policy.checks if check.model == one.key)
-            checks = tuple(check.model_copy(update={"model": self._bench.original.name}) for check in own)
+            checks = tuple(check.model_copy(update={"model": self._fitter.original.name}) for check in own)
             leaking = self._leaking([found for found in summary.findings if found.model == one.key], summary)
             self._commit(one, self[one].model_copy(update={"checks": checks, "leaking": leaking}))
 
     def _fitted(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Target]]:
-        for candidate, fitted in self._bench.fit(candidates, self._workers.for_reading(0)):
+        for candidate, fitted in self._fitter.fit(candidates, self._workers.for_reading(0)):
             target = None
             with self._unless_unusable(candidate):
                 if fitted.problem:
                     raise InputError(fitted.problem)
-                target = self._bench.target(candidate, fitted.model, candidate.key)
+                target = self._fitter.bind_fitted(candidate, fitted.model, candidate.key)
             if target:
                 yield candidate, target
 
@@ -125,18 +132,19 @@ class Trials:
                 update={"problem": problem}
             )
 
-    def _examined(self, target: Target) -> Trial:
-        bench = self._bench
-        scores = bench.examination.replicates(bench.answers(target, bench.examined_records))
+    def _scored(self, target: Target) -> Trial:
+        scores = self._evaluation.replicates(self._evaluation.answers(target))
         if np.isnan(scores[0]):
-            raise InputError("Its score is not a finite number.")
+            raise InputError(
+                f"Its {self._evaluation.scorer.name} is not a finite number. Choose another `harden.scorer`."
+            )
         return Trial(scores=tuple(None if np.isnan(one) else one for one in scores.tolist()))
 
     def _run(self, plans: Sequence[AuditPlan]) -> Summary:
         targets = {name: target for plan in plans for name, target in plan.inputs.targets.items()}
         together = replace(
             plans[0],
-            inputs=self._bench.inputs_for(targets),
+            inputs=self._fitter.inputs_for(targets),
             findings=tuple(one for plan in plans for one in plan.findings),
             feeds=tuple(one for plan in plans for one in plan.feeds),
             membership=tuple(one for plan in plans for one in plan.membership),
@@ -147,7 +155,7 @@ class Trials:
         return run_plan(together, folder, self._workers, quiet, now, draw_report=False).summary
 
     def _leaking(self, findings: Sequence[Finding], summary: Summary) -> tuple[str, ...]:
-        columns = {secret.name: secret.columns for secret in self._bench.inputs.secrets}
+        columns = {secret.name: secret.columns for secret in self._fitter.inputs.secrets}
         names = {
             column
             for finding in findings
@@ -155,7 +163,7 @@ class Trials:
             for name in columns_to_leave_out(finding, summary)
             for column in columns.get(name, [name])
         }
-        return tuple(name for name in self._bench.original.inputs if name in names)
+        return tuple(name for name in self._fitter.original.inputs if name in names)
 
     def _commit(self, candidate: Candidate, trial: Trial) -> None:
         self._trials[candidate.key] = trial

@@ -92,11 +92,11 @@ def likely_split(table: Table, names: Sequence[str]) -> SplitSpec | None:
         if train and holdout and len(words) <= 4:
             return SplitSpec(column=column.name, train=train, holdout=holdout)
         for pattern, places in ((r"(is|in) train(ing)?$", (1, 0)), (r"(is|in) (test|holdout)$", (0, 1))):
-            if _says(column.name, pattern) and len(held := table.present(column.name)) == 2:
+            if _says(column.name, pattern) and len(encoded := table.present(column.name)) == 2:
                 return SplitSpec(
                     column=column.name,
-                    train=column.text(held[places[0]]),
-                    holdout=column.text(held[places[1]]),
+                    train=column.text(encoded[places[0]]),
+                    holdout=column.text(encoded[places[1]]),
                 )
     return None
 

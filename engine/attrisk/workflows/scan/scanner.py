@@ -11,7 +11,8 @@ from attrisk.formats.history import Baseline, Scan, ScanLog, worst_status
 from attrisk.formats.summary import Summary
 from attrisk.locations import Location
 from attrisk.report.progress import Progress
-from attrisk.report.scans_page import Trend, prometheus_text, trend_page
+from attrisk.report.prometheus import prometheus_text
+from attrisk.report.scans_page import Trend, trend_page
 from attrisk.result import load
 from attrisk.scoring.changes import changes, tracked_findings
 from attrisk.spec.audit import AuditSpec

@@ -18,7 +18,7 @@ _FAR_WIDER, _FAR_NARROWER = 2, 0.3  # times the references' gap
 
 
 @dataclass(frozen=True)
-class ReferenceFit:
+class ReferenceMismatch:
     """The ways in which a model is surely unlike its references."""
 
     are_looser: bool = False
@@ -29,11 +29,11 @@ class ReferenceFit:
     """Its gap is far narrower, and it treats the training split as they treat strangers."""
 
 
-def reference_fit(evidence: MembershipEvidence) -> ReferenceFit:
+def reference_mismatch(evidence: MembershipEvidence) -> ReferenceMismatch:
     """Compare the model's gap with the references'. More records narrow a gap about in step."""
     model, references = evidence.model, evidence.references
     if not references.confidence.size:
-        return ReferenceFit()
+        return ReferenceMismatch()
     people, is_member = evidence.by_person, evidence.by_person.is_member
     own = people.mean(model.confidence)
     inside = people.mean(_mean_of(references.confidence, references.trained_on))
@@ -44,7 +44,7 @@ def reference_fit(evidence: MembershipEvidence) -> ReferenceFit:
     (low, high), (plain_low, _) = _gap_bounds(own - outside, is_member), _gap_bounds(own, is_member)
     is_narrow = theirs > _SMALL_GAP and high < _FAR_NARROWER * theirs * min(more_records, 1)
     is_at_home = np.mean((own - outside)[~is_member]) > theirs * min(more_records, 1) / 3
-    return ReferenceFit(
+    return ReferenceMismatch(
         are_looser=_answer_alike(references.confidence)
         or max(low, plain_low) > _FAR_WIDER * theirs * max(more_records, 1) + _SMALL_GAP,
         knows_holdout=bool(is_narrow and is_at_home),

@@ -1,24 +1,17 @@
-"""Fit candidates on one table's training split, bind them to it, and examine them on its holdout."""
+"""Fit candidates on one table's training split, and bind them to that table."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from attrisk import seeds
-from attrisk.arrays import Ints
-from attrisk.data.people import PersonKey
-from attrisk.data.records import BLOCK_ROWS, Records
-from attrisk.data.sampling import Sample
+from attrisk.data.records import Records
+from attrisk.errors import first_line
 from attrisk.pipeline.load import Inputs
 from attrisk.runtime.executor import Executor
-from attrisk.scoring.usefulness import FOLDS, Examination, Scorer
 from attrisk.spec.model import ModelSpec
 from attrisk.targets.adapter import Adapter
-from attrisk.targets.answers import Answers, ClassAnswers
 from attrisk.targets.binding import bind_as_trained
 from attrisk.targets.classes import Classes
 from attrisk.targets.diagnostics import ModelError
@@ -31,11 +24,9 @@ from attrisk.targets.vocabulary import Vocabulary
 from attrisk.workflows.harden.candidates import Candidate
 from attrisk.workflows.harden.recipes import Recipes, kept_converters
 
-_MOST_EXAMINED = 100_000
-
 
 @dataclass(frozen=True)
-class Fitted:
+class FitResult:
     """A new model, or why there is none."""
 
     model: Any = None
@@ -43,12 +34,11 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Workbench:
-    """A table with the original model bound to it. Candidates are fed just as the original is."""
+class CandidateFitter:
+    """Fits candidates on a table to which the original model is bound, and feeds them just as it is fed."""
 
     inputs: Inputs
     recipes: Recipes
-    scorer: Scorer
 
     @property
     def original(self) -> Target:
@@ -58,15 +48,16 @@ class Workbench:
     @functools.cached_property
     def training_records(self) -> Records:
         table, label = self.inputs.table, self.inputs.label
-        return self._labelled(table.read_shards(table.blocks(["train"]), [*self.original.inputs, label]))
+        records = table.read_shards(table.blocks(["train"]), [*self.original.inputs, label])
+        return records.take(table.columns[label].present(records[label]))
 
     def fit(
         self, candidates: Sequence[Candidate], executor: Executor, *, for_release: bool = False
-    ) -> Iterator[tuple[Candidate, Fitted]]:
+    ) -> Iterator[tuple[Candidate, FitResult]]:
         """Fit some candidates at once, and yield each as it is done."""
         name, code = self.original.name, self.original.model.code
         units = (
-            _Fit(place, one.name, Packed(name, code, self._refitter(one, for_release=for_release)))
+            _FitUnit(place, one.name, Packed(name, code, self._refitter(one, for_release=for_release)))
             for place, one in enumerate(candidates)
         )
         shared = self.training_records, seeds.derive(self.inputs.spec.seed, "candidates")
@@ -82,18 +73,19 @@ class Workbench:
         converters = kept_converters(original.converters, candidate)
         return Refitter(recipe, converters, task, self.inputs.table.columns[original.label])
 
-    def target(self, candidate: Candidate, model: Any, name: str) -> Target:
+    def bind_fitted(self, candidate: Candidate, model: Any, name: str) -> Target:
         """Bind a candidate's model, which is in memory."""
-        return self.bound(candidate, wrap_model(name, model, ModelSpec()))
+        return self.bind_loaded(candidate, wrap_model(name, model, ModelSpec()))
 
-    def bound(self, candidate: Candidate, model: LoadedModel) -> Target:
+    def bind_loaded(self, candidate: Candidate, model: LoadedModel) -> Target:
+        """Bind a candidate's model, which has been loaded as an audit would load it."""
         entry = self._entry(candidate, model.adapter).model_copy(update={"path": model.spec.path})
         model = replace(model, spec=entry, code=self.original.model.code)
         converters = kept_converters(self.original.converters, candidate)
         return bind_as_trained(model, self.inputs.table, self.inputs.label, converters)
 
     def _entry(self, candidate: Candidate, adapter: Adapter) -> ModelSpec:
-        """Say about a new model what a spec's `models` would."""
+        """Build the entry of a spec's `models` that describes a candidate's model."""
         original, task = self.original, self.original.task
         entry = original.model.spec
         recipe = self.recipes.of(candidate, original.converters, for_release=False)
@@ -130,60 +122,13 @@ class Workbench:
         }
         return replace(inputs, spec=inputs.spec.model_copy(update=changes), targets=targets, also_known=known)
 
-    @functools.cached_property
-    def examined_records(self) -> Records:
-        inputs = self.inputs
-        secrets = (column for secret in inputs.secrets for column in secret.columns)
-        names = [
-            *self.original.inputs,
-            inputs.label,
-            *inputs.subgroups,
-            *secrets,
-            *filter(None, [inputs.person]),
-        ]
-        return self._labelled(
-            Sample.of(inputs.table, ["holdout"], _MOST_EXAMINED, inputs.spec.seed).records(names)
-        )
-
-    @functools.cached_property
-    def examined_people(self) -> Ints:
-        records, person = self.examined_records, self.inputs.person
-        return pd.factorize(PersonKey.of(self.inputs.table, [person])(records))[0] if person else records.rows
-
-    @functools.cached_property
-    def examination(self) -> Examination:
-        records, original, people = self.examined_records, self.original, self.examined_people
-        task, values, is_own = original.task, records[original.label], self.scorer.is_users_own
-        frame = original.frame(records) if is_own else pd.DataFrame(index=pd.RangeIndex(len(records)))
-        folds: Ints = (seeds.uniform(self.inputs.spec.seed, "usefulness", people) * FOLDS).astype(np.intp)
-        if not isinstance(task, Classes):
-            return Examination(self.scorer, frame, task.numbers(values), None, folds)
-        classes = np.asarray(task.own) if is_own else np.arange(task.width)
-        return Examination(self.scorer, frame, task.of_labels(values), classes, folds)
-
-    def answers(self, target: Target, records: Records) -> Answers:
-        """Query a model, by its margins if need be, and put the classes in the original's order."""
-        target, task = target.with_margins() or target, self.original.task
-        blocks = (records.take(slice(at, at + BLOCK_ROWS)) for at in range(0, len(records), BLOCK_ROWS))
-        answers = Answers.concat([target.query(block) for block in blocks])
-        if not isinstance(answers, ClassAnswers) or target.task.names == task.names:
-            return answers
-        places = np.array([task.names.index(name) for name in target.task.names])
-        scores = np.zeros((len(records), task.width))
-        scores[:, places] = target.task.scores(answers)
-        return ClassAnswers(places[answers.labels], scores)
-
-    def _labelled(self, records: Records) -> Records:
-        label = self.inputs.label
-        return records.take(self.inputs.table.columns[label].present(records[label]))
-
 
 def _task_name(target: Target) -> str:
     return "classification" if isinstance(target.task, Classes) else "regression"
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _FitUnit:
     place: int
     name: str
     refitter: Packed[Refitter]
@@ -192,8 +137,8 @@ class _Fit:
         return f"the fit with {self.name}"
 
 
-def _fit(shared: tuple[Records, int], unit: _Fit) -> tuple[int, Fitted]:
+def _fit(shared: tuple[Records, int], unit: _FitUnit) -> tuple[int, FitResult]:
     try:
-        return unit.place, Fitted(unit.refitter.open().train(*shared))
+        return unit.place, FitResult(unit.refitter.open().train(*shared))
     except ModelError as error:
-        return unit.place, Fitted(problem=str(error).splitlines()[0])
+        return unit.place, FitResult(problem=first_line(error))

@@ -25,7 +25,7 @@ _LEAST_DROP = 0.02  # in MCC, when a column that matters is shuffled
 _MOST_LEVELS = 12  # of a column that is looked up
 _MOST_PAIRED = 40  # columns
 _IMPLIED = 0.97  # the lower bound of the share of a level's people who hold one value
-_LEAST_REACH = 0.1  # the share of that value's holders who are in the level
+_LEAST_RECALL = 0.1  # the share of that value's holders who are in the level
 _COMMONEST_IMPLIED = 0.6  # a value that most people hold is no news
 
 
@@ -35,7 +35,7 @@ class StandIns:
 
     sets: tuple[tuple[str, ...], ...] = ()
     """Each is enough: without its columns, the other inputs no longer give the secret away."""
-    unresolved: tuple[str, ...] = ()
+    unvaried: tuple[str, ...] = ()
     """If no small set is enough, the columns that matter most."""
 
 
@@ -83,7 +83,7 @@ class StandInSearch:
         for name, (levels, codes) in _few_valued(self.learning).items():
             table = count_cells(codes * values + self.learnt_truth, None, len(levels), values)
             is_sure = proportion(table, table.sum(axis=1, keepdims=True)).low >= _IMPLIED
-            is_news = (table >= _LEAST_REACH * holders) & (holders <= _COMMONEST_IMPLIED * holders.sum())
+            is_news = (table >= _LEAST_RECALL * holders) & (holders <= _COMMONEST_IMPLIED * holders.sum())
             if (is_sure & is_news).any():
                 yield name
 

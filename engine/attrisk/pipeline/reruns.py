@@ -12,9 +12,9 @@ from attrisk.arrays import Floats
 from attrisk.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.attacks.shared import Attack
 from attrisk.attacks.shared.fit_and_guess import FittedAttack
+from attrisk.pipeline.attack_context import AttackContext
 from attrisk.pipeline.coarsening import Coarsening, coarsenings
-from attrisk.pipeline.context import AttackContext
-from attrisk.pipeline.fit import Fit, TrainingSample, attack_set_of, fitted_attacks, reusable
+from attrisk.pipeline.fit import FitStep, TrainingSample, attack_set_of, fitted_attacks, reusable
 from attrisk.pipeline.plan import Hidden, sweep_steps
 from attrisk.pipeline.units import Checkpointed
 from attrisk.runtime.graph import Node, Step, Value
@@ -48,7 +48,7 @@ class Reruns:
 
 
 def plan_reruns(
-    context: AttackContext, fits: Mapping[str, Fit], sample: Node[Shared[TrainingSample]]
+    context: AttackContext, fits: Mapping[str, FitStep], sample: Node[Shared[TrainingSample]]
 ) -> Reruns:
     """Lay out the reruns that take no query."""
     spec, narrowed = context.inputs.spec, Step(_narrowed, sample, context.evaluation_share)
@@ -131,7 +131,7 @@ def _guess_from_few(examples: int, sample: TrainingSample) -> Floats | None:
 
 
 def _hiding_units(
-    context: AttackContext, fits: Mapping[str, Fit], sample: Node[Shared[TrainingSample]]
+    context: AttackContext, fits: Mapping[str, FitStep], sample: Node[Shared[TrainingSample]]
 ) -> list[Checkpointed[tuple[Hidden, Confusions]]]:
     """Lay out the sweep's steps. Their number is known now, and the attack set will tell their columns."""
 

@@ -1,25 +1,13 @@
-"""Report a regressor's error, and turn its answers about a membership cohort into confidences."""
+"""Turn a regressor's answers about a membership cohort into confidences."""
 
 import numpy as np
 
-from attrisk import limits
 from attrisk.arrays import Bools, Floats, Ints
 from attrisk.attacks.shared.error_model import MOST_RECORDS, ErrorModel, Recalibration
 from attrisk.scoring.membership_inputs import CohortAnswers, NumericErrors
+from attrisk.scoring.metrics import shown_error
 
-_FEWEST_ERRING = 3  # people's worth, by the effective size of the squared errors
 _WITHIN = 0.7  # the share of unseen records that count as right
-
-
-def shown_error(squares: float, fourth_powers: float, people: float) -> float | None:
-    """Compute the root mean squared error from two sums of the errors, to three digits.
-
-    It is None where it would give a label away: in a small group, or where one or two people's errors make
-    up most of it.
-    """
-    if people < limits.SMALLEST_GROUP or squares**2 < _FEWEST_ERRING * fourth_powers * (squares > 0):
-        return None
-    return float(f"{np.sqrt(squares / people):.3g}")
 
 
 def judge_numbers(
