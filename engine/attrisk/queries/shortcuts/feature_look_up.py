@@ -33,7 +33,7 @@ from attrisk.targets.answers import Answers, probability_table
 from attrisk.targets.target import Target
 
 _MANY_CATEGORIES = 1_000
-_CACHED_QUERIES = 16_384  # whose features stay in the processor's cache; deep trees need that room themselves
+_CACHED_QUERIES = 16_384  # whose features stay in the processor's cache
 _FEW_VARIANTS = 16
 _DENSE_AS_SPARSE = ("sklearn.linear_model.", "sklearn.neural_network.")
 
@@ -87,9 +87,9 @@ class LookUpQuerier:
             self._answer = _ByLeaf(target, encoder.axes)
         else:
             self._answer = _ByEstimator(target, encoder.axes, encoder.is_sparse and not takes_dense)
-        is_deep = type(estimator).__module__.startswith(("sklearn.tree.", "sklearn.ensemble._forest"))
+        # In a larger batch, sorting brings more alike records together, which speeds trees up.
         widest = max(encoder.width, target.task.width)
-        self.batch = max(1, min(BATCH_QUERIES if is_deep else _CACHED_QUERIES, CELLS // widest))
+        self.batch = max(1, min(BATCH_QUERIES if reader else _CACHED_QUERIES, CELLS // widest))
 
     def for_records(self, records: Records) -> QueryFunction:
         """Get ready to query these records.
