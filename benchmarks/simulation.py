@@ -33,6 +33,7 @@ from attrisk.pipeline.units import RunContext
 from attrisk.report.progress import Progress
 from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success
+from attrisk.scoring.risk import MOST_RANKED
 from attrisk.spec.loading import load_spec
 from attrisk.store.run_folder import RunFolder
 from benchmarks.shapes import write_audit
@@ -120,9 +121,7 @@ class Replay:
             logged=sampled.logged.take(few),
             inferred=sampled.inferred[few],
         )
-        self._guessed = replace(
-            guessed, sample=guessed.sample.take(np.arange(len(guessed.sample) // repeats + 1))
-        )
+        self._guessed, self._repeats = guessed, repeats * len(guessed.files)
         self._risks = guessed.risks.take(np.argsort(guessed.risks.risk))
 
     def set_up_seconds(self, shared) -> float:
@@ -138,7 +137,9 @@ class Replay:
         work, unit = pickle.loads(pickled)
         kind, measured = kind_of(work, unit), self._measured
         result = measured.results[kind]
-        if isinstance(unit, ShardRun):
+        if kind == "guess_shard":
+            result = ShardRunResults([self._guessed_run([item for _, item in unit.work])])
+        elif isinstance(unit, ShardRun):
             result = ShardRunResults([self._of_shard(kind, *pair, result.results[0]) for pair in unit.work])
         return Success(pickle.dumps(result), size_of(unit) * measured.seconds[kind] / measured.sizes[kind])
 
@@ -147,11 +148,18 @@ class Replay:
             return replace(measured, file=replace(measured.file, unit=item.unit))
         if kind == "write_attack_set":
             return shard, replace(measured[1], destination=item.place)
-        if kind == "sample_shard":
-            return replace(self._sampled, start=shard.start)
-        above = np.arange(np.searchsorted(self._risks.risk, item.lowest_risk, "right"), len(self._risks.risk))
-        attempt = replace(measured.guesses, destination=item.guesses)
-        return replace(self._guessed, unit=item, guesses=attempt, risks=self._risks.take(above))
+        return replace(self._sampled, start=shard.start)
+
+    def _guessed_run(self, items):
+        guessed, first, risks = self._guessed, self._guessed.files[0], self._risks
+        files = [
+            replace(first, unit=item, guesses=replace(first.guesses, destination=item.guesses))
+            for item in items
+        ]
+        above = np.arange(np.searchsorted(risks.risk, items[0].lowest_risk, "right"), len(risks.risk))
+        above = np.resize(above, min(len(above) * len(items) // len(guessed.files), MOST_RANKED))
+        few = np.arange(len(guessed.sample) * len(items) // self._repeats + 1)
+        return replace(guessed, files=files, risks=risks.take(above), sample=guessed.sample.take(few))
 
 
 class SleepingSlot:

@@ -1,7 +1,7 @@
 """Runs of shards: what a worker is sent in place of records, and how it reads them.
 
 A piece of a file can only be read from its start. So neighbouring shards travel together, until their work
-outweighs that reading.
+outweighs that reading, and what the driver spends on sending it.
 """
 
 import functools
@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORK_PER_READING = 10
+_LEAST_SECONDS = 0.5  # of work, beside which the driver's time for a run is small
 _LONG_RUN_ROWS = 4 * BLOCK_ROWS
 
 
@@ -111,8 +112,8 @@ def runs_of(
             first, last = gathered[0][0], gathered[-1][0]
             piece, rows = pieces[first.split][next(iter(places))], sum(len(one) for one, _ in gathered)
             is_next = shard.split == last.split and shard.start >= last.start and own[0] <= max(places) + 1
-            has_enough = (
-                isinstance(piece, HeldPiece) or rows * seconds_per_record >= _WORK_PER_READING * piece.seconds
+            has_enough = isinstance(piece, HeldPiece) or rows * seconds_per_record >= max(
+                _WORK_PER_READING * piece.seconds, _LEAST_SECONDS
             )
             is_long = rows >= _LONG_RUN_ROWS and last.start < starts[shard.split][own[0]]
             if has_enough or is_long or not is_next:
@@ -147,6 +148,8 @@ class Delivery(Generic[Result]):
 
     Workers are sent runs. A run carries its records if the driver holds those, or if a worker handed it back.
     In process, each item is a unit, so that it is committed as soon as it is done.
+
+    With `combine`, a worker joins the results of a run into one, which spares the driver that work.
     """
 
     def __init__(
@@ -156,10 +159,11 @@ class Delivery(Generic[Result]):
         runs: Iterable[ShardRun[Item]],
         *,
         in_process: bool,
+        combine: Callable[[Sequence[Result]], Result] | None = None,
     ) -> None:
         self._encoders, self._runs, self._in_process = encoders, runs, in_process
         self._returned: list[ShardRun[Any]] = []
-        self.work: Callable[[Any, Any], ShardRunResults[Result]] = functools.partial(_work_on, work)
+        self.work: Callable[[Any, Any], ShardRunResults[Result]] = functools.partial(_work_on, work, combine)
 
     def rounds(self) -> Iterator[Iterable[Any]]:
         """Yield all the units, and then, once those are accepted, any that were handed back."""
@@ -180,6 +184,7 @@ class Delivery(Generic[Result]):
 
 def _work_on(
     work: Callable[[Any, Any, Records], Result],
+    combine: Callable[[Sequence[Result]], Result] | None,
     shared: tuple[Mapping[str, Encoder], Any],
     unit: ShardRun[Any] | _LoadedItem,
 ) -> ShardRunResults[Result]:
@@ -192,4 +197,5 @@ def _work_on(
             piece.check()
     except (InputError, OSError):
         return ShardRunResults(returned=unit)
-    return ShardRunResults([work(state, item, records) for item, records in unit.loaded(encoders)])
+    results = [work(state, item, records) for item, records in unit.loaded(encoders)]
+    return ShardRunResults([combine(results)] if combine else results)

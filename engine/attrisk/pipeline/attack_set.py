@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,22 +18,46 @@ from attrisk.formats import tables
 from attrisk.locations import Location
 from attrisk.pipeline.attack_context import AttackContext, LogReader, ShardUnit
 from attrisk.pipeline.record_view import RecordView
-from attrisk.runtime.graph import in_threads
+from attrisk.pipeline.units import ForShards
+from attrisk.runtime.graph import Node, Step, in_threads, ready
 from attrisk.store.checkpoints import checked_content, with_checksum
 from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, Attempt, write_attempt
 
+AttackSetParts: TypeAlias = Sequence[Node[Mapping[Shard, Location | None]]]
+"""Each gives some of the training split's shards, in order, with their attack sets' files."""
 
-async def build_attack_set(context: AttackContext) -> Mapping[Shard, Location]:
-    """Commit each training shard's Case 1 records, and give their files.
+_SHARDS_IN_A_PART = 1_024
 
-    `attack_sets/` has no column for the scenario, so only that of full knowledge lies there.
+
+def attack_set_parts(context: AttackContext) -> AttackSetParts:
+    """Lay out the writing of each training shard's Case 1 records.
+
+    A large table has several parts, so that workers can read one back while the next is being committed.
     """
-    run, view = context.run, replace(context.view(()), people=None)
-    folder, key = (
-        run.folder / (CHECKPOINTS if context.log.plan.unknown else ATTACK_SETS),
-        context.key_with(view),
-    )
-    places = {shard: folder / f"{context.file_stem(shard, key)}.parquet" for shard in context.shards("train")}
+    view, logs = replace(context.view(()), people=None), context.logs(with_observed=False)
+    logs = replace(logs, scenario=logs.scenario.without_probabilities())
+    shared, shards = context.run.for_shards(lambda: (logs, view)), context.shards("train")
+    return [
+        Step(_write_part, context, view, shared, shards[start : start + _SHARDS_IN_A_PART])
+        for start in range(0, len(shards), _SHARDS_IN_A_PART)
+    ]
+
+
+def no_attack_set(context: AttackContext) -> AttackSetParts:
+    """Stand in for the attack set where no attack trains on it."""
+    return [ready(dict.fromkeys(context.shards("train")))]
+
+
+async def _write_part(
+    context: AttackContext,
+    view: RecordView,
+    shared: ForShards[tuple[LogReader, RecordView]],
+    shards: Sequence[Shard],
+) -> Mapping[Shard, Location]:
+    run, key = context.run, context.key_with(view)
+    # `attack_sets/` has no column for the scenario, so only that of full knowledge lies there.
+    folder = run.folder / (CHECKPOINTS if context.log.plan.unknown else ATTACK_SETS)
+    places = {shard: folder / f"{context.file_stem(shard, key)}.parquet" for shard in shards}
     found = {shard: file for shard, place in places.items() if (file := run.checkpoints.claim(place))}
     are_whole = await in_threads(lambda file: run.read(file) is not None, found.values())
     files = dict(itertools.compress(found.items(), are_whole))
@@ -41,17 +66,15 @@ async def build_attack_set(context: AttackContext) -> Mapping[Shard, Location]:
         for shard, place in places.items()
         if shard not in files
     )
-    logs = context.logs(with_observed=False)
-    logs = replace(logs, scenario=logs.scenario.without_probabilities())
     await run.over_shards(
         "attack set",
-        run.for_shards(lambda: (logs, view)),
+        shared,
         write_attack_set,
         run.table.runs(pending, view.names),
         lambda done: files.update({done[0]: done[1].destination}),
         lambda done: run.checkpoints.commit(done[1]),
     )
-    return files
+    return {shard: files[shard] for shard in shards}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from attrisk.attacks.shared.fit_and_guess import FittedAttack, Fold, Guesses, Tr
 from attrisk.data.records import Records, Shard
 from attrisk.locations import Location
 from attrisk.pipeline.attack_context import AttackContext, LogReader, ShardUnit, columns_to_read
-from attrisk.pipeline.attack_set import read_attack_set
+from attrisk.pipeline.attack_set import AttackSetParts, read_attack_set
 from attrisk.pipeline.finding_plan import FindingPlan
 from attrisk.pipeline.record_view import AuditedRecords, RecordView
 from attrisk.pipeline.units import Checkpointed
@@ -144,28 +144,27 @@ async def _hiding(fitted: Step[FittedAttack], hidden: Iterable[str]) -> FittedAt
 
 
 async def read_training_sample(
-    context: AttackContext, size: int, attack_set: Node[Mapping[Shard, Location] | None]
+    context: AttackContext, size: int, attack_set: AttackSetParts
 ) -> Shared[TrainingSample]:
     """Read about `size` records with their answers, and the model's confusion matrix, in one pass."""
     run, view = context.run, context.view(columns_to_read(context.scenario))
-    files = await attack_set or {}
     share = size / run.table.sizes["train"]
     reading = _SamplingState(context.logs(with_observed=True), view, share, context.inputs.spec.seed)
-    units = (
-        (shard, _SampleUnit(f"the sample of {context}", shard, files.get(shard)))
-        for shard in context.shards("train")
-    )
-    parts: list[_SampledShard] = []
-    runs = run.table.runs(units, view.names)
-    await run.over_shards("sample", run.for_shards(lambda: reading), sample_shard, runs, parts.append)
+    shared, parts = run.for_shards(lambda: reading), list[_SampledShard]()
+
+    async def read(written: Node[Mapping[Shard, Location | None]]) -> None:
+        files = (await written).items()
+        units = ((shard, _SampleUnit(f"the sample of {context}", shard, file)) for shard, file in files)
+        await run.over_shards("sample", shared, sample_shard, run.table.runs(units, view.names), parts.append)
+
+    await together(Step(read, written) for written in attack_set)
     parts.sort(key=lambda part: part.start)
     records = view(Records.concat([part.records for part in parts]))
     records = records.with_answers(
         LoggedAnswers.concat([part.logged for part in parts]), context.full_log.errors
     )
-    if files:
-        inferred = np.concatenate([part.inferred for part in parts if part.inferred is not None])
-        records = replace(records, known=replace(records.known, inferred=inferred))
+    if inferred := [part.inferred for part in parts if part.inferred is not None]:
+        records = replace(records, known=replace(records.known, inferred=np.concatenate(inferred)))
     counts = [part.confusion for part in parts if part.confusion is not None]
     return Shared.of(
         TrainingSample(records, _auxiliary(context, normalised(np.sum(counts, axis=0)) if counts else None))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from attrisk.attacks import ATTACKS
 from attrisk.formats.summary import AllRight
 from attrisk.pipeline.attack_context import AttackContext
-from attrisk.pipeline.attack_set import build_attack_set
+from attrisk.pipeline.attack_set import attack_set_parts, no_attack_set
 from attrisk.pipeline.finding_plan import FindingPlan, ScenarioPlan
 from attrisk.pipeline.fit import fit_attacks, fitting_steps, read_training_sample, reusable
 from attrisk.pipeline.guess import evaluation_samples, guess_scenario, guessing_key
@@ -102,7 +102,7 @@ async def _scenario(
     context = AttackContext(run, plan.inputs, planned, scenario, log, full_log)
     reused = reusable((await full).fits) if full and not scenario.moves_stand_ins else {}
     has_attack_set = any(ATTACKS[name].builds_attack_set for name in scenario.attacks if name not in reused)
-    attack_set = Step(build_attack_set, context) if has_attack_set else ready(None)
+    attack_set = attack_set_parts(context) if has_attack_set else no_attack_set(context)
     sample = Step(read_training_sample, context, planned.sample_size, attack_set)
     fits = fit_attacks(context, sample, reused)
     key = guessing_key(context, fits)
@@ -128,4 +128,6 @@ async def _finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[SweepPl
 
 async def _write_files(scenario: Node[ScenarioUnits]) -> None:
     units = await scenario
-    await together([units.attack_set, units.guessed])
+    # In this order, a part of the attack set is read back before the later ones are written.
+    files: list[Node[object]] = [units.guessed, *units.attack_set]
+    await together(files)

@@ -1,5 +1,8 @@
 """Stage 6: guess every record with every attack, shard by shard, and count the guesses."""
 
+import functools
+import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -22,7 +25,7 @@ from attrisk.scoring.certainty import lifts_of
 from attrisk.scoring.counts import Counts
 from attrisk.scoring.memorisation import likeliest_values
 from attrisk.scoring.outcomes import Codebook, Outcomes
-from attrisk.scoring.risk import RiskRanking, Risks, risks_of
+from attrisk.scoring.risk import RiskRanking, Risks, highest_risks, risks_of
 from attrisk.seeds import in_sample
 from attrisk.store import pickles
 from attrisk.store.checkpoints import key_of, with_checksum
@@ -36,8 +39,8 @@ class GuessedScenario:
     counts: dict[Split, Counts] = field(default_factory=dict)
     ranking: RiskRanking = field(default_factory=RiskRanking)
     """The most exposed training records, under full knowledge."""
-    samples: dict[Shard, Outcomes] = field(default_factory=dict)
-    """The evaluation sample in the shards guessed just now. It holds true values, so it is never stored."""
+    samples: dict[tuple[Shard, ...], Outcomes] = field(default_factory=dict)
+    """The evaluation sample in each run of shards guessed just now. Its true values are never stored."""
 
     def add(self, split: Split, counts: Counts, risks: Risks | None) -> None:
         self.counts[split] = self.counts[split] + counts if split in self.counts else counts
@@ -74,19 +77,24 @@ async def guess_scenario(context: AttackContext, fits: Mapping[str, FitStep], ke
         return guessed
     shared = await _guessing(context, fits)
 
-    def commit(done: _GuessedShard) -> None:
-        run.checkpoints.write(done.unit.counts, done.checkpoint)
-        run.checkpoints.commit(done.guesses)
+    def commit(done: _Guessed) -> None:
+        for files in done.files:
+            run.checkpoints.write(files.unit.counts, files.checkpoint)
+            run.checkpoints.commit(files.guesses)
 
-    def accept(done: _GuessedShard) -> None:
-        guessed.add(done.unit.shard.split, done.counts, done.risks)
+    def accept(done: _Guessed) -> None:
+        shards = tuple(files.unit.shard for files in done.files)
+        guessed.add(shards[0].split, done.counts, done.risks)
         if done.sample is not None:
-            guessed.samples[done.unit.shard] = done.sample
-        run.attacking.advance()
+            guessed.samples[shards] = done.sample
+        for _ in shards:
+            run.attacking.advance()
 
     work = ((unit.shard, replace(unit, lowest_risk=guessed.ranking.floor)) for unit in pending)
     runs = run.table.runs(work, shared.view.names, guessing_seconds(context.planned, context.scenario))
-    await run.over_shards("guess", run.for_shards(lambda: shared), guess_shard, runs, accept, commit)
+    await run.over_shards(
+        "guess", run.for_shards(lambda: shared), guess_shard, runs, accept, commit, combine=_Guessed.joined
+    )
     return guessed
 
 
@@ -95,12 +103,17 @@ async def evaluation_samples(
 ) -> dict[Split, Outcomes]:
     """Join each split's evaluation sample. In the shards that were reused, it is guessed again."""
     run, samples, splits = context.run, (await guessed).samples, _evaluation_shares(context)
-    if lacking := [shard for split in splits for shard in context.shards(split) if shard not in samples]:
+    sampled = set(itertools.chain.from_iterable(samples))
+    if lacking := [shard for split in splits for shard in context.shards(split) if shard not in sampled]:
         shared = await _guessing(context, fits)
         work = ((shard, ShardUnit(f"the evaluation sample of {context}", shard)) for shard in lacking)
         runs = run.table.runs(work, shared.view.names)
         await run.over_shards("sample", run.for_shards(lambda: shared), _guess_sample, runs, samples.update)
-    return {split: Outcomes.concat([samples.pop(one) for one in context.shards(split)]) for split in splits}
+    joined = {}
+    for split in splits:
+        whole = Outcomes.concat([samples.pop(shards) for shards in list(samples) if shards[0].split == split])
+        joined[split] = whole.take(whole.rows.argsort())
+    return joined
 
 
 def _evaluation_shares(context: AttackContext) -> dict[Split, float]:
@@ -209,17 +222,37 @@ async def _guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> _Gue
 
 
 @dataclass(frozen=True)
-class _GuessedShard:
+class _ShardFiles:
+    """What is to be committed for one shard."""
+
     unit: _GuessUnit
     guesses: Attempt
+    checkpoint: bytes
+    """Its counts and risks, encoded."""
+
+
+@dataclass(frozen=True)
+class _Guessed:
+    """The results for some shards of one split."""
+
+    files: Sequence[_ShardFiles]
     counts: Counts
     risks: Risks | None
-    checkpoint: bytes
-    """The counts and the risks, encoded."""
     sample: Outcomes | None
 
+    @staticmethod
+    def joined(parts: Sequence["_Guessed"]) -> "_Guessed":
+        risks = [part.risks for part in parts if part.risks is not None]
+        samples = [part.sample for part in parts if part.sample is not None]
+        return _Guessed(
+            [files for part in parts for files in part.files],
+            functools.reduce(operator.add, (part.counts for part in parts)),
+            highest_risks(risks) if risks else None,
+            Outcomes.concat(samples) if samples else None,
+        )
 
-def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _GuessedShard:
+
+def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guessed:
     """Guess one shard with every attack, write the guesses, and count them. It runs on a worker."""
     split, audited, is_full = (
         unit.shard.split,
@@ -236,12 +269,12 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
     risks = risks_of(outcomes, unit.lowest_risk) if is_full and split == "train" else None
     content = _encode_guesses(shared, split, outcomes)
     attempt = write_attempt(shared.logs.folder, with_checksum(unit.guesses, content), content)
-    return _GuessedShard(unit, attempt, counts, risks, pickles.encode((counts, risks)), sample)
+    return _Guessed([_ShardFiles(unit, attempt, pickles.encode((counts, risks)))], counts, risks, sample)
 
 
-def _guess_sample(shared: _Guessing, unit: ShardUnit, records: Records) -> dict[Shard, Outcomes]:
+def _guess_sample(shared: _Guessing, unit: ShardUnit, records: Records) -> dict[tuple[Shard, ...], Outcomes]:
     split, audited = unit.shard.split, shared.read(unit.shard, records)
-    return {unit.shard: shared.outcomes(split, audited.take(shared.sampled(split, audited.rows)))}
+    return {(unit.shard,): shared.outcomes(split, audited.take(shared.sampled(split, audited.rows)))}
 
 
 def _encode_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> bytes:

@@ -33,7 +33,7 @@ class ScenarioUnits:
     context: AttackContext
     key: str
     """Names its guesses and their counts."""
-    attack_set: Node[object]
+    attack_set: Sequence[Node[object]]
     fits: Mapping[str, FitStep]
     guessed: Node[GuessedScenario]
     samples: Node[Mapping[Split, Outcomes]]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from attrisk.errors import InputError, listing, one_line
 from attrisk.pipeline.attack_context import AttackContext
+from attrisk.pipeline.attack_set import no_attack_set
 from attrisk.pipeline.finding_plan import ScenarioPlan
 from attrisk.pipeline.fit import (
     FitStep,
@@ -23,7 +24,7 @@ from attrisk.pipeline.query import Logs, resume_logs
 from attrisk.pipeline.reruns import Confusions, Reruns
 from attrisk.pipeline.units import Checkpointed
 from attrisk.queries.planner import QueryPlan
-from attrisk.runtime.graph import Node, Step, ready, together
+from attrisk.runtime.graph import Node, Step, together
 from attrisk.scoring.finding_inputs import Rerun
 
 
@@ -79,7 +80,7 @@ async def query_sweep(full: AttackContext, sweep: SweepPlan) -> list[SweepStep]:
             "rerun",
             f"the sweep for {context}",
             (context.key, scenario.attacks, size, context.inputs.spec.seed),
-            Step(read_training_sample, context, size, ready(None)),
+            Step(read_training_sample, context, size, no_attack_set(context)),
             functools.partial(_guess_swept, scenario.attacks),
         )
         steps.append(SweepStep(hidden, scenario.queries.exact, unit))

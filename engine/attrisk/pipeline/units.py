@@ -70,10 +70,12 @@ class RunContext:
         accept: Callable[[Result], object],
         commit: Callable[[Result], object] | None = None,
         *,
+        combine: Callable[[Sequence[Result]], Result] | None = None,
         in_driver: bool = False,
     ) -> None:
-        """Do each item of the runs with its shard's records. The other arguments are as for `Units`."""
-        delivery = Delivery(self.table.encoders, work, runs, in_process=in_driver or not self._has_workers)
+        """Do each item of the runs with its shard's records. The rest is as for `Units` and `Delivery`."""
+        in_process = in_driver or not self._has_workers
+        delivery = Delivery(self.table.encoders, work, runs, in_process=in_process, combine=combine)
 
         def accept_all(done: ShardRunResults[Result]) -> None:
             for result in delivery.accept(done):

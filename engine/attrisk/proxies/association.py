@@ -4,6 +4,7 @@ Counting each pair by itself would visit every record once for each pair. Instea
 packed into one byte. One `bincount` over two packs then holds the tables of all their pairs, as its margins.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ from attrisk.runtime.executor import Executor
 PASS_CELLS = 1 << 23  # the most counts held at once; wider tables are read in several passes
 SHARD_ROWS = 1 << 18
 _SHARD_CELLS = 1 << 22
+_FEWEST_SHARD_ROWS = 1 << 15  # each shard fills every pair's table, which fewer records would not repay
 _PACK_CODES = 256
 
 MEASURES = np.dtype(
@@ -35,9 +37,9 @@ class Pack:
     first: int
     sizes: tuple[int, ...]
 
-    @property
+    @cached_property
     def codes(self) -> int:
-        return int(np.prod(self.sizes))
+        return math.prod(self.sizes)
 
     @cached_property
     def indicator(self) -> Floats:
@@ -56,7 +58,8 @@ class Pass:
 
 def plan_passes(sizes: Sequence[int], records: int) -> list[Pass]:
     """Pack columns with these numbers of levels, and share the packs among as few passes as fit."""
-    most = min(_PACK_CODES, np.sqrt(records))  # joint tables larger than the data would not pay
+    counted = min(records, _shard_rows(len(sizes)))
+    most = min(_PACK_CODES, np.sqrt(counted))  # a joint table with more cells than records would not pay
     packs: list[Pack] = []
     for index, size in enumerate(sizes):
         if packs and packs[-1].codes * size <= most:
@@ -78,9 +81,13 @@ def count_pairs(
 ) -> Iterator[list[Ints]]:
     """Count one pass's tables in each shard of the table."""
     read = dict(list(levels.items())[one_pass.packs[0].first :])
-    shards = table.blocks(size=min(SHARD_ROWS, _SHARD_CELLS // len(read)))
+    shards = table.blocks(size=_shard_rows(len(read)))
     runs = table.runs(((shard, shard) for shard in shards), read)
     return table.as_tasks(executor, (one_pass, read), count_shard, runs)
+
+
+def _shard_rows(columns: int) -> int:
+    return min(SHARD_ROWS, max(_FEWEST_SHARD_ROWS, _SHARD_CELLS // columns))
 
 
 def _packed(packs: Sequence[Pack], levels: Mapping[str, Levels], records: Records) -> Array:

@@ -18,6 +18,7 @@ from attrisk.proxies.filter_rankings import distances, rank, relevant_pairs
 from attrisk.proxies.predictor_check import FoldedSample, Neighbourhood, check_neighbourhood
 from attrisk.runtime.executor import Executor
 from attrisk.spec.sections import Override, ProxySpec, Status
+from attrisk.threads import one_thread
 
 Stage: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """Opens a stage of so many steps, and yields what to call as they finish."""
@@ -92,7 +93,7 @@ def associate(table: Table, levels: Mapping[str, Levels], executor: Executor, st
     records = sum(table.sizes.values())
     passes = plan_passes([len(values) for values in levels.values()], records)
     associations = Associations.blank(list(levels))
-    with stage("Counting pairs", records * len(passes)) as advance:
+    with stage("Counting pairs", records * len(passes)) as advance, one_thread():  # the products are small
         for one_pass in passes:
             totals: list[Ints] = []
             for strips in count_pairs(table, levels, one_pass, executor):

@@ -28,7 +28,7 @@ Arguments = ParamSpec("Arguments")
 Priority: TypeAlias = tuple[int, ...]
 """The path by which a node was reached. Lower ones go first, so begun work ends and frees its memory."""
 
-THREADS = 128
+THREADS = 256
 _MOST_UNCOMMITTED = 4 * THREADS
 _END = object()
 

@@ -3,6 +3,7 @@
 This is about individuals, so it stays out of the summary and the report.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,9 +41,22 @@ def risks_of(outcomes: Outcomes, lowest: float = 0) -> Risks:
     return Risks(outcomes.rows, risk, right).take(np.flatnonzero(risk >= lowest))
 
 
+def highest_risks(parts: Sequence[Risks]) -> Risks:
+    """Join some risks, and keep the `MOST_RANKED` highest. Among equals the earlier row wins."""
+    joined = Risks.concat(parts)
+    if len(joined.row) <= MOST_RANKED:
+        return joined
+    risk, row = joined.risk, joined.row
+    floor = np.partition(risk, -MOST_RANKED)[-MOST_RANKED]
+    above, level = risk > floor, risk == floor
+    room = MOST_RANKED - int(above.sum())
+    last = np.partition(row[level], room - 1)[room - 1]
+    return joined.take(np.flatnonzero(above | (level & (row <= last))))
+
+
 @dataclass
 class RiskRanking:
-    """Keeps the `MOST_RANKED` highest risks. Among equals the earlier row wins, whenever it comes."""
+    """Keeps the highest risks, in whatever order they come."""
 
     _parts: list[Risks] = field(default_factory=list)
     _size: int = 0
@@ -60,13 +74,8 @@ class RiskRanking:
         return kept.take(np.lexsort((kept.row, -kept.risk)))
 
     def _cut(self) -> Risks:
-        kept = Risks.concat(self._parts)
-        if len(kept.row) > MOST_RANKED:
-            risk, row = kept.risk, kept.row
-            self.floor = np.partition(risk, -MOST_RANKED)[-MOST_RANKED]
-            above, level = risk > self.floor, risk == self.floor
-            room = MOST_RANKED - int(above.sum())
-            last = np.partition(row[level], room - 1)[room - 1]
-            kept = kept.take(np.flatnonzero(above | (level & (row <= last))))
+        kept = highest_risks(self._parts)
+        if len(kept.row) == MOST_RANKED:
+            self.floor = kept.risk.min()
         self._parts, self._size = [kept], len(kept.row)
         return kept
