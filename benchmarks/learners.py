@@ -42,7 +42,7 @@ def many_valued() -> Iterator[Task]:
 
 def wide() -> Iterator[Task]:
     """A real table of some 70 columns, real ones among noise and noisy copies, and a generated one."""
-    health = pd.read_csv(data_path("people/nhanes_2009_2012.csv")).drop(
+    health = pd.read_csv(data_path("people/nhanes_2009_2012.csv"), low_memory=False).drop(
         columns=["ID", "Gender", "DiabetesAge"]
     )
     health = health.dropna(subset=["Diabetes", "Education", "PhysActive"])

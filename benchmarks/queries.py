@@ -130,7 +130,8 @@ def _beside_a_loop(name: str, model: Any, people: pd.DataFrame) -> Figure:
             tried = pd.Series(candidate, inputs.index, inputs[SECRET].dtype)
             model.predict_proba(inputs.assign(**{SECRET: tried}))
 
-    turns = [[seconds(work, clock=time.process_time) for work in (loop, ours.timed)] for _ in range(3)]
+    # Both spend most of their time in the model itself, so it takes many turns to tell them apart.
+    turns = [[seconds(work, clock=time.process_time) for work in (loop, ours.timed)] for _ in range(9)]
     theirs, taken = np.min(turns, axis=0)
     title = f"{people['postcode'].nunique():,} postcodes, {name}: CPU time over a predict_proba loop's"
     return Figure(title, taken / theirs, at_most(1))

@@ -138,9 +138,12 @@ def test_an_audit_on_ray_equals_one_in_process_and_the_driver_reads_no_record(
     settings["data"] = {"split": {"column": "part", "train": "train", "holdout": "test"}}
     local = attrisk.audit(model, folder, label="y", sensitive="ill", executor="local", **settings)
     monkeypatch.delattr(SourcePiece, "chunks")
+    monkeypatch.setattr("attrisk.pipeline.attack_set._SHARDS_IN_A_PART", 2)
     shared = attrisk.audit(
         model, folder, label="y", sensitive="ill", executor="ray", out=tmp_path / "run", **settings
     )
-    pd.testing.assert_frame_equal(shared.guesses, local.guesses)
+    for table in ("guesses", "metrics", "risk"):
+        pd.testing.assert_frame_equal(getattr(shared, table), getattr(local, table))
+    assert shared.findings[0].scenarios[0].attacks == local.findings[0].scenarios[0].attacks
     assert shared.summary.provenance.hashes == local.summary.provenance.hashes
     assert not any(MARK.encode() in path.read_bytes() for path in (tmp_path / "run").rglob("*.parquet"))

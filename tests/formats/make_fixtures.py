@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 import skops.io
 import yaml
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from attrisk.workflows.demo.inputs import generate_people
 from tests.support import fit_pipeline, status_of
@@ -52,17 +52,17 @@ def write_inputs(estimator, label="decision"):
 
 
 def make_fixtures(destination):
-    tree = DecisionTreeClassifier(random_state=0)
+    forest = RandomForestClassifier(20, random_state=0)
     with tarfile.open(destination / RUNS, "x:xz") as archive:
         for name, estimator, label in (
-            ("classifier", tree, "decision"),
-            ("regressor", DecisionTreeRegressor(random_state=0), "income"),
+            ("classifier", forest, "decision"),
+            ("regressor", RandomForestRegressor(20, random_state=0), "income"),
         ):
             write_inputs(estimator, label)
             assert status_of("run", "audit.yaml", "--out", name, "--executor", "local") == 3
             archive.add(name)
     statuses = []
-    for estimator in (LogisticRegression(), None, tree):
+    for estimator in (LogisticRegression(), None, forest):
         if estimator is not None:
             write_inputs(estimator)
         statuses.append(status_of("scan", "audit.yaml", "--history", "history", "--executor", "local"))

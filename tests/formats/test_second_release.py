@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.ensemble import RandomForestClassifier
 
 import attrisk
 from tests.formats.make_fixtures import HISTORY, RUNS, write_inputs
@@ -48,7 +48,7 @@ def test_a_history_opens_whole_and_goes_on(runs):
     assert [one["outcome"] for one in before] == ["baseline", "skipped", "audited"]
     assert None in [rise["sensitive"] for rise in before[-1]["rises"]]  # of membership
 
-    write_inputs(DecisionTreeClassifier(random_state=0))
+    write_inputs(RandomForestClassifier(20, random_state=0))
     assert status_of("scan", "audit.yaml", "--history", "history", "--executor", "local") == 3
     *earlier, last = json.loads(log.read_text())["scans"]
     assert holds(earlier, before)

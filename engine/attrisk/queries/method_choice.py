@@ -39,6 +39,7 @@ Found = TypeVar("Found")
 _SPACED_RECORDS = 256
 _EXTREME_COLUMNS = 64
 _QUERIES = 2_048
+_TIMED_VARIANTS = 8
 _VARIED_AXES = 4
 _CHECKED_CANDIDATES = 8
 
@@ -271,8 +272,8 @@ def seconds_per_query(tallier: Tallier, probe: Records) -> float:
     if small > 0.02 and small > 4 * fixed:
         return small / len(records)
     # Work units are large, so the fixed cost, which is the same in both batches, is left out.
-    large = timed(len(records), 16)
-    repeated = max(large - small, large / 10) / (15 * len(records))
+    large = timed(len(records), _TIMED_VARIANTS)
+    repeated = max(large - small, large / 10) / ((_TIMED_VARIANTS - 1) * len(records))
     # Repeats find the model in the processor's cache, and a small batch does not. A work unit lies between.
     return math.sqrt(repeated * max(repeated, (small - fixed) / len(records)))
 
