@@ -49,6 +49,7 @@ def _spec() -> dict[str, Any]:
     keys = schema["properties"]
     keys["attacks"]["anyOf"][0]["items"] = {"enum": list(ATTACKS)}
     keys["attacks"]["anyOf"].append({"enum": list(ATTACKS)})
+    keys["membership"]["anyOf"].insert(0, {"type": "boolean"})
     for listed in (
         keys["imports"],
         keys["sensitive"],

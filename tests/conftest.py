@@ -8,6 +8,9 @@ import shutil
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# MLflow would otherwise make a database in the working folder.
+os.environ.setdefault("MLFLOW_TRACKING_URI", "sqlite:///:memory:")
+
 import pytest
 import yaml
 

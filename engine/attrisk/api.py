@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from attrisk.data.records import Split
-from attrisk.errors import InputError
+from attrisk.errors import InputError, did_you_mean, listing
 from attrisk.locations import Location
 from attrisk.pipeline import run_audit
 from attrisk.pipeline.load import InMemory
@@ -26,6 +26,7 @@ from attrisk.workflows.proxies import run_proxies
 _Path = str | os.PathLike[str]
 _Sensitive = str | Mapping[str, Any]
 _IN_MEMORY = "memory://table"
+_OWN_KEYS = ("label", "holdout", "out", "model_options")
 
 
 def audit(
@@ -176,6 +177,13 @@ def _spec_of(
     """Turn a call's arguments into a spec, and the objects that stand in for its files."""
     if not isinstance(data := settings.get("data"), Mapping | None):
         raise InputError(f"{origin}, data: it takes reading settings. Give the table as `train`.")
+    if hasattr(label, "shape") and label.shape:
+        fix = 'Give one table that holds the label, such as X.assign(target=y), and label="target".'
+        raise InputError(f"{origin}, label: it takes a column's name. {fix}")
+    keys = [*_OWN_KEYS, *(key for key in AuditSpec.model_fields if key != "models")]
+    if strange := [key for key in settings if key not in keys and key != "models"]:
+        hint = did_you_mean(strange[0], keys) or f" The keys are {listing(keys, 30)}."
+        raise InputError(f"{origin}, {strange[0]}: unknown key.{hint}")
     models = dict(model) if isinstance(model, Mapping) else {"model": model}
     tables: dict[Split, Any] = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
     paths = {split: os.fspath(table) if _is_path(table) else _IN_MEMORY for split, table in tables.items()}

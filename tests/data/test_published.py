@@ -41,7 +41,7 @@ def guesses(folder, model, data, sensitive):
     spec |= {"sensitive": [{"column": sensitive}], "attacks": ["csmia"]}
     (folder / "audit.yaml").write_text(yaml.safe_dump(spec))
     attrisk.run(folder / "audit.yaml", out=folder / "run", executor="local")
-    return pd.read_parquet(folder / "run/guesses").sort_values(["split", "row"], ignore_index=True)
+    return pd.read_parquet(folder / "run/guesses").sort_values(["unknown", "split", "row"], ignore_index=True)
 
 
 def test_uci_adult_is_audited_as_published_and_as_its_cleaned_copy(tmp_path):

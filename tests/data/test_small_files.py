@@ -42,7 +42,7 @@ def assert_as_if_alone(monkeypatch, source, **options):
 
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet"])
 def test_the_fixed_costs_are_paid_for_each_bundle_and_not_for_each_file(suffix, tmp_path, monkeypatch):
-    frame = people(130 * 4).assign(year=np.repeat(np.arange(1900, 1965), 8))
+    frame = people(130 * 4).astype({"marital": "string"}).assign(year=np.repeat(np.arange(1900, 1965), 8))
     for place in range(130):
         path = tmp_path / f"year={1900 + place // 2}" / f"{place:03}.{suffix}"
         path.parent.mkdir(exist_ok=True)

@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Ridge
@@ -19,7 +20,7 @@ import attrisk
 from attrisk.attacks import ATTACKS
 from attrisk.spec.loading import load_spec
 from tests.regression.support import audit, doses
-from tests.support import data_path, fit_pipeline, run_command
+from tests.support import data_path, fit_pipeline, is_pinned, run_command
 
 
 def patients(count, seed):
@@ -66,7 +67,8 @@ def test_blood_pressure_on_nhanes(estimator, csmia, rmia, verdicts):
         finding.scenarios[0].attacks[0],
         next(one for one in membership.attacks if one.attack == "rmia"),
     )
-    assert (ours.train.mcc.value, ours.holdout.mcc.value) == pytest.approx(csmia, abs=0.04)
+    near = 0.04 if is_pinned(sklearn) else 0.06  # another version fits another model
+    assert (ours.train.mcc.value, ours.holdout.mcc.value) == pytest.approx(csmia, abs=near)
     assert (found.auc.value, found.tpr.value) == pytest.approx(rmia, abs=0.04)
     assert verdicts in (None, (finding.verdict, membership.verdict))
 

@@ -109,7 +109,8 @@ def test_an_estimator_that_does_not_say_what_it_is():
     ],
 )
 def test_xgboost(tmp_path, form, objective):
-    model = xgboost.XGBRegressor(**XGB, objective=objective, enable_categorical=True).fit(CATEGORIES, Y)
+    model = xgboost.XGBRegressor(**XGB, objective=objective, enable_categorical=True, base_score=Y.mean())
+    model.fit(CATEGORIES, Y)
     keeps = hasattr(xgboost.Booster, "get_categories")  # from 3.1
     lists = {} if keeps else {name: list(CATEGORIES[name].cat.categories) for name in TEXTS}
     if form in ("wrapper", "booster"):

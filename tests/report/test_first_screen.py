@@ -20,6 +20,7 @@ from attrisk.report.attackers import in_people
 from attrisk.report.decision import decide, tone_of
 from attrisk.report.plain_words import meaning
 from attrisk.spec.policy import PolicySpec
+from attrisk.workflows.demo.inputs import generate_people
 from tests.pipeline.people import write_spec
 from tests.scoring.support import planted, summary_of_evidence
 from tests.support import data_path, fit_pipeline, paper_tables
@@ -164,3 +165,35 @@ def test_the_advice_names_only_a_setting_that_the_model_has(kind, words, demo_ru
     assert words in regularisation_advice(
         "m", 1_000, demo_run.summary.model_copy(update={"provenance": provenance})
     )
+
+
+def insured(train, holdout, without=(), **settings):
+    model = fit_pipeline(
+        RandomForestClassifier(20, random_state=0), PEOPLE[:1_500].drop(columns=list(without)), "decision"
+    )
+    about = {"label": "decision", "sensitive": "diabetes", "executor": "local"}
+    return attrisk.audit(model, train, holdout=holdout, **about | settings)
+
+
+PEOPLE = generate_people(3_000).drop(columns="diet_plan")
+
+
+def test_the_terminal_says_why_a_model_is_cleared_and_what_that_leaves_out():
+    result = insured(PEOPLE[:1_500], PEOPLE[1_500:], ["diabetes"], policy={"max_memorisation": 0.1})
+    said = " ".join(repr(result).split())
+    assert "The model does not use “diabetes”" in said
+    assert "This model may ship. The trees of “model” have tiny leaves" in said
+    assert "swapped" not in said
+
+
+def test_swapped_tables_are_named_and_so_is_a_missing_gate():
+    said = " ".join(repr(insured(PEOPLE[1_500:], PEOPLE[:1_500], attacks=["csmia"])).split())
+    assert "Are the two tables swapped?" in said
+    assert "the exit status is 0 whatever is found" in said
+
+
+def test_scikit_learns_habits_get_a_pointer():
+    with pytest.raises(attrisk.InputError, match=r"X.assign\(target=y\)"):
+        insured(PEOPLE, None, label=PEOPLE.decision)
+    with pytest.raises(attrisk.InputError, match=r"test: unknown key.*'holdout'"):
+        insured(PEOPLE, None, test=PEOPLE)

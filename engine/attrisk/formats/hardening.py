@@ -89,6 +89,8 @@ class Hardening(Document):
     code: tuple[str, ...] = ()
     """Lines of Python that make the same change in the user's own training code."""
     model_file: str | None = None
+    conditions: tuple[str, ...] = ()
+    """What to know before shipping the model that is handed back."""
     obstacles: tuple[str, ...] = ()
     """Why no model is handed back."""
     notes: tuple[str, ...] = ()

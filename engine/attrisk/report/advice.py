@@ -50,7 +50,8 @@ def hardening_advice(summary: Summary) -> list[str]:
     if not any(one.outcome == "breached" or (one.outcome == "undecided" and one.measured) for one in checks):
         return []
     which = " Name the model under `harden.model`." if len(models) > 1 else ""
-    return [f"To find a model that meets the policy, run `attrisk harden SPEC --out hardened`.{which}"]
+    command = "`attrisk harden YOUR_SPEC --out hardened`, or `attrisk.harden` in Python"
+    return [f"To find a model that meets the policy, run {command}.{which}"]
 
 
 def _urgency(check: Check) -> tuple[bool, bool]:
@@ -175,7 +176,7 @@ def ways_without_a_model(check: Check, finding: Finding) -> list[str]:
 def _leave_out(finding: Finding, summary: Summary) -> str:
     if not (names := columns_to_leave_out(finding, summary)):
         return "Restrict who may see the model's answers."
-    rest = "" if _main(finding, summary).twins else " No other input reveals it outright."
+    rest = "" if finding.blank_of or finding.twins else " No other input reveals it outright."
     return f"Retrain it without {quoted(names)}.{rest}"
 
 
@@ -228,8 +229,7 @@ def _towards_a_decision(finding: Finding) -> Iterator[str]:
         yield "Run the audit again: a model that does not take the column can now be assessed."
     if finding.twins:
         yield f"List the inputs that follow from it, such as {quoted(finding.twins)}, under its `linked`."
-    if finding.gaps:
-        yield "Raise `queries.budget` or the model's `max_queries`, so that every attack can run."
+    yield from finding.gaps  # each says what kept an attack from running, and how to mend that
 
 
 def _better_models(finding: Finding, summary: Summary) -> Iterator[str]:

@@ -67,9 +67,8 @@ def _seeing(finding: Finding, scenario: Scenario, value: int | None, margin: flo
     if seeing is None or seeing.train is None or (seen := seeing.train.mcc) is None:
         return None
     is_more = seen.low > (scenario.imputation.high if scenario.imputation else margin)
-    achieved = (
-        _rates(finding, seeing.train, value) if is_more else None
-    ) or "does no better than with no model"
+    if not (achieved := _rates(finding, seeing.train, value) if is_more else None):
+        return f"that attacker does no better than with no model (MCC {seen.value:z.2f})."
     counted = "If your product shows scores, set `policy.count_observed` to limit this too."
     return f"that attacker {achieved} (MCC {seen.value:z.2f}). {counted}"
 

@@ -37,6 +37,7 @@ _LIMITED: dict[LimitName, str] = {
     "max_membership": "the share of its members that an attack finds",
 }
 _MOST_REASONS = 4
+_NO_GATE = ("Without a `policy`, the exit status is 0 whatever is found.",)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,13 @@ class Decision:
 
     tone: str
     headline: str
-    reasons: tuple[str, ...]
+    grounds: tuple[str, ...]
+    conditions: tuple[str, ...] = ()
+    """What a status of 0 does not cover. Wherever the headline is shown, these go with it."""
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return (*self.grounds, *self.conditions)
 
 
 def decide(summary: Summary) -> Decision:
@@ -68,22 +75,24 @@ def decide(summary: Summary) -> Decision:
         reasons.append(f"Every limit of the policy is met: {_limits(checks)}.")
         if free := [one for one in summary.findings if _is_exposed_freely(one, summary)]:
             reasons.append(f"The policy sets no limit on what queries give away about {subject_of(free[0])}.")
-    shown = dict.fromkeys(
-        one.sensitive for one in summary.findings if not one.blank_of and scores_give_it_away(one, summary)
+    ungated = dict.fromkeys(one.sensitive for one in summary.findings if not checks_of(one, summary))
+    conditions = (
+        [f"No limit is set for {quoted(ungated)}, so the decision leaves that out."] if ungated else []
     )
-    if shown and summary.exit_status == 0:
-        reasons.append(
-            f"That holds while people's own scores stay private, since a score gives away {quoted(shown)}."
-        )
-    if ungated := dict.fromkeys(one.sensitive for one in summary.findings if not checks_of(one, summary)):
-        reasons.append(f"No limit is set for {quoted(ungated)}, so the decision leaves that out.")
     if summary.policy.exit_status == 0:
-        reasons += _beyond_the_limits(summary)
-    return Decision(TONES[summary.policy.outcome], headline, tuple(reasons))
+        conditions = [*_own_scores(summary), *conditions, *_beyond_the_limits(summary)]
+    return Decision(TONES[summary.policy.outcome], headline, tuple(reasons), tuple(conditions))
+
+
+def _own_scores(summary: Summary) -> Iterator[str]:
+    if shown := dict.fromkeys(
+        one.sensitive for one in summary.findings if not one.blank_of and scores_give_it_away(one, summary)
+    ):
+        yield f"That holds while people's own scores stay private, since a score gives away {quoted(shown)}."
 
 
 def _beyond_the_limits(summary: Summary) -> Iterator[str]:
-    """Name the leaks that were found in a model which may ship, and that no limit covers."""
+    """Name the leaks that were found or are likely in a model which may ship, and that no limit covers."""
     if models := [
         one.model
         for one in summary.membership
@@ -95,6 +104,11 @@ def _beyond_the_limits(summary: Summary) -> Iterator[str]:
     if holders := dict.fromkeys(one.model for one in summary.stored_in_models if one.kind == "records"):
         yield (
             f"That holds while the file of {quoted(holders)} stays private, since it stores training records."
+        )
+    elif summary.stored_in_models and not summary.membership:
+        yield (
+            f"The trees of {quoted(dict.fromkeys(one.model for one in summary.stored_in_models))} have tiny "
+            "leaves, which can show who was in the training data. To test that, set `max_membership: 0.05`."
         )
 
 
@@ -162,11 +176,11 @@ def _without_limits(summary: Summary) -> Decision:
     )
     how, leaks = f"No model is cleared until the audit has limits. {limit}", list(_leaks(summary))
     if not leaks:
-        return Decision("info", "Not cleared to ship yet: no limits are set.", (how,))
+        return Decision("info", "Not cleared to ship yet: no limits are set.", (how,), _NO_GATE)
     is_one = len({*(one.model for one in summary.findings), *(one.model for one in summary.membership)}) == 1
     which = "this model" if is_one else quoted(dict.fromkeys(model for model, _ in leaks))
     reasons = (*(f"{quoted([model])} {leak}." for model, leak in leaks[:_MOST_REASONS]), how)
-    return Decision("bad", f"No limits are set, but we advise against shipping {which}.", reasons)
+    return Decision("bad", f"No limits are set, but we advise against shipping {which}.", reasons, _NO_GATE)
 
 
 def _leaks(summary: Summary) -> Iterator[tuple[str, str]]:

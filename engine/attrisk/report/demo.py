@@ -18,9 +18,10 @@ def demo_story(before: Summary, hardening: Hardening, after: Summary) -> str:
         f"right about {trained_on} of the picks among the people that it was trained on, and about {others} "
         "among others like them. So it has memorised who has diabetes.",
         f"2. It is hardened. attrisk retrained it with stricter settings, and chose {last.candidate}.",
-        f"3. It passes. The best attacker is now right about {now_trained_on} and {now_others}. How well the "
-        f"model decides for new people went from {last.before.value:.2f} to {last.after.score.value:.2f} "
-        "(AUC: 0.5 is chance, 1 is perfect).",
+        "3. It passes. The attacker now does hardly better among the people that it was trained on "
+        f"({now_trained_on}) than among others ({now_others}). How well the model decides for new people "
+        f"went from {last.before.value:.2f} to {last.after.score.value:.2f} (AUC: 0.5 is chance, 1 is "
+        "perfect).",
     )
     return "\n".join(
         [

@@ -13,7 +13,7 @@ from attrisk.report.text import amount, plain_table, printable, quoted, shortene
 
 _LIMITS = {
     "max_exposure": "exposure of {}",
-    "max_memorisation": "memorisation of {}",
+    "max_memorisation": "worst memorisation of {}",
     "max_subgroup_exposure": "exposure of {} in a group",
     "max_value_advantage": "exposure of one value of {}",
     "max_membership": "members found",
@@ -58,8 +58,10 @@ def _figure(check: Check | None, number: float | None = None) -> str:
     """Format a check's figure, or another number in its units."""
     if check and number is not None:
         return f"{100 * number:g}%" if check.sensitive is None else f"{number:g}"
-    if check is None or (found := check.measured) is None:
-        return "not measured"
+    if check is None:
+        return "does not apply"
+    if (found := check.measured) is None:
+        return "a few people are singled out" if check.outcome == "breached" else "not measured"
     return (
         f"{found.value:.1%} ({found.low:.1%} to {found.high:.1%})" if check.sensitive is None else str(found)
     )
@@ -141,7 +143,7 @@ def hardening_text(hardening: Hardening) -> str:
         rows.append([f"{_measure(hardening)} on the holdout", "", *scores])
     heads = ["", "limit", *(["before", "after"] if last else ["measured"])]
     parts = [
-        wrapped(headline(hardening)),
+        "\n".join([wrapped(headline(hardening)), *(wrapped(f"  {one}") for one in hardening.conditions)]),
         plain_table(heads, rows),
         "\n".join(map(wrapped, remarks(hardening))),
     ]
@@ -161,7 +163,7 @@ def hardening_page(hardening: Hardening) -> str:
             last=hardening.last,
             headline=headline(hardening),
             tone={0: "good", 3: "bad"}.get(hardening.exit_status, "info"),
-            remarks=list(remarks(hardening)),
+            remarks=[*hardening.conditions, *remarks(hardening)],
             pairs=_pairs(hardening),
             limits=hardening.before[:_MOST_PANELS],
             measure=_measure(hardening),

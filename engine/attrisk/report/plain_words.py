@@ -66,7 +66,8 @@ def _memorised(finding: Finding, margin: float) -> str:
             whom = f"the {groups[0].n:,} people with {groups[0].description} that it was trained on"
             return f"It gives away {secret} for {whom}, more than for others like them."
         if few := verdicts.certain_about(finding.scenarios):
-            return f"It singles out {secret} for about {few.n:,} of the people that it was trained on."
+            what = f"whether they left {quoted([finding.blank_of])} blank" if finding.blank_of else secret
+            return f"For about {few.n:,} of the people that it was trained on, it singles out {what}."
     return f"It gives away {secret} for the people that it was trained on, beyond patterns in the population."
 
 

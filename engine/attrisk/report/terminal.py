@@ -7,6 +7,7 @@ from attrisk.formats.summary import Finding, Membership, PolicyResult, Strongest
 from attrisk.report.advice import actions, hardening_advice
 from attrisk.report.decision import checks_of, decide
 from attrisk.report.membership import membership_actions, stored_sentence
+from attrisk.report.plain_words import meaning
 from attrisk.report.text import amount, count, plain_table, wrapped
 
 FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
@@ -30,6 +31,8 @@ def closing_table(summary: Summary) -> str:
         if finding.verdict != "none-detected":
             reasons = finding.reasons[:1] if finding.verdict == "memorised" else finding.reasons
             lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {' '.join(reasons)}"))
+        elif not finding.is_used:
+            lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {meaning(finding, summary).text}"))
     for membership in summary.membership:
         # The first reason repeats the table, unless nothing was measured.
         if told := [*membership.reasons[bool(membership.tpr) :], *membership.doubts]:
@@ -43,7 +46,8 @@ def closing_table(summary: Summary) -> str:
     if summary.policy is not None:
         lines.append(f"Policy: {summary.policy.outcome}")
         lines += [wrapped(f"  {line}") for line in unmet_limits(summary.policy)]
-    lines += ["", wrapped(decide(summary).headline)]
+    decision = decide(summary)
+    lines += ["", wrapped(decision.headline), *(wrapped(f"  {one}") for one in decision.conditions)]
     for finding in summary.findings:
         checks = checks_of(finding, summary)
         is_due = any(check.outcome != "met" for check in checks) if checks else finding.verdict == "memorised"

@@ -21,6 +21,8 @@ from attrisk.scoring.policy import judge
 from attrisk.scoring.verdicts import own_answer_leak
 from attrisk.spec.policy import Limits, PolicySpec
 
+_FEWEST_ERRORS = 50
+
 
 def summarise(
     name: str,
@@ -87,6 +89,11 @@ def summarise(
 def _warnings(finding: Finding, margin: float) -> Iterator[str]:
     subject = f"{finding.model}, {finding.sensitive}"
     yield from finding.holdout_doubts
+    if _prefers_the_holdout(finding):
+        yield (
+            f"Model {finding.model!r} predicts the holdout far better than its training records. Are the two "
+            "tables swapped?"
+        )
     for scenario in finding.scenarios:
         if not scenario.exact:
             grid = f"with {listing(scenario.unknown)} unknown, " if scenario.unknown else ""
@@ -105,3 +112,13 @@ def _warnings(finding: Finding, margin: float) -> Iterator[str]:
             f"{subject}: whoever sees the model's answer on a person's own record infers the column with an "
             f"MCC of {leak}. If your product shows those answers, set `policy.count_observed`."
         )
+
+
+def _prefers_the_holdout(finding: Finding) -> bool:
+    """Tell whether a model errs less than half as much on the holdout, which is large enough to show that."""
+    errors = finding.target_error or {split: 1 - right for split, right in finding.target_accuracy.items()}
+    train, holdout = errors.get("train"), errors.get("holdout")
+    if not train or holdout is None or finding.reweighted:
+        return False
+    expected = finding.records["holdout"] * (1 if finding.target_error else train)
+    return holdout < train / 2 and expected >= _FEWEST_ERRORS

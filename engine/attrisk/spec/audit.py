@@ -25,9 +25,7 @@ def _switched(given: Any) -> Any:
     return given
 
 
-_Membership = Annotated[
-    MembershipSpec | None, BeforeValidator(_switched, json_schema_input_type=bool | MembershipSpec | None)
-]
+_Membership = Annotated[MembershipSpec | None, BeforeValidator(_switched)]
 
 
 class AuditSpec(Section):

@@ -179,10 +179,12 @@ def parts_of(model: Any) -> Iterator[Any]:
             waiting.extend(getattr(part, "__dict__", {}).values())
 
 
-def accepts_arguments(function: Callable[..., Any], count: int) -> bool:
-    """Tell whether a function can be called with so many arguments, as far as it says."""
+def call_problem(function: Callable[..., Any], count: int) -> str | None:
+    """Say why a function cannot be called with so many arguments; None if it can, as far as it says."""
     try:
         inspect.signature(function).bind(*range(count))
-    except (TypeError, ValueError) as error:
-        return isinstance(error, ValueError)  # it is built in, and does not say
-    return True
+    except TypeError as error:
+        return str(error)
+    except ValueError:  # it is built in, and does not say
+        pass
+    return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attrisk import seeds
-from attrisk.targets.adapter import accepts_arguments
+from attrisk.targets.adapter import call_problem
 from attrisk.targets.adapters.function import find_function
 from attrisk.targets.model_source import UserCode
 from attrisk.targets.state_digest import state_digest
@@ -38,7 +38,7 @@ class UserFunction:
     def takes(self, arguments: int) -> bool:
         """Tell whether it can be called with so many arguments, as far as it says."""
         assert self._function is not None, "this is asked in the driver"
-        return accepts_arguments(self._function, arguments)
+        return call_problem(self._function, arguments) is None
 
     def digest(self) -> str:
         """Hash the function's module, or in Python its code and all that it closes over."""

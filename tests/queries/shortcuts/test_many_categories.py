@@ -107,6 +107,8 @@ def test_a_booster_is_given_codes_and_not_its_categories_in_each_batch(make, is_
     # The table lists the towns in another order than the model does, and has one that it never saw.
     towns = frame["town"].astype(object).mask(frame.index == 3, "a new town")
     audited = frame.assign(town=pd.Categorical(towns, towns.unique()))
+    if hasattr(model, "get_booster") and not hasattr(booster, "get_categories"):
+        audited = frame.assign(town=frame["town"].mask(frame.index == 3))  # before 3.1 it keeps no list
     scene = Scene(booster if is_bare else model, audited)
     plan = scene.plan()
     assert (plan.strategy.method, plan.notes) == (Method.LOOK_UP, ())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.errors import InputError, did_you_mean
-from attrisk.targets.adapter import Adapter, Feature, StoredRecords, accepts_arguments
+from attrisk.targets.adapter import Adapter, Feature, StoredRecords, call_problem
 from attrisk.targets.adapters.sklearn_pipelines import last_step, says_it_is_a_regressor
 from attrisk.targets.adapters.sklearn_trainer import estimator_trainer
 from attrisk.targets.adapters.stored_records import find_stored_records
@@ -78,9 +78,9 @@ def wrap(live: Any) -> Adapter:
 
 
 def _check_arguments(live: Any, method: str) -> None:
-    if not accepts_arguments(getattr(live, method), 1):
+    if problem := call_problem(getattr(live, method), 1):
         raise InputError(
-            f"{type(live).__name__}.{method} takes more than the records. "
+            f"{type(live).__name__}.{method} takes more than the records ({problem}). "
             "Give a function that takes a DataFrame and calls it."
         )
 

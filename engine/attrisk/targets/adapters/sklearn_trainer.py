@@ -21,7 +21,7 @@ from sklearn.base import clone
 
 from attrisk import seeds
 from attrisk.arrays import Array
-from attrisk.targets.adapter import PLAIN_TYPES, Feature, accepts_arguments, parts_of, type_names
+from attrisk.targets.adapter import PLAIN_TYPES, Feature, call_problem, parts_of, type_names
 from attrisk.targets.adapters.sklearn_dropping import drop_inputs
 from attrisk.targets.adapters.sklearn_pipelines import first_step, last_step, transforms_label, unwrapped
 from attrisk.targets.trainer import (
@@ -120,7 +120,7 @@ class EstimatorTrainer(Trainer):
 
 def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> EstimatorTrainer:
     """Take a fitted estimator's recipe. `features` are the inputs that its adapter is given."""
-    if not accepts_arguments(model.fit, 2):
+    if call_problem(model.fit, 2):
         raise NoTrainer("its fit method takes more than records and labels")
     _refuse_inner_early_stopping(model)
     try:

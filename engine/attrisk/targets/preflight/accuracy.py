@@ -53,7 +53,8 @@ class SampleAccuracy(SampleFit):
             )
         elif self.accuracy <= self.baseline + self.margin / 3:
             diagnostics.warn(
-                f"{accuracy}, and {baseline}. If it should do better, it is not fed as it was trained."
+                f"{accuracy}, and {baseline}. That is usual for a cautious model of a rare label. "
+                "If it should do better, it is not fed as it was trained."
             )
 
     def describe_noise(self, again: Floats) -> str:

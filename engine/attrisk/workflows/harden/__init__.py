@@ -22,6 +22,7 @@ from attrisk.locations import Location
 from attrisk.pipeline import audit_inputs
 from attrisk.pipeline.load import InMemory, Inputs, load_inputs
 from attrisk.pipeline.plan import check_attacks
+from attrisk.report.decision import decide
 from attrisk.report.hardening import hardening_page
 from attrisk.report.progress import Progress
 from attrisk.result import HardenResult, Result
@@ -34,7 +35,7 @@ from attrisk.store.run_folder import REPORT
 from attrisk.targets.loading import model_file
 from attrisk.targets.saving import SavedModel, copy_of, save_like
 from attrisk.workflows.harden.candidates import listed_candidates
-from attrisk.workflows.harden.caveats import caveats
+from attrisk.workflows.harden.caveats import caveats, conditions
 from attrisk.workflows.harden.confirmation import Confirmer
 from attrisk.workflows.harden.evaluation import EvaluationSet
 from attrisk.workflows.harden.fitting import CandidateFitter
@@ -125,7 +126,8 @@ class _Hardener:
         saved: SavedModel | None = None
         if self.is_kept and (file or fitted is not None):
             saved = copy_of(file) if file else save_like(model, None)
-        summary = self._summary("unchanged", self.before.exit_status, saved=saved)
+        provisos = decide(self.before.summary).conditions
+        summary = self._summary("unchanged", self.before.exit_status, conditions=provisos, saved=saved)
         return HardenResult(model, summary, self.before, str(self.folder)), dict(saved.files) if saved else {}
 
     def mended(self, recipes: Recipes, workers: Workers, progress: Progress) -> tuple[HardenResult, Files]:
@@ -157,6 +159,7 @@ class _Hardener:
             found,
             confirmations,
             code=found.recipes.code(audited.candidate, fitter.original.converters),
+            conditions=conditions(audited, evaluation),
             saved=saved,
             notes=caveats(audited, saved, found.recipes, evaluation),
         )
@@ -171,6 +174,7 @@ class _Hardener:
         *,
         obstacles: Iterable[str] = (),
         code: Iterable[str] = (),
+        conditions: Iterable[str] = (),
         saved: SavedModel | None = None,
         notes: Iterable[str] = (),
     ) -> Hardening:
@@ -189,6 +193,7 @@ class _Hardener:
             confirmations=tuple(confirmations),
             obstacles=tuple(obstacles),
             code=tuple(code),
+            conditions=tuple(conditions),
             model_file=saved.name if saved else None,
             notes=(*(found.notes if found else ()), *notes),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from attrisk import limits
+from attrisk.report.decision import decide
 from attrisk.report.membership import stored_sentence
 from attrisk.report.text import quoted
 from attrisk.targets.adapter import parts_of
@@ -20,12 +21,16 @@ from attrisk.workflows.harden.refit_check import class_change
 _MOST_CLASSES = 3
 
 
+def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str]:
+    """List what may keep the owner from shipping a model although it meets the policy."""
+    return [*decide(audited.audit.summary).conditions, *_rarer_labels(audited, evaluation)]
+
+
 def caveats(
     audited: AuditedCandidate, saved: SavedModel | None, recipes: Recipes, evaluation: EvaluationSet
 ) -> Iterator[str]:
     """List how the new model answers, was trained or is loaded otherwise than its owner would expect."""
     original, candidate = evaluation.original.model, audited.candidate
-    yield from _rarer_labels(audited, evaluation)
     stored = audited.audit.summary.stored_in_models
     yield from (stored_sentence(one) for one in stored if one.kind == "records")
     if candidate.answers:

@@ -55,7 +55,7 @@ class Recipes:
                 yield from ("import numpy", f"X = numpy.delete(X, {names}, axis=1)")
             else:
                 yield f"X = X.drop(columns={names!r})"
-            yield "# Take them out of every step that names or numbers its columns, too."
+            yield "# Also remove them from any step that lists columns, such as a ColumnTransformer."
         if candidate.trainer:
             yield f"# Train it as your candidate {candidate.name!r} does."
             return

@@ -32,7 +32,10 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
     name = name or next(iter(spec.models))
     own_limits = any(entry.policy and entry.policy.limits for entry in spec.sensitive)
     if not (spec.policy.limits or own_limits or spec.policy.max_membership is not None):
-        raise spec.error("policy", "there is no limit to meet. Add some, such as {max_memorisation: 0.1}.")
+        fix = 'Add some, such as {"max_memorisation": 0.1}.'
+        if not (spec.data.holdout or spec.data.split):
+            fix += " It also takes a holdout: records that the model never saw."
+        raise spec.error("policy", f"there is no limit to meet. {fix}")
     path = spec.models[name].path
     if path and f"{Location.of(path)}/".startswith(f"{out}/") and f"/{DEMO_INPUTS}/" not in path:
         raise InputError(f"The model lies in {out}, where the new one would replace it. Give another folder.")

@@ -28,7 +28,7 @@ _SENSITIVE = (
     r"religio|politic|union\b",
     r"crimin|convict|arrest",
     r"pregnan|abortion|health",
-    r"marital|married",
+    r"marital|married|marriage",
     r"alcohol|smok",
     r"income|salary",
 )
