@@ -222,7 +222,7 @@ def test_a_scorer_of_the_users_own_is_used_and_a_class_that_has_become_rare_is_n
     result = harden(model, train, holdout, **MEMBERSHIP, scorer=scorer, budget=2)
     assert result.summary.last.before.value == pytest.approx(scorer(model, holdout, holdout.ill))
     before, after = (f"{one.predict(holdout).mean():.1%}" for one in (model, result.model))
-    assert f"'1' for {after} of the holdout, and the original for {before}" in result.summary.conditions[0]
+    assert f"'1' for {after} of the holdout, and the original for {before}" in result.summary.conditions[-1]
 
 
 @pytest.mark.parametrize(
