@@ -78,8 +78,12 @@ def labelled_records(table: Table, inputs: Sequence[str], label: str) -> Records
         pool = spaced_sample(table, "train", names, BLOCK_ROWS)
         if len(pool) * len(names) <= _MOST_CELLS:
             table.remembered[key] = pool
-    records: Records = pool.select(names).take(table.columns[label].present(pool[label]))
-    return records
+    return only_labelled(table, pool.select(names), label)
+
+
+def only_labelled(table: Table, records: Records, label: str) -> Records:
+    """Drop the records that have no label."""
+    return records.take(table.columns[label].present(records[label]))
 
 
 def shuffled_sample(records: Records, size: int) -> Records:

@@ -87,8 +87,7 @@ async def guess_scenario(context: AttackContext, fits: Mapping[str, FitStep], ke
         guessed.add(shards[0].split, done.counts, done.risks)
         if done.sample is not None:
             guessed.samples[shards] = done.sample
-        for _ in shards:
-            run.attacking.advance()
+        run.attacking.advance(len(shards))
 
     work = ((unit.shard, replace(unit, lowest_risk=guessed.ranking.floor)) for unit in pending)
     runs = run.table.runs(work, shared.view.names, guessing_seconds(context.planned, context.scenario))

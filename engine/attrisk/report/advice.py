@@ -119,15 +119,15 @@ def _to_meet(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
 
 
 def _against_memorisation(check: Check, finding: Finding, summary: Summary) -> Iterator[str]:
-    checks, looser = checks_of(finding, summary), _regularisation_advice(finding, summary)
+    checks, stricter = checks_of(finding, summary), _regularisation_advice(finding, summary)
     if any(one.outcome == "breached" and one is not check for one in checks):
-        yield f"To keep the column, also retrain it {looser}"
+        yield f"To keep the column, also retrain it {stricter}"
     elif _can_be_shown(check, finding):
-        yield f"Retrain it {looser}"
+        yield f"Retrain it {stricter}"
         yield f"If that is not enough, {uncapitalised(_leave_out(finding, summary))}"
     else:
         yield _leave_out(finding, summary)
-        yield f"To keep the column, retrain it {looser} The limit will also take more records."
+        yield f"To keep the column, retrain it {stricter} The limit will also take more records."
 
 
 def _can_be_shown(check: Check, finding: Finding) -> bool:

@@ -100,7 +100,7 @@ def test_sums_over_leaves_encode_only_the_features_that_are_split_on(estimator, 
 @pytest.mark.parametrize("is_bare", [False, True], ids=["classifier", "booster"])
 @pytest.mark.parametrize("make", [lambda: xgb(enable_categorical=True), lgb], ids=["xgboost", "lightgbm"])
 def test_a_booster_is_given_codes_and_not_its_categories_in_each_batch(make, is_bare, monkeypatch):
-    monkeypatch.setattr(feature_look_up, "_CACHED_QUERIES", 500)
+    monkeypatch.setattr(feature_look_up, "BATCH_QUERIES", 500)
     frame = with_categories(with_postcodes(missing=True))
     model = fitted(make(), frame)
     booster = model.get_booster() if hasattr(model, "get_booster") else model.booster_

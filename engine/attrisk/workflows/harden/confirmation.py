@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,6 @@ from attrisk.scoring.usefulness import can_be_shown, jackknife_estimate, usefuln
 from attrisk.spec.model import ModelSpec
 from attrisk.store.checkpoints import key_of
 from attrisk.store.hardening_folder import HardeningFolder
-from attrisk.targets.answers import Answers
 from attrisk.targets.loading import load_model, model_file
 from attrisk.targets.regression import Regression
 from attrisk.targets.saving import SavedModel, save_like
@@ -127,15 +125,11 @@ class Confirmer:
             candidate, replace(loaded, spec=final, digest=state_digest(model) or loaded.digest)
         )
 
-    @cached_property
-    def _original_answers(self) -> Answers:
-        return self.evaluation.answers(self.fitter.original)
-
     def _judged(self, audited: AuditedCandidate) -> Confirmation:
         evaluation, policy = self.evaluation, audited.audit.summary.policy
         assert policy is not None
         (target,) = audited.inputs.targets.values()
-        both = self._original_answers, evaluation.answers(target)
+        both = evaluation.original_answers, evaluation.answers(target)
         before, after = (evaluation.replicates(answers) for answers in both)
         is_regressor = isinstance(target.task, Regression)
         is_shown = all(can_be_shown(one, is_regressor=is_regressor) for one in (before, after))

@@ -10,7 +10,7 @@ from attrisk import seeds
 from attrisk.arrays import Ints
 from attrisk.data.people import PersonKey
 from attrisk.data.records import BLOCK_ROWS, Records
-from attrisk.data.sampling import Sample
+from attrisk.data.sampling import Sample, only_labelled
 from attrisk.errors import InputError
 from attrisk.pipeline.load import Inputs
 from attrisk.scoring.usefulness import FOLDS, Evaluator, Replicates, Scorer
@@ -39,13 +39,17 @@ class EvaluationSet:
         secrets = (column for secret in inputs.secrets for column in secret.columns)
         names = [*self.original.inputs, label, *inputs.subgroups, *secrets, *filter(None, [inputs.person])]
         sample = Sample.of(table, ["holdout"], _MOST_RECORDS, inputs.spec.seed).records(names)
-        return sample.take(table.columns[label].present(sample[label]))
+        return only_labelled(table, sample, label)
 
     @cached_property
     def people(self) -> Ints:
         """Each record's person."""
         records, person = self.records, self.inputs.person
         return pd.factorize(PersonKey.of(self.inputs.table, [person])(records))[0] if person else records.rows
+
+    @cached_property
+    def original_answers(self) -> Answers:
+        return self.answers(self.original)
 
     def answers(self, target: Target, records: Records | None = None) -> Answers:
         """Query a model about these records or others, with its classes in the original's order.

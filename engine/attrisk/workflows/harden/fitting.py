@@ -7,6 +7,7 @@ from typing import Any
 
 from attrisk import seeds
 from attrisk.data.records import Records
+from attrisk.data.sampling import only_labelled
 from attrisk.errors import first_line
 from attrisk.pipeline.load import Inputs
 from attrisk.runtime.executor import Executor
@@ -49,7 +50,7 @@ class CandidateFitter:
     def training_records(self) -> Records:
         table, label = self.inputs.table, self.inputs.label
         records = table.read_shards(table.blocks(["train"]), [*self.original.inputs, label])
-        return records.take(table.columns[label].present(records[label]))
+        return only_labelled(table, records, label)
 
     def fit(
         self, candidates: Sequence[Candidate], executor: Executor, *, for_release: bool = False
