@@ -17,12 +17,13 @@ from tests.runtime.servers import RayCluster, free_ports, gateway, wait_for, wit
 @pytest.fixture(scope="module")
 def cluster(bucket):
     with contextlib.ExitStack() as stack:
-        yield RayCluster(stack)
+        made = RayCluster(stack)
+        made.have_nodes(2)
+        yield made
 
 
 @pytest.fixture
-def audit(tmp_path, bucket, cluster):
-    cluster.have_nodes(2)
+def audit(tmp_path, bucket):
     made = Audit(tmp_path, bucket / uuid.uuid4().hex)
     yield made
     made.release()
@@ -81,20 +82,32 @@ def test_a_submitted_job_gives_the_guesses_and_the_status_of_the_audit(
         assert secret not in listed.text + driver.output
 
 
-def test_a_job_outlives_a_node_and_takes_up_a_new_one(audit, out, cluster, submit, reference):
-    audit.hold_from(3)
-    job = detached(submit, audit, out)
-    lost = audit.wait_until_held(3, count=2)[0]
-    status = submit("--status", job)
-    assert (status.wait(), status.output) == (0, f"{job} is running.\n")
-    cluster.kill(lost["node"])
-    cluster.have_nodes(2)
-    wait_for(lambda: cluster.nodes[-1] in {call["node"] for call in audit.calls()})
-    audit.release()
-    follower = submit("--follow", job)
-    assert follower.wait() == 0, follower.output
-    assert [call["first"] for call in audit.calls()].count(lost["first"]) == 2
-    assert_same_run(out, reference)
+class TestOnAHeadAlone:
+    """The nodes share one IP address, so Ray 2.52 may attach a driver to any that is up when it starts."""
+
+    @pytest.fixture
+    def cluster(self, bucket):
+        with contextlib.ExitStack() as stack:
+            yield RayCluster(stack)
+
+    def test_a_job_waits_for_nodes_outlives_one_and_takes_up_a_new_one(
+        self, audit, out, cluster, submit, reference
+    ):
+        audit.hold_from(3)
+        job = detached(submit, audit, out)
+        follower = submit("--follow", job)
+        wait_for(lambda: "Waiting for a worker node" in follower.output)
+        cluster.have_nodes(2)
+        lost = audit.wait_until_held(3, count=2)[0]
+        status = submit("--status", job)
+        assert (status.wait(), status.output) == (0, f"{job} is running.\n")
+        cluster.kill(lost["node"])
+        cluster.have_nodes(2)
+        wait_for(lambda: cluster.nodes[-1] in {call["node"] for call in audit.calls()})
+        audit.release()
+        assert follower.wait() == 0, follower.output
+        assert [call["first"] for call in audit.calls()].count(lost["first"]) == 2
+        assert_same_run(out, reference)
 
 
 def test_a_running_job_is_rejoined_and_once_stopped_is_resumed_by_run_with_an_address(

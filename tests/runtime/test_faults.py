@@ -162,16 +162,17 @@ def command_line(process):
         return []
 
 
-def test_a_killed_actor_a_unit_that_always_crashes_and_ctrl_c(audit, start, reference, tmp_path):
+def test_a_terminated_actor_a_unit_that_always_crashes_and_ctrl_c(audit, start, reference, tmp_path):
     """One run meets all three, since each start of Ray takes seconds."""
     out = tmp_path / "run"
     audit.hold_from(2)
     driver = start(*command(audit, out, "ray"))
     victim = audit.wait_until_held(2)[0]
     audit.hold_from(6)
-    os.kill(victim["pid"], signal.SIGKILL)
+    os.kill(victim["pid"], signal.SIGTERM)  # inside the model's call, as when its node is drained
     (audit.control / f"hold-{2 * UNIT}").unlink()
-    wait_for(lambda: victim["first"] // UNIT in committed(out))
+    wait_for(lambda: victim["first"] // UNIT in committed(out) or not driver.process.is_alive())
+    assert driver.process.is_alive(), driver.output
     family = psutil.Process(driver.process.pid).children(recursive=True)
     driver.send(signal.SIGINT)
     assert driver.wait() == 1

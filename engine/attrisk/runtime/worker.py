@@ -6,6 +6,7 @@ has run. With bytes, a unit sees on Ray just what it sees in process, and every 
 
 import os
 import pickle
+import signal
 import sys
 import time
 import traceback
@@ -62,7 +63,9 @@ class Worker:
         self._states: dict[bool, tuple[str, Any]] = {}
 
     def start(self, module_path: tuple[str, ...], driver_folder: str) -> WorkerMessage:
-        """Find modules where the driver does."""
+        """Find modules where the driver does, and die at once when told to end."""
+        # Ray's handler raises `SystemExit` in whatever code runs, which would pass for the model's own.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if REAL_HOME in os.environ:
             os.environ["HOME"] = os.environ.pop(REAL_HOME)
         if driver_folder not in module_path:
