@@ -54,8 +54,7 @@ def caveats(
 
 def _rarer_labels(audited: AuditedCandidate, evaluation: EvaluationSet) -> Iterator[str]:
     """Name the classes that the new model gives far less often, which a score of ranks does not show."""
-    task, (target,) = evaluation.original.task, audited.inputs.targets.values()
-    answers = evaluation.original_answers, evaluation.answers(target)
+    task, answers = evaluation.original.task, (evaluation.original_answers, audited.answers)
     if not (labels := [one.labels for one in answers if isinstance(one, ClassAnswers)]):
         return
     before, after = (np.bincount(one, minlength=task.width) for one in labels)

@@ -24,6 +24,7 @@ from attrisk.scoring.usefulness import can_be_shown, jackknife_estimate, usefuln
 from attrisk.spec.model import ModelSpec
 from attrisk.store.checkpoints import key_of
 from attrisk.store.hardening_folder import HardeningFolder
+from attrisk.targets.answers import Answers
 from attrisk.targets.loading import load_model, model_file
 from attrisk.targets.regression import Regression
 from attrisk.targets.saving import SavedModel, save_like
@@ -47,6 +48,8 @@ class AuditedCandidate:
     saved: SavedModel | None
     inputs: Inputs
     audit: Result
+    answers: Answers
+    """About the evaluation set's records."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,9 @@ class Confirmer:
         audit = audit_inputs(
             inputs, after, self.workers, self.progress, datetime.now(UTC), draw_report=self.is_kept
         )
-        return AuditedCandidate(candidate, fitted.model, saved, inputs, audit)
+        return AuditedCandidate(
+            candidate, fitted.model, saved, inputs, audit, self.evaluation.answers(target)
+        )
 
     def _loaded(self, candidate: Candidate, model: Any, saved: SavedModel) -> Target:
         """Load a saved model as any audit would. It lies in a private folder until it has passed."""
@@ -128,10 +133,9 @@ class Confirmer:
     def _judged(self, audited: AuditedCandidate) -> Confirmation:
         evaluation, policy = self.evaluation, audited.audit.summary.policy
         assert policy is not None
-        (target,) = audited.inputs.targets.values()
-        both = evaluation.original_answers, evaluation.answers(target)
+        both = evaluation.original_answers, audited.answers
         before, after = (evaluation.replicates(answers) for answers in both)
-        is_regressor = isinstance(target.task, Regression)
+        is_regressor = isinstance(evaluation.original.task, Regression)
         is_shown = all(can_be_shown(one, is_regressor=is_regressor) for one in (before, after))
         groups = []
         for description, rows in self._groups():
