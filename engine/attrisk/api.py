@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from attrisk.data.records import Split
-from attrisk.errors import InputError, did_you_mean, listing
+from attrisk.errors import InputError
 from attrisk.locations import Location
 from attrisk.pipeline import run_audit
 from attrisk.pipeline.load import InMemory
@@ -18,7 +18,7 @@ from attrisk.report.progress import Progress
 from attrisk.result import HardenResult, ProxyResult, Result
 from attrisk.runtime.executor import Execution, Workers
 from attrisk.spec.audit import AuditSpec
-from attrisk.spec.loading import load_spec, validate
+from attrisk.spec.loading import load_spec, unknown_key, validate
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import ProxySpec, ReadOptions
 from attrisk.workflows.proxies import run_proxies
@@ -182,8 +182,7 @@ def _spec_of(
         raise InputError(f"{origin}, label: it takes a column's name. {fix}")
     keys = [*_OWN_KEYS, *(key for key in AuditSpec.model_fields if key != "models")]
     if strange := [key for key in settings if key not in keys and key != "models"]:
-        hint = did_you_mean(strange[0], keys) or f" The keys are {listing(keys, 30)}."
-        raise InputError(f"{origin}, {strange[0]}: unknown key.{hint}")
+        raise InputError(f"{origin}, {strange[0]}: {unknown_key(strange[0], keys)}")
     models = dict(model) if isinstance(model, Mapping) else {"model": model}
     tables: dict[Split, Any] = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
     paths = {split: os.fspath(table) if _is_path(table) else _IN_MEMORY for split, table in tables.items()}

@@ -78,10 +78,14 @@ def validate(part: type[Validated], given: Any, origin: str, folder: str | None 
     raise InputError(f"{where}: {_explain(part, steps, error)}")
 
 
+def unknown_key(key: str, keys: Sequence[str]) -> str:
+    """Say that a key is not one of these, and offer the nearest or list them."""
+    return "unknown key." + (did_you_mean(key, keys) or f" The keys are {listing(keys, 30)}.")
+
+
 def _explain(part: type[BaseModel], steps: Sequence[str | int], error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
-        keys = _keys_at(part, steps[:-1])
-        return "unknown key." + (did_you_mean(str(steps[-1]), keys) or f" The keys are {listing(keys, 30)}.")
+        return unknown_key(str(steps[-1]), _keys_at(part, steps[:-1]))
     if error["type"] == "missing":
         return f"the key {error['loc'][-1]!r} is missing. Add it."
     message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
