@@ -4,6 +4,7 @@
 """
 
 import sys
+import uuid
 
 from ray.cluster_utils import Cluster
 
@@ -21,7 +22,8 @@ def main(dashboard_port, agent_port):
     print(cluster.address, flush=True)
     for line in sys.stdin:
         if line.strip() == "add":
-            node = cluster.add_node(num_cpus=1)
+            # A node deletes and unpacks a job's code anew, so it must not share that folder with the others.
+            node = cluster.add_node(num_cpus=1, runtime_env_dir_name=f"code-{uuid.uuid4().hex}")
             nodes[node.node_id] = node
             print(node.node_id, flush=True)
         else:
