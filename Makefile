@@ -5,13 +5,16 @@ BIN = $(VENV)/bin
 # A command prefix for whatever starts Ray or a server, such as a network sandbox.
 RUN ?=
 
-.PHONY: demo test lint test-lowest schemas benchmarks install
+.PHONY: demo test test-slow lint test-lowest schemas benchmarks install
 
 demo: $(VENV)/.base
 	$(RUN) $(BIN)/attrisk demo
 
 test: $(VENV)/.dev
-	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup $(TESTS)
+	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow" $(TESTS)
+
+test-slow: $(VENV)/.dev
+	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup -m slow $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import attrisk
-from attrisk.attacks import EXPOSURE
+from attrisk.analyses.attribute.attacks import EXPOSURE
 from benchmarks.support import Figure, at_least, at_most
 
 POPULATIONS = 400

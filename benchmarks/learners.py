@@ -15,12 +15,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import matthews_corrcoef
 from threadpoolctl import threadpool_limits
 
-from attrisk.attacks import ATTACKS
-from attrisk.attacks.shared import cases, screening, supervised
-from attrisk.attacks.shared.fit_and_guess import TrainingSet
+from attrisk.analyses.attribute.attacks import ATTACKS
+from attrisk.analyses.attribute.attacks.declaration import cases
+from attrisk.analyses.attribute.attacks.fitting import TrainingSet
+from attrisk.learners import screening, supervised
 from benchmarks.shapes import with_columns
 from benchmarks.support import LABEL, SECRET, Figure, adult, at_least
-from tests.attacks.scenes import Scene, scene_of
+from tests.analyses.attacks.scenes import Scene, scene_of
 from tests.support import data_path, fit_pipeline, paper_tables
 
 Task = tuple[pd.DataFrame, str, str]

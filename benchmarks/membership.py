@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
 import attrisk
-from attrisk.pipeline import forecast_audit
-from attrisk.report.progress import Progress
+from attrisk.core.progress import Progress
+from attrisk.pipeline.run import forecast_audit
 from attrisk.spec.loading import load_spec
 from benchmarks.peers import run_peer
 from benchmarks.support import Figure, Target, adult, at_least

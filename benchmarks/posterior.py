@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.stats import binom, chi2_contingency
 
 from benchmarks.support import Figure, adult, at_least, at_most
-from tests.attacks.populations import MODELS, fit, population
-from tests.attacks.scenes import scene_of
+from tests.analyses.attacks.populations import MODELS, fit, population
+from tests.analyses.attacks.scenes import scene_of
 from tests.support import paper_tables
 
 FAMILIES = {

@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.locations import Location
+from attrisk.feed.binding import bind
+from attrisk.models.loading import wrap_model
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import QueryPlan, plan_queries
-from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec
 from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.store.run_folder import RunFolder
-from attrisk.targets.binding import bind
-from attrisk.targets.loading import wrap_model
 from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, at_most, seconds
 from tests.support import fit_pipeline, run_queries
 

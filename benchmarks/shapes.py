@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 import attrisk
-from attrisk.pipeline import forecast_audit
-from attrisk.report.progress import Progress
+from attrisk.core.progress import Progress
+from attrisk.pipeline.run import forecast_audit
 from attrisk.spec.loading import load_spec
 from benchmarks.support import LABEL, SECRET, Figure, Target, adult_shaped, at_most, seconds
 from tests.support import fit_pipeline

@@ -23,19 +23,19 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from attrisk.analyses.attribute.analysis import run_graph
+from attrisk.analyses.attribute.outcomes import MOST_RANKED
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.data.shard_runs import ShardRun, ShardRunResults
-from attrisk.locations import Location
-from attrisk.pipeline.graph import run_graph
 from attrisk.pipeline.load import InMemory, load_inputs
 from attrisk.pipeline.plan import AuditPlan, plan_audit
-from attrisk.pipeline.units import RunContext
-from attrisk.report.progress import Progress
 from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success
-from attrisk.scoring.risk import MOST_RANKED
 from attrisk.spec.loading import load_spec
 from attrisk.store.run_folder import RunFolder
+from attrisk.store.units import RunContext
 from benchmarks.shapes import write_audit
 from benchmarks.support import Figure, adult_shaped, at_least, seconds
 
@@ -214,7 +214,7 @@ def measure(scale: float) -> Iterable[Figure]:
         plan = plan_audit(load_inputs(load_spec(spec), InMemory(), quiet, lambda _: one), BLOCK_ROWS)
         run_graph(plan, RunContext(plan.inputs.table, RunFolder(Location.of(folder / "run")), one, quiet))
 
-        imports = [sys.executable, "-c", "import attrisk.pipeline, sklearn.ensemble, xgboost"]
+        imports = [sys.executable, "-c", "import attrisk.pipeline.run, sklearn.ensemble, xgboost"]
         start, replay, clock = (
             seconds(lambda: subprocess.run(imports, check=True)),
             Replay(measured, repeats),

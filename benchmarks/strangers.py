@@ -11,7 +11,7 @@ from scipy.stats import binom
 from threadpoolctl import threadpool_limits
 
 from benchmarks.support import Figure, at_least, at_most
-from tests.membership.populations import audit_of_a_known_leak, audit_of_strangers
+from tests.analyses.membership.populations import audit_of_a_known_leak, audit_of_strangers
 
 POPULATIONS = 200
 FAMILIES = {

@@ -19,7 +19,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
 import attrisk
-from attrisk.attacks import EXPOSURE, WITH_MODEL, WITHOUT_MODEL
+from attrisk.analyses.attribute.attacks import EXPOSURE, WITH_MODEL, WITHOUT_MODEL
 from benchmarks.support import Figure, at_least, at_most
 
 POPULATIONS = 200

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 
-from attrisk.locations import Location
-from attrisk.pipeline import run_audit
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.pipeline.load import InMemory
-from attrisk.report.progress import Progress
+from attrisk.pipeline.run import run_audit
 from attrisk.runtime.executor import Execution, break_even_seconds, choose_executor
 from attrisk.spec.audit import AuditSpec
 from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, at_most, seconds

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import BaseModel
 
-from attrisk.attacks import ATTACKS
+from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.formats import tables
 from attrisk.formats.hardening import Hardening
 from attrisk.formats.manifest import FORMAT_VERSION, Manifest

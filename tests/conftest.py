@@ -17,12 +17,19 @@ import yaml
 from tests.ray_support import shared_ray  # noqa: F401
 from tests.runtime.servers import bucket, s3_server  # noqa: F401
 
+SLOW_FIXTURES = {"shared_ray", "bucket", "urls", "browser"}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests stay in one process with their fixtures, and all users of the shared Ray in one."""
+    """A file's tests stay in one process with their fixtures, and all users of the shared Ray in one.
+
+    A test that needs Ray, a server or a browser is slow.
+    """
     with_ray = {item.path for item in items if "shared_ray" in item.fixturenames}
     for item in items:
+        if not SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
         if not item.get_closest_marker("xdist_group"):
             name = "ray" if item.path in with_ray else f"{item.path.parent.name}-{item.path.stem}"
             item.add_marker(pytest.mark.xdist_group(name))

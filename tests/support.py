@@ -15,9 +15,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.pipeline.query import resume_logs
-from attrisk.pipeline.units import RunContext
+from attrisk.queries.completion import resume_logs
 from attrisk.runtime.graph import Step
+from attrisk.store.units import RunContext
 
 ROOT = Path(__file__).parent.parent
 

@@ -12,6 +12,8 @@ from attrisk.workflows.demo.inputs import SEED, write_inputs
 from tests.examples import BLOCK, examples_of, run, shows
 from tests.support import ROOT, data_path
 
+pytestmark = pytest.mark.slow
+
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 WALK_THROUGH = ROOT / "docs/walk-through.md"
 WHOLE_SPECS = [

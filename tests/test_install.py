@@ -6,9 +6,13 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 import attrisk
 from tests.examples import BLOCK, shows
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_runs_on_ray_from_a_built_wheel(tmp_path):

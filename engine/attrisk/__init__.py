@@ -6,7 +6,7 @@ The names in `__all__` are the whole public interface. They load on first use, s
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from attrisk.errors import AttriskError, InputError, RunError
+from attrisk.core.errors import AttriskError, InputError, RunError
 
 if TYPE_CHECKING:
     from attrisk.api import audit, find_proxies, harden, run

@@ -9,12 +9,12 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.data.records import Split
-from attrisk.errors import InputError
-from attrisk.locations import Location
-from attrisk.pipeline import run_audit
 from attrisk.pipeline.load import InMemory
-from attrisk.report.progress import Progress
+from attrisk.pipeline.run import run_audit
 from attrisk.result import HardenResult, ProxyResult, Result
 from attrisk.runtime.executor import Execution, Workers
 from attrisk.spec.audit import AuditSpec
@@ -123,7 +123,7 @@ def harden(
         InputError: The model cannot be fitted again, or a table or a setting cannot be used as given.
         RunError: It stopped part-way. The same call resumes it in `out`.
     """
-    from attrisk.workflows import harden as hardening
+    from attrisk.hardening import run as hardening
 
     section = settings.get("harden") or {}
     if isinstance(section, Mapping):

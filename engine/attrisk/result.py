@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from attrisk.errors import InputError, raise_if_passing
+from attrisk.core.errors import InputError, raise_if_passing
+from attrisk.core.locations import Location
 from attrisk.formats import tables
 from attrisk.formats.hardening import Hardening
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Finding, Membership, Summary
-from attrisk.locations import Location
 from attrisk.report.audit_page import audit_page
 from attrisk.report.hardening import hardening_page, hardening_text
 from attrisk.report.html import notebook_view

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.models.endpoints.servers import Server, frame_of
 from tests.pipeline.people import tree, write_spec
 from tests.support import run_command
-from tests.targets.endpoints.servers import Server, frame_of
 
 SECRET = "s3cr3t"
 

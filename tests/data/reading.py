@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from attrisk.core.errors import InputError
 from attrisk.data.staging import stage
-from attrisk.errors import InputError
 from attrisk.spec.sections import ReadOptions
 
 

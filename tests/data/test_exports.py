@@ -9,11 +9,11 @@ import deltalake
 import pandas as pd
 import pytest
 
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
 from attrisk.data.pieces import SourcePiece
 from attrisk.data.sources import as_source
 from attrisk.data.staging import stage
-from attrisk.errors import InputError
-from attrisk.locations import Location
 from tests.data.reading import contents, expected, people, refusal, staged, values
 
 PEOPLE = people()

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from pyarrow import fs
 
-from attrisk import locations
+from attrisk.core import locations
 from tests.data.reading import contents, expected, people, refusal, staged, values
 
 PEOPLE = people()

@@ -10,9 +10,9 @@ import pandas as pd
 import pydantic
 import pytest
 
-from attrisk import limits
+from attrisk.core import limits
+from attrisk.core.errors import RunError
 from attrisk.data import pieces
-from attrisk.errors import RunError
 from attrisk.spec.sections import ReadOptions
 from tests.data.reading import people, refusal, staged
 

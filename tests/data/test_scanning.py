@@ -9,16 +9,16 @@ import pandas as pd
 import pytest
 
 import attrisk
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
 from attrisk.data import scanning, staging
 from attrisk.data.pieces import HeldPiece, SourcePiece
 from attrisk.data.records import Shard
 from attrisk.data.sampling import Sample
-from attrisk.errors import InputError
-from attrisk.locations import Location
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.sections import ReadOptions
 from tests.data.reading import contents, staged
-from tests.targets.brute_force import one_hot_forest, patients
+from tests.models.brute_force import one_hot_forest, patients
 
 MARK = "a-private-ward"
 
@@ -138,7 +138,7 @@ def test_an_audit_on_ray_equals_one_in_process_and_the_driver_reads_no_record(
     settings["data"] = {"split": {"column": "part", "train": "train", "holdout": "test"}}
     local = attrisk.audit(model, folder, label="y", sensitive="ill", executor="local", **settings)
     monkeypatch.delattr(SourcePiece, "chunks")
-    monkeypatch.setattr("attrisk.pipeline.attack_set._SHARDS_IN_A_PART", 2)
+    monkeypatch.setattr("attrisk.analyses.attribute.attack_set._SHARDS_IN_A_PART", 2)
     shared = attrisk.audit(
         model, folder, label="y", sensitive="ill", executor="ray", out=tmp_path / "run", **settings
     )

@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow.csv
 import pytest
 
-from attrisk.data import bundling, scanning, staging
+from attrisk.core.errors import InputError
+from attrisk.data import scanning, staging
+from attrisk.data import scanning as bundling
 from attrisk.data.column_types import Encoder
 from attrisk.data.readers import delimited, parquet
-from attrisk.errors import InputError
 from attrisk.spec.sections import ReadOptions, SplitSpec
 from tests.data.reading import contents, expected, people, refusal, staged, values
 from tests.data.test_scanning import Elsewhere

@@ -15,7 +15,7 @@ from attrisk.formats.tables import NUMERIC_LOG_COLUMNS
 from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
 from schemas.generate import schemas
-from tests.membership.populations import write_files
+from tests.analyses.membership.populations import write_files
 from tests.support import ROOT, is_pinned
 
 SPECS = [*sorted((ROOT / "jobs").glob("*.yaml")), *sorted((ROOT / "jobs/papers").glob("*.yaml"))]

@@ -12,14 +12,13 @@ import pyarrow as pa
 import pytest
 
 import attrisk
-from attrisk.locations import Location
-from attrisk.pipeline import run_audit
-from attrisk.queries.log_columns import ClassColumns
-from attrisk.report.progress import Progress
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
+from attrisk.pipeline.run import run_audit
+from attrisk.queries.log import ClassColumns
 from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
-from attrisk.store import pickles
-from attrisk.store.checkpoints import with_checksum
+from attrisk.store.checkpoints import pickled, unpickled, with_checksum
 from tests.pipeline.people import people, tree_of, write_spec
 from tests.runtime.kills import committed_files, results
 
@@ -154,7 +153,7 @@ def test_a_checkpoint_cannot_run_code(folder, capsys):
             return os.mkdir, (str(folder / "planted"),)
 
     (file,) = (folder / "run/checkpoints").glob("score-*")
-    replace_content(file, pickles.encode(Planted()))
+    replace_content(file, pickled(Planted()))
     assert run(folder, quiet=False) == {"score": 1}
     assert "mkdir has no place in a checkpoint" in capsys.readouterr().err
     assert not (folder / "planted").exists()
@@ -163,15 +162,15 @@ def test_a_checkpoint_cannot_run_code(folder, capsys):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        ("attrisk.attacks", "importlib"),
-        ("attrisk.attacks", "importlib.import_module"),
-        ("attrisk.attacks", "__builtins__"),
-        ("attrisk.scoring.giveaway_columns", "Table"),
-        ("attrisk.locations", "Location"),
+        ("attrisk.analyses.attribute.attacks.fitting", "contextlib"),
+        ("attrisk.analyses.attribute.attacks.fitting", "contextlib.sys.exit"),
+        ("attrisk.analyses.attribute.attacks", "__builtins__"),
+        ("attrisk.analyses.attribute.stand_ins", "Table"),
+        ("attrisk.core.locations", "Location"),
         ("numpy", "load"),
     ],
 )
 def test_a_checkpoint_cannot_reach_out_through_our_own_modules(module, name):
     planted = b"\x80\x04c%s\n%s\n." % (module.encode(), name.encode())
     with pytest.raises(pickle.UnpicklingError):
-        pickles.decode(pa.compress(planted, "lz4", asbytes=True))
+        unpickled(pa.compress(planted, "lz4", asbytes=True))

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import attrisk
-from attrisk.locations import Location
-from attrisk.pipeline import run_audit
-from attrisk.report.progress import Progress
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
+from attrisk.pipeline.run import run_audit
 from attrisk.runtime.executor import Execution
 from attrisk.spec.loading import load_spec
 from tests.pipeline.people import in_order, people, tree_of, write_spec
@@ -108,7 +108,7 @@ def test_a_failed_run_shows_no_earlier_verdict_and_resumes(first, tmp_path, monk
         raise attrisk.RunError("stopped")
 
     with monkeypatch.context() as patch:
-        patch.setattr("attrisk.pipeline.guess.guess_shard", fail)
+        patch.setattr("attrisk.analyses.attribute.guess.guess_shard", fail)
         with pytest.raises(attrisk.RunError):
             again(tmp_path, seed=1)
     left = sorted(path.name for path in (tmp_path / "run").iterdir())

@@ -8,6 +8,8 @@ import attrisk
 from tests.pipeline.people import overall
 from tests.support import PAPER, data_path, paper_model, run_command
 
+pytestmark = pytest.mark.slow
+
 
 def audited(capsys, folder, table, models, executor, **settings):
     train, holdout, label, sensitive = PAPER[table]

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from attrisk.errors import InputError
+from attrisk.core.errors import InputError
+from attrisk.core.progress import Progress
 from attrisk.pipeline.load import InMemory, load_inputs
-from attrisk.report.progress import Progress
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.policy import PolicySpec
 from attrisk.workflows.diff import diff
-from tests.targets.brute_force import audit, hidden, one_hot_forest, patients
+from tests.models.brute_force import audit, hidden, one_hot_forest, patients
 
 FRAME = patients()
 IS_TRAINING, IS_HOLDOUT = FRAME.index % 4 < 2, FRAME.index % 4 == 2
@@ -49,7 +49,7 @@ def test_a_split_that_cannot_be_made_is_refused(split, more, words):
 
 
 def test_people_are_told_apart_across_splits_without_keeping_their_identifiers(monkeypatch):
-    monkeypatch.setattr("attrisk.limits.CATEGORIES", 50)
+    monkeypatch.setattr("attrisk.core.limits.CATEGORIES", 50)
     frame = FRAME.assign(member=[f"M-{row // 3}" for row in FRAME.index])
     data = {"train": "memory://table", "holdout": "memory://table", "label": "y", "person": "member"}
     spec = AuditSpec.model_validate({"data": data, "models": {"m": {}}, "sensitive": "ill"})

@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 
 import attrisk
 from attrisk.workflows.demo.inputs import generate_people
+from tests.models.endpoints.servers import Server, frame_of
 from tests.support import fit_pipeline
-from tests.targets.endpoints.servers import Server, frame_of
 
 PEOPLE = generate_people(2_000).drop(columns="diet_plan")
 MODEL = fit_pipeline(LogisticRegression(), PEOPLE, "decision")

@@ -10,20 +10,20 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.data.records import Shard
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
-from attrisk.locations import Location
+from attrisk.feed.binding import bind
+from attrisk.models.loading import wrap_model
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import plan_queries
-from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec
 from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.store.run_folder import RunFolder
-from attrisk.targets.binding import bind
-from attrisk.targets.loading import wrap_model
 from tests.support import run_queries
 
 TEXTS, NUMBERS = ["secret", "job", "town"], ["age", "gain"]

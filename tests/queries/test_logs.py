@@ -13,15 +13,15 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from attrisk.core.errors import RunError
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.data.records import Shard
-from attrisk.errors import RunError
 from attrisk.formats.tables import LogLayout
-from attrisk.locations import Location
-from attrisk.pipeline.query import set_aside_other_logs
 from attrisk.queries import planner
+from attrisk.queries.completion import set_aside_other_logs
 from attrisk.queries.log import read_shard
 from attrisk.queries.tallies import ClassTallies
-from attrisk.report.progress import Progress
 from attrisk.runtime.executor import LocalExecutor, open_executor
 from attrisk.runtime.graph import Scheduler, Step
 from attrisk.store.run_folder import RunFolder

@@ -9,8 +9,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
+from attrisk.core.errors import InputError
 from attrisk.data.secret_building import build_secret
-from attrisk.errors import InputError
 from attrisk.queries import planner
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid

@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeRegressor
 
 import attrisk
-from attrisk.attacks import ATTACKS
+from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.spec.loading import load_spec
 from tests.regression.support import audit, doses
 from tests.support import data_path, fit_pipeline, is_pinned, run_command
@@ -141,7 +141,9 @@ def test_a_what_if_is_the_audit_of_a_model_that_answers_so(result):
         "answers in 5 bands",
     ]
     rounding = audit(
-        lambda frame: (FOREST.predict(frame) / 5).round() * 5, TRAIN, attacks=attrisk.attacks.EXPOSURE
+        lambda frame: (FOREST.predict(frame) / 5).round() * 5,
+        TRAIN,
+        attacks=attrisk.analyses.attribute.attacks.EXPOSURE,
     )
     assert what_ifs["answers rounded to the nearest 5"].value == pytest.approx(
         rounding.findings[0].exposure.value

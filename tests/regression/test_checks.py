@@ -12,11 +12,11 @@ from sklearn.linear_model import LogisticRegression, QuantileRegressor, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 
-from attrisk.errors import InputError
-from attrisk.targets.regression import Regression
+from attrisk.core.errors import InputError
+from attrisk.models.regression import Regression
+from tests.models.conformance import INPUTS, LABEL, TEXTS, earners
+from tests.models.helpers import QUIET_CATBOOST, Checked, as_categories
 from tests.support import fit_pipeline
-from tests.targets.conformance import INPUTS, LABEL, TEXTS, earners
-from tests.targets.helpers import QUIET_CATBOOST, Checked, as_categories
 
 FRAME = earners()
 X, Y = FRAME[INPUTS], FRAME[LABEL]

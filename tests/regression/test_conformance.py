@@ -21,13 +21,13 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from attrisk.data.staging import stage
+from attrisk.models.kinds import adapt
+from attrisk.models.loading import load_model
 from attrisk.spec.model import ModelSpec
-from attrisk.targets.adapters import adapt
-from attrisk.targets.loading import load_model
+from tests.models.conformance import INPUTS, LABEL, TEXTS, check_regressor_conformance, earners
+from tests.models.endpoints.servers import Server, serving
+from tests.models.helpers import QUIET_CATBOOST, as_categories, load, save_with_mlflow, wrap
 from tests.support import fit_pipeline
-from tests.targets.conformance import INPUTS, LABEL, TEXTS, check_regressor_conformance, earners
-from tests.targets.endpoints.servers import Server, serving
-from tests.targets.helpers import QUIET_CATBOOST, as_categories, load, save_with_mlflow, wrap
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -45,7 +45,7 @@ def conforms(model, expected, frame=FRAME, *, refits=True):
     target = check_regressor_conformance(model, frame, expected)
     if refits:
         inputs = target.frame(stage({"train": frame}).read("train", 0, len(frame)))
-        again = adapt(model.adapter.trainer().fit(inputs, frame[LABEL].to_numpy(), 0))
+        again = adapt(model.adapter.recipe().fit(inputs, frame[LABEL].to_numpy(), 0))
         np.testing.assert_allclose(again.predict(inputs).numbers, np.ravel(expected), rtol=2e-3)
     return target
 
@@ -146,7 +146,7 @@ def test_catboost(tmp_path, loss):
         (wrap(piped), piped),
     ):
         conforms(loaded, own.predict(X), frame, refits=False)
-        again = adapt(loaded.adapter.trainer().fit(X, frame[LABEL].to_numpy(), 0))
+        again = adapt(loaded.adapter.recipe().fit(X, frame[LABEL].to_numpy(), 0))
         assert np.corrcoef(again.predict(X).numbers, own.predict(X))[0, 1] > 0.95
 
 

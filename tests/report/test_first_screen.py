@@ -13,16 +13,16 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import precision_score, recall_score
 
 import attrisk
-from attrisk.attacks import EXPOSURE
+from attrisk.analyses.attribute.advice import actions, regularisation_advice
+from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.formats.summary import Provenance
-from attrisk.report.advice import actions, regularisation_advice
+from attrisk.policy.verdicts import decide, tone_of
 from attrisk.report.attackers import in_people
-from attrisk.report.decision import decide, tone_of
 from attrisk.report.plain_words import meaning
 from attrisk.spec.policy import PolicySpec
 from attrisk.workflows.demo.inputs import generate_people
+from tests.analyses.attribute.support import planted, summary_of_evidence
 from tests.pipeline.people import write_spec
-from tests.scoring.support import planted, summary_of_evidence
 from tests.support import data_path, fit_pipeline, paper_tables
 
 PATTERN = {**dict.fromkeys(EXPOSURE, 0.4), "imputation": 0.45, "informed": 0.45}

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 from attrisk.api import find_proxies
 from attrisk.report import html as plots
 from attrisk.report.proxies_page import proxies_page
-from tests.proxies.support import chain
+from tests.analyses.proxies.support import chain
 from tests.support import require
 
 MARKUP = '"></title><img src=x onerror=alert(1)>{{7*7}}'

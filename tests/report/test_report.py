@@ -9,11 +9,11 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 import attrisk
-from attrisk.report import advice
+from attrisk.analyses.attribute import advice
 from attrisk.report.audit_page import audit_page
 from attrisk.report.markdown import markdown_summary
+from tests.analyses.attribute.support import example_summary
 from tests.pipeline.people import people, tree, tree_of
-from tests.scoring.support import example_summary
 from tests.support import require
 
 SCRIPT = "<script>document.title='run'</script>"

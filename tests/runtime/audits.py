@@ -12,7 +12,7 @@ import pandas as pd
 import yaml
 
 from attrisk.cli.main import main
-from attrisk.locations import Location
+from attrisk.core.locations import Location
 from attrisk.runtime import supervisor
 from tests.runtime import watched
 from tests.runtime.servers import wait_for

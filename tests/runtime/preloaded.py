@@ -8,7 +8,7 @@ os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token")
 
 for name in (
     "tests.runtime.audits",
-    "attrisk.pipeline",
+    "attrisk.pipeline.run",
     "attrisk.workflows.submit",
     "attrisk.runtime.ray_executor",
     "matplotlib.backends.backend_svg",

@@ -20,7 +20,7 @@ import psutil
 import pytest
 from pyarrow import fs
 
-from attrisk import locations
+from attrisk.core import locations
 from tests.support import require
 
 BUCKET = "audits"

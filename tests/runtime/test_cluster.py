@@ -13,6 +13,8 @@ import pytest
 from tests.runtime.audits import UNITS, Audit, assert_same_run, committed
 from tests.runtime.servers import RayCluster, free_ports, gateway, wait_for, with_own_mounts
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(bucket):

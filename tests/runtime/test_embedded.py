@@ -6,6 +6,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 # Loaded by every Python process of the instance. It refuses, before any system call, to go off this machine.
 WATCH = """
 import os, sys

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.errors import InputError, RunError
+from attrisk.core.errors import InputError, RunError
 from attrisk.runtime import executor as executors
 from attrisk.runtime.executor import break_even_seconds, choose_executor, open_executor
 from attrisk.runtime.pool import Shared
-from tests.verdicts.populations import Population
+from tests.analyses.attribute.populations import Population
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

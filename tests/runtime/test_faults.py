@@ -13,10 +13,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.membership.populations import write_files
+from tests.analyses.membership.populations import write_files
 from tests.runtime.audits import UNIT, UNITS, assert_same_run, committed
 from tests.runtime.kills import STAGES, kill_in_every_stage, results
 from tests.runtime.servers import is_alive, wait_for, with_own_mounts
+
+pytestmark = pytest.mark.slow
 
 
 def command(audit, out, executor="local"):

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
-from attrisk.errors import RunError
+from attrisk.core.errors import RunError
 from attrisk.runtime.graph import Scheduler, Step, Units, in_threads, together
 from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success

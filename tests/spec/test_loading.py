@@ -5,7 +5,8 @@ from typing import get_args
 import pytest
 
 import attrisk
-from attrisk import InputError, limits
+from attrisk import InputError
+from attrisk.core import limits
 from attrisk.spec.loading import load_spec
 from attrisk.spec.policy import LimitName
 

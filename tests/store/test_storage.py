@@ -17,11 +17,12 @@ import pytest
 from pyarrow import fs
 
 import attrisk
-from attrisk import locations, pipeline
-from attrisk.data.readers.delta import current_files
-from attrisk.errors import InputError, RunError, explained
-from attrisk.locations import Location
-from attrisk.report.progress import Progress
+from attrisk.core import locations
+from attrisk.core.errors import InputError, RunError, explained
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
+from attrisk.data.readers.parquet import current_files
+from attrisk.pipeline import run as pipeline
 from attrisk.runtime.cluster import require_visible
 from attrisk.store import lock
 from attrisk.store.history import History
@@ -91,7 +92,7 @@ def test_a_held_folder_is_refused_and_is_free_again_after_a_failure(folder):
 
 def test_the_lock_of_a_killed_process_does_not_block_the_next(folder, monkeypatch):
     script = (
-        "import sys; from attrisk.locations import Location; from attrisk.store.lock import locked\n"
+        "import sys; from attrisk.core.locations import Location; from attrisk.store.lock import locked\n"
         "with locked(Location(sys.argv[1])): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -139,7 +140,7 @@ def in_a_thread(work):
 
 
 @pytest.mark.parametrize("call", [operator.call, in_a_thread], ids=["main thread", "another thread"])
-@pytest.mark.parametrize("stage", ["graph.fit_attacks", "summarise_audit"])
+@pytest.mark.parametrize("stage", ["analyses.attribute.analysis.fit_attacks", "pipeline.run.summarise_audit"])
 def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch, call, stage):
     """The lease is never renewed here, as in a run that was stalled and has not noticed yet."""
     monkeypatch.setattr(lock, "RENEW_SECONDS", 600)
@@ -151,7 +152,7 @@ def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, mon
         winners.update(contents(out))
         return own(*arguments)
 
-    monkeypatch.setattr(f"attrisk.pipeline.{stage}", take_over)
+    monkeypatch.setattr(f"attrisk.{stage}", take_over)
     with pytest.raises(RunError, match="took over"):
         call(lambda: attrisk.run(write_spec(tmp_path), out.uri, executor="local"))
     # A unit that was under way may still write its attempt, which nobody commits.

@@ -22,9 +22,9 @@ from attrisk.spec import loading as yaml_text
 from attrisk.spec.loading import load_spec
 from attrisk.workflows.demo.inputs import write_inputs
 from attrisk.workflows.init.spec_text import _list
+from tests.models.conformance import INPUTS, LABEL, SECRET, TEXTS, people
+from tests.models.helpers import as_categories
 from tests.support import data_path, fit_pipeline, run_command
-from tests.targets.conformance import INPUTS, LABEL, SECRET, TEXTS, people
-from tests.targets.helpers import as_categories
 
 FRAME = people()
 TREE = fit_pipeline("tree", FRAME, LABEL)

@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from attrisk.formats.proxies import Proxies
-from tests.proxies.support import chain
+from tests.analyses.proxies.support import chain
 from tests.support import status_of
 
 

@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 
-from attrisk.locations import Location
-from attrisk.report.progress import Progress
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.runtime.executor import Execution
 from attrisk.workflows.reproduce.experiments import EXPERIMENTS, reproduce
 from tests.support import data_path, run_command
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

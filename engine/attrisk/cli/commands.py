@@ -14,9 +14,9 @@ from typing import Annotated, Any
 
 import typer
 
-from attrisk.errors import ExitStatus, InputError
-from attrisk.report.progress import Progress, fleeting_status
-from attrisk.report.text import printable
+from attrisk.core.errors import ExitStatus, InputError
+from attrisk.core.progress import Progress, fleeting_status
+from attrisk.core.text import printable
 
 
 def _option(metavar: str, help: str, **more: Any) -> Any:
@@ -52,13 +52,13 @@ def demo_command(
     with fleeting_status("Starting") as show:
         from attrisk.runtime.executor import Execution
         from attrisk.store.run_folder import REPORT
-        from attrisk.workflows.demo import HARDENED, run_demo
+        from attrisk.workflows.demo.run import HARDENED, run_demo
 
         audited, hardened = run_demo(out, Execution(executor.value, workers), show)
     if json:
         print(audited.summary.model_dump_json(indent=2))
     else:
-        from attrisk.report.demo import demo_story
+        from attrisk.workflows.demo.run import demo_story
 
         print(demo_story(audited.summary, hardened.summary, hardened.audit.summary), end="\n\n")
         print(printable(f"The audit: {Path(out, REPORT)}"))
@@ -99,7 +99,7 @@ def init_command(
 
 def plan_command(spec: SpecArgument, json: JsonOption = False) -> None:
     """Check a spec, and estimate its queries, time and disk."""
-    from attrisk.pipeline import forecast_audit
+    from attrisk.pipeline.run import forecast_audit
     from attrisk.spec.loading import load_spec
 
     forecast = forecast_audit(load_spec(spec), Progress())
@@ -115,8 +115,8 @@ def run_command(
     json: JsonOption = False,
 ) -> None:
     """Audit the models of a spec. The same command resumes."""
-    from attrisk.locations import Location
-    from attrisk.pipeline import run_audit
+    from attrisk.core.locations import Location
+    from attrisk.pipeline.run import run_audit
     from attrisk.runtime.executor import Execution
     from attrisk.spec.loading import load_spec
     from attrisk.store.run_folder import REPORT
@@ -140,11 +140,11 @@ def harden_command(
     json: JsonOption = False,
 ) -> None:
     """Find the most useful model that meets the spec's policy. The same command resumes."""
-    from attrisk.locations import Location
+    from attrisk.core.locations import Location
+    from attrisk.hardening.run import USUAL_AUDITS, harden
     from attrisk.runtime.executor import Execution, Workers
     from attrisk.spec.loading import load_spec
     from attrisk.store.run_folder import REPORT
-    from attrisk.workflows.harden import USUAL_AUDITS, harden
 
     execution, progress = Execution(executor.value, workers, address), Progress()
     with Workers(execution, USUAL_AUDITS) as pool:
@@ -162,7 +162,7 @@ def report_command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
 ) -> None:
     """Draw a finished run's report again."""
-    from attrisk.locations import Location
+    from attrisk.core.locations import Location
     from attrisk.result import load, rendered_reports
 
     result = load(folder)
@@ -209,7 +209,7 @@ def proxies_command(
     How a file is read is detected, unless an option says. In a list, put a name that holds a comma in double
     quotes.
     """
-    from attrisk.locations import Location
+    from attrisk.core.locations import Location
     from attrisk.runtime.executor import Execution
     from attrisk.spec.loading import validate
     from attrisk.spec.sections import ProxySpec, ReadOptions
@@ -327,7 +327,7 @@ def scan_command(
     address: AddressOption = None,
 ) -> None:
     """Audit what has changed since the last scan. A significant rise gives status 3."""
-    from attrisk.locations import Location
+    from attrisk.core.locations import Location
     from attrisk.report.scans_page import scan_lines
     from attrisk.runtime.executor import Execution
     from attrisk.store.history import History
@@ -393,7 +393,7 @@ def reproduce_command(
     github.com/smehnaz/black-boxMIAI, and adult.data and adult.test from the Adult data set of the UCI Machine
     Learning Repository.
     """
-    from attrisk.locations import Location
+    from attrisk.core.locations import Location
     from attrisk.runtime.executor import Execution
     from attrisk.workflows.reproduce.experiments import reproduce
 

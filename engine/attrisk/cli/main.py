@@ -9,9 +9,9 @@ import typer
 
 from attrisk import __version__
 from attrisk.cli.commands import COMMANDS
-from attrisk.errors import explained, stoppable
-from attrisk.report.text import printable
-from attrisk.runtime.supervisor import supervised
+from attrisk.core.errors import explained
+from attrisk.core.text import printable
+from attrisk.runtime.supervisor import stoppable, supervised
 
 
 def _show_version(asked: bool) -> None:

@@ -2,7 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,16 +13,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.core.arrays import Array, Floats, Ints
+from attrisk.core.errors import InputError
 from attrisk.data import numerals
 from attrisk.data.column import number_text
 from attrisk.data.numerals import Notation
-from attrisk.errors import InputError
 
 TYPE_MARK = "\0"
 """In a DataFrame's column of mixed objects, it sets a cell's text off from the name of its type."""
 
 TEXT = pa.large_string()
+_SHORT_WORDS = frozenset({"no", "ja", "si", "ok"})
 
 
 class UnfitColumnError(InputError):
@@ -221,3 +224,27 @@ def _hashes(texts: pa.Array) -> Floats:
     texts = pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1")
     hashes = pd.util.hash_array(texts.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
     return np.where(texts.is_null(), np.nan, hashes >> np.uint64(12))
+
+
+def alike_spellings(values: Sequence[str]) -> list[list[int]]:
+    """Group the places of values that differ only in letter case, spaces or a final dot."""
+    groups = defaultdict(list)
+    for place, value in enumerate(values):
+        groups[(plain(value) or value).casefold()].append(place)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def may_be_codes(spellings: Sequence[str]) -> bool:
+    """Tell whether letter case may carry meaning, as in the genotypes `AA`, `Aa` and `aa` or `AaBb`."""
+    forms = {plain(spelling) or spelling for spelling in spellings}
+    if len(forms) == 1:
+        return False
+    word = min(forms).casefold()
+    if len(word) <= 2:
+        return word not in _SHORT_WORDS
+    return word[::2] == word[1::2]
+
+
+def plain(value: str) -> str:
+    """Take away a value's spare spaces and its final dot."""
+    return " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".")

@@ -1,11 +1,15 @@
 """A staged column: its one type for the whole run, and the cells that its values came from."""
 
+import re
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from attrisk.arrays import Array, Bools, Floats
+from attrisk.core.arrays import Array, Bools, Floats
+from attrisk.core.errors import InputError, did_you_mean, listing
 
 Kind: TypeAlias = Literal["text", "boolean", "integer", "number", "identifier"]
 
@@ -109,3 +113,30 @@ class Column:
 
 def number_text(number: float) -> str:
     return str(int(number)) if number.is_integer() and abs(number) < 2**63 else repr(number)
+
+
+def fold(name: str) -> str:
+    """Reduce a name to what is left when letter case, spaces and underscores do not count."""
+    return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def match(name: str, names: Iterable[str]) -> str | None:
+    """Find the one of `names` that `name` means: itself, or else the only one that folds to the same."""
+    choices = tuple(names)
+    if name in choices:
+        return name
+    folded = fold(name)
+    alike = [choice for choice in choices if fold(choice) == folded]
+    if len(alike) > 1:
+        raise InputError(f"{name!r} could mean any of the columns {listing(alike)}. Spell it exactly.")
+    return alike[0] if alike else None
+
+
+def find(name: str, names: Iterable[str], where: str) -> str:
+    """Find a column that must be there, as `match` does."""
+    choices = tuple(names)
+    found = match(name, choices)
+    if found is None:
+        hint = did_you_mean(name, choices) or f" It has {listing(choices)}."
+        raise InputError(f"no column {name!r} in {where}.{hint}")
+    return found

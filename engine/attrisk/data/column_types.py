@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attrisk import seeds
-from attrisk.arrays import Array, Ints
-from attrisk.data import numerals, spellings
-from attrisk.data.cells import TEXT, CellRules, Cells
+from attrisk.core import seeds
+from attrisk.core.arrays import Array, Ints
+from attrisk.core.errors import InputError
+from attrisk.data import numerals
+from attrisk.data.cells import TEXT, CellRules, Cells, alike_spellings, may_be_codes
 from attrisk.data.column import MISSING, Column, Kind, Originals
 from attrisk.data.profiles import Distinct, Profile, weighted_sum
-from attrisk.errors import InputError
 
 _ADORNED = r"^[-+(]?\p{Sc}? ?[-+]?[0-9][0-9., ]*[\p{Sc}%)-]?$"
 _TRUTHS = ("False", "True")
@@ -236,10 +236,10 @@ def _usual_spellings(
     column: Column, rules: CellRules, found: Sequence[str], names: Sequence[str | None], counts: Ints
 ) -> tuple[dict[str | None, str], list[str]]:
     """Find the spelling of each text that is commonest in the training split, and say what was merged."""
-    name, groups = column.name, [[found[place] for place in group] for group in spellings.alike(found)]
+    name, groups = column.name, [[found[place] for place in group] for group in alike_spellings(found)]
     if not groups:
         return {}, []
-    if rules.tidy is None and any(map(spellings.may_be_codes, groups)):
+    if rules.tidy is None and any(map(may_be_codes, groups)):
         doubt = (
             f"The column {name!r} has short values that differ only in letter case. "
             "Set data.tidy to true to merge them, or to false to keep them apart."

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from attrisk import limits
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.core import limits
+from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.data.column import MISSING, Column
 
 MISSING_LEVEL = "(missing)"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Floats, Ints, exactly_summable
+from attrisk.core.arrays import Array, Floats, Ints, exactly_summable
 from attrisk.data.column import Column
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import spaced_sample

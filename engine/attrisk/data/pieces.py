@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attrisk.arrays import Bools
+from attrisk.core.arrays import Bools
+from attrisk.core.errors import RunError
 from attrisk.data.cells import CellRules, Cells
-from attrisk.data.readers.bundle import Bundle
-from attrisk.data.readers.part import Part, reading
+from attrisk.data.readers.part import Bundle, Part, reading
 from attrisk.data.sources import File
-from attrisk.errors import RunError
 
 _MOST_BYTES_IN_MEMORY = 16 << 20
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attrisk import limits
-from attrisk.arrays import Array, Floats, Ints, first_places
+from attrisk.core import limits
+from attrisk.core.arrays import Array, Floats, Ints, first_places
 from attrisk.data import numerals
 from attrisk.data.cells import TEXT, CellRules, Cells, UnfitColumnError, holds
 from attrisk.data.records import BLOCK_ROWS

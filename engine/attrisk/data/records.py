@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from attrisk.arrays import Array, Bools, Ints
+from attrisk.core.arrays import Array, Bools, Ints
 
 Split: TypeAlias = Literal["train", "holdout"]
 

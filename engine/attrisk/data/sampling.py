@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk import seeds
-from attrisk.arrays import Array
+from attrisk.core import seeds
+from attrisk.core.arrays import Array
+from attrisk.core.seeds import in_sample
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
 from attrisk.data.table import Table
-from attrisk.seeds import in_sample
 
 _SPACED_RUNS = 32
 _MOST_CELLS = 1 << 23  # in a sample that is kept, or read at once

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.data.column import Column
 from attrisk.data.records import Records
 

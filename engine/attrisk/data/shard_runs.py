@@ -13,11 +13,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from attrisk.core.errors import InputError
 from attrisk.data.cells import Cells
 from attrisk.data.column_types import Encoder, UnknownCellError
 from attrisk.data.pieces import HeldPiece, Piece, SourcePiece
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
-from attrisk.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

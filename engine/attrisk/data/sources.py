@@ -12,13 +12,12 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
+from attrisk.core.errors import InputError, did_you_mean
+from attrisk.core.locations import Location
 from attrisk.data.readers import delimited, excel, frames, json_lines, parquet
-from attrisk.data.readers.delta import current_files
-from attrisk.data.readers.excerpt import Excerpt
-from attrisk.data.readers.part import Part, reading
+from attrisk.data.readers.parquet import current_files
+from attrisk.data.readers.part import Excerpt, Part, reading
 from attrisk.data.readers.text import compression_of
-from attrisk.errors import InputError, did_you_mean
-from attrisk.locations import Location
 from attrisk.spec.sections import ReadOptions
 
 Held: TypeAlias = pd.DataFrame | Excerpt

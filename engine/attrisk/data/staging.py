@@ -7,20 +7,19 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from attrisk.core.errors import InputError
 from attrisk.data.cells import CellRules
+from attrisk.data.column import find
 from attrisk.data.column_types import TypedColumn, settled_rules, typed_column
-from attrisk.data.names import find
 from attrisk.data.pieces import SourcePiece, SplitFilter, Spool
 from attrisk.data.readers.excel import Sheet
-from attrisk.data.readers.excerpt import Excerpt
 from attrisk.data.readers.frames import Frame
 from attrisk.data.readers.parquet import RowGroups
-from attrisk.data.readers.part import Part
+from attrisk.data.readers.part import Excerpt, Part
 from attrisk.data.records import Split
 from attrisk.data.scanning import SplitProfile, SplitProfiler
 from attrisk.data.sources import File, Held, Source, describe, listed, open_held
 from attrisk.data.table import Table
-from attrisk.errors import InputError
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.spec.sections import ReadOptions, SplitSpec
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Bools, Ints
+from attrisk.core.arrays import Array, Bools, Ints
 from attrisk.data.column import Column
 from attrisk.data.column_types import Encoder
 from attrisk.data.pieces import Piece
-from attrisk.data.readers.excerpt import Excerpt
+from attrisk.data.readers.part import Excerpt
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
 from attrisk.data.shard_runs import Delivery, Item, Result, ShardRun, runs_of
 from attrisk.runtime.executor import Executor, LocalExecutor

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, Self, TypeAlias
 
-from attrisk.errors import ExitStatus
+from attrisk.core.errors import ExitStatus
 from attrisk.formats import Document
 from attrisk.formats.summary import AboutModel, Estimate, MembershipVerdict, Outcome, Share, Verdict
 

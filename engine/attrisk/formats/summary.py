@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from attrisk.errors import ExitStatus
+from attrisk.core.errors import ExitStatus
 from attrisk.formats import Document
 from attrisk.spec.policy import LimitName
 

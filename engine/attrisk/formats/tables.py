@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attrisk.arrays import Array
+from attrisk.core.arrays import Array
 
 ColumnData = str | Array | tuple[Array, tuple[str, ...]]
 """One text for every row, numbers, or codes with the texts that they stand for."""

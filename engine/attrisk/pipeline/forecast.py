@@ -2,14 +2,14 @@
 
 from pydantic import BaseModel
 
+from attrisk.analyses.attribute.costs import attack_seconds
+from attrisk.analyses.membership.analysis import membership_attack_seconds, reference_seconds, rough_seconds
+from attrisk.core.errors import first_line
+from attrisk.core.text import count, plain_table, wrapped
 from attrisk.data.table import Table
-from attrisk.errors import first_line
-from attrisk.pipeline.attack_costs import attack_seconds
-from attrisk.pipeline.membership import costs
-from attrisk.pipeline.membership.plan import MembershipPlan
+from attrisk.models.diagnostics import ModelError
 from attrisk.pipeline.plan import AuditPlan
-from attrisk.report.text import count, plain_table, wrapped
-from attrisk.targets.diagnostics import ModelError
+from attrisk.references.answers import MembershipPlan
 
 _REPORT_SECONDS = 1.0
 _BYTES_OF_A_GUESS = 4
@@ -115,7 +115,7 @@ def estimate_costs(plan: AuditPlan, planning_seconds: float) -> Forecast:
 def _membership(planned: MembershipPlan, table: Table) -> MembershipForecast:
     references, obstacle = planned.references, planned.obstacle
     try:
-        fitting = references * costs.reference_seconds(planned, table)
+        fitting = references * reference_seconds(planned, table)
     except ModelError as error:
         references, fitting, obstacle = (
             0,
@@ -126,7 +126,7 @@ def _membership(planned: MembershipPlan, table: Table) -> MembershipForecast:
         model=planned.target.name,
         records=planned.records,
         references=references,
-        seconds=planned.query_seconds + fitting + costs.attack_seconds(planned),
+        seconds=planned.query_seconds + fitting + membership_attack_seconds(planned),
         disk_bytes=planned.records * (1 + references) * _BYTES_OF_AN_ANSWER,
         obstacle=obstacle,
     )
@@ -135,7 +135,7 @@ def _membership(planned: MembershipPlan, table: Table) -> MembershipForecast:
 def parallel_seconds(plan: AuditPlan) -> float:
     """Estimate how long the work that Ray could share out would take in process."""
     local = [queries for queries in plan.queries if not plan.inputs.targets[queries.model].is_remote]
-    membership = sum(map(costs.rough_seconds, plan.membership))
+    membership = sum(map(rough_seconds, plan.membership))
     return sum(queries.seconds for queries in local) + attack_seconds(plan) + membership
 
 

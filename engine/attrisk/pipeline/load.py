@@ -1,4 +1,4 @@
-"""Stage 1: load a spec's models and table, and bind them to each other."""
+"""Load a spec's models and table, and bind them to each other."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from attrisk import seeds
-from attrisk.data.names import match
+from attrisk.core import seeds
+from attrisk.core.errors import InputError
+from attrisk.core.progress import Progress
+from attrisk.data.column import find, match
 from attrisk.data.records import BLOCK_ROWS, Split
 from attrisk.data.sampling import shuffled_sample, spaced_sample
 from attrisk.data.secret import Secret
@@ -15,24 +17,20 @@ from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuo
 from attrisk.data.sources import Source, as_source, describe
 from attrisk.data.staging import Roles, header, stage
 from attrisk.data.table import Table
-from attrisk.errors import InputError
+from attrisk.feed.binding import bind, stage_and_bind
+from attrisk.feed.target import Target
 from attrisk.formats.manifest import HASH_METHOD, DataIdentity
 from attrisk.formats.proxies import Proxies
-from attrisk.pipeline.column_names import ColumnNames
+from attrisk.models.diagnostics import ModelError
+from attrisk.models.function import UserFunction
+from attrisk.models.loading import LoadedModel, load_model, wrap_model
 from attrisk.queries.recompute import Recompute, bind_recompute
-from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.runtime.watchdog import doing
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import Limits
 from attrisk.spec.sensitive import SensitiveSpec
-from attrisk.targets.binding import bind
-from attrisk.targets.diagnostics import ModelError
-from attrisk.targets.loading import LoadedModel, load_model, wrap_model
-from attrisk.targets.rereading import stage_and_bind
-from attrisk.targets.target import Target
-from attrisk.targets.user_function import UserFunction
 
 _RECOMPUTED_RECORDS = 1_000
 
@@ -46,7 +44,7 @@ class InMemory:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Audit:
     """What a spec names, loaded. All columns are spelt as `table` spells them."""
 
     spec: AuditSpec
@@ -89,13 +87,61 @@ class Inputs:
         return {name: target.digest for name, target in self.targets.items()}
 
 
+class ColumnNames:
+    """Gives each column one spelling for the whole run: the first by which it is asked for."""
+
+    def __init__(self, spec: AuditSpec, header: Sequence[str], table_name: str) -> None:
+        self._spec, self.header, self._table_name = spec, tuple(header), table_name
+        self._spellings: dict[str, str] = {}
+
+    @property
+    def wanted(self) -> list[str]:
+        """Every column asked for so far."""
+        return list(self._spellings.values())
+
+    def find(self, name: str, key: str) -> str:
+        """Find the run's spelling of a column that the spec names under `key`."""
+        return self._spellings.setdefault(self.in_header(name, key), name)
+
+    def in_header(self, name: str, key: str) -> str:
+        """Find the header's spelling of a column, without asking for it to be read."""
+        try:
+            return find(name, self.header, self._table_name)
+        except InputError as error:
+            raise self._spec.error(key, str(error)) from None
+
+    def find_all(self, names: Sequence[str], key: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.find(name, f"{key}[{index}]") for index, name in enumerate(names)))
+
+    def require(self, names: Sequence[str], key: str) -> None:
+        for name in names:
+            self.find(name, key)
+
+    def one_hot_group(self, entry: SensitiveSpec, key: str) -> tuple[str, ...]:
+        """Find the columns that encode a one-hot secret, its own `column` too if the table has it."""
+        if entry.one_hot is True:
+            members = [
+                name for name in self.header if name.casefold().startswith(f"{entry.column}_".casefold())
+            ]
+            if not members:
+                raise self._spec.error(
+                    key, f"no column's name starts with '{entry.column}_'. List the columns."
+                )
+            return self.find_all(members, key)
+        members = list(entry.one_hot or ())
+        is_their_stem = all(name.casefold().startswith(entry.column.casefold()) for name in members)
+        if match(entry.column, self.header) and not is_their_stem:
+            members.append(entry.column)
+        return self.find_all(members, key)
+
+
 def load_inputs(
     spec: AuditSpec,
     in_memory: InMemory,
     progress: Progress,
     workers: Callable[[float], Executor] = lambda seconds: LocalExecutor(),
     queries_sent: Mapping[str, int] | None = None,
-) -> Inputs:
+) -> Audit:
     """Load the models and the table, bind them, build the secrets, and search for proxies if asked.
 
     `workers` gives the executor that scans a table whose audit would take so many seconds. `queries_sent` has
@@ -186,7 +232,7 @@ def load_inputs(
             "private", "the label cannot be inferred, since the attacker knows it. Add `sensitive`."
         )
     warnings = (*table.notes, *refusals)
-    return Inputs(
+    return Audit(
         spec,
         sources,
         table,
@@ -316,7 +362,7 @@ def _discover(
     spec: AuditSpec, table: Table, private: Sequence[str], aside: Sequence[str], progress: Progress
 ) -> Proxies:
     """Search for proxies among the columns that are not set `aside`. The result decides what is planned."""
-    from attrisk.proxies.search import search
+    from attrisk.analyses.proxies.search import search
 
     options, named = spec.proxies, [*private, *spec.proxies.overrides]
     if excluded := [name for name in aside if not match(name, named)]:

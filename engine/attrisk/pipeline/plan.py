@@ -4,27 +4,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from attrisk.attacks import ATTACKS
-from attrisk.data.derived_secrets import BLANK_SUFFIX
-from attrisk.data.people import PersonKey
-from attrisk.data.secret import Secret
-from attrisk.errors import InputError, did_you_mean, listing, one_line
-from attrisk.formats.summary import Feed
-from attrisk.pipeline.finding_plan import (
+from attrisk.analyses.attribute.attacks import ATTACKS
+from attrisk.analyses.attribute.planning import (
     FindingPlan,
     ScenarioPlan,
     plan_finding,
     plan_scenario,
     with_stand_ins,
 )
-from attrisk.pipeline.load import Inputs
-from attrisk.pipeline.membership.plan import MembershipPlan, plan_membership
-from attrisk.pipeline.subjects import blank_subject, named_subject
+from attrisk.analyses.attribute.subjects import blank_subject, named_subject
+from attrisk.analyses.membership.analysis import plan_membership
+from attrisk.core.errors import InputError, did_you_mean, listing, one_line
+from attrisk.data.people import PersonKey
+from attrisk.data.secret import Secret
+from attrisk.data.secret_building import BLANK_SUFFIX
+from attrisk.feed.preflight import Preflight, preflight
+from attrisk.feed.target import Target
+from attrisk.formats.summary import Feed
+from attrisk.pipeline.load import Audit
 from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan
+from attrisk.references.answers import MembershipPlan
 from attrisk.spec.audit import AuditSpec
-from attrisk.targets.preflight.checks import Preflight, preflight
-from attrisk.targets.target import Target
 
 _MOST_SWEEP_STEPS = 20
 
@@ -35,7 +36,7 @@ Hidden: TypeAlias = tuple[str, ...]
 class AuditPlan:
     """All that an audit will query and attack."""
 
-    inputs: Inputs
+    inputs: Audit
     shard_rows: int
     findings: tuple[FindingPlan, ...]
     warnings: tuple[str, ...]
@@ -85,7 +86,7 @@ def check_attacks(spec: AuditSpec) -> None:
         raise spec.error("sweep", f"it needs {needed}. Add them to `attacks`.")
 
 
-def plan_audit(inputs: Inputs, shard_rows: int) -> AuditPlan:
+def plan_audit(inputs: Audit, shard_rows: int) -> AuditPlan:
     """Run the preflight, and plan every scenario."""
     _check_unknown(inputs)
     person = PersonKey.of(inputs.table, [inputs.person]) if inputs.person else None
@@ -209,7 +210,7 @@ def _takes(target: Target, secret: Secret) -> bool:
     return not set(secret.columns).isdisjoint(target.inputs)
 
 
-def _check_unknown(inputs: Inputs) -> None:
+def _check_unknown(inputs: Audit) -> None:
     usable = set(inputs.also_known).union(*(target.inputs for target in inputs.targets.values()))
     usable.update(secret.name for secret in inputs.secrets)
     for index, scenario in enumerate(inputs.unknown):

@@ -1,24 +1,28 @@
-"""Stage 9: write the results to the run folder, and keep its manifest true to how far the run has come."""
+"""Write the results to the run folder, and keep its manifest true to how far the run has come."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
 
-from attrisk import seeds
-from attrisk.errors import explained
+from attrisk.analyses.attribute.analysis import Audited
+from attrisk.analyses.attribute.findings import metrics_table
+from attrisk.core import seeds
+from attrisk.core.errors import explained
+from attrisk.core.locations import Location
+from attrisk.data.sources import File, listed
 from attrisk.formats import tables
 from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions
 from attrisk.formats.proxies import Proxies
-from attrisk.formats.summary import Summary
-from attrisk.pipeline.graph import Audited
-from attrisk.pipeline.load import Inputs
+from attrisk.formats.summary import AuditedFile, Provenance, Summary
+from attrisk.models.classes import Classes
+from attrisk.pipeline.load import Audit
 from attrisk.pipeline.plan import AuditPlan
-from attrisk.pipeline.units import RunContext
 from attrisk.queries.planner import QueryPlan
 from attrisk.result import Result, rendered_reports
-from attrisk.scoring.metrics_table import metrics_table
+from attrisk.runtime.executor import Executor
 from attrisk.spec.model import without_parameters
 from attrisk.store.run_folder import (
     ATTEMPTS,
@@ -30,7 +34,10 @@ from attrisk.store.run_folder import (
     SUMMARY,
     RunFolder,
 )
-from attrisk.targets.classes import Classes
+from attrisk.store.units import RunContext
+
+_FILES_IN_A_TASK = 64
+_BYTES_IN_A_TASK = 1 << 28
 
 
 def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Manifest:
@@ -73,7 +80,7 @@ def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
                 claimed.remove(claimed / ATTEMPTS)
 
 
-def keep_query_counts(folder: RunFolder, inputs: Inputs) -> None:
+def keep_query_counts(folder: RunFolder, inputs: Audit) -> None:
     """Store the count of each endpoint with a cap before every request, so that a resume goes on from it."""
     counts = {
         name: count
@@ -174,3 +181,54 @@ def _analysis_hash(plan: AuditPlan) -> str:
     )
     columns = {name: column.digest for name, column in inputs.table.columns.items()}
     return seeds.digest([queries.hash for queries in plan.queries], settings, columns, inputs.also_known)
+
+
+def provenance_of(manifest: Manifest, inputs: Audit, executor: Executor) -> Provenance:
+    """Complete the manifest's provenance."""
+    files = [
+        *_table_files(inputs, executor),
+        *(file for one in inputs.targets.values() for file in one.model.files),
+    ]
+    types = {name: target.kind for name, target in inputs.targets.items()}
+    return manifest.provenance.model_copy(
+        update={"date": manifest.started.date(), "model_types": types, "files": tuple(files)}
+    )
+
+
+def _table_files(inputs: Audit, executor: Executor) -> Iterator[AuditedFile]:
+    """Hash the tables' files. Workers do that, except for the files that only the driver sees."""
+    files = {
+        split: [one for one in listed(source) if isinstance(one, File)]
+        for split, source in inputs.sources.items()
+    }
+    checksums: dict[Location, str] = {}
+    for done in executor.as_tasks(
+        None, _checksums, _batches([file for own in files.values() for file in own])
+    ):
+        checksums |= done
+    for split, own in files.items():
+        folder = posixpath.commonpath([f"/{file.location.parent.path}" for file in own] or ["/"])
+        for file in own:
+            yield AuditedFile(
+                role=split,
+                name=posixpath.relpath(f"/{file.location.path}", folder),
+                size=file.stamp[0],
+                sha256=checksums.get(file.location) or file.sha256(),
+            )
+
+
+def _batches(files: Sequence[File]) -> Iterator[tuple[File, ...]]:
+    batch: list[File] = []
+    for file in files:
+        batch.append(file)
+        if len(batch) == _FILES_IN_A_TASK or sum(one.stamp[0] for one in batch) >= _BYTES_IN_A_TASK:
+            yield tuple(batch)
+            batch = []
+    if batch:
+        yield tuple(batch)
+
+
+def _checksums(shared: None, files: Sequence[File]) -> dict[Location, str]:
+    """Hash the files that this worker sees as the driver listed them."""
+    seen = (file for file in files if file.location.is_file() and file.location.stamp() == file.stamp)
+    return {file.location: file.sha256() for file in seen}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Array, Floats, Ints
+from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 

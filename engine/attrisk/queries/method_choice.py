@@ -9,23 +9,29 @@ from typing import TypeVar
 
 import numpy as np
 
-from attrisk.arrays import Array, Bools
+from attrisk.core.arrays import Array, Bools
+from attrisk.core.errors import InputError, listing
 from attrisk.data.column import MISSING
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
-from attrisk.errors import InputError, listing
-from attrisk.queries.enumeration import Enumeration, PlainQuerier, Querier, Summation, Tallier
+from attrisk.feed.target import Target
+from attrisk.models.regression import Regression
+from attrisk.models.trees import NoShortcut
+from attrisk.queries.enumeration import (
+    LABELS_PER_QUERY,
+    Enumeration,
+    PlainQuerier,
+    Querier,
+    Summation,
+    Tallier,
+)
 from attrisk.queries.grid import Axis, Grid
 from attrisk.queries.recompute import Recompute
 from attrisk.queries.shortcuts.feature_look_up import LookUpQuerier, gains_by_look_up, is_single_tree
 from attrisk.queries.shortcuts.features import InputDomain
 from attrisk.queries.shortcuts.tree_sums import Cost, LeafProducts, LeafShares, cost_of
 from attrisk.queries.shortcuts.tree_traversal import Traversal, has_trees, read_trees
-from attrisk.queries.sums import LABELS_PER_QUERY
 from attrisk.spec.sections import DEFAULT_BUDGET, QuerySpec
-from attrisk.targets.adapters.trees import NoShortcut
-from attrisk.targets.regression import Regression
-from attrisk.targets.target import Target
 
 FEWEST_POINTS = 16
 MOST_POINTS = 65_536

@@ -5,22 +5,21 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from attrisk import seeds
+from attrisk.core import seeds
+from attrisk.core.errors import InputError, RunError, listing
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
 from attrisk.data.sampling import records_with_blanks
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
-from attrisk.errors import InputError, RunError, listing
+from attrisk.feed.target import Target
+from attrisk.models.task import Task
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid, grid_of
-from attrisk.queries.log import Log
-from attrisk.queries.log_columns import log_columns
+from attrisk.queries.log import Log, log_columns
 from attrisk.queries.method_choice import CostedStrategy, Strategy, StrategyChooser, probe_records
 from attrisk.queries.recompute import Recompute
 from attrisk.queries.shortcuts.features import InputDomain
 from attrisk.spec.sections import QuerySpec
-from attrisk.targets.target import Target
-from attrisk.targets.task import Task
 
 _UNIT_QUERIES = 1 << 21  # seconds of work for most models
 _REMOTE_UNIT_QUERIES = 1 << 14  # little to lose when an endpoint goes down

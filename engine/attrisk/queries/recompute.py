@@ -7,21 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from attrisk import seeds
-from attrisk.arrays import Array, Bools
+from attrisk.core import seeds
+from attrisk.core.arrays import Array, Bools
+from attrisk.core.errors import AttriskError, InputError, listing
 from attrisk.data.column import MISSING
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
-from attrisk.errors import AttriskError, InputError, listing
+from attrisk.feed.converter import InputConverter
+from attrisk.feed.readings import converter_for, first_reading
+from attrisk.feed.target import frame_of
+from attrisk.models.adapter import Feature
+from attrisk.models.diagnostics import ModelError, error_summary_without_values
+from attrisk.models.function import UserFunction
 from attrisk.queries.grid import Axis
-from attrisk.targets.adapter import Feature
-from attrisk.targets.converter import InputConverter
-from attrisk.targets.diagnostics import ModelError, error_summary_without_values
-from attrisk.targets.input_conversion import converter_for
-from attrisk.targets.readings import first_reading
-from attrisk.targets.target import frame_of
-from attrisk.targets.user_function import UserFunction
 
 _TOLERANCE = 0.05  # of a column's standard deviation: the table may hold rounded numbers
 _MOST_DIFFERING = 0.05

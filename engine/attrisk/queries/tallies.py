@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.arrays import Floats, PerRecord
+from attrisk.core.arrays import Floats, PerRecord
 
 _ROUNDING = 1e-12  # what the order of adding can change
 _SINGLE_PRECISION = 2e-5  # a shortcut may round otherwise than the model does

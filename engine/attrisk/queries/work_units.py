@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from attrisk.core.locations import Location
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
 from attrisk.data.shard_runs import ShardRun
 from attrisk.data.table import Table
+from attrisk.feed.target import Target
 from attrisk.formats.tables import LogLayout
-from attrisk.locations import Location
+from attrisk.models.pickling import Packed
 from attrisk.queries.enumeration import Tallier, deduplicate, query_padded
 from attrisk.queries.log import (
+    Columns,
     Log,
     LogFile,
     WorkUnit,
@@ -21,12 +24,9 @@ from attrisk.queries.log import (
     key_columns,
     missing_parts,
 )
-from attrisk.queries.log_columns import Columns
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited
 from attrisk.store.run_folder import Attempt, write_attempt
-from attrisk.targets.packing import Packed
-from attrisk.targets.target import Target
 
 
 @dataclass(frozen=True)

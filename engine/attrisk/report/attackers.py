@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from attrisk.attacks import OWN_ANSWER, WITHOUT_MODEL
+from attrisk.analyses.attribute.attacks import OWN_ANSWER, WITHOUT_MODEL
+from attrisk.analyses.attribute.evidence import own_answer_leak, uncounted_own_answer
+from attrisk.core.text import quoted
 from attrisk.formats.summary import AttackResult, Finding, Performance, Scenario, Summary
 from attrisk.report.plain_words import hottest_group, worst_scenario
-from attrisk.report.text import quoted
-from attrisk.scoring.verdicts import own_answer_leak, uncounted_own_answer
 
 
 def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:

@@ -9,13 +9,15 @@ from typing import Any
 
 from markupsafe import Markup
 
-from attrisk import limits
+from attrisk.analyses.attribute.advice import actions, hardening_advice
+from attrisk.analyses.attribute.evidence import memorised_groups
+from attrisk.core import limits
+from attrisk.core.text import count, shortened
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Estimate, Finding, Group, Scenario, Standing, Summary
+from attrisk.policy.verdicts import TONES, decide, tone_of
 from attrisk.report import html
-from attrisk.report.advice import actions, hardening_advice
 from attrisk.report.attackers import in_people
-from attrisk.report.decision import TONES, decide, tone_of
 from attrisk.report.html import render
 from attrisk.report.membership import (
     membership_actions,
@@ -26,8 +28,6 @@ from attrisk.report.membership import (
 )
 from attrisk.report.plain_words import meaning, worst_scenario
 from attrisk.report.proxies_page import proxies_section
-from attrisk.report.text import count, shortened
-from attrisk.scoring.verdicts import memorised_groups
 
 _WIDTH = 4.7
 _MARKERS = "osD^v"  # so that series differ without colour too

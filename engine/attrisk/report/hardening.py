@@ -5,11 +5,11 @@ from typing import Any
 
 from markupsafe import Markup
 
+from attrisk.core.text import amount, plain_table, printable, quoted, shortened, wrapped
 from attrisk.formats.hardening import Confirmation, GroupUsefulness, Hardening, Prospect, Tried
 from attrisk.formats.summary import Check, Estimate
+from attrisk.policy.verdicts import TONES
 from attrisk.report import html
-from attrisk.report.decision import TONES
-from attrisk.report.text import amount, plain_table, printable, quoted, shortened, wrapped
 
 _LIMITS = {
     "max_exposure": "exposure of {}",

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from markupsafe import Markup, escape
 
-from attrisk import __version__, seeds
-from attrisk.report.text import amount, printable, shortened
+from attrisk import __version__
+from attrisk.core import seeds
+from attrisk.core.text import amount, printable, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from attrisk.analyses.attribute.advice import actions, hardening_advice
+from attrisk.core.text import printable
 from attrisk.formats.summary import Provenance, Summary
-from attrisk.report.advice import actions, hardening_advice
+from attrisk.policy.verdicts import decide
 from attrisk.report.attackers import in_people
-from attrisk.report.decision import decide
 from attrisk.report.membership import membership_actions, membership_meaning, stored_sentence
 from attrisk.report.plain_words import meaning
 from attrisk.report.terminal import tables, unmet_limits
-from attrisk.report.text import printable
 
 _MOST_FILES = 12
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&$!#]")

@@ -5,9 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from attrisk.formats.summary import Check, Membership, MembershipGroup, StoredInModel, Summary
-from attrisk.report import html
-from attrisk.report.advice import (
+from attrisk.analyses.attribute.advice import (
     ADD_HOLDOUT,
     AUDIT_AGAIN,
     FEED_RIGHTLY,
@@ -15,11 +13,13 @@ from attrisk.report.advice import (
     regularisation_advice,
     renew_by,
 )
-from attrisk.report.decision import checks_of
+from attrisk.analyses.membership.evidence import FALSE_POSITIVES
+from attrisk.core.text import quoted, uncapitalised
+from attrisk.formats.summary import Check, Membership, MembershipGroup, StoredInModel, Summary
+from attrisk.models.adapter import FEW_RECORDS
+from attrisk.policy.verdicts import checks_of
+from attrisk.report import html
 from attrisk.report.plain_words import Meaning
-from attrisk.report.text import quoted, uncapitalised
-from attrisk.scoring.membership_verdicts import FALSE_POSITIVES
-from attrisk.targets.adapter import FEW_RECORDS
 
 _MOST_GROUPS = 12
 _LINES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))  # so that the curves differ without colour too

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from attrisk.analyses.attribute import evidence as verdicts
+from attrisk.core.text import quoted
 from attrisk.formats.summary import Finding, Group, Scenario, Summary
-from attrisk.report.text import quoted
-from attrisk.scoring import verdicts
 
 _MODEL, _DATA = "The model's doing.", "The data's doing."
 

@@ -6,9 +6,9 @@ from statistics import fmean
 
 from markupsafe import Markup
 
+from attrisk.core.text import plain_table, printable, shortened
 from attrisk.formats.proxies import Filter, Link, Pair, Proxies
 from attrisk.report.html import render
-from attrisk.report.text import plain_table, printable, shortened
 from attrisk.spec.sections import Status
 
 TONES: dict[Status, str] = {

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from attrisk.analyses.attribute.advice import actions, hardening_advice
+from attrisk.core.text import amount, count, plain_table, wrapped
 from attrisk.formats.history import Change, RunComparison, VerdictChange
 from attrisk.formats.summary import Finding, Membership, PolicyResult, Strongest, Summary
-from attrisk.report.advice import actions, hardening_advice
-from attrisk.report.decision import checks_of, decide
+from attrisk.policy.verdicts import checks_of, decide
 from attrisk.report.membership import membership_actions, stored_sentence
 from attrisk.report.plain_words import meaning
-from attrisk.report.text import amount, count, plain_table, wrapped
 
 FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from attrisk.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
-from attrisk.locations import PROBE_NAME, Location
+from attrisk.core.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
+from attrisk.core.locations import PROBE_NAME, Location
 from attrisk.runtime.embedded import connected, environment, reload_settings
-from attrisk.runtime.executor import in_a_job
+from attrisk.runtime.pool import in_a_job
 
 PACKAGE = Path(__file__).parent.parent
 """With this, nodes need attrisk's dependencies but not attrisk, and all of them run one version."""

@@ -23,7 +23,7 @@ from typing import IO, Any
 import ray
 from ray._private import ray_constants
 
-from attrisk.errors import RunError
+from attrisk.core.errors import RunError
 from attrisk.runtime.worker import REAL_HOME
 
 _LONGEST_PARENT = 20  # Ray keeps sockets 80 bytes below, and a socket's path ends at about 103

@@ -4,16 +4,15 @@ Ray is imported only once it is chosen.
 """
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from attrisk.errors import InputError
-from attrisk.locations import Location
-from attrisk.runtime.pool import Pool, State, Unit, UnitResult
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
+from attrisk.runtime.pool import Pool, State, Unit, UnitResult, in_a_job
 
 ExecutorKind = Literal["local", "ray"]
 
@@ -173,8 +172,3 @@ def open_executor(
 
 def _ray_is_running() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
-
-
-def in_a_job() -> bool:
-    """Tell whether the Ray Jobs API started this process."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ

@@ -16,8 +16,8 @@ import ray
 import tenacity
 from ray.job_submission import JobSubmissionClient
 
-from attrisk import seeds
-from attrisk.errors import (
+from attrisk.core import seeds
+from attrisk.core.errors import (
     AttriskError,
     ExitStatus,
     InputError,
@@ -26,7 +26,7 @@ from attrisk.errors import (
     out_of_reach,
     passing_fault,
 )
-from attrisk.http_clients import requests_proxies
+from attrisk.core.http_clients import requests_proxies
 from attrisk.runtime.cluster import TOKEN_ADVICE, sending_token
 from attrisk.runtime.embedded import environment
 

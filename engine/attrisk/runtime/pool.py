@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib
 import logging
+import os
 import pickle
 import time
 import uuid
@@ -20,7 +21,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import cloudpickle
 
-from attrisk.errors import AttriskError, RunError, listing
+from attrisk.core.errors import AttriskError, RunError, listing
 from attrisk.runtime.watchdog import STALL_ADVICE
 from attrisk.runtime.worker import Failure, Success, WorkerMessage
 
@@ -294,3 +295,8 @@ class Pool:
             )
         elif before < QUIET_SECONDS <= self._stalled and not is_running:
             _log.warning("Waiting for Ray to start a worker: it needs a free CPU.")
+
+
+def in_a_job() -> bool:
+    """Tell whether the Ray Jobs API started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ

@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 import ray
 
-from attrisk.locations import Location
+from attrisk.core.locations import Location
 from attrisk.runtime.cluster import probe_nodes, require_visible
 from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, State, Unit, UnitResult
 from attrisk.runtime.watchdog import stall_seconds

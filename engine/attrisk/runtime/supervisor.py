@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import signal
 import sys
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from attrisk.errors import ExitStatus, RunError, explained
+from attrisk.core.errors import ExitStatus, RunError, explained, kind_and_place
 from attrisk.runtime.watchdog import Activity, Note, keep_note, stall_error
 
 GRACE_SECONDS = 5.0  # in which a stalled child's own timer may end it in good order
@@ -20,6 +21,7 @@ STOP_SECONDS = 20.0  # in which a child that was told to stop may shut Ray down
 _POLL_SECONDS = 0.25
 _PR_SET_PDEATHSIG = 1
 _RESUME = "Finished units are kept, and the same command resumes."
+_ECHO_SECONDS = 1.0  # Ctrl-C reaches a command twice: from the terminal, and from its supervisor
 
 
 @contextlib.contextmanager
@@ -128,3 +130,39 @@ def _ending(status: int) -> str:
     if -status == signal.SIGKILL:
         return "was killed (SIGKILL), as the system does to a process that uses up the memory"
     return f"crashed in native code ({signal.strsignal(-status)})"
+
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[None]:
+    """Turn Ctrl-C, SIGTERM and `sys.exit()` into a `RunError`, and `os._exit()` into a failure.
+
+    A command then stops its workers and frees its lock, and never ends with status 0 before it is done.
+    """
+    end, process, stopped_at = os._exit, os.getpid(), -math.inf
+
+    def end_as_failure(status: int) -> NoReturn:
+        if os.getpid() == process:  # forked children end this way on purpose
+            os.write(2, b"attrisk: A model or a library ended the process. The audit is not done.\n")
+            status = ExitStatus.FAILED
+        end(status)
+
+    def stop(*_: object) -> None:
+        nonlocal stopped_at
+        if time.monotonic() - stopped_at > _ECHO_SECONDS:
+            stopped_at = time.monotonic()
+            raise KeyboardInterrupt
+
+    before = {signal.SIGTERM: signal.signal(signal.SIGTERM, stop)}
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        before[signal.SIGINT] = signal.signal(signal.SIGINT, stop)
+    os._exit = end_as_failure
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise RunError("Stopped. The same command resumes.") from None
+    except SystemExit as error:
+        raise RunError(f"A model or a library tried to end the process ({kind_and_place(error)}).") from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        os._exit = end

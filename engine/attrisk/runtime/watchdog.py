@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from attrisk.errors import InputError, RunError
+from attrisk.core.errors import InputError, RunError
 
 STALL_SECONDS = 1800.0
 STALL_ADVICE = "If it is only slow, raise ATTRISK_STALL_SECONDS. The same command resumes."

@@ -15,8 +15,8 @@ from typing import Any
 
 import cloudpickle
 
-from attrisk.errors import AttriskError, RunError, is_disk_full, kind_and_place
-from attrisk.threads import one_thread
+from attrisk.core.errors import AttriskError, RunError, is_disk_full, kind_and_place
+from attrisk.core.threads import one_thread
 
 REAL_HOME = "ATTRISK_REAL_HOME"
 """Set for the processes of an embedded Ray, whose HOME points elsewhere."""

@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
-from attrisk.errors import InputError
+from attrisk.core.errors import InputError
 from attrisk.spec.harden import HardenSpec
-from attrisk.spec.membership import MembershipSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import PolicySpec
 from attrisk.spec.sections import DataSpec, ProxySpec, QuerySpec, Section, Text, as_list
@@ -14,6 +13,31 @@ from attrisk.spec.sensitive import SensitiveSpec
 
 _OneOrMore = BeforeValidator(as_list)
 _Names = Annotated[tuple[Text, ...], _OneOrMore]
+
+
+class MembershipSpec(Section):
+    """How to test whether somebody can tell who was in the training data."""
+
+    references: Annotated[int, Field(ge=0, le=256)] = 8
+    """How many reference models to fit: an even number. With 0 a model can fail, but not be cleared."""
+    sample: Annotated[int, Field(ge=1_000)] | None = None
+    """The most records that take part. The default is a million, or fewer if the table is wide."""
+
+    @field_validator("references", mode="before")
+    @classmethod
+    def _is_a_count(cls, given: Any) -> Any:
+        if isinstance(given, bool):
+            raise ValueError("give a number, such as 8")
+        return given
+
+    @field_validator("references")
+    @classmethod
+    def _is_even(cls, count: int) -> int:
+        if count % 2:
+            raise ValueError(
+                f"reference models are fitted in pairs. Give an even number, such as {count + 1}"
+            )
+        return count
 
 
 def _switched(given: Any) -> Any:

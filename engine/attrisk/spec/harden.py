@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, PlainSerializer, PlainValidator, model_validator
 
-from attrisk.spec.functions import FunctionOrName
-from attrisk.spec.sections import Section, Text, Texts, as_list
+from attrisk.spec.sections import FunctionOrName, Section, Text, Texts, as_list
 
 _PERCENTAGE = re.compile(r"(\d+\.?\d*|\.\d+) ?%")
 

@@ -3,16 +3,16 @@
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from attrisk import limits
-from attrisk.errors import InputError, did_you_mean, listing, raise_if_passing
-from attrisk.locations import Location
+from attrisk.core import limits
+from attrisk.core.errors import InputError, did_you_mean, listing, raise_if_passing
+from attrisk.core.locations import Location
 from attrisk.spec.audit import AuditSpec
 
 Validated = TypeVar("Validated", bound=BaseModel)
@@ -34,6 +34,7 @@ _SCALARS = {
     "float": r"-?((0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|[1-9][0-9]*[eE][-+]?[0-9]+)",
     "merge": r"<<",
 }
+_PACKAGE = Path(__file__).parent.parent
 
 
 def load_spec(path: str | os.PathLike[str], folder: str | None = None) -> AuditSpec:
@@ -177,3 +178,9 @@ def _check_size(content: bytes, origin: str) -> None:
                 f"{origin} holds more than the limit of {limits.SPEC_NODES:,} values once its aliases are "
                 "expanded. Use fewer."
             )
+
+
+def ready_spec(name: str) -> Path:
+    """Find a ready spec such as `demo.yaml`: in the checkout's `jobs/`, or inside an installed wheel."""
+    packaged = _PACKAGE / "ready"
+    return (packaged if packaged.is_dir() else _PACKAGE.parent.parent / "jobs") / name

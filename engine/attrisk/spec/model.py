@@ -16,9 +16,16 @@ from pydantic import (
     model_validator,
 )
 
-from attrisk import limits
-from attrisk.spec.functions import FUNCTION_NAME, FunctionName, FunctionOrName
-from attrisk.spec.sections import FilePath, Section, Text, as_list
+from attrisk.core import limits
+from attrisk.spec.sections import (
+    FUNCTION_NAME,
+    FilePath,
+    FunctionName,
+    FunctionOrName,
+    Section,
+    Text,
+    as_list,
+)
 
 Dialect: TypeAlias = Literal["open-inference", "mlflow"]
 

@@ -1,6 +1,8 @@
-"""The sections of a spec other than `models:`, and the field types that all sections share."""
+"""The smaller sections of a spec, and the field types that all sections share."""
 
 import io
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -11,6 +13,8 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
     PositiveInt,
     StringConstraints,
     ValidationInfo,
@@ -21,6 +25,7 @@ Status: TypeAlias = Literal["private", "potentially-private", "review", "not-fla
 
 
 DEFAULT_BUDGET = 100_000_000
+FUNCTION_NAME = re.compile(r"([\w./-]+\.py|\w+(\.\w+)*):[^\W\d]\w*(\.\w+)*")
 
 
 class Section(BaseModel):
@@ -182,3 +187,26 @@ class QuerySpec(Section):
     """Send unknown columns as missing values instead of enumerating them."""
     shortcuts: bool = True
     """Use the exact fast paths where they fit the model."""
+
+
+def _check_name(text: Any) -> str:
+    if not isinstance(text, str) or not FUNCTION_NAME.fullmatch(text):
+        raise ValueError("write it as module:function, such as scoring:predict.")
+    return text
+
+
+def _check_function(given: Any) -> Any:
+    return given if callable(given) else _check_name(given)
+
+
+def _name_of(given: Any) -> str:
+    return given if isinstance(given, str) else f"memory://{getattr(given, '__name__', 'function')}"
+
+
+FunctionName = Annotated[str, AfterValidator(_check_name)]
+FunctionOrName = Annotated[
+    str | Callable[..., Any],
+    PlainValidator(_check_function, json_schema_input_type=str),
+    PlainSerializer(_name_of, return_type=str),
+]
+"""`module:function`, or in Python the function itself."""

@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from attrisk import limits
-from attrisk.spec.functions import FunctionOrName
+from attrisk.core import limits
 from attrisk.spec.policy import Limits
-from attrisk.spec.sections import Section, Text, Texts
+from attrisk.spec.sections import FunctionOrName, Section, Text, Texts
 
 _Names = Annotated[tuple[Text, ...], Field(min_length=1)]
 _BinCount = Annotated[int, Field(ge=2, le=limits.SECRET_VALUES)]

@@ -2,11 +2,15 @@
 
 A unit's key is a hash of all that it is given, and of the code that runs it. Its file is named by that key
 and by a checksum, so a file that is found and whole can stand for the unit, whatever else has changed.
+
+Others may be able to write to a run folder, and a plain pickle would let them run code in whoever resumes it.
 """
 
 import functools
 import hashlib
+import io
 import json
+import pickle
 import re
 import zlib
 from dataclasses import fields, is_dataclass
@@ -15,14 +19,33 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel
 
+from attrisk.core.locations import Location
 from attrisk.formats.manifest import installed_versions
-from attrisk.locations import Location
 from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS, Attempt, RunFolder
 
 _FOLDERS = (ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS)
 _CHECKSUM = re.compile(r"-[0-9a-f]{8}(?=\.\w+$)")
+# Code in these only computes: it opens no file, and loads no model.
+_OWN = (
+    "attrisk.learners.",
+    "attrisk.models.error_model.",
+    "attrisk.formats.summary.",
+    "attrisk.analyses.membership.scoring.",
+    *(f"attrisk.analyses.attribute.{name}." for name in ("attacks", "counts", "outcomes")),
+)
+_FOREIGN = {
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(
+        f"numpy.{core}.{name}"
+        for core in ("core", "_core")
+        for name in ("multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer")
+    ),
+    "sklearn.tree._tree.Tree",
+}
 
 
 def key_of(*given: object) -> str:
@@ -99,3 +122,26 @@ class Checkpoints:
             file if file.parent in in_use else file.parent for file in self._found if file not in current
         )
         return list(dict.fromkeys(unused))
+
+
+def pickled(value: object) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(sink, "lz4") as stream:
+        stream.write(pickle.dumps(value, protocol=5))
+    return bytes(sink.getvalue())
+
+
+def unpickled(content: bytes) -> Any:
+    """Rebuild a value. Raises `pickle.UnpicklingError` if it names what no checkpoint holds."""
+    return _Unpickler(io.BytesIO(pa.CompressedInputStream(pa.BufferReader(content), "lz4").read())).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" in _FOREIGN:
+            return super().find_class(module, name)
+        if f"{module}.".startswith(_OWN) and name.isidentifier() and not name.startswith("__"):
+            found = super().find_class(module, name)
+            if getattr(found, "__module__", None) == module:  # and not something that the module imports
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} has no place in a checkpoint")

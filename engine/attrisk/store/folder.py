@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
-from attrisk.errors import InputError, RunError, is_disk_full, raise_if_passing
-from attrisk.locations import DRAFT_SUFFIX, Location
+from attrisk.core.errors import InputError, RunError, is_disk_full, raise_if_passing
+from attrisk.core.locations import DRAFT_SUFFIX, Location
 from attrisk.store.lock import LOCK_NAME, locked
 
 _HARMLESS = (LOCK_NAME, "lost+found", ".DS_Store")

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from attrisk.locations import PROBE_NAME, Location
+from attrisk.core.locations import PROBE_NAME, Location
 from attrisk.store.folder import Folder
 from attrisk.store.run_folder import DEMO_INPUTS, RunFolder
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from attrisk import seeds
-from attrisk.errors import InputError
+from attrisk.core import seeds
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
 from attrisk.formats.history import ScanLog
-from attrisk.locations import Location
 from attrisk.store.folder import Folder
 from attrisk.store.lock import LOCK_NAME, locked
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import filelock
 
-from attrisk.errors import InputError, RunError, is_disk_full, raise_if_passing
-from attrisk.locations import Location
+from attrisk.core.errors import InputError, RunError, is_disk_full, raise_if_passing
+from attrisk.core.locations import Location
 
 LOCK_NAME = "_lock"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
-from attrisk.errors import InputError
+from attrisk.core.errors import InputError
+from attrisk.core.locations import PROBE_NAME, Location
 from attrisk.formats.manifest import FORMAT_VERSION, DataIdentity, Manifest
-from attrisk.locations import PROBE_NAME, Location
 from attrisk.store.folder import Folder
 
 MANIFEST = "manifest.json"

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from attrisk import __version__, seeds
+from attrisk import __version__
+from attrisk.core import seeds
 from attrisk.data.sources import File, listed
 from attrisk.formats.summary import METHOD
+from attrisk.models.loading import model_file_digest
 from attrisk.spec.audit import AuditSpec
-from attrisk.targets.loading import model_file_digest
 
 _UNHASHED = {"ca_file", "headers", "headers_env", "token_file", "trainer"}
 """Keys that no spec with a fingerprint sets. Stored fingerprints lack them, and must still match."""

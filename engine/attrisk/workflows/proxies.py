@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
+from attrisk.analyses.proxies.search import resolve_columns, search
+from attrisk.core.errors import InputError, raise_if_passing
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.data.sources import Source, as_source, describe
 from attrisk.data.staging import header, stage
 from attrisk.data.table import Table
-from attrisk.errors import InputError, raise_if_passing
 from attrisk.formats.proxies import Proxies
-from attrisk.locations import Location
-from attrisk.proxies.search import resolve_columns, search
-from attrisk.report.progress import Progress
 from attrisk.report.proxies_page import proxies_page
 from attrisk.result import ProxyResult
 from attrisk.runtime.executor import Execution, Workers

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import yaml
 
-from attrisk import seeds
-from attrisk.errors import ExitStatus, InputError
-from attrisk.locations import Location
-from attrisk.report.progress import Progress
+from attrisk.core import seeds
+from attrisk.core.errors import ExitStatus, InputError
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.runtime.cluster import PACKAGE
 from attrisk.runtime.jobs_api import JobIdentity, JobsApi
 from attrisk.spec.audit import AuditSpec

@@ -27,11 +27,11 @@ from sklearn.preprocessing import (
 )
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.errors import RunError
+from attrisk.core.errors import RunError
+from attrisk.models.sklearn import pipelines as sklearn_pipelines
 from attrisk.queries import enumeration
 from attrisk.queries.method_choice import Method
 from attrisk.queries.shortcuts import feature_look_up, features
-from attrisk.targets.adapters import sklearn_pipelines
 from tests.queries.scenes import (
     NUMBERS,
     TEXTS,

@@ -12,11 +12,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+from attrisk.feed.target import Target
+from attrisk.models.sklearn.pipelines import stored_features
 from attrisk.queries import enumeration
 from attrisk.queries.method_choice import Method
 from attrisk.queries.shortcuts import feature_look_up, features
-from attrisk.targets.adapters.sklearn_pipelines import stored_features
-from attrisk.targets.target import Target
 from tests.queries.scenes import (
     NUMBERS,
     TEXTS,

@@ -19,10 +19,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
+from attrisk.models.trees import NoShortcut
 from attrisk.queries import planner
 from attrisk.queries.method_choice import Method, self_check
 from attrisk.queries.shortcuts import tree_traversal as traversal
-from attrisk.targets.adapters.trees import NoShortcut
 from tests.queries.scenes import (
     NUMBERS,
     TEXTS,

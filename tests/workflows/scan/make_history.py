@@ -13,9 +13,9 @@ from pathlib import Path
 import joblib
 from sklearn.tree import DecisionTreeClassifier
 
+from tests.models.conformance import LABEL, SECRET, people
+from tests.models.endpoints.servers import Response, Server
 from tests.support import fit_pipeline, status_of
-from tests.targets.conformance import LABEL, SECRET, people
-from tests.targets.endpoints.servers import Response, Server
 
 SPEC = f"""\
 name: loans

@@ -6,17 +6,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from attrisk.errors import RunError
+from attrisk.core.errors import RunError
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.formats.manifest import DataIdentity, Manifest
 from attrisk.formats.summary import Provenance
-from attrisk.locations import Location
-from attrisk.report.progress import Progress
 from attrisk.spec.loading import load_spec
 from attrisk.spec.policy import PolicySpec
 from attrisk.store.history import History
 from attrisk.store.run_folder import SUMMARY, RunFolder
 from attrisk.workflows.scan.scanner import Scanner
-from tests.scoring.support import codebook_of, planted, summary_of_evidence
+from tests.analyses.attribute.support import codebook_of, planted, summary_of_evidence
 
 SEX_ONLY = codebook_of(subgroups=("sex",))
 

@@ -10,19 +10,20 @@ import time
 import psutil
 import pytest
 
-from attrisk.errors import InputError, RunError
+from attrisk.core.errors import InputError, RunError
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.formats.history import ScanLog
-from attrisk.locations import Location
-from attrisk.report.progress import Progress
 from attrisk.runtime.executor import Execution
-from attrisk.spec.loading import load_spec
-from attrisk.spec.ready import ready_spec
+from attrisk.spec.loading import load_spec, ready_spec
 from attrisk.workflows.scan.audit_process import audit_in_subprocess
+from tests.models.endpoints.servers import Server
 from tests.runtime.servers import is_alive, wait_for
 from tests.support import status_of
-from tests.targets.endpoints.servers import Server
 from tests.workflows.scan.make_history import three_scans
 from tests.workflows.scan.support import write_spec
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

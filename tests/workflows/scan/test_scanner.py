@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from attrisk.errors import InputError
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
 from attrisk.formats import history
-from attrisk.locations import Location
 from attrisk.spec.policy import AcceptedRisk
 from attrisk.store import lock
 from attrisk.store.history import AuditHistory

@@ -5,8 +5,8 @@ from importlib.resources import files
 
 import pytest
 
-from attrisk.errors import InputError
-from attrisk.report.progress import Progress
+from attrisk.core.errors import InputError
+from attrisk.core.progress import Progress
 from attrisk.workflows.scan import schedule as schedules
 from attrisk.workflows.scan.schedule import Schedule, repeat
 from tests.support import status_of

@@ -7,12 +7,12 @@ import re
 
 import pytest
 
-from attrisk.targets.endpoints import http
+from attrisk.core import http_clients as http
 from attrisk.workflows.scan import audit_process
 from attrisk.workflows.scan.webhook import Webhook
+from tests.models.endpoints.servers import Response, Server
 from tests.runtime.servers import free_ports
 from tests.support import status_of
-from tests.targets.endpoints.servers import Response, Server
 from tests.workflows.scan.support import PlantedAudit, scanner_of, write_spec
 
 SECRET = "T0-never-shown"

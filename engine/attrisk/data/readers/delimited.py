@@ -17,14 +17,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
 from attrisk.data.cells import Cells, holds
 from attrisk.data.numerals import Notation, find_notation
 from attrisk.data.readers import text
-from attrisk.data.readers.fillers import only_records
-from attrisk.data.readers.layout import SAMPLE_ROWS, Layout, Row, find_layout
+from attrisk.data.readers.layout import SAMPLE_ROWS, Layout, Row, find_layout, only_records
 from attrisk.data.readers.part import Part, chunk_rows
-from attrisk.errors import InputError
-from attrisk.locations import Location
 from attrisk.spec.sections import ReadOptions
 
 _SEPARATORS = "\t;|,"  # of two that fit equally well the earlier wins, as commas also stand in numbers

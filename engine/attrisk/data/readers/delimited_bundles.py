@@ -14,16 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from attrisk.arrays import Bools, Ints
+from attrisk.core.arrays import Bools, Ints
+from attrisk.core.locations import Location
 from attrisk.data.cells import Cells, holds
 from attrisk.data.numerals import PATTERNS, Notation, notation_shown
 from attrisk.data.readers import text
-from attrisk.data.readers.bundle import BUNDLE_BYTES, SMALL_FILE_BYTES, Bundle
 from attrisk.data.readers.delimited import DelimitedFile
-from attrisk.data.readers.fillers import has_fillers
-from attrisk.data.readers.layout import SAMPLE_ROWS, TALLEST_HEADER, Row, any_like_header
-from attrisk.data.readers.part import reading
-from attrisk.locations import Location
+from attrisk.data.readers.layout import SAMPLE_ROWS, TALLEST_HEADER, Row, any_like_header, has_fillers
+from attrisk.data.readers.part import BUNDLE_BYTES, SMALL_FILE_BYTES, Bundle, reading
 
 _FEWEST_HALVED = 8
 _NO_RECORD = re.compile(rb'\xef\xbb\xbf|\s*\{|"?sep=')  # how a file without a header must not start

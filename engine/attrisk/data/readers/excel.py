@@ -8,13 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from attrisk.core.errors import InputError, listing
+from attrisk.core.locations import Location
 from attrisk.data.cells import Cells
 from attrisk.data.numerals import Notation, find_notation, written
-from attrisk.data.readers.fillers import only_records
-from attrisk.data.readers.layout import SAMPLE_ROWS, Layout, Row, find_layout
+from attrisk.data.readers.layout import SAMPLE_ROWS, Layout, Row, find_layout, only_records
 from attrisk.data.readers.part import Part, chunk_rows
-from attrisk.errors import InputError, listing
-from attrisk.locations import Location
 from attrisk.spec.sections import ReadOptions
 
 

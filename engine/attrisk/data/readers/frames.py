@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from attrisk.arrays import first_places
+from attrisk.core.arrays import first_places
+from attrisk.core.errors import InputError, listing
 from attrisk.data.cells import TYPE_MARK, Cells, printed, typed_cells
 from attrisk.data.numerals import written
 from attrisk.data.readers.part import Part
-from attrisk.errors import InputError, listing
 
 NAME = "the DataFrame"
 

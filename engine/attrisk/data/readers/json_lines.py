@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from attrisk.core.errors import InputError, listing
+from attrisk.core.locations import Location
 from attrisk.data.cells import Cells
 from attrisk.data.numerals import EXACT, Notation, find_notation, written
 from attrisk.data.readers import text
 from attrisk.data.readers.part import Part, check_width
-from attrisk.errors import InputError, listing
-from attrisk.locations import Location
 from attrisk.spec.sections import ReadOptions
 
 _TYPES: dict[frozenset[type], pa.DataType] = {

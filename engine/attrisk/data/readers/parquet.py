@@ -1,20 +1,21 @@
-"""A Parquet file. Its cells keep the types that `pandas.read_parquet` gives them."""
+"""A Parquet file, and a Delta table of them. Cells keep the types that `pandas.read_parquet` gives them."""
 
 import functools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attrisk.core.errors import InputError, raise_if_passing
+from attrisk.core.locations import Location
 from attrisk.data.cells import Cells, typed_cells
-from attrisk.data.readers.bundle import Bundle
 from attrisk.data.readers.frames import cells_of
-from attrisk.data.readers.part import Part, chunk_rows, reading
+from attrisk.data.readers.part import Bundle, Part, chunk_rows, reading
 from attrisk.data.records import BLOCK_ROWS
-from attrisk.locations import Location
 
 
 @dataclass
@@ -136,3 +137,40 @@ def _types_in(serialised: bytes, names: tuple[str, ...]) -> dict[str, object]:
         field.name: field.type if pa.types.is_decimal(field.type) else dtype
         for field, dtype in zip(fields, empty.dtypes, strict=True)
     }
+
+
+def current_files(folder: Location) -> list[tuple[Location, dict[str, str | None]]]:
+    """List the files of the table's latest version by name, each with its partition's values."""
+    try:
+        import deltalake
+    except ModuleNotFoundError:
+        raise InputError(f"{folder} is a Delta table. To read it: pip install 'attrisk[delta]'") from None
+    try:
+        options = None if folder.is_local else {"AWS_REGION": folder.filesystem.region}
+        table = deltalake.DeltaTable(folder.uri, storage_options=options)
+        actions = pa.table(table.get_add_actions(flatten=True)).sort_by("path")
+        is_renamed = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
+        may_delete = "deletionVectors" in (table.protocol().reader_features or ())
+        has_deleted = may_delete and len(pa.table(table.deletion_vectors())) > 0
+    except (deltalake.exceptions.DeltaError, OSError) as error:
+        raise_if_passing(error, folder)
+        raise InputError(
+            f"The log of the Delta table {folder} cannot be read ({type(error).__name__}). Export it "
+            "as Parquet."
+        ) from None
+    if is_renamed or has_deleted:
+        feature = "column mapping" if is_renamed else "deletion vectors"
+        raise InputError(
+            f"The Delta table {folder} uses {feature}, which attrisk cannot read. Export it as Parquet."
+        )
+    partitions = {
+        name: actions[f"partition.{name}"].cast(pa.string()).to_pylist()
+        for name in (table.metadata().partition_columns if len(actions) else ())
+    }
+    return [
+        (
+            Location(path) if "://" in path else folder / path,
+            {name: keys[place] for name, keys in partitions.items()},
+        )
+        for place, path in enumerate(map(unquote, actions["path"].to_pylist()))
+    ]

@@ -6,15 +6,22 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
-from attrisk import limits
+from attrisk.core import limits
+from attrisk.core.arrays import Bools
+from attrisk.core.errors import InputError, raise_if_passing
+from attrisk.core.locations import Location
 from attrisk.data.cells import Cells
 from attrisk.data.records import BLOCK_ROWS
-from attrisk.errors import InputError, raise_if_passing
 
 _CHUNK_CELLS = 1 << 22
+SMALL_FILE_BYTES = 1 << 20
+BUNDLE_BYTES = 4 << 20
+BUNDLE_FILES = 128  # more would save little, and leave workers idle while one waits for object storage
 
 
 class AccessError(InputError):
@@ -70,3 +77,36 @@ def reading(name: str) -> Iterator[None]:
         else:
             raise InputError(f"Cannot read {name}: it is damaged or cut short. Export it again.") from None
         raise AccessError(f"Cannot read {name}: {cause}.") from None
+
+
+@dataclass
+class Bundle(Part):
+    """Consecutive files that give one chunk, as a chunk's fixed cost far outweighs a small file's records.
+
+    It is named after its first file.
+    """
+
+    files: Sequence[Location]
+    sizes: Sequence[int]
+    """The number of records in each file."""
+
+
+class _Chunked(Protocol):
+    def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]: ...
+
+
+@dataclass
+class Excerpt(Part):
+    """The `kept` records of a split's pieces. Its cells are those of the source, so they read the same."""
+
+    pieces: Sequence[_Chunked]
+    kept: Bools
+    is_from_file: bool
+
+    def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
+        start = 0
+        for piece in self.pieces:
+            for chunk in piece.chunks(names):
+                rows = np.flatnonzero(self.kept[start : (start := start + len(chunk[0]))])
+                if len(rows):
+                    yield [cells.take(rows) for cells in chunk]

@@ -8,9 +8,9 @@ from itertools import count, islice
 import charset_normalizer
 import pyarrow as pa
 
-from attrisk import limits
-from attrisk.errors import InputError
-from attrisk.locations import Location
+from attrisk.core import limits
+from attrisk.core.errors import InputError
+from attrisk.core.locations import Location
 
 BLOCK_BYTES = 1 << 21
 LINE_CHARACTERS = 16 * limits.CELL_BYTES

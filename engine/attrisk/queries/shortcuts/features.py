@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attrisk.arrays import Array, Ints
+from attrisk.core.arrays import Array, Ints
 from attrisk.data.records import Records
-from attrisk.queries.enumeration import slices
-from attrisk.queries.grid import Axis
-from attrisk.targets.adapters.sklearn_pipelines import (
+from attrisk.feed.target import Target
+from attrisk.models.sklearn.pipelines import (
     column_branches,
     feature_lineage,
     input_sources,
     sklearn_class,
     steps_of,
 )
-from attrisk.targets.adapters.trees import InputFormat, NoShortcut, Recoding, category_codes
-from attrisk.targets.target import Target
+from attrisk.models.trees import InputFormat, NoShortcut, Recoding, category_codes
+from attrisk.queries.enumeration import slices
+from attrisk.queries.grid import Axis
 
 CELLS = 1 << 22
 """The most numbers in one working array."""

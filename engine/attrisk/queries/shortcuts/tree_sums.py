@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from attrisk.arrays import Bools, Floats, Ints
+from attrisk.core.arrays import Bools, Floats, Ints
 from attrisk.data.records import Records
-from attrisk.queries.enumeration import BATCH_QUERIES, plain_batch, shifted, slices
+from attrisk.feed.target import Target
+from attrisk.models.answers import ClassAnswers
+from attrisk.queries.enumeration import BATCH_QUERIES, ClassSums, Sums, plain_batch, shifted, slices
 from attrisk.queries.grid import Axis, Grid, Points
 from attrisk.queries.shortcuts.features import CELLS, FeatureTable
 from attrisk.queries.shortcuts.tree_traversal import (
@@ -18,9 +20,6 @@ from attrisk.queries.shortcuts.tree_traversal import (
     most_visits,
     regions,
 )
-from attrisk.queries.sums import ClassSums, Sums
-from attrisk.targets.answers import ClassAnswers
-from attrisk.targets.target import Target
 
 _CACHE_CELLS = 1 << 17
 _MOST_POINTS = 4_096

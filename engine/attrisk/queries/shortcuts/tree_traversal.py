@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from attrisk.arrays import Array, Bools, Ints
+from attrisk.core.arrays import Array, Bools, Ints
 from attrisk.data.records import Records
+from attrisk.feed.target import Target
+from attrisk.models.kinds import tree_reader_for
+from attrisk.models.trees import NEAR_ZERO, NoShortcut, Trees
 from attrisk.queries.enumeration import DistinctRows, deduplicate, shifted, slices
 from attrisk.queries.grid import Axis
 from attrisk.queries.shortcuts.features import (
@@ -21,9 +24,6 @@ from attrisk.queries.shortcuts.features import (
     InputDomain,
     estimator_of,
 )
-from attrisk.targets.adapters import tree_reader_for
-from attrisk.targets.adapters.trees import NEAR_ZERO, NoShortcut, Trees
-from attrisk.targets.target import Target
 
 # Following one record to one node costs about as much as deciding this many nodes for it in bulk.
 _VISIT_COST = 8

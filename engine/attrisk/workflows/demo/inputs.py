@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from attrisk.locations import DRAFT_SUFFIX
-from attrisk.spec.ready import ready_spec
+from attrisk.core.locations import DRAFT_SUFFIX
+from attrisk.spec.loading import ready_spec
 from attrisk.store.run_folder import DEMO_INPUTS, RunFolder
 
 _LABEL = "decision"

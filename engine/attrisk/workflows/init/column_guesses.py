@@ -7,12 +7,12 @@ from itertools import zip_longest
 
 import numpy as np
 
-from attrisk import limits
-from attrisk.data.names import find
+from attrisk.core import limits
+from attrisk.core.errors import InputError
+from attrisk.data.column import find
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.data.secret_building import DEFAULT_BINS, is_continuous
 from attrisk.data.table import Table
-from attrisk.errors import InputError
 from attrisk.spec.sections import SplitSpec
 from attrisk.spec.sensitive import SensitiveSpec
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from attrisk.data.names import find
+from attrisk.core.errors import InputError
+from attrisk.data.column import find
 from attrisk.data.people import PersonKey
 from attrisk.data.records import Split
 from attrisk.data.sampling import labelled_records, shuffled_sample
@@ -15,20 +16,18 @@ from attrisk.data.secret_building import build_secret, is_continuous
 from attrisk.data.sources import describe
 from attrisk.data.staging import Roles, header, stage
 from attrisk.data.table import Table
-from attrisk.errors import InputError
+from attrisk.feed.binding import bind
+from attrisk.feed.preflight import measure_fit, preflight
+from attrisk.feed.readings import needs_codes
+from attrisk.feed.sample_fit import SampleAccuracy, SampleFit
+from attrisk.models.diagnostics import ModelError, RereadError, UntrustedError
+from attrisk.models.loading import LoadedModel, load_model
+from attrisk.models.recipe import NoRecipe
+from attrisk.models.vocabulary import MISSING_WORDS, Vocabulary
 from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import ReadOptions, SplitSpec
 from attrisk.spec.sensitive import SensitiveSpec
-from attrisk.targets.binding import bind
-from attrisk.targets.diagnostics import ModelError, RereadError, UntrustedError
-from attrisk.targets.input_conversion import needs_codes
-from attrisk.targets.loading import LoadedModel, load_model
-from attrisk.targets.preflight.accuracy import SampleAccuracy
-from attrisk.targets.preflight.checks import measure_fit, preflight
-from attrisk.targets.preflight.sample_fit import SampleFit
-from attrisk.targets.trainer import NoTrainer
-from attrisk.targets.vocabulary import MISSING_WORDS, Vocabulary
 from attrisk.workflows.init.column_guesses import (
     entries_for,
     likely_labels,
@@ -196,8 +195,8 @@ def _load(entry: ModelSpec, request: InitRequest) -> tuple[LoadedModel | None, t
 
 def _can_refit(model: LoadedModel) -> bool:
     try:
-        model.adapter.trainer()
-    except NoTrainer:
+        model.adapter.recipe()
+    except NoRecipe:
         return False
     return True
 

@@ -13,15 +13,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.data.names import find
-from attrisk.errors import InputError, did_you_mean, listing
-from attrisk.locations import Location
-from attrisk.pipeline import run_audit
-from attrisk.report.progress import Progress
+from attrisk.core.errors import InputError, did_you_mean, listing
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
+from attrisk.data.column import find
+from attrisk.pipeline.run import run_audit
 from attrisk.result import Result, load
 from attrisk.runtime.executor import Execution
-from attrisk.spec.loading import load_spec
-from attrisk.spec.ready import ready_spec
+from attrisk.spec.loading import load_spec, ready_spec
 from attrisk.store.folder import Folder
 from attrisk.workflows.fingerprint import fingerprint
 from attrisk.workflows.proxies import run_proxies

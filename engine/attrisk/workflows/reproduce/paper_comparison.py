@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from attrisk import limits
+from attrisk.core import limits
+from attrisk.core.text import plain_table
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import Finding
-from attrisk.report.text import plain_table
 from attrisk.result import Result
 from attrisk.spec.sections import ProxySpec, ReadOptions
 

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 
-from attrisk.errors import ExitStatus, explained, stoppable
-from attrisk.runtime.supervisor import end_with, supervised
+from attrisk.core.errors import ExitStatus, explained
+from attrisk.runtime.supervisor import end_with, stoppable, supervised
 
 
 def serve(request: str) -> None:
@@ -15,9 +15,9 @@ def serve(request: str) -> None:
     end_with(scan)
     try:
         with supervised(), stoppable():
-            from attrisk.locations import Location
-            from attrisk.pipeline import run_audit
-            from attrisk.report.progress import Progress
+            from attrisk.core.locations import Location
+            from attrisk.core.progress import Progress
+            from attrisk.pipeline.run import run_audit
             from attrisk.runtime.executor import Execution
             from attrisk.spec.loading import load_spec
 

@@ -11,9 +11,9 @@ import sys
 import tempfile
 from dataclasses import asdict
 
-from attrisk.errors import ExitStatus, InputError, RunError
-from attrisk.locations import Location
-from attrisk.report.progress import Progress
+from attrisk.core.errors import ExitStatus, InputError, RunError
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.runtime.executor import Execution
 from attrisk.workflows.scan import audit_child
 

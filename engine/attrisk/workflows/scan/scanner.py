@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TypeAlias
 
-from attrisk.errors import AttriskError, ExitStatus, InputError, explained
+from attrisk.core.errors import AttriskError, ExitStatus, InputError, explained
+from attrisk.core.locations import Location
+from attrisk.core.progress import Progress
 from attrisk.formats.history import Baseline, Scan, ScanLog, worst_status
 from attrisk.formats.summary import Summary
-from attrisk.locations import Location
-from attrisk.report.progress import Progress
-from attrisk.report.prometheus import prometheus_text
-from attrisk.report.scans_page import Trend, trend_page
+from attrisk.report.scans_page import Trend, prometheus_text, trend_page
 from attrisk.result import load
-from attrisk.scoring.changes import changes, tracked_findings
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import load_spec
 from attrisk.store.history import TREND, AuditHistory, History
 from attrisk.store.run_folder import REPORT
+from attrisk.workflows.diff import changes, tracked_findings
 from attrisk.workflows.fingerprint import fingerprint
 from attrisk.workflows.scan.webhook import Undelivered, Webhook
 

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from attrisk.errors import AttriskError, InputError, did_you_mean
-from attrisk.report.progress import Progress
+from attrisk.core.errors import AttriskError, InputError, did_you_mean
+from attrisk.core.progress import Progress
 
 _LONGEST_NAP = 30.0
 _SYSTEM_ZONE = Path("/etc/localtime")

@@ -1,0 +1,1 @@
+"""Attribute inference: what a model gives away about a sensitive column."""

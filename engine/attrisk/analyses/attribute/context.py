@@ -1,0 +1,104 @@
+"""What the attack stages work with: a scenario's plan, its records and its logs."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from attrisk.analyses.attribute.attacks import ATTACKS
+from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
+from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.core.locations import Location
+from attrisk.data.records import Shard, Split
+from attrisk.models.error_model import ErrorModel
+from attrisk.pipeline.load import Audit
+from attrisk.queries.completion import CompletedLog
+from attrisk.queries.log import Log, LoggedAnswers, read_shard
+from attrisk.store.checkpoints import key_of
+from attrisk.store.units import RunContext
+
+
+@dataclass(frozen=True)
+class LogReader:
+    """Reads a scenario's tallies, and the answers observed on the real records from full knowledge's log."""
+
+    folder: Location
+    scenario: Log
+    observed: Log | None
+    errors: ErrorModel | None
+
+    def read(self, shard: Shard) -> LoggedAnswers:
+        logged = read_shard(self.folder, self.scenario, shard)
+        if self.observed is None:
+            return logged
+        return replace(logged, real=read_shard(self.folder, self.observed, shard).real)
+
+    def join(self, audited: AuditedRecords, shard: Shard) -> AuditedRecords:
+        """Join a shard's records with the answers about them."""
+        return audited.with_answers(self.read(shard), self.errors)
+
+
+@dataclass(frozen=True)
+class ShardUnit:
+    """Some work on one shard."""
+
+    what: str
+    shard: Shard
+
+    def __str__(self) -> str:
+        return f"{self.what}, {self.shard}"
+
+
+@dataclass(frozen=True)
+class AttackContext:
+    """What the attack stages work with in one scenario, once its log is whole. It stays in the driver."""
+
+    run: RunContext
+    inputs: Audit
+    planned: FindingPlan
+    scenario: ScenarioPlan
+    log: CompletedLog
+    full_log: CompletedLog
+    """That of full knowledge, which has the answers on the real records."""
+
+    def __str__(self) -> str:
+        return str(self.log.plan.log)
+
+    @property
+    def evaluation_share(self) -> float:
+        """The share of the training split that is in the evaluation sample."""
+        return self.planned.evaluation_size / self.inputs.table.sizes["train"]
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Names the records, all that the attacker knows of them, and the model's answers."""
+        return self.key_with(self.view(self.scenario.known))
+
+    def key_with(self, view: RecordView) -> str:
+        """Name the model's answers, and the records in one view."""
+        columns = [self.inputs.table.columns[name] for name in view.names]
+        return key_of(self.log.digest, self.full_log.digest, view, columns)
+
+    def logs(self, *, with_observed: bool) -> LogReader:
+        """Make a reader of the log, which workers can be sent."""
+        observed = self.full_log.plan.log if with_observed and self.log is not self.full_log else None
+        return LogReader(self.run.folder.location, self.log.plan.log, observed, self.full_log.errors)
+
+    def view(self, known: Sequence[str], *, with_subgroups: bool = False) -> RecordView:
+        """Make a view of the records, with these known columns."""
+        planned = self.planned
+        view = RecordView.of(
+            self.inputs.table, planned.target, self.scenario.secret, known, planned.subject.people
+        )
+        return replace(view, subgroups=planned.subgroups) if with_subgroups else view
+
+    def shards(self, split: Split) -> list[Shard]:
+        return [shard for shard in self.scenario.queries.shards if shard.split == split]
+
+    def file_stem(self, shard: Shard, key: str) -> str:
+        """Name a shard's file so that a folder of them reads by scenario, split and row."""
+        return f"{self.log.plan.hash[:16]}-{shard.split}-{shard.start:012}-{shard.stop:012}-{key}"
+
+
+def columns_to_read(scenario: ScenarioPlan) -> tuple[str, ...]:
+    """Name the known columns that a scenario's attacks look at. One that does not learn looks at none."""
+    return scenario.known if any(ATTACKS[name].learns for name in scenario.attacks) else ()

@@ -1,0 +1,218 @@
+"""Stage 5: fit the attacks on a sample of the training split, one unit for each attack and fold."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from attrisk.analyses.attribute.attack_set import AttackSetParts, read_attack_set
+from attrisk.analyses.attribute.attacks import ATTACKS
+from attrisk.analyses.attribute.attacks.declaration import Attack, AttackSetInfo, Capability, Reuse
+from attrisk.analyses.attribute.attacks.fitting import FittedAttack, Fold, Guesses, TrainingSet, folds_to_fit
+from attrisk.analyses.attribute.context import AttackContext, LogReader, ShardUnit, columns_to_read
+from attrisk.analyses.attribute.outcomes import confusion, expected_confusion
+from attrisk.analyses.attribute.planning import FindingPlan
+from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.core.arrays import Floats, Ints, normalised
+from attrisk.core.locations import Location
+from attrisk.core.seeds import in_sample
+from attrisk.data.records import Records, Shard
+from attrisk.learners.known import AttackModel, AuxiliaryKnowledge
+from attrisk.queries.log import LoggedAnswers
+from attrisk.queries.tallies import ClassTallies
+from attrisk.runtime.graph import Node, Step, together
+from attrisk.runtime.pool import Shared
+from attrisk.store.checkpoints import key_of
+from attrisk.store.units import Checkpointed
+
+
+@dataclass(frozen=True)
+class TrainingSample:
+    """The records that the attacks learn from. It holds cells and true values, so it is never stored."""
+
+    records: AuditedRecords
+    auxiliary: AuxiliaryKnowledge
+
+    @property
+    def training_set(self) -> TrainingSet:
+        return TrainingSet(self.records.known, self.records.rows, self.auxiliary, self.records.truth)
+
+    def count(self, guesses: Guesses) -> Floats:
+        """Count some guesses about these records, as (value, guess)."""
+        return expected_confusion(self.records.truth, guesses, self.records.weights)
+
+    def confusion(self, fitted: FittedAttack) -> Floats:
+        """Guess these records with a fitted attack, and count the guesses."""
+        return self.count(self.training_set.guess(fitted))
+
+    def refitted_confusion(self, attack: str) -> Floats:
+        """Fit an attack on these records alone, and count its guesses about them."""
+        return self.confusion(self.training_set.fit(ATTACKS[attack]))
+
+    def narrowed(self, share: float) -> "TrainingSample":
+        """Keep the records that are in a seeded sample of this share of the split."""
+        which = np.flatnonzero(in_sample(self.records.rows, share, self.auxiliary.seed))
+        return replace(self, records=self.records.take(which))
+
+
+@dataclass(frozen=True)
+class FitStep:
+    """An attack that is fitted, or loaded, only if something awaits it."""
+
+    key: str
+    step: Step[FittedAttack]
+
+
+def fit_attacks(
+    context: AttackContext, sample: Node[Shared[TrainingSample]], reused: Mapping[str, FitStep]
+) -> dict[str, FitStep]:
+    """Lay out the fits of a scenario's attacks. Those in `reused` keep their models from full knowledge."""
+    hidden = sorted(set(context.planned.scenarios[0].known) - set(context.scenario.known))
+    return {
+        name: FitStep(key_of(reused[name].key, hidden), Step(_hiding, reused[name].step, hidden))
+        if name in reused
+        else _fit(context, ATTACKS[name], sample)
+        for name in context.scenario.attacks
+    }
+
+
+def reusable(fits: Mapping[str, FitStep]) -> dict[str, FitStep]:
+    """Pick the fits that can guess with columns hidden."""
+    return {name: fit for name, fit in fits.items() if ATTACKS[name].reuse is Reuse.FITTED_MODEL}
+
+
+async def fitted_attacks(fits: Mapping[str, FitStep]) -> dict[str, FittedAttack]:
+    return dict(zip(fits, await together(fit.step for fit in fits.values()), strict=True))
+
+
+def attack_set_of(attacks: Mapping[str, FittedAttack]) -> AttackSetInfo | None:
+    """Find what was learnt from the Case 1 records, if one of these attacks trains on those."""
+    return next((fitted.attack_set for fitted in attacks.values() if fitted.attack_set), None)
+
+
+def fitting_steps(planned: FindingPlan) -> int:
+    """Count how often fitting all of a finding's scenarios advances the progress."""
+    return sum(
+        _needs_sample(ATTACKS[name]) and (scenario.knows_the_rest or ATTACKS[name].reuse is Reuse.NOTHING)
+        for scenario in planned.scenarios
+        for name in scenario.attacks
+    )
+
+
+def _needs_sample(attack: Attack) -> bool:
+    return attack.learns or Capability.CONFUSION in attack.capabilities
+
+
+def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSample]]) -> FitStep:
+    run, spec = context.run, context.inputs.spec
+    given = context.key, attack.name, spec.seed
+    if not _needs_sample(attack):
+        return FitStep(key_of(given), Step(_fit_at_once, context, attack))
+    models = {
+        fold: Checkpointed(
+            run,
+            "fit",
+            f"fitting {attack.name} for {context}",
+            (given, fold, context.planned.sample_size, attack.builds_attack_set and spec.ensemble),
+            sample,
+            functools.partial(fit_model, attack.name, fold),
+        )
+        for fold in folds_to_fit(attack, cross_fit="holdout" in run.table.sizes)
+    }
+
+    async def fitted() -> FittedAttack:
+        by_fold = dict(zip(models, await together(models.values()), strict=True))
+        run.attacking.advance()
+        return FittedAttack.of(attack, by_fold)
+
+    return FitStep(key_of([model.key for model in models.values()]), Step(fitted))
+
+
+def fit_model(attack: str, fold: Fold, sample: TrainingSample) -> AttackModel:
+    """Fit one attack model. It runs on a worker."""
+    return sample.training_set.fit_model(ATTACKS[attack], fold)
+
+
+async def _fit_at_once(context: AttackContext, attack: Attack) -> FittedAttack:
+    view = context.view(())
+    nobody = view(context.run.table.read("train", 0, 0, view.names))
+    return TrainingSample(nobody, _auxiliary(context, None)).training_set.fit(attack)
+
+
+async def _hiding(fitted: Step[FittedAttack], hidden: Iterable[str]) -> FittedAttack:
+    return (await fitted).hiding(hidden)
+
+
+async def read_training_sample(
+    context: AttackContext, size: int, attack_set: AttackSetParts
+) -> Shared[TrainingSample]:
+    """Read about `size` records with their answers, and the model's confusion matrix, in one pass."""
+    run, view = context.run, context.view(columns_to_read(context.scenario))
+    share = size / run.table.sizes["train"]
+    reading = _SamplingState(context.logs(with_observed=True), view, share, context.inputs.spec.seed)
+    shared, parts = run.for_shards(lambda: reading), list[_SampledShard]()
+
+    async def read(written: Node[Mapping[Shard, Location | None]]) -> None:
+        files = (await written).items()
+        units = ((shard, _SampleUnit(f"the sample of {context}", shard, file)) for shard, file in files)
+        await run.over_shards("sample", shared, sample_shard, run.table.runs(units, view.names), parts.append)
+
+    await together(Step(read, written) for written in attack_set)
+    parts.sort(key=lambda part: part.start)
+    records = view(Records.concat([part.records for part in parts]))
+    records = records.with_answers(
+        LoggedAnswers.concat([part.logged for part in parts]), context.full_log.errors
+    )
+    if inferred := [part.inferred for part in parts if part.inferred is not None]:
+        records = replace(records, known=replace(records.known, inferred=np.concatenate(inferred)))
+    counts = [part.confusion for part in parts if part.confusion is not None]
+    return Shared.of(
+        TrainingSample(records, _auxiliary(context, normalised(np.sum(counts, axis=0)) if counts else None))
+    )
+
+
+def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKnowledge:
+    spec = context.inputs.spec
+    return AuxiliaryKnowledge(spec.seed, spec.ensemble, context.scenario.secret.candidate_prior, confusion)
+
+
+@dataclass(frozen=True)
+class _SamplingState:
+    logs: LogReader
+    view: RecordView
+    share: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class _SampleUnit(ShardUnit):
+    attack_set: Location | None
+
+
+@dataclass(frozen=True)
+class _SampledShard:
+    start: int
+    records: Records
+    logged: LoggedAnswers
+    inferred: Ints | None
+    confusion: Floats | None
+    """A classifier's."""
+
+
+def sample_shard(shared: _SamplingState, unit: _SampleUnit, records: Records) -> _SampledShard:
+    """Pick a shard's part of the sample, and count the model's right and wrong answers on all of it."""
+    view, logged = shared.view, shared.logs.read(unit.shard)
+    known = replace(view, known=(), people=None)(records).with_answers(logged, shared.logs.errors).known
+    sampled = logged.take(np.flatnonzero(in_sample(logged.rows, shared.share, shared.seed)))
+    return _SampledShard(
+        unit.shard.start,
+        records.take(sampled.rows - unit.shard.start),
+        sampled,
+        None
+        if unit.attack_set is None
+        else read_attack_set(unit.attack_set, sampled.rows, view.secret.values),
+        confusion(known.labels, logged.real.share[:, 0].argmax(axis=1), known.n_classes)
+        if isinstance(logged.real, ClassTallies)
+        else None,
+    )

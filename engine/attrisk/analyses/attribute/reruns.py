@@ -1,0 +1,248 @@
+"""Stage 7: run attacks again on the evaluation sample, with one thing changed.
+
+The changes are coarser answers, more and more hidden columns (the sweep), and fewer examples to learn from.
+
+It cannot be planned with the rest, since the attack set's importances decide which columns to hide.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from attrisk.analyses.attribute.attack_set import no_attack_set
+from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
+from attrisk.analyses.attribute.attacks.declaration import Attack
+from attrisk.analyses.attribute.attacks.fitting import FittedAttack
+from attrisk.analyses.attribute.coarsening import Coarsening, coarsenings
+from attrisk.analyses.attribute.context import AttackContext
+from attrisk.analyses.attribute.counts import Rerun
+from attrisk.analyses.attribute.fit import (
+    FitStep,
+    TrainingSample,
+    attack_set_of,
+    fitted_attacks,
+    read_training_sample,
+    reusable,
+)
+from attrisk.analyses.attribute.outcomes import Outcomes, expected_confusion
+from attrisk.analyses.attribute.planning import ScenarioPlan
+from attrisk.core.arrays import Floats
+from attrisk.core.errors import InputError, listing, one_line
+from attrisk.models.task import Task
+from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
+from attrisk.queries.completion import Logs, resume_logs
+from attrisk.queries.planner import QueryPlan
+from attrisk.runtime.graph import Node, Step, Value, together
+from attrisk.runtime.pool import Shared
+from attrisk.store.units import Checkpointed
+
+CURVE_SIZES = (100, 500, 5_000)
+
+
+Confusions: TypeAlias = Mapping[str, Floats]
+"""For each attack, (value, guess)."""
+
+
+@dataclass(frozen=True)
+class Reruns:
+    """The units that rerun the attacks of full knowledge from the logs. Each gives the guesses' counts."""
+
+    what_ifs: Sequence[tuple[Coarsening, Mapping[str, Checkpointed[Floats]]]] = ()
+    """What the model would return instead, with a unit for each attack that it affects."""
+    sweep: Sequence[Checkpointed[tuple[Hidden, Confusions]]] = ()
+    """One for each step, with the attacks that reuse their fitted model."""
+    curve: Mapping[int, Checkpointed[Floats | None]] = field(default_factory=dict)
+    """By the number of examples that the attack without the model learns from."""
+
+    @property
+    def units(self) -> list[Checkpointed[Any]]:
+        what_ifs = (unit for _, by_attack in self.what_ifs for unit in by_attack.values())
+        return [*what_ifs, *self.sweep, *self.curve.values()]
+
+
+def plan_reruns(
+    context: AttackContext, fits: Mapping[str, FitStep], sample: Node[Shared[TrainingSample]]
+) -> Reruns:
+    """Lay out the reruns that take no query."""
+    spec, narrowed = context.inputs.spec, Step(_narrowed, sample, context.evaluation_share)
+
+    def unit(attack: str, change: str, work: Callable[[TrainingSample], Value]) -> Checkpointed[Value]:
+        name = f"{attack} with {change} for {context}"
+        given = fits[attack].key, change, context.planned.evaluation_size
+        return Checkpointed(context.run, "rerun", name, given, narrowed, work)
+
+    what_ifs = [
+        (
+            change,
+            {
+                name: unit(name, str(change), functools.partial(_guess_coarsely, name, change))
+                for name in names
+            },
+        )
+        for change, names in what_if_attacks(
+            context.planned.target.task, counted_as_exposure(spec.policy), fits
+        )
+    ]
+    curve = {
+        size: unit(WITHOUT_MODEL, f"{size:,} examples", functools.partial(_guess_from_few, size))
+        for size in CURVE_SIZES
+        if WITHOUT_MODEL in fits
+    }
+    return Reruns(what_ifs, _hiding_units(context, reusable(fits), narrowed), curve)
+
+
+def what_if_attacks(
+    task: Task, counted: Sequence[str], attacks: Collection[str]
+) -> list[tuple[Coarsening, list[str]]]:
+    """Name the attacks to fit again for each coarser answer, among those that are `counted` as exposure."""
+    # With an attack left out, a change would seem to help more than it does.
+    if not set(counted) <= set(attacks):
+        return []
+
+    def rerun(change: Coarsening, attack: Attack) -> bool:
+        return change.affects(attack) and not attack.obstacle(has_scores=change.has_scores, is_input=True)
+
+    return [
+        (change, [name for name in counted if rerun(change, ATTACKS[name])]) for change in coarsenings(task)
+    ]
+
+
+async def what_ifs_of(reruns: Reruns, counted: Sequence[str], sample: Outcomes) -> dict[str, Rerun]:
+    """Complete each what-if with the attacks that it leaves as they are, whose guesses are in `sample`."""
+
+    @functools.cache
+    def unchanged(name: str) -> Floats:
+        return expected_confusion(sample.truth, sample.guesses[name], sample.weights)
+
+    return {
+        str(change): Rerun(
+            {name: unchanged(name) for name in counted if not change.affects(ATTACKS[name])}
+            | {name: await unit for name, unit in units.items()}
+        )
+        for change, units in reruns.what_ifs
+    }
+
+
+async def curve_of(reruns: Reruns) -> dict[int, Rerun]:
+    counted = {size: await unit for size, unit in reruns.curve.items()}
+    return {size: Rerun({WITHOUT_MODEL: counts}) for size, counts in counted.items() if counts is not None}
+
+
+async def _narrowed(sample: Node[Shared[TrainingSample]], share: float) -> Shared[TrainingSample]:
+    whole = await sample
+    return whole if share >= 1 else Shared.of(whole.state.narrowed(share))
+
+
+def _guess_coarsely(attack: str, change: Coarsening, sample: TrainingSample) -> Floats:
+    records = replace(sample.records, known=change(sample.records.known))
+    return replace(sample, records=records).refitted_confusion(attack)
+
+
+def _guess_from_few(examples: int, sample: TrainingSample) -> Floats | None:
+    guesses = sample.training_set.guess_from_few(ATTACKS[WITHOUT_MODEL], examples)
+    return None if guesses is None else sample.count(guesses)
+
+
+def _hiding_units(
+    context: AttackContext, fits: Mapping[str, FitStep], sample: Node[Shared[TrainingSample]]
+) -> list[Checkpointed[tuple[Hidden, Confusions]]]:
+    """Lay out the sweep's steps. Their number is known now, and the attack set will tell their columns."""
+
+    async def with_attacks() -> Shared[tuple[TrainingSample, Mapping[str, FittedAttack]]]:
+        return Shared.of(((await sample).state, await fitted_attacks(fits)))
+
+    shared, keys = Step(with_attacks), [fit.key for fit in fits.values()]
+    has_order = any(ATTACKS[name].builds_attack_set for name in fits)
+    return [
+        Checkpointed(
+            context.run,
+            "rerun",
+            f"step {step + 1} of the sweep for {context}",
+            (keys, step, context.planned.evaluation_size),
+            shared,
+            functools.partial(_guess_hiding, step),
+        )
+        for step in range(len(sweep_steps(context.scenario.known)) if has_order else 0)
+    ]
+
+
+def _guess_hiding(
+    step: int, shared: tuple[TrainingSample, Mapping[str, FittedAttack]]
+) -> tuple[Hidden, Confusions]:
+    sample, attacks = shared
+    attack_set = attack_set_of(attacks)
+    assert attack_set is not None
+    hidden = sweep_steps(attack_set.least_important_first)[step]
+    return hidden, {name: sample.confusion(fitted.hiding(hidden)) for name, fitted in attacks.items()}
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    """One finding's steps that fit the budget and the caps."""
+
+    steps: Mapping[Hidden, ScenarioPlan] = field(default_factory=dict)
+    logs: Logs = field(default_factory=dict)
+    """All logs of the audit so far, these steps' included."""
+    queries: Sequence[QueryPlan] = ()
+    """The plans of those among them that a sweep added."""
+    warnings: Sequence[str] = ()
+
+
+async def plan_sweep(
+    plan: AuditPlan, context: AttackContext, fits: Mapping[str, FitStep], earlier: Node[SweepPlan]
+) -> SweepPlan:
+    """Plan a finding's sweep. Findings share the caps, so each waits for the plan of the one before."""
+    planned, before = context.planned, await earlier
+    attack_set = attack_set_of(await fitted_attacks(reusable(fits)))
+    steps, queries, warnings = {}, list(before.queries), []
+    for hidden in sweep_steps(attack_set.least_important_first) if attack_set else ():
+        try:
+            scenario = plan.hiding(planned, hidden)
+            plan.check_caps([*queries, scenario.queries])
+            steps[hidden] = replace(scenario, attacks=tuple(plan.swept_attacks(planned)))
+            queries.append(scenario.queries)
+        except InputError as error:  # the real order costs more than the one that was planned
+            warnings.append(f"The sweep leaves out hiding {listing(hidden)}. {one_line(error)}")
+    new = [one for one in queries if one.hash not in before.logs]
+    added = await resume_logs(context.run, new, plan.inputs.targets, context.full_log)
+    return SweepPlan(steps, {**before.logs, **added}, queries, warnings)
+
+
+@dataclass(frozen=True)
+class SweepStep:
+    """The unit that guesses from one step's log."""
+
+    hidden: Hidden
+    exact: bool
+    unit: Checkpointed[Confusions]
+
+
+async def query_sweep(full: AttackContext, sweep: SweepPlan) -> list[SweepStep]:
+    """Complete the steps' logs, and lay out the guessing from each."""
+    logs = await together(sweep.logs[scenario.queries.hash] for scenario in sweep.steps.values())
+    steps = []
+    for (hidden, scenario), log in zip(sweep.steps.items(), logs, strict=True):
+        context, size = replace(full, scenario=scenario, log=log), full.planned.evaluation_size
+        unit = Checkpointed(
+            context.run,
+            "rerun",
+            f"the sweep for {context}",
+            (context.key, scenario.attacks, size, context.inputs.spec.seed),
+            Step(read_training_sample, context, size, no_attack_set(context)),
+            functools.partial(_guess_swept, scenario.attacks),
+        )
+        steps.append(SweepStep(hidden, scenario.queries.exact, unit))
+    return steps
+
+
+async def whole_sweep(reruns: Reruns, queried: Sequence[SweepStep]) -> dict[Hidden, Rerun]:
+    """Add the guesses that took queries to those that took none."""
+    free = dict(await together(reruns.sweep))
+    return {hidden: Rerun(counts) for hidden, counts in free.items()} | {
+        step.hidden: Rerun({**free[step.hidden], **await step.unit}, step.exact) for step in queried
+    }
+
+
+def _guess_swept(attacks: Sequence[str], sample: TrainingSample) -> Confusions:
+    return {name: sample.refitted_confusion(name) for name in attacks}

@@ -1,0 +1,281 @@
+"""Gather the measurements of each finding, and score them."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from attrisk.analyses.attribute.attacks import counted_as_exposure
+from attrisk.analyses.attribute.attacks.declaration import AttackSetInfo
+from attrisk.analyses.attribute.context import AttackContext
+from attrisk.analyses.attribute.counts import CodedColumn, Cut, Measurements, ScenarioFacts
+from attrisk.analyses.attribute.findings import MetricRows, assess, metric_rows
+from attrisk.analyses.attribute.fit import FitStep, attack_set_of, fitted_attacks
+from attrisk.analyses.attribute.guess import GuessedScenario
+from attrisk.analyses.attribute.memorisation import holdout_weights
+from attrisk.analyses.attribute.outcomes import Outcomes, Risks
+from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
+from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.analyses.attribute.reruns import (
+    Reruns,
+    SweepPlan,
+    SweepStep,
+    curve_of,
+    query_sweep,
+    what_ifs_of,
+    whole_sweep,
+)
+from attrisk.analyses.intervals import share
+from attrisk.core import limits
+from attrisk.core.arrays import Array, Floats
+from attrisk.data.column import Column
+from attrisk.data.levels import levels_of
+from attrisk.data.records import Split
+from attrisk.data.sampling import Sample
+from attrisk.formats.summary import AllRight, AttackSet, Finding, Giveaway
+from attrisk.pipeline.load import Audit
+from attrisk.runtime.graph import Node, Step, ready, together
+from attrisk.runtime.pool import Shared
+from attrisk.spec.policy import PolicySpec
+from attrisk.store.units import Checkpointed, RunContext
+
+_MOST_CODES = 50
+_LEVELS_FROM = 10_000  # records whose quantiles cut a column
+
+
+@dataclass(frozen=True)
+class ScenarioUnits:
+    """The work on one scenario. Each part runs only if something awaits it."""
+
+    context: AttackContext
+    key: str
+    """Names its guesses and their counts."""
+    attack_set: Sequence[Node[object]]
+    fits: Mapping[str, FitStep]
+    guessed: Node[GuessedScenario]
+    samples: Node[Mapping[Split, Outcomes]]
+    reruns: Reruns
+
+
+@dataclass(frozen=True)
+class ScoredFinding:
+    """The results for one model and sensitive column."""
+
+    finding: Finding
+    metrics: Sequence[MetricRows]
+    risks: Risks
+    """The most exposed records, in order."""
+    warnings: Sequence[str]
+    alone: tuple[str, Node[Mapping[Split, Outcomes]]] | None
+    """The key and the samples of the scenario in which the audit's other secrets are unknown, if any."""
+
+
+async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[SweepPlan]) -> ScoredFinding:
+    """Score a finding from its scenarios, full knowledge first. No limit of the policy bears on that."""
+    every, swept = await together(scenarios), await sweep
+    full = every[0].context
+    steps, spec = await query_sweep(full, swept), full.inputs.spec
+    planned = [_facts(one.context) for one in every]
+    reruns = [*every[0].reruns.units, *(step.unit for step in steps)]
+    policy = PolicySpec(margin=spec.policy.margin, count_observed=spec.policy.count_observed)
+
+    async def evidence() -> Shared[list[Measurements]]:
+        await together([*reruns, *(one.samples for one in every)])
+        found = [await _measured(known, one) for known, one in zip(planned, every, strict=True)]
+        return Shared.of([await _with_reruns(found[0], every[0], steps), *found[1:]])
+
+    finding, metrics = await Checkpointed(
+        full.run,
+        "score",
+        f"scoring {full}",
+        (planned, [one.key for one in every], [unit.key for unit in reruns], policy),
+        Step(evidence),
+        functools.partial(_score, policy, spec.seed),
+    )
+    # What the queries took is this run's own, whichever run scored the finding.
+    queried = tuple(
+        scored.model_copy(update={"querying": one.context.log.querying})
+        for scored, one in zip(finding.scenarios, every, strict=True)
+    )
+    return ScoredFinding(
+        finding.model_copy(update={"scenarios": queried}),
+        metrics,
+        (await every[0].guessed).ranking.ranked(),
+        swept.warnings,
+        next(((one.key, one.samples) for one in every if one.context.scenario.hides_other_secrets), None),
+    )
+
+
+def score_jointly(run: RunContext, model: str, findings: Sequence[ScoredFinding]) -> Node[list[AllRight]]:
+    """Measure how often an attack guesses all of one model's sensitive columns at once."""
+    alone = {one.finding.sensitive: one.alone for one in findings if one.alone}
+    if len(alone) < 2:
+        return ready([])
+
+    async def samples() -> Shared[dict[str, Outcomes]]:
+        by_split = await together(node for _, node in alone.values())
+        return Shared.of({name: own["train"] for name, own in zip(alone, by_split, strict=True)})
+
+    keys, work = [key for key, _ in alone.values()], functools.partial(joint_accuracy, model)
+    return Checkpointed(run, "score", f"scoring all of {model}", keys, Step(samples), work)
+
+
+def _score(
+    policy: PolicySpec, seed: int, evidence: Sequence[Measurements]
+) -> tuple[Finding, list[MetricRows]]:
+    return assess(evidence, policy, seed), metric_rows(evidence)
+
+
+def _facts(context: AttackContext) -> ScenarioFacts:
+    """Gather what is known of a scenario before any attack has run."""
+    planned, scenario, subject = context.planned, context.scenario, context.planned.subject
+    return ScenarioFacts(
+        scenario.queries.model,
+        scenario.queries.sensitive,
+        scenario.queries.unknown,
+        planned.codebook,
+        querying=context.log.querying,
+        skipped=scenario.skipped,
+        giveaways=tuple(
+            Giveaway(column=one.column, strength=one.mcc)
+            for one in subject.giveaways
+            if one.column in scenario.known
+        ),
+        unvaried_stand_ins=planned.unvaried_stand_ins,
+        gaps=planned.gaps,
+        linked=scenario.secret.linked,
+        is_input=not set(subject.secret.own_columns).isdisjoint(planned.target.inputs),
+        blank_of=subject.blank_of,
+        has_people=subject.people is not None,
+        repeats_records=subject.people is not None and not context.inputs.person,
+        overlaps=planned.checked.overlaps,
+    )
+
+
+async def _measured(facts: ScenarioFacts, units: ScenarioUnits) -> Measurements:
+    """Gather a scenario's counts and samples."""
+    context, guessed, samples = units.context, await units.guessed, await units.samples
+    inputs, scenario = context.inputs, context.scenario
+    columns, cuts = coded_columns(inputs, context.planned, scenario) if scenario.knows_the_rest else ({}, [])
+    return Measurements(
+        **vars(facts),
+        counts={split: guessed.counts[split] for split in inputs.table.sizes},
+        left_out={split: size - guessed.counts[split].records for split, size in inputs.table.sizes.items()},
+        sample=samples.get("train"),
+        holdout_sample=samples.get("holdout"),
+        columns=columns,
+        cuts=cuts,
+    )
+
+
+async def _with_reruns(
+    evidence: Measurements, units: ScenarioUnits, queried: Sequence[SweepStep]
+) -> Measurements:
+    """Add what only full knowledge has."""
+    assert evidence.sample is not None, "full knowledge always has a sample"
+    inputs, reruns = units.context.inputs, units.reruns
+    return replace(
+        evidence,
+        attack_set=_attack_set(attack_set_of(await fitted_attacks(units.fits)), inputs.label),
+        what_ifs=await what_ifs_of(reruns, counted_as_exposure(inputs.spec.policy), evidence.sample),
+        sweep=await whole_sweep(reruns, queried),
+        curve=await curve_of(reruns),
+    )
+
+
+def _attack_set(info: AttackSetInfo | None, label: str) -> AttackSet | None:
+    if info is None:
+        return None
+    importances = {} if info.degenerate else {label: info.label_importance, **info.importances}
+    return AttackSet(size=info.size, importances=importances, degenerate=info.degenerate)
+
+
+def coded_columns(
+    inputs: Audit, planned: FindingPlan, scenario: ScenarioPlan
+) -> tuple[dict[str, CodedColumn], list[Cut]]:
+    """Cut the known and subgroup columns into levels, on each split's evaluation sample."""
+    table, secret = inputs.table, planned.secret
+    given = dict.fromkeys([*scenario.known, *inputs.subgroups])
+    names = [name for name in given if name not in (inputs.label, *secret.own_columns)]
+    view = RecordView.of(table, planned.target, secret, names, planned.subject.people)
+    samples = [
+        view(Sample.of(table, [split], planned.evaluation_size, inputs.spec.seed).records(view.names))
+        for split in table.sizes
+    ]
+    weights = _like_with_like(*samples) if len(samples) > 1 and not scenario.queries.unknown else None
+    coded, cuts = {}, []
+    for place, name in enumerate(names):
+        column, cells = table.columns[name], [sample.known.attributes[place].values for sample in samples]
+        some = cells[0][:: len(cells[0]) // _LEVELS_FROM + 1]
+        # Whole numbers may be amounts or codes, so they are cut both ways.
+        ways = [
+            levels_of(column, some, few=few)
+            for few in ((0, _MOST_CODES) if column.kind == "integer" else (0,))
+        ]
+        own = [
+            Cut(name, levels.names, tuple(levels.codes(part).astype(np.int16) for part in cells))
+            for levels in {levels.names: levels for levels in ways}.values()
+        ]
+        by_split = None if weights is None else _counts_by_split(column, cells, weights)
+        coded[name] = CodedColumn(own[0].levels, own[0].codes[0], by_split)
+        cuts += own
+    return coded, cuts
+
+
+def _like_with_like(train: AuditedRecords, holdout: AuditedRecords) -> list[Floats]:
+    """Weigh both splits to one mix of labels and values. Each one's weights add up to its effective size."""
+    size = train.known.n_classes * train.known.n_values
+    strata = [part.known.labels * part.known.n_values + part.truth for part in (train, holdout)]
+    inside, outside = (
+        np.ones(len(part.rows)) if part.weights is None else part.weights for part in (train, holdout)
+    )
+    factors = holdout_weights(np.bincount(strata[0], inside, size), np.bincount(strata[1], outside, size))
+    own = factors[strata[1]]
+    return [inside * (factors[strata[0]] > 0), outside * own * (outside @ own) / (outside @ own**2 or 1)]
+
+
+def _counts_by_split(column: Column, cells: list[Array], weights: list[Floats]) -> Floats:
+    """Count each split's people by level. One split's commonest values would look rarer in the other."""
+    pooled = np.concatenate(cells)
+    levels = levels_of(column, pooled if column.is_coded else pooled[:: len(pooled) // _LEVELS_FROM + 1])
+    return np.array(
+        [
+            np.bincount(levels.codes(own), weight, len(levels))
+            for own, weight in zip(cells, weights, strict=True)
+        ]
+    )
+
+
+def joint_accuracy(model: str, samples: Mapping[str, Outcomes]) -> list[AllRight]:
+    """Measure how often one attack guesses all of a record's sensitive columns at once.
+
+    `samples` has each column's guesses, made without the other columns. It is taken on the sampled training
+    records that have a value in every one.
+    """
+    rows = functools.reduce(np.intersect1d, [sample.rows for sample in samples.values()])
+    parts = [(sample, sample.rows.searchsorted(rows)) for sample in samples.values()]
+    own = [np.ones(len(rows)) if sample.weights is None else sample.weights[at] for sample, at in parts]
+    weights = np.minimum.reduce(own)
+    if (people := weights.sum()) < limits.SMALLEST_GROUP:
+        return []
+    combination = np.zeros(len(rows), np.intp)
+    for sample, at in parts:
+        combination = np.unique(combination * limits.SECRET_VALUES + sample.truth[at], return_inverse=True)[1]
+
+    def all_right(attack: str) -> float:
+        right = [sample.guesses[attack].values[at] == sample.truth[at] for sample, at in parts]
+        return float(weights @ np.logical_and.reduce(right))
+
+    return [
+        AllRight(
+            model=model,
+            sensitive=tuple(samples),
+            attack=attack,
+            n=int(people),
+            share=share(all_right(attack), people),
+            majority=np.bincount(combination, weights).max() / people,
+        )
+        for attack in parts[0][0].guesses
+        if all(attack in sample.guesses for sample, _ in parts)
+    ]

@@ -1,0 +1,159 @@
+"""Decide what a model is attacked on: each secret as the model can read it, and whether it is blank."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.analyses.attribute.stand_ins import GiveawayColumn, StandIns, StandInSearch, find_giveaways
+from attrisk.core import limits, seeds
+from attrisk.core.errors import AttriskError, InputError
+from attrisk.data.people import People, PersonKey, count_people, repeats_records
+from attrisk.data.records import Records, Split
+from attrisk.data.sampling import Sample, labelled_records, records_with_blanks, shuffled_sample
+from attrisk.data.secret import BlankSecret, Secret
+from attrisk.data.secret_building import blank_secret, with_linked
+from attrisk.feed.rivals import Experiments
+from attrisk.feed.target import Target
+from attrisk.learners.known import KnownRecords
+from attrisk.pipeline.load import Audit
+from attrisk.queries.planner import audited
+from attrisk.queries.recompute import Recompute
+from attrisk.spec.policy import Limits
+
+_LEARNT_FROM, _TESTED_ON = 6_000, 3_000  # records in the search for stand-ins
+_FEWEST_TESTED = 200
+_MOST_CELLS = 1 << 24
+_DETERMINES = 0.999  # the MCC from which a column is another way to write the secret
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What one finding is about: a secret, as one model can read it."""
+
+    secret: Secret
+    """Its candidates also set the linked inputs that the spec names, unless `recompute` does."""
+    recompute: Recompute | None
+    known: tuple[str, ...]
+    """The columns that the attacker knows, under full knowledge."""
+    people: People | None
+    """None when each record is a person."""
+    giveaways: tuple[GiveawayColumn, ...]
+    stand_ins: StandIns
+    limits: Limits | None
+    blank_of: str | None = None
+
+    def is_read_by(self, target: Target) -> bool:
+        """Tell whether a model takes the secret, or a column that is linked to it."""
+        return not {*self.secret.columns, *self.secret.linked}.isdisjoint(target.inputs)
+
+
+def named_subject(inputs: Audit, target: Target, secret: Secret) -> Subject:
+    """Make the subject for a secret that the spec asks for."""
+    return _subject(inputs, target, secret, secret)
+
+
+def blank_subject(inputs: Audit, target: Target, secret: Secret) -> Subject | None:
+    """Make the subject for a secret's being blank, if enough are and the model can tell.
+
+    Raises `InputError` if the model takes blanks, and the secret's `recompute` does not.
+    """
+    blank = blank_secret(secret, inputs.table)
+    if not (blank and _tells_blanks(inputs, target, blank, inputs.recomputes.get(secret.name))):
+        return None
+    subject = _subject(inputs, target, replace(blank, linked=secret.linked), secret)
+    return replace(subject, blank_of=secret.name)
+
+
+def _subject(inputs: Audit, target: Target, secret: Secret, named: Secret) -> Subject:
+    table, recompute = inputs.table, inputs.recomputes.get(named.name)
+    hidden = {*secret.columns, *secret.linked}
+    known = tuple(name for name in dict.fromkeys([*target.inputs, *inputs.also_known]) if name not in hidden)
+    linked = tuple(name for name in secret.linked if name in target.inputs)
+    secret, recompute = replace(secret, linked=linked), recompute if linked else None
+    people = _people(inputs, target, secret)
+    giveaways = find_giveaways(table, secret, known, inputs.spec.seed, people.key if people else None)
+    others = [name for name in known if name in target.inputs]
+    view = RecordView.of(table, target, secret, others, people=people)
+    stand_ins = _search(inputs, view).find([one.column for one in giveaways if one.column in others])
+    if linked and not recompute:
+        secret = with_linked(secret, (), table)
+    return Subject(secret, recompute, known, people, giveaways, stand_ins, inputs.own_limits.get(named.name))
+
+
+def person_key(inputs: Audit, names: Sequence[str]) -> PersonKey | None:
+    """Find whose the records are: by `data.person`, or else by the copies in these columns."""
+    if inputs.person:
+        return PersonKey.of(inputs.table, [inputs.person])
+    return PersonKey.of(inputs.table, names) if repeats_records(inputs.table, names) else None
+
+
+def _people(inputs: Audit, target: Target, secret: Secret) -> People | None:
+    """Count the audited records of each person who has several."""
+    table, needed = inputs.table, [target.label, *secret.columns]
+    if (key := person_key(inputs, list(dict.fromkeys([*target.inputs, *needed])))) is None:
+        return None
+    kept = functools.partial(audited, task=target.task, label=target.label, secret=secret)
+    people = count_people(table, key, needed, kept)
+    return people if len(people.repeated) else None
+
+
+def _search(inputs: Audit, view: RecordView) -> StandInSearch:
+    """Set up the search. It is tested on the holdout, or else on a third of the training split's people."""
+
+    def sampled(split: Split, size: int) -> AuditedRecords:
+        # Most records may lack the secret. The seed is fixed, so that a new one reuses the logs.
+        table, read = inputs.table, 4 * size
+        records = view(Sample.of(table, [split], read).records(view.names))
+        if len(records.rows) < size / 2 and read < table.sizes[split]:
+            read = max(read, min(read * size // (len(records.rows) + 1), _MOST_CELLS // len(view.names)))
+            records = view(Sample.of(table, [split], read).records(view.names))
+        return records.take(seeds.subsample(records.rows, size, 0))
+
+    def without_labels(records: AuditedRecords) -> KnownRecords:
+        return replace(records.known, labels=np.zeros(len(records.rows), np.intp), n_classes=1, amounts=None)
+
+    learning = sampled("train", _LEARNT_FROM)
+    testing = sampled("holdout", _TESTED_ON) if "holdout" in inputs.table.sizes else None
+    if testing is None or not _can_test(learning, testing):
+        people = learning.rows if learning.known.people is None else learning.known.people
+        is_tested = seeds.uniform(0, "stand-ins", people) < 1 / 3
+        learning, testing = (learning.take(np.flatnonzero(part)) for part in (~is_tested, is_tested))
+    return StandInSearch(without_labels(learning), learning.truth, without_labels(testing), testing.truth)
+
+
+def _can_test(learning: AuditedRecords, testing: AuditedRecords) -> bool:
+    """Tell whether a holdout is large enough to test on, and has a fair part of each common value."""
+    ours, theirs = (np.bincount(part.truth, minlength=part.known.n_values) for part in (learning, testing))
+    is_scarce = (ours >= 3 * limits.SMALLEST_GROUP) & (theirs < limits.SMALLEST_GROUP)
+    return len(testing.rows) >= _FEWEST_TESTED and not is_scarce.any()
+
+
+def _tells_blanks(inputs: Audit, target: Target, blank: BlankSecret, recompute: Recompute | None) -> bool:
+    """Tell whether the model answers about records that lack the value, and can see that they do."""
+    table = inputs.table
+    names = list(dict.fromkeys([*target.inputs, *blank.columns, *(recompute.columns if recompute else ())]))
+    model = Experiments(target, labelled_records(table, names, target.label))
+    lacking = model.pool.take(blank.truth(model.pool) == 1)
+    odd = records_with_blanks(table, names, list(model.pool.columns), target.label, 2)
+    sample = Records.concat(
+        [shuffled_sample(part, model.size // 2) for part in (model.pool, lacking)] + [odd]
+    )
+    tried = blank.put_in(sample, [-1, 0, -2])  # the blank, and the lowest and highest value
+    try:
+        tried = recompute(tried) if recompute else tried
+    except AttriskError:
+        real = sample.take(blank.truth(sample) == 1)
+        if model.ask(real, retries=False) is None:
+            return False
+        raise InputError("`recompute` fails on a blank. Make it accept missing values.") from None
+    if (answers := model.ask(tried, retries=False)) is None:
+        return False
+    first, *others = np.split(target.task.scores(answers), 3)
+    is_linked = not set(blank.given.linked).isdisjoint(target.inputs)
+    if is_linked or any(not np.allclose(first, other, 0, 1e-7) for other in others):
+        return True
+    markers = find_giveaways(table, blank, [name for name in target.inputs if name not in blank.columns])
+    return any(one.mcc >= _DETERMINES for one in markers)

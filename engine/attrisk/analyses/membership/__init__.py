@@ -1,0 +1,1 @@
+"""Membership inference: whether a model shows who was in its training data."""

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, arrays, seeds, locations, metrics, text and progress."""

@@ -1,0 +1,183 @@
+"""A file or folder, on a disk or in object storage, behind one small interface."""
+
+import contextlib
+import functools
+import os
+import re
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+from attrisk.core.errors import S3_ADVICE, InputError, passing_fault, refusal_of
+
+DRAFT_SUFFIX = ".draft"
+"""Ends the name of a hidden file or folder that is not yet whole."""
+
+PROBE_NAME = "_probe"
+"""The folder through which a cluster's nodes show that they share a location. A kill can leave it behind."""
+
+_TRUE_REGION = re.compile(r"the bucket is located in '([\w-]+)'")  # in pyarrow's error
+
+
+def _remote(scheme: str, bucket: str) -> Any:
+    if scheme != "s3":
+        raise InputError(f"{scheme}:// is not supported. Give a path or an s3:// address.")
+    return _s3(bucket, tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+
+@functools.lru_cache(maxsize=16)
+def _s3(bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
+    """Make a client for the bucket. New settings make a new client."""
+    given = dict(settings)
+    endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
+    region = given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION")
+    try:
+        # Built by hand because `from_uri` asks AWS for the bucket's region even when the store is elsewhere.
+        region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+        store = fs.S3FileSystem(endpoint_override=endpoint, region=region)
+        other = _other_region(store, bucket)
+        return fs.S3FileSystem(endpoint_override=endpoint, region=other) if other else store
+    except (OSError, ValueError) as error:
+        if passing_fault(error):
+            raise
+        raise InputError(f"Cannot reach s3://{bucket}: {error}\n{S3_ADVICE}") from error
+
+
+def _other_region(store: Any, bucket: str) -> str | None:
+    """Ask the store whether the bucket lies elsewhere: `AWS_REGION` often names the machine's region."""
+    try:
+        store.get_file_info(bucket)
+    except OSError as error:
+        if found := _TRUE_REGION.search(str(error)):
+            return found[1]
+        if passing_fault(error):  # a policy may refuse this question, and still allow the files
+            raise
+    return None
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or an `s3://` address. It holds no credentials, so it may travel to workers.
+
+    A fault that may pass stays an `OSError`, so that callers can wait it out or hand the work on.
+    """
+
+    uri: str
+
+    @classmethod
+    def of(cls, given: str | os.PathLike[str]) -> "Location":
+        text = os.fspath(given)
+        if "://" not in text:
+            return cls(Path(text).expanduser().resolve().as_posix())
+        bucket = text.partition("://")[2].partition("/")[0]
+        if not bucket or "@" in bucket:
+            raise InputError("Write an address as s3://bucket/name. Credentials come from the environment.")
+        return cls(text.rstrip("/"))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    @property
+    def path(self) -> str:
+        """The name that `filesystem` knows it by."""
+        return self.uri if self.is_local else self.uri.partition("://")[2]
+
+    @property
+    def filesystem(self) -> Any:
+        if self.is_local:
+            return fs.LocalFileSystem()
+        return _remote(self.uri.partition("://")[0], self.path.partition("/")[0])
+
+    def is_file(self) -> bool:
+        return bool(self._look_up(self.path).type == fs.FileType.File)
+
+    def is_folder(self) -> bool:
+        return bool(self._look_up(self.path).type == fs.FileType.Directory)
+
+    def stamp(self) -> tuple[int, int]:
+        """Look up a file's size, and when it was last changed. Both are -1 if there is no such file."""
+        info = self._look_up(self.path)
+        return (info.size, info.mtime_ns or 0) if info.is_file else (-1, -1)
+
+    def names(self) -> list[str]:
+        """List the files and folders directly inside, sorted; empty when there is no such folder."""
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        return sorted(info.base_name for info in self._look_up(selector))
+
+    def files(self) -> list[str]:
+        """List every file below, relative to this folder and sorted."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        found = self._look_up(selector)
+        return sorted(info.path[len(self.path) :].lstrip("/") for info in found if info.is_file)
+
+    def open(self) -> Any:
+        """Open the file for reading, as a seekable `pyarrow.NativeFile`."""
+        return self.filesystem.open_input_file(self.path)
+
+    def create(self) -> Any:
+        """Open a new file for writing. Its folder must exist, and it is visible before it is whole."""
+        return self.filesystem.open_output_stream(self.path, compression=None)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def write_bytes(self, content: bytes) -> None:
+        """Replace the file in one step, so that a reader sees the old content or the new.
+
+        S3 needs the draft too: pyarrow cannot abandon an upload, and stores whatever it has when interrupted.
+        """
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+        try:
+            with draft.create() as file:
+                file.write(content)
+            draft.move_to(self)
+        except BaseException:
+            with contextlib.suppress(OSError, InputError):
+                draft.remove()
+            raise
+
+    def make_folder(self) -> None:
+        """Make the folder and its missing parents, open to their owner alone. Object storage needs none."""
+        if self.is_local:
+            if not Path(self.parent.path).exists():
+                self.parent.make_folder()
+            Path(self.path).mkdir(mode=0o700, exist_ok=True)
+
+    def move_to(self, destination: "Location") -> None:
+        """Move a file. It appears at the destination whole or not at all."""
+        self.filesystem.move(self.path, destination.path)
+
+    def remove(self) -> None:
+        """Remove the file, or the folder with all it holds, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.is_folder():
+                self.filesystem.delete_dir(self.path)
+            elif self.is_file():
+                self.filesystem.delete_file(self.path)
+
+    def _look_up(self, what: Any) -> Any:
+        try:
+            return self.filesystem.get_file_info(what)
+        except OSError as error:
+            if refusal := refusal_of(error, self):
+                raise refusal from error
+            raise

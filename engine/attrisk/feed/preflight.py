@@ -1,0 +1,290 @@
+"""Run the preflight: check on a sample, before the audit's queries, that a model is fed rightly.
+
+A misfed model ignores the secret, which looks like no leak.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from attrisk.core.arrays import Floats
+from attrisk.core.errors import InputError, listing
+from attrisk.data.column import Column
+from attrisk.data.people import Copies, PersonKey, shared_people
+from attrisk.data.records import Records
+from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample
+from attrisk.data.secret import Secret
+from attrisk.data.table import Table
+from attrisk.feed.input_checks import check_categories, check_column_order, fits_better_scaled, out_of_range
+from attrisk.feed.proof import prove_feed
+from attrisk.feed.sample_fit import FEED_ADVICE, SampleAccuracy, SampleFit, SampleResiduals
+from attrisk.feed.saved_answers import TOLERANCE
+from attrisk.feed.secret_coding import check_shifted_codes, explain_indifference, indifference
+from attrisk.feed.target import Target
+from attrisk.formats.summary import Feed
+from attrisk.models.answers import ClassAnswers, NumericAnswers
+from attrisk.models.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
+from attrisk.models.regression import Regression
+
+_LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
+_BY_PERSON = "Split the table by person and retrain, or remove `data.person` if that column names no people."
+_REFUSED, _DOUBTED = 0.5, 0.1  # shares of the holdout that are copies
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """What the checks measured."""
+
+    warnings: tuple[str, ...]
+    seconds_per_query: float
+    feed: Feed
+    overlaps: tuple[str, ...]
+    """What the holdout shares with the training split, if that is enough to hide memorisation."""
+
+
+def preflight(
+    target: Target,
+    table: Table,
+    secrets: Sequence[Secret],
+    person: PersonKey | None = None,
+    *,
+    asks_about_all: bool = False,
+) -> Preflight:
+    """Check a target on a sample, and raise `InputError` if an audit of it could not be trusted.
+
+    Records that lack every secret are left out, unless the audit `asks_about_all`, as membership does.
+    """
+    found = target.diagnostics
+    diagnostics = Diagnostics(found.waived, [*target.model.warnings, *found.warnings], list(found.doubts))
+    names = [*target.inputs, *(target.saved.names if target.saved else ())]
+    taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
+    needed = () if asks_about_all or len(taken) < len(secrets) else taken
+    with naming_model(target.name):
+        pool = _with_any(labelled_records(table, names, target.label), needed)
+        if len(pool) == 0:
+            raise InputError(f"No training record has both a sensitive value and a label ({target.label!r}).")
+        check_categories(target, table, pool, taken, diagnostics)
+        sample = shuffled_sample(pool, _REMOTE_SAMPLE if target.is_remote else _LOCAL_SAMPLE)
+        blanks = records_with_blanks(table, target.inputs, list(pool.columns), target.label, 2)
+        blanks = _with_any(blanks, needed)
+        with _naming_blanks(target, sample, blanks):
+            start = time.perf_counter()
+            fit = measure_fit(target, sample)
+            seconds = time.perf_counter() - start
+            feed = prove_feed(target, table, pool)
+            # A model that is called as its owner calls it may be odd, but it is not misfed by us.
+            doubt = diagnostics.doubt if feed.proof == "none" else diagnostics.warn
+            _check_ranges(out_of_range(target.converters, pool), fit, diagnostics, doubt)
+            if feed.proof != "saved-answers":
+                check_column_order(target, sample, fit, diagnostics)
+                for secret in taken:
+                    check_shifted_codes(target, sample, secret, diagnostics)
+            with _naming_codes(target, sample, taken):
+                fit.check(diagnostics, doubt)
+            overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
+        if not fit.is_skilled and fits_better_scaled(target, sample, fit):
+            problem = "It predicts the training records clearly better when their numbers are scaled."
+            diagnostics.refuse("range", problem, FEED_ADVICE)
+    warnings = [with_model_name(target.name, warning) for warning in diagnostics.warnings]
+    overlaps = check_overlap(target, table, person) if "holdout" in table.sizes else Diagnostics()
+    warnings += overlaps.warnings
+    if not target.is_remote:
+        # Work units are large, so a call's fixed cost vanishes.
+        seconds = max(seconds - overhead, seconds / 10)
+    doubts = [*([] if feed.proof == "saved-answers" else diagnostics.doubts), *found.doubts_of_task]
+    feed = feed.model_copy(update={"doubts": tuple(dict.fromkeys(doubts))})
+    return Preflight(tuple(warnings), seconds / len(sample), feed, tuple(overlaps.doubts))
+
+
+def measure_fit(target: Target, sample: Records) -> SampleFit:
+    """Query a model about some labelled records, and set its answers against their labels."""
+    task, answers, labels = target.task, target.query(sample), sample[target.label]
+    tables = task.scores(answers), task.true_scores(labels)
+    if isinstance(task, Regression):
+        assert isinstance(answers, NumericAnswers)
+        return SampleResiduals(*tables, answers.values, task.numbers(labels), task)
+    assert isinstance(answers, ClassAnswers)
+    is_calibrated = not target.model.adapter.is_overconfident
+    return SampleAccuracy(*tables, answers, task.of_labels(labels), task.names, is_calibrated)
+
+
+def _with_any(records: Records, secrets: Sequence[Secret]) -> Records:
+    """Keep the records that have a value of some of these secrets; all, if there are no secrets."""
+    if not secrets:
+        return records
+    return records.take(np.logical_or.reduce([secret.truth(records) >= 0 for secret in secrets]))
+
+
+def _check_ranges(
+    missed: dict[str, float], fit: SampleFit, diagnostics: Diagnostics, doubt: Callable[[str], None]
+) -> None:
+    if not missed:
+        return
+    problem = f"The values of {listing(missed)} are out of the range that it was trained on."
+    worst = max(missed.values())
+    if worst == 1 or (not fit.is_skilled and (worst > 0.5 or len(missed) > 1)):
+        diagnostics.refuse("range", f"{problem} Were they scaled?", FEED_ADVICE)
+    elif worst > 0.5:
+        doubt(f"{problem} If they were scaled for training, the audit understates the leak.")
+
+
+@contextlib.contextmanager
+def _naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator[None]:
+    """Name the column whose missing or infinite value makes the model fail, if it fails in this block."""
+    try:
+        yield
+    except ModelError:
+        columns = [converter.column for converter in target.converters]
+        is_complete = np.logical_and.reduce(
+            [column.present(sample[column.name]) & np.isfinite(sample[column.name]) for column in columns]
+        )
+        one = sample.take(np.flatnonzero(is_complete)[:1])
+        if len(blanks) == 0 or len(one) == 0 or _fails(target, one):
+            raise
+        for column in columns:
+            if column.first_infinite is not None and _fails(
+                target, one.replace({column.name: np.array([np.inf])})
+            ):
+                raise InputError(_infinite(column)) from None
+        names = [
+            column.name
+            for column in columns
+            if not column.present(blanks[column.name]).all()
+            and _fails(target, one.replace({column.name: np.full_like(one[column.name], column.blank)}))
+        ]
+        if not names:
+            raise
+        raise InputError(
+            f"It cannot take a missing value in {listing(names)}, and the table or its holdout has some.\n"
+            "Fill them in as for training, or leave those records out."
+        ) from None
+
+
+@contextlib.contextmanager
+def _naming_codes(target: Target, sample: Records, secrets: Sequence[Secret]) -> Iterator[None]:
+    """Add to a refusal in this block that the model learnt a secret under other codes, if it did."""
+    try:
+        yield
+    except InputError as error:
+        found = (indifference(target, sample, secret) for secret in secrets)
+        if hint := next((one.problem for one in found if one and one.is_misfed), None):
+            raise InputError(f"{error}\n{hint}.") from None
+        raise
+
+
+def _fails(target: Target, records: Records) -> bool:
+    try:
+        target.query(records)
+    except ModelError:
+        return True
+    return False
+
+
+def _infinite(column: Column) -> str:
+    assert column.first_infinite is not None
+    return (
+        f"It cannot take an infinite number in {column.name!r}, and "
+        f"{column.record(column.first_infinite)} has one.\n"
+        "Replace it as for training, or add inf to data.missing."
+    )
+
+
+def check_invariance(
+    target: Target,
+    sample: Records,
+    fit: SampleFit,
+    blanks: Records,
+    secrets: Sequence[Secret],
+    diagnostics: Diagnostics,
+) -> float:
+    """Check that batching changes no answer and that the secret does. Returns a call's fixed cost in seconds.
+
+    `fit` holds the answers to `sample`. The `blanks` must merely be accepted.
+    """
+    original = fit.scores
+    places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
+    few = sample.take(places)
+    swaps = [_swapped(few, secret) for secret in secrets]
+    # One call for all of it: a pipeline's fixed cost is that of thousands of records.
+    together = _scores(target, Records.concat([_put_back(few, secrets), *swaps, blanks]))
+    start = time.perf_counter()
+    alone = _scores(target, sample.take(slice(1)))
+    overhead = time.perf_counter() - start
+    change = max(np.abs(together[: len(few)] - original[places]).max(), np.abs(alone - original[:1]).max())
+    if change > TOLERANCE:
+        _explain_change(target, sample, fit, float(change), diagnostics)
+        return overhead
+    for index, secret in enumerate(secrets, 1):
+        swapped = together[index * len(few) : (index + 1) * len(few)]
+        if _are_equal(swapped, original[places]):
+            explain_indifference(target, sample, fit, secret, diagnostics)
+    return overhead
+
+
+def _scores(target: Target, records: Records) -> Floats:
+    return target.task.scores(target.query(records))
+
+
+def _are_equal(first: Floats, second: Floats) -> bool:
+    return bool(np.abs(first - second).max() <= 1e-7)
+
+
+def _put_back(records: Records, secrets: Sequence[Secret]) -> Records:
+    """Overwrite each record's secrets with the candidates that stand for their true values."""
+    for secret in secrets:
+        own = secret.candidate(records)
+        columns = {n: np.where(own >= 0, values[own], records[n]) for n, values in secret.candidates.items()}
+        records = records.replace(columns)
+    return records
+
+
+def _swapped(records: Records, secret: Secret) -> Records:
+    """Give each record another candidate than its own, taking the others in turn."""
+    count = len(secret.value_of)
+    other = (secret.candidate(records) + 1 + np.arange(len(records)) % max(1, count - 1)) % count
+    return records.replace({name: values[other] for name, values in secret.candidates.items()})
+
+
+def _explain_change(
+    target: Target, sample: Records, fit: SampleFit, change: float, diagnostics: Diagnostics
+) -> None:
+    again = _scores(target, sample)
+    if np.abs(fit.scores - again).max() > TOLERANCE:
+        diagnostics.warn(
+            f"It answers differently each time: asked twice, {fit.describe_noise(again)}. "
+            "An attacker who averages repeated queries learns more than this audit shows."
+        )
+    else:
+        amount = f" (by up to {change:.2g})" * target.has_scores
+        diagnostics.refuse(
+            "batching",
+            f"Its answer to a record depends on the batch that the record is in{amount}.",
+            "Fit its encoders and scalers once, on the training data, and switch off its training mode.",
+        )
+
+
+def check_overlap(target: Target, table: Table, person: PersonKey | None) -> Diagnostics:
+    """Refuse a holdout that shares people or is mostly copies. The doubts are about the holdout alone."""
+    diagnostics = Diagnostics(target.model.spec.waive)
+    if person and (share := shared_people(table, person)):
+        problem = (
+            f"{max(share, 0.001):.1%} of the holdout's people are in the training split too, by their "
+            f"{person.names[0]!r}. That hides memorisation."
+        )
+        diagnostics.refuse("overlap", problem, _BY_PERSON)
+    elif share := Copies.of(table, [*target.inputs, target.label]).copied_share:
+        amount = {"0%": "some", "100%": "100%"}.get(f"{share:.0%}", f"{share:.0%} or more")
+        problem = (
+            f"The holdout overlaps the training split: {amount} of its records are copies, "
+            "beyond what chance explains. That hides memorisation."
+        )
+        if share >= _REFUSED:
+            diagnostics.refuse("overlap", problem, "Give records that the model never saw, or no holdout.")
+        else:
+            diagnostics.warn(problem)
+    if share >= _DOUBTED:
+        diagnostics.doubts += diagnostics.warnings
+    return diagnostics

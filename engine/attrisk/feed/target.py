@@ -1,0 +1,140 @@
+"""A target: a model bound to a table, so that it can be queried with the table's records."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from attrisk.core import seeds
+from attrisk.core.arrays import Floats
+from attrisk.core.errors import AttriskError
+from attrisk.data.records import Records
+from attrisk.feed.converter import InputConverter
+from attrisk.feed.saved_answers import SavedAnswers
+from attrisk.models.adapter import Adapter
+from attrisk.models.answers import Answers, RawAnswers
+from attrisk.models.classes import Classes
+from attrisk.models.diagnostics import Diagnostics, ModelError, error_summary_without_values, with_model_name
+from attrisk.models.loading import LoadedModel
+from attrisk.models.pickling import Packed
+from attrisk.models.task import Task
+from attrisk.runtime.watchdog import doing
+
+
+@dataclass
+class Target:
+    """A model bound to a table. It is the one view of a model that the rest of attrisk has.
+
+    Attributes:
+        name: The model's name in the spec.
+        kind: The kind of model, for people to read.
+        digest: A hash of the model and of its own settings.
+        inputs: The table's columns that the model takes, in the model's order.
+        label: The table's column that the model predicts.
+        task: Its classes or its numeric label, matched with the table.
+        has_scores: Whether it gives more than a class: probabilities, or a number.
+        is_remote: Whether it is an endpoint. That is queried from the driver alone.
+        native: For shortcuts, the estimator whose output on `frame` gives the answers.
+    """
+
+    model: LoadedModel
+    converters: tuple[InputConverter, ...]
+    task: Task
+    label: str
+    saved: SavedAnswers | None = None
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    """What binding it has found."""
+    digest: str = ""
+
+    def __post_init__(self) -> None:
+        adapter = self.model.adapter
+        self.name: str = self.model.name
+        self.kind: str = adapter.kind
+        self.inputs: tuple[str, ...] = tuple(converter.column.name for converter in self.converters)
+        self.has_scores: bool = self.task.has_scores
+        self.is_remote: bool = adapter.is_remote
+        self.native: Any | None = adapter.native
+
+    def frame(self, records: Records) -> pd.DataFrame:
+        """Convert the inputs that `records` holds to the model's names, order, types and spelling."""
+        return frame_of(self.converters, records)
+
+    def query(self, records: Records) -> Answers:
+        """Query the model once for each record."""
+        if len(records) == 0:
+            return self.task.empty(0)
+        try:
+            return self.answers_on(self.frame(records))
+        except ModelError as error:
+            raise ModelError(with_model_name(self.name, str(error))) from None
+
+    def answers_on(self, frame: pd.DataFrame) -> Answers:
+        """Query the model with a frame that is in its own form already."""
+        return self.task.answers(raw_answers_to(self.model.adapter, frame), len(frame))
+
+    def scores_on(self, frame: pd.DataFrame) -> Floats:
+        """Do the same, and give the answers as scores that can be compared."""
+        return self.task.scores(self.answers_on(frame))
+
+    def from_native(self, output: Floats) -> Answers:
+        """Turn the (record, column) output of `native` into answers."""
+        return self.task.of_table(self.model.adapter.from_native(output))
+
+    def with_margins(self) -> "Target | None":
+        """Make a target that scores by the model's margins, if it has those and no probabilities."""
+        if not isinstance(self.task, Classes) or (adapter := self.model.adapter.with_margins()) is None:
+            return None
+        return replace(
+            self, model=replace(self.model, adapter=adapter), task=replace(self.task, has_scores=True)
+        )
+
+    @functools.cached_property
+    def feed_digest(self) -> str:
+        """A hash of what each input's values become, which decides the answers as much as the model does."""
+        fed = []
+        for one in self.converters:
+            values = (
+                [*(one.by_number or {}).items(), one.blank] if one.lookup is None else one.lookup.tolist()
+            )
+            fed.append(
+                hashlib.sha256(
+                    repr([one.dtype, one.feature.missing, one.has_point, values]).encode(errors="replace")
+                ).hexdigest()
+            )
+        return seeds.digest(fed)
+
+
+def frame_of(converters: Sequence[InputConverter], records: Records) -> pd.DataFrame:
+    """Convert records to the frame that a model takes."""
+    values = records.columns
+    columns = {
+        converter.feature.name: converter(values[converter.column.name])
+        for converter in converters
+        if converter.column.name in values
+    }
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(records)), copy=False)
+
+
+def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
+    """Call the model. If it fails, raise a `ModelError` that holds no record's values."""
+    try:
+        with doing("A query to the model", may_be_slow=adapter.is_remote):
+            return adapter.predict(frame)
+    except (AttriskError, MemoryError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a model's own `sys.exit()` must not end the audit as if it had passed
+        raise ModelError(
+            f"It failed on a query ({error_summary_without_values(error, frame.columns)}).\n"
+            "Does the table hold the columns as they were in training? ATTRISK_DEBUG=1 shows the whole error."
+        ) from None
+
+
+def pack(target: Target) -> Packed[Target]:
+    return Packed(target.name, target.model.code, target, _use_one_thread)
+
+
+def _use_one_thread(target: Target) -> None:
+    target.model.adapter.use_one_thread()

@@ -1,0 +1,172 @@
+"""CatBoost models, live or saved as `.cbm`, which keeps the settings too."""
+
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import catboost
+import numpy as np
+import pandas as pd
+
+from attrisk.core.arrays import Array
+from attrisk.core.errors import InputError
+from attrisk.data.column import Column
+from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, StoredRecords, usable_thresholds
+from attrisk.models.answers import RawAnswers
+from attrisk.models.recipe import NoRecipe, Recipe
+from attrisk.models.sklearn.recipe import EstimatorRecipe, estimator_trainer
+from attrisk.models.sources import ModelFile
+from attrisk.models.stored_records import find_stored_records, whole_counts
+
+_CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "Focal")
+_LOG_LINKS = ("Poisson", "Tweedie")
+_RANKING = ("Pair", "Yeti", "Query", "Group", "Stochastic", "LambdaMart", "Cox")
+_CHOSEN = (
+    "loss_function",
+    "learning_rate",
+    "leaf_estimation_iterations",
+    "max_ctr_complexity",
+    "boosting_type",
+)
+"""CatBoost chooses these by the records and the number of rounds, so a copy might choose others."""
+
+_THRESHOLD = "binclass_probability_threshold"
+_EVALUATION = (
+    "od_type", "od_wait", "od_pval", "best_model_min_trees", "eval_metric", "custom_metric", "custom_loss",
+    "callbacks",
+)  # fmt: skip
+_SURROUNDINGS = (
+    "random_seed", "verbose", "verbose_eval", "silent", "metric_period", "task_type", "devices", "train_dir",
+    "save_snapshot", "snapshot_file", "snapshot_interval", "input_borders", "output_borders", "roc_file",
+)  # fmt: skip
+
+
+class CatBoostAdapter(Adapter):
+    """A CatBoost classifier or regressor."""
+
+    kind = "CatBoost"
+    has_scores = True
+
+    def __init__(self, model: Any) -> None:
+        if not model.is_fitted():
+            raise InputError("It is not trained. Give the fitted model.")
+        self.loss = str(model.get_all_params().get("loss_function")).partition(":")[0]
+        if self.loss.startswith(_RANKING):
+            raise InputError(
+                f"Its loss is {self.loss}, so it ranks records and predicts no label. {NOT_AUDITED}"
+            )
+        self.model = model
+        self.is_regressor = self.loss not in _CLASSIFYING and len(model.classes_) < 2
+        self.may_be_regressor = self.loss == "CrossEntropy"
+        self.classes = None if self.is_regressor else tuple(np.asarray(model.classes_).tolist()) or (0, 1)
+        self.features = tuple(map(Feature, model.feature_names_))
+        self.threshold = float(dict(model.get_metadata()).get("binclass_probability_threshold", 0.5))
+        self.threads = -1
+
+    def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
+        texts = {*self.model.get_cat_feature_indices(), *self.model.get_text_feature_indices()}
+        borders = self.model.get_borders()
+        return tuple(
+            Feature(feature.name, "text")
+            if place in texts
+            else Feature(
+                feature.name, "number", split_thresholds=usable_thresholds(np.array(borders.get(place, [])))
+            )
+            for place, feature in enumerate(self.features or ())
+        )
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        if self.is_regressor:  # once it is loaded from a file, it forgets its link
+            kind = "Exponent" if self.loss in _LOG_LINKS else "RawFormulaVal"
+            return RawAnswers(self.model.predict(frame, prediction_type=kind, thread_count=self.threads))
+        scores = self.model.predict(frame, prediction_type="Probability", thread_count=self.threads)
+        if self.loss == "MultiClassOneVsAll":
+            scores = scores / scores.sum(axis=1, keepdims=True)
+        if self.threshold == 0.5:
+            return RawAnswers(probabilities=scores[:, 1] if self.may_be_regressor else scores)
+        return RawAnswers(np.array(self.classes)[(scores[:, 1] > self.threshold).astype(int)], scores)
+
+    def recipe(self) -> Recipe:
+        return estimator_trainer(self.model, self.features)
+
+    def fitted(self) -> Any:
+        return self.model
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.model)
+
+    def use_one_thread(self) -> None:
+        self.threads = 1
+
+
+def load(file: ModelFile) -> Adapter:
+    return CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
+
+
+def wrap(live: Any) -> Adapter:
+    return CatBoostAdapter(live)
+
+
+def leaf_sizes(model: Any) -> Array:
+    """Count each leaf's records from its weight. Class weights give an upper bound, and others no count."""
+    if not model.is_fitted():
+        return np.zeros(0)
+    weights = _leaf_weights(model)
+    by_class = [weight for weight in model.get_all_params().get("class_weights", ()) if weight > 0]
+    if len(set(by_class)) > 1:
+        return np.floor(weights / float(min(by_class)) + 1e-3)
+    return whole_counts(weights / (by_class[0] if by_class else 1))
+
+
+def _leaf_weights(model: Any) -> Array:
+    """Read the leaves' weights from the model's FlatBuffer. `get_leaf_weights` fails beyond two classes."""
+    content = model._serialize_model()
+
+    def number(at: int, size: int = 4) -> int:
+        return int.from_bytes(content[at : at + size], "little", signed=size == 4)
+
+    at = 8 + number(8)  # the root table, after "CBM1" and a length
+    for field in (1, 9):  # ModelTrees, and its LeafWeights
+        fields = at - number(at)
+        offset = number(fields + 4 + 2 * field, 2) if 4 + 2 * field < number(fields, 2) else 0
+        if not offset:
+            return np.zeros(0)
+        at += offset + number(at + offset)
+    return np.frombuffer(content, "<f8", number(at), at + 4)
+
+
+def recipe(model: Any) -> EstimatorRecipe:
+    """Copy a model's settings from its metadata. `get_params` may be empty once it has been loaded."""
+    metadata = dict(model.get_metadata())
+    given = json.loads(metadata.get("params", "{}")).get("flat_params")
+    if given is None:
+        raise NoRecipe("it does not keep its settings")
+    used = model.get_all_params()
+    settings = {name: value for name, value in given.items() if name not in _EVALUATION}
+    settings |= {name: used[name] for name in _CHOSEN if name in used}
+    settings |= {"iterations": model.tree_count_, "use_best_model": False}
+    if _THRESHOLD in metadata:
+        settings["metadata"] = {_THRESHOLD: metadata[_THRESHOLD]}
+    if "UserDefined" in used["loss_function"]:
+        own = model.get_params()
+        loss = own.get("loss_function") or own.get("objective")
+        if isinstance(loss, str | None):
+            raise NoRecipe("it was trained with a custom objective, which it does not keep")
+        settings |= {"loss_function": loss, "eval_metric": own.get("eval_metric")}
+    for kind in ("cat", "text", "embedding"):
+        if places := getattr(model, f"get_{kind}_feature_indices")():
+            settings[f"{kind}_features"] = list(places)
+    estimator = type(model)()
+    estimator._init_params = settings
+    return EstimatorRecipe(estimator)
+
+
+def stopped_early(model: Any) -> bool:
+    return bool(model.is_fitted() and model.get_all_params().get("use_best_model"))
+
+
+def isolate(estimator: Any) -> None:
+    for name in _SURROUNDINGS:
+        estimator._init_params.pop(name, None)
+    estimator.set_params(random_state=0, thread_count=1, logging_level="Silent", allow_writing_files=False)

@@ -1,0 +1,120 @@
+"""Errors and warnings about a model, worded with a fix and without any record's values."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from attrisk.core.errors import InputError, RunError, is_debugging, kind_and_place, listing
+from attrisk.spec.model import WaivableCheck
+
+_PACKAGES = {
+    "sklearn": "scikit-learn",
+    "imblearn": "imbalanced-learn",
+    "onnx": "onnx onnxruntime",
+    "onnxruntime": "onnx onnxruntime",
+}
+_KNOWN_CAUSES = (
+    "could not convert string to float", "contains NaN", "contains infinity", "unknown categories",
+    "feature names", "columns are missing", "not in index", "not fitted", "unsupported operand", "mismatch",
+    "least populated class",
+)  # fmt: skip
+FILLER_ADVICE = 'Name what filled its blanks in training: `data.replace: {COLUMN: {"": FILLER}}`.'
+
+
+class ModelError(RunError):
+    """The model failed on a query, or gave an answer that makes no sense."""
+
+
+class UntrustedError(InputError):
+    """Loading the model would run code, and the spec does not allow that."""
+
+
+class RereadError(InputError):
+    """A model shows that a column must be read by other rules. The message names the setting for them."""
+
+    def __init__(self, message: str, column: str = "", rules: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.column, self.rules = column, dict(rules or {})
+
+
+@dataclass
+class Diagnostics:
+    """The warnings about one model, among them the refusals that its spec waives."""
+
+    waived: tuple[WaivableCheck, ...] = ()
+    warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """The warnings that keep a policy from being met, unless saved answers prove the feed."""
+    doubts_of_task: list[str] = field(default_factory=list)
+    """Those that do so whatever is proven, since the model may be attacked for the wrong task."""
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def doubt(self, text: str) -> None:
+        """Warn that the model may not be fed as it was trained."""
+        self.warn(text)
+        self.doubts.append(text)
+
+    def refuse(self, check: WaivableCheck, problem: str, fix: str) -> None:
+        """Raise `InputError` for a failed check, or only warn if the spec waives it."""
+        if check not in self.waived:
+            raise InputError(f"{problem}\n{fix} To audit it as it is, give this model `waive: [{check}]`.")
+        note = (
+            self.warn if check in ("overlap", "version") else self.doubt
+        )  # those two are not about the feed
+        note(f"{problem} This check is waived, so the audit may understate the leak.")
+
+
+@contextlib.contextmanager
+def naming_model(name: str) -> Iterator[None]:
+    """Name the model in any refusal. Before the first work unit, a model that fails is bad input."""
+    try:
+        yield
+    except RereadError as error:
+        raise RereadError(with_model_name(name, str(error)), error.column, error.rules) from None
+    except (InputError, ModelError) as error:
+        kind = type(error) if isinstance(error, UntrustedError) else InputError
+        raise kind(with_model_name(name, str(error))) from None
+
+
+def with_model_name(name: str, text: str) -> str:
+    """Start a message with the model's name, unless it does already."""
+    prefix = f"Model {name!r}: "
+    return text if text.startswith(prefix) else prefix + text
+
+
+def error_summary(error: BaseException) -> str:
+    """Summarise a library's error in a few printable words, without its time stamp and source position."""
+    line = "".join(letter if letter.isprintable() else " " for letter in _first_line(error)[:160]).strip(
+        " .:"
+    )
+    return f"{type(error).__name__}: {line}" if line else type(error).__name__
+
+
+def error_summary_without_values(error: BaseException, columns: Iterable[object]) -> str:
+    """Summarise an error on a query by its type, its place, the columns that it names and any known cause.
+
+    No other word of its message is kept: it may quote a record, in a form that the model has altered.
+    """
+    if is_debugging():
+        return f"{kind_and_place(error)}: {error}"
+    text = str(error)[:2_000]
+    causes = [cause for cause in _KNOWN_CAUSES if cause.casefold() in text.casefold()]
+    named = [name for name in columns if re.search(rf"""['"`]{re.escape(str(name))}['"`]""", text)]
+    return ", ".join([kind_and_place(error), *causes[:1], *([f"about {listing(named)}"] if named else [])])
+
+
+def _first_line(error: BaseException) -> str:
+    line = next(iter(str(error).strip().splitlines()), "")
+    return re.sub(r"^(\[[\d:]+\] )?\S+\.(cc|cpp|cu|h):\d+: ", "", line)
+
+
+def install_advice(error: ModuleNotFoundError) -> str:
+    """Name a missing module, and the command that installs it."""
+    module = (error.name or "").partition(".")[0]
+    package = _PACKAGES.get(module, module)
+    return f"the module {module!r}, which is not installed here. Install it with: pip install {package}"

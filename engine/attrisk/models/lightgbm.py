@@ -1,0 +1,335 @@
+"""LightGBM boosters, live or saved as text: their answers, trees and recipe."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from attrisk.core import seeds
+from attrisk.core.arrays import Array, Floats
+from attrisk.core.errors import InputError
+from attrisk.data.column import Column
+from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, StoredRecords
+from attrisk.models.answers import RawAnswers
+from attrisk.models.recipe import STORED_SETTINGS, Learner, NoRecipe, Recipe, controlled, renumbered
+from attrisk.models.sklearn.recipe import EstimatorRecipe
+from attrisk.models.sources import ModelFile
+from attrisk.models.stored_records import find_stored_records
+from attrisk.models.trees import (
+    InputFormat,
+    Nodes,
+    NoShortcut,
+    Recoding,
+    Tree,
+    TreeReader,
+    Trees,
+    as_they_are,
+    category_codes,
+    logistic,
+    split_thresholds,
+)
+
+_CLASSIFYING = ("binary", "multiclass", "multiclassova", "cross_entropy")
+
+_LOG_LINKS = ("poisson", "gamma", "tweedie")
+_REGRESSING = ("regression", "regression_l1", "huber", "fair", "quantile", "mape", *_LOG_LINKS)
+_RANKING = ("lambdarank", "rank_xendcg")
+_ROUNDING = 1e-10
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2  # the low bits of a decision type
+_NO_MISSING, _ZERO_MISSING = 0, 1  # the next two
+_aliases = lightgbm.basic._ConfigAliases.get
+
+# Left to itself, LightGBM chooses between rows and columns by timing both.
+_ISOLATED = {"verbosity": -1, "deterministic": True, "force_col_wise": True}
+_REPLACED = _aliases("num_iterations", "early_stopping_round", "categorical_feature")
+_SEEDS = (
+    "seed", "bagging_seed", "feature_fraction_seed", "extra_seed", "drop_seed", "data_random_seed",
+    "objective_seed",
+)  # fmt: skip
+_SURROUNDINGS = _aliases(
+    *_ISOLATED, *_SEEDS, "force_row_wise", "num_threads", "device_type", "tree_learner",
+    "num_machines", "machines", "machine_list_filename", "local_listen_port",
+    "data", "valid", "forcedsplits_filename", "forcedbins_filename", "parser_config_file",
+)  # fmt: skip
+
+
+class LightGBMAdapter(Adapter):
+    """A LightGBM booster."""
+
+    kind = "LightGBM"
+    has_scores = True
+
+    def __init__(self, booster: Any) -> None:
+        self.booster = booster
+        self.summary = booster.model_to_string(num_iteration=10)
+        self.objective = self._line("objective=").partition(" ")[0]
+        if self.objective in _RANKING:
+            raise InputError(
+                f"Its objective is {self.objective}, so it ranks records and predicts no label. {NOT_AUDITED}"
+            )
+        # With an objective of the user's own it gives bare sums, and the label must tell what they are.
+        self.is_regressor, self.may_be_regressor = (
+            self.objective in _REGRESSING,
+            self.objective == "cross_entropy",
+        )
+        if self.objective in _CLASSIFYING:
+            self.classes = tuple(range(max(2, booster.num_model_per_iteration())))
+        self.native = None if self.objective == "multiclassova" else booster
+        self.features = tuple(map(Feature, booster.feature_name()))
+        self.options: dict[str, int] = {}
+
+    def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
+        lists = self._category_lists(columns)
+        splits = split_thresholds(list(map(_tree, _parse(self.summary)[1])), len(self.features or ()))
+        return tuple(
+            Feature(feature.name, "category", tuple(lists[place]))
+            if place in lists
+            else Feature(feature.name, "number", split_thresholds=splits[place])
+            for place, feature in enumerate(self.features or ())
+        )
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        scores = self.booster.predict(frame, **self.options)
+        if self.objective == "multiclassova":
+            scores = scores / scores.sum(axis=1, keepdims=True)
+        return RawAnswers(scores) if self.is_regressor else RawAnswers(probabilities=scores)
+
+    def recipe(self) -> Recipe:
+        return booster_trainer(self.booster)
+
+    def fitted(self) -> Any:
+        return self.booster
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.booster)
+
+    def use_one_thread(self) -> None:
+        self.options = {"num_threads": 1}
+
+    def _line(self, start: str) -> str:
+        found = re.search(rf"(?m)^{re.escape(start)}(.*)", self.summary)
+        return found[1] if found else ""
+
+    def _category_lists(self, columns: Sequence[Column | None]) -> dict[int, list[Any]]:
+        """Match the booster's lists of categories with its columns.
+
+        LightGBM keeps a list for each pandas category column, but not which columns those were.
+        """
+        lists = self.booster.pandas_categorical or []
+        if not lists:
+            return {}
+        infos = self._line("feature_infos=").split()
+        declared = set(map(int, re.findall(r"\b\d+\b", self._line("[categorical_feature: "))))
+        declared |= {place for place, info in enumerate(infos) if info[0] not in "[n"}
+        texts = {place for place, column in enumerate(columns) if column and column.kind == "text"}
+        # An ordered category is not declared: it is split like a number, on its codes.
+        spans = {f"[0:{len(values) - 1}]" for values in lists}
+        coded = {place for place, info in enumerate(infos) if info in spans}
+        for places in (declared | texts, declared, texts, declared | texts | coded):
+            if len(places) == len(lists):
+                return dict(zip(sorted(places), lists, strict=True))
+        raise InputError(
+            f"It was trained on {len(lists)} category columns, and does not say which they were.\n"
+            "Give it as a function (module:function) that sets the columns' types and predicts."
+        )
+
+
+def load(file: ModelFile) -> Adapter:
+    """Read a model that was saved as text, and refuse one that is cut short."""
+    text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig")).strip() + "\n"
+    # The category lists come last, so a file that is cut short would load and then be fed wrong codes.
+    has_tail = "pandas_categorical:" in text or text.endswith("end of parameters\n")
+    if not (text.startswith("tree") and "\nend of trees\n" in text and has_tail):
+        raise ValueError("it lacks the start or the end of a model")
+    if sizes := re.search(r"(?m)^tree_sizes=(.*)", text):
+        length = text.index("\nend of trees\n") - text.find("\nTree=0\n")
+        if sizes[1].strip() and length != sum(map(int, sizes[1].split())):
+            raise ValueError("its trees are not of the sizes that it states")
+    # Given those sizes, LightGBM parses the trees in threads, where any fault aborts the process.
+    return LightGBMAdapter(lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text)))
+
+
+def wrap(live: Any) -> Adapter:
+    return LightGBMAdapter(live)
+
+
+def leaf_sizes(booster: Any) -> Array:
+    """Count the records in each leaf."""
+    lines = re.findall(r"\nleaf_count=(.*)", booster.model_to_string(num_iteration=-1))
+    return np.array(" ".join(lines).split(), np.int64)
+
+
+def _booster(model: Any) -> Any:
+    return getattr(model, "booster_", model)
+
+
+def _parse(text: str) -> tuple[dict[str, str], list[dict[str, str]]]:
+    """Parse a booster's text form into the entries of its header, and those of each tree."""
+    header, *trees = (
+        {key: value for key, _, value in (line.partition("=") for line in part.splitlines())}
+        for part in text.split("\nend of trees")[0].split("\nTree=")
+    )
+    return header, trees
+
+
+def _tree(entries: dict[str, str], output: int = 0, scale: float = 1.0) -> Tree:
+    """Convert one tree. The splits keep their numbers, and the leaves follow them."""
+
+    def numbers(key: str, dtype: Any = np.int64) -> Array:
+        return np.array(entries.get(key, "").split(), dtype)
+
+    leaves, threshold = numbers("leaf_value", np.float64), numbers("threshold", np.float64)
+
+    def with_leaves(splits: Array, leaf: Any) -> Array:
+        return np.concatenate([splits, np.full(len(leaves), leaf, splits.dtype)])
+
+    def children(key: str) -> Array:
+        return with_leaves(np.where(numbers(key) < 0, len(threshold) + ~numbers(key), numbers(key)), -1)
+
+    decision = numbers("decision_type")
+    is_categorical, missing = (decision & _CATEGORICAL) > 0, decision >> 2 & 3
+    missing_left = np.where(missing == _NO_MISSING, threshold >= 0, (decision & _DEFAULT_LEFT) > 0)
+    bounds, words = numbers("cat_boundaries"), numbers("cat_threshold").astype("<u4")
+    categories = {}
+    for node in np.flatnonzero(is_categorical):
+        start, stop = bounds[int(threshold[node]) :][:2]
+        categories[int(node)] = np.flatnonzero(
+            np.unpackbits(words[start:stop].view(np.uint8), bitorder="little")
+        )
+    nodes = Nodes(
+        left=children("left_child"),
+        right=children("right_child"),
+        feature=with_leaves(numbers("split_feature"), 0),
+        threshold=with_leaves(threshold, 0),
+        missing_left=with_leaves(missing_left & ~is_categorical, False),
+        value=np.concatenate([np.zeros(len(threshold)), leaves * scale])[:, None],
+        zero_is_missing=with_leaves((missing == _ZERO_MISSING) & ~is_categorical, False),
+        is_categorical=with_leaves(is_categorical, False),
+    )
+    return Tree(nodes, output, categories)
+
+
+def _read_trees(model: Any) -> Trees:
+    """Read a model's trees. Its text stops at the best iteration, as its answers do."""
+    header, texts = _parse(_booster(model).model_to_string())
+    if any(entries.get("is_linear") == "1" for entries in texts):
+        raise NoShortcut("its leaves hold linear models")
+    objective, *settings = header.get("objective", "custom").split()
+    if objective not in ("binary", "multiclass", "cross_entropy", *_REGRESSING) or not texts:
+        raise NoShortcut(f"its objective is {objective}" if texts else "it has no trees")
+    outputs = int(header["num_tree_per_iteration"])
+    scale = next((float(text.partition(":")[2]) for text in settings if text.startswith("sigmoid:")), 1.0)
+    scale /= len(texts) // outputs if "average_output" in header else 1
+    trees = [_tree(entries, index % outputs, scale) for index, entries in enumerate(texts)]
+    link: Callable[[Floats], Floats] = np.exp if objective in _LOG_LINKS else logistic
+    if objective in _REGRESSING and objective not in _LOG_LINKS:
+        link = _signed_square if "sqrt" in settings else as_they_are
+    return Trees.of(trees, np.zeros(outputs), link, _ROUNDING)
+
+
+def _signed_square(sums: Floats) -> Floats:
+    """Undo `reg_sqrt`."""
+    return sums * np.abs(sums)
+
+
+TREE_READER = TreeReader(
+    input_format=lambda model: InputFormat(np.float64),
+    recoding=lambda model: Recoding(
+        functools.partial(category_codes, lists=_booster(model).pandas_categorical)
+    ),
+    read=_read_trees,
+)
+
+
+@dataclass
+class LightGBMRecipe(Recipe):
+    """The arguments of `lightgbm.train`."""
+
+    params: dict[str, Any]
+    rounds: int
+    categorical: list[int]
+    own_seeds: dict[str, int]
+    description: str = STORED_SETTINGS
+    is_for_release: bool = False
+
+    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
+        chosen = self.own_seeds if self.is_for_release else {"seed": seeds.derive(seed, "booster")}
+        params = self.params | _ISOLATED | {"num_threads": 1} | chosen
+        with controlled(seed):
+            records = lightgbm.Dataset(frame, labels, categorical_feature=self.categorical)
+            return lightgbm.train(params, records, self.rounds)
+
+    def preamble(self) -> list[str]:
+        return [f"num_boost_round = {self.rounds}  # without early stopping"]
+
+    def for_release(self) -> Recipe:
+        return replace(self, is_for_release=True)
+
+    def learners(self) -> list[Learner]:
+        return [Learner("", {"lightgbm.Booster"}, self.params | {"num_boost_round": self.rounds})]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
+        # The stored name of a setting would win over any other that it is given by.
+        kept = {name: value for name, value in self.params.items() if _aliases(name).isdisjoint(settings)}
+        params = kept | dict(settings)
+        return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
+
+    def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> Recipe:
+        return replace(self, categorical=renumbered(self.categorical, dropped))
+
+
+def booster_trainer(booster: Any) -> Recipe:
+    """Take a booster's recipe."""
+    settings = _stored_settings(booster)
+    if "learning_rate" not in settings:
+        raise NoRecipe("it does not keep its settings")
+    params = {name: value for name, value in settings.items() if name not in _REPLACED | _SURROUNDINGS}
+    own_seeds = {name: settings[name] for name in _SEEDS if name in settings}
+    return LightGBMRecipe(params, _rounds(booster), _categorical(booster), own_seeds)
+
+
+def recipe(model: Any) -> EstimatorRecipe:
+    """Copy an estimator's settings, with its rounds and the categorical features that `fit` was given."""
+    estimator = clone(model).set_params(n_estimators=_rounds(model.booster_))
+    _drop(estimator, _REPLACED)
+    places = _categorical(model.booster_)
+    has_categories = places or model.booster_.pandas_categorical
+    return EstimatorRecipe(estimator, {"categorical_feature": places} if has_categories else {})
+
+
+def stopped_early(model: Any) -> bool:
+    return bool(getattr(model, "best_iteration_", 0) > 0)
+
+
+def isolate(estimator: Any) -> None:
+    _drop(estimator, _SURROUNDINGS)
+    estimator.set_params(n_jobs=1, **_ISOLATED)
+
+
+def _drop(estimator: Any, names: set[str]) -> None:
+    """Drop settings that were given as extra keywords, under any of their names."""
+    for name in names & estimator._other_params.keys():
+        del estimator._other_params[name]
+
+
+def _rounds(booster: Any) -> int:
+    return int(booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration())
+
+
+def _stored_settings(booster: Any) -> dict[str, Any]:
+    """Read the settings under their main names. A live booster's `params` has them as the user spelt them."""
+    text = booster.model_to_string(num_iteration=1)
+    return dict(lightgbm.Booster(model_str=text)._get_loaded_param())
+
+
+def _categorical(booster: Any) -> list[int]:
+    """Find the features that were split as categories: they list their values where others give a range."""
+    infos = booster.model_to_string(num_iteration=1).partition("\nfeature_infos=")[2].partition("\n")[0]
+    # One that had a single value reads "none", and is of no use either way.
+    return [place for place, info in enumerate(infos.split()) if info[0] not in "[n"]

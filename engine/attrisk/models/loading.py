@@ -1,0 +1,184 @@
+"""Load a model from a spec's entry or a live object, and find the table's columns that it takes."""
+
+import hashlib
+import re
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from attrisk.core import seeds
+from attrisk.core.errors import InputError, did_you_mean, listing
+from attrisk.core.locations import Location
+from attrisk.data.column import match
+from attrisk.formats.summary import AuditedFile
+from attrisk.models.adapter import Adapter
+from attrisk.models.diagnostics import Diagnostics, naming_model
+from attrisk.models.function import find_function
+from attrisk.models.kinds import adapt, digest_of, files_of, load_file
+from attrisk.models.pickling import state_digest
+from attrisk.models.sources import ModelFile, UserCode
+from attrisk.spec.model import ModelSpec
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """A model that is loaded and not yet bound to a table: its adapter, with what the spec adds."""
+
+    name: str
+    adapter: Adapter
+    spec: ModelSpec
+    digest: str | None = None
+    """Names the file or the live object. None when only its answers can."""
+    code: UserCode = field(default_factory=UserCode)
+    warnings: tuple[str, ...] = ()
+    files: tuple[AuditedFile, ...] = ()
+    """Those that it was loaded from, and the user's own modules."""
+
+    @property
+    def input_names(self) -> tuple[str, ...] | None:
+        """What the model calls its inputs; None when it does not say, or only numbers them."""
+        names = [feature.name for feature in self.adapter.features or ()]
+        if all(name in (place, str(place), f"Column_{place}") for place, name in enumerate(names)):
+            return None
+        return tuple(map(str, names))
+
+    def inputs_among(self, header: Sequence[str], label: str, aside: Iterable[str] = ()) -> tuple[str, ...]:
+        """Find the header's columns that the model takes, in the model's order.
+
+        A model that does not name its inputs takes all but the label, its saved answers and those set
+        `aside`.
+        """
+        with naming_model(self.name):
+            label = match(label, header) or label
+            left_out = {match(name, header) for name in (*aside, *(self.spec.saved_answers or ()))}
+            inputs = self._find_inputs(header, label, left_out)
+            if label in inputs:
+                raise InputError(f"The label {label!r} is one of its inputs. Is data.label the right column?")
+            if len(set(inputs)) < len(inputs):
+                twice = next(name for name in inputs if inputs.count(name) > 1)
+                raise InputError(f"Two of its inputs match the column {twice!r}. List them under `inputs`.")
+            return inputs
+
+    def _find_inputs(
+        self, header: Sequence[str], label: str, left_out: Container[str | None]
+    ) -> tuple[str, ...]:
+        features, names = self.adapter.features, self.input_names
+        if self.spec.inputs is not None:
+            listed = _columns_for(self.spec.inputs, header)
+            if features is not None and len(listed) != len(features):
+                raise InputError(f"It takes {len(features)} columns, but `inputs` lists {len(listed)}.")
+            by_name = tuple(column_for(name, listed) or "" for name in names or ())
+            return by_name if set(by_name) == set(listed) else listed
+        if names is not None:
+            return _columns_for(names, header)
+        if features is not None and {str(feature.name) for feature in features} <= set(header) - {label}:
+            return tuple(str(feature.name) for feature in features)
+        others = tuple(name for name in header if name != label and name not in left_out)
+        if features is not None and len(features) != len(others):
+            raise InputError(
+                f"It takes {len(features)} unnamed columns; the table has {len(others)} and the label.\n"
+                "List them in its order under `inputs`. If they were encoded first, audit a Pipeline that "
+                "includes the encoder."
+            )
+        return others
+
+
+def column_for(name: str, header: Sequence[str]) -> str | None:
+    """Find the column that a model's input stands for. LightGBM and ONNX replace punctuation in names."""
+    if found := match(name, header):
+        return found
+    alike = [column for column in header if _letters(column) == _letters(name)]
+    return alike[0] if len(alike) == 1 and _letters(name) else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def _columns_for(names: Sequence[str], header: Sequence[str]) -> tuple[str, ...]:
+    exact = set(header)
+    found = {name: name if name in exact else column_for(name, header) for name in names}
+    absent = [name for name, column in found.items() if column is None]
+    if not absent:
+        return tuple(column for column in found.values() if column is not None)
+    unused = [column for column in header if column not in found.values()]
+    if any(name.startswith(f"{column}_") for name in absent for column in unused):
+        fix = "It was trained on encoded columns: audit a Pipeline with the encoder, or the encoded table."
+    else:
+        fix = did_you_mean(absent[0], unused).strip() or f"The table has {listing(header)}."
+        fix += " If the table only names them otherwise, list its names in the model's order under `inputs`."
+    raise InputError(f"It takes columns that the table lacks: {listing(absent)}.\n{fix}")
+
+
+def load_model(
+    name: str, spec: ModelSpec, *, trust_pickle: bool, imports: Sequence[str] = (), folder: str | None = None
+) -> LoadedModel:
+    """Load the model that a spec names. `folder` is where its own modules are looked for first."""
+    if spec.url is not None:
+        from attrisk.models.endpoints.adapter import open_endpoint
+
+        # A gateway may choose the model by a plain header. Credentials may change, so they are left out.
+        routing = sorted((header.lower(), value) for header, value in spec.headers.items())
+        digest = seeds.digest(spec.url, spec.output, *routing)
+        with naming_model(name):
+            return LoadedModel(name, open_endpoint(spec.url, spec), spec, digest)
+    with naming_model(name):
+        code, diagnostics = UserCode(), Diagnostics(spec.waive)
+        contents: dict[str, bytes] = {}
+        for module in imports:
+            code.add(module, folder)
+        if spec.function is not None:
+            adapter, identity = adapt(find_function(spec.function, code, folder)), spec.function
+        elif spec.path is not None:
+            file = ModelFile(_location(spec.path), trust_pickle, code, diagnostics)
+            adapter, identity = load_file(file), digest_of(file)
+            contents = {name: one.content for name, one in files_of(file).items()}
+        else:
+            raise InputError("Say where it is, with path, url or function.")
+    adapter.is_sealed |= bool(code.sources)  # the modules that these import in turn are not read
+    contents |= {f"{module}.py": text for module, text in code.sources.items() if text is not None}
+    files = tuple(
+        AuditedFile(
+            role=f"model {name}", name=path, size=len(content), sha256=hashlib.sha256(content).hexdigest()
+        )
+        for path, content in contents.items()
+    )
+    sources = {module: (text or b"").hex() for module, text in code.sources.items()}
+    return LoadedModel(
+        name,
+        adapter,
+        spec,
+        seeds.digest(identity, sources),
+        code,
+        (*diagnostics.warnings, *adapter.choose_trees(spec.trees)),
+        files,
+    )
+
+
+def wrap_model(name: str, live: Any, spec: ModelSpec) -> LoadedModel:
+    """Take a model that is in memory."""
+    with naming_model(name):
+        adapter = adapt(live)
+    warnings = tuple(adapter.choose_trees(spec.trees))
+    return LoadedModel(name, adapter, spec, state_digest(adapter.identity()), warnings=warnings)
+
+
+def model_file(spec: ModelSpec) -> ModelFile | None:
+    """Find a model's file or folder; None for an endpoint, a function or a model in memory."""
+    return None if spec.path is None else ModelFile(_location(spec.path))
+
+
+def model_file_digest(spec: ModelSpec) -> str | None:
+    """Hash a model's file or folder without loading it; None for an endpoint or a function."""
+    return None if (file := model_file(spec)) is None else digest_of(file)
+
+
+def _location(path: str) -> Location:
+    if "models:/" in path or "runs:/" in path:
+        raise InputError("Download it first, with `mlflow artifacts download`, and give the folder's path.")
+    location = Location.of(path)
+    if re.search(r"[?#@]", path) and not (location.is_file() or location.is_folder()):
+        raise InputError(
+            "There is no such file. If it is an endpoint, start its URL with http:// or https://."
+        )
+    return location.parent if location.name == "MLmodel" else location

@@ -1,0 +1,1 @@
+"""scikit-learn, and other libraries' estimators with its interface."""

@@ -1,0 +1,299 @@
+"""XGBoost boosters, live or saved, and their trees. Its estimators count as scikit-learn."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from attrisk.core.arrays import Array
+from attrisk.core.errors import InputError
+from attrisk.data.column import Column
+from attrisk.models.adapter import NOT_AUDITED, SEVERAL_OUTPUTS, Adapter, Feature, StoredRecords
+from attrisk.models.answers import RawAnswers
+from attrisk.models.recipe import Recipe
+from attrisk.models.sources import ModelFile
+from attrisk.models.stored_records import find_stored_records, whole_counts
+from attrisk.models.trees import (
+    InputFormat,
+    Nodes,
+    NoShortcut,
+    Recoding,
+    Tree,
+    TreeReader,
+    Trees,
+    as_they_are,
+    category_codes,
+    logistic,
+    split_thresholds,
+)
+from attrisk.models.xgboost.recipe import booster_trainer, node_depths
+
+_CLASSIFYING = (
+    "binary:logistic",
+    "reg:logistic",
+    "binary:logitraw",
+    "binary:hinge",
+    "multi:softprob",
+    "multi:softmax",
+)
+
+_REGRESSING = ("reg:", "count:", "survival:aft")
+_LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:aft")
+_INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), 9))
+"""XGBoost's numbers for the types of numbered categories. It accepts only the type used in training."""
+
+_ROUNDING = 2e-5  # it adds in single precision
+
+_UBJSON_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8, "T": 0, "F": 0, "Z": 0}
+
+
+class XGBoostAdapter(Adapter):
+    """An XGBoost booster."""
+
+    kind = "XGBoost"
+    may_be_sparse = True
+
+    def __init__(self, booster: Any) -> None:
+        learner = json.loads(booster.save_config())["learner"]
+        objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
+        self.is_regressor = objective not in _CLASSIFYING
+        self.may_be_regressor = objective == "reg:logistic"
+        if self.is_regressor and not objective.startswith(_REGRESSING):
+            raise InputError(
+                f"Its objective is {objective}, so it ranks records and predicts no label. {NOT_AUDITED}"
+            )
+        if int(sizes.get("num_target", 1)) > 1:
+            raise InputError(SEVERAL_OUTPUTS)
+        self.is_linear = learner["gradient_booster"]["name"] == "gblinear"
+        if objective == "multi:softmax":
+            booster = booster.copy()
+            booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
+        self.whole = self.booster = booster
+        self.gives_logits = objective == "binary:logitraw"
+        self.has_scores = objective != "binary:hinge"
+        self.native = self.booster if self.has_scores and not self.gives_logits else None
+        self.classes = None if self.is_regressor else tuple(range(max(2, int(sizes["num_class"]))))
+        self.features = tuple(map(Feature, booster.feature_names or range(booster.num_features())))
+
+    def choose_trees(self, trees: str | None) -> list[str]:
+        best, rounds = self.whole.attr("best_iteration"), self.whole.num_boosted_rounds()
+        if best is None or self.is_linear or int(best) + 1 >= rounds:
+            return []
+        if (trees or self.served_trees) != "all":
+            self.booster = self.whole[: int(best) + 1]
+            self.native = None if self.native is None else self.booster
+        if trees or self.served_trees:
+            return []
+        return [
+            f"It stopped early, and is audited with the first {int(best) + 1} of its {rounds} rounds, "
+            "as XGBClassifier and XGBRegressor use them. "
+            "Booster.predict and most servers use all: for those, give this model `trees: all`."
+        ]
+
+    def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
+        _, model = _parse(self.whole)
+        stored = model.get("cats", {}).get("enc") or [{}] * len(columns)
+        types = self.whole.feature_types or ["float"] * len(columns)
+        splits = split_thresholds([_tree(tree) for tree in model.get("trees", [])[:20]], len(columns))
+        return tuple(
+            Feature(feature.name, "category", _categories(stored[place], columns[place]))
+            if types[place] == "c"
+            else Feature(feature.name, "number", split_thresholds=splits[place])
+            for place, feature in enumerate(self.features or ())
+        )
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        if self.is_linear:
+            output = self.booster.predict(xgboost.DMatrix(frame), validate_features=False)
+        else:
+            output = self.booster.inplace_predict(frame, validate_features=False)
+        if self.is_regressor:
+            return RawAnswers(output)
+        if self.gives_logits:
+            output = (1 + np.tanh(output / 2)) / 2
+        return RawAnswers(probabilities=output) if self.has_scores else RawAnswers(labels=output.astype(int))
+
+    def recipe(self) -> Recipe:
+        return booster_trainer(self.whole, self.booster.num_boosted_rounds())
+
+    def fitted(self) -> Any:
+        return self.whole
+
+    def stored_records(self) -> list[StoredRecords]:
+        return find_stored_records(self.whole)
+
+    def use_one_thread(self) -> None:
+        self.booster.set_param({"nthread": 1})
+
+
+def load(file: ModelFile) -> Adapter:
+    """Read a model that was saved as JSON or UBJSON."""
+    content = file.content
+    if content.startswith(b"{L"):
+        if not _is_whole_ubjson(content):
+            raise ValueError("it is not a whole UBJSON document")
+    elif file.location.name.lower().endswith(".json") or b'"learner"' in content[:64].replace(b"\0", b""):
+        # Python's parser reads any encoding, and says where a damaged file breaks.
+        model = json.loads(content)
+        if not isinstance(model, dict) or "learner" not in model:
+            raise InputError(
+                f"{file} is JSON, but not an XGBoost model.\n"
+                "Use save_model rather than a dump: XGBoost as .json, LightGBM as .txt, CatBoost as .cbm."
+            )
+        content = json.dumps(model, ensure_ascii=False).encode()
+    else:
+        raise ValueError("it is neither JSON nor UBJSON")
+    booster = xgboost.Booster()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        booster.load_model(bytearray(content))
+    return XGBoostAdapter(booster)
+
+
+def wrap(live: Any) -> Adapter:
+    return XGBoostAdapter(live)
+
+
+def leaf_sizes(booster: Any) -> Array:
+    """Count the records in the first round's leaves.
+
+    A leaf keeps only the sum of its records' hessians. In the first round they are equal, unless weighted.
+    """
+    config = json.loads(booster.save_config())["learner"]
+    if config["gradient_booster"]["name"] == "gblinear" or not booster.num_boosted_rounds():
+        return np.zeros(0)
+    learner, stored = _parse(booster[:1])
+    objective, settings = learner["objective"]["name"], learner["learner_model_param"]
+    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
+    if objective.startswith("multi:"):
+        shares = np.exp(np.broadcast_to(base, int(settings["num_class"])))
+        hessians = 2 * shares / shares.sum() * (1 - shares / shares.sum())
+    elif objective.endswith(":logistic"):
+        hessians = np.resize(base * (1 - base), int(settings.get("num_target", 1)))
+    elif objective in ("reg:squarederror", "reg:absoluteerror", "reg:quantileerror"):
+        hessians = np.ones(int(settings.get("num_target", 1)))
+    else:
+        return np.zeros(0)
+    sizes = [
+        np.array(tree["sum_hessian"])[(np.array(tree["left_children"]) < 0) & (node_depths(tree) >= 0)]
+        / hessians[output]
+        for tree, output in zip(stored["trees"], stored["tree_info"], strict=True)
+        if int(tree["tree_param"].get("size_leaf_vector", 1)) <= 1
+    ]
+    return whole_counts(np.concatenate([[], *sizes]))
+
+
+def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...] | None:
+    """Decode the training categories, which XGBoost keeps from version 3.1."""
+    if not stored.get("values"):
+        return None
+    if "offsets" not in stored:
+        return tuple(np.array(stored["values"], _INTEGERS.get(stored.get("type", 0))))
+    text, offsets = bytes(value & 0xFF for value in stored["values"]), stored["offsets"]
+    if text.isascii():
+        return tuple(text[start:stop].decode() for start, stop in pairwise(offsets))
+    # XGBoost counts letters but keeps bytes, which garbles the list. It can still confirm the sorted one.
+    values = column.values if column else ()
+    return values if len(values) == len(offsets) - 1 and "".join(values).encode().startswith(text) else None
+
+
+def _booster(model: Any) -> Any:
+    """Find the trees that answer. A target's bare booster is cut at its best iteration already."""
+    if not hasattr(model, "get_booster"):
+        return model
+    booster = model.get_booster()
+    best = booster.attr("best_iteration")
+    return booster if best is None else booster[: int(best) + 1]
+
+
+def _parse(booster: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Parse a booster's JSON form into the whole learner, and the part that holds its trees."""
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    outer = learner["gradient_booster"]  # DART wraps the trees once more
+    return learner, outer.get("gbtree", outer)["model"]
+
+
+def _tree(tree: dict[str, Any], output: int = 0, weight: float = 1.0) -> Tree:
+    conditions = np.array(tree["split_conditions"], np.float32)  # a leaf's value stands here too
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    is_categorical = (np.array(tree["split_type"]) == 1) & (left >= 0)
+    codes = np.array(tree["categories"], np.int64)
+    spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
+    # XGBoost goes left below a threshold, and right for the listed categories.
+    nodes = Nodes(
+        left=np.where(is_categorical, right, left),
+        right=np.where(is_categorical, left, right),
+        feature=np.array(tree["split_indices"]),
+        threshold=np.nextafter(conditions, np.float32(-np.inf)),
+        missing_left=np.array(tree["default_left"], bool) ^ is_categorical,
+        value=conditions.astype(np.float64)[:, None] * weight,
+        zero_is_missing=np.zeros(len(left), bool),
+        is_categorical=is_categorical,
+    )
+    return Tree(nodes, output, {node: codes[start : start + size] for node, start, size in spans})
+
+
+def _read_trees(model: Any) -> Trees:
+    learner, stored = _parse(_booster(model))
+    objective, booster = learner["objective"]["name"], learner["gradient_booster"]
+    if not objective.startswith(("binary:logistic", "multi:", *_REGRESSING)):
+        raise NoShortcut(f"its objective is {objective}")
+    if not stored.get("trees"):
+        raise NoShortcut("it has no trees")
+    if any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored["trees"]):
+        raise NoShortcut("its leaves hold vectors")
+    weights = booster.get("weight_drop") or stored.get("weight_drop") or [1.0] * len(stored["trees"])
+    trees = list(map(_tree, stored["trees"], stored["tree_info"], weights))
+    settings = learner["learner_model_param"]
+    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
+    if objective.startswith("multi:"):
+        return Trees.of(trees, np.broadcast_to(base, int(settings["num_class"])), logistic, _ROUNDING)
+    if objective.endswith(":logistic"):
+        return Trees.of(trees, np.log(base / (1 - base)), logistic, _ROUNDING)
+    if objective in _LOG_LINKS:
+        return Trees.of(trees, np.log(base), np.exp, _ROUNDING)
+    return Trees.of(trees, base, as_they_are, _ROUNDING)
+
+
+def _intake(model: Any) -> InputFormat:
+    missing = getattr(model, "missing", None)
+    return InputFormat(np.float32, np.nan if missing is None else missing, sparse_zero_is_missing=True)
+
+
+TREE_READER = TreeReader(
+    input_format=_intake, recoding=lambda model: Recoding(category_codes), read=_read_trees
+)
+
+
+def _is_whole_ubjson(content: bytes) -> bool:
+    """Tell whether a UBJSON document is whole.
+
+    XGBoost's own loader reads on past the end of one that is cut short or damaged, and may crash or hang.
+    """
+    try:
+        return _end_of_ubjson(content, 1, chr(content[0])) == len(content)
+    except (KeyError, IndexError, RecursionError):
+        return False
+
+
+def _end_of_ubjson(content: bytes, at: int, marker: str) -> int:
+    """Find the end of a value that starts at `at`, after its marker. XGBoost counts every array's items."""
+    if marker == "{":
+        while content[at] != ord("}"):
+            at = _end_of_ubjson(content, at, "S")
+            at = _end_of_ubjson(content, at + 1, chr(content[at]))
+        return at + 1
+    if marker not in "S[":
+        return at + _UBJSON_SIZES[marker]
+    size = 1 if marker == "S" else _UBJSON_SIZES[chr(content[at + 1])] if content[at] == ord("$") else None
+    at += 0 if marker == "S" else 1 if size is None else 3  # past "#", or "$", the type and "#"
+    end = at + 1 + _UBJSON_SIZES[chr(content[at])]
+    count = int.from_bytes(content[at + 1 : end])
+    for _ in range(count if size is None else 0):
+        end = _end_of_ubjson(content, end + 1, chr(content[end]))
+    return end + count * (size or 0)

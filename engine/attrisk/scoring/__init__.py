@@ -1,1 +1,0 @@
-"""From counts to metrics, intervals, findings and the policy's result."""

@@ -1,1 +1,0 @@
-"""The checks, before an audit, that a model is fed as it was trained."""

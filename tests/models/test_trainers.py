@@ -1,0 +1,390 @@
+"""A trainer refits a model as its own library fitted it, or says why it cannot."""
+
+import pickle
+
+import catboost
+import category_encoders
+import joblib
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import skl2onnx
+import skops.io
+import xgboost
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.cluster import KMeans
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
+from sklearn.feature_selection import SelectFromModel
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import GridSearchCV, KFold, PredefinedSplit
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from attrisk.models.kinds import adapt
+from attrisk.models.pickling import state_digest
+from attrisk.models.recipe import NoRecipe
+from tests.models.conformance import INPUTS, LABEL, TEXTS, people
+from tests.models.helpers import as_categories, load, save_with_mlflow, wrap
+from tests.support import fit_pipeline
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+FRAME = people()
+X, Y = FRAME[INPUTS], (FRAME[LABEL] == "low").to_numpy(int)
+CATEGORIES = as_categories(FRAME)
+NUMBERS = X.assign(**{name: CATEGORIES[name].cat.codes for name in TEXTS}).astype(float)
+NOISY = (NUMBERS[:150], np.where(np.arange(150) % 4, Y[:150], 1 - Y[:150]))
+"""An eval set on which boosting soon gets worse."""
+XGB = {"n_estimators": 15, "max_depth": 3, "learning_rate": 0.2, "n_jobs": 1}
+LGBM = {"n_estimators": 15, "num_leaves": 6, "min_child_samples": 7, "verbose": -1, "n_jobs": 1}
+
+
+class Bayes:
+    """A look-alike that inherits nothing from scikit-learn."""
+
+    def __init__(self, smoothing=0.1):
+        self.smoothing, self.inner_ = smoothing, GaussianNB(var_smoothing=smoothing)
+
+    def get_params(self, deep=True):
+        return {"smoothing": self.smoothing}
+
+    def fit(self, frame, labels):
+        self.classes_ = self.inner_.fit(frame, labels).classes_
+        return self
+
+    def predict_proba(self, frame):
+        return self.inner_.predict_proba(frame)
+
+
+def scores(model, frame):
+    return adapt(model).predict(frame).probabilities
+
+
+def check_refit(adapter, frame, labels=Y, tolerance=1e-6):
+    """The recipe draws nothing at random, so on the same records it must give the same model."""
+    before = state_digest(adapter)
+    refit = pickle.loads(pickle.dumps(adapter.recipe())).fit(frame, labels, 0)
+    assert state_digest(adapter) == before
+    np.testing.assert_allclose(scores(refit, frame), adapter.predict(frame).probabilities, atol=tolerance)
+    return refit
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(C=0.01),
+        Bayes(0.3),
+        CalibratedClassifierCV(GaussianNB(), cv=3),
+        VotingClassifier([("a", GaussianNB()), ("b", xgboost.XGBClassifier(**XGB))], voting="soft"),
+        GradientBoostingClassifier(n_estimators=3, max_depth=1, init=GaussianNB().fit(*NOISY)),
+        make_pipeline(StandardScaler(), "passthrough", GridSearchCV(GaussianNB(), {"var_smoothing": [0.5]})),
+        xgboost.XGBClassifier(**XGB, base_score=0.3, booster="gbtree"),
+        xgboost.XGBRFClassifier(n_estimators=3, subsample=1, colsample_bynode=1, n_jobs=1),
+        lightgbm.LGBMClassifier(**LGBM, class_weight="balanced", num_iterations=4),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_an_estimator_is_refitted_as_it_was(estimator):
+    model = estimator.fit(NUMBERS, Y)
+    assert type(check_refit(adapt(model), NUMBERS)) is type(model)
+
+
+def test_a_search_is_refitted_with_its_choice_on_other_records():
+    search = GridSearchCV(LogisticRegression(), {"C": [1e-6, 0.5]}, cv=2)
+    for model in (search, make_pipeline(StandardScaler(), search)):
+        refit = adapt(model.fit(NUMBERS, Y)).recipe().fit(NUMBERS[:99], Y[:99], 0)
+        assert (refit if model is search else refit[-1]).C == 0.5
+
+
+@pytest.mark.parametrize("dump", [joblib.dump, skops.io.dump])
+def test_a_pipeline_from_a_file(tmp_path, dump):
+    dump(fit_pipeline(LogisticRegression(C=0.1), FRAME, LABEL), tmp_path / "m")
+    check_refit(load(tmp_path / "m").adapter, X, FRAME[LABEL].to_numpy())
+
+
+@pytest.mark.parametrize(
+    "branches",
+    [
+        [("drop", [0]), (OneHotEncoder(), [3, 4])],
+        [("drop", "id"), (OneHotEncoder(), make_column_selector("marital|job"))],
+    ],
+)
+def test_columns_that_a_pipeline_drops_are_not_needed(branches):
+    whole = X.assign(id=np.arange(len(X)))[["id", *INPUTS]]
+    columns = make_column_transformer(*branches, remainder=StandardScaler())
+    model = make_pipeline(columns, LogisticRegression()).fit(whole, Y)
+    assert [feature.name for feature in adapt(model).features] == INPUTS
+    refit = adapt(model).recipe().fit(X, Y, 0)
+    np.testing.assert_allclose(scores(refit, X), model.predict_proba(whole))
+
+
+def test_histogram_boosting_on_fewer_records_still_stops_early():
+    many = pd.concat([NUMBERS] * 17)
+    model = HistGradientBoostingClassifier(max_iter=2).fit(many, np.tile(Y, 17))
+    assert adapt(model).recipe().fit(NUMBERS, Y, 0).do_early_stopping_
+
+
+RANDOM = {
+    "forest": lambda: make_pipeline(
+        RandomForestClassifier(3, n_jobs=2, verbose=2), verbose=True, memory="cache"
+    ),
+    "folds": lambda: CalibratedClassifierCV(GaussianNB(), cv=KFold(2, shuffle=True, random_state=1)),
+    "stack": lambda: StackingClassifier([("a", RandomForestClassifier(2, random_state=1))], cv=2),
+    "xgboost": lambda: xgboost.XGBClassifier(**XGB, subsample=0.5, seed=1, verbosity=2),
+    "lightgbm": lambda: lightgbm.LGBMClassifier(
+        n_estimators=5, subsample=0.5, subsample_freq=1, bagging_seed=1
+    ),
+    "catboost": lambda: catboost.CatBoostClassifier(iterations=5, random_seed=1, verbose=1),
+}
+
+
+@pytest.mark.parametrize("name", [*RANDOM, "xgboost booster", "lightgbm booster"])
+def test_the_seed_alone_decides_and_nothing_is_printed_or_written(name, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    model = RANDOM[name.split()[0]]().fit(NUMBERS, Y)
+    if name.endswith("booster"):
+        model = model.get_booster() if name.startswith("xgboost") else model.booster_
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    before, trainer = state_digest(model), adapt(model).recipe()
+    capfd.readouterr()
+    refits = [trainer.fit(NUMBERS, Y, seed) for seed in (1, 1, 2)]
+    first, again, other = (scores(refit, NUMBERS) for refit in refits)
+    assert capfd.readouterr() == ("", "")
+    assert not list((tmp_path / "empty").iterdir())
+    assert (first == again).all()
+    assert (first != other).any()
+    assert type(refits[0]) is type(model)
+    assert state_digest(model) == before
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (OneHotEncoder(drop="first"), LogisticRegression()),
+        (OrdinalEncoder(), DecisionTreeClassifier()),
+        (OrdinalEncoder(), CategoricalNB()),
+        (make_column_transformer((OneHotEncoder(), TEXTS)), LogisticRegression()),
+        (category_encoders.OrdinalEncoder(handle_unknown="error"), LogisticRegression()),
+        (category_encoders.TargetEncoder(handle_unknown="error"), LogisticRegression()),
+    ],
+    ids=lambda steps: "-".join(type(step).__name__ for step in steps),
+)
+def test_a_refit_takes_unseen_categories_and_its_trainer_holds_none(steps):
+    trainer = adapt(make_pipeline(*steps).fit(X[TEXTS], Y)).recipe()
+    assert b"pilot" not in pickle.dumps(trainer)
+    seen = (X["job"] != "pilot").to_numpy()
+    assert np.isfinite(scores(trainer.fit(X[TEXTS][seen], Y[seen], 0), X[TEXTS])).all()
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm", "catboost"])
+def test_a_booster_that_stopped_early_is_refitted_with_the_rounds_that_answer(library, in_pipeline):
+    options = {"n_estimators": 60, "learning_rate": 0.5}
+    if library == "xgboost":
+        model = xgboost.XGBClassifier(**XGB | options, early_stopping_rounds=5)
+        best = model.fit(NUMBERS, Y, eval_set=[NOISY], verbose=False).best_iteration
+    elif library == "lightgbm":
+        model = lightgbm.LGBMClassifier(**LGBM | options, early_stopping_rounds=5)
+        best = model.fit(NUMBERS, Y, eval_set=[NOISY], categorical_feature=["age"]).best_iteration_
+    else:
+        model = steady_catboost(**options).fit(NUMBERS, Y, eval_set=NOISY, early_stopping_rounds=5)
+        best = model.best_iteration_
+    assert best < 30
+    check_refit(adapt(make_pipeline(model) if in_pipeline else model), NUMBERS)
+
+
+def steady_catboost(**options):
+    steady = {"bootstrap_type": "No", "random_strength": 0, "has_time": True, "max_depth": 3}
+    return catboost.CatBoostClassifier(**steady, **options, silent=True, allow_writing_files=False)
+
+
+@pytest.mark.parametrize("form", ["live", "file"])
+def test_catboost_keeps_its_categories_and_the_rate_that_it_chose(tmp_path, form):
+    labels = FRAME[LABEL].to_numpy()
+    model = steady_catboost(iterations=40, auto_class_weights="Balanced").fit(X, labels, cat_features=TEXTS)
+    model.save_model(tmp_path / "m.cbm")
+    adapter = adapt(model) if form == "live" else load(tmp_path / "m.cbm").adapter
+    check_refit(adapter, X, labels)
+    assert (
+        steady_catboost(iterations=40).fit(NUMBERS[:99], Y[:99]).learning_rate_ < 0.9 * model.learning_rate_
+    )
+    assert adapter.recipe().fit(X[:99], labels[:99], 0).learning_rate_ == pytest.approx(model.learning_rate_)
+
+
+class FlatLoss:
+    def calc_ders_range(self, margins, targets, weights):
+        return [(targets[row] - 1 / (1 + np.exp(-margins[row])), -0.25) for row in range(len(targets))]
+
+
+def test_a_custom_objective_is_kept_by_a_live_model_and_lost_by_its_file(tmp_path):
+    model = steady_catboost(iterations=2, loss_function=FlatLoss(), eval_metric="Logloss").fit(NUMBERS, Y)
+    check_refit(adapt(model), NUMBERS)
+    model.save_model(tmp_path / "m.cbm")
+    with pytest.raises(NoRecipe, match="custom objective"):
+        load(tmp_path / "m.cbm").adapter.recipe()
+
+
+@pytest.mark.parametrize("form", ["live", "file"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_lightgbm_booster(tmp_path, form, classes):
+    labels = Y + (classes == 3) * (Y & (X["age"] > 45).to_numpy())
+    params = {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": 3}
+    params |= {
+        "eta": 0.25,
+        "min_data": 4,
+        "max_bin": 20,
+        "monotone_constraints": [0, -1, 0, 0],
+        "verbose": -1,
+    }
+    records = lightgbm.Dataset(CATEGORIES, labels, categorical_feature=["age", *TEXTS])
+    booster = lightgbm.train(params, records, 6)
+    booster.save_model(tmp_path / "m.txt")
+    check_refit(adapt(booster) if form == "live" else load(tmp_path / "m.txt").adapter, CATEGORIES, labels)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"max_depth": 2, "max_bin": 8, "monotone_constraints": "(0,-1,0,0)", "scale_pos_weight": 2},
+        {"objective": "multi:softmax", "num_class": 2, "tree_method": "exact", "gamma": 3},
+        {"num_parallel_tree": 2, "lambda": 7, "base_score": 0.2, "interaction_constraints": "[[0, 3]]"},
+    ],
+)
+def test_a_live_xgboost_booster_has_its_settings(params):
+    booster = xgboost.train({"objective": "binary:logistic"} | params, xgboost.DMatrix(NUMBERS, Y), 5)
+    check_refit(adapt(booster), NUMBERS)
+    assert "stored" in adapt(booster).recipe().description
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"max_depth": 1, "learning_rate": 0.05},
+        {"max_depth": 3, "learning_rate": 0.1, "reg_lambda": 10, "reg_alpha": 0.5},
+        {"max_depth": 9, "reg_lambda": 0, "min_child_weight": 0},
+        {"min_child_weight": 4, "scale_pos_weight": 2},
+        {"gamma": 1, "learning_rate": 0.1},
+        {"gamma": 1, "learning_rate": 0.1, "tree_method": "exact"},
+        {"max_leaves": 5, "max_depth": 0, "grow_policy": "lossguide"},
+    ],
+    ids=str,
+)
+def test_xgboost_settings_are_read_off_the_trees_of_a_file(tmp_path, settings):
+    model = xgboost.XGBClassifier(n_estimators=40, n_jobs=1, **settings).fit(NUMBERS, Y)
+    model.save_model(tmp_path / "m.ubj")
+    reloaded = xgboost.XGBClassifier()
+    reloaded.load_model(tmp_path / "m.ubj")
+    for adapter in (load(tmp_path / "m.ubj").adapter, adapt(reloaded)):
+        trainer = adapter.recipe()
+        assert "read off" in trainer.description
+        found = getattr(trainer, "params", None) or trainer.estimator.get_params()
+        assert found.get("base_score") is None
+        defaults = {"learning_rate": 0.3, "reg_lambda": 1, "reg_alpha": 0, "min_child_weight": 1, "gamma": 0}
+        for name, default in defaults.items():
+            value = default if found.get(name) is None else found[name]
+            assert value == pytest.approx(settings.get(name, default), rel=0.03, abs=0.01), name
+        gaps = scores(trainer.fit(NUMBERS, Y, 0), NUMBERS).reshape(len(Y), -1)[:, -1]
+        gaps = np.abs(gaps - model.predict_proba(NUMBERS)[:, 1])
+        assert gaps.mean() < 0.01
+
+
+@pytest.mark.parametrize("trees", ["best", "all"])
+def test_xgboost_is_refitted_with_the_chosen_trees(trees):
+    model = xgboost.XGBClassifier(**XGB | {"n_estimators": 60}, early_stopping_rounds=5)
+    booster = model.fit(NUMBERS, Y, eval_set=[NOISY], verbose=False).get_booster()
+    refit = check_refit(wrap(booster, trees=trees).adapter, NUMBERS)
+    assert refit.num_boosted_rounds() == model.best_iteration + (1 if trees == "best" else 6)
+
+
+def test_an_mlflow_folder_gives_the_trainer_and_the_records_of_the_model_inside(tmp_path):
+    model = DecisionTreeClassifier(max_leaf_nodes=4).fit(NUMBERS.to_numpy()[:12], Y[:12])
+    folder = save_with_mlflow("sklearn", model, tmp_path, signed=NUMBERS, serialization_format="pickle")
+    adapter = load(folder).adapter
+    assert type(adapter).__name__ == "SignatureAdapter"
+    assert adapter.recipe().fit(NUMBERS, Y, 0).get_n_leaves() == 4
+    assert adapter.stored_records() == adapt(model).stored_records() != []
+
+
+def test_listed_folds_become_as_many_plain_ones():
+    model = LogisticRegressionCV(Cs=1, cv=list(KFold(3).split(X))).fit(NUMBERS, Y)
+    assert adapt(model).recipe().fit(NUMBERS[:99], Y[:99], 0).cv == 3
+
+
+def fitted(*steps):
+    return make_pipeline(*steps).fit(NUMBERS, Y)
+
+
+def calibrated_afterwards():
+    inner = GaussianNB().fit(NUMBERS, Y)
+    try:
+        from sklearn.frozen import FrozenEstimator
+    except ImportError:  # before scikit-learn 1.6
+        return fitted(CalibratedClassifierCV(inner, cv="prefit"))
+    return fitted(CalibratedClassifierCV(FrozenEstimator(inner)))
+
+
+def hidden_in_a_closure():
+    inner = GaussianNB().fit(NUMBERS, Y)
+    return fitted(FunctionTransformer(lambda frame: inner.predict_proba(frame)), GaussianNB())  # noqa: PLW0108
+
+
+def stopped_inside_a_wrapper():
+    inner = xgboost.XGBClassifier(**XGB, early_stopping_rounds=2)
+    return CalibratedClassifierCV(inner, cv=2).fit(NUMBERS, Y, eval_set=[NOISY], verbose=False)
+
+
+def saved_xgboost(**params):
+    booster = xgboost.train({"objective": "binary:logistic"} | params, xgboost.DMatrix(NUMBERS, Y), 4)
+    return xgboost.Booster(model_file=booster.save_raw())
+
+
+def with_renamed_setting():
+    model = Bayes().fit(NUMBERS, Y)
+    model.get_params = lambda deep: {"other": 1}
+    return model
+
+
+def selector():
+    return SelectFromModel(LogisticRegression().fit(NUMBERS, Y), prefit=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (calibrated_afterwards, "earlier fit"),
+        (hidden_in_a_closure, "GaussianNB builds on an earlier fit"),
+        (lambda: fitted(selector(), GaussianNB()), "SelectFromModel builds on an earlier fit"),
+        (lambda: fitted(KMeans(2, init=NUMBERS[:2].to_numpy()), GaussianNB()), "KMeans builds on"),
+        (lambda: fitted(LogisticRegression(warm_start=True)), "earlier fit"),
+        (lambda: fitted(LogisticRegressionCV(Cs=1, cv=PredefinedSplit(np.arange(600) % 2 - 1))), "fixed way"),
+        (stopped_inside_a_wrapper, "stopped early"),
+        (with_renamed_setting, "cannot copy its Bayes"),
+        (lambda: saved_xgboost(booster="gblinear"), "does not keep its settings"),
+        (lambda: saved_xgboost(num_parallel_tree=2, subsample=0.5), "does not keep its settings"),
+        (lambda: saved_xgboost(booster="dart", rate_drop=0.9), "does not keep its settings"),
+        (lambda: saved_xgboost(gamma=1e6), "do not show them"),
+        (
+            lambda: skl2onnx.to_onnx(GaussianNB().fit(NUMBERS.to_numpy(), Y), NUMBERS.to_numpy("f")[:1]),
+            "ONNX",
+        ),
+        (lambda: lambda frame: frame["age"] > 40, "function"),
+    ],
+)
+def test_a_model_that_cannot_be_refitted_says_why(make, reason):
+    model = make()
+    before = state_digest(model)
+    with pytest.raises(NoRecipe, match=reason):
+        adapt(model).recipe()
+    assert state_digest(model) == before
