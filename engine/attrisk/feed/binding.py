@@ -28,9 +28,9 @@ from attrisk.feed.readings import (
 )
 from attrisk.feed.rivals import Experiments
 from attrisk.feed.saved_answers import SavedAnswers
-from attrisk.feed.target import Target, frame_of, raw_answers_to
+from attrisk.feed.target import NOISY, Target, frame_of, raw_answers_to
 from attrisk.models.adapter import Adapter, Feature
-from attrisk.models.answers import RawAnswers
+from attrisk.models.answers import Answers, RawAnswers
 from attrisk.models.diagnostics import Diagnostics, RereadError, naming_model
 from attrisk.models.loading import LoadedModel
 from attrisk.models.task import match_task
@@ -39,7 +39,7 @@ from attrisk.spec.sections import ReadOptions
 
 _FIRST_PROBE = 256
 _LOCAL_PROBE_RECORDS, _REMOTE_PROBE_RECORDS = 10_000, 32
-"""How many records' answers name a model that nothing else does."""
+"""How many records' answers name a model that runs code of which we know no version."""
 
 
 def bind(
@@ -88,10 +88,14 @@ def bind(
         )
         target = _best_fed(Experiments(target, pool), readings, options or ReadOptions())
         is_pinned = model.digest is not None and not adapter.is_sealed
-        behaviour = None if is_pinned else _digest_of_answers(target, probe)
+        is_known = not model.runs_other_code and is_pinned
+        answers = _digest_of_answers(target, probe.take(slice(_FIRST_PROBE)) if is_known else probe)
+        target.behaviour = answers
+        if not (is_known or adapter.is_remote or answers == NOISY):
+            target.behaviour += _digest_of_odd_answers(Experiments(target, pool))
     lists = [list(map(str, feature.categories or ())) for feature in features]
     target.digest = seeds.digest(
-        model.digest, behaviour, list(inputs), target.task.names, lists, model.spec.trees
+        model.digest, None if is_pinned else answers, list(inputs), target.task.names, lists, model.spec.trees
     )
     return target
 
@@ -106,8 +110,10 @@ def bind_as_trained(
     with naming_model(model.name):
         raw = raw_answers_to(model.adapter, frame_of(converters, probe))
         task = match_task(model, table, label, pool[label], probe[label], raw, diagnostics)
-    digest = seeds.digest(model.digest, inputs, task.names)
-    return Target(model, tuple(converters), task, label, None, diagnostics, digest)
+        target = Target(model, tuple(converters), task, label, None, diagnostics)
+        target.behaviour = _hashed(target, task.answers(raw, len(probe)))
+    target.digest = seeds.digest(model.digest, inputs, task.names)
+    return target
 
 
 def _starting_readings(
@@ -223,16 +229,24 @@ def _check_numbers_stay_apart(model: Experiments) -> None:
 
 
 def _digest_of_answers(target: Target, records: Records) -> str:
-    """Hash a model's answers, so that a resumed run notices new weights behind the same name."""
-
-    def answer(asked: Records) -> str:
-        scores = target.task.scores(target.query(asked))
-        return hashlib.sha256(scores.round(6).tobytes()).hexdigest()
-
+    """Hash a model's answers, so that a later run notices new weights or code behind the same bytes."""
     first_probe = records.take(slice(_FIRST_PROBE))
-    if (first := answer(first_probe)) != answer(first_probe):
-        return "noisy"
-    return first if len(records) == len(first_probe) else answer(records)
+    first = _hashed(target, target.query(first_probe))
+    if target.model.runs_other_code and first != _hashed(target, target.query(first_probe)):
+        return NOISY
+    return first if len(records) == len(first_probe) else _hashed(target, target.query(records))
+
+
+def _digest_of_odd_answers(model: Experiments) -> str:
+    """Hash its answers to what attacks ask and complete real records lack: blanks, and new combinations."""
+    real = shuffled_sample(model.pool, _LOCAL_PROBE_RECORDS // 5)
+    mixed = real.replace({name: np.roll(real[name], by) for by, name in enumerate(model.target.inputs)})
+    answers = (model.ask(records) for records in (real, mixed))
+    return "".join("refused" if one is None else _hashed(model.target, one) for one in answers)
+
+
+def _hashed(target: Target, answers: Answers) -> str:
+    return hashlib.sha256(target.task.scores(answers).round(6).tobytes()).hexdigest()
 
 
 def stage_and_bind(

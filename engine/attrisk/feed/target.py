@@ -14,6 +14,7 @@ from attrisk.core.errors import AttriskError
 from attrisk.data.records import Records
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.saved_answers import SavedAnswers
+from attrisk.formats.manifest import result_versions
 from attrisk.models.adapter import Adapter
 from attrisk.models.answers import Answers, RawAnswers
 from attrisk.models.classes import Classes
@@ -22,6 +23,9 @@ from attrisk.models.loading import LoadedModel
 from attrisk.models.pickling import Packed
 from attrisk.models.task import Task
 from attrisk.runtime.watchdog import doing
+
+NOISY = "noisy"
+"""The behaviour of a model that answers one query differently each time."""
 
 
 @dataclass
@@ -48,6 +52,8 @@ class Target:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     """What binding it has found."""
     digest: str = ""
+    behaviour: str = ""
+    """A hash of its answers to some records, or `NOISY`."""
 
     def __post_init__(self) -> None:
         adapter = self.model.adapter
@@ -92,8 +98,13 @@ class Target:
         )
 
     @functools.cached_property
-    def feed_digest(self) -> str:
-        """A hash of what each input's values become, which decides the answers as much as the model does."""
+    def key(self) -> tuple[object, ...]:
+        """Names all that decides its answers. An endpoint's behaviour is part of its digest."""
+        own = () if self.is_remote else (self.behaviour, result_versions(), self.model.versions)
+        return self.name, self.digest, self._feed_digest(), *own
+
+    def _feed_digest(self) -> str:
+        """Hash what each input's values become, which decides the answers as much as the model does."""
         fed = []
         for one in self.converters:
             values = (

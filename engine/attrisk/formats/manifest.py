@@ -1,5 +1,6 @@
 """`manifest.json`: what a run folder was made from, and how far the run has come."""
 
+import contextlib
 import functools
 import platform
 from datetime import datetime
@@ -8,14 +9,16 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from attrisk import __version__
 from attrisk.formats import Document
 from attrisk.formats.summary import Provenance
 
 FORMAT_VERSION = 1
 HASH_METHOD = 2
 
-_LIBRARIES = ("numpy", "pandas", "pyarrow", "scikit-learn", "xgboost", "ray")
+RESULT_LIBRARIES = ("numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "xgboost")
+"""Any result can change with these."""
+MODEL_LIBRARIES = ("catboost", "lightgbm", "onnx", "onnxruntime")
+"""So can that of a model which uses one of these."""
 
 
 class DataIdentity(Document):
@@ -75,6 +78,8 @@ class Manifest(Document):
     data: DataIdentity
     models: dict[str, str]
     """Each model's hash."""
+    unpinned: tuple[str, ...] = ()
+    """The models whose answers can change with no change to their files or to the `versions`."""
     logs: tuple[LogEntry, ...]
     analysis_hash: str
     """Names everything derived from the logs."""
@@ -98,12 +103,15 @@ class Manifest(Document):
 
 
 @functools.cache
-def installed_versions() -> dict[str, str]:
-    """Look up the versions of attrisk, Python and the libraries that can change a result."""
-    found = {"attrisk": __version__, "python": platform.python_version()}
-    for name in _LIBRARIES:
-        try:
+def installed_versions(*libraries: str) -> dict[str, str]:
+    """Look up the versions of those of these libraries that are installed."""
+    found = {}
+    for name in libraries:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return found
+
+
+def result_versions() -> dict[str, str]:
+    """Look up the versions of Python and of the libraries that can change any result."""
+    return {"python": platform.python_version(), **installed_versions(*RESULT_LIBRARIES)}

@@ -103,11 +103,8 @@ class Confirmer:
             else fitter.bind_fitted(candidate, fitted.model, fitter.original.name)
         )
         inputs = fitter.inputs_for({target.name: target})
-        if (earlier := after.manifest()) and (earlier.models, earlier.data) != (
-            inputs.model_digests,
-            inputs.data_identity,
-        ):
-            self.folder.remove(after.location)
+        if not after.is_of(inputs.data_identity, inputs.model_digests):
+            after.clear()
         audit = audit_inputs(
             inputs, after, self.workers, self.progress, datetime.now(UTC), draw_report=self.is_kept
         )

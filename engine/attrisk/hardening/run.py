@@ -11,7 +11,7 @@ usefulness. `obstacles` says why none passed, and `caveats` what to know about o
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
@@ -45,7 +45,7 @@ from attrisk.result import HardenResult, Result
 from attrisk.runtime.executor import Workers
 from attrisk.runtime.watchdog import stall_limit
 from attrisk.spec.audit import AuditSpec
-from attrisk.store.hardening_folder import HARDENED_SPEC, HARDENING, HardeningFolder
+from attrisk.store.hardening_folder import HARDENED_SPEC, HARDENING, HardeningFolder, checksum_of_file
 from attrisk.store.run_folder import REPORT
 
 Files: TypeAlias = dict[str, bytes]
@@ -75,12 +75,17 @@ def harden(
     folder.check()
     with stall_limit():
         inputs = load_inputs(spec, in_memory, progress, workers.for_reading, folder.before.queries_sent())
+        if not folder.before.is_of(inputs.data_identity, inputs.model_digests):
+            with folder.claimed() as claimed:  # whatever comes next, its model stands for other inputs
+                claimed.start_afresh()
+                claimed.before.clear()
+                claimed.after.clear()
         recipes, evaluation = original_recipes(inputs), holdout_evaluation(inputs)
         if recipes.own:
             listed_candidates(spec, evaluation.original, recipes.own)  # a mistake there is refused at once
-        folder.before.refuse_other_logs(inputs.data_identity, inputs.model_digests)
         with folder.claimed() as folder:
             folder.start_afresh()
+            folder.refuse_to_replace([HARDENING, REPORT, HARDENED_SPEC])
             progress.say("Auditing the original")
             before = audited or audit_inputs(
                 inputs, folder.before, workers, progress, started, draw_report=is_kept
@@ -92,10 +97,12 @@ def harden(
                 result, files = hardener.mended(recipes, workers, progress)
             folder.remove_search_audits()
             if result.summary.last is None:
-                folder.remove(folder.after.location)
+                folder.after.clear()
             if is_kept:
-                folder.write_result({**files, REPORT: hardening_page(result.summary).encode()})
-            folder.write(folder / HARDENING, result.summary.model_dump_json(indent=1).encode())
+                files[REPORT] = hardening_page(result.summary).encode()
+            checksums = {name: checksum_of_file(content) for name, content in files.items()}
+            result = replace(result, summary=result.summary.model_copy(update={"files": checksums}))
+            folder.write_result(files, result.summary)
     return result
 
 

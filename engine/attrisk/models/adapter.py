@@ -98,6 +98,8 @@ class Adapter(ABC):
     query_count: QueryCount | None = None
     is_sealed: bool = False
     """Nothing that can be read pins its behaviour down, so its answers become part of its digest."""
+    libraries: tuple[str, ...] = ()
+    """The libraries that give its answers, where its own objects do not show them."""
     is_overconfident: bool = False
     """Models of this kind are far too sure of themselves even when they are fed rightly."""
     may_be_sparse: bool = False

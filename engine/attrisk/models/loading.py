@@ -1,5 +1,6 @@
 """Load a model from a spec's entry or a live object, and find the table's columns that it takes."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Container, Iterable, Sequence
@@ -10,12 +11,13 @@ from attrisk.core import seeds
 from attrisk.core.errors import InputError, did_you_mean, listing
 from attrisk.core.locations import Location
 from attrisk.data.column import match
+from attrisk.formats.manifest import MODEL_LIBRARIES, RESULT_LIBRARIES, installed_versions
 from attrisk.formats.summary import AuditedFile
 from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import Diagnostics, naming_model
 from attrisk.models.function import find_function
 from attrisk.models.kinds import adapt, digest_of, files_of, load_file
-from attrisk.models.pickling import state_digest
+from attrisk.models.pickling import packages_of, state_digest
 from attrisk.models.sources import ModelFile, UserCode
 from attrisk.spec.model import ModelSpec
 
@@ -33,6 +35,22 @@ class LoadedModel:
     warnings: tuple[str, ...] = ()
     files: tuple[AuditedFile, ...] = ()
     """Those that it was loaded from, and the user's own modules."""
+
+    @functools.cached_property
+    def _packages(self) -> set[str] | None:
+        found = None if self.adapter.is_remote else packages_of(self.adapter)
+        return None if found is None else found | set(self.adapter.libraries)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The versions of the model libraries that its answers come from."""
+        return installed_versions(*(name for name in MODEL_LIBRARIES if name in (self._packages or ())))
+
+    @property
+    def runs_other_code(self) -> bool:
+        """Whether its answers can change while its bytes and the libraries' versions stay the same."""
+        known = {"sklearn", *RESULT_LIBRARIES, *MODEL_LIBRARIES}
+        return self.adapter.is_sealed or self._packages is None or not self._packages <= known
 
     @property
     def input_names(self) -> tuple[str, ...] | None:

@@ -25,6 +25,7 @@ class OnnxAdapter(Adapter):
     """An ONNX model, run by onnxruntime."""
 
     kind = "ONNX"
+    libraries = ("onnxruntime",)
 
     def __init__(self, model: Any) -> None:
         graph = model.graph

@@ -1,11 +1,12 @@
-"""Pickle a model or its recipe: for a worker that may see none of the driver's files, or to hash its state."""
+"""Pickle a model or its recipe: for a worker that may see none of the driver's files, or to look at its state."""
 
 import hashlib
 import os
 import pickle
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
@@ -104,3 +105,27 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         if hasattr(type(part), "save_raw") and "xgboost.Booster" in type_names(part):
             return hashlib.sha256(part.save_raw("ubj")).hexdigest()
         return None
+
+
+def packages_of(model: Any) -> set[str] | None:
+    """Name the packages whose classes and functions a model holds; None when it cannot be pickled."""
+    lister = _PackageLister()
+    try:
+        lister.dump(model)
+    except (Exception, SystemExit):
+        return None
+    return lister.packages - sys.stdlib_module_names - {"attrisk"}
+
+
+class _PackageLister(pickle.Pickler):
+    """Goes through all that a model would pickle to, but for its numbers."""
+
+    def __init__(self) -> None:
+        self.packages: set[str] = set()
+        super().__init__(SimpleNamespace(write=len))
+
+    def reducer_override(self, part: Any) -> Any:
+        is_code = isinstance(part, type | FunctionType)
+        self.packages.add(str((part if is_code else type(part)).__module__).partition(".")[0])
+        is_numbers = isinstance(part, np.ndarray) and not part.dtype.hasobject
+        return (int, ()) if (is_code and part is not int) or is_numbers else NotImplemented

@@ -24,6 +24,7 @@ from datetime import UTC, datetime
 from attrisk.analyses.attribute.analysis import run_graph
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
+from attrisk.feed.target import NOISY
 from attrisk.pipeline.forecast import Forecast, estimate_costs, parallel_seconds
 from attrisk.pipeline.load import Audit, InMemory, load_inputs
 from attrisk.pipeline.old_summary import summarise_audit
@@ -105,7 +106,8 @@ def run_plan(
     """Run a planned audit, and write its run folder."""
     inputs, seconds = plan.inputs, parallel_seconds(plan)
     manifest = starting_manifest(plan, workers.kind(seconds), started)
-    with running(out, manifest) as folder:
+    is_repeatable = all(target.behaviour != NOISY for target in inputs.targets.values())
+    with running(out, manifest, is_repeatable=is_repeatable) as folder:
         keep_query_counts(folder, inputs)
         with workers.for_writing(seconds, out.location) as executor:
             provenance = provenance_of(manifest, inputs, executor)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from attrisk import __version__
 from attrisk.analyses.attribute.analysis import Audited
 from attrisk.analyses.attribute.findings import metrics_table
 from attrisk.core import seeds
@@ -14,7 +15,7 @@ from attrisk.core.errors import explained
 from attrisk.core.locations import Location
 from attrisk.data.sources import File, listed
 from attrisk.formats import tables
-from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions
+from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions, result_versions
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import AuditedFile, Provenance, Summary
 from attrisk.models.classes import Classes
@@ -45,26 +46,33 @@ def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Mani
     inputs, spec = plan.inputs, plan.inputs.spec.model_dump(mode="json")
     for model in spec["models"].values():
         model["url"] = model["url"] and without_parameters(model["url"])
+    of_models = dict(pair for target in inputs.targets.values() for pair in target.model.versions.items())
     return Manifest(
         status="running",
         spec=spec,
         data=inputs.data_identity,
         models=inputs.model_digests,
+        unpinned=tuple(name for name, target in inputs.targets.items() if target.model.runs_other_code),
         logs=_log_entries(plan, plan.queries),
         analysis_hash=_analysis_hash(plan),
         shard_rows=plan.shard_rows,
         executor=executor,
-        versions=installed_versions(),
+        versions={"attrisk": __version__, **result_versions(), **installed_versions("ray"), **of_models},
         started=started,
     )
 
 
 @contextlib.contextmanager
-def running(folder: RunFolder, manifest: Manifest) -> Iterator[RunFolder]:
-    """Claim the run folder, clear its old results, and mark the run as failed if the block raises."""
+def running(folder: RunFolder, manifest: Manifest, *, is_repeatable: bool) -> Iterator[RunFolder]:
+    """Claim the run folder, clear its old results, and mark the run as failed if the block raises.
+
+    A model whose answers are not repeatable may have changed unseen, so a finished run's logs then go too.
+    """
     with folder.claimed() as claimed:
         # Another run may have come and gone since the folder was first looked at.
-        claimed.refuse_other_logs(manifest.data, manifest.models)
+        earlier = claimed.refuse_other_logs(manifest.data, manifest.models)
+        if earlier and earlier.status == "done" and not is_repeatable:
+            claimed.remove_logs()
         claimed.remove_verdict()
         claimed.record(manifest)
         try:

@@ -223,9 +223,7 @@ def _query_hash(
     plainly = ["without shortcuts"] if not options.shortcuts and target.native is not None else []
     return seeds.digest(
         columns,
-        target.name,
-        target.digest,
-        target.feed_digest,
+        *target.key,
         candidates,
         unknown,
         strategy.grid.digest,

@@ -29,6 +29,7 @@ from attrisk.references.cohort import Cohort, CohortChoice
 from attrisk.references.refitting import Refitter
 from attrisk.runtime.graph import Node, Step
 from attrisk.runtime.pool import Shared
+from attrisk.store.checkpoints import ANSWERING
 from attrisk.store.run_folder import MEMBERSHIP_ANSWERS
 from attrisk.store.units import Checkpointed, FileForm, RunContext
 
@@ -128,7 +129,9 @@ class NumericErrors:
     """The audited model's root mean squared error, where it may be shown."""
 
 
-_PARQUET = FileForm[AnswerLog](MEMBERSHIP_ANSWERS, "parquet", lambda log: log.content or None, AnswerLog)
+_PARQUET = FileForm[AnswerLog](
+    MEMBERSHIP_ANSWERS, "parquet", lambda log: log.content or None, AnswerLog, ANSWERING
+)
 
 
 def query_model(

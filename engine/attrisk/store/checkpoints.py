@@ -13,8 +13,8 @@ import json
 import pickle
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,13 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from attrisk.core.locations import Location
-from attrisk.formats.manifest import installed_versions
+from attrisk.formats.manifest import result_versions
 from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS, Attempt, RunFolder
 
+ANSWERING = ("core", "data", "models", "feed", "references")
+"""The packages whose code decides a model's answers, and a reference model's."""
+ATTACKING = (*ANSWERING, "formats", "queries", "learners", "analyses")
+"""Those that decide what the attacks make of them."""
 _FOLDERS = (ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS)
 _CHECKSUM = re.compile(r"-[0-9a-f]{8}(?=\.\w+$)")
 # Code in these only computes: it opens no file, and loads no model.
@@ -48,9 +52,9 @@ _FOREIGN = {
 }
 
 
-def key_of(*given: object) -> str:
-    """Hash what a unit is given. A dataclass counts with the fields that it compares."""
-    return hashlib.sha256(json.dumps([_code_digest(), given], default=_plain).encode()).hexdigest()[:24]
+def key_of(*given: object, code: Sequence[str] = ATTACKING) -> str:
+    """Hash what a unit is given, and the `code` that runs it. A dataclass counts as it compares."""
+    return hashlib.sha256(json.dumps([_code_digest(code), given], default=_plain).encode()).hexdigest()[:24]
 
 
 def _plain(value: Any) -> object:
@@ -66,10 +70,10 @@ def _plain(value: Any) -> object:
 
 
 @functools.cache
-def _code_digest() -> str:
-    """Hash attrisk's source and its libraries' versions, so that no mended fault lives on in a checkpoint."""
-    digest = hashlib.sha256(json.dumps([installed_versions(), metadata.version("scipy")]).encode())
-    for file in sorted(Path(__file__).parent.parent.rglob("*.py")):
+def _code_digest(code: Sequence[str]) -> str:
+    """Hash some of attrisk's source and the libraries' versions, so that no mended fault lives on."""
+    digest, package = hashlib.sha256(json.dumps(result_versions()).encode()), Path(__file__).parent.parent
+    for file in sorted(file for part in code for file in package.glob(f"{part}/**/*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()
 

@@ -1,13 +1,17 @@
 """The folder of one `attrisk harden`: the model, the page, and the run folders of its audits."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from attrisk.core.errors import InputError
 from attrisk.core.locations import PROBE_NAME, Location
+from attrisk.formats.hardening import Hardening
+from attrisk.formats.manifest import DataIdentity
 from attrisk.store.folder import Folder
-from attrisk.store.run_folder import DEMO_INPUTS, RunFolder
+from attrisk.store.run_folder import DEMO_INPUTS, MANIFEST, REPORT, RUN_ENTRIES, RunFolder
 
 HARDENING = "harden.json"
 HARDENED_SPEC = "audit.yaml"
@@ -18,9 +22,34 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class _Written(BaseModel):
-    """Marks the folder, and lists the entries that a rerun removes. Any others are the user's."""
+    """Marks the folder, and lists the result's files before they are written, in case the run is stopped."""
 
     names: list[str]
+    """The entries at the top of the folder."""
+    files: dict[str, str] = {}
+    """Each one's SHA-256. A file that is not listed, or has other content by now, is the user's."""
+
+
+class _InnerRun(RunFolder):
+    """The folder of one of its audits, in which the user may keep files too."""
+
+    def check(self) -> None:
+        if self.location.is_file() or not (
+            self.is_marked() or set(self.location.names()).isdisjoint(RUN_ENTRIES)
+        ):
+            super().check()
+
+    def clear(self) -> None:
+        """Remove what its run wrote, and the folder if that was all."""
+        for name in RUN_ENTRIES if self.is_marked() else ():
+            self.remove(self / name)
+        if self.location.is_folder() and not self.location.names():
+            self.remove(self.location)
+
+    def is_of(self, data: DataIdentity, models: Mapping[str, str]) -> bool:
+        """Tell whether it holds no run, or one of this table and these models."""
+        earlier = self.manifest()
+        return earlier is None or (not earlier.data.differs_from(data) and earlier.models == models)
 
 
 class HardeningFolder(Folder):
@@ -30,15 +59,20 @@ class HardeningFolder(Folder):
     EARLY_ENTRIES = frozenset({DEMO_INPUTS, PROBE_NAME})
 
     @property
-    def before(self) -> RunFolder:
-        return RunFolder(self / BEFORE)
+    def before(self) -> _InnerRun:
+        return _InnerRun(self / BEFORE, self.require_lock)
 
     @property
-    def after(self) -> RunFolder:
-        return RunFolder(self / AFTER)
+    def after(self) -> _InnerRun:
+        return _InnerRun(self / AFTER, self.require_lock)
 
     def is_marked(self) -> bool:
-        return _read(self / _WRITTEN, _Written) is not None
+        """Tell by the list of its files or, where that is damaged or gone, by what else it has written."""
+        if _read(self / _WRITTEN, _Written) or _read(self / HARDENING, Hardening):
+            return True
+        return (self / _WRITTEN).is_file() and (
+            self.before.is_marked() or self.location.names() == [_WRITTEN]
+        )
 
     def search_audit(self, key: str) -> RunFolder:
         """Name the run folder of one round of the search."""
@@ -55,18 +89,60 @@ class HardeningFolder(Folder):
         self.write(self / SEARCH / f"{key}.json", done.model_dump_json().encode())
 
     def start_afresh(self) -> None:
-        """Mark the folder, and remove an earlier run's result and model, which the policy may now forbid."""
-        if written := _read(self / _WRITTEN, _Written):
-            for name in (HARDENING, *sorted(set(written.names) & set(self.location.names()))):
+        """Mark the folder, and remove an earlier run's result and model, which may now be forbidden."""
+        own = self._own_files()
+        self._list(own)
+        if _read(self / HARDENING, Hardening):
+            self.remove(self / HARDENING)
+        for name, checksum in own.items():
+            if (self / name).is_file() and checksum_of_file((self / name).read_bytes()) == checksum:
                 self.remove(self / name)
-        self.write_result({})
+        for name in _entries(own):
+            if (self / name).is_folder() and all("__pycache__" in one for one in (self / name).files()):
+                self.remove(self / name)
+        self._list({})
 
-    def write_result(self, files: Mapping[str, bytes]) -> None:
-        """Write the model and its page. They are listed first, in case the run is stopped meanwhile."""
-        written = _Written(names=sorted({name.partition("/")[0] for name in files}))
-        self.write(self / _WRITTEN, written.model_dump_json().encode())
-        for name, content in files.items():
+    def refuse_to_replace(self, names: Iterable[str]) -> None:
+        """Raise `InputError` if the user has an entry where one of these files belongs."""
+        if taken := set(self.location.names()) & _entries(names):
+            raise InputError(
+                f"{self} holds {min(taken)!r}, which attrisk did not write or which was changed since. "
+                "Move it away, or give another folder."
+            )
+
+    def write_result(self, files: Mapping[str, bytes], hardening: Hardening) -> None:
+        """Write the model and its page, and last the summary that lists them."""
+        self.refuse_to_replace([*files, HARDENING])
+        self._list(hardening.files)
+        for name, content in {**files, HARDENING: hardening.model_dump_json(indent=1).encode()}.items():
             self.write(self / name, content)
+
+    def _list(self, files: dict[str, str]) -> None:
+        self.write(
+            self / _WRITTEN, _Written(names=sorted(_entries(files)), files=files).model_dump_json().encode()
+        )
+
+    def _own_files(self) -> dict[str, str]:
+        written, done = _read(self / _WRITTEN, _Written), _read(self / HARDENING, Hardening)
+        if done is None or done.files:
+            return (written.files if written else {}) | (done.files if done else {})
+        # Format 1 began without checksums. Its files were written between the audit and the summary.
+        audit, model = self.before / MANIFEST, done.model_file or REPORT
+        first, last = audit.stamp()[1] if audit.is_file() else 0, (self / HARDENING).stamp()[1]
+        inside = [f"{model}/{name}" for name in (self / model).files()] if (self / model).is_folder() else []
+        return {
+            name: checksum_of_file((self / name).read_bytes())
+            for name in (REPORT, HARDENED_SPEC, model, *inside)
+            if (self / name).is_file() and first <= (self / name).stamp()[1] <= last
+        }
+
+
+def _entries(files: Iterable[str]) -> set[str]:
+    return {name.partition("/")[0] for name in files}
+
+
+def checksum_of_file(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _read(file: Location, kind: type[Stored]) -> Stored | None:

@@ -30,9 +30,12 @@ CHECKPOINTS = "checkpoints"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
+_LOGS = (QUERIES, MEMBERSHIP_ANSWERS)
 _COUNTS = TypeAdapter(dict[str, NonNegativeInt])
 _VERDICT = (SUMMARY, REPORT, MARKDOWN)
 _TABLES = (METRICS, RISK, MEMBERSHIP_RISK, PROXIES)
+RUN_ENTRIES = (*_VERDICT, *_TABLES, *_LOGS, GUESSES, ATTACK_SETS, CHECKPOINTS, ATTEMPTS, SENT, MANIFEST)
+"""All that a run writes, in an order in which it can be removed."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class RunFolder(Folder):
         """Refuse logs of other data or models, and return the manifest of any that may be reused."""
         self.check()
         earlier = self.manifest()
-        if earlier is None or not any((self / logs).files() for logs in (QUERIES, MEMBERSHIP_ANSWERS)):
+        if earlier is None or not any((self / logs).files() for logs in _LOGS):
             return None
         # Logs under hashes of another method match no new query, so they are only set aside.
         is_comparable = earlier.data.hash_method == data.hash_method
@@ -112,6 +115,10 @@ class RunFolder(Folder):
                 "Give a new folder, or delete this one."
             )
         return earlier
+
+    def remove_logs(self) -> None:
+        for name in _LOGS:
+            self.remove(self / name)
 
     def remove_verdict(self) -> None:
         """Remove the summary and the reports, which may lie only beside a manifest that says `done`."""

@@ -16,7 +16,7 @@ from attrisk.data.table import Table
 from attrisk.runtime.executor import Executor
 from attrisk.runtime.graph import InThread, Node, Scheduler, Step, Units, Value, together
 from attrisk.runtime.pool import Shared, State
-from attrisk.store.checkpoints import Checkpoints, checked_content, key_of, pickled, unpickled
+from attrisk.store.checkpoints import ATTACKING, Checkpoints, checked_content, key_of, pickled, unpickled
 from attrisk.store.run_folder import CHECKPOINTS, RunFolder
 
 ForShards: TypeAlias = Shared[tuple[Mapping[str, Encoder], State]]
@@ -31,6 +31,8 @@ class FileForm(Generic[Value]):
     encode: Callable[[Value], bytes | None]
     """None for a result that is not to be committed."""
     decode: Callable[[bytes], Value]
+    code: Sequence[str] = ATTACKING
+    """The packages whose code decides such a result."""
 
 
 PICKLED: FileForm[Any] = FileForm(CHECKPOINTS, "lz4", pickled, unpickled)
@@ -135,7 +137,7 @@ class Checkpointed(Step[Value]):
         *,
         in_driver: bool = False,
     ) -> None:
-        self.key = key_of(kind, given)
+        self.key = key_of(kind, given, code=form.code)
         place = run.checkpoint(f"{kind}-{self.key}", form)
         found = run.checkpoints.claim(place)
 

@@ -1,17 +1,16 @@
 """Hash everything that an audit's result depends on, without loading a model or parsing a table."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from attrisk import __version__
 from attrisk.core import seeds
+from attrisk.core.locations import Location
 from attrisk.data.sources import File, listed
+from attrisk.formats.manifest import MODEL_LIBRARIES, installed_versions, result_versions
 from attrisk.formats.summary import METHOD
 from attrisk.models.loading import model_file_digest
 from attrisk.spec.audit import AuditSpec
-
-_UNHASHED = {"ca_file", "headers", "headers_env", "token_file", "trainer"}
-"""Keys that no spec with a fingerprint sets. Stored fingerprints lack them, and must still match."""
+from attrisk.store.run_folder import RunFolder
 
 
 def fingerprint(spec: AuditSpec) -> str | None:
@@ -30,7 +29,12 @@ def fingerprint(spec: AuditSpec) -> str | None:
     ]
     contents = [[(str(file.location), file.sha256()) for file in files] for files in tables]
     holding = [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted]
-    unused: dict[str, Any] = {} if spec.membership else {"membership": True, "policy": {"max_membership"}}
-    unused |= {"models": {"__all__": _UNHASHED}, "harden": True}
-    settings = spec.model_dump(mode="json", exclude=unused)
-    return seeds.digest(__version__, METHOD, settings, models, contents, holding)
+    settings = spec.model_dump(mode="json", exclude={"harden"})
+    versions = __version__, METHOD, result_versions(), installed_versions(*MODEL_LIBRARIES)
+    return seeds.digest(versions, settings, models, contents, holding)
+
+
+def is_pinned(run: Location) -> bool:
+    """Tell whether a fingerprint stands for a run. Only loading a model shows that it calls other code."""
+    manifest = RunFolder(run).manifest()
+    return manifest is not None and not manifest.unpinned

@@ -163,9 +163,7 @@ async def score_membership(run: RunContext, inputs: Audit, planned: MembershipPl
     cohort, columns = Step(read_cohort, run, choice), inputs.table.columns
     chosen = choice.task, choice.person, choice.shares, choice.training_records, seed
     given = (
-        target.name,
-        target.digest,
-        target.feed_digest,
+        target.key,
         chosen,
         [columns[one] for one in (*target.inputs, target.label)],
     )

@@ -18,7 +18,7 @@ from attrisk.spec.loading import load_spec
 from attrisk.store.history import TREND, AuditHistory, History
 from attrisk.store.run_folder import REPORT
 from attrisk.workflows.diff import changes, tracked_findings
-from attrisk.workflows.fingerprint import fingerprint
+from attrisk.workflows.fingerprint import fingerprint, is_pinned
 from attrisk.workflows.scan.webhook import Undelivered, Webhook
 
 Audit: TypeAlias = Callable[[str, Location], None]
@@ -186,7 +186,8 @@ def scan_spec(spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, a
         return failed(scan_log.model_copy(update={"unfinished": None}), error)
     except Exception as error:
         return failed(scan_log, error)
-    return _audited(scan_log, summary, inputs if _still(inputs, scan_log.spec) else None)
+    is_known = _still(inputs, scan_log.spec) and is_pinned(audit_history.run(scan_log.next_run))
+    return _audited(scan_log, summary, inputs if is_known else None)
 
 
 def failed(scan_log: ScanLog, error: Exception) -> ScanLog:
