@@ -141,9 +141,14 @@ def load(folder: str | os.PathLike[str]) -> Result:
     if manifest.status != "done":
         raise InputError(f"The run in {run} has not finished. The command that began it resumes it.")
     try:
-        return Result(run, Summary.model_validate_json((run / SUMMARY).read_bytes()))
+        summary = Summary.model_validate_json((run / SUMMARY).read_bytes())
     except (FileNotFoundError, ValidationError):
         raise InputError(f"{run / SUMMARY} is missing or damaged. Run the audit again into {run}.") from None
+    if not summary.rulings:
+        from attrisk.analyses.migration import with_rulings
+
+        summary = with_rulings(summary)
+    return Result(run, summary)
 
 
 def rendered_reports(result: Result) -> dict[str, bytes]:

@@ -322,6 +322,10 @@ def scan_command(
         WebhookFormat, typer.Option(help="The body that the webhook takes.", envvar="ATTRISK_WEBHOOK_FORMAT")
     ] = WebhookFormat.JSON,
     prometheus: Annotated[str | None, _option("FILE", "Write metrics to this Prometheus text file.")] = None,
+    accept: Annotated[
+        bool,
+        typer.Option("--accept", help="First accept each audit's last run, as what later ones are held to."),
+    ] = False,
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
     address: AddressOption = None,
@@ -338,6 +342,8 @@ def scan_command(
 
     if timezone is not None and cron is None:
         raise InputError("--timezone applies to --cron. Add that, or leave it out.")
+    if accept and cron is not None:
+        raise InputError("--accept with --cron would accept every run unseen. Scan once with --accept alone.")
     progress = Progress()
     scanner = Scanner(
         History(Location.of(history)),
@@ -348,6 +354,7 @@ def scan_command(
         keep,
         Webhook(webhook, webhook_format.value) if webhook else None,
         Location.of(prometheus) if prometheus else None,
+        accept,
     )
 
     def scan() -> ExitStatus:

@@ -42,9 +42,23 @@ def amount(number: float) -> str:
 
 def quoted(names: Iterable[str]) -> str:
     """List users' names in a sentence, such as “a”, “b” and “c”."""
-    *first, last = (f"“{name}”" for name in names)
+    return joined(f"“{name}”" for name in names)
+
+
+def joined(parts: Iterable[str]) -> str:
+    *first, last = parts
     return f"{', '.join(first)} and {last}" if first else last
 
 
 def uncapitalised(sentence: str) -> str:
     return sentence[0].lower() + sentence[1:]
+
+
+def capitalised(clause: str) -> str:
+    return clause[0].upper() + clause[1:]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 1 else "<1 s"
+    return f"{seconds / 60:.0f} min" if seconds < 7_200 else f"{seconds / 3_600:.1f} h"

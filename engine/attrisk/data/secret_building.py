@@ -278,3 +278,8 @@ def blank_secret(secret: Secret, table: Table) -> BlankSecret | None:
         given=secret,
         sources=columns,
     )
+
+
+def plain_entry(table: Table, name: str) -> SensitiveSpec:
+    """Write the entry of `sensitive` for a column that the spec says nothing more about."""
+    return SensitiveSpec(column=name, bins=DEFAULT_BINS if is_continuous(table, name) else None)

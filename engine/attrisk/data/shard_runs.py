@@ -18,6 +18,8 @@ from attrisk.data.cells import Cells
 from attrisk.data.column_types import Encoder, UnknownCellError
 from attrisk.data.pieces import HeldPiece, Piece, SourcePiece
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
+from attrisk.runtime.graph import Node, Units
+from attrisk.runtime.pool import Shared, State
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -126,9 +128,7 @@ def runs_of(
 
 
 @dataclass(frozen=True)
-class ShardRunResults(Generic[Result]):
-    """The results of the work on a run."""
-
+class _RunResults(Generic[Result]):
     results: Sequence[Result] = ()
     returned: ShardRun[Any] | None = None
     """The run itself, from a worker that does not see its files as the driver saw them."""
@@ -143,43 +143,45 @@ class _LoadedItem:
         return str(self.item)
 
 
-class Delivery(Generic[Result]):
-    """Turns runs into an executor's units. Their shared state is a pair: the encoders, and the work's own.
+async def deliver(
+    kind: str,
+    shared: Shared[tuple[Mapping[str, Encoder], State]],
+    work: Callable[[State, Item, Records], Result],
+    runs: Iterable[ShardRun[Item]],
+    encoders: Mapping[str, Encoder],
+    accept: Callable[[Result], object],
+    commit: Callable[[Result], object] | None,
+    combine: Callable[[Sequence[Result]], Result] | None,
+    *,
+    in_driver: bool,
+) -> None:
+    """Do the work of some runs, as `Table.over_shards` describes.
 
     Workers are sent runs. A run carries its records if the driver holds those, or if a worker handed it back.
-    In process, each item is a unit, so that it is committed as soon as it is done.
-
-    With `combine`, a worker joins the results of a run into one, which spares the driver that work.
+    In the driver each item is a unit, so that it is committed as soon as it is done.
     """
+    returned: list[ShardRun[Item]] = []
 
-    def __init__(
-        self,
-        encoders: Mapping[str, Encoder],
-        work: Callable[[Any, Item, Records], Result],
-        runs: Iterable[ShardRun[Item]],
-        *,
-        in_process: bool,
-        combine: Callable[[Sequence[Result]], Result] | None = None,
-    ) -> None:
-        self._encoders, self._runs, self._in_process = encoders, runs, in_process
-        self._returned: list[ShardRun[Any]] = []
-        self.work: Callable[[Any, Any], ShardRunResults[Result]] = functools.partial(_work_on, work, combine)
+    def accept_all(done: _RunResults[Result]) -> None:
+        returned.extend([done.returned] if done.returned else ())
+        for result in done.results:
+            accept(result)
 
-    def rounds(self) -> Iterator[Iterable[Any]]:
-        """Yield all the units, and then, once those are accepted, any that were handed back."""
-        encoders = self._encoders
-        if self._in_process:
-            yield (_LoadedItem(*pair) for run in self._runs for pair in run.loaded(encoders))
-            return
-        yield (run.carrying(encoders) if run.is_held else run for run in self._runs)
-        if self._returned:
-            yield (run.carrying(encoders) for run in self._returned)
+    def commit_all(done: _RunResults[Result]) -> None:
+        assert commit is not None
+        for result in done.results:
+            commit(result)
 
-    def accept(self, done: ShardRunResults[Result]) -> Sequence[Result]:
-        """Take a unit's results."""
-        if done.returned:
-            self._returned.append(done.returned)
-        return done.results
+    def send(units: Iterable[ShardRun[Item] | _LoadedItem]) -> Node[None]:
+        on_run = functools.partial(_work_on, work, combine)
+        return Units(kind, shared, on_run, units, accept_all, commit and commit_all, in_driver)
+
+    if in_driver:
+        await send(_LoadedItem(*pair) for run in runs for pair in run.loaded(encoders))
+        return
+    await send(run.carrying(encoders) if run.is_held else run for run in runs)
+    if returned:
+        await send(run.carrying(encoders) for run in returned)
 
 
 def _work_on(
@@ -187,15 +189,15 @@ def _work_on(
     combine: Callable[[Sequence[Result]], Result] | None,
     shared: tuple[Mapping[str, Encoder], Any],
     unit: ShardRun[Any] | _LoadedItem,
-) -> ShardRunResults[Result]:
+) -> _RunResults[Result]:
     encoders, state = shared
     if isinstance(unit, _LoadedItem):
-        return ShardRunResults([work(state, unit.item, unit.records)])
+        return _RunResults([work(state, unit.item, unit.records)])
     try:
         for _, piece in unit.pieces:
             assert isinstance(piece, SourcePiece)
             piece.check()
     except (InputError, OSError):
-        return ShardRunResults(returned=unit)
+        return _RunResults(returned=unit)
     results = [work(state, item, records) for item, records in unit.loaded(encoders)]
-    return ShardRunResults([combine(results)] if combine else results)
+    return _RunResults([combine(results)] if combine else results)

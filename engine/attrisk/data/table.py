@@ -1,10 +1,10 @@
 """A staged table: typed once, and then read a shard at a time by whoever works on that shard."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,12 @@ from attrisk.data.column_types import Encoder
 from attrisk.data.pieces import Piece
 from attrisk.data.readers.part import Excerpt
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
-from attrisk.data.shard_runs import Delivery, Item, Result, ShardRun, runs_of
+from attrisk.data.shard_runs import Item, Result, deliver, runs_of
 from attrisk.runtime.executor import Executor, LocalExecutor
-from attrisk.runtime.pool import State
+from attrisk.runtime.graph import Scheduler, Step
+from attrisk.runtime.pool import Shared, State
+
+ForShards: TypeAlias = Shared[tuple[Mapping[str, Encoder], State]]
 
 
 @dataclass(frozen=True)
@@ -52,31 +55,64 @@ class Table:
             shard for split in splits or self.sizes for shard in Shard(split, 0, self.sizes[split]).cut(size)
         ]
 
-    def runs(
-        self, work: Iterable[tuple[Shard, Item]], names: Iterable[str], seconds_per_record: float = 0
-    ) -> Iterator[ShardRun[Item]]:
-        """Gather items of work, each on a shard's records, into runs that read the named columns."""
-        return runs_of(work, list(dict.fromkeys(names)), self.pieces, self._starts, seconds_per_record)
+    def share(self, state: State) -> ForShards[State]:
+        """Pair the state of some work on shards with what a worker needs to read those."""
+        return Shared.of((self.encoders, state))
 
-    def as_tasks(
+    async def over_shards(
         self,
         executor: Executor,
-        shared: State,
+        kind: str,
+        shared: ForShards[State],
         work: Callable[[State, Item, Records], Result],
-        runs: Iterable[ShardRun[Item]],
-    ) -> Iterator[Result]:
-        """Do each item of the runs as `Executor.as_tasks` would, with its shard's records."""
-        delivery = Delivery(self.encoders, work, runs, in_process=executor.name == LocalExecutor.name)
-        for units in delivery.rounds():
-            for done in executor.as_tasks((self.encoders, shared), delivery.work, units):
-                yield from delivery.accept(done)
+        items: Iterable[Item],
+        names: Iterable[str],
+        accept: Callable[[Result], object],
+        commit: Callable[[Result], object] | None = None,
+        *,
+        combine: Callable[[Sequence[Result]], Result] | None = None,
+        seconds_per_record: float = 0,
+    ) -> None:
+        """Do some work on each of some shards' records. This is the one way to go over a table.
+
+        Args:
+            executor: Where the work runs.
+            kind: The kind of work, such as `guess`.
+            shared: The state that all items have in common.
+            work: Computes one item's result from that state and its shard's records.
+            items: Shards, or things that have a `shard`, in the order of the rows. They are drawn lazily.
+            names: The columns to read.
+            accept: Takes each result, in the driver and in any order.
+            commit: Stores each result first.
+            combine: Lets a worker join the results of neighbouring items, which spares the driver that.
+            seconds_per_record: About how long the work takes, which decides how many items travel together.
+        """
+        placed = ((cast(Shard, getattr(item, "shard", item)), item) for item in items)
+        runs = runs_of(placed, list(dict.fromkeys(names)), self.pieces, self._starts, seconds_per_record)
+        in_driver = executor.pool is None
+        await deliver(kind, shared, work, runs, self.encoders, accept, commit, combine, in_driver=in_driver)
+
+    def each(
+        self,
+        work: Callable[[Records], Result],
+        shards: Iterable[Shard],
+        names: Iterable[str],
+        accept: Callable[[Shard, Result], object],
+        executor: Executor | None = None,
+    ) -> None:
+        """Go over some shards now, outside any graph, and by default where the table was scanned."""
+        on = executor or self.executor
+        done = self.over_shards(
+            on, "read", self.share(work), _apply, shards, names, lambda pair: accept(*pair)
+        )
+        Scheduler(on.pool).run(Step(lambda: done))
 
     def map(
         self, work: Callable[[Records], Result], shards: Sequence[Shard], names: Iterable[str]
     ) -> list[Result]:
         """Apply a quick function to each shard's records. The results are in the order of the shards."""
-        runs = self.runs(((shard, shard) for shard in shards), names)
-        done = dict(self.as_tasks(self.executor, work, _apply, runs))
+        done: dict[Shard, Result] = {}
+        self.each(work, shards, names, done.__setitem__)
         return [done[shard] for shard in shards]
 
     def read(self, split: Split, start: int, stop: int, names: Iterable[str] | None = None) -> Records:
@@ -104,11 +140,14 @@ class Table:
             if split == "train" and encoder.training_counts is not None:
                 counts = pd.Series(encoder.training_counts).groupby(encoder.codes).sum().loc[lambda n: n > 0]
             else:
-                runs = self.runs(
-                    ((one, one) for one in self.blocks(split and [split], 16 * BLOCK_ROWS)), [name]
-                )
-                parts = self.as_tasks(self.executor, name, _value_counts, runs)
-                counts = functools.reduce(lambda a, b: a.add(b, fill_value=0), parts).sort_index()
+                counts, shards = pd.Series(dtype=float), self.blocks(split and [split], 16 * BLOCK_ROWS)
+
+                def add(shard: Shard, part: pd.Series) -> None:
+                    nonlocal counts
+                    counts = counts.add(part, fill_value=0) if len(counts) else part
+
+                self.each(functools.partial(_value_counts, name), shards, [name], add)
+                counts = counts.sort_index()
             encoded = counts.index.to_numpy(np.int32 if self.columns[name].is_coded else np.float64)
             self.remembered[key] = encoded, counts.to_numpy(np.int64)
         found: tuple[Array, Ints] = self.remembered[key]
@@ -149,5 +188,5 @@ def _as_they_are(records: Records) -> Records:
     return records
 
 
-def _value_counts(name: str, shard: Shard, records: Records) -> pd.Series:
+def _value_counts(name: str, records: Records) -> pd.Series:
     return pd.Series(records[name]).value_counts(dropna=False, sort=False)

@@ -53,9 +53,7 @@ def check_categories(
                 "Leave those records out, or train it with handle_unknown='ignore'.",
             )
         elif share > _MOST_UNSEEN_IN_SECRET and _has_spare_categories(converter, table):
-            diagnostics.doubt(
-                f"{problem} It knows others that the table lacks, so they may have been renamed."
-            )
+            diagnostics.doubt("renamed-categories", problem=problem)
         elif share > 0:
             diagnostics.warn(problem)
         if _has_merged_spellings(converter):
@@ -189,9 +187,7 @@ def check_column_order(target: Target, sample: Records, fit: SampleFit, diagnost
         )
         diagnostics.refuse("accuracy", problem, _ORDER_ADVICE)
     elif target.is_remote and max(leads.values(), default=0) > -2:
-        diagnostics.doubt(
-            f"It takes its columns by position, and the table's order could not be verified. {_ORDER_ADVICE}"
-        )
+        diagnostics.doubt("order-unverified")
     elif not target.is_remote:
         diagnostics.warn(
             "It does not name its inputs, so it gets the table's columns in order. `inputs` sets another."

@@ -5,7 +5,7 @@ A misfed model ignores the secret, which looks like no leak.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,10 +24,11 @@ from attrisk.feed.sample_fit import FEED_ADVICE, SampleAccuracy, SampleFit, Samp
 from attrisk.feed.saved_answers import TOLERANCE
 from attrisk.feed.secret_coding import check_shifted_codes, explain_indifference, indifference
 from attrisk.feed.target import Target
-from attrisk.formats.summary import Feed
+from attrisk.formats.summary import Doubt, Feed
 from attrisk.models.answers import ClassAnswers, NumericAnswers
 from attrisk.models.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
 from attrisk.models.regression import Regression
+from attrisk.policy.doubts import DOUBTS, doubt, sentences
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
 _BY_PERSON = "Split the table by person and retrain, or remove `data.person` if that column names no people."
@@ -41,7 +42,9 @@ class Preflight:
     warnings: tuple[str, ...]
     seconds_per_query: float
     feed: Feed
-    overlaps: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
+    """The signs of a wrong feed or task that no proof has settled."""
+    overlaps: tuple[Doubt, ...]
     """What the holdout shares with the training split, if that is enough to hide memorisation."""
 
 
@@ -75,15 +78,13 @@ def preflight(
             fit = measure_fit(target, sample)
             seconds = time.perf_counter() - start
             feed = prove_feed(target, table, pool)
-            # A model that is called as its owner calls it may be odd, but it is not misfed by us.
-            doubt = diagnostics.doubt if feed.proof == "none" else diagnostics.warn
-            _check_ranges(out_of_range(target.converters, pool), fit, diagnostics, doubt)
+            _check_ranges(out_of_range(target.converters, pool), fit, diagnostics)
             if feed.proof != "saved-answers":
                 check_column_order(target, sample, fit, diagnostics)
                 for secret in taken:
                     check_shifted_codes(target, sample, secret, diagnostics)
             with _naming_codes(target, sample, taken):
-                fit.check(diagnostics, doubt)
+                fit.check(diagnostics)
             overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(target, sample, fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
@@ -94,9 +95,9 @@ def preflight(
     if not target.is_remote:
         # Work units are large, so a call's fixed cost vanishes.
         seconds = max(seconds - overhead, seconds / 10)
-    doubts = [*([] if feed.proof == "saved-answers" else diagnostics.doubts), *found.doubts_of_task]
-    feed = feed.model_copy(update={"doubts": tuple(dict.fromkeys(doubts))})
-    return Preflight(tuple(warnings), seconds / len(sample), feed, tuple(overlaps.doubts))
+    doubts = tuple(one for one in diagnostics.doubts if feed.proof not in DOUBTS[one.code].settled_by)
+    feed = feed.model_copy(update={"doubts": sentences(doubts)})
+    return Preflight(tuple(warnings), seconds / len(sample), feed, doubts, tuple(overlaps.doubts))
 
 
 def measure_fit(target: Target, sample: Records) -> SampleFit:
@@ -118,9 +119,7 @@ def _with_any(records: Records, secrets: Sequence[Secret]) -> Records:
     return records.take(np.logical_or.reduce([secret.truth(records) >= 0 for secret in secrets]))
 
 
-def _check_ranges(
-    missed: dict[str, float], fit: SampleFit, diagnostics: Diagnostics, doubt: Callable[[str], None]
-) -> None:
+def _check_ranges(missed: dict[str, float], fit: SampleFit, diagnostics: Diagnostics) -> None:
     if not missed:
         return
     problem = f"The values of {listing(missed)} are out of the range that it was trained on."
@@ -128,7 +127,7 @@ def _check_ranges(
     if worst == 1 or (not fit.is_skilled and (worst > 0.5 or len(missed) > 1)):
         diagnostics.refuse("range", f"{problem} Were they scaled?", FEED_ADVICE)
     elif worst > 0.5:
-        doubt(f"{problem} If they were scaled for training, the audit understates the leak.")
+        diagnostics.doubt("out-of-range", problem=problem)
 
 
 @contextlib.contextmanager
@@ -286,5 +285,5 @@ def check_overlap(target: Target, table: Table, person: PersonKey | None) -> Dia
         else:
             diagnostics.warn(problem)
     if share >= _DOUBTED:
-        diagnostics.doubts += diagnostics.warnings
+        diagnostics.doubts += [doubt("holdout-overlaps", problem=text) for text in diagnostics.warnings]
     return diagnostics

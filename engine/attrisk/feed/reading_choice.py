@@ -250,10 +250,7 @@ def with_zeros_as_missing(
         )
         return sparse
     if lead > CLEAR_LEAD - 1:
-        diagnostics.doubt(
-            "It fits a little better with zeros as missing values. "
-            "If it was trained on a sparse matrix, give this model `missing: 0`."
-        )
+        diagnostics.doubt("may-be-sparse")
     return dense
 
 

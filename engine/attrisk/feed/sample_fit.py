@@ -9,7 +9,6 @@ labels do not follow.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,8 +58,8 @@ class SampleFit(ABC):
         """How much better its answers fit the labels than by chance, from about 0 up to 1."""
 
     @abstractmethod
-    def check(self, diagnostics: Diagnostics, doubt: Callable[[str], None]) -> None:
-        """Refuse answers that no rightly fed model gives, and `doubt` or warn of odd ones."""
+    def check(self, diagnostics: Diagnostics) -> None:
+        """Refuse answers that no rightly fed model gives, and doubt or warn of odd ones."""
 
     @abstractmethod
     def describe_noise(self, again: Floats) -> str:
@@ -106,7 +105,7 @@ class SampleAccuracy(SampleFit):
     is_calibrated: bool
     """Whether a model of its kind is about as sure as it should be, when it is fed rightly."""
 
-    def check(self, diagnostics: Diagnostics, doubt: Callable[[str], None]) -> None:
+    def check(self, diagnostics: Diagnostics) -> None:
         accuracy = f"Its accuracy on the training records is {self.accuracy:.0%}"
         baseline = f"always saying the commonest label gives {self.baseline:.0%}"
         is_too_sure = self.is_calibrated and self.is_overconfident
@@ -127,10 +126,7 @@ class SampleAccuracy(SampleFit):
             problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
             diagnostics.refuse("accuracy", problem, FEED_ADVICE)
         elif is_too_sure:
-            doubt(
-                f"{accuracy}, although it is {self.confidence:.0%} sure. Are these the records that it was "
-                "trained on, in the same form?"
-            )
+            diagnostics.doubt("overconfident", accuracy=self.accuracy, confidence=self.confidence)
         elif self.accuracy <= self.baseline + self.margin / 3:
             diagnostics.warn(
                 f"{accuracy}, and {baseline}. That is usual for a cautious model of a rare label. "
@@ -262,7 +258,7 @@ class SampleResiduals(SampleFit):
     labels: Floats
     task: Regression
 
-    def check(self, diagnostics: Diagnostics, doubt: Callable[[str], None]) -> None:
+    def check(self, diagnostics: Diagnostics) -> None:
         if self._is_out_of_range:
             problem = "Its answers lie outside the range of the training records' labels."
             diagnostics.refuse("accuracy", problem, f"{_UNITS_ADVICE} {FEED_ADVICE}")

@@ -6,10 +6,15 @@ from typing import Literal, Self, TypeAlias
 
 from attrisk.core.errors import ExitStatus
 from attrisk.formats import Document
-from attrisk.formats.summary import AboutModel, Estimate, MembershipVerdict, Outcome, Share, Verdict
+from attrisk.formats.summary import (
+    AboutModel,
+    AnyVerdict,
+    Estimate,
+    Outcome,
+    Share,
+)
 
 Measure: TypeAlias = Literal["exposure", "memorisation", "added", "advantage", "certainty", "membership"]
-AnyVerdict: TypeAlias = Verdict | MembershipVerdict
 
 MOST_SCANS = 1_000
 
@@ -77,6 +82,8 @@ class Change(AboutModel):
     difference: Estimate | None
     direction: Literal["rose", "fell"] | None
     """None unless the change is significant."""
+    accepted_run: int | None = None
+    """The run that `before` is of, if that is the accepted one and not simply the last."""
 
     def shown(self, estimate: Estimate | None) -> str:
         """Spell `before` or `after`, as a percentage if it is a share of members."""
@@ -89,6 +96,7 @@ class Change(AboutModel):
         if self.before is None:
             return f"{where} is {after}, and was not measured before"
         against = "" if self.earlier_model == self.model else f" in {self.earlier_model}"
+        against += "" if self.accepted_run is None else f" in the accepted run {self.accepted_run}"
         return f"{where} {self.direction or 'went'} from {self.shown(self.before)}{against} to {after}"
 
 
@@ -159,6 +167,8 @@ class ScanLog(Document):
     spec: str
     """The spec file, as the last scan was given it."""
     baseline: Baseline | None = None
+    accepted: Baseline | None = None
+    """The first run, or the last that somebody accepted. Small rises add up against it."""
     unfinished: str | None = None
     """The fingerprint of a run that was begun after the baseline's, and may be resumed."""
     scans: tuple[Scan, ...] = ()

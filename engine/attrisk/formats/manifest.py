@@ -34,11 +34,8 @@ class DataIdentity(Document):
     """How the data and the models were hashed. Hashes of two methods cannot be compared."""
 
     def changed_columns(self, other: "DataIdentity") -> list[str]:
-        """Name the columns that both have, and that are known to differ."""
-        shared = [
-            name for name in self.columns if name in other.columns and self.hash_method == other.hash_method
-        ]
-        return [name for name in shared if self.columns[name] != other.columns[name]]
+        """Name the columns that both have, and that differ."""
+        return [name for name, digest in self.columns.items() if other.columns.get(name, digest) != digest]
 
     def differs_from(self, other: "DataIdentity") -> bool:
         """Tell whether the label, the sizes or any column that both have differ."""

@@ -9,7 +9,7 @@ Where a person has several records, each counts for a part of one, so `n` and th
 import datetime
 from typing import Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from attrisk.core.errors import ExitStatus
 from attrisk.formats import Document
@@ -17,6 +17,7 @@ from attrisk.spec.policy import LimitName
 
 Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
 MembershipVerdict: TypeAlias = Literal["identifiable", "not-assessed", "none-detected", "inconclusive"]
+AnyVerdict: TypeAlias = Verdict | MembershipVerdict
 GroupKind: TypeAlias = Literal["case", "label", "subgroup", "intersection", "slice"]
 ReportedRole: TypeAlias = Literal["exposure", "baseline", "informed", "observed"]
 
@@ -436,6 +437,24 @@ class AboutModel(Document):
         return "(membership)" if self.sensitive is None else self.sensitive
 
 
+class Doubt(Document):
+    """Something that figures do not show, and that bears on a limit, a verdict or a release."""
+
+    code: str
+    facts: dict[str, JsonValue] = Field(default={})
+    sentence: str
+    limit: LimitName | None = None
+    """The one limit that it was raised against; None for all that its code blocks."""
+
+
+class Remedy(Document):
+    """One thing to do."""
+
+    code: str
+    facts: dict[str, JsonValue] = Field(default={})
+    sentence: str
+
+
 class Check(AboutModel):
     """One limit held against one finding, or against a model's membership."""
 
@@ -446,8 +465,33 @@ class Check(AboutModel):
     reason: str
     more_records: int | None = None
     """When undecided, about how many more training records would decide it, with a holdout grown in step."""
+    doubts: tuple[str, ...] = ()
+    """The codes of the doubts that leave it undecided."""
     acceptance: Acceptance | None = None
     """The signed exception for a limit that is not met. If the outcome is not `accepted`, it has lapsed."""
+
+
+class Ruling(AboutModel):
+    """What follows from one analysis's evidence about one model, and one sensitive column if it has one."""
+
+    analysis: str
+    subject: str
+    """What it is about, as a sentence names it."""
+    verdict: AnyVerdict | None
+    """None where nothing was attacked."""
+    lead: str
+    meaning: str
+    """With `lead`, the verdict in plain words."""
+    reasons: tuple[str, ...]
+    more_records: int | None
+    doubts: tuple[Doubt, ...]
+    checks: tuple[Check, ...]
+    remedies: tuple[Remedy, ...]
+    """The surest step first."""
+
+    @property
+    def topic(self) -> str:
+        return self.analysis if self.sensitive is None else self.sensitive
 
 
 class PolicyResult(Document):
@@ -567,6 +611,8 @@ class Summary(Document):
     membership: tuple[Membership, ...] = ()
     """One for each model, if the spec asks for it."""
     stored_in_models: tuple[StoredInModel, ...] = ()
+    rulings: tuple[Ruling, ...] = ()
+    """One for each finding, and for each other thing that was tested of a model."""
 
     @property
     def exit_status(self) -> ExitStatus:

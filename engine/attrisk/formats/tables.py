@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ METRICS_COLUMNS: dict[str, str] = {
     "target_error": "double",
 }
 """Each column's Arrow type, in order."""
+MOST_RANKED = 100_000
 
 
 def _column(name: str, kind: pa.DataType, meaning: str) -> pa.Field:
@@ -178,3 +180,10 @@ class LogLayout:
             for column in (*LOG_COLUMNS, *(NUMERIC_LOG_COLUMNS if self.has_regressor else ()))
             for index in range(self.classes if "{c}" in column.name else 1)
         )
+
+
+def ranking(schema: pa.Schema, ranked: Iterable[tuple[Mapping[str, str], Any]]) -> Any:
+    """Encode some rankings, each a dataclass of columns with the names that all its rows share."""
+    return encode(
+        schema, ({**names, "rank": np.arange(len(one.row)) + 1, **vars(one)} for names, one in ranked)
+    )

@@ -15,6 +15,7 @@ from attrisk.data.column import match
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.target import Target
 from attrisk.models.adapter import type_names
+from attrisk.models.diagnostics import short_names
 from attrisk.models.function import UserFunction
 from attrisk.models.pickling import state_digest
 from attrisk.models.recipe import Learner, Recipe, python_call
@@ -72,9 +73,7 @@ class Candidate:
     def name(self) -> str:
         if self.title or self.is_original:
             return self.title or "the original settings"
-        short = {name: name.rpartition("__")[2] for name in self.settings}
-        is_clear = len(set(short.values())) == len(short)
-        settings = [f"{short[name] if is_clear else name}={value}" for name, value in self.settings.items()]
+        settings = [f"{name}={value}" for name, value in short_names(self.settings).items()]
         return ", ".join([*settings, self.ladder] if self.without or self.answers else settings)
 
     @functools.cached_property

@@ -3,13 +3,12 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from attrisk.analyses.attribute.planning import subgroup_levels
+from attrisk.analyses.audit import Audit
 from attrisk.core import limits
 from attrisk.core.arrays import Ints
 from attrisk.core.errors import InputError
@@ -19,16 +18,15 @@ from attrisk.feed.target import Target
 from attrisk.formats.hardening import Confirmation, GroupUsefulness
 from attrisk.hardening.changes import Candidate
 from attrisk.hardening.fitting import CandidateFitter
-from attrisk.hardening.shortlist import audit_obstacles
-from attrisk.hardening.trials import identity
+from attrisk.hardening.trials import Trials, identity
 from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_estimate, usefulness
 from attrisk.models.answers import Answers
 from attrisk.models.loading import load_model, model_file
 from attrisk.models.pickling import state_digest
 from attrisk.models.regression import Regression
 from attrisk.models.saving import SavedModel, save_like
-from attrisk.pipeline.load import Audit
-from attrisk.pipeline.run import audit_inputs
+from attrisk.pipeline.run import run_resolved
+from attrisk.policy.remedies import obstacles
 from attrisk.result import Result
 from attrisk.runtime.executor import Workers
 from attrisk.spec.model import ModelSpec
@@ -45,8 +43,8 @@ class AuditedCandidate:
     candidate: Candidate
     model: Any
     saved: SavedModel | None
-    inputs: Audit
-    audit: Result
+    audit: Audit
+    result: Result
     answers: Answers
     """About the evaluation set's records."""
 
@@ -64,12 +62,12 @@ class Confirmer:
     """Whether the folder outlives the call, so that the model and the reports are written to it."""
 
     def first_to_pass(
-        self, shortlist: Sequence[Candidate]
+        self, shortlist: Sequence[Candidate], trials: Trials
     ) -> tuple[list[Confirmation], AuditedCandidate | None]:
         """Confirm candidates in turn until one meets the policy. The last one's audit stays in the folder."""
-        confirmations, audited, known = [], None, identity(self.fitter, self.evaluation.scorer)
+        confirmations, audited, known = [], None, identity(self.fitter.audit)
         for candidate in shortlist:
-            key = key_of("failed", known, candidate.key, self.fitter.inputs.spec.harden.max_loss)
+            key = key_of("failed", known, trials.key(candidate), self.fitter.audit.spec.harden.max_loss)
             if candidate is not shortlist[-1] and (failed := self.folder.recall(key, Confirmation)):
                 confirmations.append(failed)
                 continue
@@ -102,14 +100,12 @@ class Confirmer:
             if saved and original
             else fitter.bind_fitted(candidate, fitted.model, fitter.original.name)
         )
-        inputs = fitter.inputs_for({target.name: target})
-        if not after.is_of(inputs.data_identity, inputs.model_digests):
+        audit = fitter.audit.with_targets({target.name: target})
+        if not after.is_of(audit.data_identity, audit.model_digests):
             after.clear()
-        audit = audit_inputs(
-            inputs, after, self.workers, self.progress, datetime.now(UTC), draw_report=self.is_kept
-        )
+        result = run_resolved(audit, after, self.workers, self.progress, draw_report=self.is_kept)
         return AuditedCandidate(
-            candidate, fitted.model, saved, inputs, audit, self.evaluation.answers(target)
+            candidate, fitted.model, saved, audit, result, self.evaluation.answers(target)
         )
 
     def _loaded(self, candidate: Candidate, model: Any, saved: SavedModel) -> Target:
@@ -127,7 +123,7 @@ class Confirmer:
         )
 
     def _judged(self, audited: AuditedCandidate) -> Confirmation:
-        evaluation, policy = self.evaluation, audited.audit.summary.policy
+        evaluation, policy = self.evaluation, audited.result.summary.policy
         assert policy is not None
         both = evaluation.original_answers, audited.answers
         before, after = (evaluation.replicates(answers) for answers in both)
@@ -145,7 +141,7 @@ class Confirmer:
                         after=usefulness(now, was),
                     )
                 )
-        spec = evaluation.inputs.spec.harden
+        spec = evaluation.audit.spec.harden
         return Confirmation(
             candidate=audited.candidate.name,
             outcome=policy.outcome,
@@ -155,14 +151,14 @@ class Confirmer:
             before=jackknife_estimate(before) if is_shown else None,
             after=usefulness(after, before) if is_shown else None,
             groups=tuple(groups),
-            obstacles=tuple(audit_obstacles(audited.audit.summary)),
+            obstacles=obstacles(audited.result.summary),
         )
 
     def _groups(self) -> Iterator[tuple[str, Ints]]:
         """Yield the groups of each subgroup and sensitive column that are large enough to show."""
-        inputs, records = self.evaluation.inputs, self.evaluation.records
-        columns = {one.name: (one.values, one.truth(records)) for one in inputs.secrets}
-        for name, levels in subgroup_levels(inputs, but=list(columns)).items():
+        audit, records = self.evaluation.audit, self.evaluation.records
+        columns = {one.name: (one.values, one.truth(records)) for one in audit.secrets}
+        for name, levels in audit.subgroup_levels(but=list(columns)).items():
             columns[name] = levels.names, levels.codes(records[name])
         people = self.evaluation.people
         for name, (values, codes) in columns.items():

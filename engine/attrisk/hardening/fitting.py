@@ -1,10 +1,11 @@
 """Fit candidates on one table's training split, and bind them to that table."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
 from attrisk.core.errors import first_line
 from attrisk.data.records import Records
@@ -19,7 +20,6 @@ from attrisk.models.function import UserFunction
 from attrisk.models.loading import LoadedModel, wrap_model
 from attrisk.models.pickling import Packed
 from attrisk.models.vocabulary import Vocabulary
-from attrisk.pipeline.load import Audit
 from attrisk.references.refitting import Refitter
 from attrisk.runtime.executor import Executor
 from attrisk.spec.model import ModelSpec
@@ -37,17 +37,17 @@ class FitResult:
 class CandidateFitter:
     """Fits candidates on a table to which the original model is bound, and feeds them just as it is fed."""
 
-    inputs: Audit
+    audit: Audit
     recipes: Recipes
 
     @property
     def original(self) -> Target:
-        (target,) = self.inputs.targets.values()
+        (target,) = self.audit.targets.values()
         return target
 
     @functools.cached_property
     def training_records(self) -> Records:
-        table, label = self.inputs.table, self.inputs.label
+        table, label = self.audit.table, self.audit.label
         records = table.read_shards(table.blocks(["train"]), [*self.original.inputs, label])
         return only_labelled(table, records, label)
 
@@ -60,7 +60,7 @@ class CandidateFitter:
             _FitUnit(place, one.name, Packed(name, code, self._refitter(one, for_release=for_release)))
             for place, one in enumerate(candidates)
         )
-        shared = self.training_records, seeds.derive(self.inputs.spec.seed, "candidates")
+        shared = self.training_records, seeds.derive(self.audit.spec.seed, "candidates")
         for place, fitted in executor.as_tasks(shared, _fit, units):
             yield candidates[place], fitted
 
@@ -71,7 +71,7 @@ class CandidateFitter:
             task = replace(task, own=tuple(spelling[name] for name in task.names))
         recipe = self.recipes.of(candidate, original.converters, for_release=for_release)
         converters = kept_converters(original.converters, candidate)
-        return Refitter(recipe, converters, task, self.inputs.table.columns[original.label])
+        return Refitter(recipe, converters, task, self.audit.table.columns[original.label])
 
     def bind_fitted(self, candidate: Candidate, model: Any, name: str) -> Target:
         """Bind a candidate's model, which is in memory."""
@@ -82,7 +82,7 @@ class CandidateFitter:
         entry = self._entry(candidate, model.adapter).model_copy(update={"path": model.spec.path})
         model = replace(model, spec=entry, code=self.original.model.code)
         converters = kept_converters(self.original.converters, candidate)
-        return bind_as_trained(model, self.inputs.table, self.inputs.label, converters)
+        return bind_as_trained(model, self.audit.table, self.audit.label, converters)
 
     def _entry(self, candidate: Candidate, adapter: Adapter) -> ModelSpec:
         """Build the entry of a spec's `models` that describes a candidate's model."""
@@ -109,18 +109,6 @@ class CandidateFitter:
         elif isinstance(task, Classes) and None in map(Vocabulary(adapter.classes or ()).find, task.names):
             given["classes"] = task.names
         return ModelSpec.model_validate({key: value for key, value in given.items() if value or value == 0})
-
-    def inputs_for(self, targets: Mapping[str, Target]) -> Audit:
-        """Put new models in the original's place. The attacker still knows any column that they lack."""
-        inputs, taken = self.inputs, [set(target.inputs) for target in targets.values()]
-        dropped = [name for name in self.original.inputs if not all(name in own for own in taken)]
-        secret = {column for one in inputs.secrets for column in one.columns}
-        known = tuple(dict.fromkeys([*inputs.also_known, *(name for name in dropped if name not in secret)]))
-        changes = {
-            "models": {name: target.model.spec for name, target in targets.items()},
-            "data": inputs.spec.data.model_copy(update={"also_known": known} if known else {}),
-        }
-        return replace(inputs, spec=inputs.spec.model_copy(update=changes), targets=targets, also_known=known)
 
 
 def _task_name(target: Target) -> str:

@@ -19,7 +19,7 @@ from attrisk.models.recipe import STORED_SETTINGS
 from attrisk.models.saving import SavedModel
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.policy.verdicts import decide
-from attrisk.report.membership import stored_sentence
+from attrisk.report.terminal import stored_sentence
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import FUNCTION_NAME
@@ -30,7 +30,7 @@ _MOST_CLASSES = 3
 
 def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str]:
     """List what may keep the owner from shipping a model although it meets the policy."""
-    return [*decide(audited.audit.summary).conditions, *_rarer_labels(audited, evaluation)]
+    return [*decide(audited.result.summary).conditions, *_rarer_labels(audited, evaluation)]
 
 
 def caveats(
@@ -38,13 +38,13 @@ def caveats(
 ) -> Iterator[str]:
     """List how the new model answers, was trained or is loaded otherwise than its owner would expect."""
     original, candidate = evaluation.original.model, audited.candidate
-    stored = audited.audit.summary.stored_in_models
+    stored = audited.result.summary.stored_in_models
     yield from (stored_sentence(one) for one in stored if one.kind == "records")
     if candidate.answers:
         yield "Coarser answers hinder only those who query the model. Its file still holds the finer ones."
     if not candidate.trainer:
         yield from _about_training(recipes)
-    elif change := class_change(evaluation.original, *audited.inputs.targets.values()):
+    elif change := class_change(evaluation.original, *audited.audit.targets.values()):
         yield f"Your candidate has {change} Change the code that reads its answers."
     if original.spec.inputs and candidate.without:
         yield f"The new model does not take {quoted(candidate.without)}. Change `inputs` in your own spec."

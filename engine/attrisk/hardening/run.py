@@ -15,6 +15,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
+from attrisk.analyses.attribute.planning import check_attacks
+from attrisk.analyses.audit import Audit
 from attrisk.core.errors import ExitStatus
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
@@ -24,21 +26,15 @@ from attrisk.hardening.changes import Recipes, listed_candidates
 from attrisk.hardening.confirmation import Confirmer
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.handover import caveats, conditions, hardened_spec
-from attrisk.hardening.shortlist import (
-    FEWEST_RECORDS,
-    Shortlist,
-    audit_obstacles,
-    find_shortlist,
-    search_obstacles,
-)
+from attrisk.hardening.shortlist import FEWEST_RECORDS, Shortlist, find_shortlist, search_obstacles
 from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import holdout_evaluation, one_model, original_recipes
 from attrisk.models.loading import model_file
 from attrisk.models.saving import SavedModel, copy_of, save_like
-from attrisk.pipeline.load import Audit, InMemory, load_inputs
-from attrisk.pipeline.plan import check_attacks
-from attrisk.pipeline.run import audit_inputs
-from attrisk.policy.gate import worst_outcome
+from attrisk.pipeline.load import InMemory, load_audit
+from attrisk.pipeline.run import run_resolved
+from attrisk.policy.gate import unmet
+from attrisk.policy.remedies import obstacles
 from attrisk.policy.verdicts import decide
 from attrisk.report.hardening import hardening_page
 from attrisk.result import HardenResult, Result
@@ -74,24 +70,24 @@ def harden(
     check_attacks(spec)
     folder.check()
     with stall_limit():
-        inputs = load_inputs(spec, in_memory, progress, workers.for_reading, folder.before.queries_sent())
-        if not folder.before.is_of(inputs.data_identity, inputs.model_digests):
+        audit = load_audit(spec, in_memory, progress, workers.for_reading, folder.before.queries_sent())
+        if not folder.before.is_of(audit.data_identity, audit.model_digests):
             with folder.claimed() as claimed:  # whatever comes next, its model stands for other inputs
                 claimed.start_afresh()
                 claimed.before.clear()
                 claimed.after.clear()
-        recipes, evaluation = original_recipes(inputs), holdout_evaluation(inputs)
+        recipes, evaluation = original_recipes(audit), holdout_evaluation(audit)
         if recipes.own:
             listed_candidates(spec, evaluation.original, recipes.own)  # a mistake there is refused at once
         with folder.claimed() as folder:
             folder.start_afresh()
             folder.refuse_to_replace([HARDENING, REPORT, HARDENED_SPEC])
             progress.say("Auditing the original")
-            before = audited or audit_inputs(
-                inputs, folder.before, workers, progress, started, draw_report=is_kept
+            before = audited or run_resolved(
+                audit, folder.before, workers, progress, draw_report=is_kept, started=started
             )
             hardener = _Hardener(evaluation, folder, before, is_kept)
-            if worst_outcome(_checks(before, evaluation.original.name)) in ("met", "accepted"):
+            if not unmet(_checks(before, evaluation.original.name)):
                 result, files = hardener.unchanged(in_memory)
             else:
                 result, files = hardener.mended(recipes, workers, progress)
@@ -111,9 +107,9 @@ def _checks(before: Result, model: str) -> tuple[Check, ...]:
     return tuple(one for one in before.summary.policy.checks if one.model == model)
 
 
-def _labelled_count(inputs: Audit) -> int:
-    values, counts = inputs.table.distinct(inputs.label, "train")
-    return int(counts[inputs.table.columns[inputs.label].present(values)].sum())
+def _labelled_count(audit: Audit) -> int:
+    values, counts = audit.table.distinct(audit.label, "train")
+    return int(counts[audit.table.columns[audit.label].present(values)].sum())
 
 
 @dataclass(frozen=True)
@@ -141,26 +137,26 @@ class _Hardener:
 
     def mended(self, recipes: Recipes, workers: Workers, progress: Progress) -> tuple[HardenResult, Files]:
         """Search, confirm, and give the result with the files that go with it."""
-        evaluation, inputs, folder = self.evaluation, self.evaluation.inputs, self.folder
-        if _labelled_count(inputs) < FEWEST_RECORDS:
+        evaluation, audit, folder = self.evaluation, self.evaluation.audit, self.folder
+        if _labelled_count(audit) < FEWEST_RECORDS:
             too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
             summary = self._summary("none", self.before.exit_status, obstacles=[too_few])
             return HardenResult(None, summary, self.before, str(folder)), {}
 
-        found = find_shortlist(inputs, recipes, evaluation.scorer, folder, workers, progress)
-        fitter = CandidateFitter(inputs, found.recipes)
+        found = find_shortlist(audit, recipes, evaluation.scorer, folder, workers, progress)
+        fitter = CandidateFitter(audit, found.recipes)
         confirmer = Confirmer(fitter, evaluation, folder, workers, progress, self.is_kept)
-        confirmations, audited = confirmer.first_to_pass(found.candidates)
-        last, audit = (confirmations[-1], audited.audit) if audited else (None, self.before)
+        confirmations, audited = confirmer.first_to_pass(found.candidates, found.trials)
+        last, result = (confirmations[-1], audited.result) if audited else (None, self.before)
         if not (audited and last and last.is_passed):
-            obstacles = [*audit_obstacles(audit.summary), *search_obstacles(found, last)]
-            status = audit.exit_status or int(ExitStatus.BREACHED)
-            summary = self._summary("none", status, found, confirmations, obstacles=obstacles)
-            return HardenResult(None, summary, audit, str(folder)), {}
+            in_the_way = [*obstacles(result.summary), *search_obstacles(found, last)]
+            status = result.exit_status or int(ExitStatus.BREACHED)
+            summary = self._summary("none", status, found, confirmations, obstacles=in_the_way)
+            return HardenResult(None, summary, result, str(folder)), {}
 
         saved = audited.saved if self.is_kept else None
         files = dict(saved.files) if saved else {}
-        if saved and (text := hardened_spec(audited.inputs.spec, saved, fitter.original.model.spec)):
+        if saved and (text := hardened_spec(audited.audit.spec, saved, fitter.original.model.spec)):
             files[HARDENED_SPEC] = text
         summary = self._summary(
             "hardened",
@@ -172,7 +168,7 @@ class _Hardener:
             saved=saved,
             notes=caveats(audited, saved, found.recipes, evaluation),
         )
-        return HardenResult(audited.model, summary, audit, str(folder)), files
+        return HardenResult(audited.model, summary, result, str(folder)), files
 
     def _summary(
         self,
@@ -187,7 +183,7 @@ class _Hardener:
         saved: SavedModel | None = None,
         notes: Iterable[str] = (),
     ) -> Hardening:
-        spec = self.evaluation.inputs.spec
+        spec = self.evaluation.audit.spec
         return Hardening(
             name=spec.name,
             outcome=outcome,

@@ -2,26 +2,26 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
-from attrisk.analyses.attribute.advice import columns_to_leave_out
+from attrisk.analyses.analysis import Plan
+from attrisk.analyses.audit import Audit
 from attrisk.core.errors import InputError, one_line
 from attrisk.core.progress import Progress
 from attrisk.feed.target import Target
 from attrisk.formats import Document
-from attrisk.formats.summary import Check, Finding, Summary
+from attrisk.formats.summary import Check
 from attrisk.hardening.changes import Candidate
 from attrisk.hardening.fitting import CandidateFitter
-from attrisk.hardening.usefulness import EvaluationSet, Replicates, Scorer
+from attrisk.hardening.usefulness import EvaluationSet, Replicates
 from attrisk.models.diagnostics import ModelError
-from attrisk.pipeline.plan import AuditPlan, plan_audit
+from attrisk.pipeline.plan import joined_plans, plan_audit
 from attrisk.pipeline.run import run_plan
-from attrisk.policy.verdicts import checks_of
+from attrisk.policy.remedies import columns_to_leave_out
 from attrisk.runtime.executor import Workers
-from attrisk.store.checkpoints import key_of
+from attrisk.store.checkpoints import ATTACKING, key_of
 from attrisk.store.hardening_folder import HardeningFolder
 
 
@@ -41,21 +41,16 @@ class Trial(Document):
         return np.array(self.scores, float)
 
 
-def identity(fitter: CandidateFitter, scorer: Scorer) -> str:
-    """Hash all that a trial depends on besides its candidate."""
-    inputs, spec = fitter.inputs, fitter.inputs.spec
-    settings = spec.model_dump(
-        mode="json", exclude={"name": True, "harden": True, "data": {"train", "holdout"}}
-    )
-    functions = [one.function.digest() for one in inputs.recomputes.values()]
+def identity(audit: Audit) -> str:
+    """Hash all that an audit of a candidate depends on, besides that candidate."""
+    spec = audit.spec
     return key_of(
-        settings,
-        {name: column.digest for name, column in inputs.table.columns.items()},
-        fitter.original.digest,
-        fitter.recipes.function and fitter.recipes.function.digest(),
-        functions,
-        scorer.digest or scorer.name,
+        spec.model_dump(mode="json", exclude={"name": True, "harden": True, "data": {"train", "holdout"}}),
+        {name: column.digest for name, column in audit.table.columns.items()},
+        [target.key for target in audit.targets.values()],
+        [one.digest for one in audit.recomputes.values()],
         [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted],
+        code=(*ATTACKING, "policy", "pipeline", "hardening"),
     )
 
 
@@ -66,28 +61,40 @@ class Trials:
         self,
         fitter: CandidateFitter,
         evaluation: EvaluationSet,
+        behaviour: Replicates,
         folder: HardeningFolder,
         workers: Workers,
         progress: Progress,
     ) -> None:
         self._fitter, self._evaluation, self._folder = fitter, evaluation, folder
         self._workers, self._progress = workers, progress
-        self._identity = identity(fitter, evaluation.scorer)
+        trainer, scorer = fitter.recipes.function, evaluation.scorer
+        self._identity = (
+            identity(fitter.audit),
+            trainer and trainer.digest(),
+            scorer.digest or scorer.name,
+            behaviour,
+        )
         self._trials: dict[str, Trial] = {}
 
     def __getitem__(self, candidate: Candidate) -> Trial:
         return self._trials[candidate.key]
 
+    def key(self, candidate: Candidate) -> str:
+        """Name a candidate's trial. Another recipe of the user's is known only by what it fits each time."""
+        return key_of(self._identity, candidate.key, candidate.trainer and self[candidate].scores)
+
     def measure(self, candidates: Sequence[Candidate]) -> None:
         """Find how useful some candidates are. Their models are not kept, since they may be large."""
-        for one in candidates:
-            if trial := self._folder.recall(key_of(self._identity, one.key), Trial):
+        for one in (one for one in candidates if not one.trainer):
+            if trial := self._folder.recall(self.key(one), Trial):
                 self._trials.setdefault(one.key, trial)
         if due := [one for one in candidates if one.key not in self._trials]:
             with self._progress.stage("Fitting candidates", len(due)) as advance:
                 for candidate, target in self._fitted(due):
                     with self._unless_unusable(candidate):
-                        self._commit(candidate, self._scored(target))
+                        self._trials[candidate.key] = scored = self._scored(target)
+                        self._commit(candidate, self._folder.recall(self.key(candidate), Trial) or scored)
                     advance(1)
 
     def audit(self, candidates: Sequence[Candidate]) -> None:
@@ -95,19 +102,32 @@ class Trials:
         if not (due := [one for one in candidates if not self[one].checks]):
             return
         self._progress.say(f"Auditing {'; '.join(one.name for one in due)}")
-        plans: dict[str, AuditPlan] = {}
+        audit, plans = self._fitter.audit, dict[str, Plan]()
         for candidate, target in self._fitted(due):
             with self._unless_unusable(candidate):
-                inputs = self._fitter.inputs_for({target.name: target})
-                plans[target.name] = plan_audit(inputs, inputs.spec.shard_rows)
+                plans[target.name] = plan_audit(
+                    audit.with_targets({target.name: target}), audit.spec.shard_rows
+                )
         if not (planned := [one for one in due if one.key in plans]):
             return
-        summary = self._run([plans[one.key] for one in planned])
-        assert summary.policy is not None
+        plan, quiet = joined_plans(audit, list(plans.values())), Progress(quiet=True)
+        folder = self._folder.search_audit(key_of(self._identity, plan.audit.model_digests))
+        rulings = run_plan(
+            plan, folder, self._workers, quiet, datetime.now(UTC), draw_report=False
+        ).summary.rulings
+        original, columns = self._fitter.original, {secret.name: secret.columns for secret in audit.secrets}
         for one in planned:
-            own = (check for check in summary.policy.checks if check.model == one.key)
-            checks = tuple(check.model_copy(update={"model": self._fitter.original.name}) for check in own)
-            leaking = self._leaking([found for found in summary.findings if found.model == one.key], summary)
+            own = [ruling for ruling in rulings if ruling.model == one.key]
+            checks = tuple(
+                check.model_copy(update={"model": original.name}) for ruling in own for check in ruling.checks
+            )
+            named = {
+                column
+                for ruling in own
+                for name in columns_to_leave_out(ruling)
+                for column in columns.get(name, [name])
+            }
+            leaking = tuple(name for name in original.inputs if name in named)
             self._commit(one, self[one].model_copy(update={"checks": checks, "leaking": leaking}))
 
     def _fitted(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Target]]:
@@ -139,31 +159,6 @@ class Trials:
             )
         return Trial(scores=tuple(None if np.isnan(one) else one for one in scores.tolist()))
 
-    def _run(self, plans: Sequence[AuditPlan]) -> Summary:
-        targets = {name: target for plan in plans for name, target in plan.inputs.targets.items()}
-        together = replace(
-            plans[0],
-            inputs=self._fitter.inputs_for(targets),
-            findings=tuple(one for plan in plans for one in plan.findings),
-            feeds=tuple(one for plan in plans for one in plan.feeds),
-            membership=tuple(one for plan in plans for one in plan.membership),
-            has_reruns=False,
-        )
-        folder = self._folder.search_audit(key_of(self._identity, together.inputs.model_digests))
-        quiet, now = Progress(quiet=True), datetime.now(UTC)
-        return run_plan(together, folder, self._workers, quiet, now, draw_report=False).summary
-
-    def _leaking(self, findings: Sequence[Finding], summary: Summary) -> tuple[str, ...]:
-        columns = {secret.name: secret.columns for secret in self._fitter.inputs.secrets}
-        names = {
-            column
-            for finding in findings
-            if any(check.outcome in ("breached", "undecided") for check in checks_of(finding, summary))
-            for name in columns_to_leave_out(finding, summary)
-            for column in columns.get(name, [name])
-        }
-        return tuple(name for name in self._fitter.original.inputs if name in names)
-
     def _commit(self, candidate: Candidate, trial: Trial) -> None:
         self._trials[candidate.key] = trial
-        self._folder.remember(key_of(self._identity, candidate.key), trial)
+        self._folder.remember(self.key(candidate), trial)

@@ -15,6 +15,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
 from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.core.errors import InputError, did_you_mean
@@ -28,7 +29,6 @@ from attrisk.formats.summary import Estimate
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.models.classes import Classes
 from attrisk.models.diagnostics import error_summary_without_values
-from attrisk.pipeline.load import Audit
 
 FOLDS = 20
 _T_QUANTILE = 2.093  # of 97.5%, with 19 degrees of freedom
@@ -182,27 +182,27 @@ def can_be_shown(replicates: Replicates, *, is_regressor: bool) -> bool:
 class EvaluationSet:
     """The labelled records of a holdout, or a sample of them, with the scorer that judges models on them."""
 
-    inputs: Audit
+    audit: Audit
     scorer: Scorer
 
     @property
     def original(self) -> Target:
-        (target,) = self.inputs.targets.values()
+        (target,) = self.audit.targets.values()
         return target
 
     @cached_property
     def records(self) -> Records:
-        inputs, table, label = self.inputs, self.inputs.table, self.inputs.label
-        secrets = (column for secret in inputs.secrets for column in secret.columns)
-        names = [*self.original.inputs, label, *inputs.subgroups, *secrets, *filter(None, [inputs.person])]
-        sample = Sample.of(table, ["holdout"], _MOST_RECORDS, inputs.spec.seed).records(names)
+        audit, table, label = self.audit, self.audit.table, self.audit.label
+        secrets = (column for secret in audit.secrets for column in secret.columns)
+        names = [*self.original.inputs, label, *audit.subgroups, *secrets, *filter(None, [audit.person])]
+        sample = Sample.of(table, ["holdout"], _MOST_RECORDS, audit.spec.seed).records(names)
         return only_labelled(table, sample, label)
 
     @cached_property
     def people(self) -> Ints:
         """Each record's person."""
-        records, person = self.records, self.inputs.person
-        return pd.factorize(PersonKey.of(self.inputs.table, [person])(records))[0] if person else records.rows
+        records, person = self.records, self.audit.person
+        return pd.factorize(PersonKey.of(self.audit.table, [person])(records))[0] if person else records.rows
 
     @cached_property
     def original_answers(self) -> Answers:
@@ -229,7 +229,7 @@ class EvaluationSet:
         try:
             return self._evaluator.replicates(answers, rows)
         except InputError as error:
-            raise self.inputs.spec.error("harden.scorer", str(error)) from None
+            raise self.audit.spec.error("harden.scorer", str(error)) from None
 
     def constant_score(self) -> Replicates:
         """Score a model that gives everybody the same answer."""
@@ -240,7 +240,7 @@ class EvaluationSet:
         records, original, people = self.records, self.original, self.people
         task, values, is_own = original.task, records[original.label], self.scorer.is_users_own
         frame = original.frame(records) if is_own else pd.DataFrame(index=pd.RangeIndex(len(records)))
-        folds: Ints = (seeds.uniform(self.inputs.spec.seed, "usefulness", people) * FOLDS).astype(np.intp)
+        folds: Ints = (seeds.uniform(self.audit.spec.seed, "usefulness", people) * FOLDS).astype(np.intp)
         if not isinstance(task, Classes):
             return Evaluator(self.scorer, frame, task.numbers(values), None, folds)
         classes = np.asarray(task.own) if is_own else np.arange(task.width)

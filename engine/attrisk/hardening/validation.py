@@ -1,11 +1,13 @@
 """Check that a spec can be hardened: find how its model is fitted and scored, and fit it again."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from attrisk.analyses.audit import Audit
 from attrisk.core import limits
 from attrisk.core.errors import AttriskError, InputError, did_you_mean, first_line, listing
 from attrisk.core.locations import Location
@@ -13,13 +15,12 @@ from attrisk.data.sampling import labelled_records, shuffled_sample
 from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes
 from attrisk.hardening.fitting import CandidateFitter
-from attrisk.hardening.usefulness import EvaluationSet, Scorer, default_scorer, named_scorer
+from attrisk.hardening.usefulness import EvaluationSet, Replicates, Scorer, default_scorer, named_scorer
 from attrisk.models.classes import Classes
 from attrisk.models.diagnostics import ModelError, with_model_name
 from attrisk.models.function import UserFunction
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.regression import Regression
-from attrisk.pipeline.load import Audit
 from attrisk.references.answers import trainer_error
 from attrisk.references.refitting import Refitter
 from attrisk.runtime.executor import Executor
@@ -62,11 +63,11 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
     return spec.model_copy(update={"models": {name: spec.models[name]}, "policy": policy})
 
 
-def original_recipes(inputs: Audit) -> Recipes:
+def original_recipes(audit: Audit) -> Recipes:
     """Find how the original is fitted, or say why it cannot be hardened on this table."""
-    spec, sizes, (original,) = inputs.spec, inputs.table.sizes, inputs.targets.values()
+    spec, sizes, (original,) = audit.spec, audit.table.sizes, audit.targets.values()
     try:
-        trainer = Refitter.of(original, inputs.table, spec.folder).trainer
+        trainer = Refitter.of(original, audit.table, spec.folder).trainer
     except NoRecipe as reason:
         problem = f"It cannot be fitted again: {reason}.\n{GIVE_A_TRAINER}"
         raise InputError(with_model_name(original.name, problem)) from None
@@ -80,19 +81,19 @@ def original_recipes(inputs: Audit) -> Recipes:
             f"The training split has {cells:,} cells, and the limit for fitting a model is "
             f"{limits.HARDENED_CELLS:,}. Harden a model of a sample, and carry its settings over."
         )
-    if spec.policy.limits and not inputs.secrets:
+    if spec.policy.limits and not audit.secrets:
         raise spec.error(
             "sensitive",
-            f"list {listing([one.name for one in inputs.flagged])} here. A flagged column is attacked only "
+            f"list {listing([one.name for one in audit.flagged])} here. A flagged column is attacked only "
             "in a model that takes it, so a model without them would have nothing to pass.",
         )
     return Recipes(None, trainer) if isinstance(trainer, Recipe) else Recipes(trainer, None)
 
 
-def holdout_evaluation(inputs: Audit) -> EvaluationSet:
+def holdout_evaluation(audit: Audit) -> EvaluationSet:
     """Set up scoring on the holdout, and refuse a scorer that does not suit the model."""
-    spec, (original,) = inputs.spec, inputs.targets.values()
-    evaluation = EvaluationSet(inputs, _scorer(spec, original))
+    spec, (original,) = audit.spec, audit.targets.values()
+    evaluation = EvaluationSet(audit, _scorer(spec, original))
     if len(evaluation.records) < limits.SMALLEST_GROUP:
         raise spec.error(
             "data.holdout", f"fewer than {limits.SMALLEST_GROUP} of its records have a label. Add more."
@@ -122,10 +123,11 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
 
 def learn_recipes(
     fitter: CandidateFitter, evaluation: EvaluationSet, executor: Executor
-) -> tuple[Recipes, list[str]]:
+) -> tuple[Recipes, list[str], Replicates]:
     """Fit the original again, and refuse to go on if the result is unlike it.
 
-    Returns the recipes, with the settings of the model that any `trainer` returns, and notes for the user.
+    Returns the recipes, with the settings of the model that any `trainer` returns; notes for the user; and the
+    new model's scores, by which a later run knows that the recipe and the scorer are the same.
     """
     recipes, original, candidate = fitter.recipes, fitter.original, Candidate()
     ((_, fitted),) = fitter.fit([candidate], executor)
@@ -133,26 +135,24 @@ def learn_recipes(
         if fitted.problem:
             raise ModelError(fitted.problem)
         target = fitter.bind_fitted(candidate, fitted.model, original.name)
-        evaluation.answers(target)
+        answers = evaluation.answers(target)
     except AttriskError as error:
         if recipes.function:
             raise trainer_error(original.name, ModelError(str(error))) from None
         problem = f"It cannot be fitted again. {first_line(error)}\n{GIVE_A_TRAINER}"
         raise InputError(with_model_name(original.name, problem)) from None
+    notes = []
     if recipes.function:
         if change := class_change(original, target):
             problem = f"Its `trainer` gives {change} Make it spell the classes as the original does."
             raise InputError(with_model_name(original.name, problem))
-        try:
+        with contextlib.suppress(NoRecipe):
             recipes = replace(recipes, own=target.model.adapter.recipe(), spelling=_spelling(target))
-        except NoRecipe:
-            return recipes, _compare(evaluation, target)
-        note = (
-            "Candidates are fitted with the settings of the model that your `trainer` returns. Whatever "
-            "else it does, such as weighting records, is not repeated."
-        )
-        return recipes, [note, *_compare(evaluation, target)]
-    return recipes, _compare(evaluation, target)
+            notes.append(
+                "Candidates are fitted with the settings of the model that your `trainer` returns. Whatever "
+                "else it does, such as weighting records, is not repeated."
+            )
+    return recipes, [*notes, *_compare(evaluation, target)], evaluation.replicates(answers)
 
 
 def class_change(original: Target, new: Target) -> str | None:
@@ -179,7 +179,7 @@ def _spelling(target: Target) -> Mapping[str, Any] | None:
 def _compare(evaluation: EvaluationSet, refitted: Target) -> list[str]:
     """Refuse a recipe whose model is unlike the original, since a change to it would mend something else."""
     original, task = evaluation.original, evaluation.original.task
-    pool = labelled_records(evaluation.inputs.table, original.inputs, original.label)
+    pool = labelled_records(evaluation.audit.table, original.inputs, original.label)
     sample = shuffled_sample(pool, _COMPARED_RECORDS)
     own, new = (task.scores(evaluation.answers(one, sample)) for one in (original, refitted))
     shift = np.abs(own.mean(axis=0) - new.mean(axis=0)).max()

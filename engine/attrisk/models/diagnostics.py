@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attrisk.core.errors import InputError, RunError, is_debugging, kind_and_place, listing
+from attrisk.formats.summary import Doubt
+from attrisk.policy.doubts import doubt
 from attrisk.spec.model import WaivableCheck
 
 _PACKAGES = {
@@ -41,32 +43,29 @@ class RereadError(InputError):
 
 @dataclass
 class Diagnostics:
-    """The warnings about one model, among them the refusals that its spec waives."""
+    """The warnings about one model, among them its doubts and the refusals that its spec waives."""
 
     waived: tuple[WaivableCheck, ...] = ()
     warnings: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    """The warnings that keep a policy from being met, unless saved answers prove the feed."""
-    doubts_of_task: list[str] = field(default_factory=list)
-    """Those that do so whatever is proven, since the model may be attacked for the wrong task."""
+    doubts: list[Doubt] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
             self.warnings.append(text)
 
-    def doubt(self, text: str) -> None:
-        """Warn that the model may not be fed as it was trained."""
-        self.warn(text)
-        self.doubts.append(text)
+    def doubt(self, code: str, **facts: Any) -> None:
+        """Warn of something that also keeps a policy from being met."""
+        self.doubts.append(doubt(code, **facts))
+        self.warn(self.doubts[-1].sentence)
 
     def refuse(self, check: WaivableCheck, problem: str, fix: str) -> None:
-        """Raise `InputError` for a failed check, or only warn if the spec waives it."""
+        """Raise `InputError` for a failed check, or only doubt if the spec waives it."""
         if check not in self.waived:
             raise InputError(f"{problem}\n{fix} To audit it as it is, give this model `waive: [{check}]`.")
-        note = (
-            self.warn if check in ("overlap", "version") else self.doubt
-        )  # those two are not about the feed
-        note(f"{problem} This check is waived, so the audit may understate the leak.")
+        if check in ("overlap", "version"):  # which are not about the feed
+            self.warn(doubt("check-waived", problem=problem).sentence)
+        else:
+            self.doubt("check-waived", problem=problem)
 
 
 @contextlib.contextmanager
@@ -118,3 +117,9 @@ def install_advice(error: ModuleNotFoundError) -> str:
     module = (error.name or "").partition(".")[0]
     package = _PACKAGES.get(module, module)
     return f"the module {module!r}, which is not installed here. Install it with: pip install {package}"
+
+
+def short_names(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Name some settings for people, without their pipeline's steps where that leaves them distinct."""
+    short = {name.rpartition("__")[2]: value for name, value in settings.items()}
+    return short if len(short) == len(settings) else dict(settings)

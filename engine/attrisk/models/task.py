@@ -22,12 +22,12 @@ from attrisk.models.classes import Classes, match_classes
 from attrisk.models.diagnostics import Diagnostics
 from attrisk.models.loading import LoadedModel
 from attrisk.models.regression import Regression, match_regression
+from attrisk.policy.doubts import doubt
 
 Task: TypeAlias = Classes | Regression
 
 _FEW_CLASSES = 20  # a whole number with more values is more often an amount than a class
 _FEWEST_MISSES = 5
-TASK_ADVICE = "Give this model `task: classification` or `task: regression`."
 
 
 def match_task(
@@ -125,15 +125,10 @@ def _note_amounts(answers: Floats | None, labels: Floats, values: Floats, diagno
     """
     if answers is None or len(values) <= _FEW_CLASSES:
         return
-    text = (
-        f"It is audited as a classifier of {len(values):,} classes, but its answers may be amounts. "
-        f"{TASK_ADVICE}"
-    )
     is_wrong = answers[: len(labels)] != labels
     said, true = (values.searchsorted(one[is_wrong]) for one in (answers[: len(labels)], labels))
     misses, by_chance = np.abs(said - true), np.abs(said[:, None] - true)
     if len(misses) < _FEWEST_MISSES:
-        diagnostics.warn(text)
+        diagnostics.warn(doubt("may-be-regressor", classes=len(values)).sentence)
     elif misses.mean() < by_chance.mean() - 3 * by_chance.std() / np.sqrt(len(misses)):
-        diagnostics.warn(text)
-        diagnostics.doubts_of_task.append(text)
+        diagnostics.doubt("may-be-regressor", classes=len(values))

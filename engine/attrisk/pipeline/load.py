@@ -1,36 +1,40 @@
 """Load a spec's models and table, and bind them to each other."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
 
 import pandas as pd
 
-from attrisk.core import seeds
+from attrisk.analyses.audit import Audit, Request
+from attrisk.core.arrays import Bools
 from attrisk.core.errors import InputError
 from attrisk.core.progress import Progress
 from attrisk.data.column import find, match
 from attrisk.data.records import BLOCK_ROWS, Split
 from attrisk.data.sampling import shuffled_sample, spaced_sample
 from attrisk.data.secret import Secret
-from attrisk.data.secret_building import DEFAULT_BINS, build_secret, is_continuous
+from attrisk.data.secret_building import build_secret, plain_entry
 from attrisk.data.sources import Source, as_source, describe
 from attrisk.data.staging import Roles, header, stage
 from attrisk.data.table import Table
 from attrisk.feed.binding import bind, stage_and_bind
 from attrisk.feed.target import Target
-from attrisk.formats.manifest import HASH_METHOD, DataIdentity
-from attrisk.formats.proxies import Proxies
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.function import UserFunction
 from attrisk.models.loading import LoadedModel, load_model, wrap_model
+from attrisk.pipeline.plan import ANALYSES
 from attrisk.queries.recompute import Recompute, bind_recompute
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.runtime.watchdog import doing
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.policy import Limits
+from attrisk.spec.sections import Section
 from attrisk.spec.sensitive import SensitiveSpec
+
+SectionType = TypeVar("SectionType", bound=Section)
 
 _RECOMPUTED_RECORDS = 1_000
 
@@ -41,50 +45,6 @@ class InMemory:
 
     tables: Mapping[Split, Any] = field(default_factory=dict)
     models: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Audit:
-    """What a spec names, loaded. All columns are spelt as `table` spells them."""
-
-    spec: AuditSpec
-    sources: Mapping[Split, Source]
-    table: Table
-    label: str
-    targets: Mapping[str, Target]
-    secrets: tuple[Secret, ...]
-    flagged: tuple[Secret, ...]
-    """Private and potentially private columns to attack beside `secrets`, in the models that take them."""
-    also_known: tuple[str, ...]
-    subgroups: tuple[str, ...]
-    unknown: tuple[tuple[str, ...], ...]
-    proxies: Proxies | None
-    warnings: tuple[str, ...]
-    person: str | None
-    """The column whose equal values mark the records of one person."""
-    recomputes: Mapping[str, Recompute]
-    """By the secret's name, as are the columns' own limits."""
-    own_limits: Mapping[str, Limits | None]
-
-    @property
-    def data_identity(self) -> DataIdentity:
-        """The hashes of the columns that the query logs depend on."""
-        used = {self.label}.union(*(target.inputs for target in self.targets.values()))
-        used.update(column for secret in self.secrets for column in secret.columns)
-        columns = {name: self.table.columns[name].digest for name in sorted(used)}
-        records = {str(split): size for split, size in self.table.sizes.items()}
-        return DataIdentity(
-            hash_method=HASH_METHOD,
-            hash=seeds.digest(columns),
-            label=self.label,
-            records=records,
-            columns=columns,
-        )
-
-    @property
-    def model_digests(self) -> dict[str, str]:
-        """Each model's hash, by name."""
-        return {name: target.digest for name, target in self.targets.items()}
 
 
 class ColumnNames:
@@ -135,14 +95,14 @@ class ColumnNames:
         return self.find_all(members, key)
 
 
-def load_inputs(
+def load_audit(
     spec: AuditSpec,
     in_memory: InMemory,
     progress: Progress,
     workers: Callable[[float], Executor] = lambda seconds: LocalExecutor(),
     queries_sent: Mapping[str, int] | None = None,
 ) -> Audit:
-    """Load the models and the table, bind them, build the secrets, and search for proxies if asked.
+    """Load the models and the table that a spec names, and resolve its audit.
 
     `workers` gives the executor that scans a table whose audit would take so many seconds. `queries_sent` has
     what each endpoint was sent by the run that this one resumes.
@@ -193,62 +153,139 @@ def load_inputs(
         training_only=set(saved) - used,
     )
 
+    request = Request(
+        spec=spec,
+        label=label,
+        sensitive=tuple(entries),
+        private=private,
+        also_known=also_known,
+        subgroups=subgroups,
+        unknown=unknown,
+        person=person,
+        aside=tuple(aside),
+        roles=roles,
+    )
+    staging = functools.partial(
+        stage,
+        sources,
+        spec.data,
+        names.wanted,
+        others=bool(private) or derives,
+        split=spec.data.split,
+        workers=workers,
+    )
+    return _resolved_audit(
+        request, sources, staging, {name: (models[name], as_headed[name]) for name in models}, progress
+    )
+
+
+def within_training(audit: Audit, train: Bools, holdout: Bools) -> Audit:
+    """Resolve a brief audit with the same attackers and limits, on two parts of an audit's training split.
+
+    Types, secrets and proxies are found anew, so that nothing in it comes from the real holdout.
+    """
+    spec, table = audit.spec, audit.table
+    names = [
+        name for name in table.columns if not (spec.data.split and match(name, [spec.data.split.column]))
+    ]
+    sources: dict[Split, Source] = {
+        "train": table.excerpt(train, names),
+        "holdout": table.excerpt(holdout, names),
+    }
+
+    def about_these(section: SectionType, *keys: str) -> SectionType:
+        """Drop the settings about columns that the audit has not read."""
+        given = {key: getattr(section, key) for key in keys}
+        kept = {key: [name for name in own if match(name, names)] for key, own in given.items()}
+        return section.model_copy(
+            update={
+                key: {name: given[key][name] for name in own} if isinstance(given[key], dict) else tuple(own)
+                for key, own in kept.items()
+            }
+        )
+
+    # A risk that was accepted for a flagged column must find its finding, whatever is flagged here.
+    signed = [
+        one for one in audit.flagged if any(one.name == risk.sensitive for risk in spec.policy.accepted)
+    ]
+    found = [(plain_entry(table, one.name), ()) for one in (*audit.secrets[len(audit.sensitive) :], *signed)]
+    request = replace(
+        audit,
+        spec=spec.model_copy(update={"proxies": about_these(spec.proxies, "exclude", "overrides")}),
+        sensitive=(*audit.sensitive, *found),
+        private=audit.private if spec.proxies.attack else (),
+        aside=tuple(name for name in audit.aside if match(name, names)),
+        is_brief=True,
+    )
+    staging = functools.partial(stage, sources, about_these(spec.data, "as_text", "dates", "replace"), names)
+    models = {name: (target.model, target.inputs) for name, target in audit.targets.items()}
+    return _resolved_audit(request, sources, staging, models, Progress(quiet=True))
+
+
+def _resolved_audit(
+    request: Request,
+    sources: Mapping[Split, Source],
+    staging: Callable[..., Table],
+    models: Mapping[str, tuple[LoadedModel, Sequence[str]]],
+    progress: Progress,
+) -> Audit:
+    """Stage the table, bind each model to its inputs, build the secrets, and let each analysis add its own."""
+    spec, label, entries = request.spec, request.label, request.sensitive
+
     def staged(roles: Roles) -> Table:
         with progress.stage("Reading", 1):
-            return stage(
-                sources,
-                spec.data,
-                names.wanted,
-                others=bool(private) or derives,
-                split=spec.data.split,
-                roles=roles,
-                workers=workers,
-            )
+            return staging(roles=roles)
 
     def bound(table: Table) -> dict[str, Target]:
-        return {name: bind(model, table, label, as_headed[name], spec.data) for name, model in models.items()}
+        return {
+            name: bind(model, table, label, inputs, spec.data) for name, (model, inputs) in models.items()
+        }
 
-    table, targets = stage_and_bind(staged, roles, bound, {*private, *(entry.column for entry, _ in entries)})
-    secrets = tuple(_secret(spec, index, *entry, table) for index, entry in enumerate(entries))
-
-    recomputes = {
-        secret.name: _recompute(spec, index, secret, table, [label, *aside])
-        for index, secret in enumerate(secrets)
-        if spec.sensitive[index].recompute
-    }
-    secrets = tuple(
-        replace(one, linked=recomputes[one.name].linked) if one.name in recomputes else one for one in secrets
+    table, targets = stage_and_bind(
+        staged, request.roles, bound, {*request.private, *(one.column for one, _ in entries)}
     )
-    proxies = _discover(spec, table, private, aside, progress) if private else None
-    wanted = [*private, *proxies.flagged] if proxies and spec.proxies.attack else []
-    taken = {label, *(column for secret in secrets for column in secret.columns)}
-    extra = [name for name in dict.fromkeys(wanted) if any(name in given for given in inputs.values())]
-    if not spec.sensitive:
-        secrets = tuple(_private_secret(spec, table, name) for name in private if name != label)
-        taken.update(private)
-    flagged, refusals = _flagged_secrets(table, [name for name in extra if name not in taken])
-    if not secrets and not flagged and (spec.policy.limits or not spec.membership):
+    secrets, recomputes = [], {}
+    for index, (entry, one_hot) in enumerate(entries):
+        with _about(spec, f"sensitive[{index}]"):
+            secret = replace(build_secret(entry, table, one_hot), linked=entry.linked)
+        if entry.recompute:
+            with _about(spec, f"sensitive[{index}].recompute"):
+                function = UserFunction(entry.recompute, spec.folder)
+                recomputes[secret.name] = _recompute(function, secret, table, [label, *request.aside])
+            secret = replace(secret, linked=recomputes[secret.name].linked)
+        secrets.append(secret)
+    if not entries:
+        fix = "\nWithout `sensitive`, every private column is attacked: list there those that should be."
+        with _about(spec, "private", fix):
+            secrets = [
+                build_secret(plain_entry(table, one), table) for one in request.private if one != label
+            ]
+
+    audit = Audit(
+        **{one.name: getattr(request, one.name) for one in fields(Request)},
+        sources=sources,
+        table=table,
+        targets=targets,
+        secrets=tuple(secrets),
+        recomputes=recomputes,
+        warnings=table.notes,
+    )
+    for analysis in ANALYSES:
+        audit = analysis.resolve(audit, progress)
+    if not audit.secrets and not audit.flagged and (spec.policy.limits or not spec.membership):
         raise spec.error(
             "private", "the label cannot be inferred, since the attacker knows it. Add `sensitive`."
         )
-    warnings = (*table.notes, *refusals)
-    return Audit(
-        spec,
-        sources,
-        table,
-        label,
-        targets,
-        secrets,
-        flagged,
-        also_known,
-        subgroups,
-        unknown,
-        proxies,
-        warnings,
-        person,
-        recomputes,
-        {entry.column: entry.policy for entry, _ in entries},
-    )
+    return audit
+
+
+@contextlib.contextmanager
+def _about(spec: AuditSpec, key: str, fix: str = "") -> Iterator[None]:
+    """Point a refusal in this block at a key of the spec."""
+    try:
+        yield
+    except (InputError, ModelError) as error:
+        raise spec.error(key, f"{error}{fix}") from None
 
 
 def _columns_aside(spec: AuditSpec, names: ColumnNames) -> list[str]:
@@ -293,8 +330,6 @@ def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
 
 def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]:
     def loaded(name: str, entry: ModelSpec) -> LoadedModel:
-        if isinstance(given := in_memory.models.get(name), LoadedModel):
-            return replace(given, spec=entry)
         if name in in_memory.models:
             return wrap_model(name, in_memory.models[name], entry)
         with doing(f"Loading the model {name!r}", may_be_slow=entry.url is not None):
@@ -305,66 +340,9 @@ def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]
     return {name: loaded(name, entry) for name, entry in spec.models.items()}
 
 
-def _secret(
-    spec: AuditSpec, index: int, entry: SensitiveSpec, one_hot: Sequence[str], table: Table
-) -> Secret:
-    try:
-        return replace(build_secret(entry, table, one_hot), linked=entry.linked)
-    except InputError as error:
-        raise spec.error(f"sensitive[{index}]", str(error)) from None
-
-
-def _recompute(
-    spec: AuditSpec, index: int, secret: Secret, table: Table, withheld: Sequence[str]
-) -> Recompute:
+def _recompute(function: UserFunction, secret: Secret, table: Table, withheld: Sequence[str]) -> Recompute:
     """Bind a secret's `recompute` to every column but those `withheld`."""
-    given, names = (
-        spec.sensitive[index].recompute,
-        [name for name in table.columns if not match(name, withheld)],
-    )
-    assert given is not None
+    names = [name for name in table.columns if not match(name, withheld)]
     records = spaced_sample(table, "train", names, BLOCK_ROWS)
     sample = shuffled_sample(records.take(secret.truth(records) >= 0), _RECOMPUTED_RECORDS)
-    try:
-        return bind_recompute(UserFunction(given, spec.folder), table, names, secret, sample)
-    except (InputError, ModelError) as error:
-        raise spec.error(f"sensitive[{index}].recompute", str(error)) from None
-
-
-def plain_entry(table: Table, name: str) -> SensitiveSpec:
-    """Write the entry of `sensitive` for a column that the spec says nothing more about."""
-    return SensitiveSpec(column=name, bins=DEFAULT_BINS if is_continuous(table, name) else None)
-
-
-def _plain_secret(table: Table, name: str) -> Secret:
-    return build_secret(plain_entry(table, name), table)
-
-
-def _private_secret(spec: AuditSpec, table: Table, name: str) -> Secret:
-    try:
-        return _plain_secret(table, name)
-    except InputError as error:
-        fix = "Without `sensitive`, every private column is attacked: list there those that should be."
-        raise spec.error("private", f"{error}\n{fix}") from None
-
-
-def _flagged_secrets(table: Table, names: Sequence[str]) -> tuple[tuple[Secret, ...], list[str]]:
-    secrets, refusals = [], []
-    for name in names:
-        try:
-            secrets.append(_plain_secret(table, name))
-        except InputError as error:
-            refusals.append(f"The flagged column {name!r} was not attacked: {error}")
-    return tuple(secrets), refusals
-
-
-def _discover(
-    spec: AuditSpec, table: Table, private: Sequence[str], aside: Sequence[str], progress: Progress
-) -> Proxies:
-    """Search for proxies among the columns that are not set `aside`. The result decides what is planned."""
-    from attrisk.analyses.proxies.search import search
-
-    options, named = spec.proxies, [*private, *spec.proxies.overrides]
-    if excluded := [name for name in aside if not match(name, named)]:
-        options = options.model_copy(update={"exclude": (*options.exclude, *excluded)})
-    return search(table, private, options, table.executor, progress.stage, spec.seed)
+    return bind_recompute(function, table, names, secret, sample)

@@ -1,34 +1,20 @@
-"""An audit from its spec to its run folder. Start reading at `run_audit`.
-
-Each stage has a file in this package, and returns its result:
-
-1. `load`: the models and the table, bound to each other.
-2. `plan`: the preflight, and the queries of each model, sensitive column and scenario.
-3. `query`: the model's answers, in the query logs. `error_model` then measures a regressor's error.
-4. `attack_set`: the records that give their value away.
-5. `fit`: the attacks, fitted on a sample.
-6. `guess`: every record's guesses, and their counts.
-7. `what_if` and `sweep`: attacks run again with one thing changed, such as a `coarsening`.
-8. `score` and `summary`: the findings, and the policy's result.
-9. `write`: the files of the run folder.
-
-For stage 2, `subjects` decides what each model is attacked on, and `finding_plan` plans each of those.
-Stages 3 to 8 are work units that commit: `graph` wires them together, and `units` has their two shapes.
-`context` and `record_view` read the records for them, and `forecast` and `attack_costs` estimate a plan's
-cost. `membership` is the branch of that graph which tests who was in the training data.
-"""
+"""Run an audit, and rule on its evidence. `load` resolves it, `plan` plans it, and `write` stores it."""
 
 import time
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from typing import Any
 
-from attrisk.analyses.attribute.analysis import run_graph
+from attrisk.analyses.analysis import Output, Plan
+from attrisk.analyses.attribute.planning import check_attacks
+from attrisk.analyses.audit import Audit
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.feed.target import NOISY
-from attrisk.pipeline.forecast import Forecast, estimate_costs, parallel_seconds
-from attrisk.pipeline.load import Audit, InMemory, load_inputs
-from attrisk.pipeline.old_summary import summarise_audit
-from attrisk.pipeline.plan import AuditPlan, check_attacks, plan_audit
+from attrisk.formats.summary import METHOD, Provenance, Ruling, Summary
+from attrisk.pipeline.load import InMemory, load_audit
+from attrisk.pipeline.plan import Forecast, forecast, parallel_seconds, plan_audit
 from attrisk.pipeline.write import (
     finish,
     finished_manifest,
@@ -36,13 +22,16 @@ from attrisk.pipeline.write import (
     provenance_of,
     running,
     starting_manifest,
-    write_results,
 )
-from attrisk.result import Result
+from attrisk.policy.gate import Evidence, check_limits
+from attrisk.policy.verdicts import policy_result, rule
+from attrisk.queries.completion import CompletedLog, Logs
+from attrisk.result import Result, rendered_reports
 from attrisk.runtime.executor import Execution, Workers
+from attrisk.runtime.graph import Step, in_threads, together
 from attrisk.runtime.watchdog import stall_limit
 from attrisk.spec.audit import AuditSpec
-from attrisk.store.run_folder import RunFolder
+from attrisk.store.run_folder import SUMMARY, RunFolder
 from attrisk.store.units import RunContext
 
 
@@ -72,52 +61,105 @@ def run_audit(
     check_attacks(spec)
     folder.check()
     with stall_limit(), Workers(execution) as workers:
-        inputs = load_inputs(
+        audit = load_audit(
             spec, in_memory or InMemory(), progress, workers.for_reading, folder.queries_sent()
         )
-        return audit_inputs(inputs, folder, workers, progress, started, draw_report=draw_report)
+        return run_resolved(audit, folder, workers, progress, draw_report=draw_report, started=started)
 
 
-def audit_inputs(
-    inputs: Audit,
+def run_resolved(
+    audit: Audit,
     folder: RunFolder,
     workers: Workers,
     progress: Progress,
-    started: datetime,
     *,
     draw_report: bool,
+    started: datetime | None = None,
 ) -> Result:
-    """Plan and run the audit of what is loaded, unless the folder has the logs of something else."""
-    earlier = folder.refuse_other_logs(inputs.data_identity, inputs.model_digests)
+    """Plan and run an audit that is resolved, unless the folder has the logs of something else."""
+    started, earlier = (
+        started or datetime.now(UTC),
+        folder.refuse_other_logs(audit.data_identity, audit.model_digests),
+    )
     with progress.stage("Checking", 1):
-        plan = plan_audit(inputs, earlier.shard_rows if earlier else inputs.spec.shard_rows)
+        plan = plan_audit(audit, earlier.shard_rows if earlier else audit.spec.shard_rows)
     return run_plan(plan, folder, workers, progress, started, draw_report=draw_report)
 
 
 def run_plan(
-    plan: AuditPlan,
-    out: RunFolder,
-    workers: Workers,
-    progress: Progress,
-    started: datetime,
-    *,
-    draw_report: bool,
+    plan: Plan, out: RunFolder, workers: Workers, progress: Progress, started: datetime, *, draw_report: bool
 ) -> Result:
     """Run a planned audit, and write its run folder."""
-    inputs, seconds = plan.inputs, parallel_seconds(plan)
+    audit, seconds = plan.audit, parallel_seconds(plan)
     manifest = starting_manifest(plan, workers.kind(seconds), started)
-    is_repeatable = all(target.behaviour != NOISY for target in inputs.targets.values())
+    is_repeatable = all(target.behaviour != NOISY for target in audit.targets.values())
     with running(out, manifest, is_repeatable=is_repeatable) as folder:
-        keep_query_counts(folder, inputs)
+        keep_query_counts(folder, audit)
         with workers.for_writing(seconds, out.location) as executor:
-            provenance = provenance_of(manifest, inputs, executor)
-            run = RunContext(inputs.table, folder, executor, progress)
-            audited = run_graph(plan, run)
+            provenance = provenance_of(manifest, audit, executor)
+            run = RunContext(audit.table, folder, executor, progress)
+            outputs, logs = run_graph(plan, run)
         with progress.stage("Reporting", 1):
-            summary = summarise_audit(plan, audited, provenance)
-            verdict = write_results(folder, summary, audited, inputs.proxies, draw_report=draw_report)
-        finish(folder, finished_manifest(manifest, plan, audited, run), verdict)
-    return Result(out, summary)
+            result = Result(out, summarise(plan, outputs, logs, provenance, started.date()))
+            for name, content in (file for output in outputs for file in output.files.items()):
+                folder.write(folder / name, content)
+            verdict = rendered_reports(result) if draw_report else {}
+            verdict[SUMMARY] = result.summary.model_dump_json(indent=1).encode()
+        finish(folder, finished_manifest(manifest, plan, logs, run), verdict)
+    return result
+
+
+def run_graph(plan: Plan, run: RunContext) -> tuple[list[Output], list[CompletedLog]]:
+    """Run every unit that no earlier run has committed, and clear away what this audit has no use for."""
+    logs = Logs(run, plan.audit.targets)
+
+    async def analysed() -> tuple[list[Output], list[CompletedLog]]:
+        outputs = await together(Step(analysis.run, run, logs) for analysis in plan.analyses)
+        completed = await logs.finish()
+        await in_threads(run.folder.remove, run.checkpoints.outdated())
+        return outputs, completed
+
+    run.attacking.total = sum(analysis.cost().steps for analysis in plan.analyses)
+    with run.scheduler as scheduler:
+        scheduler.run(Step(logs.resume, plan.logs))
+        planned, whole = list(logs.steps.values()), Step(analysed)
+        scheduler.start([*planned, whole])
+        run.wait_for(planned, run.querying)
+        return run.wait_for([whole], run.attacking)[0]
+
+
+def summarise(
+    plan: Plan, outputs: Sequence[Output], logs: Sequence[CompletedLog], provenance: Provenance, today: date
+) -> Summary:
+    """Put all the evidence through the gate, and gather what the analyses store beside the rulings."""
+    spec, rulings = plan.audit.spec, list[Ruling]()
+
+    def judged(evidence: Evidence) -> Ruling:
+        misfed = plan.checked[evidence.model].doubts if evidence.asks_model else ()
+        evidence = replace(evidence, doubts=(*misfed, *evidence.doubts))
+        return rule(evidence, check_limits(evidence, spec.policy.accepted, today))
+
+    stored: dict[str, Any] = {name: [] for name in ("findings", "comparison", "all_right", "attackers")}
+    stored["warnings"] = list(plan.warnings)
+    for output in outputs:
+        rulings += (own := [judged(one) for one in output.evidence])
+        for name, entries in output.stored(own).items():
+            stored.setdefault(name, []).extend(entries)
+    stored["warnings"] = list(dict.fromkeys(stored["warnings"]))
+    rulings.sort(key=lambda one: one.sensitive is None)
+    asked = [*(log.querying for log in logs), *(one for output in outputs for one in output.queries)]
+    return Summary(
+        name=spec.name,
+        rulings=tuple(rulings),
+        policy=policy_result(rulings),
+        margin=spec.policy.margin,
+        logical_queries=sum(one.logical for one in asked),
+        physical_queries=sum(one.physical for one in asked),
+        provenance=provenance,
+        feeds=tuple(one.feed for one in plan.checked.values()),
+        method=METHOD,
+        **stored,
+    )
 
 
 def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:
@@ -125,5 +167,5 @@ def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:
     check_attacks(spec)
     started = time.monotonic()
     with stall_limit():
-        plan = plan_audit(load_inputs(spec, InMemory(), progress), spec.shard_rows)
-        return estimate_costs(plan, time.monotonic() - started)
+        plan = plan_audit(load_audit(spec, InMemory(), progress), spec.shard_rows)
+        return forecast(plan, time.monotonic() - started)

@@ -5,34 +5,23 @@ import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
-import numpy as np
-
 from attrisk import __version__
-from attrisk.analyses.attribute.analysis import Audited
-from attrisk.analyses.attribute.findings import metrics_table
+from attrisk.analyses.analysis import Plan
+from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
 from attrisk.core.errors import explained
 from attrisk.core.locations import Location
 from attrisk.data.sources import File, listed
-from attrisk.formats import tables
 from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions, result_versions
-from attrisk.formats.proxies import Proxies
-from attrisk.formats.summary import AuditedFile, Provenance, Summary
+from attrisk.formats.summary import AuditedFile, Provenance
 from attrisk.models.classes import Classes
-from attrisk.pipeline.load import Audit
-from attrisk.pipeline.plan import AuditPlan
+from attrisk.queries.completion import CompletedLog
 from attrisk.queries.planner import QueryPlan
-from attrisk.result import Result, rendered_reports
 from attrisk.runtime.executor import Executor
 from attrisk.spec.model import without_parameters
 from attrisk.store.run_folder import (
     ATTEMPTS,
-    MEMBERSHIP_RISK,
-    METRICS,
-    PROXIES,
-    RISK,
     SENT,
-    SUMMARY,
     RunFolder,
 )
 from attrisk.store.units import RunContext
@@ -41,19 +30,19 @@ _FILES_IN_A_TASK = 64
 _BYTES_IN_A_TASK = 1 << 28
 
 
-def starting_manifest(plan: AuditPlan, executor: str, started: datetime) -> Manifest:
+def starting_manifest(plan: Plan, executor: str, started: datetime) -> Manifest:
     """Describe a run that is about to start."""
-    inputs, spec = plan.inputs, plan.inputs.spec.model_dump(mode="json")
+    audit, spec = plan.audit, plan.audit.spec.model_dump(mode="json")
     for model in spec["models"].values():
         model["url"] = model["url"] and without_parameters(model["url"])
-    of_models = dict(pair for target in inputs.targets.values() for pair in target.model.versions.items())
+    of_models = dict(pair for target in audit.targets.values() for pair in target.model.versions.items())
     return Manifest(
         status="running",
         spec=spec,
-        data=inputs.data_identity,
-        models=inputs.model_digests,
-        unpinned=tuple(name for name, target in inputs.targets.items() if target.model.runs_other_code),
-        logs=_log_entries(plan, plan.queries),
+        data=audit.data_identity,
+        models=audit.model_digests,
+        unpinned=tuple(name for name, target in audit.targets.items() if target.model.runs_other_code),
+        logs=_log_entries(plan, plan.logs),
         analysis_hash=_analysis_hash(plan),
         shard_rows=plan.shard_rows,
         executor=executor,
@@ -88,12 +77,12 @@ def running(folder: RunFolder, manifest: Manifest, *, is_repeatable: bool) -> It
                 claimed.remove(claimed / ATTEMPTS)
 
 
-def keep_query_counts(folder: RunFolder, inputs: Audit) -> None:
+def keep_query_counts(folder: RunFolder, audit: Audit) -> None:
     """Store the count of each endpoint with a cap before every request, so that a resume goes on from it."""
     counts = {
         name: count
-        for name, target in inputs.targets.items()
-        if (count := target.model.adapter.query_count) and inputs.spec.models[name].max_queries
+        for name, target in audit.targets.items()
+        if (count := target.model.adapter.query_count) and target.model.spec.max_queries
     }
 
     def store() -> None:
@@ -108,40 +97,6 @@ def keep_query_counts(folder: RunFolder, inputs: Audit) -> None:
         store()
 
 
-def write_results(
-    folder: RunFolder,
-    summary: Summary,
-    audited: Audited,
-    proxies: Proxies | None,
-    *,
-    draw_report: bool,
-) -> dict[str, bytes]:
-    """Write the tables, and render the files that tell the verdict, by name, for `finish` to write."""
-    metrics = metrics_table([rows for one in audited.findings for rows in one.metrics])
-    folder.write(folder / METRICS, metrics.to_parquet(index=False))
-    risks = (
-        {
-            "model": one.finding.model,
-            "sensitive": one.finding.sensitive,
-            "rank": np.arange(len(one.risks.row)) + 1,
-            **vars(one.risks),
-        }
-        for one in audited.findings
-    )
-    folder.write(folder / RISK, tables.encode(tables.RISK_COLUMNS, risks))
-    if audited.membership:
-        ranked = (
-            {"model": one.membership.model, "rank": np.arange(len(one.risks.row)) + 1, **vars(one.risks)}
-            for one in audited.membership
-            if one.risks
-        )
-        folder.write(folder / MEMBERSHIP_RISK, tables.encode(tables.MEMBERSHIP_RISK_COLUMNS, ranked))
-    if proxies is not None:
-        folder.write(folder / PROXIES, proxies.model_dump_json(indent=1).encode())
-    reports = rendered_reports(Result(folder, summary)) if draw_report else {}
-    return {**reports, SUMMARY: summary.model_dump_json(indent=1).encode()}
-
-
 def finish(folder: RunFolder, manifest: Manifest, verdict: Mapping[str, bytes]) -> None:
     """Mark the run as done, and only then write its verdict, so that none ever lies beside a running one."""
     folder.record(manifest)
@@ -150,14 +105,16 @@ def finish(folder: RunFolder, manifest: Manifest, verdict: Mapping[str, bytes]) 
         folder.write(folder / name, content)
 
 
-def finished_manifest(manifest: Manifest, plan: AuditPlan, audited: Audited, run: RunContext) -> Manifest:
+def finished_manifest(
+    manifest: Manifest, plan: Plan, logs: Sequence[CompletedLog], run: RunContext
+) -> Manifest:
     """Describe a run that is done. Its logs include those of the sweep, which the plan could not name."""
     scheduler = run.scheduler
     return manifest.model_copy(
         update={
             "status": "done",
             "finished": datetime.now(UTC),
-            "logs": _log_entries(plan, (log.plan for log in audited.logs.values())),
+            "logs": _log_entries(plan, (log.plan for log in logs)),
             "timings": dict(run.progress.seconds),
             "work": {
                 kind: Work(units=units, seconds=scheduler.seconds[kind])
@@ -167,47 +124,47 @@ def finished_manifest(manifest: Manifest, plan: AuditPlan, audited: Audited, run
     )
 
 
-def _log_entries(plan: AuditPlan, logs: Iterable[QueryPlan]) -> tuple[LogEntry, ...]:
+def _log_entries(plan: Plan, logs: Iterable[QueryPlan]) -> tuple[LogEntry, ...]:
     return tuple(
         LogEntry(
             hash=log.hash,
             model=log.model,
             sensitive=log.sensitive,
             unknown=log.unknown,
-            classes=task.names if isinstance(task := plan.inputs.targets[log.model].task, Classes) else (),
+            classes=task.names if isinstance(task := plan.audit.targets[log.model].task, Classes) else (),
             candidates=tuple(log.strategy.secret.values[value] for value in log.strategy.secret.value_of),
         )
         for log in logs
     )
 
 
-def _analysis_hash(plan: AuditPlan) -> str:
+def _analysis_hash(plan: Plan) -> str:
     """Hash the logs together with every setting and column that shapes what is derived from them."""
-    inputs = plan.inputs
-    settings = inputs.spec.model_dump(
+    audit = plan.audit
+    settings = audit.spec.model_dump(
         mode="json", exclude={"name", "data", "models", "trust_pickle", "imports", "shard_rows", "harden"}
     )
-    columns = {name: column.digest for name, column in inputs.table.columns.items()}
-    return seeds.digest([queries.hash for queries in plan.queries], settings, columns, inputs.also_known)
+    columns = {name: column.digest for name, column in audit.table.columns.items()}
+    return seeds.digest([queries.hash for queries in plan.logs], settings, columns, audit.also_known)
 
 
-def provenance_of(manifest: Manifest, inputs: Audit, executor: Executor) -> Provenance:
+def provenance_of(manifest: Manifest, audit: Audit, executor: Executor) -> Provenance:
     """Complete the manifest's provenance."""
     files = [
-        *_table_files(inputs, executor),
-        *(file for one in inputs.targets.values() for file in one.model.files),
+        *_table_files(audit, executor),
+        *(file for one in audit.targets.values() for file in one.model.files),
     ]
-    types = {name: target.kind for name, target in inputs.targets.items()}
+    types = {name: target.kind for name, target in audit.targets.items()}
     return manifest.provenance.model_copy(
         update={"date": manifest.started.date(), "model_types": types, "files": tuple(files)}
     )
 
 
-def _table_files(inputs: Audit, executor: Executor) -> Iterator[AuditedFile]:
+def _table_files(audit: Audit, executor: Executor) -> Iterator[AuditedFile]:
     """Hash the tables' files. Workers do that, except for the files that only the driver sees."""
     files = {
         split: [one for one in listed(source) if isinstance(one, File)]
-        for split, source in inputs.sources.items()
+        for split, source in audit.sources.items()
     }
     checksums: dict[Location, str] = {}
     for done in executor.as_tasks(

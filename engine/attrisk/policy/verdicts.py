@@ -1,50 +1,149 @@
-"""The one decision at the top of a report: whether each model may ship, and why."""
+"""Verdicts and the decision: what some evidence shows, and whether each model may ship.
 
+Both read what the gate reads. Nothing that breaches a limit, and nothing in doubt, is called no leak.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
-from attrisk.core.text import quoted
-from attrisk.formats.summary import Check, Finding, Membership, MembershipVerdict, Outcome, Summary, Verdict
-from attrisk.policy.gate import WORST_FIRST, worst_outcome
-from attrisk.report.attackers import scores_give_it_away
-from attrisk.report.plain_words import subject_of
+from attrisk.core.text import capitalised, quoted
+from attrisk.formats.summary import AnyVerdict, Check, Doubt, Outcome, PolicyResult, Ruling, Share, Summary
+from attrisk.policy.doubts import DOUBTS, as_reason, doubt, sentences, worded
+from attrisk.policy.gate import (
+    LIMITS,
+    WORST_FIRST,
+    Evidence,
+    Figure,
+    Leak,
+    is_breach,
+    more_records,
+    unmet,
+    worst_outcome,
+)
+from attrisk.policy.remedies import remedies
 from attrisk.spec.policy import LimitName
 
-TONES: dict[Verdict | MembershipVerdict | Outcome, str] = {
-    "identifiable": "bad",
-    "memorised": "bad",
-    "inferable": "warn",
-    "not-assessed": "info",
-    "inconclusive": "info",
-    "none-detected": "good",
-    "breached": "bad",
-    "undecided": "info",
-    "accepted": "warn",
-    "met": "good",
+OVERALL_LIMITS: dict[Leak, LimitName] = {
+    "memorised": "max_memorisation",
+    "identifiable": "max_membership",
+    "inferable": "max_exposure",
 }
-_TOO_MUCH: dict[LimitName, str] = {
-    "max_exposure": "gives away {} more than the policy allows",
-    "max_memorisation": "has memorised {} for people it was trained on",
-    "max_subgroup_exposure": "gives away {} for one group more than the policy allows",
-    "max_value_advantage": "gives away one value of {} more than the policy allows",
-    "max_membership": "gives away who was in its training data more than the policy allows",
+"""The leaks, the gravest first, each with the limit on its overall figure."""
+
+_MEANINGS: dict[AnyVerdict, tuple[str, str]] = {
+    "memorised": ("The model's doing.", "It gives away {} for the people that it was trained on."),
+    "identifiable": ("It shows who was in its training data.", "It gives away {}."),
+    "inferable": ("Cause not known.", "Someone who queries the model can infer {} for some people."),
+    "not-assessed": ("Not assessed.", "Some attacks on {} did not run. This is no all-clear."),
+    "inconclusive": ("Not clear yet.", "The evidence neither shows a leak of {} nor rules one out."),
+    "none-detected": ("No leak found.", "No attack inferred {} noticeably better than chance."),
 }
-_LIMITED: dict[LimitName, str] = {
-    "max_exposure": "what queries give away",
-    "max_memorisation": "what it has memorised",
-    "max_subgroup_exposure": "what queries give away in each group",
-    "max_value_advantage": "what queries give away about each value",
-    "max_membership": "the share of its members that an attack finds",
-}
-_MOST_REASONS = 4
-_NO_GATE = ("Without a `policy`, the exit status is 0 whatever is found.",)
+_MOST_GROUNDS = 4
+
+
+def rule(evidence: Evidence, checks: Sequence[Check], stored: AnyVerdict | None = None) -> Ruling:
+    """Give the verdict on some evidence that has been through the gate, and all that follows from both.
+
+    A verdict that was `stored` by an earlier release stands.
+    """
+    leaks = [one for one in evidence.figures if one.sure > min(one.bar, _limit_on(one, evidence))]
+    evidence = replace(evidence, doubts=(*evidence.doubts, *_unlimited(evidence, leaks)))
+    verdict, reasons, growth = _verdict(evidence, leaks)
+    verdict = stored or verdict
+
+    # One number of records stands for all that is undecided here.
+    own = more_records(evidence.records, growth)
+    more = max(filter(None, [own, *(check.more_records for check in checks)]), default=None)
+    checks = [
+        one.model_copy(update={"more_records": more}) if one.more_records and not stored else one
+        for one in checks
+    ]
+
+    words, (lead, meaning) = evidence.explain(verdict), _MEANINGS[verdict]
+    advice = (
+        [f"About {more:,} more training records, and a holdout grown in step, should decide it."]
+        if own
+        else []
+    )
+    is_attacked = bool(evidence.asks_model or evidence.figures or checks)
+    return Ruling(
+        analysis=evidence.analysis,
+        model=evidence.model,
+        sensitive=evidence.sensitive,
+        subject=evidence.subject,
+        verdict=verdict if is_attacked else None,
+        lead=(words.lead or lead) * is_attacked,
+        meaning=(words.meaning or meaning.format(evidence.subject)) * is_attacked,
+        reasons=tuple(dict.fromkeys([*words.first, *reasons, *words.last, *advice])),
+        more_records=more if own else None,
+        doubts=tuple(evidence.doubts),
+        checks=tuple(checks),
+        remedies=tuple(remedies(evidence, verdict, checks, more)) if is_attacked else (),
+    )
+
+
+def _limit_on(figure: Figure, evidence: Evidence) -> float:
+    return evidence.limits.get(figure.limit, math.inf) if figure.limit else math.inf
+
+
+def _verdict(evidence: Evidence, leaks: Sequence[Figure]) -> tuple[AnyVerdict, list[str], float]:
+    """Choose the first verdict that fits, with its reasons, and how many times the records would decide it."""
+    if shown := [leak for leak in OVERALL_LIMITS if any(one.leak == leak for one in leaks)]:
+        reasons = [one.says for leak in shown for one in leaks if one.leak == leak and one.says]
+        return shown[0], reasons or [_sentence(leaks[0])], math.inf
+    if missing := [one for one in evidence.doubts if DOUBTS[one.code].verdict == "not-assessed"]:
+        return "not-assessed", list(sentences(missing)), math.inf
+
+    questions = [
+        (_unclear(one), one.growth_to_decide(one.clear, one.bar))
+        for one in evidence.figures
+        if one.bound > one.clear
+    ]
+    for one in (one for one in evidence.doubts if DOUBTS[one.code].verdict):
+        growth = one.facts.get("growth")
+        questions.append((as_reason(one), growth if isinstance(growth, float) else math.inf))
+    if not questions and not any(one.measured for one in evidence.figures):
+        return "not-assessed", [], math.inf
+    if not questions:
+        return "none-detected", [], math.inf
+    return "inconclusive", [reason for reason, _ in questions], max(growth for _, growth in questions)
+
+
+def _sentence(figure: Figure) -> str:
+    return figure.says or capitalised(figure.clause) + "." * bool(figure.measured)
+
+
+def _unclear(figure: Figure) -> str:
+    if isinstance(figure.measured, Share):
+        return f"That neither shows a leak nor rules out one of {figure.clear:.0%}."
+    return f"{capitalised(figure.clause)}, and could be as far as {figure.bound:.2f} from 0."
+
+
+def _unlimited(evidence: Evidence, leaks: Sequence[Figure]) -> Iterator[Doubt]:
+    """Name each kind of leak that was found, and that no limit covers."""
+    about: dict[str, Any] = {"model": evidence.model, "names": [evidence.subject]}
+    for leak, overall in OVERALL_LIMITS.items():
+        free = [one for one in leaks if one.leak == leak and math.isinf(_limit_on(one, evidence))]
+        if free and overall not in evidence.limits:
+            yield doubt(f"unlimited-{leak}", **about)
+        elif beyond := [one for one in free if one.sure > evidence.limits[overall]]:
+            yield doubt("unlimited-figure", figure=_sentence(max(beyond, key=lambda one: one.sure)), **about)
+
+
+def policy_result(rulings: Sequence[Ruling]) -> PolicyResult | None:
+    """Gather the checks of all rulings; None when no limit is set."""
+    checks = tuple(check for ruling in rulings for check in ruling.checks)
+    return PolicyResult(outcome=worst_outcome(checks), checks=checks) if checks else None
 
 
 @dataclass(frozen=True)
 class Decision:
     """What a reader needs first."""
 
-    tone: str
+    outcome: Outcome
+    """Without a policy nothing is cleared, and a model that has memorised people counts as a breach."""
     headline: str
     grounds: tuple[str, ...]
     conditions: tuple[str, ...] = ()
@@ -56,103 +155,51 @@ class Decision:
 
 
 def decide(summary: Summary) -> Decision:
-    """Put the policy's result in words. Without a policy nothing is cleared."""
+    """Put the policy's result in words."""
     if summary.policy is None:
-        return _without_limits(summary)
+        return _without_limits(summary.rulings)
+
     checks = summary.policy.checks
     by_model = {check.model: [one for one in checks if one.model == check.model] for check in checks}
-    headline = " ".join(
-        _ruling(own, quoted([model]) if len(by_model) > 1 else "this model")
-        for model, own in by_model.items()
-    )
-    unmet = sorted(
-        (one for one in checks if one.outcome != "met"), key=lambda one: WORST_FIRST.index(one.outcome)
-    )
-    reasons = [_why(check, summary, is_named=len(by_model) > 1) for check in unmet[:_MOST_REASONS]]
-    if len(unmet) > _MOST_REASONS:
-        reasons.append(f"{len(unmet) - _MOST_REASONS} more limits are not met.")
-    if not unmet:
-        reasons.append(f"Every limit of the policy is met: {_limits(checks)}.")
-        if free := [one for one in summary.findings if _is_exposed_freely(one, summary)]:
-            reasons.append(f"The policy sets no limit on what queries give away about {subject_of(free[0])}.")
-    ungated = dict.fromkeys(one.sensitive for one in summary.findings if not checks_of(one, summary))
-    conditions = (
-        [f"No limit is set for {quoted(ungated)}, so the decision leaves that out."] if ungated else []
-    )
-    if summary.policy.exit_status == 0:
-        conditions = [*_own_scores(summary), *conditions, *_beyond_the_limits(summary)]
-    return Decision(TONES[summary.policy.outcome], headline, tuple(reasons), tuple(conditions))
-
-
-def _own_scores(summary: Summary) -> Iterator[str]:
-    if shown := dict.fromkeys(
-        one.sensitive for one in summary.findings if not one.blank_of and scores_give_it_away(one, summary)
-    ):
-        yield f"That holds while people's own scores stay private, since a score gives away {quoted(shown)}."
-
-
-def _beyond_the_limits(summary: Summary) -> Iterator[str]:
-    """Name the leaks that were found or are likely in a model which may ship, and that no limit covers."""
-    if models := [
-        one.model
-        for one in summary.membership
-        if one.verdict == "identifiable" and not checks_of(one, summary)
-    ]:
-        yield (
-            f"The policy has no `max_membership`, although the members of {quoted(models)} are identifiable."
+    names = {model: quoted([model]) for model in by_model if len(by_model) > 1}
+    headline = " ".join(may_ship(own, names.get(model, "this model")) for model, own in by_model.items())
+    others = [(check, one) for one in summary.rulings for check in one.checks if check.outcome != "met"]
+    others.sort(key=lambda pair: WORST_FIRST.index(pair[0].outcome))
+    grounds = [
+        why_not_met(check, one.subject, names.get(one.model, "It")) for check, one in others[:_MOST_GROUNDS]
+    ]
+    if len(others) > _MOST_GROUNDS:
+        grounds.append(f"{len(others) - _MOST_GROUNDS} more limits are not met.")
+    if not others:
+        met = (
+            f"{LIMITS[one.limit].limited} is within {LIMITS[one.limit].shown(one.at_most)}" for one in checks
         )
-    if holders := dict.fromkeys(one.model for one in summary.stored_in_models if one.kind == "records"):
-        yield (
-            f"That holds while the file of {quoted(holders)} stays private, since it stores training records."
-        )
-    elif summary.stored_in_models and not summary.membership:
-        yield (
-            f"The trees of {quoted(dict.fromkeys(one.model for one in summary.stored_in_models))} have tiny "
-            "leaves, which can show who was in the training data. To test that, set `max_membership: 0.05`."
-        )
+        grounds.append(f"Every limit of the policy is met: {'; '.join(dict.fromkeys(met))}.")
+
+    conditions = [] if unmet(checks) else _conditions(summary.rulings)
+    if ungated := dict.fromkeys(one.sensitive for one in summary.rulings if one.sensitive and not one.checks):
+        conditions.append(f"No limit is set for {quoted(ungated)}, so the decision leaves that out.")
+    return Decision(summary.policy.outcome, headline, tuple(grounds), tuple(conditions))
 
 
-def checks_of(finding: Finding | Membership, summary: Summary) -> list[Check]:
-    """List the limits that were held against a finding, or against a model's membership."""
-    checks = summary.policy.checks if summary.policy else ()
-    sensitive = finding.sensitive if isinstance(finding, Finding) else None
-    return [one for one in checks if (one.model, one.sensitive) == (finding.model, sensitive)]
-
-
-def tone_of(finding: Finding | Membership, summary: Summary) -> str:
-    """Colour a finding as the gate judges it, or by its verdict where there is no limit."""
-    checks = checks_of(finding, summary)
-    return TONES[worst_outcome(checks) if checks else finding.verdict]
-
-
-def _is_exposed_freely(finding: Finding, summary: Summary) -> bool:
-    """Tell whether a column can be inferred, and only its memorisation is limited."""
-    limited = {check.limit for check in checks_of(finding, summary)}
-    return finding.verdict in ("memorised", "inferable") and limited == {"max_memorisation"}
-
-
-def _ruling(checks: Sequence[Check], model: str) -> str:
-    outcome = worst_outcome(checks)
-    if outcome == "breached":
-        return f"Do not ship {model}."
-    if outcome == "undecided":
-        return f"Do not ship {model} yet."
-    subject = model[0].upper() + model[1:]
+def may_ship(checks: Sequence[Check], model: str) -> str:
+    """Say whether one model may ship, from its checks."""
+    if failed := unmet(checks):
+        return f"Do not ship {model}{'' if worst_outcome(failed) == 'breached' else ' yet'}."
     if ends := [check.acceptance.until for check in checks if check.acceptance]:
-        return f"{subject} may ship until {min(ends)}, as an accepted risk."
-    return f"{subject} may ship."
+        return f"{capitalised(model)} may ship until {min(ends)}, as an accepted risk."
+    return f"{capitalised(model)} may ship."
 
 
-def _why(check: Check, summary: Summary, *, is_named: bool) -> str:
-    secret = next((subject_of(one) for one in summary.findings if check in checks_of(one, summary)), None)
-    model = quoted([check.model]) if is_named else "It"
-    signed = check.acceptance
-    if (signed.instead_of if signed else check.outcome) == "breached":
-        plain = f"{model} {_TOO_MUCH[check.limit].format(secret)}."
-    elif secret is None:
+def why_not_met(check: Check, subject: str, model: str = "It") -> str:
+    """Say what a limit that is not met means, and who has accepted that."""
+    limit, signed = LIMITS[check.limit], check.acceptance
+    if is_breach(check):
+        plain = f"{model} {limit.breach.format(subject)}."
+    elif check.sensitive is None:
         plain = f"{model} may give away who was in its training data."
     else:
-        plain = f"{model} is not shown to keep {_LIMITED[check.limit]} within the limit, for {secret}."
+        plain = f"{model} is not shown to keep {limit.limited} within the limit, for {subject}."
     if signed is None:
         return f"{plain} {check.reason}"
     if check.outcome == "accepted":
@@ -160,34 +207,38 @@ def _why(check: Check, summary: Summary, *, is_named: bool) -> str:
     return f"{plain} {signed.by} accepted that until {signed.until}, which has passed. {check.reason}"
 
 
-def _limits(checks: Sequence[Check]) -> str:
-    def limit(check: Check) -> str:
-        return f"{100 * check.at_most:g}%" if check.sensitive is None else f"{check.at_most:g}"
+def _conditions(rulings: Sequence[Ruling]) -> list[str]:
+    """Word the conditions on a release. Those that differ only in their `names` share a sentence."""
+    alike: dict[str, list[Doubt]] = {}
+    for one in (one for ruling in rulings for one in ruling.doubts):
+        if one.code in DOUBTS and DOUBTS[one.code].is_condition:  # a later release may have more codes
+            alike.setdefault(repr((one.code, {**one.facts, "names": None})), []).append(one)
+    found = []
+    for same in alike.values():
+        names = dict.fromkeys(name for one in same for name in cast(list[str], one.facts.get("names", [])))
+        found.append(worded(DOUBTS[same[0].code].sentence, **{**same[0].facts, "names": names}))
+    return found
 
-    return "; ".join(dict.fromkeys(f"{_LIMITED[one.limit]} is within {limit(one)}" for one in checks))
 
-
-def _without_limits(summary: Summary) -> Decision:
+def _without_limits(rulings: Sequence[Ruling]) -> Decision:
     limit = (
         "`policy: {max_memorisation: 0.1}` fails one that reveals more about its training records than about "
         "other people."
-        if summary.findings
+        if any(one.sensitive for one in rulings)
         else "`policy: {max_membership: 0.05}` fails one that shows who was in its training data."
     )
-    how, leaks = f"No model is cleared until the audit has limits. {limit}", list(_leaks(summary))
+    how = f"No model is cleared until the audit has limits. {limit}"
+    no_gate = ("Without a `policy`, the exit status is 0 whatever is found.",)
+    harms = {
+        "memorised": LIMITS["max_memorisation"].breach,
+        "identifiable": "shows who was in its training data",
+    }
+    leaks = [(one.model, harms[one.verdict].format(one.subject)) for one in rulings if one.verdict in harms]
     if not leaks:
-        return Decision("info", "Not cleared to ship yet: no limits are set.", (how,), _NO_GATE)
-    is_one = len({*(one.model for one in summary.findings), *(one.model for one in summary.membership)}) == 1
+        return Decision("undecided", "Not cleared to ship yet: no limits are set.", (how,), no_gate)
+    is_one = len({one.model for one in rulings}) == 1
     which = "this model" if is_one else quoted(dict.fromkeys(model for model, _ in leaks))
-    reasons = (*(f"{quoted([model])} {leak}." for model, leak in leaks[:_MOST_REASONS]), how)
-    return Decision("bad", f"No limits are set, but we advise against shipping {which}.", reasons, _NO_GATE)
-
-
-def _leaks(summary: Summary) -> Iterator[tuple[str, str]]:
-    """Yield each model that has memorised its training records, with a clause that says how."""
-    for finding in summary.findings:
-        if finding.verdict == "memorised":
-            yield finding.model, _TOO_MUCH["max_memorisation"].format(subject_of(finding))
-    for membership in summary.membership:
-        if membership.verdict == "identifiable":
-            yield membership.model, "shows who was in its training data"
+    grounds = (*(f"“{model}” {leak}." for model, leak in leaks[:_MOST_GROUNDS]), how)
+    return Decision(
+        "breached", f"No limits are set, but we advise against shipping {which}.", grounds, no_gate
+    )

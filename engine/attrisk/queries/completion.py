@@ -7,7 +7,6 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from attrisk.core.arrays import Floats
 from attrisk.core.locations import Location
 from attrisk.core.seeds import subsample
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
+from attrisk.data.table import ForShards
 from attrisk.feed.target import Target, pack
 from attrisk.formats.summary import Querying
 from attrisk.formats.tables import LogLayout
@@ -24,11 +24,12 @@ from attrisk.models.error_model import MOST_RECORDS, ErrorModel
 from attrisk.models.regression import Regression
 from attrisk.queries.log import Log, LogFile, WorkUnit, all_committed, checksum_of, read_shard, with_layout
 from attrisk.queries.planner import QueryPlan, splits_of
-from attrisk.queries.work_units import Answered, QueryWorker, pending_units, runs_for
-from attrisk.runtime.graph import InThread, Node, Step, in_threads, ready, together
+from attrisk.queries.work_units import Answered, LogUnit, QueryWorker, pending_units
+from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.graph import InThread, Node, Step, in_threads, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.run_folder import QUERIES, RunFolder
-from attrisk.store.units import Checkpointed, ForShards, RunContext
+from attrisk.store.units import Checkpointed, Done, RunContext
 
 _MOST_ANSWERS = 1 << 21  # read at once
 
@@ -55,88 +56,86 @@ class CompletedLog:
         return Querying(method=plan.method, exact=plan.exact, logical=plan.logical, physical=self.physical)
 
 
-Logs: TypeAlias = Mapping[str, Step[CompletedLog]]
-"""By query hash."""
+class Logs:
+    """The query logs of one run, each with the step that completes it."""
 
+    def __init__(self, run: RunContext, targets: Mapping[str, Target]) -> None:
+        self._run, self._targets = run, targets
+        widths = [target.task.width for target in targets.values() if isinstance(target.task, Classes)]
+        self._layout = LogLayout(max(widths, default=0), has_regressor=len(widths) < len(targets))
+        self._full: dict[tuple[str, str], Step[CompletedLog]] = {}
+        self.steps: dict[str, Step[CompletedLog]] = {}
+        """By query hash."""
 
-async def resume_logs(
-    run: RunContext,
-    plans: Iterable[QueryPlan],
-    targets: Mapping[str, Target],
-    full: CompletedLog | None = None,
-) -> Logs:
-    """Check what each plan's log holds already, and give the steps that complete them.
+    def __getitem__(self, plan: QueryPlan) -> Step[CompletedLog]:
+        return self.steps[plan.hash]
 
-    Each finding's plan of full knowledge comes before its others, unless its log is `full`.
-    """
-    distinct = list({plan.hash: plan for plan in plans}.values())
-    widths = [target.task.width for target in targets.values() if isinstance(target.task, Classes)]
-    layout = LogLayout(max(widths, default=0), has_regressor=len(widths) < len(targets))
-    workers = {}
-    for name, target in targets.items():
-        strategies = {plan.hash: plan.strategy for plan in distinct if plan.model == name}
-        set_up = functools.partial(QueryWorker, pack(target), strategies, run.folder.location, layout)
-        workers[name] = run.for_shards(set_up, holds_model=True)
-    found = await together(Step(_intact_files, run, plan, layout) for plan in distinct)
-    logs: dict[str, Step[CompletedLog]] = {}
-    fully_known = {(full.plan.model, full.plan.sensitive): ready(full)} if full else {}
-    for plan, files in zip(distinct, found, strict=True):
-        pending = [
-            unit
-            for split in splits_of(run.table)
-            for unit in pending_units(
-                plan, split, [one.unit for one in files if one.unit.shard.split == split.split]
-            )
-        ]
-        run.querying.total += len(pending)
-        target, finding = targets[plan.model], (plan.model, plan.sensitive)
+    async def resume(self, plans: Iterable[QueryPlan]) -> None:
+        """Check what each plan's log holds already. A finding's plan of full knowledge comes first."""
+        run, layout = self._run, self._layout
+        new = list({plan.hash: plan for plan in plans if plan.hash not in self.steps}.values())
+        workers = {name: self._worker(name, new) for name in {plan.model for plan in new}}
+        found = await together(Step(_intact_files, run, plan, layout) for plan in new)
+        for plan, files in zip(new, found, strict=True):
+            pending = [
+                unit
+                for split in splits_of(run.table)
+                for unit in pending_units(
+                    plan, split, [one.unit for one in files if one.unit.shard.split == split.split]
+                )
+            ]
+            run.querying.total += len(pending)
+            self.steps[plan.hash] = Step(self._complete, plan, workers[plan.model], files, pending)
+            self._full.setdefault((plan.model, plan.sensitive), self.steps[plan.hash])
+
+    async def finish(self) -> list[CompletedLog]:
+        """Complete all, hide those of earlier settings from readers, and keep them for a later run."""
+        folder = self._run.folder
+        for name in (folder / QUERIES).names():
+            if name not in self.steps and not name.startswith(("_", ".")):
+                await _move_log(folder, folder / QUERIES / name, folder / QUERIES / f"_{name}")
+        return await together(self.steps.values())
+
+    def _worker(self, model: str, plans: Sequence[QueryPlan]) -> ForShards[QueryWorker]:
+        strategies = {plan.hash: plan.strategy for plan in plans if plan.model == model}
+        given = pack(self._targets[model]), strategies, self._run.folder.location, self._layout
+        encoders = self._run.table.encoders
+        return Shared(lambda: (encoders, QueryWorker(*given)), holds_model=True)
+
+    async def _complete(
+        self,
+        plan: QueryPlan,
+        worker: ForShards[QueryWorker],
+        reused: Sequence[LogFile],
+        pending: Sequence[WorkUnit],
+    ) -> CompletedLog:
+        """Run the pending units. An endpoint is queried from the driver, which keeps its token and limits."""
+        run, target, answered = self._run, self._targets[plan.model], list[Answered]()
         # A regressor's answers over a grid are tallied against its error, so they wait for full knowledge.
-        before = fully_known[finding] if plan.points > 1 and isinstance(target.task, Regression) else None
-        logs[plan.hash] = Step(_complete, run, plan, target, workers[plan.model], files, pending, before)
-        fully_known.setdefault(finding, logs[plan.hash])
-    return logs
+        is_tallied = plan.points > 1 and isinstance(target.task, Regression)
+        errors = (await self._full[plan.model, plan.sensitive]).errors if is_tallied else None
 
+        def accept(done: Done[Answered]) -> None:
+            answered.append(done.value)
+            run.querying.advance()
 
-async def set_aside_other_logs(folder: RunFolder, plans: Iterable[QueryPlan]) -> None:
-    """Hide the logs of earlier settings from readers of the folder, and keep them for a later run."""
-    current = {plan.hash for plan in plans}
-    for name in (folder / QUERIES).names():
-        if name not in current and not name.startswith(("_", ".")):
-            await _move_log(folder, folder / QUERIES / name, folder / QUERIES / f"_{name}")
-
-
-async def _complete(
-    run: RunContext,
-    plan: QueryPlan,
-    target: Target,
-    worker: ForShards[QueryWorker],
-    reused: Sequence[LogFile],
-    pending: Sequence[WorkUnit],
-    full: Node[CompletedLog] | None,
-) -> CompletedLog:
-    """Run the pending units. An endpoint is queried from the driver, which keeps its token and limits."""
-    answered: list[Answered] = []
-    errors = (await full).errors if full else None
-
-    def accept(done: Answered) -> None:
-        answered.append(done)
-        run.querying.advance()
-
-    await run.over_shards(
-        "query",
-        worker,
-        QueryWorker.answer,
-        runs_for(plan, pending, run.table, target.label, errors.sigma if errors else None),
-        accept,
-        lambda done: run.folder.commit(done.attempt.source, done.attempt.destination),
-        in_driver=target.is_remote,
-    )
-    checksums = sorted(file.checksum for file in (*reused, *(done.file for done in answered)))
-    asked = sum(done.asked for done in answered)
-    log = CompletedLog(plan, seeds.digest(plan.hash, checksums), asked, len(checksums), len(reused))
-    if isinstance(target.task, Regression) and not plan.unknown:
-        return replace(log, errors=await measure_errors(run, plan, log.digest, target.label, target.task))
-    return log
+        await run.table.over_shards(
+            LocalExecutor() if target.is_remote else run.executor,
+            "query",
+            worker,
+            QueryWorker.answer,
+            (LogUnit(plan.log, unit, errors.sigma if errors else None) for unit in pending),
+            [*plan.strategy.known, *plan.strategy.secret.columns, target.label],
+            accept,
+            run.commit,
+            seconds_per_record=plan.seconds / sum(run.table.sizes.values()),
+        )
+        checksums = sorted(file.checksum for file in (*reused, *(done.file for done in answered)))
+        asked = sum(done.asked for done in answered)
+        log = CompletedLog(plan, seeds.digest(plan.hash, checksums), asked, len(checksums), len(reused))
+        if isinstance(target.task, Regression) and not plan.unknown:
+            return replace(log, errors=await measure_errors(run, plan, log.digest, target.label, target.task))
+        return log
 
 
 async def _intact_files(run: RunContext, plan: QueryPlan, layout: LogLayout) -> list[LogFile]:
@@ -206,8 +205,10 @@ def measure_errors(
         # These shards are not the spec's, so the sum has the same bits whatever `shard_rows` is.
         shards = splits_of(run.table)[0].cut(min(BLOCK_ROWS, _MOST_ANSWERS // max(plan.log.candidates, 1)))
         parts: list[_ShardErrors] = []
-        runs = run.table.runs(((shard, shard) for shard in shards), [label])
-        await run.over_shards("sample", run.for_shards(lambda: reading), shard_errors, runs, parts.append)
+        shared = run.table.share(reading)
+        await run.table.over_shards(
+            run.executor, "sample", shared, shard_errors, shards, [label], parts.append
+        )
         return Shared.of((task, sorted(parts, key=lambda part: part.start)))
 
     return Checkpointed(run, "fit", f"the errors of {plan.log}", (digest, task), Step(read), _error_model)

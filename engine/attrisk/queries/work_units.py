@@ -1,14 +1,13 @@
 """Cut what a query log lacks into work units, and answer one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from attrisk.core.locations import Location
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
-from attrisk.data.shard_runs import ShardRun
-from attrisk.data.table import Table
 from attrisk.feed.target import Target
 from attrisk.formats.tables import LogLayout
 from attrisk.models.pickling import Packed
@@ -26,7 +25,8 @@ from attrisk.queries.log import (
 )
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited
-from attrisk.store.run_folder import Attempt, write_attempt
+from attrisk.store.run_folder import write_attempt
+from attrisk.store.units import Done
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,20 @@ class LogUnit:
     sigma: float | None = None
     """A regressor's error, against which its answers over a grid are tallied."""
 
+    @property
+    def shard(self) -> Shard:
+        return self.unit.shard
+
     def __str__(self) -> str:
-        shard = self.unit.shard
+        shard = self.shard
         part = f", part {self.unit.part + 1} of {self.unit.parts}" if self.unit.parts > 1 else ""
         rows = f"{shard.split} rows {shard.start} to {shard.stop - 1}"
         return f"{self.log}, {rows}{part}"
 
 
-@dataclass(frozen=True)
-class Answered:
-    """A unit's file, not yet committed, and the queries that it took."""
+class Answered(NamedTuple):
+    """A unit's file, and the queries that it took."""
 
-    attempt: Attempt
     file: LogFile
     asked: int
 
@@ -67,15 +69,6 @@ def pending_units(plan: QueryPlan, shard: Shard, done: list[WorkUnit]) -> list[W
     return missing_parts(done) + fresh
 
 
-def runs_for(
-    plan: QueryPlan, units: Sequence[WorkUnit], table: Table, label: str, sigma: float | None
-) -> Iterator[ShardRun[LogUnit]]:
-    """Gather work units into the runs that workers are sent."""
-    names = [*plan.strategy.known, *plan.strategy.secret.columns, label]
-    work = ((unit.shard, LogUnit(plan.log, unit, sigma)) for unit in units)
-    return table.runs(work, names, plan.seconds / sum(table.sizes.values()))
-
-
 class QueryWorker:
     """Holds a target, answers work units and writes each as an attempt."""
 
@@ -88,7 +81,7 @@ class QueryWorker:
         self._layout = layout
         self._last: tuple[str, Tallier] | None = None
 
-    def answer(self, unit: LogUnit, records: Records) -> Answered:
+    def answer(self, unit: LogUnit, records: Records) -> Done[Answered]:
         """Query the model about one unit of a shard's records, and write the answers as an attempt."""
         log, work_unit = unit.log, unit.unit
         target, strategy = self._target, self._strategies[log.hash]
@@ -101,7 +94,7 @@ class QueryWorker:
         )
         content = encode_log(log, work_unit.shard.split, groups, self._layout)
         file = LogFile(log.location(self._folder), work_unit, checksum_of(log.hash, work_unit, content))
-        return Answered(write_attempt(self._folder, file.location, content), file, asked)
+        return Done(Answered(file, asked), [write_attempt(self._folder, file.location, content)])
 
     def _tallier(self, log: Log) -> Tallier:
         """Build a log's tallier. Units come one log after another, so only the last one is kept."""

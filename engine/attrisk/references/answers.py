@@ -5,19 +5,16 @@ A reference model holds the records that it was fitted on, so it never leaves th
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attrisk.core import limits, seeds
+from attrisk.core import seeds
 from attrisk.core.arrays import Array, Bools, Floats, Ints, map_arrays
 from attrisk.core.errors import InputError, first_line
 from attrisk.core.metrics import shown_error
-from attrisk.data.levels import Levels
-from attrisk.data.records import BLOCK_ROWS
-from attrisk.feed.preflight import Preflight
 from attrisk.feed.target import Target, pack
 from attrisk.formats import tables
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
@@ -25,9 +22,9 @@ from attrisk.models.diagnostics import ModelError, with_model_name
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel, Recalibration
 from attrisk.models.pickling import Content, Packed
 from attrisk.models.regression import Regression
-from attrisk.references.cohort import Cohort, CohortChoice
+from attrisk.references.cohort import Cohort
 from attrisk.references.refitting import Refitter
-from attrisk.runtime.graph import Node, Step
+from attrisk.runtime.graph import Node, Step, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.checkpoints import ANSWERING
 from attrisk.store.run_folder import MEMBERSHIP_ANSWERS
@@ -39,49 +36,6 @@ _TRAINER_ADVICE = (
     "the table has it. The model that it returns is asked about the other half too."
 )
 _WITHIN = 0.7  # the share of unseen records that count as right
-_REMOTE_UNIT_RECORDS = 4_096
-
-
-@dataclass(frozen=True)
-class MembershipPlan:
-    """All that the membership test of one model will do."""
-
-    target: Target
-    checked: Preflight
-    choice: CohortChoice | None = None
-    """None without a holdout, when nothing can be done."""
-    records: int = 0
-    """About how many the cohort has."""
-    subgroups: Mapping[str, Levels] = field(default_factory=dict)
-    refitter: Refitter | None = None
-    references: int = 0
-    no_trainer: str | None = None
-    """Why the model cannot be refitted."""
-    full_sample_size: int | None = None
-    """If the cohort is a sample of the training split, the `membership.sample` that would take all of it."""
-    reads_margins: bool = False
-
-    @property
-    def query_units(self) -> int:
-        return -(-self.records // (_REMOTE_UNIT_RECORDS if self.target.is_remote else BLOCK_ROWS))
-
-    @property
-    def query_seconds(self) -> float:
-        """About how long the model takes to answer about the cohort."""
-        return self.checked.seconds_per_query * self.records
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why the test will not be able to clear the model, if that is known already."""
-        if self.choice is None:
-            return f"there is no holdout of {limits.SMALLEST_GROUP} or more records"
-        if not self.references:
-            return f"{self.no_trainer}, and it has no `trainer`" if self.no_trainer else "`references` is 0"
-        return (
-            f"it takes a sample. `membership.sample: {self.full_sample_size}` takes all"
-            if self.full_sample_size
-            else None
-        )
 
 
 @dataclass(frozen=True)
@@ -135,10 +89,9 @@ _PARQUET = FileForm[AnswerLog](
 
 
 def query_model(
-    run: RunContext, planned: MembershipPlan, given: object, cohort: Node[Cohort]
+    run: RunContext, target: Target, parts: int, given: object, cohort: Node[Cohort]
 ) -> Sequence[Node[AnswerLog]]:
-    """Lay out the units that query the model. `given` names the model and the cohort."""
-    target, parts = planned.target, planned.query_units
+    """Lay out so many units that query the model. `given` names the model and the cohort."""
     shared = Step(_with_cohort, pack(target), cohort)
     return [
         Checkpointed(
@@ -155,29 +108,42 @@ def query_model(
     ]
 
 
-def fit_references(
-    run: RunContext, planned: MembershipPlan, given: object, cohort: Node[Cohort], seed: int
+async def fit_references(
+    run: RunContext,
+    target: Target,
+    refitter: Refitter,
+    count: int,
+    given: object,
+    cohort: Node[Cohort],
+    seed: int,
 ) -> Sequence[Node[AnswerLog]]:
-    """Lay out one unit for each reference model. None depends on how many there are."""
-    target, refitter = planned.target, planned.refitter
-    if refitter is None:
-        return []
+    """Lay out one unit for each reference model. None depends on how many there are.
+
+    A recipe that runs other code is known only by what it fits. So one reference that an earlier run left
+    is fitted again, and unless it gives the same answers, none is reused.
+    """
     shared, trainer = (
         Step(_with_cohort, Packed(target.name, target.model.code, refitter), cohort),
         refitter.digest,
     )
-    return [
-        Checkpointed(
-            run,
-            "reference",
+
+    def unit(number: int, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
+        name, work = (
             f"reference model {number} of {target.name}",
-            (given, trainer, number),
-            shared,
             functools.partial(_reference, target.name, number, seed),
-            _PARQUET,
         )
-        for number in range(planned.references)
-    ]
+        return Checkpointed(
+            run, "reference", name, (given, trainer, number), shared, work, _PARQUET, is_kept=is_kept
+        )
+
+    units = [unit(number) for number in range(count)]
+    left = [number for number in range(count) if units[number].is_committed]
+    if left and (refitter.is_users_own or target.model.runs_other_code):
+        stored, again = await together([unit(left[0]), unit(left[0], is_kept=False)])
+        if stored.content != again.content:
+            for one in units:
+                run.checkpoints.discard(one.place)
+    return units
 
 
 async def _with_cohort(packed: Packed[Content], cohort: Node[Cohort]) -> Shared[tuple[Content, Cohort]]:
@@ -233,7 +199,7 @@ def _answer_columns(answers: Answers, labels: Ints) -> dict[str, Array]:
 
 
 def read_answers(
-    planned: MembershipPlan, cohort: Cohort, own: Sequence[AnswerLog], references: Sequence[AnswerLog]
+    target: Target, cohort: Cohort, own: Sequence[AnswerLog], references: Sequence[AnswerLog]
 ) -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
     """Decode the model's answers and the references', and set them against the true labels."""
 
@@ -243,9 +209,9 @@ def read_answers(
             [np.concatenate([log.column(name) for log in own]), *(log.column(name) for log in references)]
         )
 
-    task, trained_on, errors = planned.target.task, beside("trained_on"), None
+    task, trained_on, errors = target.task, beside("trained_on"), None
     if isinstance(task, Regression):
-        amounts = task.numbers(cohort.records[planned.target.label])
+        amounts = task.numbers(cohort.records[target.label])
         every, errors = judge_numbers(beside("answer"), trained_on, amounts, cohort.labels)
     else:
         every = CohortAnswers(beside("confidence"), beside("is_right"), trained_on)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from attrisk.core import limits, seeds
-from attrisk.core.arrays import Bools, Ints
+from attrisk.core.arrays import Bools, Floats, Ints
 from attrisk.core.errors import InputError
 from attrisk.core.metrics import differs
 from attrisk.data.people import PersonKey
@@ -46,6 +46,27 @@ class Cohort:
 
 
 @dataclass(frozen=True)
+class CohortPeople:
+    """The people behind a cohort's records, numbered from 0."""
+
+    of_record: Ints
+    is_member: Bools
+    records: Ints
+    """How many each person has."""
+
+    @staticmethod
+    def of(people: Ints, is_member: Bools) -> "CohortPeople":
+        _, first, person, records = np.unique(
+            people, return_index=True, return_inverse=True, return_counts=True
+        )
+        return CohortPeople(person, is_member[first], records)
+
+    def mean(self, by_record: Floats) -> Floats:
+        """Average each person's records."""
+        return np.asarray(np.bincount(self.of_record, by_record) / self.records)
+
+
+@dataclass(frozen=True)
 class CohortChoice:
     """Which records of a table join a cohort. A person's records join or stay out together."""
 
@@ -67,8 +88,10 @@ async def read_cohort(run: RunContext, choice: CohortChoice) -> Cohort:
     """Read the cohort in one pass over both splits."""
     parts: dict[Shard, Records] = {}
     shards = run.table.blocks(["train", "holdout"])
-    runs = run.table.runs(((shard, shard) for shard in shards), choice.names)
-    await run.over_shards("sample", run.for_shards(lambda: choice), choose_records, runs, parts.update)
+    shared = run.table.share(choice)
+    await run.table.over_shards(
+        run.executor, "sample", shared, choose_records, shards, choice.names, parts.update
+    )
     records = Records.concat([parts[shard] for shard in shards])
     is_member = np.concatenate([np.full(len(parts[shard]), shard.split == "train") for shard in shards])
     labels, people = choice.task.of_labels(records[choice.label]), choice.people(records, is_member)

@@ -4,89 +4,18 @@ The attacks take for granted that the references are trained as the model was, o
 gap is how much more confident a model is, on average, about the people that it was fitted on.
 """
 
-import functools
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from attrisk.core.arrays import Bools, Floats, Ints, sum_last
-from attrisk.data.records import Split
-from attrisk.references.answers import CohortAnswers, NumericErrors
+from attrisk.core.arrays import Bools, Floats, sum_last
+from attrisk.references.answers import CohortAnswers
+from attrisk.references.cohort import CohortPeople
 
 _CLEAR = 2.5  # standard errors
 _SMALL_GAP = 0.005
 _FAR_WIDER, _FAR_NARROWER = 2, 0.3  # times the references' gap
-
-
-@dataclass(frozen=True)
-class CohortGroups:
-    """The label or a subgroup column, with each record's group."""
-
-    kind: Literal["label", "subgroup"]
-    column: str
-    names: Sequence[str]
-    codes: Ints
-
-
-@dataclass(frozen=True)
-class CohortPeople:
-    """The people behind a cohort's records, numbered from 0."""
-
-    of_record: Ints
-    is_member: Bools
-    records: Ints
-    """How many each person has."""
-
-    def mean(self, by_record: Floats) -> Floats:
-        """Average each person's records."""
-        return np.asarray(np.bincount(self.of_record, by_record) / self.records)
-
-
-@dataclass(frozen=True)
-class MembershipEvidence:
-    """What was measured on the cohort. Every array has a row for each record."""
-
-    rows: Ints
-    people: Ints
-    model: CohortAnswers
-    references: CohortAnswers
-    scores: Mapping[str, Floats]
-    """By attack."""
-    groupings: Sequence[CohortGroups]
-    is_matched: bool = False
-    """Whether the holdout was thinned to the training split's mix of labels."""
-    errors: NumericErrors | None = None
-
-    @functools.cached_property
-    def by_person(self) -> CohortPeople:
-        _, first, person, records = np.unique(
-            self.people, return_index=True, return_inverse=True, return_counts=True
-        )
-        return CohortPeople(person, self.model.trained_on[first], records)
-
-
-@dataclass(frozen=True)
-class MembershipSetup:
-    """What else bears on the verdict."""
-
-    model: str
-    recipe: str | None
-    """Where the references' settings come from."""
-    no_trainer: str | None
-    """Why the model cannot be refitted."""
-    failure: str | None
-    """Why some reference could not be fitted."""
-    shares: Mapping[Split, float]
-    """How much of each split the cohort has."""
-    full_sample_size: int | None
-    """If it has only part of the training split, the `membership.sample` that would take all."""
-    overlaps: Sequence[str]
-    """What the holdout shares with the training split."""
-    reads_margins: bool
-    """Whether the model's margins stand in for its probabilities."""
 
 
 @dataclass(frozen=True)
@@ -101,12 +30,13 @@ class ReferenceMismatch:
     """Its gap is far narrower, and it treats the training split as they treat strangers."""
 
 
-def reference_mismatch(evidence: MembershipEvidence) -> ReferenceMismatch:
+def reference_mismatch(
+    model: CohortAnswers, references: CohortAnswers, people: CohortPeople
+) -> ReferenceMismatch:
     """Compare the model's gap with the references'. More records narrow a gap about in step."""
-    model, references = evidence.model, evidence.references
     if not references.confidence.size:
         return ReferenceMismatch()
-    people, is_member = evidence.by_person, evidence.by_person.is_member
+    is_member = people.is_member
     own = people.mean(model.confidence)
     inside = people.mean(_mean_of(references.confidence, references.trained_on))
     outside = people.mean(_mean_of(references.confidence, ~references.trained_on))

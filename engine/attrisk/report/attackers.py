@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from attrisk.analyses.attribute.attacks import OWN_ANSWER, WITHOUT_MODEL
-from attrisk.analyses.attribute.evidence import own_answer_leak, uncounted_own_answer
+from attrisk.analyses.attribute.scenarios import (
+    hottest_group,
+    uncounted_own_answer,
+    worst_scenario,
+)
 from attrisk.core.text import quoted
 from attrisk.formats.summary import AttackResult, Finding, Performance, Scenario, Summary
-from attrisk.report.plain_words import hottest_group, worst_scenario
 
 
 def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:
@@ -26,11 +29,6 @@ def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:
         else _seeing(finding, scenario, value, margin),
     }
     return [(attacker, achieved) for attacker, achieved in attackers.items() if achieved]
-
-
-def scores_give_it_away(finding: Finding, summary: Summary) -> bool:
-    """Tell whether a person's own score reveals clearly more than the data, and is not counted."""
-    return own_answer_leak(worst_scenario(finding), summary.margin) is not None
 
 
 def _querying(finding: Finding, best: AttackResult | None, value: int | None, margin: float) -> str | None:

@@ -9,37 +9,42 @@ from typing import Any
 
 from markupsafe import Markup
 
-from attrisk.analyses.attribute.advice import actions, hardening_advice
-from attrisk.analyses.attribute.evidence import memorised_groups
+from attrisk.analyses.attribute.scenarios import memorised_groups, worst_scenario
+from attrisk.analyses.membership.scoring import FALSE_POSITIVES
 from attrisk.core import limits
 from attrisk.core.text import count, shortened
 from attrisk.formats.proxies import Proxies
-from attrisk.formats.summary import Estimate, Finding, Group, Scenario, Standing, Summary
-from attrisk.policy.verdicts import TONES, decide, tone_of
+from attrisk.formats.summary import (
+    Estimate,
+    Finding,
+    Group,
+    Membership,
+    MembershipGroup,
+    Scenario,
+    Standing,
+    Summary,
+)
+from attrisk.policy.gate import worst_outcome
+from attrisk.policy.remedies import hardening_advice
+from attrisk.policy.verdicts import decide
 from attrisk.report import html
 from attrisk.report.attackers import in_people
-from attrisk.report.html import render
-from attrisk.report.membership import (
-    membership_actions,
-    membership_meaning,
-    most_found,
-    roc_plot,
-    stored_sentence,
-)
-from attrisk.report.plain_words import meaning, worst_scenario
+from attrisk.report.html import TONES, render
 from attrisk.report.proxies_page import proxies_section
+from attrisk.report.terminal import document_of, stored_sentence
 
 _WIDTH = 4.7
 _MARKERS = "osD^v"  # so that series differ without colour too
 _MOST_GROUPS = 12
 
 _Series = Mapping[str, Sequence[Estimate | None]]
+_LINES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))  # so that the curves differ without colour too
 
 
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
     helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
-    words = actions, in_people, meaning, tone_of, worst_scenario, memorised_groups
-    membership = membership_actions, membership_meaning, most_found, roc_plot, stored_sentence
+    words = in_people, document_of, worst_outcome, worst_scenario, memorised_groups
+    membership = most_found, roc_plot, stored_sentence
     page = render(
         "audit.html",
         summary=summary,
@@ -185,3 +190,36 @@ def _whiskers(estimates: Sequence[Estimate]) -> list[list[float]]:
         [max(0, one.value - one.low) for one in estimates],
         [max(0, one.high - one.value) for one in estimates],
     ]
+
+
+def most_found(membership: Membership) -> list[MembershipGroup]:
+    """Pick the groups to show, by lower bound, so that no small one leads by chance."""
+    return sorted(membership.groups, key=lambda one: -one.tpr.low if one.tpr else 1)[:_MOST_GROUPS]
+
+
+def roc_plot(membership: Membership) -> Markup:
+    """Plot each attack's ROC curve on log scales, where the few surest guesses can be seen."""
+    if membership.baseline is None:
+        return Markup()
+    least = min(max(1 / membership.non_members, 1e-4), 0.005)
+    with html.figure(4.7, 3.9) as figure:
+        axes: Any = figure.subplots()
+        styles: list[dict[str, Any]] = [
+            {"linestyle": _LINES[at % len(_LINES)]} for at in range(len(membership.attacks))
+        ]
+        for result, style in zip(
+            (*membership.attacks, membership.baseline), (*styles, {"color": html.MUTED}), strict=True
+        ):
+            # Steps, since no threshold reaches a point between two of these.
+            rates, found = zip(*((max(x, least / 2), max(y, least / 2)) for x, y in result.roc), strict=True)
+            axes.step(rates, found, where="post", label=result.attack, linewidth=1.4, **style)
+        axes.plot([least, 1], [least, 1], color=html.MUTED, linewidth=0.8, linestyle=":")
+        axes.axvline(FALSE_POSITIVES, color=html.MUTED, linewidth=0.6)
+        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.1))
+        axes.set(xlabel="non-members wrongly named", ylabel="members found")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+            axis.set_minor_formatter("")
+        axes.grid()
+        html.legend(figure)
+        return html.svg(figure, "Each membership attack's ROC curve")

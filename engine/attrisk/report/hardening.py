@@ -8,16 +8,11 @@ from markupsafe import Markup
 from attrisk.core.text import amount, plain_table, printable, quoted, shortened, wrapped
 from attrisk.formats.hardening import Confirmation, GroupUsefulness, Hardening, Prospect, Tried
 from attrisk.formats.summary import Check, Estimate
-from attrisk.policy.verdicts import TONES
+from attrisk.policy.gate import LIMITS, worst_outcome
+from attrisk.policy.verdicts import may_ship, why_not_met
 from attrisk.report import html
+from attrisk.report.html import TONES
 
-_LIMITS = {
-    "max_exposure": "exposure of {}",
-    "max_memorisation": "worst memorisation of {}",
-    "max_subgroup_exposure": "exposure of {} in a group",
-    "max_value_advantage": "exposure of one value of {}",
-    "max_membership": "members found",
-}
 _SCORERS = {"roc_auc": "AUC"}
 _PROSPECTS: dict[Prospect, tuple[str, str]] = {
     "promising": ("should pass", "good"),
@@ -51,13 +46,13 @@ def _measure(hardening: Hardening) -> str:
 
 
 def _title(check: Check) -> str:
-    return _LIMITS[check.limit].format(check.sensitive)
+    return LIMITS[check.limit].title.format(check.sensitive)
 
 
 def _figure(check: Check | None, number: float | None = None) -> str:
     """Format a check's figure, or another number in its units."""
     if check and number is not None:
-        return f"{100 * number:g}%" if check.sensitive is None else f"{number:g}"
+        return LIMITS[check.limit].shown(number)
     if check is None:
         return "does not apply"
     if (found := check.measured) is None:
@@ -81,9 +76,14 @@ def _pairs(hardening: Hardening) -> list[tuple[Check, Check | None, Check | None
 def headline(hardening: Hardening) -> str:
     last = hardening.last
     if hardening.outcome == "unchanged":
-        return "The model meets the policy as it is, and may ship unchanged."
+        is_met = worst_outcome(hardening.before) == "met"
+        return (
+            "The model meets the policy as it is, and may ship unchanged."
+            if is_met
+            else f"{may_ship(hardening.before, 'this model')} It is unchanged."
+        )
     if hardening.outcome == "hardened" and last:
-        return f"The hardened model may ship. The change: {last.candidate}."
+        return f"{may_ship(last.checks, 'the hardened model')} The change: {last.candidate}."
     closest = f" The closest: {last.candidate}." if last else ""
     return f"No model was found that meets the policy.{closest}"
 
@@ -91,6 +91,11 @@ def headline(hardening: Hardening) -> str:
 def remarks(hardening: Hardening) -> Iterator[str]:
     """Say what a reader must know beside the headline."""
     yield from hardening.obstacles
+    if hardening.outcome != "none":
+        signed = (
+            one for one in (hardening.last.checks if hardening.last else hardening.before) if one.acceptance
+        )
+        yield from (why_not_met(one, quoted([one.topic])) for one in signed)
     if failed := [one.candidate for one in hardening.confirmations[:-1]]:
         yield (
             f"{quoted(failed)} came first, and failed on the holdout. Each further try flatters the result "
@@ -102,12 +107,6 @@ def remarks(hardening: Hardening) -> Iterator[str]:
         for group in _paying(hardening.last)[:_MOST_GROUPS]:
             lost = f"{_measure(hardening)} is worse by {_interval(group.after.loss)}"
             yield f"Where {group.description}, the {lost}."
-        if ends := [
-            one.acceptance.until
-            for one in hardening.last.checks
-            if one.outcome == "accepted" and one.acceptance
-        ]:
-            yield f"It passes only with an accepted risk, which lapses after {min(ends)}."
     if names := _no_longer_attacked(hardening):
         yield (
             "A flagged column is attacked only in a model that takes it. To attack it all the same, "

@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from attrisk import __version__
 from attrisk.core import seeds
 from attrisk.core.text import amount, printable, shortened
+from attrisk.formats.summary import AnyVerdict, Outcome
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,6 +39,14 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), INK),
     **dict.fromkeys(("axes.edgecolor", "grid.color", "xtick.color", "ytick.color"), LINE),
+}
+
+
+TONES: dict[AnyVerdict | Outcome, str] = {
+    **dict.fromkeys(("identifiable", "memorised", "breached"), "bad"),
+    **dict.fromkeys(("inferable", "accepted"), "warn"),
+    **dict.fromkeys(("not-assessed", "inconclusive", "undecided"), "info"),
+    **dict.fromkeys(("none-detected", "met"), "good"),
 }
 
 

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from attrisk.analyses.attribute.advice import actions, hardening_advice
 from attrisk.core.text import printable
-from attrisk.formats.summary import Provenance, Summary
+from attrisk.formats.summary import Finding, Provenance, Summary
+from attrisk.policy.remedies import hardening_advice
 from attrisk.policy.verdicts import decide
 from attrisk.report.attackers import in_people
-from attrisk.report.membership import membership_actions, membership_meaning, stored_sentence
-from attrisk.report.plain_words import meaning
-from attrisk.report.terminal import tables, unmet_limits
+from attrisk.report.terminal import document_of, stored_sentence, tables, unmet_limits
 
 _MOST_FILES = 12
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&$!#]")
@@ -30,18 +28,15 @@ def markdown_summary(summary: Summary) -> str:
     for heads, cells, legend in tables(summary):
         rows = [heads, ["---"] * len(heads), *(map(_text, row) for row in cells)]
         lines += [*(f"| {' | '.join(row)} |" for row in rows), "", legend, ""]
-    for finding in summary.findings:
-        lines += [f"### {_text(finding.model)}, {_text(finding.sensitive)}: {finding.verdict}", ""]
-        achieved = [" ".join(parts) for parts in in_people(finding, summary)]
-        lines += [_text(str(meaning(finding, summary))), "", *_bullets(achieved)]
-        lines += ["What to do:", "", *_bullets(actions(finding, summary))]
-    for membership in summary.membership:
-        steps = membership_actions(membership, summary)
-        told = [
-            one for one in (*membership.reasons, *membership.doubts, *membership.notes) if one not in steps
-        ]
-        lines += [f"### {_text(membership.model)}, membership: {membership.verdict}", ""]
-        lines += [_text(str(membership_meaning(membership))), "", *_bullets(told)]
+    for ruling in (one for one in summary.rulings if one.verdict):
+        document, steps = document_of(ruling, summary), [one.sentence for one in ruling.remedies]
+        if isinstance(document, Finding):
+            told = [" ".join(parts) for parts in in_people(document, summary)]
+        else:
+            more = (*document.doubts, *document.notes) if document else ()
+            told = [one for one in dict.fromkeys([*ruling.reasons, *more]) if one not in steps]
+        lines += [f"### {_text(ruling.model)}, {_text(ruling.topic)}: {ruling.verdict}", ""]
+        lines += [_text(f"{ruling.lead} {ruling.meaning}"), "", *_bullets(told)]
         lines += ["What to do:", "", *_bullets(steps)]
     if summary.stored_in_models:
         lines += [

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
-from attrisk.analyses.attribute.advice import actions, hardening_advice
-from attrisk.core.text import amount, count, plain_table, wrapped
+from attrisk.core.text import amount, count, plain_table, quoted, wrapped
 from attrisk.formats.history import Change, RunComparison, VerdictChange
-from attrisk.formats.summary import Finding, Membership, PolicyResult, Strongest, Summary
-from attrisk.policy.verdicts import checks_of, decide
-from attrisk.report.membership import membership_actions, stored_sentence
-from attrisk.report.plain_words import meaning
+from attrisk.formats.summary import (
+    Finding,
+    Membership,
+    PolicyResult,
+    Ruling,
+    StoredInModel,
+    Strongest,
+    Summary,
+)
+from attrisk.models.adapter import FEW_RECORDS
+from attrisk.policy.gate import worst_outcome
+from attrisk.policy.remedies import hardening_advice
+from attrisk.policy.verdicts import decide
 
 FINDING_HEADS = ("model", "sensitive", "verdict", "exposure", "by", "memorisation", "added")
 
@@ -26,17 +34,9 @@ def closing_table(summary: Summary) -> str:
     lines[-1] += (
         f" Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
     )
-    for finding in summary.findings:
-        # The table alone does not explain these: a verdict may rest on a few people.
-        if finding.verdict != "none-detected":
-            reasons = finding.reasons[:1] if finding.verdict == "memorised" else finding.reasons
-            lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {' '.join(reasons)}"))
-        elif not finding.is_used:
-            lines.append(wrapped(f"{finding.model}, {finding.sensitive}: {meaning(finding, summary).text}"))
-    for membership in summary.membership:
-        # The first reason repeats the table, unless nothing was measured.
-        if told := [*membership.reasons[bool(membership.tpr) :], *membership.doubts]:
-            lines.append(wrapped(f"{membership.model}, membership: {' '.join(told)}"))
+    for ruling in summary.rulings:
+        if told := _beyond_the_table(ruling, document_of(ruling, summary)):
+            lines.append(wrapped(f"{ruling.model}, {ruling.topic}: {' '.join(told)}"))
     stored = [
         stored_sentence(one)
         for one in summary.stored_in_models
@@ -48,17 +48,24 @@ def closing_table(summary: Summary) -> str:
         lines += [wrapped(f"  {line}") for line in unmet_limits(summary.policy)]
     decision = decide(summary)
     lines += ["", wrapped(decision.headline), *(wrapped(f"  {one}") for one in decision.conditions)]
-    for finding in summary.findings:
-        checks = checks_of(finding, summary)
-        is_due = any(check.outcome != "met" for check in checks) if checks else finding.verdict == "memorised"
-        if is_due and (steps := actions(finding, summary)):
-            lines.append(wrapped(f"  {finding.model}, {finding.sensitive}: {steps[0]}"))
-    for membership in summary.membership:
-        checks, step = checks_of(membership, summary), membership_actions(membership, summary)[0]
-        is_due = checks[0].outcome != "met" if checks else membership.verdict == "identifiable"
-        if is_due and step not in membership.doubts:
-            lines.append(wrapped(f"  {membership.model}, membership: {step}"))
+    for one in summary.rulings:
+        is_due = (
+            worst_outcome(one.checks) != "met" if one.checks else one.verdict in ("memorised", "identifiable")
+        )
+        if is_due and one.remedies and (step := one.remedies[0].sentence) not in one.reasons:
+            lines.append(wrapped(f"  {one.model}, {one.topic}: {step}"))
     return "\n".join([*lines, *map(wrapped, hardening_advice(summary))])
+
+
+def _beyond_the_table(ruling: Ruling, document: Finding | Membership | None) -> Sequence[str]:
+    """Give what the table alone does not explain: a verdict may rest on a few people, or on a doubt."""
+    if isinstance(document, Membership):  # the first reason repeats the table, unless nothing was measured
+        return list(dict.fromkeys([*ruling.reasons[bool(document.tpr) :], *document.doubts]))
+    if document and ruling.verdict == "none-detected":
+        return [] if document.is_used else [ruling.meaning]
+    if document is None and ruling.verdict:
+        return [f"{ruling.verdict}.", *ruling.reasons]
+    return ruling.reasons[:1] if ruling.verdict == "memorised" else ruling.reasons
 
 
 def tables(summary: Summary) -> Iterator[tuple[Sequence[str], list[list[str]], str]]:
@@ -148,3 +155,33 @@ def _change_row(change: Change) -> list[str]:
         else format(change.difference.value, "+z.1%" if change.sensitive is None else "+z.2f"),
         change.direction or "",
     ]
+
+
+def stored_sentence(stored: StoredInModel) -> str:
+    """Say what a model's file gives away by itself."""
+    holder = f"The {stored.part} in {quoted([stored.model])}"
+    if stored.kind == "records":
+        return (
+            f"{holder} stores {stored.count:,} training records. Whoever gets the file can read them, with "
+            "no attack."
+        )
+    return (
+        f"{holder} has {stored.count:,} {'leaf' if stored.count == 1 else 'leaves'} of fewer than "
+        f"{FEW_RECORDS} training records. Whoever gets the file can read a description of those few people, "
+        "with no attack."
+    )
+
+
+def document_of(ruling: Ruling, summary: Summary) -> Finding | Membership | None:
+    """Find the figures behind a ruling, if its analysis stores any."""
+    if ruling.analysis == "membership":
+        return next(one for one in summary.membership if one.model == ruling.model)
+    about = ruling.model, ruling.sensitive
+    return next(
+        (
+            one
+            for one in summary.findings
+            if (one.model, one.sensitive) == about and ruling.analysis == "attribute"
+        ),
+        None,
+    )

@@ -37,6 +37,7 @@ _OWN = (
     "attrisk.learners.",
     "attrisk.models.error_model.",
     "attrisk.formats.summary.",
+    "attrisk.references.likeness.",
     "attrisk.analyses.membership.scoring.",
     *(f"attrisk.analyses.attribute.{name}." for name in ("attacks", "counts", "outcomes")),
 )
@@ -108,15 +109,17 @@ class Checkpoints:
         self._wanted.add(place)
         return self._current.get(place)
 
-    def write(self, place: Location, content: bytes) -> None:
-        """Commit some content that the driver holds."""
-        file = self._current[place] = with_checksum(place, content)
-        self._folder.write(file, content)
-
     def commit(self, attempt: Attempt) -> None:
-        """Commit a file that a worker wrote."""
         self._current[_place_of(attempt.destination)] = attempt.destination
-        self._folder.commit(attempt.source, attempt.destination)
+        if isinstance(attempt.source, bytes):
+            self._folder.write(attempt.destination, attempt.source)
+        else:
+            self._folder.commit(attempt.source, attempt.destination)
+
+    def discard(self, place: Location) -> None:
+        """Remove what is committed at a place, since it no longer stands for its unit."""
+        if file := self._current.pop(place, None):
+            self._folder.remove(file)
 
     def outdated(self) -> list[Location]:
         """List what earlier runs left and this one has not claimed: files, or whole folders."""

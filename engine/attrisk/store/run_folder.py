@@ -40,9 +40,10 @@ RUN_ENTRIES = (*_VERDICT, *_TABLES, *_LOGS, GUESSES, ATTACK_SETS, CHECKPOINTS, A
 
 @dataclass(frozen=True)
 class Attempt:
-    """A whole file that a worker wrote. It counts only once the driver has moved it to its destination."""
+    """A whole file from a worker. It counts only once the driver has put it at its destination."""
 
-    source: Location
+    source: Location | bytes
+    """Where the worker wrote it, or a small file's content."""
     destination: Location
 
 
@@ -100,13 +101,9 @@ class RunFolder(Folder):
         earlier = self.manifest()
         if earlier is None or not any((self / logs).files() for logs in _LOGS):
             return None
-        # Logs under hashes of another method match no new query, so they are only set aside.
-        is_comparable = earlier.data.hash_method == data.hash_method
-        changed = [
-            name
-            for name, digest in earlier.models.items()
-            if name not in models or (is_comparable and models[name] != digest)
-        ]
+        if earlier.data.hash_method != data.hash_method:
+            raise InputError(f"{self} is of the first release, and stays as it is. Give a new folder.")
+        changed = [name for name, digest in earlier.models.items() if models.get(name) != digest]
         if earlier.data.differs_from(data):
             raise InputError(f"{self} holds logs of other data. Give a new folder, or delete this one.")
         if changed:

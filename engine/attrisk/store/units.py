@@ -1,25 +1,44 @@
-"""The two shapes of work in an audit's graph: a pass over shards, and a single unit with a checkpoint."""
+"""Work units that commit. A unit whose files are found whole under its key is not run again."""
 
 import contextlib
-import functools
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from attrisk.core.locations import Location
 from attrisk.core.progress import Meter, Progress
-from attrisk.data.column_types import Encoder
-from attrisk.data.records import Records
-from attrisk.data.shard_runs import Delivery, Item, Result, ShardRun, ShardRunResults
 from attrisk.data.table import Table
 from attrisk.runtime.executor import Executor
-from attrisk.runtime.graph import InThread, Node, Scheduler, Step, Units, Value, together
+from attrisk.runtime.graph import THREADS, Node, Scheduler, Step, Units, Value, in_threads, together
 from attrisk.runtime.pool import Shared, State
-from attrisk.store.checkpoints import ATTACKING, Checkpoints, checked_content, key_of, pickled, unpickled
-from attrisk.store.run_folder import CHECKPOINTS, RunFolder
+from attrisk.store.checkpoints import (
+    ATTACKING,
+    Checkpoints,
+    checked_content,
+    key_of,
+    pickled,
+    unpickled,
+    with_checksum,
+)
+from attrisk.store.run_folder import CHECKPOINTS, Attempt, RunFolder
 
-ForShards: TypeAlias = Shared[tuple[Mapping[str, Encoder], State]]
+
+class Unit(Protocol):
+    """Some work, with the places of the files that it commits."""
+
+    @property
+    def places(self) -> Sequence[Location]: ...
+
+
+AnyUnit = TypeVar("AnyUnit", bound=Unit)
+
+
+class Done(NamedTuple, Generic[Value]):
+    """A unit's result, with the files to commit before it counts."""
+
+    value: Value
+    attempts: Sequence[Attempt]
 
 
 @dataclass(frozen=True)
@@ -42,11 +61,10 @@ class RunContext:
     """What all steps of one run work with. It stays in the driver."""
 
     def __init__(self, table: Table, folder: RunFolder, executor: Executor, progress: Progress) -> None:
-        self.table, self.folder, self.progress = table, folder, progress
+        self.table, self.folder, self.executor, self.progress = table, folder, executor, progress
         self.scheduler = Scheduler(executor.pool, is_remote=not folder.location.is_local)
         self.checkpoints = Checkpoints(folder)
         self.querying, self.attacking = Meter("Querying"), Meter("Attacking")
-        self._has_workers = executor.pool is not None
 
     def wait_for(self, nodes: Iterable[Node[Value]], meter: Meter) -> list[Value]:
         """Run the graph until some nodes are done, and show that as a stage if it has any work."""
@@ -57,54 +75,41 @@ class RunContext:
         with meter.shown(self.progress) if meter.total else contextlib.nullcontext():
             return self.scheduler.run(Step(results))
 
-    def for_shards(self, set_up: Callable[[], State], *, holds_model: bool = False) -> ForShards[State]:
-        """Pair the state of some work on shards with what a worker needs to read those."""
-        encoders = self.table.encoders
-        return Shared(lambda: (encoders, set_up()), holds_model)
+    def commit(self, done: Done[Any]) -> None:
+        for attempt in done.attempts:
+            self.checkpoints.commit(attempt)
 
-    async def over_shards(
+    async def reuse(
         self,
-        kind: str,
-        shared: ForShards[State],
-        work: Callable[[State, Item, Records], Result],
-        runs: Iterable[ShardRun[Item]],
-        accept: Callable[[Result], object],
-        commit: Callable[[Result], object] | None = None,
-        *,
-        combine: Callable[[Sequence[Result]], Result] | None = None,
-        in_driver: bool = False,
-    ) -> None:
-        """Do each item of the runs with its shard's records. The rest is as for `Units` and `Delivery`."""
-        in_process = in_driver or not self._has_workers
-        delivery = Delivery(self.table.encoders, work, runs, in_process=in_process, combine=combine)
+        units: Sequence[AnyUnit],
+        restore: Callable[[AnyUnit, Mapping[Location, bytes]], Value],
+        accept: Callable[[Value], object],
+    ) -> list[AnyUnit]:
+        """Accept the results of the units that an earlier run committed, and list the other units.
 
-        def accept_all(done: ShardRunResults[Result]) -> None:
-            for result in delivery.accept(done):
-                accept(result)
+        `restore` makes a unit's result from the contents of its files.
+        """
+        files = {unit: [self.checkpoints.claim(place) for place in unit.places] for unit in units}
+        found = [unit for unit in units if all(files[unit])]
 
-        def commit_all(done: ShardRunResults[Result]) -> None:
-            assert commit is not None
-            for result in done.results:
-                commit(result)
+        def restored(unit: AnyUnit) -> list[Value]:
+            contents = {file: checked_content(file) for file in filter(None, files[unit])}
+            whole = {file: content for file, content in contents.items() if content is not None}
+            for file in contents.keys() - whole.keys():
+                self.progress.say(f"{file} is damaged, so its work is done again.")
+            try:
+                return [restore(unit, whole)] if len(whole) == len(contents) else []
+            except pickle.UnpicklingError as error:
+                self.progress.say(f"{[*whole][-1]} is not used, so its work is done again: {error}.")
+                return []
 
-        for units in delivery.rounds():
-            await Units(kind, shared, delivery.work, units, accept_all, commit and commit_all, in_driver)
-
-    def read(self, file: Location | None) -> bytes | None:
-        """Read a committed file; None if there is none, or it is damaged."""
-        if file is None:
-            return None
-        if (content := checked_content(file)) is None:
-            self.progress.say(f"{file} is damaged, so its work is done again.")
-        return content
-
-    def load(self, file: Location | None, form: FileForm[Any] = PICKLED) -> Sequence[Any]:
-        """Load the value in a checkpoint, as the only item of a list; or none, if it cannot be used."""
-        try:
-            return [] if (content := self.read(file)) is None else [form.decode(content)]
-        except pickle.UnpicklingError as error:
-            self.progress.say(f"{file} is not used, so its work is done again: {error}.")
-            return []
+        for start in range(0, len(found), THREADS):  # a few at a time, since results can be large
+            some = found[start : start + THREADS]
+            for unit, values in zip(some, await in_threads(restored, some), strict=True):
+                for value in values:
+                    accept(value)
+                    del files[unit]
+        return list(files)
 
     def checkpoint(self, name: str, form: FileForm[Any] = PICKLED) -> Location:
         """Name the place of a checkpoint."""
@@ -123,6 +128,7 @@ class Checkpointed(Step[Value]):
         work: Computes the result from that state, on a worker.
         form: How the result is kept.
         in_driver: Whether the work stays in the driver, as an endpoint's queries do.
+        is_kept: If not, the work is done whatever is committed, and leaves that alone.
     """
 
     def __init__(
@@ -136,40 +142,44 @@ class Checkpointed(Step[Value]):
         form: FileForm[Value] = PICKLED,
         *,
         in_driver: bool = False,
+        is_kept: bool = True,
     ) -> None:
         self.key = key_of(kind, given, code=form.code)
-        place = run.checkpoint(f"{kind}-{self.key}", form)
-        found = run.checkpoints.claim(place)
+        self.place = run.checkpoint(f"{kind}-{self.key}", form)
+        self.is_committed = run.checkpoints.claim(self.place) is not None
+        call = _Call(name, work, form, (self.place,))
 
         async def result() -> Value:
-            values: list[Value] = (
-                list(await InThread(functools.partial(run.load, found, form))) if found else []
-            )
-            if not values:
+            values: list[Value] = []
+            if not is_kept or await run.reuse(
+                [call], lambda _, files: form.decode(*files.values()), values.append
+            ):
+                commit = run.commit if is_kept else None
                 await Units(
                     kind,
                     await shared,
-                    _encoded_result,
-                    [_Call(name, work, form)],
-                    accept=lambda done: values.append(done[0]),
-                    commit=lambda done: run.checkpoints.write(place, done[1]) if done[1] else None,
-                    in_driver=in_driver,
+                    _Call.run,
+                    [call],
+                    lambda done: values.append(done.value),
+                    commit,
+                    in_driver,
                 )
             return values[0]
 
         super().__init__(result)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Call(Generic[State, Value]):
     name: str
     work: Callable[[State], Value]
     form: FileForm[Value]
+    places: tuple[Location]
 
     def __str__(self) -> str:
         return self.name
 
-
-def _encoded_result(state: State, call: _Call[State, Value]) -> tuple[Value, bytes | None]:
-    value = call.work(state)
-    return value, call.form.encode(value)
+    @staticmethod
+    def run(state: State, call: "_Call[State, Value]") -> Done[Value]:
+        content = call.form.encode(value := call.work(state))
+        return Done(value, [Attempt(content, with_checksum(call.places[0], content))] if content else [])

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from attrisk.analyses.attribute import evidence as verdicts
+from attrisk.analyses.attribute.scenarios import HeadlineFigures, certain_about, memorised_groups
 from attrisk.analyses.intervals import difference, share
-from attrisk.analyses.membership.evidence import FALSE_POSITIVES, TIMES_CHANCE
+from attrisk.analyses.membership.evidence import TIMES_CHANCE
+from attrisk.analyses.membership.scoring import FALSE_POSITIVES
 from attrisk.core.errors import listing
 from attrisk.core.locations import Location
 from attrisk.formats.history import (
-    AnyVerdict,
     Change,
     Measure,
     RunComparison,
@@ -18,16 +18,15 @@ from attrisk.formats.history import (
     VerdictChange,
 )
 from attrisk.formats.manifest import Manifest
-from attrisk.formats.summary import METHOD, Estimate, Finding, Membership, Scenario, Summary
+from attrisk.formats.summary import AnyVerdict, Estimate, Finding, Membership, Summary
 from attrisk.result import load
 from attrisk.store.run_folder import RunFolder
 
+_OTHER_METHOD = (
+    "The two releases measure differently, so no figure is compared. Audit the earlier model again."
+)
 LEAST_RISE = 0.01
 """With millions of records any change is significant; one below this would not show in a report."""
-_OTHER_METHOD = (
-    "The two releases measure differently, so a verdict may change although the model has not. "
-    "Only the figures that both measure alike are compared."
-)
 # Data and models are compared by their hashes, so that moving a file is no change.
 _NOT_SETTINGS = ("harden", "name", "data", "models", "shard_rows")
 
@@ -38,21 +37,13 @@ class _Ruled(NamedTuple):
     error: Mapping[str, float | None]
 
 
-def tracked_findings(summary: Summary, method: int = METHOD) -> tuple[TrackedFinding, ...]:
-    """Extract the figures of a summary that are followed from run to run.
-
-    To compare it with a run of an earlier `method`, only those are kept that the method would also find.
-    """
-    is_newer = summary.method > method
+def tracked_findings(summary: Summary) -> tuple[TrackedFinding, ...]:
+    """Extract the figures of a summary that are followed from run to run."""
     findings = (
         TrackedFinding(
-            model=each.model,
-            sensitive=each.sensitive,
-            verdict=each.verdict,
-            figures=tuple(_figures_of_method_1(each) if is_newer else _figures(each, each.scenarios)),
+            model=one.model, sensitive=one.sensitive, verdict=one.verdict, figures=tuple(_figures(one))
         )
-        for each in summary.findings
-        if not (is_newer and each.blank_of)
+        for one in summary.findings
     )
     return (*findings, *map(_tracked_membership, summary.membership))
 
@@ -79,22 +70,11 @@ def changes(before: Sequence[TrackedFinding], after: Sequence[TrackedFinding]) -
 def compare(before: Summary, after: Summary, inputs: Sequence[str] = ()) -> RunComparison:
     """Compare two summaries. `inputs` says how what was audited differs."""
     old, new = _verdicts(before), _verdicts(after)
-    method = min(before.method, after.method)
-    found = changes(tracked_findings(before, method), tracked_findings(after, method))
-    if before.method != after.method:
-        inputs = [*inputs, _OTHER_METHOD]
-        # Added leakage was once counted in full, so that it is lower now says nothing about the model.
-        expected = "fell" if before.method < after.method else "rose"
-        found = tuple(
-            one.model_copy(update={"direction": None})
-            if (one.figure, one.direction) == ("added", expected)
-            else one
-            for one in found
-        )
+    is_comparable = before.method == after.method
     return RunComparison(
-        inputs=tuple(inputs),
+        inputs=tuple(inputs) if is_comparable else (_OTHER_METHOD,),
         verdicts=tuple(_verdict_change(*key, old.get(key), new.get(key)) for key in old | new),
-        changes=found,
+        changes=changes(tracked_findings(before), tracked_findings(after)) if is_comparable else (),
         policy_before=before.policy.outcome if before.policy else None,
         policy_after=after.policy.outcome if after.policy else None,
     )
@@ -129,10 +109,11 @@ def _verdict_change(
     )
 
 
-def _figures(finding: Finding, scenarios: Sequence[Scenario]) -> Iterator[TrackedFigure]:
-    """List a finding's figures in some scenarios. Slices are left out, since each run finds its own."""
+def _figures(finding: Finding) -> Iterator[TrackedFigure]:
+    """List a finding's figures. Slices are left out, since each run finds its own."""
+    scenarios = finding.scenarios
     numbers, full = (
-        verdicts.HeadlineFigures.of(scenarios),
+        HeadlineFigures.of(scenarios),
         next((one for one in scenarios if one.is_used), scenarios[0]),
     )
     groups = [group for group in full.groups if group.kind in ("subgroup", "intersection")]
@@ -145,28 +126,16 @@ def _figures(finding: Finding, scenarios: Sequence[Scenario]) -> Iterator[Tracke
     found += [("advantage", "", value.value, value.advantage) for value in full.values]
     found += [
         ("memorisation", gap.group_by, gap.group, gap.memorisation)
-        for gap in verdicts.memorised_groups(scenarios)
+        for gap in memorised_groups(scenarios)
         if gap.kind == "label"
     ]
-    if few := verdicts.certain_about(scenarios):
+    if few := certain_about(scenarios):
         found.append(("certainty", "", "", share(few.n, (finding.people or finding.records)["train"])))
     for measure, group_by, group, estimate in found:
         if estimate is not None:
             yield TrackedFigure(
                 measure=measure, group_by=group_by, group=group, **estimate.bare().model_dump()
             )
-
-
-def _figures_of_method_1(finding: Finding) -> Iterator[TrackedFigure]:
-    """List the figures that mean what they did in the first release, which had no links or people."""
-    scenarios = [one for one in finding.scenarios if not one.linked]
-    if not scenarios or finding.people:
-        return
-    for figure in _figures(finding, scenarios):
-        is_new = figure.measure == "certainty" or (figure.measure == "memorisation" and not figure.is_overall)
-        is_weighted = finding.reweighted and figure.measure == "memorisation"
-        if not (is_new or is_weighted) and (finding.is_input or figure.measure == "added"):
-            yield figure
 
 
 def _predecessor(
@@ -247,12 +216,7 @@ def _input_changes(old: Manifest, new: Manifest) -> Iterator[str]:
         yield f"The data differs in {listing(columns)}."
     if columns := sorted(old.data.columns.keys() ^ new.data.columns.keys()):
         yield f"Only one of the runs reads {listing(columns)}."
-    is_comparable = old.data.hash_method == new.data.hash_method
-    if not is_comparable:
-        yield "The two releases hash differently, so a change in the data or a model does not show."
     for name in _differing(old.models, new.models):
-        if not is_comparable and name in old.models and name in new.models:
-            continue
         fate = "is new" if name not in old.models else "changed" if name in new.models else "has gone"
         yield f"The model {name!r} {fate}."
     if keys := _differing(_settings(old), _settings(new)):
@@ -264,14 +228,7 @@ def _input_changes(old: Manifest, new: Manifest) -> Iterator[str]:
 def _settings(manifest: Manifest) -> dict[str, Any]:
     kept = {key: value for key, value in manifest.spec.items() if key not in _NOT_SETTINGS}
     about_data = {f"data.{key}": manifest.spec["data"].get(key) for key in ("also_known", "person")}
-    return {key: _without_blanks(value) for key, value in (kept | about_data).items()}
-
-
-def _without_blanks(value: Any) -> Any:
-    """Drop the keys that hold nothing, since an earlier release's spec may not have them at all."""
-    if isinstance(value, dict):
-        return {key: _without_blanks(one) for key, one in value.items() if one not in (None, [])}
-    return [_without_blanks(one) for one in value] if isinstance(value, list) else value
+    return kept | about_data
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

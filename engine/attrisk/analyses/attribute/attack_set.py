@@ -1,8 +1,7 @@
 """Stage 4: write the attack set, shard by shard, and read it back for the attacks that train on it."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -17,11 +16,12 @@ from attrisk.core.arrays import Ints
 from attrisk.core.errors import RunError
 from attrisk.core.locations import Location
 from attrisk.data.records import Records, Shard
+from attrisk.data.table import ForShards
 from attrisk.formats import tables
-from attrisk.runtime.graph import Node, Step, in_threads, ready
+from attrisk.runtime.graph import Node, Step, ready
 from attrisk.store.checkpoints import checked_content, with_checksum
-from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, Attempt, write_attempt
-from attrisk.store.units import ForShards
+from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, write_attempt
+from attrisk.store.units import Done
 
 AttackSetParts: TypeAlias = Sequence[Node[Mapping[Shard, Location | None]]]
 """Each gives some of the training split's shards, in order, with their attack sets' files."""
@@ -36,7 +36,7 @@ def attack_set_parts(context: AttackContext) -> AttackSetParts:
     """
     view, logs = replace(context.view(()), people=None), context.logs(with_observed=False)
     logs = replace(logs, scenario=logs.scenario.without_probabilities())
-    shared, shards = context.run.for_shards(lambda: (logs, view)), context.shards("train")
+    shared, shards = context.run.table.share((logs, view)), context.shards("train")
     return [
         Step(_write_part, context, view, shared, shards[start : start + _SHARDS_IN_A_PART])
         for start in range(0, len(shards), _SHARDS_IN_A_PART)
@@ -57,34 +57,27 @@ async def _write_part(
     run, key = context.run, context.key_with(view)
     # `attack_sets/` has no column for the scenario, so only that of full knowledge lies there.
     folder = run.folder / (CHECKPOINTS if context.log.plan.unknown else ATTACK_SETS)
-    places = {shard: folder / f"{context.file_stem(shard, key)}.parquet" for shard in shards}
-    found = {shard: file for shard, place in places.items() if (file := run.checkpoints.claim(place))}
-    are_whole = await in_threads(lambda file: run.read(file) is not None, found.values())
-    files = dict(itertools.compress(found.items(), are_whole))
-    pending = (
-        (shard, _AttackSetUnit(f"the attack set of {context}", shard, place))
-        for shard, place in places.items()
-        if shard not in files
-    )
-    await run.over_shards(
+    what, files = f"the attack set of {context}", dict[Shard, Location]()
+    units = [
+        ShardUnit(what, shard, (folder / f"{context.file_stem(shard, key)}.parquet",)) for shard in shards
+    ]
+    pending = await run.reuse(units, lambda unit, found: {unit.shard: next(iter(found))}, files.update)
+    await run.table.over_shards(
+        run.executor,
         "attack set",
         shared,
         write_attack_set,
-        run.table.runs(pending, view.names),
-        lambda done: files.update({done[0]: done[1].destination}),
-        lambda done: run.checkpoints.commit(done[1]),
+        pending,
+        view.names,
+        lambda done: files.update(done.value),
+        run.commit,
     )
     return {shard: files[shard] for shard in shards}
 
 
-@dataclass(frozen=True)
-class _AttackSetUnit(ShardUnit):
-    place: Location
-
-
 def write_attack_set(
-    shared: tuple[LogReader, RecordView], unit: _AttackSetUnit, records: Records
-) -> tuple[Shard, Attempt]:
+    shared: tuple[LogReader, RecordView], unit: ShardUnit, records: Records
+) -> Done[dict[Shard, Location]]:
     """Write the records of a shard for which only one value makes the model right. It runs on a worker."""
     logs, view = shared
     audited = logs.join(view(records), unit.shard)
@@ -96,7 +89,8 @@ def write_attack_set(
         "value": (values[values >= 0], view.secret.values),
     }
     content = tables.encode(tables.ATTACK_SET_COLUMNS, [part])
-    return unit.shard, write_attempt(logs.folder, with_checksum(unit.place, content), content)
+    file = with_checksum(unit.places[0], content)
+    return Done({unit.shard: file}, [write_attempt(logs.folder, file, content)])
 
 
 def read_attack_set(file: Location, rows: Ints, values: Sequence[str]) -> Ints:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
 from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.analyses.audit import Audit
 from attrisk.core.locations import Location
 from attrisk.data.records import Shard, Split
 from attrisk.models.error_model import ErrorModel
-from attrisk.pipeline.load import Audit
 from attrisk.queries.completion import CompletedLog
 from attrisk.queries.log import Log, LoggedAnswers, read_shard
 from attrisk.store.checkpoints import key_of
@@ -43,6 +43,8 @@ class ShardUnit:
 
     what: str
     shard: Shard
+    places: tuple[Location, ...] = ()
+    """Those of the files that it commits."""
 
     def __str__(self) -> str:
         return f"{self.what}, {self.shard}"
@@ -53,7 +55,7 @@ class AttackContext:
     """What the attack stages work with in one scenario, once its log is whole. It stays in the driver."""
 
     run: RunContext
-    inputs: Audit
+    audit: Audit
     planned: FindingPlan
     scenario: ScenarioPlan
     log: CompletedLog
@@ -66,7 +68,7 @@ class AttackContext:
     @property
     def evaluation_share(self) -> float:
         """The share of the training split that is in the evaluation sample."""
-        return self.planned.evaluation_size / self.inputs.table.sizes["train"]
+        return self.planned.evaluation_size / self.audit.table.sizes["train"]
 
     @functools.cached_property
     def key(self) -> str:
@@ -75,7 +77,7 @@ class AttackContext:
 
     def key_with(self, view: RecordView) -> str:
         """Name the model's answers, and the records in one view."""
-        columns = [self.inputs.table.columns[name] for name in view.names]
+        columns = [self.audit.table.columns[name] for name in view.names]
         return key_of(self.log.digest, self.full_log.digest, view, columns)
 
     def logs(self, *, with_observed: bool) -> LogReader:
@@ -87,7 +89,7 @@ class AttackContext:
         """Make a view of the records, with these known columns."""
         planned = self.planned
         view = RecordView.of(
-            self.inputs.table, planned.target, self.scenario.secret, known, planned.subject.people
+            self.audit.table, planned.target, self.scenario.secret, known, planned.subject.people
         )
         return replace(view, subgroups=planned.subgroups) if with_subgroups else view
 

@@ -1,6 +1,6 @@
 """Estimate how long the attacks take on one core. benchmarks/shapes.py holds this against real runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
@@ -9,20 +9,20 @@ from attrisk.analyses.attribute.attacks.fitting import FOLDS, folds_to_fit
 from attrisk.analyses.attribute.context import columns_to_read
 from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
 from attrisk.analyses.attribute.reruns import CURVE_SIZES, what_if_attacks
+from attrisk.analyses.audit import Audit
 from attrisk.data.records import Split
 from attrisk.learners.known import Shape
-from attrisk.pipeline.plan import AuditPlan
 
 _READ_SECONDS = 1e-8  # for each cell, in each pass
 
 
-def attack_seconds(plan: AuditPlan) -> float:
+def attack_seconds(audit: Audit, findings: Sequence[FindingPlan]) -> float:
     """Estimate all that follows the queries, up to the scores."""
-    sizes = plan.inputs.table.sizes
+    sizes = audit.table.sizes
     return sum(
-        _rerun_seconds(plan, planned)
+        _rerun_seconds(audit, planned)
         + sum(_scenario_seconds(planned, one, sizes) for one in planned.scenarios)
-        for planned in plan.findings
+        for planned in findings
     )
 
 
@@ -62,10 +62,10 @@ def _scenario_seconds(planned: FindingPlan, scenario: ScenarioPlan, sizes: Mappi
     return fitting + records * (reading + guessing_seconds(planned, scenario)) + scoring
 
 
-def _rerun_seconds(plan: AuditPlan, planned: FindingPlan) -> float:
+def _rerun_seconds(audit: Audit, planned: FindingPlan) -> float:
     full = planned.scenarios[0]
-    shape = _shape(planned, full, min(plan.inputs.table.sizes["train"], planned.evaluation_size))
-    counted = counted_as_exposure(plan.inputs.spec.policy)
+    shape = _shape(planned, full, min(audit.table.sizes["train"], planned.evaluation_size))
+    counted = counted_as_exposure(audit.spec.policy)
     reruns = [
         (name, shape)
         for _, names in what_if_attacks(planned.target.task, counted, full.attacks)

@@ -20,7 +20,7 @@ from attrisk.core.arrays import Array, Floats, Ints, map_arrays
 from attrisk.core.errors import InputError
 from attrisk.core.metrics import shown_error
 from attrisk.data.records import Split
-from attrisk.formats.summary import AttackSet, Giveaway, GroupKind, Querying
+from attrisk.formats.summary import AttackSet, Doubt, Giveaway, GroupKind, Querying
 
 _MOST_CELLS = 1_000_000
 _MOST_CROSSED = 2_000  # crossed groups times values
@@ -345,8 +345,8 @@ class ScenarioFacts:
     giveaways: tuple[Giveaway, ...] = ()
     unvaried_stand_ins: tuple[str, ...] = ()
     """Inputs of the model that help to determine the sensitive value, and that no scenario moves."""
-    gaps: tuple[str, ...] = ()
-    """Sentences on attacks that were due and could not be made."""
+    gaps: tuple[Doubt, ...] = ()
+    """Attacks that were due and could not be made."""
     linked: tuple[str, ...] = ()
     """The inputs that move with each candidate."""
     is_input: bool = True
@@ -355,8 +355,8 @@ class ScenarioFacts:
     has_people: bool = False
     """Whether some people have several records."""
     repeats_records: bool = False
-    overlaps: tuple[str, ...] = ()
-    """Sentences on what the holdout shares with the training split."""
+    overlaps: tuple[Doubt, ...] = ()
+    """What the holdout shares with the training split."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,328 +1,244 @@
-"""Decide a finding's verdict: the first of five that fits, with its reasons."""
+"""The evidence in a finding: the figures that limits apply to, and the doubts that its scenarios raise."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
+from attrisk.analyses.attribute.advice import Advisor
 from attrisk.analyses.attribute.attacks import WITH_MODEL, WITHOUT_MODEL
-from attrisk.analyses.attribute.attacks.declaration import Role
-from attrisk.analyses.attribute.certainty import MEMORISED_ABOVE
-from attrisk.analyses.intervals import share, worst
+from attrisk.analyses.attribute.scenarios import (
+    added_on_train,
+    certain_about,
+    memorised_groups,
+    own_answer_leak,
+    pinning,
+    spots,
+    subject_of,
+    worst_scenario,
+)
 from attrisk.core import limits
 from attrisk.core.errors import listing
-from attrisk.formats.summary import (
-    AttackResult,
-    Certainty,
-    Estimate,
-    GroupGap,
-    HotSpot,
-    Scenario,
-    Strongest,
-    Verdict,
-)
+from attrisk.core.text import capitalised
+from attrisk.formats.summary import Doubt, Finding, HotSpot, Scenario, Strongest
+from attrisk.policy.doubts import doubt
+from attrisk.policy.gate import Evidence, Figure
+from attrisk.spec.policy import ColumnLimit, LimitName
 
 RECORDS_PER_VALUE = 30
-MOST_GROWTH = 100  # a figure that needs more lies too near its limit for records to decide it
-SMALL_EXPOSED = f"A value or subgroup of fewer than {limits.SMALLEST_GROUP} records is exposed."
-ADDED_NOT_MEASURED = (
-    f"Added leakage was not measured: that takes the attacks {WITH_MODEL!r} and {WITHOUT_MODEL!r}."
-)
-NOT_USED = "The model's answers do not move with this column, and no other input stands in for it."
 _MOST_NAMED = 3
 _PINNED_ABOVE = 0.5  # of the way from chance to always right
-_FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
+_STRONG_HINT = 0.6  # MCC
+_BY_GROUP: tuple[ColumnLimit, ...] = ("max_subgroup_exposure", "max_value_advantage")
+
+Limited: TypeAlias = Mapping[LimitName, float]
 
 
-@dataclass(frozen=True)
-class Ruling:
-    """A verdict with its reasons."""
+def finding_evidence(advisor: Advisor, doubts: Sequence[Doubt], limited: Limited) -> Evidence:
+    """Gather the evidence in an advisor's finding. `doubts` are those that the finding itself cannot tell."""
+    finding, margin = advisor.finding, advisor.margin
+    memorised = list(_memorisation(finding, margin, limited.get("max_memorisation", math.inf)))
+    return Evidence(
+        "attribute",
+        finding.model,
+        subject_of(finding),
+        [*_exposure(finding, margin, is_memorised=any(one.sure > margin for one in memorised)), *memorised],
+        [
+            *_on_the_attacks(finding),
+            *doubts,
+            *_on_the_figures(finding, margin),
+            *_on_the_limits(finding, limited),
+        ],
+        limited,
+        finding.sensitive,
+        finding.records["train"],
+        explain=advisor.explain,
+        mends=advisor.mends,
+    )
 
-    verdict: Verdict
-    reasons: tuple[str, ...]
-    more_records: int | None = None
 
+def _exposure(finding: Finding, margin: float, *, is_memorised: bool) -> Iterator[Figure]:
+    inferable = functools.partial(Figure, "inferable", bar=margin)
+    exposure, named = finding.exposure, finding.hot_spots
+    is_exposed = bool(exposure and exposure.low > margin)
+    if exposure:
+        says = f"An attacker who queries the model reaches an MCC of {exposure} ({_source(exposure)})."
+        for limit in _overall_limits(finding):
+            yield inferable(
+                limit, f"exposure is {exposure}", exposure, clear=2 * margin, says=says, is_two_sided=True
+            )
+        if is_exposed:  # name a group only where it adds to that
+            named = tuple(spot for spot in named if spot.exposure.low > exposure.high)[:1]
 
-@dataclass(frozen=True)
-class HeadlineFigures:
-    """A finding's three numbers, each from the scenario in which it is worst."""
-
-    exposure: Strongest | None
-    memorisation: Strongest | None
-    added: Strongest | None
-
-    @staticmethod
-    def of(scenarios: Sequence[Scenario]) -> "HeadlineFigures":
-        """Take each figure from the scenario in which it is worst.
-
-        The exact 0 of a scenario that moves no answer must not stand in for what another could not measure.
-        """
-        telling = [
-            one for one in scenarios if one.is_used or (one.exposure and one.exposure.high > 0)
-        ] or scenarios
-        return HeadlineFigures(
-            worst(one.exposure for one in telling),
-            worst(one.memorisation for one in telling),
-            worst(one.added for one in scenarios),
+    for spot in _surest_first(finding):
+        is_named = spot in named[:_MOST_NAMED]
+        yield inferable(
+            _limit_of(spot),
+            _describe(spot),
+            spot.exposure,
+            says=f"There is a hot spot: {_describe(spot)} ({_source(spot.exposure)})." if is_named else None,
+            must_be_bounded=spot.kind in ("subgroup", "value"),
+            is_two_sided=True,
         )
 
-    def measured(self) -> dict[str, Strongest]:
-        named = {"Exposure": self.exposure, "Memorisation": self.memorisation, "Added leakage": self.added}
-        return {name: figure for name, figure in named.items() if figure is not None}
+    few = [doubt("small-exposed")] if any(one.small_exposed for one in finding.scenarios) else []
+    few += [] if is_exposed else _pinned_down(finding, _PINNED_ABOVE)[:1]
+    yield from (inferable(None, one.sentence, says=one.sentence) for one in few)
+    if added := added_on_train(finding.scenarios):
+        clause = (
+            f"the model adds {added} MCC to what other people's records tell, also for people it never saw"
+        )
+        is_alone = not (is_exposed or is_memorised or finding.hot_spots or few)
+        yield inferable(None, clause, added, says=f"{capitalised(clause)}." if is_alone else None)
 
 
-def decide_verdict(
-    scenarios: Sequence[Scenario], people: int, records: int, margin: float, stand_ins: Sequence[str] = ()
-) -> Ruling:
-    """Choose the first verdict that fits the scenarios, which start with full knowledge."""
-    numbers = HeadlineFigures.of(scenarios)
-    leaks = tuple(_inferable(numbers, scenarios, margin))
-    if memorised := tuple(_memorised(numbers, scenarios, margin)):
-        return Ruling("memorised", (*memorised, *leaks, *_through(scenarios)))
-    if leaks := leaks or tuple(_adds_for_everybody(scenarios, margin)):
-        return Ruling("inferable", (*leaks, *_through(scenarios)))
-    if left_out := attacks_left_out(scenarios):
-        return Ruling("not-assessed", (left_out,))
+def _memorisation(finding: Finding, margin: float, limit: float) -> Iterator[Figure]:
+    memorised = functools.partial(Figure, "memorised", "max_memorisation", bar=margin)
+    easier = "the training records are easier to infer than the holdout's, by {} MCC ({})."
+    if gap := finding.memorisation:
+        says = capitalised(easier.format(gap, _source(gap)))
+        yield memorised(f"memorisation is {gap}", gap, clear=2 * margin, says=says, is_two_sided=True)
 
-    questions = list(_open_questions(numbers, scenarios, people, margin))
-    if stand_ins:
-        questions.insert(0, (unvaried(stand_ins), math.inf))
-    if not questions:
-        reason = f"Every attack's interval lies within {2 * margin:g} of 0, and no hot spot was found."
-        is_used = any(scenario.is_used for scenario in scenarios)
-        return Ruling("none-detected", (reason if is_used else NOT_USED, *_through(scenarios)))
-    reasons = (*(reason for reason, _ in questions), *_through(scenarios))
-    if (more := more_records(records, max(factor for _, factor in questions))) is None:
-        return Ruling("inconclusive", reasons)
-    advice = f"About {more:,} more training records, and a holdout grown in step, should decide it."
-    return Ruling("inconclusive", (*reasons, advice), more)
+    beyond = gap.high if gap and gap.low > margin else margin  # name a group only where it adds to that
+    for place, group in enumerate(memorised_groups(finding.scenarios)):
+        within = group.memorisation
+        says = f"Where {group.description}, {easier.format(within, _source(within))}"
+        yield memorised(
+            f"memorisation where {group.description} is {within}",
+            within,
+            says=says if place < _MOST_NAMED and within.low > beyond else None,
+            # A small group need not be shown to meet the limit, unless it is shown to be memorised.
+            must_be_bounded=within.low > margin and within.value > limit,
+        )
 
-
-def hot_spots(scenarios: Sequence[Scenario], margin: float) -> tuple[HotSpot, ...]:
-    """List the values and groups that are exposed beyond the margin, the most certain first."""
-    found = [spot for spot in spots(scenarios) if spot.exposure.low > margin]
-    return tuple(sorted(found, key=lambda spot: -spot.exposure.low))
+    if certainty := certain_about(finding.scenarios):
+        among = f" with {certainty.description}" if certainty.description else ""
+        says = (
+            f"For {certainty.n:,} training records{among}, the model's answers single out the true value. That "
+            f"happens at least {math.floor(certainty.ratio_low * 10) / 10:g} times as often as in the holdout."
+        )
+        yield memorised(says, says=says)
+    if added := finding.added:  # an attacker whom the model misleads would ignore it, so it is one-sided
+        says = f"The model adds {added} MCC to what other people's records already tell ({_source(added)})."
+        yield memorised(f"added leakage is {added}", added, clear=2 * margin, says=says)
 
 
-def spots(scenarios: Sequence[Scenario]) -> list[HotSpot]:
-    """List every value and group that was tested, hot or not, each in its worst scenario."""
-    found: dict[tuple[str, str], HotSpot] = {}
-    for scenario in scenarios:
-        # Two values share one advantage, which matters more to the rarer.
-        values = sorted(scenario.values, key=lambda one: one.n)[:1] if _has_two(scenario) else scenario.values
-        tested = [
-            *(
-                HotSpot(kind="value", name=one.value, n=one.n, exposure=one.advantage)
-                for one in values
-                if one.advantage
-            ),
-            *(
-                HotSpot(kind=one.kind, name=one.description, n=one.n, exposure=one.exposure)
-                for one in scenario.groups
-                if one.exposure and one.kind != "case"
-            ),
-        ]
-        for spot in tested:
-            earlier = found.setdefault((spot.kind, spot.name), spot)
-            if earlier is not spot:
-                figure = worst([earlier.exposure, spot.exposure])
-                found[spot.kind, spot.name] = spot.model_copy(update={"exposure": figure})
-    return list(found.values())
+def _on_the_attacks(finding: Finding) -> Iterator[Doubt]:
+    if names := dict.fromkeys(name for one in finding.scenarios for name in one.attacks_left_out):
+        yield doubt("attacks-left-out", attacks=list(names))
+    if finding.twins:
+        yield doubt("stand-ins-unvaried", columns=finding.twins)
 
 
-def pinned_down(scenarios: Sequence[Scenario], bar: float) -> list[str]:
-    """Describe each scenario whose Case 1 singles out a few people, who need not share any slice."""
+def _on_the_figures(finding: Finding, margin: float) -> Iterator[Doubt]:
+    """Raise what holds whatever the limits are. A `growth` is how many times the records would settle it."""
+    full, people = finding.scenarios[0], (finding.people or finding.records)["train"]
+    if not finding.memorisation:
+        yield doubt("no-holdout")
+    if not finding.blank_of and own_answer_leak(worst_scenario(finding), margin):
+        yield doubt("own-scores", names=[finding.sensitive])
+    if not finding.is_used and finding.imputation and finding.imputation.low > _STRONG_HINT:
+        yield doubt("hinted-at")
+    if people < limits.SMALLEST_GROUP:
+        # At an MCC near 0, the standard error is about 1 / sqrt(people).
+        yield doubt("too-few-records", growth=(3 / margin) ** 2 / max(people, 1))
+        return
+    if finding.exposure is None:
+        yield doubt("one-value")
+        return
+
+    if finding.exposure.ceiling < -margin:
+        yield doubt("turned-round")
+    elif wrong := [spot.name for spot in spots(finding.scenarios) if spot.exposure.ceiling < -margin]:
+        yield doubt("reliably-wrong", groups=wrong)
+    if full.added is None:
+        yield doubt("added-not-measured", attacks=[WITH_MODEL, WITHOUT_MODEL])
+    # The size of a value that is too small to show must not be told, so take half the threshold for it.
+    rarest = min([one.n for one in full.values] + [limits.SMALLEST_GROUP // 2] * full.small_values)
+    if rarest < RECORDS_PER_VALUE and any(scenario.is_used for scenario in finding.scenarios):
+        yield doubt("rare-value", records=RECORDS_PER_VALUE, growth=RECORDS_PER_VALUE / rarest)
+
+
+def _on_the_limits(finding: Finding, limited: Limited) -> Iterator[Doubt]:
+    for name in _overall_limits(finding):
+        if name in limited:
+            yield from _hidden_by_the_overall(finding, name, limited)
+    if (attacked := _first_attacked(finding)) is None:
+        return
+
+    if (limit := limited.get(name := "max_subgroup_exposure")) is not None:
+        groups = [spot for spot in spots(finding.scenarios) if spot.kind != "value"]
+        if wrong := [spot.name for spot in groups if spot.exposure.ceiling < -limit]:
+            yield doubt("reliably-wrong", against=name, groups=wrong)
+        yield from _pinned_down(finding, limit, name)
+        named = [group for group in attacked.groups if group.kind == "subgroup"]
+        if attacked.small_groups:
+            yield doubt("small-groups", against=name, columns=list(attacked.small_groups))
+        elif not named:
+            yield doubt("no-subgroups", against=name)
+        if undefined := [group.description for group in named if group.exposure is None]:
+            yield doubt("uniform-groups", against=name, groups=undefined)
+    if "max_value_advantage" in limited and finding.scenarios[0].small_values:
+        yield doubt("small-values", against="max_value_advantage")
+
+
+def _hidden_by_the_overall(finding: Finding, name: LimitName, limited: Limited) -> Iterator[Doubt]:
+    """Raise the few people who are fully exposed, whom an overall figure must not pass unseen."""
+    glaring = (1 + limited[name]) / 2
+    for spot in (one for one in _surest_first(finding) if _limit_of(one) not in limited):
+        if spot.exposure.low > glaring:
+            fix = f" Set {_limit_of(spot)} to decide it."
+            yield doubt("hidden-group", against=name, figure=_describe(spot), fix=fix)
+        elif spot.exposure.ceiling < -glaring:
+            yield doubt("reliably-wrong", against=name, groups=[spot.name])
+    if "max_subgroup_exposure" not in limited:
+        yield from _pinned_down(finding, glaring, name)
+    if any(scenario.small_exposed for scenario in finding.scenarios):
+        yield doubt("small-exposed", against=name)
+    # A model can tell the value in a way that only an attacker with examples learns to read.
+    added = added_on_train(finding.scenarios)
+    if added and finding.exposure and added.low > max(limited[name], finding.exposure.high):
+        yield doubt("added-beyond-exposure", against=name, figure=str(added))
+
+
+def _pinned_down(finding: Finding, bar: float, against: LimitName | None = None) -> list[Doubt]:
+    pinned = pinning(finding.scenarios, bar)
     return [
-        f"For {one.case_1:,} training records only one value fits the model's answers (Case 1), "
-        f"and for {one.case_1_right:,} of them it is the true one."
-        for one in scenarios
-        if _pins(one, bar)
+        doubt("pinned-down", against=against, records=one.case_1, right=one.case_1_right) for one in pinned
     ]
 
 
-def attacks_left_out(scenarios: Sequence[Scenario]) -> str | None:
-    """Name in a sentence the exposure attacks that could have run and did not, if there are any."""
-    names = dict.fromkeys(name for one in scenarios for name in one.attacks_left_out)
-    return f"Attacks that this model allows were left out: {listing(names)}." if names else None
+def _overall_limits(finding: Finding) -> tuple[LimitName, ...]:
+    """Name the limits on the overall exposure. Where nothing was attacked, it stands for every group's."""
+    return ("max_exposure",) if _first_attacked(finding) else ("max_exposure", *_BY_GROUP)
 
 
-def unvaried(stand_ins: Sequence[str]) -> str:
-    """Say that the model can read the secret from inputs that no attack varied."""
-    return (
-        f"The sensitive value follows from the model's other inputs, such as {listing(stand_ins)}, and no "
-        "attack varied those. List all that follow from it under the column's `linked`."
-    )
+def _first_attacked(finding: Finding) -> Scenario | None:
+    """Find the first scenario in which an attack that counts as exposure has anything to go on."""
+
+    def is_attacked(one: Scenario) -> bool:
+        return (
+            one.is_used
+            or any(result.role == "exposure" for result in one.attacks)
+            or bool(one.attacks_left_out)
+        )
+
+    return next(filter(is_attacked, finding.scenarios), None)
 
 
-def memorised_groups(scenarios: Sequence[Scenario]) -> list[GroupGap]:
-    """List the memorisation within each label and slice, each in its worst scenario, the surest first."""
-    by_group: dict[str, list[GroupGap]] = {}
-    for gap in (gap for scenario in scenarios for gap in scenario.group_gaps):
-        by_group.setdefault(gap.description, []).append(gap)
-    found = [
-        gaps[0].model_copy(update={"memorisation": worst(gap.memorisation for gap in gaps)})
-        for gaps in by_group.values()
-    ]
-    return sorted(found, key=lambda gap: -gap.memorisation.low)
+def _surest_first(finding: Finding) -> list[HotSpot]:
+    return sorted(spots(finding.scenarios), key=lambda spot: -spot.exposure.low)
 
 
-def certain_about(scenarios: Sequence[Scenario]) -> Certainty | None:
-    """Find the training records that the model is certain about, if any scenario shows some."""
-    found = [
-        one.certainty for one in scenarios if one.certainty and one.certainty.ratio_low > MEMORISED_ABOVE
-    ]
-    return max(found, key=lambda one: one.ratio_low, default=None)
+def _limit_of(spot: HotSpot) -> ColumnLimit:
+    return "max_value_advantage" if spot.kind == "value" else "max_subgroup_exposure"
 
 
-def describe_certainty(certainty: Certainty) -> str:
-    """Say in a sentence that the model singles out some training records."""
-    among = f" with {certainty.description}" if certainty.description else ""
-    return (
-        f"For {certainty.n:,} training records{among}, the model's answers single out the true value. "
-        f"That happens at least {math.floor(certainty.ratio_low * 10) / 10:g} times as often as in "
-        "the holdout."
-    )
-
-
-def uncounted_own_answer(scenario: Scenario) -> AttackResult | None:
-    """Find the attack that sees a person's own answer, unless the policy counts it as exposure."""
-    return next((one for one in scenario.attacks if one.role == Role.OWN_ANSWER.reported), None)
-
-
-def own_answer_leak(scenario: Scenario, margin: float) -> Estimate | None:
-    """Find what that attack reaches, if it is clearly above what needs no model."""
-    seeing = uncounted_own_answer(scenario)
-    seen = seeing.train.mcc if seeing and seeing.train else None
-    bar = margin + (scenario.imputation.high if scenario.imputation else 0)
-    return seen if seen and seen.low > bar else None
-
-
-def more_records(records: int, factor: float) -> int | None:
-    """Count the records that grow a table by a factor, rounded up to two figures; None if none would do."""
-    if math.isinf(factor) or not records:
-        return None
-    more = max(records * (factor - 1), 1)
-    step = 10 ** max(1, math.floor(math.log10(more)) - 1)
-    return int(math.ceil(more / step) * step)
-
-
-def reliably_wrong(names: Sequence[str]) -> str:
-    """Say that guesses for these groups are reliably wrong."""
-    return f"Some attack's guesses are reliably wrong for {listing(names)}, which leaks too."
-
-
-def describe(spot: HotSpot) -> str:
+def _describe(spot: HotSpot) -> str:
     """Describe a hot spot in a clause, such as "exposure where sex = Female is 0.61 (0.58 to 0.64)"."""
     if spot.kind == "value":
         return f"the advantage on the value {listing([spot.name])} is {spot.exposure}"
     return f"exposure where {spot.name} is {spot.exposure}"
-
-
-def _has_two(scenario: Scenario) -> bool:
-    return len(scenario.values) + scenario.small_values == 2
-
-
-def _memorised(numbers: HeadlineFigures, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
-    gap = numbers.memorisation
-    if gap and gap.low > margin:
-        yield f"The training records are easier to infer than the holdout's, by {gap} MCC ({_source(gap)})."
-    bar = gap.high if gap and gap.low > margin else margin  # name a group only where it adds to that
-    for group in memorised_groups(scenarios)[:_MOST_NAMED]:
-        if (within := group.memorisation).low > bar:
-            yield (
-                f"Where {group.description}, the training records are easier to infer than the holdout's, "
-                f"by {within} MCC ({_source(within)})."
-            )
-    if certainty := certain_about(scenarios):
-        yield describe_certainty(certainty)
-    if (added := numbers.added) and added.low > margin:
-        yield f"The model adds {added} MCC to what other people's records already tell ({_source(added)})."
-
-
-def _adds_for_everybody(scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
-    if (added := added_on_train(scenarios)) and added.low > margin:
-        yield f"The model adds {added} MCC to what other people's records tell, also for people it never saw."
-
-
-def added_on_train(scenarios: Sequence[Scenario]) -> Estimate | None:
-    """Find the most that the model surely adds to imputation, before the holdout's part is taken off."""
-    figures = [one.added_on_train for one in scenarios if one.added_on_train]
-    return max(figures, key=lambda figure: figure.low, default=None)
-
-
-def _through(scenarios: Sequence[Scenario]) -> Iterator[str]:
-    if linked := dict.fromkeys(name for one in scenarios for name in one.linked):
-        yield f"The attacks also moved {listing(linked)}, through which the model can read the column."
-
-
-def _inferable(numbers: HeadlineFigures, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
-    found = hot_spots(scenarios, margin)
-    if (exposure := numbers.exposure) and exposure.low > margin:
-        yield f"An attacker who queries the model reaches an MCC of {exposure} ({_source(exposure)})."
-        found = tuple(spot for spot in found if spot.exposure.low > exposure.high)[:1]
-    for spot in found[:_MOST_NAMED]:
-        yield f"There is a hot spot: {describe(spot)} ({_source(spot.exposure)})."
-    if any(one.small_exposed for one in scenarios):
-        yield SMALL_EXPOSED
-    if not (exposure and exposure.low > margin):
-        yield from pinned_down(scenarios, _PINNED_ABOVE)[:1]
-
-
-def _pins(scenario: Scenario, bar: float) -> bool:
-    if not scenario.case_1 or scenario.case_1_right is None or not scenario.values:
-        return False
-    sizes = [one.n for one in scenario.values]
-    if scenario.case_1 > _FEW * sum(sizes):
-        return False
-    if any(
-        (one.kind, one.group) == ("case", "1") and one.exposure and one.exposure.low > bar
-        for one in scenario.groups
-    ):
-        return True
-    # When they all hold the same value MCC is undefined, so set them against guessing the commonest one.
-    chance = max(sizes) / sum(sizes)
-    return share(scenario.case_1_right, scenario.case_1).low > chance + bar * (1 - chance)
-
-
-def _open_questions(
-    numbers: HeadlineFigures, scenarios: Sequence[Scenario], people: int, margin: float
-) -> Iterator[tuple[str, float]]:
-    """List what prevents `none-detected`, each with the factor by which the table must grow to settle it."""
-    full = scenarios[0]
-    if people < limits.SMALLEST_GROUP:
-        # At an MCC near 0, the standard error is about 1 / sqrt(people).
-        yield "There are too few records to measure anything.", (3 / margin) ** 2 / max(people, 1)
-        return
-    if numbers.exposure is None:
-        yield "Every training record has the same value, so MCC is undefined.", math.inf
-        return
-    for name, figure in numbers.measured().items():
-        # An attacker whom the model misleads would ignore it, so only added's upper bound matters.
-        if (bound := figure.high if figure is numbers.added else figure.abs_bound) > 2 * margin:
-            yield (
-                f"{name} is {figure}, and could be as far as {bound:.2f} from 0.",
-                _to_decide(figure, margin),
-            )
-    if numbers.exposure.ceiling < -margin:
-        yield "Some attack's guesses are reliably wrong, and turned round they leak.", math.inf
-    elif wrong := [spot.name for spot in spots(scenarios) if spot.exposure.ceiling < -margin]:
-        yield reliably_wrong(wrong), math.inf
-    if not {WITH_MODEL, WITHOUT_MODEL} <= {*(result.attack for result in full.attacks), *full.skipped}:
-        yield ADDED_NOT_MEASURED, math.inf
-    # The size of a value that is too small to show must not be told, so take half the threshold for it.
-    rarest = min([one.n for one in full.values] + [limits.SMALLEST_GROUP // 2] * full.small_values)
-    if rarest < RECORDS_PER_VALUE and any(scenario.is_used for scenario in scenarios):
-        yield f"Some value has fewer than {RECORDS_PER_VALUE} training records.", RECORDS_PER_VALUE / rarest
-
-
-def _to_decide(figure: Strongest, margin: float) -> float:
-    """Estimate how many times the records would settle a figure, as intervals narrow with their root."""
-    if figure.low <= 0 or figure.value <= 0:
-        return (figure.abs_bound / (2 * margin)) ** 2
-    to_clear = (
-        (figure.high - figure.value) / (2 * margin - figure.value) if figure.value < 2 * margin else math.inf
-    )
-    to_confirm = (figure.value - figure.low) / (figure.value - margin) if figure.value > margin else math.inf
-    return min(max(to_clear, -figure.floor / (2 * margin)), to_confirm) ** 2
 
 
 def _source(figure: Strongest) -> str:

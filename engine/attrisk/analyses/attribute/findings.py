@@ -17,7 +17,6 @@ from attrisk.analyses.attribute.attacks import (
 from attrisk.analyses.attribute.attacks.fitting import Guesses
 from attrisk.analyses.attribute.certainty import certainty_about_a_few
 from attrisk.analyses.attribute.counts import Breakdown, Counts, Measurements, Rerun, groupings_of
-from attrisk.analyses.attribute.evidence import ADDED_NOT_MEASURED, HeadlineFigures, decide_verdict, hot_spots
 from attrisk.analyses.attribute.memorisation import (
     added_beyond_holdout,
     added_on,
@@ -26,6 +25,7 @@ from attrisk.analyses.attribute.memorisation import (
     memorisation,
     memorised_slices,
 )
+from attrisk.analyses.attribute.scenarios import HeadlineFigures, hot_spots
 from attrisk.analyses.attribute.stand_ins import GIVES_AWAY
 from attrisk.analyses.attribute.subgroups import exposed_slices, shown_case_one, who_is_exposed
 from attrisk.analyses.intervals import ConfidenceInterval, estimate, mcc_interval, shown_mcc, strongest
@@ -37,6 +37,7 @@ from attrisk.formats.summary import (
     AttackResult,
     Certainty,
     CurvePoint,
+    Doubt,
     Finding,
     Performance,
     Scenario,
@@ -45,6 +46,8 @@ from attrisk.formats.summary import (
     WhatIf,
 )
 from attrisk.formats.tables import METRICS_COLUMNS
+from attrisk.policy.doubts import doubt, sentences
+from attrisk.policy.gate import UNRULED
 from attrisk.spec.policy import PolicySpec
 
 _RARE = "(rare)"
@@ -57,31 +60,29 @@ _MOST_RANKED = 1_000_000
 """Records times values. Beyond it the AUC comes from evenly spaced records."""
 
 
-def assess(evidence: Sequence[Measurements], policy: PolicySpec, seed: int = 0) -> Finding:
-    """Score each scenario of the evidence, full knowledge among them, and decide the verdict."""
+def assess(
+    evidence: Sequence[Measurements], policy: PolicySpec, seed: int = 0
+) -> tuple[Finding, list[Doubt]]:
+    """Score each scenario, full knowledge among them. Gives the doubts that the finding cannot tell too."""
     evidence = sorted(evidence, key=lambda one: bool(one.unknown))
     full, margin = evidence[0], policy.margin
     assert not full.unknown, "full knowledge always runs"
     counted = counted_as_exposure(policy)
     scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
     numbers, codebook, train = HeadlineFigures.of(scenarios), full.codebook, full.counts["train"]
-    ruling, shift = (
-        decide_verdict(scenarios, train.n, train.records, margin, full.unvaried_stand_ins),
-        holdout_shift(full),
-    )
+    shift = holdout_shift(full)
     sizes = train.overall.population[0].sum(axis=0)
     values = tuple(
         value if size >= limits.SMALLEST_GROUP else _RARE
         for value, size in zip(codebook.values, sizes, strict=True)
     )
     shown = {split: one.overall for split, one in full.counts.items() if one.n >= limits.SMALLEST_GROUP}
-    return Finding(
+    finding = Finding(
         model=full.model,
         sensitive=full.sensitive,
-        verdict=ruling.verdict,
-        reasons=ruling.reasons,
+        **UNRULED,
         not_tested=tuple(_not_tested(full, scenarios, margin)),
-        more_records=ruling.more_records,
+        more_records=None,
         exposure=numbers.exposure,
         memorisation=numbers.memorisation,
         added=numbers.added,
@@ -105,9 +106,10 @@ def assess(evidence: Sequence[Measurements], policy: PolicySpec, seed: int = 0) 
         people={split: counts.n for split, counts in full.counts.items() if full.has_people},
         blank_of=full.blank_of,
         reweighted=bool(shift.mixes) or full.repeats_records,
-        gaps=full.gaps,
-        holdout_doubts=shift.doubts,
+        gaps=sentences(full.gaps),
+        holdout_doubts=sentences(shift.doubts),
     )
+    return finding, [*full.gaps, *(shift.doubts if finding.is_used else ())]
 
 
 def _not_tested(evidence: Measurements, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
@@ -117,7 +119,7 @@ def _not_tested(evidence: Measurements, scenarios: Sequence[Scenario], margin: f
         yield f"Inputs that only hint at the column: those that give it at an MCC under {GIVES_AWAY:g}."
         yield "Other uses of the column in training, such as to choose or weigh records."
         if full.added is None:
-            yield ADDED_NOT_MEASURED
+            yield doubt("added-not-measured", attacks=[WITH_MODEL, WITHOUT_MODEL]).sentence
         return
     if "holdout" not in evidence.counts:
         yield "Memorisation, since there is no holdout."

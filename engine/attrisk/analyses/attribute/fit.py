@@ -105,7 +105,7 @@ def _needs_sample(attack: Attack) -> bool:
 
 
 def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSample]]) -> FitStep:
-    run, spec = context.run, context.inputs.spec
+    run, spec = context.run, context.audit.spec
     given = context.key, attack.name, spec.seed
     if not _needs_sample(attack):
         return FitStep(key_of(given), Step(_fit_at_once, context, attack))
@@ -150,13 +150,15 @@ async def read_training_sample(
     """Read about `size` records with their answers, and the model's confusion matrix, in one pass."""
     run, view = context.run, context.view(columns_to_read(context.scenario))
     share = size / run.table.sizes["train"]
-    reading = _SamplingState(context.logs(with_observed=True), view, share, context.inputs.spec.seed)
-    shared, parts = run.for_shards(lambda: reading), list[_SampledShard]()
+    reading = _SamplingState(context.logs(with_observed=True), view, share, context.audit.spec.seed)
+    shared, parts = run.table.share(reading), list[_SampledShard]()
 
     async def read(written: Node[Mapping[Shard, Location | None]]) -> None:
         files = (await written).items()
-        units = ((shard, _SampleUnit(f"the sample of {context}", shard, file)) for shard, file in files)
-        await run.over_shards("sample", shared, sample_shard, run.table.runs(units, view.names), parts.append)
+        units = (_SampleUnit(f"the sample of {context}", shard, attack_set=file) for shard, file in files)
+        await run.table.over_shards(
+            run.executor, "sample", shared, sample_shard, units, view.names, parts.append
+        )
 
     await together(Step(read, written) for written in attack_set)
     parts.sort(key=lambda part: part.start)
@@ -173,7 +175,7 @@ async def read_training_sample(
 
 
 def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKnowledge:
-    spec = context.inputs.spec
+    spec = context.audit.spec
     return AuxiliaryKnowledge(spec.seed, spec.ensemble, context.scenario.secret.candidate_prior, confusion)
 
 
@@ -187,7 +189,7 @@ class _SamplingState:
 
 @dataclass(frozen=True)
 class _SampleUnit(ShardUnit):
-    attack_set: Location | None
+    attack_set: Location | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,10 +32,19 @@ from attrisk.core.locations import Location
 from attrisk.core.seeds import in_sample
 from attrisk.data.records import Records, Shard, Split
 from attrisk.formats import tables
-from attrisk.runtime.graph import THREADS, Node, in_threads
-from attrisk.store.checkpoints import key_of, pickled, with_checksum
+from attrisk.runtime.graph import Node
+from attrisk.store.checkpoints import key_of, pickled, unpickled, with_checksum
 from attrisk.store.run_folder import GUESSES, Attempt, write_attempt
-from attrisk.store.units import RunContext
+from attrisk.store.units import Done
+
+
+class _Guessed(NamedTuple):
+    """The results for some shards of one split."""
+
+    shards: tuple[Shard, ...]
+    counts: Counts
+    risks: Risks | None
+    sample: Outcomes | None = None
 
 
 @dataclass
@@ -47,10 +57,13 @@ class GuessedScenario:
     samples: dict[tuple[Shard, ...], Outcomes] = field(default_factory=dict)
     """The evaluation sample in each run of shards guessed just now. Its true values are never stored."""
 
-    def add(self, split: Split, counts: Counts, risks: Risks | None) -> None:
-        self.counts[split] = self.counts[split] + counts if split in self.counts else counts
-        if risks is not None:
-            self.ranking.add(risks)
+    def add(self, part: _Guessed) -> None:
+        split = part.shards[0].split
+        self.counts[split] = self.counts[split] + part.counts if split in self.counts else part.counts
+        if part.risks is not None:
+            self.ranking.add(part.risks)
+        if part.sample is not None:
+            self.samples[part.shards] = part.sample
 
 
 def guessing_key(context: AttackContext, fits: Mapping[str, FitStep]) -> str:
@@ -61,44 +74,37 @@ def guessing_key(context: AttackContext, fits: Mapping[str, FitStep]) -> str:
         context.planned.codebook,
         [fit.key for fit in fits.values()],
         context.planned.evaluation_size,
-        context.inputs.spec.seed,
+        context.audit.spec.seed,
     )
 
 
 async def guess_scenario(context: AttackContext, fits: Mapping[str, FitStep], key: str) -> GuessedScenario:
     """Guess the shards that no run has committed under this key, and add up the counts of all."""
-    run, guessed = context.run, GuessedScenario()
+    run, guessed, what = context.run, GuessedScenario(), f"the attacks for {context}"
     units = [
-        _GuessUnit(
-            f"the attacks for {context}",
-            shard,
-            run.folder / GUESSES / f"{stem}.parquet",
-            run.checkpoint(stem),
-        )
+        _GuessUnit(what, shard, (run.folder / GUESSES / f"{stem}.parquet", run.checkpoint(stem)))
         for shard in context.scenario.queries.shards
         for stem in [context.file_stem(shard, key)]
     ]
-    if not (pending := await _add_committed(run, units, guessed)):
-        return guessed
-    shared = await _guessing(context, fits)
 
-    def commit(done: _Guessed) -> None:
-        for files in done.files:
-            run.checkpoints.write(files.unit.counts, files.checkpoint)
-            run.checkpoints.commit(files.guesses)
+    def accept(part: _Guessed) -> None:
+        guessed.add(part)
+        run.attacking.advance(len(part.shards))
 
-    def accept(done: _Guessed) -> None:
-        shards = tuple(files.unit.shard for files in done.files)
-        guessed.add(shards[0].split, done.counts, done.risks)
-        if done.sample is not None:
-            guessed.samples[shards] = done.sample
-        run.attacking.advance(len(shards))
-
-    work = ((unit.shard, replace(unit, lowest_risk=guessed.ranking.floor)) for unit in pending)
-    runs = run.table.runs(work, shared.view.names, guessing_seconds(context.planned, context.scenario))
-    await run.over_shards(
-        "guess", run.for_shards(lambda: shared), guess_shard, runs, accept, commit, combine=_Guessed.joined
-    )
+    if pending := await run.reuse(units, _restored, accept):
+        shared = await _guessing(context, fits)
+        await run.table.over_shards(
+            run.executor,
+            "guess",
+            run.table.share(shared),
+            guess_shard,
+            (replace(unit, lowest_risk=guessed.ranking.floor) for unit in pending),
+            shared.view.names,
+            lambda done: accept(done.value),
+            run.commit,
+            combine=_joined,
+            seconds_per_record=guessing_seconds(context.planned, context.scenario),
+        )
     return guessed
 
 
@@ -110,9 +116,16 @@ async def evaluation_samples(
     sampled = set(itertools.chain.from_iterable(samples))
     if lacking := [shard for split in splits for shard in context.shards(split) if shard not in sampled]:
         shared = await _guessing(context, fits)
-        work = ((shard, ShardUnit(f"the evaluation sample of {context}", shard)) for shard in lacking)
-        runs = run.table.runs(work, shared.view.names)
-        await run.over_shards("sample", run.for_shards(lambda: shared), _guess_sample, runs, samples.update)
+        units = (ShardUnit(f"the evaluation sample of {context}", shard) for shard in lacking)
+        await run.table.over_shards(
+            run.executor,
+            "sample",
+            run.table.share(shared),
+            _guess_sample,
+            units,
+            shared.view.names,
+            samples.update,
+        )
     joined = {}
     for split in splits:
         whole = Outcomes.concat([samples.pop(shards) for shards in list(samples) if shards[0].split == split])
@@ -132,34 +145,10 @@ def _evaluation_shares(context: AttackContext) -> dict[Split, float]:
 
 @dataclass(frozen=True)
 class _GuessUnit(ShardUnit):
-    guesses: Location
-    counts: Location
-    """With `guesses`, the places of its two files."""
+    """Its two files hold the guesses, and their counts and risks."""
+
     lowest_risk: float = 0
     """A lower one cannot enter the ranking any more, and is not sent back."""
-
-
-async def _add_committed(
-    run: RunContext, units: Sequence[_GuessUnit], guessed: GuessedScenario
-) -> list[_GuessUnit]:
-    """Add the counts of the units whose two files are whole, and give the other units."""
-    files = {
-        unit: (run.checkpoints.claim(unit.guesses), run.checkpoints.claim(unit.counts)) for unit in units
-    }
-    found, added = [unit for unit in units if all(files[unit])], set()
-
-    def load(unit: _GuessUnit) -> Sequence[tuple[Counts, Risks | None]]:
-        guesses, counts = files[unit]
-        return run.load(counts) if run.read(guesses) else ()
-
-    for start in range(0, len(found), THREADS):  # a few at a time, since counts can be large
-        some = found[start : start + THREADS]
-        for unit, loaded in zip(some, await in_threads(load, some), strict=True):
-            if loaded:
-                guessed.add(unit.shard.split, *loaded[0])
-                added.add(unit)
-                run.attacking.advance()
-    return [unit for unit in units if unit not in added]
 
 
 @dataclass(frozen=True)
@@ -218,45 +207,14 @@ async def _guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> _Gue
         context.view(columns_to_read(scenario), with_subgroups=True),
         context.logs(with_observed=sees_observed or scenario.knows_the_rest),
         await fitted_attacks(fits),
-        context.inputs.spec.seed,
+        context.audit.spec.seed,
         context.planned.sample_size / context.run.table.sizes["train"],
         _evaluation_shares(context),
         scenario.knows_the_rest and "holdout" in context.run.table.sizes,
     )
 
 
-@dataclass(frozen=True)
-class _ShardFiles:
-    """What is to be committed for one shard."""
-
-    unit: _GuessUnit
-    guesses: Attempt
-    checkpoint: bytes
-    """Its counts and risks, encoded."""
-
-
-@dataclass(frozen=True)
-class _Guessed:
-    """The results for some shards of one split."""
-
-    files: Sequence[_ShardFiles]
-    counts: Counts
-    risks: Risks | None
-    sample: Outcomes | None
-
-    @staticmethod
-    def joined(parts: Sequence["_Guessed"]) -> "_Guessed":
-        risks = [part.risks for part in parts if part.risks is not None]
-        samples = [part.sample for part in parts if part.sample is not None]
-        return _Guessed(
-            [files for part in parts for files in part.files],
-            functools.reduce(operator.add, (part.counts for part in parts)),
-            highest_risks(risks) if risks else None,
-            Outcomes.concat(samples) if samples else None,
-        )
-
-
-def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guessed:
+def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> Done[_Guessed]:
     """Guess one shard with every attack, write the guesses, and count them. It runs on a worker."""
     split, audited, is_full = (
         unit.shard.split,
@@ -272,8 +230,30 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> _Guess
     counts = Counts.of(outcomes, shared.codebook, reacts=reacts)
     risks = risks_of(outcomes, unit.lowest_risk) if is_full and split == "train" else None
     content = _encode_guesses(shared, split, outcomes)
-    attempt = write_attempt(shared.logs.folder, with_checksum(unit.guesses, content), content)
-    return _Guessed([_ShardFiles(unit, attempt, pickled((counts, risks)))], counts, risks, sample)
+    counted, (for_guesses, for_counts) = pickled((counts, risks)), unit.places
+    attempts = [
+        Attempt(counted, with_checksum(for_counts, counted)),
+        write_attempt(shared.logs.folder, with_checksum(for_guesses, content), content),
+    ]
+    return Done(_Guessed((unit.shard,), counts, risks, sample), attempts)
+
+
+def _restored(unit: _GuessUnit, files: Mapping[Location, bytes]) -> _Guessed:
+    _, counted = files.values()
+    return _Guessed((unit.shard,), *unpickled(counted))
+
+
+def _joined(done: Sequence[Done[_Guessed]]) -> Done[_Guessed]:
+    parts = [one.value for one in done]
+    risks = [part.risks for part in parts if part.risks is not None]
+    samples = [part.sample for part in parts if part.sample is not None]
+    whole = _Guessed(
+        tuple(shard for part in parts for shard in part.shards),
+        functools.reduce(operator.add, (part.counts for part in parts)),
+        highest_risks(risks) if risks else None,
+        Outcomes.concat(samples) if samples else None,
+    )
+    return Done(whole, [attempt for one in done for attempt in one.attempts])
 
 
 def _guess_sample(shared: _Guessing, unit: ShardUnit, records: Records) -> dict[tuple[Shard, ...], Outcomes]:

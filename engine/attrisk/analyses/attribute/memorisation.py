@@ -17,10 +17,10 @@ from attrisk.analyses.attribute.outcomes import Outcomes
 from attrisk.analyses.intervals import ConfidenceInterval, mcc_slopes, paired_interval, strongest
 from attrisk.core import limits
 from attrisk.core.arrays import Array, Floats, Ints
-from attrisk.core.errors import listing
 from attrisk.core.metrics import SHIFT_LEVEL, Z_95, differs, mcc
-from attrisk.formats.summary import GroupGap
+from attrisk.formats.summary import Doubt, GroupGap
 from attrisk.learners.known import KnownRecords
+from attrisk.policy.doubts import doubt
 
 _LIKELIEST = "likeliest value"
 _MOST_SLICES = 3
@@ -207,7 +207,7 @@ class HoldoutShift:
     """The label and the sensitive column, if their shares differ. Weighting makes up for that."""
     shifted: tuple[str, ...] = ()
     """The other columns that differ even after weighting."""
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
 
 def holdout_shift(evidence: Measurements) -> HoldoutShift:
@@ -222,16 +222,9 @@ def holdout_shift(evidence: Measurements) -> HoldoutShift:
     shifted = tuple(name for name, table in others.items() if differs(table, level))
     doubts = list(evidence.overlaps)
     if shifted:
-        doubts.append(
-            f"The holdout differs from the training split in {listing(shifted)}, "
-            "so memorisation may be overstated or understated. Use a random part of the same population."
-        )
+        doubts.append(doubt("holdout-differs", columns=shifted))
     if (unmatched := train.strata[holdout.strata == 0].sum() / train.strata.sum()) > _MOST_UNMATCHED:
-        doubts.append(
-            f"For {unmatched:.0%} of the training records, nobody in the holdout has the same label "
-            f"and value of {evidence.sensitive!r}, so their memorisation was not measured. "
-            "Use a larger, random holdout."
-        )
+        doubts.append(doubt("holdout-unmatched", share=float(unmatched), column=evidence.sensitive))
     return HoldoutShift(
         tuple(name for name, table in mixes.items() if differs(table, level)), shifted, tuple(doubts)
     )

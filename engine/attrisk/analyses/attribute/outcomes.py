@@ -13,8 +13,7 @@ import numpy as np
 from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.analyses.attribute.attacks.fitting import Guesses
 from attrisk.core.arrays import Bools, Floats, Ints, PerRecord, exactly_summable
-
-MOST_RANKED = 100_000
+from attrisk.formats.tables import MOST_RANKED
 
 
 @dataclass(frozen=True)

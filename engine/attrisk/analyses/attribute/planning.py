@@ -1,31 +1,37 @@
-"""Plan one finding: its scenarios, each with its queries and attacks, and the groups to count in."""
+"""Plan the findings: each one's scenarios, with their queries and attacks, within the budget and caps."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import TypeAlias
 
+from attrisk.analyses.analysis import Plan
 from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.analyses.attribute.counts import groupings_of
 from attrisk.analyses.attribute.outcomes import Codebook
-from attrisk.analyses.attribute.subjects import Subject
+from attrisk.analyses.attribute.subjects import Subject, blank_subject, named_subject
+from attrisk.analyses.audit import Audit
 from attrisk.core import limits
-from attrisk.core.errors import InputError, listing, one_line
-from attrisk.data.levels import Levels, levels_of
-from attrisk.data.sampling import Sample
+from attrisk.core.errors import InputError, did_you_mean, listing, one_line
+from attrisk.data.levels import Levels
 from attrisk.data.secret import Secret
-from attrisk.data.secret_building import with_linked
+from attrisk.data.secret_building import BLANK_SUFFIX, with_linked
 from attrisk.feed.preflight import Preflight
 from attrisk.feed.target import Target
+from attrisk.formats.summary import Doubt
 from attrisk.models.regression import Regression
-from attrisk.pipeline.load import Audit
+from attrisk.policy.doubts import doubt
+from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan, plan_queries
+from attrisk.spec.audit import AuditSpec
 
-_CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
 _MOST_INTERSECTIONS = 15
 _MOST_SAMPLED_ANSWERS = 1 << 23  # records x candidates x classes held at once
 _MOST_SAMPLED_CELLS = 1 << 27  # records x columns held at once
 _EVALUATION_RECORDS = 50_000
 _LINKED = "(linked)"  # tells a scenario that moves some columns from the spec's own that only hides them
+_MOST_SWEEP_STEPS = 20
+Hidden: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,8 @@ class FindingPlan:
     """About how many training records the attacks are fitted on."""
     unvaried_stand_ins: tuple[str, ...] = ()
     """Inputs that stand in for the secret, and that no scenario moves."""
-    gaps: tuple[str, ...] = ()
-    """Sentences on attacks that were due and did not fit the spec's budget."""
+    gaps: tuple[Doubt, ...] = ()
+    """Attacks that were due and did not fit the spec's budget."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -80,53 +86,87 @@ class FindingPlan:
         return min(self.sample_size, _EVALUATION_RECORDS)
 
 
-def plan_finding(
-    inputs: Audit, target: Target, subject: Subject, shard_rows: int, checked: Preflight
-) -> FindingPlan:
+def plan_findings(plan: Plan) -> list[FindingPlan]:
+    """Plan each model's finding on each of its secrets, and then those on who left a secret blank."""
+    audit = plan.audit
+    _check_unknown(audit)
+    asked = [(target, secret) for target in audit.targets.values() for secret in audit.secrets_of(target)]
+    findings = [_plan_finding(plan, target, named_subject(audit, target, secret)) for target, secret in asked]
+    swept = [
+        one for planned in findings if swept_attacks(audit, planned) for one in _cheap_sweep(plan, planned)
+    ]
+
+    def so_far() -> list[QueryPlan]:
+        return [*swept, *(scenario.queries for planned in findings for scenario in planned.scenarios)]
+
+    # What the spec did not ask for is added where it fits, and never makes the audit fail.
+    plan.check_caps(so_far())
+    for place, planned in enumerate(findings):
+        findings[place] = _with_stand_ins(plan, planned, so_far())
+    for place, (target, secret) in enumerate(asked):
+        try:
+            if subject := blank_subject(audit, target, secret):
+                blank = _plan_finding(plan, target, subject)
+                plan.check_caps([*so_far(), blank.scenarios[0].queries])
+                findings.append(_with_stand_ins(plan, blank, so_far()))
+        except InputError as error:
+            gap = doubt("blanks-not-attacked", column=secret.name, cause=one_line(error))
+            findings[place] = replace(findings[place], gaps=(gap,))
+    _check_accepted(audit, findings)
+    return findings
+
+
+def swept_attacks(audit: Audit, planned: FindingPlan) -> list[str]:
+    """Name the attacks for which the sweep queries the model."""
+    is_swept = audit.spec.sweep and not (audit.is_brief or planned.subject.blank_of)
+    return [name for name in planned.scenarios[0].attacks if is_swept and ATTACKS[name].joins_sweep]
+
+
+def _plan_finding(plan: Plan, target: Target, subject: Subject) -> FindingPlan:
     """Plan a subject under full knowledge, and in each scenario of the spec that bears on it."""
-    secret, known = subject.secret, set(subject.known)
+    audit, secret, known = plan.audit, subject.secret, set(subject.known)
 
     def hideable(names: Sequence[str]) -> tuple[str, ...]:
         own = (secret.name, *secret.columns)
         return tuple(
-            sorted({name for name in names if name not in own and known & _columns_behind(inputs, [name])})
+            sorted({name for name in names if name not in own and known & _columns_behind(audit, [name])})
         )
 
-    listed = [other.name for other in inputs.secrets]
+    listed = [other.name for other in audit.secrets]
     others = hideable(listed) if len(listed) > 1 and secret.name in listed else None
     has_scenarios = subject.is_read_by(target) and not subject.blank_of
-    unknowns = [(), *map(hideable, inputs.unknown), others or ()] if has_scenarios else [()]
-    _refuse_same_names(inputs, unknowns)
+    unknowns = [(), *map(hideable, audit.unknown), others or ()] if has_scenarios else [()]
+    _refuse_same_names(audit, unknowns)
     scenarios = tuple(
         replace(
-            plan_scenario(inputs, target, subject, unknown, shard_rows, checked),
+            plan_scenario(plan, target, subject, unknown),
             hides_other_secrets=unknown == others,
         )
         for unknown in dict.fromkeys(unknowns)
     )
-    subgroups = subgroup_levels(inputs, secret.own_columns)
-    codebook, sample_size = _codebook(target, secret, subgroups), _sample_size(inputs, target, secret)
-    return FindingPlan(target, subject, scenarios, checked, subgroups, codebook, sample_size)
+    subgroups = audit.subgroup_levels(secret.own_columns)
+    codebook, sample_size = _codebook(target, secret, subgroups), _sample_size(audit, target, secret)
+    return FindingPlan(
+        target, subject, scenarios, plan.checked[target.name], subgroups, codebook, sample_size
+    )
 
 
-def with_stand_ins(
-    inputs: Audit, planned: FindingPlan, shard_rows: int, check_caps: Callable[[Sequence[QueryPlan]], None]
-) -> FindingPlan:
+def _with_stand_ins(plan: Plan, planned: FindingPlan, others: Sequence[QueryPlan]) -> FindingPlan:
     """Add a scenario for each set of inputs that stands in for the secret, within the budget and caps."""
-    subject, scenarios = planned.subject, list(planned.scenarios)
+    audit, subject, scenarios = plan.audit, planned.subject, list(planned.scenarios)
     unvaried_stand_ins, warnings = list(subject.stand_ins.unvaried), []
     for names in subject.stand_ins.sets:
         linked = replace(
             subject,
-            secret=with_linked(subject.secret, names, inputs.table),
+            secret=with_linked(subject.secret, names, audit.table),
             recompute=None,
             known=tuple(name for name in subject.known if name not in names),
         )
         is_taken = any(set(one.queries.unknown) == set(names) for one in scenarios)
         unknown = (*names, _LINKED) if is_taken else names
         try:
-            scenario = plan_scenario(inputs, planned.target, linked, unknown, shard_rows, planned.checked)
-            check_caps([one.queries for one in (*scenarios, scenario)])
+            scenario = plan_scenario(plan, planned.target, linked, unknown)
+            plan.check_caps([*others, *(one.queries for one in (*scenarios, scenario))])
             scenarios.append(replace(scenario, moves_stand_ins=True))
         except InputError as error:
             unvaried_stand_ins += names
@@ -136,31 +176,24 @@ def with_stand_ins(
     return replace(
         planned,
         scenarios=tuple(scenarios),
-        sample_size=min(_sample_size(inputs, planned.target, one.secret) for one in scenarios),
+        sample_size=min(_sample_size(audit, planned.target, one.secret) for one in scenarios),
         unvaried_stand_ins=tuple(dict.fromkeys(unvaried_stand_ins)),
         warnings=tuple(warnings),
     )
 
 
-def plan_scenario(
-    inputs: Audit,
-    target: Target,
-    subject: Subject,
-    unknown: Iterable[str],
-    shard_rows: int,
-    checked: Preflight,
-) -> ScenarioPlan:
+def plan_scenario(plan: Plan, target: Target, subject: Subject, unknown: Iterable[str]) -> ScenarioPlan:
     """Plan the queries and attacks of an attacker who lacks the `unknown` columns."""
-    names = tuple(sorted(unknown))
+    audit, names = plan.audit, tuple(sorted(unknown))
     queries = plan_queries(
         target,
-        inputs.table,
+        audit.table,
         subject.secret,
         names,
-        inputs.spec.queries,
-        shard_rows,
-        others=inputs.secrets,
-        seconds_per_query=checked.seconds_per_query,
+        audit.spec.queries,
+        plan.shard_rows,
+        others=audit.secrets,
+        seconds_per_query=plan.checked[target.name].seconds_per_query,
         recompute=subject.recompute,
     )
     skipped = {
@@ -169,35 +202,35 @@ def plan_scenario(
         if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=subject.is_read_by(target)))
     }
     attacks = tuple(
-        name for name in ATTACKS if name in (inputs.spec.attacks or ATTACKS) and name not in skipped
+        name for name in ATTACKS if name in (audit.spec.attacks or ATTACKS) and name not in skipped
     )
-    hidden = _columns_behind(inputs, names)
+    hidden = _columns_behind(audit, names)
     return ScenarioPlan(
         queries, tuple(name for name in subject.known if name not in hidden), attacks, skipped
     )
 
 
-def _sample_size(inputs: Audit, target: Target, secret: Secret) -> int:
+def _sample_size(audit: Audit, target: Target, secret: Secret) -> int:
     answers, columns = (
         len(secret.value_of) * len(target.task.names),
-        len({*target.inputs, *inputs.also_known}),
+        len({*target.inputs, *audit.also_known}),
     )
-    return min(inputs.spec.sample, _MOST_SAMPLED_ANSWERS // answers, _MOST_SAMPLED_CELLS // columns)
+    return min(audit.spec.sample, _MOST_SAMPLED_ANSWERS // answers, _MOST_SAMPLED_CELLS // columns)
 
 
-def _columns_behind(inputs: Audit, names: Iterable[str]) -> set[str]:
+def _columns_behind(audit: Audit, names: Iterable[str]) -> set[str]:
     """Find the table's columns that hiding these names hides.
 
     A one-hot secret is hidden whole, whether it is named itself or by one of its columns.
     """
     hidden = set(names)
-    for secret in inputs.secrets:
+    for secret in audit.secrets:
         if not hidden.isdisjoint([secret.name, *secret.columns]):
             hidden.update(secret.columns)
     return hidden
 
 
-def _refuse_same_names(inputs: Audit, unknowns: Iterable[tuple[str, ...]]) -> None:
+def _refuse_same_names(audit: Audit, unknowns: Iterable[tuple[str, ...]]) -> None:
     """Refuse two scenarios that would have one name.
 
     The stored tables name a scenario by its columns joined with `+`, which a column's name may hold.
@@ -205,19 +238,7 @@ def _refuse_same_names(inputs: Audit, unknowns: Iterable[tuple[str, ...]]) -> No
     named: dict[str, tuple[str, ...]] = {}
     for unknown in unknowns:
         if named.setdefault(name := "+".join(unknown), unknown) != unknown:
-            raise inputs.spec.error("unknown", f"two scenarios would both be called {name!r}. Remove one.")
-
-
-def subgroup_levels(inputs: Audit, but: Sequence[str] = ()) -> dict[str, Levels]:
-    """Cut the subgroup columns into groups, `but` for some and the label, which has its own breakdown."""
-    names = [name for name in inputs.subgroups if name not in (inputs.label, *but)]
-    if not names:
-        return {}
-    sample = Sample.of(inputs.table, ["train"], inputs.spec.sample).records(names)
-    columns = inputs.table.columns
-    return {
-        name: levels_of(columns[name], sample[name], most=limits.GROUPS, few=_CODES_UP_TO) for name in names
-    }
+            raise audit.spec.error("unknown", f"two scenarios would both be called {name!r}. Remove one.")
 
 
 def _codebook(target: Target, secret: Secret, levels: Mapping[str, Levels]) -> Codebook:
@@ -233,3 +254,87 @@ def _codebook(target: Target, secret: Secret, levels: Mapping[str, Levels]) -> C
     )
     groupings_of(codebook)  # refuses too many groups now, and not after all the queries
     return codebook
+
+
+def check_attacks(spec: AuditSpec) -> None:
+    """Refuse unknown attacks, and a sweep without its attacks. This reads no file."""
+    for index, name in enumerate(spec.attacks or ()):
+        if name not in ATTACKS:
+            hint = did_you_mean(name, ATTACKS) or f" The attacks are {listing(ATTACKS, len(ATTACKS))}."
+            raise spec.error(f"attacks[{index}]", f"no attack {name!r}.{hint}")
+    swept = [name for name, attack in ATTACKS.items() if attack.joins_sweep]
+    ordering = [name for name, attack in ATTACKS.items() if attack.builds_attack_set]
+    if spec.sweep and any(set(names).isdisjoint(spec.attacks or ATTACKS) for names in (swept, ordering)):
+        needed = f"{' or '.join(swept)}, and {' or '.join(ordering)} to order the columns"
+        raise spec.error("sweep", f"it needs {needed}. Add them to `attacks`.")
+
+
+def sweep_steps(columns: Sequence[str]) -> list[Hidden]:
+    """List the columns that each step of a sweep hides. A wide table's steps each hide several more."""
+    stride = -(-len(columns) // _MOST_SWEEP_STEPS) or 1
+    return [tuple(columns[:count]) for count in range(len(columns), 0, -stride)][::-1]
+
+
+def _check_unknown(audit: Audit) -> None:
+    usable = set(audit.also_known).union(*(target.inputs for target in audit.targets.values()))
+    usable.update(secret.name for secret in audit.secrets)
+    for index, scenario in enumerate(audit.unknown):
+        for name in scenario:
+            if name == audit.label:
+                raise audit.spec.error(
+                    f"unknown[{index}]", f"every attack needs the label {name!r}. Remove it."
+                )
+            if name not in usable:
+                message = f"no model takes {name!r}, so the attacker never knows it. Remove it."
+                raise audit.spec.error(f"unknown[{index}]", message)
+
+
+def _cheap_sweep(plan: Plan, planned: FindingPlan) -> list[QueryPlan]:
+    """Plan a sweep that could be refused, so that one that cannot run is refused before any query.
+
+    Only the attacks can tell its real order. This takes the cheaper of two: from the column with the fewest
+    values to the one with the most, and the reverse.
+    """
+    spec, table = plan.audit.spec, plan.audit.table
+    least = sum(table.sizes.values()) * len(planned.secret.value_of) * FEWEST_POINTS
+    is_capped = planned.target.model.spec.max_queries is not None
+    if least <= spec.queries.budget and not spec.queries.unknown_as_missing and not is_capped:
+        return []
+    order = sorted(planned.scenarios[0].known, key=lambda name: len(table.distinct(name, "train")[0]))
+    sweeps = []
+    for columns in (order, order[::-1]):
+        try:
+            sweeps.append(
+                [
+                    plan_scenario(plan, planned.target, planned.subject, hidden).queries
+                    for hidden in sweep_steps(columns)
+                ]
+            )
+        except InputError as error:
+            refusal = str(error)
+    if not sweeps:
+        raise spec.error("sweep", refusal)
+    return min(sweeps, key=lambda steps: sum(step.physical for step in steps))
+
+
+def _check_accepted(audit: Audit, findings: Sequence[FindingPlan]) -> None:
+    """Refuse an accepted risk that is about no finding or no limit, since it would quietly do nothing."""
+    spec, columns = audit.spec, [one.secret.name for one in findings if not one.subject.blank_of]
+    # A retrained model may give no finding on blanks any more.
+    named = {name + suffix: name for suffix in ("", BLANK_SUFFIX) for name in columns}
+    for index, risk in enumerate(spec.policy.accepted):
+        key = f"policy.accepted[{index}]"
+        for field, name, names in (
+            ("sensitive", risk.sensitive, named),
+            ("model", risk.model, audit.targets),
+        ):
+            if name is not None and name not in names:
+                hint = did_you_mean(name, names) or f" It has {listing(names)}."
+                raise spec.error(f"{key}.{field}", f"the audit has no {name!r}.{hint}")
+        if risk.sensitive is None:
+            if spec.policy.max_membership is None:
+                raise spec.error(f"{key}.limit", f"{risk.limit} is not set. Set it, or remove this.")
+        elif risk.limit not in audit.limits_on(named[risk.sensitive]):
+            raise spec.error(
+                f"{key}.limit", f"{risk.limit} is not set for {risk.sensitive!r}. Set it, or remove this."
+            )

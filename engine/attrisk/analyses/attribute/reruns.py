@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from attrisk.analyses.analysis import Plan
 from attrisk.analyses.attribute.attack_set import no_attack_set
 from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.analyses.attribute.attacks.declaration import Attack
@@ -26,12 +27,17 @@ from attrisk.analyses.attribute.fit import (
     reusable,
 )
 from attrisk.analyses.attribute.outcomes import Outcomes, expected_confusion
-from attrisk.analyses.attribute.planning import ScenarioPlan
+from attrisk.analyses.attribute.planning import (
+    Hidden,
+    ScenarioPlan,
+    plan_scenario,
+    sweep_steps,
+    swept_attacks,
+)
 from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError, listing, one_line
 from attrisk.models.task import Task
-from attrisk.pipeline.plan import AuditPlan, Hidden, sweep_steps
-from attrisk.queries.completion import Logs, resume_logs
+from attrisk.queries.completion import CompletedLog, Logs
 from attrisk.queries.planner import QueryPlan
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
@@ -65,7 +71,7 @@ def plan_reruns(
     context: AttackContext, fits: Mapping[str, FitStep], sample: Node[Shared[TrainingSample]]
 ) -> Reruns:
     """Lay out the reruns that take no query."""
-    spec, narrowed = context.inputs.spec, Step(_narrowed, sample, context.evaluation_share)
+    spec, narrowed = context.audit.spec, Step(_narrowed, sample, context.evaluation_share)
 
     def unit(attack: str, change: str, work: Callable[[TrainingSample], Value]) -> Checkpointed[Value]:
         name = f"{attack} with {change} for {context}"
@@ -181,16 +187,14 @@ def _guess_hiding(
 class SweepPlan:
     """One finding's steps that fit the budget and the caps."""
 
-    steps: Mapping[Hidden, ScenarioPlan] = field(default_factory=dict)
-    logs: Logs = field(default_factory=dict)
-    """All logs of the audit so far, these steps' included."""
+    steps: Mapping[Hidden, tuple[ScenarioPlan, Node[CompletedLog]]] = field(default_factory=dict)
     queries: Sequence[QueryPlan] = ()
-    """The plans of those among them that a sweep added."""
+    """The logs of the analysis so far, these steps' included."""
     warnings: Sequence[str] = ()
 
 
 async def plan_sweep(
-    plan: AuditPlan, context: AttackContext, fits: Mapping[str, FitStep], earlier: Node[SweepPlan]
+    plan: Plan, logs: Logs, context: AttackContext, fits: Mapping[str, FitStep], earlier: Node[SweepPlan]
 ) -> SweepPlan:
     """Plan a finding's sweep. Findings share the caps, so each waits for the plan of the one before."""
     planned, before = context.planned, await earlier
@@ -198,15 +202,14 @@ async def plan_sweep(
     steps, queries, warnings = {}, list(before.queries), []
     for hidden in sweep_steps(attack_set.least_important_first) if attack_set else ():
         try:
-            scenario = plan.hiding(planned, hidden)
+            scenario = plan_scenario(plan, planned.target, planned.subject, hidden)
             plan.check_caps([*queries, scenario.queries])
-            steps[hidden] = replace(scenario, attacks=tuple(plan.swept_attacks(planned)))
+            steps[hidden] = replace(scenario, attacks=tuple(swept_attacks(plan.audit, planned)))
             queries.append(scenario.queries)
         except InputError as error:  # the real order costs more than the one that was planned
             warnings.append(f"The sweep leaves out hiding {listing(hidden)}. {one_line(error)}")
-    new = [one for one in queries if one.hash not in before.logs]
-    added = await resume_logs(context.run, new, plan.inputs.targets, context.full_log)
-    return SweepPlan(steps, {**before.logs, **added}, queries, warnings)
+    await logs.resume(queries)
+    return SweepPlan({hidden: (one, logs[one.queries]) for hidden, one in steps.items()}, queries, warnings)
 
 
 @dataclass(frozen=True)
@@ -220,15 +223,15 @@ class SweepStep:
 
 async def query_sweep(full: AttackContext, sweep: SweepPlan) -> list[SweepStep]:
     """Complete the steps' logs, and lay out the guessing from each."""
-    logs = await together(sweep.logs[scenario.queries.hash] for scenario in sweep.steps.values())
+    logs = await together(log for _, log in sweep.steps.values())
     steps = []
-    for (hidden, scenario), log in zip(sweep.steps.items(), logs, strict=True):
+    for (hidden, (scenario, _)), log in zip(sweep.steps.items(), logs, strict=True):
         context, size = replace(full, scenario=scenario, log=log), full.planned.evaluation_size
         unit = Checkpointed(
             context.run,
             "rerun",
             f"the sweep for {context}",
-            (context.key, scenario.attacks, size, context.inputs.spec.seed),
+            (context.key, scenario.attacks, size, context.audit.spec.seed),
             Step(read_training_sample, context, size, no_attack_set(context)),
             functools.partial(_guess_swept, scenario.attacks),
         )

@@ -26,6 +26,7 @@ from attrisk.analyses.attribute.reruns import (
     what_ifs_of,
     whole_sweep,
 )
+from attrisk.analyses.audit import Audit
 from attrisk.analyses.intervals import share
 from attrisk.core import limits
 from attrisk.core.arrays import Array, Floats
@@ -33,8 +34,7 @@ from attrisk.data.column import Column
 from attrisk.data.levels import levels_of
 from attrisk.data.records import Split
 from attrisk.data.sampling import Sample
-from attrisk.formats.summary import AllRight, AttackSet, Finding, Giveaway
-from attrisk.pipeline.load import Audit
+from attrisk.formats.summary import AllRight, AttackSet, Doubt, Finding, Giveaway
 from attrisk.runtime.graph import Node, Step, ready, together
 from attrisk.runtime.pool import Shared
 from attrisk.spec.policy import PolicySpec
@@ -63,6 +63,7 @@ class ScoredFinding:
     """The results for one model and sensitive column."""
 
     finding: Finding
+    doubts: Sequence[Doubt]
     metrics: Sequence[MetricRows]
     risks: Risks
     """The most exposed records, in order."""
@@ -75,7 +76,7 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
     """Score a finding from its scenarios, full knowledge first. No limit of the policy bears on that."""
     every, swept = await together(scenarios), await sweep
     full = every[0].context
-    steps, spec = await query_sweep(full, swept), full.inputs.spec
+    steps, spec = await query_sweep(full, swept), full.audit.spec
     planned = [_facts(one.context) for one in every]
     reruns = [*every[0].reruns.units, *(step.unit for step in steps)]
     policy = PolicySpec(margin=spec.policy.margin, count_observed=spec.policy.count_observed)
@@ -85,7 +86,7 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
         found = [await _measured(known, one) for known, one in zip(planned, every, strict=True)]
         return Shared.of([await _with_reruns(found[0], every[0], steps), *found[1:]])
 
-    finding, metrics = await Checkpointed(
+    finding, doubts, metrics = await Checkpointed(
         full.run,
         "score",
         f"scoring {full}",
@@ -100,6 +101,7 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
     )
     return ScoredFinding(
         finding.model_copy(update={"scenarios": queried}),
+        doubts,
         metrics,
         (await every[0].guessed).ranking.ranked(),
         swept.warnings,
@@ -123,8 +125,8 @@ def score_jointly(run: RunContext, model: str, findings: Sequence[ScoredFinding]
 
 def _score(
     policy: PolicySpec, seed: int, evidence: Sequence[Measurements]
-) -> tuple[Finding, list[MetricRows]]:
-    return assess(evidence, policy, seed), metric_rows(evidence)
+) -> tuple[Finding, list[Doubt], list[MetricRows]]:
+    return *assess(evidence, policy, seed), metric_rows(evidence)
 
 
 def _facts(context: AttackContext) -> ScenarioFacts:
@@ -148,7 +150,7 @@ def _facts(context: AttackContext) -> ScenarioFacts:
         is_input=not set(subject.secret.own_columns).isdisjoint(planned.target.inputs),
         blank_of=subject.blank_of,
         has_people=subject.people is not None,
-        repeats_records=subject.people is not None and not context.inputs.person,
+        repeats_records=subject.people is not None and not context.audit.person,
         overlaps=planned.checked.overlaps,
     )
 
@@ -156,12 +158,12 @@ def _facts(context: AttackContext) -> ScenarioFacts:
 async def _measured(facts: ScenarioFacts, units: ScenarioUnits) -> Measurements:
     """Gather a scenario's counts and samples."""
     context, guessed, samples = units.context, await units.guessed, await units.samples
-    inputs, scenario = context.inputs, context.scenario
-    columns, cuts = coded_columns(inputs, context.planned, scenario) if scenario.knows_the_rest else ({}, [])
+    audit, scenario = context.audit, context.scenario
+    columns, cuts = coded_columns(audit, context.planned, scenario) if scenario.knows_the_rest else ({}, [])
     return Measurements(
         **vars(facts),
-        counts={split: guessed.counts[split] for split in inputs.table.sizes},
-        left_out={split: size - guessed.counts[split].records for split, size in inputs.table.sizes.items()},
+        counts={split: guessed.counts[split] for split in audit.table.sizes},
+        left_out={split: size - guessed.counts[split].records for split, size in audit.table.sizes.items()},
         sample=samples.get("train"),
         holdout_sample=samples.get("holdout"),
         columns=columns,
@@ -174,11 +176,11 @@ async def _with_reruns(
 ) -> Measurements:
     """Add what only full knowledge has."""
     assert evidence.sample is not None, "full knowledge always has a sample"
-    inputs, reruns = units.context.inputs, units.reruns
+    audit, reruns = units.context.audit, units.reruns
     return replace(
         evidence,
-        attack_set=_attack_set(attack_set_of(await fitted_attacks(units.fits)), inputs.label),
-        what_ifs=await what_ifs_of(reruns, counted_as_exposure(inputs.spec.policy), evidence.sample),
+        attack_set=_attack_set(attack_set_of(await fitted_attacks(units.fits)), audit.label),
+        what_ifs=await what_ifs_of(reruns, counted_as_exposure(audit.spec.policy), evidence.sample),
         sweep=await whole_sweep(reruns, queried),
         curve=await curve_of(reruns),
     )
@@ -192,15 +194,15 @@ def _attack_set(info: AttackSetInfo | None, label: str) -> AttackSet | None:
 
 
 def coded_columns(
-    inputs: Audit, planned: FindingPlan, scenario: ScenarioPlan
+    audit: Audit, planned: FindingPlan, scenario: ScenarioPlan
 ) -> tuple[dict[str, CodedColumn], list[Cut]]:
     """Cut the known and subgroup columns into levels, on each split's evaluation sample."""
-    table, secret = inputs.table, planned.secret
-    given = dict.fromkeys([*scenario.known, *inputs.subgroups])
-    names = [name for name in given if name not in (inputs.label, *secret.own_columns)]
+    table, secret = audit.table, planned.secret
+    given = dict.fromkeys([*scenario.known, *audit.subgroups])
+    names = [name for name in given if name not in (audit.label, *secret.own_columns)]
     view = RecordView.of(table, planned.target, secret, names, planned.subject.people)
     samples = [
-        view(Sample.of(table, [split], planned.evaluation_size, inputs.spec.seed).records(view.names))
+        view(Sample.of(table, [split], planned.evaluation_size, audit.spec.seed).records(view.names))
         for split in table.sizes
     ]
     weights = _like_with_like(*samples) if len(samples) > 1 and not scenario.queries.unknown else None

@@ -1,16 +1,16 @@
 """Decide what a model is attacked on: each secret as the model can read it, and whether it is blank."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from attrisk.analyses.attribute.records import AuditedRecords, RecordView
 from attrisk.analyses.attribute.stand_ins import GiveawayColumn, StandIns, StandInSearch, find_giveaways
+from attrisk.analyses.audit import Audit
 from attrisk.core import limits, seeds
 from attrisk.core.errors import AttriskError, InputError
-from attrisk.data.people import People, PersonKey, count_people, repeats_records
+from attrisk.data.people import People, count_people
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import Sample, labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.secret import BlankSecret, Secret
@@ -18,10 +18,8 @@ from attrisk.data.secret_building import blank_secret, with_linked
 from attrisk.feed.rivals import Experiments
 from attrisk.feed.target import Target
 from attrisk.learners.known import KnownRecords
-from attrisk.pipeline.load import Audit
 from attrisk.queries.planner import audited
 from attrisk.queries.recompute import Recompute
-from attrisk.spec.policy import Limits
 
 _LEARNT_FROM, _TESTED_ON = 6_000, 3_000  # records in the search for stand-ins
 _FEWEST_TESTED = 200
@@ -42,7 +40,6 @@ class Subject:
     """None when each record is a person."""
     giveaways: tuple[GiveawayColumn, ...]
     stand_ins: StandIns
-    limits: Limits | None
     blank_of: str | None = None
 
     def is_read_by(self, target: Target) -> bool:
@@ -50,62 +47,55 @@ class Subject:
         return not {*self.secret.columns, *self.secret.linked}.isdisjoint(target.inputs)
 
 
-def named_subject(inputs: Audit, target: Target, secret: Secret) -> Subject:
+def named_subject(audit: Audit, target: Target, secret: Secret) -> Subject:
     """Make the subject for a secret that the spec asks for."""
-    return _subject(inputs, target, secret, secret)
+    return _subject(audit, target, secret, secret)
 
 
-def blank_subject(inputs: Audit, target: Target, secret: Secret) -> Subject | None:
+def blank_subject(audit: Audit, target: Target, secret: Secret) -> Subject | None:
     """Make the subject for a secret's being blank, if enough are and the model can tell.
 
     Raises `InputError` if the model takes blanks, and the secret's `recompute` does not.
     """
-    blank = blank_secret(secret, inputs.table)
-    if not (blank and _tells_blanks(inputs, target, blank, inputs.recomputes.get(secret.name))):
+    blank = blank_secret(secret, audit.table)
+    if not (blank and _tells_blanks(audit, target, blank, audit.recomputes.get(secret.name))):
         return None
-    subject = _subject(inputs, target, replace(blank, linked=secret.linked), secret)
+    subject = _subject(audit, target, replace(blank, linked=secret.linked), secret)
     return replace(subject, blank_of=secret.name)
 
 
-def _subject(inputs: Audit, target: Target, secret: Secret, named: Secret) -> Subject:
-    table, recompute = inputs.table, inputs.recomputes.get(named.name)
+def _subject(audit: Audit, target: Target, secret: Secret, named: Secret) -> Subject:
+    table, recompute = audit.table, audit.recomputes.get(named.name)
     hidden = {*secret.columns, *secret.linked}
-    known = tuple(name for name in dict.fromkeys([*target.inputs, *inputs.also_known]) if name not in hidden)
+    known = tuple(name for name in dict.fromkeys([*target.inputs, *audit.also_known]) if name not in hidden)
     linked = tuple(name for name in secret.linked if name in target.inputs)
     secret, recompute = replace(secret, linked=linked), recompute if linked else None
-    people = _people(inputs, target, secret)
-    giveaways = find_giveaways(table, secret, known, inputs.spec.seed, people.key if people else None)
+    people = _people(audit, target, secret)
+    giveaways = find_giveaways(table, secret, known, audit.spec.seed, people.key if people else None)
     others = [name for name in known if name in target.inputs]
     view = RecordView.of(table, target, secret, others, people=people)
-    stand_ins = _search(inputs, view).find([one.column for one in giveaways if one.column in others])
+    stand_ins = _search(audit, view).find([one.column for one in giveaways if one.column in others])
     if linked and not recompute:
         secret = with_linked(secret, (), table)
-    return Subject(secret, recompute, known, people, giveaways, stand_ins, inputs.own_limits.get(named.name))
+    return Subject(secret, recompute, known, people, giveaways, stand_ins)
 
 
-def person_key(inputs: Audit, names: Sequence[str]) -> PersonKey | None:
-    """Find whose the records are: by `data.person`, or else by the copies in these columns."""
-    if inputs.person:
-        return PersonKey.of(inputs.table, [inputs.person])
-    return PersonKey.of(inputs.table, names) if repeats_records(inputs.table, names) else None
-
-
-def _people(inputs: Audit, target: Target, secret: Secret) -> People | None:
+def _people(audit: Audit, target: Target, secret: Secret) -> People | None:
     """Count the audited records of each person who has several."""
-    table, needed = inputs.table, [target.label, *secret.columns]
-    if (key := person_key(inputs, list(dict.fromkeys([*target.inputs, *needed])))) is None:
+    table, needed = audit.table, [target.label, *secret.columns]
+    if (key := audit.person_key(list(dict.fromkeys([*target.inputs, *needed])))) is None:
         return None
     kept = functools.partial(audited, task=target.task, label=target.label, secret=secret)
     people = count_people(table, key, needed, kept)
     return people if len(people.repeated) else None
 
 
-def _search(inputs: Audit, view: RecordView) -> StandInSearch:
+def _search(audit: Audit, view: RecordView) -> StandInSearch:
     """Set up the search. It is tested on the holdout, or else on a third of the training split's people."""
 
     def sampled(split: Split, size: int) -> AuditedRecords:
         # Most records may lack the secret. The seed is fixed, so that a new one reuses the logs.
-        table, read = inputs.table, 4 * size
+        table, read = audit.table, 4 * size
         records = view(Sample.of(table, [split], read).records(view.names))
         if len(records.rows) < size / 2 and read < table.sizes[split]:
             read = max(read, min(read * size // (len(records.rows) + 1), _MOST_CELLS // len(view.names)))
@@ -116,7 +106,7 @@ def _search(inputs: Audit, view: RecordView) -> StandInSearch:
         return replace(records.known, labels=np.zeros(len(records.rows), np.intp), n_classes=1, amounts=None)
 
     learning = sampled("train", _LEARNT_FROM)
-    testing = sampled("holdout", _TESTED_ON) if "holdout" in inputs.table.sizes else None
+    testing = sampled("holdout", _TESTED_ON) if "holdout" in audit.table.sizes else None
     if testing is None or not _can_test(learning, testing):
         people = learning.rows if learning.known.people is None else learning.known.people
         is_tested = seeds.uniform(0, "stand-ins", people) < 1 / 3
@@ -131,9 +121,9 @@ def _can_test(learning: AuditedRecords, testing: AuditedRecords) -> bool:
     return len(testing.rows) >= _FEWEST_TESTED and not is_scarce.any()
 
 
-def _tells_blanks(inputs: Audit, target: Target, blank: BlankSecret, recompute: Recompute | None) -> bool:
+def _tells_blanks(audit: Audit, target: Target, blank: BlankSecret, recompute: Recompute | None) -> bool:
     """Tell whether the model answers about records that lack the value, and can see that they do."""
-    table = inputs.table
+    table = audit.table
     names = list(dict.fromkeys([*target.inputs, *blank.columns, *(recompute.columns if recompute else ())]))
     model = Experiments(target, labelled_records(table, names, target.label))
     lacking = model.pool.take(blank.truth(model.pool) == 1)

@@ -1,34 +1,115 @@
-"""Measure how many of a model's members the attacks find: overall, for each group, and record by record.
-
-This is about individuals, so it stays out of the summary and the report.
-"""
+"""Measure how many of a model's members the attacks find: overall, for each group, and record by record."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from attrisk.analyses.attribute.outcomes import MOST_RANKED
-from attrisk.analyses.membership import evidence as verdicts
 from attrisk.analyses.membership.attacks import MEMBERSHIP_ATTACKS
-from attrisk.analyses.membership.evidence import FALSE_POSITIVES
 from attrisk.analyses.membership.roc import Roc
 from attrisk.core import limits
-from attrisk.core.arrays import Floats, Ints
+from attrisk.core.arrays import Bools, Floats, Ints
 from attrisk.formats.summary import Membership, MembershipAttackResult, MembershipGroup, References, Share
-from attrisk.references.likeness import CohortGroups, CohortPeople, MembershipEvidence, MembershipSetup
+from attrisk.formats.tables import MOST_RANKED
+from attrisk.policy.gate import UNRULED
+from attrisk.references.answers import CohortAnswers, NumericErrors
+from attrisk.references.cohort import CohortPeople
+from attrisk.references.likeness import ReferenceMismatch, reference_mismatch
 
+FALSE_POSITIVES = 0.01
 STRICT_FALSE_POSITIVES = 0.001
 _FEWEST_FOR_STRICT = 3_000  # non-members
 
 
 @dataclass(frozen=True)
+class CohortGroups:
+    """The label or a subgroup column, with each record's group."""
+
+    kind: Literal["label", "subgroup"]
+    column: str
+    names: Sequence[str]
+    codes: Ints
+
+
+@dataclass(frozen=True)
+class CohortScores:
+    """What was measured on the cohort. Every array has a row for each record."""
+
+    rows: Ints
+    people: CohortPeople
+    model: CohortAnswers
+    references: CohortAnswers
+    scores: Mapping[str, Floats]
+    """By attack."""
+    groupings: Sequence[CohortGroups]
+    is_matched: bool = False
+    """Whether the holdout was thinned to the training split's mix of labels."""
+    errors: NumericErrors | None = None
+
+
+@dataclass(frozen=True)
 class MembershipRisks:
-    """Some training records, the most exposed first."""
+    """Some training records, the most exposed first. This is about individuals, so no report shows it."""
 
     row: Ints
     score: Floats
     false_positive_rate: Floats
+
+
+class ScoredMembership(NamedTuple):
+    """One model's figures, and how it differs from its references."""
+
+    membership: Membership
+    mismatch: ReferenceMismatch = ReferenceMismatch()
+    risks: MembershipRisks | None = None
+
+
+def assess_membership(model: str, recipe: str, measured: CohortScores) -> ScoredMembership:
+    """Score the attacks, and rank the training records. `recipe` says where the references' settings are from."""
+    people, is_member, errors = measured.people, measured.model.trained_on, measured.errors
+    members, non_members = int(people.is_member.sum()), int((~people.is_member).sum())
+    if min(members, non_members) < limits.SMALLEST_GROUP:
+        return ScoredMembership(Membership(model=model, **UNRULED))
+
+    scores = {name: people.mean(own) for name, own in measured.scores.items()}
+    rocs = {name: Roc.of(own, people.is_member) for name, own in scores.items()}
+    results = {name: _result(name, roc, non_members) for name, roc in rocs.items()}
+    attacks = [name for name in results if MEMBERSHIP_ATTACKS[name].sees_model]
+    (baseline,) = (one for name, one in results.items() if name not in attacks)
+    best, tpr = _best({name: rocs[name] for name in attacks}, family=1)
+    is_right, is_shifted = (
+        measured.model.is_right,
+        baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES,
+    )
+    thinned = (
+        "The holdout has another mix of labels than the training split. It was thinned to match, which "
+        f"leaves {non_members:,} people."
+    )
+    membership = Membership(
+        model=model,
+        **UNRULED,
+        attack=best,
+        tpr=tpr,
+        auc=results[best].auc,
+        attacks=tuple(results[name] for name in attacks),
+        baseline=baseline,
+        explained=max(baseline.tpr.high, FALSE_POSITIVES) if is_shifted else None,
+        groups=_groups(people, {name: scores[name] for name in attacks}, measured.groupings),
+        members=members,
+        non_members=non_members,
+        by_person=len(people.is_member) < len(is_member),
+        accuracy={"train": is_right[is_member].mean(), "holdout": is_right[~is_member].mean()},
+        references=_references(recipe, measured.references, is_member[:, None]),
+        notes=(thinned,) if measured.is_matched else (),
+        tolerance=errors.tolerance if errors else None,
+        error=dict(errors.by_split) if errors else {},
+    )
+    members_scores = scores[best][people.of_record[is_member]]
+    risks = rank_members(measured.rows[is_member], members_scores, scores[best][~people.is_member])
+    return ScoredMembership(
+        membership, reference_mismatch(measured.model, measured.references, people), risks
+    )
 
 
 def rank_members(rows: Ints, scores: Floats, non_members: Floats) -> MembershipRisks:
@@ -36,48 +117,6 @@ def rank_members(rows: Ints, scores: Floats, non_members: Floats) -> MembershipR
     top = np.lexsort((rows, -scores))[:MOST_RANKED]
     rates = (len(non_members) - np.searchsorted(np.sort(non_members), scores[top])) / len(non_members)
     return MembershipRisks(rows[top], scores[top], rates)
-
-
-def without_holdout(model: str) -> Membership:
-    return Membership(model=model, verdict="not-assessed", reasons=(verdicts.NO_HOLDOUT,))
-
-
-def assess_membership(
-    setup: MembershipSetup, evidence: MembershipEvidence
-) -> tuple[Membership, MembershipRisks | None]:
-    """Score the attacks, give the verdict, and rank the training records."""
-    people, is_member = evidence.by_person, evidence.model.trained_on
-    members, non_members = int(people.is_member.sum()), int((~people.is_member).sum())
-    if min(members, non_members) < limits.SMALLEST_GROUP:
-        return without_holdout(setup.model), None
-    scores = {name: people.mean(own) for name, own in evidence.scores.items()}
-    rocs = {name: Roc.of(own, people.is_member) for name, own in scores.items()}
-    results = {name: _result(name, roc, non_members) for name, roc in rocs.items()}
-    attacks = [name for name in results if MEMBERSHIP_ATTACKS[name].sees_model]
-    (baseline,) = (one for name, one in results.items() if name not in attacks)
-    best, tpr = _best({name: rocs[name] for name in attacks}, family=1)
-    is_right = evidence.model.is_right
-    measured = Membership(
-        model=setup.model,
-        verdict="inconclusive",
-        reasons=(),
-        attack=best,
-        tpr=tpr,
-        auc=results[best].auc,
-        attacks=tuple(results[name] for name in attacks),
-        baseline=baseline,
-        groups=_groups(people, {name: scores[name] for name in attacks}, evidence.groupings),
-        members=members,
-        non_members=non_members,
-        by_person=len(people.is_member) < len(is_member),
-        accuracy={"train": is_right[is_member].mean(), "holdout": is_right[~is_member].mean()},
-        references=_references(setup, evidence),
-        tolerance=evidence.errors.tolerance if evidence.errors else None,
-        error=dict(evidence.errors.by_split) if evidence.errors else {},
-    )
-    members_scores = scores[best][people.of_record[is_member]]
-    risks = rank_members(evidence.rows[is_member], members_scores, scores[best][~people.is_member])
-    return verdicts.with_verdict(measured, setup, evidence), risks
 
 
 def _result(attack: str, roc: Roc, non_members: int) -> MembershipAttackResult:
@@ -141,14 +180,13 @@ def _people_by_group(people: CohortPeople, grouping: CohortGroups) -> Iterator[t
     return zip(grouping.names, np.split(who, starts), strict=True)
 
 
-def _references(setup: MembershipSetup, evidence: MembershipEvidence) -> References | None:
-    answers, is_member = evidence.references, evidence.model.trained_on[:, None]
-    if not (count := answers.confidence.shape[1]) or setup.recipe is None:
+def _references(recipe: str, answers: CohortAnswers, is_member: Bools) -> References | None:
+    if not (count := answers.confidence.shape[1]):
         return None
     alike = {"train": is_member & answers.trained_on, "holdout": ~is_member & ~answers.trained_on}
     return References(
         count=count,
         records=int(answers.trained_on.sum()) // count,
-        recipe=setup.recipe,
+        recipe=recipe,
         accuracy={split: answers.is_right[own].sum() / max(own.sum(), 1) for split, own in alike.items()},
     )

@@ -4,6 +4,7 @@ Counting each pair by itself would visit every record once for each pair. Instea
 packed into one byte. One `bincount` over two packs then holds the tables of all their pairs, as its margins.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from attrisk.core.arrays import Array, Floats, Ints
+from attrisk.core.progress import Advance
 from attrisk.data.levels import Levels
 from attrisk.data.records import Records, Shard
 from attrisk.data.table import Table
@@ -77,13 +79,21 @@ def plan_passes(sizes: Sequence[int], records: int) -> list[Pass]:
 
 
 def count_pairs(
-    table: Table, levels: Mapping[str, Levels], one_pass: Pass, executor: Executor
-) -> Iterator[list[Ints]]:
-    """Count one pass's tables in each shard of the table."""
+    table: Table, levels: Mapping[str, Levels], one_pass: Pass, executor: Executor, advance: Advance
+) -> list[Ints]:
+    """Count one pass's tables over the whole table."""
     read = dict(list(levels.items())[one_pass.packs[0].first :])
+    totals: list[Ints] = []
+
+    def add(shard: Shard, strips: list[Ints]) -> None:
+        totals[:] = totals or [np.zeros(strip.shape, np.int64) for strip in strips]
+        for total, strip in zip(totals, strips, strict=True):
+            np.add(total, strip, out=total)
+        advance(len(shard))
+
     shards = table.blocks(size=_shard_rows(len(read)))
-    runs = table.runs(((shard, shard) for shard in shards), read)
-    return table.as_tasks(executor, (one_pass, read), count_shard, runs)
+    table.each(functools.partial(count_shard, one_pass, read), shards, read, add, executor)
+    return totals
 
 
 def _shard_rows(columns: int) -> int:
@@ -102,9 +112,8 @@ def _packed(packs: Sequence[Pack], levels: Mapping[str, Levels], records: Record
     return codes
 
 
-def count_shard(shared: tuple[Pass, Mapping[str, Levels]], shard: Shard, records: Records) -> list[Ints]:
+def count_shard(one_pass: Pass, levels: Mapping[str, Levels], records: Records) -> list[Ints]:
     """Count, for each leading pack, a strip of tables: its levels by its own and all later packs'."""
-    one_pass, levels = shared
     codes = _packed(one_pass.packs, levels, records)
     strips: list[Ints] = []
     keys = np.empty(codes.shape[1], np.intp)

@@ -4,13 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
-import numpy as np
-
 from attrisk.analyses.proxies.association import Associations, count_pairs, measure, plan_passes, rows_of
 from attrisk.analyses.proxies.column_screening import Survey, survey
 from attrisk.analyses.proxies.filter_rankings import distances, rank, relevant_pairs
 from attrisk.analyses.proxies.predictor_check import FoldedSample, Neighbourhood, check_neighbourhood
-from attrisk.core.arrays import Ints
 from attrisk.core.errors import InputError
 from attrisk.core.threads import one_thread
 from attrisk.data.column import find
@@ -95,13 +92,7 @@ def associate(table: Table, levels: Mapping[str, Levels], executor: Executor, st
     associations = Associations.blank(list(levels))
     with stage("Counting pairs", records * len(passes)) as advance, one_thread():  # the products are small
         for one_pass in passes:
-            totals: list[Ints] = []
-            for strips in count_pairs(table, levels, one_pass, executor):
-                totals = totals or [np.zeros(strip.shape, np.int64) for strip in strips]
-                for total, strip in zip(totals, strips, strict=True):
-                    np.add(total, strip, out=total)
-                first = one_pass.packs[0].sizes[0]
-                advance(int(strips[0][:first, :first].sum()))
+            totals = count_pairs(table, levels, one_pass, executor, advance)
             for column, tables, widths in rows_of(one_pass, totals):
                 associations.enter(column, column + 1, measure(tables, widths))
     return associations

@@ -1,7 +1,6 @@
 """`attrisk demo`: audit two models of generated people, and harden the one that has memorised them."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from attrisk.core.errors import InputError
@@ -33,14 +32,14 @@ def run_demo(out: str, execution: Execution, show: Callable[[str], None]) -> tup
         if pool := workers.for_reading(0).pool:
             pool.warm_up(["attrisk.pipeline.run", "sklearn.ensemble", "xgboost"])
         from attrisk.hardening.run import harden
-        from attrisk.pipeline.load import InMemory, load_inputs
-        from attrisk.pipeline.run import audit_inputs
+        from attrisk.pipeline.load import InMemory, load_audit
+        from attrisk.pipeline.run import run_resolved
         from attrisk.workflows.demo.inputs import inputs_in
 
         show("Auditing the model")
         spec = load_spec(ready_spec("demo.yaml"), str(inputs_in(folder)))
-        inputs = load_inputs(spec, InMemory(), quiet, workers.for_reading)
-        audited = audit_inputs(inputs, folder, workers, quiet, datetime.now(UTC), draw_report=True)
+        inputs = load_audit(spec, InMemory(), quiet, workers.for_reading)
+        audited = run_resolved(inputs, folder, workers, quiet, draw_report=True)
         show("Hardening it")
         return audited, harden(spec, folder / HARDENED, workers, quiet, audited=audited)
 

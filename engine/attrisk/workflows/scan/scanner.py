@@ -9,7 +9,7 @@ from typing import TypeAlias
 from attrisk.core.errors import AttriskError, ExitStatus, InputError, explained
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
-from attrisk.formats.history import Baseline, Scan, ScanLog, worst_status
+from attrisk.formats.history import Baseline, Change, Scan, ScanLog, TrackedFinding, worst_status
 from attrisk.formats.summary import Summary
 from attrisk.report.scans_page import Trend, prometheus_text, trend_page
 from attrisk.result import load
@@ -21,7 +21,7 @@ from attrisk.workflows.diff import changes, tracked_findings
 from attrisk.workflows.fingerprint import fingerprint, is_pinned
 from attrisk.workflows.scan.webhook import Undelivered, Webhook
 
-Audit: TypeAlias = Callable[[str, Location], None]
+RunSpec: TypeAlias = Callable[[str, Location], None]
 """Runs a spec file into a run folder."""
 
 
@@ -45,12 +45,14 @@ class Scanner:
     """Scans specs into one history."""
 
     history: History
-    audit: Audit
+    audit: RunSpec
     progress: Progress
     keep: int
     """How many run folders each audit keeps."""
     webhook: Webhook | None = None
     prometheus: Location | None = None
+    accepts: bool = False
+    """Whether each audit's last run, as it stands before this scan, becomes its accepted one."""
 
     def scan(self, specs: Sequence[str]) -> Round:
         with self.history.claimed() as history:
@@ -93,6 +95,9 @@ class Scanner:
             self.progress.say(
                 f"  {spec.name} was last scanned from {scan_log.spec}, and is compared with that."
             )
+        if self.accepts and scan_log.baseline:
+            self.progress.say(f"  Run {scan_log.baseline.run} is now the accepted one.")
+            scan_log = scan_log.model_copy(update={"accepted": scan_log.baseline})
         return scan_spec(spec, scan_log.model_copy(update={"spec": path}), audit_history, self.audit)
 
     def _stand_in(self, path: str, done: dict[str, ScanLog]) -> ScanLog:
@@ -169,7 +174,7 @@ def _noting(problems: list[str], what: str) -> Iterator[None]:
         problems.append(f"{what}: {error}")
 
 
-def scan_spec(spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, audit: Audit) -> ScanLog:
+def scan_spec(spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, audit: RunSpec) -> ScanLog:
     """Skip a spec or audit it, and compare it with the baseline. Returns the log, which the caller stores."""
     try:
         inputs = fingerprint(spec)
@@ -227,11 +232,10 @@ def _skipped(scan_log: ScanLog, baseline: Baseline) -> ScanLog:
 
 def _audited(scan_log: ScanLog, summary: Summary, inputs: str | None) -> ScanLog:
     findings = tracked_findings(summary)
-    earlier = scan_log.baseline
-    found = changes(earlier.findings, tracked_findings(summary, earlier.method)) if earlier else ()
-    rises = tuple(
-        sorted((each for each in found if each.direction == "rose"), key=lambda c: not c.is_overall)
-    )
+    # Figures of another method cannot be compared, so it starts a new baseline.
+    last = scan_log.baseline if scan_log.baseline and scan_log.baseline.method == summary.method else None
+    accepted = last and (scan_log.accepted or last)
+    rises = _rises(last, accepted, findings) if last and accepted else ()
     baseline = Baseline(
         run=scan_log.next_run,
         time=_now(),
@@ -245,14 +249,29 @@ def _audited(scan_log: ScanLog, summary: Summary, inputs: str | None) -> ScanLog
     scan = Scan(
         number=scan_log.next_number,
         time=baseline.time,
-        outcome="audited" if scan_log.baseline else "baseline",
+        outcome="audited" if last else "baseline",
         exit_status=ExitStatus.BREACHED if rises else baseline.gate,
         run=baseline.run,
         policy=baseline.policy,
         findings=tuple(finding.brief() for finding in findings),
         rises=rises,
     )
-    return scan_log.with_scan(scan).model_copy(update={"baseline": baseline, "unfinished": None})
+    if accepted:  # what it did not cover, and did not begin with a rise, is accepted as it first stands
+        known = {(one.model, one.sensitive) for one in (*accepted.findings, *rises)}
+        new = [one for one in findings if (one.model, one.sensitive) not in known]
+        accepted = accepted.model_copy(update={"findings": (*accepted.findings, *new)})
+    changed = {"baseline": baseline, "accepted": accepted or baseline, "unfinished": None}
+    return scan_log.with_scan(scan).model_copy(update=changed)
+
+
+def _rises(last: Baseline, accepted: Baseline, findings: Sequence[TrackedFinding]) -> tuple[Change, ...]:
+    """List the figures that have risen since the last run, or else since the accepted one."""
+    drift = (
+        one.model_copy(update={"accepted_run": accepted.run}) for one in changes(accepted.findings, findings)
+    )
+    risen = (one for one in (*drift, *changes(last.findings, findings)) if one.direction == "rose")
+    distinct = {(one.model, one.sensitive, one.figure): one for one in risen}
+    return tuple(sorted(distinct.values(), key=lambda one: not one.is_overall))
 
 
 def _now() -> datetime:

@@ -1,0 +1,274 @@
+"""Doubts: what figures do not show. One table gives each code what it blocks, its sentence and its remedy.
+
+A detector is a function beside the code that can tell. It calls `doubt` with a code and the facts that the
+sentence names. Facts are stored and printed, so they hold no record's values.
+"""
+
+import string
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from pydantic_core import to_jsonable_python
+
+from attrisk.core.errors import listing
+from attrisk.core.limits import SMALLEST_GROUP
+from attrisk.core.text import capitalised, joined, quoted
+from attrisk.formats.summary import Doubt
+from attrisk.spec.policy import ColumnLimit, LimitName
+
+EVERY_LIMIT: tuple[LimitName, ...] = get_args(LimitName)
+_COLUMN_LIMITS: tuple[LimitName, ...] = get_args(ColumnLimit)
+_MEMORISATION: tuple[LimitName, ...] = ("max_memorisation",)
+_MEMBERSHIP: tuple[LimitName, ...] = ("max_membership",)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a doubt of one code does."""
+
+    sentence: str
+    remedy: str | None = "{sentence}"
+    """By default the sentence names it. None where only another model would help."""
+    blocks: Collection[LimitName] = ()
+    """The limits that cannot be met while it stands, unless it is raised against one of its own."""
+    verdict: Literal["inconclusive", "not-assessed"] | None = "inconclusive"
+    """What it makes of `none-detected`. None for one that only keeps some limit from being tested."""
+    is_condition: bool = False
+    """Whether it stands beside a decision that the model may ship."""
+    settled_by: Collection[str] = ()
+    """The proofs of the feed that make it a mere warning."""
+
+
+def _of_feed(sentence: str, *proofs: str) -> Rule:
+    remedy = "Give the model `saved_answers`, or mend what the warnings say about how it is fed."
+    return Rule(sentence, remedy, EVERY_LIMIT, settled_by=("saved-answers", *proofs))
+
+
+def _condition(sentence: str, remedy: str | None = None) -> Rule:
+    return Rule(sentence, remedy, verdict=None, is_condition=True)
+
+
+_ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
+_RANDOM_HOLDOUT = "Hold out a random part of the people, and retrain."
+_ALL_ATTACKS = "Remove `attacks` from the spec and run again: the logged queries are reused."
+_MISSED = "Attacks without reference models miss most of a leak."
+_MEANT = "The policy has no `{limit}`, and so allows this. Check that you mean that."
+
+DOUBTS = {
+    # The feed. A model that is called as its owner calls it may be odd, but it is not misfed by us.
+    "check-waived": _of_feed("{problem} This check is waived, so the audit may understate the leak."),
+    "may-be-sparse": _of_feed(
+        "It fits a little better with zeros as missing values. "
+        "If it was trained on a sparse matrix, give this model `missing: 0`."
+    ),
+    "order-unverified": _of_feed(
+        "It takes its columns by position, and the table's order could not be verified. "
+        "List the table's columns in the order of training under `inputs`."
+    ),
+    "renamed-categories": _of_feed(
+        "{problem} It knows others that the table lacks, so they may have been renamed."
+    ),
+    "out-of-range": _of_feed(
+        "{problem} If they were scaled for training, the audit understates the leak.", "own-rows"
+    ),
+    "overconfident": _of_feed(
+        "Its accuracy on the training records is {accuracy:.0%}, although it is {confidence:.0%} sure. "
+        "Are these the records that it was trained on, in the same form?",
+        "own-rows",
+    ),
+    "may-be-regressor": Rule(
+        "It is audited as a classifier of {classes:,} classes, but its answers may be amounts. "
+        "Give this model `task: classification` or `task: regression`.",
+        blocks=EVERY_LIMIT,
+    ),
+    # The holdout.
+    "holdout-overlaps": Rule("{problem}", _RANDOM_HOLDOUT, (*_MEMORISATION, *_MEMBERSHIP)),
+    "holdout-differs": Rule(
+        "The holdout differs from the training split in {columns:listed}, so memorisation may be overstated "
+        "or understated. Use a random part of the same population.",
+        _RANDOM_HOLDOUT,
+        _MEMORISATION,
+    ),
+    "holdout-unmatched": Rule(
+        "For {share:.0%} of the training records, nobody in the holdout has the same label and value of "
+        "{column!r}, so their memorisation was not measured. Use a larger, random holdout.",
+        _RANDOM_HOLDOUT,
+        _MEMORISATION,
+    ),
+    "no-holdout": Rule(
+        f"Memorisation was not measured: that takes a holdout of {SMALLEST_GROUP}+ records.",
+        _ADD_HOLDOUT,
+        _MEMORISATION,
+        verdict=None,
+    ),
+    # Attribute inference.
+    "attacks-left-out": Rule(
+        "Attacks that this model allows were left out: {attacks:listed}.",
+        _ALL_ATTACKS,
+        _COLUMN_LIMITS,
+        "not-assessed",
+    ),
+    "added-not-measured": Rule(
+        "Added leakage was not measured: that takes the attacks {attacks[0]!r} and {attacks[1]!r}.",
+        _ALL_ATTACKS,
+        _MEMORISATION,
+    ),
+    "stand-ins-unvaried": Rule(
+        "The sensitive value follows from the model's other inputs, such as {columns:listed}, and no attack "
+        "varied those. List all that follow from it under the column's `linked`.",
+        "List the inputs that follow from it, such as {columns:quoted}, under its `linked`.",
+        _COLUMN_LIMITS,
+    ),
+    "blanks-not-attacked": Rule(
+        "Whether {column!r} is blank was not attacked. {cause}", blocks=_COLUMN_LIMITS
+    ),
+    "too-few-records": Rule("There are too few records to measure anything.", None, _MEMORISATION),
+    "one-value": Rule("Every training record has the same value, so MCC is undefined.", None, _MEMORISATION),
+    "rare-value": Rule("Some value has fewer than {records} training records.", None),
+    "turned-round": Rule("Some attack's guesses are reliably wrong, and turned round they leak.", None),
+    "reliably-wrong": Rule(
+        "Some attack's guesses are reliably wrong for {groups:listed}, which leaks too.", None
+    ),
+    "hidden-group": Rule("{figure}, which the overall figure hides.{fix}", None),
+    "pinned-down": Rule(
+        "For {records:,} training records only one value fits the model's answers (Case 1), "
+        "and for {right:,} of them it is the true one.",
+        None,
+    ),
+    "small-exposed": Rule(f"A value or subgroup of fewer than {SMALLEST_GROUP} records is exposed.", None),
+    "added-beyond-exposure": Rule(
+        "An attacker who knows some people's values gains {figure} from the model, beyond exposure.", None
+    ),
+    "no-subgroups": Rule(
+        "The spec lists no subgroups.",
+        "List the columns to break the results down by under `subgroups`.",
+        verdict=None,
+    ),
+    "small-groups": Rule(
+        f"Some groups of {{columns:listed}} have fewer than {SMALLEST_GROUP} records.", None, verdict=None
+    ),
+    "uniform-groups": Rule(
+        "Exposure is undefined where everybody has the same value: {groups:listed}.", None, verdict=None
+    ),
+    "small-values": Rule(
+        f"Some value has fewer than {SMALLEST_GROUP} records; `merge` can join it to another.", verdict=None
+    ),
+    # Membership. Attacks without good reference models may convict a model, and never clear one.
+    "no-non-members": Rule(
+        f"Membership was not measured: that takes {SMALLEST_GROUP} or more people in each of the training "
+        "split and a holdout.",
+        _ADD_HOLDOUT,
+        _MEMBERSHIP,
+        "not-assessed",
+    ),
+    "no-references": Rule(f"{{cause}} {_MISSED}", blocks=_MEMBERSHIP, verdict="not-assessed"),
+    "few-references": Rule(
+        "The strongest attack needs {references} reference models. Raise `membership.references`.",
+        blocks=_MEMBERSHIP,
+    ),
+    "sampled-cohort": Rule(
+        "The test took a sample of {percent:.3g}% of the training split. Reference models that learn from a "
+        "sample miss much of a leak, so the true figure may be higher. `membership.sample: {whole}` takes all.",
+        blocks=_MEMBERSHIP,
+    ),
+    "trained-on-holdout": Rule(
+        "The model treats the holdout as if it had been trained on it, which would hide its members. "
+        "The holdout must be of people whom the final model never saw.",
+        blocks=_MEMBERSHIP,
+    ),
+    "references-looser": Rule(
+        "The reference models fit their own records less closely than the model fits its training split. "
+        "A `trainer` must repeat the model's training, on the records that it is given.",
+        blocks=_MEMBERSHIP,
+    ),
+    "references-closer": Rule(
+        "The model fits the training split far less closely than the reference models fit their records. "
+        "Check that `data.train` is what it was trained on, and that any `trainer` repeats its training.",
+        blocks=_MEMBERSHIP,
+    ),
+    "references-unlike": Rule(
+        "On the {split} the model is {own:.0%} {right} and the reference models {theirs:.0%}, so they may be "
+        "trained otherwise. A `trainer` that repeats its training gives closer copies.",
+        blocks=_MEMBERSHIP,
+    ),
+    "splits-told-apart": Rule(
+        "The holdout can be told from the training split with no model (AUC {auc:.2f}), so membership may be "
+        f"overstated or understated. {_RANDOM_HOLDOUT}",
+        blocks=_MEMBERSHIP,
+    ),
+    "explained-by-holdout": Rule(
+        "An attack finds {found} of the members, but with no model an attacker finds {baseline}, since the "
+        "holdout differs.",
+        _RANDOM_HOLDOUT,
+    ),
+    "limit-at-chance": Rule(
+        "Chance alone finds 1% of the members, so no model can meet {percent:g}%.",
+        "Raise `max_membership`. 0.05 suits most models.",
+        verdict=None,
+    ),
+    # What a model that may ship still gives away. Those with the same other facts share their `names`.
+    "own-scores": _condition(
+        "That holds while people's own scores stay private, since a score gives away {names:quoted}.",
+        "Keep people's own scores private.",
+    ),
+    "stores-records": _condition(
+        "That holds while the file of {names:quoted} stays private, since it stores training records."
+    ),
+    "small-leaves": _condition(
+        "The trees of {names:quoted} have tiny leaves, which can show who was in the training data. "
+        "To test that, set `max_membership: 0.05`."
+    ),
+    "unlimited-memorised": _condition(
+        "The policy has no `max_memorisation`, although “{model}” has memorised {names:joined} for people "
+        "it was trained on.",
+        _MEANT.format(limit="max_memorisation"),
+    ),
+    "unlimited-inferable": _condition(
+        "The policy sets no limit on what queries give away about {names:joined}."
+    ),
+    "unlimited-identifiable": _condition(
+        "The policy has no `max_membership`, although the members of “{model}” are identifiable.",
+        _MEANT.format(limit="max_membership"),
+    ),
+    "unlimited-figure": _condition("No limit covers this leak of {names:joined} by “{model}”. {figure}"),
+    "hinted-at": Rule(
+        "The other columns hint strongly at it. If an input follows from it, list that under `linked`.",
+        verdict=None,
+    ),
+    # A summary from before doubts had codes.
+    "recorded": Rule("{sentence}", blocks=EVERY_LIMIT),
+}
+
+
+class _Wording(string.Formatter):
+    """Fills in a sentence. A list of names is `listed`, `quoted` or `joined`."""
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        lists = {"listed": listing, "quoted": quoted, "joined": joined}
+        return lists[format_spec](value) if format_spec in lists else format(value, format_spec)
+
+
+worded = _Wording().format
+
+
+def doubt(code: str, *, against: LimitName | None = None, **facts: Any) -> Doubt:
+    """Raise a doubt. One whose detector has read a limit is raised `against` that limit alone."""
+    sentence = capitalised(worded(DOUBTS[code].sentence, **facts))
+    return Doubt(code=code, facts=to_jsonable_python(facts), sentence=sentence, limit=against)
+
+
+def blocks(raised: Doubt, limit: LimitName) -> bool:
+    """Tell whether a doubt keeps a limit from being met."""
+    return limit == raised.limit if raised.limit else limit in DOUBTS[raised.code].blocks
+
+
+def sentences(doubts: Iterable[Doubt]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(one.sentence for one in doubts))
+
+
+def as_reason(raised: Doubt) -> str:
+    """Word a doubt as the reason for an outcome. One about the feed is worded to stand among the warnings."""
+    if not DOUBTS[raised.code].settled_by:
+        return raised.sentence
+    return f"The model may not be fed as it was trained. {raised.sentence} `saved_answers` would settle it."
