@@ -23,14 +23,14 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from attrisk.analyses.attribute.analysis import run_graph
-from attrisk.analyses.attribute.outcomes import MOST_RANKED
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.data.shard_runs import ShardRun, ShardRunResults
+from attrisk.formats.tables import MOST_RANKED
 from attrisk.pipeline.load import InMemory, load_inputs
 from attrisk.pipeline.plan import AuditPlan, plan_audit
+from attrisk.pipeline.run import run_graph
 from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success
 from attrisk.spec.loading import load_spec

@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from attrisk.queries.completion import resume_logs
+from attrisk.queries.completion import Logs
 from attrisk.runtime.graph import Step
 from attrisk.store.units import RunContext
 
@@ -101,9 +101,12 @@ def snapshot(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
-def run_queries(plans, table, targets, folder, executor, progress):
+def run_queries(plans, table, targets, folder, executor, progress, finish=False):
     """Complete some query logs as an audit would, and nothing else. Gives them by query hash."""
     run = RunContext(table, folder, executor, progress)
     with run.scheduler as scheduler:
-        logs = scheduler.run(Step(resume_logs, run, plans, targets))
-        return dict(zip(logs, run.wait_for(logs.values(), run.querying), strict=True))
+        logs = Logs(run, targets)
+        scheduler.run(Step(logs.resume, plans))
+        if finish:
+            scheduler.run(Step(logs.finish))
+        return dict(zip(logs.steps, run.wait_for(logs.steps.values(), run.querying), strict=True))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from attrisk.api import audit, find_proxies, harden, run
     from attrisk.result import HardenResult, ProxyResult, Result, load
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AttriskError",

@@ -56,7 +56,7 @@ def test_while_it_is_loaded(capsys, tmp_path):
 
 
 def test_anywhere_else_in_a_command(capsys, tmp_path, monkeypatch):
-    monkeypatch.setattr("attrisk.pipeline.run.summarise_audit", lambda *_: sys.exit(0))
+    monkeypatch.setattr("attrisk.pipeline.run.summarise", lambda *_: sys.exit(0))
     code, _, err = run_command(capsys, "run", write_spec(tmp_path), "--out", tmp_path / "run")
     assert code == 1
     assert "tried to end the process" in err

@@ -6,7 +6,7 @@ import pytest
 
 from attrisk.core.errors import InputError
 from attrisk.core.progress import Progress
-from attrisk.pipeline.load import InMemory, load_inputs
+from attrisk.pipeline.load import InMemory, load_audit
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.policy import PolicySpec
 from attrisk.workflows.diff import diff
@@ -54,7 +54,7 @@ def test_people_are_told_apart_across_splits_without_keeping_their_identifiers(m
     data = {"train": "memory://table", "holdout": "memory://table", "label": "y", "person": "member"}
     spec = AuditSpec.model_validate({"data": data, "models": {"m": {}}, "sensitive": "ill"})
     tables = {"train": frame[:400], "holdout": frame[400:]}
-    inputs = load_inputs(spec, InMemory(tables, {"m": hidden(MODEL)}), Progress(quiet=True))
+    inputs = load_audit(spec, InMemory(tables, {"m": hidden(MODEL)}), Progress(quiet=True))
     people = np.concatenate([inputs.table.read(split, 0, 400)[inputs.person] for split in tables])
     assert pd.factorize(people)[0].tolist() == (FRAME.index // 3).tolist()
     assert inputs.targets["m"].inputs == ("age", "ward", "tier", "ill")

@@ -100,10 +100,16 @@ class Scene:
     def records(self, count=None):
         return self.table.read("train", 0, count or len(self.frame))
 
-    def run(self, folder, *plans, executor=None, progress=None):
+    def run(self, folder, *plans, executor=None, progress=None, finish=False):
         progress, targets = progress or Progress(quiet=True), {self.name: self.target}
         counts = run_queries(
-            plans, self.table, targets, RunFolder(Location.of(folder)), executor or LocalExecutor(), progress
+            plans,
+            self.table,
+            targets,
+            RunFolder(Location.of(folder)),
+            executor or LocalExecutor(),
+            progress,
+            finish,
         )
         return [counts[plan.hash] for plan in plans]
 

@@ -19,11 +19,9 @@ from attrisk.core.progress import Progress
 from attrisk.data.records import Shard
 from attrisk.formats.tables import LogLayout
 from attrisk.queries import planner
-from attrisk.queries.completion import set_aside_other_logs
 from attrisk.queries.log import read_shard
 from attrisk.queries.tallies import ClassTallies
 from attrisk.runtime.executor import LocalExecutor, open_executor
-from attrisk.runtime.graph import Scheduler, Step
 from attrisk.store.run_folder import RunFolder
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people
 from tests.support import run_queries
@@ -243,7 +241,7 @@ def test_a_damaged_file_is_never_read_and_alone_is_queried_again(scene, name, tm
 def test_logs_of_earlier_settings_are_hidden_and_come_back(scene, tmp_path):
     exact, sampled = scene.plan("job", "age"), scene.plan("job", "age", budget=18 * 3 * 2 * 16)
     scene.run(tmp_path, exact, sampled)
-    Scheduler(None).run(Step(set_aside_other_logs, RunFolder(Location.of(tmp_path)), [sampled]))
+    scene.run(tmp_path, sampled, finish=True)
     assert len(logs(tmp_path)) == 390 * 3
     assert scene.run(tmp_path, exact)[0].physical == 0
 

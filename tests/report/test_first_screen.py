@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from attrisk.report.plain_words import meaning
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import precision_score, recall_score
 
@@ -18,7 +19,6 @@ from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.formats.summary import Provenance
 from attrisk.policy.verdicts import decide, tone_of
 from attrisk.report.attackers import in_people
-from attrisk.report.plain_words import meaning
 from attrisk.spec.policy import PolicySpec
 from attrisk.workflows.demo.inputs import generate_people
 from tests.analyses.attribute.support import planted, summary_of_evidence

@@ -140,7 +140,7 @@ def in_a_thread(work):
 
 
 @pytest.mark.parametrize("call", [operator.call, in_a_thread], ids=["main thread", "another thread"])
-@pytest.mark.parametrize("stage", ["analyses.attribute.analysis.fit_attacks", "pipeline.run.summarise_audit"])
+@pytest.mark.parametrize("stage", ["analyses.attribute.analysis.fit_attacks", "pipeline.run.summarise"])
 def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch, call, stage):
     """The lease is never renewed here, as in a run that was stalled and has not noticed yet."""
     monkeypatch.setattr(lock, "RENEW_SECONDS", 600)

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
 from attrisk.formats import Document
 from attrisk.formats.summary import Check, Estimate, Outcome
@@ -89,8 +89,6 @@ class Hardening(Document):
     code: tuple[str, ...] = ()
     """Lines of Python that make the same change in the user's own training code."""
     model_file: str | None = None
-    files: dict[str, str] = Field(default={})
-    """The SHA-256 of each file that was written beside this one."""
     conditions: tuple[str, ...] = ()
     """What to know before shipping the model that is handed back."""
     obstacles: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ usefulness. `obstacles` says why none passed, and `caveats` what to know about o
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
@@ -41,7 +41,7 @@ from attrisk.result import HardenResult, Result
 from attrisk.runtime.executor import Workers
 from attrisk.runtime.watchdog import stall_limit
 from attrisk.spec.audit import AuditSpec
-from attrisk.store.hardening_folder import HARDENED_SPEC, HARDENING, HardeningFolder, checksum_of_file
+from attrisk.store.hardening_folder import HARDENED_SPEC, HARDENING, HardeningFolder
 from attrisk.store.run_folder import REPORT
 
 Files: TypeAlias = dict[str, bytes]
@@ -96,8 +96,6 @@ def harden(
                 folder.after.clear()
             if is_kept:
                 files[REPORT] = hardening_page(result.summary).encode()
-            checksums = {name: checksum_of_file(content) for name, content in files.items()}
-            result = replace(result, summary=result.summary.model_copy(update={"files": checksums}))
             folder.write_result(files, result.summary)
     return result
 

@@ -95,7 +95,7 @@ class HardeningFolder(Folder):
         if _read(self / HARDENING, Hardening):
             self.remove(self / HARDENING)
         for name, checksum in own.items():
-            if (self / name).is_file() and checksum_of_file((self / name).read_bytes()) == checksum:
+            if (self / name).is_file() and _checksum((self / name).read_bytes()) == checksum:
                 self.remove(self / name)
         for name in _entries(own):
             if (self / name).is_folder() and all("__pycache__" in one for one in (self / name).files()):
@@ -111,9 +111,9 @@ class HardeningFolder(Folder):
             )
 
     def write_result(self, files: Mapping[str, bytes], hardening: Hardening) -> None:
-        """Write the model and its page, and last the summary that lists them."""
+        """Write the model and its page, and last the summary."""
         self.refuse_to_replace([*files, HARDENING])
-        self._list(hardening.files)
+        self._list({name: _checksum(content) for name, content in files.items()})
         for name, content in {**files, HARDENING: hardening.model_dump_json(indent=1).encode()}.items():
             self.write(self / name, content)
 
@@ -124,14 +124,14 @@ class HardeningFolder(Folder):
 
     def _own_files(self) -> dict[str, str]:
         written, done = _read(self / _WRITTEN, _Written), _read(self / HARDENING, Hardening)
-        if done is None or done.files:
-            return (written.files if written else {}) | (done.files if done else {})
-        # Format 1 began without checksums. Its files were written between the audit and the summary.
+        if done is None or (written and written.files):
+            return written.files if written else {}
+        # The list is damaged, or from before it had checksums. Ours were written between audit and summary.
         audit, model = self.before / MANIFEST, done.model_file or REPORT
         first, last = audit.stamp()[1] if audit.is_file() else 0, (self / HARDENING).stamp()[1]
         inside = [f"{model}/{name}" for name in (self / model).files()] if (self / model).is_folder() else []
         return {
-            name: checksum_of_file((self / name).read_bytes())
+            name: _checksum((self / name).read_bytes())
             for name in (REPORT, HARDENED_SPEC, model, *inside)
             if (self / name).is_file() and first <= (self / name).stamp()[1] <= last
         }
@@ -141,7 +141,7 @@ def _entries(files: Iterable[str]) -> set[str]:
     return {name.partition("/")[0] for name in files}
 
 
-def checksum_of_file(content: bytes) -> str:
+def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 

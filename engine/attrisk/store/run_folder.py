@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
+from attrisk import __version__
 from attrisk.core.errors import InputError
 from attrisk.core.locations import PROBE_NAME, Location
 from attrisk.formats.manifest import FORMAT_VERSION, DataIdentity, Manifest
@@ -103,7 +104,14 @@ class RunFolder(Folder):
             return None
         if earlier.data.hash_method != data.hash_method:
             raise InputError(f"{self} is of the first release, and stays as it is. Give a new folder.")
-        changed = [name for name, digest in earlier.models.items() if models.get(name) != digest]
+        # The hash of a model in memory covers our own adapter, so it tells nothing across our versions.
+        stated = earlier.spec["models"] if earlier.versions.get("attrisk") != __version__ else {}
+        live = [name for name, one in stated.items() if not any(map(one.get, ("path", "url", "function")))]
+        changed = [
+            name
+            for name, digest in earlier.models.items()
+            if name not in models or (name not in live and models[name] != digest)
+        ]
         if earlier.data.differs_from(data):
             raise InputError(f"{self} holds logs of other data. Give a new folder, or delete this one.")
         if changed:

@@ -11,7 +11,7 @@ from attrisk.analyses.attribute.findings import assess, metric_rows, metrics_tab
 from attrisk.analyses.attribute.outcomes import Codebook, Outcomes, expected_confusion
 from attrisk.analyses.attribute.score import joint_accuracy
 from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
-from attrisk.pipeline.summary import summarise
+from attrisk.pipeline.run import summarise
 from attrisk.spec.policy import PolicySpec
 
 ATTACKS = (*EXPOSURE, "imputation", "informed")

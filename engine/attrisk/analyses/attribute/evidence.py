@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from attrisk.analyses.attribute.advice import Advisor
-from attrisk.analyses.attribute.attacks import WITH_MODEL, WITHOUT_MODEL
+from attrisk.analyses.attribute.attacks import OWN_ANSWER, WITH_MODEL, WITHOUT_MODEL
 from attrisk.analyses.attribute.scenarios import (
     added_on_train,
     certain_about,
@@ -217,11 +217,8 @@ def _first_attacked(finding: Finding) -> Scenario | None:
     """Find the first scenario in which an attack that counts as exposure has anything to go on."""
 
     def is_attacked(one: Scenario) -> bool:
-        return (
-            one.is_used
-            or any(result.role == "exposure" for result in one.attacks)
-            or bool(one.attacks_left_out)
-        )
+        counted = [*one.attacks_left_out, *(own.attack for own in one.attacks if own.role == "exposure")]
+        return one.is_used or OWN_ANSWER in counted
 
     return next(filter(is_attacked, finding.scenarios), None)
 
