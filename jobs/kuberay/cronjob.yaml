@@ -25,7 +25,7 @@ spec:
           serviceAccountName: attrisk
           containers:
             - name: submit
-              image: registry.example/attrisk:0.1.0
+              image: registry.example/attrisk:0.3.0
               command:
                 - attrisk
                 - submit

@@ -22,7 +22,7 @@ spec:
           serviceAccountName: attrisk
           containers:
             - name: head
-              image: &image registry.example/attrisk:0.1.0
+              image: &image registry.example/attrisk:0.3.0
               env: &env
                 - {name: AWS_REGION, value: us-east-1}
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}

@@ -23,7 +23,7 @@ from attrisk.queries.planner import QueryPlan
 from attrisk.store.units import RunContext
 
 Stored = TypeVar("Stored", bound=BaseModel)
-_LEAST_RUNG_RECORDS = 5_000  # each doubling beyond this takes a stricter rung to the same effect
+_LEAST_RUNG_RECORDS = 2_500  # each doubling beyond this takes a stricter rung to the same effect
 
 
 class Cost(NamedTuple):

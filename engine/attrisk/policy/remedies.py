@@ -126,6 +126,10 @@ def _obstacle(check: Check, ruling: Ruling) -> str:
             f"{worded('{source} it at {figure:.2f}', **step.facts)}. A model that uses the column can hardly "
             "do better. Raise the limit, or accept the risk in `policy.accepted`."
         )
+    if any(one.code == "limit-at-chance" for one in ruling.doubts):
+        return (
+            f"{limit} lies below what guessing achieves with no model, which is 1%. 0.05 suits most models."
+        )
     if check.outcome == "undecided" and figure and not check.doubts:
         too_few = f"There are too few records to show that {limit} is met"
         if check.more_records and figure.value < check.at_most:
