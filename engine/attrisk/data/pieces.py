@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from attrisk.core.arrays import Bools
 from attrisk.core.errors import RunError
 from attrisk.data.cells import CellRules, Cells
+from attrisk.data.readers.parquet import blank_cells
 from attrisk.data.readers.part import Bundle, Part, reading
 from attrisk.data.sources import File
 
@@ -69,6 +70,8 @@ class SourcePiece:
 
     def _from_folders(self, name: str | None, rows: int) -> Cells:
         """Fill a chunk's column that the part lacks with the value that its folders give, or blanks."""
+        if self.files and (schema := self.files[0].schema) and name in schema.names:
+            return blank_cells(schema.field(name), rows)
         values = pa.array([file.keys.get(name or "") for file in self.files] or [None], pa.string())
         sizes = self.part.sizes if isinstance(self.part, Bundle) else [rows]
         return Cells(values.take(np.repeat(np.arange(len(values)), sizes)))

@@ -156,7 +156,7 @@ class SplitProfiler:
 
     def _fits(self, file: File) -> bool:
         try:
-            names = () if is_leftover(file) else (*file.open(self.options)[0].names, *file.keys)
+            names = () if is_leftover(file) else file.columns(file.open(self.options)[0])
         except AccessError:  # it may hold records
             raise
         except InputError:
@@ -164,7 +164,7 @@ class SplitProfiler:
         return all(match(name, names) for name in self.header if name not in self.optional)
 
     def _piece(self, part: Part, files: Sequence[File]) -> SourcePiece:
-        known = (*part.names, *(key for key in (files[0].keys if files else ()) if key not in part.names))
+        known = files[0].columns(part) if files else part.names
         names = {
             name: find(name, known, part.name)
             if rules.is_needed and name not in self.optional
@@ -214,11 +214,11 @@ def grouped(sources: Iterable[File | Held]) -> Iterator[Sequence[File] | Held]:
         yield group
 
 
-def _kind(source: File | Held) -> tuple[str, ...] | None:
-    """Give a small file's ending and the columns that its folders give; None for any other source."""
+def _kind(source: File | Held) -> tuple[object, ...] | None:
+    """Give a small file's ending and the columns that its log and folders give; None for any other source."""
     if not isinstance(source, File) or source.is_stray or source.stamp[0] > SMALL_FILE_BYTES:
         return None
-    return source.name.rpartition(".")[2] if "." in source.name else "", *source.keys
+    return source.name.rpartition(".")[2] if "." in source.name else "", source.schema or (), *source.keys
 
 
 def open_group(

@@ -1,9 +1,10 @@
 """From what the user names (a file, folder, pattern or table in memory) to its files and their readers."""
 
+import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
@@ -12,10 +13,9 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
-from attrisk.core.errors import InputError, did_you_mean
+from attrisk.core.errors import InputError, did_you_mean, raise_if_passing
 from attrisk.core.locations import Location
 from attrisk.data.readers import delimited, excel, frames, json_lines, parquet
-from attrisk.data.readers.parquet import current_files
 from attrisk.data.readers.part import Excerpt, Part, reading
 from attrisk.data.readers.text import compression_of
 from attrisk.spec.sections import ReadOptions
@@ -28,12 +28,12 @@ Source: TypeAlias = OneSource | Sequence[OneSource]
 _TABLE_NAME = re.compile(r"\.(parquet|pq|csv|tsv|jsonl|ndjson|xls[xmb]?|ods)(\.(gz|bz2|zst))?$", re.I)
 _LEFTOVER_NAME = re.compile(r"(\.(te?mp|bak|old|orig|crc|inprogress|part|partial|_copying_)|~)$", re.I)
 _WILDCARD = re.compile(r"[*?[]")
-_DELTA_LOG = "_delta_log"
 _TABLE_FORMATS = {
-    "Delta": re.compile(rf"(^|/){_DELTA_LOG}/"),
-    "Hudi": re.compile(r"(^|/)\.hoodie/"),
-    "Iceberg": re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$"),
+    "Delta": ("_delta_log", ""),
+    "Hudi": (".hoodie", ""),
+    "Iceberg": ("metadata", r".*\.metadata\.json(\.gz)?$"),
 }
+"""Tables that keep replaced and deleted records among their files: the log's folder, and a name in it."""
 _OTHER_FORMATS = {
     b"ORC\n": "ORC",
     b"ORC\x11": "ORC",
@@ -63,10 +63,18 @@ class File:
     """The columns that the folders above it give, as in `year=2024/part-0.parquet`."""
     is_stray: bool = False
     """It lies beside files that are named like tables, and is not. It counts if it has their columns."""
+    schema: pa.Schema | None = None
+    """The stored columns of its Delta table. Those that were added after it was written are blank in it."""
 
     @property
     def name(self) -> str:
         return self.location.name
+
+    def columns(self, part: Part) -> tuple[str, ...]:
+        """List the columns of one of its parts, with those that its table's log and its folders give."""
+        own = {name.lower(): name for name in part.names}
+        stored = [own.get(name.lower(), name) for name in self.schema.names] if self.schema else part.names
+        return tuple(dict.fromkeys([*stored, *self.keys]))
 
     def check(self) -> None:
         """Refuse a file that has changed since it was listed, since its records would be a mix or a part."""
@@ -125,12 +133,13 @@ def describe(source: Source) -> str:
 def listed(source: Source) -> list[File | Held]:
     """List a source's files and DataFrames, in the order in which they are read."""
     found: list[File | Held] = []
+    logs = _Logs()
     for one in _each(source):
         if isinstance(one, Held):
             found.append(one)
             continue
         with reading(os.fspath(one)):
-            found += _files(Location.of(one))
+            found += _files(Location.of(one), logs)
     return found
 
 
@@ -157,12 +166,56 @@ def _each(source: Source) -> Sequence[OneSource]:
     return several
 
 
-def _files(location: Location) -> list[File]:
+class _Logs:
+    """Finds the Delta table that a place lies in, and its current files. Each question is asked once."""
+
+    def __init__(self) -> None:
+        self.around, self._current = functools.cache(self._around), functools.cache(_current_files)
+
+    def _around(self, folder: Location) -> Location | None:
+        """Find the Delta table that is this folder or lies above it. Refuse a table in another format."""
+        title = _format_of(folder, [log for log, _ in _TABLE_FORMATS.values()])
+        if title == "Delta":
+            return folder
+        if title:
+            raise _old_records(folder, title)
+        return self.around(folder.parent) if "/" in folder.path.rstrip("/") else None
+
+    def files(self, table: Location, place: Location) -> list[File]:
+        """List the current files that a table, one of its partitions or one of its files stands for."""
+        current = self._current(table)
+        if place in current:
+            return [current[place]]
+        inside = [file for file in current.values() if file.location.uri.startswith(f"{place}/")]
+        if not inside and place != table:
+            raise InputError(
+                f"{place} is not in the latest version of the Delta table {table}, so its records may be "
+                "deleted ones. Name the table's own folder, or export the version that you need."
+            )
+        named = _keys(place, table)
+        if place != table and not (named and named.keys() <= inside[0].keys.keys()):
+            return inside
+        # The log says which partition a file is of, wherever it lies.
+        return [
+            file
+            for file in current.values()
+            if all(file.keys[name] == inside[0].keys[name] for name in named)
+        ]
+
+
+def _current_files(table: Location) -> dict[Location, File]:
+    files, schema = parquet.current_files(table)
+    return {file: File(file, file.stamp(), keys, schema=schema) for file, keys in files}
+
+
+def _files(location: Location, logs: _Logs) -> list[File]:
     if location.is_file():
+        if location.name.endswith(".parquet") and (table := logs.around(location.parent)):
+            return logs.files(table, location)
         return [_file(location, location.parent)]
     if location.is_folder():
-        if (location / _DELTA_LOG).is_folder():
-            return [File(file, file.stamp(), keys) for file, keys in current_files(location)]
+        if table := logs.around(location):
+            return logs.files(table, location)
         names = _visible(location)
         if not names:
             raise InputError(f"The folder {location} holds no files. Check the path.")
@@ -176,6 +229,8 @@ def _files(location: Location) -> list[File]:
     root = location.parent
     while _WILDCARD.search(root.uri) and not root.is_folder():
         root = root.parent
+    if table := logs.around(root):
+        raise _old_records(table, "Delta")
     matches = sorted(set(_matching(root, location.uri[len(root.uri) :].strip("/").split("/"))))
     if not matches:
         raise InputError(f"No file matches {location}. Check the pattern.")
@@ -183,10 +238,13 @@ def _files(location: Location) -> list[File]:
 
 
 def _file(location: Location, root: Location, is_stray: bool = False) -> File:
-    steps = location.parent.uri[len(root.uri) :].split("/")
+    return File(location, location.stamp(), _keys(location.parent, root), is_stray)
+
+
+def _keys(folder: Location, root: Location) -> dict[str, str | None]:
+    steps = folder.uri[len(root.uri) :].split("/")
     pairs = (map(unquote, step.split("=", 1)) for step in steps if "=" in step)
-    keys = {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
-    return File(location, location.stamp(), keys, is_stray)
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
 
 
 def _is_visible(name: str) -> bool:
@@ -196,18 +254,27 @@ def _is_visible(name: str) -> bool:
 
 def _visible(folder: Location) -> list[str]:
     names = folder.files()
-    _refuse_table_formats(folder, names)
+    for title, (log, entry) in _TABLE_FORMATS.items():
+        if any(map(re.compile(f"(^|/){re.escape(log)}/{entry}").search, names)):
+            raise _old_records(folder, title)
     return [name for name in names if all(map(_is_visible, name.split("/")))]
 
 
-def _refuse_table_formats(folder: Location, names: Sequence[str]) -> None:
-    """Refuse to read the files of a table that keeps replaced and deleted records among them."""
-    for title, pattern in _TABLE_FORMATS.items():
-        if any(map(pattern.search, names)):
-            fix = "Name the table's own folder." if title == "Delta" else "Export it as Parquet."
-            raise InputError(
-                f"{folder} holds a table in {title} format, whose files include old records. {fix}"
-            )
+def _format_of(folder: Location, inside: Collection[str]) -> str | None:
+    """Name the format of the table whose log is one of some folders `inside` this one."""
+    for title, (log, entry) in _TABLE_FORMATS.items():
+        try:
+            is_there = log in inside and (folder / log).is_folder()
+            if is_there and (not entry or any(re.match(entry, name) for name in (folder / log).names())):
+                return title
+        except (OSError, InputError) as error:  # one may be allowed a folder, and not those above it
+            raise_if_passing(error, folder)
+    return None
+
+
+def _old_records(folder: Location, title: str) -> InputError:
+    fix = "Name the table's own folder, or a partition's." if title == "Delta" else "Export it as Parquet."
+    return InputError(f"{folder} holds a table in {title} format, whose files include old records. {fix}")
 
 
 def _matching(place: Location, steps: Sequence[str]) -> Iterator[str]:
@@ -215,7 +282,8 @@ def _matching(place: Location, steps: Sequence[str]) -> Iterator[str]:
         yield from [place.uri] if place.is_file() else [(place / name).uri for name in _visible(place)]
     elif place.is_folder():
         step, deep, names = steps[0], steps[0] == "**", place.names()
-        _refuse_table_formats(place, [f"{name}/" for name in names])
+        if title := _format_of(place, names):
+            raise _old_records(place, title)
         if deep:
             yield from _matching(place, steps[1:])
         for name in names:

@@ -136,7 +136,7 @@ def _first_part(
                 raise InputError("the DataFrame has no columns. Give a table with a label and inputs.")
             return part, part.names
         if not one.is_stray and (part := one.open(options)[0]).names:
-            return part, tuple(dict.fromkeys([*part.names, *one.keys]))
+            return part, one.columns(part)
     raise _no_records(describe(source), None)
 
 

@@ -95,6 +95,11 @@ def open_parquet(file: Location) -> list[Part]:
     return [RowGroups(file.name, names, file, groups) for groups in parts]
 
 
+def blank_cells(column: pa.Field, rows: int) -> Cells:
+    """Make the cells of a column that a file lacks, as they would be read if it held only blanks there."""
+    return _cells(pa.nulls(rows, column.type), _pandas_types(pa.schema([column]), [column.name])[column.name])
+
+
 def _cells(array: pa.Array, dtype: object) -> Cells:
     is_pandas_own = isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype)
     return cells_of(array.to_pandas()) if is_pandas_own else typed_cells(array, dtype)
@@ -139,8 +144,8 @@ def _types_in(serialised: bytes, names: tuple[str, ...]) -> dict[str, object]:
     }
 
 
-def current_files(folder: Location) -> list[tuple[Location, dict[str, str | None]]]:
-    """List the files of the table's latest version by name, each with its partition's values."""
+def current_files(folder: Location) -> tuple[list[tuple[Location, dict[str, str | None]]], pa.Schema]:
+    """List the latest version's files by name, each with its partition's values, and the columns in them."""
     try:
         import deltalake
     except ModuleNotFoundError:
@@ -148,29 +153,29 @@ def current_files(folder: Location) -> list[tuple[Location, dict[str, str | None
     try:
         options = None if folder.is_local else {"AWS_REGION": folder.filesystem.region}
         table = deltalake.DeltaTable(folder.uri, storage_options=options)
-        actions = pa.table(table.get_add_actions(flatten=True)).sort_by("path")
         is_renamed = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
         may_delete = "deletionVectors" in (table.protocol().reader_features or ())
-        has_deleted = may_delete and len(pa.table(table.deletion_vectors())) > 0
+        if is_renamed or (may_delete and len(pa.table(table.deletion_vectors()))):
+            feature = "column mapping" if is_renamed else "deletion vectors"
+            raise InputError(
+                f"The Delta table {folder} uses {feature}, which attrisk cannot read. Export it as Parquet."
+            )
+        actions = pa.table(table.get_add_actions(flatten=True)).sort_by("path")
+        schema, keys = pa.schema(table.schema().to_arrow()), table.metadata().partition_columns
     except (deltalake.exceptions.DeltaError, OSError) as error:
         raise_if_passing(error, folder)
         raise InputError(
             f"The log of the Delta table {folder} cannot be read ({type(error).__name__}). Export it "
             "as Parquet."
         ) from None
-    if is_renamed or has_deleted:
-        feature = "column mapping" if is_renamed else "deletion vectors"
-        raise InputError(
-            f"The Delta table {folder} uses {feature}, which attrisk cannot read. Export it as Parquet."
-        )
     partitions = {
-        name: actions[f"partition.{name}"].cast(pa.string()).to_pylist()
-        for name in (table.metadata().partition_columns if len(actions) else ())
+        name: actions[f"partition.{name}"].cast(pa.string()).to_pylist() for name in keys if len(actions)
     }
-    return [
+    files = [
         (
             Location(path) if "://" in path else folder / path,
-            {name: keys[place] for name, keys in partitions.items()},
+            {name: values[place] for name, values in partitions.items()},
         )
         for place, path in enumerate(map(unquote, actions["path"].to_pylist()))
     ]
+    return files, pa.schema([column for column in schema if column.name not in keys])
