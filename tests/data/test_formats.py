@@ -186,3 +186,16 @@ def test_a_bad_json_line_is_named(line, write, small_blocks):
     message = refusal(write('{"a": 1}\n' * 50 + line + "\n", "a.jsonl"))
     assert "line 51" in message
     assert "secret" not in message
+
+
+def test_json_keys_are_columns_wherever_they_first_occur(write, small_blocks):
+    file = write('{"a": 1}\n' * 100 + '{"a": 2, "late": "x"}\n' * 2 + '{"a": 3}\n' * 100, "a.jsonl")
+    assert values(staged(file, wanted=["late"]), "late") == [None] * 100 + ["x"] * 2 + [None] * 100
+    write('{"a": 1}\n' * 100 + '{"b": 2}\n', "a.jsonl")
+    assert list(staged(file).columns) == ["a", "b"]
+
+
+def test_columns_that_only_later_files_have_are_named(write):
+    files = [write('{"a": 1}\n', "0.jsonl"), write('{"A": 2, "b": 1}\n', "1.jsonl"), write("a,c\n3,1\n")]
+    assert staged(files).notes == ("Not read, as 0.jsonl lacks them: 2 columns of later files, 'b', 'c'.",)
+    assert staged(files[0], files[1]).notes == ()

@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,13 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from attrisk.core.arrays import Bools
-from attrisk.core.errors import RunError
+from attrisk.core.errors import RunError, listing
 from attrisk.data.cells import CellRules, Cells
 from attrisk.data.readers.parquet import blank_cells
 from attrisk.data.readers.part import Bundle, Part, reading
 from attrisk.data.sources import File
 
 _MOST_BYTES_IN_MEMORY = 16 << 20
+_MOST_LABELS = 12
+_FEWEST_WITH_A_LABEL = 3
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,42 @@ class SplitFilter:
 
     column: str
     value: str
+    other: str | None = None
+    """The other split's value, if it has one."""
 
     def keeps(self, cells: Cells) -> Bools:
         codes, texts = cells.distinct()
-        spellings = pa.array({self.value.strip().lower(), f"{self.value}.0", f"{self.value},0"}, texts.type)
-        return np.asarray(
-            pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(CellRules().written(texts))), spellings)
-        ).take(codes)
+        return _spell(texts, self.value).take(codes)
+
+    def strays(self, cells: Cells) -> Counter[str | None]:
+        """Count the records of neither split by their value. Too many values count as one, None."""
+        codes, texts = cells.distinct()
+        counts = np.bincount(codes, minlength=len(texts))
+        counts[_spell(texts, self.value) | _spell(texts, self.other or self.value)] = 0
+        found = np.flatnonzero(counts)
+        if len(found) > _MOST_LABELS:
+            return Counter({None: int(counts.sum())})
+        strays: Counter[str | None] = Counter()
+        for place, text in zip(found, CellRules().written(texts.take(found)).to_pylist(), strict=True):
+            strays[(text or "").strip()] += int(counts[place])
+        return strays
+
+    def note(self, strays: Counter[str | None]) -> str:
+        """Say what was left out. Only a few repeated values are labels: others may identify somebody."""
+        are_labels = None not in strays and len(strays) <= _MOST_LABELS
+        shown = [
+            f"{count:,} with {listing([label])}" if label else f"{count:,} blank"
+            for label, count in strays.most_common()
+            if are_labels and (not label or count >= _FEWEST_WITH_A_LABEL)
+        ]
+        counts = ", ".join([f"{strays.total():,} in all", *shown])
+        return f"data.split left out records with another value in {self.column!r}: {counts}."
+
+
+def _spell(texts: pa.Array, value: str) -> Bools:
+    """Tell which texts spell a value."""
+    spellings = pa.array({value.strip().lower(), f"{value}.0", f"{value},0"}, texts.type)
+    return np.asarray(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(CellRules().written(texts))), spellings))
 
 
 @dataclass(frozen=True)
@@ -45,6 +77,8 @@ class SourcePiece:
     """What the part calls each column; None for one that it lacks, which is then blank."""
     split: SplitFilter | None = None
     rows: int = 0
+    strays: Counter[str | None] | None = None
+    """Where reading counts the records of neither split, if they are wanted."""
 
     @property
     def seconds(self) -> float:
@@ -63,6 +97,8 @@ class SourcePiece:
                     read[name] if name in read else self._from_folders(name, len(chunk[0])) for name in asked
                 ]
                 if self.split:
+                    if self.strays is not None:
+                        self.strays.update(self.split.strays(cells[-1]))
                     kept = np.flatnonzero(self.split.keeps(cells.pop()))
                     cells = [column.take(kept) for column in cells]
                 if len(cells[0]):

@@ -4,7 +4,7 @@ Whoever scans a file reads it from then on. The driver scans, and holds, what wo
 """
 
 import contextlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
@@ -34,6 +34,10 @@ class SplitProfile:
     left_out: dict[str, str] = field(default_factory=dict)
     """Columns that are not needed and cannot be staged, each with the reason."""
     notes: list[str] = field(default_factory=list)
+    strays: Counter[str | None] = field(default_factory=Counter)
+    """The records that are of neither split, by their value."""
+    columns: set[str] = field(default_factory=set)
+    """All that its files have, staged or not."""
 
     @property
     def rows(self) -> int:
@@ -43,6 +47,8 @@ class SplitProfile:
         """Add the scan of the next records."""
         self.pieces += later.pieces
         self.notes += later.notes
+        self.strays.update(later.strays)
+        self.columns |= later.columns
         self.left_out = later.left_out | self.left_out
         for name, profile in later.profiles.items():
             with self.leaving_out(name, rules[name]):
@@ -145,6 +151,7 @@ class SplitProfiler:
             if part.names:
                 scan.add(self._scan_part(self._piece(part, files), spool), self.rules)
             scan.notes += part.notes
+            scan.columns.update(part.names)
         return scan
 
     def _parts(self, unit: _Unit) -> Iterable[tuple[Part, Sequence[File]]]:
@@ -180,7 +187,7 @@ class SplitProfiler:
         lacking = [name for name, own in piece.names.items() if own is None and name not in self.optional]
         scan, rows = SplitProfile(left_out=dict.fromkeys(lacking, f"not in {piece.part.name}")), 0
         names = [name for name in piece.names if name not in lacking]
-        for chunk in piece.chunks(names) if names else ():
+        for chunk in replace(piece, strays=scan.strays).chunks(names) if names else ():
             profiles, held = {}, {}
             longest = max(piece.part.sizes) if isinstance(piece.part, Bundle) else len(chunk[0])
             for name, cells in zip(names, chunk, strict=True):

@@ -1,15 +1,15 @@
 """Stage a table: scan its splits once, and give each column its type."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from attrisk.core.errors import InputError
+from attrisk.core.errors import InputError, listing
 from attrisk.data.cells import CellRules
-from attrisk.data.column import find
+from attrisk.data.column import find, fold
 from attrisk.data.column_types import TypedColumn, settled_rules, typed_column
 from attrisk.data.pieces import SourcePiece, SplitFilter, Spool
 from attrisk.data.readers.excel import Sheet
@@ -116,7 +116,13 @@ def stage(
         {name: one.encoder for name, one in typed.items()},
         {name: scan.pieces for name, scan in scans.items()},
         executor if executor and is_shared else LocalExecutor(),
-        _shortened([*whole.notes, *(note for one in typed.values() for note in one.notes)]),
+        _shortened(
+            [
+                *_unread(scans["train"], scanners["train"], first),
+                *whole.notes,
+                *(note for one in typed.values() for note in one.notes),
+            ]
+        ),
         whole.left_out,
         _own_rows(first, scanners["train"].split) if len(files["train"]) == 1 else None,
     )
@@ -181,8 +187,20 @@ def _rules(
 
 
 def _filter(spec: SplitSpec | None, split: Split) -> SplitFilter | None:
-    value = None if spec is None else getattr(spec, split)
-    return None if spec is None or value is None else SplitFilter(spec.column, value)
+    if spec is None:
+        return None
+    value, other = (spec.train, spec.holdout) if split == "train" else (spec.holdout, spec.train)
+    return None if value is None else SplitFilter(spec.column, value, other)
+
+
+def _unread(scan: SplitProfile, scanner: SplitProfiler, first: Part) -> Iterator[str]:
+    """Say which records and columns of the training source are in neither split."""
+    if scanner.split and scan.strays:
+        yield scanner.split.note(scan.strays)
+    known = set(map(fold, scanner.header))
+    if later := sorted(name for name in scan.columns if fold(name) not in known):
+        count = f"{len(later):,} column{'s' * (len(later) > 1)}"
+        yield f"Not read, as {first.name} lacks them: {count} of later files, {listing(later)}."
 
 
 def _own_rows(part: Part, split: SplitFilter | None) -> pd.DataFrame | None:

@@ -4,6 +4,7 @@ Arrow parses each block. It takes only keys that keep one type, so Python's `jso
 """
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -36,24 +37,16 @@ class JsonLines(Part):
     encoding: str | None
     notation: Notation
     schema: pa.Schema
-    """That of the first block, whose keys are the columns."""
+    """That of the first block."""
 
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
         self.encoding = self.encoding or text.note_encoding(self.file, self.notes)
-        late: set[str] = set()
-        schema = self.schema
-        for line, block in _blocks(self.file, self.encoding):
-            table = _parsed_by_arrow(block, schema) or _parsed_by_line(self.name, line, block, self.notation)
-            schema, keys = table.schema, set(table.column_names)
-            late |= keys.difference(self.names)
+        for table in _tables(self.file, self.encoding, self.notation, self.schema):
+            keys = set(table.column_names)
             columns = [
                 table[name].combine_chunks() if name in keys else pa.nulls(len(table)) for name in names
             ]
             yield [Cells(column, self.notation) for column in columns]
-        if late:
-            self.notes.append(
-                f"{self.name}: the keys {listing(sorted(late))} first occur too late to be columns."
-            )
 
     def seconds_per_record(self) -> float:
         return 3 * super().seconds_per_record()
@@ -71,9 +64,37 @@ def is_json(file: Location, options: ReadOptions) -> bool:
 
 def open_json_lines(file: Location, options: ReadOptions) -> Part:
     notation = find_notation([], options.decimal)
-    first = next(_blocks(file, options.encoding or text.detect_encoding(file, 2)), (1, []))
-    schema = _parsed_by_line(file.name, *first, notation).schema
-    return JsonLines(file.name, tuple(schema.names), file, options.encoding, notation, schema)
+    first, late = _keys(file, file.stamp(), options.encoding, notation)
+    part = JsonLines(file.name, (*first.names, *late), file, options.encoding, notation, first)
+    if late:
+        part.notes.append(f"{file.name}: its first records lack {listing(late)}, and are blank there.")
+    return part
+
+
+@functools.lru_cache(maxsize=8)  # a file is opened for its header, and then for each split
+def _keys(
+    file: Location, stamp: tuple[int, int], encoding: str | None, notation: Notation
+) -> tuple[pa.Schema, list[str]]:
+    """Give the first block's schema, and the keys that first occur after it."""
+    tables = _tables(file, encoding or text.detect_encoding(file), notation, None)
+    first = next(tables, pa.table({})).schema
+    keys = dict.fromkeys(first.names)
+    for table in tables:
+        keys |= dict.fromkeys(table.column_names)
+        check_width(file.name, len(keys))
+    return first, list(keys)[len(first) :]
+
+
+def _tables(
+    file: Location, encoding: str, notation: Notation, schema: pa.Schema | None
+) -> Iterator[pa.Table]:
+    """Parse each block. Each is tried with the schema of the one before, and the first with this one."""
+    for line, block in _blocks(file, encoding):
+        table = (schema and _parsed_by_arrow(block, schema)) or _parsed_by_line(
+            file.name, line, block, notation
+        )
+        schema = table.schema
+        yield table
 
 
 def _blocks(file: Location, encoding: str) -> Iterator[tuple[int, list[str]]]:
