@@ -12,6 +12,7 @@ from typing import Any, Literal
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
+from attrisk.core.streams import silenced
 from attrisk.data.records import Split
 from attrisk.pipeline.load import InMemory
 from attrisk.pipeline.run import run_audit
@@ -29,6 +30,7 @@ _IN_MEMORY = "memory://table"
 _OWN_KEYS = ("label", "holdout", "out", "model_options")
 
 
+@silenced()
 def audit(
     model: Any,
     train: Any,
@@ -76,6 +78,7 @@ def audit(
     return _run(spec, in_memory, out, Execution(executor, workers, address), progress)
 
 
+@silenced()
 def harden(
     model: Any,
     train: Any,
@@ -138,6 +141,7 @@ def harden(
     return result
 
 
+@silenced()
 def run(
     spec: _Path | Mapping[str, Any],
     out: _Path | None = None,

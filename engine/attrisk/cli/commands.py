@@ -16,6 +16,7 @@ import typer
 
 from attrisk.core.errors import ExitStatus, InputError
 from attrisk.core.progress import Progress, fleeting_status
+from attrisk.core.streams import show
 from attrisk.core.text import printable
 
 
@@ -49,20 +50,20 @@ def demo_command(
     json: JsonOption = False,
 ) -> None:
     """See a model leak, be hardened and pass, on generated people. It needs no download."""
-    with fleeting_status("Starting") as show:
+    with fleeting_status("Starting") as say:
         from attrisk.runtime.executor import Execution
         from attrisk.store.run_folder import REPORT
         from attrisk.workflows.demo.run import HARDENED, run_demo
 
-        audited, hardened = run_demo(out, Execution(executor.value, workers), show)
+        audited, hardened = run_demo(out, Execution(executor.value, workers), say)
     if json:
-        print(audited.summary.model_dump_json(indent=2))
+        show(audited.summary.model_dump_json(indent=2))
     else:
         from attrisk.workflows.demo.run import demo_story
 
-        print(demo_story(audited.summary, hardened.summary, hardened.audit.summary), end="\n\n")
-        print(printable(f"The audit: {Path(out, REPORT)}"))
-        print(printable(f"The hardening: {Path(out, HARDENED, REPORT)}"))
+        show(demo_story(audited.summary, hardened.summary, hardened.audit.summary) + "\n")
+        show(printable(f"The audit: {Path(out, REPORT)}"))
+        show(printable(f"The hardening: {Path(out, HARDENED, REPORT)}"))
     raise typer.Exit(hardened.exit_status)
 
 
@@ -93,8 +94,8 @@ def init_command(
         for line in note.splitlines():
             Progress().say(line)
     columns = ", ".join(entry.column for entry in draft.sensitive)
-    print(printable(f"Wrote {out}. Label: {draft.label}. Sensitive: {columns}."))
-    print(printable(f"Check those guesses, then: attrisk run {shlex.quote(out)} --out audit"))
+    show(printable(f"Wrote {out}. Label: {draft.label}. Sensitive: {columns}."))
+    show(printable(f"Check those guesses, then: attrisk run {shlex.quote(out)} --out audit"))
 
 
 def plan_command(spec: SpecArgument, json: JsonOption = False) -> None:
@@ -103,7 +104,7 @@ def plan_command(spec: SpecArgument, json: JsonOption = False) -> None:
     from attrisk.spec.loading import load_spec
 
     forecast = forecast_audit(load_spec(spec), Progress())
-    print(forecast.model_dump_json(indent=2) if json else forecast)
+    show(forecast.model_dump_json(indent=2) if json else forecast)
 
 
 def run_command(
@@ -125,7 +126,7 @@ def run_command(
     progress = Progress()
     result = run_audit(load_spec(spec), Location.of(out), execution, progress)
     progress.say(f"Report: {result.folder}/{REPORT}")
-    print(result.summary.model_dump_json(indent=2) if json else result)
+    show(result.summary.model_dump_json(indent=2) if json else result)
     raise typer.Exit(result.exit_status)
 
 
@@ -152,7 +153,7 @@ def harden_command(
     if result.summary.model_file:
         progress.say(f"Model: {result.folder}/{result.summary.model_file}")
     progress.say(f"Report: {result.folder}/{REPORT}")
-    print(result.summary.model_dump_json(indent=2) if json else result)
+    show(result.summary.model_dump_json(indent=2) if json else result)
     raise typer.Exit(result.exit_status)
 
 
@@ -168,7 +169,7 @@ def report_command(
     result = load(folder)
     for name, content in rendered_reports(result).items():
         (Location(result.folder) / name).write_bytes(content)
-    print(result.summary.model_dump_json(indent=2) if json else result.to_markdown() if markdown else result)
+    show(result.summary.model_dump_json(indent=2) if json else result.to_markdown() if markdown else result)
 
 
 def proxies_command(
@@ -246,7 +247,7 @@ def proxies_command(
         progress=progress,
         seed=seed,
     )
-    print(result.summary.model_dump_json(indent=2) if json else result)
+    show(result.summary.model_dump_json(indent=2) if json else result)
     progress.say(f"Report: {folder / REPORT}")
 
 
@@ -291,13 +292,13 @@ def submit_command(
     if spec is not None:
         follow = jobs.submit(load_spec(spec), out, workers, address, progress)
     if detach:
-        print(follow)
+        show(follow)
     elif follow is not None:
         raise typer.Exit(jobs.follow(follow, address, progress))
     elif status is not None:
-        print(printable(jobs.status(status, address)))
+        show(printable(jobs.status(status, address)))
     elif stop is not None:
-        print(printable(jobs.stop(stop, address)))
+        show(printable(jobs.stop(stop, address)))
 
 
 class WebhookFormat(StrEnum):
@@ -353,7 +354,7 @@ def scan_command(
     def scan() -> ExitStatus:
         found = scanner.scan(specs)
         for scan_log in found.scan_logs:
-            print(*scan_lines(scan_log.name, scan_log.scans[-1]), sep="\n", flush=True)
+            show("\n".join(scan_lines(scan_log.name, scan_log.scans[-1])))
         for problem in found.problems:
             progress.say(f"attrisk: {problem}")
         return found.exit_status
@@ -375,7 +376,7 @@ def diff_command(
     from attrisk.workflows.diff import diff
 
     comparison = diff(before, after)
-    print(comparison.model_dump_json(indent=2) if json else diff_text(comparison))
+    show(comparison.model_dump_json(indent=2) if json else diff_text(comparison))
 
 
 def reproduce_command(
@@ -400,7 +401,7 @@ def reproduce_command(
     names = [name.strip() for given in only or () for name in given.split(",")]
     folder, progress, execution = Location.of(out), Progress(), Execution(executor.value, workers)
     for comparison in reproduce(Path(data).expanduser(), folder, names, execution, progress):
-        print(comparison, end="\n\n", flush=True)
+        show(f"{comparison}\n")
     progress.say(f"Each experiment's report.html is in a folder of {folder}.")
 
 

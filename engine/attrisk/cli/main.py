@@ -10,6 +10,7 @@ import typer
 from attrisk import __version__
 from attrisk.cli.commands import COMMANDS
 from attrisk.core.errors import explained
+from attrisk.core.streams import show, silenced
 from attrisk.core.text import printable
 from attrisk.runtime.supervisor import stoppable, supervised
 
@@ -32,8 +33,11 @@ def _attrisk(
     """
 
 
-def build_app() -> typer.Typer:
-    """Assemble the command line from its subcommands."""
+def build_app(*, owns_process: bool = False) -> typer.Typer:
+    """Assemble the command line from its subcommands.
+
+    If it `owns_process`, the silence outlasts the command, as a model may still print when Python exits.
+    """
     app = typer.Typer(
         callback=_attrisk,
         add_completion=False,
@@ -43,7 +47,9 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for command in COMMANDS:
-        app.command(command.__name__.removesuffix("_command"))(stoppable()(command))
+        app.command(command.__name__.removesuffix("_command"))(
+            stoppable()(silenced(for_good=owns_process)(command))
+        )
     return app
 
 
@@ -51,8 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command, and exit with its status. The process's own command line runs under a supervisor."""
     try:
         with supervised() if arguments is None else contextlib.nullcontext():
-            build_app()(args=arguments, prog_name="attrisk")
+            build_app(owns_process=arguments is None)(args=arguments, prog_name="attrisk")
     except Exception as error:
         shown = explained(error)
-        print("attrisk: " + "\n".join(map(printable, str(shown).split("\n"))), file=sys.stderr)
+        show("attrisk: " + "\n".join(map(printable, str(shown).split("\n"))), "stderr")
         sys.exit(int(shown.exit_status))

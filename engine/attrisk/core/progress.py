@@ -1,11 +1,11 @@
 """Progress on standard error: bars on a terminal, plain lines elsewhere."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from attrisk.core.streams import own_stream, show
 from attrisk.core.text import printable
 
 Advance: TypeAlias = Callable[[int], None]
@@ -19,17 +19,20 @@ class Progress:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.seconds: dict[str, float] = {}
+        self._above_bar: Callable[[str], None] | None = None
 
     def say(self, text: str) -> None:
-        if not self.quiet:
-            print(printable(text), file=sys.stderr, flush=True)
+        if self._above_bar:
+            self._above_bar(printable(text))
+        elif not self.quiet:
+            show(printable(text), "stderr")
 
     @contextlib.contextmanager
     def stage(self, title: str, total: int) -> Iterator[Advance]:
         """Show a stage of `total` steps. Call what it yields with the number of steps just finished."""
-        show = self._bar if not self.quiet and sys.stderr.isatty() else self._lines
+        shown = self._bar if not self.quiet and own_stream("stderr").isatty() else self._lines
         started = time.monotonic()
-        with show(title, total) as advance:
+        with shown(title, total) as advance:
             yield advance
         self.seconds[title] = self.seconds.get(title, 0) + time.monotonic() - started
 
@@ -60,21 +63,27 @@ class Progress:
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeElapsedColumn(),
-            console=console.Console(stderr=True),
+            console=console.Console(file=own_stream("stderr"), highlight=False),
             redirect_stdout=False,
+            redirect_stderr=False,
         ) as bars:
             task = bars.add_task(printable(title), total=total)
-            yield lambda steps: bars.advance(task, steps)
+            outer, self._above_bar = self._above_bar, bars.console.out
+            try:
+                yield lambda steps: bars.advance(task, steps)
+            finally:
+                self._above_bar = outer
             bars.update(task, completed=total)
 
 
 @contextlib.contextmanager
 def fleeting_status(first: str) -> Iterator[Callable[[str], None]]:
     """Show what is going on in a terminal's line that is wiped at the end. Yields a way to change it."""
-    from rich.console import Console
+    from rich import console, live, spinner
 
-    with Console(stderr=True).status(first) as status:
-        yield status.update
+    status, screen = spinner.Spinner("dots", first, style="green"), console.Console(file=own_stream("stderr"))
+    with live.Live(status, console=screen, transient=True, redirect_stdout=False, redirect_stderr=False):
+        yield lambda text: status.update(text=text)
 
 
 class Meter:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from attrisk.core.errors import ExitStatus, RunError, explained, kind_and_place
+from attrisk.core.streams import show
 from attrisk.runtime.watchdog import Activity, Note, keep_note, stall_error
 
 GRACE_SECONDS = 5.0  # in which a stalled child's own timer may end it in good order
@@ -142,7 +143,7 @@ def stoppable() -> Iterator[None]:
 
     def end_as_failure(status: int) -> NoReturn:
         if os.getpid() == process:  # forked children end this way on purpose
-            os.write(2, b"attrisk: A model or a library ended the process. The audit is not done.\n")
+            show("attrisk: A model or a library ended the process. The audit is not done.", "stderr")
             status = ExitStatus.FAILED
         end(status)
 

@@ -5,7 +5,6 @@ A boosting library's estimators need more than `clone`. Its module `<library>_tr
 leaves an estimator with one thread, no output, and `random_state` as its only seed.
 """
 
-import contextlib
 import copy
 import importlib
 import io
@@ -69,11 +68,7 @@ class EstimatorRecipe(Recipe):
                 _set(part, **{name: seeds.derive(seed, f"estimator {place}")})
         records = frame.copy()  # a step may work in place
         with controlled(seed):
-            if self.is_for_release:
-                with contextlib.redirect_stdout(io.StringIO()):
-                    model.fit(unnamed(records), labels, **self.fit_params)
-            else:
-                model.fit(records, labels, **self.fit_params)
+            model.fit(unnamed(records) if self.is_for_release else records, labels, **self.fit_params)
         return model
 
     def learners(self) -> list[Learner]:

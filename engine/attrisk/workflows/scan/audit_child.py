@@ -5,6 +5,7 @@ import os
 import sys
 
 from attrisk.core.errors import ExitStatus, explained
+from attrisk.core.streams import silenced
 from attrisk.runtime.supervisor import end_with, stoppable, supervised
 
 
@@ -14,7 +15,7 @@ def serve(request: str) -> None:
     status, message = ExitStatus.DONE, ""
     end_with(scan)
     try:
-        with supervised(), stoppable():
+        with supervised(), stoppable(), silenced(for_good=True):
             from attrisk.core.locations import Location
             from attrisk.core.progress import Progress
             from attrisk.pipeline.run import run_audit
