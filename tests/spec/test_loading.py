@@ -1,13 +1,15 @@
 """Spec files as people write them, and each way to get one wrong."""
 
+import random
 from typing import get_args
 
 import pytest
+import yaml
 
 import attrisk
 from attrisk import InputError
 from attrisk.core import limits
-from attrisk.spec.loading import load_spec
+from attrisk.spec.loading import dump_yaml, load_spec, parse_yaml
 from attrisk.spec.policy import LimitName
 
 GOOD = """\
@@ -114,3 +116,38 @@ def test_a_blank_limit_is_refused_however_the_spec_is_given(limit):
         attrisk.run({"data": data, "models": {"m": "m.skops"}, "sensitive": "s", "policy": policy})
     with pytest.raises(InputError, match=f"policy.{limit}: it has no value"):
         attrisk.audit("m.skops", "train.csv", label="y", sensitive="s", policy=policy)
+
+
+PIECES = [
+    *("2E50", "1e5", "010", "1_000", "10:30", "0x1F", ".5", ".inf", "2027-06-30", "No", "y", "null", "true"),
+    *(
+        "<<",
+        "---",
+        "...",
+        ": ",
+        " #",
+        "a",
+        "é",
+        "😀",
+        *"01-+.eE~=?:,[]{}&*!|>%@`'\"\\ \t\n\r\0\x85\xa0\u2028\ufeff",
+    ),
+]
+NUMBERS = [None, True, False, 0, -7, 10**30, 0.1, -2e50, 1e-7, 1e17, 5.0, float("inf")]
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_what_is_written_is_read_back_equal(inline):
+    draw = random.Random(0)
+
+    def text():
+        return "".join(draw.choices(PIECES, k=draw.choice([0, 1, 1, 2, 3, 6])))
+
+    def value(depth):
+        kind = draw.randrange(4 if depth else 2)
+        items = [value(depth - 1) for _ in range(draw.randrange(5))] if kind > 1 else []
+        return [text(), draw.choice(NUMBERS), items, {text(): item for item in items}][kind]
+
+    for given in ({text(): value(3), "texts": [text(), text()]} for _ in range(1_000)):
+        written = dump_yaml(given, inline=inline)
+        assert repr(parse_yaml(written.encode(), "a.yaml")) == repr(given)
+        assert yaml.safe_load(written) == given

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from attrisk.core import limits
 from attrisk.core.text import quoted
@@ -21,6 +20,7 @@ from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.policy.verdicts import decide
 from attrisk.report.membership import stored_sentence
 from attrisk.spec.audit import AuditSpec
+from attrisk.spec.loading import dump_yaml
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import FUNCTION_NAME
 from attrisk.store.run_folder import REPORT
@@ -104,7 +104,7 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel, original: ModelSpec) -> by
         module, _, function = owner.get(key, "").rpartition(":")
         if module and FUNCTION_NAME.fullmatch(moved := f"{_beside(spec, module)}:{function}"):
             owner[key] = moved
-    text = yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+    text = dump_yaml(given)
     if "trainer" in entry:
         text = f"# Its `trainer` must train the hardened model, not the original. See {REPORT}.\n{text}"
     return None if "memory://" in text else text.encode()

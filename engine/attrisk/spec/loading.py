@@ -1,5 +1,6 @@
 """Load a spec from a YAML file or from plain values, or say what is wrong with it and where."""
 
+import math
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -137,6 +138,26 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Also quote what other programs, which read YAML 1.1, would take for something else."""
+        others = yaml.SafeLoader.yaml_implicit_resolvers.get(text[:1], ())
+        is_plain = text.isprintable() and not any(pattern.match(text) for _, pattern in others)
+        return self.represent_scalar(_TAG + "str", text, None if is_plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def dump_yaml(given: Any, *, inline: bool = False) -> str:
+    """Write plain values so that `parse_yaml` reads them back equal. An `inline` list takes one line."""
+    return yaml.dump(
+        given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=inline, width=math.inf
+    )
 
 
 def parse_yaml(content: bytes, origin: str) -> Any:

@@ -8,8 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import yaml
-
 from attrisk.core import seeds
 from attrisk.core.errors import ExitStatus, InputError
 from attrisk.core.locations import Location
@@ -17,6 +15,7 @@ from attrisk.core.progress import Progress
 from attrisk.runtime.cluster import PACKAGE
 from attrisk.runtime.jobs_api import JobIdentity, JobsApi
 from attrisk.spec.audit import AuditSpec
+from attrisk.spec.loading import dump_yaml
 
 _SPEC = "audit.yaml"
 
@@ -59,8 +58,7 @@ def stage(spec: AuditSpec, staging: Path) -> None:
         for entry in given.get("sensitive", ()):
             if entry.get("recompute"):
                 entry["recompute"] = _copy_function(entry["recompute"], beside, staging)
-    # Every text is quoted, so that no name or value is read back as a number.
-    (staging / _SPEC).write_text(yaml.dump(given, Dumper=_Quoting, sort_keys=False), encoding="utf-8")
+    (staging / _SPEC).write_text(dump_yaml(given), encoding="utf-8")
 
 
 def follow(job: str, address: str, progress: Progress) -> ExitStatus:
@@ -89,15 +87,6 @@ def stop(job: str, address: str) -> str:
     for _ in api.follow(job):
         pass
     return f"{job} {api.state(job).words}."
-
-
-class _Quoting(yaml.SafeDumper):
-    pass
-
-
-_Quoting.add_representer(
-    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"')
-)
 
 
 def _digest(staging: Path) -> str:

@@ -6,13 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
+from attrisk.spec.loading import dump_yaml
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import SplitSpec
 from attrisk.spec.sensitive import SensitiveSpec
 
-_PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)([A-Za-z_]|\.{0,2}/)[A-Za-z0-9_./-]*")
 _COMMENTS_START = 40
 
 
@@ -144,13 +142,11 @@ def _relative(path: str, folder: Path) -> str:
 
 
 def _scalar(text: str) -> str:
-    if _PLAIN.fullmatch(text):
-        return text
-    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=1 << 30).rstrip("\n")
+    return _list([text])[1:-1]
 
 
 def _list(texts: Iterable[str]) -> str:
-    return f"[{', '.join(map(_scalar, texts))}]"
+    return dump_yaml(list(texts), inline=True).removesuffix("\n")
 
 
 def _noted(line: str, comment: str) -> str:
