@@ -4,7 +4,7 @@ import pandas as pd
 import skops.io
 
 from attrisk.spec.loading import load_spec
-from tests.hardening.support import HOLDOUT, MEMBERSHIP, TRAIN, TREE, harden
+from tests.hardening.support import HOLDOUT, TRAIN, TREE, harden
 
 
 def test_a_value_that_looks_like_a_number_stays_text(tmp_path):
@@ -13,5 +13,6 @@ def test_a_value_that_looks_like_a_number_stays_text(tmp_path):
     )
     skops.io.dump(TREE, tmp_path / "tree.skops")
     data = {"split": {"column": "part", "train": "2E50", "holdout": "test"}}
-    harden(tmp_path / "tree.skops", tmp_path / "a.csv", None, data=data, out=tmp_path / "out", **MEMBERSHIP)
+    about = {"data": data, "sensitive": "smoker", "policy": {"max_memorisation": 0.2}, "budget": 4}
+    harden(tmp_path / "tree.skops", tmp_path / "a.csv", None, out=tmp_path / "out", **about)
     assert load_spec(tmp_path / "out/audit.yaml").data.split.train == "2E50"
