@@ -18,9 +18,9 @@ from attrisk.models.loading import wrap_model
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import QueryPlan, plan_queries
 from attrisk.runtime.executor import LocalExecutor
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec
-from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.store.run_folder import RunFolder
 from benchmarks.support import LABEL, SECRET, Figure, adult_shaped, at_least, at_most, seconds
 from tests.support import fit_pipeline, run_queries

@@ -11,7 +11,7 @@ import pytest
 
 from attrisk.core import http_clients as http
 from attrisk.core.errors import InputError, RunError
-from attrisk.core.http_clients import client_for
+from attrisk.core.http_clients import connect
 from attrisk.models.endpoints.adapter import open_endpoint
 from attrisk.spec.model import EndpointOptions
 from attrisk.workflows.scan.webhook import Webhook
@@ -93,7 +93,7 @@ def test_this_machine_is_never_proxied(routes, port, host):
 )
 def test_another_host_is_proxied_unless_it_is_listed(routes, port, monkeypatch, host, exempt, route):
     monkeypatch.setenv("NO_PROXY", exempt.format(port=port))
-    with client_for(url := f"http://{host}:{port}") as client:
+    with connect(url := f"http://{host}:{port}", 5) as client:
         client.get(url)
     assert routes() == [route]
 

@@ -8,7 +8,7 @@ from attrisk import InputError
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.data.secret_building import build_secret, is_continuous
 from attrisk.data.staging import stage
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.audit import SensitiveSpec
 
 
 def built(frame, **entry):

@@ -22,7 +22,7 @@ from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
 from attrisk.feed.binding import bind
 from attrisk.feed.preflight import preflight
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.audit import SensitiveSpec
 from tests.models.conformance import INPUTS, LABEL, SECRET, TEXTS, people
 from tests.models.helpers import Checked, wrap
 from tests.support import PAPER, data_path, fit_pipeline, paper_model, paper_tables

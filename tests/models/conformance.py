@@ -10,7 +10,7 @@ from attrisk.data.staging import stage
 from attrisk.feed.binding import bind
 from attrisk.feed.preflight import preflight
 from attrisk.feed.target import pack
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.audit import SensitiveSpec
 
 INPUTS = ["age", "hours", "marital", "job"]
 TEXTS = ["marital", "job"]

@@ -10,9 +10,9 @@ from attrisk.data.staging import Roles, header, stage
 from attrisk.feed.binding import bind, stage_and_bind
 from attrisk.feed.preflight import measure_fit, preflight
 from attrisk.models.loading import LoadedModel, load_model, wrap_model
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import ReadOptions
-from attrisk.spec.sensitive import SensitiveSpec
 from tests.models.conformance import LABEL, SECRET, TEXTS
 
 QUIET_CATBOOST = {"iterations": 20, "depth": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}

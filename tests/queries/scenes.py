@@ -20,9 +20,9 @@ from attrisk.models.loading import wrap_model
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import plan_queries
 from attrisk.runtime.executor import LocalExecutor
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec
-from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.store.run_folder import RunFolder
 from tests.support import run_queries
 

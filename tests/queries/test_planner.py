@@ -15,8 +15,8 @@ from attrisk.queries import planner
 from attrisk.queries.enumeration import deduplicate
 from attrisk.queries.grid import Axis, Grid
 from attrisk.queries.method_choice import Method
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.sections import QuerySpec
-from attrisk.spec.sensitive import SensitiveSpec
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people, raw_numbers
 
 

@@ -23,7 +23,7 @@ from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.data.readers.parquet import current_files
 from attrisk.pipeline import run as pipeline
-from attrisk.runtime.cluster import require_visible
+from attrisk.runtime.ray_executor import require_visible
 from attrisk.store import lock
 from attrisk.store.history import History
 from attrisk.store.lock import LOCK_NAME, locked

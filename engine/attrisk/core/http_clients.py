@@ -34,15 +34,23 @@ class Proxy:
     url: str = field(repr=False)
 
 
-def client_for(url: str, *, ca_file: str | None = None, **options: Any) -> httpx.Client:
-    """Make a client for requests to one URL's host. Further options are those of `httpx.Client`.
+def connect(url: str, timeout: float, ca_file: str | None = None) -> httpx.Client:
+    """Make a client for requests to one URL's host. It follows no redirect.
 
     With `ca_file`, it trusts the authorities in that PEM file and no others.
     """
     proxy, trusted = _proxy_for(url), _authorities(ca_file)
     try:
-        # Left to read the environment, httpx proxies loopback, and raises on an IPv6 range in NO_PROXY.
-        return httpx.Client(proxy=proxy.url if proxy else None, verify=trusted, trust_env=False, **options)
+        return httpx.Client(
+            proxy=proxy.url if proxy else None,
+            verify=trusted,
+            # Left to read the environment, httpx proxies loopback, and raises on an IPv6 range in NO_PROXY.
+            trust_env=False,
+            headers={"User-Agent": f"attrisk/{__version__}", "Accept-Encoding": "identity"},
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+            follow_redirects=False,
+        )
     except ImportError:
         if proxy is None:
             raise
@@ -52,7 +60,7 @@ def client_for(url: str, *, ca_file: str | None = None, **options: Any) -> httpx
 
 
 def requests_proxies(url: str) -> dict[str, str]:
-    """Choose the same proxy as `client_for`, as the `proxies` of a library that is built on requests."""
+    """Choose the same proxy as `connect`, as the `proxies` of a library that is built on requests."""
     proxy = _proxy_for(url)
     return dict.fromkeys(("http", "https"), proxy.url if proxy else "")
 
@@ -142,18 +150,6 @@ def retrying(
         stop=tenacity.stop_after_attempt(tries),
         before_sleep=wait,
         reraise=True,
-    )
-
-
-def connect(url: str, timeout: float, ca_file: str | None = None) -> httpx.Client:
-    """Make a client that follows no redirect."""
-    return client_for(
-        url,
-        ca_file=ca_file,
-        headers={"User-Agent": f"attrisk/{__version__}", "Accept-Encoding": "identity"},
-        timeout=timeout,
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-        follow_redirects=False,
     )
 
 

@@ -17,7 +17,7 @@ from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import BlankSecret, LinkedSecret, Secret
 from attrisk.data.table import Table
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.audit import SensitiveSpec
 
 CONTINUOUS_ABOVE = 20  # distinct numbers
 DEFAULT_BINS = 4  # for a continuous column that attrisk itself proposes
@@ -87,7 +87,10 @@ def _binned(spec: SensitiveSpec, table: Table) -> Secret:
     if column.is_coded:
         raise InputError(f"{name!r} holds text, so it cannot have `bins`. Group its values with `merge`.")
     encoded, counts = _occurring(table, name)
-    edges = quantile_edges(encoded, counts, spec.bins) if isinstance(spec.bins, int) else _edges(spec.bins)
+    bins = spec.bins
+    edges = (
+        quantile_edges(encoded, counts, bins) if isinstance(bins, int) else np.unique(np.asarray(bins, float))
+    )
     values = cut_at(replace(column, has_missing=False), edges).names
     bin_of = np.searchsorted(edges, encoded, side="right")
     chosen, shares = [], []
@@ -100,10 +103,6 @@ def _binned(spec: SensitiveSpec, table: Table) -> Secret:
         shares.append(weights / counts.sum())
     picked = np.concatenate(chosen)
     return Secret(name, values, None, {name: encoded[picked]}, bin_of[picked], np.concatenate(shares), edges)
-
-
-def _edges(given: object) -> Floats:
-    return np.unique(np.asarray(given, float))
 
 
 def _representatives(counts: Ints, *, lowest: bool, highest: bool) -> tuple[Ints, Ints]:

@@ -48,10 +48,6 @@ _OTHER_FORMATS = {
 }
 
 
-class ChangedFileError(InputError):
-    """A file is not what it was when it was listed."""
-
-
 @dataclass(frozen=True)
 class File:
     """One file of a table, as it was when it was listed."""
@@ -79,9 +75,7 @@ class File:
     def check(self) -> None:
         """Refuse a file that has changed since it was listed, since its records would be a mix or a part."""
         if self.location.stamp() != self.stamp:
-            raise ChangedFileError(
-                f"{self.name} changed while it was being read. Run again when it is whole."
-            )
+            raise InputError(f"{self.name} changed while it was being read. Run again when it is whole.")
 
     def sha256(self) -> str:
         """Hash the file's bytes, as `sha256sum` does."""

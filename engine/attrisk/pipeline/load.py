@@ -27,10 +27,9 @@ from attrisk.models.loading import LoadedModel, load_model, wrap_model
 from attrisk.queries.recompute import Recompute, bind_recompute
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.runtime.watchdog import doing
-from attrisk.spec.audit import AuditSpec
+from attrisk.spec.audit import AuditSpec, SensitiveSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import Limits
-from attrisk.spec.sensitive import SensitiveSpec
 
 _RECOMPUTED_RECORDS = 1_000
 

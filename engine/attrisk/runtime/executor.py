@@ -152,9 +152,8 @@ def open_executor(
         yield LocalExecutor()
         return
 
-    from attrisk.runtime.cluster import joined
     from attrisk.runtime.embedded import embedded_ray
-    from attrisk.runtime.ray_executor import RayExecutor
+    from attrisk.runtime.ray_executor import RayExecutor, joined
 
     if address is None and in_a_job():
         address = "auto"  # a job belongs on the cluster that it was submitted to

@@ -27,8 +27,8 @@ from attrisk.core.errors import (
     passing_fault,
 )
 from attrisk.core.http_clients import requests_proxies
-from attrisk.runtime.cluster import TOKEN_ADVICE, sending_token
 from attrisk.runtime.embedded import environment
+from attrisk.runtime.ray_executor import TOKEN_ADVICE, sending_token
 
 POLL_SECONDS = 1.0
 REQUEST_SECONDS = 60.0

@@ -1,12 +1,16 @@
-"""Run work units on Ray, in a pool of actors.
+"""Run work units on Ray, in a pool of actors. Join a cluster, and check that it sees the run folder.
 
 One pool serves every kind of unit. Actors that hold every CPU would leave tasks waiting for ever, and ending
 them in between would cost each worker its imports and its model.
 """
 
+import contextlib
 import logging
+import os
+import socket
 import sys
 import time
+import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -16,12 +20,21 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from attrisk.core.locations import Location
-from attrisk.runtime.cluster import probe_nodes, require_visible
-from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, State, Unit, UnitResult
+from attrisk.core.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
+from attrisk.core.locations import PROBE_NAME, Location
+from attrisk.runtime.embedded import connected, environment, reload_settings
+from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, State, Unit, UnitResult, in_a_job
 from attrisk.runtime.watchdog import stall_seconds
 from attrisk.runtime.worker import OUT_OF_MEMORY, Failure, Worker, WorkerContext, WorkerMessage
+
+PACKAGE = Path(__file__).parent.parent
+"""With this, nodes need attrisk's dependencies but not attrisk, and all of them run one version."""
+
+TOKEN_ADVICE = "Set RAY_AUTH_TOKEN to the cluster's token, or RAY_AUTH_MODE=disabled if it has none."
+
+PROBE_SECONDS = 120.0
 
 Reference = Any
 """A `ray.ObjectRef`."""
@@ -117,3 +130,123 @@ class RayExecutor:
         if time.monotonic() - self._counted_at > TICK_SECONDS:
             self._cpus, self._counted_at = int(ray.cluster_resources().get("CPU", 0)), time.monotonic()
         return self._cpus
+
+
+@contextlib.contextmanager
+def sending_token() -> Iterator[None]:
+    """Have Ray send the user's token, if there is one. Ray 2.52 does so only with `RAY_AUTH_MODE=token`."""
+    has_token = (
+        os.environ.get("RAY_AUTH_TOKEN")
+        or os.environ.get("RAY_AUTH_TOKEN_PATH")
+        or os.access(os.path.expanduser("~/.ray/auth_token"), os.R_OK)  # noqa: PTH111  # there may be no home
+    )
+    with contextlib.ExitStack() as stack:
+        if has_token and "RAY_AUTH_MODE" not in os.environ and not ray.is_initialized():
+            stack.callback(reload_settings)
+            stack.enter_context(environment({"RAY_AUTH_MODE": "token"}))
+            reload_settings()
+        yield
+
+
+@contextlib.contextmanager
+def joined(address: str) -> Iterator[None]:
+    """Connect to the cluster whose head is at `host:port`, or with `auto` to the one on this machine."""
+    if address != "auto":
+        _require_listening(address)
+    # A job has brought its code already, and Ray refuses to merge two lists of modules.
+    runtime_env = None if in_a_job() else {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
+    with sending_token(), contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(connected(address=address, runtime_env=runtime_env))
+        except ray.exceptions.AuthenticationError as error:
+            raise InputError(f"The token for {address} is missing or wrong.\n{TOKEN_ADVICE}") from error
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            reason = " ".join(str(error).split())[:300]
+            if not reason:  # how older versions of Ray report a wrong token
+                raise InputError(
+                    f"The Ray cluster at {address} did not let us in.\n{TOKEN_ADVICE}"
+                ) from error
+            raise InputError(
+                f"Cannot join the Ray cluster at {address}: {reason}\n"
+                "Run this on one of its nodes, with their Ray and Python versions, or use `attrisk submit`."
+            ) from error
+        yield
+
+
+def _require_listening(address: str) -> None:
+    """Refuse an address at which nothing listens. Ray itself would go on trying for minutes."""
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
+        raise InputError(
+            f"--address takes `auto` or the head's host:port, such as 10.0.0.5:6379, not {address!r}.\n"
+            "For a dashboard's http:// address, use `attrisk submit`."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except OSError as error:
+        raise_if_passing(error, f"The Ray cluster at {address}")
+        raise InputError(
+            f"No Ray cluster answers at {address} ({error.strerror or error}). Check its host and port."
+        ) from error
+
+
+def probe_nodes(storage: Location) -> None:
+    """Have each node that can run units read a fresh file in `storage`, and write beside it."""
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    if storage.is_local and set(nodes) <= {ray.get_runtime_context().get_node_id()}:
+        return
+    probe, token = storage / PROBE_NAME, uuid.uuid4().hex.encode()
+    task = ray.remote(num_cpus=0, max_retries=0)(_shares)
+    try:
+        probe.make_folder()
+        (probe / "driver").write_bytes(token)
+        calls = [
+            task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+                probe, token, node
+            )
+            for node in nodes
+        ]
+        # A node that is slow or lost is the pool's business. Only a plain "no" stops the run.
+        for call in ray.wait(calls, num_returns=len(calls), timeout=PROBE_SECONDS)[0] if calls else ():
+            try:
+                refusal = ray.get(call)
+            except ray.exceptions.RayError:
+                continue
+            if refusal is not None:
+                raise refusal
+    finally:
+        probe.remove()
+
+
+def require_visible(storage: Location) -> None:
+    """Check that a worker sees the storage, since its node may have joined after the probe."""
+    try:
+        visible = storage.is_folder()
+    except OSError as error:
+        raise _refusal(storage, "see", error) from None
+    if not visible:
+        raise _refusal(storage, "see")
+
+
+def _shares(probe: Location, token: bytes, node: str) -> AttriskError | None:
+    verb = "see"
+    try:
+        if (probe / "driver").read_bytes() == token:
+            verb = "write to"
+            (probe / node).write_bytes(token)
+            return None
+    except (OSError, InputError) as error:
+        return _refusal(probe.parent, verb, error)
+    return _refusal(probe.parent, verb)
+
+
+def _refusal(storage: Location, verb: str, error: Exception | None = None) -> AttriskError:
+    problem = f"The Ray node on {socket.gethostname()} cannot {verb} {storage}"
+    fix = (
+        "Put the run folder on s3://, or on a path that every node mounts."
+        if storage.is_local
+        else "Give every node the credentials, and the AWS_REGION or AWS_ENDPOINT_URL, that this one has."
+    )
+    if fault := passing_fault(error):
+        return RunError(f"{problem} for now ({fault}). The same command resumes.\nIf it lasts: {fix}")
+    return InputError(f"{problem}.\n{fix}")

@@ -1,18 +1,63 @@
-"""A whole audit spec."""
+"""A whole audit spec, and what it sets out to infer: sensitive columns and membership."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, PrivateAttr, field_validator, model_validator
 
+from attrisk.core import limits
 from attrisk.core.errors import InputError
 from attrisk.spec.harden import HardenSpec
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.policy import PolicySpec
-from attrisk.spec.sections import DataSpec, ProxySpec, QuerySpec, Section, Text, as_list
-from attrisk.spec.sensitive import SensitiveSpec
+from attrisk.spec.policy import Limits, PolicySpec
+from attrisk.spec.sections import (
+    DataSpec,
+    FunctionOrName,
+    ProxySpec,
+    QuerySpec,
+    Section,
+    Text,
+    Texts,
+    as_list,
+)
 
 _OneOrMore = BeforeValidator(as_list)
 _Names = Annotated[tuple[Text, ...], _OneOrMore]
+_Listed = Annotated[tuple[Text, ...], Field(min_length=1)]
+_BinCount = Annotated[int, Field(ge=2, le=limits.SECRET_VALUES)]
+_BinEdges = Annotated[tuple[FiniteFloat, ...], Field(min_length=1)]
+
+
+class SensitiveSpec(Section):
+    """A sensitive column. A plain string stands for its name."""
+
+    column: Text
+    """The column, or a name for the group given by `one_hot`."""
+    positive: Text | None = None
+    """Of two values, the one that precision and recall refer to. The default is the rarer."""
+    bins: _BinCount | _BinEdges | Literal["each"] | None = None
+    """For numbers: how many equally filled bins, or where each bin but the first starts, or `each`."""
+    merge: dict[Text, _Listed] | None = None
+    """Values that count as one, under a new name. Values that are not listed stay as they are."""
+    one_hot: _Listed | Literal[True] | None = None
+    """The columns that encode it, one for each value. `true` takes those named `<column>_<value>`."""
+    linked: Texts = ()
+    """Inputs that follow from it, such as BMI from weight. They are unknown, and move with each candidate."""
+    recompute: FunctionOrName | None = None
+    """`module:function`. It takes a DataFrame that holds a candidate, and gives it back with the linked
+    columns worked out again."""
+    policy: Limits | None = None
+    """This column's own limits. Each replaces the policy's limit of the same name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"column": given} if isinstance(given, str | int) else given
+
+    @model_validator(mode="after")
+    def _one_way_to_group(self) -> Self:
+        if self.bins is not None and (self.merge or self.one_hot):
+            raise ValueError("`bins` cannot go with `merge` or `one_hot`. Keep one of them")
+        return self
 
 
 class MembershipSpec(Section):
@@ -119,9 +164,9 @@ class AuditSpec(Section):
         if not columns and not self.private:
             if not self.membership:
                 raise ValueError("no column to infer. Add `sensitive: [column]`, or `membership: true`")
-            if limits := self.policy.limits:
+            if limited := self.policy.limits:
                 raise ValueError(
-                    f"`policy.{min(limits)}` limits sensitive columns. Add `sensitive: [column]`"
+                    f"`policy.{min(limited)}` limits sensitive columns. Add `sensitive: [column]`"
                 )
         if twice := [column for column in columns if columns.count(column) > 1]:
             raise ValueError(f"{twice[0]!r} is listed twice under `sensitive`. Keep one entry")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, PlainSerializer, PlainValidator, model_validator
 
-from attrisk.spec.sections import FunctionOrName, Section, Text, Texts, as_list
+from attrisk.spec.sections import AsName, FunctionOrName, Section, Text, Texts, as_list
 
 _PERCENTAGE = re.compile(r"(\d+\.?\d*|\.\d+) ?%")
 
@@ -30,13 +30,8 @@ def _check_estimator(given: Any) -> Any:
     return given
 
 
-def _described(given: Any) -> str:
-    return given if isinstance(given, str) else f"memory://{getattr(given, '__name__', type(given).__name__)}"
-
-
-_AsText = PlainSerializer(_described, return_type=str)
-_Scorer = Annotated[Any, PlainValidator(_check_scorer, json_schema_input_type=str), _AsText]
-_Estimator = Annotated[Any, PlainValidator(_check_estimator, json_schema_input_type=None), _AsText]
+_Scorer = Annotated[Any, PlainValidator(_check_scorer, json_schema_input_type=str), AsName]
+_Estimator = Annotated[Any, PlainValidator(_check_estimator, json_schema_input_type=None), AsName]
 _Loss = Annotated[
     float | str,
     PlainValidator(_check_loss, json_schema_input_type=float | str),

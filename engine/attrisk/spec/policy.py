@@ -4,9 +4,9 @@ import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from attrisk.spec.sections import Section, Text, as_list
+from attrisk.spec.sections import Section, Text, Words, as_list
 
 ColumnLimit: TypeAlias = Literal[
     "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
@@ -29,7 +29,6 @@ def _written_as_a_date(value: Any) -> Any:
 
 _Unquoted = BeforeValidator(_as_number)
 _Limit = Annotated[float, Field(ge=0, le=1, strict=True), _Unquoted]
-_Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Limits(Section):
@@ -64,9 +63,9 @@ class AcceptedRisk(Section):
     sensitive: Text | None = None
     """The sensitive column, as the report names it. `max_membership` takes none."""
     limit: LimitName
-    reason: _Words
+    reason: Words
     """Why the risk is acceptable. It is printed in the report."""
-    by: _Words
+    by: Words
     """Who accepted it."""
     until: Annotated[date, BeforeValidator(_written_as_a_date)]
     """The last day on which it holds, in UTC."""

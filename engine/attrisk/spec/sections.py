@@ -56,6 +56,8 @@ def _beside_the_spec(path: str, info: ValidationInfo) -> str:
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 """A name or a value, which YAML may have read as a number."""
 
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
 FilePath = Annotated[str, AfterValidator(_beside_the_spec)]
 """A path or a URL. A relative path starts from the spec file's folder."""
 
@@ -153,7 +155,7 @@ class Override(Section):
     """A status set by the user's judgement."""
 
     status: Status
-    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    reason: Words
     """Why. It is printed beside the status."""
 
 
@@ -200,13 +202,13 @@ def _check_function(given: Any) -> Any:
 
 
 def _name_of(given: Any) -> str:
-    return given if isinstance(given, str) else f"memory://{getattr(given, '__name__', 'function')}"
+    return given if isinstance(given, str) else f"memory://{getattr(given, '__name__', type(given).__name__)}"
 
 
+AsName = PlainSerializer(_name_of, return_type=str)
+"""Writes an object that was given in Python by its name."""
 FunctionName = Annotated[str, AfterValidator(_check_name)]
 FunctionOrName = Annotated[
-    str | Callable[..., Any],
-    PlainValidator(_check_function, json_schema_input_type=str),
-    PlainSerializer(_name_of, return_type=str),
+    str | Callable[..., Any], PlainValidator(_check_function, json_schema_input_type=str), AsName
 ]
 """`module:function`, or in Python the function itself."""

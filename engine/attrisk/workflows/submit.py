@@ -12,8 +12,8 @@ from attrisk.core import seeds
 from attrisk.core.errors import ExitStatus, InputError
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
-from attrisk.runtime.cluster import PACKAGE
 from attrisk.runtime.jobs_api import JobIdentity, JobsApi
+from attrisk.runtime.ray_executor import PACKAGE
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import dump_yaml
 

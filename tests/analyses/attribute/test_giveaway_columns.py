@@ -7,8 +7,8 @@ from sklearn.metrics import matthews_corrcoef
 from attrisk.analyses.attribute.stand_ins import find_giveaways
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import stage
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.sections import ReadOptions
-from attrisk.spec.sensitive import SensitiveSpec
 from tests.analyses.proxies.support import ADULT_COLUMNS, adult_files, noise, noisy_copy
 
 

@@ -13,8 +13,8 @@ from attrisk.data.column import find
 from attrisk.data.records import BLOCK_ROWS
 from attrisk.data.secret_building import DEFAULT_BINS, is_continuous
 from attrisk.data.table import Table
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.sections import SplitSpec
-from attrisk.spec.sensitive import SensitiveSpec
 
 _LABEL = r"(label|target|class|outcome|result|y)\b"
 

@@ -24,10 +24,10 @@ from attrisk.models.diagnostics import ModelError, RereadError, UntrustedError
 from attrisk.models.loading import LoadedModel, load_model
 from attrisk.models.recipe import NoRecipe
 from attrisk.models.vocabulary import MISSING_WORDS, Vocabulary
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import ReadOptions, SplitSpec
-from attrisk.spec.sensitive import SensitiveSpec
 from attrisk.workflows.init.column_guesses import (
     entries_for,
     likely_labels,

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.loading import dump_yaml
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import SplitSpec
-from attrisk.spec.sensitive import SensitiveSpec
 
 _COMMENTS_START = 40
 

@@ -1,7 +1,8 @@
 """Run one audit in a process of its own.
 
 A model that crashes or exhausts the memory then takes no other audit with it, and no audit is served a
-module that an earlier one imported.
+module that an earlier one imported. That process runs this module, which imports little before its
+supervisor has forked.
 """
 
 import json
@@ -10,23 +11,27 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-from attrisk.core.errors import ExitStatus, InputError, RunError
-from attrisk.core.locations import Location
+from attrisk.core.errors import ExitStatus, InputError, RunError, explained
 from attrisk.core.progress import Progress
-from attrisk.runtime.executor import Execution
-from attrisk.workflows.scan import audit_child
+from attrisk.core.streams import silenced
+from attrisk.runtime.supervisor import end_with, stoppable, supervised
+
+if TYPE_CHECKING:
+    from attrisk.core.locations import Location
+    from attrisk.runtime.executor import Execution
 
 WEBHOOK_VARIABLE = "ATTRISK_WEBHOOK"
 GRACE_SECONDS = 20
 
 
-def audit_in_subprocess(spec: str, out: Location, execution: Execution, progress: Progress) -> None:
+def audit_in_subprocess(spec: str, out: "Location", execution: "Execution", progress: Progress) -> None:
     """Audit a spec file in a child process. Its progress is passed on, and its error is raised here."""
     with tempfile.TemporaryFile() as outcome:
         request = json.dumps([spec, out.uri, asdict(execution), outcome.fileno(), os.getpid()])
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", audit_child.__name__, request],
+            [sys.executable, "-P", "-m", __name__, request],
             env={name: value for name, value in os.environ.items() if name != WEBHOOK_VARIABLE},
             pass_fds=[outcome.fileno()],
             stdin=subprocess.DEVNULL,
@@ -61,3 +66,26 @@ def _stop(process: "subprocess.Popen[str]") -> None:
     finally:
         process.kill()
         process.wait()
+
+
+def serve(request: str) -> None:
+    """Run one audit, and write how it ended to the file that the scan has passed."""
+    spec, out, execution, descriptor, scan = json.loads(request)
+    status, message = ExitStatus.DONE, ""
+    end_with(scan)
+    try:
+        with supervised(), stoppable(), silenced(for_good=True):
+            from attrisk.core.locations import Location
+            from attrisk.pipeline.run import run_audit
+            from attrisk.runtime.executor import Execution
+            from attrisk.spec.loading import load_spec
+
+            run_audit(load_spec(spec), Location(out), Execution(**execution), Progress())
+    except Exception as error:
+        shown = explained(error)
+        status, message = shown.exit_status, " ".join(str(shown).splitlines())
+    os.write(descriptor, json.dumps([status, message]).encode())
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
