@@ -17,9 +17,8 @@ from attrisk.feed.target import Target
 from attrisk.formats.manifest import HASH_METHOD, DataIdentity
 from attrisk.formats.proxies import Proxies
 from attrisk.queries.recompute import Recompute
-from attrisk.spec.audit import AuditSpec
+from attrisk.spec.audit import AuditSpec, SensitiveSpec
 from attrisk.spec.policy import LimitName
-from attrisk.spec.sensitive import SensitiveSpec
 
 _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
 

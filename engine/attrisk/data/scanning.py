@@ -4,7 +4,7 @@ Whoever scans a file reads it from then on. The driver scans, and holds, what wo
 """
 
 import contextlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
@@ -34,6 +34,10 @@ class SplitProfile:
     left_out: dict[str, str] = field(default_factory=dict)
     """Columns that are not needed and cannot be staged, each with the reason."""
     notes: list[str] = field(default_factory=list)
+    strays: Counter[str | None] = field(default_factory=Counter)
+    """The records that are of neither split, by their value."""
+    columns: set[str] = field(default_factory=set)
+    """All that its files have, staged or not."""
 
     @property
     def rows(self) -> int:
@@ -43,6 +47,8 @@ class SplitProfile:
         """Add the scan of the next records."""
         self.pieces += later.pieces
         self.notes += later.notes
+        self.strays.update(later.strays)
+        self.columns |= later.columns
         self.left_out = later.left_out | self.left_out
         for name, profile in later.profiles.items():
             with self.leaving_out(name, rules[name]):
@@ -145,6 +151,7 @@ class SplitProfiler:
             if part.names:
                 scan.add(self._scan_part(self._piece(part, files), spool), self.rules)
             scan.notes += part.notes
+            scan.columns.update(part.names)
         return scan
 
     def _parts(self, unit: _Unit) -> Iterable[tuple[Part, Sequence[File]]]:
@@ -156,7 +163,7 @@ class SplitProfiler:
 
     def _fits(self, file: File) -> bool:
         try:
-            names = () if is_leftover(file) else (*file.open(self.options)[0].names, *file.keys)
+            names = () if is_leftover(file) else file.columns(file.open(self.options)[0])
         except AccessError:  # it may hold records
             raise
         except InputError:
@@ -164,7 +171,7 @@ class SplitProfiler:
         return all(match(name, names) for name in self.header if name not in self.optional)
 
     def _piece(self, part: Part, files: Sequence[File]) -> SourcePiece:
-        known = (*part.names, *(key for key in (files[0].keys if files else ()) if key not in part.names))
+        known = files[0].columns(part) if files else part.names
         names = {
             name: find(name, known, part.name)
             if rules.is_needed and name not in self.optional
@@ -180,7 +187,7 @@ class SplitProfiler:
         lacking = [name for name, own in piece.names.items() if own is None and name not in self.optional]
         scan, rows = SplitProfile(left_out=dict.fromkeys(lacking, f"not in {piece.part.name}")), 0
         names = [name for name in piece.names if name not in lacking]
-        for chunk in piece.chunks(names) if names else ():
+        for chunk in replace(piece, strays=scan.strays).chunks(names) if names else ():
             profiles, held = {}, {}
             longest = max(piece.part.sizes) if isinstance(piece.part, Bundle) else len(chunk[0])
             for name, cells in zip(names, chunk, strict=True):
@@ -214,11 +221,11 @@ def grouped(sources: Iterable[File | Held]) -> Iterator[Sequence[File] | Held]:
         yield group
 
 
-def _kind(source: File | Held) -> tuple[str, ...] | None:
-    """Give a small file's ending and the columns that its folders give; None for any other source."""
+def _kind(source: File | Held) -> tuple[object, ...] | None:
+    """Give a small file's ending and the columns that its log and folders give; None for any other source."""
     if not isinstance(source, File) or source.is_stray or source.stamp[0] > SMALL_FILE_BYTES:
         return None
-    return source.name.rpartition(".")[2] if "." in source.name else "", *source.keys
+    return source.name.rpartition(".")[2] if "." in source.name else "", source.schema or (), *source.keys
 
 
 def open_group(

@@ -29,10 +29,9 @@ from attrisk.pipeline.plan import ANALYSES
 from attrisk.queries.recompute import Recompute, bind_recompute
 from attrisk.runtime.executor import Executor, LocalExecutor
 from attrisk.runtime.watchdog import doing
-from attrisk.spec.audit import AuditSpec
+from attrisk.spec.audit import AuditSpec, SensitiveSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import Section
-from attrisk.spec.sensitive import SensitiveSpec
 
 SectionType = TypeVar("SectionType", bound=Section)
 
