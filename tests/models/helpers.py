@@ -8,7 +8,8 @@ import joblib
 from attrisk.data.secret_building import build_secret
 from attrisk.data.staging import Roles, header, stage
 from attrisk.feed.binding import bind, stage_and_bind
-from attrisk.feed.preflight import measure_fit, preflight
+from attrisk.feed.preflight import preflight
+from attrisk.feed.sample_fit import measure_fit
 from attrisk.models.loading import LoadedModel, load_model, wrap_model
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import ReadOptions

@@ -26,7 +26,7 @@ from attrisk.feed.readings import (
     is_open,
     spells_numbers,
 )
-from attrisk.feed.rivals import Experiments
+from attrisk.feed.rivals import Probe, Rival, with_text
 from attrisk.feed.saved_answers import SavedAnswers
 from attrisk.feed.target import NOISY, Target, frame_of, raw_answers_to
 from attrisk.models.adapter import Adapter, Feature
@@ -86,13 +86,13 @@ def bind(
             saved or None,
             diagnostics,
         )
-        target = _best_fed(Experiments(target, pool), readings, options or ReadOptions())
+        target = _best_fed(Probe(target, pool), readings, options or ReadOptions())
         is_pinned = model.digest is not None and not adapter.is_sealed
         is_known = not model.runs_other_code and is_pinned
         answers = _digest_of_answers(target, probe.take(slice(_FIRST_PROBE)) if is_known else probe)
         target.behaviour = answers
         if not (is_known or adapter.is_remote or answers == NOISY):
-            target.behaviour += _digest_of_odd_answers(Experiments(target, pool))
+            target.behaviour += _digest_of_odd_answers(Probe(target, pool))
     lists = [list(map(str, feature.categories or ())) for feature in features]
     target.digest = seeds.digest(
         model.digest, None if is_pinned else answers, list(inputs), target.task.names, lists, model.spec.trees
@@ -144,15 +144,15 @@ def _starting_readings(
     return readings, None if is_declared else raw
 
 
-def _best_fed(start: Experiments, readings: list[Reading], options: ReadOptions) -> Target:
+def _best_fed(start: Probe, readings: list[Reading], options: ReadOptions) -> Target:
     """Try what the model leaves open about its inputs, and feed it in the way that wins."""
     model, trials = start.target.model, ReadingTrials(start, readings, options)
     trials.run()
     best, diagnostics = trials.best, start.target.diagnostics
     _check_numbers_stay_apart(best)
-    for place, converter in enumerate(best.target.converters):
-        if needs_filler(converter, trials.readings[place]):
-            check_filler(best, place, diagnostics)
+    for converter, reading in zip(best.target.converters, trials.readings, strict=True):
+        if needs_filler(converter, reading):
+            check_filler(best, converter, diagnostics)
     if model.adapter.may_be_sparse and model.spec.missing is None:
         best = with_zeros_as_missing(best, trials.readings, diagnostics)
     return best.target
@@ -206,9 +206,9 @@ def _complete_records(pool: Records, columns: Sequence[Column], size: int) -> Re
     )
 
 
-def _check_numbers_stay_apart(model: Experiments) -> None:
+def _check_numbers_stay_apart(model: Probe) -> None:
     """Ask for a column as text if the model tells apart cells that are one number, as `1.1` and `1.10`."""
-    for place, converter in enumerate(model.target.converters):
+    for converter in model.target.converters:
         column, categories = converter.column, converter.feature.categories
         if column.is_coded:
             continue
@@ -218,7 +218,9 @@ def _check_numbers_stay_apart(model: Experiments) -> None:
         elif converter.by_number is not None:
             is_merged = bool(column.originals.same_number)
         else:
-            is_merged = is_open(converter.feature) and model.tells_apart(place, column.originals.same_number)
+            is_merged = is_open(converter.feature) and _tells_apart(
+                model, converter, column.originals.same_number
+            )
         if is_merged:
             raise RereadError(
                 f"It tells apart values of {column.name!r} that are the same number. List it under "
@@ -226,6 +228,18 @@ def _check_numbers_stay_apart(model: Experiments) -> None:
                 column.name,
                 {"as_text": True, "may_be_numbers": False},
             )
+
+
+def _tells_apart(model: Probe, converter: InputConverter, texts: Sequence[str]) -> bool:
+    """Tell whether the model knows two texts in one column, and as different values."""
+    if len(texts) < 2 or converter.column.originals.is_typed:
+        return False
+    records = shuffled_sample(model.pool, model.size)
+    first, second = (model.ask(records, with_text(converter, text), retries=False) for text in texts[:2])
+    if first is None or second is None or not model.moved(first, second).any():
+        return False
+    unknown = model.ask(records, with_text(converter), retries=False)
+    return unknown is None or all(model.moved(one, unknown).any() for one in (first, second))
 
 
 def _digest_of_answers(target: Target, records: Records) -> str:
@@ -237,11 +251,11 @@ def _digest_of_answers(target: Target, records: Records) -> str:
     return first if len(records) == len(first_probe) else _hashed(target, target.query(records))
 
 
-def _digest_of_odd_answers(model: Experiments) -> str:
+def _digest_of_odd_answers(model: Probe) -> str:
     """Hash its answers to what attacks ask and complete real records lack: blanks, and new combinations."""
     real = shuffled_sample(model.pool, _LOCAL_PROBE_RECORDS // 5)
-    mixed = real.replace({name: np.roll(real[name], by) for by, name in enumerate(model.target.inputs)})
-    answers = (model.ask(records) for records in (real, mixed))
+    mixed = Rival(columns={name: np.roll(real[name], by) for by, name in enumerate(model.target.inputs)})
+    answers = model.ask(real), model.ask(real, mixed)
     return "".join("refused" if one is None else _hashed(model.target, one) for one in answers)
 
 

@@ -1,4 +1,4 @@
-"""Converters from a staged column to a model's input: its cells as they came, or the model's own categories."""
+"""Convert a staged column to a model's input: its cells as they came, or the model's own categories."""
 
 import contextlib
 from collections.abc import Mapping, Sequence

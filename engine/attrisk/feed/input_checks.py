@@ -1,23 +1,26 @@
-"""Check that a model's inputs have the categories, ranges and order that it was trained on."""
+"""Check that a model's inputs have the categories, ranges, order and codes that it was trained on.
 
-import contextlib
+A model that learnt the secret under other codes ignores it, and must be told from one that has no use for it.
+"""
+
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-import pandas as pd
 
-from attrisk.core.arrays import Floats
-from attrisk.core.errors import AttriskError, listing
+from attrisk.core.arrays import Array, Floats
+from attrisk.core.errors import listing
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
-from attrisk.feed.converter import InputConverter
-from attrisk.feed.sample_fit import CLEAR_LEAD, SampleFit, lead_of
+from attrisk.feed.converter import FLOAT, InputConverter
+from attrisk.feed.rivals import CLEAR_LEAD, Comparison, Probe, Rival
+from attrisk.feed.sample_fit import SampleFit
 from attrisk.feed.saved_answers import TOLERANCE
 from attrisk.feed.target import Target
+from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import Diagnostics
 from attrisk.models.vocabulary import folded
 
@@ -28,6 +31,21 @@ _FEWEST_RECORDS = 100  # fewer may well miss most of a column's range
 _EXCHANGE_QUERIES = 12_000
 _FEWEST_EXCHANGED = 30
 _ORDER_ADVICE = "List the table's columns in the order of training under `inputs`."
+
+_MOST_CANDIDATES = 8
+_REMOTE_QUERIES = 120
+_PROBED_FOR_SPLITS = 200
+_FAR = 1e9
+_CODES_ADVICE = "Give the values of {!r} as it was trained on them; data.replace renames them."
+_RESPELLINGS: dict[str, Callable[[str], str]] = {
+    "with a space in front": " {}".format,
+    "in lower case": str.lower,
+    "in capitals": str.upper,
+    "with a capital first": str.capitalize,
+    "cut to their first letter": lambda text: text[:1].upper(),
+    "cut to their first letter, in lower case": lambda text: text[:1].lower(),
+}
+_PAIRS = (("no", "yes"), ("No", "Yes"), ("N", "Y"), ("female", "male"), ("Female", "Male"), ("F", "M"))
 
 
 def check_categories(
@@ -111,36 +129,25 @@ def out_of_range(converters: Sequence[InputConverter], pool: Records) -> dict[st
     return found
 
 
-def fits_better_scaled(target: Target, sample: Records, fit: SampleFit) -> bool:
+def fits_better_scaled(fit: SampleFit) -> bool:
     """Tell whether a model without split thresholds predicts better once the numbers are scaled."""
     converters = [
-        converter
-        for converter in target.converters
-        if not converter.column.is_coded
-        and converter.by_number is None
-        and converter.feature.categories is None
+        one
+        for one in fit.target.converters
+        if not one.column.is_coded and one.by_number is None and one.feature.categories is None
     ]
     if all(converter.feature.split_thresholds for converter in converters):
         return False
     standard, unit = {}, {}
-    names = {converter.column.name for converter in converters}
-    as_floats = tuple(
-        replace(one, dtype=np.dtype(float)) if one.column.name in names and one.is_as_given else one
-        for one in target.converters
-    )
-    for name, values in sample.select(converter.column.name for converter in converters).columns.items():
+    for name, values in fit.sample.select(converter.column.name for converter in converters).columns.items():
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         if -np.inf < low < high < np.inf:
             standard[name] = (values - np.nanmean(values)) / np.nanstd(values)
             unit[name] = (values - low) / (high - low)
-    try:
-        answers = replace(target, converters=as_floats).query(
-            Records.concat([sample.replace(standard), sample.replace(unit)])
-        )
-    except AttriskError:
-        return False
-    best = max(fit.correlation(scores) for scores in np.split(target.task.scores(answers), 2))
-    return best > max(0, fit.correlation(fit.scores)) + 2 * fit.margin
+    as_floats = tuple(replace(one, dtype=FLOAT) for one in converters if one.is_as_given)
+    found = fit.compare([Rival(converters=as_floats, columns=one) for one in (standard, unit)], retries=True)
+    needed = max(0, fit.correlation(fit.scores)) + 2 * fit.margin
+    return any(one.theirs and fit.correlation(fit.task.scores(one.theirs)) > needed for one in found)
 
 
 def _missed(split_thresholds: Floats, values: Floats) -> float:
@@ -153,73 +160,168 @@ def _missed(split_thresholds: Floats, values: Floats) -> float:
     )
 
 
-def check_column_order(target: Target, sample: Records, fit: SampleFit, diagnostics: Diagnostics) -> None:
+def check_column_order(fit: SampleFit, diagnostics: Diagnostics) -> None:
     """Exchange each pair of like columns, and refuse if the model then predicts clearly better.
 
     An endpoint is asked about too few records to be sure, so its order is in doubt unless every exchange is
     worse.
     """
-    model = target.model
+    target, model, records = fit.target, fit.target.model, len(fit.sample)
     is_unnamed = model.input_names is None and (model.adapter.features is not None or target.is_remote)
     if model.spec.inputs is not None or not is_unnamed:
         return
-    frame, original = target.frame(sample), fit.scores
-    frame = frame.astype(dict.fromkeys(frame.select_dtypes(bool), int))
-    is_number = [dtype.kind in "iufb" for dtype in frame.dtypes]
-    pairs = [
-        pair for pair in combinations(range(frame.shape[1]), 2) if is_number[pair[0]] == is_number[pair[1]]
-    ]
-    if not pairs or (model.adapter.features is None and _goes_by_name(target, frame, original)):
+    kinds = [dtype.kind for dtype in target.frame(fit.sample).dtypes]
+    is_number = [kind in "iufb" for kind in kinds]
+    truths = (one for one, kind in zip(target.converters, kinds, strict=True) if kind == "b")
+    as_numbers = tuple(replace(one, dtype=np.dtype(int)) for one in truths)  # so that they can change places
+    pairs = [(a, b) for a, b in combinations(range(len(kinds)), 2) if is_number[a] == is_number[b]]
+    if not pairs or (model.adapter.features is None and _goes_by_name(fit, as_numbers)):
         return
-    size = min(len(frame), _EXCHANGE_QUERIES // len(pairs))
-    leads: dict[tuple[int, int], float] = {}
-    if size >= min(_FEWEST_EXCHANGED, len(frame)) and model.spec.max_queries is None:
-        with contextlib.suppress(AttriskError), model.adapter.without_retries():
-            leads = _leads(target, frame[:size], original[:size], fit, pairs)
-            best = max(leads, key=leads.__getitem__)
-            leads |= (
-                _leads(target, frame, original, fit, [best]) if size < len(frame) and leads[best] > 0 else {}
-            )
-    if leads and max(leads.values()) > CLEAR_LEAD + 0.5:  # the best of many gains something by chance
-        first, second = (target.inputs[place] for place in max(leads, key=leads.__getitem__))
-        problem = (
-            f"It takes columns by position, and does clearly better with {first!r} and {second!r} exchanged."
-        )
+    size, found = min(records, _EXCHANGE_QUERIES // len(pairs)), list[Comparison]()
+    if size >= min(_FEWEST_EXCHANGED, records) and model.spec.max_queries is None:
+        found = fit.compare([_exchange(target, as_numbers, *pair) for pair in pairs], size, retries=False)
+        found = sorted((one for one in found if not one.is_rejected), key=_gain, reverse=True)
+    if found and size < records and _gain(found[0]) > 0:
+        (again,) = fit.compare([found[0].rival], retries=False)
+        found[0] = found[0] if again.is_rejected else again
+    best = max(found, key=_gain, default=None)
+    if best and _gain(best) > CLEAR_LEAD + 0.5:  # the best of many gains something by chance
+        problem = f"It takes columns by position, and does clearly better with {best.rival.words}."
         diagnostics.refuse("accuracy", problem, _ORDER_ADVICE)
-    elif target.is_remote and max(leads.values(), default=0) > -2:
-        diagnostics.doubt("order-unverified")
     elif not target.is_remote:
         diagnostics.warn(
             "It does not name its inputs, so it gets the table's columns in order. `inputs` sets another."
         )
+    elif not best or _gain(best) > -2:
+        diagnostics.doubt("order-unverified")
 
 
-def _order(count: int, pair: tuple[int, int]) -> list[int]:
-    order = list(range(count))
-    order[pair[0]], order[pair[1]] = pair[1], pair[0]
-    return order
+def _exchange(target: Target, converters: tuple[InputConverter, ...], first: int, second: int) -> Rival:
+    order = list(range(len(target.inputs)))
+    order[first], order[second] = second, first
+    return Rival(
+        f"{target.inputs[first]!r} and {target.inputs[second]!r} exchanged",
+        converters,
+        reframe=lambda frame: frame.iloc[:, order].set_axis(frame.columns, axis=1),
+    )
 
 
-def _goes_by_name(target: Target, frame: pd.DataFrame, original: Floats) -> bool:
+def _goes_by_name(fit: SampleFit, converters: tuple[InputConverter, ...]) -> bool:
     """Tell whether a server minds the columns' names: under other names it fails, or answers otherwise."""
-    few = frame[:_FEWEST_EXCHANGED]
-    renamed = few.set_axis([f"unknown_{place}" for place in range(few.shape[1])], axis=1)
+    names = [f"unknown_{place}" for place in range(len(fit.target.inputs))]
+    renamed = Rival(converters=converters, reframe=lambda frame: frame.set_axis(names, axis=1))
     for _ in range(2):  # once may be a passing fault
-        with contextlib.suppress(AttriskError), target.model.adapter.without_retries():
-            return bool(np.abs(target.scores_on(renamed) - original[: len(few)]).max() > TOLERANCE)
+        (found,) = fit.compare([renamed], _FEWEST_EXCHANGED, retries=False)
+        if not found.is_rejected:
+            return bool(found.moved.max() > TOLERANCE)
     return True
 
 
-def _leads(
-    target: Target, frame: pd.DataFrame, original: Floats, fit: SampleFit, pairs: list[tuple[int, int]]
-) -> dict[tuple[int, int], float]:
-    """Measure each exchange's lead over the table's order. One that changes no answer does not matter."""
-    exchanged = [
-        frame.iloc[:, _order(frame.shape[1], pair)].set_axis(frame.columns, axis=1) for pair in pairs
-    ]
-    answers = np.split(target.scores_on(pd.concat(exchanged, ignore_index=True)), len(pairs))
-    truth = fit.true_scores[: len(frame)]
-    return {
-        pair: lead_of(scores, original, truth) if np.abs(scores - original).max() > TOLERANCE else -np.inf
-        for pair, scores in zip(pairs, answers, strict=True)
-    }
+def _gain(exchange: Comparison) -> float:
+    """Give an exchange's lead over the table's order. One that changes no answer does not matter."""
+    return exchange.lead if exchange.moved.max() > TOLERANCE else -np.inf
+
+
+@dataclass(frozen=True)
+class Indifference:
+    """Evidence that a model's answers do not change with the sensitive value."""
+
+    problem: str
+    is_misfed: bool = False
+    """Whether other codes for the same values do."""
+
+
+def explain_indifference(fit: SampleFit, secret: Secret, diagnostics: Diagnostics) -> None:
+    """Refuse a model that no candidate moves if it seems misfed, and else warn that it ignores the column."""
+    if (found := indifference(fit, secret)) is None:
+        return
+    feature = _converter_of(secret, fit.target).feature
+    if found.is_misfed:
+        diagnostics.refuse("categories", f"{found.problem}.", _CODES_ADVICE.format(secret.name))
+    elif feature.categories is None and feature.takes != "number" and fit.is_guessing:
+        problem = f"{found.problem}, and its answers are no better than chance."
+        diagnostics.refuse("accuracy", problem, "Give the values as it was trained on them.")
+    else:
+        diagnostics.warn(
+            f"{found.problem}. Either it makes little use of that column, or it was trained on other values."
+        )
+
+
+def indifference(fit: SampleFit, secret: Secret) -> Indifference | None:
+    """Find out whether no candidate moves a model, and if so whether other codes for them do."""
+    model, picks, is_remote = fit.probe, secret.spaced_candidates(_MOST_CANDIDATES), fit.target.is_remote
+    sample = fit.sample.take(slice(_REMOTE_QUERIES // len(picks) if is_remote else None))
+    candidates = [{name: values[pick] for name, values in secret.candidates.items()} for pick in picks]
+    if _reacts(model, [Rival(columns=one) for one in candidates], sample):
+        return None
+
+    problem = f"Changing {secret.name!r} changed none of its answers to {len(sample):,} records"
+    converter, few = _converter_of(secret, fit.target), sample.take(slice(10 if is_remote else None))
+    if converter.feature.categories is not None:
+        return Indifference(problem)
+    # Each candidate in turn gets a code, which the trial's converter turns into the value to try.
+    column = converter.column
+    coded = [Rival(columns=one | {column.name: np.int32(code)}) for code, one in enumerate(candidates)]
+    blanked = Rival(columns={column.name: few[column.name].dtype.type(column.blank)})
+    blank = model.ask(few, blanked, retries=False) if column.has_missing else None
+    for how, values in _other_codings(converter, secret.candidates[column.name][picks]):
+        if _reacts(
+            model.fed_by([InputConverter(column, converter.feature, values.dtype, values)]), coded, few, blank
+        ):
+            return Indifference(f"{problem}, but it does when the values are {how}", is_misfed=True)
+    return Indifference(problem)
+
+
+def check_shifted_codes(fit: SampleFit, secret: Secret, diagnostics: Diagnostics) -> None:
+    """Refuse trees that learnt the secret's codes one lower or higher, and so still react to some of them.
+
+    Such a model has a split just outside the table's codes, and fits the labels better once they are shifted.
+    """
+    name, converter = secret.columns[0], _converter_of(secret, fit.target)
+    is_coded = converter.column.kind == "integer" and converter.feature.categories is None
+    is_plain = secret.edges is None and len(secret.columns) == 1
+    if fit.target.is_remote or not (is_coded and is_plain) or len(encoded := secret.candidates[name]) < 3:
+        return
+    few = fit.sample.take(slice(_PROBED_FOR_SPLITS))
+    for way, shift, end in (("lower", -1, encoded.min()), ("higher", 1, encoded.max())):
+        inside, outside, beyond = (Rival(columns={name: end + step * shift}) for step in range(3))
+        within, further = fit.probe.compare([inside, beyond], outside.changed(few))
+        if not (within.moved.any() and further.is_ignored):
+            continue
+        (shifted,) = fit.compare([Rival(columns={name: fit.sample[name] + shift})], retries=True)
+        if shifted.lead > CLEAR_LEAD:
+            problem = f"It fits the training records clearly better when the codes of {name!r} are one {way}."
+            diagnostics.refuse("categories", problem, _CODES_ADVICE.format(name))
+
+
+def _reacts(model: Probe, rivals: Sequence[Rival], records: Records, blank: Answers | None = None) -> bool:
+    """Tell whether some rivals are answered differently, other than as a `blank` would be."""
+    answers = [one for one in model.ask_each(rivals, records, retries=False) if one is not None]
+    if blank is not None:  # a split between blanks and all else sends far numbers the way of the blanks
+        answers = [one for one in answers if model.moved(one, blank).any()]
+    return any(model.moved(one, answers[0]).any() for one in answers)
+
+
+def _converter_of(secret: Secret, target: Target) -> InputConverter:
+    return target.converters[target.inputs.index(secret.columns[0])]
+
+
+def _other_codings(converter: InputConverter, encoded: Array) -> Iterator[tuple[str, Array]]:
+    """List other ways in which some of a column's values may have been given in training."""
+    given, takes = np.asarray(converter(encoded)), converter.feature.takes
+    ranks = np.arange(len(encoded))
+    if all(isinstance(value, str) for value in given):
+        for how, respell in _RESPELLINGS.items():
+            if (texts := [respell(text) for text in given]) != list(given):
+                yield how, np.array(texts, object)
+    elif not converter.column.is_coded:
+        for factor in (100, 1000):
+            yield f"{factor} times smaller", encoded / factor
+            yield f"{factor} times larger", encoded * factor
+    for how, values in (("numbered 0, 1 and so on", ranks), ("numbered 1, 2 and so on", ranks + 1)):
+        yield how, values.astype(str).astype(object) if takes == "text" else values
+    if takes in ("any", "number"):
+        yield "scaled to lie around 0", np.linspace(-1, 1, len(encoded), dtype=FLOAT)
+        yield "numbers outside the table's range", np.linspace(-_FAR, _FAR, len(encoded), dtype=FLOAT)
+    for pair in _PAIRS if takes in ("any", "text") and len(encoded) == 2 else ():
+        yield f"written {pair[0]} and {pair[1]}", np.array(pair, object)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError, listing
 from attrisk.data.column import Column
 from attrisk.data.people import Copies, PersonKey, shared_people
@@ -18,16 +17,21 @@ from attrisk.data.records import Records
 from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
-from attrisk.feed.input_checks import check_categories, check_column_order, fits_better_scaled, out_of_range
+from attrisk.feed.input_checks import (
+    check_categories,
+    check_column_order,
+    check_shifted_codes,
+    explain_indifference,
+    fits_better_scaled,
+    indifference,
+    out_of_range,
+)
 from attrisk.feed.proof import prove_feed
-from attrisk.feed.sample_fit import FEED_ADVICE, SampleAccuracy, SampleFit, SampleResiduals
+from attrisk.feed.sample_fit import FEED_ADVICE, SampleFit, measure_fit
 from attrisk.feed.saved_answers import TOLERANCE
-from attrisk.feed.secret_coding import check_shifted_codes, explain_indifference, indifference
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt, Feed
-from attrisk.models.answers import ClassAnswers, NumericAnswers
 from attrisk.models.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
-from attrisk.models.regression import Regression
 from attrisk.policy.doubts import DOUBTS, doubt, sentences
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
@@ -80,13 +84,13 @@ def preflight(
             feed = prove_feed(target, table, pool)
             _check_ranges(out_of_range(target.converters, pool), fit, diagnostics)
             if feed.proof != "saved-answers":
-                check_column_order(target, sample, fit, diagnostics)
+                check_column_order(fit, diagnostics)
                 for secret in taken:
-                    check_shifted_codes(target, sample, secret, diagnostics)
-            with _naming_codes(target, sample, taken):
+                    check_shifted_codes(fit, secret, diagnostics)
+            with _naming_codes(fit, taken):
                 fit.check(diagnostics)
-            overhead = check_invariance(target, sample, fit, blanks, taken, diagnostics)
-        if not fit.is_skilled and fits_better_scaled(target, sample, fit):
+            overhead = _check_invariance(fit, blanks, taken, diagnostics)
+        if not fit.is_skilled and fits_better_scaled(fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
             diagnostics.refuse("range", problem, FEED_ADVICE)
     warnings = [with_model_name(target.name, warning) for warning in diagnostics.warnings]
@@ -98,18 +102,6 @@ def preflight(
     doubts = tuple(one for one in diagnostics.doubts if feed.proof not in DOUBTS[one.code].settled_by)
     feed = feed.model_copy(update={"doubts": sentences(doubts)})
     return Preflight(tuple(warnings), seconds / len(sample), feed, doubts, tuple(overlaps.doubts))
-
-
-def measure_fit(target: Target, sample: Records) -> SampleFit:
-    """Query a model about some labelled records, and set its answers against their labels."""
-    task, answers, labels = target.task, target.query(sample), sample[target.label]
-    tables = task.scores(answers), task.true_scores(labels)
-    if isinstance(task, Regression):
-        assert isinstance(answers, NumericAnswers)
-        return SampleResiduals(*tables, answers.values, task.numbers(labels), task)
-    assert isinstance(answers, ClassAnswers)
-    is_calibrated = not target.model.adapter.is_overconfident
-    return SampleAccuracy(*tables, answers, task.of_labels(labels), task.names, is_calibrated)
 
 
 def _with_any(records: Records, secrets: Sequence[Secret]) -> Records:
@@ -163,12 +155,12 @@ def _naming_blanks(target: Target, sample: Records, blanks: Records) -> Iterator
 
 
 @contextlib.contextmanager
-def _naming_codes(target: Target, sample: Records, secrets: Sequence[Secret]) -> Iterator[None]:
+def _naming_codes(fit: SampleFit, secrets: Sequence[Secret]) -> Iterator[None]:
     """Add to a refusal in this block that the model learnt a secret under other codes, if it did."""
     try:
         yield
     except InputError as error:
-        found = (indifference(target, sample, secret) for secret in secrets)
+        found = (indifference(fit, secret) for secret in secrets)
         if hint := next((one.problem for one in found if one and one.is_misfed), None):
             raise InputError(f"{error}\n{hint}.") from None
         raise
@@ -191,44 +183,31 @@ def _infinite(column: Column) -> str:
     )
 
 
-def check_invariance(
-    target: Target,
-    sample: Records,
-    fit: SampleFit,
-    blanks: Records,
-    secrets: Sequence[Secret],
-    diagnostics: Diagnostics,
+def _check_invariance(
+    fit: SampleFit, blanks: Records, secrets: Sequence[Secret], diagnostics: Diagnostics
 ) -> float:
     """Check that batching changes no answer and that the secret does. Returns a call's fixed cost in seconds.
 
-    `fit` holds the answers to `sample`. The `blanks` must merely be accepted.
+    The `blanks` must merely be accepted.
     """
-    original = fit.scores
+    target, sample, moved = fit.target, fit.sample, fit.probe.moved
     places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
-    few = sample.take(places)
-    swaps = [_swapped(few, secret) for secret in secrets]
-    # One call for all of it: a pipeline's fixed cost is that of thousands of records.
-    together = _scores(target, Records.concat([_put_back(few, secrets), *swaps, blanks]))
+    few, original = sample.take(places), fit.answers.take(places)
+    variants = [_put_back(few, secrets), *(_swapped(few, secret) for secret in secrets)]
+    # One call for all of it, and not through a probe: a failure here is the model's, and ends the audit.
+    together = target.query(Records.concat([*variants, blanks]))
+    parts = np.arange(len(variants) * len(few)).reshape(len(variants), -1)
+    by_batch, *by_secret = (moved(together.take(part), original) for part in parts)
     start = time.perf_counter()
-    alone = _scores(target, sample.take(slice(1)))
+    alone = target.query(sample.take(slice(1)))
     overhead = time.perf_counter() - start
-    change = max(np.abs(together[: len(few)] - original[places]).max(), np.abs(alone - original[:1]).max())
-    if change > TOLERANCE:
-        _explain_change(target, sample, fit, float(change), diagnostics)
+    if (change := max(by_batch.max(), moved(alone, fit.answers.take(np.arange(1))).max())) > TOLERANCE:
+        _explain_change(fit, float(change), diagnostics)
         return overhead
-    for index, secret in enumerate(secrets, 1):
-        swapped = together[index * len(few) : (index + 1) * len(few)]
-        if _are_equal(swapped, original[places]):
-            explain_indifference(target, sample, fit, secret, diagnostics)
+    for secret, by_swap in zip(secrets, by_secret, strict=True):
+        if not by_swap.any():
+            explain_indifference(fit, secret, diagnostics)
     return overhead
-
-
-def _scores(target: Target, records: Records) -> Floats:
-    return target.task.scores(target.query(records))
-
-
-def _are_equal(first: Floats, second: Floats) -> bool:
-    return bool(np.abs(first - second).max() <= 1e-7)
 
 
 def _put_back(records: Records, secrets: Sequence[Secret]) -> Records:
@@ -247,17 +226,15 @@ def _swapped(records: Records, secret: Secret) -> Records:
     return records.replace({name: values[other] for name, values in secret.candidates.items()})
 
 
-def _explain_change(
-    target: Target, sample: Records, fit: SampleFit, change: float, diagnostics: Diagnostics
-) -> None:
-    again = _scores(target, sample)
+def _explain_change(fit: SampleFit, change: float, diagnostics: Diagnostics) -> None:
+    again = fit.task.scores(fit.target.query(fit.sample))
     if np.abs(fit.scores - again).max() > TOLERANCE:
         diagnostics.warn(
             f"It answers differently each time: asked twice, {fit.describe_noise(again)}. "
             "An attacker who averages repeated queries learns more than this audit shows."
         )
     else:
-        amount = f" (by up to {change:.2g})" * target.has_scores
+        amount = f" (by up to {change:.2g})" * fit.task.has_scores
         diagnostics.refuse(
             "batching",
             f"Its answer to a record depends on the batch that the record is in{amount}.",

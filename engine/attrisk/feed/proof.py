@@ -1,17 +1,16 @@
 """Prove a model's feed: compare its answers with saved ones, or with those on the user's own DataFrame."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
 from attrisk.core.arrays import Floats, Ints
-from attrisk.core.errors import AttriskError, InputError, listing
+from attrisk.core.errors import InputError, listing
 from attrisk.data.column import match
 from attrisk.data.levels import levels_of
 from attrisk.data.records import Records
 from attrisk.data.sampling import shuffled_sample
 from attrisk.data.table import Table
+from attrisk.feed.rivals import Probe, Rival
 from attrisk.feed.saved_answers import TOLERANCE
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Feed
@@ -91,7 +90,7 @@ def _explained(levels: Ints, values: Floats) -> float:
 
 def _against_own_rows(target: Target, frame: pd.DataFrame, sample: Records) -> Feed | None:
     """Call the model on the user's own rows; None if it cannot take those, or answers at random."""
-    fed, names = target.frame(sample), [str(name) for name in frame.columns]
+    model, names = Probe(target, sample), [str(name) for name in frame.columns]
     rows = frame.iloc[sample.rows]
     own = {
         one.feature.name: rows.iloc[:, names.index(match(one.column.name, names) or "")]
@@ -99,25 +98,25 @@ def _against_own_rows(target: Target, frame: pd.DataFrame, sample: Records) -> F
         if one.is_as_given
     }
 
-    def scores(given: Sequence[str | int]) -> Floats:
-        """Ask with the user's own cells in the `given` columns, and ours in the others."""
-        columns = {name: (own[name] if name in given else fed[name]).reset_index(drop=True) for name in fed}
-        return target.scores_on(pd.DataFrame(columns, copy=True))
+    def with_own(*given: str | int) -> Rival:
+        """Give the user's own cells in these columns, and ours in the others."""
+        return Rival(
+            reframe=lambda fed: pd.DataFrame(
+                {name: (own[name] if name in given else fed[name]).reset_index(drop=True) for name in fed}
+            )
+        )
 
-    def differing(first: Floats, second: Floats) -> int:
-        return int((np.abs(first - second).max(axis=1) > TOLERANCE).sum())
+    def differing(rival: Rival) -> int:
+        (found,) = model.compare([rival], sample, ours=theirs)
+        return len(sample) if found.is_rejected else int((found.moved > TOLERANCE).sum())
 
-    if not own:
+    if not own or (theirs := model.ask(sample, with_own(*own))) is None:
         return None
-    try:
-        theirs = scores(list(own))
-    except AttriskError:
-        return None
-    if wrong := differing(theirs, scores([])):
-        if differing(theirs, scores(list(own))):
+    if wrong := int((model.moved(theirs, target.query(sample)) > TOLERANCE).sum()):
+        if differing(with_own(*own)):
             return None
         column_of = {one.feature.name: one.column.name for one in target.converters}
-        likely = min(own, key=lambda name: differing(theirs, scores([name])))
+        likely = min(own, key=lambda name: differing(with_own(name)))
         raise InputError(
             f"It answers {wrong:,} of {len(sample):,} records otherwise than on the DataFrame's own rows.\n"
             f"The likely cause is {column_of[likely]!r}: give all its cells one type, as they had in "

@@ -12,19 +12,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from attrisk.core.arrays import Bools
+from attrisk.core.arrays import Array
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column, match
 from attrisk.data.records import Records
 from attrisk.data.sampling import shuffled_sample
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import Reading, converter_for, first_reading, is_open, other_types, spells_dates
-from attrisk.feed.rivals import MATERIAL, Experiments
-from attrisk.feed.sample_fit import CLEAR_LEAD
+from attrisk.feed.rivals import CLEAR_LEAD, MATERIAL, Comparison, Probe, Rival, with_text
 from attrisk.models.diagnostics import FILLER_ADVICE, Diagnostics
 from attrisk.models.vocabulary import FILLERS, MISSING_WORDS
 from attrisk.spec.sections import ReadOptions
 
+_MOST_SCREENED = 100
+_SCREENED_CELLS = 1 << 21
 _SETTINGS = {
     "type": "List it under data.as_text if it was text in training, or give its values under `categories`.",
     "spelling": "Set data.tidy to false if the model learnt the spellings in the file, or to true if not.",
@@ -33,25 +34,11 @@ _SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
-class _RivalReading:
-    """A rival to one input's reading."""
-
-    place: int
-    aspect: str
-    reading: Reading
-    rival: Experiments
-    is_affected: Bools
-    """Whether it changes each record of the pool."""
-    finer: int
-    """How many more distinct values it gives the model."""
-
-
 @dataclass
 class ReadingTrials:
     """Tries the readings of one model's inputs, and keeps the best so far."""
 
-    best: Experiments
+    best: Probe
     readings: list[Reading]
     options: ReadOptions
     _ties: dict[tuple[int, str], Reading] = field(default_factory=dict)
@@ -65,7 +52,7 @@ class ReadingTrials:
             for place in places
             if converters[place].feature.takes == "any" and other_types(converters[place].column)
         ]
-        ignored = set(retypable) if self.best.target.saved else self.best.ignored(retypable)
+        ignored = set(retypable) if self.best.target.saved else _ignored(self.best, retypable)
         opened = [place for place, one in enumerate(converters) if is_open(one.feature)]
         for _ in range(2):  # one column's reading shows more clearly once the others are right
             before, self._ties = list(self.readings), {}
@@ -108,58 +95,84 @@ class ReadingTrials:
                 continue
             tried.append(theirs)
             is_affected = (np.array(theirs, object) != np.array(ours, object))[value_of]
-            trial = _RivalReading(
-                place,
-                aspect,
-                option,
-                self.best.with_converters({place: rival}),
-                is_affected,
-                len(set(theirs)) - len(set(ours)),
-            )
-            if self._wins(trial):
-                self.best, self.readings[place], ours = trial.rival, option, theirs
+            records = shuffled_sample(self.best.pool.take(is_affected), self.best.size)
+            (found,) = self.best.compare([Rival(converters=(rival,))], records, retries=aspect != "type")
+            if self._wins(
+                found, place, aspect, option, len(set(theirs)) - len(set(ours)), is_affected.mean()
+            ):
+                self.best, self.readings[place], ours = self.best.fed_by([rival]), option, theirs
 
-    def _wins(self, trial: _RivalReading) -> bool:
-        """Tell whether a rival reading beats the best so far. The firmest evidence comes first."""
-        best, records = self.best, shuffled_sample(self.best.pool.take(trial.is_affected), self.best.size)
-        if (theirs := trial.rival.ask(records, retries=trial.aspect != "type")) is None:
+    def _wins(
+        self, found: Comparison, place: int, aspect: str, option: Reading, finer: int, share: float
+    ) -> bool:
+        """Tell whether a rival reading beats the best so far. The firmest evidence comes first.
+
+        It gives the model `finer` more distinct values, and changes this `share` of the training records.
+        """
+        if found.is_ignored:
             return False
-        if (ours := best.ask(records)) is None:
-            return True
-        if not (change := best.change(ours, theirs)).any():
-            return False
-        if np.isinf(lead := best.lead(records, theirs, ours)):
+        best, records, lead = self.best, found.records, found.lead
+        if found.ours is None or found.theirs is None or np.isinf(lead):
             return lead > 0
         # A model that rejects nonsense knows whatever it accepts.
-        unknown = best.ask_with_text(trial.place, records) if trial.finer or abs(lead) <= CLEAR_LEAD else None
+        nonsense = with_text(best.target.converters[place])
+        unknown = best.ask(records, nonsense, retries=False) if finer or abs(lead) <= CLEAR_LEAD else None
         knows_ours, knows_theirs = (
-            unknown is None or best.change(one, unknown)[change > 0].any() for one in (ours, theirs)
+            unknown is None or best.moved(one, unknown)[found.moved > 0].any()
+            for one in (found.ours, found.theirs)
         )
         # A cell that is turned into another of the table's values is known, rightly turned or not.
-        if knows_ours and knows_theirs and trial.finer and trial.aspect != "filler":
-            return trial.finer > 0
+        if knows_ours and knows_theirs and finer and aspect != "filler":
+            return finer > 0
         if abs(lead) > CLEAR_LEAD:
             if lead > 0:
-                self._ties.pop((trial.place, trial.aspect), None)
+                self._ties.pop((place, aspect), None)
             return lead > 0
-        if trial.finer and trial.aspect == "filler":
-            return trial.finer > 0 and bool(knows_theirs)
+        if finer and aspect == "filler":
+            return finer > 0 and bool(knows_theirs)
         if knows_ours != knows_theirs:
-            return bool(knows_theirs) and (trial.finer >= 0 or lead > -1)
-        again = best.ask(records)
-        if again is None or best.change(ours, again).any() or self._stands_in_a_tie(trial):
+            return bool(knows_theirs) and (finer >= 0 or lead > -1)
+        again = best.ask(records)  # a model that answers at random favours neither
+        if (
+            again is None
+            or best.moved(found.ours, again).any()
+            or self._stands_in_a_tie(place, aspect, option)
+        ):
             return False
-        if trial.is_affected.mean() * change.mean() > MATERIAL:
-            self._ties[trial.place, trial.aspect] = trial.reading
+        if share * found.moved.mean() > MATERIAL:
+            self._ties[place, aspect] = option
         return lead > 0
 
-    def _stands_in_a_tie(self, trial: _RivalReading) -> bool:
+    def _stands_in_a_tie(self, place: int, aspect: str, option: Reading) -> bool:
         """Tell whether the present reading has the source's own type, or a setting, on its side."""
-        if trial.reading.type == "mixed" or self._is_as_typed(trial.place):
+        if option.type == "mixed" or self._is_as_typed(place):
             return True
-        if trial.aspect == "type":
-            return any(match(name, [self.best.target.inputs[trial.place]]) for name in self.options.as_text)
-        return {"spelling": self.options.tidy, "missing": self.options.missing}.get(trial.aspect) is not None
+        if aspect == "type":
+            return any(match(name, [self.best.target.inputs[place]]) for name in self.options.as_text)
+        return {"spelling": self.options.tidy, "missing": self.options.missing}.get(aspect) is not None
+
+
+def _ignored(model: Probe, places: Sequence[int], size: int = 0) -> set[int]:
+    """Find the columns whose values change no answer. A column in the wrong type is one of those."""
+    target = model.target
+    if target.model.spec.max_queries is not None:
+        return set()
+    base = shuffled_sample(model.pool, size or model.size // (4 if target.is_remote else 16))
+    step = max(1, _SCREENED_CELLS // (len(base) * len(target.inputs)))
+    places, found = places[:_MOST_SCREENED], list[Comparison]()
+    columns = (target.converters[place].column for place in places)
+    rivals = [Rival(columns={one.name: _other_values(one, base[one.name])}) for one in columns]
+    for start in range(0, len(rivals), step):
+        found += model.compare(rivals[start : start + step], base)
+    return {place for place, one in zip(places, found, strict=True) if one.is_ignored}
+
+
+def _other_values(column: Column, values: Array) -> Array:
+    """Give each record another of these values. Blanks stay, since a model may know those alone."""
+    changed, is_present = values.copy(), column.present(values)
+    distinct, places = np.unique(values[is_present], return_inverse=True)
+    changed[is_present] = np.roll(distinct, len(distinct) // 2)[places]
+    return changed
 
 
 def _options(converter: InputConverter, reading: Reading, aspect: str, is_ignored: bool) -> list[Reading]:
@@ -228,22 +241,24 @@ def _may_be_partly_read(column: Column) -> bool:
     return any(str(cell).strip() not in (column.text(number), repr(number)) for number, cell in spelt)
 
 
-def with_zeros_as_missing(
-    dense: Experiments, readings: Sequence[Reading], diagnostics: Diagnostics
-) -> Experiments:
+def with_zeros_as_missing(dense: Probe, readings: Sequence[Reading], diagnostics: Diagnostics) -> Probe:
     """Give zeros as missing values if the model was trained on a sparse matrix, which holds none."""
     converters = {
         place: converter_for(one.column, replace(one.feature, missing=0), readings[place])
         for place, one in enumerate(dense.target.converters)
         if one.feature.takes == "number"
     }
-    places = [place for place, one in converters.items() if (dense.pool[one.column.name] == 0).any()]
-    sparse, records = dense.with_converters(converters), shuffled_sample(dense.pool, 4 * dense.size)
-    ours, theirs = (one.ask(records) if places else None for one in (dense, sparse))
-    if ours is None or theirs is None or (lead := dense.lead(records, theirs, ours)) <= 0:
+    if not (
+        places := [place for place, one in converters.items() if (dense.pool[one.column.name] == 0).any()]
+    ):
         return dense
+    rival = Rival(converters=tuple(converters.values()))
+    (found,) = dense.compare([rival], shuffled_sample(dense.pool, 4 * dense.size))
+    if found.is_rejected or (lead := found.lead) <= 0:
+        return dense
+    sparse = dense.fed_by(rival.converters)
     # A column of 0 and 1 in a sparse matrix is split only into missing and present, so 0 and 1 look alike.
-    if lead > CLEAR_LEAD or dense.ignored(places, dense.size) - sparse.ignored(places, dense.size):
+    if lead > CLEAR_LEAD or _ignored(dense, places, dense.size) - _ignored(sparse, places, dense.size):
         diagnostics.warn(
             "It was trained on a sparse matrix, so zeros are given to it as missing values. "
             "`missing: 0` on this model says so."
@@ -254,9 +269,9 @@ def with_zeros_as_missing(
     return dense
 
 
-def check_filler(model: Experiments, place: int, diagnostics: Diagnostics) -> None:
+def check_filler(model: Probe, converter: InputConverter, diagnostics: Diagnostics) -> None:
     """Refuse a column whose blanks were filled for training, with none of the fillers that we try."""
-    column = model.target.converters[place].column
+    column = converter.column
     values = model.pool[column.name]
     is_blank = ~column.present(values)
     if model.target.saved or model.target.is_remote or is_blank.mean() < MATERIAL:
@@ -267,10 +282,8 @@ def check_filler(model: Experiments, place: int, diagnostics: Diagnostics) -> No
     stacked = Records.concat(
         [base.replace({column.name: np.full(len(base), one, values.dtype)}) for one in tried]
     )
-    ours, unknown = model.ask(stacked), model.ask_with_text(place, stacked)
-    if ours is None or unknown is None:
-        return
-    is_blank_known, *are_known = (one.any() for one in np.split(model.change(ours, unknown), len(tried)))
+    (found,) = model.compare([with_text(converter)], stacked)
+    is_blank_known, *are_known = (one.any() for one in np.split(found.moved, len(tried)))
     if is_blank_known or len(distinct) < 2 or not any(are_known):
         return
     problem = f"It knows values of {column.name!r}, but none of the usual fillers for that column's blanks."

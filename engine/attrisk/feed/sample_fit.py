@@ -9,19 +9,22 @@ labels do not follow.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from attrisk.core.arrays import Floats, Ints
 from attrisk.core.errors import listing
-from attrisk.models.answers import ClassAnswers
+from attrisk.data.records import Records
+from attrisk.feed.rivals import Comparison, Probe, Rival, ranks
+from attrisk.feed.target import Target
+from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
+from attrisk.models.classes import Classes
 from attrisk.models.diagnostics import Diagnostics
 from attrisk.models.regression import Regression
-
-CLEAR_LEAD = 3.0
-"""The lead, in standard errors, from which one feed counts as better than another."""
+from attrisk.models.task import Task
 
 FEED_ADVICE = "Give the columns in the order and form of training, or a Pipeline that scales and encodes."
 _UNITS_ADVICE = (
@@ -32,10 +35,31 @@ _UNITS_ADVICE = (
 
 @dataclass(frozen=True)
 class SampleFit(ABC):
-    """What the checks ask of either task. Both tables are of (record, score)."""
+    """A model's answers about a sample of its training split, with what the checks ask of either task."""
 
-    scores: Floats
-    true_scores: Floats
+    target: Target
+    sample: Records
+    task: Task
+    answers: Answers
+
+    @property
+    def probe(self) -> Probe:
+        return Probe(self.target, self.sample)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.task.scores(self.answers)
+
+    @cached_property
+    def true_scores(self) -> Floats:
+        return self.task.true_scores(self.sample[self.target.label])
+
+    def compare(self, rivals: Sequence[Rival], most: int | None = None, *, retries: bool) -> list[Comparison]:
+        """Set rivals against these answers, or against the first so many."""
+        some = np.arange(len(self.sample))[:most]
+        return self.probe.compare(
+            rivals, self.sample.take(some), ours=self.answers.take(some), retries=retries
+        )
 
     @property
     def margin(self) -> float:
@@ -72,45 +96,25 @@ class SampleFit(ABC):
         return float((spread * truth).sum() / scale) if scale > 1e-9 else 0.0
 
 
-def lead_of(scores: Floats, rival: Floats, true_scores: Floats) -> float:
-    """Measure by how many standard errors some records' scores fit their labels better than a rival's.
-
-    That goes by the squared error, which for a classifier is the Brier score. A regressor may lie to one side
-    by design, and a wrong feed may then bring it nearer. So the order of its answers overrules that.
-    """
-    tables = scores, rival, true_scores
-    lead = _lead_by_squares(*tables)
-    if true_scores.shape[1] > 1:
-        return lead
-    by_order = _lead_by_squares(*(ranks(one[:, 0])[:, None] for one in tables))
-    return by_order if lead * by_order < 0 else lead
-
-
-def ranks(numbers: Floats) -> Floats:
-    return np.asarray(pd.Series(numbers).rank())
-
-
-def _lead_by_squares(scores: Floats, rival: Floats, truth: Floats) -> float:
-    gains = np.square(rival - truth).sum(axis=1) - np.square(scores - truth).sum(axis=1)
-    return float(gains.sum() / max(np.linalg.norm(gains), 1e-12))
-
-
 @dataclass(frozen=True)
 class SampleAccuracy(SampleFit):
     """A classifier's answers on a sample of its training split, set against the true labels."""
 
+    task: Classes
     answers: ClassAnswers
-    truth: Ints
-    names: tuple[str, ...]
-    is_calibrated: bool
-    """Whether a model of its kind is about as sure as it should be, when it is fed rightly."""
+
+    @cached_property
+    def truth(self) -> Ints:
+        return self.task.of_labels(self.sample[self.target.label])
 
     def check(self, diagnostics: Diagnostics) -> None:
         accuracy = f"Its accuracy on the training records is {self.accuracy:.0%}"
         baseline = f"always saying the commonest label gives {self.baseline:.0%}"
-        is_too_sure = self.is_calibrated and self.is_overconfident
+        # Some kinds of model are too sure even when they are fed rightly.
+        is_calibrated = not self.target.model.adapter.is_overconfident
+        is_too_sure = is_calibrated and self.is_overconfident
         if (order := self.better_order()) is not None:
-            names = listing([self.names[place] for place in order], 12)
+            names = listing([self.task.names[place] for place in order], 12)
             fix = f"Its classes seem to stand for [{names}]: list them under `classes`, and check `inputs`."
             diagnostics.refuse(
                 "accuracy", f"{accuracy}, worse than chance or than with its classes reordered.", fix
@@ -122,7 +126,7 @@ class SampleAccuracy(SampleFit):
         elif is_too_sure and not self.is_skilled:
             problem = f"{accuracy}, near chance ({baseline}), although it is {self.confidence:.0%} sure."
             diagnostics.refuse("accuracy", problem, FEED_ADVICE)
-        elif self.is_calibrated and not self.is_skilled and self.is_unfounded:
+        elif is_calibrated and not self.is_skilled and self.is_unfounded:
             problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
             diagnostics.refuse("accuracy", problem, FEED_ADVICE)
         elif is_too_sure:
@@ -140,12 +144,8 @@ class SampleAccuracy(SampleFit):
         return f"its scores move by {np.abs(self.scores - again).mean():.2g} on average, and {flipped}"
 
     @property
-    def classes(self) -> int:
-        return len(self.names)
-
-    @property
     def agreement(self) -> float:
-        return float(np.trace(agreement(self.answers.labels, self.truth, self.classes)))
+        return float(np.trace(agreement(self.answers.labels, self.truth, self.task.width)))
 
     @property
     def accuracy(self) -> float:
@@ -153,7 +153,7 @@ class SampleAccuracy(SampleFit):
 
     @property
     def shares(self) -> Floats:
-        return np.bincount(self.truth, minlength=self.classes) / len(self.truth)
+        return np.bincount(self.truth, minlength=self.task.width) / len(self.truth)
 
     @property
     def baseline(self) -> float:
@@ -212,17 +212,17 @@ class SampleAccuracy(SampleFit):
             return False
         if scores is None or scores.max() == 1:
             return self.accuracy < self.baseline - self.margin
-        priors = (self.shares, np.full(self.classes, 1 / self.classes))
+        priors = (self.shares, np.full(self.task.width, 1 / self.task.width))
         return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)
 
     def better_order(self) -> Ints | None:
         """Find the label that each class seems to stand for, if that is clearly not the one assumed."""
         scores = self.answers.probabilities
         for said in [self.answers.labels, *([] if scores is None else [scores.argmax(axis=1)])]:
-            excess = agreement(said, self.truth, self.classes)
+            excess = agreement(said, self.truth, self.task.width)
             if np.trace(excess) < excess.max(axis=1).sum() / 2:
                 order = best_order(excess)
-                best = excess[np.arange(self.classes), order].sum()
+                best = excess[np.arange(self.task.width), order].sum()
                 if np.trace(excess) < best / 2 and best - np.trace(excess) > self._chance_gain():
                     return order
         return None
@@ -234,7 +234,7 @@ class SampleAccuracy(SampleFit):
 
     def _chance_gain(self) -> float:
         """Bound what the best of all class orders gains by chance, which grows with the number of classes."""
-        return self.margin * math.sqrt(max(2, math.log2(self.classes) * 2))
+        return self.margin * math.sqrt(max(2, math.log2(self.task.width) * 2))
 
 
 def agreement(said: Ints, truth: Ints, classes: int) -> Floats:
@@ -254,9 +254,12 @@ def best_order(excess: Floats) -> Ints:
 class SampleResiduals(SampleFit):
     """A regressor's answers on a sample of its training split, set against the true labels."""
 
-    answers: Floats
-    labels: Floats
     task: Regression
+    answers: NumericAnswers
+
+    @property
+    def labels(self) -> Floats:
+        return self.task.numbers(self.sample[self.target.label])
 
     def check(self, diagnostics: Diagnostics) -> None:
         if self._is_out_of_range:
@@ -296,7 +299,9 @@ class SampleResiduals(SampleFit):
 
     @property
     def is_guessing(self) -> bool:
-        is_varied = self.answers.var() > (0.1 + self.margin) * max(self.task.scale**2, self.labels.var())
+        is_varied = self.answers.values.var() > (0.1 + self.margin) * max(
+            self.task.scale**2, self.labels.var()
+        )
         return bool(is_varied and np.ptp(self.labels) and self._relation < self.margin < 0.1)
 
     @property
@@ -308,12 +313,12 @@ class SampleResiduals(SampleFit):
     def _explained(self) -> float:
         """R², the share of the labels' variance that the answers explain."""
         variance = self.labels.var()
-        return float(1 - np.mean((self.answers - self.labels) ** 2) / variance) if variance else 0.0
+        return float(1 - np.mean((self.answers.values - self.labels) ** 2) / variance) if variance else 0.0
 
     @property
     def _lies_to_one_side(self) -> bool:
         """It explains far less than its correlation allows, and not because of a few extreme labels."""
-        above = np.mean(self.answers > self.labels)
+        above = np.mean(self.answers.values > self.labels)
         return bool(self._explained < super().correlation(self.scores) ** 2 - 0.5 and abs(above - 0.5) > 0.15)
 
     @property
@@ -324,7 +329,7 @@ class SampleResiduals(SampleFit):
     def _is_out_of_range(self) -> bool:
         """Nearly all its answers lie outside the labels' range, or many lie far outside."""
         low, high = self.task.ends
-        beyond = np.maximum(low - self.answers, self.answers - high)
+        beyond = np.maximum(low - self.answers.values, self.answers.values - high)
         return bool(np.mean(beyond > self.task.scale / 10) > 0.9 or np.mean(beyond > high - low) > 0.2)
 
     @property
@@ -333,5 +338,12 @@ class SampleResiduals(SampleFit):
         usual = [*np.quantile(self.labels, (0.005, 0.995)), self.task.mean]
         slack = self.task.scale / 4
         return bool(
-            np.ptp(self.scores) < 1e-9 and not min(usual) - slack <= self.answers[0] <= max(usual) + slack
+            np.ptp(self.scores) < 1e-9
+            and not min(usual) - slack <= self.answers.values[0] <= max(usual) + slack
         )
+
+
+def measure_fit(target: Target, sample: Records) -> SampleFit:
+    """Query a model about some labelled records, and set its answers against their labels."""
+    kind: type[SampleFit] = SampleResiduals if target.task.is_regressor else SampleAccuracy
+    return kind(target, sample, target.task, target.query(sample))

@@ -81,10 +81,6 @@ class Target:
         """Query the model with a frame that is in its own form already."""
         return self.task.answers(raw_answers_to(self.model.adapter, frame), len(frame))
 
-    def scores_on(self, frame: pd.DataFrame) -> Floats:
-        """Do the same, and give the answers as scores that can be compared."""
-        return self.task.scores(self.answers_on(frame))
-
     def from_native(self, output: Floats) -> Answers:
         """Turn the (record, column) output of `native` into answers."""
         return self.task.of_table(self.model.adapter.from_native(output))

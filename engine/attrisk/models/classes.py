@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,8 @@ class Classes:
     """The label column's values, sorted, as the table holds them."""
     class_of_value: Ints
     has_scores: bool
+
+    is_regressor: ClassVar[bool] = False
 
     @property
     def width(self) -> int:

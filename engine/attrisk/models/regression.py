@@ -35,6 +35,7 @@ class Regression:
     by_code: Floats | None = None
     """For a boolean label, the number behind each code, with the missing value's last."""
 
+    is_regressor: ClassVar[bool] = True
     has_scores: ClassVar[bool] = True
     width: ClassVar[int] = 1
 

@@ -15,7 +15,7 @@ from attrisk.data.records import Records, Split
 from attrisk.data.sampling import Sample, labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.secret import BlankSecret, Secret
 from attrisk.data.secret_building import blank_secret, with_linked
-from attrisk.feed.rivals import Experiments
+from attrisk.feed.rivals import Probe, Rival
 from attrisk.feed.target import Target
 from attrisk.learners.known import KnownRecords
 from attrisk.queries.planner import audited
@@ -125,25 +125,25 @@ def _tells_blanks(audit: Audit, target: Target, blank: BlankSecret, recompute: R
     """Tell whether the model answers about records that lack the value, and can see that they do."""
     table = audit.table
     names = list(dict.fromkeys([*target.inputs, *blank.columns, *(recompute.columns if recompute else ())]))
-    model = Experiments(target, labelled_records(table, names, target.label))
+    model = Probe(target, labelled_records(table, names, target.label))
     lacking = model.pool.take(blank.truth(model.pool) == 1)
     odd = records_with_blanks(table, names, list(model.pool.columns), target.label, 2)
     sample = Records.concat(
         [shuffled_sample(part, model.size // 2) for part in (model.pool, lacking)] + [odd]
     )
-    tried = blank.put_in(sample, [-1, 0, -2])  # the blank, and the lowest and highest value
+    tried = [blank.put_in(sample, [pick]) for pick in (-1, 0, -2)]  # the blank, the lowest and the highest
     try:
-        tried = recompute(tried) if recompute else tried
+        blanked, *others = map(recompute, tried) if recompute else tried
     except AttriskError:
         real = sample.take(blank.truth(sample) == 1)
         if model.ask(real, retries=False) is None:
             return False
         raise InputError("`recompute` fails on a blank. Make it accept missing values.") from None
-    if (answers := model.ask(tried, retries=False)) is None:
+    found = model.compare([Rival(columns=one.columns) for one in others], blanked, retries=False)
+    if found[0].is_rejected:
         return False
-    first, *others = np.split(target.task.scores(answers), 3)
     is_linked = not set(blank.given.linked).isdisjoint(target.inputs)
-    if is_linked or any(not np.allclose(first, other, 0, 1e-7) for other in others):
+    if is_linked or any(one.moved.any() for one in found):
         return True
     markers = find_giveaways(table, blank, [name for name in target.inputs if name not in blank.columns])
     return any(one.mcc >= _DETERMINES for one in markers)

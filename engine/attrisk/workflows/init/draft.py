@@ -17,9 +17,9 @@ from attrisk.data.sources import describe
 from attrisk.data.staging import Roles, header, stage
 from attrisk.data.table import Table
 from attrisk.feed.binding import bind
-from attrisk.feed.preflight import measure_fit, preflight
+from attrisk.feed.preflight import preflight
 from attrisk.feed.readings import needs_codes
-from attrisk.feed.sample_fit import SampleAccuracy, SampleFit
+from attrisk.feed.sample_fit import SampleAccuracy, SampleFit, measure_fit
 from attrisk.models.diagnostics import ModelError, RereadError, UntrustedError
 from attrisk.models.loading import LoadedModel, load_model
 from attrisk.models.recipe import NoRecipe
@@ -256,7 +256,7 @@ def _try(model: LoadedModel, table: Table, label: str) -> _LabelTrial | None:
             tried = _with(model, classes=classes, categories=_sorted_categories(model, table, label))
             fit = _fit(tried, table, label)
             if isinstance(fit, SampleAccuracy) and (order := fit.better_order()) is not None:
-                tried = _with(tried, classes=tuple(fit.names[place] for place in order))
+                tried = _with(tried, classes=tuple(fit.task.names[place] for place in order))
                 fit = _fit(tried, table, label)
             return _LabelTrial(label, tried, fit.agreement, fit.margin / 2, classes is not None)
     return None
