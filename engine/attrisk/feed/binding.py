@@ -27,8 +27,7 @@ from attrisk.feed.readings import (
     spells_numbers,
 )
 from attrisk.feed.rivals import Probe, Rival, with_text
-from attrisk.feed.saved_answers import SavedAnswers
-from attrisk.feed.target import NOISY, Target, frame_of, raw_answers_to
+from attrisk.feed.target import NOISY, SavedAnswers, Target, frame_of, raw_answers_to
 from attrisk.models.adapter import Adapter, Feature
 from attrisk.models.answers import Answers, RawAnswers
 from attrisk.models.diagnostics import Diagnostics, RereadError, naming_model

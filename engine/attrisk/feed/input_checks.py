@@ -18,9 +18,8 @@ from attrisk.data.table import Table
 from attrisk.feed.converter import FLOAT, InputConverter
 from attrisk.feed.rivals import CLEAR_LEAD, Comparison, Probe, Rival
 from attrisk.feed.sample_fit import SampleFit
-from attrisk.feed.saved_answers import TOLERANCE
 from attrisk.feed.target import Target
-from attrisk.models.answers import Answers
+from attrisk.models.answers import TOLERANCE, Answers
 from attrisk.models.diagnostics import Diagnostics
 from attrisk.models.vocabulary import folded
 

@@ -28,9 +28,9 @@ from attrisk.feed.input_checks import (
 )
 from attrisk.feed.proof import prove_feed
 from attrisk.feed.sample_fit import FEED_ADVICE, SampleFit, measure_fit
-from attrisk.feed.saved_answers import TOLERANCE
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt, Feed
+from attrisk.models.answers import TOLERANCE
 from attrisk.models.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
 from attrisk.policy.doubts import DOUBTS, doubt, sentences
 

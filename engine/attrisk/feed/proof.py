@@ -11,9 +11,9 @@ from attrisk.data.records import Records
 from attrisk.data.sampling import shuffled_sample
 from attrisk.data.table import Table
 from attrisk.feed.rivals import Probe, Rival
-from attrisk.feed.saved_answers import TOLERANCE
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Feed
+from attrisk.models.answers import TOLERANCE
 
 _LOCAL_RECORDS, _REMOTE_RECORDS = 2_000, 300
 _RARE_VALUES = 10  # of each column, which a sample may miss

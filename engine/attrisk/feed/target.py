@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from attrisk.core import seeds
-from attrisk.core.arrays import Floats
+from attrisk.core.arrays import Bools, Floats
 from attrisk.core.errors import AttriskError
+from attrisk.data.column import Column
 from attrisk.data.records import Records
 from attrisk.feed.converter import InputConverter
-from attrisk.feed.saved_answers import SavedAnswers
 from attrisk.formats.manifest import result_versions
 from attrisk.models.adapter import Adapter
 from attrisk.models.answers import Answers, RawAnswers
-from attrisk.models.classes import Classes
 from attrisk.models.diagnostics import Diagnostics, ModelError, error_summary_without_values, with_model_name
 from attrisk.models.loading import LoadedModel
 from attrisk.models.pickling import Packed
@@ -26,6 +26,29 @@ from attrisk.runtime.watchdog import doing
 
 NOISY = "noisy"
 """The behaviour of a model that answers one query differently each time."""
+
+
+@dataclass(frozen=True)
+class SavedAnswers:
+    """The answers that a model gave when it was trained or served, saved in the table beside its inputs.
+
+    They are one column of labels, numbers or probabilities, or a column of probabilities for each class.
+    """
+
+    columns: Sequence[Column]
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def has_answer(self, records: Records) -> Bools:
+        return np.asarray(np.all([column.present(records[column.name]) for column in self.columns], axis=0))
+
+    def gaps(self, records: Records, answers: Answers, task: Task) -> Floats:
+        """Measure how far each answer lies from the saved one: 0 within rounding, or where none is saved."""
+        gaps, saved = np.zeros(len(records)), np.flatnonzero(self.has_answer(records))
+        gaps[saved] = task.gaps(answers.take(saved), self.columns, records.take(saved))
+        return gaps
 
 
 @dataclass
@@ -87,7 +110,7 @@ class Target:
 
     def with_margins(self) -> "Target | None":
         """Make a target that scores by the model's margins, if it has those and no probabilities."""
-        if not isinstance(self.task, Classes) or (adapter := self.model.adapter.with_margins()) is None:
+        if self.task.is_regressor or (adapter := self.model.adapter.with_margins()) is None:
             return None
         return replace(
             self, model=replace(self.model, adapter=adapter), task=replace(self.task, has_scores=True)

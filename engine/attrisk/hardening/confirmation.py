@@ -23,7 +23,6 @@ from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_
 from attrisk.models.answers import Answers
 from attrisk.models.loading import load_model, model_file
 from attrisk.models.pickling import state_digest
-from attrisk.models.regression import Regression
 from attrisk.models.saving import SavedModel, save_like
 from attrisk.pipeline.run import run_resolved
 from attrisk.policy.remedies import obstacles
@@ -127,7 +126,7 @@ class Confirmer:
         assert policy is not None
         both = evaluation.original_answers, audited.answers
         before, after = (evaluation.replicates(answers) for answers in both)
-        is_regressor = isinstance(evaluation.original.task, Regression)
+        is_regressor = evaluation.original.task.is_regressor
         is_shown = all(can_be_shown(one, is_regressor=is_regressor) for one in (before, after))
         groups = []
         for description, rows in self._groups():

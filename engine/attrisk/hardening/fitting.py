@@ -14,7 +14,6 @@ from attrisk.feed.binding import bind_as_trained
 from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes, kept_converters
 from attrisk.models.adapter import Adapter
-from attrisk.models.classes import Classes
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.function import UserFunction
 from attrisk.models.loading import LoadedModel, wrap_model
@@ -66,9 +65,7 @@ class CandidateFitter:
 
     def _refitter(self, candidate: Candidate, *, for_release: bool) -> Refitter:
         original, spelling = self.original, self.recipes.spelling
-        task = original.task
-        if isinstance(task, Classes) and spelling and not candidate.trainer:
-            task = replace(task, own=tuple(spelling[name] for name in task.names))
+        task = original.task.spelt(spelling) if spelling and not candidate.trainer else original.task
         recipe = self.recipes.of(candidate, original.converters, for_release=for_release)
         converters = kept_converters(original.converters, candidate)
         return Refitter(recipe, converters, task, self.audit.table.columns[original.label])
@@ -95,7 +92,7 @@ class CandidateFitter:
             "categories": {
                 name: own for name, own in entry.categories.items() if name not in candidate.without
             },
-            "task": entry.task if adapter.classes or adapter.is_regressor else _task_name(original),
+            "task": entry.task if adapter.classes or adapter.is_regressor else task.kind,
             "missing": entry.missing,
             "waive": entry.waive,
             "trainer": recipe.given
@@ -104,15 +101,11 @@ class CandidateFitter:
             if adapter.fitted() is None
             else None,
         }
-        if isinstance(task, Classes) and adapter.classes in (None, task.own):
+        if adapter.classes in (None, task.own):
             given["classes"] = entry.classes
-        elif isinstance(task, Classes) and None in map(Vocabulary(adapter.classes or ()).find, task.names):
+        elif task.own and None in map(Vocabulary(adapter.classes or ()).find, task.names):
             given["classes"] = task.names
         return ModelSpec.model_validate({key: value for key, value in given.items() if value or value == 0})
-
-
-def _task_name(target: Target) -> str:
-    return "classification" if isinstance(target.task, Classes) else "regression"
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,7 @@ from attrisk.hardening.search import ORIGINAL, Search
 from attrisk.hardening.trials import Trials
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, usefulness
 from attrisk.hardening.validation import learn_recipes
-from attrisk.models.classes import Classes
 from attrisk.models.ladders import rungs
-from attrisk.models.regression import Regression
 from attrisk.pipeline.load import within_training
 from attrisk.report.hardening import score_text
 from attrisk.runtime.executor import Workers
@@ -78,7 +76,7 @@ def find_shortlist(
     for one in listed:
         if problem := trials[one].problem:
             notes.append(f"{quoted([one.name])} cannot be used. {problem}")
-    tried = [_tried(one, search, isinstance(original.task, Regression)) for one in search.candidates]
+    tried = [_tried(one, search, original.task.is_regressor) for one in search.candidates]
     return Shortlist(chosen, recipes, tried, notes, search, trials, has_ladder=bool(ladder))
 
 
@@ -113,7 +111,7 @@ def _cut(audit: Audit) -> tuple[Bools, Bools]:
     people = _people(audit)
     draws = seeds.uniform(spec.seed, "search", people) * max(1, table.sizes["train"] / spec.sample)
     is_fitted = draws < _FITTED_SHARE
-    if isinstance(original.task, Classes):
+    if not original.task.is_regressor:
         classes = original.task.of_labels(
             table.read_shards(table.blocks(["train"]), [audit.label])[audit.label]
         )

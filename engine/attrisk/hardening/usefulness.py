@@ -27,7 +27,6 @@ from attrisk.feed.target import Target
 from attrisk.formats.hardening import Usefulness
 from attrisk.formats.summary import Estimate
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
-from attrisk.models.classes import Classes
 from attrisk.models.diagnostics import error_summary_without_values
 
 FOLDS = 20
@@ -217,12 +216,7 @@ class EvaluationSet:
         target, task = target.with_margins() or target, self.original.task
         blocks = (records.take(slice(at, at + BLOCK_ROWS)) for at in range(0, len(records), BLOCK_ROWS))
         answers = Answers.concat([target.query(block) for block in blocks])
-        if not isinstance(answers, ClassAnswers) or target.task.names == task.names:
-            return answers
-        places = np.array([task.names.index(name) for name in target.task.names])
-        scores = np.zeros((len(records), task.width))
-        scores[:, places] = target.task.scores(answers)
-        return ClassAnswers(places[answers.labels], scores)
+        return task.translated(answers, target.task.names)
 
     def replicates(self, answers: Answers, rows: Ints | None = None) -> Replicates:
         """Score a model's answers about all the records, or about those at some `rows`."""
@@ -241,7 +235,7 @@ class EvaluationSet:
         task, values, is_own = original.task, records[original.label], self.scorer.is_users_own
         frame = original.frame(records) if is_own else pd.DataFrame(index=pd.RangeIndex(len(records)))
         folds: Ints = (seeds.uniform(self.audit.spec.seed, "usefulness", people) * FOLDS).astype(np.intp)
-        if not isinstance(task, Classes):
-            return Evaluator(self.scorer, frame, task.numbers(values), None, folds)
+        if (amounts := task.numbers(values)) is not None:
+            return Evaluator(self.scorer, frame, amounts, None, folds)
         classes = np.asarray(task.own) if is_own else np.arange(task.width)
         return Evaluator(self.scorer, frame, task.of_labels(values), classes, folds)

@@ -16,11 +16,9 @@ from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.usefulness import EvaluationSet, Replicates, Scorer, default_scorer, named_scorer
-from attrisk.models.classes import Classes
 from attrisk.models.diagnostics import ModelError, with_model_name
 from attrisk.models.function import UserFunction
 from attrisk.models.recipe import NoRecipe, Recipe
-from attrisk.models.regression import Regression
 from attrisk.references.answers import trainer_error
 from attrisk.references.refitting import Refitter
 from attrisk.runtime.executor import Executor
@@ -106,7 +104,7 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
     given = spec.harden.scorer
     try:
         if given is None:
-            return default_scorer(is_regressor=isinstance(original.task, Regression))
+            return default_scorer(is_regressor=original.task.is_regressor)
         if isinstance(given, str) and ":" not in given:
             return named_scorer(given)
         if not (function := UserFunction(given, spec.folder)).takes(3):
@@ -157,23 +155,21 @@ def learn_recipes(
 
 def class_change(original: Target, new: Target) -> str | None:
     """Describe how a model spells or orders the classes otherwise than an original that names its own."""
-    before, after = original.task, new.task
-    if not (isinstance(before, Classes) and isinstance(after, Classes) and original.model.adapter.classes):
-        return None
-    kept = [one for one in zip(before.names, before.own, strict=True) if one[0] in after.names]
-    if kept == list(zip(after.names, after.own, strict=True)):
+    before, after = _spelling(original), _spelling(new)
+    if not original.model.adapter.classes or [one for one in before.items() if one[0] in after] == [
+        *after.items()
+    ]:
         return None
     return f"the classes {_spelt(after)}, where the original has {_spelt(before)}."
 
 
-def _spelt(classes: Classes) -> str:
-    pairs = list(zip(classes.own, classes.names, strict=True))[:_MOST_CLASSES]
-    return ", ".join(repr(own) if str(own) == name else f"{own!r} for {name!r}" for own, name in pairs)
+def _spelt(spelling: Mapping[str, Any]) -> str:
+    pairs = [*spelling.items()][:_MOST_CLASSES]
+    return ", ".join(repr(own) if str(own) == name else f"{own!r} for {name!r}" for name, own in pairs)
 
 
-def _spelling(target: Target) -> Mapping[str, Any] | None:
-    task = target.task
-    return dict(zip(task.names, task.own, strict=True)) if isinstance(task, Classes) else None
+def _spelling(target: Target) -> Mapping[str, Any]:
+    return dict(zip(target.task.names, target.task.own, strict=False))  # a regressor has no classes
 
 
 def _compare(evaluation: EvaluationSet, refitted: Target) -> list[str]:

@@ -1,9 +1,10 @@
 """A model's answers, and how its raw outputs are read as labels, probabilities or numbers."""
 
 import re
-from collections.abc import Iterator, Mapping, ValuesView
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, ValuesView
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from attrisk.core.arrays import Array, Floats, Ints, PerRecord
 from attrisk.models.diagnostics import ModelError
 
+TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch and the machine
 _SUM_TOLERANCE = 0.02  # scores that were rounded for the wire still pass
 
 _LABEL = re.compile(r"(output_|predicted_)?(labels?|class(es)?|predict(ions?)?)", re.I)
@@ -46,7 +48,7 @@ class RawAnswers:
 
 
 @dataclass(frozen=True)
-class Answers(PerRecord):
+class Answers(PerRecord, ABC):
     """What a target says about some records: `ClassAnswers` or `NumericAnswers`, as its task has it."""
 
     def __len__(self) -> int:
@@ -58,6 +60,10 @@ class Answers(PerRecord):
             if own is not None:
                 own[where] = getattr(answers, name)
 
+    @abstractmethod
+    def against(self, labels: Ints) -> dict[str, Array]:
+        """Set them against the true labels, as the columns of a log for membership."""
+
 
 @dataclass(frozen=True)
 class ClassAnswers(Answers):
@@ -68,6 +74,11 @@ class ClassAnswers(Answers):
     probabilities: Floats | None
     """Float64, of (record, class); None when the model gives only labels."""
 
+    def against(self, labels: Ints) -> dict[str, Array]:
+        is_right, scores = self.labels == labels, self.probabilities
+        confidence = is_right if scores is None else scores[np.arange(len(labels)), labels].clip(0, 1)
+        return {"confidence": confidence, "is_right": is_right, "answer": np.full(len(labels), np.nan)}
+
 
 @dataclass(frozen=True)
 class NumericAnswers(Answers):
@@ -75,6 +86,15 @@ class NumericAnswers(Answers):
 
     values: Floats
     """Float64, in the label's units."""
+
+    def against(self, labels: Ints) -> dict[str, Array]:
+        """Leave them unjudged, until all references have shown how the model errs."""
+        blank = np.full(len(labels), np.nan)
+        return {"confidence": blank, "is_right": np.zeros(len(labels), bool), "answer": self.values}
+
+
+Reader: TypeAlias = Callable[[RawAnswers, int], Answers]
+"""Checks a model's raw answers to so many rows, and expresses them in a task's terms."""
 
 
 @dataclass(frozen=True)

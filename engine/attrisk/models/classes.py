@@ -1,7 +1,7 @@
 """A classifier's task: its classes, matched with the table's labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,8 +11,10 @@ from attrisk.core import limits
 from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.core.errors import InputError, listing
 from attrisk.data.column import Column
+from attrisk.data.records import Records
 from attrisk.data.table import Table
-from attrisk.models.answers import Answers, ClassAnswers, RawAnswers, probability_table
+from attrisk.models.adapter import Adapter
+from attrisk.models.answers import TOLERANCE, Answers, ClassAnswers, RawAnswers, Reader, probability_table
 from attrisk.models.diagnostics import ModelError, RereadError
 from attrisk.models.vocabulary import MISSING_WORDS, Vocabulary, as_number, folded, text_of
 
@@ -28,7 +30,10 @@ class Classes:
     class_of_value: Ints
     has_scores: bool
 
+    kind: ClassVar[str] = "classification"
     is_regressor: ClassVar[bool] = False
+    quartile_range: ClassVar[float] = 1.0
+    """The unit of an error: a class is right or wrong."""
 
     @property
     def width(self) -> int:
@@ -39,8 +44,9 @@ class Classes:
         found = np.minimum(np.searchsorted(self.label_values, values), len(self.label_values) - 1)
         return np.where(self.label_values[found] == values, self.class_of_value[found], -1)
 
-    def numbers(self, values: Array) -> None:
+    def numbers(self, values: Array) -> Floats | None:
         """Give nothing, since a class is no amount."""
+        return None
 
     def as_trained(self, values: Array) -> Array:
         """Spell the label column's values as the model does."""
@@ -82,6 +88,73 @@ class Classes:
         table = self._in_order(probability_table(scores, rows), raw.classes)
         return ClassAnswers(_likeliest(table) if labels is None else self._places(labels, rows), table)
 
+    def of_refit(self, adapter: Adapter, labels: Array, *, by_name: bool) -> tuple[Adapter, Reader]:
+        """Check that a new model has this task too, and say how to ask it and read its answers.
+
+        It was fitted on these `labels`, which may lack some classes, and `by_name` in the table's spelling.
+        """
+        if adapter.is_regressor:
+            raise ModelError("Fitting gave a regressor, and the model is a classifier.")
+        adapter = (adapter.with_margins() if self.has_scores else None) or adapter
+        known, declared = np.arange(self.width), adapter.classes
+        if declared is not None and len(declared) < len(known):
+            known = np.unique(self.of_labels(labels))
+        spellings: list[Sequence[Any]] = [self.names] * (by_name and declared is not None)
+        for spelling in (*spellings, self.own, range(self.width)):
+            own = tuple(spelling[place] for place in known.tolist())
+            if declared is None or None not in map(Vocabulary(declared).find, own):
+                break
+        else:
+            raise ModelError("Fitting gave a model with other classes than the label's.")
+
+        def read(raw: RawAnswers, rows: int) -> ClassAnswers:
+            has_scores = raw.probabilities is not None or (self.has_scores and not declared)
+            named = replace(raw, classes=raw.classes or declared)
+            answers = replace(self, own=own, has_scores=has_scores).answers(named, rows)
+            # It gives no more than the target does.
+            return self._among(known, answers.labels, answers.probabilities if self.has_scores else None)
+
+        return adapter, read
+
+    def translated(self, answers: Answers, names: Sequence[str]) -> Answers:
+        """Express in these classes the answers of a model that has those `names`, in that order."""
+        if names == self.names:
+            return answers
+        assert isinstance(answers, ClassAnswers)
+        places = np.array([self.names.index(name) for name in names])
+        return self._among(places, answers.labels, replace(self, names=tuple(names)).scores(answers))
+
+    def spelt(self, spelling: Mapping[str, Any]) -> "Classes":
+        """Take another model's `spelling` of the classes."""
+        return replace(self, own=tuple(spelling[name] for name in self.names))
+
+    def gaps(self, answers: Answers, columns: Sequence[Column], records: Records) -> Floats:
+        """Measure how far each answer lies from the saved label or probabilities: 0 within rounding."""
+        assert isinstance(answers, ClassAnswers)
+        if (labels := self._saved_labels(columns, records)) is not None:
+            return np.asarray(np.sign(answers.labels - labels), float)
+        names = [column.name for column in columns]
+        saved, scores = np.column_stack([records[name] for name in names]), answers.probabilities
+        is_fraction = not any(column.is_coded for column in columns) and ((saved >= 0) & (saved <= 1)).all()
+        if scores is None or not is_fraction or len(columns) not in (1, self.width):
+            what = (
+                "its labels" if scores is None else "its labels, or probabilities: of one class, or of each"
+            )
+            raise InputError(f"`saved_answers` names {listing(names)}, which must hold {what}.")
+        # One column may be any class's probability, or that of the predicted class.
+        meanings = [scores] if len(columns) > 1 else [*scores.T[::-1, :, None], scores.max(axis=1)[:, None]]
+        closest = min((meaning - saved for meaning in meanings), key=lambda gap: np.abs(gap).sum())
+        widest = closest[np.arange(len(closest)), np.abs(closest).argmax(axis=1)]
+        return np.where(np.abs(widest) > _rounding(saved) + TOLERANCE, widest, 0)
+
+    def _among(self, places: Ints, labels: Ints, probabilities: Floats | None) -> ClassAnswers:
+        """Widen the answers of a model whose classes have these `places` here."""
+        if probabilities is None:
+            return ClassAnswers(places[labels], None)
+        scores = np.zeros((len(labels), self.width))
+        scores[:, places] = probabilities
+        return ClassAnswers(places[labels], scores)
+
     def _in_order(self, table: Floats, named: tuple[Any, ...] | None) -> Floats:
         if table.shape[1] != len(self.own):
             raise ModelError(f"It gave {table.shape[1]} probabilities for {len(self.own)} classes.")
@@ -102,6 +175,18 @@ class Classes:
             raise ModelError(_unmatched_answers(strange, self.names))
         labelled: Ints = np.array(places, dtype=np.intp)[codes]
         return labelled
+
+    def _saved_labels(self, columns: Sequence[Column], records: Records) -> Ints | None:
+        """Read the saved answers as classes; None if they are not."""
+        column = columns[0]
+        if len(columns) > 1 or column.kind == "number":
+            return None
+        values, places = np.unique(records[column.name], return_inverse=True)
+        for spelling in (self.names, self.own):
+            found = list(map(Vocabulary(spelling).find, map(column.text, values)))
+            if None not in found:
+                return np.array(found, np.intp)[places]
+        return None
 
 
 def match_classes(
@@ -216,3 +301,13 @@ def _unmatched_answers(strange: Sequence[Any], names: Sequence[str]) -> str:
     if len(strange) > len(names):  # these are no classes, and may be made from records' values
         return f"It gave {len(strange)} different answers for {len(names)} labels.\n{fix}"
     return f"It answers {listing(strange)}, but the labels are {listing(names)}.\n{fix}"
+
+
+def _rounding(saved: Floats) -> Floats:
+    """Bound each record's error from rounding, to a few decimals or to a few significant digits."""
+    magnitudes = 10 ** np.minimum(np.floor(np.log10(np.where(saved > 0, saved, 1))) + 1, 0)
+    for digits in range(1, 5):
+        for scale in (np.ones_like(saved), magnitudes):
+            if np.allclose(saved / scale, (saved / scale).round(digits), 0, 1e-7):
+                return np.asarray(0.5 * 10.0**-digits * scale.max(axis=1))
+    return np.zeros(len(saved))

@@ -1,18 +1,21 @@
 """A regressor's task: a label that is a number, cut into fifths wherever records are grouped by label."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from attrisk.core.arrays import Array, Floats, Ints, capped
-from attrisk.core.errors import InputError
+from attrisk.core.errors import InputError, listing
 from attrisk.data.column import MISSING, Column
 from attrisk.data.levels import Levels, levels_of
-from attrisk.models.adapter import SEVERAL_OUTPUTS
-from attrisk.models.answers import Answers, NumericAnswers, RawAnswers
+from attrisk.data.records import Records
+from attrisk.models.adapter import SEVERAL_OUTPUTS, Adapter
+from attrisk.models.answers import TOLERANCE, Answers, NumericAnswers, RawAnswers, Reader
 from attrisk.models.diagnostics import ModelError
 
+_SINGLE_PRECISION = 5e-7
 _LARGEST = 1e100  # its square is still finite
 _LEAST_SCALE = 0.003  # of the median: single precision cannot resolve a label that hardly varies
 
@@ -34,9 +37,12 @@ class Regression:
     """The lowest and the highest label of the training split."""
     by_code: Floats | None = None
     """For a boolean label, the number behind each code, with the missing value's last."""
+    has_scores: bool = True
 
+    kind: ClassVar[str] = "regression"
     is_regressor: ClassVar[bool] = True
-    has_scores: ClassVar[bool] = True
+    own: ClassVar[tuple[Any, ...]] = ()
+    """It has no classes."""
     width: ClassVar[int] = 1
 
     @property
@@ -87,6 +93,39 @@ class Regression:
             )
         return NumericAnswers(numbers if numbers.flags.writeable else numbers.copy())
 
+    def of_refit(self, adapter: Adapter, labels: Array, *, by_name: bool) -> tuple[Adapter, Reader]:
+        """Check that a new model has this task too, and say how to ask it and read its answers."""
+        if adapter.classes is not None and not adapter.may_be_regressor:
+            raise ModelError("Fitting gave a classifier, and the model is a regressor.")
+        return adapter, self.answers
+
+    def translated(self, answers: Answers, names: Sequence[str]) -> Answers:
+        """Keep another model's answers as they are: numbers have no order of classes."""
+        return answers
+
+    def spelt(self, spelling: Mapping[str, Any]) -> "Regression":
+        return self
+
+    def gaps(self, answers: Answers, columns: Sequence[Column], records: Records) -> Floats:
+        """Measure how far each answer lies from the number saved in a column: 0 within rounding."""
+        assert isinstance(answers, NumericAnswers)
+        if len(columns) > 1 or columns[0].is_coded:
+            raise InputError(
+                f"`saved_answers` names {listing([one.name for one in columns])}, which must be one column of its numbers."
+            )
+        saved = records[columns[0].name]
+        gaps = answers.values - saved
+        if not len(saved):
+            return gaps
+        is_single = any(np.array_equal(one, one.astype(np.float32)) for one in (saved, answers.values))
+        precision = (_SINGLE_PRECISION if is_single else 1e-12) * np.abs(saved)
+        allowed = (
+            _rounding_of_amounts(saved, precision)
+            + precision
+            + TOLERANCE * capped(np.abs(saved - np.median(saved))).mean()
+        )
+        return np.where(np.abs(gaps) > allowed, gaps / self.scale, 0)
+
 
 def match_regression(column: Column, sample: Array) -> Regression:
     """Describe a label column from a sample of its training values, none of which is missing."""
@@ -121,3 +160,16 @@ def _check_is_numeric(column: Column) -> None:
             f"The label {column.name!r} is infinite in {column.record(column.first_infinite)}. "
             "Add inf to data.missing, and such records are left out."
         )
+
+
+def _rounding_of_amounts(saved: Floats, precision: Floats) -> Floats:
+    """Bound each amount's error from rounding: to a power of ten, or to a few significant digits.
+
+    Rounding that would leave only a few values is not allowed for, since it would let a wrong feed pass.
+    """
+    sizes = 10 ** np.floor(np.log10(np.where(saved != 0, np.abs(saved), 1)))
+    coarsest = 10 ** np.floor(np.log10(np.ptp(saved) / 2)) if 0 < np.ptp(saved) < np.inf else 0
+    steps = [np.full(len(saved), coarsest / 10**digits) for digits in range(6) if coarsest]
+    steps += [sizes / 10**digits for digits in range(1, 9)]
+    fitting = (step for step in steps if (np.abs(saved - (saved / step).round() * step) <= precision).all())
+    return np.asarray(np.max([np.zeros(len(saved)), *fitting], axis=0) / 2)

@@ -5,7 +5,9 @@ The two tasks have the same methods, so the code that queries and checks a model
 - `names` and `of_labels` group the records by label, in classes or in fifths. `numbers` has exact amounts.
 - `answers` checks a model's raw output. `of_table` takes a shortcut's, and `empty` makes room for some.
 - `scores` and `true_scores` give tables of `width` columns, in which answers and labels can be compared.
-- `as_trained` gives the labels that a new model is fitted on.
+- `gaps` compares answers with saved ones.
+- `as_trained` gives the labels that a new model is fitted on, and `of_refit` reads its answers.
+- `own` has the model's own classes, and `spelt` and `translated` bridge those of another model.
 """
 
 from typing import TypeAlias

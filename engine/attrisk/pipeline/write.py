@@ -14,7 +14,6 @@ from attrisk.core.locations import Location
 from attrisk.data.sources import File, listed
 from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions, result_versions
 from attrisk.formats.summary import AuditedFile, Provenance
-from attrisk.models.classes import Classes
 from attrisk.queries.completion import CompletedLog
 from attrisk.queries.planner import QueryPlan
 from attrisk.runtime.executor import Executor
@@ -131,7 +130,7 @@ def _log_entries(plan: Plan, logs: Iterable[QueryPlan]) -> tuple[LogEntry, ...]:
             model=log.model,
             sensitive=log.sensitive,
             unknown=log.unknown,
-            classes=task.names if isinstance(task := plan.audit.targets[log.model].task, Classes) else (),
+            classes=task.names if (task := plan.audit.targets[log.model].task).own else (),
             candidates=tuple(log.strategy.secret.values[value] for value in log.strategy.secret.value_of),
         )
         for log in logs

@@ -19,7 +19,6 @@ from attrisk.data.table import ForShards
 from attrisk.feed.target import Target, pack
 from attrisk.formats.summary import Querying
 from attrisk.formats.tables import LogLayout
-from attrisk.models.classes import Classes
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel
 from attrisk.models.regression import Regression
 from attrisk.queries.log import Log, LogFile, WorkUnit, all_committed, checksum_of, read_shard, with_layout
@@ -61,8 +60,8 @@ class Logs:
 
     def __init__(self, run: RunContext, targets: Mapping[str, Target]) -> None:
         self._run, self._targets = run, targets
-        widths = [target.task.width for target in targets.values() if isinstance(target.task, Classes)]
-        self._layout = LogLayout(max(widths, default=0), has_regressor=len(widths) < len(targets))
+        classes = [len(target.task.own) for target in targets.values()]
+        self._layout = LogLayout(max(classes, default=0), has_regressor=0 in classes)
         self._full: dict[tuple[str, str], Step[CompletedLog]] = {}
         self.steps: dict[str, Step[CompletedLog]] = {}
         """By query hash."""
@@ -112,7 +111,7 @@ class Logs:
         """Run the pending units. An endpoint is queried from the driver, which keeps its token and limits."""
         run, target, answered = self._run, self._targets[plan.model], list[Answered]()
         # A regressor's answers over a grid are tallied against its error, so they wait for full knowledge.
-        is_tallied = plan.points > 1 and isinstance(target.task, Regression)
+        is_tallied = plan.points > 1 and target.task.is_regressor
         errors = (await self._full[plan.model, plan.sensitive]).errors if is_tallied else None
 
         def accept(done: Done[Answered]) -> None:

@@ -15,7 +15,6 @@ from attrisk.data.column import MISSING
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
 from attrisk.feed.target import Target
-from attrisk.models.regression import Regression
 from attrisk.models.trees import NoShortcut
 from attrisk.queries.enumeration import (
     LABELS_PER_QUERY,
@@ -144,7 +143,7 @@ class StrategyChooser:
     @property
     def _labels(self) -> float:
         """Against how many records' labels each answer is set. A classifier's tallies need no label."""
-        return self.records / max(self.distinct_rows, 1) if isinstance(self.target.task, Regression) else 0
+        return self.records / max(self.distinct_rows, 1) if self.target.task.is_regressor else 0
 
     @property
     def _effort(self) -> float:
@@ -255,7 +254,7 @@ def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
     )
     has_blanks = any(_is_blank(values).any() for values in probe.columns.values())
     records, tallier = probe if has_blanks else probe.take(slice(count)), small.tallier(target)
-    sigma = target.task.quartile_range if isinstance(target.task, Regression) else None  # any would do
+    sigma = target.task.quartile_range  # any would do
     fast, _ = tallier.tally(records, sigma)
     own, _ = replace(small, method=Method.PLAIN).tallier(target).tally(records, sigma)
     if not fast.is_close(own):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.core.arrays import Floats, PerRecord
+from attrisk.core.arrays import Floats, Ints, PerRecord
 
 _ROUNDING = 1e-12  # what the order of adding can change
 _SINGLE_PRECISION = 2e-5  # a shortcut may round otherwise than the model does
@@ -34,6 +34,14 @@ class Tallies(PerRecord, ABC):
     def without_probabilities(self) -> "Tallies":
         """Keep what a model's `predict` would give."""
         return self
+
+    def rounded(self, decimals: int) -> "Tallies":
+        """Round any probabilities."""
+        return self
+
+    def predicted(self) -> Ints | None:
+        """Give the class that each record's first answer names; None for a regressor."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,13 @@ class ClassTallies(Tallies):
 
     def without_probabilities(self) -> "ClassTallies":
         return ClassTallies(self.share, None, None)
+
+    def rounded(self, decimals: int) -> "ClassTallies":
+        scores = (None if one is None else one.round(decimals) for one in (self.confidence, self.probability))
+        return ClassTallies(self.share, *scores)
+
+    def predicted(self) -> Ints:
+        return np.asarray(self.share[:, 0].argmax(axis=1))
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,10 @@ from attrisk.core.errors import InputError, first_line
 from attrisk.core.metrics import shown_error
 from attrisk.feed.target import Target, pack
 from attrisk.formats import tables
-from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
+from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import ModelError, with_model_name
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel, Recalibration
 from attrisk.models.pickling import Content, Packed
-from attrisk.models.regression import Regression
 from attrisk.references.cohort import Cohort
 from attrisk.references.refitting import Refitter
 from attrisk.runtime.graph import Node, Step, together
@@ -182,20 +181,9 @@ def _logged(model: str, reference: int, cohort: Cohort, answers: Answers, traine
         "split": (cohort.is_member, ("holdout", "train")),
         "row": cohort.records.rows,
         "trained_on": trained_on,
-        **_answer_columns(answers, cohort.labels),
+        **answers.against(cohort.labels),
     }
     return AnswerLog(tables.encode(tables.MEMBERSHIP_ANSWER_COLUMNS, [part]), is_new=True)
-
-
-def _answer_columns(answers: Answers, labels: Ints) -> dict[str, Array]:
-    """Lay out the answers. A regressor's are judged only once all references have shown how it errs."""
-    blank = np.full(len(labels), np.nan)
-    if isinstance(answers, NumericAnswers):
-        return {"confidence": blank, "is_right": np.zeros(len(labels), bool), "answer": answers.values}
-    assert isinstance(answers, ClassAnswers)
-    is_right, scores = answers.labels == labels, answers.probabilities
-    confidence = is_right if scores is None else scores[np.arange(len(labels)), labels].clip(0, 1)
-    return {"confidence": confidence, "is_right": is_right, "answer": blank}
 
 
 def read_answers(
@@ -209,9 +197,8 @@ def read_answers(
             [np.concatenate([log.column(name) for log in own]), *(log.column(name) for log in references)]
         )
 
-    task, trained_on, errors = target.task, beside("trained_on"), None
-    if isinstance(task, Regression):
-        amounts = task.numbers(cohort.records[target.label])
+    trained_on, errors = beside("trained_on"), None
+    if (amounts := target.task.numbers(cohort.records[target.label])) is not None:
         every, errors = judge_numbers(beside("answer"), trained_on, amounts, cohort.labels)
     else:
         every = CohortAnswers(beside("confidence"), beside("is_right"), trained_on)

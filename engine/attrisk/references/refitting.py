@@ -1,13 +1,13 @@
 """Fit a target's recipe on other records, and query the new model as the target itself is queried."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from attrisk.core.arrays import Array, Ints
+from attrisk.core.arrays import Array
 from attrisk.core.errors import AttriskError, InputError
 from attrisk.core.threads import one_thread
 from attrisk.data.column import Column
@@ -16,15 +16,12 @@ from attrisk.data.table import Table
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.target import Target, frame_of, raw_answers_to
 from attrisk.models.adapter import Adapter
-from attrisk.models.answers import Answers, ClassAnswers, RawAnswers
-from attrisk.models.classes import Classes
+from attrisk.models.answers import Answers, Reader
 from attrisk.models.diagnostics import ModelError, error_summary_without_values
 from attrisk.models.function import UserFunction
 from attrisk.models.kinds import adapt
 from attrisk.models.recipe import Recipe, controlled
-from attrisk.models.regression import Regression
 from attrisk.models.task import Task
-from attrisk.models.vocabulary import Vocabulary
 
 
 def load_trainer(given: str | Callable[..., Any], folder: str | None) -> UserFunction:
@@ -86,14 +83,7 @@ class Refitter:
             adapter = adapt(model)
         except AttriskError as error:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
-        if isinstance(self.task, Regression):
-            if adapter.classes is not None and not adapter.may_be_regressor:
-                raise ModelError("Fitting gave a classifier, and the model is a regressor.")
-            return Refitted(adapter, self.converters, self.task.answers)
-        if adapter.is_regressor:
-            raise ModelError("Fitting gave a regressor, and the model is a classifier.")
-        adapter = (adapter.with_margins() if self.task.has_scores else None) or adapter
-        return Refitted(adapter, self.converters, self._classes_of(self.task, adapter, labels).answers)
+        return Refitted(self.converters, *self.task.of_refit(adapter, labels, by_name=self.is_users_own))
 
     def _as_in_table(self, labels: Array) -> pd.Series:
         """Give the labels as the table spells them, which is what the user's own training code reads."""
@@ -103,50 +93,14 @@ class Refitter:
         )
         return pd.Series(values, name=self.label.name)
 
-    def _classes_of(self, classes: Classes, adapter: Adapter, labels: Array) -> "_RefittedClasses":
-        """Find how a new model spells the classes, and which it knows: its records may have lacked some."""
-        known, declared = np.arange(len(classes.own)), adapter.classes
-        if declared is None:
-            return _RefittedClasses(classes, known, None)
-        if len(declared) < len(known):
-            known = np.unique(classes.of_labels(labels))
-        spellings: list[Sequence[Any]] = [classes.names] * self.is_users_own + [classes.own]
-        for spelling in [*spellings, range(len(classes.own))]:
-            own = tuple(spelling[place] for place in known.tolist())
-            if all(Vocabulary(declared).find(one) is not None for one in own):
-                return _RefittedClasses(replace(classes, own=own), known, declared)
-        raise ModelError("Fitting gave a model with other classes than the label's.")
-
-
-@dataclass(frozen=True)
-class _RefittedClasses:
-    """A new classifier's classes, among the target's."""
-
-    classes: Classes
-    known: Ints
-    """The place of each of its classes among the target's."""
-    declared: tuple[Any, ...] | None
-
-    def answers(self, raw: RawAnswers, rows: int) -> ClassAnswers:
-        """Express its answers in the target's classes. It gives no more than the target does."""
-        has_scores = raw.probabilities is not None or (self.classes.has_scores and not self.declared)
-        named = replace(raw, classes=raw.classes or self.declared)
-        own = replace(self.classes, has_scores=has_scores).answers(named, rows)
-        if own.probabilities is None or not self.classes.has_scores:
-            return ClassAnswers(self.known[own.labels], None)
-        scores = np.zeros((rows, self.classes.width))
-        scores[:, self.known] = own.probabilities
-        return ClassAnswers(self.known[own.labels], scores)
-
 
 @dataclass(frozen=True)
 class Refitted:
     """A new model, fitted by a target's recipe."""
 
-    adapter: Adapter
     converters: tuple[InputConverter, ...]
-    read: Callable[[RawAnswers, int], Answers]
-    """Checks its raw answers to so many rows, and expresses them as the target's are."""
+    adapter: Adapter
+    read: Reader
 
     def query(self, records: Records) -> Answers:
         """Query it once for each record."""

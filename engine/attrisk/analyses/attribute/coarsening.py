@@ -12,7 +12,7 @@ from attrisk.learners.known import KnownRecords
 from attrisk.models.error_model import ErrorModel
 from attrisk.models.regression import Regression
 from attrisk.models.task import Task
-from attrisk.queries.tallies import ClassTallies, NumericTallies, Tallies
+from attrisk.queries.tallies import NumericTallies
 
 _STEPS = (0.1, 0.5)  # of the distance between the label's quartiles
 
@@ -51,18 +51,11 @@ class RoundedScores(Coarsening):
         return not {Capability.SCORES, Capability.OBSERVED}.isdisjoint(attack.capabilities)
 
     def __call__(self, records: KnownRecords) -> KnownRecords:
-        return replace(
-            records, tallies=self._rounded(records.tallies), observed=self._rounded(records.observed)
+        tallies, observed = (
+            one and (one.without_probabilities() if self.decimals is None else one.rounded(self.decimals))
+            for one in (records.tallies, records.observed)
         )
-
-    def _rounded(self, tallies: Tallies | None) -> Tallies | None:
-        if not isinstance(tallies, ClassTallies):
-            return None
-        if self.decimals is None or tallies.confidence is None or tallies.probability is None:
-            return tallies.without_probabilities()
-        return ClassTallies(
-            tallies.share, tallies.confidence.round(self.decimals), tallies.probability.round(self.decimals)
-        )
+        return replace(records, tallies=tallies, observed=observed)
 
 
 class _CoarserNumbers(Coarsening):

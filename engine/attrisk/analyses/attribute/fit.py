@@ -20,7 +20,6 @@ from attrisk.core.seeds import in_sample
 from attrisk.data.records import Records, Shard
 from attrisk.learners.known import AttackModel, AuxiliaryKnowledge
 from attrisk.queries.log import LoggedAnswers
-from attrisk.queries.tallies import ClassTallies
 from attrisk.runtime.graph import Node, Step, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.checkpoints import key_of
@@ -207,6 +206,7 @@ def sample_shard(shared: _SamplingState, unit: _SampleUnit, records: Records) ->
     view, logged = shared.view, shared.logs.read(unit.shard)
     known = replace(view, known=(), people=None)(records).with_answers(logged, shared.logs.errors).known
     sampled = logged.take(np.flatnonzero(in_sample(logged.rows, shared.share, shared.seed)))
+    said = logged.real.predicted() if logged.real else None
     return _SampledShard(
         unit.shard.start,
         records.take(sampled.rows - unit.shard.start),
@@ -214,7 +214,5 @@ def sample_shard(shared: _SamplingState, unit: _SampleUnit, records: Records) ->
         None
         if unit.attack_set is None
         else read_attack_set(unit.attack_set, sampled.rows, view.secret.values),
-        confusion(known.labels, logged.real.share[:, 0].argmax(axis=1), known.n_classes)
-        if isinstance(logged.real, ClassTallies)
-        else None,
+        None if said is None else confusion(known.labels, said, known.n_classes),
     )

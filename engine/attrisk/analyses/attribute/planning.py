@@ -19,7 +19,6 @@ from attrisk.data.secret_building import BLANK_SUFFIX, with_linked
 from attrisk.feed.preflight import Preflight
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt
-from attrisk.models.regression import Regression
 from attrisk.policy.doubts import doubt
 from attrisk.queries.method_choice import FEWEST_POINTS
 from attrisk.queries.planner import QueryPlan, plan_queries
@@ -250,7 +249,7 @@ def _codebook(target: Target, secret: Secret, levels: Mapping[str, Levels]) -> C
         target.task.names,
         {name: cut.names for name, cut in levels.items()},
         tuple(pairs[:_MOST_INTERSECTIONS]),
-        target.task.quartile_range if isinstance(target.task, Regression) else 1.0,
+        target.task.quartile_range,
     )
     groupings_of(codebook)  # refuses too many groups now, and not after all the queries
     return codebook
