@@ -1,12 +1,12 @@
 """The one question that attacks ask of a model: how well does each candidate's answer fit the true label?
 
-`ClassFit` answers it for a classifier, and `NumericFit` for a regressor. Unless a docstring says otherwise,
-every array is of (record, candidate).
+`ClassFit` answers it for a classifier, and `NumericFit` for a regressor, with the same methods. Unless a
+docstring says otherwise, every array is of (record, candidate).
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
@@ -25,95 +25,66 @@ def at_label(by_label: Floats, labels: Ints) -> Floats:
     return np.asarray(by_label.ravel(order="F").take(places, mode="wrap").T)
 
 
-class LabelFit(Protocol):
-    """A model's tallies, set against the records' true labels."""
-
-    @property
-    def right(self) -> Floats:
-        """The share of answers that predict the label: that name its class, or lie within sigma of it."""
-
-    @property
-    def confidence(self) -> Floats:
-        """A score that is higher the more surely the answers are right, or the less surely wrong."""
-
-    @property
-    def likelihood(self) -> Floats:
-        """How likely the answers make the label, from 0 to 1."""
-
-    @property
-    def scores(self) -> Floats:
-        """The answers themselves, as (record, candidate, score), on a scale of about 1."""
-
-    @property
-    def has_scores(self) -> bool:
-        """False for a classifier that gives only labels. It has no `confidence` or `probabilities`."""
-
-    @property
-    def probabilities(self) -> Floats:
-        """Of (record, candidate, label group)."""
-
-    def likelihood_under(self, probabilities: Floats) -> Floats:
-        """Give the likelihood, above 0, for an attacker who has corrected the `probabilities` to these."""
-
-    def likelihood_by_errors(self, confusion: Floats | None) -> Floats:
-        """Give the likelihood by the model's known errors, up to a factor for each record.
-
-        Those are a classifier's confusion matrix, as P(it says y' | y) at [y, y'], or a regressor's sigma.
-        """
-
-    def probabilities_by_errors(self, meaning: Floats | None) -> Floats:
-        """Give (record, candidate, label group) by what the model's predictions have turned out to mean.
-
-        For a classifier `meaning` has that, as P(y | it says y') at [y', y].
-        """
-
-    def quality(self) -> tuple[Bools | None, Floats | None]:
-        """Judge each record's first answer: whether a class is right, or else a number's squared error."""
-
-
 @dataclass(frozen=True)
 class ClassFit:
-    """A classifier's `LabelFit`."""
+    """A classifier's tallies, set against the records' true labels."""
 
     tallies: ClassTallies
     labels: Ints
 
     @cached_property
     def right(self) -> Floats:
+        """The share of answers that predict the label: that name its class, or lie within sigma of it."""
         return self._at_label(self.tallies.share)
 
     @property
     def confidence(self) -> Floats:
-        """The confidence of the right answers; without any, minus that of all answers."""
+        """A score that is higher the more surely the answers are right, or the less surely wrong.
+
+        That is the confidence of the right answers; without any, minus that of all answers.
+        """
         confidence = self.tallies.confidence
         assert confidence is not None, "the attack was run without the model's scores"
         return np.where(self.right > 0, self._at_label(confidence), -sum_last(confidence))
 
     @cached_property
     def likelihood(self) -> Floats:
+        """How likely the answers make the label, from 0 to 1."""
         return self._at_label(self.tallies.scores)
 
     @property
     def scores(self) -> Floats:
+        """The answers themselves, as (record, candidate, score), on a scale of about 1."""
         return self.tallies.scores
 
     @property
     def has_scores(self) -> bool:
+        """False for a classifier that gives only labels. It has no `confidence` or `probabilities`."""
         return self.tallies.probability is not None
 
     @property
     def probabilities(self) -> Floats:
+        """Of (record, candidate, label group)."""
         assert self.tallies.probability is not None, "the attack was run without the model's scores"
         return self.tallies.probability
 
     def likelihood_under(self, probabilities: Floats) -> Floats:
+        """Give the likelihood, above 0, for an attacker who has corrected the `probabilities` to these."""
         return self._at_label(probabilities)
 
     def likelihood_by_errors(self, confusion: Floats | None) -> Floats:
+        """Give the likelihood by the model's known errors, up to a factor for each record.
+
+        Those are a classifier's confusion matrix, as P(it says y' | y) at [y, y'], or a regressor's sigma.
+        """
         assert confusion is not None
         return sum_last(self.tallies.share * confusion.T.take(self.labels, axis=1).T[:, None, :])
 
     def probabilities_by_errors(self, meaning: Floats | None) -> Floats:
+        """Give (record, candidate, label group) by what the model's predictions have turned out to mean.
+
+        For a classifier `meaning` has that, as P(y | it says y') at [y', y].
+        """
         from scipy.sparse import csr_array
 
         assert meaning is not None
@@ -121,6 +92,7 @@ class ClassFit:
         return np.reshape(csr_array(meaning.T) @ share.T.reshape(len(meaning), -1), share.T.shape).T
 
     def quality(self) -> tuple[Bools, None]:
+        """Judge each record's first answer: whether a class is right, or else a number's squared error."""
         return self.right[:, 0] > 0, None
 
     def _at_label(self, tally: Floats) -> Floats:
@@ -129,7 +101,7 @@ class ClassFit:
 
 @dataclass(frozen=True)
 class NumericFit:
-    """A regressor's `LabelFit`."""
+    """The same for a regressor."""
 
     tallies: NumericTallies
     labels: Floats
@@ -186,3 +158,6 @@ class NumericFit:
     def _distance(self) -> Floats:
         distance = self.tallies.distance
         return np.abs(self.tallies.mean - self.labels[:, None]) if distance is None else distance
+
+
+LabelFit: TypeAlias = ClassFit | NumericFit

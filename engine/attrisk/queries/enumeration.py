@@ -15,7 +15,6 @@ from attrisk.core.arrays import Array, Floats, Ints, first_places
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.feed.target import Target
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
-from attrisk.models.classes import Classes
 from attrisk.models.sklearn.pipelines import stored_features
 from attrisk.models.task import Task
 from attrisk.queries.grid import Axis, Grid, Points
@@ -57,9 +56,9 @@ class Pairs:
 class ClassSums:
     """A classifier's answers, summed for each pair and class."""
 
-    def __init__(self, pairs: Pairs, classes: Classes) -> None:
+    def __init__(self, pairs: Pairs, task: Task) -> None:
         self._pairs = pairs
-        self._parts = [np.zeros((len(pairs), classes.width)) for _ in range(3 if classes.has_scores else 1)]
+        self._parts = [np.zeros((len(pairs), task.width)) for _ in range(3 if task.has_scores else 1)]
 
     def add(self, pairs: slice, answers: Answers, weights: Floats) -> None:
         """Add weighted answers, ordered by pair and point. One labelled -1 adds only its probabilities."""
@@ -173,16 +172,6 @@ class NumericSums:
 Sums: TypeAlias = ClassSums | NumericSums
 
 
-def sums_for(task: Task, pairs: Pairs, labels: Array, sigma: float | None) -> Sums:
-    """Start the sums for records with these values of the label column.
-
-    `sigma` is a regressor's error. Without it, only its mean answers are tallied.
-    """
-    if isinstance(task, Classes):
-        return ClassSums(pairs, task)
-    return NumericSums(pairs, task.numbers(labels), sigma)
-
-
 class Querier(Protocol):
     """Gets the target's answers about records whose sensitive and unknown columns are overwritten."""
 
@@ -253,46 +242,6 @@ def query_padded(target: Target, records: Records) -> Answers:
     return target.query(records.take(padded_rows(len(records)))).take(np.arange(len(records)))
 
 
-@dataclass(frozen=True)
-class Enumeration:
-    """Queries every candidate and grid point, which are the querier's axes, in bounded memory."""
-
-    querier: Querier
-    grid: Grid
-    candidates: int
-    task: Task
-
-    def add_to(self, sums: Sums, records: Records) -> int:
-        for which, points, answers in self._batches(records):
-            sums.add(
-                slice(which.start * self.candidates, which.stop * self.candidates), answers, points.weights
-            )
-        return len(records) * self.candidates * self.grid.size
-
-    def each(self, records: Records) -> Answers:
-        """Collect every answer, by record, then candidate, then point."""
-        size = self.grid.size
-        each = self.task.empty(len(records) * self.candidates * size)
-        for which, points, answers in self._batches(records):
-            first, last = which.start * self.candidates * size, which.stop * self.candidates * size
-            where: slice | Ints = slice(first, last)
-            if len(points) < size:
-                where = np.add.outer(
-                    np.arange(first, last, size), points.start + np.arange(len(points))
-                ).ravel()
-            each.put(where, answers)
-        return each
-
-    def _batches(self, records: Records) -> Iterator[tuple[slice, Points, Answers]]:
-        for chunk in slices(len(records), self.querier.max_records):
-            query = self.querier.for_records(records.take(chunk))
-            for points in self.grid.chunks(max(1, self.querier.batch // self.candidates)):
-                candidates = np.repeat(np.arange(self.candidates), len(points))
-                picks = [candidates, *(np.tile(pick, self.candidates) for pick in points.picks)]
-                for run in slices(chunk.stop - chunk.start, self.querier.batch // len(candidates)):
-                    yield shifted(run, chunk.start), points, query(run, picks)
-
-
 def slices(count: int, size: int) -> Iterator[slice]:
     """Cover `count` items with slices of `size`, or of one if that is 0."""
     return (slice(start, min(start + max(size, 1), count)) for start in range(0, count, max(size, 1)))
@@ -303,7 +252,7 @@ def shifted(run: slice, by: int) -> slice:
 
 
 class Summation(Protocol):
-    """A way to sum the target's answers over a grid."""
+    """A shortcut that sums the target's answers over a grid."""
 
     def add_to(self, sums: Sums, records: Records) -> int:
         """Add the answers about distinct records to their sums, and count the queries put to the model."""
@@ -311,12 +260,16 @@ class Summation(Protocol):
 
 @dataclass(frozen=True)
 class Tallier:
-    """Answers one scenario for one target, by enumeration or by a shortcut."""
+    """Answers one scenario for one target: every candidate and grid point, which are the querier's axes."""
 
     known: tuple[str, ...]
     label: str
-    enumeration: Enumeration
-    summation: Summation
+    task: Task
+    querier: Querier
+    grid: Grid
+    candidates: int
+    summation: Summation | None = None
+    """Takes the queries' place in `tally`."""
     shares_queries: bool = True
     """False where a query costs less than finding its duplicates."""
 
@@ -326,28 +279,52 @@ class Tallier:
         Records that are equal on the known columns share their queries.
         """
         distinct, row_of = self._distinct(records)
-        sums = self._sums(Pairs(len(distinct), self.enumeration.candidates, row_of), records, sigma)
-        asked = self.summation.add_to(sums, distinct)
+        sums = self._sums(Pairs(len(distinct), self.candidates, row_of), records, sigma)
+        if self.summation:
+            asked = self.summation.add_to(sums, distinct)
+        else:
+            asked = len(distinct) * self.candidates * self.grid.size
+            for pairs, points, answers in self._batches(distinct):
+                sums.add(pairs, answers, points.weights)
         return sums.tallies(), asked
 
     def each(self, records: Records) -> tuple[Answers, int]:
         """Collect every answer, by record, then candidate, then point, and count the queries that it took."""
-        distinct, row_of = self._distinct(records)
-        answers = self.enumeration.each(distinct)
+        (distinct, row_of), size = self._distinct(records), self.grid.size
+        fan = self.candidates * size
+        each = self.task.empty(len(distinct) * fan)
+        for pairs, points, answers in self._batches(distinct):
+            where: slice | Ints = slice(pairs.start * size, pairs.stop * size)
+            if len(points) < size:
+                firsts = np.arange(pairs.start, pairs.stop) * size
+                where = np.add.outer(firsts, points.start + np.arange(len(points))).ravel()
+            each.put(where, answers)
         if row_of is None:
-            return answers, len(answers)
-        fan = self.enumeration.candidates * self.enumeration.grid.size
-        return answers.take(np.add.outer(row_of * fan, np.arange(fan)).ravel()), len(answers)
+            return each, len(each)
+        return each.take(np.add.outer(row_of * fan, np.arange(fan)).ravel()), len(each)
 
     def sum_of(self, records: Records, each: Answers, sigma: float | None) -> Tallies:
         """Sum over the grid what `each` returned for some records."""
-        grid, pairs = self.enumeration.grid, Pairs(len(records), self.enumeration.candidates)
+        pairs = Pairs(len(records), self.candidates)
         sums = self._sums(pairs, records, sigma)
-        sums.add(slice(0, len(pairs)), each, next(grid.chunks(grid.size)).weights)
+        sums.add(slice(0, len(pairs)), each, next(self.grid.chunks(self.grid.size)).weights)
         return sums.tallies()
 
+    def _batches(self, records: Records) -> Iterator[tuple[slice, Points, Answers]]:
+        """Query in bounded memory. Each batch is of a run of pairs, at some points."""
+        for chunk in slices(len(records), self.querier.max_records):
+            query = self.querier.for_records(records.take(chunk))
+            for points in self.grid.chunks(max(1, self.querier.batch // self.candidates)):
+                candidates = np.repeat(np.arange(self.candidates), len(points))
+                picks = [candidates, *(np.tile(pick, self.candidates) for pick in points.picks)]
+                for run in slices(chunk.stop - chunk.start, self.querier.batch // len(candidates)):
+                    first, last = ((chunk.start + end) * self.candidates for end in (run.start, run.stop))
+                    yield slice(first, last), points, query(run, picks)
+
     def _sums(self, pairs: Pairs, records: Records, sigma: float | None) -> Sums:
-        return sums_for(self.enumeration.task, pairs, records[self.label], sigma)
+        """Start the sums. Without `sigma`, only a regressor's mean answers are tallied."""
+        amounts = self.task.numbers(records[self.label])
+        return ClassSums(pairs, self.task) if amounts is None else NumericSums(pairs, amounts, sigma)
 
     def _distinct(self, records: Records) -> tuple[Records, Ints | None]:
         known = records.select(self.known)

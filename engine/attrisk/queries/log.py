@@ -16,7 +16,6 @@ from attrisk.core.locations import Location
 from attrisk.data.records import BLOCK_ROWS, Shard, Split
 from attrisk.formats.tables import TALLIED, LogLayout
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
-from attrisk.models.classes import Classes
 from attrisk.models.task import Task
 from attrisk.queries.tallies import ClassTallies, NumericTallies, Tallies
 from attrisk.store.run_folder import QUERIES
@@ -136,9 +135,11 @@ LogColumns: TypeAlias = ClassColumns | NumericColumns
 
 def log_columns(task: Task, points: int) -> LogColumns:
     """Choose the columns for a task's answers over a grid of so many points."""
-    if isinstance(task, Classes):
-        return ClassColumns(task.width, task.has_scores, points > 1)
-    return NumericColumns(points > 1)
+    return (
+        NumericColumns(points > 1)
+        if task.is_regressor
+        else ClassColumns(task.width, task.has_scores, points > 1)
+    )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from attrisk.feed.target import Target
 from attrisk.models.trees import NoShortcut
 from attrisk.queries.enumeration import (
     LABELS_PER_QUERY,
-    Enumeration,
     PlainQuerier,
     Querier,
     Summation,
@@ -88,14 +87,22 @@ class Strategy:
             if looks_up
             else PlainQuerier(target, self.axes, self.recompute)
         )
-        enumeration = Enumeration(querier, self.grid, len(self.axes[0]), target.task)
-        summation: Summation = enumeration
+        summation: Summation | None = None
         if self.method is Method.TREES and is_single_tree(target):
             summation = LeafShares(self.traversal(target), target)
         elif self.method is Method.TREES:
             summation = LeafProducts(self.traversal(target), target, self.axes[0], self.grid)
         is_cheap = looks_up and self.grid.size == 1 and is_single_tree(target)
-        return Tallier(self.known, target.label, enumeration, summation, shares_queries=not is_cheap)
+        return Tallier(
+            self.known,
+            target.label,
+            target.task,
+            querier,
+            self.grid,
+            len(self.axes[0]),
+            summation,
+            not is_cheap,
+        )
 
 
 @dataclass(frozen=True)
@@ -264,9 +271,9 @@ def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
 
 def seconds_per_query(tallier: Tallier, probe: Records) -> float:
     """Time a small batch, and a larger one if a call's fixed cost may have been most of the first."""
-    querier = tallier.enumeration.querier
+    querier = tallier.querier
     records = probe.select(tallier.known).take(slice(min(_SPACED_RECORDS, querier.max_records)))
-    query, axes = querier.for_records(records), 1 + len(tallier.enumeration.grid.axes)
+    query, axes = querier.for_records(records), 1 + len(tallier.grid.axes)
 
     def timed(count: int, variants: int) -> float:
         started = time.perf_counter()

@@ -108,7 +108,7 @@ def test_answers_equal_the_pipelines(name):
         assert (plan.strategy.method, plan.notes) == (Method.LOOK_UP, ())
         # Were look-up to fail on a batch, the plain path would answer it unseen.
         tallier = plan.strategy.tallier(scene.target)
-        tallier.enumeration.querier._plain = enumeration.PlainQuerier(None, ())
+        tallier.querier._plain = enumeration.PlainQuerier(None, ())
         tallies = tallier.tally(scene.records(40))[0]
         assert_tallies(tallies, every_answer(model.predict_proba, frame, unknown, records=40))
 

@@ -75,7 +75,7 @@ def test_sparse_rows_are_assembled_without_encoding_each_batch(name, monkeypatch
         assert (plan.strategy.method, plan.notes) == (Method.LOOK_UP, ())
         wanted = every_answer(model.predict_proba, frame, unknown, records=records)
         tallier = plan.strategy.tallier(scene.target)
-        tallier.enumeration.querier.batch = 1_000
+        tallier.querier.batch = 1_000
         calls.clear()
         tallies = tallier.tally(scene.records(records))[0]
         assert len(calls) == (name in ("a step after the columns", "one encoder for all"))
@@ -126,7 +126,7 @@ def test_plain_batches_stay_large_where_the_features_are_sparse(monkeypatch):
     batches = []
     for sparse in (True, False):
         scene = Scene(fitted(one_hot(BernoulliNB(), sparse=sparse), frame), frame)
-        batches.append(scene.plan(shortcuts=False).strategy.tallier(scene.target).enumeration.querier.batch)
+        batches.append(scene.plan(shortcuts=False).strategy.tallier(scene.target).querier.batch)
     width = scene.model[-1].n_features_in_
     assert batches == [50_000 // len([*TEXTS, *NUMBERS]), 50_000 // (width // 8)]
 

@@ -8,8 +8,7 @@ from attrisk.analyses.attribute.attacks.declaration import Attack, Role
 from attrisk.analyses.attribute.attacks.fjrmia import FJRMIA
 from attrisk.analyses.attribute.attacks.informed import INFORMED, OBSERVED
 from attrisk.analyses.attribute.attacks.lomia import LOMIA
-from attrisk.analyses.attribute.attacks.posterior import POSTERIOR
-from attrisk.analyses.attribute.attacks.posterior_labels import POSTERIOR_LABELS
+from attrisk.analyses.attribute.attacks.posterior import POSTERIOR, POSTERIOR_LABELS
 from attrisk.spec.policy import PolicySpec
 
 _LISTED = NAIVE, RANDOM, FJRMIA, CSMIA, LOMIA, POSTERIOR, POSTERIOR_LABELS, IMPUTATION, INFORMED, OBSERVED
