@@ -1,4 +1,4 @@
-"""Encode the known attributes and the label: as features for trees, and as a sparse matrix for linear models."""
+"""Encode the known attributes and the label: as features for trees, and a sparse matrix for linear models."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
