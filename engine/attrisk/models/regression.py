@@ -110,9 +110,8 @@ class Regression:
         """Measure how far each answer lies from the number saved in a column: 0 within rounding."""
         assert isinstance(answers, NumericAnswers)
         if len(columns) > 1 or columns[0].is_coded:
-            raise InputError(
-                f"`saved_answers` names {listing([one.name for one in columns])}, which must be one column of its numbers."
-            )
+            names = listing([column.name for column in columns])
+            raise InputError(f"`saved_answers` names {names}, which must be one column of its numbers.")
         saved = records[columns[0].name]
         gaps = answers.values - saved
         if not len(saved):
