@@ -1,11 +1,13 @@
-# Each target does its own set-up, and needs only Python 3.11 or later.
+# Each target does its own set-up, and needs only Python 3.11 to 3.14.
 PYTHON ?= python3
+# The newest Python for which Ray has a wheel.
+NEWEST_PYTHON ?= python3.14
 VENV ?= .venv
 BIN = $(VENV)/bin
 # A command prefix for whatever starts Ray or a server, such as a network sandbox.
 RUN ?=
 
-.PHONY: demo test test-slow lint test-lowest schemas benchmarks install
+.PHONY: demo test test-slow lint test-lowest test-newest schemas benchmarks install install-newest
 
 demo: $(VENV)/.base
 	$(RUN) $(BIN)/attrisk demo
@@ -34,6 +36,11 @@ test-lowest: .venv-lowest/mlserver/.served
 	ATTRISK_MLSERVER=$(CURDIR)/.venv-lowest/mlserver/bin/mlserver \
 	$(RUN) .venv-lowest/bin/python -m pytest -n 2 --dist loadgroup $(TESTS)
 
+install-newest: .venv-newest/.newest
+
+test-newest: .venv-newest/.newest
+	$(RUN) .venv-newest/bin/python -m pytest -n 2 --dist loadgroup -m "not slow" $(TESTS)
+
 # uv installs in a fraction of pip's time, and can resolve to the lowest versions.
 %/bin/uv:
 	$(PYTHON) -m venv $*
@@ -47,6 +54,11 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/uv
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --constraint constraints.txt --editable ".[dev]"
+	@touch $@
+
+.venv-newest/bin/uv: override PYTHON = $(NEWEST_PYTHON)
+.venv-newest/.newest: pyproject.toml | .venv-newest/bin/uv
+	$(INSTALL) --upgrade --editable ".[dev]"
 	@touch $@
 
 # MLflow 2's model server, which the tests start, fails on Starlette 1 and does not say so in its bounds.

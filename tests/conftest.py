@@ -13,9 +13,14 @@ os.environ.setdefault("MLFLOW_TRACKING_URI", "sqlite:///:memory:")
 
 import pytest
 import yaml
+from sklearn import linear_model
 
 from tests.ray_support import shared_ray  # noqa: F401
 from tests.runtime.servers import bucket, s3_server  # noqa: F401
+
+# skl2onnx 1.20, which makes the tests' ONNX files, imports two classes that scikit-learn 1.10 has removed.
+for name in ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"):
+    vars(linear_model).setdefault(name, type(name, (), {}))
 
 SLOW_FIXTURES = {"shared_ray", "bucket", "urls", "browser"}
 
