@@ -14,8 +14,15 @@ from attrisk.core.errors import AttriskError, InputError, RunError, listing
 from attrisk.models.adapter import Adapter
 from attrisk.models.answers import NamedOutput, RawAnswers, interpret
 from attrisk.models.diagnostics import FILLER_ADVICE
-from attrisk.models.endpoints.access import NullNumberRejected, NullTextRejected, Rejected
-from attrisk.models.endpoints.client import RESUME, Client, Garbled, QueryFailed
+from attrisk.models.endpoints.client import (
+    RESUME,
+    Client,
+    Garbled,
+    NullNumberRejected,
+    NullTextRejected,
+    QueryFailed,
+    Rejected,
+)
 from attrisk.models.endpoints.protocols import Codec, MLflow, OpenInference
 from attrisk.spec.model import EndpointOptions, check_url
 

@@ -5,7 +5,8 @@ Columns become JSON and come back without rounding and without a change of type.
 
 import math
 import re
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,49 +17,52 @@ from attrisk.core.arrays import Array
 from attrisk.core.errors import InputError
 from attrisk.models.adapter import Feature, Takes
 from attrisk.models.answers import NamedOutput
-from attrisk.models.endpoints.access import Rejected
-from attrisk.models.endpoints.client import Client, Garbled
+from attrisk.models.endpoints.client import Client, Garbled, Rejected
 
 SKLEARN_OUTPUTS = ("predict", "predict_proba")
 
 _DATATYPES = {"f": "FP64", "i": "INT64", "b": "BOOL"}
 
 
-class Codec(Protocol):
+class Codec(ABC):
     """One protocol's requests and answers."""
 
     kind: str
+    features: tuple[Feature, ...] | None = None
+    """The inputs that the server declares."""
 
-    @property
-    def features(self) -> tuple[Feature, ...] | None:
-        """The inputs that the server declares."""
+    def __init__(self, client: Client, output: str | None) -> None:
+        self._client, self._output = client, output
 
+    @abstractmethod
     def request(self, frame: pd.DataFrame, no_number: float | None) -> object:
         """Build the JSON body that asks about a batch, with `no_number` for each missing number."""
 
-    def step_down(self) -> bool:
-        """Ask for less from now on, since the server refused. False when there is no plainer request."""
-
+    @abstractmethod
     def read(self, answer: Any, queries: int) -> dict[str, NamedOutput]:
         """Read the outputs by name, each with one row for each query, or raise `Garbled`."""
 
+    def step_down(self) -> bool:
+        """Ask for less from now on, since the server refused. False when there is no plainer request."""
+        return False
 
-class MLflow:
+    def _chosen(self, outputs: dict[str, Any], lack: str) -> dict[str, Any]:
+        """Keep only the output that the spec names, if it names one."""
+        if self._output is None:
+            return outputs
+        if self._output not in outputs:
+            raise InputError(f"{self._client.name}: its {lack} {self._output!r}. Correct `output`.")
+        return {self._output: outputs[self._output]}
+
+
+class MLflow(Codec):
     """Sends a split frame, and reads predictions that are scalars, lists or objects."""
 
     kind = "MLflow endpoint"
-    features = None
-
-    def __init__(self, client: Client, output: str | None) -> None:
-        self._client = client
-        self._output = output
 
     def request(self, frame: pd.DataFrame, no_number: float | None) -> object:
         rows = list(zip(*(to_json(column, no_number) for _, column in frame.items()), strict=True))
         return {"dataframe_split": {"columns": frame.columns.tolist(), "data": rows}}
-
-    def step_down(self) -> bool:
-        return False
 
     def read(self, answer: Any, queries: int) -> dict[str, NamedOutput]:
         predictions = answer.get("predictions") if isinstance(answer, dict) else answer
@@ -71,12 +75,7 @@ class MLflow:
             columns = (
                 _columns(predictions) if isinstance(predictions[0], dict) else {"predictions": predictions}
             )
-        if self._output is not None:
-            if self._output not in columns:
-                raise InputError(
-                    f"{self._client.name}: its predictions have no {self._output!r}. Correct `output`."
-                )
-            columns = {self._output: columns[self._output]}
+        columns = self._chosen(columns, "predictions have no")
         return {name: _mlflow_output(values, queries) for name, values in columns.items()}
 
 
@@ -115,7 +114,7 @@ class Message(BaseModel):
     outputs: list[Tensor] | None = None
 
 
-class OpenInference:
+class OpenInference(Codec):
     """Sends one input for each column, or one matrix where the metadata asks for that."""
 
     kind = "Open Inference endpoint"
@@ -127,8 +126,7 @@ class OpenInference:
             metadata = Message()
         inputs = metadata.inputs or []
         declared = tuple(tensor.name for tensor in metadata.outputs or [])
-        self._client = client
-        self._output = output
+        super().__init__(client, output)
         self._datatypes = {tensor.name: tensor.datatype for tensor in inputs}
         self._inferred: dict[str, str] = {}
         self._flat = {tensor.name for tensor in inputs if len(tensor.shape) == 1}
@@ -178,10 +176,8 @@ class OpenInference:
             tensors = None
         if not tensors:
             raise Garbled("has no outputs")
-        tensors = [tensor for tensor in tensors if self._output in (None, tensor.name)]
-        if not tensors:
-            raise InputError(f"{self._client.name}: its answer has no {self._output!r}. Correct `output`.")
-        return {tensor.name: _tensor_output(tensor, queries) for tensor in tensors}
+        chosen = self._chosen({tensor.name: tensor for tensor in tensors}, "answer has no")
+        return {name: _tensor_output(tensor, queries) for name, tensor in chosen.items()}
 
     def _input(self, name: str, column: pd.Series, no_number: float | None) -> dict[str, object]:
         if column.notna().any():
