@@ -1,5 +1,7 @@
 """A model gets what it was trained on: its labels, columns, spelling, types and missing marker."""
 
+import json
+
 import catboost
 import lightgbm
 import numpy as np
@@ -131,7 +133,9 @@ def test_the_label_may_not_be_an_input():
 def test_a_model_without_stored_categories_asks_for_them():
     inputs = as_categories(FRAME)
     model = xgboost.XGBClassifier(n_estimators=10, enable_categorical=True).fit(inputs, ENCODED)
-    bare = model.get_booster()[:10]  # a slice, like a file from before 3.1, has no category lists
+    saved = json.loads(model.get_booster().save_raw("json"))
+    saved["learner"]["gradient_booster"]["model"].pop("cats", None)  # as in a file from before 3.1
+    bare = xgboost.Booster(model_file=bytearray(json.dumps(saved).encode()))
     frame = FRAME.assign(**{LABEL: ENCODED})
     with pytest.raises(InputError, match=r"has not kept the training categories.\n.*`categories: \{marital"):
         Checked(bare, frame)

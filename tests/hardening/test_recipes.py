@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import skops.io
 import xgboost
-from sklearn import ensemble, linear_model, neighbors, neural_network, svm, tree
+from sklearn import ensemble, linear_model, naive_bayes, neighbors, neural_network, svm, tree
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.feature_selection import SelectFromModel
@@ -19,7 +19,6 @@ from attrisk.data.staging import stage
 from attrisk.feed.binding import bind
 from attrisk.hardening.changes import Candidate, CoarserAnswers, Recipes, kept_converters
 from attrisk.models.kinds import adapt, load_file
-from attrisk.models.ladders import rungs
 from attrisk.models.loading import wrap_model
 from attrisk.models.sources import ModelFile
 from attrisk.references.refitting import Refitter
@@ -52,7 +51,17 @@ FAMILIES = [
     lightgbm.LGBMRegressor(n_estimators=30, min_data_in_leaf=2, **LIGHT),
     catboost.CatBoostClassifier(**CAT),
     linear_model.LogisticRegression(),
+    linear_model.LogisticRegression(C=np.inf),
+    linear_model.LogisticRegression(C=1e10),
+    *(
+        linear_model.LogisticRegression(**off)
+        for off in ({"penalty": None}, {"alpha": 0})
+        if off.keys() <= linear_model.LogisticRegression().get_params().keys()  # scikit-learn 1.10 swaps them
+    ),
+    linear_model.SGDRegressor(penalty=None, random_state=0),
     linear_model.Ridge(),
+    linear_model.Ridge(alpha=0),
+    svm.SVR(C=1e4),
     linear_model.PoissonRegressor(alpha=0),
     svm.SVR(),
     neighbors.KNeighborsRegressor(weights="distance"),
@@ -75,7 +84,7 @@ def test_the_top_of_each_ladder_learns_less_noise(family):
 
     model = family() if family in (booster, light_booster) else family.fit(NOISE, PEOPLE.ill)
     recipe = adapt(model).recipe()
-    ladder = rungs(recipe.learners(), 300)
+    ladder = recipe.ladder(300)
     assert len(ladder) >= 4
     assert learnt(recipe.with_settings(ladder[-1]).fit(NOISE, PEOPLE.ill.to_numpy(), 0)) < learnt(model) / 2
 
@@ -87,13 +96,44 @@ def test_no_rung_is_looser_than_the_model_and_no_preparing_step_changes():
     model = make_pipeline(SelectFromModel(tree.DecisionTreeClassifier()), strict).fit(NOISE, PEOPLE.ill)
     depth, weight = "xgbclassifier__max_depth", "xgbclassifier__min_child_weight"
     expected = [{depth: 2}, {depth: 2, weight: 40}, {depth: 2, weight: 80}]
-    assert rungs(adapt(model).recipe().learners(), 300) == expected
+    assert adapt(model).recipe().ladder(300) == expected
+
+
+class FixedTree(tree.DecisionTreeClassifier):
+    def __init__(self):
+        super().__init__(min_samples_leaf=100)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [FixedTree(), naive_bayes.MultinomialNB(alpha=np.ones(12)), linear_model.LinearRegression()],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_setting_that_cannot_be_compared_or_changed_gives_no_rung(model):
+    assert adapt(model.fit(NOISE.abs(), PEOPLE.ill)).recipe().ladder(300) == []
+
+
+@pytest.mark.parametrize("name", ["min_data_in_leaf", "min_data", "min_samples_leaf", "min_child_samples"])
+def test_lightgbms_ladder_changes_the_names_that_count(name):
+    model = lightgbm.LGBMClassifier(n_estimators=50, eta=0.5, **{name: 30}, **LIGHT).fit(NOISE, PEOPLE.ill)
+    recipe = adapt(model).recipe()
+    refits = [recipe.with_settings(rung).fit(NOISE, PEOPLE.ill, 0) for rung in recipe.ladder(300)]
+    used = [adapt(refit.booster_).recipe().params for refit in refits]
+    assert {params["min_data_in_leaf"] for params in used} == {30, 40}
+    assert used[-1]["learning_rate"] == 0.06
+
+
+def test_rounding_makes_no_rate_higher():
+    model = ensemble.AdaBoostClassifier(n_estimators=300, learning_rate=0.06668).fit(
+        NOISE[:20], PEOPLE.ill[:20]
+    )
+    assert max(rung["learning_rate"] for rung in adapt(model).recipe().ladder(300)) < 0.06668
 
 
 @pytest.mark.parametrize("own", [60, 0.2])
 def test_baggings_samples_may_be_a_number_or_a_share(own):
     model = ensemble.BaggingClassifier(n_estimators=2, max_samples=own).fit(NOISE, PEOPLE.ill)
-    shares = [rung.get("max_samples") for rung in rungs(adapt(model).recipe().learners(), 300)]
+    shares = [rung.get("max_samples") for rung in adapt(model).recipe().ladder(300)]
     assert [share for share in shares if share] == [0.1, 0.05, 0.03, 0.02, 0.01]
 
 

@@ -1,8 +1,12 @@
 """Records and small leaves inside models, against counts made from the libraries' own answers."""
 
+import sys
+from types import SimpleNamespace
+
 import catboost
 import lightgbm
 import numpy as np
+import onnxruntime
 import pytest
 import skl2onnx
 import xgboost
@@ -133,7 +137,11 @@ def test_small_leaves_of_catboost(policy):
 
 
 @pytest.mark.parametrize("labels", [Y, Y % 2], ids=["three classes", "two classes"])
-@pytest.mark.parametrize("options", [{}, {"tree_method": "exact", "gamma": 1.5}], ids=["hist", "pruned"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"tree_method": "exact", "gamma": 1.5}, {"reg_lambda": 3}],
+    ids=["hist", "pruned", "lambda"],
+)
 def test_small_leaves_in_the_first_round_of_xgboost(labels, options):
     model = xgboost.XGBClassifier(n_estimators=3, min_child_weight=0, n_jobs=1, **options).fit(X, labels)
     count = small_leaves(model.apply(X, iteration_range=(0, 1)))
@@ -152,6 +160,15 @@ def test_small_leaves_in_the_first_round_of_xgboost(labels, options):
 )
 def test_weights_are_not_taken_for_counts(model):
     assert found(model.fit(X, Y, sample_weight=np.linspace(0.01, 0.1, N))) == []
+
+
+def test_a_function_may_hold_a_part_of_a_library_that_is_only_partly_installed(monkeypatch):
+    grown = DecisionTreeClassifier().fit(X, Y)
+    graph = skl2onnx.to_onnx(grown, np.asarray(X[:1], np.float32)).SerializeToString()
+    owner = SimpleNamespace(predict=grown.predict, session=onnxruntime.InferenceSession(graph), tree=grown)
+    monkeypatch.delitem(sys.modules, "attrisk.models.onnx", raising=False)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert found(owner) == found(grown) != []
 
 
 def test_a_model_that_stores_nothing():

@@ -300,6 +300,36 @@ def test_xgboost_settings_are_read_off_the_trees_of_a_file(tmp_path, settings):
         assert gaps.mean() < 0.01
 
 
+@pytest.mark.parametrize("blanks", [0, 1], ids=["complete", "blanks in one column"])
+@pytest.mark.parametrize("method", ["hist", "exact"])
+def test_an_xgboost_file_shows_whether_its_tree_method_was_exact(tmp_path, method, blanks):
+    records = NUMBERS.assign(age=NUMBERS["age"].mask(NUMBERS.index % 5 < blanks))
+    xgboost.XGBClassifier(**XGB, tree_method=method).fit(records, Y).save_model(tmp_path / "m.json")
+    assert load(tmp_path / "m.json").adapter.recipe().params.get("tree_method", "hist") == method
+
+
+TAKING_CATEGORIES = [
+    one.set_params(categorical_features="from_dtype")
+    for one in (
+        HistGradientBoostingClassifier(max_iter=5),
+        DecisionTreeClassifier(max_depth=2),
+        RandomForestClassifier(2, max_depth=2, max_features=None, bootstrap=False),
+    )
+    if "categorical_features" in one.get_params()  # the last two from scikit-learn 1.10
+]
+
+
+@pytest.mark.parametrize("estimator", TAKING_CATEGORIES, ids=lambda one: type(one).__name__)
+def test_trees_that_found_their_categories_by_type_are_refitted_on_text(estimator):
+    refit = adapt(estimator.fit(CATEGORIES, Y)).recipe().fit(X, Y, 0)
+    np.testing.assert_allclose(refit.predict_proba(X), estimator.predict_proba(CATEGORIES))
+
+
+def test_an_xgboost_file_with_categories_is_refitted(tmp_path):
+    xgboost.XGBClassifier(**XGB, enable_categorical=True).fit(CATEGORIES, Y).save_model(tmp_path / "m.json")
+    check_refit(load(tmp_path / "m.json").adapter, CATEGORIES, tolerance=1e-3)
+
+
 @pytest.mark.parametrize("trees", ["best", "all"])
 def test_xgboost_is_refitted_with_the_chosen_trees(trees):
     model = xgboost.XGBClassifier(**XGB | {"n_estimators": 60}, early_stopping_rounds=5)
@@ -312,7 +342,7 @@ def test_an_mlflow_folder_gives_the_trainer_and_the_records_of_the_model_inside(
     model = DecisionTreeClassifier(max_leaf_nodes=4).fit(NUMBERS.to_numpy()[:12], Y[:12])
     folder = save_with_mlflow("sklearn", model, tmp_path, signed=NUMBERS, serialization_format="pickle")
     adapter = load(folder).adapter
-    assert type(adapter).__name__ == "SignatureAdapter"
+    assert adapter.signature == list(NUMBERS)
     assert adapter.recipe().fit(NUMBERS, Y, 0).get_n_leaves() == 4
     assert adapter.stored_records() == adapt(model).stored_records() != []
 

@@ -25,9 +25,6 @@ from attrisk.spec.audit import AuditSpec
 from attrisk.spec.harden import CandidateSpec
 from attrisk.store.checkpoints import key_of
 
-_OPEN_ENDED = {"xgboost.Booster", "lightgbm.Booster", "lightgbm.LGBMModel", "catboost.CatBoost"}
-"""These list only the settings that were given, so another name may still be right."""
-
 
 @dataclass(frozen=True)
 class CoarserAnswers:
@@ -143,7 +140,7 @@ def _setting(name: str, learners: Sequence[Learner]) -> str:
         return whole[0]
     if "__" in name and name.partition("__")[0] in _steps(learners[0]):
         return name
-    if open_ended := [one for one in inner_first if _OPEN_ENDED & set(one.types)]:
+    if open_ended := [one for one in inner_first if one.is_open_ended]:
         return open_ended[0].prefix + name
     known = [own for one in learners for own in one.settings]
     raise InputError(f"the model has no setting {name!r}.{did_you_mean(name.rpartition('__')[2], known)}")

@@ -23,10 +23,10 @@ from attrisk.hardening.shortlist import audit_obstacles
 from attrisk.hardening.trials import identity
 from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_estimate, usefulness
 from attrisk.models.answers import Answers
+from attrisk.models.kinds import SavedModel, save_like
 from attrisk.models.loading import load_model, model_file
 from attrisk.models.pickling import state_digest
 from attrisk.models.regression import Regression
-from attrisk.models.saving import SavedModel, save_like
 from attrisk.pipeline.load import Audit
 from attrisk.pipeline.run import audit_inputs
 from attrisk.result import Result

@@ -15,8 +15,8 @@ from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import class_change
 from attrisk.models.adapter import parts_of
 from attrisk.models.answers import ClassAnswers
+from attrisk.models.kinds import SavedModel
 from attrisk.models.recipe import STORED_SETTINGS
-from attrisk.models.saving import SavedModel
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.policy.verdicts import decide
 from attrisk.report.membership import stored_sentence

@@ -33,8 +33,8 @@ from attrisk.hardening.shortlist import (
 )
 from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import holdout_evaluation, one_model, original_recipes
+from attrisk.models.kinds import SavedModel, copy_of, save_like
 from attrisk.models.loading import model_file
-from attrisk.models.saving import SavedModel, copy_of, save_like
 from attrisk.pipeline.load import Audit, InMemory, load_inputs
 from attrisk.pipeline.plan import check_attacks
 from attrisk.pipeline.run import audit_inputs

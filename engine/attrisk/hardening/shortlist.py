@@ -26,7 +26,6 @@ from attrisk.hardening.trials import Trials
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, usefulness
 from attrisk.hardening.validation import learn_recipes
 from attrisk.models.classes import Classes
-from attrisk.models.ladders import rungs
 from attrisk.models.regression import Regression
 from attrisk.pipeline.load import Audit, InMemory, load_inputs, plain_entry
 from attrisk.policy.verdicts import checks_of
@@ -75,7 +74,7 @@ def find_shortlist(
         )
 
     search = Search(trials, spec.harden, narrowing(own, inputs), evaluation.constant_score())
-    ladder = rungs(recipes.own.learners(), len(fitter.training_records)) if recipes.own else []
+    ladder = recipes.own.ladder(len(fitter.training_records)) if recipes.own else []
     listed = listed_candidates(spec, original, recipes.own)
     chosen = search.shortlist(ladder, listed, original.inputs, coarser_answers(original, recipes.own))
     for one in listed:

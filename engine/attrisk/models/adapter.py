@@ -84,6 +84,8 @@ class Adapter(ABC):
     """The kind of model, for people to read."""
     features: tuple[Feature, ...] | None = None
     """None when the model does not say what it takes."""
+    signature: Sequence[str | int] = ()
+    """The names of numbered features, if something that came with the model gives them."""
     classes: tuple[Any, ...] | None = None
     """The classes in the model's own spelling and order; None when it does not name them."""
     is_regressor: bool = False
@@ -136,7 +138,9 @@ class Adapter(ABC):
 
     def stored_records(self) -> list[StoredRecords]:
         """Look for training records inside the model."""
-        return []
+        from attrisk.models.stored_records import find_stored_records
+
+        return find_stored_records(self.fitted())
 
     def identity(self) -> Any:
         """Give the object that a live model's digest is taken from."""

@@ -2,8 +2,8 @@
 
 import io
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
 
 import catboost
 import numpy as np
@@ -12,12 +12,23 @@ import pandas as pd
 from attrisk.core.arrays import Array
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
-from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, StoredRecords, usable_thresholds
+from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, usable_thresholds
 from attrisk.models.answers import RawAnswers
-from attrisk.models.recipe import NoRecipe, Recipe
+from attrisk.models.kinds import Library
+from attrisk.models.recipe import (
+    DEPTH,
+    RATE_TIMES_ROUNDS,
+    Hyperparameter,
+    Ladders,
+    NoRecipe,
+    Recipe,
+    at_least,
+    at_most,
+    total_rate_at_most,
+)
 from attrisk.models.sklearn.recipe import EstimatorRecipe, estimator_trainer
 from attrisk.models.sources import ModelFile
-from attrisk.models.stored_records import find_stored_records, whole_counts
+from attrisk.models.stored_records import whole_counts
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "Focal")
 _LOG_LINKS = ("Poisson", "Tweedie")
@@ -40,6 +51,11 @@ _SURROUNDINGS = (
     "random_seed", "verbose", "verbose_eval", "silent", "metric_period", "task_type", "devices", "train_dir",
     "save_snapshot", "snapshot_file", "snapshot_interval", "input_borders", "output_borders", "roc_file",
 )  # fmt: skip
+_LADDER = (
+    Hyperparameter(("max_depth", "depth"), DEPTH, at_most, 6),
+    Hyperparameter(("reg_lambda", "l2_leaf_reg"), (5, 10, 10, 30, 30, 100, 100, 300), at_least, 3),
+    Hyperparameter(("eta", "learning_rate"), RATE_TIMES_ROUNDS, total_rate_at_most, 0.03),
+)
 
 
 class CatBoostAdapter(Adapter):
@@ -61,7 +77,7 @@ class CatBoostAdapter(Adapter):
         self.may_be_regressor = self.loss == "CrossEntropy"
         self.classes = None if self.is_regressor else tuple(np.asarray(model.classes_).tolist()) or (0, 1)
         self.features = tuple(map(Feature, model.feature_names_))
-        self.threshold = float(dict(model.get_metadata()).get("binclass_probability_threshold", 0.5))
+        self.threshold = float(dict(model.get_metadata()).get(_THRESHOLD, 0.5))
         self.threads = -1
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
@@ -93,30 +109,71 @@ class CatBoostAdapter(Adapter):
     def fitted(self) -> Any:
         return self.model
 
-    def stored_records(self) -> list[StoredRecords]:
-        return find_stored_records(self.model)
-
     def use_one_thread(self) -> None:
         self.threads = 1
 
 
-def load(file: ModelFile) -> Adapter:
-    return CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
+class CatBoost(Library):
+    ladders: ClassVar[Ladders] = {"catboost.CatBoost": _LADDER}
+    is_open_ended = True
+
+    def load(self, file: ModelFile) -> Adapter:
+        return CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
+
+    def wrap(self, live: Any) -> Adapter:
+        return CatBoostAdapter(live)
+
+    def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
+        return bytes(model._serialize_model()) if isinstance(model, catboost.CatBoost) else None
+
+    def leaf_sizes(self, part: Any) -> Array:
+        """Count records by the leaves' weights. Class weights give an upper bound, and others no count."""
+        if not part.is_fitted():
+            return np.zeros(0)
+        weights = _leaf_weights(part)
+        by_class = [weight for weight in part.get_all_params().get("class_weights", ()) if weight > 0]
+        if len(set(by_class)) > 1:
+            return np.floor(weights / float(min(by_class)) + 1e-3)
+        return whole_counts(weights / (by_class[0] if by_class else 1))
+
+    def booster(self, estimator: Any) -> Any:
+        return estimator
+
+    def estimator_recipe(self, fitted: Any) -> EstimatorRecipe:
+        """Copy a model's settings from its metadata. `get_params` may be empty once it has been loaded."""
+        metadata = dict(fitted.get_metadata())
+        given = json.loads(metadata.get("params", "{}")).get("flat_params")
+        if given is None:
+            raise NoRecipe("it does not keep its settings")
+        used = fitted.get_all_params()
+        settings = {name: value for name, value in given.items() if name not in _EVALUATION}
+        settings |= {name: used[name] for name in _CHOSEN if name in used}
+        settings |= {"iterations": fitted.tree_count_, "use_best_model": False}
+        if _THRESHOLD in metadata:
+            settings["metadata"] = {_THRESHOLD: metadata[_THRESHOLD]}
+        if "UserDefined" in used["loss_function"]:
+            own = fitted.get_params()
+            loss = own.get("loss_function") or own.get("objective")
+            if isinstance(loss, str | None):
+                raise NoRecipe("it was trained with a custom objective, which it does not keep")
+            settings |= {"loss_function": loss, "eval_metric": own.get("eval_metric")}
+        for kind in ("cat", "text", "embedding"):
+            if places := getattr(fitted, f"get_{kind}_feature_indices")():
+                settings[f"{kind}_features"] = list(places)
+        estimator = type(fitted)()
+        estimator._init_params = settings
+        return EstimatorRecipe(estimator)
+
+    def stopped_early(self, estimator: Any) -> bool:
+        return bool(estimator.is_fitted() and estimator.get_all_params().get("use_best_model"))
+
+    def isolate(self, unfitted: Any) -> None:
+        for name in _SURROUNDINGS:
+            unfitted._init_params.pop(name, None)
+        unfitted.set_params(random_state=0, thread_count=1, logging_level="Silent", allow_writing_files=False)
 
 
-def wrap(live: Any) -> Adapter:
-    return CatBoostAdapter(live)
-
-
-def leaf_sizes(model: Any) -> Array:
-    """Count each leaf's records from its weight. Class weights give an upper bound, and others no count."""
-    if not model.is_fitted():
-        return np.zeros(0)
-    weights = _leaf_weights(model)
-    by_class = [weight for weight in model.get_all_params().get("class_weights", ()) if weight > 0]
-    if len(set(by_class)) > 1:
-        return np.floor(weights / float(min(by_class)) + 1e-3)
-    return whole_counts(weights / (by_class[0] if by_class else 1))
+LIBRARY = CatBoost()
 
 
 def _leaf_weights(model: Any) -> Array:
@@ -134,39 +191,3 @@ def _leaf_weights(model: Any) -> Array:
             return np.zeros(0)
         at += offset + number(at + offset)
     return np.frombuffer(content, "<f8", number(at), at + 4)
-
-
-def recipe(model: Any) -> EstimatorRecipe:
-    """Copy a model's settings from its metadata. `get_params` may be empty once it has been loaded."""
-    metadata = dict(model.get_metadata())
-    given = json.loads(metadata.get("params", "{}")).get("flat_params")
-    if given is None:
-        raise NoRecipe("it does not keep its settings")
-    used = model.get_all_params()
-    settings = {name: value for name, value in given.items() if name not in _EVALUATION}
-    settings |= {name: used[name] for name in _CHOSEN if name in used}
-    settings |= {"iterations": model.tree_count_, "use_best_model": False}
-    if _THRESHOLD in metadata:
-        settings["metadata"] = {_THRESHOLD: metadata[_THRESHOLD]}
-    if "UserDefined" in used["loss_function"]:
-        own = model.get_params()
-        loss = own.get("loss_function") or own.get("objective")
-        if isinstance(loss, str | None):
-            raise NoRecipe("it was trained with a custom objective, which it does not keep")
-        settings |= {"loss_function": loss, "eval_metric": own.get("eval_metric")}
-    for kind in ("cat", "text", "embedding"):
-        if places := getattr(model, f"get_{kind}_feature_indices")():
-            settings[f"{kind}_features"] = list(places)
-    estimator = type(model)()
-    estimator._init_params = settings
-    return EstimatorRecipe(estimator)
-
-
-def stopped_early(model: Any) -> bool:
-    return bool(model.is_fitted() and model.get_all_params().get("use_best_model"))
-
-
-def isolate(estimator: Any) -> None:
-    for name in _SURROUNDINGS:
-        estimator._init_params.pop(name, None)
-    estimator.set_params(random_state=0, thread_count=1, logging_level="Silent", allow_writing_files=False)

@@ -1,21 +1,88 @@
-"""The kinds of model, and which of them a file or a live object is.
+"""The kinds of model: tell which one a file or an object is, and load, wrap or save it.
 
-Each kind has a module in this package. It defines `load(file) -> Adapter` if the kind has suffixes, and
-`wrap(live) -> Adapter` if it has types. If the shortcuts can read its trees, it defines `TREE_READER` too.
+A row of `KINDS` recognises a library's models without importing it. All else that is known of the library is
+in the module that the row names, behind that module's `LIBRARY`.
 """
 
+import contextlib
 import importlib
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import cloudpickle
+import numpy as np
 
 from attrisk.core import seeds
+from attrisk.core.arrays import Array
 from attrisk.core.errors import AttriskError, InputError, raise_if_passing
 from attrisk.models.adapter import Adapter, type_names
 from attrisk.models.diagnostics import error_summary, install_advice
+from attrisk.models.recipe import Ladders
 from attrisk.models.sources import ModelFile
 from attrisk.models.trees import TreeReader
+
+if TYPE_CHECKING:
+    from attrisk.models.sklearn.recipe import EstimatorRecipe
+
+_STEM = "model"
+
+
+class Library:
+    """What is known of one library. Each default suits a library that has no such thing."""
+
+    ladders: ClassVar[Ladders] = {}
+    """The settings that make its estimators stricter."""
+    is_open_ended = False
+    """Its estimators list only the settings that were given, so another name may still be right."""
+
+    def load(self, file: ModelFile) -> Adapter:
+        """Read one of its files."""
+        raise ValueError("this kind has no files")
+
+    def wrap(self, live: Any) -> Adapter:
+        """Adapt one of its objects. By default that is called as any object that can predict."""
+        from attrisk.models import function
+
+        return function.wrap(live)
+
+    def save(
+        self, model: Any, original: ModelFile, dropped: Collection[str]
+    ) -> bytes | dict[str, bytes] | None:
+        """Write a model as a file like the `original`, or a folder's files; None if that cannot hold it.
+
+        The model may be of any library, and lacks the `dropped` inputs.
+        """
+        return None
+
+    def other_files(self, file: ModelFile) -> list[str]:
+        """Name the files beside a model's own that belong to it."""
+        return []
+
+    def leaf_sizes(self, part: Any) -> Array:
+        """Count the training records in each leaf of one of its objects, but not of the objects inside it."""
+        return np.zeros(0)
+
+    def tree_reader(self, model: Any) -> TreeReader | None:
+        """Give the shortcuts a way to read a model's trees, if it is made of them."""
+        return None
+
+    def booster(self, estimator: Any) -> Any | None:
+        """Find the object inside a fitted estimator that `wrap` takes, and that knows its inputs."""
+        return None
+
+    def estimator_recipe(self, fitted: Any) -> "EstimatorRecipe | None":
+        """Copy the settings of an estimator in scikit-learn's style; None if `clone` does that."""
+        return None
+
+    def stopped_early(self, estimator: Any) -> bool:
+        """Tell whether an estimator was stopped by records that its `fit` was given besides."""
+        return False
+
+    def isolate(self, unfitted: Any) -> None:
+        """Leave an estimator with one thread, no output, and `random_state` as its only seed."""
 
 
 @dataclass(frozen=True)
@@ -28,32 +95,39 @@ class ModelKind:
     start: bytes | None = None
     """A pattern for a file's first bytes. It outranks the suffix."""
     types: tuple[str, ...] = ()
-    """Live classes, as `package.Class`."""
+    """The classes that its library wraps, as `package.Class`."""
+    other_types: tuple[str, ...] = ()
+    """Its estimators in scikit-learn's style, which are wrapped as such, and parts that cannot predict."""
 
-    loader: str = "load"
-    """The module's function that reads a file of this kind."""
-
-    def code(self) -> ModuleType:
-        """Import the kind's module, or say which library to install."""
+    def library(self) -> Library:
+        """Import what is known of the kind, or say which library to install."""
         try:
-            return importlib.import_module(f"attrisk.models.{self.module}")
+            library: Library = importlib.import_module(f"attrisk.models.{self.module}").LIBRARY
         except ModuleNotFoundError as error:
             raise InputError(f"{self.title} models need {install_advice(error)}") from None
+        return library
 
 
-SCIKIT = ModelKind("sklearn.adapter", "scikit-learn", types=("sklearn.BaseEstimator",))
-FUNCTION = ModelKind("function", "Python")
+SKOPS = ModelKind("sklearn.files", "skops", (".skops",), rb"(?s)PK\x03\x04.*schema\.json")
 MLFLOW = ModelKind("mlflow", "MLflow", types=("mlflow.PyFuncModel",))
 KINDS = (
-    ModelKind("sklearn.files", "skops", (".skops",), rb"(?s)PK\x03\x04.*schema\.json", loader="load_skops"),
+    SKOPS,
     ModelKind(
         "xgboost.adapter",
         "XGBoost",
         (".json", ".ubj", ".xgb", ".bst"),
         rb"(?s).{0,20}learner",
         ("xgboost.Booster",),
+        ("xgboost.XGBModel",),
     ),
-    ModelKind("lightgbm", "LightGBM", (".txt", ".lgb"), rb"(?s).{0,4}tree\s+version=", ("lightgbm.Booster",)),
+    ModelKind(
+        "lightgbm",
+        "LightGBM",
+        (".txt", ".lgb"),
+        rb"(?s).{0,4}tree\s+version=",
+        ("lightgbm.Booster",),
+        ("lightgbm.LGBMModel",),
+    ),
     ModelKind("catboost", "CatBoost", (".cbm",), rb"CBM1", ("catboost.CatBoost",)),
     ModelKind("onnx", "ONNX", (".onnx",), types=("onnx.ModelProto", "onnxruntime.InferenceSession")),
     ModelKind(
@@ -61,19 +135,45 @@ KINDS = (
         "pickle or joblib",
         (".joblib", ".pkl", ".pickle", ".sav", ".gz", ".z"),
         rb"\x80[\2-\5]",
-        loader="load_pickle",
     ),
     MLFLOW,
-    SCIKIT,
-    FUNCTION,
+    ModelKind(
+        "sklearn.adapter",
+        "scikit-learn",
+        types=("sklearn.BaseEstimator",),
+        other_types=("sklearn.Tree", "sklearn.TreePredictor"),
+    ),
 )
+"""The first that matches counts, so scikit-learn comes after the libraries that build on it."""
+
+
+def library_of(part: Any) -> Library:
+    """Find the library of any object. An unknown one gets the defaults."""
+    types = type_names(part)
+    for kind in KINDS:
+        if types.intersection(kind.types + kind.other_types):
+            # A user's function may hold an onnxruntime session, and not need `onnx` as we do.
+            with contextlib.suppress(InputError):
+                return kind.library()
+    return Library()
+
+
+def maker_of(part: Any) -> ModelKind | None:
+    """Find the kind whose library itself defines an object's class. A subclass may answer in any way."""
+    package = f"{type(part).__module__.partition('.')[0]}."
+    return next((kind for kind in KINDS if any(name.startswith(package) for name in kind.types)), None)
+
+
+def tree_reader_for(model: Any) -> TreeReader | None:
+    """Find the reader of a model's trees; None if it has none that can be read."""
+    return library_of(model).tree_reader(model) if maker_of(model) else None
 
 
 def load_file(file: ModelFile) -> Adapter:
     """Read a model file or folder. Whatever is wrong with its content becomes an `InputError`."""
     kind = kind_of(file)
     try:
-        adapter: Adapter = getattr(kind.code(), kind.loader)(file)
+        return kind.library().load(file)
     except (AttriskError, MemoryError):
         raise
     except ModuleNotFoundError as error:
@@ -84,20 +184,19 @@ def load_file(file: ModelFile) -> Adapter:
             f"{file} cannot be read as a model in {kind.title} format ({error_summary(error)}).\n"
             "If it is cut short or damaged, save it again from the trained model."
         ) from None
-    return adapter
 
 
 def files_of(file: ModelFile) -> dict[str, ModelFile]:
-    """List a model's files by name: those in its folder, or its own and any that hold its weights."""
+    """List a model's files by name: those in its folder, or its own and any that belong to it."""
     name = file.location.name
     if file.is_folder:
         return {f"{name}/{inside}": file / inside for inside in file.files()}
-    weights = kind.code().weight_files(file) if (kind := kind_of(file)).module == "onnx" else ()
-    return {name: file, **{other: ModelFile(file.location.parent / other) for other in weights}}
+    others = kind_of(file).library().other_files(file)
+    return {name: file, **{other: ModelFile(file.location.parent / other) for other in others}}
 
 
 def digest_of(file: ModelFile) -> str:
-    """Hash a model's file or folder, and any files beside it that hold its weights."""
+    """Hash a model's file or folder, and any files beside it that belong to it."""
     others = [] if file.is_folder else [one.digest() for one in files_of(file).values() if one is not file]
     return seeds.digest(file.digest(), others) if others else file.digest()
 
@@ -107,16 +206,14 @@ def adapt(live: Any) -> Adapter:
     if isinstance(live, type):
         raise InputError(f"It is the class {live.__name__}, not a model. Give a trained instance.")
     types = type_names(live)
-    kind = next((kind for kind in KINDS if types.intersection(kind.types)), FUNCTION)
+    kind = next((kind for kind in KINDS if types.intersection(kind.types)), None)
     try:
-        adapter: Adapter = kind.code().wrap(live)
+        return (kind.library() if kind else Library()).wrap(live)
     except (AttriskError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(
-            f"It cannot be read as a trained {kind.title} model ({error_summary(error)})."
-        ) from None
-    return adapter
+        title = kind.title if kind else "Python"
+        raise InputError(f"It cannot be read as a trained {title} model ({error_summary(error)}).") from None
 
 
 def kind_of(file: ModelFile) -> ModelKind:
@@ -140,9 +237,44 @@ def kind_of(file: ModelFile) -> ModelKind:
     )
 
 
-def tree_reader_for(estimator: Any) -> TreeReader | None:
-    """Find the reader of an estimator's trees; None if it has none that can be read."""
-    library = type(estimator).__module__.partition(".")[0]
-    code = next((kind.code() for kind in KINDS if kind.module in (library, f"{library}.adapter")), None)
-    reader: TreeReader | None = getattr(code, "TREE_READER", None)
-    return reader if reader is not None and reader.has(estimator) else None
+@dataclass(frozen=True)
+class SavedModel:
+    """A model's file or folder, in memory."""
+
+    name: str
+    files: Mapping[str, bytes]
+    """By their paths, from the folder that holds `name`."""
+    is_pickle_instead: bool = False
+    """The original's format cannot hold this model, or the original was no file."""
+
+
+def save_like(model: Any, original: ModelFile | None, dropped: Collection[str] = ()) -> SavedModel:
+    """Save a model as the `original` is saved, or else as a pickle. It lacks the `dropped` inputs.
+
+    Loading it takes nothing of attrisk's.
+    """
+    try:
+        if original and (content := kind_of(original).library().save(model, original, dropped)):
+            name = _name_like(original)
+            if isinstance(content, bytes):
+                return SavedModel(name, {name: content})
+            return SavedModel(name, {f"{name}/{inside}": own for inside, own in content.items()})
+        return SavedModel(name := f"{_STEM}.joblib", {name: cloudpickle.dumps(model)}, is_pickle_instead=True)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"The new model cannot be saved ({error_summary(error)}).") from None
+
+
+def copy_of(original: ModelFile) -> SavedModel:
+    """Take a model's own files as they are."""
+    name, own = _name_like(original), original.location.name
+    files = {
+        name + path[len(own) :] if PurePosixPath(path).parts[0] == own else path: file.content
+        for path, file in files_of(original).items()
+    }
+    return SavedModel(name, files)
+
+
+def _name_like(original: ModelFile) -> str:
+    suffixes = PurePosixPath(original.location.name).suffixes
+    is_compressed = suffixes[-1:] in ([".gz"], [".z"])
+    return _STEM if original.is_folder else _STEM + "".join(suffixes[-2 if is_compressed else -1 :])

@@ -3,24 +3,36 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import lightgbm
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from attrisk.core import seeds
 from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
-from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, StoredRecords
+from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature
 from attrisk.models.answers import RawAnswers
-from attrisk.models.recipe import STORED_SETTINGS, Learner, NoRecipe, Recipe, controlled, renumbered
+from attrisk.models.kinds import Library
+from attrisk.models.recipe import (
+    BOOSTED_LEAF,
+    LEAVES,
+    RATE_TIMES_ROUNDS,
+    BoosterRecipe,
+    Hyperparameter,
+    Ladders,
+    NoRecipe,
+    Recipe,
+    at_most,
+    records_at_least,
+    renumbered,
+    total_rate_at_most,
+)
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
-from attrisk.models.stored_records import find_stored_records
 from attrisk.models.trees import (
     InputFormat,
     Nodes,
@@ -31,6 +43,7 @@ from attrisk.models.trees import (
     Trees,
     as_they_are,
     category_codes,
+    codes_in,
     logistic,
     split_thresholds,
 )
@@ -57,6 +70,14 @@ _SURROUNDINGS = _aliases(
     "num_machines", "machines", "machine_list_filename", "local_listen_port",
     "data", "valid", "forcedsplits_filename", "forcedbins_filename", "parser_config_file",
 )  # fmt: skip
+
+# An estimator always passes these by its own names, so another name counts only if LightGBM ranks it higher.
+_SMALLEST_LEAF = ("min_data_in_leaf", "min_data", "min_samples_leaf", "min_child_samples")
+_LADDER = (
+    Hyperparameter(("num_leaves",), LEAVES, at_most, 31),
+    Hyperparameter(_SMALLEST_LEAF, BOOSTED_LEAF, records_at_least, 20),
+    Hyperparameter(("learning_rate",), RATE_TIMES_ROUNDS, total_rate_at_most, 0.1),
+)
 
 
 class LightGBMAdapter(Adapter):
@@ -101,13 +122,19 @@ class LightGBMAdapter(Adapter):
         return RawAnswers(scores) if self.is_regressor else RawAnswers(probabilities=scores)
 
     def recipe(self) -> Recipe:
-        return booster_trainer(self.booster)
+        # A live booster's `params` has them as the user spelt them, and its text under their main names.
+        text = self.booster.model_to_string(num_iteration=1)
+        settings = dict(lightgbm.Booster(model_str=text)._get_loaded_param())
+        if "learning_rate" not in settings:
+            raise NoRecipe("it does not keep its settings")
+        params = {name: value for name, value in settings.items() if name not in _REPLACED | _SURROUNDINGS}
+        own_seeds = {name: settings[name] for name in _SEEDS if name in settings}
+        return LightGBMRecipe(
+            params, _rounds(self.booster), own_seeds, _LADDER, categorical=_categorical(self.booster)
+        )
 
     def fitted(self) -> Any:
         return self.booster
-
-    def stored_records(self) -> list[StoredRecords]:
-        return find_stored_records(self.booster)
 
     def use_one_thread(self) -> None:
         self.options = {"num_threads": 1}
@@ -126,7 +153,7 @@ class LightGBMAdapter(Adapter):
             return {}
         infos = self._line("feature_infos=").split()
         declared = set(map(int, re.findall(r"\b\d+\b", self._line("[categorical_feature: "))))
-        declared |= {place for place, info in enumerate(infos) if info[0] not in "[n"}
+        declared.update(_categorical(self.booster))
         texts = {place for place, column in enumerate(columns) if column and column.kind == "text"}
         # An ordered category is not declared: it is split like a number, on its codes.
         spans = {f"[0:{len(values) - 1}]" for values in lists}
@@ -138,35 +165,6 @@ class LightGBMAdapter(Adapter):
             f"It was trained on {len(lists)} category columns, and does not say which they were.\n"
             "Give it as a function (module:function) that sets the columns' types and predicts."
         )
-
-
-def load(file: ModelFile) -> Adapter:
-    """Read a model that was saved as text, and refuse one that is cut short."""
-    text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig")).strip() + "\n"
-    # The category lists come last, so a file that is cut short would load and then be fed wrong codes.
-    has_tail = "pandas_categorical:" in text or text.endswith("end of parameters\n")
-    if not (text.startswith("tree") and "\nend of trees\n" in text and has_tail):
-        raise ValueError("it lacks the start or the end of a model")
-    if sizes := re.search(r"(?m)^tree_sizes=(.*)", text):
-        length = text.index("\nend of trees\n") - text.find("\nTree=0\n")
-        if sizes[1].strip() and length != sum(map(int, sizes[1].split())):
-            raise ValueError("its trees are not of the sizes that it states")
-    # Given those sizes, LightGBM parses the trees in threads, where any fault aborts the process.
-    return LightGBMAdapter(lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text)))
-
-
-def wrap(live: Any) -> Adapter:
-    return LightGBMAdapter(live)
-
-
-def leaf_sizes(booster: Any) -> Array:
-    """Count the records in each leaf."""
-    lines = re.findall(r"\nleaf_count=(.*)", booster.model_to_string(num_iteration=-1))
-    return np.array(" ".join(lines).split(), np.int64)
-
-
-def _booster(model: Any) -> Any:
-    return getattr(model, "booster_", model)
 
 
 def _parse(text: str) -> tuple[dict[str, str], list[dict[str, str]]]:
@@ -195,13 +193,11 @@ def _tree(entries: dict[str, str], output: int = 0, scale: float = 1.0) -> Tree:
     decision = numbers("decision_type")
     is_categorical, missing = (decision & _CATEGORICAL) > 0, decision >> 2 & 3
     missing_left = np.where(missing == _NO_MISSING, threshold >= 0, (decision & _DEFAULT_LEFT) > 0)
-    bounds, words = numbers("cat_boundaries"), numbers("cat_threshold").astype("<u4")
+    bounds, words = numbers("cat_boundaries"), numbers("cat_threshold")
     categories = {}
     for node in np.flatnonzero(is_categorical):
         start, stop = bounds[int(threshold[node]) :][:2]
-        categories[int(node)] = np.flatnonzero(
-            np.unpackbits(words[start:stop].view(np.uint8), bitorder="little")
-        )
+        categories[int(node)] = codes_in(words[start:stop])
     nodes = Nodes(
         left=children("left_child"),
         right=children("right_child"),
@@ -215,9 +211,9 @@ def _tree(entries: dict[str, str], output: int = 0, scale: float = 1.0) -> Tree:
     return Tree(nodes, output, categories)
 
 
-def _read_trees(model: Any) -> Trees:
+def _read_trees(booster: Any) -> Trees:
     """Read a model's trees. Its text stops at the best iteration, as its answers do."""
-    header, texts = _parse(_booster(model).model_to_string())
+    header, texts = _parse(booster.model_to_string())
     if any(entries.get("is_linear") == "1" for entries in texts):
         raise NoShortcut("its leaves hold linear models")
     objective, *settings = header.get("objective", "custom").split()
@@ -238,78 +234,79 @@ def _signed_square(sums: Floats) -> Floats:
     return sums * np.abs(sums)
 
 
-TREE_READER = TreeReader(
-    input_format=lambda model: InputFormat(np.float64),
-    recoding=lambda model: Recoding(
-        functools.partial(category_codes, lists=_booster(model).pandas_categorical)
-    ),
-    read=_read_trees,
-)
-
-
 @dataclass
-class LightGBMRecipe(Recipe):
+class LightGBMRecipe(BoosterRecipe):
     """The arguments of `lightgbm.train`."""
 
-    params: dict[str, Any]
-    rounds: int
-    categorical: list[int]
-    own_seeds: dict[str, int]
-    description: str = STORED_SETTINGS
-    is_for_release: bool = False
+    categorical: list[int] = field(default_factory=list)
 
-    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
-        chosen = self.own_seeds if self.is_for_release else {"seed": seeds.derive(seed, "booster")}
-        params = self.params | _ISOLATED | {"num_threads": 1} | chosen
-        with controlled(seed):
-            records = lightgbm.Dataset(frame, labels, categorical_feature=self.categorical)
-            return lightgbm.train(params, records, self.rounds)
-
-    def preamble(self) -> list[str]:
-        return [f"num_boost_round = {self.rounds}  # without early stopping"]
-
-    def for_release(self) -> Recipe:
-        return replace(self, is_for_release=True)
-
-    def learners(self) -> list[Learner]:
-        return [Learner("", {"lightgbm.Booster"}, self.params | {"num_boost_round": self.rounds})]
+    def train(self, params: dict[str, Any], frame: pd.DataFrame, labels: Array) -> Any:
+        records = lightgbm.Dataset(frame, labels, categorical_feature=self.categorical)
+        return lightgbm.train(params | _ISOLATED | {"num_threads": 1}, records, self.rounds)
 
     def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
         # The stored name of a setting would win over any other that it is given by.
         kept = {name: value for name, value in self.params.items() if _aliases(name).isdisjoint(settings)}
-        params = kept | dict(settings)
-        return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
+        return BoosterRecipe.with_settings(replace(self, params=kept), settings)
 
     def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> Recipe:
         return replace(self, categorical=renumbered(self.categorical, dropped))
 
 
-def booster_trainer(booster: Any) -> Recipe:
-    """Take a booster's recipe."""
-    settings = _stored_settings(booster)
-    if "learning_rate" not in settings:
-        raise NoRecipe("it does not keep its settings")
-    params = {name: value for name, value in settings.items() if name not in _REPLACED | _SURROUNDINGS}
-    own_seeds = {name: settings[name] for name in _SEEDS if name in settings}
-    return LightGBMRecipe(params, _rounds(booster), _categorical(booster), own_seeds)
+class LightGBM(Library):
+    ladders: ClassVar[Ladders] = {"lightgbm.LGBMModel": _LADDER}
+    is_open_ended = True
+
+    def load(self, file: ModelFile) -> Adapter:
+        """Read a model that was saved as text, and refuse one that is cut short."""
+        text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig")).strip() + "\n"
+        # The category lists come last, so a file that is cut short would load and then be fed wrong codes.
+        has_tail = "pandas_categorical:" in text or text.endswith("end of parameters\n")
+        if not (text.startswith("tree") and "\nend of trees\n" in text and has_tail):
+            raise ValueError("it lacks the start or the end of a model")
+        if sizes := re.search(r"(?m)^tree_sizes=(.*)", text):
+            length = text.index("\nend of trees\n") - text.find("\nTree=0\n")
+            if sizes[1].strip() and length != sum(map(int, sizes[1].split())):
+                raise ValueError("its trees are not of the sizes that it states")
+        # Given those sizes, LightGBM parses the trees in threads, where any fault aborts the process.
+        return LightGBMAdapter(lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text)))
+
+    def wrap(self, live: Any) -> Adapter:
+        return LightGBMAdapter(live)
+
+    def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
+        return None if (booster := self.booster(model)) is None else str(booster.model_to_string()).encode()
+
+    def leaf_sizes(self, part: Any) -> Array:
+        text = part.model_to_string(num_iteration=-1) if isinstance(part, lightgbm.Booster) else ""
+        return np.array(" ".join(re.findall(r"\nleaf_count=(.*)", text)).split(), np.int64)
+
+    def tree_reader(self, model: Any) -> TreeReader:
+        booster = self.booster(model)
+        recoding = Recoding(functools.partial(category_codes, lists=booster.pandas_categorical))
+        return TreeReader(lambda: _read_trees(booster), InputFormat(np.float64), recoding)
+
+    def booster(self, estimator: Any) -> Any:
+        booster = estimator.booster_ if isinstance(estimator, lightgbm.LGBMModel) else estimator
+        return booster if isinstance(booster, lightgbm.Booster) else None
+
+    def estimator_recipe(self, fitted: Any) -> EstimatorRecipe:
+        """Copy an estimator's settings, with its rounds and the categorical features that `fit` was given."""
+        estimator = clone(fitted).set_params(n_estimators=_rounds(fitted.booster_))
+        _drop(estimator, _REPLACED)
+        places = _categorical(fitted.booster_)
+        has_categories = places or fitted.booster_.pandas_categorical
+        return EstimatorRecipe(estimator, {"categorical_feature": places} if has_categories else {})
+
+    def stopped_early(self, estimator: Any) -> bool:
+        return bool(getattr(estimator, "best_iteration_", 0) > 0)
+
+    def isolate(self, unfitted: Any) -> None:
+        _drop(unfitted, _SURROUNDINGS)
+        unfitted.set_params(n_jobs=1, **_ISOLATED)
 
 
-def recipe(model: Any) -> EstimatorRecipe:
-    """Copy an estimator's settings, with its rounds and the categorical features that `fit` was given."""
-    estimator = clone(model).set_params(n_estimators=_rounds(model.booster_))
-    _drop(estimator, _REPLACED)
-    places = _categorical(model.booster_)
-    has_categories = places or model.booster_.pandas_categorical
-    return EstimatorRecipe(estimator, {"categorical_feature": places} if has_categories else {})
-
-
-def stopped_early(model: Any) -> bool:
-    return bool(getattr(model, "best_iteration_", 0) > 0)
-
-
-def isolate(estimator: Any) -> None:
-    _drop(estimator, _SURROUNDINGS)
-    estimator.set_params(n_jobs=1, **_ISOLATED)
+LIBRARY = LightGBM()
 
 
 def _drop(estimator: Any, names: set[str]) -> None:
@@ -320,12 +317,6 @@ def _drop(estimator: Any, names: set[str]) -> None:
 
 def _rounds(booster: Any) -> int:
     return int(booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration())
-
-
-def _stored_settings(booster: Any) -> dict[str, Any]:
-    """Read the settings under their main names. A live booster's `params` has them as the user spelt them."""
-    text = booster.model_to_string(num_iteration=1)
-    return dict(lightgbm.Booster(model_str=text)._get_loaded_param())
 
 
 def _categorical(booster: Any) -> list[int]:

@@ -37,7 +37,7 @@ class LoadedModel:
     @property
     def input_names(self) -> tuple[str, ...] | None:
         """What the model calls its inputs; None when it does not say, or only numbers them."""
-        names = [feature.name for feature in self.adapter.features or ()]
+        names = self.adapter.signature or [feature.name for feature in self.adapter.features or ()]
         if all(name in (place, str(place), f"Column_{place}") for place, name in enumerate(names)):
             return None
         return tuple(map(str, names))

@@ -12,8 +12,9 @@ import pandas as pd
 from google.protobuf.message import DecodeError
 
 from attrisk.core.errors import InputError
-from attrisk.models.adapter import Adapter, Feature, StoredRecords, Takes
+from attrisk.models.adapter import Adapter, Feature, StoredRecords, Takes, type_names
 from attrisk.models.answers import RawAnswers, read_output
+from attrisk.models.kinds import Library
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.sources import ModelFile
 
@@ -36,9 +37,7 @@ class OnnxAdapter(Adapter):
         self.gives_margins = _gives_margins(graph)
         self.stored = _stored_records(graph)
         _skip_zipmap(graph)
-        constants = {tensor.name for tensor in graph.initializer}
-        inputs = [value for value in graph.input if value.name not in constants]
-        self.inputs = [(value.name, _dtype(value), _shape(value)) for value in inputs]
+        self.inputs = [(value.name, _dtype(value), _shape(value)) for value in _inputs(graph)]
         self.features = self._features(graph)
         self.content = model.SerializeToString()
         self.threads = 0
@@ -101,29 +100,43 @@ class OnnxAdapter(Adapter):
         return tuple(features) or None
 
 
-def load(file: ModelFile) -> Adapter:
-    """Read an `.onnx` file, with any weights that lie beside it."""
-    model = onnx.load_model_from_string(file.content)
-    if file.location.is_local:
-        onnx.load_external_data_for_model(model, file.location.parent.path)
-    return OnnxAdapter(model)
+class Onnx(Library):
+    def load(self, file: ModelFile) -> Adapter:
+        """Read an `.onnx` file, with any weights that lie beside it."""
+        model = onnx.load_model_from_string(file.content)
+        if file.location.is_local:
+            onnx.load_external_data_for_model(model, file.location.parent.path)
+        return OnnxAdapter(model)
+
+    def other_files(self, file: ModelFile) -> list[str]:
+        """Name the files beside a model that hold its weights."""
+        try:
+            tensors = onnx.external_data_helper._get_all_tensors(onnx.load_model_from_string(file.content))
+        except DecodeError:  # loading it will say so
+            return []
+        return sorted(
+            {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+        )
+
+    def wrap(self, live: Any) -> Adapter:
+        is_graph = isinstance(live, onnx.ModelProto)
+        content = (
+            live.SerializeToString() if is_graph else live._model_bytes or Path(live._model_path).read_bytes()
+        )
+        return OnnxAdapter(onnx.load_model_from_string(content))
+
+    def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
+        if "sklearn.BaseEstimator" in type_names(model):
+            model = _converted(model, onnx.load_model_from_string(original.content), dropped)
+        return bytes(model.SerializeToString()) if isinstance(model, onnx.ModelProto) else None
 
 
-def weight_files(file: ModelFile) -> list[str]:
-    """Name the files beside a model that hold its weights."""
-    try:
-        tensors = onnx.external_data_helper._get_all_tensors(onnx.load_model_from_string(file.content))
-    except DecodeError:  # loading it will say so
-        return []
-    return sorted(
-        {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    )
+LIBRARY = Onnx()
 
 
-def wrap(live: Any) -> Adapter:
-    if isinstance(live, onnx.ModelProto):
-        return OnnxAdapter(onnx.load_model_from_string(live.SerializeToString()))
-    return OnnxAdapter(onnx.load_model_from_string(live._model_bytes or Path(live._model_path).read_bytes()))
+def _inputs(graph: Any) -> list[Any]:
+    constants = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in constants]
 
 
 def _dtype(value: Any) -> np.dtype[Any]:
@@ -202,22 +215,17 @@ def _skip_zipmap(graph: Any) -> None:
                 output.CopyFrom(onnx.helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, None))
 
 
-def export_like(model: Any, original: bytes, dropped: Collection[str]) -> bytes | None:
+def _converted(model: Any, proto: Any, dropped: Collection[str]) -> Any | None:
     """Convert a model that lacks the `dropped` inputs; None unless skl2onnx is installed and can do it."""
     try:
-        import onnx
         from skl2onnx import convert_sklearn
         from skl2onnx.common.data_types import guess_data_type
     except ImportError:
         return None
-    proto = onnx.load_model_from_string(original)
-    constants = {one.name for one in proto.graph.initializer}
-    inputs = [one for one in proto.graph.input if one.name not in constants]
-    types = []
+    inputs, types = _inputs(proto.graph), []
     for one in inputs if len(inputs) == 1 else (one for one in inputs if one.name not in dropped):
-        tensor = one.type.tensor_type
         width = model.n_features_in_ if len(inputs) == 1 else 1
-        kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        kind = _dtype(one)
         ((_, declared),) = guess_data_type(np.zeros((1, width), str if kind.kind == "O" else kind))
         types.append((one.name, type(declared)([None, width])))
     has_map = any(node.op_type == "ZipMap" for node in proto.graph.node)
@@ -225,7 +233,6 @@ def export_like(model: Any, original: bytes, dropped: Collection[str]) -> bytes 
     versions = {one.domain: one.version for one in proto.opset_import}
     try:
         with warnings.catch_warnings(action="ignore"):
-            graph = convert_sklearn(model, proto.graph.name, types, target_opset=versions, options=options)
+            return convert_sklearn(model, proto.graph.name, types, target_opset=versions, options=options)
     except (RuntimeError, TypeError, ValueError, NameError):  # its ways of saying that it has no converter
         return None
-    return bytes(graph.SerializeToString())

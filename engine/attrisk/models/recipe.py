@@ -1,11 +1,15 @@
-"""Trainers: they fit new models as a target was fitted, on other records."""
+"""Recipes, which fit new models as a target was fitted, and ladders, which make a recipe stricter.
+
+A ladder runs from a little stricter than usual to very strict. No rung is looser than the model itself.
+"""
 
 import contextlib
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +19,19 @@ from attrisk.core.arrays import Array
 from attrisk.core.threads import one_thread
 
 STORED_SETTINGS = "the settings stored in the model"
+
+RUNGS = 8
+LEAF = (5, 10, 20, 40, 80, 160, 320, 640)
+BOOSTED_LEAF = (20, 20, 40, 40, 80, 80, 160, 320)
+DEPTH = (5, 4, 4, 3, 3, 2, 2, 2)
+LEAVES = (24, 16, 12, 8, 6, 4, 4, 3)
+RATE_TIMES_ROUNDS = (20, 15, 10, 10, 7, 7, 5, 3)  # the learning rate times the number of rounds
+_ROUNDS = ("num_boost_round", "iterations", "n_estimators", "max_iter")
+
+Step: TypeAlias = Callable[[int, "Learner", int], dict[str, Any]]
+"""From a rung's place, a learner and its number of records to the settings that differ from its own there."""
+Ladders: TypeAlias = Mapping[str, Sequence[Step]]
+"""By the classes that they apply to. The first entry that names one of a model's classes is its ladder."""
 
 
 class NoRecipe(Exception):
@@ -27,9 +44,53 @@ class Learner:
 
     prefix: str
     """What goes before the name of one of its settings, such as `forest__`."""
-    types: Collection[str]
-    """Its classes, as `package.Class`."""
     settings: Mapping[str, Any]
+    ladder: Sequence[Step]
+    is_open_ended: bool
+    """It lists only the settings that were given, so another name may still be right."""
+
+
+@dataclass(frozen=True)
+class Hyperparameter:
+    """The usual step of a ladder: one setting, and its value on each rung."""
+
+    names: tuple[str, ...]
+    """The first of these that the model sets, or else the last."""
+    rungs: Sequence[float]
+    rule: Callable[[Any, float, Learner, int], Any]
+    """From the model's own value, the rung's, the learner and its number of records to the new value."""
+    default: float | None = None
+    """What the library takes where the model sets nothing."""
+
+    def __call__(self, rung: int, learner: Learner, records: int) -> dict[str, Any]:
+        settings = learner.settings
+        name = next((one for one in self.names if settings.get(one) is not None), self.names[-1])
+        own = self.default if settings.get(name) is None else settings[name]
+        # A subclass may have fixed the setting, and a word or a schedule cannot be compared with a rung.
+        if not (name in settings or learner.is_open_ended) or not isinstance(own, Real | None):
+            return {}
+        new = self.rule(own, self.rungs[rung], learner, records)
+        return {} if new == own else {name: new}
+
+
+def at_least(own: Any, rung: float, learner: Learner, records: int) -> Any:
+    return max(own or 0, rung)
+
+
+def at_most(own: Any, rung: float, learner: Learner, records: int) -> Any:
+    return rung if own is None or own <= 0 else min(own, rung)  # none, 0 and -1 mean no limit
+
+
+def records_at_least(own: Any, rung: float, learner: Learner, records: int) -> Any:
+    """Raise a number of records, which the model may give as a share, to at most a sixth of them all."""
+    wanted = min(rung, max((size for size in LEAF if 6 * size <= records), default=1))
+    return own if (own * records if own < 1 else own) >= wanted else wanted
+
+
+def total_rate_at_most(own: Any, rung: float, learner: Learner, records: int) -> Any:
+    """Cap the learning rate, so that it times the number of rounds is at most the rung's value."""
+    rounds = next(filter(None, map(learner.settings.get, _ROUNDS)), 100)
+    return min(own, float(f"{rung / rounds:.3g}"))
 
 
 class Recipe(ABC):
@@ -59,6 +120,23 @@ class Recipe(ABC):
     def with_settings(self, settings: Mapping[str, Any]) -> "Recipe":
         """Copy the recipe with some settings changed. Their names start with a learner's prefix."""
 
+    def ladder(self, records: int) -> list[dict[str, Any]]:
+        """List the settings of each rung for so many records, from loose to strict.
+
+        An ensemble's learners all climb together. A model that cannot be made stricter has no rungs.
+        """
+        learners, found = self.learners(), []
+        for rung in range(RUNGS):
+            settings = {
+                learner.prefix + name: value
+                for learner in learners
+                for step in learner.ladder
+                for name, value in step(rung, learner, records).items()
+            }
+            if settings and settings not in found:
+                found.append(settings)
+        return found
+
     def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> "Recipe":
         """Copy the recipe for frames that lack the inputs at the `dropped` places."""
         return self
@@ -70,6 +148,41 @@ class Recipe(ABC):
     def for_release(self) -> "Recipe":
         """Give the recipe as its owner wrote it: with their seeds, threads and strict encoders."""
         return self
+
+
+@dataclass
+class BoosterRecipe(Recipe):
+    """The arguments of a boosting library's own `train` function."""
+
+    params: dict[str, Any]
+    rounds: int
+    own_seeds: dict[str, int]
+    steps: Sequence[Step]
+    """Those of its ladder."""
+    description: str = STORED_SETTINGS
+    is_for_release: bool = False
+
+    @abstractmethod
+    def train(self, params: dict[str, Any], frame: pd.DataFrame, labels: Array) -> Any:
+        """Call the library, on one thread."""
+
+    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
+        chosen = self.own_seeds if self.is_for_release else {"seed": seeds.derive(seed, "booster")}
+        with controlled(seed):
+            return self.train(self.params | chosen, frame, labels)
+
+    def learners(self) -> list[Learner]:
+        return [Learner("", self.params | {"num_boost_round": self.rounds}, self.steps, is_open_ended=True)]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
+        params = self.params | dict(settings)
+        return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
+
+    def preamble(self) -> list[str]:
+        return [f"num_boost_round = {self.rounds}  # without early stopping"]
+
+    def for_release(self) -> Recipe:
+        return replace(self, is_for_release=True)
 
 
 def python_call(function: str, settings: Mapping[str, Any]) -> list[str]:

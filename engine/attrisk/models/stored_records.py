@@ -1,6 +1,5 @@
 """Find the parts of a live model that keep training records, or leaves that describe very few."""
 
-import importlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ from scipy import sparse
 
 from attrisk.core.arrays import Array
 from attrisk.models.adapter import FEW_RECORDS, StoredRecords, parts_of, type_names
+from attrisk.models.kinds import KINDS, library_of
 
 _RECORDS = {
     "_fit_X": None,  # nearest neighbours, also inside Isomap and samplers; KNNImputer
@@ -25,16 +25,9 @@ _RECORDS = {
 _WHOLES = {
     "sklearn.BaseEnsemble", "sklearn.GaussianProcessClassifier", "sklearn.Isomap",
     "sklearn.LocallyLinearEmbedding", "sklearn.BaseDecisionTree", "sklearn.BaseHistGradientBoosting",
-    "imblearn.SamplerMixin", "xgboost.XGBModel", "lightgbm.LGBMModel",
+    "imblearn.SamplerMixin", *(name for kind in KINDS for name in kind.other_types),
 }  # fmt: skip
 """Classes under whose name everything inside them is reported."""
-
-_BOOSTERS = {
-    "xgboost.Booster": "xgboost.adapter",
-    "lightgbm.Booster": "lightgbm",
-    "catboost.CatBoost": "catboost",
-}
-"""The adapter modules that define `leaf_sizes(booster)`."""
 
 
 def find_stored_records(model: Any) -> list[StoredRecords]:
@@ -47,7 +40,7 @@ def find_stored_records(model: Any) -> list[StoredRecords]:
         if id(part) not in names and types & _WHOLES:
             names |= dict.fromkeys(map(id, parts_of(part)), name)
         tables[name] += _tables(part, types)
-        sizes = _leaf_sizes(part, types)
+        sizes = library_of(part).leaf_sizes(part)
         leaves[name] += int(np.count_nonzero((sizes > 0) & (sizes < FEW_RECORDS)))
     found = [StoredRecords(name, "records", _distinct(own)) for name, own in tables.items() if own]
     found += [StoredRecords(name, "small-leaves", count) for name, count in leaves.items() if count]
@@ -68,17 +61,6 @@ def _tables(part: Any, types: set[str]) -> list[Any]:
         state.get(name, ()) for name, classes in _RECORDS.items() if classes is None or classes & types
     )
     return [table for table in held if len(getattr(table, "shape", ())) == 2 and table.shape[0]]
-
-
-def _leaf_sizes(part: Any, types: set[str]) -> Array:
-    sizes: Array = np.zeros(0)
-    if "sklearn.Tree" in types:
-        sizes = part.n_node_samples[part.children_left < 0]
-    elif "sklearn.TreePredictor" in types:  # of histogram boosting
-        sizes = part.nodes["count"][part.nodes["is_leaf"] > 0]
-    for name in types & _BOOSTERS.keys():
-        sizes = importlib.import_module(f"attrisk.models.{_BOOSTERS[name]}").leaf_sizes(part)
-    return sizes
 
 
 def _distinct(tables: list[Any]) -> int:

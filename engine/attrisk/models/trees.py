@@ -143,14 +143,11 @@ class Trees:
 
 @dataclass(frozen=True)
 class TreeReader:
-    """How to read one library's trees, and how those take their features."""
+    """How to read one model's trees, and how those take their features."""
 
-    input_format: Callable[[Any], InputFormat]
-    recoding: Callable[[Any], Recoding | None]
-    read: Callable[[Any], Trees]
-
-    has: Callable[[Any], bool] = lambda estimator: True
-    """Whether one of the library's estimators is made of trees."""
+    read: Callable[[], Trees]
+    input_format: InputFormat
+    recoding: Recoding | None
 
 
 def as_they_are(sums: Floats) -> Floats:
@@ -173,6 +170,11 @@ def logistic(sums: Floats) -> Floats:
             return with_complement(1 / (1 + np.exp(-sums)))
     raised = np.exp(sums - sums.max(axis=0))
     return raised / raised.sum(axis=0)  # type: ignore[no-any-return]
+
+
+def codes_in(bitset: Array) -> Ints:
+    """List the categories whose bits are set in some 32-bit words."""
+    return np.flatnonzero(np.unpackbits(bitset.astype("<u4").view(np.uint8), bitorder="little"))
 
 
 def category_codes(values: Any, lists: Sequence[Sequence[Any]] | None = None) -> Any:

@@ -84,6 +84,12 @@ MODELS = {
     "lightgbm, forest": (lambda: one_hot(lgb(boosting_type="rf", subsample=0.6, subsample_freq=1)), False),
     "lightgbm, categories": (lgb, True),
 }
+TWO_CLASSES = {
+    "tree": (lambda: DecisionTreeClassifier(max_depth=6, categorical_features=TEXTS), True),
+    "forest": (lambda: RandomForestClassifier(3, categorical_features="from_dtype"), True),
+    "forest, codes": (lambda: imputed(RandomForestClassifier(3, categorical_features=[1, 2])), False),
+}
+"""These take categories from scikit-learn 1.10, and only for two classes."""
 
 
 def assert_exact(scene, predict, unknown, monkeypatch, records=25):
@@ -107,6 +113,17 @@ def test_sums_equal_brute_force(name, classes, missing, monkeypatch):
     model = fitted(make(), frame)
     unknown = random.permutation(["job", "town", *NUMBERS])[: random.integers(1, 5)].tolist()
     assert_exact(Scene(model, frame), model.predict_proba, unknown, monkeypatch)
+
+
+if "categorical_features" in DecisionTreeClassifier().get_params():
+
+    @pytest.mark.parametrize("missing", [False, True])
+    @pytest.mark.parametrize("name", TWO_CLASSES)
+    def test_sums_over_plain_trees_with_categories(name, missing, monkeypatch):
+        make, takes_categories = TWO_CLASSES[name]
+        frame = with_categories(people(missing=missing)) if takes_categories else people(missing=missing)
+        model = fitted(make(), frame)
+        assert_exact(Scene(model, frame), model.predict_proba, ["job", "town", "age"], monkeypatch)
 
 
 def test_exponential_loss(monkeypatch):

@@ -1,8 +1,9 @@
-"""scikit-learn's estimators and their trees, and other libraries' estimators with the same interface."""
+"""scikit-learn's estimators, their trees and ladders, and other estimators with the same interface."""
 
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from attrisk.core.arrays import Floats, softmax
+from attrisk.core.arrays import Array, Floats, softmax
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models import function
@@ -19,15 +20,29 @@ from attrisk.models.adapter import (
     SEVERAL_OUTPUTS,
     Adapter,
     Feature,
-    StoredRecords,
     parts_of,
     type_names,
 )
 from attrisk.models.answers import RawAnswers, read_output
-from attrisk.models.recipe import Recipe
+from attrisk.models.kinds import Library, maker_of
+from attrisk.models.recipe import (
+    BOOSTED_LEAF,
+    DEPTH,
+    LEAF,
+    LEAVES,
+    RATE_TIMES_ROUNDS,
+    Hyperparameter,
+    Ladders,
+    Learner,
+    Recipe,
+    Step,
+    at_least,
+    at_most,
+    records_at_least,
+    total_rate_at_most,
+)
 from attrisk.models.sklearn import pipelines
 from attrisk.models.sklearn.recipe import estimator_trainer
-from attrisk.models.stored_records import find_stored_records
 from attrisk.models.trees import (
     InputFormat,
     Nodes,
@@ -37,6 +52,7 @@ from attrisk.models.trees import (
     TreeReader,
     Trees,
     as_they_are,
+    codes_in,
     logistic,
     with_complement,
 )
@@ -60,7 +76,6 @@ _LIKELIEST_CLASS_WINS = (
     "catboost.",
 )
 _OVERCONFIDENT = ("sklearn.dummy", "sklearn.linear_model._stochastic_gradient", "sklearn.naive_bayes")
-_LIBRARIES = {"xgboost": "XGBoost", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 
 SINGLE_TREES = (
     "DecisionTreeClassifier",
@@ -71,6 +86,7 @@ SINGLE_TREES = (
 
 _HISTOGRAM = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 _ROUNDING = 1e-10
+_FACTORS = (3, 10, 30, 100, 300, 1_000, 10_000, 100_000)
 
 
 class SklearnAdapter(Adapter):
@@ -81,11 +97,11 @@ class SklearnAdapter(Adapter):
 
     def __init__(self, model: Any) -> None:
         self.model, self.last = model, pipelines.last_step(model)
-        library = type(self.last).__module__.partition(".")[0]
-        self.kind = f"{_LIBRARIES.get(library, 'scikit-learn')} {type(self.last).__name__}"
+        library = maker.title if (maker := maker_of(self.last)) else "scikit-learn"
+        self.kind = f"{library} {type(self.last).__name__}"
         self.features = pipelines.named_features(model)
         self.options: dict[str, int] = {}
-        self.may_be_sparse = library == "xgboost" and pipelines.first_step(model) is self.last
+        self.may_be_sparse = library == "XGBoost" and pipelines.first_step(model) is self.last
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         return self.features and pipelines.traced_features(self.model, self.features, columns)
@@ -96,9 +112,6 @@ class SklearnAdapter(Adapter):
 
     def fitted(self) -> Any:
         return self.model
-
-    def stored_records(self) -> list[StoredRecords]:
-        return find_stored_records(self.model)
 
     def use_one_thread(self) -> None:
         for part in parts_of(self.model):
@@ -149,7 +162,7 @@ class RegressorAdapter(SklearnAdapter):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         inner, self.transformers = pipelines.without_label_transforms(model)
-        if _is_plain(inner, self.last) and not _is_foreign(self.last):
+        if _is_plain(inner, self.last) and maker_of(self.last):
             self.native = inner
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
@@ -173,23 +186,14 @@ class MarginAdapter(ClassifierAdapter):
         return RawAnswers(super().predict(frame).labels, softmax(by_class))
 
 
-def wrap(live: Any) -> Adapter:
-    """Adapt a fitted estimator, or the best one of a hyperparameter search."""
-    model = pipelines.unwrapped(live)
-    adapter = _adapter_of(model)
-    if model is not live and isinstance(adapter, SklearnAdapter):
-        adapter.choice = live.best_params_
-    return adapter
-
-
 def _adapter_of(model: Any) -> Adapter:
     last = pipelines.last_step(model)
     is_fitted = any(name.endswith("_") and not name.startswith("_") for name in getattr(last, "__dict__", ()))
     if pipelines.says_it_is_a_regressor(last):
-        if not (_is_foreign(last) or _is_trained(last)):
+        if maker_of(last) and not _is_trained(last):
             raise InputError(f"{type(last).__name__} is not trained. Give the fitted model.")
         return RegressorAdapter(model)
-    if _is_foreign(last) and is_fitted and not hasattr(last, "classes_") and hasattr(last, "predict"):
+    if not maker_of(last) and is_fitted and not hasattr(last, "classes_") and hasattr(last, "predict"):
         return function.wrap(model)  # such as fairlearn's, which do not name their classes
     return ClassifierAdapter(model)
 
@@ -200,10 +204,6 @@ def _quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found unknown categories|X (has|does not have valid) feature")
         yield
-
-
-def _is_foreign(estimator: Any) -> bool:
-    return type(estimator).__module__.partition(".")[0] not in ("sklearn", *_LIBRARIES)
 
 
 def _is_plain(model: Any, last: Any) -> bool:
@@ -251,8 +251,16 @@ def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:
 def _tree(estimator: Any, value: Floats, output: int = 0) -> Tree:
     tree = estimator.tree_
     never, missing_left = np.zeros(tree.node_count, bool), tree.missing_go_to_left.astype(bool)
+    is_categorical, categories = never, {}
+    if (listed := getattr(estimator, "is_categorical_", None)) is not None:
+        if estimator.splitter != "best":
+            raise NoShortcut("its trees part categories by a hash")
+        is_categorical = (tree.children_left >= 0) & listed[tree.feature.clip(0)]
+        bitsets = tree.__getstate__()["nodes"]["left_cat_bitset"]
+        categories = {int(node): codes_in(bitsets[node]) for node in np.flatnonzero(is_categorical)}
     sides = tree.children_left, tree.children_right
-    return Tree(Nodes(*sides, tree.feature, tree.threshold, missing_left, value, never, never), output)
+    nodes = Nodes(*sides, tree.feature, tree.threshold, missing_left, value, never, is_categorical)
+    return Tree(nodes, output, categories)
 
 
 def _single(model: Any) -> Trees:
@@ -288,9 +296,8 @@ def _histogram_tree(predictor: Any, output: int) -> Tree:
     nodes = predictor.nodes
     is_leaf = nodes["is_leaf"].astype(bool)
     is_categorical = nodes["is_categorical"].astype(bool) & ~is_leaf
-    bitsets = predictor.raw_left_cat_bitsets.astype("<u4").view(np.uint8)
     categories = {
-        int(node): np.flatnonzero(np.unpackbits(bitsets[nodes["bitset_idx"][node]], bitorder="little"))
+        int(node): codes_in(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
         for node in np.flatnonzero(is_categorical)
     }
     read = Nodes(
@@ -320,10 +327,12 @@ def _link(boosted: Any) -> Callable[[Floats], Floats]:
 
 
 def _recoding(model: Any) -> Recoding | None:
-    """Find histogram boosting's own last step, which numbers its categories and moves them to the front."""
-    if pipelines.sklearn_class(model) not in _HISTOGRAM or model.is_categorical_ is None:
+    """Find a model's own last step, which numbers its categories."""
+    if (is_categorical := getattr(model, "is_categorical_", None)) is None:
         return None
-    return Recoding(model._preprocessor.transform, np.argsort(~model.is_categorical_, kind="stable"))
+    if pipelines.sklearn_class(model) in _HISTOGRAM:  # which moves them to the front
+        return Recoding(model._preprocessor.transform, np.argsort(~is_categorical, kind="stable"))
+    return Recoding(lambda values: model._preprocess_X(values, reset=False), np.arange(len(is_categorical)))
 
 
 _READERS = {
@@ -334,11 +343,94 @@ _READERS = {
     **dict.fromkeys(_HISTOGRAM, _histogram),
 }
 
-TREE_READER = TreeReader(
-    has=lambda model: pipelines.sklearn_class(model) in _READERS,
-    input_format=lambda model: InputFormat(
-        np.float64 if pipelines.sklearn_class(model) in _HISTOGRAM else np.float32
-    ),
-    recoding=_recoding,
-    read=lambda model: _READERS[type(model).__name__](model),
-)
+
+def _share_at_most(own: Any, rung: float, learner: Learner, records: int) -> Any:
+    """Lower a share of the records, which the model may give as their number."""
+    return own if (own / max(records, 1) if isinstance(own, int | np.integer) else own) <= rung else rung
+
+
+def _equal_weights(rung: int, learner: Learner, records: int) -> dict[str, Any]:
+    return {} if learner.settings.get("weights") in (None, "uniform") else {"weights": "uniform"}
+
+
+def _penalty(usual: float, factors: Sequence[float] = _FACTORS) -> list[Step]:
+    """Make a ladder that multiplies the penalty: `alpha`, or its inverse `C` where the model sets that.
+
+    A penalty that is off, or so weak that the top rung would not reach the `usual` one, climbs from there.
+    """
+
+    def step(rung: int, learner: Learner, records: int) -> dict[str, Any]:
+        settings = learner.settings
+        name = next((name for name in ("C", "alpha") if isinstance(settings.get(name), Real)), None)
+        if name is None:
+            return {}
+        own, factor = float(settings[name]), factors[rung]
+        if name == "C":
+            new = (own if own <= factors[-1] / usual else 1 / usual) * (1 / factor)
+        else:
+            new = (own if own >= usual / factors[-1] else usual) * factor
+        switched_on = {"penalty": "l2"} if settings.get("penalty", "l2") is None else {}
+        return switched_on | {name: float(f"{new:.3g}")}
+
+    return [step]
+
+
+_RATE = Hyperparameter(("learning_rate",), RATE_TIMES_ROUNDS, total_rate_at_most, 0.1)
+_LADDERS: Ladders = {
+    "sklearn.BaseDecisionTree sklearn.BaseForest": [
+        Hyperparameter(("min_samples_leaf",), LEAF, records_at_least, 1)
+    ],
+    "sklearn.BaseBagging": [
+        Hyperparameter(("max_samples",), (0.5, 0.3, 0.2, 0.1, 0.05, 0.03, 0.02, 0.01), _share_at_most, 1.0)
+    ],
+    "sklearn.BaseWeightBoosting": [_RATE],
+    "sklearn.BaseGradientBoosting": [
+        Hyperparameter(("max_depth",), DEPTH, at_most),
+        Hyperparameter(("min_samples_leaf",), BOOSTED_LEAF, records_at_least, 1),
+        _RATE,
+    ],
+    "sklearn.BaseHistGradientBoosting": [
+        Hyperparameter(("max_leaf_nodes",), LEAVES, at_most),
+        Hyperparameter(("min_samples_leaf",), BOOSTED_LEAF, records_at_least, 20),
+        _RATE,
+    ],
+    "sklearn.LogisticRegression sklearn.LinearSVC sklearn.LinearSVR sklearn.Ridge sklearn.RidgeClassifier "
+    "sklearn.HuberRegressor sklearn._BaseDiscreteNB": _penalty(1),
+    "sklearn.ElasticNet sklearn.BaseSGD sklearn.KernelRidge sklearn._GeneralizedLinearRegressor "
+    "sklearn.QuantileRegressor": _penalty(0.001),
+    "sklearn.BaseLibSVM": _penalty(1, (2, 10 / 3, 10, 20, 100 / 3, 100, 1_000 / 3, 1_000)),
+    "sklearn.KNeighborsMixin": [Hyperparameter(("n_neighbors",), LEAF, records_at_least, 5), _equal_weights],
+    "sklearn.BaseMultilayerPerceptron": [
+        Hyperparameter(("alpha",), (0.01, 0.03, 0.1, 0.3, 1.0, 2.0, 5.0, 10.0), at_least)
+    ],
+}
+
+
+class ScikitLearn(Library):
+    ladders = _LADDERS
+
+    def wrap(self, live: Any) -> Adapter:
+        """Adapt a fitted estimator, or the best one of a hyperparameter search."""
+        model = pipelines.unwrapped(live)
+        adapter = _adapter_of(model)
+        if model is not live and isinstance(adapter, SklearnAdapter):
+            adapter.choice = live.best_params_
+        return adapter
+
+    def leaf_sizes(self, part: Any) -> Array:
+        sizes: Array = np.zeros(0)
+        if "sklearn.Tree" in (types := type_names(part)):
+            sizes = part.n_node_samples[part.children_left < 0]
+        elif "sklearn.TreePredictor" in types:  # of histogram boosting
+            sizes = part.nodes["count"][part.nodes["is_leaf"] > 0]
+        return sizes
+
+    def tree_reader(self, model: Any) -> TreeReader | None:
+        if (read := _READERS.get(pipelines.sklearn_class(model) or "")) is None:
+            return None
+        recoding = _recoding(model)
+        intake = InputFormat(np.float64 if recoding or read is _histogram else np.float32)
+        return TreeReader(lambda: read(model), intake, recoding)
+
+
+LIBRARY = ScikitLearn()

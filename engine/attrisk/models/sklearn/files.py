@@ -1,24 +1,25 @@
 """Pickle, joblib and skops files: load the Python object in one, as far as the spec trusts it."""
 
 import contextlib
+import gzip
 import importlib
 import io
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+import cloudpickle
 import joblib
 import numpy as np
-import skops.io
 from sklearn.exceptions import InconsistentVersionWarning
 
 from attrisk.core.arrays import Array
 from attrisk.core.errors import InputError, listing
 from attrisk.models.adapter import Adapter, parts_of, type_names
 from attrisk.models.diagnostics import install_advice
-from attrisk.models.kinds import adapt
+from attrisk.models.kinds import SKOPS, Library, adapt, kind_of
 from attrisk.models.sources import ModelFile
 
 # Beyond what skops trusts by itself. Nothing defined here opens a file, a socket or a process.
@@ -61,10 +62,29 @@ _SAFE_INSTANCES = frozenset(
 )
 
 
-def load_pickle(file: ModelFile) -> Adapter:
-    """Read a pickle or joblib file. It runs code when it is loaded, so the spec must trust it."""
-    file.need_trust("is a pickle")
-    return _restore(file, lambda: _unpickle(file))
+class ObjectFiles(Library):
+    def load(self, file: ModelFile) -> Adapter:
+        """Read a file. A pickle runs code when it is loaded, so the spec must trust it."""
+        if kind_of(file) is SKOPS:
+            return _load_skops(file)
+        file.need_trust("is a pickle")
+        return _restore(file, lambda: _unpickle(file))
+
+    def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
+        """Write skops or else a plain pickle, which `joblib` reads too, compressed as the original is."""
+        if kind_of(original) is SKOPS:
+            import skops.io
+
+            return bytes(skops.io.dumps(model)) if hasattr(model, "get_params") else None
+        if original.content.startswith(b"\x80"):
+            return bytes(cloudpickle.dumps(model))
+        if original.content.startswith(b"\x1f\x8b"):
+            return gzip.compress(cloudpickle.dumps(model), mtime=0)
+        joblib.dump(model, content := io.BytesIO(), compress=3)
+        return content.getvalue()
+
+
+LIBRARY = ObjectFiles()
 
 
 def _unpickle(file: ModelFile) -> Any:
@@ -99,8 +119,10 @@ def _symbol_of_main(message: str) -> str | None:
     return found[1] if found and is_of_main else None
 
 
-def load_skops(file: ModelFile) -> Adapter:
+def _load_skops(file: ModelFile) -> Adapter:
     """Read a skops file. It needs no trust as long as it holds nothing but models' own parts."""
+    import skops.io  # which is slow, and no pickle needs
+
     unlisted = skops.io.get_untrusted_types(data=file.content)
     if unsafe := [name for name in unlisted if not _is_safe(name)]:
         file.need_trust(f"holds {listing(unsafe, 3)}, beyond the parts of a plain model")

@@ -12,7 +12,7 @@ from sklearn.base import is_regressor
 from attrisk.core.arrays import Ints
 from attrisk.data.column import Column
 from attrisk.models.adapter import Feature, parts_of, type_names, usable_thresholds
-from attrisk.models.kinds import adapt
+from attrisk.models.kinds import adapt, library_of
 from attrisk.models.trees import NoShortcut
 
 Visit: TypeAlias = Callable[[Any, Ints], Ints]
@@ -24,6 +24,7 @@ A source is the place of one of the model's inputs, or `NO_SOURCE`. An empty res
 NO_SOURCE = -1
 _WEIGHTING = object()  # visited as a step after branches that are multiplied by weights
 
+_ENCODING_TREES = {"sklearn.BaseHistGradientBoosting", "sklearn.BaseDecisionTree", "sklearn.BaseForest"}
 _MEANS = {"StandardScaler": "mean_", "RobustScaler": "center_", "PCA": "mean_"}
 _READ_NUMBERS = tuple(
     f"sklearn.{module}"
@@ -205,7 +206,7 @@ class _Trace:
         elif members := _members(step, types):
             for member in members:
                 self.follow(member, sources)
-        elif (booster := _booster(step, types)) is not None:
+        elif (booster := library_of(step).booster(step)) is not None:
             self._learn_from_booster(booster, sources)
         elif type(step).__module__.startswith(_READ_NUMBERS):
             thresholds = dict(enumerate(_split_thresholds(step)))
@@ -247,7 +248,7 @@ def _members(step: Any, types: set[str]) -> list[Any]:
         return [step.best_estimator_]
     if "sklearn.CalibratedClassifierCV" in types:
         return [fold.estimator for fold in step.calibrated_classifiers_]
-    if "sklearn.BaseHistGradientBoosting" in types and getattr(step, "_preprocessor", None) is not None:
+    if types & _ENCODING_TREES and getattr(step, "_preprocessor", None) is not None:
         return [step._preprocessor]  # its own encoder for categories
     if transforms_label(step):
         return [step.regressor_]
@@ -258,14 +259,6 @@ def _members(step: Any, types: set[str]) -> list[Any]:
     if types & {"sklearn._BaseHeterogeneousEnsemble", "sklearn.OneVsRestClassifier"}:
         return list(step.estimators_)
     return []
-
-
-def _booster(step: Any, types: set[str]) -> Any:
-    if "xgboost.XGBModel" in types:
-        return step.get_booster()
-    if "lightgbm.LGBMModel" in types:
-        return step.booster_
-    return step if "catboost.CatBoost" in types else None
 
 
 def _split_thresholds(step: Any) -> list[tuple[float, ...]]:

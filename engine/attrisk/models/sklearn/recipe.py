@@ -1,17 +1,10 @@
-"""Refit scikit-learn's estimators and their look-alikes, from an unfitted copy.
-
-A boosting library's estimators need more than `clone`. Its module `<library>_trainer` defines
-`recipe(fitted) -> EstimatorRecipe`, `stopped_early(estimator) -> bool`, and `isolate(unfitted)`, which
-leaves an estimator with one thread, no output, and `random_state` as its only seed.
-"""
+"""Refit scikit-learn's estimators and their look-alikes from an unfitted copy."""
 
 import contextlib
 import copy
-import importlib
 import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -22,6 +15,7 @@ from sklearn.base import clone
 from attrisk.core import seeds
 from attrisk.core.arrays import Array
 from attrisk.models.adapter import PLAIN_TYPES, Feature, call_problem, parts_of, type_names
+from attrisk.models.kinds import library_of
 from attrisk.models.recipe import (
     STORED_SETTINGS,
     Learner,
@@ -34,11 +28,6 @@ from attrisk.models.recipe import (
 )
 from attrisk.models.sklearn.pipelines import first_step, last_step, transforms_label, unwrapped
 
-_BOOSTERS = {
-    "xgboost.XGBModel": "xgboost.recipe",
-    "lightgbm.LGBMModel": "lightgbm",
-    "catboost.CatBoost": "catboost",
-}
 _SEEDS = ("random_state", "random_seed", "seed")
 _ROUNDS = ("n_estimators", "iterations", "early_stopping_rounds", "use_best_model")
 _ISOLATED = {"n_jobs": 1, "verbose": False, "memory": None}
@@ -79,14 +68,12 @@ class EstimatorRecipe(Recipe):
     def learners(self) -> list[Learner]:
         nested = self.estimator.get_params(deep=True).items()
         parts = {"": self.estimator} | {
-            f"{name}__": one for name, one in nested if hasattr(one, "get_params")
+            f"{name}__": one
+            for name, one in nested
+            if hasattr(one, "get_params") and not isinstance(one, type)
         }
         preparing = tuple(prefix for prefix, part in parts.items() if not hasattr(part, "predict"))
-        return [
-            Learner(prefix, type_names(part), part.get_params(deep=False))
-            for prefix, part in parts.items()
-            if not prefix.startswith(preparing)
-        ]
+        return [_learner(prefix, part) for prefix, part in parts.items() if not prefix.startswith(preparing)]
 
     def with_settings(self, settings: Mapping[str, Any]) -> "EstimatorRecipe":
         changed = copy.deepcopy(self)
@@ -123,6 +110,12 @@ class EstimatorRecipe(Recipe):
         return replace(self, estimator=estimator, is_for_release=True)
 
 
+def _learner(prefix: str, part: Any) -> Learner:
+    library, types = library_of(part), type_names(part)
+    ladder = next((own for names, own in library.ladders.items() if types.intersection(names.split())), ())
+    return Learner(prefix, part.get_params(deep=False), ladder, library.is_open_ended)
+
+
 def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> EstimatorRecipe:
     """Take a fitted estimator's recipe. `features` are the inputs that its adapter is given."""
     if call_problem(model.fit, 2):
@@ -139,18 +132,17 @@ def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> Estimat
     for part, settings in _settings(trainer.estimator):
         _refuse_earlier_fit(part, settings)
         _replace_fixed_folds(part, settings)
-        if "catboost.CatBoost" in type_names(part) and (library := _library(part)):
-            library.isolate(part)  # or it would write its logs to the working folder
+        if "catboost.CatBoost" in type_names(part):
+            library_of(part).isolate(part)  # or it would write its logs to the working folder
             _set(part, random_state=next(filter(None, map(settings.get, _SEEDS)), 0))
+    _name_categories(first_step(trainer.estimator), first_step(model))
     trainer.as_written = copy.deepcopy(trainer.estimator)
     _select_by_name(first_step(trainer.estimator), first_step(model), features)
     if len(getattr(first_step(model), "feature_names_in_", ())) != len(features or ()):
         _select_by_name(first_step(trainer.as_written), first_step(model), features)
     for part, settings in _settings(trainer.estimator):
-        if library := _library(part):
-            library.isolate(part)
-        else:
-            _set(part, **{name: value for name, value in _ISOLATED.items() if name in settings})
+        _set(part, **{name: value for name, value in _ISOLATED.items() if name in settings})
+        library_of(part).isolate(part)
     _tolerate_unseen_categories(trainer.estimator, model)
     return trainer
 
@@ -160,8 +152,7 @@ def _recipe(model: Any) -> EstimatorRecipe:
     types = type_names(model)
     if unwrapped(model) is not model:
         return _recipe(model.best_estimator_).chosen_by_search(model.best_params_)
-    if library := _library(model):
-        trainer: EstimatorRecipe = library.recipe(model)
+    if trainer := (library := library_of(model)).estimator_recipe(model):
         if library.stopped_early(model):
             own = trainer.estimator.get_params()
             trainer.settled = {name: own[name] for name in _ROUNDS if name in own}
@@ -203,12 +194,6 @@ def _pipeline_recipe(pipeline: Any) -> EstimatorRecipe:
         searches=tuple(prefix for recipe in recipes.values() for prefix in recipe.searches),
         settled={key: value for recipe in recipes.values() for key, value in recipe.settled.items()},
     )
-
-
-def _library(part: Any) -> ModuleType | None:
-    for name in type_names(part) & _BOOSTERS.keys():
-        return importlib.import_module(f"attrisk.models.{_BOOSTERS[name]}")
-    return None
 
 
 def _settings(model: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -276,7 +261,7 @@ def _refuse_inner_early_stopping(model: Any) -> None:
     """Refuse a booster that was given an eval set through a wrapper, whose copy would fit all its rounds."""
     last = last_step(model)
     for part in parts_of(model):
-        if part is not last and (library := _library(part)) and library.stopped_early(part):
+        if part is not last and hasattr(part, "get_params") and library_of(part).stopped_early(part):
             raise NoRecipe(f"a {type(part).__name__} inside it stopped early, on records that are not known")
 
 
@@ -310,6 +295,14 @@ def _tolerate_unseen_categories(estimator: Any, fitted: Any) -> None:
 
 def _counts_categories(part: Any) -> bool:
     return "sklearn.CategoricalNB" in type_names(part)
+
+
+def _name_categories(step: Any, fitted: Any) -> None:
+    """Name the inputs that trees took for categories by their type. The frames may hold them as text."""
+    is_by_type = isinstance(getattr(step, "categorical_features", None), str)
+    if is_by_type and (listed := getattr(fitted, "is_categorical_", None)) is not None:
+        names = getattr(fitted, "feature_names_in_", np.arange(len(listed)))
+        step.categorical_features = names[listed].tolist()
 
 
 def _select_by_name(step: Any, fitted: Any, features: Sequence[Feature] | None) -> None:

@@ -1,23 +1,37 @@
 """XGBoost boosters, live or saved, and their trees. Its estimators count as scikit-learn."""
 
+import contextlib
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import xgboost
+from sklearn.base import clone
 
 from attrisk.core.arrays import Array
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
-from attrisk.models.adapter import NOT_AUDITED, SEVERAL_OUTPUTS, Adapter, Feature, StoredRecords
+from attrisk.models.adapter import NOT_AUDITED, SEVERAL_OUTPUTS, Adapter, Feature
 from attrisk.models.answers import RawAnswers
-from attrisk.models.recipe import Recipe
+from attrisk.models.kinds import Library
+from attrisk.models.recipe import (
+    DEPTH,
+    RATE_TIMES_ROUNDS,
+    Hyperparameter,
+    Ladders,
+    NoRecipe,
+    Recipe,
+    at_least,
+    at_most,
+    total_rate_at_most,
+)
+from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
-from attrisk.models.stored_records import find_stored_records, whole_counts
+from attrisk.models.stored_records import whole_counts
 from attrisk.models.trees import (
     InputFormat,
     Nodes,
@@ -31,7 +45,7 @@ from attrisk.models.trees import (
     logistic,
     split_thresholds,
 )
-from attrisk.models.xgboost.recipe import booster_trainer, node_depths
+from attrisk.models.xgboost.recipe import XGBoostRecipe, configuration, node_depths, settings_of
 
 _CLASSIFYING = (
     "binary:logistic",
@@ -49,6 +63,12 @@ _INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32
 
 _ROUNDING = 2e-5  # it adds in single precision
 
+_LADDER = (
+    Hyperparameter(("max_depth",), DEPTH, at_most, 6),
+    Hyperparameter(("min_child_weight",), (3, 5, 10, 10, 20, 20, 40, 80), at_least, 1),
+    Hyperparameter(("eta", "learning_rate"), RATE_TIMES_ROUNDS, total_rate_at_most, 0.3),
+)
+
 _UBJSON_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8, "T": 0, "F": 0, "Z": 0}
 
 
@@ -59,7 +79,9 @@ class XGBoostAdapter(Adapter):
     may_be_sparse = True
 
     def __init__(self, booster: Any) -> None:
-        learner = json.loads(booster.save_config())["learner"]
+        if not booster.num_features():
+            raise ValueError("it is not fitted")
+        learner = configuration(booster)
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
         self.is_regressor = objective not in _CLASSIFYING
         self.may_be_regressor = objective == "reg:logistic"
@@ -119,77 +141,149 @@ class XGBoostAdapter(Adapter):
         return RawAnswers(probabilities=output) if self.has_scores else RawAnswers(labels=output.astype(int))
 
     def recipe(self) -> Recipe:
-        return booster_trainer(self.whole, self.booster.num_boosted_rounds())
+        params, description = settings_of(self.whole)
+        seed = int(configuration(self.whole)["generic_param"]["seed"])
+        return XGBoostRecipe(params, self.booster.num_boosted_rounds(), {"seed": seed}, _LADDER, description)
 
     def fitted(self) -> Any:
         return self.whole
-
-    def stored_records(self) -> list[StoredRecords]:
-        return find_stored_records(self.whole)
 
     def use_one_thread(self) -> None:
         self.booster.set_param({"nthread": 1})
 
 
-def load(file: ModelFile) -> Adapter:
-    """Read a model that was saved as JSON or UBJSON."""
-    content = file.content
-    if content.startswith(b"{L"):
-        if not _is_whole_ubjson(content):
-            raise ValueError("it is not a whole UBJSON document")
-    elif file.location.name.lower().endswith(".json") or b'"learner"' in content[:64].replace(b"\0", b""):
-        # Python's parser reads any encoding, and says where a damaged file breaks.
-        model = json.loads(content)
-        if not isinstance(model, dict) or "learner" not in model:
-            raise InputError(
-                f"{file} is JSON, but not an XGBoost model.\n"
-                "Use save_model rather than a dump: XGBoost as .json, LightGBM as .txt, CatBoost as .cbm."
-            )
-        content = json.dumps(model, ensure_ascii=False).encode()
-    else:
-        raise ValueError("it is neither JSON nor UBJSON")
-    booster = xgboost.Booster()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        booster.load_model(bytearray(content))
-    return XGBoostAdapter(booster)
+class XGBoost(Library):
+    ladders: ClassVar[Ladders] = {
+        "xgboost.XGBRFClassifier xgboost.XGBRFRegressor": _LADDER[:2],
+        "xgboost.XGBModel": _LADDER,
+    }
+
+    def load(self, file: ModelFile) -> Adapter:
+        """Read a model that was saved as JSON or UBJSON."""
+        content = file.content
+        if content.startswith(b"{L"):
+            if not _is_whole_ubjson(content):
+                raise ValueError("it is not a whole UBJSON document")
+        elif file.location.name.lower().endswith(".json") or b'"learner"' in content[:64].replace(b"\0", b""):
+            # Python's parser reads any encoding, and says where a damaged file breaks.
+            model = json.loads(content)
+            if not isinstance(model, dict) or "learner" not in model:
+                raise InputError(
+                    f"{file} is JSON, but not an XGBoost model.\n"
+                    "Use save_model rather than a dump: XGBoost as .json, LightGBM as .txt, CatBoost as .cbm."
+                )
+            content = json.dumps(model, ensure_ascii=False).encode()
+        else:
+            raise ValueError("it is neither JSON nor UBJSON")
+        booster = xgboost.Booster()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            booster.load_model(bytearray(content))
+        return XGBoostAdapter(booster)
+
+    def wrap(self, live: Any) -> Adapter:
+        return XGBoostAdapter(live)
+
+    def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
+        if (booster := self.booster(model)) is None:
+            return None
+        return bytes(booster.save_raw("ubj" if original.content.startswith(b"{L") else "json"))
+
+    def leaf_sizes(self, part: Any) -> Array:
+        return _first_leaf_sizes(part) if isinstance(part, xgboost.Booster) else np.zeros(0)
+
+    def tree_reader(self, model: Any) -> TreeReader:
+        missing = getattr(model, "missing", None)
+        intake = InputFormat(np.float32, np.nan if missing is None else missing, sparse_zero_is_missing=True)
+        return TreeReader(lambda: _read_trees(model), intake, Recoding(category_codes))
+
+    def booster(self, estimator: Any) -> Any | None:
+        booster = estimator.get_booster() if isinstance(estimator, xgboost.XGBModel) else estimator
+        return booster if isinstance(booster, xgboost.Booster) else None
+
+    def estimator_recipe(self, fitted: Any) -> EstimatorRecipe:
+        """Copy an estimator's settings, with the number of rounds that it answers with."""
+        booster = fitted.get_booster()
+        trainer = EstimatorRecipe(clone(fitted).set_params(early_stopping_rounds=None, callbacks=None))
+        # `load_model` sets the base score, and leaves most other settings unknown.
+        if fitted.base_score is not None and fitted.booster is not None:
+            params, trainer.description = settings_of(booster)
+            own = fitted.get_params()
+            lost = {name: value for name, value in params.items() if name in own and own[name] is None}
+            trainer.estimator.set_params(**lost | {"base_score": params.get("base_score")})
+        if not isinstance(fitted, xgboost.XGBRFClassifier | xgboost.XGBRFRegressor):  # which count trees
+            is_cut = self.stopped_early(fitted) and fitted.booster != "gblinear"
+            rounds = fitted.best_iteration + 1 if is_cut else booster.num_boosted_rounds()
+            trainer.estimator.set_params(n_estimators=rounds)
+        return trainer
+
+    def stopped_early(self, estimator: Any) -> bool:
+        return hasattr(estimator, "best_iteration")
+
+    def isolate(self, unfitted: Any) -> None:
+        for name in ("seed", "nthread"):
+            getattr(unfitted, "kwargs", {}).pop(name, None)
+        unfitted.set_params(n_jobs=1, device="cpu", verbosity=None)
 
 
-def wrap(live: Any) -> Adapter:
-    return XGBoostAdapter(live)
+LIBRARY = XGBoost()
 
 
-def leaf_sizes(booster: Any) -> Array:
+def _first_leaf_sizes(booster: Any) -> Array:
     """Count the records in the first round's leaves.
 
     A leaf keeps only the sum of its records' hessians. In the first round they are equal, unless weighted.
     """
-    config = json.loads(booster.save_config())["learner"]
-    if config["gradient_booster"]["name"] == "gblinear" or not booster.num_boosted_rounds():
+    if configuration(booster)["gradient_booster"]["name"] == "gblinear" or not booster.num_boosted_rounds():
         return np.zeros(0)
     learner, stored = _parse(booster[:1])
-    objective, settings = learner["objective"]["name"], learner["learner_model_param"]
-    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
-    if objective.startswith("multi:"):
-        shares = np.exp(np.broadcast_to(base, int(settings["num_class"])))
-        hessians = 2 * shares / shares.sum() * (1 - shares / shares.sum())
-    elif objective.endswith(":logistic"):
-        hessians = np.resize(base * (1 - base), int(settings.get("num_target", 1)))
-    elif objective in ("reg:squarederror", "reg:absoluteerror", "reg:quantileerror"):
-        hessians = np.ones(int(settings.get("num_target", 1)))
-    else:
+    objective, base = learner["objective"]["name"], _base_score(learner)
+    if _has_vector_leaves(stored):
         return np.zeros(0)
-    sizes = [
-        np.array(tree["sum_hessian"])[(np.array(tree["left_children"]) < 0) & (node_depths(tree) >= 0)]
-        / hessians[output]
-        for tree, output in zip(stored["trees"], stored["tree_info"], strict=True)
-        if int(tree["tree_param"].get("size_leaf_vector", 1)) <= 1
-    ]
-    return whole_counts(np.concatenate([[], *sizes]))
+    leaves = [(np.array(tree["left_children"]) < 0) & (node_depths(tree) >= 0) for tree in stored["trees"]]
+    output = np.repeat(stored["tree_info"], [own.sum() for own in leaves])
+
+    def of_leaves(key: str) -> Array:
+        return np.concatenate(
+            [np.array(tree[key])[own] for tree, own in zip(stored["trees"], leaves, strict=True)]
+        )
+
+    hessians = of_leaves("sum_hessian")
+    if objective in ("reg:squarederror", "reg:absoluteerror", "reg:quantileerror"):
+        return whole_counts(hessians)
+    if objective.endswith(":logistic"):
+        return whole_counts(hessians / (base * (1 - base)).take(output, mode="wrap"))
+    if not objective.startswith("multi:"):
+        return np.zeros(0)
+    share = (np.exp(base) / np.exp(base).sum())[output]
+    if len(counts := whole_counts(hessians / (2 * share * (1 - share)))):
+        return counts
+    # From XGBoost 3.5 it is the size of the gradient: `1 - share` for the tree's own class, else `share`.
+    params: dict[str, Any] = {}
+    with contextlib.suppress(NoRecipe):
+        params, _ = settings_of(booster)
+    weights, alpha = of_leaves("base_weights"), params.get("reg_alpha", 0)
+    gradients = -weights * (hessians + params.get("reg_lambda", 1)) - alpha * np.sign(weights)
+    sizes = (hessians + gradients) / (2 * share) + (hessians - gradients) / (2 * (1 - share))
+    return whole_counts(sizes[weights != 0] if alpha else sizes)  # alpha hides the gradients that it zeroes
+
+
+def _base_score(learner: dict[str, Any]) -> Array:
+    """Read the base score, with an entry for each class if there are several."""
+    settings = learner["learner_model_param"]
+    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
+    return np.broadcast_to(base, max(len(base), int(settings["num_class"])))
+
+
+def _has_vector_leaves(stored: dict[str, Any]) -> bool:
+    return any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored["trees"])
 
 
 def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...] | None:
     """Decode the training categories, which XGBoost keeps from version 3.1."""
+    if stored.get("utf8_bytes"):
+        text = bytes(stored["utf8_bytes"])
+        return tuple(text[start:stop].decode() for start, stop in pairwise(stored["offsets"]))
     if not stored.get("values"):
         return None
     if "offsets" not in stored:
@@ -197,7 +291,7 @@ def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...
     text, offsets = bytes(value & 0xFF for value in stored["values"]), stored["offsets"]
     if text.isascii():
         return tuple(text[start:stop].decode() for start, stop in pairwise(offsets))
-    # XGBoost counts letters but keeps bytes, which garbles the list. It can still confirm the sorted one.
+    # In this older form it counts letters but keeps bytes. The garbled list still confirms the sorted one.
     values = column.values if column else ()
     return values if len(values) == len(offsets) - 1 and "".join(values).encode().startswith(text) else None
 
@@ -245,29 +339,18 @@ def _read_trees(model: Any) -> Trees:
         raise NoShortcut(f"its objective is {objective}")
     if not stored.get("trees"):
         raise NoShortcut("it has no trees")
-    if any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored["trees"]):
+    if _has_vector_leaves(stored):
         raise NoShortcut("its leaves hold vectors")
     weights = booster.get("weight_drop") or stored.get("weight_drop") or [1.0] * len(stored["trees"])
     trees = list(map(_tree, stored["trees"], stored["tree_info"], weights))
-    settings = learner["learner_model_param"]
-    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
+    base = _base_score(learner)
     if objective.startswith("multi:"):
-        return Trees.of(trees, np.broadcast_to(base, int(settings["num_class"])), logistic, _ROUNDING)
+        return Trees.of(trees, base, logistic, _ROUNDING)
     if objective.endswith(":logistic"):
         return Trees.of(trees, np.log(base / (1 - base)), logistic, _ROUNDING)
     if objective in _LOG_LINKS:
         return Trees.of(trees, np.log(base), np.exp, _ROUNDING)
     return Trees.of(trees, base, as_they_are, _ROUNDING)
-
-
-def _intake(model: Any) -> InputFormat:
-    missing = getattr(model, "missing", None)
-    return InputFormat(np.float32, np.nan if missing is None else missing, sparse_zero_is_missing=True)
-
-
-TREE_READER = TreeReader(
-    input_format=_intake, recoding=lambda model: Recoding(category_codes), read=_read_trees
-)
 
 
 def _is_whole_ubjson(content: bytes) -> bool:

@@ -5,19 +5,20 @@ configuration shows defaults. Then the main settings are read off the trees.
 """
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xgboost
-from sklearn.base import clone
 
-from attrisk.core import seeds
 from attrisk.core.arrays import Array, Bools, Floats, Ints, PerRecord
-from attrisk.models.recipe import STORED_SETTINGS, Learner, NoRecipe, Recipe, controlled, unnamed
-from attrisk.models.sklearn.recipe import EstimatorRecipe
+from attrisk.models.recipe import (
+    STORED_SETTINGS,
+    BoosterRecipe,
+    NoRecipe,
+    unnamed,
+)
 
 READ_OFF_TREES = "settings read off the model's trees, without any sampling of rows or columns"
 
@@ -27,6 +28,8 @@ _LEFT_OUT = ("eta", "lambda", "alpha", "min_split_loss", "updater", "updater_seq
 _MOST_TREES = 500
 _TOLERANCE = 1e-4  # the trees hold single precision
 _PILE, _PILE_WIDTH = 8, 1.15
+_LEAN = 0.1  # a smaller share of the splits may go one way by chance
+_VERSION = tuple(map(int, xgboost.__version__.split(".")[:2]))
 
 
 def settings_of(booster: Any) -> tuple[dict[str, Any], str]:
@@ -41,6 +44,11 @@ def settings_of(booster: Any) -> tuple[dict[str, Any], str]:
     if changed.keys() - {"tree_method"}:  # which is often set again after loading
         return params, STORED_SETTINGS
     return params | _read_off(learner["gradient_booster"]), READ_OFF_TREES
+
+
+def configuration(booster: Any) -> Any:
+    """Parse a booster's configuration."""
+    return json.loads(booster.save_config())["learner"]
 
 
 def node_depths(tree: dict[str, Any]) -> Ints:
@@ -74,7 +82,7 @@ def _number(text: str) -> Any:
 
 def _configured(booster: Any) -> dict[str, Any]:
     """List the settings that only the configuration holds."""
-    learner = json.loads(booster.save_config())["learner"]
+    learner = configuration(booster)
     found = _flattened(learner["gradient_booster"], "train_param")
     return found | {"multi_strategy": learner["learner_train_param"].get("multi_strategy")}
 
@@ -101,6 +109,8 @@ class _Splits(PerRecord):
     is_leaf: Bools
     gain: Floats
     depth: Ints
+    missing_left: Bools
+    is_categorical: Bools
     rule: Floats
     """Of (split, 3): its place in the tree, its feature and its threshold."""
 
@@ -116,6 +126,8 @@ class _Splits(PerRecord):
             is_leaf=left[nodes] < 0,
             gain=np.array(tree["loss_changes"])[at],
             depth=depths[at],
+            missing_left=np.array(tree["default_left"], bool)[at],
+            is_categorical=np.array(tree["split_type"], bool)[at],
             rule=np.stack([at, np.array(tree["split_indices"])[at], np.nan_to_num(conditions[at])], axis=1),
         )
 
@@ -138,7 +150,7 @@ def _read_off(booster: dict[str, Any]) -> dict[str, Any]:
     depth = params["max_depth"] = int(splits.depth.max()) + 1
     if leaves.max() < 2**depth and np.sum(leaves == leaves.max()) > max(_PILE, len(leaves) / 2):
         params |= {"max_leaves": int(leaves.max()), "grow_policy": "lossguide"}
-    if _is_exact(trees[0]):
+    if _is_exact(trees[0], splits):
         params["tree_method"] = "exact"
     lightest = splits.hessian.min(axis=1)
     # The default is 1.
@@ -152,11 +164,19 @@ def _read_off(booster: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _is_exact(tree: dict[str, Any]) -> bool:
-    """Tell whether the exact method grew a tree. It alone keeps a leaf's weight from before the scaling."""
+def _is_exact(tree: dict[str, Any], splits: _Splits) -> bool:
+    """Tell whether the exact method grew some splits, and one of their trees.
+
+    It takes no categories. It keeps a leaf's weight from before the scaling, as all methods do from XGBoost
+    3.5. On a feature that had no missing values it always sends them left, and the others always right.
+    """
     is_leaf = (np.array(tree["left_children"]) < 0) & (node_depths(tree) > 0)
     is_unscaled = ~np.isclose(tree["base_weights"], np.array(tree["split_conditions"], float))
-    return bool(is_unscaled[is_leaf].sum() > is_leaf.sum() / 2)
+    if splits.is_categorical.any() or is_unscaled[is_leaf].sum() <= is_leaf.sum() / 2:
+        return False
+    share_left = pd.Series(splits.missing_left).groupby(splits.rule[:, 1]).transform("mean")
+    lean = (share_left == 1).mean() - (share_left == 0).mean()
+    return bool(lean > 0 if abs(lean) > _LEAN else _VERSION < (3, 5))
 
 
 def _piles_up(values: Floats, rules: Floats) -> bool:
@@ -201,66 +221,9 @@ def _shrinkage(splits: _Splits) -> dict[str, float]:
     }
 
 
-@dataclass
-class XGBoostRecipe(Recipe):
+class XGBoostRecipe(BoosterRecipe):
     """The arguments of `xgboost.train`."""
 
-    params: dict[str, Any]
-    rounds: int
-    description: str
-    own_seed: int
-    is_for_release: bool = False
-
-    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
-        chosen = self.own_seed if self.is_for_release else seeds.derive(seed, "booster")
-        params = self.params | {"nthread": 1, "seed": chosen}
-        with controlled(seed):
-            records = xgboost.DMatrix(unnamed(frame), labels, enable_categorical=True, nthread=1)
-            return xgboost.train(params, records, self.rounds)
-
-    def preamble(self) -> list[str]:
-        return [f"num_boost_round = {self.rounds}  # without early stopping"]
-
-    def for_release(self) -> Recipe:
-        return replace(self, is_for_release=True)
-
-    def learners(self) -> list[Learner]:
-        return [Learner("", {"xgboost.Booster"}, self.params | {"num_boost_round": self.rounds})]
-
-    def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
-        params = self.params | dict(settings)
-        return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
-
-
-def booster_trainer(booster: Any, rounds: int) -> Recipe:
-    """Take a booster's recipe, for the number of rounds that it answers with."""
-    params, description = settings_of(booster)
-    own_seed = int(json.loads(booster.save_config())["learner"]["generic_param"]["seed"])
-    return XGBoostRecipe(params, rounds, description, own_seed)
-
-
-def recipe(model: Any) -> EstimatorRecipe:
-    """Copy an estimator's settings, with the number of rounds that it answers with."""
-    booster = model.get_booster()
-    trainer = EstimatorRecipe(clone(model).set_params(early_stopping_rounds=None, callbacks=None))
-    # `load_model` sets the base score, and leaves most other settings unknown.
-    if model.base_score is not None and model.booster is not None:
-        params, trainer.description = settings_of(booster)
-        own = model.get_params()
-        lost = {name: value for name, value in params.items() if name in own and own[name] is None}
-        trainer.estimator.set_params(**lost | {"base_score": params.get("base_score")})
-    if not isinstance(model, xgboost.XGBRFClassifier | xgboost.XGBRFRegressor):  # which count trees
-        is_cut = stopped_early(model) and model.booster != "gblinear"
-        rounds = model.best_iteration + 1 if is_cut else booster.num_boosted_rounds()
-        trainer.estimator.set_params(n_estimators=rounds)
-    return trainer
-
-
-def stopped_early(model: Any) -> bool:
-    return hasattr(model, "best_iteration")
-
-
-def isolate(estimator: Any) -> None:
-    for name in ("seed", "nthread"):
-        getattr(estimator, "kwargs", {}).pop(name, None)
-    estimator.set_params(n_jobs=1, device="cpu", verbosity=None)
+    def train(self, params: dict[str, Any], frame: pd.DataFrame, labels: Array) -> Any:
+        records = xgboost.DMatrix(unnamed(frame), labels, enable_categorical=True, nthread=1)
+        return xgboost.train(params | {"nthread": 1}, records, self.rounds)

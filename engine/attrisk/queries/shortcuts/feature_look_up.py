@@ -52,7 +52,7 @@ def _recoding_of(target: Target) -> Recoding | None:
     """Find how a bare booster numbers its categories, if it has many: each call goes through them."""
     reader = tree_reader_for(target.native)
     categories = sum(len(getattr(converter.dtype, "categories", ())) for converter in target.converters)
-    recoding = reader.recoding(target.native) if reader and categories > _MANY_CATEGORIES else None
+    recoding = reader.recoding if reader and categories > _MANY_CATEGORIES else None
     return recoding if recoding and recoding.order is None else None
 
 
@@ -80,10 +80,10 @@ class LookUpQuerier:
     def _set_up_dense(self, target: Target, domain: InputDomain, axes: Sequence[Axis]) -> None:
         estimator = estimator_of(target)
         reader = tree_reader_for(estimator)
-        input_format = reader.input_format(estimator) if reader else InputFormat()
+        input_format = reader.input_format if reader else InputFormat()
         self._encoder = encoder = FeatureEncoder(target, domain, axes, input_format, _recoding_of(target))
         takes_dense = reader is not None or type(estimator).__module__.startswith(_DENSE_AS_SPARSE)
-        if is_single_tree(target):
+        if is_single_tree(target) and reader and reader.recoding is None:
             self._answer = _ByLeaf(target, encoder.axes)
         else:
             self._answer = _ByEstimator(target, encoder.axes, encoder.is_sparse and not takes_dense)

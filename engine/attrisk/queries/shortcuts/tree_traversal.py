@@ -116,11 +116,11 @@ def read_trees(target: Target, domain: InputDomain, axes: Sequence[Axis]) -> tup
     reader = tree_reader_for(estimator)
     if reader is None:
         raise NoShortcut("it is not made of trees")
-    trees, used = reader.read(estimator), None
+    trees, used = reader.read(), None
     if getattr(estimator, "n_features_in_", 0) > MANY_FEATURES:  # such as one-hot postcodes, mostly unused
         used, places = np.unique(trees.nodes.feature, return_inverse=True)
         trees = replace(trees, nodes=replace(trees.nodes, feature=places))
-    input_format, recoding = reader.input_format(estimator), reader.recoding(estimator)
+    input_format, recoding = reader.input_format, reader.recoding
     if recoding is None or recoding.order is None:
         with contextlib.suppress(HoldsCategories):
             return trees, FeatureEncoder(target, domain, axes, input_format, only=used)
