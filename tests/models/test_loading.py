@@ -29,6 +29,7 @@ from sklearn.tree import DecisionTreeClassifier
 from attrisk.core.errors import InputError
 from attrisk.feed.target import pack
 from attrisk.models.loading import load_model, model_file_digest
+from attrisk.models.pickling import state_digest
 from attrisk.models.sklearn.files import _is_safe
 from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec
@@ -387,3 +388,16 @@ def test_a_live_models_digest_changes_only_with_the_model(make):
     assert Checked(model, frame).target.digest == before
     assert Checked(fit_pipeline(make(2), frame, LABEL), frame).target.digest == before
     assert Checked(fit_pipeline(make(3), frame, LABEL), frame).target.digest != before
+
+
+class Loop:
+    visits = 0
+
+    def __getstate__(self):
+        Loop.visits += 1
+        return {"own": self}
+
+
+def test_a_model_that_holds_itself_is_hashed_without_filling_the_stack():
+    assert state_digest(Loop()) is not None
+    assert Loop.visits < 100

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -90,6 +91,7 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
+        self.visits: Counter[int] = Counter()
         super().__init__(SimpleNamespace(write=self.hash.update), protocol=4)
 
     def persistent_id(self, part: Any) -> Any:
@@ -103,4 +105,10 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return repr(sorted(map(repr, part)))
         if hasattr(type(part), "save_raw") and "xgboost.Booster" in type_names(part):
             return hashlib.sha256(part.save_raw("ubj")).hexdigest()
+        # Python 3.14 may crash if a cycle is followed until the stack is full.
+        self.visits[id(part)] += 1
+        if self.fast and self.visits[id(part)] % 64 == 0:
+            (with_memo := _Hasher()).dump(part)
+            if with_memo.visits[id(part)] > 1:
+                raise RecursionError("it holds itself")
         return None
