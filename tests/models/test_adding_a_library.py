@@ -6,9 +6,10 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import yaml
 
-from tests.hardening.support import HOLDOUT, MEMBERSHIP, TRAIN
+from tests.hardening.support import MEMBERSHIP, patients
 from tests.support import ROOT
 
 TOY = '''
@@ -52,11 +53,11 @@ from attrisk.models.recipe import LEAF, Hyperparameter, records_at_least
 from attrisk.models.sklearn.recipe import estimator_trainer
 
 class ToyAdapter(Adapter):
-    kind, classes, features = "Toy", (0, 1), (Feature("age", "number"),)
+    kind, is_regressor, features = "Toy", True, (Feature("age", "number"),)
     def __init__(self, model):
         self.model = model
     def predict(self, frame):
-        return RawAnswers(probabilities=self.model.predict(frame))
+        return RawAnswers(self.model.predict(frame))
     def recipe(self):
         return estimator_trainer(self.model, self.features)
     def fitted(self):
@@ -76,7 +77,15 @@ class Toy(Library):
 LIBRARY = Toy()
 """
 
+
 LINE = 'ModelKind("toy", "Toy", (".bins",), rb"BINS", ("toy.Bins",)),'
+
+
+def weighed(seed):
+    """People with distinct ages, who gain weight with age."""
+    people = patients(1_500, seed)
+    age = people.age + np.random.default_rng(seed).random(len(people)) / 10
+    return people.assign(age=age, weight=people.weight + age)
 
 
 def test_a_saved_model_of_a_new_library_is_audited_and_hardened(tmp_path):
@@ -87,14 +96,15 @@ def test_a_saved_model_of_a_new_library_is_audited_and_hardened(tmp_path):
 
     (tmp_path / "engine/toy.py").write_text(TOY)
     exec(TOY, toy := {})
-    (tmp_path / "old.bins").write_bytes(toy["Bins"]().fit(TRAIN, TRAIN.ill).dumps())
-    TRAIN.to_csv(tmp_path / "train.csv", index=False)
-    HOLDOUT.to_csv(tmp_path / "holdout.csv", index=False)
-    data = {"train": "train.csv", "holdout": "holdout.csv", "label": "ill"}
+    train = weighed(0)
+    (tmp_path / "old.bins").write_bytes(toy["Bins"]().fit(train, train.weight).dumps())
+    train.to_csv(tmp_path / "train.csv", index=False)
+    weighed(1).to_csv(tmp_path / "holdout.csv", index=False)
+    data = {"train": "train.csv", "holdout": "holdout.csv", "label": "weight"}
     spec = {"data": data, "models": {"bins": "old.bins"}, "sensitive": ["smoker"], **MEMBERSHIP}
     (tmp_path / "audit.yaml").write_text(yaml.safe_dump(spec))
 
-    def attrisk(command, *statuses):
+    def attrisk(command, status):
         done = subprocess.run(
             [sys.executable, "-m", "attrisk", command, "audit.yaml", "--out", command, "--json"],
             cwd=tmp_path,
@@ -103,9 +113,9 @@ def test_a_saved_model_of_a_new_library_is_audited_and_hardened(tmp_path):
             text=True,
             check=False,
         )
-        assert done.returncode in statuses, done.stderr
+        assert done.returncode == status, done.stderr
         return json.loads(done.stdout)
 
-    assert "small-leaves" in json.dumps(attrisk("run", 3, 4))  # it is not cleared
+    assert "small-leaves" in json.dumps(attrisk("run", 3))
     attrisk("harden", 0)
     assert toy["loads"]((tmp_path / "harden/model.bins").read_bytes()).least >= 5

@@ -176,8 +176,7 @@ class XGBoost(Library):
         else:
             raise ValueError("it is neither JSON nor UBJSON")
         booster = xgboost.Booster()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             booster.load_model(bytearray(content))
         return XGBoostAdapter(booster)
 

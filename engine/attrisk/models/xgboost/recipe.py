@@ -174,9 +174,10 @@ def _is_exact(tree: dict[str, Any], splits: _Splits) -> bool:
     is_unscaled = ~np.isclose(tree["base_weights"], np.array(tree["split_conditions"], float))
     if splits.is_categorical.any() or is_unscaled[is_leaf].sum() <= is_leaf.sum() / 2:
         return False
+    if _VERSION < (3, 5):  # the file may still come from a later version
+        return bool(splits.missing_left.any())
     share_left = pd.Series(splits.missing_left).groupby(splits.rule[:, 1]).transform("mean")
-    lean = (share_left == 1).mean() - (share_left == 0).mean()
-    return bool(lean > 0 if abs(lean) > _LEAN else _VERSION < (3, 5))
+    return bool((share_left == 1).mean() - (share_left == 0).mean() > _LEAN)
 
 
 def _piles_up(values: Floats, rules: Floats) -> bool:
