@@ -14,7 +14,6 @@ from attrisk.feed.preflight import Preflight
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Querying, Remedy, Ruling
 from attrisk.models.diagnostics import short_names
-from attrisk.models.ladders import rungs
 from attrisk.models.recipe import NoRecipe
 from attrisk.policy.gate import Evidence
 from attrisk.policy.remedies import remedy
@@ -114,7 +113,7 @@ class Plan:
 def stricter(target: Target | None, records: int) -> Remedy:
     """Advise stricter settings: a middle rung of the ladder that `harden` would climb with so many records."""
     try:
-        ladder = rungs(target.model.adapter.recipe().learners(), records) if target else []
+        ladder = target.model.adapter.recipe().ladder(records) if target else []
     except NoRecipe:
         ladder = []
     if not ladder:

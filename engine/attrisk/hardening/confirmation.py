@@ -21,9 +21,9 @@ from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.trials import Trials, identity
 from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_estimate, usefulness
 from attrisk.models.answers import Answers
+from attrisk.models.kinds import SavedModel, save_like
 from attrisk.models.loading import load_model, model_file
 from attrisk.models.pickling import state_digest
-from attrisk.models.saving import SavedModel, save_like
 from attrisk.pipeline.run import run_resolved
 from attrisk.policy.remedies import obstacles
 from attrisk.result import Result

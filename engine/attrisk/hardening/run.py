@@ -29,8 +29,8 @@ from attrisk.hardening.handover import caveats, conditions, hardened_spec
 from attrisk.hardening.shortlist import FEWEST_RECORDS, Shortlist, find_shortlist, search_obstacles
 from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import holdout_evaluation, one_model, original_recipes
+from attrisk.models.kinds import SavedModel, copy_of, save_like
 from attrisk.models.loading import model_file
-from attrisk.models.saving import SavedModel, copy_of, save_like
 from attrisk.pipeline.load import InMemory, load_audit
 from attrisk.pipeline.run import run_resolved
 from attrisk.policy.gate import unmet

@@ -21,7 +21,6 @@ from attrisk.hardening.search import ORIGINAL, Search
 from attrisk.hardening.trials import Trials
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, usefulness
 from attrisk.hardening.validation import learn_recipes
-from attrisk.models.ladders import rungs
 from attrisk.pipeline.load import within_training
 from attrisk.report.hardening import score_text
 from attrisk.runtime.executor import Workers
@@ -70,7 +69,7 @@ def find_shortlist(
         )
 
     search = Search(trials, spec.harden, narrowing(own, audit), evaluation.constant_score())
-    ladder = rungs(recipes.own.learners(), len(fitter.training_records)) if recipes.own else []
+    ladder = recipes.own.ladder(len(fitter.training_records)) if recipes.own else []
     listed = listed_candidates(spec, original, recipes.own)
     chosen = search.shortlist(ladder, listed, original.inputs, coarser_answers(original, recipes.own))
     for one in listed:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType, SimpleNamespace
@@ -91,6 +92,7 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
+        self.visits: Counter[int] = Counter()
         super().__init__(SimpleNamespace(write=self.hash.update), protocol=4)
 
     def persistent_id(self, part: Any) -> Any:
@@ -104,6 +106,12 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return repr(sorted(map(repr, part)))
         if hasattr(type(part), "save_raw") and "xgboost.Booster" in type_names(part):
             return hashlib.sha256(part.save_raw("ubj")).hexdigest()
+        # Python 3.14 may crash if a cycle is followed until the stack is full.
+        self.visits[id(part)] += 1
+        if self.fast and self.visits[id(part)] % 64 == 0:
+            (with_memo := _Hasher()).dump(part)
+            if with_memo.visits[id(part)] > 1:
+                raise RecursionError("it holds itself")
         return None
 
 
