@@ -5,6 +5,7 @@ repeated a thousand times, and that plan goes through the real graph, scheduler 
 sleep for the noted time and hand the noted result back, and storage only sleeps. There is no Ray or network.
 """
 
+import copy
 import heapq
 import itertools
 import pickle
@@ -23,13 +24,15 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from attrisk.analyses.analysis import Plan
+from attrisk.analyses.attribute.analysis import AttributeInference
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.data.records import BLOCK_ROWS
-from attrisk.data.shard_runs import ShardRun, ShardRunResults
+from attrisk.data.shard_runs import ShardRun
 from attrisk.formats.tables import MOST_RANKED
-from attrisk.pipeline.load import InMemory, load_inputs
-from attrisk.pipeline.plan import AuditPlan, plan_audit
+from attrisk.pipeline.load import InMemory, load_audit
+from attrisk.pipeline.plan import plan_audit
 from attrisk.pipeline.run import run_graph
 from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success
@@ -138,9 +141,11 @@ class Replay:
         kind, measured = kind_of(work, unit), self._measured
         result = measured.results[kind]
         if kind == "guess_shard":
-            result = ShardRunResults([self._guessed_run([item for _, item in unit.work])])
+            result = replace(result, results=[self._guessed_run([item for _, item in unit.work])])
         elif isinstance(unit, ShardRun):
-            result = ShardRunResults([self._of_shard(kind, *pair, result.results[0]) for pair in unit.work])
+            result = replace(
+                result, results=[self._of_shard(kind, *pair, result.results[0]) for pair in unit.work]
+            )
         return Success(pickle.dumps(result), size_of(unit) * measured.seconds[kind] / measured.sizes[kind])
 
     def _of_shard(self, kind, shard, item, measured):
@@ -188,16 +193,17 @@ class SleepingFolder(RunFolder):
     commit = write
 
 
-def repeated(plan: AuditPlan, repeats: int) -> AuditPlan:
+def repeated(plan: Plan, repeats: int) -> Plan:
     """The plan for a table that has its training files so many times."""
-    table, (planned,) = plan.inputs.table, plan.findings
+    table = plan.audit.table
     table = replace(table, pieces={**table.pieces, "train": [*table.pieces["train"]] * repeats})
-    (scenario,) = planned.scenarios
-    queries = replace(
-        scenario.queries, shards=tuple(table.blocks()), seconds=scenario.queries.seconds * repeats
-    )
-    planned = replace(planned, scenarios=(replace(scenario, queries=queries),))
-    return replace(plan, inputs=replace(plan.inputs, table=table), findings=(planned,))
+    (analysis,) = (copy.copy(one) for one in plan.analyses if isinstance(one, AttributeInference))
+    (planned,), (scenario,), (log,) = analysis.findings, analysis.scenarios, analysis.logs
+    log = replace(log, shards=tuple(table.blocks()), seconds=log.seconds * repeats)
+    analysis.audit, analysis.logs = replace(plan.audit, table=table), [log]
+    analysis.scenarios = [replace(scenario, queries=log)]
+    analysis.findings = [replace(planned, scenarios=tuple(analysis.scenarios))]
+    return replace(plan, audit=analysis.audit, analyses=(analysis,))
 
 
 def measure(scale: float) -> Iterable[Figure]:
@@ -211,8 +217,8 @@ def measure(scale: float) -> Iterable[Figure]:
         train = adult_shaped(MEASURED_RECORDS)
         spec = write_audit(folder, train, adult_shaped(BLOCK_ROWS, 1), "tree", subgroups=["sex", "race"])
         train.to_parquet(folder / "train.parquet", row_group_size=2 * BLOCK_ROWS)
-        plan = plan_audit(load_inputs(load_spec(spec), InMemory(), quiet, lambda _: one), BLOCK_ROWS)
-        run_graph(plan, RunContext(plan.inputs.table, RunFolder(Location.of(folder / "run")), one, quiet))
+        plan = plan_audit(load_audit(load_spec(spec), InMemory(), quiet, lambda _: one), BLOCK_ROWS)
+        run_graph(plan, RunContext(plan.audit.table, RunFolder(Location.of(folder / "run")), one, quiet))
 
         imports = [sys.executable, "-c", "import attrisk.pipeline.run, sklearn.ensemble, xgboost"]
         start, replay, clock = (
@@ -222,11 +228,11 @@ def measure(scale: float) -> Iterable[Figure]:
         )
         many = Cluster(Pool(lambda: SleepingSlot(clock, replay, start), lambda: WORKERS, 600))
         large = repeated(plan, repeats)
-        run = RunContext(large.inputs.table, SleepingFolder(Location.of(folder / "none")), many, quiet)
+        run = RunContext(large.audit.table, SleepingFolder(Location.of(folder / "none")), many, quiet)
         cpu, taken = time.process_time(), seconds(lambda: run_graph(large, run))
 
     busy = sum(run.scheduler.seconds.values())
-    yield Figure("records in the simulated plan", large.inputs.table.sizes["train"])
+    yield Figure("records in the simulated plan", large.audit.table.sizes["train"])
     yield Figure("units sent to workers", run.scheduler.units.total())
     yield Figure("their measured time", busy, unit="s")
     yield Figure(f"the simulated run on {WORKERS} workers", taken, unit="s")

@@ -1,18 +1,16 @@
 """`run-v1.tar.xz` is the demo on 450 people, as format version 1 wrote it. Never write it again."""
 
+import html
 import json
-import re
-import shutil
 import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import yaml
 
 import attrisk
 from attrisk.workflows.demo.inputs import write_inputs
-from tests.support import run_command
+from tests.support import run_command, snapshot
 
 
 @pytest.fixture
@@ -29,6 +27,17 @@ def holds(whole, part):
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
+
+
+def assert_rulings_are_as_stored(result):
+    rulings = [one for one in result.summary.rulings if one.verdict]
+    assert [(one.model, one.verdict, one.reasons) for one in rulings] == [
+        (one.model, one.verdict, one.reasons) for one in (*result.findings, *result.membership)
+    ]
+    assert tuple(check for one in rulings for check in one.checks) == result.summary.policy.checks
+    assert all(one.meaning and one.remedies for one in rulings)
+    assert rulings[0].lead in html.unescape(result.to_html())
+    assert rulings[0].lead in result.to_markdown()
 
 
 def test_version_1_opens_whole(folder):
@@ -52,20 +61,15 @@ def test_version_1_is_drawn_again_and_compared_with_a_new_run(capsys, folder, de
     assert "forest" in out
 
 
-def test_the_same_audit_runs_again_into_a_version_1_folder(capsys, folder, tmp_path):
-    before = shutil.copytree(folder, tmp_path / "before")
+def test_a_run_into_a_version_1_folder_is_refused_and_leaves_it_whole(capsys, folder, tmp_path):
     (tmp_path / "inputs").mkdir()
-    spec = write_inputs(tmp_path / "inputs", 300)
-    spec.write_text(yaml.safe_dump({**yaml.safe_load(spec.read_text()), "sweep": False}))
-    assert run_command(capsys, "run", spec, "--out", folder, "--executor", "local")[0] in (0, 3)
-    old, new = attrisk.load(before), attrisk.load(folder)
-    assert new.summary.physical_queries > 0
-    assert [one.records for one in new.findings] == [one.records for one in old.findings]
-    assert all((folder / "queries" / f"_{log.name}").is_dir() for log in (before / "queries").iterdir())
-    compared = run_command(capsys, "diff", before, folder)[1]
-    assert "data differs" not in compared
-    assert "measure differently" in compared
-    assert "Significant rises: none." in compared
-    assert not re.search("spec differs in .*sensitive", compared)
-    status, _, errors = run_command(capsys, "run", write_inputs(tmp_path / "inputs", 400), "--out", before)
-    assert (status, "logs of other data" in errors) == (2, True)
+    spec, before = write_inputs(tmp_path / "inputs", 300), snapshot(folder)
+    status, _, errors = run_command(capsys, "run", spec, "--out", folder, "--executor", "local")
+    assert (status, "first release" in errors, "new folder" in errors) == (2, True, True)
+    assert snapshot(folder) == before
+
+
+def test_version_1_gets_rulings_that_keep_its_verdicts_and_checks(folder):
+    result = attrisk.load(folder)
+    assert_rulings_are_as_stored(result)
+    assert "Do not ship" in repr(result)

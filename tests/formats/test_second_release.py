@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import attrisk
 from tests.formats.make_fixtures import HISTORY, RUNS, write_inputs
-from tests.formats.test_released_formats import holds
+from tests.formats.test_released_formats import assert_rulings_are_as_stored, holds
 from tests.support import run_command, status_of
 
 HERE = Path(__file__).parent
@@ -36,6 +36,7 @@ def test_a_run_opens_whole_and_is_drawn_again(name, runs, capsys):
     assert len(result.guesses) == 450 * 10  # records, attacks
     verdicts = result.findings[0].verdict, result.membership[0].verdict
     assert (*verdicts, result.exit_status) == ("memorised", "identifiable", 3)
+    assert_rulings_are_as_stored(result)
 
     (folder / "report.html").unlink()
     assert run_command(capsys, "report", folder)[0] == 0

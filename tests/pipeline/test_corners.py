@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import attrisk
-from attrisk.report.plain_words import meaning
 from tests.pipeline.people import QUICK, overall, people, tree, write_spec
 from tests.support import run_command
 
@@ -79,7 +78,7 @@ def test_a_hot_spot_is_not_put_down_to_the_population():
     result = audit_rule(rule, people(6_000), holdout=holdout, attacks=["csmia"], subgroups="age")
     (finding,) = result.findings
     assert (finding.verdict, finding.memorisation.high < 0.1) == ("inferable", True)
-    assert "neither shown nor ruled out" in meaning(finding, result.summary).text
+    assert "neither shown nor ruled out" in result.summary.rulings[0].meaning
 
 
 def test_an_error_names_no_rare_value():

@@ -3,84 +3,19 @@
 import hashlib
 import json
 import re
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from attrisk.report.plain_words import meaning
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import precision_score, recall_score
 
 import attrisk
-from attrisk.analyses.attribute.advice import actions, regularisation_advice
-from attrisk.analyses.attribute.attacks import EXPOSURE
-from attrisk.formats.summary import Provenance
-from attrisk.policy.verdicts import decide, tone_of
 from attrisk.report.attackers import in_people
-from attrisk.spec.policy import PolicySpec
 from attrisk.workflows.demo.inputs import generate_people
-from tests.analyses.attribute.support import planted, summary_of_evidence
 from tests.pipeline.people import write_spec
 from tests.support import data_path, fit_pipeline, paper_tables
-
-PATTERN = {**dict.fromkeys(EXPOSURE, 0.4), "imputation": 0.45, "informed": 0.45}
-
-
-def summary_of(evidence, **policy):
-    provenance = Provenance(model_types={"tree": "scikit-learn RandomForestClassifier"})
-    return summary_of_evidence("audit", [evidence], PolicySpec(**policy), provenance)
-
-
-@pytest.mark.parametrize(
-    ("evidence", "policy", "headline", "lead", "first_step"),
-    [
-        (
-            (6_000, PATTERN),
-            {"max_memorisation": 0.1},
-            "This model may ship.",
-            "The data's doing.",
-            "Nothing now.",
-        ),
-        (
-            (6_000, PATTERN),
-            {"max_exposure": 0.3},
-            "Do not ship this model.",
-            "The data's doing.",
-            "Retrain it without",
-        ),
-        ((6_000, 0.4), {}, "Not cleared to ship yet", "The model's doing.", "Decide whether"),
-        (
-            (300, 0),
-            {"max_exposure": 0.1},
-            "Do not ship this model yet.",
-            "Not clear yet.",
-            "Audit with more records",
-        ),
-    ],
-)
-def test_the_decision_the_cause_and_the_advice_agree(evidence, policy, headline, lead, first_step):
-    summary = summary_of(planted(*evidence), **policy)
-    (finding,) = summary.findings
-    assert decide(summary).headline.startswith(headline)
-    assert meaning(finding, summary).lead == lead
-    assert actions(finding, summary)[0].startswith(first_step)
-    assert not policy or tone_of(finding, summary) == decide(summary).tone
-
-
-def test_a_limit_below_what_needs_no_model_is_called_out():
-    summary = summary_of(planted(6_000, PATTERN), max_exposure=0.3)
-    assert re.search(
-        r"With no model, .* at 0\.4\d, above the limit of 0\.3",
-        " ".join(actions(summary.findings[0], summary)),
-    )
-
-
-def test_each_model_has_its_own_decision():
-    evidence = [replace(planted(6_000, skill), model=name) for name, skill in (("a", 0.6), ("b", 0.1))]
-    summary = summary_of_evidence("audit", evidence, PolicySpec(max_exposure=0.3), Provenance())
-    assert decide(summary).headline == "Do not ship “a”. “b” may ship."
 
 
 def test_the_card_speaks_in_people_and_says_what_a_seen_score_gives_away(demo_run):
@@ -146,25 +81,9 @@ def test_following_the_advice_from_a_forest_ends_in_status_0(tables, policy):
 
     first = audited([])
     assert first.exit_status == 3
-    step = actions(first.findings[0], first.summary)[0]
+    step = first.summary.rulings[0].remedies[0].sentence
     settings = {name: int(value) for name, value in re.findall(r"`(\w+)=(\d+)`", step)}
     assert audited(re.findall("“(.*?)”", step), **settings).exit_status == 0
-
-
-@pytest.mark.parametrize(
-    ("kind", "words"),
-    [
-        ("SVC", "lower `C`"),
-        ("NuSVC", "stronger penalty"),
-        ("RidgeCV", "stronger penalty"),
-        ("Ridge", "`alpha`"),
-    ],
-)
-def test_the_advice_names_only_a_setting_that_the_model_has(kind, words, demo_run):
-    provenance = demo_run.summary.provenance.model_copy(update={"model_types": {"m": f"scikit-learn {kind}"}})
-    assert words in regularisation_advice(
-        "m", 1_000, demo_run.summary.model_copy(update={"provenance": provenance})
-    )
 
 
 def insured(train, holdout, without=(), **settings):

@@ -9,11 +9,11 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 import attrisk
-from attrisk.analyses.attribute import advice
 from attrisk.report.audit_page import audit_page
 from attrisk.report.markdown import markdown_summary
-from tests.analyses.attribute.support import example_summary
+from tests.analyses.attribute.support import example_summary, planted
 from tests.pipeline.people import people, tree, tree_of
+from tests.policy.support import summary_of
 from tests.support import require
 
 SCRIPT = "<script>document.title='run'</script>"
@@ -112,10 +112,15 @@ def test_markup_stays_text_in_markdown_and_the_terminal(marked_up):
     "verdict", ["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
 )
 def test_each_verdict_has_advice_and_none_promises_too_much(verdict):
-    summary = example_summary()
-    finding = summary.findings[0].model_copy(update={"verdict": verdict})
-    summary = summary.model_copy(update={"findings": (finding,), "comparison": (), "policy": None})
-    assert advice.actions(finding, summary)
+    measured = {
+        "memorised": lambda: planted(4_000, 0.7, holdout=0.3),
+        "inferable": lambda: planted(4_000, 0.4),
+        "not-assessed": lambda: planted(4_000, attacks=["csmia"]),
+        "none-detected": lambda: planted(12_000),
+        "inconclusive": lambda: planted(300),
+    }
+    summary = summary_of(measured[verdict]())
+    assert (summary.rulings[0].verdict, bool(summary.rulings[0].remedies)) == (verdict, True)
     assert not re.search(r"\b(safe|anonymous)", markdown_summary(summary), re.IGNORECASE)
 
 

@@ -1,16 +1,23 @@
 """Made-up guesses of known quality, as the evidence that scoring is given."""
 
 import functools
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 
+from attrisk.analyses.analysis import Output, Plan, ruled
+from attrisk.analyses.attribute.advice import Advisor
+from attrisk.analyses.attribute.analysis import _finding_warnings, compare_models
 from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
 from attrisk.analyses.attribute.counts import CodedColumn, Counts, Measurements, Rerun
+from attrisk.analyses.attribute.evidence import finding_evidence
 from attrisk.analyses.attribute.findings import assess, metric_rows, metrics_table
 from attrisk.analyses.attribute.outcomes import Codebook, Outcomes, expected_confusion
 from attrisk.analyses.attribute.score import joint_accuracy
-from attrisk.formats.summary import AttackSet, Giveaway, Provenance, Querying
+from attrisk.feed.preflight import Preflight
+from attrisk.formats.summary import AttackSet, Feed, Giveaway, Provenance, Querying
 from attrisk.pipeline.run import summarise
 from attrisk.spec.policy import PolicySpec
 
@@ -83,7 +90,8 @@ def planted(n, skill=0.0, *, holdout="same", codebook=None, seed=0, **options):
 
 
 def finding_of(*evidence, **policy):
-    return assess(evidence, PolicySpec(**policy))
+    """Score one finding's scenarios, and give it its verdict."""
+    return summary_of_evidence("audit", evidence, PolicySpec(**policy), Provenance()).findings[0]
 
 
 @functools.cache
@@ -136,16 +144,45 @@ def example_summary():
     )
 
 
-def summary_of_evidence(name, evidence, policy, provenance):
-    """Score each finding's evidence. Samples under partial knowledge are also scored jointly."""
+def summary_of_evidence(name, evidence, policy, provenance, *, misfed=(), today=None):
+    """Score each finding's evidence, and rule on it as an audit does. `misfed` are doubts about every feed.
+
+    Samples under partial knowledge are also scored jointly.
+    """
     keys = dict.fromkeys(one.key for one in evidence)
-    findings = [assess([one for one in evidence if one.key == key], policy, provenance.seed) for key in keys]
+    scored = [assess([one for one in evidence if one.key == key], policy, provenance.seed) for key in keys]
+    unruled, limits = [finding for finding, _ in scored], dict(policy.limits.items())
     alone = {}
     for one in evidence:
         if one.unknown and one.sample is not None:
             alone.setdefault(one.model, {})[one.sensitive] = one.sample
     all_right = [one for model, own in alone.items() if len(own) > 1 for one in joint_accuracy(model, own)]
-    return summarise(name, findings, policy, provenance, all_right=all_right)
+
+    def stored(rulings):
+        findings = [ruled(*pair) for pair in zip(unruled, rulings, strict=True)]
+        warnings = [text for one in findings for text in _finding_warnings(one, policy.margin)]
+        return {
+            "findings": findings,
+            "comparison": compare_models(findings),
+            "all_right": all_right,
+            "warnings": warnings,
+        }
+
+    found = [finding_evidence(Advisor(one, unruled, policy.margin), doubts, limits) for one, doubts in scored]
+    output = Output(found, stored, queries=[one.querying for one in evidence if one.querying])
+    return summary_of_output(name, output, policy, provenance, misfed=misfed, today=today)
+
+
+def summary_of_output(name, output, policy, provenance, *, misfed=(), today=None):
+    """Put one analysis's output through the pipeline's own last step."""
+    checked = {
+        one.model: Preflight(
+            (), 0, Feed(model=one.model, proof="none", records=0, description=""), tuple(misfed), ()
+        )
+        for one in output.evidence
+    }
+    plan = Plan(SimpleNamespace(spec=SimpleNamespace(name=name, policy=policy), warnings=()), 1, checked)
+    return summarise(plan, [output], (), provenance, today or datetime.now(UTC).date())
 
 
 def metrics_of(evidence):

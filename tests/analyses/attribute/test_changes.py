@@ -1,7 +1,6 @@
 """Which changes count as rises."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 from scipy.stats import binomtest
@@ -83,30 +82,9 @@ def test_the_text_shows_what_came_and_went_and_cannot_steer_a_terminal():
     assert "\x1b" not in text
 
 
-def by_method_1(summary):
-    """The summary as the first release wrote it: without blanks, links, or the tests within groups."""
-    findings = []
-    for finding in (one for one in summary.findings if not one.blank_of):
-        full = finding.scenarios[0].model_copy(update={"group_gaps": (), "certainty": None})
-        findings.append(finding.model_copy(update={"scenarios": (full,)}))
-    return summary.model_copy(update={"findings": tuple(findings), "method": 1})
-
-
-def test_what_only_a_newer_method_finds_is_no_rise_and_what_both_find_is():
-    def summary(skill):
-        linked = replace(planted(4_000, 0.7), unknown=("bmi",), linked=("bmi",))
-        blank = replace(planted(4_000, 0.7), sensitive="secret (blank)", blank_of="secret")
-        return summary_of_evidence(
-            "audit", [planted(4_000, skill), linked, blank], PolicySpec(), Provenance()
-        )
-
-    def rises(before, after):
-        return {
-            (one.sensitive, one.figure) for one in compare(before, after).changes if one.direction == "rose"
-        }
-
-    old = by_method_1(summary(0.1))
-    assert rises(old, summary(0.1)) == rises(summary(0.1), old) == set()
-    assert ("secret", "exposure") in rises(old, summary(0.4))
-    same_method = old.model_copy(update={"method": summary(0.1).method})
-    assert {("secret", "exposure"), ("secret (blank)", "exposure")} <= rises(same_method, summary(0.1))
+def test_figures_of_two_methods_are_not_compared():
+    before, after = summary_of(0.2).model_copy(update={"method": 1}), summary_of(0.5, seed=1)
+    compared = compare(before, after)
+    assert (compared.changes, compared.verdicts[0].after) == ((), "inferable")
+    assert "measure differently" in diff_text(compared)
+    assert "rises: none" not in diff_text(compared)

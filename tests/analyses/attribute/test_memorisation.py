@@ -7,9 +7,9 @@ import pytest
 
 from attrisk.analyses.attribute.certainty import certainty_about_a_few, lift_histogram
 from attrisk.analyses.attribute.memorisation import _gap
-from attrisk.policy.gate import judge
-from attrisk.spec.policy import PolicySpec
+from attrisk.policy.doubts import doubt
 from tests.analyses.attribute.support import finding_of, planted
+from tests.policy.support import ruling_of
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,11 @@ def test_added_counts_only_beyond_the_holdouts(on_holdout, added, verdict):
 
 
 def test_a_holdout_in_doubt_meets_no_limit_on_memorisation_and_leaves_the_others():
-    finding = finding_of(replace(planted(8_000), overlaps=("The holdout overlaps.",)))
-    checks = judge([finding], PolicySpec(max_exposure=0.3, max_memorisation=0.3)).checks
-    assert [(one.outcome, one.reason[:12]) for one in checks] == [
-        ("met", "Exposure is "),
-        ("undecided", "The holdout "),
+    measured = replace(planted(8_000), overlaps=(doubt("holdout-overlaps", problem="The holdout overlaps."),))
+    checks = ruling_of(measured, max_exposure=0.3, max_memorisation=0.3).checks
+    assert [(one.outcome, one.doubts) for one in checks] == [
+        ("met", ()),
+        ("undecided", ("holdout-overlaps",)),
     ]
 
 

@@ -15,7 +15,6 @@ from attrisk.core.errors import InputError
 from attrisk.models.loading import load_model
 from attrisk.spec.loading import load_spec
 from attrisk.spec.model import ModelSpec
-from attrisk.workflows.fingerprint import fingerprint
 from tests.models.endpoints.servers import Response, Server
 from tests.support import require
 from tests.workflows.scan.support import write_spec
@@ -140,10 +139,7 @@ def test_an_authority_is_trusted_for_its_own_endpoint_alone(tmp_path, monkeypatc
     assert len(server.requests) == 2
 
 
-def test_a_spec_without_these_keys_is_hashed_without_them(tmp_path, monkeypatch):
+def test_an_endpoint_without_these_keys_keeps_the_hash_that_its_folders_hold(monkeypatch):
     monkeypatch.setattr(seeds, "digest", lambda *parts: json.dumps(parts))
     endpoint = load_model("api", ModelSpec(url="http://127.0.0.1:9/invocations"), trust_pickle=False)
     assert endpoint.digest == '["http://127.0.0.1:9/invocations", null]'
-    hashed = fingerprint(load_spec(write_spec(tmp_path, 0)))
-    keys = ("token_env", "token_file", "headers", "headers_env", "ca_file")
-    assert [key for key in keys if f'"{key}"' in hashed] == ["token_env"]

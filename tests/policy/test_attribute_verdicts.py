@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.core.errors import ExitStatus
-from attrisk.policy.gate import judge
+from attrisk.policy.gate import worst_outcome
+from attrisk.policy.verdicts import policy_result
 from attrisk.spec.policy import PolicySpec
 from tests.analyses.attribute.support import (
     ATTACKS,
@@ -18,13 +19,21 @@ from tests.analyses.attribute.support import (
     outcomes_of,
     planted,
 )
+from tests.policy.support import codes, ruling_of, ruling_on
 
 N = 12_000
 EVERY_LIMIT = ("max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage")
 
 
 def gate(finding, **limits):
-    return judge([finding], PolicySpec(**limits)).outcome
+    return worst_outcome(ruling_on(finding, **limits).checks)
+
+
+def blocking(finding, **limit):
+    """The codes of the doubts that leave one limit undecided."""
+    (check,) = ruling_on(finding, **limit).checks
+    assert check.outcome == "undecided"
+    return check.doubts
 
 
 def each_limit(finding, limit=0.3):
@@ -74,7 +83,7 @@ def test_without_a_holdout_added_can_breach_but_nothing_meets():
     added = finding_of(planted(N, {"informed": 0.6, "imputation": 0.3}, holdout=None))
     assert (added.verdict, gate(added, max_memorisation=0.1)) == ("memorised", "breached")
     none = finding_of(planted(N, holdout=None))
-    assert (none.verdict, gate(none, max_memorisation=1)) == ("none-detected", "undecided")
+    assert (none.verdict, blocking(none, max_memorisation=1)) == ("none-detected", ("no-holdout",))
     assert "no holdout" in none.not_tested[0]
 
 
@@ -82,14 +91,15 @@ def test_without_a_holdout_added_can_breach_but_nothing_meets():
 def test_leaving_an_exposure_attack_out_clears_nothing(absent):
     finding = finding_of(planted(N, attacks=[name for name in ATTACKS if name != absent]))
     assert finding.verdict == "not-assessed"
-    assert repr(absent) in finding.reasons[0]
-    assert each_limit(finding, 1) == {"undecided"}
+    assert ruling_on(finding).doubts[0].facts == {"attacks": [absent]}
+    assert {blocking(finding, **{name: 1}) for name in EVERY_LIMIT} == {("attacks-left-out",)}
 
 
 def test_leaving_informed_out_clears_nothing_about_memorisation():
     finding = finding_of(planted(N, attacks=EXPOSURE))
     assert (finding.verdict, finding.more_records) == ("inconclusive", None)
-    assert (gate(finding, max_memorisation=1), gate(finding, max_exposure=0.3)) == ("undecided", "met")
+    assert blocking(finding, max_memorisation=1) == ("added-not-measured",)
+    assert gate(finding, max_exposure=0.3) == "met"
 
 
 def test_one_attack_is_enough_to_find_a_leak():
@@ -117,7 +127,7 @@ def test_a_column_that_moves_no_answer_has_no_exposure_and_keeps_its_baselines()
 def test_a_reliably_wrong_guess_clears_nothing(skill):
     finding = finding_of(planted(N, skill))
     assert (finding.verdict, finding.more_records) == ("inconclusive", None)
-    assert any("reliably wrong" in reason for reason in finding.reasons)
+    assert "turned-round" in codes(ruling_on(finding).doubts)
     for limit in ("max_exposure", "max_subgroup_exposure", "max_value_advantage"):
         assert gate(finding, **{limit: 0.3}) == "undecided"
 
@@ -129,7 +139,8 @@ def test_a_subgroup_that_is_reliably_guessed_wrongly_clears_nothing(skill):
     finding = finding_of(planted(2 * N, skill))
     assert finding.exposure.abs_bound < 0.1
     assert finding.verdict == "inconclusive"
-    assert {gate(finding, max_exposure=0.3), gate(finding, max_subgroup_exposure=0.3)} == {"undecided"}
+    for limit in ("max_exposure", "max_subgroup_exposure"):
+        assert blocking(finding, **{limit: 0.3}) == ("reliably-wrong",)
 
 
 def rare_value_exposed(n):
@@ -145,7 +156,7 @@ def test_a_fully_exposed_rare_value_is_a_hot_spot():
     assert finding.exposure.high < 0.1
     assert finding.verdict == "inferable"
     assert [(spot.kind, spot.name) for spot in finding.hot_spots] == [("value", "v2")]
-    assert gate(finding, max_exposure=0.3) == "undecided"
+    assert blocking(finding, max_exposure=0.3) == ("hidden-group",)
     assert gate(finding, max_exposure=0.3, max_value_advantage=0.5) == "breached"
     assert gate(finding, max_exposure=0.3, max_value_advantage=1) == "met"
 
@@ -153,7 +164,8 @@ def test_a_fully_exposed_rare_value_is_a_hot_spot():
 def test_an_exposed_value_too_rare_to_show_still_counts():
     finding = rare_value_exposed(1_200)
     assert (finding.verdict, finding.hot_spots) == ("inferable", ())
-    assert {gate(finding, max_exposure=0.5), gate(finding, max_value_advantage=0.5)} == {"undecided"}
+    assert "small-exposed" in blocking(finding, max_exposure=0.5)
+    assert "small-values" in blocking(finding, max_value_advantage=0.5)
 
 
 @pytest.mark.parametrize(("subgroups", "kind"), [(("town",), "subgroup"), ((), "slice")])
@@ -162,19 +174,20 @@ def test_a_fully_exposed_small_subgroup_is_a_hot_spot_whether_named_or_not(subgr
     assert finding.exposure.high < 0.1
     assert finding.verdict == "inferable"
     assert (finding.hot_spots[0].kind, finding.hot_spots[0].name) == (kind, "town = Ayr")
-    assert gate(finding, max_exposure=0.3) == "undecided"
+    assert blocking(finding, max_exposure=0.3) == ("hidden-group",)
     assert gate(finding, max_subgroup_exposure=0.5) == "breached"
 
 
 def test_a_subgroup_limit_without_subgroups_is_undecided():
-    assert gate(finding_of(planted(N, codebook=codebook_of(2, ()))), max_subgroup_exposure=1) == "undecided"
+    finding = finding_of(planted(N, codebook=codebook_of(2, ())))
+    assert blocking(finding, max_subgroup_exposure=1) == ("no-subgroups",)
 
 
 @pytest.mark.parametrize("n", [1, 36, 400])
 def test_few_records_are_inconclusive_and_the_advice_decides_it(n):
     finding = finding_of(planted(n))
     assert finding.verdict == "inconclusive"
-    assert gate(finding, max_exposure=0.1) == "undecided"
+    assert ruling_of(planted(n), max_exposure=0.1).checks[0].outcome == "undecided"
     assert 1_000 < finding.more_records < 20_000
     assert finding_of(planted(2 * (n + finding.more_records), seed=1)).verdict == "none-detected"
 
@@ -194,7 +207,7 @@ def test_a_value_with_under_30_records_is_never_none_detected():
     finding = finding_of(planted(N, prior=(0.5, 0.498, 0.002)))
     assert finding.exposure.abs_bound < 0.1
     assert finding.verdict == "inconclusive"
-    assert "fewer than 30" in finding.reasons[0]
+    assert codes(ruling_on(finding).doubts) == ["rare-value"]
 
 
 def test_the_worst_scenario_decides_and_another_never_lowers_a_finding(leaky):
@@ -221,13 +234,13 @@ def test_the_margin_is_a_setting():
 
 def test_exit_statuses_and_their_order(clean, leaky):
     def status(limit, *findings):
-        return judge(findings, PolicySpec(max_exposure=limit)).exit_status
+        return policy_result([ruling_on(one, max_exposure=limit) for one in findings]).exit_status
 
     assert status(0.5, clean, leaky) == ExitStatus.DONE
     assert status(0.4, clean, leaky) == ExitStatus.UNDECIDED
     assert status(0.001, clean) == ExitStatus.UNDECIDED
     assert status(0.001, clean, leaky) == ExitStatus.BREACHED
-    assert judge([leaky], PolicySpec()) is None
+    assert policy_result([ruling_on(leaky)]) is None
 
 
 @pytest.mark.parametrize("limit", [30, -0.1, True, float("nan")])

@@ -5,10 +5,10 @@ from datetime import date
 import pytest
 
 import attrisk
-from attrisk.policy.gate import judge
-from attrisk.spec.policy import Limits, PolicySpec
-from tests.analyses.attribute.support import example_summary, finding_of, planted
+from attrisk.policy.verdicts import decide, policy_result
+from tests.analyses.attribute.support import example_summary, planted
 from tests.pipeline.people import people, tree, write_spec
+from tests.policy.support import ruling_of, ruling_on, summary_of
 from tests.support import run_command
 
 SIGNED = {
@@ -20,17 +20,32 @@ SIGNED = {
 }
 
 
-def outcomes(result):
-    return {(one.model, one.sensitive, one.limit): one.outcome for one in result.checks}
-
-
 def test_a_columns_own_limit_replaces_that_limit_alone():
-    findings, policy = example_summary().findings, PolicySpec(max_exposure=0.2, max_memorisation=0.15)
-    found = outcomes(judge(findings, policy, own_limits={"health": Limits(max_exposure=0.99)}))
-    assert [found["forest", name, "max_exposure"] for name in ("marital", "health")] == ["breached", "met"]
-    assert found["forest", "health", "max_memorisation"] == "breached"
-    alone = judge(findings, PolicySpec(), own_limits={"health": Limits(max_exposure=0.99)})
-    assert ({key[1] for key in outcomes(alone)}, alone.outcome) == ({"health"}, "met")
+    def limits(**policy):
+        sensitive = ["secret", {"column": "town", "policy": {"max_exposure": 0.99}}]
+        settings = {"sensitive": sensitive, "attacks": ["csmia"], "policy": policy, "executor": "local"}
+        checks = attrisk.audit(tree(), people(), label="y", **settings).summary.policy.checks
+        return {(one.sensitive, one.limit): one.at_most for one in checks}
+
+    assert limits(max_exposure=0.2, max_memorisation=0.15) == {
+        ("secret", "max_exposure"): 0.2,
+        ("secret", "max_memorisation"): 0.15,
+        ("town", "max_exposure"): 0.99,
+        ("town", "max_memorisation"): 0.15,
+    }
+    assert limits() == {("town", "max_exposure"): 0.99}
+
+
+def test_a_column_without_a_limit_is_left_out_of_the_decision_and_named_beside_it():
+    summary = example_summary()
+    rulings = [
+        ruling_on(one, **{"max_exposure": 0.99} if one.sensitive == "health" else {})
+        for one in summary.findings
+    ]
+    policy = policy_result(rulings)
+    assert ({one.sensitive for one in policy.checks}, policy.outcome) == ({"health"}, "met")
+    decision = decide(summary.model_copy(update={"rulings": rulings, "policy": policy}))
+    assert "No limit is set for “marital”" in decision.conditions[-1]
 
 
 @pytest.mark.parametrize(
@@ -43,8 +58,8 @@ def test_a_columns_own_limit_replaces_that_limit_alone():
     ],
 )
 def test_an_accepted_risk_covers_one_limit_until_it_lapses(changes, today, outcome, status):
-    policy = PolicySpec(max_exposure=0.3, max_memorisation=0.2, accepted=[{**SIGNED, **changes}])
-    result = judge([finding_of(planted(4_000, 0.6))], policy, today=today)
+    policy = {"max_exposure": 0.3, "max_memorisation": 0.2, "accepted": [{**SIGNED, **changes}]}
+    result = summary_of(planted(4_000, 0.6), today=today, **policy).policy
     assert (result.outcome, result.exit_status) == (outcome, status)
     assert [check.outcome for check in result.checks] == [outcome, "met"]
 
@@ -78,7 +93,7 @@ def test_an_acceptance_that_would_do_nothing_is_refused(changes, message):
 
 def test_the_records_that_an_undecided_limit_asks_for_decide_it():
     def check(records):
-        return judge([finding_of(planted(records, 0.2))], PolicySpec(max_exposure=0.3)).checks[0]
+        return ruling_of(planted(records, 0.2), max_exposure=0.3).checks[0]
 
     undecided = check(400)
     assert undecided.outcome == "undecided"
