@@ -117,6 +117,8 @@ class Figure:
             self.is_two_sided and isinstance(self.measured, Strongest) and self.measured.ceiling < -within
         )
         to_confirm = narrowing(value - self.measured.low, value - self.explained - above)
+        if self.measured.low <= 0:  # it may be chance, and then only enough records to clear it will do
+            to_confirm = max(to_confirm, narrowing(self.bound, within))
         growth = min(math.inf if is_wrong else max(sides), to_confirm) ** 2
         return growth if growth <= _MOST_GROWTH else math.inf
 
