@@ -123,7 +123,7 @@ def diff_text(comparison: RunComparison) -> str:
         heads = ["model", "sensitive", "figure", "before", "after", "change", ""]
         parts.append(plain_table(heads, [_change_row(change) for change in comparison.changes]))
     rises = sum(change.direction == "rose" for change in comparison.changes)
-    closing = f"Significant rises: {rises or 'none'}."
+    closing = f"Significant rises: {rises or 'none'}." if comparison.changes else "No figure was compared."
     if comparison.policy_before or comparison.policy_after:
         was, now = comparison.policy_before or "none", comparison.policy_after or "none"
         closing += f" Policy: {was} before, {now} after."
