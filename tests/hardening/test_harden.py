@@ -123,7 +123,7 @@ def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(fold
     status, shown, _ = run_command(capsys, *arguments)
     assert status in (3, 4)
     assert [file.name for file in (folder / "out").glob("model*")] == ["model.py"]
-    assert re.search("No model.*closest.*guessing achieves with no model.*harden.budget", shown, re.DOTALL)
+    assert re.search(r"No model.*closest.*Chance\s+alone\s+finds\s+1%.*harden.budget", shown, re.DOTALL)
 
 
 def test_the_holdouts_values_change_no_choice(mended):
@@ -257,3 +257,10 @@ def test_a_folder_of_the_users_is_refused_even_if_it_holds_an_audit_called_befor
     with pytest.raises(InputError, match="holds other files"):
         harden(TREE, **MEMBERSHIP, out=tmp_path)
     assert sorted(entry.name for entry in tmp_path.iterdir()) == ["before", "report.html"]
+
+
+def test_memorisation_that_no_limit_covers_stands_beside_a_model_that_comes_back_unchanged(tmp_path):
+    result = harden(TREE, sensitive="smoker", policy={"max_exposure": 0.9}, out=tmp_path)
+    assert (result.summary.outcome, result.audit.findings[0].verdict) == ("unchanged", "memorised")
+    for text in (" ".join(result.summary.conditions), repr(result), (tmp_path / "report.html").read_text()):
+        assert "although “model” has memorised “smoker”" in " ".join(text.split())

@@ -70,3 +70,9 @@ def results(out):
     names = [name for name in stored if (out / name).exists()]
     tables = {name: pd.util.hash_pandas_object(pd.read_parquet(out / name)).sum() for name in names}
     return summary, tables
+
+
+def work_in(out):
+    return {
+        kind: one["units"] for kind, one in json.loads((out / "manifest.json").read_text())["work"].items()
+    }

@@ -52,7 +52,10 @@ def test_what_ifs_sweeps_and_curves_are_estimated_and_sampled_results_marked():
         assert figure.low < figure.value == pytest.approx(wanted, abs=0.05)
     assert [scenario.exposure.exact for scenario in finding.scenarios] == [True, False]
     assert any("sampled" in warning for warning in summary.warnings)
-    capabilities = {attacker.attack: attacker.grants for attacker in summary.attackers}
+
+
+def test_each_attacker_is_listed_with_what_it_is_granted(demo_run):
+    capabilities = {attacker.attack: attacker.grants for attacker in demo_run.summary.attackers}
     assert any("true sensitive values" in grant for grant in capabilities["imputation"])
     assert not any("true sensitive values" in grant for grant in capabilities["csmia"])
 

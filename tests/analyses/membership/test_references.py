@@ -1,7 +1,6 @@
 """Reference models as work units: their trainers, their logs, and what a second run reuses."""
 
 import json
-from pathlib import Path
 
 import joblib
 import lightgbm
@@ -19,7 +18,7 @@ from attrisk.core.errors import InputError
 from attrisk.models.pickling import state_digest
 from tests.analyses.membership.populations import INPUTS, Population, audit, fitted, write_files
 from tests.models.endpoints.servers import Server, frame_of, serving
-from tests.runtime.kills import results
+from tests.runtime.kills import results, work_in
 from tests.support import fit_pipeline, run_command, snapshot
 
 POPULATION = Population(3)
@@ -31,12 +30,6 @@ from sklearn.ensemble import RandomForestClassifier
 def fit(X, y, seed):
     return RandomForestClassifier({trees}, random_state=seed).fit(X, y)
 """
-
-
-def work_in(out):
-    return {
-        kind: one["units"] for kind, one in json.loads(Path(out, "manifest.json").read_text())["work"].items()
-    }
 
 
 def with_trainer(folder, trees=15, **keys):
@@ -57,11 +50,11 @@ def test_both_executors_give_the_same_results(shared_ray, tmp_path):
 
 
 def test_a_rerun_does_only_what_changed_and_equals_a_new_run(tmp_path):
-    steps = [
+    steps = [  # one of a trainer's references is fitted again, to see that the others still stand
         ({}, {"reference": 4, "query": 1, "fit": 5, "score": 1}),
-        ({"policy": {"max_membership": 0.3}}, {}),
-        ({"subgroups": ["group"]}, {"score": 1}),
-        ({"membership": {"references": 6}}, {"reference": 2, "fit": 5, "score": 1}),
+        ({"policy": {"max_membership": 0.3}}, {"reference": 1}),
+        ({"subgroups": ["group"]}, {"reference": 1, "score": 1}),
+        ({"membership": {"references": 6}}, {"reference": 1 + 2, "fit": 5, "score": 1}),
         ({"trees": 7}, {"reference": 6, "fit": 5, "score": 1}),
         ({"seed": 1}, {"reference": 6, "query": 1, "fit": 5, "score": 1}),
     ]

@@ -1,4 +1,4 @@
-"""Membership's verdicts and its gate, in whole audits of real models."""
+"""What membership's attacks and detectors find in real models. The rules are tested in tests/policy/."""
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,13 @@ LIMIT = {"max_membership": 0.05}
 def gated(model, train=TRAIN, holdout=HOLDOUT, **settings):
     result = audit(model, train, holdout, **{"policy": LIMIT, **settings})
     return result.membership[0], result.exit_status
+
+
+def doubted(model, train=TRAIN, holdout=HOLDOUT, **settings):
+    """Give the verdict on a model that is not cleared, and the codes of the doubts that keep it so."""
+    result = audit(model, train, holdout, **{"policy": LIMIT, **settings})
+    assert result.exit_status == 4
+    return result.membership[0].verdict, result.summary.policy.checks[0].doubts
 
 
 def test_a_forest_is_identifiable_and_a_linear_model_may_ship():
@@ -71,17 +78,18 @@ def test_a_trainer_lets_a_function_be_cleared():
     ids=["the model itself", "its own table", "a simpler recipe"],
 )
 def test_references_that_are_not_like_the_model_clear_nothing(trainer):
+    verdict, doubts = doubted(BOOSTED, model_options={"trainer": trainer}, policy={"max_membership": 0.5})
+    assert (verdict != "none-detected", doubts[0]) == (True, "references-looser")
+
+
+def test_references_that_are_like_the_model_clear_it():
     assert gated(BOOSTED, policy={"max_membership": 0.5})[1] == 0
-    found, status = gated(BOOSTED, model_options={"trainer": trainer}, policy={"max_membership": 0.5})
-    assert (found.verdict != "none-detected", status) == (True, 4)
-    assert "less closely than the model" in found.doubts[0]
 
 
 @pytest.mark.parametrize("learnt", [[TRAIN, HOLDOUT], [HOLDOUT]], ids=["both splits", "swapped splits"])
 def test_a_holdout_that_the_model_was_trained_on_clears_nothing(learnt):
-    found, status = gated(fitted(XGBClassifier(**MILD), pd.concat(learnt)))
-    assert (found.verdict, status) == ("inconclusive", 4)
-    assert "as if it had been trained on it" in found.doubts[0]
+    verdict, doubts = doubted(fitted(XGBClassifier(**MILD), pd.concat(learnt)))
+    assert (verdict, doubts[0]) == ("inconclusive", "trained-on-holdout")
 
 
 @pytest.mark.parametrize(
@@ -108,9 +116,7 @@ def test_members_that_are_pinned_to_a_margin_are_found(options):
 
 
 def test_a_table_that_the_model_was_not_trained_on_clears_nothing():
-    found, status = gated(FOREST, POPULATION.draw(2_000))
-    assert (found.verdict, status) == ("none-detected", 4)
-    assert "`data.train`" in found.doubts[0]
+    assert doubted(FOREST, POPULATION.draw(2_000)) == ("inconclusive", ("references-closer",))
 
 
 def test_a_frozen_model_is_not_its_own_reference():
@@ -197,7 +203,8 @@ def test_a_few_people_who_are_all_found_do_not_hide_in_the_overall_figure():
     (found,), (check,) = result.membership, result.summary.policy.checks
     assert found.tpr.high < 0.1
     assert found.attacks[0].strict_tpr.value > 0.02
-    assert (check.outcome, "Where group = 3" in check.reason) == ("undecided", True)
+    assert (found.verdict, check.outcome, check.doubts) == ("identifiable", "undecided", ("hidden-group",))
+    assert "Where group = 3" in check.reason
     assert (train.group[result.membership_risk.row[:100]] == 3).mean() > 0.9
     assert [(one.description, one.members) for one in found.groups] == [
         (f"{name} = {value}", count)
@@ -216,13 +223,6 @@ def test_copies_of_a_record_are_one_person():
     for kind, verdict in (("linear", "none-detected"), ("forest", "identifiable")):
         found, _ = gated(fitted(kind, train), train, HOLDOUT, data={})
         assert (found.members, found.by_person, found.verdict, found.doubts) == (600, True, verdict, ())
-
-
-def test_an_accepted_risk_needs_no_column():
-    risk = {"limit": "max_membership", "reason": "Staff only", "by": "DPO", "until": "2999-01-01"}
-    result = audit(FOREST, TRAIN, HOLDOUT, policy={**LIMIT, "accepted": [risk]})
-    assert (result.exit_status, result.summary.policy.outcome) == (0, "accepted")
-    assert "DPO accepts that until 2999-01-01" in result.to_markdown()
 
 
 def test_a_few_populations_of_the_calibration_study():

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
 from attrisk.formats import history
+from attrisk.formats.summary import METHOD
+from attrisk.report.scans_page import scan_lines
 from attrisk.spec.policy import AcceptedRisk
 from attrisk.store import lock
 from attrisk.store.history import AuditHistory
@@ -70,6 +73,32 @@ def test_a_rise_is_found_across_a_failure_and_is_the_next_baseline(scanner, tmp_
     assert scan(scanner, write_spec(tmp_path, 0.5)) == (["audited"], 3)
     assert scan(scanner, write_spec(tmp_path, 0.5)) == (["skipped"], 0)
     assert metrics(scanner)["attrisk_rises", "audit"] > 0
+
+
+def test_small_rises_that_add_up_alert_until_somebody_accepts_them(scanner, tmp_path):
+    def last(skill, scanner=scanner):
+        return scanner.scan([write_spec(tmp_path, skill)]).scan_logs[0].scans[-1]
+
+    scans = [last(skill) for skill in (0.2, 0.23, 0.26, 0.29, 0.32, 0.35, 0.351)]
+    assert [one.exit_status for one in (*scans[:2], *scans[-2:])] == [0, 0, 3, 3]
+    assert {rise.accepted_run for one in scans for rise in one.rises} == {1}
+    assert "accepted" in " ".join(scan_lines("audit", scans[-1]))
+    assert last(0.352, replace(scanner, accepts=True)).exit_status == 0
+    assert last(0.36).exit_status == 0
+    assert last(0.6, replace(scanner, accepts=True)).exit_status == 3  # nobody has seen this run yet
+
+
+def test_accepting_takes_no_new_audit(scanner, tmp_path):
+    for skill in (0.2, 0.5):
+        spec = write_spec(tmp_path, skill)
+        scan(scanner, spec)
+    assert status_of("scan", spec, "--history", scanner.history.location, "--accept") == 0
+    assert scanner.history.audit_history("audit").read().scans[-1].outcome == "skipped"
+    assert scan(scanner, write_spec(tmp_path, 0.501)) == (["audited"], 0)
+
+
+def test_a_fall_does_not_hide_a_later_rise_below_the_accepted_run(scanner, tmp_path):
+    assert [scan(scanner, write_spec(tmp_path, skill))[1] for skill in (0.6, 0.2, 0.5)] == [0, 0, 3]
 
 
 def test_an_endpoint_is_always_audited_and_from_the_start(scanner, tmp_path):
@@ -262,7 +291,7 @@ def test_metrics_that_cannot_be_written_fail_the_scan_and_lose_nothing(tmp_path)
     assert "baseline" in page(scanner)
 
 
-def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
+def test_a_history_of_another_method_opens_and_goes_on_from_a_new_baseline(scanner, tmp_path):
     """The fixture is a promise: see make_history.py."""
     shutil.copytree(ROOT / "tests/formats/history-v1", scanner.history.location.path)
     before = scanner.history.audit_history("loans").read()
@@ -276,8 +305,8 @@ def test_a_history_of_format_1_opens_and_goes_on(scanner, tmp_path):
     found = scanner.scan([write_spec(tmp_path, 0.99, name="loans", sensitive=finding.sensitive)])
     (after,) = found.scan_logs
     assert after.scans[:4] == before.scans
-    assert (after.scans[4].run, after.scans[4].exit_status) == (3, 3)
-    assert after.scans[4].rises[0].before.value == finding.overall("exposure").value
+    assert (after.scans[4].run, after.scans[4].outcome, after.scans[4].rises) == (3, "baseline", ())
+    assert (before.baseline.method, after.baseline.method, after.accepted.run) == (1, METHOD, 3)
     assert "1 alert" in found.problems[0]
     assert "<svg" in page(scanner)
 
