@@ -38,7 +38,7 @@ from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success
 from attrisk.spec.loading import load_spec
 from attrisk.store.run_folder import RunFolder
-from attrisk.store.units import RunContext
+from attrisk.store.units import Done, RunContext
 from benchmarks.shapes import write_audit
 from benchmarks.support import Figure, adult_shaped, at_least, seconds
 
@@ -124,8 +124,9 @@ class Replay:
             logged=sampled.logged.take(few),
             inferred=sampled.inferred[few],
         )
-        self._guessed, self._repeats = guessed, repeats * len(guessed.files)
-        self._risks = guessed.risks.take(np.argsort(guessed.risks.risk))
+        self._guessed, self._attempts = guessed.value, guessed.attempts[:2]
+        self._repeats, risks = repeats * len(self._guessed.shards), self._guessed.risks
+        self._risks = risks.take(np.argsort(risks.risk))
 
     def set_up_seconds(self, shared) -> float:
         """Pickle a shared state once, as the driver does for Ray, and time a worker's setting it up."""
@@ -149,22 +150,30 @@ class Replay:
         return Success(pickle.dumps(result), size_of(unit) * measured.seconds[kind] / measured.sizes[kind])
 
     def _of_shard(self, kind, shard, item, measured):
+        if kind == "sample_shard":
+            return replace(self._sampled, start=shard.start)
         if kind == "answer":
-            return replace(measured, file=replace(measured.file, unit=item.unit))
-        if kind == "write_attack_set":
-            return shard, replace(measured[1], destination=item.place)
-        return replace(self._sampled, start=shard.start)
+            file = replace(measured.value.file, unit=item.unit)
+            value, place = measured.value._replace(file=file), file.location
+        else:
+            value, place = {shard: item.places[0]}, item.places[0]
+        return Done(value, [replace(measured.attempts[0], destination=place)])
 
     def _guessed_run(self, items):
-        guessed, first, risks = self._guessed, self._guessed.files[0], self._risks
-        files = [
-            replace(first, unit=item, guesses=replace(first.guesses, destination=item.guesses))
+        guessed, risks = self._guessed, self._risks
+        attempts = [
+            replace(attempt, destination=place)
             for item in items
+            for attempt, place in zip(self._attempts, reversed(item.places), strict=True)
         ]
         above = np.arange(np.searchsorted(risks.risk, items[0].lowest_risk, "right"), len(risks.risk))
-        above = np.resize(above, min(len(above) * len(items) // len(guessed.files), MOST_RANKED))
+        above = np.resize(above, min(len(above) * len(items) // len(guessed.shards), MOST_RANKED))
         few = np.arange(len(guessed.sample) * len(items) // self._repeats + 1)
-        return replace(guessed, files=files, risks=risks.take(above), sample=guessed.sample.take(few))
+        shards = tuple(item.shard for item in items)
+        return Done(
+            guessed._replace(shards=shards, risks=risks.take(above), sample=guessed.sample.take(few)),
+            attempts,
+        )
 
 
 class SleepingSlot:

@@ -19,6 +19,7 @@ from attrisk.analyses.attribute.score import joint_accuracy
 from attrisk.feed.preflight import Preflight
 from attrisk.formats.summary import AttackSet, Feed, Giveaway, Provenance, Querying
 from attrisk.pipeline.run import summarise
+from attrisk.policy.doubts import sentences
 from attrisk.spec.policy import PolicySpec
 
 ATTACKS = (*EXPOSURE, "imputation", "informed")
@@ -177,7 +178,11 @@ def summary_of_output(name, output, policy, provenance, *, misfed=(), today=None
     """Put one analysis's output through the pipeline's own last step."""
     checked = {
         one.model: Preflight(
-            (), 0, Feed(model=one.model, proof="none", records=0, description=""), tuple(misfed), ()
+            sentences(misfed),
+            0,
+            Feed(model=one.model, proof="none", records=0, description=""),
+            tuple(misfed),
+            (),
         )
         for one in output.evidence
     }
