@@ -43,6 +43,7 @@ def test_a_run_opens_whole_and_is_drawn_again(name, runs, capsys):
     assert "DPO" in (folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_history_opens_whole_and_goes_on(runs):
     log = shutil.copytree(HERE / HISTORY, runs / "history") / "audits/cover/scans.json"
     before = json.loads(log.read_text())["scans"]

@@ -93,6 +93,7 @@ def test_a_file_that_the_user_has_edited_or_replaced_is_refused_and_kept(name, d
 
 
 @pytest.mark.parametrize("name", ["model.joblib", "audit.yaml"])
+@pytest.mark.slow
 def test_the_users_file_is_kept_where_the_last_hardening_wrote_none(name, out, again):
     write_spec(
         out.parent,
@@ -108,6 +109,7 @@ def test_the_users_file_is_kept_where_the_last_hardening_wrote_none(name, out, a
 
 
 @pytest.mark.parametrize("limit", [0.1, 1], ids=["hardened again", "unchanged"])
+@pytest.mark.slow
 def test_the_users_files_inside_the_audits_stay(limit, out, again):
     own = [
         out / name for name in ("after/signoff.txt", "before/signoff.txt", "search/notes.txt", "notes.txt")
@@ -128,6 +130,7 @@ def test_a_damaged_or_older_list_of_files_does_not_lock_it_out(damage, out, agai
     assert (again()[0], present(out), json.loads((out / "harden.json").read_text())) == (0, OURS, before)
 
 
+@pytest.mark.slow
 def test_changed_data_is_hardened_afresh(out, again):
     train, before = patients(800, 3), joblib.load(out / "model.joblib").predict_proba(HOLDOUT)
     train.to_csv(out.parent / "train.csv", index=False)

@@ -107,6 +107,7 @@ def test_a_small_score_keeps_its_digits():
     ]
 
 
+@pytest.mark.slow
 def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(folder, monkeypatch, capsys):
     arguments = "harden", folder / "audit.yaml", "--out", folder / "out", "--executor", "local"
     first = (folder / "out/harden.json").read_text()
@@ -126,6 +127,7 @@ def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(fold
     assert re.search(r"No model.*closest.*Chance\s+alone\s+finds\s+1%.*harden.budget", shown, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_holdouts_values_change_no_choice(mended):
     other = patients(len(HOLDOUT), 5).assign(ward=lambda table: table.ward.replace("east", "annex"))
     other["ill"] = 1 - other.ill

@@ -66,7 +66,7 @@ def membership_of(tpr=0.012, *, group=None, baseline=0.01, references=8, their_a
         tpr=found(baseline),
         strict_tpr=None,
         auc=Estimate(value=0.7, low=0.68, high=0.72) if shifted else Estimate(value=0.5, low=0.48, high=0.52),
-        roc=(),
+        roc=((0.01, baseline), (1, 1)),
     )
     few = {"kind": "subgroup", "group_by": "town", "group": "Ayr", "members": 100, "non_members": 200}
     theirs = {"train": their_accuracy, "holdout": their_accuracy}

@@ -53,6 +53,7 @@ def nhanes():
     ],
     ids=["ridge", "boosting", "forest"],
 )
+@pytest.mark.slow
 def test_blood_pressure_on_nhanes(estimator, csmia, rmia, verdicts):
     train, holdout = nhanes()
     options = {

@@ -68,6 +68,7 @@ def adult():
     ("tables", "policy"),
     [(nhanes, {"max_exposure": 0.3, "max_memorisation": 0.1}), (adult, {"max_memorisation": 0.1})],
 )
+@pytest.mark.slow
 def test_following_the_advice_from_a_forest_ends_in_status_0(tables, policy):
     train, holdout, label, secret = tables()
 

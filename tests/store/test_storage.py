@@ -90,6 +90,7 @@ def test_a_held_folder_is_refused_and_is_free_again_after_a_failure(folder):
         assert folder.names() == [LOCK_NAME]
 
 
+@pytest.mark.slow
 def test_the_lock_of_a_killed_process_does_not_block_the_next(folder, monkeypatch):
     script = (
         "import sys; from attrisk.core.locations import Location; from attrisk.store.lock import locked\n"
@@ -313,6 +314,7 @@ def test_a_folder_of_another_owner_works_if_it_is_writable_and_its_tables_stay_p
         assert [file.stat().st_mode & 0o777 for file in Path(top, "open").iterdir()] == [0o600, 0o600]
 
 
+@pytest.mark.slow
 def test_an_audit_runs_in_process_without_fcntl_and_with_files_that_stay_while_open(tmp_path):
     """As on Windows."""
     script = """

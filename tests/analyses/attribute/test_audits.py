@@ -51,6 +51,7 @@ def fit(estimator, people):
         ("adult", "boosted", None, "inferable"),
     ],
 )
+@pytest.mark.slow
 def test_forests_memorise_and_boosted_models_do_not(name, model, attacks, verdict):
     settings = {"attacks": attacks, "policy": {"max_memorisation": 0.12}}
     result = audit_paper(name, paper_model(name, model), *paper_tables(name), **settings)
@@ -58,6 +59,7 @@ def test_forests_memorise_and_boosted_models_do_not(name, model, attacks, verdic
     assert result.exit_status == (ExitStatus.BREACHED if verdict == "memorised" else ExitStatus.DONE)
 
 
+@pytest.mark.slow
 def test_adult_with_its_secret_shuffled_is_none_detected():
     random = np.random.default_rng(0)
     train, holdout = (

@@ -49,6 +49,7 @@ def test_both_executors_give_the_same_results(shared_ray, tmp_path):
     assert results(tmp_path / "local") == results(tmp_path / "ray")
 
 
+@pytest.mark.slow
 def test_a_rerun_does_only_what_changed_and_equals_a_new_run(tmp_path):
     steps = [  # one of a trainer's references is fitted again, to see that the others still stand
         ({}, {"reference": 4, "query": 1, "fit": 5, "score": 1}),

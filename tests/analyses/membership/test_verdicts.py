@@ -225,10 +225,12 @@ def test_copies_of_a_record_are_one_person():
         assert (found.members, found.by_person, found.verdict, found.doubts) == (600, True, verdict, ())
 
 
+@pytest.mark.slow
 def test_a_few_populations_of_the_calibration_study():
     assert [figure.name for figure in strangers.measure(0.015) if not figure.met] == []
 
 
+@pytest.mark.slow
 def test_gss_forest_gives_away_about_half_of_its_members():
     train, holdout = paper_tables("gss")
     model = paper_model("gss", "forest")

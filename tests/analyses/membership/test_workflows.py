@@ -87,6 +87,7 @@ def test_a_model_that_may_ship_is_still_named_for_what_no_limit_covers():
     assert f"stores {len(models['svm'].support_):,} training records" in result.to_html()
 
 
+@pytest.mark.slow
 def test_diff_and_scans_follow_the_share_of_members_found(tmp_path, capsys):
     history, statuses = tmp_path / "history", []
     for kind in ("linear", "linear", "forest"):
