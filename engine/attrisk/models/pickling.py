@@ -127,7 +127,7 @@ class _PackageLister(pickle.Pickler):
     def reducer_override(self, part: Any) -> Any:
         is_code = isinstance(part, type | FunctionType)
         # A decorated or compiled function is pickled by its own module, which is not its type's.
-        module = getattr(part, "__module__", None) or type(part).__module__
+        module = part.__module__ if is_code else getattr(part, "__module__", None) or type(part).__module__
         self.packages.add(str(module).partition(".")[0])
         is_numbers = isinstance(part, np.ndarray) and not part.dtype.hasobject
         return (int, ()) if (is_code and part is not int) or is_numbers else NotImplemented
