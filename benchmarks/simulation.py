@@ -5,6 +5,7 @@ repeated a thousand times, and that plan goes through the real graph, scheduler 
 sleep for the noted time and hand the noted result back, and storage only sleeps. There is no Ray or network.
 """
 
+import copy
 import heapq
 import itertools
 import pickle
@@ -23,19 +24,21 @@ import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from attrisk.analyses.analysis import Plan
+from attrisk.analyses.attribute.analysis import AttributeInference
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.data.records import BLOCK_ROWS
-from attrisk.data.shard_runs import ShardRun, ShardRunResults
+from attrisk.data.shard_runs import ShardRun
 from attrisk.formats.tables import MOST_RANKED
-from attrisk.pipeline.load import InMemory, load_inputs
-from attrisk.pipeline.plan import AuditPlan, plan_audit
+from attrisk.pipeline.load import InMemory, load_audit
+from attrisk.pipeline.plan import plan_audit
 from attrisk.pipeline.run import run_graph
 from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success
 from attrisk.spec.loading import load_spec
 from attrisk.store.run_folder import RunFolder
-from attrisk.store.units import RunContext
+from attrisk.store.units import Done, RunContext
 from benchmarks.shapes import write_audit
 from benchmarks.support import Figure, adult_shaped, at_least, seconds
 
@@ -121,8 +124,9 @@ class Replay:
             logged=sampled.logged.take(few),
             inferred=sampled.inferred[few],
         )
-        self._guessed, self._repeats = guessed, repeats * len(guessed.files)
-        self._risks = guessed.risks.take(np.argsort(guessed.risks.risk))
+        self._guessed, self._attempts = guessed.value, guessed.attempts[:2]
+        self._repeats, risks = repeats * len(self._guessed.shards), self._guessed.risks
+        self._risks = risks.take(np.argsort(risks.risk))
 
     def set_up_seconds(self, shared) -> float:
         """Pickle a shared state once, as the driver does for Ray, and time a worker's setting it up."""
@@ -138,28 +142,38 @@ class Replay:
         kind, measured = kind_of(work, unit), self._measured
         result = measured.results[kind]
         if kind == "guess_shard":
-            result = ShardRunResults([self._guessed_run([item for _, item in unit.work])])
+            result = replace(result, results=[self._guessed_run([item for _, item in unit.work])])
         elif isinstance(unit, ShardRun):
-            result = ShardRunResults([self._of_shard(kind, *pair, result.results[0]) for pair in unit.work])
+            result = replace(
+                result, results=[self._of_shard(kind, *pair, result.results[0]) for pair in unit.work]
+            )
         return Success(pickle.dumps(result), size_of(unit) * measured.seconds[kind] / measured.sizes[kind])
 
     def _of_shard(self, kind, shard, item, measured):
+        if kind == "sample_shard":
+            return replace(self._sampled, start=shard.start)
         if kind == "answer":
-            return replace(measured, file=replace(measured.file, unit=item.unit))
-        if kind == "write_attack_set":
-            return shard, replace(measured[1], destination=item.place)
-        return replace(self._sampled, start=shard.start)
+            file = replace(measured.value.file, unit=item.unit)
+            value, place = measured.value._replace(file=file), file.location
+        else:
+            value, place = {shard: item.places[0]}, item.places[0]
+        return Done(value, [replace(measured.attempts[0], destination=place)])
 
     def _guessed_run(self, items):
-        guessed, first, risks = self._guessed, self._guessed.files[0], self._risks
-        files = [
-            replace(first, unit=item, guesses=replace(first.guesses, destination=item.guesses))
+        guessed, risks = self._guessed, self._risks
+        attempts = [
+            replace(attempt, destination=place)
             for item in items
+            for attempt, place in zip(self._attempts, reversed(item.places), strict=True)
         ]
         above = np.arange(np.searchsorted(risks.risk, items[0].lowest_risk, "right"), len(risks.risk))
-        above = np.resize(above, min(len(above) * len(items) // len(guessed.files), MOST_RANKED))
+        above = np.resize(above, min(len(above) * len(items) // len(guessed.shards), MOST_RANKED))
         few = np.arange(len(guessed.sample) * len(items) // self._repeats + 1)
-        return replace(guessed, files=files, risks=risks.take(above), sample=guessed.sample.take(few))
+        shards = tuple(item.shard for item in items)
+        return Done(
+            guessed._replace(shards=shards, risks=risks.take(above), sample=guessed.sample.take(few)),
+            attempts,
+        )
 
 
 class SleepingSlot:
@@ -188,16 +202,17 @@ class SleepingFolder(RunFolder):
     commit = write
 
 
-def repeated(plan: AuditPlan, repeats: int) -> AuditPlan:
+def repeated(plan: Plan, repeats: int) -> Plan:
     """The plan for a table that has its training files so many times."""
-    table, (planned,) = plan.inputs.table, plan.findings
+    table = plan.audit.table
     table = replace(table, pieces={**table.pieces, "train": [*table.pieces["train"]] * repeats})
-    (scenario,) = planned.scenarios
-    queries = replace(
-        scenario.queries, shards=tuple(table.blocks()), seconds=scenario.queries.seconds * repeats
-    )
-    planned = replace(planned, scenarios=(replace(scenario, queries=queries),))
-    return replace(plan, inputs=replace(plan.inputs, table=table), findings=(planned,))
+    (analysis,) = (copy.copy(one) for one in plan.analyses if isinstance(one, AttributeInference))
+    (planned,), (scenario,), (log,) = analysis.findings, analysis.scenarios, analysis.logs
+    log = replace(log, shards=tuple(table.blocks()), seconds=log.seconds * repeats)
+    analysis.audit, analysis.logs = replace(plan.audit, table=table), [log]
+    analysis.scenarios = [replace(scenario, queries=log)]
+    analysis.findings = [replace(planned, scenarios=tuple(analysis.scenarios))]
+    return replace(plan, audit=analysis.audit, analyses=(analysis,))
 
 
 def measure(scale: float) -> Iterable[Figure]:
@@ -211,8 +226,8 @@ def measure(scale: float) -> Iterable[Figure]:
         train = adult_shaped(MEASURED_RECORDS)
         spec = write_audit(folder, train, adult_shaped(BLOCK_ROWS, 1), "tree", subgroups=["sex", "race"])
         train.to_parquet(folder / "train.parquet", row_group_size=2 * BLOCK_ROWS)
-        plan = plan_audit(load_inputs(load_spec(spec), InMemory(), quiet, lambda _: one), BLOCK_ROWS)
-        run_graph(plan, RunContext(plan.inputs.table, RunFolder(Location.of(folder / "run")), one, quiet))
+        plan = plan_audit(load_audit(load_spec(spec), InMemory(), quiet, lambda _: one), BLOCK_ROWS)
+        run_graph(plan, RunContext(plan.audit.table, RunFolder(Location.of(folder / "run")), one, quiet))
 
         imports = [sys.executable, "-c", "import attrisk.pipeline.run, sklearn.ensemble, xgboost"]
         start, replay, clock = (
@@ -222,11 +237,11 @@ def measure(scale: float) -> Iterable[Figure]:
         )
         many = Cluster(Pool(lambda: SleepingSlot(clock, replay, start), lambda: WORKERS, 600))
         large = repeated(plan, repeats)
-        run = RunContext(large.inputs.table, SleepingFolder(Location.of(folder / "none")), many, quiet)
+        run = RunContext(large.audit.table, SleepingFolder(Location.of(folder / "none")), many, quiet)
         cpu, taken = time.process_time(), seconds(lambda: run_graph(large, run))
 
     busy = sum(run.scheduler.seconds.values())
-    yield Figure("records in the simulated plan", large.inputs.table.sizes["train"])
+    yield Figure("records in the simulated plan", large.audit.table.sizes["train"])
     yield Figure("units sent to workers", run.scheduler.units.total())
     yield Figure("their measured time", busy, unit="s")
     yield Figure(f"the simulated run on {WORKERS} workers", taken, unit="s")
