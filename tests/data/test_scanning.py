@@ -138,7 +138,7 @@ def test_an_audit_on_ray_equals_one_in_process_and_the_driver_reads_no_record(
     settings["data"] = {"split": {"column": "part", "train": "train", "holdout": "test"}}
     local = attrisk.audit(model, folder, label="y", sensitive="ill", executor="local", **settings)
     monkeypatch.delattr(SourcePiece, "chunks")
-    monkeypatch.setattr("attrisk.analyses.attribute.attack_set._SHARDS_IN_A_PART", 2)
+    monkeypatch.setattr("attrisk.analyses.attribute.fit._SHARDS_IN_A_PART", 2)
     shared = attrisk.audit(
         model, folder, label="y", sensitive="ill", executor="ray", out=tmp_path / "run", **settings
     )

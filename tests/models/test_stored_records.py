@@ -37,6 +37,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.models.adapter import FEW_RECORDS
 from attrisk.models.kinds import adapt
+from attrisk.models.stored_records import records_in
 from tests.models.helpers import QUIET_CATBOOST
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -46,7 +47,7 @@ X, Y = make_classification(N, 6, n_informative=4, n_classes=3, flip_y=0.2, rando
 
 
 def found(model):
-    return [(one.part, one.kind, one.count) for one in adapt(model).stored_records()]
+    return [(one.part, one.kind, one.count) for one in records_in(adapt(model))]
 
 
 def small_leaves(leaves):

@@ -33,6 +33,7 @@ from sklearn.tree import DecisionTreeClassifier
 from attrisk.models.kinds import adapt
 from attrisk.models.pickling import state_digest
 from attrisk.models.recipe import NoRecipe
+from attrisk.models.stored_records import records_in
 from tests.models.conformance import INPUTS, LABEL, TEXTS, people
 from tests.models.helpers import as_categories, load, save_with_mlflow, wrap
 from tests.support import fit_pipeline
@@ -344,7 +345,7 @@ def test_an_mlflow_folder_gives_the_trainer_and_the_records_of_the_model_inside(
     adapter = load(folder).adapter
     assert adapter.signature == list(NUMBERS)
     assert adapter.recipe().fit(NUMBERS, Y, 0).get_n_leaves() == 4
-    assert adapter.stored_records() == adapt(model).stored_records() != []
+    assert records_in(adapter) == records_in(adapt(model)) != []
 
 
 def test_listed_folds_become_as_many_plain_ones():

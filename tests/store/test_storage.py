@@ -24,9 +24,9 @@ from attrisk.core.progress import Progress
 from attrisk.data.readers.parquet import current_files
 from attrisk.pipeline import run as pipeline
 from attrisk.runtime.ray_executor import require_visible
-from attrisk.store import lock
+from attrisk.store import folder as locking
+from attrisk.store.folder import LOCK_NAME, locked
 from attrisk.store.history import History
-from attrisk.store.lock import LOCK_NAME, locked
 from attrisk.store.run_folder import RunFolder
 from attrisk.workflows.scan.scanner import Scanner
 from tests.pipeline.people import people, write_spec
@@ -42,8 +42,8 @@ def folder(request, tmp_path):
 
 @pytest.fixture(autouse=True)
 def short_leases(monkeypatch):
-    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.1)
-    monkeypatch.setattr(lock, "SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(locking, "SETTLE_SECONDS", 0.05)
 
 
 def test_files_are_written_moved_listed_and_removed(folder):
@@ -93,7 +93,7 @@ def test_a_held_folder_is_refused_and_is_free_again_after_a_failure(folder):
 @pytest.mark.slow
 def test_the_lock_of_a_killed_process_does_not_block_the_next(folder, monkeypatch):
     script = (
-        "import sys; from attrisk.core.locations import Location; from attrisk.store.lock import locked\n"
+        "import sys; from attrisk.core.locations import Location; from attrisk.store.folder import locked\n"
         "with locked(Location(sys.argv[1])): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -103,7 +103,7 @@ def test_the_lock_of_a_killed_process_does_not_block_the_next(folder, monkeypatc
             pass
         holder.kill()
     assert folder.names() == [LOCK_NAME]
-    monkeypatch.setattr(lock, "LAPSE_SECONDS", 0.3)
+    monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.3)
     with locked(folder):
         pass
     assert folder.names() == []
@@ -144,7 +144,7 @@ def in_a_thread(work):
 @pytest.mark.parametrize("stage", ["analyses.attribute.analysis.fit_attacks", "pipeline.run.summarise"])
 def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch, call, stage):
     """The lease is never renewed here, as in a run that was stalled and has not noticed yet."""
-    monkeypatch.setattr(lock, "RENEW_SECONDS", 600)
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 600)
     out, own, winners = bucket / uuid.uuid4().hex, operator.attrgetter(stage)(pipeline), {}
 
     def take_over(*arguments):
@@ -163,7 +163,7 @@ def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, mon
 
 
 def test_a_scan_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "RENEW_SECONDS", 600)
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 600)
     history, winners = History(bucket / uuid.uuid4().hex), {}
 
     def take_over(spec, out):

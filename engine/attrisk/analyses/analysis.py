@@ -111,7 +111,7 @@ class Plan:
 
 
 def stricter(target: Target | None, records: int) -> Remedy:
-    """Advise stricter settings: a middle rung of the ladder that `harden` would climb with so many records."""
+    """Advise stricter settings: a middle rung of the ladder that `harden` climbs with so many records."""
     try:
         ladder = target.model.adapter.recipe().ladder(records) if target else []
     except NoRecipe:

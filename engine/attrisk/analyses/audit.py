@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from attrisk.core import limits, seeds
+from attrisk.data.column import Column
 from attrisk.data.levels import Levels, levels_of
 from attrisk.data.people import PersonKey, repeats_records
-from attrisk.data.records import Split
+from attrisk.data.records import Records, Split
 from attrisk.data.sampling import Sample
 from attrisk.data.secret import Secret
 from attrisk.data.sources import Source
@@ -16,6 +17,7 @@ from attrisk.data.table import Table
 from attrisk.feed.target import Target
 from attrisk.formats.manifest import HASH_METHOD, DataIdentity
 from attrisk.formats.proxies import Proxies
+from attrisk.learners.known import Attribute
 from attrisk.queries.recompute import Recompute
 from attrisk.spec.audit import AuditSpec, SensitiveSpec
 from attrisk.spec.policy import LimitName
@@ -79,6 +81,12 @@ class Audit(Request):
         """Each model's hash, by name."""
         return {name: target.digest for name, target in self.targets.items()}
 
+    @property
+    def target(self) -> Target:
+        """Its model, if it has only one."""
+        (target,) = self.targets.values()
+        return target
+
     def secrets_of(self, target: Target) -> list[Secret]:
         """List the secrets that a model is attacked on."""
         return [
@@ -124,3 +132,11 @@ class Audit(Request):
             name: levels_of(columns[name], sample[name], most=limits.GROUPS, few=_CODES_UP_TO)
             for name in names
         }
+
+
+def attributes_of(columns: Sequence[Column], records: Records) -> tuple[Attribute, ...]:
+    """Give some columns of the records as an attacker knows them."""
+    return tuple(
+        Attribute(one.name, len(one.values) if one.is_coded else None, one.tidy(records[one.name]))
+        for one in columns
+    )

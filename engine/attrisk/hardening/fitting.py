@@ -41,8 +41,7 @@ class CandidateFitter:
 
     @property
     def original(self) -> Target:
-        (target,) = self.audit.targets.values()
-        return target
+        return self.audit.target
 
     @functools.cached_property
     def training_records(self) -> Records:

@@ -1,38 +1,33 @@
-"""`attrisk harden`: find the most useful model that meets the policy. Start reading at `harden`.
+"""Harden one model.
 
 1. `validation` checks the spec, and the original is audited. If it passes, it comes back as it is.
-2. `search_table` cuts the training split in two. Nothing before step 4 sees the holdout again.
-3. `search` picks a `shortlist` of `candidates`, most of them from the `ladders`, by running `trials`.
+2. `shortlist` cuts the training split in two. Nothing before step 4 sees the holdout again.
+3. `search` picks a few candidates among the `changes`, by running `trials`.
 4. `confirmation` fits the first on the whole training split, and audits it against the holdout.
 
-Steps 3 and 4 share `fitting`, which follows the candidates' `recipes`, and `evaluation`, which measures their
-usefulness. `obstacles` says why none passed, and `caveats` what to know about one that did.
+Steps 3 and 4 share `fitting`, and `usefulness`, which measures what a change costs.
 """
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Literal, TypeAlias
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from attrisk.analyses.attribute.planning import check_attacks
 from attrisk.analyses.audit import Audit
 from attrisk.core.errors import ExitStatus
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
-from attrisk.formats.hardening import Confirmation, Hardening
-from attrisk.formats.summary import Check
+from attrisk.formats.hardening import Hardening
 from attrisk.hardening.changes import Recipes, listed_candidates
-from attrisk.hardening.confirmation import Confirmer
+from attrisk.hardening.confirmation import Confirmer, caveats, conditions, hardened_spec
 from attrisk.hardening.fitting import CandidateFitter
-from attrisk.hardening.handover import caveats, conditions, hardened_spec
-from attrisk.hardening.shortlist import FEWEST_RECORDS, Shortlist, find_shortlist, search_obstacles
+from attrisk.hardening.shortlist import FEWEST_RECORDS, find_shortlist, search_obstacles
+from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import holdout_evaluation, one_model, original_recipes
-from attrisk.models.kinds import SavedModel, copy_of, save_like
-from attrisk.models.loading import model_file
+from attrisk.models.kinds import copy_of, save_like
+from attrisk.models.loading import LoadedModel, model_file
 from attrisk.pipeline.load import InMemory, load_audit
-from attrisk.pipeline.run import run_resolved
 from attrisk.policy.gate import unmet
 from attrisk.policy.remedies import obstacles
 from attrisk.policy.verdicts import decide
@@ -65,7 +60,7 @@ def harden(
     Unless the folder `is_kept`, neither the model nor a report is written to it. If the spec has been
     `audited` just now, that stands for the original's audit.
     """
-    started, folder, in_memory = datetime.now(UTC), HardeningFolder(out), in_memory or InMemory()
+    folder, in_memory = HardeningFolder(out), in_memory or InMemory()
     spec = one_model(spec, out)
     check_attacks(spec)
     folder.check()
@@ -83,14 +78,12 @@ def harden(
             folder.start_afresh()
             folder.refuse_to_replace([HARDENING, REPORT, HARDENED_SPEC])
             progress.say("Auditing the original")
-            before = audited or run_resolved(
-                audit, folder.before, workers, progress, draw_report=is_kept, started=started
-            )
-            hardener = _Hardener(evaluation, folder, before, is_kept)
-            if not unmet(_checks(before, evaluation.original.name)):
-                result, files = hardener.unchanged(in_memory)
+            shop = Workshop(folder, workers, progress, is_kept)
+            result = _as_it_is(evaluation, audited or shop.run(audit, folder.before), folder)
+            if unmet(result.summary.before):
+                result, files = _mended(result, evaluation, recipes, shop)
             else:
-                result, files = hardener.mended(recipes, workers, progress)
+                result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
             folder.remove_search_audits()
             if result.summary.last is None:
                 folder.after.clear()
@@ -100,103 +93,83 @@ def harden(
     return result
 
 
-def _checks(before: Result, model: str) -> tuple[Check, ...]:
-    assert before.summary.policy is not None
-    return tuple(one for one in before.summary.policy.checks if one.model == model)
+def _as_it_is(evaluation: EvaluationSet, before: Result, folder: HardeningFolder) -> HardenResult:
+    """Describe the original's audit, with no model to hand back so far."""
+    spec, name = evaluation.audit.spec, evaluation.original.name
+    summary = Hardening(
+        name=spec.name,
+        outcome="none",
+        exit_status=before.exit_status,
+        scorer=evaluation.scorer.name,
+        max_loss=spec.harden.max_loss,
+        budget=spec.harden.budget,
+        before=tuple(check for one in before.summary.rulings if one.model == name for check in one.checks),
+        before_folder=os.path.relpath(before.folder, str(folder)),
+    )
+    return HardenResult(None, summary, before, str(folder))
+
+
+def _with(result: HardenResult, **fields: Any) -> HardenResult:
+    return replace(result, summary=Hardening.model_validate({**dict(result.summary), **fields}))
+
+
+def _unchanged(
+    result: HardenResult, loaded: LoadedModel, in_memory: InMemory, *, is_kept: bool
+) -> tuple[HardenResult, Files]:
+    """Hand back the original, which meets the policy."""
+    entry, file, fitted = loaded.spec, model_file(loaded.spec), loaded.adapter.fitted()
+    model = in_memory.models.get(
+        loaded.name, (entry.path or entry.url or entry.function) if fitted is None else fitted
+    )
+    result = _with(
+        replace(result, model=model), outcome="unchanged", conditions=decide(result.audit.summary).conditions
+    )
+    if not is_kept or (file is None and fitted is None):
+        return result, {}
+    saved = copy_of(file) if file else save_like(model, None)
+    return _with(result, model_file=saved.name), dict(saved.files)
+
+
+def _mended(
+    result: HardenResult, evaluation: EvaluationSet, recipes: Recipes, shop: Workshop
+) -> tuple[HardenResult, Files]:
+    """Search, confirm, and give the result with the files that go with it."""
+    audit, original = evaluation.audit, evaluation.original
+    if _labelled_count(audit) < FEWEST_RECORDS:
+        too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
+        return _with(result, obstacles=[too_few]), {}
+
+    found = find_shortlist(audit, recipes, evaluation.scorer, shop)
+    confirmer = Confirmer(CandidateFitter(audit, found.recipes), evaluation, shop)
+    confirmations, audited = confirmer.first_to_pass(found.candidates, found.search.trials)
+    result = _with(
+        replace(result, audit=audited.result) if audited else result,
+        candidates=found.tried,
+        shortlist=[one.name for one in found.candidates],
+        confirmations=confirmations,
+        notes=found.notes,
+    )
+    if not (audited and confirmations[-1].is_passed):
+        in_the_way = [*obstacles(result.audit.summary), *search_obstacles(found, result.summary.last)]
+        return _with(
+            result, exit_status=result.audit.exit_status or ExitStatus.BREACHED, obstacles=in_the_way
+        ), {}
+
+    saved = audited.saved if shop.is_kept else None
+    files = dict(saved.files) if saved else {}
+    if saved and (text := hardened_spec(audited.audit.spec, saved, original.model.spec)):
+        files[HARDENED_SPEC] = text
+    return _with(
+        replace(result, model=audited.model),
+        outcome="hardened",
+        exit_status=ExitStatus.DONE,
+        code=list(found.recipes.code(audited.candidate, original.converters)),
+        conditions=conditions(audited, evaluation),
+        model_file=saved.name if saved else None,
+        notes=[*found.notes, *caveats(audited, saved, found.recipes, evaluation)],
+    ), files
 
 
 def _labelled_count(audit: Audit) -> int:
     values, counts = audit.table.distinct(audit.label, "train")
     return int(counts[audit.table.columns[audit.label].present(values)].sum())
-
-
-@dataclass(frozen=True)
-class _Hardener:
-    """Finds the model to hand back, once the original has been audited."""
-
-    evaluation: EvaluationSet
-    folder: HardeningFolder
-    before: Result
-    is_kept: bool
-
-    def unchanged(self, in_memory: InMemory) -> tuple[HardenResult, Files]:
-        """Hand back the original, which meets the policy."""
-        loaded = self.evaluation.original.model
-        entry, file, fitted = loaded.spec, model_file(loaded.spec), loaded.adapter.fitted()
-        model = in_memory.models.get(
-            loaded.name, (entry.path or entry.url or entry.function) if fitted is None else fitted
-        )
-        saved: SavedModel | None = None
-        if self.is_kept and (file or fitted is not None):
-            saved = copy_of(file) if file else save_like(model, None)
-        provisos = decide(self.before.summary).conditions
-        summary = self._summary("unchanged", self.before.exit_status, conditions=provisos, saved=saved)
-        return HardenResult(model, summary, self.before, str(self.folder)), dict(saved.files) if saved else {}
-
-    def mended(self, recipes: Recipes, workers: Workers, progress: Progress) -> tuple[HardenResult, Files]:
-        """Search, confirm, and give the result with the files that go with it."""
-        evaluation, audit, folder = self.evaluation, self.evaluation.audit, self.folder
-        if _labelled_count(audit) < FEWEST_RECORDS:
-            too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
-            summary = self._summary("none", self.before.exit_status, obstacles=[too_few])
-            return HardenResult(None, summary, self.before, str(folder)), {}
-
-        found = find_shortlist(audit, recipes, evaluation.scorer, folder, workers, progress)
-        fitter = CandidateFitter(audit, found.recipes)
-        confirmer = Confirmer(fitter, evaluation, folder, workers, progress, self.is_kept)
-        confirmations, audited = confirmer.first_to_pass(found.candidates, found.trials)
-        last, result = (confirmations[-1], audited.result) if audited else (None, self.before)
-        if not (audited and last and last.is_passed):
-            in_the_way = [*obstacles(result.summary), *search_obstacles(found, last)]
-            status = result.exit_status or int(ExitStatus.BREACHED)
-            summary = self._summary("none", status, found, confirmations, obstacles=in_the_way)
-            return HardenResult(None, summary, result, str(folder)), {}
-
-        saved = audited.saved if self.is_kept else None
-        files = dict(saved.files) if saved else {}
-        if saved and (text := hardened_spec(audited.audit.spec, saved, fitter.original.model.spec)):
-            files[HARDENED_SPEC] = text
-        summary = self._summary(
-            "hardened",
-            int(ExitStatus.DONE),
-            found,
-            confirmations,
-            code=found.recipes.code(audited.candidate, fitter.original.converters),
-            conditions=conditions(audited, evaluation),
-            saved=saved,
-            notes=caveats(audited, saved, found.recipes, evaluation),
-        )
-        return HardenResult(audited.model, summary, result, str(folder)), files
-
-    def _summary(
-        self,
-        outcome: Literal["hardened", "unchanged", "none"],
-        exit_status: int,
-        found: Shortlist | None = None,
-        confirmations: Iterable[Confirmation] = (),
-        *,
-        obstacles: Iterable[str] = (),
-        code: Iterable[str] = (),
-        conditions: Iterable[str] = (),
-        saved: SavedModel | None = None,
-        notes: Iterable[str] = (),
-    ) -> Hardening:
-        spec = self.evaluation.audit.spec
-        return Hardening(
-            name=spec.name,
-            outcome=outcome,
-            exit_status=exit_status,
-            scorer=self.evaluation.scorer.name,
-            max_loss=spec.harden.max_loss,
-            budget=spec.harden.budget,
-            before=_checks(self.before, self.evaluation.original.name),
-            before_folder=os.path.relpath(self.before.folder, str(self.folder)),
-            candidates=tuple(found.tried) if found else (),
-            shortlist=tuple(one.name for one in found.candidates) if found else (),
-            confirmations=tuple(confirmations),
-            obstacles=tuple(obstacles),
-            code=tuple(code),
-            conditions=tuple(conditions),
-            model_file=saved.name if saved else None,
-            notes=(*(found.notes if found else ()), *notes),
-        )

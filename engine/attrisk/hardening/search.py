@@ -8,12 +8,12 @@ takes or gives, so they are tried only if stricter settings fail, cost something
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from attrisk.formats.hardening import Prospect
 from attrisk.formats.summary import Check, Estimate
 from attrisk.hardening.changes import Candidate, CoarserAnswers, ladder_of
-from attrisk.hardening.trials import Trial
+from attrisk.hardening.trials import Trials
 from attrisk.hardening.usefulness import Replicates, jackknife_estimate
 from attrisk.spec.harden import HardenSpec
 
@@ -24,21 +24,11 @@ _LEAST_SKILL = 0.1
 _LEAST_GAIN = 0.02
 
 
-class TrialRunner(Protocol):
-    """What the search needs of `Trials`."""
-
-    def __getitem__(self, candidate: Candidate) -> Trial: ...
-
-    def measure(self, candidates: Sequence[Candidate]) -> None: ...
-
-    def audit(self, candidates: Sequence[Candidate]) -> None: ...
-
-
 @dataclass
 class Search:
     """One search, with all the candidates that it has measured."""
 
-    trials: TrialRunner
+    trials: Trials
     spec: HardenSpec
     narrowing: float
     """How wide the confirming audit's intervals will be, as a share of the search's."""

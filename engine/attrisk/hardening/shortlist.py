@@ -10,7 +10,6 @@ from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
 from attrisk.core.arrays import Bools, Ints, first_places
 from attrisk.core.errors import InputError
-from attrisk.core.progress import Progress
 from attrisk.core.text import quoted
 from attrisk.data.people import PersonKey, row_hashes
 from attrisk.data.records import Records
@@ -18,13 +17,11 @@ from attrisk.formats.hardening import Confirmation, Tried
 from attrisk.hardening.changes import Candidate, Recipes, coarser_answers, listed_candidates
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.search import ORIGINAL, Search
-from attrisk.hardening.trials import Trials
+from attrisk.hardening.trials import Trials, Workshop
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, usefulness
 from attrisk.hardening.validation import learn_recipes
 from attrisk.pipeline.load import within_training
 from attrisk.report.hardening import score_text
-from attrisk.runtime.executor import Workers
-from attrisk.store.hardening_folder import HardeningFolder
 
 FEWEST_RECORDS = 150
 _FITTED_SHARE = 2 / 3
@@ -41,26 +38,18 @@ class Shortlist:
     tried: Sequence[Tried]
     notes: Sequence[str]
     search: Search
-    trials: Trials
     has_ladder: bool
 
 
-def find_shortlist(
-    audit: Audit,
-    recipes: Recipes,
-    scorer: Scorer,
-    folder: HardeningFolder,
-    workers: Workers,
-    progress: Progress,
-) -> Shortlist:
+def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Workshop) -> Shortlist:
     """Search for candidates that should meet the policy. Of the holdout, this reads only the size."""
-    spec, (original,), own = audit.spec, audit.targets.values(), within_training(audit, *_cut(audit))
+    spec, original, own = audit.spec, audit.target, within_training(audit, *_cut(audit))
     evaluation = EvaluationSet(own, scorer)
     recipes, notes, behaviour = learn_recipes(
-        CandidateFitter(own, recipes), evaluation, workers.for_reading(0)
+        CandidateFitter(own, recipes), evaluation, shop.workers.for_reading(0)
     )
     fitter = CandidateFitter(own, recipes)
-    trials = Trials(fitter, evaluation, behaviour, folder, workers, progress)
+    trials = Trials(fitter, evaluation, behaviour, shop)
     trials.measure([ORIGINAL])
     if problem := trials[ORIGINAL].problem:
         raise InputError(
@@ -76,7 +65,7 @@ def find_shortlist(
         if problem := trials[one].problem:
             notes.append(f"{quoted([one.name])} cannot be used. {problem}")
     tried = [_tried(one, search, original.task.is_regressor) for one in search.candidates]
-    return Shortlist(chosen, recipes, tried, notes, search, trials, has_ladder=bool(ladder))
+    return Shortlist(chosen, recipes, tried, notes, search, has_ladder=bool(ladder))
 
 
 def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:
@@ -106,7 +95,7 @@ def narrowing(search: Audit, whole: Audit) -> float:
 
 def _cut(audit: Audit) -> tuple[Bools, Bools]:
     """Deal the people into the two parts. Every class is fitted on, and a large table is sampled."""
-    table, spec, (original,) = audit.table, audit.spec, audit.targets.values()
+    table, spec, original = audit.table, audit.spec, audit.target
     people = _people(audit)
     draws = seeds.uniform(spec.seed, "search", people) * max(1, table.sizes["train"] / spec.sample)
     is_fitted = draws < _FITTED_SHARE
@@ -121,7 +110,7 @@ def _cut(audit: Audit) -> tuple[Bools, Bools]:
 
 def _people(audit: Audit) -> Ints:
     """Give each training record its person's first row. Copies are one person's, if chance makes few."""
-    table, (original,) = audit.table, audit.targets.values()
+    table, original = audit.table, audit.target
     names = [audit.person] if audit.person else [*original.inputs, audit.label]
     records = table.read_shards(table.blocks(["train"]), names)
     if not audit.person and _alike_by_chance(records) > _RARELY_ALIKE:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
@@ -18,11 +19,13 @@ from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.usefulness import EvaluationSet, Replicates
 from attrisk.models.diagnostics import ModelError
 from attrisk.pipeline.plan import joined_plans, plan_audit
-from attrisk.pipeline.run import run_plan
+from attrisk.pipeline.run import run_plan, run_resolved
 from attrisk.policy.remedies import columns_to_leave_out
+from attrisk.result import Result
 from attrisk.runtime.executor import Workers
 from attrisk.store.checkpoints import ATTACKING, key_of
 from attrisk.store.hardening_folder import HardeningFolder
+from attrisk.store.run_folder import RunFolder
 
 
 class Trial(Document):
@@ -39,6 +42,20 @@ class Trial(Document):
     @property
     def replicates(self) -> Replicates:
         return np.array(self.scores, float)
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Where candidates are fitted and audited."""
+
+    folder: HardeningFolder
+    workers: Workers
+    progress: Progress
+    is_kept: bool
+    """Whether the folder outlives the call, so that the model and the reports are written to it."""
+
+    def run(self, audit: Audit, folder: RunFolder) -> Result:
+        return run_resolved(audit, folder, self.workers, self.progress, draw_report=self.is_kept)
 
 
 def identity(audit: Audit) -> str:
@@ -58,16 +75,10 @@ class Trials:
     """Fits, scores and audits candidates on the search's table."""
 
     def __init__(
-        self,
-        fitter: CandidateFitter,
-        evaluation: EvaluationSet,
-        behaviour: Replicates,
-        folder: HardeningFolder,
-        workers: Workers,
-        progress: Progress,
+        self, fitter: CandidateFitter, evaluation: EvaluationSet, behaviour: Replicates, shop: Workshop
     ) -> None:
-        self._fitter, self._evaluation, self._folder = fitter, evaluation, folder
-        self._workers, self._progress = workers, progress
+        self._fitter, self._evaluation = fitter, evaluation
+        self._folder, self._workers, self._progress = shop.folder, shop.workers, shop.progress
         trainer, scorer = fitter.recipes.function, evaluation.scorer
         self._identity = (
             identity(fitter.audit),

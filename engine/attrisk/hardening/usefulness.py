@@ -186,8 +186,7 @@ class EvaluationSet:
 
     @property
     def original(self) -> Target:
-        (target,) = self.audit.targets.values()
-        return target
+        return self.audit.target
 
     @cached_property
     def records(self) -> Records:

@@ -63,7 +63,7 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
 
 def original_recipes(audit: Audit) -> Recipes:
     """Find how the original is fitted, or say why it cannot be hardened on this table."""
-    spec, sizes, (original,) = audit.spec, audit.table.sizes, audit.targets.values()
+    spec, sizes, original = audit.spec, audit.table.sizes, audit.target
     try:
         trainer = Refitter.of(original, audit.table, spec.folder).trainer
     except NoRecipe as reason:
@@ -90,7 +90,7 @@ def original_recipes(audit: Audit) -> Recipes:
 
 def holdout_evaluation(audit: Audit) -> EvaluationSet:
     """Set up scoring on the holdout, and refuse a scorer that does not suit the model."""
-    spec, (original,) = audit.spec, audit.targets.values()
+    spec, original = audit.spec, audit.target
     evaluation = EvaluationSet(audit, _scorer(spec, original))
     if len(evaluation.records) < limits.SMALLEST_GROUP:
         raise spec.error(
@@ -124,8 +124,8 @@ def learn_recipes(
 ) -> tuple[Recipes, list[str], Replicates]:
     """Fit the original again, and refuse to go on if the result is unlike it.
 
-    Returns the recipes, with the settings of the model that any `trainer` returns; notes for the user; and the
-    new model's scores, by which a later run knows that the recipe and the scorer are the same.
+    Returns the recipes, with the settings of the model that any `trainer` returns; notes for the user; and
+    the new model's scores, by which a later run knows that the recipe and the scorer are the same.
     """
     recipes, original, candidate = fitter.recipes, fitter.original, Candidate()
     ((_, fitted),) = fitter.fit([candidate], executor)

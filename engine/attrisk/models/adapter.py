@@ -139,10 +139,8 @@ class Adapter(ABC):
         return None
 
     def stored_records(self) -> list[StoredRecords]:
-        """Look for training records inside the model."""
-        from attrisk.models.stored_records import find_stored_records
-
-        return find_stored_records(self.fitted())
+        """Look for training records where a search of `fitted` would not find them."""
+        return []
 
     def identity(self) -> Any:
         """Give the object that a live model's digest is taken from."""

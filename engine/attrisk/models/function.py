@@ -14,6 +14,7 @@ from attrisk.core import seeds
 from attrisk.core.errors import InputError, did_you_mean
 from attrisk.models.adapter import Adapter, Feature, StoredRecords, call_problem
 from attrisk.models.answers import RawAnswers, read_output
+from attrisk.models.kinds import Library
 from attrisk.models.pickling import state_digest
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.sklearn.pipelines import last_step, says_it_is_a_regressor
@@ -67,18 +68,24 @@ class FunctionAdapter(Adapter):
         return (code.co_code, code.co_names, constants) if code else type(self.function).__name__
 
 
-def wrap(live: Any) -> Adapter:
-    """Adapt a function, or an object with `predict_proba` or `predict`."""
-    for method in ("predict_proba", "predict"):
-        if hasattr(live, method):
-            _check_arguments(live, method)
-            return FunctionAdapter(getattr(live, method), live, with_labels=True)
-    if not callable(live):
-        raise InputError(
-            f"It is a {type(live).__name__}, which cannot predict. Give the trained model itself, "
-            "or a function that takes a DataFrame."
-        )
-    return FunctionAdapter(live, getattr(live, "__self__", None))
+class Functions(Library):
+    """Any function, and any object that can predict."""
+
+    def wrap(self, live: Any) -> Adapter:
+        """Adapt a function, or an object with `predict_proba` or `predict`."""
+        for method in ("predict_proba", "predict"):
+            if hasattr(live, method):
+                _check_arguments(live, method)
+                return FunctionAdapter(getattr(live, method), live, with_labels=True)
+        if not callable(live):
+            raise InputError(
+                f"It is a {type(live).__name__}, which cannot predict. Give the trained model itself, "
+                "or a function that takes a DataFrame."
+            )
+        return FunctionAdapter(live, getattr(live, "__self__", None))
+
+
+LIBRARY = Functions()
 
 
 def _check_arguments(live: Any, method: str) -> None:

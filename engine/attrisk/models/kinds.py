@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import cloudpickle
 import numpy as np
@@ -23,9 +23,6 @@ from attrisk.models.diagnostics import error_summary, install_advice
 from attrisk.models.recipe import Ladders
 from attrisk.models.sources import ModelFile
 from attrisk.models.trees import TreeReader
-
-if TYPE_CHECKING:
-    from attrisk.models.sklearn.recipe import EstimatorRecipe
 
 _STEM = "model"
 
@@ -44,9 +41,7 @@ class Library:
 
     def wrap(self, live: Any) -> Adapter:
         """Adapt one of its objects. By default that is called as any object that can predict."""
-        from attrisk.models import function
-
-        return function.wrap(live)
+        return FUNCTION.library().wrap(live)
 
     def save(
         self, model: Any, original: ModelFile, dropped: Collection[str]
@@ -73,8 +68,8 @@ class Library:
         """Find the object inside a fitted estimator that `wrap` takes, and that knows its inputs."""
         return None
 
-    def estimator_recipe(self, fitted: Any) -> "EstimatorRecipe | None":
-        """Copy the settings of an estimator in scikit-learn's style; None if `clone` does that."""
+    def estimator_recipe(self, fitted: Any) -> Any | None:
+        """Make the `EstimatorRecipe` of an estimator in scikit-learn's style; None if `clone` copies it."""
         return None
 
     def stopped_early(self, estimator: Any) -> bool:
@@ -109,6 +104,7 @@ class ModelKind:
 
 
 SKOPS = ModelKind("sklearn.files", "skops", (".skops",), rb"(?s)PK\x03\x04.*schema\.json")
+FUNCTION = ModelKind("function", "Python")
 MLFLOW = ModelKind("mlflow", "MLflow", types=("mlflow.PyFuncModel",))
 KINDS = (
     SKOPS,

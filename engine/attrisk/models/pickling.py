@@ -1,4 +1,4 @@
-"""Pickle a model or its recipe: for a worker that may see none of the driver's files, or to look at its state."""
+"""Pickle a model or its recipe: for a worker that may see none of the driver's files, or to examine it."""
 
 import hashlib
 import os

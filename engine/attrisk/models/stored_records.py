@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from attrisk.core.arrays import Array
-from attrisk.models.adapter import FEW_RECORDS, StoredRecords, parts_of, type_names
+from attrisk.models.adapter import FEW_RECORDS, Adapter, StoredRecords, parts_of, type_names
 from attrisk.models.kinds import KINDS, library_of
 
 _RECORDS = {
@@ -28,6 +28,11 @@ _WHOLES = {
     "imblearn.SamplerMixin", *(name for kind in KINDS for name in kind.other_types),
 }  # fmt: skip
 """Classes under whose name everything inside them is reported."""
+
+
+def records_in(adapter: Adapter) -> list[StoredRecords]:
+    """Look for training records inside a model."""
+    return adapter.stored_records() or find_stored_records(adapter.fitted())
 
 
 def find_stored_records(model: Any) -> list[StoredRecords]:

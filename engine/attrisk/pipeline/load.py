@@ -228,7 +228,7 @@ def _resolved_audit(
     models: Mapping[str, tuple[LoadedModel, Sequence[str]]],
     progress: Progress,
 ) -> Audit:
-    """Stage the table, bind each model to its inputs, build the secrets, and let each analysis add its own."""
+    """Stage the table, bind each model to its inputs, build the secrets, and let each analysis add more."""
     spec, label, entries = request.spec, request.label, request.sensitive
 
     def staged(roles: Roles) -> Table:

@@ -169,7 +169,8 @@ DOUBTS = {
     ),
     "sampled-cohort": Rule(
         "The test took a sample of {percent:.3g}% of the training split. Reference models that learn from a "
-        "sample miss much of a leak, so the true figure may be higher. `membership.sample: {whole}` takes all.",
+        "sample miss much of a leak, so the true figure may be higher. "
+        "`membership.sample: {whole}` takes all.",
         blocks=_MEMBERSHIP,
     ),
     "trained-on-holdout": Rule(

@@ -21,7 +21,7 @@ REMEDIES = {
     ),
     "treat-as-leak": "Until it is decided, treat the model as one that may leak.",
     "stricter": "Retrain it to fit less closely: set {settings:joined}.",
-    "regularise": "Retrain it to fit less closely: regularise it more strongly, or stop its training earlier.",
+    "regularise": "Retrain it to fit less closely: regularise it more strongly, or stop it earlier.",
     "leave-out": "Retrain it without {columns:quoted}.",
     "restrict": "Restrict who may see the model's answers.",
     "hide-scores": "Do not show people's scores, or restrict who sees them.",
@@ -133,10 +133,14 @@ def _obstacle(check: Check, ruling: Ruling) -> str:
     if check.outcome == "undecided" and figure and not check.doubts:
         too_few = f"There are too few records to show that {limit} is met"
         if check.more_records and figure.value < check.at_most:
-            return f"{too_few}. About {check.more_records:,} more, and a holdout grown in step, should decide it."
+            return f"{too_few}. {enough(check.more_records)}"
         if figure.high - figure.value > check.at_most:
             return f"{too_few}: the interval alone is wider than that. Add records, or raise the limit."
     fixes = [steps[code].sentence for code in check.doubts if code in steps]
     return " ".join(
         [f"{limit} is {check.outcome}. {check.reason}", *(one for one in fixes if one not in check.reason)]
     )
+
+
+def enough(records: int) -> str:
+    return f"About {records:,} more training records, and a holdout grown in step, should decide it."

@@ -22,7 +22,7 @@ from attrisk.policy.gate import (
     unmet,
     worst_outcome,
 )
-from attrisk.policy.remedies import remedies
+from attrisk.policy.remedies import enough, remedies
 from attrisk.spec.policy import LimitName
 
 OVERALL_LIMITS: dict[Leak, LimitName] = {
@@ -62,11 +62,7 @@ def rule(evidence: Evidence, checks: Sequence[Check], stored: AnyVerdict | None 
     ]
 
     words, (lead, meaning) = evidence.explain(verdict), _MEANINGS[verdict]
-    advice = (
-        [f"About {more:,} more training records, and a holdout grown in step, should decide it."]
-        if own
-        else []
-    )
+    advice = [enough(more)] if own and more else []
     is_attacked = bool(evidence.asks_model or evidence.figures or checks)
     return Ruling(
         analysis=evidence.analysis,
@@ -89,7 +85,7 @@ def _limit_on(figure: Figure, evidence: Evidence) -> float:
 
 
 def _verdict(evidence: Evidence, leaks: Sequence[Figure]) -> tuple[AnyVerdict, list[str], float]:
-    """Choose the first verdict that fits, with its reasons, and how many times the records would decide it."""
+    """Choose the first verdict that fits, with its reasons, and how many times the records decide it."""
     if shown := [leak for leak in OVERALL_LIMITS if any(one.leak == leak for one in leaks)]:
         reasons = [one.says for leak in shown for one in leaks if one.leak == leak and one.says]
         return shown[0], reasons or [_sentence(leaks[0])], math.inf

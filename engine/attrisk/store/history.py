@@ -11,8 +11,7 @@ from attrisk.core import seeds
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
 from attrisk.formats.history import ScanLog
-from attrisk.store.folder import Folder
-from attrisk.store.lock import LOCK_NAME, locked
+from attrisk.store.folder import LOCK_NAME, Folder, locked
 
 FORMAT_VERSION = 1
 MARKER = "history.json"

@@ -15,9 +15,9 @@ from attrisk.formats import history
 from attrisk.formats.summary import METHOD
 from attrisk.report.scans_page import scan_lines
 from attrisk.spec.policy import AcceptedRisk
-from attrisk.store import lock
+from attrisk.store import folder as locking
+from attrisk.store.folder import locked
 from attrisk.store.history import AuditHistory
-from attrisk.store.lock import locked
 from tests.support import ROOT, status_of
 from tests.workflows.scan.support import scanner_of, summary_of, write_spec
 
@@ -178,7 +178,7 @@ def test_retention_removes_old_runs_and_keeps_their_figures(tmp_path):
 
 
 def test_a_history_in_object_storage(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(locking, "SETTLE_SECONDS", 0)
     scanner = scanner_of((bucket / "history").uri, keep=1, prometheus=bucket / "attrisk.prom")
     found = [scan(scanner, write_spec(tmp_path, skill)) for skill in (0.2, 0.2, 0.5)]
     assert found == [(["baseline"], 0), (["skipped"], 0), (["audited"], 3)]

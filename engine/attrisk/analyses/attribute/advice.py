@@ -44,7 +44,8 @@ class Advisor:
             words = Explanation(
                 f"No attack that queries the model inferred {secret} noticeably better than chance.",
                 first=[
-                    f"Every attack's interval lies within {2 * self.margin:g} of 0, and no hot spot was found."
+                    f"Every attack's interval lies within {2 * self.margin:g} of 0, and no hot "
+                    f"spot was found."
                 ],
             )
         elif verdict == "none-detected":
@@ -113,7 +114,7 @@ class Advisor:
                     break
 
     def _can_be_shown(self, check: Check) -> bool:
-        """Tell whether there are enough records to show that a model which memorises nothing meets a limit."""
+        """Tell whether the records are enough to show that a model which memorises nothing meets a limit."""
         gap = self.finding.memorisation
         return gap is None or gap.high - gap.value < _ROOM * check.at_most
 

@@ -11,13 +11,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from attrisk.analyses.analysis import Analysis, Cost, Output, Plan, ruled
 from attrisk.analyses.attribute.advice import Advisor, beaten_by
-from attrisk.analyses.attribute.attack_set import attack_set_parts, no_attack_set
 from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.analyses.attribute.context import AttackContext
 from attrisk.analyses.attribute.costs import attack_seconds
 from attrisk.analyses.attribute.evidence import finding_evidence
 from attrisk.analyses.attribute.findings import metrics_table
-from attrisk.analyses.attribute.fit import fit_attacks, fitting_steps, read_training_sample, reusable
+from attrisk.analyses.attribute.fit import (
+    attack_set_parts,
+    fit_attacks,
+    fitting_steps,
+    no_attack_set,
+    read_training_sample,
+    reusable,
+)
 from attrisk.analyses.attribute.guess import evaluation_samples, guess_scenario, guessing_key
 from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan, plan_findings, swept_attacks
 from attrisk.analyses.attribute.reruns import Reruns, SweepPlan, plan_reruns, plan_sweep

@@ -1,4 +1,4 @@
-"""What the attack stages work with: a scenario's plan, its records and its logs."""
+"""What a scenario's attacks work with: its plan, its records and its logs."""
 
 import functools
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
-from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
 from attrisk.analyses.audit import Audit
 from attrisk.core.locations import Location
 from attrisk.data.records import Shard, Split

@@ -114,8 +114,9 @@ def _memorisation(finding: Finding, margin: float, limit: float) -> Iterator[Fig
     if certainty := certain_about(finding.scenarios):
         among = f" with {certainty.description}" if certainty.description else ""
         says = (
-            f"For {certainty.n:,} training records{among}, the model's answers single out the true value. That "
-            f"happens at least {math.floor(certainty.ratio_low * 10) / 10:g} times as often as in the holdout."
+            f"For {certainty.n:,} training records{among}, the model's answers single out the true value. "
+            f"That happens at least {math.floor(certainty.ratio_low * 10) / 10:g} times as often as in "
+            "the holdout."
         )
         yield memorised(says, says=says)
     if added := finding.added:  # an attacker whom the model misleads would ignore it, so it is one-sided

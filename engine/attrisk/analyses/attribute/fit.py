@@ -1,29 +1,118 @@
-"""Stage 5: fit the attacks on a sample of the training split, one unit for each attack and fold."""
+"""Write the attack set, and fit the attacks on a sample: one unit for each attack and fold."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from attrisk.analyses.attribute.attack_set import AttackSetParts, read_attack_set
 from attrisk.analyses.attribute.attacks import ATTACKS
-from attrisk.analyses.attribute.attacks.declaration import Attack, AttackSetInfo, Capability, Reuse
+from attrisk.analyses.attribute.attacks.declaration import Attack, AttackSetInfo, Capability, Reuse, cases
 from attrisk.analyses.attribute.attacks.fitting import FittedAttack, Fold, Guesses, TrainingSet, folds_to_fit
 from attrisk.analyses.attribute.context import AttackContext, LogReader, ShardUnit, columns_to_read
 from attrisk.analyses.attribute.outcomes import confusion, expected_confusion
 from attrisk.analyses.attribute.planning import FindingPlan
-from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
 from attrisk.core.arrays import Floats, Ints, normalised
+from attrisk.core.errors import RunError
 from attrisk.core.locations import Location
 from attrisk.core.seeds import in_sample
 from attrisk.data.records import Records, Shard
+from attrisk.data.table import ForShards
+from attrisk.formats import tables
 from attrisk.learners.known import AttackModel, AuxiliaryKnowledge
 from attrisk.queries.log import LoggedAnswers
-from attrisk.runtime.graph import Node, Step, together
+from attrisk.runtime.graph import Node, Step, ready, together
 from attrisk.runtime.pool import Shared
-from attrisk.store.checkpoints import key_of
-from attrisk.store.units import Checkpointed
+from attrisk.store.checkpoints import checked_content, key_of, with_checksum
+from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, write_attempt
+from attrisk.store.units import Checkpointed, Done
+
+AttackSetParts: TypeAlias = Sequence[Node[Mapping[Shard, Location | None]]]
+"""Each gives some of the training split's shards, in order, with their attack sets' files."""
+
+_SHARDS_IN_A_PART = 1_024
+
+
+def attack_set_parts(context: AttackContext) -> AttackSetParts:
+    """Lay out the writing of each training shard's Case 1 records.
+
+    A large table has several parts, so that workers can read one back while the next is being committed.
+    """
+    view, logs = replace(context.view(()), people=None), context.logs(with_observed=False)
+    logs = replace(logs, scenario=logs.scenario.without_probabilities())
+    shared, shards = context.run.table.share((logs, view)), context.shards("train")
+    return [
+        Step(_write_part, context, view, shared, shards[start : start + _SHARDS_IN_A_PART])
+        for start in range(0, len(shards), _SHARDS_IN_A_PART)
+    ]
+
+
+def no_attack_set(context: AttackContext) -> AttackSetParts:
+    """Stand in for the attack set where no attack trains on it."""
+    return [ready(dict.fromkeys(context.shards("train")))]
+
+
+async def _write_part(
+    context: AttackContext,
+    view: RecordView,
+    shared: ForShards[tuple[LogReader, RecordView]],
+    shards: Sequence[Shard],
+) -> Mapping[Shard, Location]:
+    run, key = context.run, context.key_with(view)
+    # `attack_sets/` has no column for the scenario, so only that of full knowledge lies there.
+    folder = run.folder / (CHECKPOINTS if context.log.plan.unknown else ATTACK_SETS)
+    what, files = f"the attack set of {context}", dict[Shard, Location]()
+    units = [
+        ShardUnit(what, shard, (folder / f"{context.file_stem(shard, key)}.parquet",)) for shard in shards
+    ]
+    pending = await run.reuse(units, lambda unit, found: {unit.shard: next(iter(found))}, files.update)
+    await run.table.over_shards(
+        run.executor,
+        "attack set",
+        shared,
+        write_attack_set,
+        pending,
+        view.names,
+        lambda done: files.update(done.value),
+        run.commit,
+    )
+    return {shard: files[shard] for shard in shards}
+
+
+def write_attack_set(
+    shared: tuple[LogReader, RecordView], unit: ShardUnit, records: Records
+) -> Done[dict[Shard, Location]]:
+    """Write the records of a shard for which only one value makes the model right. It runs on a worker."""
+    logs, view = shared
+    audited = logs.join(view(records), unit.shard)
+    values = cases(audited.known)[1]
+    part: dict[str, tables.ColumnData] = {
+        "model": logs.scenario.model,
+        "sensitive": logs.scenario.sensitive,
+        "row": audited.rows[values >= 0],
+        "value": (values[values >= 0], view.secret.values),
+    }
+    content = tables.encode(tables.ATTACK_SET_COLUMNS, [part])
+    file = with_checksum(unit.places[0], content)
+    return Done({unit.shard: file}, [write_attempt(logs.folder, file, content)])
+
+
+def read_attack_set(file: Location, rows: Ints, values: Sequence[str]) -> Ints:
+    """Look some rows up in a shard's attack set. Gives each one's value, or -1 if it is not in the set."""
+    if (content := checked_content(file)) is None:
+        raise RunError(f"The attack set {file} is damaged. Run the same command again to mend it.")
+    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=["value"]).read(
+        ["row", "value"], use_threads=False
+    )
+    places = np.searchsorted(members := table["row"].to_numpy(), rows)  # the set is in row order
+    is_member = np.append(members, -1)[places] == rows
+    texts = table["value"].take(pa.array(places, mask=~is_member)).cast(pa.string())
+    return np.asarray(pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Stage 6: guess every record with every attack, shard by shard, and count the guesses."""
+"""Guess every record with every attack, shard by shard, and count the guesses."""
 
 import functools
 import itertools
@@ -26,7 +26,7 @@ from attrisk.analyses.attribute.outcomes import (
     highest_risks,
     risks_of,
 )
-from attrisk.analyses.attribute.records import AuditedRecords, RecordView
+from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
 from attrisk.core.arrays import Ints
 from attrisk.core.locations import Location
 from attrisk.core.seeds import in_sample

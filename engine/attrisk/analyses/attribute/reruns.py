@@ -1,4 +1,4 @@
-"""Stage 7: run attacks again on the evaluation sample, with one thing changed.
+"""Run attacks again on the evaluation sample, with one thing changed.
 
 The changes are coarser answers, more and more hidden columns (the sweep), and fewer examples to learn from.
 
@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from attrisk.analyses.analysis import Plan
-from attrisk.analyses.attribute.attack_set import no_attack_set
 from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
 from attrisk.analyses.attribute.attacks.declaration import Attack
 from attrisk.analyses.attribute.attacks.fitting import FittedAttack
@@ -23,6 +22,7 @@ from attrisk.analyses.attribute.fit import (
     TrainingSample,
     attack_set_of,
     fitted_attacks,
+    no_attack_set,
     read_training_sample,
     reusable,
 )

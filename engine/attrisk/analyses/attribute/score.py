@@ -16,7 +16,6 @@ from attrisk.analyses.attribute.guess import GuessedScenario
 from attrisk.analyses.attribute.memorisation import holdout_weights
 from attrisk.analyses.attribute.outcomes import Outcomes, Risks
 from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
-from attrisk.analyses.attribute.records import AuditedRecords, RecordView
 from attrisk.analyses.attribute.reruns import (
     Reruns,
     SweepPlan,
@@ -26,6 +25,7 @@ from attrisk.analyses.attribute.reruns import (
     what_ifs_of,
     whole_sweep,
 )
+from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
 from attrisk.analyses.audit import Audit
 from attrisk.analyses.intervals import share
 from attrisk.core import limits

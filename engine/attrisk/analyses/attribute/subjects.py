@@ -1,23 +1,30 @@
-"""Decide what a model is attacked on: each secret as the model can read it, and whether it is blank."""
+"""What a model is attacked on: each secret as the model can read it, and the records as attacks see them."""
 
 import functools
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from attrisk.analyses.attribute.records import AuditedRecords, RecordView
 from attrisk.analyses.attribute.stand_ins import GiveawayColumn, StandIns, StandInSearch, find_giveaways
-from attrisk.analyses.audit import Audit
+from attrisk.analyses.audit import Audit, attributes_of
 from attrisk.core import limits, seeds
-from attrisk.core.errors import AttriskError, InputError
+from attrisk.core.arrays import Floats, Ints
+from attrisk.core.errors import AttriskError, InputError, RunError
+from attrisk.data.column import Column
+from attrisk.data.levels import Levels
 from attrisk.data.people import People, count_people
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import Sample, labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.secret import BlankSecret, Secret
 from attrisk.data.secret_building import blank_secret, with_linked
+from attrisk.data.table import Table
 from attrisk.feed.rivals import Probe, Rival
 from attrisk.feed.target import Target
 from attrisk.learners.known import KnownRecords
+from attrisk.models.error_model import ErrorModel
+from attrisk.models.task import Task
+from attrisk.queries.log import LoggedAnswers
 from attrisk.queries.planner import audited
 from attrisk.queries.recompute import Recompute
 
@@ -25,6 +32,83 @@ _LEARNT_FROM, _TESTED_ON = 6_000, 3_000  # records in the search for stand-ins
 _FEWEST_TESTED = 200
 _MOST_CELLS = 1 << 24
 _DETERMINES = 0.999  # the MCC from which a column is another way to write the secret
+
+
+@dataclass(frozen=True)
+class AuditedRecords:
+    """Records that have a label and a true value. Only `known` is ever shown to an attack."""
+
+    rows: Ints
+    known: KnownRecords
+    truth: Ints
+    groups: Mapping[str, Ints]
+    weights: Floats | None = None
+    """The part of a person that each record counts for; None when each is a person."""
+
+    def with_answers(self, logged: LoggedAnswers, errors: ErrorModel | None) -> "AuditedRecords":
+        """Join the records with the model's logged answers about them, and a regressor's `errors`."""
+        if not np.array_equal(logged.rows, self.rows):
+            raise RunError("A query log does not hold the records that it should. Run into a new folder.")
+        return replace(
+            self, known=replace(self.known, tallies=logged.tallies, observed=logged.real, errors=errors)
+        )
+
+    def take(self, which: Ints) -> "AuditedRecords":
+        groups = {name: codes[which] for name, codes in self.groups.items()}
+        weights = None if self.weights is None else self.weights[which]
+        return AuditedRecords(self.rows[which], self.known.take(which), self.truth[which], groups, weights)
+
+
+@dataclass(frozen=True)
+class RecordView:
+    """Turns a table's records into audited ones. It holds no model, so tasks can be sent it."""
+
+    label: str
+    task: Task
+    secret: Secret
+    known: Sequence[Column]
+    subgroups: Mapping[str, Levels] = field(default_factory=dict)
+    people: People | None = None
+
+    @staticmethod
+    def of(
+        table: Table, target: Target, secret: Secret, known: Sequence[str], people: People | None = None
+    ) -> "RecordView":
+        """Make a view with these known columns."""
+        columns = [table.columns[name].without_originals() for name in known]
+        return RecordView(target.label, target.task, secret, columns, people=people)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        person = self.people.key.names if self.people else ()
+        return [
+            self.label,
+            *self.secret.columns,
+            *(column.name for column in self.known),
+            *self.subgroups,
+            *person,
+        ]
+
+    def __call__(self, records: Records) -> AuditedRecords:
+        labels, truth = self.task.of_labels(records[self.label]), self.secret.truth(records)
+        usable = (labels >= 0) & (truth >= 0)
+        if not usable.all():
+            records, labels, truth = records.take(usable), labels[usable], truth[usable]
+        numbers = weights = None
+        if self.people:
+            numbers = self.people.key(records)
+            weights = self.people.weights(numbers)
+        known = KnownRecords(
+            attributes_of(self.known, records),
+            labels,
+            len(self.task.names),
+            self.secret.value_of,
+            people=numbers,
+            amounts=self.task.numbers(records[self.label]),
+        )
+        groups = {name: levels.codes(records[name]) for name, levels in self.subgroups.items()}
+        return AuditedRecords(records.rows, known, truth, groups, weights)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from attrisk.analyses.analysis import Analysis, Cost, Output, Plan, ruled
-from attrisk.analyses.attribute.records import attributes_of
-from attrisk.analyses.audit import Audit
+from attrisk.analyses.audit import Audit, attributes_of
 from attrisk.analyses.membership.attacks import MEMBERSHIP_ATTACKS
 from attrisk.analyses.membership.attacks.knowledge import MembershipKnowledge
 from attrisk.analyses.membership.evidence import membership_evidence, reference_doubts

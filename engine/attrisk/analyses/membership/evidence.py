@@ -50,7 +50,7 @@ def _figures(membership: Membership) -> Iterator[Figure]:
         return
 
     def explained(found: Share) -> float:
-        """Put down to a holdout that differs what the baseline may find beyond chance, or all of little more."""
+        """Blame a holdout that differs for the baseline's finds, or for all unless there are far more."""
         if (baseline := membership.explained) is None:
             return 0
         return baseline - FALSE_POSITIVES if found.low > TIMES_CHANCE * baseline else found.low

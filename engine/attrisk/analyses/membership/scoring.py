@@ -66,7 +66,7 @@ class ScoredMembership(NamedTuple):
 
 
 def assess_membership(model: str, recipe: str, measured: CohortScores) -> ScoredMembership:
-    """Score the attacks, and rank the training records. `recipe` says where the references' settings are from."""
+    """Score the attacks, and rank the training records. `recipe` describes the references' settings."""
     people, is_member, errors = measured.people, measured.model.trained_on, measured.errors
     members, non_members = int(people.is_member.sum()), int((~people.is_member).sum())
     if min(members, non_members) < limits.SMALLEST_GROUP:

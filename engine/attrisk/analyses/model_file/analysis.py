@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from attrisk.analyses.analysis import Analysis, Output
 from attrisk.formats.summary import StoredInModel
+from attrisk.models.stored_records import records_in
 from attrisk.policy.doubts import doubt
 from attrisk.policy.gate import Evidence
 from attrisk.queries.completion import Logs
@@ -17,7 +18,7 @@ class ModelFileSearch(Analysis):
         stored = [
             StoredInModel(model=name, **vars(found))
             for name, target in self.audit.targets.items()
-            for found in target.model.adapter.stored_records()
+            for found in records_in(target.model.adapter)
         ]
         evidence = file_evidence(stored, tests_membership=bool(self.audit.spec.membership))
         return Output(evidence, lambda rulings: {"stored_in_models": stored})

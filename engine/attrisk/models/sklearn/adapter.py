@@ -194,7 +194,7 @@ def _adapter_of(model: Any) -> Adapter:
             raise InputError(f"{type(last).__name__} is not trained. Give the fitted model.")
         return RegressorAdapter(model)
     if not maker_of(last) and is_fitted and not hasattr(last, "classes_") and hasattr(last, "predict"):
-        return function.wrap(model)  # such as fairlearn's, which do not name their classes
+        return function.LIBRARY.wrap(model)  # such as fairlearn's, which do not name their classes
     return ClassifierAdapter(model)
 
 

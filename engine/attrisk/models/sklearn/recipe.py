@@ -4,7 +4,7 @@ import copy
 import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import numpy as np
@@ -151,7 +151,7 @@ def _recipe(model: Any) -> EstimatorRecipe:
         if library.stopped_early(model):
             own = trainer.estimator.get_params()
             trainer.settled = {name: own[name] for name in _ROUNDS if name in own}
-        return trainer
+        return cast(EstimatorRecipe, trainer)
     if "sklearn.Pipeline" in types:
         return _pipeline_recipe(model)
     if transforms_label(model):  # it hands its `fit`'s arguments on as they are
