@@ -56,6 +56,12 @@ class Encoder:
 cached = functools.lru_cache(maxsize=0)(lambda frame: encoded(frame))
 cached.__qualname__ = "cached"
 """
+NOISE = """
+plain = encoded
+
+def encoded(frame):
+    return plain(frame) + np.random.normal(0, 0.01, (len(frame), 1))
+"""
 FIRST_STEPS = {
     "a function": lambda steps: FunctionTransformer(steps.encoded),
     "a class": lambda steps: steps.Encoder(),
@@ -99,7 +105,7 @@ def install(tmp_path, monkeypatch):
 
 
 def calling_spec(folder, steps, kind="a function"):
-    """Write a spec whose pickle calls `steps`. Its model fits the labels whether or not that reads the secret."""
+    """Write a spec whose pickle calls `steps`. It fits the labels whether or not that reads the secret."""
     spec = write_spec(folder, attacks=None, policy={"max_exposure": 0.3})
     train = people().assign(
         y=lambda frame: np.where(
@@ -190,11 +196,10 @@ def test_trials_are_made_again_when_a_module_that_the_trainer_imports_changes(tm
 
 
 def test_a_model_that_answers_at_random_is_asked_again_after_a_finished_run(tmp_path, install):
-    noisy = "{}\nplain = encoded\nencoded = lambda frame: plain(frame) + np.random.normal(0, 0.01, (len(frame), 1))"
     spec = calling_spec(tmp_path, install(HARMLESS), "a class")
-    install(noisy.format(HARMLESS))
+    install(HARMLESS + NOISE)
     first = attrisk.run(spec, tmp_path / "run", executor="local")
-    install(noisy.format(LEAKING))
+    install(LEAKING + NOISE)
     again = attrisk.run(spec, tmp_path / "run", executor="local")
     assert again.summary.physical_queries == first.summary.physical_queries > 0
     assert (first.exit_status != 3, again.exit_status) == (True, 3)

@@ -43,7 +43,7 @@ def ruling_of(*measured, **options):
 
 def ruling_on(finding, **limits):
     """Hold a finding against other limits, without scoring it again."""
-    assert not (finding.gaps or finding.holdout_doubts), "a finding keeps only the words of those doubts"
+    assert not finding.gaps + finding.holdout_doubts, "a finding keeps only the words of those doubts"
     evidence = finding_evidence(Advisor(finding, [finding], PolicySpec().margin), (), limits)
     return rule(evidence, check_limits(evidence, (), TODAY))
 

@@ -5,6 +5,7 @@ import functools
 import operator
 import os
 import pickle
+import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,6 @@ from attrisk.core.errors import InputError, RunError, explained
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.data.readers.parquet import current_files
-from attrisk.pipeline import run as pipeline
 from attrisk.runtime.cluster import require_visible
 from attrisk.store import lock
 from attrisk.store.history import History
@@ -145,7 +145,7 @@ def in_a_thread(work):
 def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, monkeypatch, call, stage):
     """The lease is never renewed here, as in a run that was stalled and has not noticed yet."""
     monkeypatch.setattr(lock, "RENEW_SECONDS", 600)
-    out, own, winners = bucket / uuid.uuid4().hex, operator.attrgetter(stage)(pipeline), {}
+    out, own, winners = bucket / uuid.uuid4().hex, pkgutil.resolve_name(f"attrisk.{stage}"), {}
 
     def take_over(*arguments):
         for name in (LOCK_NAME, "manifest.json", "_attempts/theirs.parquet"):
