@@ -4,7 +4,7 @@ import copy
 import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -147,11 +147,11 @@ def _recipe(model: Any) -> EstimatorRecipe:
     types = type_names(model)
     if unwrapped(model) is not model:
         return _recipe(model.best_estimator_).chosen_by_search(model.best_params_)
-    if trainer := (library := library_of(model)).estimator_recipe(model):
+    if isinstance(trainer := (library := library_of(model)).estimator_recipe(model), EstimatorRecipe):
         if library.stopped_early(model):
             own = trainer.estimator.get_params()
             trainer.settled = {name: own[name] for name in _ROUNDS if name in own}
-        return cast(EstimatorRecipe, trainer)
+        return trainer
     if "sklearn.Pipeline" in types:
         return _pipeline_recipe(model)
     if transforms_label(model):  # it hands its `fit`'s arguments on as they are
