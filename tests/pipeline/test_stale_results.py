@@ -154,6 +154,19 @@ def test_a_package_is_found_however_the_pickle_calls_it(kind, tmp_path, install)
     assert load_model("tree", entry, trust_pickle=True).runs_other_code
 
 
+def test_a_package_is_found_that_only_builds_the_model_as_it_is_unpickled(tmp_path, install):
+    built = install("from tests.pipeline.people import tree\n\ndef build():\n    return tree()")
+
+    class Built:
+        def __reduce__(self):
+            return built.build, ()
+
+    joblib.dump(Built(), tmp_path / "tree.joblib")
+    assert load_model(
+        "tree", ModelSpec(path=str(tmp_path / "tree.joblib")), trust_pickle=True
+    ).runs_other_code
+
+
 def test_a_scan_skips_a_pickle_of_scikit_learn_alone(tmp_path):
     spec, scan = write_spec(tmp_path), scanner_of(tmp_path)
     assert [scan(spec).outcome for _ in range(2)] == ["baseline", "skipped"]

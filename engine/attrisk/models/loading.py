@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import sys
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,7 +40,7 @@ class LoadedModel:
     @functools.cached_property
     def _packages(self) -> set[str] | None:
         found = None if self.adapter.is_remote else packages_of(self.adapter)
-        return None if found is None else found | set(self.adapter.libraries)
+        return None if found is None else {*found, *self.adapter.libraries, *self.code.unpickled}
 
     @property
     def versions(self) -> dict[str, str]:
@@ -49,7 +50,14 @@ class LoadedModel:
     @property
     def runs_other_code(self) -> bool:
         """Whether its answers can change while its bytes and the libraries' versions stay the same."""
-        known = {"sklearn", *RESULT_LIBRARIES, *MODEL_LIBRARIES}
+        known = {
+            *sys.stdlib_module_names,
+            "attrisk",
+            "joblib",
+            "sklearn",
+            *RESULT_LIBRARIES,
+            *MODEL_LIBRARIES,
+        }
         return self.adapter.is_sealed or self._packages is None or not self._packages <= known
 
     @property

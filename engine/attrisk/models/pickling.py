@@ -3,7 +3,6 @@
 import hashlib
 import os
 import pickle
-import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -122,7 +121,7 @@ def packages_of(model: Any) -> set[str] | None:
         lister.dump(model)
     except (Exception, SystemExit):
         return None
-    return lister.packages - sys.stdlib_module_names - {"attrisk"}
+    return lister.packages
 
 
 class _PackageLister(pickle.Pickler):

@@ -27,6 +27,8 @@ class UserCode:
     folders: list[str] = field(default_factory=list)
     sources: dict[str, bytes | None] = field(default_factory=dict)
     """Each module's name, with its text if it is one plain file."""
+    unpickled: set[str] = field(default_factory=set)
+    """The packages that unpickling it called. What they give need not show where it came from."""
 
     def add_folder(self, folder: str) -> None:
         """Make a folder's modules importable, here and in the workers."""

@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 import joblib
 import numpy as np
+from joblib.numpy_pickle import NumpyUnpickler
 from sklearn.exceptions import InconsistentVersionWarning
 
 from attrisk.core.arrays import Array
@@ -90,7 +91,14 @@ LIBRARY = ObjectFiles()
 def _unpickle(file: ModelFile) -> Any:
     """Unpickle a file, looking under `imports:` for classes that the training script defined."""
     main = sys.modules["__main__"]
+
+    def find_class(unpickler: Any, module: str, name: str) -> Any:
+        file.code.unpickled.add(module.partition(".")[0])
+        return super(NumpyUnpickler, unpickler).find_class(module, name)
+
     with contextlib.ExitStack() as lent:
+        NumpyUnpickler.find_class = find_class
+        lent.callback(delattr, NumpyUnpickler, "find_class")
         while True:
             try:
                 return joblib.load(io.BytesIO(file.content))
