@@ -49,6 +49,7 @@ def audited(engine, spec):
     return done.returncode, json.loads(done.stdout), (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_doubt_is_one_row_and_one_detector(engine, tmp_path):
     insert(engine / "policy/doubts.py", "DOUBTS = {\n", example("row"))
     detector = '    yield doubt("tiny-table", records=people)\n'
@@ -60,6 +61,7 @@ def test_a_doubt_is_one_row_and_one_detector(engine, tmp_path):
     assert "Train it on more people." in page
 
 
+@pytest.mark.slow
 def test_an_analysis_is_one_package_and_one_line(engine, tmp_path):
     (engine / "analyses/certain").mkdir()
     (engine / "analyses/certain/__init__.py").touch()
@@ -81,6 +83,7 @@ def test_an_analysis_is_one_package_and_one_line(engine, tmp_path):
     assert 'tree · certainty<span class="badge">identifiable' in page
 
 
+@pytest.mark.slow
 def test_an_attack_that_needs_only_scores_counts_as_its_role_says(engine, tmp_path):
     attacks = engine / "analyses/attribute/attacks"
     (attacks / "likeliest.py").write_text(example("attack"))

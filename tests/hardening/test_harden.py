@@ -62,6 +62,7 @@ def saved(folder):
     return skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file))
 
 
+@pytest.mark.slow
 def test_a_separate_run_passes_the_saved_model_and_advises_this_command_for_the_original(folder, capsys):
     status, shown, _ = run_command(capsys, "run", folder / "out/audit.yaml", "--out", folder / "again")
     assert (status, "attrisk harden" in shown) == (0, False)

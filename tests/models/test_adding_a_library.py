@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import yaml
 
 from tests.hardening.support import MEMBERSHIP, patients
@@ -88,6 +89,7 @@ def weighed(seed):
     return people.assign(age=age, weight=people.weight + age)
 
 
+@pytest.mark.slow
 def test_a_saved_model_of_a_new_library_is_audited_and_hardened(tmp_path):
     models = shutil.copytree(ROOT / "engine/attrisk", tmp_path / "engine/attrisk") / "models"
     (models / "toy.py").write_text(MODULE)

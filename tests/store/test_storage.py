@@ -34,7 +34,7 @@ from tests.runtime.servers import DROP, HANG, gateway
 from tests.support import require, run_command
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def folder(request, tmp_path):
     top = Location.of(tmp_path) if request.param == "disk" else request.getfixturevalue("bucket")
     return top / f"run {uuid.uuid4().hex} é"
