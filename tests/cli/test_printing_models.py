@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -140,7 +141,15 @@ def test_own_messages_pass_and_a_kept_stream_works_afterwards(capfd):
     assert capfd.readouterr().err.split() == ["one", "two", "three"]
 
 
-def test_audits_may_overlap_and_other_threads_keep_their_output(capfd):
+def test_a_models_own_threads_are_silent_even_if_they_started_earlier(capfd):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(print, "before").result()
+        with silenced():
+            pool.submit(print, "NOISE").result()
+    assert capfd.readouterr().out.split() == ["before"]
+
+
+def test_audits_may_overlap_and_the_main_thread_keeps_its_output(capfd):
     entered, may_leave = threading.Event(), threading.Event()
 
     def audit():
@@ -161,18 +170,23 @@ def test_audits_may_overlap_and_other_threads_keep_their_output(capfd):
     assert capfd.readouterr().out.split() == ["beside", "after"]
 
 
-def test_a_busy_thread_keeps_its_output_and_no_descriptor_is_left_open(tmp_path):
+def test_a_busy_main_thread_keeps_its_output_and_no_descriptor_is_left_open(tmp_path):
     program = """
 import io, os, sys, threading
 from attrisk.core.streams import silenced
-thread = threading.Thread(target=lambda: [sys.stdout.write("line\\n") for _ in range(100_000)])
+counts, is_done = [], threading.Event()
+def jobs():
+    while not is_done.is_set() or len(counts) < 3:
+        with silenced():
+            print("NOISE")
+            sys.stderr = io.TextIOWrapper(sys.stderr.detach())
+        counts.append(len(os.listdir("/dev/fd")))
+thread = threading.Thread(target=jobs)
 thread.start()
-counts = []
-while thread.is_alive() or len(counts) < 3:
-    with silenced():
-        print("NOISE")
-        sys.stderr = io.TextIOWrapper(sys.stderr.detach())
-    counts.append(len(os.listdir("/dev/fd")))
+for _ in range(100_000):
+    sys.stdout.write("line\\n")
+is_done.set()
+thread.join()
 assert counts[-1] <= counts[0] + 1
 print(len(counts), file=sys.stderr)
 """

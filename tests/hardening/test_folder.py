@@ -114,12 +114,13 @@ def test_the_users_files_inside_the_audits_stay(limit, out, again):
     own = [
         out / name for name in ("after/signoff.txt", "before/signoff.txt", "search/notes.txt", "notes.txt")
     ]
+    own += [out / "after/membership_answers/notes.txt", out / "before/checkpoints/notes.txt"]
     for file in own:
         file.write_text("signed")
     patients(1_200, 2).to_csv(out.parent / "holdout.csv", index=False)
     write_spec(out.parent, policy={"max_membership": limit})
     assert again()[0] == 0
-    assert [file.read_text() for file in own] == ["signed"] * 4
+    assert [file.read_text() for file in own] == ["signed"] * 6
     assert (out / "after/summary.json").exists() == (limit < 1)
 
 

@@ -206,7 +206,9 @@ def test_the_decision_is_the_gates_and_names_every_leak_that_no_limit_covers(aud
         elif not status:
             assert ("accepted risk" in decision.headline) == ("accepted" in outcomes)
             assert ("Ann accepts" in " ".join(decision.grounds)) == ("accepted" in outcomes)
-            for own, ruling in zip(evidence, summary.rulings, strict=True):
+        failing = {one.model for one in checks if one.outcome in ("breached", "undecided")}
+        for own, ruling in zip(evidence, summary.rulings, strict=True):
+            if checks and ruling.model not in failing:
                 free = [
                     one
                     for one in own.figures

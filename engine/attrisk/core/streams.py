@@ -22,8 +22,6 @@ Name = Literal["stdout", "stderr"]
 _LOCK = threading.Lock()
 _JOBS: list[threading.Thread] = []
 """The thread of each job that is running. They share one silence, which the last to end lifts."""
-_BYSTANDERS: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-"""The calling program's threads. One that starts during the silence may be a model's."""
 _UNDO = contextlib.ExitStack()
 
 
@@ -38,7 +36,7 @@ class _Gate:
 
     def __getattr__(self, attribute: str) -> Any:
         thread = threading.current_thread()
-        may_pass = not _JOBS or (thread in _BYSTANDERS and thread not in _JOBS)
+        may_pass = not _JOBS or (thread is threading.main_thread() and thread not in _JOBS)
         return getattr(self._outside if may_pass else self._sink, attribute)
 
     def shut(self, sink: int) -> None:
@@ -69,12 +67,11 @@ _GATES: dict[Name, _Gate] = {"stdout": _Gate("stdout", 1), "stderr": _Gate("stde
 def silenced(*, for_good: bool = False) -> Iterator[None]:
     """Discard what is printed within the block, or from then on. When debugging, it goes to standard error.
 
-    The program's other threads can still use `sys.stdout` and `sys.stderr`.
+    Any other thread may be a model's, so only the main one can still print, if it runs no job.
     """
     thread = threading.current_thread()
     try:
         with _LOCK:
-            _BYSTANDERS.update([thread] if _JOBS else threading.enumerate())
             _JOBS.append(thread)
             if len(_JOBS) == 1:
                 _begin()

@@ -458,6 +458,8 @@ class Remedy(Document):
 class Check(AboutModel):
     """One limit held against one finding, or against a model's membership."""
 
+    analysis: str = ""
+    """Several may be held against one limit."""
     limit: LimitName
     at_most: float
     outcome: Outcome

@@ -28,7 +28,7 @@ from attrisk.policy.verdicts import policy_result, rule
 from attrisk.queries.completion import CompletedLog, Logs
 from attrisk.result import Result, rendered_reports
 from attrisk.runtime.executor import Execution, Workers
-from attrisk.runtime.graph import Step, in_threads, together
+from attrisk.runtime.graph import Step, together
 from attrisk.runtime.watchdog import stall_limit
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.run_folder import SUMMARY, RunFolder
@@ -116,7 +116,7 @@ def run_graph(plan: Plan, run: RunContext) -> tuple[list[Output], list[Completed
     async def analysed() -> tuple[list[Output], list[CompletedLog]]:
         outputs = await together(Step(analysis.run, run, logs) for analysis in plan.analyses)
         completed = await logs.finish()
-        await in_threads(run.folder.remove, run.checkpoints.outdated())
+        await run.checkpoints.remove_outdated()
         return outputs, completed
 
     run.attacking.total = sum(analysis.cost().steps for analysis in plan.analyses)

@@ -20,6 +20,7 @@ from attrisk.runtime.executor import Executor
 from attrisk.spec.model import without_parameters
 from attrisk.store.run_folder import (
     ATTEMPTS,
+    LOGS,
     SENT,
     RunFolder,
 )
@@ -60,7 +61,7 @@ def running(folder: RunFolder, manifest: Manifest, *, is_repeatable: bool) -> It
         # Another run may have come and gone since the folder was first looked at.
         earlier = claimed.refuse_other_logs(manifest.data, manifest.models)
         if earlier and earlier.status == "done" and not is_repeatable:
-            claimed.remove_logs()
+            claimed.remove_own(LOGS)
         claimed.remove_verdict()
         claimed.record(manifest)
         try:

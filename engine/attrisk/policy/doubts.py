@@ -226,7 +226,7 @@ DOUBTS = {
         _MEANT.format(limit="max_memorisation"),
     ),
     "unlimited-inferable": _condition(
-        "The policy sets no limit on what queries give away about {names:joined}."
+        "The policy sets no limit on what queries give away about {names:joined}, taken over everybody."
     ),
     "unlimited-identifiable": _condition(
         "The policy has no `max_membership`, although the members of “{model}” are identifiable.",

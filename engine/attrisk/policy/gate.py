@@ -151,7 +151,7 @@ class Evidence:
     asks_model: bool = True
     """Whether it rests on the model's answers, so that the doubts about the feed bear on it."""
     explain: Callable[[AnyVerdict], Explanation] = lambda verdict: Explanation()
-    mends: Callable[[AnyVerdict, Check | None, Sequence[Check]], Iterable[Remedy]] = lambda *_: ()
+    mends: Callable[[AnyVerdict, Check | None, Sequence[Check]], Iterable[Remedy]] | None = None
     """Gives the changes to the model that would help: with one unmet check of several, or with a leak."""
 
 
@@ -195,6 +195,7 @@ def _check(evidence: Evidence, name: LimitName) -> Check:
         return Check(
             model=evidence.model,
             sensitive=evidence.sensitive,
+            analysis=evidence.analysis,
             limit=name,
             at_most=limit,
             outcome=outcome,

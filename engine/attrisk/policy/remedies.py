@@ -64,7 +64,7 @@ def remedies(
         steps = [remedy("read-untested")]
     else:
         is_open = verdict in ("inconclusive", "not-assessed")
-        steps = [] if is_open else list(evidence.mends(verdict, None, ()))
+        steps = [] if is_open else _mends(evidence, verdict, None, ())
         steps += [remedy("more-records", records=more)] if more else []
         steps += _against(one for one in evidence.doubts if DOUBTS[one.code].blocks)
         steps += [remedy("treat-as-leak")] * is_open
@@ -79,7 +79,13 @@ def _to_meet(
         return
     if check.more_records:
         yield remedy("more-records", records=check.more_records)
-    yield from evidence.mends(verdict, check, checks)
+    yield from _mends(evidence, verdict, check, checks)
+
+
+def _mends(
+    evidence: Evidence, verdict: AnyVerdict, check: Check | None, checks: Sequence[Check]
+) -> list[Remedy]:
+    return list(evidence.mends(verdict, check, checks)) if evidence.mends else [remedy("regularise")]
 
 
 def _against(doubts: Iterable[Doubt]) -> list[Remedy]:
@@ -103,7 +109,10 @@ def columns_to_leave_out(ruling: Ruling) -> list[str]:
 def hardening_advice(summary: Summary) -> list[str]:
     """Name the command that looks for a mended model, if a limit is unmet and another model could meet it."""
     checks = summary.policy.checks if summary.policy else ()
-    if not any(one.outcome == "breached" or one.measured for one in unmet(checks)):
+    mendable = (
+        one for one in unmet(checks) if not any(DOUBTS[code].remedy for code in one.doubts if code in DOUBTS)
+    )
+    if not any(one.outcome == "breached" or one.measured for one in mendable):
         return []
     which = " Name the model under `harden.model`." if len({check.model for check in checks}) > 1 else ""
     command = "`attrisk harden YOUR_SPEC --out hardened`, or `attrisk.harden` in Python"

@@ -34,7 +34,10 @@ OVERALL_LIMITS: dict[Leak, LimitName] = {
 
 _MEANINGS: dict[AnyVerdict, tuple[str, str]] = {
     "memorised": ("The model's doing.", "It gives away {} for the people that it was trained on."),
-    "identifiable": ("It shows who was in its training data.", "It gives away {}."),
+    "identifiable": (
+        "It shows who was in its training data.",
+        "An attacker can tell some of those people from others.",
+    ),
     "inferable": ("Cause not known.", "Someone who queries the model can infer {} for some people."),
     "not-assessed": ("Not assessed.", "Some attacks on {} did not run. This is no all-clear."),
     "inconclusive": ("Not clear yet.", "The evidence neither shows a leak of {} nor rules one out."),
@@ -172,7 +175,7 @@ def decide(summary: Summary) -> Decision:
         )
         grounds.append(f"Every limit of the policy is met: {'; '.join(dict.fromkeys(met))}.")
 
-    conditions = [] if unmet(checks) else _conditions(summary.rulings)
+    conditions = _conditions([one for one in summary.rulings if not unmet(by_model.get(one.model, ()))])
     if ungated := dict.fromkeys(one.sensitive for one in summary.rulings if one.sensitive and not one.checks):
         conditions.append(f"No limit is set for {quoted(ungated)}, so the decision leaves that out.")
     return Decision(summary.policy.outcome, headline, tuple(grounds), tuple(conditions))
@@ -195,11 +198,11 @@ def why_not_met(check: Check, subject: str, model: str = "It") -> str:
     elif check.sensitive is None:
         plain = f"{model} may give away who was in its training data."
     else:
-        plain = f"{model} is not shown to keep {limit.limited} within the limit, for {subject}."
+        plain = f"{model} may give away {subject}: it is not clear that {limit.limited} is within the limit."
     if signed is None:
         return f"{plain} {check.reason}"
     if check.outcome == "accepted":
-        return f"{plain} {signed.by} accepts that until {signed.until}: “{signed.reason}”."
+        return f"{plain} {signed.by} accepts that until {signed.until}: “{signed.reason.rstrip('.')}”."
     return f"{plain} {signed.by} accepted that until {signed.until}, which has passed. {check.reason}"
 
 

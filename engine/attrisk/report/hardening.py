@@ -46,7 +46,8 @@ def _measure(hardening: Hardening) -> str:
 
 
 def _title(check: Check) -> str:
-    return LIMITS[check.limit].title.format(check.sensitive)
+    title = LIMITS[check.limit].title.format(check.sensitive)
+    return title if check.analysis in ("", "attribute", "membership") else f"{title} ({check.analysis})"
 
 
 def _figure(check: Check | None, number: float | None = None) -> str:
@@ -62,8 +63,12 @@ def _figure(check: Check | None, number: float | None = None) -> str:
     )
 
 
+def _about(check: Check) -> tuple[object, ...]:
+    return check.analysis, check.sensitive, check.limit
+
+
 def _alike(check: Check, checks: Sequence[Check]) -> Check | None:
-    return next((one for one in checks if (one.sensitive, one.limit) == (check.sensitive, check.limit)), None)
+    return next((one for one in checks if _about(one) == _about(check)), None)
 
 
 def _pairs(hardening: Hardening) -> list[tuple[Check, Check | None, Check | None]]:

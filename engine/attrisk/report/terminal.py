@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from attrisk.core.text import amount, count, plain_table, quoted, wrapped
 from attrisk.formats.history import Change, RunComparison, VerdictChange
 from attrisk.formats.summary import (
+    Check,
     Finding,
     Membership,
     PolicyResult,
@@ -90,7 +91,14 @@ def _finding_row(finding: Finding) -> list[str]:
 def unmet_limits(policy: PolicyResult) -> list[str]:
     """Describe each limit that is not met."""
     unmet = [check for check in policy.checks if check.outcome != "met"]
-    return [f"{one.model}, {one.topic}, {one.limit} {one.outcome}: {one.reason}" for one in unmet]
+    return [
+        f"{one.model}, {one.topic}, {one.limit} {one.outcome}: {one.reason}{_signed(one)}" for one in unmet
+    ]
+
+
+def _signed(check: Check) -> str:
+    signed = check.acceptance
+    return f" Accepted by {signed.by} until {signed.until}." if signed else ""
 
 
 def _figure(strongest: Strongest | None) -> str:

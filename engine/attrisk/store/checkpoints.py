@@ -24,6 +24,7 @@ from pydantic import BaseModel
 
 from attrisk.core.locations import Location
 from attrisk.formats.manifest import result_versions
+from attrisk.runtime.graph import in_threads
 from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS, Attempt, RunFolder
 
 ANSWERING = ("core", "data", "models", "feed", "references")
@@ -100,7 +101,8 @@ class Checkpoints:
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._found = [folder / part / name for part in _FOLDERS for name in (folder / part).names()]
+        listed = (folder / part / name for part in _FOLDERS for name in (folder / part).names())
+        self._found = [file for file in listed if _CHECKSUM.search(file.name)]  # any other is the user's
         self._current = {_place_of(file): file for file in self._found}
         self._wanted: set[Location] = set()
 
@@ -121,14 +123,13 @@ class Checkpoints:
         if file := self._current.pop(place, None):
             self._folder.remove(file)
 
-    def outdated(self) -> list[Location]:
-        """List what earlier runs left and this one has not claimed: files, or whole folders."""
+    async def remove_outdated(self) -> None:
+        """Remove what earlier runs left and this one has not claimed."""
         current = {self._current[place] for place in self._wanted if place in self._current}
-        in_use = {file.parent for file in current}
-        unused = (
-            file if file.parent in in_use else file.parent for file in self._found if file not in current
-        )
-        return list(dict.fromkeys(unused))
+        outdated = [file for file in self._found if file not in current]
+        await in_threads(self._folder.remove, outdated)
+        for part in {file.parent for file in outdated}:
+            self._folder.remove_if_empty(part)
 
 
 def pickled(value: object) -> bytes:

@@ -108,6 +108,11 @@ class Folder(ABC):
         self.require_lock()
         entry.remove()
 
+    def remove_if_empty(self, entry: Location) -> None:
+        """Remove a folder that holds no file, other than Python's bytecode."""
+        if entry.is_folder() and all("__pycache__" in name for name in entry.files()):
+            self.remove(entry)
+
 
 def _protect(file: Location) -> None:
     """Close a table to other users, since it tells of single records and its folder may have to stay open."""

@@ -41,10 +41,8 @@ class _InnerRun(RunFolder):
 
     def clear(self) -> None:
         """Remove what its run wrote, and the folder if that was all."""
-        for name in RUN_ENTRIES if self.is_marked() else ():
-            self.remove(self / name)
-        if self.location.is_folder() and not self.location.names():
-            self.remove(self.location)
+        self.remove_own(RUN_ENTRIES if self.is_marked() else ())
+        self.remove_if_empty(self.location)
 
     def is_of(self, data: DataIdentity, models: Mapping[str, str]) -> bool:
         """Tell whether it holds no run, or one of this table and these models."""
@@ -98,8 +96,7 @@ class HardeningFolder(Folder):
             if (self / name).is_file() and _checksum((self / name).read_bytes()) == checksum:
                 self.remove(self / name)
         for name in _entries(own):
-            if (self / name).is_folder() and all("__pycache__" in one for one in (self / name).files()):
-                self.remove(self / name)
+            self.remove_if_empty(self / name)
         self._list({})
 
     def refuse_to_replace(self, names: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,11 +31,11 @@ CHECKPOINTS = "checkpoints"
 ATTEMPTS = "_attempts"
 DEMO_INPUTS = "demo-inputs"
 
-_LOGS = (QUERIES, MEMBERSHIP_ANSWERS)
+LOGS = (QUERIES, MEMBERSHIP_ANSWERS)
 _COUNTS = TypeAdapter(dict[str, NonNegativeInt])
 _VERDICT = (SUMMARY, REPORT, MARKDOWN)
 _TABLES = (METRICS, RISK, MEMBERSHIP_RISK, PROXIES)
-RUN_ENTRIES = (*_VERDICT, *_TABLES, *_LOGS, GUESSES, ATTACK_SETS, CHECKPOINTS, ATTEMPTS, SENT, MANIFEST)
+RUN_ENTRIES = (*_VERDICT, *_TABLES, *LOGS, GUESSES, ATTACK_SETS, CHECKPOINTS, ATTEMPTS, SENT, MANIFEST)
 """All that a run writes, in an order in which it can be removed."""
 
 
@@ -100,7 +100,7 @@ class RunFolder(Folder):
         """Refuse logs of other data or models, and return the manifest of any that may be reused."""
         self.check()
         earlier = self.manifest()
-        if earlier is None or not any((self / logs).files() for logs in _LOGS):
+        if earlier is None or not any((self / logs).files() for logs in LOGS):
             return None
         if earlier.data.hash_method != data.hash_method:
             raise InputError(f"{self} is of the first release, and stays as it is. Give a new folder.")
@@ -121,9 +121,17 @@ class RunFolder(Folder):
             )
         return earlier
 
-    def remove_logs(self) -> None:
-        for name in _LOGS:
-            self.remove(self / name)
+    def remove_own(self, entries: Iterable[str]) -> None:
+        """Remove some entries of a run. In a folder, the files of a kind that no run writes stay."""
+        for entry in (self / name for name in entries):
+            own = (
+                [entry / one for one in entry.files() if one.endswith((".parquet", ".lz4"))]
+                if entry.is_folder()
+                else [entry]
+            )
+            for file in own:
+                self.remove(file)
+            self.remove_if_empty(entry)
 
     def remove_verdict(self) -> None:
         """Remove the summary and the reports, which may lie only beside a manifest that says `done`."""
