@@ -3,7 +3,7 @@
 The last two axes of a confusion matrix are (value, guess). An undefined figure is NaN.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,25 +20,12 @@ _SMALLEST_SHIFT = 0.03
 """The share of records that would have to move. Large tables make far smaller shifts significant."""
 
 
-@dataclass(frozen=True)
-class Bounded:
+class Bounded(NamedTuple):
     """Figures with their 95% intervals."""
 
     value: Floats
     low: Floats
     high: Floats
-
-
-@dataclass(frozen=True)
-class Rates:
-    """With two values these refer to the positive one. With more they are means over the defined ones."""
-
-    accuracy: Bounded
-    precision: Bounded
-    recall: Bounded
-    f1: Bounded
-    fpr: Bounded
-    g_mean: Bounded
 
 
 def mcc(tables: Array) -> Floats:
@@ -70,22 +57,25 @@ def advantage(tables: Array) -> Floats:
     return recall - fpr
 
 
-def rates(tables: Array, positive: int | None) -> Rates:
-    """Compute accuracy, precision, recall, F1, false-positive rate and G-mean, each with its interval."""
+def rates(tables: Array, positive: int | None) -> dict[str, Bounded]:
+    """Compute accuracy, precision, recall, F1, false-positive rate and G-mean, each with its interval.
+
+    With two values these refer to the positive one. With more they are means over the defined ones.
+    """
     hits = np.einsum("...ii->...i", tables)
     truth, guess = tables.sum(axis=-1), tables.sum(axis=-2)
     total = truth.sum(axis=-1)
     chosen = slice(None) if positive is None else slice(positive, positive + 1)
     recalls = proportion(hits, truth)
     overlap = proportion(hits, truth + guess - hits)
-    return Rates(
-        accuracy=proportion(hits.sum(axis=-1), total),
-        precision=_mean(proportion(hits, guess), chosen),
-        recall=_mean(recalls, chosen),
-        f1=_mean(Bounded(*(2 * part / (1 + part) for part in vars(overlap).values())), chosen),
-        fpr=_mean(proportion(guess - hits, total[..., None] - truth), chosen),
-        g_mean=_geometric_mean(recalls),
-    )
+    return {
+        "accuracy": proportion(hits.sum(axis=-1), total),
+        "precision": _mean(proportion(hits, guess), chosen),
+        "recall": _mean(recalls, chosen),
+        "f1": _mean(Bounded(*(2 * part / (1 + part) for part in overlap)), chosen),
+        "fpr": _mean(proportion(guess - hits, total[..., None] - truth), chosen),
+        "g_mean": _geometric_mean(recalls),
+    }
 
 
 def proportion(hits: Array, trials: Array) -> Bounded:
@@ -98,7 +88,7 @@ def proportion(hits: Array, trials: Array) -> Bounded:
 
 def _mean(parts: Bounded, chosen: slice) -> Bounded:
     """Average independent figures. The distances to their bounds add in squares."""
-    value, low, high = parts.value[..., chosen], parts.low[..., chosen], parts.high[..., chosen]
+    value, low, high = (part[..., chosen] for part in parts)
     defined = np.isfinite(value).sum(axis=-1)
     mean = _ratio(np.nansum(value, axis=-1), defined)
     below, above = (_ratio(np.sqrt(np.nansum((end - value) ** 2, axis=-1)), defined) for end in (low, high))

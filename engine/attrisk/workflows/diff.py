@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from attrisk.analyses.attribute.scenarios import HeadlineFigures, certain_about, memorised_groups
+from attrisk.analyses.attribute.scenarios import certain_about, headline_figures, memorised_groups
 from attrisk.analyses.intervals import difference, share
 from attrisk.analyses.membership.evidence import TIMES_CHANCE
 from attrisk.analyses.membership.scoring import FALSE_POSITIVES
@@ -112,15 +112,13 @@ def _verdict_change(
 def _figures(finding: Finding) -> Iterator[TrackedFigure]:
     """List a finding's figures. Slices are left out, since each run finds its own."""
     scenarios = finding.scenarios
-    numbers, full = (
-        HeadlineFigures.of(scenarios),
-        next((one for one in scenarios if one.is_used), scenarios[0]),
-    )
+    exposure, memorisation, added = headline_figures(scenarios)
+    full = next((one for one in scenarios if one.is_used), scenarios[0])
     groups = [group for group in full.groups if group.kind in ("subgroup", "intersection")]
     found: list[tuple[Measure, str, str, Estimate | None]] = [
-        ("exposure", "", "", numbers.exposure),
-        ("memorisation", "", "", numbers.memorisation),
-        ("added", "", "", numbers.added),
+        ("exposure", "", "", exposure),
+        ("memorisation", "", "", memorisation),
+        ("added", "", "", added),
     ]
     found += [("exposure", group.group_by, group.group, group.exposure) for group in groups]
     found += [("advantage", "", value.value, value.advantage) for value in full.values]

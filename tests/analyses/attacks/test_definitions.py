@@ -5,7 +5,7 @@ import pytest
 
 from attrisk.analyses.attribute.attacks.declaration import cases
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
-from attrisk.analyses.attribute.coarsening import RoundedScores
+from attrisk.analyses.attribute.coarsening import rounded_scores
 from tests.analyses.attacks.populations import fit, population
 from tests.analyses.attacks.scenes import random_scene, scene_of
 
@@ -107,7 +107,7 @@ def test_the_score_is_the_margin_over_the_runner_up():
 
 def test_rounding_changes_the_scores_and_keeps_the_labels():
     scene, answers = random_scene(3, classes=3)
-    coarse = RoundedScores(1)(scene.records).tallies
+    coarse = rounded_scores(1).apply(scene.records).tallies
     assert np.array_equal(coarse.probability, answers[:, :, 0].round(1))
     assert np.array_equal(coarse.confidence.sum(axis=-1), answers[:, :, 0].max(axis=-1).round(1))
     assert np.array_equal(coarse.share.argmax(axis=-1), answers[:, :, 0].argmax(axis=-1))

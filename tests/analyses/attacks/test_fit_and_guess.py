@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from attrisk.analyses.attribute.attacks import ATTACKS, EXPOSURE
 from attrisk.analyses.attribute.attacks.declaration import Attack, Capability, Role
 from attrisk.analyses.attribute.attacks.fitting import Batch, fold_of
-from attrisk.analyses.attribute.coarsening import RoundedScores
+from attrisk.analyses.attribute.coarsening import rounded_scores
 from attrisk.core.seeds import in_sample
 from attrisk.learners.known import Attribute, Constant
 from attrisk.queries.tallies import ClassTallies
@@ -179,7 +179,7 @@ def odd_numbers():
 
 def label_only():
     scene, _ = random_scene(0, 90, classes=3)
-    return replace(scene, records=RoundedScores(None)(scene.records))
+    return replace(scene, records=rounded_scores(None).apply(scene.records))
 
 
 def certain():

@@ -11,7 +11,7 @@ from attrisk.analyses.attribute.advice import Advisor
 from attrisk.analyses.attribute.analysis import _finding_warnings, compare_models
 from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
-from attrisk.analyses.attribute.counts import CodedColumn, Counts, Measurements, Rerun
+from attrisk.analyses.attribute.counts import Counts, Cut, Measurements, Rerun
 from attrisk.analyses.attribute.evidence import finding_evidence
 from attrisk.analyses.attribute.findings import assess, metric_rows, metrics_table
 from attrisk.analyses.attribute.outcomes import Codebook, Outcomes, expected_confusion
@@ -67,19 +67,17 @@ def evidence_of(train, holdout=None, *, codebook=None, unknown=(), model="tree",
         split: Counts.of(outcomes, codebook, reacts=outcomes.cases is not None)
         for split, outcomes in splits.items()
     }
-    columns = {
-        name: CodedColumn(
-            levels,
-            train.groups[name],
-            None
-            if holdout is None
-            else np.array([np.bincount(one.groups[name], minlength=len(levels)) for one in (train, holdout)]),
-        )
+    cuts = [
+        Cut(name, levels, tuple(one.groups[name] for one in splits.values()))
         for name, levels in COLUMNS.items()
+    ]
+    by_split = {
+        cut.column: np.array([np.bincount(codes, minlength=len(cut.levels)) for codes in cut.codes])
+        for cut in cuts
+        if holdout is not None
     }
-    return Measurements(
-        model, sensitive, unknown, codebook, counts=counts, **{"sample": train, "columns": columns, **more}
-    )
+    measured = {"counts": counts, "sample": train, "cuts": cuts, "by_split": by_split}
+    return Measurements(model, sensitive, unknown, codebook, **measured | more)
 
 
 def planted(n, skill=0.0, *, holdout="same", codebook=None, seed=0, **options):
@@ -135,7 +133,7 @@ def example_summary():
                     make(outside / 2, seed=1),
                     unknown=(other,),
                     querying=Querying(method="sampled", exact=False, logical=5 * 10**19, physical=10**6),
-                    columns={},
+                    cuts=(),
                     **names,
                 ),
             ]

@@ -10,7 +10,7 @@ from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
-from attrisk.analyses.attribute.counts import CodedColumn
+from attrisk.analyses.attribute.counts import Cut
 from attrisk.analyses.attribute.findings import auc, top_precision
 from attrisk.analyses.attribute.outcomes import risks_of
 from attrisk.analyses.attribute.subgroups import exposed_slices
@@ -74,12 +74,8 @@ def test_slices_that_win_by_luck_are_not_confirmed():
     confirmed = 0
     for seed in range(20):
         random = np.random.default_rng(seed)
-        noise = {
-            f"c{at}": CodedColumn(tuple("abcdefghij"), random.integers(0, 10, 3_000)) for at in range(30)
-        }
-        confirmed += bool(
-            exposed_slices(replace(planted(3_000, seed=seed), columns=noise), EXPOSURE, 0, seed)
-        )
+        noise = [Cut(f"c{at}", tuple("abcdefghij"), (random.integers(0, 10, 3_000),)) for at in range(30)]
+        confirmed += bool(exposed_slices(replace(planted(3_000, seed=seed), cuts=noise), EXPOSURE, 0, seed))
     assert confirmed <= 2
 
 

@@ -195,21 +195,20 @@ def _accuracy(finding: Finding) -> Estimate | None:
 def _plan_warnings(
     audit: Audit, findings: Sequence[FindingPlan], planned: FindingPlan, left_out: Mapping[str, int]
 ) -> Iterator[str]:
-    subject, sizes = planned.subject, audit.table.sizes
-    yield from (giveaway.warning for giveaway in subject.giveaways)
-    if subject.people and not audit.person:
+    yield from (giveaway.warning for giveaway in planned.giveaways)
+    if planned.people and not audit.person:
         yield "The training split repeats many records, so equal records count as one person."
-    if subject.blank_of:
+    if planned.blank_of:
         return
-    name = subject.secret.name
-    has_blank = any(one.target is planned.target and one.subject.blank_of == name for one in findings)
+    name = planned.secret.name
+    has_blank = any(one.target is planned.target and one.blank_of == name for one in findings)
     why_not = "" if planned.gaps else ", since few lack it or the model cannot tell"
     blanks = "is a finding of its own" if has_blank else f"is not attacked{why_not}"
     causes = {
         "train": f"it or the label is missing. Whether a person has a value at all {blanks}.",
         "holdout": "it or the label is missing, or their value occurs in no training record.",
     }
-    for split, size in sizes.items():
+    for split, size in audit.table.sizes.items():
         if count := left_out[split]:
             records = f"{count:,} of the {size:,} {split} records"
             yield f"{records} were left out for {name!r}: {causes[split]}"

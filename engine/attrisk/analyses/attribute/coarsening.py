@@ -1,7 +1,7 @@
 """The coarser answers that a model could give instead, for the what-ifs."""
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,61 +17,70 @@ from attrisk.queries.tallies import NumericTallies
 _STEPS = (0.1, 0.5)  # of the distance between the label's quartiles
 
 
-class Coarsening(ABC):
-    """A change to what a model returns. Its text ends a sentence that starts "Return"."""
+@dataclass(frozen=True)
+class Coarsening:
+    """A change to what a model returns."""
 
-    @property
-    def has_scores(self) -> bool:
-        return True
+    text: str
+    """Ends a sentence that starts "Return"."""
+    apply: Callable[[KnownRecords], KnownRecords]
+    """Changes the answers about some training records, under full knowledge."""
+    keeps_predictions: bool
+    """Whether only the scores change, as with a classifier."""
+    has_scores: bool = True
 
-    @abstractmethod
     def affects(self, attack: Attack) -> bool:
         """Tell whether it can change an attack's guesses."""
-
-    @abstractmethod
-    def __call__(self, records: KnownRecords) -> KnownRecords:
-        """Change the answers about some training records, under full knowledge."""
+        reads_scores = not {Capability.SCORES, Capability.OBSERVED}.isdisjoint(attack.capabilities)
+        return reads_scores or not self.keeps_predictions
 
 
-@dataclass(frozen=True)
-class RoundedScores(Coarsening):
-    """A classifier's probabilities are rounded, or with None left out."""
+def coarsenings(task: Task) -> list[Coarsening]:
+    """List what a model with this task could return instead, from the finest to the coarsest."""
+    if isinstance(task, Regression):
+        steps = (_round_step(share * task.quartile_range) for share in _STEPS)
+        return [*map(_rounded_numbers, steps), _bands(task)]
+    return [rounded_scores(2), rounded_scores(1), rounded_scores(None)]
 
-    decimals: int | None
 
-    def __str__(self) -> str:
-        places = "1 decimal" if self.decimals == 1 else f"{self.decimals} decimals"
-        return f"scores rounded to {places}" if self.has_scores else "labels only"
+def rounded_scores(decimals: int | None) -> Coarsening:
+    """Round a classifier's probabilities, or with None leave them out."""
 
-    @property
-    def has_scores(self) -> bool:
-        return self.decimals is not None
-
-    def affects(self, attack: Attack) -> bool:
-        return not {Capability.SCORES, Capability.OBSERVED}.isdisjoint(attack.capabilities)
-
-    def __call__(self, records: KnownRecords) -> KnownRecords:
+    def apply(records: KnownRecords) -> KnownRecords:
         tallies, observed = (
-            one and (one.without_probabilities() if self.decimals is None else one.rounded(self.decimals))
+            one and (one.without_probabilities() if decimals is None else one.rounded(decimals))
             for one in (records.tallies, records.observed)
         )
         return replace(records, tallies=tallies, observed=observed)
 
+    if decimals is None:
+        return Coarsening("labels only", apply, keeps_predictions=True, has_scores=False)
+    places = "1 decimal" if decimals == 1 else f"{decimals} decimals"
+    return Coarsening(f"scores rounded to {places}", apply, keeps_predictions=True)
 
-class _CoarserNumbers(Coarsening):
-    """A regressor's numbers are replaced. That changes its errors too, and which records are in Case 1."""
 
-    @abstractmethod
-    def numbers(self, answers: Floats) -> Floats:
-        """Give what it would answer in place of these."""
+def _rounded_numbers(step: float) -> Coarsening:
+    """Round a regressor's answers to multiples of a step."""
+    text = f"answers rounded to the nearest {step:,.{max(0, -math.floor(math.log10(step)))}f}"
+    return _other_numbers(text, lambda answers: np.round(answers / step) * step)
 
-    def affects(self, attack: Attack) -> bool:
-        return True
 
-    def __call__(self, records: KnownRecords) -> KnownRecords:
+def _bands(task: Regression) -> Coarsening:
+    """Have a regressor say only which group of labels its answer lies in. Its median stands for a group."""
+    middles, edges = task.middles, task.groups.edges
+    assert edges is not None
+    # Where the label has few values, each starts its group, so an answer goes to the nearest instead.
+    cuts = np.where(edges == middles[1:], (middles[:-1] + edges) / 2, edges)
+    text = f"answers in {len(task.names)} bands"
+    return _other_numbers(text, lambda answers: middles[cuts.searchsorted(answers, "right")])
+
+
+def _other_numbers(text: str, numbers: Callable[[Floats], Floats]) -> Coarsening:
+    """Replace a regressor's numbers. That changes its errors too, and which records are in Case 1."""
+
+    def apply(records: KnownRecords) -> KnownRecords:
         tallies, observed = (
-            one and NumericTallies(self.numbers(one.scores[..., 0]))
-            for one in (records.tallies, records.observed)
+            one and NumericTallies(numbers(one.scores[..., 0])) for one in (records.tallies, records.observed)
         )
         assert observed is not None
         assert records.amounts is not None
@@ -83,42 +92,7 @@ class _CoarserNumbers(Coarsening):
         changed = replace(records, tallies=tallies, observed=observed, errors=errors)
         return replace(changed, inferred=cases(changed)[1]) if tallies else changed
 
-
-@dataclass(frozen=True)
-class RoundedNumbers(_CoarserNumbers):
-    """A regressor's answers are rounded to multiples of a step."""
-
-    step: float
-
-    def __str__(self) -> str:
-        return f"answers rounded to the nearest {self.step:,.{max(0, -math.floor(math.log10(self.step)))}f}"
-
-    def numbers(self, answers: Floats) -> Floats:
-        return np.round(answers / self.step) * self.step
-
-
-@dataclass(frozen=True)
-class Bands(_CoarserNumbers):
-    """A regressor says only which group of labels its answer lies in. The group's median stands for it."""
-
-    task: Regression
-
-    def __str__(self) -> str:
-        return f"answers in {len(self.task.names)} bands"
-
-    def numbers(self, answers: Floats) -> Floats:
-        middles, edges = self.task.middles, self.task.groups.edges
-        assert edges is not None
-        # Where the label has few values, each starts its group, so an answer goes to the nearest instead.
-        edges = np.where(edges == middles[1:], (middles[:-1] + edges) / 2, edges)
-        return np.asarray(middles[edges.searchsorted(answers, "right")])
-
-
-def coarsenings(task: Task) -> list[Coarsening]:
-    """List what a model with this task could return instead, from the finest to the coarsest."""
-    if isinstance(task, Regression):
-        return [*(RoundedNumbers(_round_step(share * task.quartile_range)) for share in _STEPS), Bands(task)]
-    return [RoundedScores(2), RoundedScores(1), RoundedScores(None)]
+    return Coarsening(text, apply, keeps_predictions=False)
 
 
 def _round_step(most: float) -> float:

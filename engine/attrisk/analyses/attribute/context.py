@@ -9,7 +9,7 @@ from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
 from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
 from attrisk.analyses.audit import Audit
 from attrisk.core.locations import Location
-from attrisk.data.records import Shard, Split
+from attrisk.data.records import Records, Shard, Split
 from attrisk.models.error_model import ErrorModel
 from attrisk.queries.completion import CompletedLog
 from attrisk.queries.log import Log, LoggedAnswers, read_shard
@@ -18,23 +18,24 @@ from attrisk.store.units import RunContext
 
 
 @dataclass(frozen=True)
-class LogReader:
-    """Reads a scenario's tallies, and the answers observed on the real records from full knowledge's log."""
+class ShardReader:
+    """Joins a shard's records with the model's answers about them. Workers can be sent it."""
 
+    view: RecordView
     folder: Location
     scenario: Log
     observed: Log | None
+    """Full knowledge's log, if the answers on the real records are to be read from there."""
     errors: ErrorModel | None
 
-    def read(self, shard: Shard) -> LoggedAnswers:
+    def answers(self, shard: Shard) -> LoggedAnswers:
         logged = read_shard(self.folder, self.scenario, shard)
         if self.observed is None:
             return logged
         return replace(logged, real=read_shard(self.folder, self.observed, shard).real)
 
-    def join(self, audited: AuditedRecords, shard: Shard) -> AuditedRecords:
-        """Join a shard's records with the answers about them."""
-        return audited.with_answers(self.read(shard), self.errors)
+    def read(self, shard: Shard, records: Records) -> AuditedRecords:
+        return self.view(records).with_answers(self.answers(shard), self.errors)
 
 
 @dataclass(frozen=True)
@@ -80,17 +81,15 @@ class AttackContext:
         columns = [self.audit.table.columns[name] for name in view.names]
         return key_of(self.log.digest, self.full_log.digest, view, columns)
 
-    def logs(self, *, with_observed: bool) -> LogReader:
-        """Make a reader of the log, which workers can be sent."""
+    def reader(self, view: RecordView, *, with_observed: bool) -> ShardReader:
+        """Make a reader of this scenario's log, and of the records in one view."""
         observed = self.full_log.plan.log if with_observed and self.log is not self.full_log else None
-        return LogReader(self.run.folder.location, self.log.plan.log, observed, self.full_log.errors)
+        return ShardReader(view, self.run.folder.location, self.log.plan.log, observed, self.full_log.errors)
 
     def view(self, known: Sequence[str], *, with_subgroups: bool = False) -> RecordView:
         """Make a view of the records, with these known columns."""
         planned = self.planned
-        view = RecordView.of(
-            self.audit.table, planned.target, self.scenario.secret, known, planned.subject.people
-        )
+        view = RecordView.of(self.audit.table, planned.target, self.scenario.secret, known, planned.people)
         return replace(view, subgroups=planned.subgroups) if with_subgroups else view
 
     def shards(self, split: Split) -> list[Shard]:

@@ -301,17 +301,6 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class CodedColumn:
-    """A column cut into a few named levels, on a sample of the training split."""
-
-    names: tuple[str, ...]
-    train: Ints
-    """In step with the sample's outcomes."""
-    by_split: Floats | None = None
-    """People in each (split, level), weighted to one mix of labels and values, to test for a shift."""
-
-
-@dataclass(frozen=True)
 class Cut:
     """One way to cut a column into levels, on the samples of both splits."""
 
@@ -332,8 +321,8 @@ class Rerun:
 
 
 @dataclass(frozen=True)
-class ScenarioFacts:
-    """What is known about one scenario before any attack has run."""
+class Measurements:
+    """What scoring is given about one scenario: first what its plan tells, and then what was measured."""
 
     model: str
     sensitive: str
@@ -358,22 +347,18 @@ class ScenarioFacts:
     overlaps: tuple[Doubt, ...] = ()
     """What the holdout shares with the training split."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Measurements(ScenarioFacts):
-    """What scoring is given about one scenario. Only the counts are required; the rest add to the finding."""
-
-    counts: Mapping[Split, Counts]
+    counts: Mapping[Split, Counts] = field(default_factory=dict)
+    """Scoring needs only these; the rest add to the finding."""
     left_out: Mapping[Split, int] = field(default_factory=dict)
     """How many records lack a label or a sensitive value."""
     attack_set: AttackSet | None = None
     sample: Outcomes | None = None
     """The seeded sample of the training split: for AUC, the top 1%, slices and all-right-at-once."""
-    columns: Mapping[str, CodedColumn] = field(default_factory=dict)
-    """The columns in which to look for slices and for a shift."""
     holdout_sample: Outcomes | None = None
     cuts: Sequence[Cut] = ()
-    """The levels in which to look for memorisation."""
+    """The levels in which to look for memorisation. Exposed slices are sought in each column's first cut."""
+    by_split: Mapping[str, Floats] = field(default_factory=dict)
+    """To test a column for a shift, its people in (split, level), at one mix of labels and values."""
     what_ifs: Mapping[str, Rerun] = field(default_factory=dict)
     """By what the model would return instead, in words, such as "labels only"."""
     sweep: Mapping[tuple[str, ...], Rerun] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Turn the measurements of one model and sensitive column into a finding, and into rows of the metrics."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from typing import TypeAlias
 
 import numpy as np
@@ -25,9 +25,15 @@ from attrisk.analyses.attribute.memorisation import (
     memorisation,
     memorised_slices,
 )
-from attrisk.analyses.attribute.scenarios import HeadlineFigures, hot_spots
+from attrisk.analyses.attribute.scenarios import headline_figures, hot_spots
 from attrisk.analyses.attribute.stand_ins import GIVES_AWAY
-from attrisk.analyses.attribute.subgroups import exposed_slices, shown_case_one, who_is_exposed
+from attrisk.analyses.attribute.subgroups import (
+    any_exposed,
+    exposed_groups,
+    exposed_slices,
+    exposed_values,
+    shown_case_one,
+)
 from attrisk.analyses.intervals import ConfidenceInterval, estimate, mcc_interval, shown_mcc, strongest
 from attrisk.core import limits
 from attrisk.core.arrays import Array, Floats, Ints
@@ -69,9 +75,9 @@ def assess(
     assert not full.unknown, "full knowledge always runs"
     counted = counted_as_exposure(policy)
     scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
-    numbers, codebook, train = HeadlineFigures.of(scenarios), full.codebook, full.counts["train"]
-    shift = holdout_shift(full)
-    sizes = train.overall.population[0].sum(axis=0)
+    exposure, memorised, added = headline_figures(scenarios)
+    reweighted, shifted, holdout_doubts = holdout_shift(full)
+    codebook, sizes = full.codebook, full.counts["train"].overall.population[0].sum(axis=0)
     values = tuple(
         value if size >= limits.SMALLEST_GROUP else _RARE
         for value, size in zip(codebook.values, sizes, strict=True)
@@ -83,9 +89,9 @@ def assess(
         **UNRULED,
         not_tested=tuple(_not_tested(full, scenarios, margin)),
         more_records=None,
-        exposure=numbers.exposure,
-        memorisation=numbers.memorisation,
-        added=numbers.added,
+        exposure=exposure,
+        memorisation=memorised,
+        added=added,
         imputation=scenarios[0].imputation,
         label_rule=scenarios[0].label_rule,
         hot_spots=hot_spots(scenarios, margin),
@@ -96,7 +102,7 @@ def assess(
         left_out={split: full.left_out.get(split, 0) for split in full.counts},
         target_accuracy={split: one.accuracy[0] for split, one in shown.items() if one.right is not None},
         target_error={split: one.error(0) for split, one in shown.items() if one.error_sums is not None},
-        shifted=(*shift.shifted, *shift.mixes),
+        shifted=(*shifted, *reweighted),
         giveaways=full.giveaways,
         twins=full.unvaried_stand_ins,
         scenarios=scenarios,
@@ -105,11 +111,11 @@ def assess(
         imputation_curve=_imputation_curve(full),
         people={split: counts.n for split, counts in full.counts.items() if full.has_people},
         blank_of=full.blank_of,
-        reweighted=bool(shift.mixes) or full.repeats_records,
+        reweighted=bool(reweighted) or full.repeats_records,
         gaps=sentences(full.gaps),
-        holdout_doubts=sentences(shift.doubts),
+        holdout_doubts=sentences(holdout_doubts),
     )
-    return finding, [*full.gaps, *(shift.doubts if finding.is_used else ())]
+    return finding, [*full.gaps, *(holdout_doubts if finding.is_used else ())]
 
 
 def _not_tested(evidence: Measurements, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
@@ -179,7 +185,8 @@ def score_scenario(
     is_shown = train.n >= limits.SMALLEST_GROUP
     exposure = strongest({name: shown_mcc(train.confusion(name)) for name in attacks}, family, *where)
     bar = max(margin, exposure.high if exposure else 1)
-    exposed = who_is_exposed(evidence, full.counts["train"], attacks, bar)
+    groups, small_groups = exposed_groups(evidence, full.counts["train"], attacks)
+    values, small_values = exposed_values(evidence, attacks)
     case_1, case_1_right = shown_case_one(train.overall, 0) if is_shown else (None, None)
     results = [
         _attack_result(evidence, name, gaps[name], family if name in attacks else None)
@@ -199,11 +206,11 @@ def score_scenario(
         attacks=tuple(results),
         skipped=dict(evidence.skipped),
         attacks_left_out=tuple(name for name in counted if name not in (*attacks, *evidence.skipped)),
-        values=exposed.values,
-        groups=(*exposed.groups, *exposed_slices(evidence, attacks, margin, seed)),
-        small_values=exposed.small_values,
-        small_groups=exposed.small_groups,
-        small_exposed=exposed.small_exposed,
+        values=tuple(values),
+        groups=(*groups, *exposed_slices(evidence, attacks, margin, seed)),
+        small_values=len(small_values),
+        small_groups={column: len(small) for column, small in small_groups.items()},
+        small_exposed=any_exposed([*chain(*small_groups.values()), *small_values], bar),
         case_1=case_1,
         case_1_right=case_1_right,
         attack_set=evidence.attack_set,
@@ -247,7 +254,7 @@ def _performance(counts: Counts | None, attack: str, positive: int | None, famil
     if counts is None or attack not in counts.attacks or counts.n < limits.SMALLEST_GROUP:
         return None
     table = counts.confusion(attack)
-    figures = {name: float(rate.value) for name, rate in vars(rates(table, positive)).items()}
+    figures = {name: float(rate.value) for name, rate in rates(table, positive).items()}
     small = (table.sum(axis=1) > 0) & (table.sum(axis=1) < limits.SMALLEST_GROUP)
     if small.any() and len(table) == 2:
         # With two values, the rates and either row of the table would give the small row back.
@@ -356,7 +363,7 @@ def _metrics(tables: Floats, positive: int | None) -> dict[str, Array]:
     intervals = map(mcc_interval, tables)
     mcc = np.array([[np.nan] * 3 if one is None else [one.value, *one.bounds()] for one in intervals])
     columns = dict(zip(("mcc", "mcc_low", "mcc_high"), mcc.reshape(-1, 3).T, strict=True))
-    for name, rate in vars(rates(tables, positive)).items():
+    for name, rate in rates(tables, positive).items():
         columns |= {name: rate.value, f"{name}_low": rate.low, f"{name}_high": rate.high}
     return columns
 

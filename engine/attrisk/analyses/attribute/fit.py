@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.analyses.attribute.attacks.declaration import Attack, AttackSetInfo, Capability, Reuse, cases
 from attrisk.analyses.attribute.attacks.fitting import FittedAttack, Fold, Guesses, TrainingSet, folds_to_fit
-from attrisk.analyses.attribute.context import AttackContext, LogReader, ShardUnit, columns_to_read
+from attrisk.analyses.attribute.context import AttackContext, ShardReader, ShardUnit, columns_to_read
 from attrisk.analyses.attribute.outcomes import confusion, expected_confusion
 from attrisk.analyses.attribute.planning import FindingPlan
 from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
@@ -43,9 +43,10 @@ def attack_set_parts(context: AttackContext) -> AttackSetParts:
 
     A large table has several parts, so that workers can read one back while the next is being committed.
     """
-    view, logs = replace(context.view(()), people=None), context.logs(with_observed=False)
-    logs = replace(logs, scenario=logs.scenario.without_probabilities())
-    shared, shards = context.run.table.share((logs, view)), context.shards("train")
+    view = replace(context.view(()), people=None)
+    reader = context.reader(view, with_observed=False)
+    shared = context.run.table.share(replace(reader, scenario=reader.scenario.without_probabilities()))
+    shards = context.shards("train")
     return [
         Step(_write_part, context, view, shared, shards[start : start + _SHARDS_IN_A_PART])
         for start in range(0, len(shards), _SHARDS_IN_A_PART)
@@ -60,7 +61,7 @@ def no_attack_set(context: AttackContext) -> AttackSetParts:
 async def _write_part(
     context: AttackContext,
     view: RecordView,
-    shared: ForShards[tuple[LogReader, RecordView]],
+    shared: ForShards[ShardReader],
     shards: Sequence[Shard],
 ) -> Mapping[Shard, Location]:
     run, key = context.run, context.key_with(view)
@@ -84,22 +85,19 @@ async def _write_part(
     return {shard: files[shard] for shard in shards}
 
 
-def write_attack_set(
-    shared: tuple[LogReader, RecordView], unit: ShardUnit, records: Records
-) -> Done[dict[Shard, Location]]:
+def write_attack_set(reader: ShardReader, unit: ShardUnit, records: Records) -> Done[dict[Shard, Location]]:
     """Write the records of a shard for which only one value makes the model right. It runs on a worker."""
-    logs, view = shared
-    audited = logs.join(view(records), unit.shard)
+    audited = reader.read(unit.shard, records)
     values = cases(audited.known)[1]
     part: dict[str, tables.ColumnData] = {
-        "model": logs.scenario.model,
-        "sensitive": logs.scenario.sensitive,
+        "model": reader.scenario.model,
+        "sensitive": reader.scenario.sensitive,
         "row": audited.rows[values >= 0],
-        "value": (values[values >= 0], view.secret.values),
+        "value": (values[values >= 0], reader.view.secret.values),
     }
     content = tables.encode(tables.ATTACK_SET_COLUMNS, [part])
     file = with_checksum(unit.places[0], content)
-    return Done({unit.shard: file}, [write_attempt(logs.folder, file, content)])
+    return Done({unit.shard: file}, [write_attempt(reader.folder, file, content)])
 
 
 def read_attack_set(file: Location, rows: Ints, values: Sequence[str]) -> Ints:
@@ -116,32 +114,38 @@ def read_attack_set(file: Location, rows: Ints, values: Sequence[str]) -> Ints:
 
 
 @dataclass(frozen=True)
-class TrainingSample:
+class TrainingSample(TrainingSet):
     """The records that the attacks learn from. It holds cells and true values, so it is never stored."""
 
-    records: AuditedRecords
-    auxiliary: AuxiliaryKnowledge
+    weights: Floats | None = None
+    """The part of a person that each record counts for; None when each is a person."""
 
-    @property
-    def training_set(self) -> TrainingSet:
-        return TrainingSet(self.records.known, self.records.rows, self.auxiliary, self.records.truth)
+    @staticmethod
+    def of(context: AttackContext, audited: AuditedRecords, confusion: Floats | None) -> "TrainingSample":
+        """Add to some records what an attacker may know besides, such as the model's `confusion` matrix."""
+        spec, prior = context.audit.spec, context.scenario.secret.candidate_prior
+        auxiliary = AuxiliaryKnowledge(spec.seed, spec.ensemble, prior, confusion)
+        return TrainingSample(audited.known, audited.rows, auxiliary, audited.truth, audited.weights)
 
     def count(self, guesses: Guesses) -> Floats:
         """Count some guesses about these records, as (value, guess)."""
-        return expected_confusion(self.records.truth, guesses, self.records.weights)
+        return expected_confusion(self.truth, guesses, self.weights)
 
     def confusion(self, fitted: FittedAttack) -> Floats:
         """Guess these records with a fitted attack, and count the guesses."""
-        return self.count(self.training_set.guess(fitted))
+        return self.count(self.guess(fitted))
 
     def refitted_confusion(self, attack: str) -> Floats:
         """Fit an attack on these records alone, and count its guesses about them."""
-        return self.confusion(self.training_set.fit(ATTACKS[attack]))
+        return self.confusion(self.fit(ATTACKS[attack]))
 
     def narrowed(self, share: float) -> "TrainingSample":
         """Keep the records that are in a seeded sample of this share of the split."""
-        which = np.flatnonzero(in_sample(self.records.rows, share, self.auxiliary.seed))
-        return replace(self, records=self.records.take(which))
+        which = np.flatnonzero(in_sample(self.rows, share, self.auxiliary.seed))
+        weights = None if self.weights is None else self.weights[which]
+        return TrainingSample(
+            self.records.take(which), self.rows[which], self.auxiliary, self.truth[which], weights
+        )
 
 
 @dataclass(frozen=True)
@@ -219,13 +223,13 @@ def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSam
 
 def fit_model(attack: str, fold: Fold, sample: TrainingSample) -> AttackModel:
     """Fit one attack model. It runs on a worker."""
-    return sample.training_set.fit_model(ATTACKS[attack], fold)
+    return sample.fit_model(ATTACKS[attack], fold)
 
 
 async def _fit_at_once(context: AttackContext, attack: Attack) -> FittedAttack:
     view = context.view(())
     nobody = view(context.run.table.read("train", 0, 0, view.names))
-    return TrainingSample(nobody, _auxiliary(context, None)).training_set.fit(attack)
+    return TrainingSample.of(context, nobody, None).fit(attack)
 
 
 async def _hiding(fitted: Step[FittedAttack], hidden: Iterable[str]) -> FittedAttack:
@@ -237,13 +241,13 @@ async def read_training_sample(
 ) -> Shared[TrainingSample]:
     """Read about `size` records with their answers, and the model's confusion matrix, in one pass."""
     run, view = context.run, context.view(columns_to_read(context.scenario))
-    share = size / run.table.sizes["train"]
-    reading = _SamplingState(context.logs(with_observed=True), view, share, context.audit.spec.seed)
-    shared, parts = run.table.share(reading), list[_SampledShard]()
+    share, seed = size / run.table.sizes["train"], context.audit.spec.seed
+    shared = run.table.share(context.reader(view, with_observed=True))
+    parts: list[_SampledShard] = []
 
     async def read(written: Node[Mapping[Shard, Location | None]]) -> None:
-        files = (await written).items()
-        units = (_SampleUnit(f"the sample of {context}", shard, attack_set=file) for shard, file in files)
+        what, files = f"the sample of {context}", (await written).items()
+        units = (_SampleUnit(what, shard, share=share, seed=seed, attack_set=file) for shard, file in files)
         await run.table.over_shards(
             run.executor, "sample", shared, sample_shard, units, view.names, parts.append
         )
@@ -257,27 +261,15 @@ async def read_training_sample(
     if inferred := [part.inferred for part in parts if part.inferred is not None]:
         records = replace(records, known=replace(records.known, inferred=np.concatenate(inferred)))
     counts = [part.confusion for part in parts if part.confusion is not None]
-    return Shared.of(
-        TrainingSample(records, _auxiliary(context, normalised(np.sum(counts, axis=0)) if counts else None))
-    )
+    matrix = normalised(np.sum(counts, axis=0)) if counts else None
+    return Shared.of(TrainingSample.of(context, records, matrix))
 
 
-def _auxiliary(context: AttackContext, confusion: Floats | None) -> AuxiliaryKnowledge:
-    spec = context.audit.spec
-    return AuxiliaryKnowledge(spec.seed, spec.ensemble, context.scenario.secret.candidate_prior, confusion)
-
-
-@dataclass(frozen=True)
-class _SamplingState:
-    logs: LogReader
-    view: RecordView
+@dataclass(frozen=True, kw_only=True)
+class _SampleUnit(ShardUnit):
     share: float
     seed: int
-
-
-@dataclass(frozen=True)
-class _SampleUnit(ShardUnit):
-    attack_set: Location | None = None
+    attack_set: Location | None
 
 
 @dataclass(frozen=True)
@@ -290,11 +282,11 @@ class _SampledShard:
     """A classifier's."""
 
 
-def sample_shard(shared: _SamplingState, unit: _SampleUnit, records: Records) -> _SampledShard:
+def sample_shard(reader: ShardReader, unit: _SampleUnit, records: Records) -> _SampledShard:
     """Pick a shard's part of the sample, and count the model's right and wrong answers on all of it."""
-    view, logged = shared.view, shared.logs.read(unit.shard)
-    known = replace(view, known=(), people=None)(records).with_answers(logged, shared.logs.errors).known
-    sampled = logged.take(np.flatnonzero(in_sample(logged.rows, shared.share, shared.seed)))
+    view, logged = reader.view, reader.answers(unit.shard)
+    known = replace(view, known=(), people=None)(records).with_answers(logged, reader.errors).known
+    sampled = logged.take(np.flatnonzero(in_sample(logged.rows, unit.share, unit.seed)))
     said = logged.real.predicted() if logged.real else None
     return _SampledShard(
         unit.shard.start,

@@ -13,7 +13,7 @@ from attrisk.analyses.attribute.attacks import ATTACKS
 from attrisk.analyses.attribute.attacks.declaration import Capability, cases
 from attrisk.analyses.attribute.attacks.fitting import Batch, FittedAttack
 from attrisk.analyses.attribute.certainty import lifts_of
-from attrisk.analyses.attribute.context import AttackContext, LogReader, ShardUnit, columns_to_read
+from attrisk.analyses.attribute.context import AttackContext, ShardReader, ShardUnit, columns_to_read
 from attrisk.analyses.attribute.costs import guessing_seconds
 from attrisk.analyses.attribute.counts import Counts
 from attrisk.analyses.attribute.fit import FitStep, fitted_attacks
@@ -26,7 +26,7 @@ from attrisk.analyses.attribute.outcomes import (
     highest_risks,
     risks_of,
 )
-from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
+from attrisk.analyses.attribute.subjects import AuditedRecords
 from attrisk.core.arrays import Ints
 from attrisk.core.locations import Location
 from attrisk.core.seeds import in_sample
@@ -99,7 +99,7 @@ async def guess_scenario(context: AttackContext, fits: Mapping[str, FitStep], ke
             run.table.share(shared),
             guess_shard,
             (replace(unit, lowest_risk=guessed.ranking.floor) for unit in pending),
-            shared.view.names,
+            shared.reader.view.names,
             lambda done: accept(done.value),
             run.commit,
             combine=_joined,
@@ -123,7 +123,7 @@ async def evaluation_samples(
             run.table.share(shared),
             _guess_sample,
             units,
-            shared.view.names,
+            shared.reader.view.names,
             samples.update,
         )
     joined = {}
@@ -156,17 +156,13 @@ class _Guessing:
     """What all shards of one scenario share."""
 
     codebook: Codebook
-    view: RecordView
-    logs: LogReader
+    reader: ShardReader
     attacks: Mapping[str, FittedAttack]
     seed: int
     sample_share: float
     evaluation_shares: Mapping[Split, float]
     seeks_memorisation: bool
     """Whether to measure lifts and likeliest values too. They need a holdout, and the real answers."""
-
-    def read(self, shard: Shard, records: Records) -> AuditedRecords:
-        return self.logs.join(self.view(records), shard)
 
     def sampled(self, split: Split, rows: Ints) -> Ints:
         """Find the places of the rows that are in the evaluation sample."""
@@ -202,10 +198,10 @@ class _Guessing:
 async def _guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> _Guessing:
     scenario = context.scenario
     sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in scenario.attacks)
+    view = context.view(columns_to_read(scenario), with_subgroups=True)
     return _Guessing(
         context.planned.codebook,
-        context.view(columns_to_read(scenario), with_subgroups=True),
-        context.logs(with_observed=sees_observed or scenario.knows_the_rest),
+        context.reader(view, with_observed=sees_observed or scenario.knows_the_rest),
         await fitted_attacks(fits),
         context.audit.spec.seed,
         context.planned.sample_size / context.run.table.sizes["train"],
@@ -216,11 +212,8 @@ async def _guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> _Gue
 
 def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> Done[_Guessed]:
     """Guess one shard with every attack, write the guesses, and count them. It runs on a worker."""
-    split, audited, is_full = (
-        unit.shard.split,
-        shared.read(unit.shard, records),
-        not shared.logs.scenario.unknown,
-    )
+    split, is_full = unit.shard.split, not shared.reader.scenario.unknown
+    audited = shared.reader.read(unit.shard, records)
     known, rows = audited.known, audited.rows
     outcomes = shared.outcomes(split, audited)
     sample = outcomes.take(shared.sampled(split, rows)) if split in shared.evaluation_shares else None
@@ -230,10 +223,11 @@ def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> Done[_
     counts = Counts.of(outcomes, shared.codebook, reacts=reacts)
     risks = risks_of(outcomes, unit.lowest_risk) if is_full and split == "train" else None
     content = _encode_guesses(shared, split, outcomes)
-    counted, (for_guesses, for_counts) = pickled((counts, risks)), unit.places
+    counted = pickled((counts, risks))
+    for_guesses, for_counts = unit.places
     attempts = [
         Attempt(counted, with_checksum(for_counts, counted)),
-        write_attempt(shared.logs.folder, with_checksum(for_guesses, content), content),
+        write_attempt(shared.reader.folder, with_checksum(for_guesses, content), content),
     ]
     return Done(_Guessed((unit.shard,), counts, risks, sample), attempts)
 
@@ -257,12 +251,12 @@ def _joined(done: Sequence[Done[_Guessed]]) -> Done[_Guessed]:
 
 
 def _guess_sample(shared: _Guessing, unit: ShardUnit, records: Records) -> dict[tuple[Shard, ...], Outcomes]:
-    split, audited = unit.shard.split, shared.read(unit.shard, records)
+    split, audited = unit.shard.split, shared.reader.read(unit.shard, records)
     return {(unit.shard,): shared.outcomes(split, audited.take(shared.sampled(split, audited.rows)))}
 
 
 def _encode_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> bytes:
-    log = shared.logs.scenario
+    log = shared.reader.scenario
     common: dict[str, tables.ColumnData] = {
         "model": log.model,
         "sensitive": log.sensitive,

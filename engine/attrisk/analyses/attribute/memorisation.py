@@ -6,7 +6,6 @@ rebalanced. So the holdout is weighted to the training split's mix. A stratum is
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -199,32 +198,23 @@ def _standardised_mcc(table: Floats, mix: Floats) -> tuple[float, float]:
     return float(mcc(weighted)), float(np.sum(mix**2 * variances.clip(0) / sizes))
 
 
-@dataclass(frozen=True)
-class HoldoutShift:
-    """How the holdout differs from the training split."""
+def holdout_shift(evidence: Measurements) -> tuple[list[str], list[str], list[Doubt]]:
+    """Compare the two splits by a chi-square test on each column.
 
-    mixes: tuple[str, ...] = ()
-    """The label and the sensitive column, if their shares differ. Weighting makes up for that."""
-    shifted: tuple[str, ...] = ()
-    """The other columns that differ even after weighting."""
-    doubts: tuple[Doubt, ...] = ()
-
-
-def holdout_shift(evidence: Measurements) -> HoldoutShift:
-    """Compare the two splits by a chi-square test on each column, and say what may hide memorisation."""
+    Returns:
+        The label and the sensitive column, if their shares differ, which weighting makes up for; the other
+        columns that differ even after weighting; and what may hide memorisation.
+    """
+    doubts = list(evidence.overlaps)
     train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
     if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
-        return HoldoutShift(doubts=evidence.overlaps)
+        return [], [], doubts
     both = np.array([train.strata, holdout.strata])
     mixes = {evidence.sensitive: both.sum(axis=1), evidence.codebook.label: both.sum(axis=2)}
-    others = {name: coded.by_split for name, coded in evidence.columns.items() if coded.by_split is not None}
-    level = SHIFT_LEVEL / (len(mixes) + len(others))
-    shifted = tuple(name for name, table in others.items() if differs(table, level))
-    doubts = list(evidence.overlaps)
+    level = SHIFT_LEVEL / (len(mixes) + len(evidence.by_split))
+    shifted = [name for name, table in evidence.by_split.items() if differs(table, level)]
     if shifted:
-        doubts.append(doubt("holdout-differs", columns=shifted))
+        doubts.append(doubt("holdout-differs", columns=tuple(shifted)))
     if (unmatched := train.strata[holdout.strata == 0].sum() / train.strata.sum()) > _MOST_UNMATCHED:
         doubts.append(doubt("holdout-unmatched", share=float(unmatched), column=evidence.sensitive))
-    return HoldoutShift(
-        tuple(name for name, table in mixes.items() if differs(table, level)), shifted, tuple(doubts)
-    )
+    return [name for name, table in mixes.items() if differs(table, level)], shifted, doubts

@@ -16,7 +16,6 @@ from attrisk.core.errors import InputError, did_you_mean, listing, one_line
 from attrisk.data.levels import Levels
 from attrisk.data.secret import Secret
 from attrisk.data.secret_building import BLANK_SUFFIX, with_linked
-from attrisk.feed.preflight import Preflight
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt
 from attrisk.policy.doubts import doubt
@@ -56,15 +55,14 @@ class ScenarioPlan:
         return self.moves_stand_ins or not self.queries.unknown
 
 
-@dataclass(frozen=True)
-class FindingPlan:
-    """One model and one sensitive column: what a finding is about."""
+@dataclass(frozen=True, kw_only=True)
+class FindingPlan(Subject):
+    """A subject with its scenarios, and what they share."""
 
-    target: Target
-    subject: Subject
     scenarios: tuple[ScenarioPlan, ...]
     """Full knowledge first."""
-    checked: Preflight
+    overlaps: tuple[Doubt, ...]
+    """What the holdout shares with the training split."""
     subgroups: Mapping[str, Levels]
     codebook: Codebook
     sample_size: int
@@ -74,10 +72,6 @@ class FindingPlan:
     gaps: tuple[Doubt, ...] = ()
     """Attacks that were due and did not fit the spec's budget."""
     warnings: tuple[str, ...] = ()
-
-    @property
-    def secret(self) -> Secret:
-        return self.subject.secret
 
     @property
     def evaluation_size(self) -> int:
@@ -90,7 +84,7 @@ def plan_findings(plan: Plan) -> list[FindingPlan]:
     audit = plan.audit
     _check_unknown(audit)
     asked = [(target, secret) for target in audit.targets.values() for secret in audit.secrets_of(target)]
-    findings = [_plan_finding(plan, target, named_subject(audit, target, secret)) for target, secret in asked]
+    findings = [_plan_finding(plan, named_subject(audit, target, secret)) for target, secret in asked]
     swept = [
         one for planned in findings if swept_attacks(audit, planned) for one in _cheap_sweep(plan, planned)
     ]
@@ -105,7 +99,7 @@ def plan_findings(plan: Plan) -> list[FindingPlan]:
     for place, (target, secret) in enumerate(asked):
         try:
             if subject := blank_subject(audit, target, secret):
-                blank = _plan_finding(plan, target, subject)
+                blank = _plan_finding(plan, subject)
                 plan.check_caps([*so_far(), blank.scenarios[0].queries])
                 findings.append(_with_stand_ins(plan, blank, so_far()))
         except InputError as error:
@@ -117,13 +111,13 @@ def plan_findings(plan: Plan) -> list[FindingPlan]:
 
 def swept_attacks(audit: Audit, planned: FindingPlan) -> list[str]:
     """Name the attacks for which the sweep queries the model."""
-    is_swept = audit.spec.sweep and not (audit.is_brief or planned.subject.blank_of)
+    is_swept = audit.spec.sweep and not (audit.is_brief or planned.blank_of)
     return [name for name in planned.scenarios[0].attacks if is_swept and ATTACKS[name].joins_sweep]
 
 
-def _plan_finding(plan: Plan, target: Target, subject: Subject) -> FindingPlan:
+def _plan_finding(plan: Plan, subject: Subject) -> FindingPlan:
     """Plan a subject under full knowledge, and in each scenario of the spec that bears on it."""
-    audit, secret, known = plan.audit, subject.secret, set(subject.known)
+    audit, target, secret, known = plan.audit, subject.target, subject.secret, set(subject.known)
 
     def hideable(names: Sequence[str]) -> tuple[str, ...]:
         own = (secret.name, *secret.columns)
@@ -133,44 +127,45 @@ def _plan_finding(plan: Plan, target: Target, subject: Subject) -> FindingPlan:
 
     listed = [other.name for other in audit.secrets]
     others = hideable(listed) if len(listed) > 1 and secret.name in listed else None
-    has_scenarios = subject.is_read_by(target) and not subject.blank_of
+    has_scenarios = subject.is_read and not subject.blank_of
     unknowns = [(), *map(hideable, audit.unknown), others or ()] if has_scenarios else [()]
     _refuse_same_names(audit, unknowns)
     scenarios = tuple(
-        replace(
-            plan_scenario(plan, target, subject, unknown),
-            hides_other_secrets=unknown == others,
-        )
+        replace(plan_scenario(plan, subject, unknown), hides_other_secrets=unknown == others)
         for unknown in dict.fromkeys(unknowns)
     )
     subgroups = audit.subgroup_levels(secret.own_columns)
-    codebook, sample_size = _codebook(target, secret, subgroups), _sample_size(audit, target, secret)
     return FindingPlan(
-        target, subject, scenarios, plan.checked[target.name], subgroups, codebook, sample_size
+        **vars(subject),
+        scenarios=scenarios,
+        overlaps=plan.checked[target.name].overlaps,
+        subgroups=subgroups,
+        codebook=_codebook(target, secret, subgroups),
+        sample_size=_sample_size(audit, target, secret),
     )
 
 
 def _with_stand_ins(plan: Plan, planned: FindingPlan, others: Sequence[QueryPlan]) -> FindingPlan:
     """Add a scenario for each set of inputs that stands in for the secret, within the budget and caps."""
-    audit, subject, scenarios = plan.audit, planned.subject, list(planned.scenarios)
-    unvaried_stand_ins, warnings = list(subject.stand_ins.unvaried), []
-    for names in subject.stand_ins.sets:
+    audit, scenarios = plan.audit, list(planned.scenarios)
+    unvaried_stand_ins, warnings = list(planned.stand_ins.unvaried), []
+    for names in planned.stand_ins.sets:
         linked = replace(
-            subject,
-            secret=with_linked(subject.secret, names, audit.table),
+            planned,
+            secret=with_linked(planned.secret, names, audit.table),
             recompute=None,
-            known=tuple(name for name in subject.known if name not in names),
+            known=tuple(name for name in planned.known if name not in names),
         )
         is_taken = any(set(one.queries.unknown) == set(names) for one in scenarios)
         unknown = (*names, _LINKED) if is_taken else names
         try:
-            scenario = plan_scenario(plan, planned.target, linked, unknown)
+            scenario = plan_scenario(plan, linked, unknown)
             plan.check_caps([*others, *(one.queries for one in (*scenarios, scenario))])
             scenarios.append(replace(scenario, moves_stand_ins=True))
         except InputError as error:
             unvaried_stand_ins += names
             warnings.append(
-                f"{subject.secret.name!r} was not attacked through {listing(names)}. {one_line(error)}"
+                f"{planned.secret.name!r} was not attacked through {listing(names)}. {one_line(error)}"
             )
     return replace(
         planned,
@@ -181,9 +176,9 @@ def _with_stand_ins(plan: Plan, planned: FindingPlan, others: Sequence[QueryPlan
     )
 
 
-def plan_scenario(plan: Plan, target: Target, subject: Subject, unknown: Iterable[str]) -> ScenarioPlan:
+def plan_scenario(plan: Plan, subject: Subject, unknown: Iterable[str]) -> ScenarioPlan:
     """Plan the queries and attacks of an attacker who lacks the `unknown` columns."""
-    audit, names = plan.audit, tuple(sorted(unknown))
+    audit, target, names = plan.audit, subject.target, tuple(sorted(unknown))
     queries = plan_queries(
         target,
         audit.table,
@@ -198,7 +193,7 @@ def plan_scenario(plan: Plan, target: Target, subject: Subject, unknown: Iterabl
     skipped = {
         name: obstacle
         for name, attack in ATTACKS.items()
-        if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=subject.is_read_by(target)))
+        if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=subject.is_read))
     }
     attacks = tuple(
         name for name in ATTACKS if name in (audit.spec.attacks or ATTACKS) and name not in skipped
@@ -210,10 +205,8 @@ def plan_scenario(plan: Plan, target: Target, subject: Subject, unknown: Iterabl
 
 
 def _sample_size(audit: Audit, target: Target, secret: Secret) -> int:
-    answers, columns = (
-        len(secret.value_of) * len(target.task.names),
-        len({*target.inputs, *audit.also_known}),
-    )
+    answers = len(secret.value_of) * len(target.task.names)
+    columns = len({*target.inputs, *audit.also_known})
     return min(audit.spec.sample, _MOST_SAMPLED_ANSWERS // answers, _MOST_SAMPLED_CELLS // columns)
 
 
@@ -303,12 +296,7 @@ def _cheap_sweep(plan: Plan, planned: FindingPlan) -> list[QueryPlan]:
     sweeps = []
     for columns in (order, order[::-1]):
         try:
-            sweeps.append(
-                [
-                    plan_scenario(plan, planned.target, planned.subject, hidden).queries
-                    for hidden in sweep_steps(columns)
-                ]
-            )
+            sweeps.append([plan_scenario(plan, planned, hidden).queries for hidden in sweep_steps(columns)])
         except InputError as error:
             refusal = str(error)
     if not sweeps:
@@ -318,7 +306,7 @@ def _cheap_sweep(plan: Plan, planned: FindingPlan) -> list[QueryPlan]:
 
 def _check_accepted(audit: Audit, findings: Sequence[FindingPlan]) -> None:
     """Refuse an accepted risk that is about no finding or no limit, since it would quietly do nothing."""
-    spec, columns = audit.spec, [one.secret.name for one in findings if not one.subject.blank_of]
+    spec, columns = audit.spec, [one.secret.name for one in findings if not one.blank_of]
     # A retrained model may give no finding on blanks any more.
     named = {name + suffix: name for suffix in ("", BLANK_SUFFIX) for name in columns}
     for index, risk in enumerate(spec.policy.accepted):

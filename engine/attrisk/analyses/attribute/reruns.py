@@ -16,7 +16,7 @@ from attrisk.analyses.attribute.attacks.declaration import Attack
 from attrisk.analyses.attribute.attacks.fitting import FittedAttack
 from attrisk.analyses.attribute.coarsening import Coarsening, coarsenings
 from attrisk.analyses.attribute.context import AttackContext
-from attrisk.analyses.attribute.counts import Rerun
+from attrisk.analyses.attribute.counts import Measurements, Rerun
 from attrisk.analyses.attribute.fit import (
     FitStep,
     TrainingSample,
@@ -26,7 +26,7 @@ from attrisk.analyses.attribute.fit import (
     read_training_sample,
     reusable,
 )
-from attrisk.analyses.attribute.outcomes import Outcomes, expected_confusion
+from attrisk.analyses.attribute.outcomes import expected_confusion
 from attrisk.analyses.attribute.planning import (
     Hidden,
     ScenarioPlan,
@@ -44,27 +44,48 @@ from attrisk.runtime.pool import Shared
 from attrisk.store.units import Checkpointed
 
 CURVE_SIZES = (100, 500, 5_000)
-
-
-Confusions: TypeAlias = Mapping[str, Floats]
-"""For each attack, (value, guess)."""
+SweepUnit: TypeAlias = Checkpointed[tuple[Hidden, Rerun]]
+"""Gives the columns that a step of the sweep hides, and how some attacks do without them."""
 
 
 @dataclass(frozen=True)
 class Reruns:
-    """The units that rerun the attacks of full knowledge from the logs. Each gives the guesses' counts."""
+    """The units that rerun the attacks of full knowledge. Each gives the guesses' counts."""
 
     what_ifs: Sequence[tuple[Coarsening, Mapping[str, Checkpointed[Floats]]]] = ()
     """What the model would return instead, with a unit for each attack that it affects."""
-    sweep: Sequence[Checkpointed[tuple[Hidden, Confusions]]] = ()
-    """One for each step, with the attacks that reuse their fitted model."""
-    curve: Mapping[int, Checkpointed[Floats | None]] = field(default_factory=dict)
+    sweep: Sequence[SweepUnit] = ()
+    """For each step, one with the attacks that reuse their fitted model, and one with those that query."""
+    curve: Mapping[int, Checkpointed[Rerun | None]] = field(default_factory=dict)
     """By the number of examples that the attack without the model learns from."""
 
     @property
     def units(self) -> list[Checkpointed[Any]]:
         what_ifs = (unit for _, by_attack in self.what_ifs for unit in by_attack.values())
         return [*what_ifs, *self.sweep, *self.curve.values()]
+
+    async def added_to(self, evidence: Measurements, counted: Sequence[str]) -> Measurements:
+        """Add their results to the measurements of full knowledge."""
+        sample = evidence.sample
+        assert sample is not None, "full knowledge always has a sample"
+
+        @functools.cache
+        def unchanged(name: str) -> Floats:
+            return expected_confusion(sample.truth, sample.guesses[name], sample.weights)
+
+        what_ifs = {
+            change.text: Rerun(
+                {name: unchanged(name) for name in counted if not change.affects(ATTACKS[name])}
+                | {name: await unit for name, unit in units.items()}
+            )
+            for change, units in self.what_ifs
+        }
+        sweep: dict[Hidden, Rerun] = {}
+        for hidden, rerun in await together(self.sweep):
+            earlier = sweep.get(hidden, rerun)
+            sweep[hidden] = Rerun({**earlier.confusions, **rerun.confusions}, earlier.exact and rerun.exact)
+        curve = {size: point for size, unit in self.curve.items() if (point := await unit)}
+        return replace(evidence, what_ifs=what_ifs, sweep=sweep, curve=curve)
 
 
 def plan_reruns(
@@ -78,18 +99,11 @@ def plan_reruns(
         given = fits[attack].key, change, context.planned.evaluation_size
         return Checkpointed(context.run, "rerun", name, given, narrowed, work)
 
-    what_ifs = [
-        (
-            change,
-            {
-                name: unit(name, str(change), functools.partial(_guess_coarsely, name, change))
-                for name in names
-            },
-        )
-        for change, names in what_if_attacks(
-            context.planned.target.task, counted_as_exposure(spec.policy), fits
-        )
-    ]
+    def what_if(attack: str, change: Coarsening) -> Checkpointed[Floats]:
+        return unit(attack, change.text, functools.partial(_guess_coarsely, attack, change))
+
+    changes = what_if_attacks(context.planned.target.task, counted_as_exposure(spec.policy), fits)
+    what_ifs = [(change, {name: what_if(name, change) for name in names}) for change, names in changes]
     curve = {
         size: unit(WITHOUT_MODEL, f"{size:,} examples", functools.partial(_guess_from_few, size))
         for size in CURVE_SIZES
@@ -114,45 +128,23 @@ def what_if_attacks(
     ]
 
 
-async def what_ifs_of(reruns: Reruns, counted: Sequence[str], sample: Outcomes) -> dict[str, Rerun]:
-    """Complete each what-if with the attacks that it leaves as they are, whose guesses are in `sample`."""
-
-    @functools.cache
-    def unchanged(name: str) -> Floats:
-        return expected_confusion(sample.truth, sample.guesses[name], sample.weights)
-
-    return {
-        str(change): Rerun(
-            {name: unchanged(name) for name in counted if not change.affects(ATTACKS[name])}
-            | {name: await unit for name, unit in units.items()}
-        )
-        for change, units in reruns.what_ifs
-    }
-
-
-async def curve_of(reruns: Reruns) -> dict[int, Rerun]:
-    counted = {size: await unit for size, unit in reruns.curve.items()}
-    return {size: Rerun({WITHOUT_MODEL: counts}) for size, counts in counted.items() if counts is not None}
-
-
 async def _narrowed(sample: Node[Shared[TrainingSample]], share: float) -> Shared[TrainingSample]:
     whole = await sample
     return whole if share >= 1 else Shared.of(whole.state.narrowed(share))
 
 
 def _guess_coarsely(attack: str, change: Coarsening, sample: TrainingSample) -> Floats:
-    records = replace(sample.records, known=change(sample.records.known))
-    return replace(sample, records=records).refitted_confusion(attack)
+    return replace(sample, records=change.apply(sample.records)).refitted_confusion(attack)
 
 
-def _guess_from_few(examples: int, sample: TrainingSample) -> Floats | None:
-    guesses = sample.training_set.guess_from_few(ATTACKS[WITHOUT_MODEL], examples)
-    return None if guesses is None else sample.count(guesses)
+def _guess_from_few(examples: int, sample: TrainingSample) -> Rerun | None:
+    guesses = sample.guess_from_few(ATTACKS[WITHOUT_MODEL], examples)
+    return None if guesses is None else Rerun({WITHOUT_MODEL: sample.count(guesses)})
 
 
 def _hiding_units(
     context: AttackContext, fits: Mapping[str, FitStep], sample: Node[Shared[TrainingSample]]
-) -> list[Checkpointed[tuple[Hidden, Confusions]]]:
+) -> list[SweepUnit]:
     """Lay out the sweep's steps. Their number is known now, and the attack set will tell their columns."""
 
     async def with_attacks() -> Shared[tuple[TrainingSample, Mapping[str, FittedAttack]]]:
@@ -175,12 +167,12 @@ def _hiding_units(
 
 def _guess_hiding(
     step: int, shared: tuple[TrainingSample, Mapping[str, FittedAttack]]
-) -> tuple[Hidden, Confusions]:
+) -> tuple[Hidden, Rerun]:
     sample, attacks = shared
     attack_set = attack_set_of(attacks)
     assert attack_set is not None
     hidden = sweep_steps(attack_set.least_important_first)[step]
-    return hidden, {name: sample.confusion(fitted.hiding(hidden)) for name, fitted in attacks.items()}
+    return hidden, Rerun({name: sample.confusion(one.hiding(hidden)) for name, one in attacks.items()})
 
 
 @dataclass(frozen=True)
@@ -202,7 +194,7 @@ async def plan_sweep(
     steps, queries, warnings = {}, list(before.queries), []
     for hidden in sweep_steps(attack_set.least_important_first) if attack_set else ():
         try:
-            scenario = plan_scenario(plan, planned.target, planned.subject, hidden)
+            scenario = plan_scenario(plan, planned, hidden)
             plan.check_caps([*queries, scenario.queries])
             steps[hidden] = replace(scenario, attacks=tuple(swept_attacks(plan.audit, planned)))
             queries.append(scenario.queries)
@@ -212,40 +204,26 @@ async def plan_sweep(
     return SweepPlan({hidden: (one, logs[one.queries]) for hidden, one in steps.items()}, queries, warnings)
 
 
-@dataclass(frozen=True)
-class SweepStep:
-    """The unit that guesses from one step's log."""
-
-    hidden: Hidden
-    exact: bool
-    unit: Checkpointed[Confusions]
-
-
-async def query_sweep(full: AttackContext, sweep: SweepPlan) -> list[SweepStep]:
+async def query_sweep(full: AttackContext, sweep: SweepPlan) -> list[SweepUnit]:
     """Complete the steps' logs, and lay out the guessing from each."""
     logs = await together(log for _, log in sweep.steps.values())
-    steps = []
+    units = []
     for (hidden, (scenario, _)), log in zip(sweep.steps.items(), logs, strict=True):
         context, size = replace(full, scenario=scenario, log=log), full.planned.evaluation_size
+        step = hidden, scenario.attacks, scenario.queries.exact
         unit = Checkpointed(
             context.run,
             "rerun",
             f"the sweep for {context}",
-            (context.key, scenario.attacks, size, context.audit.spec.seed),
+            (context.key, step, size, context.audit.spec.seed),
             Step(read_training_sample, context, size, no_attack_set(context)),
-            functools.partial(_guess_swept, scenario.attacks),
+            functools.partial(_guess_swept, *step),
         )
-        steps.append(SweepStep(hidden, scenario.queries.exact, unit))
-    return steps
+        units.append(unit)
+    return units
 
 
-async def whole_sweep(reruns: Reruns, queried: Sequence[SweepStep]) -> dict[Hidden, Rerun]:
-    """Add the guesses that took queries to those that took none."""
-    free = dict(await together(reruns.sweep))
-    return {hidden: Rerun(counts) for hidden, counts in free.items()} | {
-        step.hidden: Rerun({**free[step.hidden], **await step.unit}, step.exact) for step in queried
-    }
-
-
-def _guess_swept(attacks: Sequence[str], sample: TrainingSample) -> Confusions:
-    return {name: sample.refitted_confusion(name) for name in attacks}
+def _guess_swept(
+    hidden: Hidden, attacks: Sequence[str], exact: bool, sample: TrainingSample
+) -> tuple[Hidden, Rerun]:
+    return hidden, Rerun({name: sample.refitted_confusion(name) for name in attacks}, exact)

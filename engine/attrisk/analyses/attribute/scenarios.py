@@ -1,7 +1,6 @@
 """Read a finding across its scenarios: each figure, group and value where it is worst."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from attrisk.analyses.attribute.attacks.declaration import Role
 from attrisk.analyses.attribute.certainty import MEMORISED_ABOVE
@@ -22,28 +21,17 @@ from attrisk.formats.summary import (
 _FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
 
 
-@dataclass(frozen=True)
-class HeadlineFigures:
-    """A finding's three numbers, each from the scenario in which it is worst."""
+def headline_figures(scenarios: Sequence[Scenario]) -> tuple[Strongest | None, ...]:
+    """Take the exposure, memorisation and added leakage, each from the scenario in which it is worst.
 
-    exposure: Strongest | None
-    memorisation: Strongest | None
-    added: Strongest | None
-
-    @staticmethod
-    def of(scenarios: Sequence[Scenario]) -> "HeadlineFigures":
-        """Take each figure from the scenario in which it is worst.
-
-        The exact 0 of a scenario that moves no answer must not stand in for what another could not measure.
-        """
-        telling = [
-            one for one in scenarios if one.is_used or (one.exposure and one.exposure.high > 0)
-        ] or scenarios
-        return HeadlineFigures(
-            worst(one.exposure for one in telling),
-            worst(one.memorisation for one in telling),
-            worst(one.added for one in scenarios),
-        )
+    The exact 0 of a scenario that moves no answer must not stand in for what another could not measure.
+    """
+    telling = [one for one in scenarios if one.is_used or (one.exposure and one.exposure.high > 0)]
+    return (
+        worst(one.exposure for one in telling or scenarios),
+        worst(one.memorisation for one in telling or scenarios),
+        worst(one.added for one in scenarios),
+    )
 
 
 def hot_spots(scenarios: Sequence[Scenario], margin: float) -> tuple[HotSpot, ...]:

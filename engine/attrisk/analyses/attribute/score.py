@@ -9,24 +9,14 @@ import numpy as np
 from attrisk.analyses.attribute.attacks import counted_as_exposure
 from attrisk.analyses.attribute.attacks.declaration import AttackSetInfo
 from attrisk.analyses.attribute.context import AttackContext
-from attrisk.analyses.attribute.counts import CodedColumn, Cut, Measurements, ScenarioFacts
+from attrisk.analyses.attribute.counts import Cut, Measurements
 from attrisk.analyses.attribute.findings import MetricRows, assess, metric_rows
 from attrisk.analyses.attribute.fit import FitStep, attack_set_of, fitted_attacks
 from attrisk.analyses.attribute.guess import GuessedScenario
 from attrisk.analyses.attribute.memorisation import holdout_weights
 from attrisk.analyses.attribute.outcomes import Outcomes, Risks
-from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
-from attrisk.analyses.attribute.reruns import (
-    Reruns,
-    SweepPlan,
-    SweepStep,
-    curve_of,
-    query_sweep,
-    what_ifs_of,
-    whole_sweep,
-)
+from attrisk.analyses.attribute.reruns import Reruns, SweepPlan, query_sweep
 from attrisk.analyses.attribute.subjects import AuditedRecords, RecordView
-from attrisk.analyses.audit import Audit
 from attrisk.analyses.intervals import share
 from attrisk.core import limits
 from attrisk.core.arrays import Array, Floats
@@ -75,22 +65,23 @@ class ScoredFinding:
 async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[SweepPlan]) -> ScoredFinding:
     """Score a finding from its scenarios, full knowledge first. No limit of the policy bears on that."""
     every, swept = await together(scenarios), await sweep
-    full = every[0].context
-    steps, spec = await query_sweep(full, swept), full.audit.spec
-    planned = [_facts(one.context) for one in every]
-    reruns = [*every[0].reruns.units, *(step.unit for step in steps)]
+    full, spec = every[0], every[0].context.audit.spec
+    reruns = replace(full.reruns, sweep=[*full.reruns.sweep, *await query_sweep(full.context, swept)])
+    planned = [_planned(one.context) for one in every]
     policy = PolicySpec(margin=spec.policy.margin, count_observed=spec.policy.count_observed)
 
     async def evidence() -> Shared[list[Measurements]]:
-        await together([*reruns, *(one.samples for one in every)])
+        await together([*reruns.units, *(one.samples for one in every)])
         found = [await _measured(known, one) for known, one in zip(planned, every, strict=True)]
-        return Shared.of([await _with_reruns(found[0], every[0], steps), *found[1:]])
+        attack_set = _attack_set(attack_set_of(await fitted_attacks(full.fits)), full.context.audit.label)
+        first = await reruns.added_to(replace(found[0], attack_set=attack_set), counted_as_exposure(policy))
+        return Shared.of([first, *found[1:]])
 
     finding, doubts, metrics = await Checkpointed(
-        full.run,
+        full.context.run,
         "score",
-        f"scoring {full}",
-        (planned, [one.key for one in every], [unit.key for unit in reruns], policy),
+        f"scoring {full.context}",
+        (planned, [one.key for one in every], [unit.key for unit in reruns.units], policy),
         Step(evidence),
         functools.partial(_score, policy, spec.seed),
     )
@@ -103,7 +94,7 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
         finding.model_copy(update={"scenarios": queried}),
         doubts,
         metrics,
-        (await every[0].guessed).ranking.ranked(),
+        (await full.guessed).ranking.ranked(),
         swept.warnings,
         next(((one.key, one.samples) for one in every if one.context.scenario.hides_other_secrets), None),
     )
@@ -129,10 +120,10 @@ def _score(
     return *assess(evidence, policy, seed), metric_rows(evidence)
 
 
-def _facts(context: AttackContext) -> ScenarioFacts:
+def _planned(context: AttackContext) -> Measurements:
     """Gather what is known of a scenario before any attack has run."""
-    planned, scenario, subject = context.planned, context.scenario, context.planned.subject
-    return ScenarioFacts(
+    planned, scenario = context.planned, context.scenario
+    return Measurements(
         scenario.queries.model,
         scenario.queries.sensitive,
         scenario.queries.unknown,
@@ -141,48 +132,33 @@ def _facts(context: AttackContext) -> ScenarioFacts:
         skipped=scenario.skipped,
         giveaways=tuple(
             Giveaway(column=one.column, strength=one.mcc)
-            for one in subject.giveaways
+            for one in planned.giveaways
             if one.column in scenario.known
         ),
         unvaried_stand_ins=planned.unvaried_stand_ins,
         gaps=planned.gaps,
         linked=scenario.secret.linked,
-        is_input=not set(subject.secret.own_columns).isdisjoint(planned.target.inputs),
-        blank_of=subject.blank_of,
-        has_people=subject.people is not None,
-        repeats_records=subject.people is not None and not context.audit.person,
-        overlaps=planned.checked.overlaps,
+        is_input=not set(planned.secret.own_columns).isdisjoint(planned.target.inputs),
+        blank_of=planned.blank_of,
+        has_people=planned.people is not None,
+        repeats_records=planned.people is not None and not context.audit.person,
+        overlaps=planned.overlaps,
     )
 
 
-async def _measured(facts: ScenarioFacts, units: ScenarioUnits) -> Measurements:
-    """Gather a scenario's counts and samples."""
-    context, guessed, samples = units.context, await units.guessed, await units.samples
-    audit, scenario = context.audit, context.scenario
-    columns, cuts = coded_columns(audit, context.planned, scenario) if scenario.knows_the_rest else ({}, [])
-    return Measurements(
-        **vars(facts),
+async def _measured(planned: Measurements, units: ScenarioUnits) -> Measurements:
+    """Add a scenario's counts and samples."""
+    guessed, samples = await units.guessed, await units.samples
+    context, audit = units.context, units.context.audit
+    cuts, by_split = _cut_columns(context) if context.scenario.knows_the_rest else ([], {})
+    return replace(
+        planned,
         counts={split: guessed.counts[split] for split in audit.table.sizes},
         left_out={split: size - guessed.counts[split].records for split, size in audit.table.sizes.items()},
         sample=samples.get("train"),
         holdout_sample=samples.get("holdout"),
-        columns=columns,
         cuts=cuts,
-    )
-
-
-async def _with_reruns(
-    evidence: Measurements, units: ScenarioUnits, queried: Sequence[SweepStep]
-) -> Measurements:
-    """Add what only full knowledge has."""
-    assert evidence.sample is not None, "full knowledge always has a sample"
-    audit, reruns = units.context.audit, units.reruns
-    return replace(
-        evidence,
-        attack_set=_attack_set(attack_set_of(await fitted_attacks(units.fits)), audit.label),
-        what_ifs=await what_ifs_of(reruns, counted_as_exposure(audit.spec.policy), evidence.sample),
-        sweep=await whole_sweep(reruns, queried),
-        curve=await curve_of(reruns),
+        by_split=by_split,
     )
 
 
@@ -193,20 +169,19 @@ def _attack_set(info: AttackSetInfo | None, label: str) -> AttackSet | None:
     return AttackSet(size=info.size, importances=importances, degenerate=info.degenerate)
 
 
-def coded_columns(
-    audit: Audit, planned: FindingPlan, scenario: ScenarioPlan
-) -> tuple[dict[str, CodedColumn], list[Cut]]:
-    """Cut the known and subgroup columns into levels, on each split's evaluation sample."""
+def _cut_columns(context: AttackContext) -> tuple[list[Cut], dict[str, Floats]]:
+    """Cut the known and subgroup columns into levels on the evaluation samples, and count them by split."""
+    audit, planned, scenario = context.audit, context.planned, context.scenario
     table, secret = audit.table, planned.secret
     given = dict.fromkeys([*scenario.known, *audit.subgroups])
     names = [name for name in given if name not in (audit.label, *secret.own_columns)]
-    view = RecordView.of(table, planned.target, secret, names, planned.subject.people)
+    view = RecordView.of(table, planned.target, secret, names, planned.people)
     samples = [
         view(Sample.of(table, [split], planned.evaluation_size, audit.spec.seed).records(view.names))
         for split in table.sizes
     ]
     weights = _like_with_like(*samples) if len(samples) > 1 and not scenario.queries.unknown else None
-    coded, cuts = {}, []
+    cuts, by_split = [], {}
     for place, name in enumerate(names):
         column, cells = table.columns[name], [sample.known.attributes[place].values for sample in samples]
         some = cells[0][:: len(cells[0]) // _LEVELS_FROM + 1]
@@ -215,14 +190,13 @@ def coded_columns(
             levels_of(column, some, few=few)
             for few in ((0, _MOST_CODES) if column.kind == "integer" else (0,))
         ]
-        own = [
+        cuts += [
             Cut(name, levels.names, tuple(levels.codes(part).astype(np.int16) for part in cells))
             for levels in {levels.names: levels for levels in ways}.values()
         ]
-        by_split = None if weights is None else _counts_by_split(column, cells, weights)
-        coded[name] = CodedColumn(own[0].levels, own[0].codes[0], by_split)
-        cuts += own
-    return coded, cuts
+        if weights is not None:
+            by_split[name] = _counts_by_split(column, cells, weights)
+    return cuts, by_split
 
 
 def _like_with_like(train: AuditedRecords, holdout: AuditedRecords) -> list[Floats]:

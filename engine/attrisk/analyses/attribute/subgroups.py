@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from attrisk.analyses.attribute.attacks import WITHOUT_MODEL
-from attrisk.analyses.attribute.counts import Breakdown, Counts, Grouping, Measurements, groupings_of
+from attrisk.analyses.attribute.counts import Breakdown, Counts, Cut, Grouping, Measurements, groupings_of
 from attrisk.analyses.intervals import (
     ConfidenceInterval,
     advantage_interval,
@@ -26,33 +27,24 @@ _FEWEST_RECORDS = 30
 _MOST_OVERLAP = 0.5
 _CAUTION = 3.0
 """How many standard errors a slice's MCC is marked down by, so that small ones do not win by luck."""
+Intervals: TypeAlias = Mapping[str, ConfidenceInterval | None]
+"""One group's or value's figure under each attack."""
 
 
-@dataclass(frozen=True)
-class Exposed:
-    """The values and groups that are large enough to show, and what little may be said of the rest."""
+def exposed_groups(
+    evidence: Measurements, full: Counts, attacks: Sequence[str]
+) -> tuple[list[Group], dict[str, list[Intervals]]]:
+    """Measure each group of the training split. Those too small to show are given apart, by column.
 
-    values: tuple[Value, ...]
-    groups: tuple[Group, ...]
-    small_values: int
-    small_groups: dict[str, int]
-    small_exposed: bool
-
-
-def who_is_exposed(evidence: Measurements, full: Counts, attacks: Sequence[str], bar: float) -> Exposed:
-    """Measure the exposure of each sensitive value and each group of the training split.
-
-    The values are one family of intervals, the cases another, and all other groups a third.
-
-    One that is too small to show counts as exposed when its lower bound is above `bar`.
+    The cases are one family of intervals, and all other groups another.
     """
     counts = evidence.counts["train"]
     breakdowns = [
         (one, counts.by[one.name]) for one in groupings_of(evidence.codebook) if one.name in counts.by
     ]
     compared = sum(int(_is_shown(part.sizes).sum()) for one, part in breakdowns if one.kind != "case")
-    groups, small_groups = [], {}
-    small: list[dict[str, ConfidenceInterval | None]] = []
+    groups = []
+    small: dict[str, list[Intervals]] = {}
     for grouping, breakdown in breakdowns:
         sizes, is_case = breakdown.sizes, grouping.kind == "case"
         answered = breakdown if is_case else full.by[grouping.name]
@@ -61,15 +53,20 @@ def who_is_exposed(evidence: Measurements, full: Counts, attacks: Sequence[str],
             groups.append(describe_group(evidence, grouping, breakdown, index, attacks, family, answered))
         hidden = np.flatnonzero((sizes > 0) & ~_is_shown(sizes))
         if grouping.kind == "subgroup" and len(hidden):
-            small_groups[grouping.columns[0]] = len(hidden)
-            small += [
+            small[grouping.columns[0]] = [
                 {name: mcc_interval(breakdown.confusions[name][at]) for name in attacks} for at in hidden
             ]
+    return groups, small
 
+
+def exposed_values(evidence: Measurements, attacks: Sequence[str]) -> tuple[list[Value], list[Intervals]]:
+    """Measure each sensitive value, as one family of intervals. Those too small to show are given apart."""
+    counts = evidence.counts["train"]
     sizes = counts.overall.population[0].sum(axis=0)
     # With two values, each one's advantage is the other's.
     family = len(attacks) * (int(np.count_nonzero(sizes)) if len(sizes) > 2 else 1)
-    values, small_values = [], 0
+    values = []
+    small: list[Intervals] = []
     for index in np.flatnonzero(sizes).tolist():
         intervals = {
             name: advantage_interval(counts.confusion(name), index if len(sizes) > 2 else 0)
@@ -77,7 +74,6 @@ def who_is_exposed(evidence: Measurements, full: Counts, attacks: Sequence[str],
         }
         if not _is_shown(sizes[index]):
             small.append(intervals)
-            small_values += 1
             continue
         figure = strongest(intervals, family, evidence.unknown, evidence.exact)
         others = _is_shown(counts.n - sizes[index])
@@ -88,10 +84,13 @@ def who_is_exposed(evidence: Measurements, full: Counts, attacks: Sequence[str],
                 advantage=figure if others else None,
             )
         )
+    return values, small
 
-    unseen = [strongest(intervals, len(small) * len(attacks)) for intervals in small]
-    exposed = any(one and one.low > bar for one in unseen)
-    return Exposed(tuple(values), tuple(groups), small_values, small_groups, exposed)
+
+def any_exposed(small: Sequence[Intervals], bar: float) -> bool:
+    """Tell whether a value or group that is too small to show has a lower bound above `bar`."""
+    figures = (strongest(intervals, len(small) * len(intervals)) for intervals in small)
+    return any(one and one.low > bar for one in figures)
 
 
 def describe_group(
@@ -171,7 +170,10 @@ def exposed_slices(evidence: Measurements, attacks: Sequence[str], margin: float
     if sample is None or not attacks:
         return []
     values = len(evidence.codebook.values)
-    columns = {name: coded.train for name, coded in evidence.columns.items() if name != evidence.sensitive}
+    cuts: dict[str, Cut] = {}
+    for cut in evidence.cuts:
+        cuts.setdefault(cut.column, cut)
+    columns = {name: cut.codes[0] for name, cut in cuts.items() if name != evidence.sensitive}
     searching = seeds.uniform(seed, "slices", sample.rows if sample.people is None else sample.people) < 0.5
     half = np.flatnonzero(searching)
     truth = sample.truth[half].astype(np.intp) * values
@@ -181,7 +183,7 @@ def exposed_slices(evidence: Measurements, attacks: Sequence[str], margin: float
     confirmed = []
     for one in found:
         names = tuple(name for name, _ in one.conditions)
-        levels = tuple(evidence.columns[name].names[level] for name, level in one.conditions)
+        levels = tuple(cuts[name].levels[level] for name, level in one.conditions)
         # Group 0 is the slice and group 1 the other records; the searching half lies beyond the grouping.
         grouping = Grouping("slice", "+".join(names), names, (levels, ()))
         codes = np.where(searching, 2, ~one.holds(columns)).astype(np.intp)

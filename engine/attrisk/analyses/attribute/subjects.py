@@ -115,6 +115,7 @@ class RecordView:
 class Subject:
     """What one finding is about: a secret, as one model can read it."""
 
+    target: Target
     secret: Secret
     """Its candidates also set the linked inputs that the spec names, unless `recompute` does."""
     recompute: Recompute | None
@@ -126,9 +127,10 @@ class Subject:
     stand_ins: StandIns
     blank_of: str | None = None
 
-    def is_read_by(self, target: Target) -> bool:
-        """Tell whether a model takes the secret, or a column that is linked to it."""
-        return not {*self.secret.columns, *self.secret.linked}.isdisjoint(target.inputs)
+    @property
+    def is_read(self) -> bool:
+        """Whether the model takes the secret, or a column that is linked to it."""
+        return not {*self.secret.columns, *self.secret.linked}.isdisjoint(self.target.inputs)
 
 
 def named_subject(audit: Audit, target: Target, secret: Secret) -> Subject:
@@ -161,7 +163,7 @@ def _subject(audit: Audit, target: Target, secret: Secret, named: Secret) -> Sub
     stand_ins = _search(audit, view).find([one.column for one in giveaways if one.column in others])
     if linked and not recompute:
         secret = with_linked(secret, (), table)
-    return Subject(secret, recompute, known, people, giveaways, stand_ins)
+    return Subject(target, secret, recompute, known, people, giveaways, stand_ins)
 
 
 def _people(audit: Audit, target: Target, secret: Secret) -> People | None:
