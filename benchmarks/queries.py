@@ -17,7 +17,7 @@ from attrisk.feed.binding import bind
 from attrisk.models.loading import wrap_model
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import QueryPlan, plan_queries
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS
 from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec
@@ -41,7 +41,7 @@ class Stage:
         plan = plan_queries(self.target, self.table, self.secret, unknown, QuerySpec())
         targets = {"model": self.target}
         run_queries(
-            [plan], self.table, targets, RunFolder(Location.of(folder)), LocalExecutor(), Progress(quiet=True)
+            [plan], self.table, targets, RunFolder(Location.of(folder)), IN_PROCESS, Progress(quiet=True)
         )
         return plan
 

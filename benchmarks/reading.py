@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from attrisk.data.staging import stage
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS, Executor
 from benchmarks.support import Figure, adult_shaped, at_most, seconds, usage_of
 
 _STAGE = """
@@ -41,10 +41,8 @@ def measure(scale: float) -> Iterable[Figure]:
     yield from small_files(scale)
 
 
-class _Sharing(LocalExecutor):
+class _Sharing(Executor):
     """Stands for Ray's workers, which keep nothing and so read the files again in each pass."""
-
-    name = "sharing"
 
 
 def small_files(scale: float) -> Iterable[Figure]:
@@ -61,7 +59,7 @@ def small_files(scale: float) -> Iterable[Figure]:
             for place, path in enumerate(paths):
                 write(frame[place * rows : (place + 1) * rows], path, index=False)
             theirs = cpu(partial(_concatenated, read, paths))
-            for reader, executor in (("driver", LocalExecutor()), ("workers", _Sharing())):
+            for reader, executor in (("driver", IN_PROCESS), ("workers", _Sharing())):
                 for what, ours in zip(("scan", "later pass"), _scan_and_pass(folder, executor), strict=True):
                     title = f"{files:,} small {name} files, {reader}: {what} over pandas' CPU time"
                     yield Figure(title, ours / theirs, at_most(1))
@@ -71,7 +69,7 @@ def _concatenated(read: Callable[[Path], pd.DataFrame], paths: list[Path]) -> pd
     return pd.concat(map(read, paths))
 
 
-def _scan_and_pass(folder: str, executor: LocalExecutor) -> tuple[float, float]:
+def _scan_and_pass(folder: str, executor: Executor) -> tuple[float, float]:
     started = time.process_time()
     table = stage({"train": folder}, workers=lambda seconds: executor)
     scanned = time.process_time()

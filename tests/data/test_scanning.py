@@ -15,7 +15,7 @@ from attrisk.data import scanning, staging
 from attrisk.data.pieces import HeldPiece, SourcePiece
 from attrisk.data.records import Shard
 from attrisk.data.sampling import Sample
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import Executor
 from attrisk.spec.sections import ReadOptions
 from tests.data.reading import contents, staged
 from tests.models.brute_force import one_hot_forest, patients
@@ -28,10 +28,8 @@ def _share_small_tables(monkeypatch):
     monkeypatch.setattr(staging, "_FEWEST_SHARED_BYTES", 0)
 
 
-class Elsewhere(LocalExecutor):
+class Elsewhere(Executor):
     """Runs units in reverse, through pickles as Ray does, and keeps what they were sent."""
-
-    name = "ray"
 
     def __init__(self, is_blind=False):
         self.sent, self.is_blind = [], is_blind

@@ -19,7 +19,7 @@ from attrisk.feed.binding import bind
 from attrisk.models.loading import wrap_model
 from attrisk.queries.log import read_shard
 from attrisk.queries.planner import plan_queries
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS
 from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import QuerySpec
@@ -107,7 +107,7 @@ class Scene:
             self.table,
             targets,
             RunFolder(Location.of(folder)),
-            executor or LocalExecutor(),
+            executor or IN_PROCESS,
             progress,
             finish,
         )

@@ -21,7 +21,7 @@ from attrisk.formats.tables import LogLayout
 from attrisk.queries import planner
 from attrisk.queries.log import read_shard
 from attrisk.queries.tallies import ClassTallies
-from attrisk.runtime.executor import LocalExecutor, open_executor
+from attrisk.runtime.executor import IN_PROCESS, open_executor
 from attrisk.store.run_folder import RunFolder
 from tests.queries.scenes import Scene, assert_tallies, every_answer, fitted, one_hot, people
 from tests.support import run_queries
@@ -144,7 +144,7 @@ def test_one_schema_spans_models_of_other_classes_and_without_scores(scene, tmp_
 
     # A model with a third class joins: the old files are widened, and not queried again.
     targets = {"narrow": narrow.target, "model": wide.target}
-    stage = RunFolder(Location.of(tmp_path)), LocalExecutor(), Progress(quiet=True)
+    stage = RunFolder(Location.of(tmp_path)), IN_PROCESS, Progress(quiet=True)
     counts = run_queries(plans, narrow.table, targets, *stage)
     run_queries([wide.plan()], wide.table, targets, *stage)
     assert [count.physical for count in counts.values()] == [0, 0]

@@ -20,7 +20,7 @@ from attrisk.data.records import Split
 from attrisk.data.scanning import SplitProfile, SplitProfiler
 from attrisk.data.sources import File, Held, Source, describe, listed, open_held
 from attrisk.data.table import Table
-from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS, Executor
 from attrisk.spec.sections import ReadOptions, SplitSpec
 
 _MOST_NOTES = 20
@@ -55,7 +55,7 @@ def stage(
     others: bool = False,
     split: SplitSpec | None = None,
     roles: Roles | None = None,
-    workers: Callable[[float], Executor] = lambda seconds: LocalExecutor(),
+    workers: Callable[[float], Executor] = lambda seconds: IN_PROCESS,
 ) -> Table:
     """Stage the `wanted` columns, under those names and in that order.
 
@@ -115,7 +115,7 @@ def stage(
         {name: one.column for name, one in typed.items()},
         {name: one.encoder for name, one in typed.items()},
         {name: scan.pieces for name, scan in scans.items()},
-        executor if executor and is_shared else LocalExecutor(),
+        executor if executor and is_shared else IN_PROCESS,
         _shortened(
             [
                 *_unread(scans["train"], scanners["train"], first),
@@ -230,7 +230,7 @@ def _executor_for(
     if size < _FEWEST_SHARED_BYTES or not _can_share(files, first):
         return None
     executor = workers(size * share * _AUDIT_SECONDS_PER_BYTE[isinstance(first, RowGroups)])
-    return None if executor.name == LocalExecutor.name else executor
+    return None if executor is IN_PROCESS else executor
 
 
 def _no_records(name: str, split: SplitFilter | None) -> InputError:

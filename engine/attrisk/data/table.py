@@ -16,7 +16,7 @@ from attrisk.data.pieces import Piece
 from attrisk.data.readers.part import Excerpt
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
 from attrisk.data.shard_runs import Item, Result, deliver, runs_of
-from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS, Executor
 from attrisk.runtime.graph import Scheduler, Step
 from attrisk.runtime.pool import Shared, State
 
@@ -30,7 +30,7 @@ class Table:
     columns: Mapping[str, Column]
     encoders: Mapping[str, Encoder]
     pieces: Mapping[Split, Sequence[Piece]]
-    executor: Executor = field(default_factory=LocalExecutor)
+    executor: Executor = IN_PROCESS
     """Where its own passes run: on the workers, if they scanned it."""
     notes: tuple[str, ...] = ()
     """What reading decided that the user should know, such as a skipped title row."""

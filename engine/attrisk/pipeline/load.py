@@ -27,7 +27,7 @@ from attrisk.models.function import UserFunction
 from attrisk.models.loading import LoadedModel, load_model, wrap_model
 from attrisk.pipeline.plan import ANALYSES
 from attrisk.queries.recompute import Recompute, bind_recompute
-from attrisk.runtime.executor import Executor, LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS, Executor
 from attrisk.runtime.watchdog import doing
 from attrisk.spec.audit import AuditSpec, SensitiveSpec
 from attrisk.spec.model import ModelSpec
@@ -98,7 +98,7 @@ def load_audit(
     spec: AuditSpec,
     in_memory: InMemory,
     progress: Progress,
-    workers: Callable[[float], Executor] = lambda seconds: LocalExecutor(),
+    workers: Callable[[float], Executor] = lambda seconds: IN_PROCESS,
     queries_sent: Mapping[str, int] | None = None,
 ) -> Audit:
     """Load the models and the table that a spec names, and resolve its audit.

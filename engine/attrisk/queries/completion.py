@@ -41,7 +41,7 @@ from attrisk.queries.log import (
 )
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import QueryPlan, audited, splits_of
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS
 from attrisk.runtime.graph import InThread, Node, Step, in_threads, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.run_folder import QUERIES, RunFolder, write_attempt
@@ -243,7 +243,7 @@ class Logs:
             run.querying.advance()
 
         await run.table.over_shards(
-            LocalExecutor() if target.is_remote else run.executor,
+            IN_PROCESS if target.is_remote else run.executor,
             "query",
             worker,
             QueryWorker.answer,

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
-from attrisk.runtime.pool import Pool, State, Unit, UnitResult, in_a_job
+from attrisk.runtime.pool import Pool, Shared, State, Unit, UnitResult, in_a_job
 
 ExecutorKind = Literal["local", "ray"]
 
@@ -20,7 +20,7 @@ RAY_OVERHEAD_SECONDS = 12.0  # starting Ray, its workers' imports, and shutting 
 EXTRA_WORKER_YIELD = 0.6  # what each worker after the first adds: CPUs are often threads of one core
 
 
-class Executor(Protocol):
+class Executor:
     """Runs work units and yields each one's result once, in any order.
 
     Units are drawn lazily, a few at a time, so a generator of shards never fills memory. A unit may run
@@ -28,35 +28,22 @@ class Executor(Protocol):
     retries. `str(unit)` names a unit in errors, so it must hold no record's values.
     """
 
-    name: str
-
-    @property
-    def pool(self) -> Pool | None:
-        """Its workers, which a graph of units runs on; None if units run in this process."""
+    pool: Pool | None = None
+    """Its workers, which a graph of units runs on; None if units run in this process, one by one."""
 
     def as_tasks(
         self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
     ) -> Iterator[UnitResult]:
         """Run some independent units. `shared` is sent to each node once."""
+        if self.pool is None:
+            return (work(shared, unit) for unit in units)
+        return self.pool.map(Shared.of(shared), work, units)
 
     def write_to(self, storage: Location) -> None:
         """Check that every worker shares a folder that units will write to, or raise `InputError`."""
 
 
-class LocalExecutor:
-    """Runs units one after the other in this process."""
-
-    name = "local"
-    pool = None
-
-    def as_tasks(
-        self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
-    ) -> Iterator[UnitResult]:
-        for unit in units:
-            yield work(shared, unit)
-
-    def write_to(self, storage: Location) -> None:
-        pass
+IN_PROCESS = Executor()
 
 
 @dataclass(frozen=True)
@@ -104,7 +91,7 @@ class Workers(contextlib.ExitStack):
         """Give the executor for work that writes nothing, and would take this long in process."""
         if self._started is None and self.kind(estimated_seconds) == "ray":
             self._started = self.enter_context(self._execution.open(estimated_seconds * self._audits, None))
-        return self._started or LocalExecutor()
+        return self._started or IN_PROCESS
 
     def for_writing(self, estimated_seconds: float, storage: Location) -> AbstractContextManager[Executor]:
         """Open the executor for work that writes to `storage`."""
@@ -149,7 +136,7 @@ def open_executor(
     `storage` is the folder that units will write to. A node that does not share it is an `InputError`.
     """
     if kind == "local":
-        yield LocalExecutor()
+        yield IN_PROCESS
         return
 
     from attrisk.runtime.embedded import embedded_ray

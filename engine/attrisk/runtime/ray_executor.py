@@ -12,7 +12,7 @@ import sys
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from attrisk.core.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
 from attrisk.core.locations import PROBE_NAME, Location
 from attrisk.runtime.embedded import connected, environment, reload_settings
-from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, State, Unit, UnitResult, in_a_job
+from attrisk.runtime.executor import Executor
+from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, in_a_job
 from attrisk.runtime.watchdog import stall_seconds
 from attrisk.runtime.worker import OUT_OF_MEMORY, Failure, Worker, WorkerContext, WorkerMessage
 
@@ -76,14 +77,14 @@ def _message_of(call: Reference) -> Future[WorkerMessage]:
     return message
 
 
-class RayExecutor:
+class RayExecutor(Executor):
     """Runs work units on the Ray that this process is connected to, on up to `workers` CPUs or on all.
 
     On an `elastic` cluster it asks for more CPUs than there are while work is waiting, which is what makes
     Ray's autoscaler add nodes.
     """
 
-    name = "ray"
+    pool: Pool
 
     def __init__(self, workers: int | None = None, *, elastic: bool = False) -> None:
         self._workers, self._elastic = workers, elastic
@@ -97,11 +98,6 @@ class RayExecutor:
                 "The Ray cluster has no CPU for work. Waiting for a worker node; "
                 "if none comes, read the autoscaler's log (`ray status`)."
             )
-
-    def as_tasks(
-        self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
-    ) -> Iterator[UnitResult]:
-        return self.pool.map(Shared.of(shared), work, units)
 
     def write_to(self, storage: Location) -> None:
         if self._elastic:  # a node that joins later checks for itself

@@ -14,14 +14,14 @@ from attrisk.analyses.proxies.search import associate
 from attrisk.core.progress import Progress
 from attrisk.data.levels import levels_of
 from attrisk.data.staging import stage
-from attrisk.runtime.executor import LocalExecutor
+from attrisk.runtime.executor import IN_PROCESS
 
 
 def associations_of(**splits):
     table = stage(splits)
     sample = table.read("train", 0, table.sizes["train"])
     levels = {name: levels_of(column, sample[name], most=255) for name, column in table.columns.items()}
-    return associate(table, levels, LocalExecutor(), Progress(quiet=True).stage)
+    return associate(table, levels, IN_PROCESS, Progress(quiet=True).stage)
 
 
 def related_texts(records, sizes, seed):
