@@ -70,13 +70,8 @@ def proxies_text(proxies: Proxies) -> str:
     for row in _rows(proxies):
         lead = (shortened(row.column, 40), row.status + " (overridden)" * bool(row.override))
         for link in row.links:
-            evidence = (
-                shortened(link.column, 40),
-                f"{link.strength:.2f}",
-                str(link.distance),
-                found_by(link),
-            )
-            cells.append((*lead, *evidence))
+            figures = f"{link.strength:.2f}", str(link.distance)
+            cells.append((*lead, shortened(link.column, 40), *figures, found_by(link)))
             lead = ("", "")
         if not row.links:
             cells.append((*lead, "", "", "", ""))

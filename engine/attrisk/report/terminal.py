@@ -106,19 +106,9 @@ def diff_text(comparison: RunComparison) -> str:
         for each in comparison.verdicts
     ]
     has_errors = any({each.error_before, each.error_after} != {None} for each in comparison.verdicts)
-    parts = [
-        "\n".join(map(wrapped, inputs)),
-        plain_table(
-            [
-                "model",
-                "sensitive",
-                "before",
-                "after",
-                "model's accuracy or error" if has_errors else "model's accuracy",
-            ],
-            verdicts,
-        ),
-    ]
+    quality = "model's accuracy or error" if has_errors else "model's accuracy"
+    heads = ["model", "sensitive", "before", "after", quality]
+    parts = ["\n".join(map(wrapped, inputs)), plain_table(heads, verdicts)]
     if comparison.changes:
         heads = ["model", "sensitive", "figure", "before", "after", "change", ""]
         parts.append(plain_table(heads, [_change_row(change) for change in comparison.changes]))
@@ -176,12 +166,6 @@ def document_of(ruling: Ruling, summary: Summary) -> Finding | Membership | None
     """Find the figures behind a ruling, if its analysis stores any."""
     if ruling.analysis == "membership":
         return next(one for one in summary.membership if one.model == ruling.model)
+    findings = summary.findings if ruling.analysis == "attribute" else ()
     about = ruling.model, ruling.sensitive
-    return next(
-        (
-            one
-            for one in summary.findings
-            if (one.model, one.sensitive) == about and ruling.analysis == "attribute"
-        ),
-        None,
-    )
+    return next((one for one in findings if (one.model, one.sensitive) == about), None)

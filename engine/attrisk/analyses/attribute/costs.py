@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
-from attrisk.analyses.attribute.attacks.declaration import Attack, Reuse
+from attrisk.analyses.attribute.attacks.declaration import Attack
 from attrisk.analyses.attribute.attacks.fitting import FOLDS, folds_to_fit
 from attrisk.analyses.attribute.context import columns_to_read
 from attrisk.analyses.attribute.planning import FindingPlan, ScenarioPlan
@@ -51,12 +51,7 @@ def _fit_seconds(attack: Attack, shape: Shape, *, cross_fit: bool) -> float:
 
 def _scenario_seconds(planned: FindingPlan, scenario: ScenarioPlan, sizes: Mapping[Split, int]) -> float:
     sample, records = _shape(planned, scenario, min(sizes["train"], planned.sample_size)), sum(sizes.values())
-    fitted = (ATTACKS[name] for name in scenario.attacks)
-    fitting = sum(
-        _fit_seconds(attack, sample, cross_fit="holdout" in sizes)
-        for attack in fitted
-        if scenario.knows_the_rest or attack.reuse is Reuse.NOTHING
-    )
+    fitting = sum(_fit_seconds(one, sample, cross_fit="holdout" in sizes) for one in scenario.attacks_to_fit)
     reading = 2 * _READ_SECONDS * (sample.columns + sample.answers)
     scoring = 0.1 + 1e-7 * min(records, planned.evaluation_size) * (len(scenario.known) + sample.values)
     return fitting + records * (reading + guessing_seconds(planned, scenario)) + scoring

@@ -318,7 +318,8 @@ def _parts(scenario: Measurements, evidence: Sequence[Measurements]) -> Iterator
     for split, counts in scenario.counts.items():
         if not counts.attacks:
             continue
-        group_by, group, breakdowns, answered = [""], [""], [counts.overall], [full.counts[split].overall]
+        group_by, group = [""], [""]
+        breakdowns, answered = [counts.overall], [full.counts[split].overall]
         for grouping in groupings_of(scenario.codebook):
             if (breakdown := counts.by.get(grouping.name)) is not None:
                 group_by += [grouping.name] * len(grouping)

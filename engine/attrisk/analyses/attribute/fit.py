@@ -185,11 +185,7 @@ def attack_set_of(attacks: Mapping[str, FittedAttack]) -> AttackSetInfo | None:
 
 def fitting_steps(planned: FindingPlan) -> int:
     """Count how often fitting all of a finding's scenarios advances the progress."""
-    return sum(
-        _needs_sample(ATTACKS[name]) and (scenario.knows_the_rest or ATTACKS[name].reuse is Reuse.NOTHING)
-        for scenario in planned.scenarios
-        for name in scenario.attacks
-    )
+    return sum(_needs_sample(attack) for one in planned.scenarios for attack in one.attacks_to_fit)
 
 
 def _needs_sample(attack: Attack) -> bool:

@@ -80,7 +80,8 @@ def guessing_key(context: AttackContext, fits: Mapping[str, FitStep]) -> str:
 
 async def guess_scenario(context: AttackContext, fits: Mapping[str, FitStep], key: str) -> GuessedScenario:
     """Guess the shards that no run has committed under this key, and add up the counts of all."""
-    run, guessed, what = context.run, GuessedScenario(), f"the attacks for {context}"
+    run, what = context.run, f"the attacks for {context}"
+    guessed = GuessedScenario()
     units = [
         _GuessUnit(what, shard, (run.folder / GUESSES / f"{stem}.parquet", run.checkpoint(stem)))
         for shard in context.scenario.queries.shards
@@ -112,7 +113,8 @@ async def evaluation_samples(
     context: AttackContext, fits: Mapping[str, FitStep], guessed: Node[GuessedScenario]
 ) -> dict[Split, Outcomes]:
     """Join each split's evaluation sample. In the shards that were reused, it is guessed again."""
-    run, samples, splits = context.run, (await guessed).samples, _evaluation_shares(context)
+    run, splits = context.run, _evaluation_shares(context)
+    samples = (await guessed).samples
     sampled = set(itertools.chain.from_iterable(samples))
     if lacking := [shard for split in splits for shard in context.shards(split) if shard not in sampled]:
         shared = await _guessing(context, fits)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from attrisk.analyses.analysis import Plan
 from attrisk.analyses.attribute.attacks import ATTACKS
+from attrisk.analyses.attribute.attacks.declaration import Attack, Reuse
 from attrisk.analyses.attribute.counts import groupings_of
 from attrisk.analyses.attribute.outcomes import Codebook
 from attrisk.analyses.attribute.subjects import Subject, blank_subject, named_subject
@@ -53,6 +54,12 @@ class ScenarioPlan:
     def knows_the_rest(self) -> bool:
         """Whether the attacker knows every column that the candidates do not set."""
         return self.moves_stand_ins or not self.queries.unknown
+
+    @property
+    def attacks_to_fit(self) -> list[Attack]:
+        """Those of its attacks that keep no model from full knowledge."""
+        attacks = (ATTACKS[name] for name in self.attacks)
+        return [attack for attack in attacks if self.knows_the_rest or attack.reuse is Reuse.NOTHING]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +124,8 @@ def swept_attacks(audit: Audit, planned: FindingPlan) -> list[str]:
 
 def _plan_finding(plan: Plan, subject: Subject) -> FindingPlan:
     """Plan a subject under full knowledge, and in each scenario of the spec that bears on it."""
-    audit, target, secret, known = plan.audit, subject.target, subject.secret, set(subject.known)
+    audit, target, secret = plan.audit, subject.target, subject.secret
+    known = set(subject.known)
 
     def hideable(names: Sequence[str]) -> tuple[str, ...]:
         own = (secret.name, *secret.columns)
@@ -178,7 +186,8 @@ def _with_stand_ins(plan: Plan, planned: FindingPlan, others: Sequence[QueryPlan
 
 def plan_scenario(plan: Plan, subject: Subject, unknown: Iterable[str]) -> ScenarioPlan:
     """Plan the queries and attacks of an attacker who lacks the `unknown` columns."""
-    audit, target, names = plan.audit, subject.target, tuple(sorted(unknown))
+    audit, target = plan.audit, subject.target
+    names = tuple(sorted(unknown))
     queries = plan_queries(
         target,
         audit.table,
