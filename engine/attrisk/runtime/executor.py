@@ -20,6 +20,7 @@ RAY_OVERHEAD_SECONDS = 12.0  # starting Ray, its workers' imports, and shutting 
 EXTRA_WORKER_YIELD = 0.6  # what each worker after the first adds: CPUs are often threads of one core
 
 
+@dataclass(frozen=True)
 class Executor:
     """Runs work units and yields each one's result once, in any order.
 
@@ -30,6 +31,8 @@ class Executor:
 
     pool: Pool | None = None
     """Its workers, which a graph of units runs on; None if units run in this process, one by one."""
+    probe: Callable[[Location], None] | None = None
+    """Tries a folder on the workers' nodes, where those may be other machines."""
 
     def as_tasks(
         self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
@@ -41,6 +44,8 @@ class Executor:
 
     def write_to(self, storage: Location) -> None:
         """Check that every worker shares a folder that units will write to, or raise `InputError`."""
+        if self.probe:
+            self.probe(storage)
 
 
 IN_PROCESS = Executor()
@@ -140,19 +145,20 @@ def open_executor(
         return
 
     from attrisk.runtime.embedded import embedded_ray
-    from attrisk.runtime.ray_executor import RayExecutor, joined
+    from attrisk.runtime.ray_executor import RayCluster, joined
 
     if address is None and in_a_job():
         address = "auto"  # a job belongs on the cluster that it was submitted to
     if address is None and not _ray_is_running():
-        with embedded_ray(workers), contextlib.closing((executor := RayExecutor(workers)).pool):
-            yield executor
+        with embedded_ray(workers), contextlib.closing(RayCluster(workers).pool) as pool:
+            yield Executor(pool)
         return
     with contextlib.nullcontext() if address is None or _ray_is_running() else joined(address):
-        executor = RayExecutor(workers, elastic=True)
+        cluster = RayCluster(workers, elastic=True)
+        executor = Executor(cluster.pool, cluster.write_to)
         if storage is not None:
             executor.write_to(storage)
-        with contextlib.closing(executor.pool):
+        with contextlib.closing(cluster.pool):
             yield executor
 
 

@@ -25,7 +25,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from attrisk.core.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
 from attrisk.core.locations import PROBE_NAME, Location
 from attrisk.runtime.embedded import connected, environment, reload_settings
-from attrisk.runtime.executor import Executor
 from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, in_a_job
 from attrisk.runtime.watchdog import stall_seconds
 from attrisk.runtime.worker import OUT_OF_MEMORY, Failure, Worker, WorkerContext, WorkerMessage
@@ -77,14 +76,12 @@ def _message_of(call: Reference) -> Future[WorkerMessage]:
     return message
 
 
-class RayExecutor(Executor):
-    """Runs work units on the Ray that this process is connected to, on up to `workers` CPUs or on all.
+class RayCluster:
+    """The Ray that this process is connected to, with a pool on up to `workers` CPUs or on all.
 
     On an `elastic` cluster it asks for more CPUs than there are while work is waiting, which is what makes
     Ray's autoscaler add nodes.
     """
-
-    pool: Pool
 
     def __init__(self, workers: int | None = None, *, elastic: bool = False) -> None:
         self._workers, self._elastic = workers, elastic
@@ -100,9 +97,9 @@ class RayExecutor(Executor):
             )
 
     def write_to(self, storage: Location) -> None:
-        if self._elastic:  # a node that joins later checks for itself
-            self._storage = storage if storage.is_folder() else None
-            probe_nodes(storage)
+        """Check that the nodes share a folder. One that joins later checks for itself."""
+        self._storage = storage if storage.is_folder() else None
+        probe_nodes(storage)
 
     def _context_of(self, shared: Shared[Any]) -> Reference:
         storage, set_up = self._storage, shared.set_up
