@@ -131,6 +131,14 @@ def test_a_damaged_or_older_list_of_files_does_not_lock_it_out(damage, out, agai
     assert (again()[0], present(out), json.loads((out / "harden.json").read_text())) == (0, OURS, before)
 
 
+def test_a_copy_of_the_summary_makes_no_file_beside_it_ours(out, again):
+    for name in ("before", "after", "search"):
+        shutil.rmtree(out / name)
+    (out / "written.json").unlink()
+    model = (out / "model.joblib").read_bytes()
+    assert (again()[0], (out / "model.joblib").read_bytes()) == (2, model)
+
+
 @pytest.mark.slow
 def test_changed_data_is_hardened_afresh(out, again):
     train, before = patients(800, 3), joblib.load(out / "model.joblib").predict_proba(HOLDOUT)

@@ -1,6 +1,7 @@
 """The folder of one `attrisk harden`: the model, the page, and the run folders of its audits."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -34,9 +35,8 @@ class _InnerRun(RunFolder):
     """The folder of one of its audits, in which the user may keep files too."""
 
     def check(self) -> None:
-        if self.location.is_file() or not (
-            self.is_marked() or set(self.location.names()).isdisjoint(RUN_ENTRIES)
-        ):
+        is_in_the_way = not self.is_marked() and any((self / name).is_file() for name in RUN_ENTRIES)
+        if self.location.is_file() or is_in_the_way:
             super().check()
 
     def clear(self) -> None:
@@ -124,8 +124,9 @@ class HardeningFolder(Folder):
         if done is None or (written and written.files):
             return written.files if written else {}
         # The list is damaged, or from before it had checksums. Ours were written between audit and summary.
-        audit, model = self.before / MANIFEST, done.model_file or REPORT
-        first, last = audit.stamp()[1] if audit.is_file() else 0, (self / HARDENING).stamp()[1]
+        audits = [(run / MANIFEST).stamp()[1] for run in (self.before, self.after) if run.is_marked()]
+        first, last = max(audits, default=math.inf), (self / HARDENING).stamp()[1]
+        model = done.model_file or REPORT
         inside = [f"{model}/{name}" for name in (self / model).files()] if (self / model).is_folder() else []
         return {
             name: _checksum((self / name).read_bytes())
