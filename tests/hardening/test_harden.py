@@ -125,7 +125,7 @@ def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(fold
     status, shown, _ = run_command(capsys, *arguments)
     assert status in (3, 4)
     assert [file.name for file in (folder / "out").glob("model*")] == ["model.py"]
-    assert re.search(r"No model.*closest.*Chance\s+alone\s+finds\s+1%.*harden.budget", shown, re.DOTALL)
+    assert re.search("No model.*closest.*guessing achieves with no model.*harden.budget", shown, re.DOTALL)
 
 
 @pytest.mark.slow
