@@ -91,7 +91,11 @@ def hardened(name: str, scale: float, folder: Path, seed: int = 0) -> Iterable[F
         yield Figure(f"{name}: error, after over before", after / before, at_most(1.02), f"from {before:.1f}")
     else:
         before = roc_auc_score(holdout[label], original.predict_proba(holdout)[:, 1])
-        after = roc_auc_score(holdout[label], result.model.predict_proba(inputs)[:, 1])
+        if hasattr(result.model, "predict_proba"):
+            scores = result.model.predict_proba(inputs)[:, 1]
+        else:  # the defence was to give labels only
+            scores = result.model.predict(inputs) == original.classes_[1]
+        after = roc_auc_score(holdout[label], scores)
         yield Figure(f"{name}: change in AUC", after - before, at_least(-0.01), f"from {before:.3f}")
     for was, now in zip(result.summary.before, result.audit.summary.policy.checks, strict=False):
         yield Figure(f"{name}: {now.limit} after", now.measured.value, None, f"from {was.measured.value:.3f}")
