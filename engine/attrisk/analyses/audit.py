@@ -124,10 +124,8 @@ class Audit(Request):
         names = [name for name in self.subgroups if name not in (self.label, *but)]
         if not names:
             return {}
-        sample, columns = (
-            Sample.of(self.table, ["train"], self.spec.sample).records(names),
-            self.table.columns,
-        )
+        sample = Sample.of(self.table, ["train"], self.spec.sample).records(names)
+        columns = self.table.columns
         return {
             name: levels_of(columns[name], sample[name], most=limits.GROUPS, few=_CODES_UP_TO)
             for name in names

@@ -117,10 +117,8 @@ class Table:
 
     def read(self, split: Split, start: int, stop: int, names: Iterable[str] | None = None) -> Records:
         """Read some consecutive records."""
-        chosen, shard = (
-            list(self.columns if names is None else names),
-            Shard(split, start, min(stop, self.sizes[split])),
-        )
+        chosen = list(self.columns if names is None else names)
+        shard = Shard(split, start, min(stop, self.sizes[split]))
         if len(shard) and chosen:
             return self.read_shards([shard], chosen)
         empty = {

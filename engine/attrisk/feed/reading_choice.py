@@ -177,11 +177,9 @@ def _other_values(column: Column, values: Array) -> Array:
 
 def _options(converter: InputConverter, reading: Reading, aspect: str, is_ignored: bool) -> list[Reading]:
     """List the readings that differ from the present one in one aspect, and are worth trying."""
-    column, originals, takes_text = (
-        converter.column,
-        converter.column.originals,
-        converter.feature.takes == "text",
-    )
+    column = converter.column
+    originals = converter.column.originals
+    takes_text = converter.feature.takes == "text"
     if aspect == "type":
         is_suspect = is_ignored or takes_text or reading.type != "plain" or _may_be_partly_read(column)
         kinds = [
@@ -248,9 +246,8 @@ def with_zeros_as_missing(dense: Probe, readings: Sequence[Reading], diagnostics
         for place, one in enumerate(dense.target.converters)
         if one.feature.takes == "number"
     }
-    if not (
-        places := [place for place, one in converters.items() if (dense.pool[one.column.name] == 0).any()]
-    ):
+    places = [place for place, one in converters.items() if (dense.pool[one.column.name] == 0).any()]
+    if not places:
         return dense
     rival = Rival(converters=tuple(converters.values()))
     (found,) = dense.compare([rival], shuffled_sample(dense.pool, 4 * dense.size))

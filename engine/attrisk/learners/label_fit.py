@@ -126,11 +126,9 @@ class NumericFit:
 
     @property
     def scores(self) -> Floats:
-        answers, middle, recalibrated = (
-            self.tallies.scores,
-            np.median(self.errors.knots, keepdims=True),
-            self.errors.recalibration,
-        )
+        answers = self.tallies.scores
+        middle = np.median(self.errors.knots, keepdims=True)
+        recalibrated = self.errors.recalibration
         return (
             recalibrated(answers) - recalibrated(middle) if recalibrated else answers - middle
         ) / self.errors.unit

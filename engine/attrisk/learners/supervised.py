@@ -106,11 +106,9 @@ def fit_supervised(
     assert auxiliary.examples is not None
     most = affordable_examples(len(records.attributes), records.n_values)
     kept = subsample(np.arange(len(records)), most, auxiliary.seed)
-    records, examples, answers = (
-        records.take(kept),
-        auxiliary.examples[kept].astype(int),
-        answers or AnswerFeatures(),
-    )
+    records = records.take(kept)
+    examples = auxiliary.examples[kept].astype(int)
+    answers = answers or AnswerFeatures()
 
     counts = np.bincount(examples, minlength=records.n_values)
     if np.count_nonzero(counts) < 2:

@@ -95,10 +95,8 @@ class LightGBMAdapter(Adapter):
                 f"Its objective is {self.objective}, so it ranks records and predicts no label. {NOT_AUDITED}"
             )
         # With an objective of the user's own it gives bare sums, and the label must tell what they are.
-        self.is_regressor, self.may_be_regressor = (
-            self.objective in _REGRESSING,
-            self.objective == "cross_entropy",
-        )
+        self.is_regressor = self.objective in _REGRESSING
+        self.may_be_regressor = self.objective == "cross_entropy"
         if self.objective in _CLASSIFYING:
             self.classes = tuple(range(max(2, booster.num_model_per_iteration())))
         self.native = None if self.objective == "multiclassova" else booster

@@ -77,10 +77,8 @@ def run_resolved(
     started: datetime | None = None,
 ) -> Result:
     """Plan and run an audit that is resolved, unless the folder has the logs of something else."""
-    started, earlier = (
-        started or datetime.now(UTC),
-        folder.refuse_other_logs(audit.data_identity, audit.model_digests),
-    )
+    started = started or datetime.now(UTC)
+    earlier = folder.refuse_other_logs(audit.data_identity, audit.model_digests)
     with progress.stage("Checking", 1):
         plan = plan_audit(audit, earlier.shard_rows if earlier else audit.spec.shard_rows)
     return run_plan(plan, folder, workers, progress, started, draw_report=draw_report)

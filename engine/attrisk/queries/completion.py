@@ -341,10 +341,8 @@ def shard_errors(reading: _ErrorState, shard: Shard, records: Records) -> _Shard
     """Sum a shard's squared errors, and pick its part of the sample. It runs on a worker."""
     logged = read_shard(reading.folder, reading.log, shard)
     assert logged.real is not None
-    answers, labels = (
-        logged.real.scores.ravel(),
-        reading.task.numbers(records[reading.label][logged.rows - shard.start]),
-    )
+    answers = logged.real.scores.ravel()
+    labels = reading.task.numbers(records[reading.label][logged.rows - shard.start])
     kept = subsample(logged.rows, math.ceil(MOST_RECORDS * len(shard) / reading.training_records), 0)
     return _ShardErrors(
         shard.start, len(labels), float(np.square(answers - labels).sum()), answers[kept], labels[kept]

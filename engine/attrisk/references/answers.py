@@ -121,16 +121,12 @@ async def fit_references(
     A recipe that runs other code is known only by what it fits. So one reference that an earlier run left
     is fitted again, and unless it gives the same answers, none is reused.
     """
-    shared, trainer = (
-        Step(_with_cohort, Packed(target.name, target.model.code, refitter), cohort),
-        refitter.digest,
-    )
+    shared = Step(_with_cohort, Packed(target.name, target.model.code, refitter), cohort)
+    trainer = refitter.digest
 
     def unit(number: int, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
-        name, work = (
-            f"reference model {number} of {target.name}",
-            functools.partial(_reference, target.name, number, seed),
-        )
+        name = f"reference model {number} of {target.name}"
+        work = functools.partial(_reference, target.name, number, seed)
         return Checkpointed(
             run, "reference", name, (given, trainer, number), shared, work, _PARQUET, is_kept=is_kept
         )

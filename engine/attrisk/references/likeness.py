@@ -68,8 +68,6 @@ def _mean_of(confidence: Floats, which: Bools) -> Floats:
 
 def _gap_bounds(values: Floats, is_member: Bools) -> tuple[float, float]:
     members, others = values[is_member], values[~is_member]
-    gap, error = (
-        members.mean() - others.mean(),
-        math.sqrt(members.var() / len(members) + others.var() / len(others)),
-    )
+    gap = members.mean() - others.mean()
+    error = math.sqrt(members.var() / len(members) + others.var() / len(others))
     return float(gap - _CLEAR * error), float(gap + _CLEAR * error)

@@ -123,10 +123,8 @@ def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
 def connected(**options: Any) -> Iterator[None]:
     """Call `ray.init(**options)`, undo what that does to this process, and shut Ray down at the end."""
     # Ray prints its notices, such as of a lost worker, on standard output, where our results go.
-    show_notice, ray._private.worker.print_to_stdstream = (
-        ray._private.worker.print_to_stdstream,
-        lambda *_, **__: None,
-    )
+    show_notice = ray._private.worker.print_to_stdstream
+    ray._private.worker.print_to_stdstream = lambda *_, **__: None
     try:
         with environment({}), _signals_kept(), _no_uv_upload(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)  # about GPUs

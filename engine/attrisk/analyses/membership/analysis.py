@@ -106,10 +106,8 @@ class MembershipInference(Analysis):
         return Cost(sum(one.seconds for one in each), steps, sum(one.disk_bytes for one in each), each)
 
     async def run(self, run: RunContext, logs: Logs) -> Output:
-        limit, done = (
-            self.audit.spec.policy.max_membership,
-            await together(Step(test.run, run) for test in self.tests),
-        )
+        limit = self.audit.spec.policy.max_membership
+        done = await together(Step(test.run, run) for test in self.tests)
         found = [one.scored for one in done]
         risks = [({"model": one.membership.model}, one.risks) for one in found if one.risks]
         return Output(
@@ -146,10 +144,8 @@ class MembershipTest:
         self.refitter: Refitter | None = None
         self.records = self.references = 0
         try:
-            self.refitter, cause = (
-                Refitter.of(self.target, audit.table, spec.folder),
-                "`membership.references` is 0.",
-            )
+            self.refitter = Refitter.of(self.target, audit.table, spec.folder)
+            cause = "`membership.references` is 0."
         except NoRecipe as reason:
             cause = f"The model cannot be refitted, since {reason}. Give it a `trainer`."
         except InputError as error:
@@ -173,10 +169,8 @@ class MembershipTest:
         self.choice = CohortChoice(
             names, target.label, self.target.task, person, shares, sizes["train"], spec.seed
         )
-        self.records, self.references = (
-            sum(taken.values()),
-            spec.membership.references if self.refitter else 0,
-        )
+        self.records = sum(taken.values())
+        self.references = spec.membership.references if self.refitter else 0
         if not self.references:
             self.doubts.append(doubt("no-references", cause=cause))
         if shares["train"] < 1:
@@ -324,10 +318,8 @@ class MembershipTest:
             )
 
         subgroups = [(self.audit.table.columns[name], levels) for name, levels in self.subgroups.items()]
-        name, work = (
-            f"scoring membership in {target.name}",
-            functools.partial(assess_membership, target.name, recipe),
-        )
+        name = f"scoring membership in {target.name}"
+        work = functools.partial(assess_membership, target.name, recipe)
         return await Checkpointed(run, "score", name, (answered, recipe, subgroups), Step(measured), work)
 
 

@@ -78,10 +78,8 @@ def assess_membership(model: str, recipe: str, measured: CohortScores) -> Scored
     attacks = [name for name in results if MEMBERSHIP_ATTACKS[name].sees_model]
     (baseline,) = (one for name, one in results.items() if name not in attacks)
     best, tpr = _best({name: rocs[name] for name in attacks}, family=1)
-    is_right, is_shifted = (
-        measured.model.is_right,
-        baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES,
-    )
+    is_right = measured.model.is_right
+    is_shifted = baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES
     thinned = (
         "The holdout has another mix of labels than the training split. It was thinned to match, which "
         f"leaves {non_members:,} people."

@@ -44,10 +44,8 @@ class LeafShares:
             weights[leaf] = math.prod(
                 bits.bit_count() / size for bits, size in zip(region, sizes, strict=True)
             )
-        self._answers, self._weights = (
-            target.from_native(trees.nodes.value[trees.leaves]),
-            weights[trees.leaves],
-        )
+        self._answers = target.from_native(trees.nodes.value[trees.leaves])
+        self._weights = weights[trees.leaves]
 
     def add_to(self, sums: Sums, records: Records) -> int:
         add = sums.of_leaves(self._answers, self._weights)

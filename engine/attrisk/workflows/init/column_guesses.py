@@ -39,10 +39,8 @@ _DEMOGRAPHIC = (r"(sex|gender)\b", r"race\b|ethnic", r"age\b", r"nationality|cit
 
 _MOST_SENSITIVE, _MOST_SUBGROUPS = 5, 3
 
-_TRAINING, _HOLDOUT = (
-    ("train", "training"),
-    ("test", "testing", "holdout", "validation", "valid", "val", "dev"),
-)
+_TRAINING = ("train", "training")
+_HOLDOUT = ("test", "testing", "holdout", "validation", "valid", "val", "dev")
 _PERSON = r"(person|patient|member|subject|participant|respondent|customer|client|user|employee|student)\b"
 _IDENTIFIER = r"(id|nbr|no|nr|number|key|uuid)$"
 
@@ -52,10 +50,8 @@ def likely_labels(table: Table, names: Sequence[str], *, classes: bool, amounts:
 
     They are those that could hold `classes`, and after them those that could hold `amounts`.
     """
-    most, names = (
-        min(limits.CLASSES, max(2, table.sizes["train"] // 5)),
-        [one for one in names if one in table.columns],
-    )
+    most = min(limits.CLASSES, max(2, table.sizes["train"] // 5))
+    names = [one for one in names if one in table.columns]
     fitting = [name for name in reversed(names) if classes and _has_levels(table, name, most)]
     numeric = [
         name for name in reversed(names) if amounts and table.columns[name].kind in ("integer", "number")
