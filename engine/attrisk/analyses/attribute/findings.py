@@ -67,14 +67,14 @@ _MOST_RANKED = 1_000_000
 
 
 def assess(
-    evidence: Sequence[Measurements], policy: PolicySpec, seed: int = 0
+    measured: Sequence[Measurements], policy: PolicySpec, seed: int = 0
 ) -> tuple[Finding, list[Doubt]]:
     """Score each scenario, full knowledge among them. Gives the doubts that the finding cannot tell too."""
-    evidence = sorted(evidence, key=lambda one: bool(one.unknown))
-    full, margin = evidence[0], policy.margin
+    measured = sorted(measured, key=lambda one: bool(one.unknown))
+    full, margin = measured[0], policy.margin
     assert not full.unknown, "full knowledge always runs"
     counted = counted_as_exposure(policy)
-    scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in evidence)
+    scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in measured)
     exposure, memorised, added = headline_figures(scenarios)
     reweighted, shifted, holdout_doubts = holdout_shift(full)
     codebook, sizes = full.codebook, full.counts["train"].overall.population[0].sum(axis=0)
@@ -118,8 +118,8 @@ def assess(
     return finding, [*full.gaps, *(holdout_doubts if finding.is_used else ())]
 
 
-def _not_tested(evidence: Measurements, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
-    full, codebook = scenarios[0], evidence.codebook
+def _not_tested(measured: Measurements, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
+    full, codebook = scenarios[0], measured.codebook
     few = f"fewer than {limits.SMALLEST_GROUP} records"
     if not any(scenario.is_used for scenario in scenarios):
         yield f"Inputs that only hint at the column: those that give it at an MCC under {GIVES_AWAY:g}."
@@ -127,11 +127,11 @@ def _not_tested(evidence: Measurements, scenarios: Sequence[Scenario], margin: f
         if full.added is None:
             yield doubt("added-not-measured", attacks=[WITH_MODEL, WITHOUT_MODEL]).sentence
         return
-    if "holdout" not in evidence.counts:
+    if "holdout" not in measured.counts:
         yield "Memorisation, since there is no holdout."
     elif full.exposure is not None and full.memorisation is None:
         yield f"Memorisation, since the holdout has {few} or only one value."
-    elif unseen := _labels_not_compared(evidence):
+    elif unseen := _labels_not_compared(measured):
         yield f"Memorisation within labels that have {few} in the holdout: {listing(unseen)}."
     full = next(scenario for scenario in scenarios if scenario.is_used)
     for reason in dict.fromkeys(full.skipped.values()):
@@ -160,9 +160,9 @@ def _not_tested(evidence: Measurements, scenarios: Sequence[Scenario], margin: f
         yield f"Intersections, since they or their groups are too many: {listing(uncrossed)}."
 
 
-def _labels_not_compared(evidence: Measurements) -> list[str]:
-    inside, outside = (counts.by_label.sizes >= limits.SMALLEST_GROUP for counts in evidence.counts.values())
-    return [evidence.codebook.classes[label] for label in np.flatnonzero(inside & ~outside)]
+def _labels_not_compared(measured: Measurements) -> list[str]:
+    inside, outside = (counts.by_label.sizes >= limits.SMALLEST_GROUP for counts in measured.counts.values())
+    return [measured.codebook.classes[label] for label in np.flatnonzero(inside & ~outside)]
 
 
 def _attacks(names: Sequence[str]) -> str:
@@ -170,32 +170,32 @@ def _attacks(names: Sequence[str]) -> str:
 
 
 def score_scenario(
-    evidence: Measurements, full: Measurements, counted: Sequence[str], margin: float, seed: int
+    measured: Measurements, full: Measurements, counted: Sequence[str], margin: float, seed: int
 ) -> Scenario:
     """Measure one scenario's exposure, memorisation, added leakage and baselines.
 
     No family of intervals reaches beyond the scenario, so adding another never changes this one.
     """
-    train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
+    train, holdout = measured.counts["train"], measured.counts.get("holdout")
     # Without a reaction, the attacks that only query are blind, whether or not they could be run.
-    counted = [name for name in counted if evidence.is_used or name not in EXPOSURE]
+    counted = [name for name in counted if measured.is_used or name not in EXPOSURE]
     attacks = [name for name in counted if name in train.attacks]
-    family, where = len(attacks), (evidence.unknown, evidence.exact)
+    family, where = len(attacks), (measured.unknown, measured.exact)
     gaps = {name: memorisation(name, train, holdout) for name in train.attacks}
     is_shown = train.n >= limits.SMALLEST_GROUP
     exposure = strongest({name: shown_mcc(train.confusion(name)) for name in attacks}, family, *where)
     bar = max(margin, exposure.high if exposure else 1)
-    groups, small_groups = exposed_groups(evidence, full.counts["train"], attacks)
-    values, small_values = exposed_values(evidence, attacks)
+    groups, small_groups = exposed_groups(measured, full.counts["train"], attacks)
+    values, small_values = exposed_values(measured, attacks)
     case_1, case_1_right = shown_case_one(train.overall, 0) if is_shown else (None, None)
     results = [
-        _attack_result(evidence, name, gaps[name], family if name in attacks else None)
+        _attack_result(measured, name, gaps[name], family if name in attacks else None)
         for name in train.attacks
     ]
     return Scenario(
-        unknown=evidence.unknown,
-        exact=evidence.exact,
-        querying=evidence.querying,
+        unknown=measured.unknown,
+        exact=measured.exact,
+        querying=measured.querying,
         exposure=exposure if counted else _NOTHING,
         memorisation=strongest({name: gaps[name] for name in attacks}, family, *where)
         if counted
@@ -204,37 +204,37 @@ def score_scenario(
         imputation=estimate(shown_mcc(train.confusion(WITHOUT_MODEL))) if WITHOUT_MODEL in gaps else None,
         label_rule=estimate(shown_mcc(label_rule(train.overall.population[0]))),
         attacks=tuple(results),
-        skipped=dict(evidence.skipped),
-        attacks_left_out=tuple(name for name in counted if name not in (*attacks, *evidence.skipped)),
+        skipped=dict(measured.skipped),
+        attacks_left_out=tuple(name for name in counted if name not in (*attacks, *measured.skipped)),
         values=tuple(values),
-        groups=(*groups, *exposed_slices(evidence, attacks, margin, seed)),
+        groups=(*groups, *exposed_slices(measured, attacks, margin, seed)),
         small_values=len(small_values),
         small_groups={column: len(small) for column, small in small_groups.items()},
         small_exposed=any_exposed([*chain(*small_groups.values()), *small_values], bar),
         case_1=case_1,
         case_1_right=case_1_right,
-        attack_set=evidence.attack_set,
-        linked=evidence.linked,
-        is_used=evidence.is_used,
+        attack_set=measured.attack_set,
+        linked=measured.linked,
+        is_used=measured.is_used,
         added_on_train=estimate(added_on(train)),
-        group_gaps=(*label_gaps(evidence, attacks), *memorised_slices(evidence, attacks, margin)),
-        certainty=_certainty(evidence),
+        group_gaps=(*label_gaps(measured, attacks), *memorised_slices(measured, attacks, margin)),
+        certainty=_certainty(measured),
     )
 
 
-def _certainty(evidence: Measurements) -> Certainty | None:
-    train, holdout, codebook = evidence.counts["train"], evidence.counts.get("holdout"), evidence.codebook
-    if not evidence.is_used or holdout is None or train.lifts is None or holdout.lifts is None:
+def _certainty(measured: Measurements) -> Certainty | None:
+    train, holdout, codebook = measured.counts["train"], measured.counts.get("holdout"), measured.codebook
+    if not measured.is_used or holdout is None or train.lifts is None or holdout.lifts is None:
         return None
     labels = [codebook.describe_label(label) for label in range(len(codebook.classes))]
     return certainty_about_a_few(train.lifts, holdout.lifts, labels)
 
 
 def _attack_result(
-    evidence: Measurements, attack: str, gap: ConfidenceInterval | None, family: int | None
+    measured: Measurements, attack: str, gap: ConfidenceInterval | None, family: int | None
 ) -> AttackResult:
     """Score one attack. `family` is the number of exposure attacks, or None if it is not one."""
-    positive, sample = evidence.codebook.positive, evidence.sample
+    positive, sample = measured.codebook.positive, measured.sample
     area = precision = None
     if sample is not None and attack in sample.guesses:
         area = auc(sample.guesses[attack], sample.truth)
@@ -242,8 +242,8 @@ def _attack_result(
     return AttackResult(
         attack=attack,
         role="exposure" if family else ATTACKS[attack].role.reported,
-        train=_performance(evidence.counts["train"], attack, positive, family or 1),
-        holdout=_performance(evidence.counts.get("holdout"), attack, positive, family or 1),
+        train=_performance(measured.counts["train"], attack, positive, family or 1),
+        holdout=_performance(measured.counts.get("holdout"), attack, positive, family or 1),
         memorisation=estimate(gap, family or 1),
         auc=area,
         top_precision=precision,
@@ -272,29 +272,29 @@ def _performance(counts: Counts | None, attack: str, positive: int | None, famil
     )
 
 
-def _what_ifs(evidence: Measurements, attacks: Sequence[str]) -> tuple[WhatIf, ...]:
+def _what_ifs(measured: Measurements, attacks: Sequence[str]) -> tuple[WhatIf, ...]:
     found = []
-    for change, rerun in evidence.what_ifs.items():
-        measured = _intervals(rerun)
-        intervals = {name: measured[name] for name in attacks if name in measured}
-        exposure = strongest(intervals, len(intervals), evidence.unknown, rerun.exact)
+    for change, rerun in measured.what_ifs.items():
+        scored = _intervals(rerun)
+        intervals = {name: scored[name] for name in attacks if name in scored}
+        exposure = strongest(intervals, len(intervals), measured.unknown, rerun.exact)
         found.append(WhatIf(change=change, exposure=exposure))
     return tuple(found)
 
 
-def _sweep(evidence: Measurements) -> tuple[SweepPoint, ...]:
+def _sweep(measured: Measurements) -> tuple[SweepPoint, ...]:
     return tuple(
         SweepPoint(attack=attack, hidden=hidden, mcc=estimate(interval), exact=rerun.exact)
-        for hidden, rerun in sorted(evidence.sweep.items(), key=lambda item: len(item[0]))
+        for hidden, rerun in sorted(measured.sweep.items(), key=lambda item: len(item[0]))
         for attack, interval in _intervals(rerun).items()
     )
 
 
-def _imputation_curve(evidence: Measurements) -> tuple[CurvePoint, ...]:
+def _imputation_curve(measured: Measurements) -> tuple[CurvePoint, ...]:
     return tuple(
         CurvePoint(labelled=labelled, mcc=estimate(interval))
-        for labelled in sorted(evidence.curve)
-        for interval in _intervals(evidence.curve[labelled]).values()
+        for labelled in sorted(measured.curve)
+        for interval in _intervals(measured.curve[labelled]).values()
     )
 
 
@@ -302,9 +302,9 @@ def _intervals(rerun: Rerun) -> dict[str, ConfidenceInterval | None]:
     return {name: shown_mcc(table) for name, table in rerun.confusions.items()}
 
 
-def metric_rows(evidence: Sequence[Measurements]) -> list[MetricRows]:
+def metric_rows(measured: Sequence[Measurements]) -> list[MetricRows]:
     """Compute a row for each scenario, split, attack and group with records. Each interval stands alone."""
-    return [part for scenario in evidence for part in _parts(scenario, evidence)]
+    return [part for scenario in measured for part in _parts(scenario, measured)]
 
 
 def metrics_table(parts: Sequence[MetricRows]) -> pd.DataFrame:
@@ -313,8 +313,8 @@ def metrics_table(parts: Sequence[MetricRows]) -> pd.DataFrame:
     return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in METRICS_COLUMNS})
 
 
-def _parts(scenario: Measurements, evidence: Sequence[Measurements]) -> Iterator[MetricRows]:
-    full = next(other for other in evidence if other.key == scenario.key and not other.unknown)
+def _parts(scenario: Measurements, measured: Sequence[Measurements]) -> Iterator[MetricRows]:
+    full = next(other for other in measured if other.key == scenario.key and not other.unknown)
     for split, counts in scenario.counts.items():
         if not counts.attacks:
             continue

@@ -47,9 +47,9 @@ def memorisation(attack: str, train: Counts, holdout: Counts | None) -> Confiden
     return _gap(train.cross_fitted(attack), holdout.cross_fitted(attack))
 
 
-def label_gaps(evidence: Measurements, attacks: Sequence[str]) -> Iterator[GroupGap]:
+def label_gaps(measured: Measurements, attacks: Sequence[str]) -> Iterator[GroupGap]:
     """Measure memorisation within each label that has enough people in both splits, as one family."""
-    train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
+    train, holdout = measured.counts["train"], measured.counts.get("holdout")
     if holdout is None:
         return
     sizes = train.by_label.sizes
@@ -59,25 +59,25 @@ def label_gaps(evidence: Measurements, attacks: Sequence[str]) -> Iterator[Group
         tables[_LIKELIEST] = train.likeliest, holdout.likeliest
     for label in shown:
         gaps = {name: _gap(inside[[label]], outside[[label]]) for name, (inside, outside) in tables.items()}
-        if figure := strongest(gaps, len(shown) * len(tables), evidence.unknown, evidence.exact):
+        if figure := strongest(gaps, len(shown) * len(tables), measured.unknown, measured.exact):
             yield GroupGap(
                 kind="label",
-                group_by=evidence.codebook.label,
-                group=evidence.codebook.classes[label],
+                group_by=measured.codebook.label,
+                group=measured.codebook.classes[label],
                 n=int(sizes[label]),
                 memorisation=figure,
             )
 
 
-def memorised_slices(evidence: Measurements, attacks: Sequence[str], margin: float) -> Iterator[GroupGap]:
+def memorised_slices(measured: Measurements, attacks: Sequence[str], margin: float) -> Iterator[GroupGap]:
     """Find levels of the known columns in which a sample shows memorisation.
 
     A quick score picks a few. Their intervals hold together over all the levels that it chose among.
     """
-    if evidence.sample is None or evidence.holdout_sample is None or not attacks:
+    if measured.sample is None or measured.holdout_sample is None or not attacks:
         return
-    samples, codebook = (evidence.sample, evidence.holdout_sample), evidence.codebook
-    ranked = sorted(_scored_slices(evidence.cuts, samples, attacks), key=lambda one: -one[0])
+    samples, codebook = (measured.sample, measured.holdout_sample), measured.codebook
+    ranked = sorted(_scored_slices(measured.cuts, samples, attacks), key=lambda one: -one[0])
     for _, cut, level in ranked[:_MOST_SLICES]:
         parts = [
             sample.take(np.flatnonzero(codes == level))
@@ -87,7 +87,7 @@ def memorised_slices(evidence: Measurements, attacks: Sequence[str], margin: flo
             name: [part.by_stratum(part.cross_fitted(name), codebook) for part in parts] for name in attacks
         }
         gaps = {name: _gap(*both) for name, both in tables.items()}
-        figure = strongest(gaps, len(ranked) * len(attacks), evidence.unknown, evidence.exact)
+        figure = strongest(gaps, len(ranked) * len(attacks), measured.unknown, measured.exact)
         if figure and figure.low > margin:
             n = int(tables[attacks[0]][0].sum())
             yield GroupGap(
@@ -198,23 +198,23 @@ def _standardised_mcc(table: Floats, mix: Floats) -> tuple[float, float]:
     return float(mcc(weighted)), float(np.sum(mix**2 * variances.clip(0) / sizes))
 
 
-def holdout_shift(evidence: Measurements) -> tuple[list[str], list[str], list[Doubt]]:
+def holdout_shift(measured: Measurements) -> tuple[list[str], list[str], list[Doubt]]:
     """Compare the two splits by a chi-square test on each column.
 
     Returns:
         The label and the sensitive column, if their shares differ, which weighting makes up for; the other
         columns that differ even after weighting; and what may hide memorisation.
     """
-    doubts = list(evidence.overlaps)
-    train, holdout = evidence.counts["train"], evidence.counts.get("holdout")
+    doubts = list(measured.overlaps)
+    train, holdout = measured.counts["train"], measured.counts.get("holdout")
     if holdout is None or min(train.n, holdout.n) < limits.SMALLEST_GROUP:
         return [], [], doubts
     both = np.array([train.strata, holdout.strata])
-    mixes = {evidence.sensitive: both.sum(axis=1), evidence.codebook.label: both.sum(axis=2)}
-    level = SHIFT_LEVEL / (len(mixes) + len(evidence.by_split))
-    shifted = [name for name, table in evidence.by_split.items() if differs(table, level)]
+    mixes = {measured.sensitive: both.sum(axis=1), measured.codebook.label: both.sum(axis=2)}
+    level = SHIFT_LEVEL / (len(mixes) + len(measured.by_split))
+    shifted = [name for name, table in measured.by_split.items() if differs(table, level)]
     if shifted:
         doubts.append(doubt("holdout-differs", columns=tuple(shifted)))
     if (unmatched := train.strata[holdout.strata == 0].sum() / train.strata.sum()) > _MOST_UNMATCHED:
-        doubts.append(doubt("holdout-unmatched", share=float(unmatched), column=evidence.sensitive))
+        doubts.append(doubt("holdout-unmatched", share=float(unmatched), column=measured.sensitive))
     return [name for name, table in mixes.items() if differs(table, level)], shifted, doubts

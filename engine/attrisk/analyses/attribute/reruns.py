@@ -64,9 +64,9 @@ class Reruns:
         what_ifs = (unit for _, by_attack in self.what_ifs for unit in by_attack.values())
         return [*what_ifs, *self.sweep, *self.curve.values()]
 
-    async def added_to(self, evidence: Measurements, counted: Sequence[str]) -> Measurements:
+    async def added_to(self, measured: Measurements, counted: Sequence[str]) -> Measurements:
         """Add their results to the measurements of full knowledge."""
-        sample = evidence.sample
+        sample = measured.sample
         assert sample is not None, "full knowledge always has a sample"
 
         @functools.cache
@@ -85,7 +85,7 @@ class Reruns:
             earlier = sweep.get(hidden, rerun)
             sweep[hidden] = Rerun({**earlier.confusions, **rerun.confusions}, earlier.exact and rerun.exact)
         curve = {size: point for size, unit in self.curve.items() if (point := await unit)}
-        return replace(evidence, what_ifs=what_ifs, sweep=sweep, curve=curve)
+        return replace(measured, what_ifs=what_ifs, sweep=sweep, curve=curve)
 
 
 def plan_reruns(

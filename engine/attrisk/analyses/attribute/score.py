@@ -70,7 +70,7 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
     planned = [_planned(one.context) for one in every]
     policy = PolicySpec(margin=spec.policy.margin, count_observed=spec.policy.count_observed)
 
-    async def evidence() -> Shared[list[Measurements]]:
+    async def measured() -> Shared[list[Measurements]]:
         await together([*reruns.units, *(one.samples for one in every)])
         found = [await _measured(known, one) for known, one in zip(planned, every, strict=True)]
         attack_set = _attack_set(attack_set_of(await fitted_attacks(full.fits)), full.context.audit.label)
@@ -82,7 +82,7 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
         "score",
         f"scoring {full.context}",
         (planned, [one.key for one in every], [unit.key for unit in reruns.units], policy),
-        Step(evidence),
+        Step(measured),
         functools.partial(_score, policy, spec.seed),
     )
     # What the queries took is this run's own, whichever run scored the finding.
@@ -115,9 +115,9 @@ def score_jointly(run: RunContext, model: str, findings: Sequence[ScoredFinding]
 
 
 def _score(
-    policy: PolicySpec, seed: int, evidence: Sequence[Measurements]
+    policy: PolicySpec, seed: int, measured: Sequence[Measurements]
 ) -> tuple[Finding, list[Doubt], list[MetricRows]]:
-    return *assess(evidence, policy, seed), metric_rows(evidence)
+    return *assess(measured, policy, seed), metric_rows(measured)
 
 
 def _planned(context: AttackContext) -> Measurements:

@@ -32,15 +32,15 @@ Intervals: TypeAlias = Mapping[str, ConfidenceInterval | None]
 
 
 def exposed_groups(
-    evidence: Measurements, full: Counts, attacks: Sequence[str]
+    measured: Measurements, full: Counts, attacks: Sequence[str]
 ) -> tuple[list[Group], dict[str, list[Intervals]]]:
     """Measure each group of the training split. Those too small to show are given apart, by column.
 
     The cases are one family of intervals, and all other groups another.
     """
-    counts = evidence.counts["train"]
+    counts = measured.counts["train"]
     breakdowns = [
-        (one, counts.by[one.name]) for one in groupings_of(evidence.codebook) if one.name in counts.by
+        (one, counts.by[one.name]) for one in groupings_of(measured.codebook) if one.name in counts.by
     ]
     compared = sum(int(_is_shown(part.sizes).sum()) for one, part in breakdowns if one.kind != "case")
     groups = []
@@ -50,7 +50,7 @@ def exposed_groups(
         answered = breakdown if is_case else full.by[grouping.name]
         for index in np.flatnonzero(_is_shown(sizes)).tolist():
             family = len(grouping) if is_case else compared
-            groups.append(describe_group(evidence, grouping, breakdown, index, attacks, family, answered))
+            groups.append(describe_group(measured, grouping, breakdown, index, attacks, family, answered))
         hidden = np.flatnonzero((sizes > 0) & ~_is_shown(sizes))
         if grouping.kind == "subgroup" and len(hidden):
             small[grouping.columns[0]] = [
@@ -59,9 +59,9 @@ def exposed_groups(
     return groups, small
 
 
-def exposed_values(evidence: Measurements, attacks: Sequence[str]) -> tuple[list[Value], list[Intervals]]:
+def exposed_values(measured: Measurements, attacks: Sequence[str]) -> tuple[list[Value], list[Intervals]]:
     """Measure each sensitive value, as one family of intervals. Those too small to show are given apart."""
-    counts = evidence.counts["train"]
+    counts = measured.counts["train"]
     sizes = counts.overall.population[0].sum(axis=0)
     # With two values, each one's advantage is the other's.
     family = len(attacks) * (int(np.count_nonzero(sizes)) if len(sizes) > 2 else 1)
@@ -75,11 +75,11 @@ def exposed_values(evidence: Measurements, attacks: Sequence[str]) -> tuple[list
         if not _is_shown(sizes[index]):
             small.append(intervals)
             continue
-        figure = strongest(intervals, family, evidence.unknown, evidence.exact)
+        figure = strongest(intervals, family, measured.unknown, measured.exact)
         others = _is_shown(counts.n - sizes[index])
         values.append(
             Value(
-                value=evidence.codebook.values[index],
+                value=measured.codebook.values[index],
                 n=int(sizes[index]),
                 advantage=figure if others else None,
             )
@@ -94,7 +94,7 @@ def any_exposed(small: Sequence[Intervals], bar: float) -> bool:
 
 
 def describe_group(
-    evidence: Measurements,
+    measured: Measurements,
     grouping: Grouping,
     breakdown: Breakdown,
     index: int,
@@ -110,7 +110,7 @@ def describe_group(
     n = population.sum()
     family = compared * len(attacks)
     intervals = {name: mcc_interval(breakdown.confusions[name][index]) for name in attacks}
-    exposure: Strongest | None = strongest(intervals, family, evidence.unknown, evidence.exact)
+    exposure: Strongest | None = strongest(intervals, family, measured.unknown, measured.exact)
     rule = mcc_interval(label_rule(population))
     imputed = breakdown.confusions.get(WITHOUT_MODEL)
     imputation = None if imputed is None else mcc_interval(imputed[index])
@@ -164,16 +164,16 @@ class _Slice:
         return np.asarray(np.logical_and.reduce([columns[name] == level for name, level in self.conditions]))
 
 
-def exposed_slices(evidence: Measurements, attacks: Sequence[str], margin: float, seed: int) -> list[Group]:
+def exposed_slices(measured: Measurements, attacks: Sequence[str], margin: float, seed: int) -> list[Group]:
     """Find slices of one or two conditions that are exposed on records which had no part in choosing them."""
-    sample = evidence.sample
+    sample = measured.sample
     if sample is None or not attacks:
         return []
-    values = len(evidence.codebook.values)
+    values = len(measured.codebook.values)
     cuts: dict[str, Cut] = {}
-    for cut in evidence.cuts:
+    for cut in measured.cuts:
         cuts.setdefault(cut.column, cut)
-    columns = {name: cut.codes[0] for name, cut in cuts.items() if name != evidence.sensitive}
+    columns = {name: cut.codes[0] for name, cut in cuts.items() if name != measured.sensitive}
     searching = seeds.uniform(seed, "slices", sample.rows if sample.people is None else sample.people) < 0.5
     half = np.flatnonzero(searching)
     truth = sample.truth[half].astype(np.intp) * values
@@ -187,9 +187,9 @@ def exposed_slices(evidence: Measurements, attacks: Sequence[str], margin: float
         # Group 0 is the slice and group 1 the other records; the searching half lies beyond the grouping.
         grouping = Grouping("slice", "+".join(names), names, (levels, ()))
         codes = np.where(searching, 2, ~one.holds(columns)).astype(np.intp)
-        breakdown = Breakdown.of(sample, evidence.codebook, codes, 3)
+        breakdown = Breakdown.of(sample, measured.codebook, codes, 3)
         if breakdown.sizes[0] >= limits.SMALLEST_GROUP:
-            group = describe_group(evidence, grouping, breakdown, 0, attacks, len(found), breakdown)
+            group = describe_group(measured, grouping, breakdown, 0, attacks, len(found), breakdown)
             if group.exposure is not None and group.exposure.low > margin:
                 confirmed.append(group)
     return confirmed
