@@ -89,6 +89,7 @@ def harden(
     policy: Mapping[str, Any] | None = None,
     scorer: str | Callable[..., float] | None = None,
     max_loss: float | str | None = None,
+    max_recall_loss: float | None = None,
     budget: int | None = None,
     candidates: Sequence[Any] | None = None,
     out: _Path | None = None,
@@ -112,6 +113,7 @@ def harden(
         policy: The limits to meet, such as `{"max_memorisation": 0.1, "max_membership": 0.05}`.
         scorer: A scikit-learn scorer, or its name. The default is AUC, or a regressor's RMSE.
         max_loss: The most that the score may fall: a number in its units, or a percentage such as `"2%"`.
+        max_recall_loss: The largest share of any class's recall that may be lost. The default is 0.25.
         budget: The most candidates to audit in the search. The default is 12.
         candidates: Your own: estimators, functions `fit(X, y, seed)`, or mappings as in a spec.
         out: The folder for the model, the page and both audits. Without it a temporary one is used.
@@ -130,7 +132,13 @@ def harden(
 
     section = settings.get("harden") or {}
     if isinstance(section, Mapping):
-        own = {"scorer": scorer, "max_loss": max_loss, "budget": budget, "candidates": candidates}
+        own = {
+            "scorer": scorer,
+            "max_loss": max_loss,
+            "max_recall_loss": max_recall_loss,
+            "budget": budget,
+            "candidates": candidates,
+        }
         section = {**section, **{key: value for key, value in own.items() if value is not None}}
     about = {**settings, "sensitive": sensitive, "policy": policy, "harden": section}
     spec, in_memory = _spec_of("attrisk.harden", model, train, holdout, label, model_options, about)

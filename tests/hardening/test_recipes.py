@@ -20,6 +20,7 @@ from attrisk.feed.binding import bind
 from attrisk.hardening.changes import Candidate, CoarserAnswers, Recipes, kept_converters
 from attrisk.models.kinds import adapt, load_file
 from attrisk.models.loading import wrap_model
+from attrisk.models.recipe import TrainingData
 from attrisk.models.sources import ModelFile
 from attrisk.references.refitting import Refitter
 from attrisk.spec.model import ModelSpec
@@ -86,7 +87,10 @@ def test_the_top_of_each_ladder_learns_less_noise(family):
     recipe = adapt(model).recipe()
     ladder = recipe.ladder(300)
     assert len(ladder) >= 4
-    assert learnt(recipe.with_settings(ladder[-1]).fit(NOISE, PEOPLE.ill.to_numpy(), 0)) < learnt(model) / 2
+    assert (
+        learnt(recipe.with_settings(ladder[-1]).fit(TrainingData(NOISE, PEOPLE.ill.to_numpy()), 0))
+        < learnt(model) / 2
+    )
 
 
 def test_no_rung_is_looser_than_the_model_and_no_preparing_step_changes():
@@ -117,7 +121,9 @@ def test_a_setting_that_cannot_be_compared_or_changed_gives_no_rung(model):
 def test_lightgbms_ladder_changes_the_names_that_count(name):
     model = lightgbm.LGBMClassifier(n_estimators=50, eta=0.5, **{name: 30}, **LIGHT).fit(NOISE, PEOPLE.ill)
     recipe = adapt(model).recipe()
-    refits = [recipe.with_settings(rung).fit(NOISE, PEOPLE.ill, 0) for rung in recipe.ladder(300)]
+    refits = [
+        recipe.with_settings(rung).fit(TrainingData(NOISE, PEOPLE.ill), 0) for rung in recipe.ladder(300)
+    ]
     used = [adapt(refit.booster_).recipe().params for refit in refits]
     assert {params["min_data_in_leaf"] for params in used} == {30, 40}
     assert used[-1]["learning_rate"] == 0.06

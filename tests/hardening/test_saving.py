@@ -19,6 +19,7 @@ from sklearn import tree
 
 from attrisk.core.locations import Location
 from attrisk.models.kinds import adapt, load_file, save_like
+from attrisk.models.recipe import TrainingData
 from attrisk.models.sources import ModelFile
 from tests.hardening.support import CAT, CODES, INPUTS, NOISE, PEOPLE, booster, light_booster
 from tests.models.helpers import save_with_mlflow
@@ -62,7 +63,7 @@ def test_a_new_model_is_saved_as_the_original_was_and_predicts_without_attrisk(t
         adapter = load_file(file)
         frame = NOISE.set_axis([feature.name for feature in adapter.features], axis=1)
         recipe = adapter.recipe().for_release()
-        model = recipe.with_settings(recipe.ladder(300)[1]).fit(frame, PEOPLE.ill.to_numpy(), 0)
+        model = recipe.with_settings(recipe.ladder(300)[1]).fit(TrainingData(frame, PEOPLE.ill.to_numpy()), 0)
         saved = save_like(model, file)
         (tmp_path / saved.name).write_bytes(saved.files[saved.name])
         expected[saved.name] = np.reshape(adapt(model).predict(frame).probabilities, (300, -1))[:, -1]

@@ -32,7 +32,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.models.kinds import adapt
 from attrisk.models.pickling import state_digest
-from attrisk.models.recipe import NoRecipe
+from attrisk.models.recipe import NoRecipe, TrainingData
 from attrisk.models.stored_records import records_in
 from tests.models.conformance import INPUTS, LABEL, TEXTS, people
 from tests.models.helpers import as_categories, load, save_with_mlflow, wrap
@@ -74,7 +74,7 @@ def scores(model, frame):
 def check_refit(adapter, frame, labels=Y, tolerance=1e-6):
     """The recipe draws nothing at random, so on the same records it must give the same model."""
     before = state_digest(adapter)
-    refit = pickle.loads(pickle.dumps(adapter.recipe())).fit(frame, labels, 0)
+    refit = pickle.loads(pickle.dumps(adapter.recipe())).fit(TrainingData(frame, labels), 0)
     assert state_digest(adapter) == before
     np.testing.assert_allclose(scores(refit, frame), adapter.predict(frame).probabilities, atol=tolerance)
     return refit
@@ -103,7 +103,7 @@ def test_an_estimator_is_refitted_as_it_was(estimator):
 def test_a_search_is_refitted_with_its_choice_on_other_records():
     search = GridSearchCV(LogisticRegression(), {"C": [1e-6, 0.5]}, cv=2)
     for model in (search, make_pipeline(StandardScaler(), search)):
-        refit = adapt(model.fit(NUMBERS, Y)).recipe().fit(NUMBERS[:99], Y[:99], 0)
+        refit = adapt(model.fit(NUMBERS, Y)).recipe().fit(TrainingData(NUMBERS[:99], Y[:99]), 0)
         assert (refit if model is search else refit[-1]).C == 0.5
 
 
@@ -125,14 +125,14 @@ def test_columns_that_a_pipeline_drops_are_not_needed(branches):
     columns = make_column_transformer(*branches, remainder=StandardScaler())
     model = make_pipeline(columns, LogisticRegression()).fit(whole, Y)
     assert [feature.name for feature in adapt(model).features] == INPUTS
-    refit = adapt(model).recipe().fit(X, Y, 0)
+    refit = adapt(model).recipe().fit(TrainingData(X, Y), 0)
     np.testing.assert_allclose(scores(refit, X), model.predict_proba(whole))
 
 
 def test_histogram_boosting_on_fewer_records_still_stops_early():
     many = pd.concat([NUMBERS] * 17)
     model = HistGradientBoostingClassifier(max_iter=2).fit(many, np.tile(Y, 17))
-    assert adapt(model).recipe().fit(NUMBERS, Y, 0).do_early_stopping_
+    assert adapt(model).recipe().fit(TrainingData(NUMBERS, Y), 0).do_early_stopping_
 
 
 RANDOM = {
@@ -159,7 +159,7 @@ def test_the_seed_alone_decides_and_nothing_is_printed_or_written(name, tmp_path
     monkeypatch.chdir(tmp_path / "empty")
     before, trainer = state_digest(model), adapt(model).recipe()
     capfd.readouterr()
-    refits = [trainer.fit(NUMBERS, Y, seed) for seed in (1, 1, 2)]
+    refits = [trainer.fit(TrainingData(NUMBERS, Y), seed) for seed in (1, 1, 2)]
     first, again, other = (scores(refit, NUMBERS) for refit in refits)
     assert capfd.readouterr() == ("", "")
     assert not list((tmp_path / "empty").iterdir())
@@ -185,7 +185,7 @@ def test_a_refit_takes_unseen_categories_and_its_trainer_holds_none(steps):
     trainer = adapt(make_pipeline(*steps).fit(X[TEXTS], Y)).recipe()
     assert b"pilot" not in pickle.dumps(trainer)
     seen = (X["job"] != "pilot").to_numpy()
-    assert np.isfinite(scores(trainer.fit(X[TEXTS][seen], Y[seen], 0), X[TEXTS])).all()
+    assert np.isfinite(scores(trainer.fit(TrainingData(X[TEXTS][seen], Y[seen]), 0), X[TEXTS])).all()
 
 
 @pytest.mark.parametrize("in_pipeline", [False, True])
@@ -220,7 +220,9 @@ def test_catboost_keeps_its_categories_and_the_rate_that_it_chose(tmp_path, form
     assert (
         steady_catboost(iterations=40).fit(NUMBERS[:99], Y[:99]).learning_rate_ < 0.9 * model.learning_rate_
     )
-    assert adapter.recipe().fit(X[:99], labels[:99], 0).learning_rate_ == pytest.approx(model.learning_rate_)
+    assert adapter.recipe().fit(TrainingData(X[:99], labels[:99]), 0).learning_rate_ == pytest.approx(
+        model.learning_rate_
+    )
 
 
 class FlatLoss:
@@ -296,7 +298,7 @@ def test_xgboost_settings_are_read_off_the_trees_of_a_file(tmp_path, settings):
         for name, default in defaults.items():
             value = default if found.get(name) is None else found[name]
             assert value == pytest.approx(settings.get(name, default), rel=0.03, abs=0.01), name
-        gaps = scores(trainer.fit(NUMBERS, Y, 0), NUMBERS).reshape(len(Y), -1)[:, -1]
+        gaps = scores(trainer.fit(TrainingData(NUMBERS, Y), 0), NUMBERS).reshape(len(Y), -1)[:, -1]
         gaps = np.abs(gaps - model.predict_proba(NUMBERS)[:, 1])
         assert gaps.mean() < 0.01
 
@@ -322,7 +324,7 @@ TAKING_CATEGORIES = [
 
 @pytest.mark.parametrize("estimator", TAKING_CATEGORIES, ids=lambda one: type(one).__name__)
 def test_trees_that_found_their_categories_by_type_are_refitted_on_text(estimator):
-    refit = adapt(estimator.fit(CATEGORIES, Y)).recipe().fit(X, Y, 0)
+    refit = adapt(estimator.fit(CATEGORIES, Y)).recipe().fit(TrainingData(X, Y), 0)
     np.testing.assert_allclose(refit.predict_proba(X), estimator.predict_proba(CATEGORIES))
 
 
@@ -344,13 +346,13 @@ def test_an_mlflow_folder_gives_the_trainer_and_the_records_of_the_model_inside(
     folder = save_with_mlflow("sklearn", model, tmp_path, signed=NUMBERS, serialization_format="pickle")
     adapter = load(folder).adapter
     assert adapter.signature == list(NUMBERS)
-    assert adapter.recipe().fit(NUMBERS, Y, 0).get_n_leaves() == 4
+    assert adapter.recipe().fit(TrainingData(NUMBERS, Y), 0).get_n_leaves() == 4
     assert records_in(adapter) == records_in(adapt(model)) != []
 
 
 def test_listed_folds_become_as_many_plain_ones():
     model = LogisticRegressionCV(Cs=1, cv=list(KFold(3).split(X))).fit(NUMBERS, Y)
-    assert adapt(model).recipe().fit(NUMBERS[:99], Y[:99], 0).cv == 3
+    assert adapt(model).recipe().fit(TrainingData(NUMBERS[:99], Y[:99]), 0).cv == 3
 
 
 def fitted(*steps):

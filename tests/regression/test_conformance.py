@@ -23,6 +23,7 @@ from sklearn.tree import DecisionTreeRegressor
 from attrisk.data.staging import stage
 from attrisk.models.kinds import adapt
 from attrisk.models.loading import load_model
+from attrisk.models.recipe import TrainingData
 from attrisk.models.stored_records import records_in
 from attrisk.spec.model import ModelSpec
 from tests.models.conformance import INPUTS, LABEL, TEXTS, check_regressor_conformance, earners
@@ -46,7 +47,7 @@ def conforms(model, expected, frame=FRAME, *, refits=True):
     target = check_regressor_conformance(model, frame, expected)
     if refits:
         inputs = target.frame(stage({"train": frame}).read("train", 0, len(frame)))
-        again = adapt(model.adapter.recipe().fit(inputs, frame[LABEL].to_numpy(), 0))
+        again = adapt(model.adapter.recipe().fit(TrainingData(inputs, frame[LABEL].to_numpy()), 0))
         np.testing.assert_allclose(again.predict(inputs).numbers, np.ravel(expected), rtol=2e-3)
     return target
 
@@ -147,7 +148,7 @@ def test_catboost(tmp_path, loss):
         (wrap(piped), piped),
     ):
         conforms(loaded, own.predict(X), frame, refits=False)
-        again = adapt(loaded.adapter.recipe().fit(X, frame[LABEL].to_numpy(), 0))
+        again = adapt(loaded.adapter.recipe().fit(TrainingData(X, frame[LABEL].to_numpy()), 0))
         assert np.corrcoef(again.predict(X).numbers, own.predict(X))[0, 1] > 0.95
 
 

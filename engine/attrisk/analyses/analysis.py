@@ -12,7 +12,7 @@ from attrisk.analyses.audit import Audit
 from attrisk.core.progress import Progress
 from attrisk.feed.preflight import Preflight
 from attrisk.feed.target import Target
-from attrisk.formats.summary import Querying, Remedy, Ruling
+from attrisk.formats.summary import Doubt, Querying, Remedy, Ruling
 from attrisk.models.diagnostics import short_names
 from attrisk.models.recipe import NoRecipe
 from attrisk.policy.gate import Evidence
@@ -22,6 +22,7 @@ from attrisk.queries.planner import QueryPlan
 from attrisk.store.units import RunContext
 
 Stored = TypeVar("Stored", bound=BaseModel)
+Planned = TypeVar("Planned", bound="Analysis")
 _LEAST_RUNG_RECORDS = 2_500  # each doubling beyond this takes a stricter rung to the same effect
 
 
@@ -47,6 +48,8 @@ class Output(NamedTuple):
     """For the run folder, by name."""
     queries: Sequence[Querying] = ()
     """Those that are in no query log."""
+    doubts: Mapping[str, Sequence[Doubt]] = {}
+    """By model. Each joins any analysis's evidence that has a figure under a limit which it blocks."""
 
 
 class Analysis(ABC):
@@ -85,6 +88,10 @@ class Plan:
     checked: Mapping[str, Preflight]
     """By model."""
     analyses: tuple[Analysis, ...] = ()
+
+    def analysis(self, kind: type[Planned]) -> Planned:
+        """Find an analysis that was planned earlier, to go on from its work."""
+        return next(one for one in self.analyses if isinstance(one, kind))
 
     @property
     def logs(self) -> list[QueryPlan]:

@@ -1,10 +1,11 @@
 """An audit, resolved: its table, targets, secrets and settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from attrisk.core import limits, seeds
+from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.data.levels import Levels, levels_of
 from attrisk.data.people import PersonKey, repeats_records
@@ -18,7 +19,10 @@ from attrisk.feed.target import Target
 from attrisk.formats.manifest import HASH_METHOD, DataIdentity
 from attrisk.formats.proxies import Proxies
 from attrisk.learners.known import Attribute
+from attrisk.models.recipe import whole_names
+from attrisk.models.trainer import Trainer
 from attrisk.queries.recompute import Recompute
+from attrisk.references.refitting import Refitter
 from attrisk.spec.audit import AuditSpec, SensitiveSpec
 from attrisk.spec.policy import LimitName
 
@@ -44,6 +48,12 @@ class Request:
     roles: Roles
     is_brief: bool = False
     """Whether to leave out what only the report shows, such as the what-ifs and the sweep."""
+    trainers: Mapping[str, Trainer]
+    """By model, if any is to be fitted again."""
+    reads_all: bool = False
+    """Whether a trainer takes the table's whole rows."""
+    must_prove: bool = False
+    """Whether each model's recipe is put to the proof even if no limit rests on it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +70,8 @@ class Audit(Request):
     flagged: tuple[Secret, ...] = ()
     """Private and potentially private columns to attack beside `secrets`, in the models that take them."""
     proxies: Proxies | None = None
+    fitted_by: Mapping[str, Refitter] = field(default_factory=dict)
+    """How `harden` fitted the models that it has put in the original's place."""
 
     @property
     def data_identity(self) -> DataIdentity:
@@ -99,7 +111,19 @@ class Audit(Request):
         own = next((entry.policy for entry, _ in self.sensitive if entry.column == column), None)
         return dict(self.spec.policy.with_limits(own).limits.items())
 
-    def with_targets(self, targets: Mapping[str, Target]) -> Self:
+    def refitter(self, target: Target) -> Refitter:
+        """Take a model's `trainer`, or else its own recipe. Raises `NoRecipe` without either."""
+        if target.name in self.fitted_by:
+            return self.fitted_by[target.name]
+        recipe = self.trainers.get(target.name) or target.model.adapter.recipe()
+        try:
+            if settings := whole_names(target.model.spec.settings, recipe):
+                recipe = recipe.with_settings(settings)
+        except InputError as error:
+            raise self.spec.error(f"models.{target.name}.settings", str(error)) from None
+        return Refitter.of(recipe, target, self.table)
+
+    def with_targets(self, targets: Mapping[str, Target], fitted_by: Mapping[str, Refitter]) -> Self:
         """Put new models in the place of its own. The attacker still knows any column that they lack."""
         spec, secret = self.spec, {column for one in self.secrets for column in one.columns}
         before = (name for target in self.targets.values() for name in target.inputs if name not in secret)
@@ -111,7 +135,9 @@ class Audit(Request):
         if spec.policy.accepted and targets.keys() != self.targets.keys():
             accepted = tuple(risk.model_copy(update={"model": None}) for risk in spec.policy.accepted)
             changes["policy"] = spec.policy.model_copy(update={"accepted": accepted})
-        return replace(self, spec=spec.model_copy(update=changes), targets=targets, also_known=known)
+        return replace(
+            self, spec=spec.model_copy(update=changes), targets=targets, also_known=known, fitted_by=fitted_by
+        )
 
     def person_key(self, names: Sequence[str]) -> PersonKey | None:
         """Find whose the records are: by `data.person`, or else by the copies in these columns."""

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from attrisk.data.records import Records
 from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample
 from attrisk.data.staging import Roles
 from attrisk.data.table import Table
-from attrisk.feed.converter import InputConverter
+from attrisk.feed.converter import FLOAT, InputConverter
 from attrisk.feed.reading_choice import ReadingTrials, check_filler, needs_filler, with_zeros_as_missing
 from attrisk.feed.readings import (
     Reading,
@@ -27,7 +27,7 @@ from attrisk.feed.readings import (
     spells_numbers,
 )
 from attrisk.feed.rivals import Probe, Rival, with_text
-from attrisk.feed.target import NOISY, SavedAnswers, Target, frame_of, raw_answers_to
+from attrisk.feed.target import NOISY, OFFSET, SavedAnswers, Target, frame_of, raw_answers_to
 from attrisk.models.adapter import Adapter, Feature
 from attrisk.models.answers import Answers, RawAnswers
 from attrisk.models.diagnostics import Diagnostics, RereadError, naming_model
@@ -65,7 +65,8 @@ def bind(
         saved = model.spec.saved_answers and SavedAnswers(
             [table.columns[match(name, header) or name] for name in model.spec.saved_answers]
         )
-        names = [*(column.name for column in columns), *(saved.names if saved else ())]
+        weight, offset = (_finite_column(model, table, key) for key in ("weight", "offset"))
+        names = [*(column.name for column in (*columns, offset) if column), *(saved.names if saved else ())]
         pool = labelled_records(table, names, label)
         if len(pool) == 0:
             raise InputError(f"The training records have no value in the label {label!r}.")
@@ -77,6 +78,8 @@ def bind(
         )
         diagnostics = Diagnostics(model.spec.waive)
         task = match_task(model, table, label, pool[label], probe[label][:_FIRST_PROBE], raw, diagnostics)
+        if offset and task.width > 2:
+            raise InputError("One `offset` cannot serve several classes. Give a function and a `trainer`.")
         target = Target(
             model,
             tuple(map(converter_for, columns, features, readings)),
@@ -84,6 +87,8 @@ def bind(
             label,
             saved or None,
             diagnostics,
+            weight=weight.name if weight else None,
+            offset=InputConverter(offset, Feature(OFFSET, "number"), FLOAT) if offset else None,
         )
         target = _best_fed(Probe(target, pool), readings, options or ReadOptions())
         is_pinned = model.digest is not None and not adapter.is_sealed
@@ -94,25 +99,55 @@ def bind(
             target.behaviour += _digest_of_odd_answers(Probe(target, pool))
     lists = [list(map(str, feature.categories or ())) for feature in features]
     target.digest = seeds.digest(
-        model.digest, None if is_pinned else answers, list(inputs), target.task.names, lists, model.spec.trees
+        model.digest,
+        None if is_pinned else answers,
+        list(inputs),
+        target.task.names,
+        lists,
+        model.spec.trees,
+        *([offset.name] if offset else ()),
     )
     return target
 
 
 def bind_as_trained(
-    model: LoadedModel, table: Table, label: str, converters: Sequence[InputConverter]
+    model: LoadedModel, table: Table, original: Target, converters: Sequence[InputConverter]
 ) -> Target:
-    """Bind a model that was fitted on the frames of these converters, so that its feed is known."""
-    inputs = [converter.column.name for converter in converters]
-    pool, diagnostics = labelled_records(table, inputs, label), Diagnostics(model.spec.waive)
+    """Bind a model that was fitted in the `original`'s place, on the frames of these converters."""
+    inputs, label = [converter.column.name for converter in converters], original.label
+    pool, diagnostics = labelled_records(table, original.inputs, label), Diagnostics(model.spec.waive)
     probe = shuffled_sample(pool, _FIRST_PROBE)
     with naming_model(model.name):
         raw = raw_answers_to(model.adapter, frame_of(converters, probe))
         task = match_task(model, table, label, pool[label], probe[label], raw, diagnostics)
-        target = Target(model, tuple(converters), task, label, None, diagnostics)
+        target = replace(
+            original,
+            model=model,
+            converters=tuple(converters),
+            task=task,
+            saved=None,
+            diagnostics=diagnostics,
+        )
         target.behaviour = _hashed(target, task.answers(raw, len(probe)))
     target.digest = seeds.digest(model.digest, inputs, task.names)
     return target
+
+
+def _finite_column(model: LoadedModel, table: Table, key: Literal["weight", "offset"]) -> Column | None:
+    """Find a model's weights or offsets, and refuse a column that cannot have been those.
+
+    Only the training split needs weights.
+    """
+    if (name := getattr(model.spec, key)) is None:
+        return None
+    column = table.columns[match(name, table.columns) or name]
+    is_weight = key == "weight"
+    has_blanks = column.has_training_blanks if is_weight else column.has_missing
+    if column.is_coded or has_blanks or column.first_infinite is not None:
+        raise InputError(f"`{key}` names {name!r}, which must hold a finite number for every record.")
+    if is_weight and (column.ends[0] < 0 or column.ends[1] == 0):
+        raise InputError(f"`weight` names {name!r}, whose numbers must be 0 or more, and not all 0.")
+    return column
 
 
 def _starting_readings(

@@ -18,7 +18,7 @@ from attrisk.data.table import Table
 from attrisk.feed.converter import FLOAT, InputConverter
 from attrisk.feed.rivals import CLEAR_LEAD, Comparison, Probe, Rival
 from attrisk.feed.sample_fit import SampleFit
-from attrisk.feed.target import Target
+from attrisk.feed.target import Target, frame_of
 from attrisk.models.answers import TOLERANCE, Answers
 from attrisk.models.diagnostics import Diagnostics
 from attrisk.models.vocabulary import folded
@@ -169,7 +169,7 @@ def check_column_order(fit: SampleFit, diagnostics: Diagnostics) -> None:
     is_unnamed = model.input_names is None and (model.adapter.features is not None or target.is_remote)
     if model.spec.inputs is not None or not is_unnamed:
         return
-    kinds = [dtype.kind for dtype in target.frame(fit.sample).dtypes]
+    kinds = [dtype.kind for dtype in frame_of(target.converters, fit.sample).dtypes]
     is_number = [kind in "iufb" for kind in kinds]
     truths = (one for one, kind in zip(target.converters, kinds, strict=True) if kind == "b")
     as_numbers = tuple(replace(one, dtype=np.dtype(int)) for one in truths)  # so that they can change places
@@ -196,7 +196,7 @@ def check_column_order(fit: SampleFit, diagnostics: Diagnostics) -> None:
 
 
 def _exchange(target: Target, converters: tuple[InputConverter, ...], first: int, second: int) -> Rival:
-    order = list(range(len(target.inputs)))
+    order = list(range(len(target.feed)))
     order[first], order[second] = second, first
     return Rival(
         f"{target.inputs[first]!r} and {target.inputs[second]!r} exchanged",
@@ -302,7 +302,7 @@ def _reacts(model: Probe, rivals: Sequence[Rival], records: Records, blank: Answ
 
 
 def _converter_of(secret: Secret, target: Target) -> InputConverter:
-    return target.converters[target.inputs.index(secret.columns[0])]
+    return target.feed[target.inputs.index(secret.columns[0])]
 
 
 def _other_codings(converter: InputConverter, encoded: Array) -> Iterator[tuple[str, Array]]:

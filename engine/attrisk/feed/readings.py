@@ -79,6 +79,12 @@ def converter_for(column: Column, feature: Feature, reading: Reading) -> InputCo
     return _numbers_as_text(column, feature, reading)
 
 
+def as_in_table(column: Column) -> InputConverter:
+    """Build the converter that gives one of the user's functions a column as the table has it."""
+    feature = Feature(column.name)
+    return converter_for(column, feature, first_reading(column, feature, is_remote=False))
+
+
 def needs_codes(column: Column, feature: Feature) -> bool:
     """Tell whether the model takes codes for this column, and has not kept which value each stands for."""
     is_encoded = (

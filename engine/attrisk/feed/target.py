@@ -26,6 +26,8 @@ from attrisk.runtime.watchdog import doing
 
 NOISY = "noisy"
 """The behaviour of a model that answers one query differently each time."""
+OFFSET = "\0offset"
+"""The column of a frame that holds the offsets. No model has an input of this name."""
 
 
 @dataclass(frozen=True)
@@ -77,19 +79,24 @@ class Target:
     digest: str = ""
     behaviour: str = ""
     """A hash of its answers to some records, or `NOISY`."""
+    weight: str | None = None
+    """The table's column that weighted its training records."""
+    offset: InputConverter | None = None
+    """Feeds the column that its sums start from. That is among its `inputs`, and not its `converters`."""
 
     def __post_init__(self) -> None:
         adapter = self.model.adapter
         self.name: str = self.model.name
         self.kind: str = adapter.kind
-        self.inputs: tuple[str, ...] = tuple(converter.column.name for converter in self.converters)
+        self.feed: tuple[InputConverter, ...] = (*self.converters, *filter(None, [self.offset]))
+        self.inputs: tuple[str, ...] = tuple(dict.fromkeys(one.column.name for one in self.feed))
         self.has_scores: bool = self.task.has_scores
         self.is_remote: bool = adapter.is_remote
-        self.native: Any | None = adapter.native
+        self.native: Any | None = None if self.offset else adapter.native
 
     def frame(self, records: Records) -> pd.DataFrame:
         """Convert the inputs that `records` holds to the model's names, order, types and spelling."""
-        return frame_of(self.converters, records)
+        return frame_of(self.feed, records)
 
     def query(self, records: Records) -> Answers:
         """Query the model once for each record."""
@@ -152,6 +159,8 @@ def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
     """Call the model. If it fails, raise a `ModelError` that holds no record's values."""
     try:
         with doing("A query to the model", may_be_slow=adapter.is_remote):
+            if OFFSET in frame.columns:
+                return adapter.predict_from(frame.drop(columns=OFFSET), frame[OFFSET].to_numpy())
             return adapter.predict(frame)
     except (AttriskError, MemoryError, KeyboardInterrupt):
         raise

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import JsonValue
 
 from attrisk.formats import Document
-from attrisk.formats.summary import Check, Estimate, Outcome
+from attrisk.formats.summary import Check, Estimate, Outcome, RecipeProof
 
 Prospect: TypeAlias = Literal["promising", "leaks", "unclear", "not-audited", "too-costly", "unusable"]
 """What the search expects the holdout's audit to say about a candidate."""
@@ -48,6 +48,30 @@ class GroupUsefulness(Document):
     after: Usefulness
 
 
+class ClassFigures(Document):
+    """How one model treats one class on the holdout."""
+
+    share: float
+    """Of all records, those that it gives this label."""
+    recall: float
+    precision: float | None
+    """None if it gives the label to too few."""
+    mean_score: float | None
+    """Its mean probability of the class. None without probabilities."""
+    calibration_error: float | None
+    """How far that lies from the true share, on average over ten groups of like scores."""
+
+
+class ClassUsefulness(Document):
+    """What the change does to one class."""
+
+    name: str
+    n: int
+    true_share: float
+    before: ClassFigures
+    after: ClassFigures
+
+
 class Confirmation(Document):
     """One candidate, fitted on the whole training split and audited against the holdout."""
 
@@ -62,10 +86,15 @@ class Confirmation(Document):
     groups: tuple[GroupUsefulness, ...]
     obstacles: tuple[str, ...]
     """What stands between it and the policy."""
+    classes: tuple[ClassUsefulness, ...] = ()
+    thresholds: tuple[float, ...] | None = None
+    """One for each class, if they were moved. A label is the class whose score over its own is highest."""
+    losses: tuple[str, ...] = ()
+    """How it no longer does the original's job, by more than `max_recall_loss` allows."""
 
     @property
     def is_passed(self) -> bool:
-        return self.outcome in ("met", "accepted") and not self.is_too_costly
+        return self.outcome in ("met", "accepted") and not (self.is_too_costly or self.losses)
 
 
 class Hardening(Document):
@@ -88,6 +117,10 @@ class Hardening(Document):
     confirmations: tuple[Confirmation, ...] = ()
     code: tuple[str, ...] = ()
     """Lines of Python that make the same change in the user's own training code."""
+    code_after_fit: tuple[str, ...] = ()
+    """The lines that follow the fit, if thresholds were moved and that cannot be done before."""
+    recipe: RecipeProof | None = None
+    """How it was verified that the original can be fitted again."""
     model_file: str | None = None
     conditions: tuple[str, ...] = ()
     """What to know before shipping the model that is handed back."""

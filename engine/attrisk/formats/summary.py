@@ -562,6 +562,20 @@ class Feed(Document):
     """Signs that it is fed wrongly. With any, no limit counts as met."""
 
 
+class RecipeProof(Document):
+    """How it was verified that a model can be fitted again as it was trained."""
+
+    model: str
+    proof: Literal["equal", "alike", "none"]
+    """A copy gives its very answers, or it looks like one more of several copies, or neither is shown."""
+    description: str
+    copies: int = 0
+    distance: float | None = None
+    """How far it lies from the copies, as a multiple of how far they lie from each other."""
+    balancing: Literal["mean", "commonest"] | None = None
+    """It was found to have weights that balance its classes, with 1 as the mean or the commonest class's."""
+
+
 class AuditedFile(Document):
     """A file that was read."""
 
@@ -608,6 +622,8 @@ class Summary(Document):
     provenance: Provenance
     feeds: tuple[Feed, ...] = ()
     """One for each model. The first release did not record them."""
+    recipes: tuple[RecipeProof, ...] = ()
+    """One for each model, if membership is tested or memorisation is limited."""
     method: int = 1
     """How the findings were measured."""
     membership: tuple[Membership, ...] = ()

@@ -3,11 +3,9 @@
 import copy
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from attrisk.core.errors import InputError, did_you_mean, listing
 from attrisk.core.text import amount
@@ -16,12 +14,14 @@ from attrisk.feed.converter import InputConverter
 from attrisk.feed.target import Target
 from attrisk.models.adapter import type_names
 from attrisk.models.diagnostics import short_names
-from attrisk.models.function import UserFunction
 from attrisk.models.pickling import state_digest
-from attrisk.models.recipe import Learner, Recipe, python_call
+from attrisk.models.recipe import Recipe, run_lines, whole_names
 from attrisk.models.regression import Regression
 from attrisk.models.sklearn.recipe import EstimatorRecipe
-from attrisk.references.refitting import load_trainer
+from attrisk.models.sklearn.thresholds import wrapping_lines
+from attrisk.models.thresholds import Thresholds
+from attrisk.models.trainer import Trainer
+from attrisk.references.refitting import Balancing
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.harden import CandidateSpec
 from attrisk.store.checkpoints import key_of
@@ -50,11 +50,13 @@ class Candidate:
     settings: Mapping[str, Any] = field(default_factory=dict)
     without: tuple[str, ...] = ()
     answers: CoarserAnswers | None = None
-    trainer: Recipe | UserFunction | None = None
+    trainer: Recipe | None = None
     """Another recipe altogether, which the user listed."""
     rung: int = 0
     title: str | None = None
     """The name of one that the user listed."""
+    thresholds: Thresholds | None = None
+    """They follow from the other changes, and so are no part of its name or its key."""
 
     @property
     def is_original(self) -> bool:
@@ -76,7 +78,11 @@ class Candidate:
     @functools.cached_property
     def key(self) -> str:
         """Names the model that it gives, among those of one original and one table."""
-        own = self.trainer.digest() if isinstance(self.trainer, UserFunction) else state_digest(self.trainer)
+        own = (
+            self.trainer.function.digest()
+            if isinstance(self.trainer, Trainer)
+            else state_digest(self.trainer)
+        )
         return key_of(dict(self.settings), self.without, self.answers, own, self.title)
 
 
@@ -88,6 +94,8 @@ def ladder_of(rungs: Sequence[Mapping[str, Any]], base: Candidate) -> list[Candi
 def coarser_answers(target: Target, recipe: Recipe | None) -> CoarserAnswers | None:
     """Choose how answers could say less. Only scikit-learn has wrappers that need nothing of attrisk's."""
     if not isinstance(recipe, EstimatorRecipe) or "sklearn.BaseEstimator" not in type_names(recipe.estimator):
+        return None
+    if target.offset:
         return None
     if isinstance(target.task, Regression):
         return CoarserAnswers(-math.floor(math.log10(target.task.scale)))
@@ -112,97 +120,67 @@ def listed_candidates(spec: AuditSpec, target: Target, recipe: Recipe | None) ->
 
 def _listed(entry: CandidateSpec, folder: str | None, target: Target, recipe: Recipe | None) -> Candidate:
     without = tuple(_input(name, target) for name in entry.without)
-    if len(set(without)) == len(target.inputs):
+    if len(set(without)) == len(target.converters):
         raise InputError("it leaves out every input. Keep at least one.")
     if entry.estimator is not None:
         from sklearn.base import clone
 
         return Candidate(without=without, trainer=EstimatorRecipe(clone(entry.estimator, safe=False)))
     if entry.trainer is not None:
-        return Candidate(without=without, trainer=load_trainer(entry.trainer, folder))
+        return Candidate(without=without, trainer=Trainer.load(entry.trainer, folder))
     if entry.settings and recipe is None:
-        raise InputError("the model has no settings that can be changed. Give this candidate a `trainer`.")
-    learners = recipe.learners() if recipe else []
-    return Candidate({_setting(name, learners): value for name, value in entry.settings.items()}, without)
+        raise InputError(
+            "the model has no settings that can be changed. Give its `trainer` a parameter `settings`, or "
+            "give this candidate a `trainer`."
+        )
+    return Candidate(whole_names(entry.settings, recipe) if recipe else {}, without)
 
 
 def _input(name: str, target: Target) -> str:
-    if (found := match(name, target.inputs)) is None:
-        raise InputError(f"the model takes no column {name!r}.{did_you_mean(name, target.inputs)}")
+    taken = [one.column.name for one in target.converters]
+    if (found := match(name, taken)) is None:
+        raise InputError(f"the model takes no column {name!r}.{did_you_mean(name, taken)}")
     return found
-
-
-def _setting(name: str, learners: Sequence[Learner]) -> str:
-    """Find a setting's whole name, by which the innermost learner that has it knows it."""
-    inner_first = learners[::-1]
-    if whole := [one.prefix + name for one in inner_first if name in one.settings]:
-        return whole[0]
-    if "__" in name and name.partition("__")[0] in _steps(learners[0]):
-        return name
-    if open_ended := [one for one in inner_first if one.is_open_ended]:
-        return open_ended[0].prefix + name
-    known = [own for one in learners for own in one.settings]
-    raise InputError(f"the model has no setting {name!r}.{did_you_mean(name.rpartition('__')[2], known)}")
-
-
-def _steps(outermost: Learner) -> set[str]:
-    named = outermost.settings.get("steps") or outermost.settings.get("estimators") or ()
-    return {*outermost.settings, *(name for name, _ in named)}
 
 
 @dataclass(frozen=True)
 class Recipes:
-    """How the original is fitted. It has one of the two, or both."""
+    """The proven ways to fit the original."""
 
-    function: UserFunction | None
-    """The spec's `trainer`."""
-    own: Recipe | None
-    """The settings of the model, or of the one that its `trainer` returns."""
+    given: Recipe
+    """Its `trainer`, or else its own settings."""
+    changeable: Recipe | None
+    """One whose settings can be changed: the same, or that of the model which a plain `trainer` returns."""
+    balancing: Balancing | None = None
+    """The class weights that the proof of `changeable` found."""
     spelling: Mapping[str, Any] | None = None
-    """How `own` spells each class, if not as the original does."""
+    """How `changeable` spells each class, if not as the original does."""
 
-    def of(
-        self, candidate: Candidate, converters: Sequence[InputConverter], *, for_release: bool
-    ) -> Recipe | UserFunction:
+    def base(self, candidate: Candidate) -> Recipe:
+        """Give the recipe that a candidate's changes are made to."""
+        return candidate.trainer or (None if candidate.is_original else self.changeable) or self.given
+
+    def of(self, candidate: Candidate, converters: Sequence[InputConverter], *, for_release: bool) -> Recipe:
         """Give a candidate's recipe. `converters` are the original's."""
-        recipe = (
-            candidate.trainer
-            or (self.function if candidate.is_original else None)
-            or self.own
-            or self.function
-        )
-        assert recipe is not None
-        if isinstance(recipe, UserFunction):
-            return recipe
-        recipe = recipe.for_release() if for_release else recipe
+        recipe = self.base(candidate).for_release() if for_release else self.base(candidate)
         if candidate.settings:
             recipe = recipe.with_settings(candidate.settings)
         if candidate.without and not candidate.trainer:
-            dropped = [place for place, one in enumerate(converters) if one.column.name in candidate.without]
-            recipe = recipe.without([one.feature.name for one in converters], dropped)
-        return _coarsened(recipe, candidate.answers) if candidate.answers else recipe
-
-    def code(self, candidate: Candidate, converters: Sequence[InputConverter]) -> Iterator[str]:
-        """Write the change as Python, for a model or parameters that have not been fitted yet."""
-        names = [one.feature.name for one in converters if one.column.name in candidate.without]
-        if names:
-            if isinstance(names[0], int):
-                yield from ("import numpy", f"X = numpy.delete(X, {names}, axis=1)")
-            else:
-                yield f"X = X.drop(columns={names!r})"
-            yield "# Also remove them from any step that lists columns, such as a ColumnTransformer."
-        if candidate.trainer:
-            yield f"# Train it as your candidate {candidate.name!r} does."
-            return
-        estimator = self.own.estimator if isinstance(self.own, EstimatorRecipe) else None
-        if self.own:
-            yield from self.own.with_settings(candidate.settings).preamble()
-        if settings := {name: one for name, one in candidate.settings.items() if name != "num_boost_round"}:
-            yield from python_call("params.update" if estimator is None else "model.set_params", settings)
-            if estimator is None:
-                yield "# With the library's scikit-learn classes, give the same to model.set_params."
+            recipe = recipe.without(*dropped_inputs(converters, candidate))
         if candidate.answers:
-            yield from _coarsening_code(estimator, candidate.answers)
+            assert isinstance(recipe, EstimatorRecipe)
+            model = copy.deepcopy(recipe.estimator)
+            wrapped = run_lines(coarsening_lines(model, candidate), model=model)["model"]
+            recipe = replace(recipe, estimator=wrapped, fit_params={})
+        return recipe
+
+
+def dropped_inputs(
+    converters: Sequence[InputConverter], candidate: Candidate
+) -> tuple[list[str | int], list[int]]:
+    """List the original's inputs as it names them, and the places of those that a candidate lacks."""
+    places = [place for place, one in enumerate(converters) if one.column.name in candidate.without]
+    return [one.feature.name for one in converters], places
 
 
 def kept_converters(converters: Sequence[InputConverter], candidate: Candidate) -> tuple[InputConverter, ...]:
@@ -214,34 +192,20 @@ def kept_converters(converters: Sequence[InputConverter], candidate: Candidate) 
     )
 
 
-def _coarsened(recipe: Recipe, answers: CoarserAnswers) -> Recipe:
-    from sklearn.compose import TransformedTargetRegressor
-    from sklearn.ensemble import VotingClassifier
-
-    assert isinstance(recipe, EstimatorRecipe)
-    model = copy.deepcopy(recipe.estimator)
-    if answers.decimals is not None:
-        rounded = functools.partial(np.round, decimals=answers.decimals)
-        model = TransformedTargetRegressor(model, func=np.positive, inverse_func=rounded, check_inverse=False)
-        return replace(recipe, estimator=model)
-    if hasattr(model, "steps"):  # a vote of one gives its label and nothing else
-        model.steps[-1] = (model.steps[-1][0], VotingClassifier([("model", model[-1])]))
-    else:
-        model = VotingClassifier([("model", model)])
-    return replace(recipe, estimator=model, fit_params={})
-
-
-def _coarsening_code(estimator: Any, answers: CoarserAnswers) -> list[str]:
-    if answers.decimals is not None:
+def coarsening_lines(estimator: Any, candidate: Candidate) -> list[str]:
+    """Write the Python that wraps an unfitted `model`, so that it gives a candidate's coarser answers."""
+    assert candidate.answers is not None
+    if candidate.answers.decimals is not None:
         return [
             "import functools, numpy, sklearn.compose",
-            f"rounded = functools.partial(numpy.round, decimals={answers.decimals})",
+            f"rounded = functools.partial(numpy.round, decimals={candidate.answers.decimals})",
             "model = sklearn.compose.TransformedTargetRegressor(",
             "    model, func=numpy.positive, inverse_func=rounded, check_inverse=False",
             ")",
         ]
+    moved = candidate.thresholds and wrapping_lines(estimator, candidate.thresholds, is_fitted=False)
     imported = "from sklearn.ensemble import VotingClassifier  # a vote of one gives only the label"
-    if hasattr(estimator, "steps"):
+    if hasattr(estimator, "steps") and not moved:
         vote = 'VotingClassifier([("model", model[-1])])'
         return [imported, f"model.steps[-1] = ({estimator.steps[-1][0]!r}, {vote})"]
-    return [imported, 'model = VotingClassifier([("model", model)])']
+    return [*(moved or ()), imported, 'model = VotingClassifier([("model", model)])']

@@ -3,6 +3,7 @@
 One that passes is handed over with what its owner must know, and with the spec that audits it again.
 """
 
+import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,18 +20,20 @@ from attrisk.core.locations import Location
 from attrisk.core.text import quoted
 from attrisk.feed.target import Target
 from attrisk.formats.hardening import Confirmation, GroupUsefulness
-from attrisk.hardening.changes import Candidate, Recipes
+from attrisk.hardening.changes import Candidate, Recipes, dropped_inputs
 from attrisk.hardening.fitting import CandidateFitter
+from attrisk.hardening.operating_point import ABOUT, OperatingPoint
+from attrisk.hardening.pasting import after_running, threshold_lines
+from attrisk.hardening.recipes import class_change
 from attrisk.hardening.trials import Trials, Workshop, identity
 from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_estimate, usefulness
-from attrisk.hardening.validation import class_change
 from attrisk.models.adapter import parts_of
 from attrisk.models.answers import Answers, ClassAnswers
 from attrisk.models.kinds import SavedModel, save_like
 from attrisk.models.loading import load_model, model_file
 from attrisk.models.pickling import state_digest
-from attrisk.models.recipe import STORED_SETTINGS
 from attrisk.models.sklearn.recipe import EstimatorRecipe
+from attrisk.models.trainer import Trainer
 from attrisk.policy.remedies import obstacles
 from attrisk.policy.verdicts import decide
 from attrisk.report.terminal import stored_sentence
@@ -43,7 +46,7 @@ from attrisk.store.checkpoints import key_of
 from attrisk.store.run_folder import REPORT
 
 _MOST_GROUPS = 60
-_MOST_CLASSES = 3
+_MOST_LOSSES = 3
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,11 @@ class AuditedCandidate:
     audit: Audit
     result: Result
     answers: Answers
-    """About the evaluation set's records."""
+    """About the evaluation set's records, with the labels that its thresholds give."""
+    after_fit: Sequence[str] = ()
+    """The lines that move its thresholds."""
+    is_threshold_stated: bool = False
+    """It gives only scores, so whoever serves it must apply the thresholds."""
 
 
 @dataclass(frozen=True)
@@ -87,32 +94,64 @@ class Confirmer:
 
     def _confirm(self, candidate: Candidate) -> AuditedCandidate:
         fitter, after = self.fitter, self.shop.folder.after
-        ((_, fitted),) = fitter.fit([candidate], self.shop.workers.for_reading(0), for_release=True)
+        original, saved = model_file(fitter.original.model.spec), None
+        candidate, model, after_fit, is_stated = self._at_operating_point(candidate)
+        if self.shop.is_kept or original:
+            inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
+            saved = save_like(
+                model, original, {*(str(inputs[place]) for place in dropped), *candidate.without}
+            )
+        target = (
+            self._loaded(candidate, model, saved)
+            if saved
+            else fitter.bind_fitted(candidate, model, fitter.original.name)
+        )
+        audit = fitter.audit_of(candidate, target)
+        if not after.is_of(audit.data_identity, audit.model_digests):
+            after.clear()
+        result, answers = self.shop.run(audit, after), self.evaluation.answers(target)
+        if is_stated and candidate.thresholds:
+            assert isinstance(answers, ClassAnswers)
+            answers = replace(answers, labels=candidate.thresholds.labels(target.task.scores(answers)))
+        return AuditedCandidate(candidate, model, saved, audit, result, answers, after_fit, is_stated)
+
+    def _at_operating_point(self, candidate: Candidate) -> tuple[Candidate, Any, list[str], bool]:
+        """Fit a candidate, and move its thresholds if it would not flag as the original does.
+
+        Returns the candidate with those, its model, the lines that follow the fit, and whether the model
+        leaves the thresholds to whoever serves it.
+        """
+        original, point = self.fitter.original, self._point
+        if point is None:
+            return candidate, self._fitted(candidate), [], False
+        model = self._fitted(plain := replace(candidate, answers=None))
+        target = self.fitter.bind_fitted(plain, model, original.name)
+        answers = self.evaluation.answers(target)
+        assert isinstance(answers, ClassAnswers)
+        thresholds = point.thresholds_for(answers) if target.task.names == original.task.names else None
+        moved = replace(candidate, thresholds=thresholds)
+        if candidate.answers:
+            return moved, self._fitted(moved), [], False
+        if thresholds is None:
+            return candidate, model, [], False
+        served = original if model_file(original.model.spec) else target
+        if original.offset or not served.model.adapter.gives_labels:
+            return moved, model, thresholds.lines_on_scores(), True
+        lines = threshold_lines(model, thresholds)
+        return (moved, after_running(lines, model), lines, False) if lines else (candidate, model, [], False)
+
+    def _fitted(self, candidate: Candidate) -> Any:
+        ((_, fitted),) = self.fitter.fit([candidate], self.shop.workers.for_reading(0), for_release=True)
         if fitted.problem:
             raise InputError(
                 f"The model with {candidate.name} cannot be fitted on all records. {fitted.problem}\n"
                 "Check its settings under `harden.candidates`, or give the model a `trainer`."
             )
-        original, saved = model_file(fitter.original.model.spec), None
-        if self.shop.is_kept or original:
-            dropped = [
-                str(one.feature.name)
-                for one in fitter.original.converters
-                if one.column.name in candidate.without
-            ]
-            saved = save_like(fitted.model, original, {*dropped, *candidate.without})
-        target = (
-            self._loaded(candidate, fitted.model, saved)
-            if saved and original
-            else fitter.bind_fitted(candidate, fitted.model, fitter.original.name)
-        )
-        audit = fitter.audit.with_targets({target.name: target})
-        if not after.is_of(audit.data_identity, audit.model_digests):
-            after.clear()
-        result = self.shop.run(audit, after)
-        return AuditedCandidate(
-            candidate, fitted.model, saved, audit, result, self.evaluation.answers(target)
-        )
+        return fitted.model
+
+    @property
+    def _point(self) -> OperatingPoint | None:
+        return self.evaluation.operating_point(self.evaluation.original_answers)
 
     def _loaded(self, candidate: Candidate, model: Any, saved: SavedModel) -> Target:
         """Load a saved model as any audit would. It lies in a private folder until it has passed."""
@@ -147,7 +186,8 @@ class Confirmer:
                         after=usefulness(now, was),
                     )
                 )
-        spec = evaluation.audit.spec.harden
+        spec, point, thresholds = evaluation.audit.spec.harden, self._point, audited.candidate.thresholds
+        labelled = audited.answers if isinstance(audited.answers, ClassAnswers) else None
         return Confirmation(
             candidate=audited.candidate.name,
             outcome=policy.outcome,
@@ -158,6 +198,9 @@ class Confirmer:
             after=usefulness(after, before) if is_shown else None,
             groups=tuple(groups),
             obstacles=obstacles(audited.result.summary),
+            classes=tuple(point.by_class(labelled)) if point and labelled else (),
+            thresholds=thresholds.by_class if thresholds else None,
+            losses=tuple(point.losses(labelled)) if point and labelled else (),
         )
 
     def _groups(self) -> Iterator[tuple[str, Ints]]:
@@ -177,7 +220,13 @@ class Confirmer:
 
 def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str]:
     """List what may keep the owner from shipping a model although it meets the policy."""
-    return [*decide(audited.result.summary).conditions, *_rarer_labels(audited, evaluation)]
+    found, thresholds = list(decide(audited.result.summary).conditions), audited.candidate.thresholds
+    if audited.is_threshold_stated and thresholds:
+        found.append(f"It gives only scores. To flag as many people as before, serve it with {thresholds}.")
+    point = evaluation.operating_point(evaluation.original_answers)
+    if point and isinstance(audited.answers, ClassAnswers):
+        found += itertools.islice(point.losses(audited.answers, ABOUT), _MOST_LOSSES)
+    return found
 
 
 def caveats(
@@ -190,7 +239,7 @@ def caveats(
     if candidate.answers:
         yield "Coarser answers hinder only those who query the model. Its file still holds the finer ones."
     if not candidate.trainer:
-        yield from _about_training(recipes)
+        yield from _about_training(recipes, candidate)
     elif change := class_change(evaluation.original, audited.audit.target):
         yield f"Your candidate has {change} Change the code that reads its answers."
     if original.spec.inputs and candidate.without:
@@ -199,6 +248,11 @@ def caveats(
         yield "The `saved_answers` in your own spec are the original's. Renew them for the new model."
     if saved is None:
         return
+    if any(type(part).__name__ == "MovedThresholds" for part in parts_of(audited.model)):
+        yield (
+            "Its file holds the code that moves the thresholds. Load it with this Python version and "
+            "cloudpickle."
+        )
     used = {getattr(part, "__module__", None) for part in parts_of(audited.model)}
     if modules := [name for name in original.code.sources if name in used]:
         yield f"Whatever loads the new model must be able to import {quoted(modules)}."
@@ -206,42 +260,24 @@ def caveats(
         yield "The original's format cannot hold the new model, so it is saved as a pickle."
 
 
-def _rarer_labels(audited: AuditedCandidate, evaluation: EvaluationSet) -> Iterator[str]:
-    """Name the classes that the new model gives far less often, which a score of ranks does not show."""
-    task, answers = evaluation.original.task, (evaluation.original_answers, audited.answers)
-    if not (labels := [one.labels for one in answers if isinstance(one, ClassAnswers)]):
-        return
-    before, after = (np.bincount(one, minlength=task.width) for one in labels)
-    is_rarer = (before >= limits.SMALLEST_GROUP) & (after < before / 2)
-    for place in np.flatnonzero(is_rarer)[:_MOST_CLASSES].tolist():
-        yield (
-            f"The new model answers {task.names[place]!r} for {after[place] / after.sum():.1%} of the "
-            f"holdout, and the original for {before[place] / before.sum():.1%}. If you use its labels, "
-            "choose your threshold again, or harden with a `scorer` such as `f1_macro`."
-        )
-
-
-def _about_training(recipes: Recipes) -> Iterator[str]:
-    if recipes.function:
+def _about_training(recipes: Recipes, candidate: Candidate) -> Iterator[str]:
+    recipe = recipes.base(candidate)
+    if isinstance(recipes.given, Trainer) and not isinstance(recipe, Trainer):
         yield "Make the same change in your `trainer` before you audit the new model with it."
-    if isinstance(recipes.own, EstimatorRecipe) and recipes.own.searches:
+    if isinstance(recipe, EstimatorRecipe) and recipe.searches:
         yield "The new model is what the hyperparameter search chose, without the search around it."
-    if recipes.own and recipes.own.description != STORED_SETTINGS:
+    if recipes.balancing:
         yield (
-            "The original's file keeps no training settings, so the new model lacks any constraints, such "
-            "as monotone ones, and any sampling of rows or columns. To keep them, give a `trainer`."
+            "The original was found to have weights that balance its classes, and the new model has them too."
         )
 
 
-def hardened_spec(spec: AuditSpec, saved: SavedModel, original: ModelSpec) -> bytes | None:
+def hardened_spec(spec: AuditSpec, saved: SavedModel) -> bytes | None:
     """Point a spec at the saved model; None if it has something that only lives in memory."""
     given = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"harden", "data"})
     given = {"data": spec.data.model_dump(mode="json", exclude_defaults=True), **given}
     (entry,) = given["models"].values()
     entry["path"] = saved.name
-    (model,) = spec.models.values()
-    if callable(model.trainer) and isinstance(original.trainer, str):
-        entry["trainer"] = original.trainer  # the file keeps no settings, so the user's own must be changed
     if saved.is_pickle_instead:
         given["trust_pickle"] = True
     if spec.imports:
@@ -252,7 +288,7 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel, original: ModelSpec) -> by
         if module and FUNCTION_NAME.fullmatch(moved := f"{_beside(spec, module)}:{function}"):
             owner[key] = moved
     text = dump_yaml(given)
-    if "trainer" in entry:
+    if "trainer" in entry and "settings" not in entry:
         text = f"# Its `trainer` must train the hardened model, not the original. See {REPORT}.\n{text}"
     return None if "memory://" in text else text.encode()
 

@@ -1,12 +1,12 @@
 """Fit candidates on one table's training split, and bind them to that table."""
 
+import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from attrisk.analyses.audit import Audit
-from attrisk.core import seeds
 from attrisk.core.errors import first_line
 from attrisk.data.records import Records
 from attrisk.data.sampling import only_labelled
@@ -15,9 +15,10 @@ from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes, kept_converters
 from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import ModelError
-from attrisk.models.function import UserFunction
 from attrisk.models.loading import LoadedModel, wrap_model
 from attrisk.models.pickling import Packed
+from attrisk.models.recipe import STORED_SETTINGS, NoRecipe, Recipe
+from attrisk.models.trainer import Trainer
 from attrisk.models.vocabulary import Vocabulary
 from attrisk.references.refitting import Refitter
 from attrisk.runtime.executor import Executor
@@ -46,28 +47,48 @@ class CandidateFitter:
     @functools.cached_property
     def training_records(self) -> Records:
         table, label = self.audit.table, self.audit.label
-        records = table.read_shards(table.blocks(["train"]), [*self.original.inputs, label])
-        return only_labelled(table, records, label)
+        names = table.columns if self.audit.reads_all else self.refitter(Candidate()).columns
+        return only_labelled(table, table.read_shards(table.blocks(["train"]), list(names)), label)
 
     def fit(
         self, candidates: Sequence[Candidate], executor: Executor, *, for_release: bool = False
     ) -> Iterator[tuple[Candidate, FitResult]]:
         """Fit some candidates at once, and yield each as it is done."""
-        name, code = self.original.name, self.original.model.code
-        units = (
-            _FitUnit(place, one.name, Packed(name, code, self._refitter(one, for_release=for_release)))
-            for place, one in enumerate(candidates)
-        )
-        shared = self.training_records, seeds.derive(self.audit.spec.seed, "candidates")
-        for place, fitted in executor.as_tasks(shared, _fit, units):
-            yield candidates[place], fitted
+        refitters = {one.name: self.refitter(one, for_release=for_release) for one in candidates}
+        by_name = {one.name: one for one in candidates}
+        return ((by_name[name], fitted) for name, fitted in self.fit_with(refitters, executor))
 
-    def _refitter(self, candidate: Candidate, *, for_release: bool) -> Refitter:
-        original, spelling = self.original, self.recipes.spelling
-        task = original.task.spelt(spelling) if spelling and not candidate.trainer else original.task
-        recipe = self.recipes.of(candidate, original.converters, for_release=for_release)
-        converters = kept_converters(original.converters, candidate)
-        return Refitter(recipe, converters, task, self.audit.table.columns[original.label])
+    def fit_with(
+        self, refitters: Mapping[str, Refitter], executor: Executor
+    ) -> Iterator[tuple[str, FitResult]]:
+        """Fit some recipes at once, each under a name for messages."""
+        model, code = self.original.name, self.original.model.code
+        units = (_FitUnit(name, Packed(model, code, one)) for name, one in refitters.items())
+        yield from executor.as_tasks((self.training_records, self.audit.spec.seed), _fit, units)
+
+    def refitter(self, candidate: Candidate, *, for_release: bool = False) -> Refitter:
+        """Bind a candidate's recipe to the table. A trainer that the user listed must still be proven."""
+        original, recipes = self.original, self.recipes
+        is_changeable = recipes.base(candidate) is recipes.changeable
+        recipe = recipes.of(candidate, original.converters, for_release=for_release)
+        return replace(
+            Refitter.of(recipe, original, self.audit.table),
+            converters=kept_converters(original.converters, candidate),
+            task=original.task.spelt(recipes.spelling)
+            if recipes.spelling and is_changeable
+            else original.task,
+            balancing=recipes.balancing if is_changeable or candidate.trainer else None,
+            is_proven=not isinstance(candidate.trainer, Trainer),
+        )
+
+    def audit_of(self, candidate: Candidate, target: Target) -> Audit:
+        """Put a candidate's model in the original's place. Its references are fitted just as it was."""
+        refitter = self.refitter(candidate)
+        if refitter.is_users_own:
+            refitter = replace(refitter, task=target.task)
+        return replace(
+            self.audit.with_targets({target.name: target}, {target.name: refitter}), must_prove=False
+        )
 
     def bind_fitted(self, candidate: Candidate, model: Any, name: str) -> Target:
         """Bind a candidate's model, which is in memory."""
@@ -78,14 +99,14 @@ class CandidateFitter:
         entry = self._entry(candidate, model.adapter).model_copy(update={"path": model.spec.path})
         model = replace(model, spec=entry, code=self.original.model.code)
         converters = kept_converters(self.original.converters, candidate)
-        return bind_as_trained(model, self.audit.table, self.audit.label, converters)
+        return bind_as_trained(model, self.audit.table, self.original, converters)
 
     def _entry(self, candidate: Candidate, adapter: Adapter) -> ModelSpec:
         """Build the entry of a spec's `models` that describes a candidate's model."""
         original, task = self.original, self.original.task
         entry = original.model.spec
-        recipe = self.recipes.of(candidate, original.converters, for_release=False)
-        kept = tuple(name for name in original.inputs if name not in candidate.without)
+        recipe = self.recipes.base(candidate)
+        kept = tuple(one.column.name for one in kept_converters(original.converters, candidate))
         given = {
             "inputs": kept if entry.inputs or candidate.without or entry.saved_answers else None,
             "categories": {
@@ -94,11 +115,9 @@ class CandidateFitter:
             "task": entry.task if adapter.classes or adapter.is_regressor else task.kind,
             "missing": entry.missing,
             "waive": entry.waive,
-            "trainer": recipe.given
-            if isinstance(recipe, UserFunction)
-            else recipe.fit
-            if adapter.fitted() is None
-            else None,
+            "weight": entry.weight,
+            "offset": entry.offset,
+            **self._training_keys(candidate, recipe, adapter),
         }
         if adapter.classes in (None, task.own):
             given["classes"] = entry.classes
@@ -106,10 +125,20 @@ class CandidateFitter:
             given["classes"] = task.names
         return ModelSpec.model_validate({key: value for key, value in given.items() if value or value == 0})
 
+    def _training_keys(self, candidate: Candidate, recipe: Recipe, adapter: Adapter) -> dict[str, Any]:
+        """Give the `trainer` and `settings` with which a later audit can prove a candidate's recipe."""
+        entry = self.original.model.spec
+        if isinstance(recipe, Trainer):
+            changed = recipe.with_settings(candidate.settings) if candidate.settings else recipe
+            return {"trainer": recipe.function.given, "settings": dict(changed.settings)}
+        with contextlib.suppress(NoRecipe):
+            is_lost = adapter.recipe().description != STORED_SETTINGS
+            return {"settings": recipe.with_settings(candidate.settings).lost_in_a_file()} if is_lost else {}
+        return {"trainer": entry.trainer}
+
 
 @dataclass(frozen=True)
 class _FitUnit:
-    place: int
     name: str
     refitter: Packed[Refitter]
 
@@ -117,8 +146,8 @@ class _FitUnit:
         return f"the fit with {self.name}"
 
 
-def _fit(shared: tuple[Records, int], unit: _FitUnit) -> tuple[int, FitResult]:
+def _fit(shared: tuple[Records, int], unit: _FitUnit) -> tuple[str, FitResult]:
     try:
-        return unit.place, FitResult(unit.refitter.open().train(*shared))
+        return unit.name, FitResult(unit.refitter.open().train(*shared))
     except ModelError as error:
-        return unit.place, FitResult(problem=first_line(error))
+        return unit.name, FitResult(problem=first_line(error))

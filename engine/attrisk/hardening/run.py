@@ -1,9 +1,12 @@
 """Harden one model.
 
 1. `validation` checks the spec, and the original is audited. If it passes, it comes back as it is.
-2. `shortlist` cuts the training split in two. Nothing before step 4 sees the holdout again.
+   That audit proves its recipe, and without a proof nothing is fitted.
+2. `shortlist` cuts the training split in two. Nothing before step 4 chooses by the holdout.
 3. `search` picks a few candidates among the `changes`, by running `trials`.
-4. `confirmation` fits the first on the whole training split, and audits it against the holdout.
+4. `confirmation` fits the first on the whole training split, keeps its `operating_point`, and audits it
+   against the holdout.
+5. `pasting` writes the change as Python, and checks that this gives the same model.
 
 Steps 3 and 4 share `fitting`, and `usefulness`, which measures what a change costs.
 """
@@ -13,7 +16,6 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from attrisk.analyses.attribute.planning import check_attacks
-from attrisk.analyses.audit import Audit
 from attrisk.core.errors import ExitStatus
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
@@ -21,12 +23,20 @@ from attrisk.formats.hardening import Hardening
 from attrisk.hardening.changes import Recipes, listed_candidates
 from attrisk.hardening.confirmation import Confirmer, caveats, conditions, hardened_spec
 from attrisk.hardening.fitting import CandidateFitter
-from attrisk.hardening.shortlist import FEWEST_RECORDS, find_shortlist, search_obstacles
+from attrisk.hardening.pasting import Code, code_of, gives
+from attrisk.hardening.shortlist import find_shortlist, search_obstacles
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
-from attrisk.hardening.validation import holdout_evaluation, one_model, original_recipes
+from attrisk.hardening.validation import (
+    holdout_evaluation,
+    hopeless,
+    one_model,
+    original_recipe,
+)
 from attrisk.models.kinds import copy_of, save_like
 from attrisk.models.loading import LoadedModel, model_file
+from attrisk.models.recipe import Recipe
+from attrisk.models.trainer import Trainer
 from attrisk.pipeline.load import InMemory, load_audit
 from attrisk.policy.gate import unmet
 from attrisk.policy.remedies import obstacles
@@ -65,23 +75,29 @@ def harden(
     check_attacks(spec)
     folder.check()
     with stall_limit():
-        audit = load_audit(spec, in_memory, progress, workers.for_reading, folder.before.queries_sent())
+        audit = load_audit(
+            spec, in_memory, progress, workers.for_reading, folder.before.queries_sent(), must_prove=True
+        )
         if not folder.before.is_of(audit.data_identity, audit.model_digests):
             with folder.claimed() as claimed:  # whatever comes next, its model stands for other inputs
                 claimed.start_afresh()
                 claimed.before.clear()
                 claimed.after.clear()
-        recipes, evaluation = original_recipes(audit), holdout_evaluation(audit)
-        if recipes.own:
-            listed_candidates(spec, evaluation.original, recipes.own)  # a mistake there is refused at once
+        recipe, evaluation = original_recipe(audit), holdout_evaluation(audit)
+        if not isinstance(recipe, Trainer):
+            listed_candidates(spec, evaluation.original, recipe)  # a mistake there is refused at once
         with folder.claimed() as folder:
             folder.start_afresh()
             folder.refuse_to_replace([HARDENING, REPORT, HARDENED_SPEC])
             progress.say("Auditing the original")
             shop = Workshop(folder, workers, progress, is_kept)
-            result = _as_it_is(evaluation, audited or shop.run(audit, folder.before), folder)
+            result = _as_it_is(
+                evaluation,
+                audited if audited and audited.summary.recipes else shop.run(audit, folder.before),
+                folder,
+            )
             if unmet(result.summary.before):
-                result, files = _mended(result, evaluation, recipes, shop)
+                result, files = _mended(result, evaluation, recipe, shop)
             else:
                 result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
             folder.remove_search_audits()
@@ -104,6 +120,7 @@ def _as_it_is(evaluation: EvaluationSet, before: Result, folder: HardeningFolder
         max_loss=spec.harden.max_loss,
         budget=spec.harden.budget,
         before=tuple(check for one in before.summary.rulings if one.model == name for check in one.checks),
+        recipe=next(one for one in before.summary.recipes if one.model == name),
         before_folder=os.path.relpath(before.folder, str(folder)),
     )
     return HardenResult(None, summary, before, str(folder))
@@ -131,14 +148,16 @@ def _unchanged(
 
 
 def _mended(
-    result: HardenResult, evaluation: EvaluationSet, recipes: Recipes, shop: Workshop
+    result: HardenResult, evaluation: EvaluationSet, recipe: Recipe, shop: Workshop
 ) -> tuple[HardenResult, Files]:
     """Search, confirm, and give the result with the files that go with it."""
-    audit, original = evaluation.audit, evaluation.original
-    if _labelled_count(audit) < FEWEST_RECORDS:
-        too_few = f"There are too few records: a search takes {FEWEST_RECORDS} in the training split."
-        return _with(result, obstacles=[too_few]), {}
+    audit, proof = evaluation.audit, result.summary.recipe
+    assert proof is not None
+    if in_the_way := hopeless(audit, recipe, proof, result.audit.summary):
+        return _with(result, obstacles=in_the_way), {}
 
+    is_fixed = isinstance(recipe, Trainer) and not recipe.takes_settings
+    recipes = Recipes(recipe, None if is_fixed else recipe, proof.balancing)
     found = find_shortlist(audit, recipes, evaluation.scorer, shop)
     confirmer = Confirmer(CandidateFitter(audit, found.recipes), evaluation, shop)
     confirmations, audited = confirmer.first_to_pass(found.candidates, found.search.trials)
@@ -157,19 +176,22 @@ def _mended(
 
     saved = audited.saved if shop.is_kept else None
     files = dict(saved.files) if saved else {}
-    if saved and (text := hardened_spec(audited.audit.spec, saved, original.model.spec)):
+    if saved and (text := hardened_spec(audited.audit.spec, saved)):
         files[HARDENED_SPEC] = text
+    notes = [*found.notes, *caveats(audited, saved, found.recipes, evaluation)]
+    code = code_of(confirmer.fitter, audited.candidate, audited.after_fit)
+    if not gives(
+        code, audited.model, audited.candidate, confirmer.fitter, evaluation, shop.workers.for_reading(0)
+    ):
+        code = Code(after_fit=audited.after_fit if audited.is_threshold_stated else ())
+        notes.append("There are no lines to paste: those that we wrote did not give this model.")
     return _with(
         replace(result, model=audited.model),
         outcome="hardened",
         exit_status=ExitStatus.DONE,
-        code=list(found.recipes.code(audited.candidate, original.converters)),
+        code=[*code.on_records, *code.before_fit],
+        code_after_fit=code.after_fit,
         conditions=conditions(audited, evaluation),
         model_file=saved.name if saved else None,
-        notes=[*found.notes, *caveats(audited, saved, found.recipes, evaluation)],
+        notes=notes,
     ), files
-
-
-def _labelled_count(audit: Audit) -> int:
-    values, counts = audit.table.distinct(audit.label, "train")
-    return int(counts[audit.table.columns[audit.label].present(values)].sum())

@@ -215,8 +215,8 @@ class Search:
         return -self._loss(candidate).value - is_drastic * _LEAST_GAIN * abs(self._lead().value)
 
     def _is_affordable(self, candidate: Candidate) -> bool:
-        """Tell whether it can be used, and may be within `max_loss`. The holdout has the last word."""
-        if self.trials[candidate].problem or not self._has_skill(candidate):
+        """Tell whether it can be used, and may be within what it may lose. The holdout has the last word."""
+        if self.trials[candidate].problem or self.trials[candidate].losses or not self._has_skill(candidate):
             return False
         return self._loss(candidate).low <= self.spec.allowed_loss(self.trials[ORIGINAL].replicates[0])
 

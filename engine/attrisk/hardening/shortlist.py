@@ -10,21 +10,24 @@ from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
 from attrisk.core.arrays import Bools, Ints, first_places
 from attrisk.core.errors import InputError
-from attrisk.core.text import quoted
+from attrisk.core.text import quoted, uncapitalised
 from attrisk.data.people import PersonKey, row_hashes
 from attrisk.data.records import Records
 from attrisk.formats.hardening import Confirmation, Tried
 from attrisk.hardening.changes import Candidate, Recipes, coarser_answers, listed_candidates
 from attrisk.hardening.fitting import CandidateFitter
+from attrisk.hardening.recipes import refit_original
 from attrisk.hardening.search import ORIGINAL, Search
 from attrisk.hardening.trials import Trials, Workshop
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, usefulness
-from attrisk.hardening.validation import learn_recipes
 from attrisk.pipeline.load import within_training
 from attrisk.report.hardening import score_text
 
-FEWEST_RECORDS = 150
 _FITTED_SHARE = 2 / 3
+_RARE, _RARE_SHARE = 20, 0.02  # a class's records, and the most that such classes may make up
+_NO_LADDER = (
+    "No ladder of stricter settings is known for this model. List your own under `harden.candidates`."
+)
 _RARELY_ALIKE = 0.02  # the share of records that would equal another by chance
 
 
@@ -38,18 +41,18 @@ class Shortlist:
     tried: Sequence[Tried]
     notes: Sequence[str]
     search: Search
-    has_ladder: bool
+    obstacle: str | None
+    """Why no stricter settings were tried."""
 
 
 def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Workshop) -> Shortlist:
     """Search for candidates that should meet the policy. Of the holdout, this reads only the size."""
     spec, original, own = audit.spec, audit.target, within_training(audit, *_cut(audit))
     evaluation = EvaluationSet(own, scorer)
-    recipes, notes, behaviour = learn_recipes(
-        CandidateFitter(own, recipes), evaluation, shop.workers.for_reading(0)
-    )
+    refit = refit_original(audit, CandidateFitter(own, recipes), evaluation, shop)
+    recipes, notes = refit.recipes, []
     fitter = CandidateFitter(own, recipes)
-    trials = Trials(fitter, evaluation, behaviour, shop)
+    trials = Trials(fitter, evaluation, refit.answers, shop)
     trials.measure([ORIGINAL])
     if problem := trials[ORIGINAL].problem:
         raise InputError(
@@ -58,14 +61,17 @@ def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Worksho
         )
 
     search = Search(trials, spec.harden, narrowing(own, audit), evaluation.constant_score())
-    ladder = recipes.own.ladder(len(fitter.training_records)) if recipes.own else []
-    listed = listed_candidates(spec, original, recipes.own)
-    chosen = search.shortlist(ladder, listed, original.inputs, coarser_answers(original, recipes.own))
+    ladder = recipes.changeable.ladder(len(fitter.training_records)) if recipes.changeable else []
+    listed, inputs = (
+        listed_candidates(spec, original, recipes.changeable),
+        [one.column.name for one in original.converters],
+    )
+    chosen = search.shortlist(ladder, listed, inputs, coarser_answers(original, recipes.changeable))
     for one in listed:
         if problem := trials[one].problem:
             notes.append(f"{quoted([one.name])} cannot be used. {problem}")
     tried = [_tried(one, search, original.task.is_regressor) for one in search.candidates]
-    return Shortlist(chosen, recipes, tried, notes, search, has_ladder=bool(ladder))
+    return Shortlist(chosen, recipes, tried, notes, search, None if ladder else refit.obstacle or _NO_LADDER)
 
 
 def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:
@@ -94,7 +100,7 @@ def narrowing(search: Audit, whole: Audit) -> float:
 
 
 def _cut(audit: Audit) -> tuple[Bools, Bools]:
-    """Deal the people into the two parts. Every class is fitted on, and a large table is sampled."""
+    """Deal the people into the two parts. A rare class is fitted on whole, and a large table is sampled."""
     table, spec, original = audit.table, audit.spec, audit.target
     people = _people(audit)
     draws = seeds.uniform(spec.seed, "search", people) * max(1, table.sizes["train"] / spec.sample)
@@ -104,7 +110,9 @@ def _cut(audit: Audit) -> tuple[Bools, Bools]:
             table.read_shards(table.blocks(["train"]), [audit.label])[audit.label]
         )
         lacking = np.flatnonzero(~np.isin(classes, classes[is_fitted]))
-        is_fitted |= np.isin(people, people[lacking[np.unique(classes[lacking], return_index=True)[1]]])
+        firsts = lacking[np.unique(classes[lacking], return_index=True)[1]]
+        is_rare = np.bincount(classes + 1)[classes + 1] < _RARE
+        is_fitted |= np.isin(people, [*people[firsts], *people[is_rare & (is_rare.mean() < _RARE_SHARE)]])
     return is_fitted, ~is_fitted & (draws < 1)
 
 
@@ -132,8 +140,17 @@ def search_obstacles(found: Shortlist, last: Confirmation | None) -> Iterator[st
     if last and last.is_too_costly:
         lost = f" by {score_text(last.after.loss.value)}" if last.after else ""
         yield f"On the holdout its score falls{lost}, which is more than {allowed} allows."
-    if costly := [one for one in found.tried if one.prospect == "too-costly"]:
-        yield f"{len(costly)} of the candidates lose more than {allowed} allows, and were not audited."
+    costly = [search.trials[one] for one in search.candidates if search.prospect(one) == "too-costly"]
+    if count := sum(not one.losses for one in costly):
+        yield f"{count} of the candidates lose more than {allowed} allows, and were not audited."
+    by_recall = f"`harden.max_recall_loss: {search.spec.max_recall_loss:g}` allows, whatever the thresholds"
+    if last and last.losses:
+        yield f"On the holdout it loses more than {by_recall}. {last.losses[0]}"
+    elif lossy := [one.losses[0] for one in costly if one.losses]:
+        yield (
+            f"{len(lossy)} of the candidates lose more than {by_recall}, and were not audited. Of the "
+            f"first: {uncapitalised(lossy[0])}"
+        )
     for ladder in dict.fromkeys(one.ladder for one in search.candidates if not one.title):
         problems = [search.trials[one].problem for one in search.candidates if one.ladder == ladder]
         if all(problems):
@@ -141,7 +158,5 @@ def search_obstacles(found: Shortlist, last: Confirmation | None) -> Iterator[st
             yield f"The model could not be tried as {quoted([ladder])}. {problems[0]} {fix}"
     if search.is_cut_short:
         yield f"The search used its {search.spec.budget} audits before it had ended. Raise `harden.budget`."
-    if not found.has_ladder:
-        yield (
-            "No ladder of stricter settings is known for this model. List your own under `harden.candidates`."
-        )
+    if found.obstacle:
+        yield found.obstacle

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -17,7 +17,9 @@ from attrisk.formats.summary import Check
 from attrisk.hardening.changes import Candidate
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.usefulness import EvaluationSet, Replicates
+from attrisk.models.answers import Answers, ClassAnswers
 from attrisk.models.diagnostics import ModelError
+from attrisk.models.thresholds import Thresholds
 from attrisk.pipeline.plan import joined_plans, plan_audit
 from attrisk.pipeline.run import run_plan, run_resolved
 from attrisk.policy.remedies import columns_to_leave_out
@@ -38,6 +40,10 @@ class Trial(Document):
     """The inputs through which it gives away more than the policy allows."""
     problem: str | None = None
     """Why it cannot be used."""
+    thresholds: tuple[float, ...] | None = None
+    """Those that keep the original's operating point, if they must be moved."""
+    losses: tuple[str, ...] = ()
+    """What it loses of that even so."""
 
     @property
     def replicates(self) -> Replicates:
@@ -75,16 +81,17 @@ class Trials:
     """Fits, scores and audits candidates on the search's table."""
 
     def __init__(
-        self, fitter: CandidateFitter, evaluation: EvaluationSet, behaviour: Replicates, shop: Workshop
+        self, fitter: CandidateFitter, evaluation: EvaluationSet, original: Answers, shop: Workshop
     ) -> None:
         self._fitter, self._evaluation = fitter, evaluation
         self._folder, self._workers, self._progress = shop.folder, shop.workers, shop.progress
-        trainer, scorer = fitter.recipes.function, evaluation.scorer
+        self._point, scorer = evaluation.operating_point(original), evaluation.scorer
         self._identity = (
             identity(fitter.audit),
-            trainer and trainer.digest(),
+            fitter.refitter(Candidate()).digest,
+            fitter.audit.spec.harden.max_recall_loss,
             scorer.digest or scorer.name,
-            behaviour,
+            evaluation.replicates(original),
         )
         self._trials: dict[str, Trial] = {}
 
@@ -94,6 +101,11 @@ class Trials:
     def key(self, candidate: Candidate) -> str:
         """Name a candidate's trial. Another recipe of the user's is known only by what it fits each time."""
         return key_of(self._identity, candidate.key, candidate.trainer and self[candidate].scores)
+
+    def _with_thresholds(self, candidate: Candidate) -> Candidate:
+        """Give one that hides its scores the thresholds that were found with them."""
+        found = self[replace(candidate, answers=None)].thresholds if candidate.answers else None
+        return replace(candidate, thresholds=Thresholds(found)) if found else candidate
 
     def measure(self, candidates: Sequence[Candidate]) -> None:
         """Find how useful some candidates are. Their models are not kept, since they may be large."""
@@ -117,7 +129,7 @@ class Trials:
         for candidate, target in self._fitted(due):
             with self._unless_unusable(candidate):
                 plans[target.name] = plan_audit(
-                    audit.with_targets({target.name: target}), audit.spec.shard_rows
+                    self._fitter.audit_of(candidate, target), audit.spec.shard_rows
                 )
         if not (planned := [one for one in due if one.key in plans]):
             return
@@ -138,11 +150,13 @@ class Trials:
                 for name in columns_to_leave_out(ruling)
                 for column in columns.get(name, [name])
             }
-            leaking = tuple(name for name in original.inputs if name in named)
+            leaking = tuple(one.column.name for one in original.converters if one.column.name in named)
             self._commit(one, self[one].model_copy(update={"checks": checks, "leaking": leaking}))
 
     def _fitted(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Target]]:
-        for candidate, fitted in self._fitter.fit(candidates, self._workers.for_reading(0)):
+        for candidate, fitted in self._fitter.fit(
+            [*map(self._with_thresholds, candidates)], self._workers.for_reading(0)
+        ):
             target = None
             with self._unless_unusable(candidate):
                 if fitted.problem:
@@ -163,12 +177,21 @@ class Trials:
             )
 
     def _scored(self, target: Target) -> Trial:
-        scores = self._evaluation.replicates(self._evaluation.answers(target))
+        answers, thresholds, losses = self._evaluation.answers(target), None, list[str]()
+        if self._point and isinstance(answers, ClassAnswers):
+            if (thresholds := self._point.thresholds_for(answers)) and answers.probabilities is not None:
+                answers = replace(answers, labels=thresholds.labels(answers.probabilities))
+            losses += self._point.losses(answers)
+        scores = self._evaluation.replicates(answers)
         if np.isnan(scores[0]):
             raise InputError(
                 f"Its {self._evaluation.scorer.name} is not a finite number. Choose another `harden.scorer`."
             )
-        return Trial(scores=tuple(None if np.isnan(one) else one for one in scores.tolist()))
+        return Trial(
+            scores=tuple(None if np.isnan(one) else one for one in scores.tolist()),
+            thresholds=thresholds.by_class if thresholds else None,
+            losses=tuple(losses),
+        )
 
     def _commit(self, candidate: Candidate, trial: Trial) -> None:
         self._trials[candidate.key] = trial

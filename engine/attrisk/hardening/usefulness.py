@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names, roc_auc_score
 
 from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
@@ -23,9 +23,10 @@ from attrisk.core.metrics import binary_auc
 from attrisk.data.people import PersonKey
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.sampling import Sample, only_labelled
-from attrisk.feed.target import Target
+from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Usefulness
 from attrisk.formats.summary import Estimate
+from attrisk.hardening.operating_point import OperatingPoint
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.models.diagnostics import error_summary_without_values
 
@@ -43,9 +44,10 @@ class Scorer:
     """A function `(estimator, X, y) -> score`, where higher is better."""
 
     name: str
-    function: Callable[[Any, Any, Any], float]
+    function: Callable[..., float]
     digest: str | None = None
     """Names a function of the user's own."""
+    takes_weights: bool = True
 
     @property
     def is_users_own(self) -> bool:
@@ -64,14 +66,22 @@ def named_scorer(name: str) -> Scorer:
     return Scorer(name, _auc if name == "roc_auc" else get_scorer(name))
 
 
-def _auc(estimator: Any, records: Any, labels: Array) -> float:
+def _auc(estimator: Any, records: Any, labels: Array, sample_weight: Floats | None = None) -> float:
     """Compute the AUC. With several classes it is that of each against the rest, weighted by their sizes."""
     scores, (classes, sizes) = estimator.predict_proba(records), np.unique(labels, return_counts=True)
     if len(classes) < 2:
         return np.nan
-    if scores.shape[1] == 2:
-        return binary_auc(scores[:, 1], labels == 1)
-    return float(np.average([binary_auc(scores[:, one], labels == one) for one in classes], weights=sizes))
+
+    def of_class(place: int) -> float:
+        if sample_weight is None:
+            return binary_auc(scores[:, place], labels == place)
+        return float(roc_auc_score(labels == place, scores[:, place], sample_weight=sample_weight))
+
+    return (
+        of_class(1)
+        if scores.shape[1] == 2
+        else float(np.average(list(map(of_class, classes)), weights=sizes))
+    )
 
 
 class _Replay(BaseEstimator):  # type: ignore[misc]
@@ -116,6 +126,7 @@ class Evaluator:
     """Numbers, or places among the `classes`."""
     classes: Array | None
     folds: Ints
+    weights: Floats | None = None
 
     def replicates(self, answers: Answers, rows: Ints | None = None) -> Replicates:
         """Score a model's answers about all the records, or about those at some `rows`."""
@@ -125,8 +136,9 @@ class Evaluator:
         def score(kept: Ints) -> float:
             frame = self.frame.iloc[kept].reset_index(drop=True)
             model = self._replayed(frame, answers.take(kept))
+            weighted = {} if self.weights is None else {"sample_weight": self.weights[kept]}
             try:
-                return float(self.scorer.function(model, frame, labels[kept]))
+                return float(self.scorer.function(model, frame, labels[kept], **weighted))
             except InputError:
                 raise
             except Exception as error:
@@ -143,8 +155,9 @@ class Evaluator:
         """Answer every record with the mean label, or with the classes' shares."""
         count = len(self.labels)
         if self.classes is None:
-            return NumericAnswers(np.full(count, self.labels.mean()))
-        shares = np.bincount(self.labels, minlength=len(self.classes)) / count
+            return NumericAnswers(np.full(count, np.average(self.labels, weights=self.weights)))
+        shares = np.bincount(self.labels, self.weights, len(self.classes))
+        shares = shares / shares.sum()
         return ClassAnswers(np.full(count, shares.argmax()), np.tile(shares, (count, 1)))
 
     def _replayed(self, frame: pd.DataFrame, answers: Answers) -> _Replay:
@@ -192,7 +205,13 @@ class EvaluationSet:
     def records(self) -> Records:
         audit, table, label = self.audit, self.audit.table, self.audit.label
         secrets = (column for secret in audit.secrets for column in secret.columns)
-        names = [*self.original.inputs, label, *audit.subgroups, *secrets, *filter(None, [audit.person])]
+        names = [
+            *self.original.inputs,
+            label,
+            *audit.subgroups,
+            *secrets,
+            *filter(None, [audit.person, self.original.weight]),
+        ]
         sample = Sample.of(table, ["holdout"], _MOST_RECORDS, audit.spec.seed).records(names)
         return only_labelled(table, sample, label)
 
@@ -201,6 +220,21 @@ class EvaluationSet:
         """Each record's person."""
         records, person = self.records, self.audit.person
         return pd.factorize(PersonKey.of(self.audit.table, [person])(records))[0] if person else records.rows
+
+    @property
+    def weights(self) -> Floats | None:
+        """The records' weights, if the model has some and the holdout holds them too."""
+        given = self.records[self.original.weight] if self.original.weight else None
+        return given if given is not None and (given >= 0).all() and given.any() else None
+
+    def operating_point(self, answers: Answers) -> OperatingPoint | None:
+        """Take a model's labels as those to keep; None for a regressor."""
+        if not isinstance(answers, ClassAnswers):
+            return None
+        task, most_loss = self.original.task, self.audit.spec.harden.max_recall_loss
+        return OperatingPoint(
+            task.names, task.of_labels(self.records[self.original.label]), answers, self.weights, most_loss
+        )
 
     @cached_property
     def original_answers(self) -> Answers:
@@ -232,9 +266,14 @@ class EvaluationSet:
     def _evaluator(self) -> Evaluator:
         records, original, people = self.records, self.original, self.people
         task, values, is_own = original.task, records[original.label], self.scorer.is_users_own
-        frame = original.frame(records) if is_own else pd.DataFrame(index=pd.RangeIndex(len(records)))
+        frame = (
+            frame_of(original.converters, records)
+            if is_own
+            else pd.DataFrame(index=pd.RangeIndex(len(records)))
+        )
         folds: Ints = (seeds.uniform(self.audit.spec.seed, "usefulness", people) * FOLDS).astype(np.intp)
+        weights = self.weights if self.scorer.takes_weights else None
         if (amounts := task.numbers(values)) is not None:
-            return Evaluator(self.scorer, frame, amounts, None, folds)
+            return Evaluator(self.scorer, frame, amounts, None, folds, weights)
         classes = np.asarray(task.own) if is_own else np.arange(task.width)
-        return Evaluator(self.scorer, frame, task.of_labels(values), classes, folds)
+        return Evaluator(self.scorer, frame, task.of_labels(values), classes, folds, weights)

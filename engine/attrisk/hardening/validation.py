@@ -1,37 +1,24 @@
-"""Check that a spec can be hardened: find how its model is fitted and scored, and fit it again."""
-
-import contextlib
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
-
-import numpy as np
+"""Check that a spec can be hardened: find how its model is fitted and scored, and what rules a search out."""
 
 from attrisk.analyses.audit import Audit
 from attrisk.core import limits
-from attrisk.core.errors import AttriskError, InputError, did_you_mean, first_line, listing
+from attrisk.core.errors import InputError, did_you_mean, listing
 from attrisk.core.locations import Location
-from attrisk.data.sampling import labelled_records, shuffled_sample
+from attrisk.core.text import uncapitalised
 from attrisk.feed.target import Target
-from attrisk.hardening.changes import Candidate, Recipes
-from attrisk.hardening.fitting import CandidateFitter
-from attrisk.hardening.usefulness import EvaluationSet, Replicates, Scorer, default_scorer, named_scorer
-from attrisk.models.diagnostics import ModelError, with_model_name
+from attrisk.formats.summary import RecipeProof, Summary
+from attrisk.hardening.usefulness import EvaluationSet, Scorer, default_scorer, named_scorer
+from attrisk.models.diagnostics import with_model_name
 from attrisk.models.function import UserFunction
 from attrisk.models.recipe import NoRecipe, Recipe
-from attrisk.references.answers import trainer_error
-from attrisk.references.refitting import Refitter
-from attrisk.runtime.executor import Executor
+from attrisk.policy.remedies import lasting_obstacles
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.run_folder import DEMO_INPUTS
 
 GIVE_A_TRAINER = (
     "Give it a `trainer`: a function fit(X, y, seed) that returns a new model, trained as this one was."
 )
-_COMPARED_RECORDS = 2_000
-_MOST_CLASSES = 3  # in a message
-_LEAST_LIKENESS = 0.5  # the correlation of two models' answers on the records that both were fitted on
-_MOST_SHIFT = 0.1  # in the mean probability, or in standard deviations of the label
+FEWEST_RECORDS = 150
 
 
 def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
@@ -61,16 +48,14 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
     return spec.model_copy(update={"models": {name: spec.models[name]}, "policy": policy})
 
 
-def original_recipes(audit: Audit) -> Recipes:
+def original_recipe(audit: Audit) -> Recipe:
     """Find how the original is fitted, or say why it cannot be hardened on this table."""
     spec, sizes, original = audit.spec, audit.table.sizes, audit.target
     try:
-        trainer = Refitter.of(original, audit.table, spec.folder).trainer
+        recipe = audit.refitter(original).recipe
     except NoRecipe as reason:
         problem = f"It cannot be fitted again: {reason}.\n{GIVE_A_TRAINER}"
         raise InputError(with_model_name(original.name, problem)) from None
-    except InputError as error:
-        raise spec.error(f"models.{original.name}.trainer", str(error)) from None
     if sizes.get("holdout", 0) < limits.SMALLEST_GROUP:
         fix = f"Give {limits.SMALLEST_GROUP} or more records that the model never saw."
         raise spec.error("data.holdout", f"a new model is confirmed on a holdout. {fix}")
@@ -85,7 +70,7 @@ def original_recipes(audit: Audit) -> Recipes:
             f"list {listing([one.name for one in audit.flagged])} here. A flagged column is attacked only "
             "in a model that takes it, so a model without them would have nothing to pass.",
         )
-    return Recipes(None, trainer) if isinstance(trainer, Recipe) else Recipes(trainer, None)
+    return recipe
 
 
 def holdout_evaluation(audit: Audit) -> EvaluationSet:
@@ -116,78 +101,20 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
     if not isinstance(given, str):
         name = getattr(getattr(given, "_score_func", given), "__name__", "")
         given = name if name.isidentifier() else "score"
-    return Scorer(given, function, function.digest())
+    return Scorer(given, function, function.digest(), function.has_parameter("sample_weight"))
 
 
-def learn_recipes(
-    fitter: CandidateFitter, evaluation: EvaluationSet, executor: Executor
-) -> tuple[Recipes, list[str], Replicates]:
-    """Fit the original again, and refuse to go on if the result is unlike it.
-
-    Returns the recipes, with the settings of the model that any `trainer` returns; notes for the user; and
-    the new model's scores, by which a later run knows that the recipe and the scorer are the same.
-    """
-    recipes, original, candidate = fitter.recipes, fitter.original, Candidate()
-    ((_, fitted),) = fitter.fit([candidate], executor)
-    try:
-        if fitted.problem:
-            raise ModelError(fitted.problem)
-        target = fitter.bind_fitted(candidate, fitted.model, original.name)
-        answers = evaluation.answers(target)
-    except AttriskError as error:
-        if recipes.function:
-            raise trainer_error(original.name, ModelError(str(error))) from None
-        problem = f"It cannot be fitted again. {first_line(error)}\n{GIVE_A_TRAINER}"
-        raise InputError(with_model_name(original.name, problem)) from None
-    notes = []
-    if recipes.function:
-        if change := class_change(original, target):
-            problem = f"Its `trainer` gives {change} Make it spell the classes as the original does."
-            raise InputError(with_model_name(original.name, problem))
-        with contextlib.suppress(NoRecipe):
-            recipes = replace(recipes, own=target.model.adapter.recipe(), spelling=_spelling(target))
-            notes.append(
-                "Candidates are fitted with the settings of the model that your `trainer` returns. Whatever "
-                "else it does, such as weighting records, is not repeated."
-            )
-    return recipes, [*notes, *_compare(evaluation, target)], evaluation.replicates(answers)
-
-
-def class_change(original: Target, new: Target) -> str | None:
-    """Describe how a model spells or orders the classes otherwise than an original that names its own."""
-    before, after = _spelling(original), _spelling(new)
-    if not original.model.adapter.classes or [one for one in before.items() if one[0] in after] == [
-        *after.items()
-    ]:
-        return None
-    return f"the classes {_spelt(after)}, where the original has {_spelt(before)}."
-
-
-def _spelt(spelling: Mapping[str, Any]) -> str:
-    pairs = [*spelling.items()][:_MOST_CLASSES]
-    return ", ".join(repr(own) if str(own) == name else f"{own!r} for {name!r}" for name, own in pairs)
-
-
-def _spelling(target: Target) -> Mapping[str, Any]:
-    return dict(zip(target.task.names, target.task.own, strict=False))  # a regressor has no classes
-
-
-def _compare(evaluation: EvaluationSet, refitted: Target) -> list[str]:
-    """Refuse a recipe whose model is unlike the original, since a change to it would mend something else."""
-    original, task = evaluation.original, evaluation.original.task
-    pool = labelled_records(evaluation.audit.table, original.inputs, original.label)
-    sample = shuffled_sample(pool, _COMPARED_RECORDS)
-    own, new = (task.scores(evaluation.answers(one, sample)) for one in (original, refitted))
-    shift = np.abs(own.mean(axis=0) - new.mean(axis=0)).max()
-    own, new = own - own.mean(axis=0), new - new.mean(axis=0)
-    spread = np.sqrt((own**2).sum() * (new**2).sum())
-    if own.std() > 0.05 and (own * new).sum() <= _LEAST_LIKENESS * spread:
-        problem = f"Fitted again on its training records, it gives quite other answers.\n{GIVE_A_TRAINER}"
-        raise InputError(with_model_name(original.name, problem))
-    if shift > _MOST_SHIFT:
-        return [
-            "Fitted again, the original answers higher or lower on average. If it was trained with weights "
-            "or on resampled records, the new model is not: check its thresholds, or list a `trainer` "
-            "as a candidate."
-        ]
-    return []
+def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof, before: Summary) -> list[str]:
+    """Say why no search could end in a model to hand back, given the original's audit."""
+    found = lasting_obstacles(before)
+    if proof.proof == "none":
+        found.append(f"No new model is fitted, since the recipe is {uncapitalised(proof.description)}")
+    elif recipe.departure:
+        found.append(
+            f"No new model is fitted, since {recipe.departure}. {GIVE_A_TRAINER} With the parameters "
+            "`records` and `settings`, it gets the table's rows and each candidate's settings."
+        )
+    values, counts = audit.table.distinct(audit.label, "train")
+    if counts[audit.table.columns[audit.label].present(values)].sum() < FEWEST_RECORDS:
+        found.insert(0, f"There are too few records: a search takes {FEWEST_RECORDS} in the training split.")
+    return found

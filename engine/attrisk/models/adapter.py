@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.core.arrays import Floats
+from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.answers import RawAnswers
 from attrisk.models.recipe import NoRecipe, Recipe
@@ -21,6 +22,10 @@ Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "categ
 FEW_RECORDS = 5
 
 SEVERAL_OUTPUTS = "It predicts several outputs at once. Audit one, through a function that returns it alone."
+NO_OFFSET = (
+    "`offset` is for XGBoost, LightGBM, CatBoost and statsmodels. Give any other model as a function that "
+    "takes that column too, with a `trainer`."
+)
 NOT_AUDITED = "Only classifiers and regressors can be audited."
 
 PLAIN_TYPES = (str, bytes, int, float, type(None), np.generic, type)
@@ -94,6 +99,8 @@ class Adapter(ABC):
     """Its objective fits a rate between 0 and 1 as well as its two `classes`, so the label decides."""
     has_scores: bool | None = None
     """None when only an answer can tell."""
+    gives_labels: bool = True
+    """False if those who serve it get only scores, and draw the line themselves."""
     native: Any | None = None
     """An estimator or booster that gives the answers: numbers, or probabilities of which the highest wins."""
     is_remote: bool = False
@@ -112,6 +119,10 @@ class Adapter(ABC):
     @abstractmethod
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
         """Query the model once for each row. The frame has at least one."""
+
+    def predict_from(self, frame: pd.DataFrame, offset: Floats) -> RawAnswers:
+        """Query it with each row's sum starting from an offset, as it did in training."""
+        raise InputError(NO_OFFSET)
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         """Describe the inputs. Some models can tell more once they see the columns that feed them."""
@@ -134,9 +145,17 @@ class Adapter(ABC):
         what = "an endpoint" if self.is_remote else f"this kind of model ({self.kind})"
         raise NoRecipe(f"{what} does not say how it was trained")
 
+    def recipe_of_a_fresh_fit(self) -> Recipe:
+        """Do the same for a model that is known to have been fitted once, whatever its settings allow."""
+        return self.recipe()
+
     def fitted(self) -> Any | None:
         """Give the library's own object for the model, if it has one that can be handed to the user."""
         return None
+
+    def answers_of(self, output: Floats) -> RawAnswers:
+        """Take a regressor's numbers, or the second class's probabilities, for its answers."""
+        return RawAnswers(output) if self.is_regressor else RawAnswers(probabilities=output)
 
     def stored_records(self) -> list[StoredRecords]:
         """Look for training records where a search of `fitted` would not find them."""
@@ -183,10 +202,10 @@ def parts_of(model: Any) -> Iterator[Any]:
             waiting.extend(getattr(part, "__dict__", {}).values())
 
 
-def call_problem(function: Callable[..., Any], count: int) -> str | None:
+def call_problem(function: Callable[..., Any], count: int, *keywords: str) -> str | None:
     """Say why a function cannot be called with so many arguments; None if it can, as far as it says."""
     try:
-        inspect.signature(function).bind(*range(count))
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(keywords))
     except TypeError as error:
         return str(error)
     except ValueError:  # it is built in, and does not say

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ import catboost
 import numpy as np
 import pandas as pd
 
-from attrisk.core.arrays import Array
+from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, usable_thresholds
@@ -29,6 +30,8 @@ from attrisk.models.recipe import (
 from attrisk.models.sklearn.recipe import EstimatorRecipe, estimator_trainer
 from attrisk.models.sources import ModelFile
 from attrisk.models.stored_records import whole_counts
+from attrisk.models.thresholds import Thresholds
+from attrisk.models.trees import logistic
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "Focal")
 _LOG_LINKS = ("Poisson", "Tweedie")
@@ -67,7 +70,7 @@ class CatBoostAdapter(Adapter):
     def __init__(self, model: Any) -> None:
         if not model.is_fitted():
             raise InputError("It is not trained. Give the fitted model.")
-        self.loss = str(model.get_all_params().get("loss_function")).partition(":")[0]
+        self.loss = _loss(model)
         if self.loss.startswith(_RANKING):
             raise InputError(
                 f"Its loss is {self.loss}, so it ranks records and predicts no label. {NOT_AUDITED}"
@@ -103,6 +106,9 @@ class CatBoostAdapter(Adapter):
             return RawAnswers(probabilities=scores[:, 1] if self.may_be_regressor else scores)
         return RawAnswers(np.array(self.classes)[(scores[:, 1] > self.threshold).astype(int)], scores)
 
+    def predict_from(self, frame: pd.DataFrame, offset: Floats) -> RawAnswers:
+        return self.answers_of(LIBRARY.with_offset(self.model, frame, offset))
+
     def recipe(self) -> Recipe:
         return estimator_trainer(self.model, self.features)
 
@@ -116,6 +122,7 @@ class CatBoostAdapter(Adapter):
 class CatBoost(Library):
     ladders: ClassVar[Ladders] = {"catboost.CatBoost": _LADDER}
     is_open_ended = True
+    offset_keyword = "baseline"
 
     def load(self, file: ModelFile) -> Adapter:
         return CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
@@ -125,6 +132,22 @@ class CatBoost(Library):
 
     def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
         return bytes(model._serialize_model()) if isinstance(model, catboost.CatBoost) else None
+
+    def with_offset(self, model: Any, inputs: Any, offset: Floats) -> Floats:
+        sums: Floats = model.predict(inputs, prediction_type="RawFormulaVal", thread_count=1) + offset
+        if (loss := _loss(model)) in _CLASSIFYING:
+            return np.asarray(logistic(sums[None])[-1])
+        return np.exp(sums) if loss in _LOG_LINKS else sums
+
+    def threshold_lines(self, model: Any, thresholds: Thresholds) -> list[str]:
+        """Set its own threshold. With several classes it has none, so their scores are shifted."""
+        if thresholds.is_binary:
+            return [f"model.set_probability_threshold({thresholds.by_class[1]!r})"]
+        shifts = [round(-math.log(one), 4) for one in thresholds.by_class]
+        return [
+            "scale, bias = model.get_scale_and_bias()",
+            f"model.set_scale_and_bias(scale, [own + shift for own, shift in zip(bias, {shifts!r})])",
+        ]
 
     def leaf_sizes(self, part: Any) -> Array:
         """Count records by the leaves' weights. Class weights give an upper bound, and others no count."""
@@ -174,6 +197,10 @@ class CatBoost(Library):
 
 
 LIBRARY = CatBoost()
+
+
+def _loss(model: Any) -> str:
+    return str(model.get_all_params().get("loss_function")).partition(":")[0]
 
 
 def _leaf_weights(model: Any) -> Array:

@@ -1,5 +1,7 @@
 """The user's own functions: a model from a DataFrame to answers, and the others that workers call."""
 
+import contextlib
+import inspect
 import operator
 import uuid
 from collections.abc import Callable
@@ -38,6 +40,7 @@ class FunctionAdapter(Adapter):
         # Its own labels may draw the line elsewhere than at the likeliest class.
         is_scoring = getattr(function, "__name__", "") == "predict_proba" and owner is not None
         self.labelling = getattr(owner, "predict", None) if is_scoring and with_labels else None
+        self.gives_labels = self.labelling is not None
         self.is_regressor = getattr(function, "__name__", "") == "predict" and says_it_is_a_regressor(
             last_step(owner)
         )
@@ -123,16 +126,22 @@ class UserFunction:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_function": None} if isinstance(self.given, str) else self.__dict__
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if self._function is None:
             self.code.restore()
             self._function = operator.attrgetter(str(self.given).rpartition(":")[2])(self.code.modules()[-1])
-        return self._function(*arguments)
+        return self._function(*arguments, **keywords)
 
-    def takes(self, arguments: int) -> bool:
-        """Tell whether it can be called with so many arguments, as far as it says."""
+    def has_parameter(self, name: str) -> bool:
         assert self._function is not None, "this is asked in the driver"
-        return call_problem(self._function, arguments) is None
+        with contextlib.suppress(TypeError, ValueError):  # it is no function, or does not say
+            return name in inspect.signature(self._function).parameters
+        return False
+
+    def takes(self, arguments: int, *keywords: str) -> bool:
+        """Tell whether it can be called with so many arguments and these keywords, as far as it says."""
+        assert self._function is not None, "this is asked in the driver"
+        return call_problem(self._function, arguments, *keywords) is None
 
     def digest(self) -> str:
         """Hash the function's module, or in Python its code and all that it closes over."""

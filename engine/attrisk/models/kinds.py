@@ -16,12 +16,13 @@ import cloudpickle
 import numpy as np
 
 from attrisk.core import seeds
-from attrisk.core.arrays import Array
+from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import AttriskError, InputError, raise_if_passing
-from attrisk.models.adapter import Adapter, type_names
+from attrisk.models.adapter import NO_OFFSET, Adapter, type_names
 from attrisk.models.diagnostics import error_summary, install_advice
 from attrisk.models.recipe import Ladders
 from attrisk.models.sources import ModelFile
+from attrisk.models.thresholds import Thresholds
 from attrisk.models.trees import TreeReader
 
 _STEM = "model"
@@ -34,6 +35,8 @@ class Library:
     """The settings that make its estimators stricter."""
     is_open_ended = False
     """Its estimators list only the settings that were given, so another name may still be right."""
+    offset_keyword: str | None = None
+    """The argument by which its estimators' `fit` takes an offset."""
 
     def load(self, file: ModelFile) -> Adapter:
         """Read one of its files."""
@@ -50,6 +53,14 @@ class Library:
 
         The model may be of any library, and lacks the `dropped` inputs.
         """
+        return None
+
+    def with_offset(self, model: Any, inputs: Any, offset: Floats) -> Floats:
+        """Give a model's numbers, or its second class's probabilities, starting from `offset`."""
+        raise InputError(NO_OFFSET)
+
+    def threshold_lines(self, model: Any, thresholds: Thresholds) -> list[str] | None:
+        """Write Python that moves the thresholds inside a fitted `model`; None to use a wrapper."""
         return None
 
     def other_files(self, file: ModelFile) -> list[str]:
@@ -255,9 +266,19 @@ def save_like(model: Any, original: ModelFile | None, dropped: Collection[str] =
             if isinstance(content, bytes):
                 return SavedModel(name, {name: content})
             return SavedModel(name, {f"{name}/{inside}": own for inside, own in content.items()})
-        return SavedModel(name := f"{_STEM}.joblib", {name: cloudpickle.dumps(model)}, is_pickle_instead=True)
+        return SavedModel(name := f"{_STEM}.joblib", {name: pickled_for_users(model)}, is_pickle_instead=True)
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"The new model cannot be saved ({error_summary(error)}).") from None
+
+
+def pickled_for_users(model: Any) -> bytes:
+    """Pickle a model with our wrapper's own code inside, if it has that, so that it loads without attrisk."""
+    moved = importlib.import_module("attrisk.models.sklearn.moved")
+    cloudpickle.register_pickle_by_value(moved)
+    try:
+        return bytes(cloudpickle.dumps(model))
+    finally:
+        cloudpickle.unregister_pickle_by_value(moved)
 
 
 def copy_of(original: ModelFile) -> SavedModel:

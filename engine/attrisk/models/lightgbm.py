@@ -26,6 +26,7 @@ from attrisk.models.recipe import (
     Ladders,
     NoRecipe,
     Recipe,
+    TrainingData,
     at_most,
     records_at_least,
     renumbered,
@@ -85,6 +86,7 @@ class LightGBMAdapter(Adapter):
 
     kind = "LightGBM"
     has_scores = True
+    gives_labels = False
 
     def __init__(self, booster: Any) -> None:
         self.booster = booster
@@ -117,7 +119,10 @@ class LightGBMAdapter(Adapter):
         scores = self.booster.predict(frame, **self.options)
         if self.objective == "multiclassova":
             scores = scores / scores.sum(axis=1, keepdims=True)
-        return RawAnswers(scores) if self.is_regressor else RawAnswers(probabilities=scores)
+        return self.answers_of(scores)
+
+    def predict_from(self, frame: pd.DataFrame, offset: Floats) -> RawAnswers:
+        return self.answers_of(LIBRARY.with_offset(self.booster, frame, offset))
 
     def recipe(self) -> Recipe:
         # A live booster's `params` has them as the user spelt them, and its text under their main names.
@@ -128,7 +133,13 @@ class LightGBMAdapter(Adapter):
         params = {name: value for name, value in settings.items() if name not in _REPLACED | _SURROUNDINGS}
         own_seeds = {name: settings[name] for name in _SEEDS if name in settings}
         return LightGBMRecipe(
-            params, _rounds(self.booster), own_seeds, _LADDER, categorical=_categorical(self.booster)
+            params,
+            _rounds(self.booster),
+            own_seeds,
+            _LADDER,
+            categorical=_categorical(self.booster),
+            stopped_early=self.booster.best_iteration > 0
+            or settings.get("num_iterations", 0) > _rounds(self.booster),
         )
 
     def fitted(self) -> Any:
@@ -214,17 +225,23 @@ def _read_trees(booster: Any) -> Trees:
     header, texts = _parse(booster.model_to_string())
     if any(entries.get("is_linear") == "1" for entries in texts):
         raise NoShortcut("its leaves hold linear models")
-    objective, *settings = header.get("objective", "custom").split()
+    objective = header.get("objective", "custom").partition(" ")[0]
     if objective not in ("binary", "multiclass", "cross_entropy", *_REGRESSING) or not texts:
         raise NoShortcut(f"its objective is {objective}" if texts else "it has no trees")
     outputs = int(header["num_tree_per_iteration"])
-    scale = next((float(text.partition(":")[2]) for text in settings if text.startswith("sigmoid:")), 1.0)
+    scale, link = _link(header)
     scale /= len(texts) // outputs if "average_output" in header else 1
     trees = [_tree(entries, index % outputs, scale) for index, entries in enumerate(texts)]
-    link: Callable[[Floats], Floats] = np.exp if objective in _LOG_LINKS else logistic
-    if objective in _REGRESSING and objective not in _LOG_LINKS:
-        link = _signed_square if "sqrt" in settings else as_they_are
     return Trees.of(trees, np.zeros(outputs), link, _ROUNDING)
+
+
+def _link(header: Mapping[str, str]) -> tuple[float, Callable[[Floats], Floats]]:
+    """Find what the trees' sums are multiplied by, and the function that then makes answers of them."""
+    objective, *settings = header.get("objective", "custom").split()
+    scale = next((float(text.partition(":")[2]) for text in settings if text.startswith("sigmoid:")), 1.0)
+    if objective in _CLASSIFYING:
+        return scale, logistic
+    return scale, np.exp if objective in _LOG_LINKS else _signed_square if "sqrt" in settings else as_they_are
 
 
 def _signed_square(sums: Floats) -> Floats:
@@ -238,8 +255,14 @@ class LightGBMRecipe(BoosterRecipe):
 
     categorical: list[int] = field(default_factory=list)
 
-    def train(self, params: dict[str, Any], frame: pd.DataFrame, labels: Array) -> Any:
-        records = lightgbm.Dataset(frame, labels, categorical_feature=self.categorical)
+    def train(self, params: dict[str, Any], training: TrainingData) -> Any:
+        records = lightgbm.Dataset(
+            training.frame,
+            training.labels,
+            weight=training.weight,
+            init_score=training.offset,
+            categorical_feature=self.categorical,
+        )
         return lightgbm.train(params | _ISOLATED | {"num_threads": 1}, records, self.rounds)
 
     def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
@@ -254,6 +277,7 @@ class LightGBMRecipe(BoosterRecipe):
 class LightGBM(Library):
     ladders: ClassVar[Ladders] = {"lightgbm.LGBMModel": _LADDER}
     is_open_ended = True
+    offset_keyword = "init_score"
 
     def load(self, file: ModelFile) -> Adapter:
         """Read a model that was saved as text, and refuse one that is cut short."""
@@ -274,6 +298,13 @@ class LightGBM(Library):
 
     def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
         return None if (booster := self.booster(model)) is None else str(booster.model_to_string()).encode()
+
+    def with_offset(self, model: Any, inputs: Any, offset: Floats) -> Floats:
+        """Add it to the raw sums, since LightGBM takes an offset only in fitting."""
+        booster = self.booster(model)
+        header, _ = _parse(booster.model_to_string(num_iteration=1))
+        scale, link = _link(header)
+        return np.asarray(link(scale * (booster.predict(inputs, raw_score=True) + offset)[None])[-1])
 
     def leaf_sizes(self, part: Any) -> Array:
         text = part.model_to_string(num_iteration=-1) if isinstance(part, lightgbm.Booster) else ""

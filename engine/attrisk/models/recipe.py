@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from attrisk.core import seeds
-from attrisk.core.arrays import Array
+from attrisk.core.arrays import Array, Floats
+from attrisk.core.errors import InputError, did_you_mean
 from attrisk.core.threads import one_thread
 
 STORED_SETTINGS = "the settings stored in the model"
@@ -93,23 +94,37 @@ def total_rate_at_most(own: Any, rung: float, learner: Learner, records: int) ->
     return min(own, float(f"{rung / rounds:.3g}"))
 
 
+@dataclass(frozen=True)
+class TrainingData:
+    """What a recipe is fitted on."""
+
+    frame: pd.DataFrame
+    """The inputs, as the target itself takes them."""
+    labels: Array
+    """Each record's number, or its class as the target itself spells it. Every class occurs."""
+    weight: Floats | None = None
+    offset: Floats | None = None
+    """What each record's sum starts from, before the link: the logarithm of an exposure, say."""
+    records: pd.DataFrame | None = None
+    """The table's whole rows, for a `trainer` that asks for them."""
+
+
 class Recipe(ABC):
     """A model's recipe. It can be pickled, and holds nothing that the model learnt from its records."""
 
     description: str
     """Where the recipe comes from, for the report: "the settings stored in the model"."""
+    departure: str | None = None
+    """A clause on what it knowingly does otherwise than the original. It then serves for references alone."""
+    stopped_early: bool = False
+    """The original was stopped by other records, which may have been a part of the training split."""
 
     @abstractmethod
-    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
+    def fit(self, training: TrainingData, seed: int) -> Any:
         """Fit a new model on one thread, without printing or writing anything.
 
-        Args:
-            frame: The inputs, as the target itself takes them.
-            labels: Each record's number, or its class as the target itself spells it. Every class occurs.
-            seed: Replaces every seed of the recipe. The same arguments give the same model.
-
-        Returns:
-            A live model that takes the target's frames, unseen categories included.
+        The `seed` replaces every seed of the recipe, so the same arguments give the same model. That model
+        is live, and takes the target's frames, unseen categories included.
         """
 
     @abstractmethod
@@ -141,13 +156,30 @@ class Recipe(ABC):
         """Copy the recipe for frames that lack the inputs at the `dropped` places."""
         return self
 
-    def preamble(self) -> list[str]:
-        """Write Python that fixes what the original's own training settled, such as its number of rounds."""
-        return []
+    @abstractmethod
+    def lines(
+        self, settings: Mapping[str, Any], inputs: Sequence[str | int], dropped: Collection[int]
+    ) -> list[str]:
+        """Write Python that does `with_settings` and `without` in the owner's code, before it fits.
+
+        The lines also fix what the original's own training settled, such as its number of rounds.
+        """
+
+    @abstractmethod
+    def after_running(self, lines: Sequence[str]) -> "Recipe":
+        """Run some lines on the recipe as its owner wrote it, and give what their code would then fit."""
+
+    def lost_in_a_file(self) -> dict[str, Any]:
+        """List the settings that a spec must give beside a file which does not keep them."""
+        return {}
+
+    def with_own_seeds(self) -> "Recipe":
+        """Copy the recipe so that it keeps the seeds which its owner set."""
+        return self
 
     def for_release(self) -> "Recipe":
         """Give the recipe as its owner wrote it: with their seeds, threads and strict encoders."""
-        return self
+        return self.with_own_seeds()
 
 
 @dataclass
@@ -160,16 +192,17 @@ class BoosterRecipe(Recipe):
     steps: Sequence[Step]
     """Those of its ladder."""
     description: str = STORED_SETTINGS
-    is_for_release: bool = False
+    keeps_seeds: bool = False
+    stopped_early: bool = False
 
     @abstractmethod
-    def train(self, params: dict[str, Any], frame: pd.DataFrame, labels: Array) -> Any:
+    def train(self, params: dict[str, Any], training: TrainingData) -> Any:
         """Call the library, on one thread."""
 
-    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
-        chosen = self.own_seeds if self.is_for_release else {"seed": seeds.derive(seed, "booster")}
+    def fit(self, training: TrainingData, seed: int) -> Any:
+        chosen = self.own_seeds if self.keeps_seeds else {"seed": seeds.derive(seed, "booster")}
         with controlled(seed):
-            return self.train(self.params | chosen, frame, labels)
+            return self.train(self.params | chosen, training)
 
     def learners(self) -> list[Learner]:
         return [Learner("", self.params | {"num_boost_round": self.rounds}, self.steps, is_open_ended=True)]
@@ -178,11 +211,52 @@ class BoosterRecipe(Recipe):
         params = self.params | dict(settings)
         return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
 
-    def preamble(self) -> list[str]:
-        return [f"num_boost_round = {self.rounds}  # without early stopping"]
+    def lines(
+        self, settings: Mapping[str, Any], inputs: Sequence[str | int], dropped: Collection[int]
+    ) -> list[str]:
+        params = dict(settings)
+        rounds = f"num_boost_round = {params.pop('num_boost_round', self.rounds)}  # without early stopping"
+        also = "# With the library's scikit-learn classes, give the same to model.set_params."
+        return [rounds, *python_call("params.update", params), also] if params else [rounds]
 
-    def for_release(self) -> Recipe:
-        return replace(self, is_for_release=True)
+    def after_running(self, lines: Sequence[str]) -> Recipe:
+        names = run_lines(lines, params=dict(self.params))
+        return replace(self, params=names["params"], rounds=names["num_boost_round"], keeps_seeds=True)
+
+    def lost_in_a_file(self) -> dict[str, Any]:
+        return dict(self.params)
+
+    def with_own_seeds(self) -> Recipe:
+        return replace(self, keeps_seeds=True)
+
+
+def whole_names(settings: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
+    """Name the settings that a user gives as the recipe does, or refuse one that it lacks."""
+    return {_whole_name(name, recipe.learners()): value for name, value in settings.items()}
+
+
+def _whole_name(name: str, learners: Sequence[Learner]) -> str:
+    """Find a setting's whole name, by which the innermost learner that has it knows it."""
+    inner_first = learners[::-1]
+    if whole := [one.prefix + name for one in inner_first if name in one.settings]:
+        return whole[0]
+    if "__" in name and name.partition("__")[0] in _steps(learners[0]):
+        return name
+    if open_ended := [one for one in inner_first if one.is_open_ended]:
+        return open_ended[0].prefix + name
+    known = [own for one in learners for own in one.settings]
+    raise InputError(f"the model has no setting {name!r}.{did_you_mean(name.rpartition('__')[2], known)}")
+
+
+def _steps(outermost: Learner) -> set[str]:
+    named = outermost.settings.get("steps") or outermost.settings.get("estimators") or ()
+    return {*outermost.settings, *(name for name, _ in named)}
+
+
+def run_lines(lines: Sequence[str], **names: Any) -> dict[str, Any]:
+    """Run lines that we wrote for the owner's training code, and give its variables as they then are."""
+    exec("\n".join(lines), names)
+    return names
 
 
 def python_call(function: str, settings: Mapping[str, Any]) -> list[str]:

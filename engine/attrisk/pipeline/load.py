@@ -25,6 +25,7 @@ from attrisk.feed.target import Target
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.function import UserFunction
 from attrisk.models.loading import LoadedModel, load_model, wrap_model
+from attrisk.models.trainer import Trainer
 from attrisk.pipeline.plan import ANALYSES
 from attrisk.queries.recompute import Recompute, bind_recompute
 from attrisk.runtime.executor import IN_PROCESS, Executor
@@ -100,11 +101,14 @@ def load_audit(
     progress: Progress,
     workers: Callable[[float], Executor] = lambda seconds: IN_PROCESS,
     queries_sent: Mapping[str, int] | None = None,
+    *,
+    must_prove: bool = False,
 ) -> Audit:
     """Load the models and the table that a spec names, and resolve its audit.
 
     `workers` gives the executor that scans a table whose audit would take so many seconds. `queries_sent` has
-    what each endpoint was sent by the run that this one resumes.
+    what each endpoint was sent by the run that this one resumes. If it `must_prove` each model's recipe, it
+    does that whatever the limits.
     """
     files: dict[Split, Any] = {"train": spec.data.train, "holdout": spec.data.holdout}
     sources = {
@@ -136,6 +140,8 @@ def load_audit(
         name: model.inputs_among(names.header, label_in_header, aside) for name, model in models.items()
     }
     inputs = {name: names.find_all(columns, f"models.{name}") for name, columns in as_headed.items()}
+    for name, entry in spec.models.items():
+        names.require([entry.offset] if entry.offset else [], f"models.{name}.offset")
     derives = any(entry.recompute for entry, _ in entries)  # it may read any column
     used = set(names.wanted)
     person = names.find(spec.data.person, "data.person") if spec.data.person else None
@@ -146,10 +152,16 @@ def load_audit(
         for entry in spec.models.values()
         for name in names.find_all(entry.saved_answers or (), "saved_answers")
     ]
+    entries_of = spec.models.items()
+    weights = [names.find(one.weight, f"models.{name}.weight") for name, one in entries_of if one.weight]
+    trainers = _load_trainers(spec) if must_prove or spec.compares_splits else {}
+    listed = _listed_trainers(spec) if must_prove else []
+    wants_rows = any(one.takes_records for one in (*trainers.values(), *listed))
+    unread = set(names.header) - set(names.wanted) if wants_rows and not (private or derives) else ()
     roles = Roles(
         inputs={name for own in inputs.values() for name in own}.difference(*(group for _, group in entries)),
         identifiers={person} - used if person else (),
-        training_only=set(saved) - used,
+        training_only={*saved, *weights, *unread} - used,
     )
 
     request = Request(
@@ -163,13 +175,16 @@ def load_audit(
         person=person,
         aside=tuple(aside),
         roles=roles,
+        trainers=trainers,
+        reads_all=wants_rows,
+        must_prove=must_prove,
     )
     staging = functools.partial(
         stage,
         sources,
         spec.data,
         names.wanted,
-        others=bool(private) or derives,
+        others=bool(private) or derives or wants_rows,
         split=spec.data.split,
         workers=workers,
     )
@@ -215,9 +230,13 @@ def within_training(audit: Audit, train: Bools, holdout: Bools) -> Audit:
         private=audit.private if spec.proxies.attack else (),
         aside=tuple(name for name in audit.aside if match(name, names)),
         is_brief=True,
+        must_prove=False,
     )
     staging = functools.partial(stage, sources, about_these(spec.data, "as_text", "dates", "replace"), names)
-    models = {name: (target.model, target.inputs) for name, target in audit.targets.items()}
+    models = {
+        name: (target.model, [one.column.name for one in target.converters])
+        for name, target in audit.targets.items()
+    }
     return _resolved_audit(request, sources, staging, models, Progress(quiet=True))
 
 
@@ -295,6 +314,7 @@ def _columns_aside(spec: AuditSpec, names: ColumnNames) -> list[str]:
     ]
     for model, entry in spec.models.items():
         named += [(f"models.{model}.saved_answers", name) for name in entry.saved_answers or ()]
+        named += [(f"models.{model}.weight", entry.weight), (f"models.{model}.offset", entry.offset)]
     return [names.in_header(name, key) for key, name in named if name]
 
 
@@ -337,6 +357,24 @@ def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]
             )
 
     return {name: loaded(name, entry) for name, entry in spec.models.items()}
+
+
+def _load_trainers(spec: AuditSpec) -> dict[str, Trainer]:
+    trainers = {}
+    for name, entry in spec.models.items():
+        if entry.trainer:
+            with _about(spec, f"models.{name}.trainer"):
+                trainers[name] = Trainer.load(entry.trainer, spec.folder)
+    return trainers
+
+
+def _listed_trainers(spec: AuditSpec) -> list[Trainer]:
+    trainers = []
+    for index, entry in enumerate(spec.harden.candidates):
+        if entry.trainer:
+            with _about(spec, f"harden.candidates[{index}]"):
+                trainers.append(Trainer.load(entry.trainer, spec.folder))
+    return trainers
 
 
 def _recompute(function: UserFunction, secret: Secret, table: Table, withheld: Sequence[str]) -> Recompute:

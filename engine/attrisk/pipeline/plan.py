@@ -11,6 +11,7 @@ from attrisk.analyses.audit import Audit
 from attrisk.analyses.membership.analysis import MembershipForecast, MembershipInference
 from attrisk.analyses.model_file.analysis import ModelFileSearch
 from attrisk.analyses.proxies.analysis import ProxySearch
+from attrisk.analyses.recipe.analysis import RecipeProofs
 from attrisk.core.text import count, duration, plain_table, wrapped
 from attrisk.data.people import PersonKey
 from attrisk.feed.preflight import preflight
@@ -18,6 +19,7 @@ from attrisk.queries.planner import QueryPlan
 
 ANALYSES: tuple[type[Analysis], ...] = (
     ProxySearch,
+    RecipeProofs,
     MembershipInference,  # reference models are few and long, so they go first
     AttributeInference,  # it fills what is left of an endpoint's cap, so it follows all that query
     ModelFileSearch,
@@ -27,8 +29,8 @@ ANALYSES: tuple[type[Analysis], ...] = (
 _REPORT_SECONDS = 1.0
 
 
-def plan_audit(audit: Audit, shard_rows: int) -> Plan:
-    """Check that each model is fed rightly, and plan every analysis."""
+def plan_audit(audit: Audit, shard_rows: int, only: type[Analysis] | None = None) -> Plan:
+    """Check that each model is fed rightly, and plan every analysis, or `only` one."""
     table, asks_about_all = audit.table, bool(audit.spec.membership)
     person = PersonKey.of(table, [audit.person]) if audit.person else None
     checked = {
@@ -36,7 +38,7 @@ def plan_audit(audit: Audit, shard_rows: int) -> Plan:
         for name, target in audit.targets.items()
     }
     plan = Plan(audit, shard_rows, checked)
-    for analysis in ANALYSES:
+    for analysis in [only] if only else ANALYSES:
         plan = replace(plan, analyses=(*plan.analyses, analysis(plan)))
     plan.check_caps()
     return plan
@@ -47,7 +49,8 @@ def joined_plans(audit: Audit, plans: Sequence[Plan]) -> Plan:
     targets = {name: target for plan in plans for name, target in plan.audit.targets.items()}
     checked = {name: one for plan in plans for name, one in plan.checked.items()}
     analyses = tuple(analysis for plan in plans for analysis in plan.analyses)
-    return Plan(audit.with_targets(targets), plans[0].shard_rows, checked, analyses)
+    fitted_by = {name: one for plan in plans for name, one in plan.audit.fitted_by.items()}
+    return Plan(audit.with_targets(targets, fitted_by), plans[0].shard_rows, checked, analyses)
 
 
 def parallel_seconds(plan: Plan) -> float:

@@ -23,6 +23,7 @@ from attrisk.pipeline.write import (
     running,
     starting_manifest,
 )
+from attrisk.policy.doubts import blocks
 from attrisk.policy.gate import Evidence, check_limits
 from attrisk.policy.verdicts import policy_result, rule
 from attrisk.queries.completion import CompletedLog, Logs
@@ -134,7 +135,12 @@ def summarise(
 
     def judged(evidence: Evidence) -> Ruling:
         misfed = plan.checked[evidence.model].doubts if evidence.asks_model else ()
-        evidence = replace(evidence, doubts=(*misfed, *evidence.doubts))
+        raised = (one for output in outputs for one in output.doubts.get(evidence.model, ()))
+        limits = {figure.limit for figure in evidence.figures if figure.limit}
+        shared = [
+            one for one in raised if one not in evidence.doubts and any(blocks(one, name) for name in limits)
+        ]
+        evidence = replace(evidence, doubts=(*misfed, *evidence.doubts, *shared))
         return rule(evidence, check_limits(evidence, spec.policy.accepted, today))
 
     stored: dict[str, Any] = {name: [] for name in ("findings", "comparison", "all_right", "attackers")}

@@ -6,7 +6,7 @@ sentence names. Facts are stored and printed, so they hold no record's values.
 
 import string
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from pydantic_core import to_jsonable_python
@@ -21,6 +21,7 @@ EVERY_LIMIT: tuple[LimitName, ...] = get_args(LimitName)
 _COLUMN_LIMITS: tuple[LimitName, ...] = get_args(ColumnLimit)
 _MEMORISATION: tuple[LimitName, ...] = ("max_memorisation",)
 _MEMBERSHIP: tuple[LimitName, ...] = ("max_membership",)
+_BY_HOLDOUT = (*_MEMORISATION, *_MEMBERSHIP)
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,17 @@ class Rule:
     """Whether it stands beside a decision that the model may ship."""
     settled_by: Collection[str] = ()
     """The proofs of the feed that make it a mere warning."""
+    lasts: bool = False
+    """It is about the table or the spec, so another model in the same audit would have it too."""
 
 
 def _of_feed(sentence: str, *proofs: str) -> Rule:
     remedy = "Give the model `saved_answers`, or mend what the warnings say about how it is fed."
     return Rule(sentence, remedy, EVERY_LIMIT, settled_by=("saved-answers", *proofs))
+
+
+def _lasting(*fields: Any, **named: Any) -> Rule:
+    return replace(Rule(*fields, **named), lasts=True)
 
 
 def _condition(sentence: str, remedy: str | None = None) -> Rule:
@@ -51,6 +58,8 @@ def _condition(sentence: str, remedy: str | None = None) -> Rule:
 
 _ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
 _RANDOM_HOLDOUT = "Hold out a random part of the people, and retrain."
+_UNSEEN = "The holdout must be of people whom the final model never saw."
+_ITS_RECORDS = "Also check that `data.train` is what it was trained on."
 _ALL_ATTACKS = "Remove `attacks` from the spec and run again: the logged queries are reused."
 _MISSED = "Attacks without reference models miss most of a leak."
 _MEANT = "The policy has no `{limit}`, and so allows this. Check that you mean that."
@@ -83,33 +92,67 @@ DOUBTS = {
         blocks=EVERY_LIMIT,
     ),
     # The holdout.
-    "holdout-overlaps": Rule("{problem}", _RANDOM_HOLDOUT, (*_MEMORISATION, *_MEMBERSHIP)),
-    "holdout-differs": Rule(
+    "holdout-overlaps": _lasting("{problem}", _RANDOM_HOLDOUT, _BY_HOLDOUT),
+    "holdout-differs": _lasting(
         "The holdout differs from the training split in {columns:listed}, so memorisation may be overstated "
         "or understated. Use a random part of the same population.",
         _RANDOM_HOLDOUT,
         _MEMORISATION,
     ),
-    "holdout-unmatched": Rule(
+    "holdout-unmatched": _lasting(
         "For {share:.0%} of the training records, nobody in the holdout has the same label and value of "
         "{column!r}, so their memorisation was not measured. Use a larger, random holdout.",
         _RANDOM_HOLDOUT,
         _MEMORISATION,
     ),
-    "no-holdout": Rule(
+    "no-holdout": _lasting(
         f"Memorisation was not measured: that takes a holdout of {SMALLEST_GROUP}+ records.",
         _ADD_HOLDOUT,
         _MEMORISATION,
         verdict=None,
     ),
+    "trained-on-holdout": Rule(
+        "The model treats the holdout as if it had been trained on it, which would hide what it has "
+        "memorised "
+        f"and who its members are. {_UNSEEN}",
+        blocks=_BY_HOLDOUT,
+    ),
+    "holdout-too-easy": Rule(
+        "The model predicts the holdout far better than our own learners can, as if it had been trained on "
+        "it. "
+        f"{_UNSEEN} If it is, a `trainer` that repeats its training can show that.",
+        blocks=_BY_HOLDOUT,
+    ),
+    # The recipe. Reference models that are trained otherwise than the model miss much of a leak.
+    "recipe-unproven": Rule(
+        "The model is unlike copies that were fitted with {recipe}: {sign}. Name its sample weights as "
+        "`weight`, and any `base_margin`, `init_score` or `baseline` as `offset`. For another step, such "
+        "as a custom objective, a schedule, an edit or a transformed label, give it a `trainer`. "
+        f"{_ITS_RECORDS}",
+        blocks=_MEMBERSHIP,
+    ),
+    "trainer-unproven": Rule(
+        "The model is unlike copies that were fitted with {recipe}: {sign}. It must repeat the model's whole "
+        "training. With a parameter `records` it gets the table's rows, with any weight or offset. "
+        f"{_ITS_RECORDS}",
+        blocks=_MEMBERSHIP,
+    ),
+    "recipe-ignores-records": Rule(
+        "Copies of the model know the records that they were not given as well as those that they were. "
+        "A `trainer` must start afresh, and learn only from the records that it is given.",
+        blocks=_MEMBERSHIP,
+    ),
+    "recipe-fails": Rule(
+        "The model could not be fitted again. {failure} Give it a `trainer`.", blocks=_MEMBERSHIP
+    ),
     # Attribute inference.
-    "attacks-left-out": Rule(
+    "attacks-left-out": _lasting(
         "Attacks that this model allows were left out: {attacks:listed}.",
         _ALL_ATTACKS,
         _COLUMN_LIMITS,
         "not-assessed",
     ),
-    "added-not-measured": Rule(
+    "added-not-measured": _lasting(
         "Added leakage was not measured: that takes the attacks {attacks[0]!r} and {attacks[1]!r}.",
         _ALL_ATTACKS,
         _MEMORISATION,
@@ -123,8 +166,10 @@ DOUBTS = {
     "blanks-not-attacked": Rule(
         "Whether {column!r} is blank was not attacked. {cause}", blocks=_COLUMN_LIMITS
     ),
-    "too-few-records": Rule("There are too few records to measure anything.", None, _MEMORISATION),
-    "one-value": Rule("Every training record has the same value, so MCC is undefined.", None, _MEMORISATION),
+    "too-few-records": _lasting("There are too few records to measure anything.", None, _MEMORISATION),
+    "one-value": _lasting(
+        "Every training record has the same value, so MCC is undefined.", None, _MEMORISATION
+    ),
     "rare-value": Rule("Some value has fewer than {records} training records.", None),
     "turned-round": Rule("Some attack's guesses are reliably wrong, and turned round they leak.", None),
     "reliably-wrong": Rule(
@@ -140,22 +185,22 @@ DOUBTS = {
     "added-beyond-exposure": Rule(
         "An attacker who knows some people's values gains {figure} from the model, beyond exposure.", None
     ),
-    "no-subgroups": Rule(
+    "no-subgroups": _lasting(
         "The spec lists no subgroups.",
         "List the columns to break the results down by under `subgroups`.",
         verdict=None,
     ),
-    "small-groups": Rule(
+    "small-groups": _lasting(
         f"Some groups of {{columns:listed}} have fewer than {SMALLEST_GROUP} records.", None, verdict=None
     ),
-    "uniform-groups": Rule(
+    "uniform-groups": _lasting(
         "Exposure is undefined where everybody has the same value: {groups:listed}.", None, verdict=None
     ),
-    "small-values": Rule(
+    "small-values": _lasting(
         f"Some value has fewer than {SMALLEST_GROUP} records; `merge` can join it to another.", verdict=None
     ),
     # Membership. Attacks without good reference models may convict a model, and never clear one.
-    "no-non-members": Rule(
+    "no-non-members": _lasting(
         f"Membership was not measured: that takes {SMALLEST_GROUP} or more people in each of the training "
         "split and a holdout.",
         _ADD_HOLDOUT,
@@ -163,37 +208,17 @@ DOUBTS = {
         "not-assessed",
     ),
     "no-references": Rule(f"{{cause}} {_MISSED}", blocks=_MEMBERSHIP, verdict="not-assessed"),
-    "few-references": Rule(
+    "few-references": _lasting(
         "The strongest attack needs {references} reference models. Raise `membership.references`.",
         blocks=_MEMBERSHIP,
     ),
-    "sampled-cohort": Rule(
+    "sampled-cohort": _lasting(
         "The test took a sample of {percent:.3g}% of the training split. Reference models that learn from a "
         "sample miss much of a leak, so the true figure may be higher. "
         "`membership.sample: {whole}` takes all.",
         blocks=_MEMBERSHIP,
     ),
-    "trained-on-holdout": Rule(
-        "The model treats the holdout as if it had been trained on it, which would hide its members. "
-        "The holdout must be of people whom the final model never saw.",
-        blocks=_MEMBERSHIP,
-    ),
-    "references-looser": Rule(
-        "The reference models fit their own records less closely than the model fits its training split. "
-        "A `trainer` must repeat the model's training, on the records that it is given.",
-        blocks=_MEMBERSHIP,
-    ),
-    "references-closer": Rule(
-        "The model fits the training split far less closely than the reference models fit their records. "
-        "Check that `data.train` is what it was trained on, and that any `trainer` repeats its training.",
-        blocks=_MEMBERSHIP,
-    ),
-    "references-unlike": Rule(
-        "On the {split} the model is {own:.0%} {right} and the reference models {theirs:.0%}, so they may be "
-        "trained otherwise. A `trainer` that repeats its training gives closer copies.",
-        blocks=_MEMBERSHIP,
-    ),
-    "splits-told-apart": Rule(
+    "splits-told-apart": _lasting(
         "The holdout can be told from the training split with no model (AUC {auc:.2f}), so membership may be "
         f"overstated or understated. {_RANDOM_HOLDOUT}",
         blocks=_MEMBERSHIP,
@@ -203,7 +228,7 @@ DOUBTS = {
         "holdout differs.",
         _RANDOM_HOLDOUT,
     ),
-    "limit-at-chance": Rule(
+    "limit-at-chance": _lasting(
         "Chance alone finds 1% of the members, so no model can meet {percent:g}%.",
         "Raise `max_membership`. 0.05 suits most models.",
         verdict=None,

@@ -126,18 +126,28 @@ def obstacles(summary: Summary) -> tuple[str, ...]:
     )
 
 
+def lasting_obstacles(summary: Summary) -> list[str]:
+    """Name the doubts that would keep any model from meeting a limit for which nobody has signed."""
+    found = {}
+    for ruling, check in ((one, check) for one in summary.rulings for check in unmet(one.checks)):
+        for one in (one for one in ruling.doubts if DOUBTS[one.code].lasts and blocks(one, check.limit)):
+            fixes = [step.sentence for step in _against([one]) if step.sentence not in one.sentence]
+            found[one.sentence] = " ".join([f"No model can meet {_limit(check)}.", one.sentence, *fixes])
+    return list(found.values())
+
+
+def _limit(check: Check) -> str:
+    return f"`{check.limit}: {check.at_most:g}`" + (f" for “{check.sensitive}”" if check.sensitive else "")
+
+
 def _obstacle(check: Check, ruling: Ruling) -> str:
-    limit = f"`{check.limit}: {check.at_most:g}`" + (f" for “{check.sensitive}”" if check.sensitive else "")
+    limit = _limit(check)
     figure, steps = check.measured, {step.code: step for step in ruling.remedies}
     if check.limit == "max_exposure" and (step := steps.get("below-baseline")):
         return (
             f"{limit} lies below what the data gives away with no model: "
             f"{worded('{source} it at {figure:.2f}', **step.facts)}. A model that uses the column can hardly "
             "do better. Raise the limit, or accept the risk in `policy.accepted`."
-        )
-    if any(one.code == "limit-at-chance" for one in ruling.doubts):
-        return (
-            f"{limit} lies below what guessing achieves with no model, which is 1%. 0.05 suits most models."
         )
     if check.outcome == "undecided" and figure and not check.doubts:
         too_few = f"There are too few records to show that {limit} is met"

@@ -15,9 +15,8 @@ from attrisk.data.records import Records
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
 from attrisk.feed.converter import InputConverter
-from attrisk.feed.readings import converter_for, first_reading
+from attrisk.feed.readings import as_in_table
 from attrisk.feed.target import frame_of
-from attrisk.models.adapter import Feature
 from attrisk.models.diagnostics import ModelError, error_summary_without_values
 from attrisk.models.function import UserFunction
 from attrisk.queries.grid import Axis
@@ -72,7 +71,7 @@ def bind_recompute(
 
     Its linked columns are the secret's, and any other that it changes when the candidate does.
     """
-    converters = tuple(_as_in_table(table, name) for name in names)
+    converters = tuple(as_in_table(table.columns[name]) for name in names)
     unbound = Recompute(function, converters, ())
     tried = [secret.put_in(sample, [pick]) for pick in secret.spaced_candidates(_CHECKED_CANDIDATES)]
     first, *others = (unbound._returned(records) for records in tried)
@@ -101,11 +100,6 @@ def bind_recompute(
     sources = [(text or b"").hex() for text in function.code.sources.values()]
     read = [(name, table.columns[name].digest) for name in names]
     return replace(recompute, digest=seeds.digest(read, sources, outputs))
-
-
-def _as_in_table(table: Table, name: str) -> InputConverter:
-    column, feature = table.columns[name], Feature(name)
-    return converter_for(column, feature, first_reading(column, feature, is_remote=False))
 
 
 def _encoded(values: pd.Series, converter: InputConverter) -> Array:

@@ -1,39 +1,35 @@
-"""Log the answers about the cohort: the model's own, and each reference model's.
+"""Log the answers about the cohort: the model's own, and those of each model that is fitted as it was.
 
-A reference model holds the records that it was fitted on, so it never leaves the unit that fits it.
+Such a model holds the records that it was fitted on, so it never leaves the unit that fits it.
 """
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attrisk.core import seeds
+from attrisk.core import limits, seeds
 from attrisk.core.arrays import Array, Bools, Floats, Ints, map_arrays
-from attrisk.core.errors import InputError, first_line
+from attrisk.core.errors import first_line
 from attrisk.core.metrics import shown_error
 from attrisk.feed.target import Target, pack
 from attrisk.formats import tables
 from attrisk.models.answers import Answers
-from attrisk.models.diagnostics import ModelError, with_model_name
+from attrisk.models.diagnostics import ModelError
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel, Recalibration
 from attrisk.models.pickling import Content, Packed
 from attrisk.references.cohort import Cohort
-from attrisk.references.refitting import Refitter
+from attrisk.references.refitting import Refitter, trainer_error
 from attrisk.runtime.graph import Node, Step, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.checkpoints import ANSWERING
-from attrisk.store.run_folder import MEMBERSHIP_ANSWERS
+from attrisk.store.run_folder import CHECKPOINTS, MEMBERSHIP_ANSWERS
 from attrisk.store.units import Checkpointed, FileForm, RunContext
 
 _THE_MODEL = -1
-_TRAINER_ADVICE = (
-    "`trainer` is called as fit(X, y, seed) on half of the records, with X as the model takes it and y as "
-    "the table has it. The model that it returns is asked about the other half too."
-)
 _WITHIN = 0.7  # the share of unseen records that count as right
 
 
@@ -82,13 +78,42 @@ class NumericErrors:
     """The audited model's root mean squared error, where it may be shown."""
 
 
-_PARQUET = FileForm[AnswerLog](
+@dataclass(frozen=True)
+class Refit:
+    """One new model: whom it is fitted on, and with which seed."""
+
+    number: int
+    seed: int
+    left_out: float | None = None
+    """The share of the training split that a copy lacks. None for a reference: it has half the cohort."""
+
+    @property
+    def kind(self) -> str:
+        return "reference" if self.left_out is None else "copy"
+
+    @property
+    def own_seed(self) -> int:
+        """A copy on the whole split gets the spec's seed, which the owner may have used too."""
+        return self.seed if self.left_out == 0 else seeds.derive(self.seed, f"{self.kind} {self.number}")
+
+    def records(self, cohort: Cohort, fewest: int) -> Bools:
+        """Choose its records, with at least so many of each label if there are that many."""
+        if self.left_out is None:
+            return cohort.with_rare_labels(cohort.half(self.seed, self.number), fewest, among=True)
+        if self.left_out == 0:
+            return cohort.is_member
+        chosen = cohort.members_but(self.seed, self.number, self.left_out)
+        return cohort.with_rare_labels(chosen, fewest, among=cohort.is_member)
+
+
+_PUBLISHED = FileForm[AnswerLog](
     MEMBERSHIP_ANSWERS, "parquet", lambda log: log.content or None, AnswerLog, ANSWERING
 )
+_KEPT = replace(_PUBLISHED, folder=CHECKPOINTS)
 
 
 def query_model(
-    run: RunContext, target: Target, parts: int, given: object, cohort: Node[Cohort]
+    run: RunContext, target: Target, parts: int, given: object, cohort: Node[Cohort], *, is_published: bool
 ) -> Sequence[Node[AnswerLog]]:
     """Lay out so many units that query the model. `given` names the model and the cohort."""
     shared = Step(_with_cohort, pack(target), cohort)
@@ -96,43 +121,43 @@ def query_model(
         Checkpointed(
             run,
             "query",
-            f"{target.name} on membership, part {part + 1} of {parts}",
+            f"{target.name} on the cohort, part {part + 1} of {parts}",
             (given, part, parts),
             shared,
             functools.partial(_query, part, parts),
-            _PARQUET,
+            _PUBLISHED if is_published else _KEPT,
             in_driver=target.is_remote,
         )
         for part in range(parts)
     ]
 
 
-async def fit_references(
+async def refit(
     run: RunContext,
     target: Target,
     refitter: Refitter,
-    count: int,
+    fits: Sequence[Refit],
     given: object,
     cohort: Node[Cohort],
-    seed: int,
 ) -> Sequence[Node[AnswerLog]]:
-    """Lay out one unit for each reference model. None depends on how many there are.
+    """Lay out one unit for each new model. None depends on how many there are.
 
-    A recipe that runs other code is known only by what it fits. So one reference that an earlier run left
-    is fitted again, and unless it gives the same answers, none is reused.
+    A recipe that runs other code is known only by what it fits. So one model that an earlier run left is
+    fitted again, and unless it gives the same answers, none is reused.
     """
     shared = Step(_with_cohort, Packed(target.name, target.model.code, refitter), cohort)
-    trainer = refitter.digest
+    digest = refitter.digest
 
-    def unit(number: int, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
-        name = f"reference model {number} of {target.name}"
-        work = functools.partial(_reference, target.name, number, seed)
-        return Checkpointed(
-            run, "reference", name, (given, trainer, number), shared, work, _PARQUET, is_kept=is_kept
+    def unit(fit: Refit, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
+        name = f"{fit.kind} {fit.number} of {target.name}"
+        work, form = (
+            functools.partial(_refit, target.name, fit),
+            _PUBLISHED if fit.left_out is None else _KEPT,
         )
+        return Checkpointed(run, fit.kind, name, (given, digest, fit), shared, work, form, is_kept=is_kept)
 
-    units = [unit(number) for number in range(count)]
-    left = [number for number in range(count) if units[number].is_committed]
+    units = [unit(fit) for fit in fits]
+    left = [fit for fit, one in zip(fits, units, strict=True) if one.is_committed]
     if left and (refitter.is_users_own or target.model.runs_other_code):
         stored, again = await together([unit(left[0]), unit(left[0], is_kept=False)])
         if stored.content != again.content:
@@ -152,22 +177,19 @@ def _query(part: int, parts: int, state: tuple[Target, Cohort]) -> AnswerLog:
     return _logged(target.name, _THE_MODEL, own, target.query(own.records), own.is_member)
 
 
-def _reference(model: str, number: int, seed: int, state: tuple[Refitter, Cohort]) -> AnswerLog:
+def _refit(model: str, fit: Refit, state: tuple[Refitter, Cohort]) -> AnswerLog:
+    """Fit and query one model. If that fails, it tries again with all records of any rare label."""
     refitter, cohort = state
-    half = cohort.half(seed, number)
-    try:
-        fitted = refitter.fit(cohort.records.take(half), seeds.derive(seed, f"reference {number}"))
-        answers = fitted.query(cohort.records)
-    except ModelError as error:
-        if refitter.is_users_own:
-            raise trainer_error(model, error) from None
-        return AnswerLog(failure=first_line(error))
-    return _logged(model, number, cohort, answers, half)
-
-
-def trainer_error(model: str, error: ModelError) -> InputError:
-    cause = first_line(error)
-    return InputError(with_model_name(model, f"Its `trainer` does not work. {cause}\n{_TRAINER_ADVICE}"))
+    first, second = (fit.records(cohort, fewest) for fewest in (2, limits.SMALLEST_GROUP))
+    for chosen in [first] if np.array_equal(first, second) else [first, second]:
+        try:
+            fitted = refitter.fit(cohort.records.take(chosen), fit.own_seed)
+            return _logged(model, fit.number, cohort, fitted.query(cohort.records), chosen)
+        except ModelError as error:
+            failure = first_line(error)
+    if refitter.is_users_own:
+        raise trainer_error(model, ModelError(failure))
+    return AnswerLog(failure=failure)
 
 
 def _logged(model: str, reference: int, cohort: Cohort, answers: Answers, trained_on: Bools) -> AnswerLog:

@@ -35,14 +35,21 @@ class Cohort:
         return Cohort(self.records.take(which), self.is_member[which], self.labels[which], self.people[which])
 
     def half(self, seed: int, reference: int) -> Bools:
-        """Choose the records that a reference is fitted on. References 2k and 2k + 1 get opposite halves.
+        """Choose the records that a reference is fitted on. References 2k and 2k + 1 get opposite halves."""
+        is_first = seeds.uniform(seed, f"pair {reference // 2}", self.people) < 0.5
+        return is_first if reference % 2 else ~is_first
 
-        A half with under two records of a label gets all of them, since a model must know every class, and
-        may set some of each aside.
+    def members_but(self, seed: int, part: int, share: float) -> Bools:
+        """Choose the training split without one of its parts, each of which is this share of the people."""
+        return np.asarray(self.is_member & (seeds.uniform(seed, "copies", self.people) // share != part))
+
+    def with_rare_labels(self, is_chosen: Bools, fewest: int, among: Bools | bool) -> Bools:
+        """Add all records of each label that has under `fewest` chosen ones.
+
+        A model must know every class, and may set some of each aside.
         """
-        is_chosen = (seeds.uniform(seed, f"pair {reference // 2}", self.people) < 0.5) == bool(reference % 2)
-        is_lacking = np.bincount(self.labels, is_chosen) < 2
-        return np.asarray(is_chosen | is_lacking[self.labels])
+        is_lacking = np.bincount(self.labels, is_chosen) < fewest
+        return np.asarray(is_chosen | (is_lacking[self.labels] & among))
 
 
 @dataclass(frozen=True)

@@ -1,80 +1,99 @@
 """Fit a target's recipe on other records, and query the new model as the target itself is queried."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from attrisk.core.arrays import Array
-from attrisk.core.errors import AttriskError, InputError
+from attrisk.core import seeds
+from attrisk.core.arrays import Array, Floats
+from attrisk.core.errors import AttriskError, InputError, first_line
+from attrisk.core.text import joined
 from attrisk.core.threads import one_thread
 from attrisk.data.column import Column
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.table import Table
 from attrisk.feed.converter import InputConverter
+from attrisk.feed.readings import as_in_table
 from attrisk.feed.target import Target, frame_of, raw_answers_to
 from attrisk.models.adapter import Adapter
 from attrisk.models.answers import Answers, Reader
-from attrisk.models.diagnostics import ModelError, error_summary_without_values
-from attrisk.models.function import UserFunction
+from attrisk.models.diagnostics import ModelError, error_summary_without_values, with_model_name
 from attrisk.models.kinds import adapt
-from attrisk.models.recipe import Recipe, controlled
+from attrisk.models.pickling import state_digest
+from attrisk.models.recipe import Recipe, TrainingData
 from attrisk.models.task import Task
+from attrisk.models.trainer import ADVICE, Trainer
 
-
-def load_trainer(given: str | Callable[..., Any], folder: str | None) -> UserFunction:
-    """Find a `trainer` of the user's, and check that it can be called as one."""
-    if not (trainer := UserFunction(given, folder)).takes(3):
-        raise InputError("a `trainer` must take three arguments: fit(X, y, seed).")
-    return trainer
+Balancing: TypeAlias = Literal["mean", "commonest"]
+"""Weights that make all classes count alike, with 1 as the mean weight or as the commonest class's."""
 
 
 @dataclass(frozen=True)
 class Refitter:
-    """A trainer, bound to the table as its target is. It does not hold the target's model."""
+    """A recipe, bound to the table as its target is. It does not hold the target's model."""
 
-    trainer: Recipe | UserFunction
+    recipe: Recipe
     converters: tuple[InputConverter, ...]
     task: Task
     label: Column
+    weight: str | None = None
+    offset: InputConverter | None = None
+    whole_rows: tuple[InputConverter, ...] = ()
+    """Of all the table's columns, for a trainer that takes `records`."""
+    balancing: Balancing | None = None
+    is_proven: bool = False
+    """We fitted the target with it ourselves."""
 
     @staticmethod
-    def of(target: Target, table: Table, folder: str | None) -> "Refitter":
-        """Take the spec's `trainer`, or else the model's own recipe. Raises `NoRecipe` without either."""
-        given = target.model.spec.trainer
-        trainer = load_trainer(given, folder) if given else target.model.adapter.recipe()
-        return Refitter(trainer, target.converters, target.task, table.columns[target.label])
+    def of(recipe: Recipe, target: Target, table: Table) -> "Refitter":
+        names = table.columns if isinstance(recipe, Trainer) and recipe.takes_records else ()
+        rows = tuple(as_in_table(table.columns[name]) for name in names)
+        label = table.columns[target.label]
+        return Refitter(recipe, target.converters, target.task, label, target.weight, target.offset, rows)
 
     @property
     def is_users_own(self) -> bool:
-        return isinstance(self.trainer, UserFunction)
+        return isinstance(self.recipe, Trainer)
 
     @property
-    def recipe(self) -> str:
-        """Where the settings come from, in words."""
-        return self.trainer.description if isinstance(self.trainer, Recipe) else "your `trainer`"
+    def columns(self) -> list[str]:
+        """Those of the table that it reads."""
+        fed = (one.column.name for one in (*self.converters, self.offset, *self.whole_rows) if one)
+        return list(dict.fromkeys([*fed, self.label.name, *filter(None, [self.weight])]))
 
     @property
-    def digest(self) -> str | None:
-        """Names the user's trainer. A model's own recipe is named by the model's digest."""
-        return self.trainer.digest() if isinstance(self.trainer, UserFunction) else None
+    def description(self) -> str:
+        """What it fits with, in words."""
+        weighted = self.weight and not self.is_users_own
+        extras = {
+            "its weights": weighted,
+            "balanced class weights": self.balancing,
+            "its offset": self.offset,
+        }
+        return joined([self.recipe.description, *(words for words, is_used in extras.items() if is_used)])
+
+    @property
+    def digest(self) -> str:
+        """Names what it does besides repeating the settings of a model, which has a digest of its own."""
+        recipe = self.recipe
+        own = [recipe.function.digest(), dict(recipe.settings)] if isinstance(recipe, Trainer) else None
+        return seeds.digest(own or state_digest(recipe), self.weight, self.balancing)
+
+    def for_release(self) -> "Refitter":
+        return replace(self, recipe=self.recipe.for_release())
 
     def train(self, records: Records, seed: int) -> Any:
         """Fit a new model on one thread. If that fails, raise a `ModelError` without records' values."""
-        frame, labels = frame_of(self.converters, records), records[self.label.name]
+        training = self._training_set(records)
         try:
-            if isinstance(self.trainer, Recipe):
-                return self.trainer.fit(frame, self.task.as_trained(labels), seed)
-            with controlled(seed):
-                return self.trainer(frame, self._as_in_table(labels), seed)
+            return self.recipe.fit(training, seed)
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:
-            raise ModelError(
-                f"Fitting failed ({error_summary_without_values(error, frame.columns)})."
-            ) from None
+            cause = error_summary_without_values(error, training.frame.columns)
+            raise ModelError(f"Fitting failed ({cause}).") from None
 
     def fit(self, records: Records, seed: int) -> "Refitted":
         """Do the same, and make the new model answer as the target does."""
@@ -83,7 +102,33 @@ class Refitter:
             adapter = adapt(model)
         except AttriskError as error:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
-        return Refitted(self.converters, *self.task.of_refit(adapter, labels, by_name=self.is_users_own))
+        feed = (*self.converters, *filter(None, [self.offset]))
+        return Refitted(feed, *self.task.of_refit(adapter, labels, by_name=self.is_users_own))
+
+    def _training_set(self, records: Records) -> TrainingData:
+        labels, weight = records[self.label.name], self.weights(records)
+        if self.weight and weight is not None:
+            records = records.replace({self.weight: weight})
+        return TrainingData(
+            frame_of(self.converters, records),
+            self._as_in_table(labels) if self.is_users_own else self.task.as_trained(labels),
+            weight,
+            records[self.offset.column.name] if self.offset else None,
+            frame_of(self.whole_rows, records) if self.whole_rows else None,
+        )
+
+    def weights(self, records: Records) -> Floats | None:
+        """Give each record's weight. One of the holdout's may have none, and gets the mean of its label."""
+        groups = self.task.of_labels(records[self.label.name])
+        if self.balancing:
+            sizes = np.bincount(groups)
+            return np.asarray(
+                (sizes[sizes > 0].mean() if self.balancing == "mean" else sizes.max()) / sizes[groups]
+            )
+        if self.weight is None:
+            return None
+        given = pd.Series(records[self.weight])
+        return np.asarray(given.fillna(given.groupby(groups).transform("mean")).fillna(given.mean()))
 
     def _as_in_table(self, labels: Array) -> pd.Series:
         """Give the labels as the table spells them, which is what the user's own training code reads."""
@@ -94,11 +139,15 @@ class Refitter:
         return pd.Series(values, name=self.label.name)
 
 
+def trainer_error(model: str, error: ModelError) -> InputError:
+    return InputError(with_model_name(model, f"Its `trainer` does not work. {first_line(error)}\n{ADVICE}"))
+
+
 @dataclass(frozen=True)
 class Refitted:
     """A new model, fitted by a target's recipe."""
 
-    converters: tuple[InputConverter, ...]
+    feed: tuple[InputConverter, ...]
     adapter: Adapter
     read: Reader
 
@@ -108,7 +157,7 @@ class Refitted:
         with one_thread():
             return Answers.concat(
                 [
-                    self.read(raw_answers_to(self.adapter, frame_of(self.converters, one)), len(one))
+                    self.read(raw_answers_to(self.adapter, frame_of(self.feed, one)), len(one))
                     for one in blocks
                 ]
             )

@@ -6,8 +6,16 @@ from typing import Any
 from markupsafe import Markup
 
 from attrisk.core.text import amount, plain_table, printable, quoted, shortened, wrapped
-from attrisk.formats.hardening import Confirmation, GroupUsefulness, Hardening, Prospect, Tried
+from attrisk.formats.hardening import (
+    ClassUsefulness,
+    Confirmation,
+    GroupUsefulness,
+    Hardening,
+    Prospect,
+    Tried,
+)
 from attrisk.formats.summary import Check, Estimate
+from attrisk.models.thresholds import Thresholds
 from attrisk.policy.gate import LIMITS, worst_outcome
 from attrisk.policy.verdicts import may_ship, why_not_met
 from attrisk.report import html
@@ -88,7 +96,8 @@ def headline(hardening: Hardening) -> str:
             else f"{may_ship(hardening.before, 'this model')} It is unchanged."
         )
     if hardening.outcome == "hardened" and last:
-        return f"{may_ship(last.checks, 'the hardened model')} The change: {last.candidate}."
+        moved = f", with {Thresholds(last.thresholds)}" if last.thresholds else ""
+        return f"{may_ship(last.checks, 'the hardened model')} The change: {last.candidate}{moved}."
     closest = f" The closest: {last.candidate}." if last else ""
     return f"No model was found that meets the policy.{closest}"
 
@@ -135,6 +144,19 @@ def _paying(confirmation: Confirmation) -> list[GroupUsefulness]:
     )
 
 
+def _rarest(last: Confirmation | None) -> list[ClassUsefulness]:
+    """Pick the class whose figures say most: the smallest that can be shown."""
+    return [min(last.classes, key=lambda one: one.n)] if last and last.classes else []
+
+
+def _code_blocks(hardening: Hardening) -> list[tuple[str, Sequence[str]]]:
+    blocks = (
+        ("To train it yourself, add this before you fit:", hardening.code),
+        ("Add this after you fit:", hardening.code_after_fit),
+    )
+    return [(lead, code) for lead, code in blocks if code]
+
+
 def hardening_text(hardening: Hardening) -> str:
     """Render the decision, before beside after, and the change as code."""
     last, sign = hardening.last, _sign(hardening)
@@ -145,15 +167,21 @@ def hardening_text(hardening: Hardening) -> str:
     if last and last.before and last.after:
         scores = (score_text(sign * one.value) for one in (last.before, last.after.score))
         rows.append([f"{_measure(hardening)} on the holdout", "", *scores])
+    for one in _rarest(last):
+        rows.append(
+            [f"answers “{one.name}” for", "", *(f"{own.share:.1%}" for own in (one.before, one.after))]
+        )
+        rows.append(
+            [f"recall of “{one.name}”", "", *(f"{own.recall:.1%}" for own in (one.before, one.after))]
+        )
     heads = ["", "limit", *(["before", "after"] if last else ["measured"])]
     parts = [
         "\n".join([wrapped(headline(hardening)), *(wrapped(f"  {one}") for one in hardening.conditions)]),
         plain_table(heads, rows),
         "\n".join(map(wrapped, remarks(hardening))),
     ]
-    if hardening.code:
-        lines = (f"    {printable(line)}" for line in hardening.code)
-        parts.append("\n".join(["To train it yourself, add this before you fit:", *lines]))
+    for lead, code in _code_blocks(hardening):
+        parts.append("\n".join([lead, *(f"    {printable(line)}" for line in code)]))
     return "\n\n".join(filter(None, parts))
 
 
@@ -169,6 +197,7 @@ def hardening_page(hardening: Hardening) -> str:
             tone={0: "good", 3: "bad"}.get(hardening.exit_status, "info"),
             remarks=[*hardening.conditions, *remarks(hardening)],
             pairs=_pairs(hardening),
+            code_blocks=_code_blocks(hardening),
             limits=hardening.before[:_MOST_PANELS],
             measure=_measure(hardening),
             is_error=sign < 0,

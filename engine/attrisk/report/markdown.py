@@ -49,6 +49,9 @@ def markdown_summary(summary: Summary) -> str:
     if summary.feeds:
         lines += ["### How each model's feed was verified", ""]
         lines += _bullets([f"{feed.model}: {feed.description}" for feed in summary.feeds])
+    if summary.recipes:
+        lines += ["### How each model's recipe was verified", ""]
+        lines += _bullets([f"{one.model}: {one.description}" for one in summary.recipes])
     if summary.warnings:
         lines += ["### Warnings", "", *_bullets(summary.warnings)]
     if audited := _audited(summary.provenance):

@@ -177,6 +177,12 @@ class AuditSpec(Section):
         """Where the spec file lies, if there is one."""
         return self._folder
 
+    @property
+    def compares_splits(self) -> bool:
+        """Whether a test or a limit rests on the holdout being of people whom the models never saw."""
+        limits = [self.policy, *(entry.policy for entry in self.sensitive)]
+        return bool(self.membership) or any(one and one.max_memorisation is not None for one in limits)
+
     def placed(self, origin: str, folder: str | None) -> Self:
         """Make a copy that knows where it came from."""
         copy = self.model_copy()

@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     FiniteFloat,
+    JsonValue,
     NonNegativeInt,
     PositiveInt,
     model_validator,
@@ -182,6 +183,12 @@ class ModelSpec(EndpointOptions):
     """A column with the model's own answers, saved when it was trained or served; or one for each class."""
     trainer: FunctionOrName | None = None
     """`module:function`. `fit(X, y, seed)` returns a new model, trained as this one was."""
+    weight: Text | None = None
+    """The column that was passed as `sample_weight`."""
+    offset: Text | None = None
+    """The column that was passed as `base_margin`, `init_score` or `baseline`, in fitting and in serving."""
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """Training settings that the model's file does not keep, or that its `trainer` is to be given."""
     waive: tuple[WaivableCheck, ...] = ()
     """Checks that should only warn, because you know that this model is fed rightly."""
 

@@ -1,13 +1,10 @@
 """Membership inference: plan each model's test, and wire it into the run's graph.
 
-cohort -> the model's answers ---> attacks -> score
-      `-> reference models' answers -^
+the recipe's test -> reference models' answers -> attacks -> score
 """
 
-import contextlib
 import functools
 import hashlib
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -26,21 +23,17 @@ from attrisk.analyses.membership.scoring import (
     ScoredMembership,
     assess_membership,
 )
-from attrisk.core import limits, seeds
+from attrisk.analyses.recipe.analysis import QUERIES_IN_A_FIT, RecipeProofs, RecipeTest, TestedRecipe
 from attrisk.core.arrays import Floats
-from attrisk.core.errors import InputError, first_line
+from attrisk.core.errors import first_line
 from attrisk.core.progress import Meter
 from attrisk.core.text import duration, wrapped
-from attrisk.data.records import BLOCK_ROWS, Split
-from attrisk.data.sampling import Sample
-from attrisk.feed.preflight import Preflight
 from attrisk.feed.target import Target
 from attrisk.formats import tables
-from attrisk.formats.summary import Doubt, Membership, Querying
+from attrisk.formats.summary import Doubt, Membership
 from attrisk.learners.known import Attribute, KnownRecords
 from attrisk.learners.screening import MOST_COLUMNS
 from attrisk.models.diagnostics import ModelError
-from attrisk.models.recipe import NoRecipe
 from attrisk.policy.doubts import doubt, sentences
 from attrisk.policy.gate import UNRULED
 from attrisk.queries.completion import Logs
@@ -48,25 +41,16 @@ from attrisk.references.answers import (
     AnswerLog,
     CohortAnswers,
     NumericErrors,
-    fit_references,
-    query_model,
+    Refit,
     read_answers,
-    trainer_error,
+    refit,
 )
-from attrisk.references.cohort import Cohort, CohortChoice, CohortPeople, read_cohort
-from attrisk.references.refitting import Refitter
+from attrisk.references.cohort import Cohort, CohortPeople
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
-from attrisk.runtime.watchdog import doing
 from attrisk.store.run_folder import MEMBERSHIP_RISK
 from attrisk.store.units import Checkpointed, RunContext
 
-MOST_RECORDS = 1_000_000
-MOST_CELLS = 1 << 27  # records times their columns and answers
-ENOUGH_NON_MEMBERS = 5_000
-_REMOTE_UNIT_RECORDS = 4_096
-_QUERIES_IN_A_FIT = 30  # fitting a tree ensemble on a record takes about as long as so many queries
-_TRIALS = (2_000, 8_000)  # records
 _BYTES_OF_AN_ANSWER = 9
 
 
@@ -94,12 +78,11 @@ class MembershipInference(Analysis):
 
     def __init__(self, earlier: Plan) -> None:
         super().__init__(earlier)
-        tested = self.audit.targets.values() if self.audit.spec.membership else ()
-        self.tests = [MembershipTest(self.audit, target, earlier.checked[target.name]) for target in tested]
-        self.asks = {test.target.name: test.records for test in self.tests}
+        recipes = earlier.analysis(RecipeProofs).tests.values() if self.audit.spec.membership else ()
+        self.tests = [MembershipTest(one) for one in recipes]
 
     def cost(self, *, timed: bool = False) -> Cost:
-        steps = sum(test.query_units + test.references + 1 for test in self.tests)
+        steps = sum(test.references + 1 for test in self.tests)
         if not timed:
             return Cost(sum(test.rough_seconds() for test in self.tests), steps)
         each = [test.forecast() for test in self.tests]
@@ -117,177 +100,98 @@ class MembershipInference(Analysis):
             ],
             lambda rulings: {"membership": map(ruled, (one.membership for one in found), rulings)},
             {MEMBERSHIP_RISK: tables.ranking(tables.MEMBERSHIP_RISK_COLUMNS, risks)} if done else {},
-            [one.querying for one in done if one.querying],
         )
 
 
 class _Tested(NamedTuple):
     scored: ScoredMembership
     doubts: Sequence[Doubt] = ()
-    querying: Querying | None = None
 
 
 class MembershipTest:
-    """One model's test: its cohort, its reference models and its attacks."""
+    """One model's test: its reference models and its attacks."""
 
-    def __init__(self, audit: Audit, target: Target, checked: Preflight) -> None:
-        spec, sizes, by_margins = audit.spec, audit.table.sizes, target.with_margins()
-        assert spec.membership is not None
-        self.audit, self.target, self.checked = audit, by_margins or target, checked
-        self.notes = ["The model has no probabilities, so its `decision_function` was attacked."] * bool(
-            by_margins
-        )
+    def __init__(self, recipe: RecipeTest) -> None:
+        audit, choice = recipe.audit, recipe.choice
+        assert audit.spec.membership is not None
+        self.audit, self.recipe, self.target, self.records = audit, recipe, recipe.target, recipe.records
+        self.references = audit.spec.membership.references if recipe.refitter and choice else 0
+        self.notes: list[str] = []
         self.doubts: list[Doubt] = []
         """What is known already to keep it from clearing the model."""
-        self.choice: CohortChoice | None = None
-        """None without a holdout, when nothing can be done."""
-        self.refitter: Refitter | None = None
-        self.records = self.references = 0
-        try:
-            self.refitter = Refitter.of(self.target, audit.table, spec.folder)
-            cause = "`membership.references` is 0."
-        except NoRecipe as reason:
-            cause = f"The model cannot be refitted, since {reason}. Give it a `trainer`."
-        except InputError as error:
-            raise spec.error(f"models.{target.name}.trainer", str(error)) from None
-        if sizes.get("holdout", 0) < limits.SMALLEST_GROUP:
+        if choice is None:
             self.doubts.append(doubt("no-non-members"))
             return
 
-        self.subgroups, person = audit.subgroup_levels(), audit.person_key([*target.inputs, target.label])
-        names = tuple(
-            dict.fromkeys([*target.inputs, target.label, *self.subgroups, *(person.names if person else ())])
-        )
-        # With a far larger holdout, the references would learn from far more records than the model did.
-        useful = min(sizes["holdout"], max(2 * sizes["train"], ENOUGH_NON_MEMBERS))
-        most = spec.membership.sample or min(
-            MOST_RECORDS, MOST_CELLS // (len(names) + spec.membership.references)
-        )
-        outside = min(useful, max(most // 4, most - sizes["train"]))
-        taken: dict[Split, int] = {"train": min(sizes["train"], most - outside), "holdout": outside}
-        shares = {split: count / sizes[split] for split, count in taken.items()}
-        self.choice = CohortChoice(
-            names, target.label, self.target.task, person, shares, sizes["train"], spec.seed
-        )
-        self.records = sum(taken.values())
-        self.references = spec.membership.references if self.refitter else 0
+        self.subgroups = audit.subgroup_levels()
         if not self.references:
+            cause = "`membership.references` is 0." if recipe.refitter else recipe.obstacle
             self.doubts.append(doubt("no-references", cause=cause))
-        if shares["train"] < 1:
+        if choice.shares["train"] < 1:
             self.doubts.append(
-                doubt("sampled-cohort", percent=100 * shares["train"], whole=sizes["train"] + useful)
+                doubt("sampled-cohort", percent=100 * choice.shares["train"], whole=recipe.whole)
             )
-        if shares["holdout"] < 1:
-            self.notes.insert(0, f"The test took a sample of {100 * shares['holdout']:.3g}% of the holdout.")
-
-    @property
-    def query_units(self) -> int:
-        return -(-self.records // (_REMOTE_UNIT_RECORDS if self.target.is_remote else BLOCK_ROWS))
+        if choice.shares["holdout"] < 1:
+            self.notes.append(
+                f"The test took a sample of {100 * choice.shares['holdout']:.3g}% of the holdout."
+            )
+        if self.target is not audit.targets[self.target.name]:
+            self.notes.append("The model has no probabilities, so its `decision_function` was attacked.")
 
     def rough_seconds(self) -> float:
         """Estimate the work that workers could share, without fitting anything."""
-        return (
-            self._local_seconds * (1 + self.references * (1 + _QUERIES_IN_A_FIT / 2)) + self._attack_seconds
-        )
+        return self.recipe.local_seconds * self.references * (1 + QUERIES_IN_A_FIT / 2) + self._attack_seconds
 
     def forecast(self) -> MembershipForecast:
         references, doubts, fitting = self.references, self.doubts, 0.0
         try:
-            fitting = references * (self._fit_seconds() + self._local_seconds) if references else 0
+            fitting = references * (self.recipe.fit_seconds + self.recipe.local_seconds) if references else 0
         except ModelError as error:
             references, doubts = 0, [_none_fitted(first_line(error))]
         return MembershipForecast(
             model=self.target.name,
             records=self.records,
             references=references,
-            seconds=self.checked.seconds_per_query * self.records + fitting + self._attack_seconds,
+            seconds=fitting + self._attack_seconds,
             disk_bytes=self.records * (1 + references) * _BYTES_OF_AN_ANSWER,
             obstacle=doubts[0].sentence if doubts else None,
         )
-
-    @property
-    def _local_seconds(self) -> float:
-        """About how long a model in this process takes to answer about the cohort."""
-        return 0 if self.target.is_remote else self.checked.seconds_per_query * self.records
 
     @property
     def _attack_seconds(self) -> float:
         columns, learnt = min(len(self.target.inputs), MOST_COLUMNS) + 8, min(self.records, 45_000)
         return 2e-6 * learnt * columns + 2e-7 * self.records * (columns + 2 * self.references)
 
-    def _fit_seconds(self) -> float:
-        """Time one reference model by trial fits on two small samples, and extend the line through those.
-
-        A recipe that fails on a sample is tried on as many records as a reference gets, before that counts.
-        """
-        refitter, choice, half = self.refitter, self.choice, self.records // 2
-        assert refitter is not None
-        assert choice is not None
-
-        def timed(size: int) -> float:
-            records = Sample.of(self.audit.table, ["train"], size).records(choice.names)
-            records = records.take(choice.task.of_labels(records[choice.label]) >= 0)
-            started = time.perf_counter()
-            with doing(f"A trial fit of {self.target.name!r}"):
-                refitter.fit(records, seeds.derive(choice.seed, "trial"))
-            return time.perf_counter() - started
-
-        few, more = _TRIALS
-        if half > more:
-            with contextlib.suppress(ModelError):
-                first, second = timed(few), timed(more)
-                # The first also pays for imports, so the slope is taken to be at least half of the average.
-                return second + max((second - first) / (more - few), second / more / 2) * (half - more)
-        try:
-            return timed(half)
-        except ModelError as error:
-            if refitter.is_users_own:
-                raise trainer_error(self.target.name, error) from None
-            raise
-
     async def run(self, run: RunContext) -> _Tested:
         """Run the test. Attacks are keyed by the answers themselves, so those come first."""
-        target, choice = self.target, self.choice
-        if choice is None:
+        if self.recipe.choice is None:
             run.attacking.advance()
-            return _Tested(ScoredMembership(Membership(model=target.name, **UNRULED)))
+            return _Tested(ScoredMembership(Membership(model=self.target.name, **UNRULED)))
 
-        cohort, columns = Step(read_cohort, run, choice), self.audit.table.columns
-        chosen = choice.task, choice.person, choice.shares, choice.training_records, choice.seed
-        given = target.key, chosen, [columns[one] for one in (*target.inputs, target.label)]
-        units = list(query_model(run, target, self.query_units, given, cohort))
-        if self.refitter:
-            units += await fit_references(
-                run, target, self.refitter, self.references, given, cohort, choice.seed
-            )
-        logs = await together(Step(_counted, run.attacking, unit) for unit in units)
-        own, references = logs[: self.query_units], _whole_pairs(logs[self.query_units :])
-        scored = await self._scored(run, given, cohort, own, references)
+        tested, logs = await self.recipe.result(run), list[AnswerLog]()
+        if tested.refitter:
+            fits = [Refit(number, self.audit.spec.seed) for number in range(self.references)]
+            units = await refit(run, self.target, tested.refitter, fits, self.recipe.given, tested.cohort)
+            logs = await together(Step(_counted, run.attacking, unit) for unit in units)
+        references = _whole_pairs(logs)
+        scored = await self._scored(run, tested, references)
         run.attacking.advance()
 
-        doubts, notes = list(self.doubts), [*self.notes, *scored.membership.notes]
+        doubts, notes = [*self.doubts, *tested.doubts], [*self.notes, *scored.membership.notes]
         if (failure := next((log.failure for log in logs if log.failure), None)) and references:
             notes.append(f"Some reference models were left out. {failure}")
         elif failure:
-            doubts.insert(0, _none_fitted(failure))
-        doubts += [*reference_doubts(scored.membership, scored.mismatch), *self.checked.overlaps]
+            doubts = [_none_fitted(failure), *(one for one in doubts if one.code != "recipe-fails")]
+        doubts += [*reference_doubts(scored.membership), *self.recipe.checked.overlaps]
         told = {"doubts": sentences(doubts), "notes": tuple(notes)} if scored.membership.tpr else {}
-        logical, physical = sum(log.records for log in own), sum(log.records for log in own if log.is_new)
-        querying = Querying(method="membership", exact=True, logical=logical, physical=physical)
-        return _Tested(
-            scored._replace(membership=scored.membership.model_copy(update=told)), doubts, querying
-        )
+        return _Tested(scored._replace(membership=scored.membership.model_copy(update=told)), doubts)
 
     async def _scored(
-        self,
-        run: RunContext,
-        given: object,
-        cohort: Node[Cohort],
-        own: Sequence[AnswerLog],
-        references: Sequence[AnswerLog],
+        self, run: RunContext, tested: TestedRecipe, references: Sequence[AnswerLog]
     ) -> ScoredMembership:
-        target, recipe = self.target, self.refitter.recipe if self.refitter else ""
-        answered = given, [hashlib.sha256(log.content).hexdigest() for log in (*own, *references)]
+        target, cohort, own = self.target, tested.cohort, tested.own
+        recipe = tested.refitter.description if tested.refitter else ""
+        answered = self.recipe.given, [hashlib.sha256(log.content).hexdigest() for log in (*own, *references)]
 
         async def decoded() -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
             return read_answers(target, await cohort, own, references)

@@ -1,7 +1,6 @@
 """The evidence in a membership test: the shares of members found, and the doubts about its references."""
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
 
 from attrisk.analyses.analysis import stricter
@@ -12,12 +11,10 @@ from attrisk.formats.summary import AnyVerdict, Check, Doubt, Membership, Remedy
 from attrisk.policy.doubts import doubt
 from attrisk.policy.gate import Evidence, Explanation, Figure
 from attrisk.policy.remedies import framed
-from attrisk.references.likeness import ReferenceMismatch
 
 TIMES_CHANCE = 2  # an attack must surely find this many times what chance, or the baseline, does
 NONE_DETECTED = 0.05  # the highest upper bound that counts as no leak
 FEWEST_REFERENCES = max(attack.references for attack in MEMBERSHIP_ATTACKS.values())
-FAR_ACCURACY = 0.05  # beyond what chance explains
 SHIFTED_AUC = 0.55
 
 
@@ -82,38 +79,13 @@ def _on_the_limit(membership: Membership, figures: Sequence[Figure], limit: floa
         yield against("explained-by-holdout", found=str(tpr), baseline=str(baseline.tpr))
 
 
-def reference_doubts(membership: Membership, mismatch: ReferenceMismatch) -> Iterator[Doubt]:
-    """Say how a model is unlike its references, and its holdout unlike its training split."""
+def reference_doubts(membership: Membership) -> Iterator[Doubt]:
+    """Say if a model has too few references, or a holdout that is unlike its training split."""
     references, baseline = membership.references, membership.baseline
     if references and references.count < FEWEST_REFERENCES:
         yield doubt("few-references", references=FEWEST_REFERENCES)
-    elif mismatch.knows_holdout:
-        yield doubt("trained-on-holdout")
-    elif mismatch.are_looser or _far_accuracy(membership, "train") < 0:
-        yield doubt("references-looser")
-
-    far = [split for split in membership.accuracy if _far_accuracy(membership, split)]
-    if mismatch.lacks_members:
-        yield doubt("references-closer")
-    elif references and far and not mismatch.knows_holdout:
-        yield doubt(
-            "references-unlike",
-            split="training records" if far[0] == "train" else "holdout",
-            right="right" if membership.tolerance is None else f"right to within {membership.tolerance:.3g}",
-            own=membership.accuracy[far[0]],
-            theirs=references.accuracy[far[0]],
-        )
     if baseline and (baseline.auc.low > SHIFTED_AUC or baseline.tpr.low > TIMES_CHANCE * FALSE_POSITIVES):
         yield doubt("splits-told-apart", auc=baseline.auc.value)
-
-
-def _far_accuracy(membership: Membership, split: str) -> float:
-    """Give the references' accuracy on a split minus the model's, if they are far apart, and else 0."""
-    if membership.references is None:
-        return 0
-    people = membership.members if split == "train" else membership.non_members
-    gap = membership.references.accuracy[split] - membership.accuracy[split]
-    return gap if abs(gap) > FAR_ACCURACY + 1 / math.sqrt(people) else 0
 
 
 def _found(membership: Membership) -> str:

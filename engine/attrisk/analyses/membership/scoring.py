@@ -15,7 +15,6 @@ from attrisk.formats.tables import MOST_RANKED
 from attrisk.policy.gate import UNRULED
 from attrisk.references.answers import CohortAnswers, NumericErrors
 from attrisk.references.cohort import CohortPeople
-from attrisk.references.likeness import ReferenceMismatch, reference_mismatch
 
 FALSE_POSITIVES = 0.01
 STRICT_FALSE_POSITIVES = 0.001
@@ -58,10 +57,9 @@ class MembershipRisks:
 
 
 class ScoredMembership(NamedTuple):
-    """One model's figures, and how it differs from its references."""
+    """One model's figures, and its most exposed records."""
 
     membership: Membership
-    mismatch: ReferenceMismatch = ReferenceMismatch()
     risks: MembershipRisks | None = None
 
 
@@ -105,9 +103,7 @@ def assess_membership(model: str, recipe: str, measured: CohortScores) -> Scored
     )
     members_scores = scores[best][people.of_record[is_member]]
     risks = rank_members(measured.rows[is_member], members_scores, scores[best][~people.is_member])
-    return ScoredMembership(
-        membership, reference_mismatch(measured.model, measured.references, people), risks
-    )
+    return ScoredMembership(membership, risks)
 
 
 def rank_members(rows: Ints, scores: Floats, non_members: Floats) -> MembershipRisks:

@@ -1,6 +1,7 @@
 """scikit-learn's estimators, their trees and ladders, and other estimators with the same interface."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
@@ -24,7 +25,7 @@ from attrisk.models.adapter import (
     type_names,
 )
 from attrisk.models.answers import RawAnswers, read_output
-from attrisk.models.kinds import Library, maker_of
+from attrisk.models.kinds import Library, library_of, maker_of
 from attrisk.models.recipe import (
     BOOSTED_LEAF,
     DEPTH,
@@ -105,6 +106,12 @@ class SklearnAdapter(Adapter):
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         return self.features and pipelines.traced_features(self.model, self.features, columns)
+
+    def predict_from(self, frame: pd.DataFrame, offset: Floats) -> RawAnswers:
+        *steps, last = pipelines.steps_of(self.model)
+        with _quietly():
+            inputs = functools.reduce(lambda values, step: step.transform(values), steps, frame)
+            return self.answers_of(library_of(last).with_offset(last, inputs, offset))
 
     def recipe(self) -> Recipe:
         trainer = estimator_trainer(self.model, self.features)
@@ -207,7 +214,9 @@ def _quietly() -> Iterator[None]:
 
 
 def _is_plain(model: Any, last: Any) -> bool:
-    return model is last or type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
+    """Tell whether nothing changes the last step's answers on their way out."""
+    is_pipeline = type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
+    return _is_plain(pipelines.unwrapped(model.steps[-1][1]), last) if is_pipeline else model is last
 
 
 def _is_trained(estimator: Any) -> bool:

@@ -7,10 +7,10 @@ import io
 import re
 import sys
 import warnings
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import cloudpickle
 import joblib
 import numpy as np
 from joblib.numpy_pickle import NumpyUnpickler
@@ -20,7 +20,8 @@ from attrisk.core.arrays import Array
 from attrisk.core.errors import InputError, listing
 from attrisk.models.adapter import Adapter, parts_of, type_names
 from attrisk.models.diagnostics import install_advice
-from attrisk.models.kinds import SKOPS, Library, adapt, kind_of
+from attrisk.models.kinds import SKOPS, Library, adapt, kind_of, pickled_for_users
+from attrisk.models.sklearn.moved import MovedThresholds
 from attrisk.models.sources import ModelFile
 
 # Beyond what skops trusts by itself. Nothing defined here opens a file, a socket or a process.
@@ -76,13 +77,15 @@ class ObjectFiles(Library):
         if kind_of(original) is SKOPS:
             import skops.io
 
-            return bytes(skops.io.dumps(model)) if hasattr(model, "get_params") else None
+            is_stock = hasattr(model, "get_params") and not any(
+                isinstance(one, MovedThresholds) for one in parts_of(model)
+            )
+            return bytes(skops.io.dumps(model)) if is_stock else None
         if original.content.startswith(b"\x80"):
-            return bytes(cloudpickle.dumps(model))
+            return pickled_for_users(model)
         if original.content.startswith(b"\x1f\x8b"):
-            return gzip.compress(cloudpickle.dumps(model), mtime=0)
-        joblib.dump(model, content := io.BytesIO(), compress=3)
-        return content.getvalue()
+            return gzip.compress(pickled_for_users(model), mtime=0)
+        return zlib.compress(pickled_for_users(model))
 
 
 LIBRARY = ObjectFiles()

@@ -92,7 +92,7 @@ def unwrapped(model: Any) -> Any:
 
 
 def last_step(model: Any) -> Any:
-    """Find the estimator at the end of any pipelines, searches and transformations of the label."""
+    """Find the estimator at the end of any pipelines, searches, and wrappers of its label."""
     model = _inside(unwrapped(model))
     return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
 
@@ -102,10 +102,21 @@ def transforms_label(model: Any) -> bool:
 
 
 def _inside(model: Any) -> Any:
-    """Take the estimator that predicts a transformed label, fitted if it is, or else the model itself."""
+    """Take the estimator inside what transforms a label or moves thresholds, fitted if it is."""
     while transforms_label(model) and (inner := getattr(model, "regressor_", model.regressor)) is not None:
         model = unwrapped(inner)
-    return model
+    return _inside(unwrapped(thresholded(model))) if moves_thresholds(model) else model
+
+
+def moves_thresholds(model: Any) -> bool:
+    """Tell whether a model is a wrapper that turns another's scores into labels, at fixed thresholds."""
+    return type(model).__name__ in ("FixedThresholdClassifier", "MovedThresholds")
+
+
+def thresholded(wrapper: Any) -> Any:
+    """Take the estimator whose scores such a wrapper gives, fitted if it is."""
+    inner = getattr(wrapper, "estimator_", wrapper.estimator)
+    return inner.estimator if "sklearn.FrozenEstimator" in type_names(inner) else inner
 
 
 def without_label_transforms(model: Any) -> tuple[Any, list[Any]]:
@@ -254,7 +265,7 @@ def _members(step: Any, types: set[str]) -> list[Any]:
         return [step.regressor_]
     if "sklearn.FrozenEstimator" in types:
         return [step.estimator]
-    if "sklearn.BaseThresholdClassifier" in types:
+    if "sklearn.BaseThresholdClassifier" in types or moves_thresholds(step):
         return [getattr(step, "estimator_", step.estimator)]
     if types & {"sklearn._BaseHeterogeneousEnsemble", "sklearn.OneVsRestClassifier"}:
         return list(step.estimators_)

@@ -12,7 +12,6 @@ import pandas as pd
 from sklearn.base import clone
 
 from attrisk.core import seeds
-from attrisk.core.arrays import Array
 from attrisk.models.adapter import PLAIN_TYPES, Feature, call_problem, parts_of, type_names
 from attrisk.models.kinds import library_of
 from attrisk.models.recipe import (
@@ -20,12 +19,22 @@ from attrisk.models.recipe import (
     Learner,
     NoRecipe,
     Recipe,
+    TrainingData,
     controlled,
     python_call,
     renumbered,
+    run_lines,
     unnamed,
 )
-from attrisk.models.sklearn.pipelines import first_step, last_step, transforms_label, unwrapped
+from attrisk.models.sklearn.fitting import fit_estimator
+from attrisk.models.sklearn.pipelines import (
+    first_step,
+    last_step,
+    moves_thresholds,
+    thresholded,
+    transforms_label,
+    unwrapped,
+)
 
 _SEEDS = ("random_state", "random_seed", "seed")
 _ROUNDS = ("n_estimators", "iterations", "early_stopping_rounds", "use_best_model")
@@ -43,21 +52,25 @@ class EstimatorRecipe(Recipe):
     description: str = STORED_SETTINGS
     as_written: Any = None
     """The estimator before it was made to fit on one thread, and to take unseen categories."""
-    is_for_release: bool = False
+    keeps_seeds: bool = False
     searches: tuple[str, ...] = ()
     """The prefix of each hyperparameter search, from the outermost in. Its choice stands in its place."""
     settled: dict[str, Any] = field(default_factory=dict)
     """The settings that those searches chose, and those that repeat an early stop."""
+    stopped_early: bool = False
+    departure: str | None = None
 
-    def fit(self, frame: pd.DataFrame, labels: Array, seed: int) -> Any:
+    def fit(self, training: TrainingData, seed: int) -> Any:
         model = copy.deepcopy(self.estimator)
         slots = [(part, own, name) for part, own in _settings(model) for name in _SEEDS if name in own]
         for place, (part, own, name) in enumerate(slots):
-            if not self.is_for_release or all(own.get(other) is None for other in _SEEDS):
+            if not self.keeps_seeds or all(own.get(other) is None for other in _SEEDS):
                 _set(part, **{name: seeds.derive(seed, f"estimator {place}")})
-        records = frame.copy()  # a step may work in place
+        frame = training.frame.copy()  # a step may work in place
         with controlled(seed):
-            model.fit(unnamed(records) if self.is_for_release else records, labels, **self.fit_params)
+            fit_estimator(
+                model, replace(training, frame=unnamed(frame) if self.keeps_seeds else frame), self.fit_params
+            )
         return model
 
     def learners(self) -> list[Learner]:
@@ -82,12 +95,19 @@ class EstimatorRecipe(Recipe):
             changed.fit_params = {name: renumbered(own, dropped) for name, own in self.fit_params.items()}
         return changed
 
-    def preamble(self) -> list[str]:
+    def lines(
+        self, settings: Mapping[str, Any], inputs: Sequence[str | int], dropped: Collection[int]
+    ) -> list[str]:
         lines = ["# Do not search again: that could choose a model that leaks."] if self.searches else []
         for prefix in self.searches:
             inner = f"model.get_params()[{prefix + 'estimator'!r}]"
             lines.append(f"model.set_params({prefix[:-2]}={inner})" if prefix else "model = model.estimator")
-        return [*lines, *python_call("model.set_params", self.settled)] if self.settled else lines
+        changed = {**self.settled, **settings}
+        return [*lines, *python_call("model.set_params", changed)] if changed else lines
+
+    def after_running(self, lines: Sequence[str]) -> "EstimatorRecipe":
+        own = self.for_release()
+        return replace(own, estimator=run_lines(lines, model=copy.deepcopy(own.estimator))["model"])
 
     def chosen_by_search(self, choice: Mapping[str, Any]) -> "EstimatorRecipe":
         return replace(self, searches=("", *self.searches), settled={**choice, **self.settled})
@@ -100,9 +120,12 @@ class EstimatorRecipe(Recipe):
             settled={f"{name}__{key}": value for key, value in self.settled.items()},
         )
 
+    def with_own_seeds(self) -> "EstimatorRecipe":
+        return replace(self, keeps_seeds=True)
+
     def for_release(self) -> "EstimatorRecipe":
         estimator = self.estimator if self.as_written is None else self.as_written
-        return replace(self, estimator=estimator, is_for_release=True)
+        return replace(self, estimator=estimator, keeps_seeds=True)
 
 
 def _learner(prefix: str, part: Any) -> Learner:
@@ -149,7 +172,7 @@ def _recipe(model: Any) -> EstimatorRecipe:
         return _recipe(model.best_estimator_).chosen_by_search(model.best_params_)
     if isinstance(trainer := (library := library_of(model)).estimator_recipe(model), EstimatorRecipe):
         if library.stopped_early(model):
-            own = trainer.estimator.get_params()
+            own, trainer.stopped_early = trainer.estimator.get_params(), True
             trainer.settled = {name: own[name] for name in _ROUNDS if name in own}
         return trainer
     if "sklearn.Pipeline" in types:
@@ -158,6 +181,10 @@ def _recipe(model: Any) -> EstimatorRecipe:
         inner, shell = _recipe(model.regressor_).inside("regressor"), copy.copy(model)
         shell.regressor = None
         return replace(inner, estimator=clone(shell).set_params(regressor=inner.estimator))
+    if moves_thresholds(model):
+        inner, shell = _recipe(thresholded(model)).inside("estimator"), copy.copy(model)
+        shell.estimator = None
+        return replace(inner, estimator=clone(shell).set_params(estimator=inner.estimator))
     if model is None or isinstance(model, str):  # passthrough
         return EstimatorRecipe(model)
     try:

@@ -12,7 +12,7 @@ import pandas as pd
 import xgboost
 from sklearn.base import clone
 
-from attrisk.core.arrays import Array
+from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, SEVERAL_OUTPUTS, Adapter, Feature
@@ -96,6 +96,7 @@ class XGBoostAdapter(Adapter):
             booster = booster.copy()
             booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
         self.whole = self.booster = booster
+        self.gives_labels = objective in ("binary:hinge", "multi:softmax")
         self.gives_logits = objective == "binary:logitraw"
         self.has_scores = objective != "binary:hinge"
         self.native = self.booster if self.has_scores and not self.gives_logits else None
@@ -130,10 +131,13 @@ class XGBoostAdapter(Adapter):
         )
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        return self.predict_from(frame, None)
+
+    def predict_from(self, frame: pd.DataFrame, offset: Floats | None) -> RawAnswers:
         if self.is_linear:
-            output = self.booster.predict(xgboost.DMatrix(frame), validate_features=False)
+            output = self.booster.predict(xgboost.DMatrix(frame, base_margin=offset), validate_features=False)
         else:
-            output = self.booster.inplace_predict(frame, validate_features=False)
+            output = self.booster.inplace_predict(frame, base_margin=offset, validate_features=False)
         if self.is_regressor:
             return RawAnswers(output)
         if self.gives_logits:
@@ -143,7 +147,14 @@ class XGBoostAdapter(Adapter):
     def recipe(self) -> Recipe:
         params, description = settings_of(self.whole)
         seed = int(configuration(self.whole)["generic_param"]["seed"])
-        return XGBoostRecipe(params, self.booster.num_boosted_rounds(), {"seed": seed}, _LADDER, description)
+        return XGBoostRecipe(
+            params,
+            self.booster.num_boosted_rounds(),
+            {"seed": seed},
+            _LADDER,
+            description,
+            stopped_early=self.whole.attr("best_iteration") is not None,
+        )
 
     def fitted(self) -> Any:
         return self.whole
@@ -157,6 +168,7 @@ class XGBoost(Library):
         "xgboost.XGBRFClassifier xgboost.XGBRFRegressor": _LADDER[:2],
         "xgboost.XGBModel": _LADDER,
     }
+    offset_keyword = "base_margin"
 
     def load(self, file: ModelFile) -> Adapter:
         """Read a model that was saved as JSON or UBJSON."""
@@ -187,6 +199,11 @@ class XGBoost(Library):
         if (booster := self.booster(model)) is None:
             return None
         return bytes(booster.save_raw("ubj" if original.content.startswith(b"{L") else "json"))
+
+    def with_offset(self, model: Any, inputs: Any, offset: Floats) -> Floats:
+        if isinstance(model, xgboost.XGBClassifier):
+            return np.asarray(model.predict_proba(inputs, base_margin=offset)[:, 1])
+        return np.asarray(model.predict(inputs, base_margin=offset))
 
     def leaf_sizes(self, part: Any) -> Array:
         return _first_leaf_sizes(part) if isinstance(part, xgboost.Booster) else np.zeros(0)

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from attrisk.core.arrays import Array, Bools, Floats, Ints, PerRecord
+from attrisk.core.arrays import Bools, Floats, Ints, PerRecord
 from attrisk.models.recipe import (
     STORED_SETTINGS,
     BoosterRecipe,
     NoRecipe,
+    TrainingData,
     unnamed,
 )
 
@@ -225,6 +226,13 @@ def _shrinkage(splits: _Splits) -> dict[str, float]:
 class XGBoostRecipe(BoosterRecipe):
     """The arguments of `xgboost.train`."""
 
-    def train(self, params: dict[str, Any], frame: pd.DataFrame, labels: Array) -> Any:
-        records = xgboost.DMatrix(unnamed(frame), labels, enable_categorical=True, nthread=1)
+    def train(self, params: dict[str, Any], training: TrainingData) -> Any:
+        records = xgboost.DMatrix(
+            unnamed(training.frame),
+            training.labels,
+            weight=training.weight,
+            base_margin=training.offset,
+            enable_categorical=True,
+            nthread=1,
+        )
         return xgboost.train(params | {"nthread": 1}, records, self.rounds)

@@ -1,0 +1,115 @@
+"""Write a change as lines for the owner's own training code, and prove that they give the confirmed model."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from attrisk.core.errors import AttriskError
+from attrisk.hardening.changes import Candidate, coarsening_lines, dropped_inputs
+from attrisk.hardening.fitting import CandidateFitter
+from attrisk.hardening.usefulness import EvaluationSet
+from attrisk.models.adapter import type_names
+from attrisk.models.answers import TOLERANCE, ClassAnswers
+from attrisk.models.kinds import library_of
+from attrisk.models.recipe import run_lines
+from attrisk.models.sklearn.recipe import EstimatorRecipe
+from attrisk.models.sklearn.thresholds import with_importable_class, wrapping_lines
+from attrisk.models.thresholds import Thresholds
+from attrisk.runtime.executor import Executor
+
+
+@dataclass(frozen=True)
+class Code:
+    """Python that makes a change."""
+
+    on_records: Sequence[str] = ()
+    before_fit: Sequence[str] = ()
+    after_fit: Sequence[str] = ()
+
+
+def threshold_lines(model: Any, thresholds: Thresholds) -> list[str] | None:
+    """Write the lines that move the thresholds inside a fitted model; None if it cannot hold any."""
+    if own := library_of(model).threshold_lines(model, thresholds):
+        return own
+    return (
+        wrapping_lines(model, thresholds, is_fitted=True)
+        if "sklearn.BaseEstimator" in type_names(model)
+        else None
+    )
+
+
+def after_running(lines: Sequence[str], fitted: Any) -> Any:
+    """Run lines that follow the fit, on a copy of a model."""
+    return with_importable_class(run_lines(lines, model=copy.deepcopy(fitted))["model"]) if lines else fitted
+
+
+def code_of(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[str]) -> Code:
+    """Write a candidate's changes. `after_fit` has the lines that moved its thresholds."""
+    inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
+    on_records = []
+    if names := [inputs[place] for place in dropped]:
+        is_numbered = isinstance(names[0], int)
+        on_records = (
+            ["import numpy", f"X = numpy.delete(X, {names}, axis=1)"]
+            if is_numbered
+            else [f"X = X.drop(columns={names!r})"]
+        )
+    if candidate.trainer:
+        return Code(on_records, [f"# Train it as your candidate {candidate.name!r} does."], after_fit)
+
+    recipe, refitter = fitter.recipes.base(candidate), fitter.refitter(candidate)
+    lines = recipe.lines(candidate.settings, inputs, dropped)
+    if not isinstance(recipe, EstimatorRecipe):
+        return Code(on_records, lines, after_fit)
+    if candidate.answers:
+        return Code(on_records, [*lines, *coarsening_lines(recipe.estimator, candidate)])
+    # scikit-learn's wrapper passes no argument of `fit` on, so it can go first only if there is none.
+    has_arguments = refitter.weight or refitter.balancing or recipe.fit_params or recipe.stopped_early
+    if candidate.thresholds and not has_arguments and any("estimator_" in line for line in after_fit):
+        return Code(
+            on_records,
+            [*lines, *(wrapping_lines(recipe.estimator, candidate.thresholds, is_fitted=False) or ())],
+        )
+    return Code(on_records, lines, after_fit)
+
+
+def gives(
+    code: Code,
+    model: Any,
+    candidate: Candidate,
+    fitter: CandidateFitter,
+    evaluation: EvaluationSet,
+    executor: Executor,
+) -> bool:
+    """Run the lines on the original as its owner wrote it, fit the result, and compare that with a model.
+
+    The model of a `trainer` was fitted by the owner's own code already.
+    """
+    refitter = fitter.refitter(candidate, for_release=True)
+    if candidate.trainer or refitter.is_users_own:
+        return True
+    try:
+        pasted = replace(refitter, recipe=fitter.recipes.base(candidate).after_running(code.before_fit))
+    except Exception:  # whatever the library raises
+        return False
+    ((_, fitted),) = fitter.fit_with({"the lines to paste": pasted}, executor)
+    if fitted.problem:
+        return False
+    try:
+        ours, theirs = (
+            evaluation.answers(fitter.bind_fitted(candidate, one, fitter.original.name))
+            for one in (model, after_running(code.after_fit, fitted.model))
+        )
+    except AttriskError:
+        return False
+    task = fitter.original.task
+    if (
+        isinstance(ours, ClassAnswers)
+        and isinstance(theirs, ClassAnswers)
+        and (ours.labels != theirs.labels).any()
+    ):
+        return False
+    return bool(np.abs(task.scores(ours) - task.scores(theirs)).max() <= TOLERANCE)

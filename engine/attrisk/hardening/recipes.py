@@ -1,0 +1,141 @@
+"""Find the recipe whose settings the search changes. With a `trainer`, that takes a fit and maybe a proof."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from attrisk.analyses.audit import Audit
+from attrisk.analyses.recipe.analysis import RecipeProofs
+from attrisk.core.errors import AttriskError, InputError, first_line
+from attrisk.core.progress import Progress
+from attrisk.feed.target import Target
+from attrisk.hardening.changes import Candidate, Recipes
+from attrisk.hardening.fitting import CandidateFitter
+from attrisk.hardening.trials import Workshop
+from attrisk.hardening.usefulness import EvaluationSet
+from attrisk.hardening.validation import GIVE_A_TRAINER
+from attrisk.models.answers import Answers
+from attrisk.models.diagnostics import ModelError, with_model_name
+from attrisk.models.kinds import adapt
+from attrisk.models.recipe import NoRecipe, Recipe
+from attrisk.models.trainer import Trainer
+from attrisk.pipeline.plan import plan_audit
+from attrisk.pipeline.run import run_plan
+from attrisk.references.refitting import Refitter, trainer_error
+from attrisk.store.checkpoints import key_of
+
+_MOST_CLASSES = 3  # in a message
+_TAKE_SETTINGS = "Give it a parameter `settings`, and have it set those on the model before it fits."
+
+
+@dataclass(frozen=True)
+class RefittedOriginal:
+    """The original, fitted again on the search's table."""
+
+    recipes: Recipes
+    answers: Answers
+    """About the search's test records. By these a later run knows that the recipe is the same."""
+    obstacle: str | None = None
+    """Why its settings cannot be changed, if it has some."""
+
+
+def refit_original(
+    whole: Audit, fitter: CandidateFitter, evaluation: EvaluationSet, shop: Workshop
+) -> RefittedOriginal:
+    """Fit the original for the search, and learn the ladder of the model that any `trainer` returns."""
+    recipes, original, trainer = fitter.recipes, fitter.original, fitter.recipes.given
+    ((_, fitted),) = fitter.fit([Candidate()], shop.workers.for_reading(0))
+    try:
+        if fitted.problem:
+            raise ModelError(fitted.problem)
+        target = fitter.bind_fitted(Candidate(), fitted.model, original.name)
+        refit = RefittedOriginal(recipes, evaluation.answers(target))
+    except AttriskError as error:
+        if isinstance(trainer, Trainer):
+            raise trainer_error(original.name, ModelError(str(error))) from None
+        problem = f"It cannot be fitted again. {first_line(error)}\n{GIVE_A_TRAINER}"
+        raise InputError(with_model_name(original.name, problem)) from None
+    if not isinstance(trainer, Trainer):
+        return refit
+
+    if change := class_change(original, target):
+        problem = f"Its `trainer` gives {change} Make it spell the classes as the original does."
+        raise InputError(with_model_name(original.name, problem))
+    try:
+        returned = target.model.adapter.recipe_of_a_fresh_fit()
+    except NoRecipe:
+        return refit
+    if trainer.takes_settings:
+        return _with_its_ladder(refit, replace(trainer, returned=returned), fitter, shop)
+    return _with_settings_alone(refit, returned, _spelling(target), whole, shop)
+
+
+def _with_its_ladder(
+    refit: RefittedOriginal, trainer: Trainer, fitter: CandidateFitter, shop: Workshop
+) -> RefittedOriginal:
+    """Find the names by which a trainer applies settings: with a pipeline's steps, or without."""
+    rungs = trainer.ladder(len(fitter.training_records))
+    if not rungs:
+        return replace(refit, recipes=replace(refit.recipes, changeable=trainer))
+    for one in (trainer, replace(trainer, wants_short_names=True)):
+        recipes = replace(refit.recipes, changeable=one)
+        ((_, fitted),) = replace(fitter, recipes=recipes).fit(
+            [Candidate(rungs[-1])], shop.workers.for_reading(0)
+        )
+        if not fitted.problem and _has_any(fitted.model, rungs[-1]):
+            return replace(refit, recipes=recipes)
+    failure = fitted.problem or "The model that it returns does not have them."
+    obstacle = (
+        f"Your `trainer` was given stricter `settings`. {failure} It must set them on the model before it "
+        "fits."
+    )
+    return replace(refit, recipes=replace(refit.recipes, changeable=None), obstacle=obstacle)
+
+
+def _has_any(model: Any, settings: Mapping[str, Any]) -> bool:
+    try:
+        learners = adapt(model).recipe_of_a_fresh_fit().learners()
+    except (NoRecipe, InputError):
+        return False
+    own = {one.prefix + name: value for one in learners for name, value in one.settings.items()}
+    return any(own.get(name) == value for name, value in settings.items())
+
+
+def _with_settings_alone(
+    refit: RefittedOriginal, returned: Recipe, spelling: Mapping[str, Any], whole: Audit, shop: Workshop
+) -> RefittedOriginal:
+    """Take the settings of a plain trainer's model in its place, if they are proven to be all it does."""
+    original = whole.target
+    refitter = replace(Refitter.of(returned, original, whole.table), task=original.task.spelt(spelling))
+    plan = plan_audit(
+        replace(whole, fitted_by={original.name: refitter}), whole.spec.shard_rows, RecipeProofs
+    )
+    folder = shop.folder.search_audit(key_of("recipe", whole.model_digests, whole.data_identity))
+    result = run_plan(plan, folder, shop.workers, Progress(quiet=True), datetime.now(UTC), draw_report=False)
+    (proof,) = result.summary.recipes
+    if proof.proof == "none" or returned.departure:
+        obstacle = (
+            f"Your `trainer` does more than fit the settings of the model that it returns. {_TAKE_SETTINGS}"
+        )
+        return replace(refit, obstacle=obstacle)
+    return replace(refit, recipes=Recipes(refit.recipes.given, returned, proof.balancing, spelling))
+
+
+def class_change(original: Target, new: Target) -> str | None:
+    """Describe how a model spells or orders the classes otherwise than an original that names its own."""
+    before, after = _spelling(original), _spelling(new)
+    if not original.model.adapter.classes or [one for one in before.items() if one[0] in after] == [
+        *after.items()
+    ]:
+        return None
+    return f"the classes {_spelt(after)}, where the original has {_spelt(before)}."
+
+
+def _spelt(spelling: Mapping[str, Any]) -> str:
+    pairs = [*spelling.items()][:_MOST_CLASSES]
+    return ", ".join(repr(own) if str(own) == name else f"{own!r} for {name!r}" for name, own in pairs)
+
+
+def _spelling(target: Target) -> Mapping[str, Any]:
+    return dict(zip(target.task.names, target.task.own, strict=False))  # a regressor has no classes

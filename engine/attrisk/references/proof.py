@@ -1,0 +1,122 @@
+"""Prove a recipe: fit it again on the training split, and see whether the model is one more such copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from attrisk.core.arrays import Floats
+from attrisk.feed.target import Target
+from attrisk.formats.summary import Doubt
+from attrisk.models.regression import Regression
+from attrisk.policy.doubts import doubt
+from attrisk.references.answers import AnswerLog, Refit, refit
+from attrisk.references.cohort import Cohort
+from attrisk.references.likeness import Signals
+from attrisk.references.refitting import Balancing, Refitter
+from attrisk.runtime.graph import Node, together
+from attrisk.store.units import RunContext
+
+PARTS = 4
+"""How many copies each lack a part of the training split."""
+_LEFT_OUT, _LEFT_OUT_TO_STOP = 0.1, 0.25  # of the people; a model may have set some aside to stop early
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What came of putting a recipe to the proof."""
+
+    refitter: Refitter
+    """The recipe that was proven, or else the one that was given."""
+    kind: Literal["equal", "alike", "none"]
+    copies: int = 0
+    distance: float | None = None
+    """How far the model lies from the copies, as a multiple of how far they lie from each other."""
+    doubt: Doubt | None = None
+    """Why it is not proven."""
+
+
+@dataclass(frozen=True)
+class Prover:
+    """Sets recipes against one model's logged answers about a cohort that holds its whole training split."""
+
+    run: RunContext
+    target: Target
+    given: object
+    """Names the model and the cohort."""
+    cohort: Node[Cohort]
+    own: Sequence[AnswerLog]
+    seed: int
+
+    async def prove(self, refitter: Refitter) -> Proof:
+        """Try a recipe, and if it fails, the commonest step that a model does not show: balanced classes."""
+        proof = await self._tried(refitter)
+        is_plain = not (refitter.weight or refitter.is_users_own or refitter.task.is_regressor)
+        if not (is_plain and proof.doubt and proof.doubt.code == "recipe-unproven"):
+            return proof
+        guesses = [refitter, *(replace(refitter, balancing=one) for one in get_args(Balancing))]
+        misses = [await self._miss(one) for one in guesses]
+        if (closest := guesses[int(np.argmin(misses))]) is refitter:
+            return proof
+        return proof if (balanced := await self._tried(closest)).kind == "none" else balanced
+
+    async def _tried(self, refitter: Refitter) -> Proof:
+        logs = await self._whole(refitter)
+        # Code that we cannot read may hand back the model itself, and only other records would show that.
+        is_sealed = refitter.is_users_own or self.target.model.runs_other_code
+        if not logs[0].failure and not is_sealed and (await self._signals(logs)).are_equal:
+            return Proof(refitter, "equal", len(logs))
+        if not logs[0].failure:
+            left_out = (
+                _LEFT_OUT_TO_STOP if refitter.recipe.stopped_early or refitter.is_users_own else _LEFT_OUT
+            )
+            logs += await self._fitted(refitter, [Refit(part, self.seed, left_out) for part in range(PARTS)])
+        if failure := next((log.failure for log in logs if log.failure), None):
+            return Proof(refitter, "none", doubt=doubt("recipe-fails", failure=failure))
+
+        signals = await self._signals(logs)
+        if is_sealed and signals.ignores_records():
+            found = doubt("recipe-ignores-records")
+        elif signals.are_equal:
+            return Proof(refitter, "equal", len(logs))
+        elif signals.knows_holdout():
+            found = doubt("trained-on-holdout")
+        elif sign := signals.unlikeness():
+            code = "trainer-unproven" if refitter.is_users_own else "recipe-unproven"
+            found = doubt(code, recipe=refitter.description, sign=sign)
+        else:
+            return Proof(refitter, "alike", len(logs), signals.distance)
+        return Proof(refitter, "none", len(logs), signals.distance, found)
+
+    async def _miss(self, refitter: Refitter) -> float:
+        """Measure how far a copy on the whole training split lies from the model."""
+        if (logs := await self._whole(refitter))[0].failure:
+            return np.inf
+        signals = await self._signals(logs)
+        return float(np.abs(signals.own - signals.copies[:, 0]).mean())
+
+    async def _whole(self, refitter: Refitter) -> list[AnswerLog]:
+        seeded = replace(refitter, recipe=refitter.recipe.with_own_seeds())
+        return await self._fitted(seeded, [Refit(PARTS, self.seed, 0)])
+
+    async def _fitted(self, refitter: Refitter, fits: Sequence[Refit]) -> list[AnswerLog]:
+        return await together(await refit(self.run, self.target, refitter, fits, self.given, self.cohort))
+
+    async def _signals(self, copies: Sequence[AnswerLog]) -> Signals:
+        cohort, task = await self.cohort, self.target.task
+        amounts = task.numbers(cohort.records[self.target.label])
+        return Signals(
+            signal_of(self.target, self.own),
+            np.column_stack([signal_of(self.target, [log]) for log in copies]),
+            np.column_stack([log.column("trained_on") for log in copies]),
+            cohort.is_member,
+            cohort.labels,
+            amounts / task.scale if amounts is not None and isinstance(task, Regression) else None,
+        )
+
+
+def signal_of(target: Target, parts: Sequence[AnswerLog]) -> Floats:
+    """Read one model's probabilities of the true labels, or its numbers in units of the label's spread."""
+    name, unit = ("answer", target.task.scale) if isinstance(target.task, Regression) else ("confidence", 1)
+    return np.asarray(np.concatenate([log.column(name) for log in parts]) / unit)
