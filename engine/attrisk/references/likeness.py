@@ -4,17 +4,22 @@ The first copy is fitted on the whole training split, and each of the others lac
 far apart honest trainings lie, and what a model gains on the people that it has seen.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from attrisk.core.arrays import Bools, Floats, Ints
 
 _ROUNDING = 1e-4  # a model's file may hold single precision
+_LEAST_DISTANCE = 1e-3  # between copies. Those of a very stable model lie closer, and that matters to nobody.
+_FEWEST = 30  # records of a group that is compared by itself
+_MOST = 1.4  # times what copies differ by
+_SYSTEMATIC = 0.15  # of the copies' distance: a mean moves by about this with the number of records
 _CLEAR = 2.5  # standard errors
 _SMALL_GAP = 0.005
-MOST_DISTANCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,18 +44,133 @@ class Signals:
         """Whether the first copy gives the model's own answers."""
         return bool(np.abs(self.own - self.copies[:, 0]).max() < _ROUNDING)
 
-    @cached_property
+    @property
     def distance(self) -> float:
-        parts = self.copies[self.is_member]
-        own = np.abs(self.own[self.is_member, None] - parts).mean()
-        return float(own / max(np.abs(parts[:, 1:] - np.roll(parts[:, 1:], 1, axis=1)).mean(), _ROUNDING))
+        """How far the model lies from the copies on its members, as a multiple of how far they lie apart."""
+        return self._group(self.is_member).distance
 
     def unlikeness(self) -> str | None:
-        """Name a way in which the model is unlike its copies, as a clause; None if it is one more of them."""
-        return "it is far" if self.distance > MOST_DISTANCE else None
+        """Name a way in which the model is unlike its copies, as a clause; None if it is one more of them.
+
+        Each label is compared by itself too, since a step may touch only a rare one.
+        """
+        labels = np.flatnonzero(np.bincount(self.labels) >= _FEWEST)
+        members, others = (
+            [
+                self._group(rows)
+                for rows in (split, *(split & (self.labels == one) for one in labels))
+                if rows.sum() >= _FEWEST
+            ]
+            for split in (self.is_member, ~self.is_member)
+        )
+        if (distance := max((one.distance for one in members), default=0)) > _MOST:
+            return (
+                f"its answers lie up to {distance:.1f} times as far from theirs as theirs do from each other"
+            )
+        if any(one.excess(np.mean) > _MOST for one in (*members, *others)):
+            return "its answers are higher or lower than theirs on average"
+        if any(one.excess(np.std) > _MOST for one in members):
+            return "its answers are spread more or less widely than theirs"
+        return None
 
     def ignores_records(self) -> bool:
-        return False
+        """Tell whether the copies gain nothing on the records that they get, while the model surely does."""
+        first, *others = self.copies.T
+        if (
+            np.ptp(first) > 0
+            and not self._has_only_labels
+            and all(np.array_equal(first, one) for one in others)
+        ):
+            return True
+        gain, scores = self._gain(self._accord), self._accord(self.own)
+        gap, error = _difference(scores[self.is_member], scores[~self.is_member])
+        return gap - _CLEAR * error > 4 * max(gain, 0) + 4 * _SMALL_GAP
 
     def knows_holdout(self) -> bool:
-        return False
+        """Tell whether the model beats the copies on the holdout by much of what seeing a record gains them.
+
+        A model that is merely bolder gains only in accord, and one that is more cautious only in its error.
+        """
+        return all(map(self._gains_on_holdout, (self._accord, self._closeness)))
+
+    def _gains_on_holdout(self, score: Callable[[Floats], Floats]) -> bool:
+        if (gain := self._gain(score)) < _SMALL_GAP or self.is_member.all():
+            return False
+        own, theirs = score(self.own), np.column_stack([score(one) for one in self.copies.T])
+        ahead = (own - theirs[:, 0])[~self.is_member]
+        record, copy = np.nonzero(~self.had & self.is_member[:, None])
+        # A model that is just better than the copies is ahead on its members too, by their gain on top.
+        gap, error = _difference(
+            own[record] - theirs[record, copy], (own - theirs[:, 1:].mean(axis=1))[~self.is_member]
+        )
+        is_ahead = ahead.mean() - _CLEAR * ahead.std() / np.sqrt(len(ahead)) > 0.15 * gain
+        return bool(is_ahead and gap + error < 0.9 * gain)
+
+    def _gain(self, score: Callable[[Floats], Floats]) -> float:
+        """Measure how much better the copies score on a training record with it than without it."""
+        scores = np.column_stack([score(one) for one in self.copies.T[1:]])
+        had = self.had[:, 1:]
+        rows = self.is_member & had.any(axis=1) & ~had.all(axis=1)
+        if not rows.any():
+            return 0
+        inside, outside = (np.average(scores[rows], axis=1, weights=own[rows]) for own in (had, ~had))
+        return float(np.mean(inside - outside))
+
+    def _accord(self, signal: Floats) -> Floats:
+        """Score answers by how far they lean towards the labels."""
+        if self.amounts is None:
+            return signal
+        middle = np.median(self.amounts)
+        return np.asarray((signal - middle).clip(-4, 4) * (self.amounts - middle).clip(-4, 4))
+
+    def _closeness(self, signal: Floats) -> Floats:
+        """Score answers by their squared error."""
+        return -np.square((signal - (1 if self.amounts is None else self.amounts)).clip(-4, 4))
+
+    @cached_property
+    def _has_only_labels(self) -> bool:
+        return self.amounts is None and bool(np.isin(self.own, (0, 1)).all())
+
+    def _group(self, rows: Bools) -> "_Group":
+        least = max(_LEAST_DISTANCE, 5 / rows.sum() * self._has_only_labels)
+        return _Group(self.own[rows], self.copies[rows], least)
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The signals of some records."""
+
+    own: Floats
+    copies: Floats
+    least: float
+    """The least distance that counts."""
+
+    @cached_property
+    def _between(self) -> Floats:
+        """The differences within each pair of the copies that lack a part, as (record, pair)."""
+        first, second = np.triu_indices(self.copies.shape[1] - 1, 1)
+        return np.asarray(self.copies[:, first + 1] - self.copies[:, second + 1])
+
+    @cached_property
+    def _apart(self) -> float:
+        return max(float(np.abs(self._between).mean()), self.least)
+
+    @property
+    def distance(self) -> float:
+        return float(np.abs(self.own[:, None] - self.copies[:, 1:]).mean()) / self._apart
+
+    def excess(self, statistic: Callable[..., Any]) -> float:
+        """Measure how far the model's mean or spread lies outside the copies', in units of their noise."""
+        own, theirs = statistic(self.own), statistic(self.copies, axis=0)
+        error = np.sqrt(np.square(self._between).mean() / len(self.own))
+        noise = theirs[1:].std(ddof=1) + error + _SYSTEMATIC * self._apart
+        return float(max(own - theirs.max(), theirs.min() - own) / noise)
+
+
+def _difference(first: Floats, second: Floats) -> tuple[float, float]:
+    """Give the difference of two means, and its standard error."""
+    if not (len(first) and len(second)):
+        return 0, np.inf
+    return float(first.mean() - second.mean()), float(
+        np.sqrt(first.var() / len(first) + second.var() / len(second))
+    )

@@ -68,25 +68,22 @@ class Prover:
         if not logs[0].failure and not is_sealed and (await self._signals(logs)).are_equal:
             return Proof(refitter, "equal", len(logs))
         if not logs[0].failure:
-            left_out = (
-                _LEFT_OUT_TO_STOP if refitter.recipe.stopped_early or refitter.is_users_own else _LEFT_OUT
-            )
+            left_out = _LEFT_OUT_TO_STOP if refitter.recipe.stopped_early else _LEFT_OUT
             logs += await self._fitted(refitter, [Refit(part, self.seed, left_out) for part in range(PARTS)])
         if failure := next((log.failure for log in logs if log.failure), None):
             return Proof(refitter, "none", doubt=doubt("recipe-fails", failure=failure))
 
         signals = await self._signals(logs)
-        if is_sealed and signals.ignores_records():
-            found = doubt("recipe-ignores-records")
-        elif signals.are_equal:
-            return Proof(refitter, "equal", len(logs))
-        elif signals.knows_holdout():
+        is_equal = signals.are_equal
+        if not is_equal and signals.knows_holdout():
             found = doubt("trained-on-holdout")
-        elif sign := signals.unlikeness():
+        elif not is_equal and (sign := signals.unlikeness()):
             code = "trainer-unproven" if refitter.is_users_own else "recipe-unproven"
             found = doubt(code, recipe=refitter.description, sign=sign)
+        elif is_sealed and signals.ignores_records():
+            found = doubt("recipe-ignores-records")
         else:
-            return Proof(refitter, "alike", len(logs), signals.distance)
+            return Proof(refitter, "equal" if is_equal else "alike", len(logs), signals.distance)
         return Proof(refitter, "none", len(logs), signals.distance, found)
 
     async def _miss(self, refitter: Refitter) -> float:
