@@ -142,7 +142,7 @@ def test_the_holdouts_values_change_no_choice(mended):
 def test_a_proxy_that_only_the_holdout_shows_is_not_attacked_in_the_search():
     holdout = HOLDOUT.assign(ward=np.where(HOLDOUT.smoker == "yes", "east", "west"))
     spec = {"private": "smoker", "proxies": {"attack": True}, "policy": {"max_exposure": 0.02}, "budget": 2}
-    summary = harden(TREE, holdout=holdout, **spec, attacks=["csmia"]).summary
+    summary = harden(TREE, holdout=holdout, **spec).summary
     assert {check.sensitive for check in summary.before} == {"smoker", "ward"}
     assert {check.sensitive for one in summary.candidates for check in one.checks} == {"smoker"}
 
@@ -218,14 +218,14 @@ def test_a_regressor_with_a_trainer_and_the_users_own_candidates():
     assert result.summary.last.after.score.value == pytest.approx(-error)
 
 
-def test_a_scorer_of_the_users_own_is_used_and_a_class_that_has_become_rare_is_named():
+def test_a_scorer_of_the_users_own_is_used_and_a_class_that_would_become_rare_is_kept():
     train, holdout = (one.assign(ill=one.ill * (one.index % 3 == 0)) for one in (TRAIN, HOLDOUT))
     model = fit_pipeline(KNeighborsClassifier(1), train, "ill")
     scorer = make_scorer(brier_score_loss, response_method="predict_proba", greater_is_better=False)
     result = harden(model, train, holdout, **MEMBERSHIP, scorer=scorer, budget=2)
     assert result.summary.last.before.value == pytest.approx(scorer(model, holdout, holdout.ill))
-    before, after = (f"{one.predict(holdout).mean():.1%}" for one in (model, result.model))
-    assert f"'1' for {after} of the holdout, and the original for {before}" in result.summary.conditions[-1]
+    before, after = (one.predict(holdout).mean() for one in (model, result.model))
+    assert after == pytest.approx(before, rel=0.2)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ from attrisk.formats.summary import (
 )
 from attrisk.policy.gate import UNRULED, check_limits
 from attrisk.policy.verdicts import rule
-from attrisk.references.likeness import ReferenceMismatch
 from attrisk.report.audit_page import audit_page
 from attrisk.report.markdown import markdown_summary
 from attrisk.report.terminal import closing_table
@@ -57,7 +56,7 @@ def found(share, half=0.005):
     return Share(value=share, low=share - half, high=share + half)
 
 
-def membership_of(tpr=0.012, *, group=None, baseline=0.01, references=8, their_accuracy=0.8, half=0.005):
+def membership_of(tpr=0.012, *, group=None, baseline=0.01, references=8, half=0.005):
     """A membership test of a model that is 80% right. `group` is the share found of a few members."""
     shifted = baseline > 0.02
     no_model = MembershipAttackResult(
@@ -69,7 +68,7 @@ def membership_of(tpr=0.012, *, group=None, baseline=0.01, references=8, their_a
         roc=((0.01, baseline), (1, 1)),
     )
     few = {"kind": "subgroup", "group_by": "town", "group": "Ayr", "members": 100, "non_members": 200}
-    theirs = {"train": their_accuracy, "holdout": their_accuracy}
+    theirs = {"train": 0.8, "holdout": 0.8}
     return Membership(
         model="tree",
         **UNRULED,
@@ -85,9 +84,9 @@ def membership_of(tpr=0.012, *, group=None, baseline=0.01, references=8, their_a
     )
 
 
-def membership_summary(membership, *doubts, mismatch=None, misfed=(), **policy):
+def membership_summary(membership, *doubts, misfed=(), **policy):
     """The summary of an audit whose membership test has these figures, and these further doubts."""
-    doubts = [*doubts, *reference_doubts(membership, mismatch or ReferenceMismatch())]
+    doubts = [*doubts, *reference_doubts(membership)]
     evidence = membership_evidence(membership, doubts, policy.get("max_membership"))
     output = Output([evidence], lambda rulings: {"membership": [ruled(membership, *rulings)]})
     return summary_of_output("audit", output, PolicySpec(**policy), Provenance(), misfed=misfed, today=TODAY)

@@ -4,7 +4,6 @@ import pytest
 
 from attrisk.policy.doubts import doubt
 from attrisk.policy.verdicts import decide
-from attrisk.references.likeness import ReferenceMismatch
 from attrisk.report.markdown import markdown_summary
 from tests.policy.support import codes, membership_of, membership_summary, renderings
 
@@ -36,11 +35,13 @@ def test_the_share_found_gives_the_verdict_the_outcome_and_the_remedies(
     ("code", "planted", "options"),
     [
         ("few-references", {"references": 2}, {}),
-        ("references-unlike", {"their_accuracy": 0.9}, {}),
-        ("references-looser", {"their_accuracy": 0.7}, {}),
-        ("references-looser", {}, {"mismatch": ReferenceMismatch(are_looser=True)}),
-        ("references-closer", {}, {"mismatch": ReferenceMismatch(lacks_members=True)}),
-        ("trained-on-holdout", {}, {"mismatch": ReferenceMismatch(knows_holdout=True)}),
+        (
+            "recipe-unproven",
+            {},
+            {"misfed": [doubt("recipe-unproven", recipe="its settings", sign="it is far")]},
+        ),
+        ("recipe-ignores-records", {}, {"misfed": [doubt("recipe-ignores-records")]}),
+        ("trained-on-holdout", {}, {"misfed": [doubt("trained-on-holdout")]}),
         ("splits-told-apart", {"baseline": 0.04}, {}),
         ("check-waived", {}, {"misfed": [WAIVED]}),
     ],

@@ -176,7 +176,7 @@ def test_answers_in_other_units_hide_no_leak(change, result):
     assert found.findings[0].exposure.value > result.findings[0].exposure.value - 0.1
     assert found.findings[0].verdict == "memorised"
     assert found.membership[0].auc.value > result.membership[0].auc.value - 0.06
-    assert "may be trained otherwise" in found.membership[0].doubts[0]
+    assert "a transformed label" in found.membership[0].doubts[0]
 
 
 def test_an_error_that_one_person_makes_up_is_not_shown():

@@ -153,6 +153,8 @@ class Recipes:
     """One whose settings can be changed: the same, or that of the model which a plain `trainer` returns."""
     balancing: Balancing | None = None
     """The class weights that the proof of `changeable` found."""
+    is_exact: bool = False
+    """A copy gave the original's very answers."""
     spelling: Mapping[str, Any] | None = None
     """How `changeable` spells each class, if not as the original does."""
 

@@ -17,7 +17,7 @@ from attrisk.models.answers import ClassAnswers
 from attrisk.models.thresholds import Thresholds
 
 ABOUT = 0.1
-"""A share or a recall that changes by no more than this part of itself is kept."""
+"""A recall that falls by no more than this part of itself is kept, and a share that moves by twice that."""
 _FEW = 5  # records, whose labels may change without any threshold being moved
 _CLEAR = 2  # standard errors
 _MOST_GROWTH = 1.2  # of a share, to keep a recall
@@ -108,9 +108,11 @@ class OperatingPoint:
         lost = self._found - self._counts(labels[labels == self.truth])
         parts = [
             np.where(
-                (change >= (_FEW if about else 1)) & (change > about * was), change / np.maximum(was, _FEW), 0
+                (change >= (_FEW if about else 1)) & (change > times * about * was),
+                change / np.maximum(was, _FEW),
+                0,
             )
-            for change, was in ((changed, self._given), (lost, self._found))
+            for change, was, times in ((changed, self._given, 2), (lost, self._found, 1))
         ]
         return np.asarray(np.maximum(*parts))
 

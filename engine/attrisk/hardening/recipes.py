@@ -7,10 +7,11 @@ from typing import Any
 
 from attrisk.analyses.audit import Audit
 from attrisk.analyses.recipe.analysis import RecipeProofs
-from attrisk.core.errors import AttriskError, InputError, first_line
+from attrisk.core.errors import AttriskError, InputError, first_line, listing
 from attrisk.core.progress import Progress
 from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes
+from attrisk.hardening.constraints import lost_constraints
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
@@ -57,6 +58,12 @@ def refit_original(
         problem = f"It cannot be fitted again. {first_line(error)}\n{GIVE_A_TRAINER}"
         raise InputError(with_model_name(original.name, problem)) from None
     if not isinstance(trainer, Trainer):
+        if not recipes.is_exact and (lost := lost_constraints(original, target, evaluation.records)):
+            problem = (
+                f"Its answers are monotone in {listing(lost)}, and those of a copy are not. Give it the "
+                "constraints under `settings`, or a `trainer` that applies them."
+            )
+            raise InputError(with_model_name(original.name, problem))
         return refit
 
     if change := class_change(original, target):
@@ -119,7 +126,7 @@ def _with_settings_alone(
             f"Your `trainer` does more than fit the settings of the model that it returns. {_TAKE_SETTINGS}"
         )
         return replace(refit, obstacle=obstacle)
-    return replace(refit, recipes=Recipes(refit.recipes.given, returned, proof.balancing, spelling))
+    return replace(refit, recipes=Recipes(refit.recipes.given, returned, proof.balancing, spelling=spelling))
 
 
 def class_change(original: Target, new: Target) -> str | None:

@@ -157,7 +157,7 @@ def _mended(
         return _with(result, obstacles=in_the_way), {}
 
     is_fixed = isinstance(recipe, Trainer) and not recipe.takes_settings
-    recipes = Recipes(recipe, None if is_fixed else recipe, proof.balancing)
+    recipes = Recipes(recipe, None if is_fixed else recipe, proof.balancing, proof.proof == "equal")
     found = find_shortlist(audit, recipes, evaluation.scorer, shop)
     confirmer = Confirmer(CandidateFitter(audit, found.recipes), evaluation, shop)
     confirmations, audited = confirmer.first_to_pass(found.candidates, found.search.trials)

@@ -101,7 +101,7 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
     if not isinstance(given, str):
         name = getattr(getattr(given, "_score_func", given), "__name__", "")
         given = name if name.isidentifier() else "score"
-    return Scorer(given, function, function.digest(), function.has_parameter("sample_weight"))
+    return Scorer(given, function, function.digest(), function.has_parameter("sample_weight", 3))
 
 
 def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof, before: Summary) -> list[str]:

@@ -132,10 +132,11 @@ class UserFunction:
             self._function = operator.attrgetter(str(self.given).rpartition(":")[2])(self.code.modules()[-1])
         return self._function(*arguments, **keywords)
 
-    def has_parameter(self, name: str) -> bool:
+    def has_parameter(self, name: str, after: int) -> bool:
+        """Tell whether it has a parameter of this name, after so many that are given by position."""
         assert self._function is not None, "this is asked in the driver"
         with contextlib.suppress(TypeError, ValueError):  # it is no function, or does not say
-            return name in inspect.signature(self._function).parameters
+            return name in list(inspect.signature(self._function).parameters)[after:]
         return False
 
     def takes(self, arguments: int, *keywords: str) -> bool:

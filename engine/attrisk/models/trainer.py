@@ -33,7 +33,7 @@ class Trainer(Recipe):
     def load(given: str | Callable[..., Any], folder: str | None) -> "Trainer":
         """Find a `trainer` of the user's, and check that it can be called as one."""
         function = UserFunction(given, folder)
-        further = [name for name in ("records", "settings") if function.has_parameter(name)]
+        further = [name for name in ("records", "settings") if function.has_parameter(name, 3)]
         if not function.takes(3, *further):
             raise InputError(
                 "a `trainer` must take three arguments: fit(X, y, seed). `records` and `settings` may follow."

@@ -4,7 +4,7 @@ The first copy is fitted on the whole training split, and each of the others lac
 far apart honest trainings lie, and what a model gains on the people that it has seen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,28 +50,32 @@ class Signals:
         return self._group(self.is_member).distance
 
     def unlikeness(self) -> str | None:
-        """Name a way in which the model is unlike its copies, as a clause; None if it is one more of them.
+        """Name a way in which the model is unlike its copies, as a clause; None if it is one more of them."""
+        return self._unlikeness_among(self.is_member) or self._shift_in(self._groups(~self.is_member))
 
-        Each label is compared by itself too, since a step may touch only a rare one.
-        """
-        labels = np.flatnonzero(np.bincount(self.labels) >= _FEWEST)
-        members, others = (
-            [
-                self._group(rows)
-                for rows in (split, *(split & (self.labels == one) for one in labels))
-                if rows.sum() >= _FEWEST
-            ]
-            for split in (self.is_member, ~self.is_member)
-        )
-        if (distance := max((one.distance for one in members), default=0)) > _MOST:
+    def _unlikeness_among(self, rows: Bools) -> str | None:
+        groups = self._groups(rows)
+        if (distance := max((one.distance for one in groups), default=0)) > _MOST:
             return (
                 f"its answers lie up to {distance:.1f} times as far from theirs as theirs do from each other"
             )
-        if any(one.excess(np.mean) > _MOST for one in (*members, *others)):
-            return "its answers are higher or lower than theirs on average"
-        if any(one.excess(np.std) > _MOST for one in members):
+        if any(one.excess(np.std) > _MOST for one in groups):
             return "its answers are spread more or less widely than theirs"
-        return None
+        return self._shift_in(groups)
+
+    @staticmethod
+    def _shift_in(groups: Sequence["_Group"]) -> str | None:
+        is_shifted = any(one.excess(np.mean) > _MOST for one in groups)
+        return "its answers are higher or lower than theirs on average" if is_shifted else None
+
+    def _groups(self, rows: Bools) -> list["_Group"]:
+        """Take some records together, and each label's apart, since a step may touch only a rare one."""
+        labels = np.flatnonzero(np.bincount(self.labels[rows]) >= _FEWEST)
+        return [
+            self._group(one)
+            for one in (rows, *(rows & (self.labels == label) for label in labels))
+            if one.any()
+        ]
 
     def ignores_records(self) -> bool:
         """Tell whether the copies gain nothing on the records that they get, while the model surely does."""
@@ -104,7 +108,7 @@ class Signals:
             own[record] - theirs[record, copy], (own - theirs[:, 1:].mean(axis=1))[~self.is_member]
         )
         is_ahead = ahead.mean() - _CLEAR * ahead.std() / np.sqrt(len(ahead)) > 0.15 * gain
-        return bool(is_ahead and gap + error < 0.9 * gain)
+        return bool(is_ahead and (gap + error < 0.9 * gain or self._unlikeness_among(self.is_member) is None))
 
     def _gain(self, score: Callable[[Floats], Floats]) -> float:
         """Measure how much better the copies score on a training record with it than without it."""

@@ -29,6 +29,7 @@ def test_rmia_equals_a_slow_version_from_its_definition(most_records, tmp_path):
         return references[-1][0]
 
     result = audit(model, train, holdout, membership={"references": 2}, model_options={"trainer": trainer})
+    del references[:-2]  # the copies that proved the trainer
     answers = [one.predict_proba(pool[INPUTS]) for one in (model, *(fit for fit, _ in references))]
     by_person, halves = {}, {}
     for place, record in pool.iterrows():

@@ -163,7 +163,7 @@ def test_a_trainer_gets_the_tables_labels_and_may_encode_them_itself(encode):
     )
     assert own.attacks == theirs.attacks
     assert {one[:2] for one in given} == {(tuple(INPUTS), frozenset({"no", "yes"}))}
-    assert len({seed for _, _, seed in given}) == 8
+    assert len({seed for _, _, seed in given}) == 8 + 5  # the references, and the proof's copies
 
 
 @pytest.mark.parametrize(

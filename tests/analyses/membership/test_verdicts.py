@@ -69,17 +69,22 @@ def test_a_trainer_lets_a_function_be_cleared():
 
 
 @pytest.mark.parametrize(
-    "trainer",
+    ("trainer", "code"),
     [
-        lambda inputs, labels, seed: BOOSTED,
-        lambda inputs, labels, seed: fitted(XGBClassifier(**MILD, subsample=0.9, random_state=seed), TRAIN),
-        lambda inputs, labels, seed: LogisticRegression().fit(inputs, labels),
+        (lambda inputs, labels, seed: BOOSTED, "recipe-ignores-records"),
+        (
+            lambda inputs, labels, seed: fitted(
+                XGBClassifier(**MILD, subsample=0.9, random_state=seed), TRAIN
+            ),
+            "recipe-ignores-records",
+        ),
+        (lambda inputs, labels, seed: LogisticRegression().fit(inputs, labels), "trainer-unproven"),
     ],
     ids=["the model itself", "its own table", "a simpler recipe"],
 )
-def test_references_that_are_not_like_the_model_clear_nothing(trainer):
+def test_references_that_are_not_like_the_model_clear_nothing(trainer, code):
     verdict, doubts = doubted(BOOSTED, model_options={"trainer": trainer}, policy={"max_membership": 0.5})
-    assert (verdict != "none-detected", doubts[0]) == (True, "references-looser")
+    assert (verdict != "none-detected", doubts[0]) == (True, code)
 
 
 def test_references_that_are_like_the_model_clear_it():
@@ -116,7 +121,7 @@ def test_members_that_are_pinned_to_a_margin_are_found(options):
 
 
 def test_a_table_that_the_model_was_not_trained_on_clears_nothing():
-    assert doubted(FOREST, POPULATION.draw(2_000)) == ("inconclusive", ("references-closer",))
+    assert doubted(FOREST, POPULATION.draw(2_000)) == ("inconclusive", ("recipe-unproven",))
 
 
 def test_a_frozen_model_is_not_its_own_reference():
