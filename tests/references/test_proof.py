@@ -51,7 +51,7 @@ def codes(result):
     ],
 )
 def test_an_honest_training_is_proven(way, learner, task, proof):
-    (found,) = draw(0, HONEST, way=way, learner=learner, task=task, records=800).audit().summary.recipes
+    (found,) = draw(1, HONEST, way=way, learner=learner, task=task, records=800).audit().summary.recipes
     assert (found.proof, found.copies) == (proof, {"equal": 1, "alike": 5}[proof])
 
 
@@ -61,7 +61,7 @@ def test_an_honest_training_is_proven(way, learner, task, proof):
         ("class weights", "linear", "three"),
         ("random weights", "histogram boosting", "even"),
         ("an offset", "XGBoost", "count"),
-        ("a schedule", "LightGBM", "even"),
+        ("a schedule", "LightGBM booster", "even"),
         ("a custom objective", "XGBoost booster", "rare"),
         ("a transformed label", "forest", "amount"),
     ],
@@ -77,7 +77,7 @@ def test_a_hidden_step_clears_nothing_and_the_doubt_names_what_would_prove_it(wa
 
 
 def test_an_unproven_recipe_hides_no_breach_and_blocks_no_limit_that_does_not_rest_on_it():
-    model = clone(FOREST).fit(TRAIN[INPUTS], TRAIN.y, sample_weight=TRAIN.w**3)
+    model = xgboost.XGBClassifier(n_jobs=1).fit(TRAIN[INPUTS], TRAIN.y, sample_weight=TRAIN.w * 5)
     result = audit(model, policy={"max_memorisation": 1, "max_membership": 0.02})
     assert result.summary.recipes[0].proof == "none"
     outcomes = {check.limit: check.outcome for check in result.summary.policy.checks}

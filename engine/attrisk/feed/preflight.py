@@ -66,7 +66,7 @@ def preflight(
     """
     found = target.diagnostics
     diagnostics = Diagnostics(found.waived, [*target.model.warnings, *found.warnings], list(found.doubts))
-    names = [*target.inputs, *(target.saved.names if target.saved else ())]
+    names = [*target.inputs, *filter(None, [target.weight]), *(target.saved.names if target.saved else ())]
     taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
     needed = () if asks_about_all or len(taken) < len(secrets) else taken
     with naming_model(target.name):

@@ -125,7 +125,7 @@ class SampleAccuracy(SampleFit):
             )
         elif is_too_sure and not self.is_skilled:
             problem = f"{accuracy}, near chance ({baseline}), although it is {self.confidence:.0%} sure."
-            diagnostics.refuse("accuracy", problem, FEED_ADVICE)
+            diagnostics.refuse("accuracy", problem, f"Name any sample weights as `weight`. {FEED_ADVICE}")
         elif is_calibrated and not self.is_skilled and self.is_unfounded:
             problem = f"{accuracy}, near chance ({baseline}), and its scores bear no relation to the labels."
             diagnostics.refuse("accuracy", problem, FEED_ADVICE)
@@ -227,10 +227,12 @@ class SampleAccuracy(SampleFit):
                     return order
         return None
 
-    def _weightings(self) -> tuple[Floats, Floats]:
-        """Weigh records alike, and classes alike, since a model may be trained either way."""
-        balanced = 1 / self.shares[self.truth]
-        return np.full(len(self.truth), 1 / len(self.truth)), balanced / balanced.sum()
+    def _weightings(self) -> list[Floats]:
+        """Weigh records alike, classes alike, and by any `weight`, as a model may have been trained."""
+        ways = [np.ones(len(self.truth)), 1 / self.shares[self.truth]]
+        if (name := self.target.weight) and name in self.sample.columns and self.sample[name].any():
+            ways.append(self.sample[name])
+        return [one / one.sum() for one in ways]
 
     def _chance_gain(self) -> float:
         """Bound what the best of all class orders gains by chance, which grows with the number of classes."""

@@ -21,7 +21,7 @@ ABOUT = 0.1
 _FEW = 5  # records, whose labels may change without any threshold being moved
 _CLEAR = 2  # standard errors
 _MOST_GROWTH = 1.2  # of a share, to keep a recall
-_MOST_MOVES = 30
+_MOST_MOVES = 60
 _MOST_SHOWN = 30
 _TINY = 1e-12
 
@@ -45,7 +45,8 @@ class OperatingPoint:
         labels, is_settled = logs.argmax(axis=1), np.zeros(len(shifts), bool)
         for _ in range(_MOST_MOVES):
             strays = self._strays(labels, about=0) * ~is_settled
-            strays[self._given.argmax()] = 0  # the commonest label takes whom the others leave
+            if len(shifts) == 2:  # one line parts both, and it is drawn for the rarer
+                strays[self._given.argmax()] = 0
             if not strays.any():
                 break
             moved = int(strays.argmax())

@@ -7,12 +7,12 @@ from typing import Any
 
 from attrisk.analyses.audit import Audit
 from attrisk.analyses.recipe.analysis import RecipeProofs
-from attrisk.core.errors import AttriskError, InputError, first_line, listing
+from attrisk.core.errors import AttriskError, InputError, first_line
 from attrisk.core.progress import Progress
 from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes
-from attrisk.hardening.constraints import lost_constraints
 from attrisk.hardening.fitting import CandidateFitter
+from attrisk.hardening.traces import lost_step
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import GIVE_A_TRAINER
@@ -46,11 +46,8 @@ def refit_original(
 ) -> RefittedOriginal:
     """Fit the original for the search, and learn the ladder of the model that any `trainer` returns."""
     recipes, original, trainer = fitter.recipes, fitter.original, fitter.recipes.given
-    ((_, fitted),) = fitter.fit([Candidate()], shop.workers.for_reading(0))
     try:
-        if fitted.problem:
-            raise ModelError(fitted.problem)
-        target = fitter.bind_fitted(Candidate(), fitted.model, original.name)
+        target = _refitted(fitter, shop)
         refit = RefittedOriginal(recipes, evaluation.answers(target))
     except AttriskError as error:
         if isinstance(trainer, Trainer):
@@ -58,12 +55,8 @@ def refit_original(
         problem = f"It cannot be fitted again. {first_line(error)}\n{GIVE_A_TRAINER}"
         raise InputError(with_model_name(original.name, problem)) from None
     if not isinstance(trainer, Trainer):
-        if not recipes.is_exact and (lost := lost_constraints(original, target, evaluation.records)):
-            problem = (
-                f"Its answers are monotone in {listing(lost)}, and those of a copy are not. Give it the "
-                "constraints under `settings`, or a `trainer` that applies them."
-            )
-            raise InputError(with_model_name(original.name, problem))
+        if not recipes.is_exact and (lost := lost_step(original, target, evaluation.records)):
+            raise InputError(with_model_name(original.name, lost))
         return refit
 
     if change := class_change(original, target):
@@ -75,7 +68,14 @@ def refit_original(
         return refit
     if trainer.takes_settings:
         return _with_its_ladder(refit, replace(trainer, returned=returned), fitter, shop)
-    return _with_settings_alone(refit, returned, _spelling(target), whole, shop)
+    return _with_settings_alone(refit, returned, _spelling(target), whole, fitter, evaluation, shop)
+
+
+def _refitted(fitter: CandidateFitter, shop: Workshop) -> Target:
+    ((_, fitted),) = fitter.fit([Candidate()], shop.workers.for_reading(0))
+    if fitted.problem:
+        raise ModelError(fitted.problem)
+    return fitter.bind_fitted(Candidate(), fitted.model, fitter.original.name)
 
 
 def _with_its_ladder(
@@ -110,7 +110,13 @@ def _has_any(model: Any, settings: Mapping[str, Any]) -> bool:
 
 
 def _with_settings_alone(
-    refit: RefittedOriginal, returned: Recipe, spelling: Mapping[str, Any], whole: Audit, shop: Workshop
+    refit: RefittedOriginal,
+    returned: Recipe,
+    spelling: Mapping[str, Any],
+    whole: Audit,
+    fitter: CandidateFitter,
+    evaluation: EvaluationSet,
+    shop: Workshop,
 ) -> RefittedOriginal:
     """Take the settings of a plain trainer's model in its place, if they are proven to be all it does."""
     original = whole.target
@@ -121,12 +127,16 @@ def _with_settings_alone(
     folder = shop.folder.search_audit(key_of("recipe", whole.model_digests, whole.data_identity))
     result = run_plan(plan, folder, shop.workers, Progress(quiet=True), datetime.now(UTC), draw_report=False)
     (proof,) = result.summary.recipes
-    if proof.proof == "none" or returned.departure:
-        obstacle = (
-            f"Your `trainer` does more than fit the settings of the model that it returns. {_TAKE_SETTINGS}"
-        )
-        return replace(refit, obstacle=obstacle)
-    return replace(refit, recipes=Recipes(refit.recipes.given, returned, proof.balancing, spelling=spelling))
+    if proof.proof != "none" and not returned.departure:
+        alone = replace(fitter, recipes=Recipes(returned, returned, proof.balancing, spelling=spelling))
+        if proof.proof == "equal" or not lost_step(
+            fitter.original, _refitted(alone, shop), evaluation.records
+        ):
+            return replace(refit, recipes=replace(alone.recipes, given=refit.recipes.given))
+    obstacle = (
+        f"Your `trainer` does more than fit the settings of the model that it returns. {_TAKE_SETTINGS}"
+    )
+    return replace(refit, obstacle=obstacle)
 
 
 def class_change(original: Target, new: Target) -> str | None:

@@ -83,7 +83,8 @@ DOUBTS = {
     ),
     "overconfident": _of_feed(
         "Its accuracy on the training records is {accuracy:.0%}, although it is {confidence:.0%} sure. "
-        "Are these the records that it was trained on, in the same form?",
+        "Are these the records that it was trained on, in the same form? Name any sample weights as "
+        "`weight`.",
         "own-rows",
     ),
     "may-be-regressor": Rule(

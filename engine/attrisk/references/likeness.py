@@ -16,10 +16,12 @@ from attrisk.core.arrays import Bools, Floats, Ints
 _ROUNDING = 1e-4  # a model's file may hold single precision
 _LEAST_DISTANCE = 1e-3  # between copies. Those of a very stable model lie closer, and that matters to nobody.
 _FEWEST = 30  # records of a group that is compared by itself
-_MOST = 1.4  # times what copies differ by
-_SYSTEMATIC = 0.15  # of the copies' distance: a mean moves by about this with the number of records
+_MOST_DISTANCE, _UNEVEN = 1.15, 3  # times the copies' own, and so many standard deviations of theirs on top
+_MOST_SHIFT, _MOST_SPREAD = 1.8, 3  # times the noise in the copies' own means, and in their spreads
+_SYSTEMATIC = 0.05  # of the copies' distance: a mean moves by about this with the number of records
 _CLEAR = 2.5  # standard errors
 _SMALL_GAP = 0.005
+_OUTLIER = 4  # times the label's spread
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,17 @@ class Signals:
 
     def _unlikeness_among(self, rows: Bools) -> str | None:
         groups = self._groups(rows)
-        if (distance := max((one.distance for one in groups), default=0)) > _MOST:
+        if distance := max((one.distance for one in groups if one.is_far), default=0):
             return (
                 f"its answers lie up to {distance:.1f} times as far from theirs as theirs do from each other"
             )
-        if any(one.excess(np.std) > _MOST for one in groups):
+        if any(one.excess(np.std) > _MOST_SPREAD for one in groups):
             return "its answers are spread more or less widely than theirs"
         return self._shift_in(groups)
 
     @staticmethod
     def _shift_in(groups: Sequence["_Group"]) -> str | None:
-        is_shifted = any(one.excess(np.mean) > _MOST for one in groups)
+        is_shifted = any(one.excess(np.mean) > _MOST_SHIFT for one in groups)
         return "its answers are higher or lower than theirs on average" if is_shifted else None
 
     def _groups(self, rows: Bools) -> list["_Group"]:
@@ -107,7 +109,9 @@ class Signals:
         gap, error = _difference(
             own[record] - theirs[record, copy], (own - theirs[:, 1:].mean(axis=1))[~self.is_member]
         )
-        is_ahead = ahead.mean() - _CLEAR * ahead.std() / np.sqrt(len(ahead)) > 0.15 * gain
+        is_ahead = ahead.mean() - _CLEAR * ahead.std() / np.sqrt(len(ahead)) > max(
+            0.15 * gain, _SMALL_GAP / 2
+        )
         return bool(is_ahead and (gap + error < 0.9 * gain or self._unlikeness_among(self.is_member) is None))
 
     def _gain(self, score: Callable[[Floats], Floats]) -> float:
@@ -125,11 +129,12 @@ class Signals:
         if self.amounts is None:
             return signal
         middle = np.median(self.amounts)
-        return np.asarray((signal - middle).clip(-4, 4) * (self.amounts - middle).clip(-4, 4))
+        return np.asarray(np.clip([signal - middle, self.amounts - middle], -_OUTLIER, _OUTLIER).prod(axis=0))
 
     def _closeness(self, signal: Floats) -> Floats:
         """Score answers by their squared error."""
-        return -np.square((signal - (1 if self.amounts is None else self.amounts)).clip(-4, 4))
+        errors = signal - (1 if self.amounts is None else self.amounts)
+        return np.asarray(-np.square(errors.clip(-_OUTLIER, _OUTLIER)))
 
     @cached_property
     def _has_only_labels(self) -> bool:
@@ -137,7 +142,14 @@ class Signals:
 
     def _group(self, rows: Bools) -> "_Group":
         least = max(_LEAST_DISTANCE, 5 / rows.sum() * self._has_only_labels)
-        return _Group(self.own[rows], self.copies[rows], least)
+        return _Group(self.own[rows].clip(*self._ends), self.copies[rows].clip(*self._ends), least)
+
+    @cached_property
+    def _ends(self) -> Floats:
+        """The bounds within which signals are compared, so that no few extreme numbers decide."""
+        if self.amounts is None:
+            return np.array([0.0, 1.0])
+        return np.asarray(np.quantile(np.column_stack([self.own, self.copies]), [0.01, 0.99]))
 
 
 @dataclass(frozen=True)
@@ -162,6 +174,12 @@ class _Group:
     @property
     def distance(self) -> float:
         return float(np.abs(self.own[:, None] - self.copies[:, 1:]).mean()) / self._apart
+
+    @property
+    def is_far(self) -> bool:
+        """Whether chance cannot explain the distance. A model of few parameters varies by fits and starts."""
+        unevenness = np.abs(self._between).mean(axis=0).std(ddof=1) / self._apart
+        return bool(self.distance > _MOST_DISTANCE + _UNEVEN * unevenness)
 
     def excess(self, statistic: Callable[..., Any]) -> float:
         """Measure how far the model's mean or spread lies outside the copies', in units of their noise."""
