@@ -22,7 +22,7 @@ from tests.references.trainings import population
 from tests.support import status_of
 
 PEOPLE = population(np.random.default_rng(3), 2_600, "even", 5).rename(columns={"y": "ill"})
-PEOPLE["w"] *= 1 + 3 * PEOPLE.ill
+PEOPLE["w"] *= 1 + PEOPLE.ill
 TRAIN, HOLDOUT = PEOPLE[:1_400], PEOPLE[1_400:].reset_index(drop=True)
 INPUTS = [f"x{place}" for place in range(5)]
 FOREST = RandomForestClassifier(25, min_samples_leaf=1, random_state=0)

@@ -238,3 +238,10 @@ def test_one_more_draw_of_the_copies_noise_is_alike_and_a_shift_of_one_label_is_
     signals = Signals(answers[:, 0], answers[:, 1:], had, is_member, labels, None)
     assert (signals.unlikeness(), signals.knows_holdout()) == (None, False)
     assert dataclasses.replace(signals, own=signals.own + 1.5 * noise * labels).unlikeness()
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), xgboost.XGBClassifier(n_estimators=9, n_jobs=1)])
+def test_records_without_the_secret_join_the_copies_only_if_the_model_can_take_them(model):
+    train, holdout = (one.assign(x0=one.x0.where(one.index % 5 > 0)) for one in (TRAIN, HOLDOUT))
+    learnt = train.dropna() if isinstance(model, LogisticRegression) else train
+    assert audit(model.fit(learnt[INPUTS], learnt.y), train, holdout).summary.recipes[0].proof == "equal"

@@ -1,11 +1,11 @@
 """A sensitive column as the attacks see it: candidates to query, and the values that they stand for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from attrisk.core.arrays import Array, Floats, Ints
+from attrisk.core.arrays import Array, Bools, Floats, Ints
 from attrisk.data.column import Column
 from attrisk.data.records import Records
 
@@ -111,3 +111,13 @@ class BlankSecret(Secret):
     def truth(self, records: Records) -> Ints:
         is_blank = [~column.present(records[column.name]) for column in self.sources]
         return np.asarray(np.logical_and.reduce(is_blank), np.intp)
+
+
+def has_any_value(records: Records, secrets: Sequence[Secret]) -> Bools:
+    """Tell which records have a value of some of these secrets; all, if there are no secrets."""
+    known = [secret.truth(records) >= 0 for secret in secrets]
+    return np.logical_or.reduce(known) if known else np.ones(len(records), bool)
+
+
+def with_any_value(records: Records, secrets: Sequence[Secret]) -> Records:
+    return records.take(has_any_value(records, secrets))

@@ -15,7 +15,7 @@ from attrisk.data.column import Column
 from attrisk.data.people import Copies, PersonKey, shared_people
 from attrisk.data.records import Records
 from attrisk.data.sampling import labelled_records, records_with_blanks, shuffled_sample
-from attrisk.data.secret import Secret
+from attrisk.data.secret import Secret, with_any_value
 from attrisk.data.table import Table
 from attrisk.feed.input_checks import (
     check_categories,
@@ -50,6 +50,8 @@ class Preflight:
     """The signs of a wrong feed or task that no proof has settled."""
     overlaps: tuple[Doubt, ...]
     """What the holdout shares with the training split, if that is enough to hide memorisation."""
+    needed: Sequence[Secret] = ()
+    """It was checked only on the records that have a value of one of these, if there are any."""
 
 
 def preflight(
@@ -59,10 +61,12 @@ def preflight(
     person: PersonKey | None = None,
     *,
     asks_about_all: bool = False,
+    is_our_fit: bool = False,
 ) -> Preflight:
     """Check a target on a sample, and raise `InputError` if an audit of it could not be trusted.
 
     Records that lack every secret are left out, unless the audit `asks_about_all`, as membership does.
+    A model that `is_our_fit` is known to be fed as it was trained, however odd its answers.
     """
     found = target.diagnostics
     diagnostics = Diagnostics(found.waived, [*target.model.warnings, *found.warnings], list(found.doubts))
@@ -70,13 +74,13 @@ def preflight(
     taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
     needed = () if asks_about_all or len(taken) < len(secrets) else taken
     with naming_model(target.name):
-        pool = _with_any(labelled_records(table, names, target.label), needed)
+        pool = with_any_value(labelled_records(table, names, target.label), needed)
         if len(pool) == 0:
             raise InputError(f"No training record has both a sensitive value and a label ({target.label!r}).")
         check_categories(target, table, pool, taken, diagnostics)
         sample = shuffled_sample(pool, _REMOTE_SAMPLE if target.is_remote else _LOCAL_SAMPLE)
         blanks = records_with_blanks(table, target.inputs, list(pool.columns), target.label, 2)
-        blanks = _with_any(blanks, needed)
+        blanks = with_any_value(blanks, needed)
         with _naming_blanks(target, sample, blanks):
             start = time.perf_counter()
             fit = measure_fit(target, sample)
@@ -87,8 +91,9 @@ def preflight(
                 check_column_order(fit, diagnostics)
                 for secret in taken:
                     check_shifted_codes(fit, secret, diagnostics)
-            with _naming_codes(fit, taken):
-                fit.check(diagnostics)
+            if not is_our_fit:
+                with _naming_codes(fit, taken):
+                    fit.check(diagnostics)
             overhead = _check_invariance(fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
@@ -101,14 +106,7 @@ def preflight(
         seconds = max(seconds - overhead, seconds / 10)
     doubts = tuple(one for one in diagnostics.doubts if feed.proof not in DOUBTS[one.code].settled_by)
     feed = feed.model_copy(update={"doubts": sentences(doubts)})
-    return Preflight(tuple(warnings), seconds / len(sample), feed, doubts, tuple(overlaps.doubts))
-
-
-def _with_any(records: Records, secrets: Sequence[Secret]) -> Records:
-    """Keep the records that have a value of some of these secrets; all, if there are no secrets."""
-    if not secrets:
-        return records
-    return records.take(np.logical_or.reduce([secret.truth(records) >= 0 for secret in secrets]))
+    return Preflight(tuple(warnings), seconds / len(sample), feed, doubts, tuple(overlaps.doubts), needed)
 
 
 def _check_ranges(missed: dict[str, float], fit: SampleFit, diagnostics: Diagnostics) -> None:

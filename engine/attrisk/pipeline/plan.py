@@ -34,7 +34,14 @@ def plan_audit(audit: Audit, shard_rows: int, only: type[Analysis] | None = None
     table, asks_about_all = audit.table, bool(audit.spec.membership)
     person = PersonKey.of(table, [audit.person]) if audit.person else None
     checked = {
-        name: preflight(target, table, audit.secrets_of(target), person, asks_about_all=asks_about_all)
+        name: preflight(
+            target,
+            table,
+            audit.secrets_of(target),
+            person,
+            asks_about_all=asks_about_all,
+            is_our_fit=name in audit.fitted_by,
+        )
         for name, target in audit.targets.items()
     }
     plan = Plan(audit, shard_rows, checked)

@@ -11,6 +11,7 @@ from attrisk.core.errors import InputError
 from attrisk.core.metrics import differs
 from attrisk.data.people import PersonKey
 from attrisk.data.records import Records, Shard, Split
+from attrisk.data.secret import Secret, has_any_value
 from attrisk.models.task import Task
 from attrisk.store.units import RunContext
 
@@ -84,6 +85,8 @@ class CohortChoice:
     shares: Mapping[Split, float]
     training_records: int
     seed: int
+    needed: Mapping[Split, Sequence[Secret]]
+    """A record joins only with a value of one of these, since the model may fail on others."""
 
     def people(self, records: Records, is_member: Bools | bool) -> Ints:
         """Give each record its person's number. A record without one is a person of its own."""
@@ -112,7 +115,13 @@ async def read_cohort(run: RunContext, choice: CohortChoice) -> Cohort:
 def choose_records(choice: CohortChoice, shard: Shard, records: Records) -> dict[Shard, Records]:
     draws = seeds.uniform(choice.seed, "cohort", choice.people(records, shard.split == "train"))
     has_label = choice.task.of_labels(records[choice.label]) >= 0
-    return {shard: records.take(has_label & (draws < choice.shares[shard.split]))}
+    return {
+        shard: records.take(
+            has_label
+            & has_any_value(records, choice.needed[shard.split])
+            & (draws < choice.shares[shard.split])
+        )
+    }
 
 
 def _with_members_mix(cohort: Cohort, seed: int) -> Cohort:

@@ -17,8 +17,10 @@ from attrisk.analyses.audit import Audit, attributes_of
 from attrisk.analyses.recipe.learnable import Scored, is_beyond_learning
 from attrisk.core import limits, seeds
 from attrisk.data.records import BLOCK_ROWS, Split
-from attrisk.data.sampling import Sample
+from attrisk.data.sampling import Sample, labelled_records
+from attrisk.data.secret import Secret, has_any_value
 from attrisk.feed.preflight import Preflight
+from attrisk.feed.rivals import Probe
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt, Querying, RecipeProof
 from attrisk.models.diagnostics import ModelError
@@ -41,6 +43,7 @@ ENOUGH_NON_MEMBERS = 5_000
 QUERIES_IN_A_FIT = 30  # fitting a tree ensemble on a record takes about as long as so many queries
 _WITHOUT_COPIES = 30_000  # records, for our own learners
 _REMOTE_UNIT_RECORDS = 4_096
+_PROBED = 10_000
 _TRIALS = (2_000, 8_000)  # records
 
 
@@ -137,12 +140,27 @@ class RecipeTest:
         taken: dict[Split, int] = {"train": min(sizes["train"], most - outside), "holdout": outside}
         shares = {split: count / sizes[split] for split, count in taken.items()}
         self.choice = CohortChoice(
-            names, target.label, target.task, person, shares, sizes["train"], spec.seed
+            names,
+            target.label,
+            target.task,
+            person,
+            shares,
+            sizes["train"],
+            spec.seed,
+            self._needed_secrets(),
         )
         self.records = sum(taken.values())
         if shares["train"] < 1 and not self.obstacle:
             key = "membership.sample" if spec.membership else "sample"
             self.obstacle = f"Only a sample of the training split was taken. `{key}: {self.whole}` takes all."
+
+    def _needed_secrets(self) -> dict[Split, Sequence[Secret]]:
+        """Leave out the records that no attack asks about, unless the model may have been trained on them."""
+        target, needed = self.target, self.checked.needed
+        pool = labelled_records(self.audit.table, target.inputs, target.label)
+        lacking = pool.take(~has_any_value(pool, needed)).take(slice(_PROBED))
+        is_refused = len(lacking) and (target.is_remote or Probe(target, lacking).ask(lacking) is None)
+        return {"train": needed if is_refused else (), "holdout": needed}
 
     def _most_records(self, columns: int) -> int:
         spec = self.audit.spec
@@ -212,7 +230,8 @@ class RecipeTest:
         choice, columns = self.choice, self.audit.table.columns
         assert choice is not None
         chosen = choice.task, choice.person, choice.shares, choice.training_records, choice.seed
-        return self.target.key, chosen, [columns[name] for name in self.columns]
+        needed = {split: [(one.name, one.values) for one in own] for split, own in choice.needed.items()}
+        return self.target.key, chosen, needed, [columns[name] for name in self.columns]
 
     def result(self, run: RunContext) -> Node[TestedRecipe]:
         """Give the one step that runs the test, whoever asks first."""
