@@ -17,7 +17,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from attrisk.core.locations import Location
 from attrisk.data.staging import stage
 from attrisk.feed.binding import bind
-from attrisk.hardening.changes import Candidate, CoarserAnswers, Recipes, kept_converters
+from attrisk.hardening.changes import (
+    Candidate,
+    CoarserAnswers,
+    Recipes,
+    coarsening_lines,
+    dropped_inputs,
+    kept_converters,
+)
 from attrisk.models.kinds import adapt, load_file
 from attrisk.models.loading import wrap_model
 from attrisk.models.recipe import TrainingData
@@ -151,9 +158,9 @@ def refitted(model, records, candidate):
     refitter = Refitter(
         recipe, kept_converters(target.converters, candidate), target.task, table.columns["ill"]
     )
-    return refitter.train(table.read("train", 0, 300), 0), "\n".join(
-        recipes.code(candidate, target.converters)
-    )
+    lines = recipes.changeable.lines(candidate.settings, *dropped_inputs(target.converters, candidate))
+    lines += coarsening_lines(recipes.changeable.estimator, candidate) if candidate.answers else []
+    return refitter.train(table.read("train", 0, 300), 0), "\n".join(lines)
 
 
 def by_place(*places):

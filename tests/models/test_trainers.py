@@ -1,6 +1,7 @@
 """A trainer refits a model as its own library fitted it, or says why it cannot."""
 
 import pickle
+import re
 
 import catboost
 import category_encoders
@@ -10,8 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import skl2onnx
+import sklearn
 import skops.io
 import xgboost
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -24,18 +27,20 @@ from sklearn.ensemble import (
 )
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import GridSearchCV, KFold, PredefinedSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, PredefinedSplit
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from attrisk.core.errors import InputError
+from attrisk.models.diagnostics import error_summary_without_values
 from attrisk.models.kinds import adapt
 from attrisk.models.pickling import state_digest
 from attrisk.models.recipe import NoRecipe, TrainingData
 from attrisk.models.stored_records import records_in
 from tests.models.conformance import INPUTS, LABEL, TEXTS, people
-from tests.models.helpers import as_categories, load, save_with_mlflow, wrap
+from tests.models.helpers import QUIET_CATBOOST, Checked, as_categories, load, save_with_mlflow, wrap
 from tests.support import fit_pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -167,6 +172,34 @@ def test_the_seed_alone_decides_and_nothing_is_printed_or_written(name, tmp_path
     assert (first != other).any()
     assert type(refits[0]) is type(model)
     assert state_digest(model) == before
+
+
+SEEDED = {
+    **{name: RANDOM[name] for name in ("folds", "stack", "xgboost", "lightgbm", "catboost")},
+    "xgboost by default": lambda: xgboost.XGBClassifier(**XGB, subsample=0.5),
+    "lightgbm by default": lambda: lightgbm.LGBMClassifier(**LGBM, colsample_bytree=0.5),
+    "lightgbm by an alias": lambda: lightgbm.LGBMClassifier(**LGBM, colsample_bytree=0.5, random_seed=8),
+    "catboost by default": lambda: catboost.CatBoostClassifier(iterations=5),
+    "catboost in a calibrator": lambda: CalibratedClassifierCV(
+        catboost.CatBoostClassifier(iterations=5, random_state=4), cv=2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SEEDED)
+def test_with_its_own_seeds_a_copy_is_the_model_and_is_as_quiet(name, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    model = SEEDED[name]().fit(NUMBERS, Y)
+    booster = getattr(model, "_Booster", model)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    capfd.readouterr()
+    for one in (model, booster):
+        refit = adapt(one).recipe().with_own_seeds().fit(TrainingData(NUMBERS, Y), 9)
+        assert capfd.readouterr() == ("", "")
+        np.testing.assert_allclose(scores(refit, NUMBERS), scores(one, NUMBERS), atol=1e-6)
+        capfd.readouterr()
+    assert not list((tmp_path / "empty").iterdir())
 
 
 @pytest.mark.parametrize(
@@ -355,6 +388,81 @@ def test_listed_folds_become_as_many_plain_ones():
     assert adapt(model).recipe().fit(TrainingData(NUMBERS[:99], Y[:99]), 0).cv == 3
 
 
+def test_folds_that_were_replaced_are_a_departure_also_inside_a_pipeline():
+    with sklearn.config_context(enable_metadata_routing=True):
+        grouped = make_pipeline(make_pipeline(CalibratedClassifierCV(GaussianNB(), cv=GroupKFold(3))))
+        grouped.fit(NUMBERS, Y, groups=np.arange(len(Y)) % 9)
+    fixed = fitted(CalibratedClassifierCV(GaussianNB(), cv=PredefinedSplit(np.arange(len(Y)) % 3)))
+    for model in (grouped, fixed):
+        recipe = adapt(model).recipe()
+        assert "folds of its CalibratedClassifierCV" in recipe.for_release().departure
+        assert scores(recipe.fit(TrainingData(NUMBERS[:99], Y[:99]), 0), NUMBERS).shape == (len(Y), 2)
+    search = GridSearchCV(GaussianNB(), {}, cv=GroupKFold(2)).fit(NUMBERS, Y, groups=np.arange(len(Y)) % 9)
+    for model in (search, fitted(CalibratedClassifierCV(GaussianNB(), cv=KFold(3)))):
+        assert adapt(model).recipe().departure is None
+
+
+def test_a_model_that_was_fitted_once_may_have_warm_start():
+    adapter = adapt(fitted(RandomForestClassifier(3, warm_start=True)))
+    assert adapter.recipe_of_a_fresh_fit().ladder(600)[0] == {"randomforestclassifier__min_samples_leaf": 5}
+    with pytest.raises(NoRecipe, match="earlier fit"):
+        adapt(calibrated_afterwards()).recipe_of_a_fresh_fit()
+
+
+def test_a_failed_fit_names_its_step_and_no_value():
+    steps = make_column_transformer((make_pipeline(StandardScaler(), KMeans(50)), ["age"]))
+    recipe = adapt(fitted(steps, GaussianNB())).recipe()
+    with pytest.raises(ValueError, match="n_samples=13") as raised:
+        recipe.fit(TrainingData(NUMBERS[:13], Y[:13]), 0)
+    summary = error_summary_without_values(raised.value, INPUTS)
+    assert re.fullmatch(r"ValueError at \w+\.py:\d+ in its KMeans", summary)
+
+
+class Untold(BaseEstimator):
+    """Like NGBoost, it names no task, and none of its own attributes shows that it is fitted."""
+
+    def fit(self, frame, labels):
+        self.trees = [DecisionTreeRegressor(max_depth=2).fit(frame, labels)]
+        return self
+
+    def predict(self, frame):
+        return self.trees[0].predict(frame)
+
+
+def test_a_model_that_names_no_task_is_queried_or_sent_to_a_function():
+    model = Untold().fit(NUMBERS, Y)
+    refit = adapt(model).recipe().fit(TrainingData(NUMBERS, Y), 0)
+    np.testing.assert_array_equal(refit.predict(NUMBERS), model.predict(NUMBERS))
+    with pytest.raises(InputError, match="or a function"):
+        adapt(Untold())
+
+
+@pytest.mark.parametrize("library", [xgboost, lightgbm])
+def test_a_custom_objectives_margins_are_refused_as_such(library):
+    def objective(margins, records):
+        chance = 1 / (1 + np.exp(-margins))
+        return chance - records.get_label(), chance * (1 - chance)
+
+    if library is xgboost:
+        booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(NUMBERS, Y), 30, obj=objective)
+    else:
+        booster = lightgbm.train({"objective": objective, "verbose": -1}, lightgbm.Dataset(NUMBERS, Y), 30)
+    with pytest.raises(InputError, match=r"logit|objective") as raised:
+        Checked(booster, NUMBERS.assign(y=Y), label="y", secret="marital")
+    assert "logarithm" not in str(raised.value)
+
+
+@pytest.mark.parametrize("loss", ["Poisson", "Tweedie:variance_power=1.5", "RMSE", "Logloss"])
+def test_a_catboost_file_and_its_copies_predict_as_the_original_does(tmp_path, loss):
+    kind = catboost.CatBoostClassifier if loss == "Logloss" else catboost.CatBoostRegressor
+    model = kind(loss_function=loss, **QUIET_CATBOOST).fit(NUMBERS, Y)
+    model.save_model(tmp_path / "m.cbm")
+    adapter = load(tmp_path / "m.cbm").adapter
+    for other in (adapter.fitted(), adapter.recipe().for_release().fit(TrainingData(NUMBERS, Y), 0)):
+        assert type(other) is kind
+        np.testing.assert_allclose(other.predict(NUMBERS), model.predict(NUMBERS))
+
+
 def fitted(*steps):
     return make_pipeline(*steps).fit(NUMBERS, Y)
 
@@ -389,6 +497,30 @@ def with_renamed_setting():
     return model
 
 
+class Network:
+    """Like a PyTorch module, it is trained in place."""
+
+    def __init__(self, weights):
+        self.weights = weights
+
+    def parameters(self):
+        return iter(self.weights)
+
+
+class Net(Bayes):
+    def __init__(self, smoothing):
+        self.smoothing, self.inner_ = smoothing, GaussianNB()
+
+
+class Searching(Bayes):
+    def fit(self, frame, labels, time_budget=None):
+        return super().fit(frame, labels)
+
+
+def test_a_part_without_weights_is_no_earlier_fit():
+    check_refit(adapt(Net(Network([])).fit(NUMBERS, Y)), NUMBERS)
+
+
 def selector():
     return SelectFromModel(LogisticRegression().fit(NUMBERS, Y), prefit=True)
 
@@ -402,6 +534,8 @@ def selector():
         (lambda: fitted(KMeans(2, init=NUMBERS[:2].to_numpy()), GaussianNB()), "KMeans builds on"),
         (lambda: fitted(LogisticRegression(warm_start=True)), "earlier fit"),
         (lambda: fitted(LogisticRegressionCV(Cs=1, cv=PredefinedSplit(np.arange(600) % 2 - 1))), "fixed way"),
+        (lambda: Net(Network([np.ones(2)])).fit(NUMBERS, Y), "Network builds on an earlier fit"),
+        (lambda: Searching().fit(NUMBERS, Y, time_budget=1), "Searching searches for a model"),
         (stopped_inside_a_wrapper, "stopped early"),
         (with_renamed_setting, "cannot copy its Bayes"),
         (lambda: saved_xgboost(booster="gblinear"), "does not keep its settings"),

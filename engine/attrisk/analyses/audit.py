@@ -115,7 +115,9 @@ class Audit(Request):
         """Take a model's `trainer`, or else its own recipe. Raises `NoRecipe` without either."""
         if target.name in self.fitted_by:
             return self.fitted_by[target.name]
-        recipe = self.trainers.get(target.name) or target.model.adapter.recipe()
+        recipe = self.trainers.get(target.name) or target.model.adapter.recipe_beside(
+            target.model.spec.settings
+        )
         try:
             if settings := whole_names(target.model.spec.settings, recipe):
                 recipe = recipe.with_settings(settings)

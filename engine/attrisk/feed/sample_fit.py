@@ -31,6 +31,10 @@ _UNITS_ADVICE = (
     "If it was trained on a transformed label, such as the logarithm, name a column in those units as "
     "data.label, or wrap it in a TransformedTargetRegressor."
 )
+_MARGINS_ADVICE = (
+    "A booster that was trained with a custom objective answers with margins, such as logits: give it as a "
+    "function that turns those into probabilities or the label's units."
+)
 
 
 @dataclass(frozen=True)
@@ -264,7 +268,8 @@ class SampleResiduals(SampleFit):
     def check(self, diagnostics: Diagnostics) -> None:
         if self._is_out_of_range:
             problem = "Its answers lie outside the range of the training records' labels."
-            diagnostics.refuse("accuracy", problem, f"{_UNITS_ADVICE} {FEED_ADVICE}")
+            causes = [_UNITS_ADVICE] * (len(np.unique(self.labels)) > 2) + [_MARGINS_ADVICE, FEED_ADVICE]
+            diagnostics.refuse("accuracy", problem, " ".join(causes))
         elif self._is_stuck:
             diagnostics.refuse("accuracy", "It gives every record the same unusual answer.", FEED_ADVICE)
         elif self.is_guessing:

@@ -132,8 +132,8 @@ class CandidateFitter:
             changed = recipe.with_settings(candidate.settings) if candidate.settings else recipe
             return {"trainer": recipe.function.given, "settings": dict(changed.settings)}
         with contextlib.suppress(NoRecipe):
-            is_lost = adapter.recipe().description != STORED_SETTINGS
-            return {"settings": recipe.with_settings(candidate.settings).lost_in_a_file()} if is_lost else {}
+            lost = self.recipes.of(candidate, self.original.converters, for_release=True).lost_in_a_file()
+            return {"settings": lost} if adapter.recipe_beside(lost).description != STORED_SETTINGS else {}
         return {"trainer": entry.trainer}
 
 

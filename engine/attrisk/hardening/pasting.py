@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from attrisk.core.errors import AttriskError
+from attrisk.feed.converter import InputConverter
 from attrisk.hardening.changes import Candidate, coarsening_lines, dropped_inputs
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.usefulness import EvaluationSet
@@ -49,19 +50,15 @@ def after_running(lines: Sequence[str], fitted: Any) -> Any:
 def code_of(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[str]) -> Code:
     """Write a candidate's changes. `after_fit` has the lines that moved its thresholds."""
     inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
-    on_records = []
-    if names := [inputs[place] for place in dropped]:
-        is_numbered = isinstance(names[0], int)
-        on_records = (
-            ["import numpy", f"X = numpy.delete(X, {names}, axis=1)"]
-            if is_numbered
-            else [f"X = X.drop(columns={names!r})"]
-        )
+    on_records = _record_lines(fitter.original.converters, dropped)
     if candidate.trainer:
         return Code(on_records, [f"# Train it as your candidate {candidate.name!r} does."], after_fit)
 
     recipe, refitter = fitter.recipes.base(candidate), fitter.refitter(candidate)
-    lines = recipe.lines(candidate.settings, inputs, dropped)
+    try:
+        lines = recipe.lines(candidate.settings, inputs, dropped)
+    except Exception:  # whatever the library raises; `gives` then finds that they are missing
+        lines = []
     if not isinstance(recipe, EstimatorRecipe):
         return Code(on_records, lines, after_fit)
     if candidate.answers:
@@ -74,6 +71,18 @@ def code_of(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[s
             [*lines, *(wrapping_lines(recipe.estimator, candidate.thresholds, is_fitted=False) or ())],
         )
     return Code(on_records, lines, after_fit)
+
+
+def _record_lines(converters: Sequence[InputConverter], dropped: Sequence[int]) -> list[str]:
+    """Write the lines that drop some columns of X. Boosters make up names for those of an array."""
+    if not dropped:
+        return []
+    made_up = [str(one.feature.name) for one in converters if one.feature.name != one.column.name]
+    if [name.removeprefix("Column_") for name in made_up] == list(map(str, range(len(converters)))):
+        return ["import numpy", f"X = numpy.delete(X, {list(dropped)}, axis=1)"]
+    pairs = [(converters[place].feature.name, converters[place].column.name) for place in dropped]
+    names = [column if column.replace(" ", "_") == own else own for own, column in pairs]  # as LightGBM does
+    return [f"X = X.drop(columns={names!r})"]
 
 
 def gives(

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -147,6 +147,10 @@ class Adapter(ABC):
 
     def recipe_of_a_fresh_fit(self) -> Recipe:
         """Do the same for a model that is known to have been fitted once, whatever its settings allow."""
+        return self.recipe()
+
+    def recipe_beside(self, settings: Mapping[str, Any]) -> Recipe:
+        """Do the same for a model whose spec gives `settings`, which may spare working any out."""
         return self.recipe()
 
     def fitted(self) -> Any | None:

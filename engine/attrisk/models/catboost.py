@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
@@ -15,16 +16,20 @@ from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, usable_thresholds
 from attrisk.models.answers import RawAnswers
+from attrisk.models.dropping import ByColumn, Dropping
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import (
     DEPTH,
     RATE_TIMES_ROUNDS,
+    Aliases,
     Hyperparameter,
     Ladders,
     NoRecipe,
     Recipe,
     at_least,
     at_most,
+    names_of,
+    respelt,
     total_rate_at_most,
 )
 from attrisk.models.sklearn.recipe import EstimatorRecipe, estimator_trainer
@@ -36,29 +41,76 @@ from attrisk.models.trees import logistic
 _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "Focal")
 _LOG_LINKS = ("Poisson", "Tweedie")
 _RANKING = ("Pair", "Yeti", "Query", "Group", "Stochastic", "LambdaMart", "Cox")
-_CHOSEN = (
-    "loss_function",
-    "learning_rate",
-    "leaf_estimation_iterations",
-    "max_ctr_complexity",
-    "boosting_type",
-)
-"""CatBoost chooses these by the records and the number of rounds, so a copy might choose others."""
+_CHOSEN = ("learning_rate", "leaf_estimation_iterations", "max_ctr_complexity", "boosting_type")
+"""CatBoost chooses these by the records and by other settings, so a copy might choose others."""
 
 _THRESHOLD = "binclass_probability_threshold"
-_EVALUATION = (
-    "od_type", "od_wait", "od_pval", "best_model_min_trees", "eval_metric", "custom_metric", "custom_loss",
-    "callbacks",
-)  # fmt: skip
+_DETECTOR = ("od_type", "od_wait", "od_pval", "early_stopping_rounds")
+_EVALUATION = (*_DETECTOR, "best_model_min_trees", "eval_metric", "custom_metric", "custom_loss")
 _SURROUNDINGS = (
-    "random_seed", "verbose", "verbose_eval", "silent", "metric_period", "task_type", "devices", "train_dir",
+    "verbose", "verbose_eval", "silent", "metric_period", "task_type", "devices", "train_dir",
     "save_snapshot", "snapshot_file", "snapshot_interval", "input_borders", "output_borders", "roc_file",
 )  # fmt: skip
-_LADDER = (
-    Hyperparameter(("max_depth", "depth"), DEPTH, at_most, 6),
-    Hyperparameter(("reg_lambda", "l2_leaf_reg"), (5, 10, 10, 30, 30, 100, 100, 300), at_least, 3),
-    Hyperparameter(("eta", "learning_rate"), RATE_TIMES_ROUNDS, total_rate_at_most, 0.03),
+_ALIASES = (
+    ("iterations", "n_estimators", "num_boost_round", "num_trees"),
+    ("learning_rate", "eta"),
+    ("depth", "max_depth"),
+    ("l2_leaf_reg", "reg_lambda"),
+    ("border_count", "max_bin"),
+    ("rsm", "colsample_bylevel"),
+    ("max_leaves", "num_leaves"),
+    ("min_data_in_leaf", "min_child_samples"),
+    ("random_seed", "random_state"),
+    ("loss_function", "objective"),
+    ("od_wait", "early_stopping_rounds"),
 )
+_LADDER = (
+    Hyperparameter(names_of("depth", _ALIASES), DEPTH, at_most, 6),
+    Hyperparameter(names_of("l2_leaf_reg", _ALIASES), (5, 10, 10, 30, 30, 100, 100, 300), at_least, 3),
+    Hyperparameter(names_of("learning_rate", _ALIASES), RATE_TIMES_ROUNDS, total_rate_at_most, 0.03),
+)
+_KINDS_OF_COLUMN = ("cat", "text", "embedding")
+
+
+def _columns(key: str | int) -> Sequence[str | int]:
+    """Read a column's name, or places that may be given as text, such as "3" or "3-5"."""
+    span = re.fullmatch(r"(\d+)(?:-(\d+))?", str(key))
+    return range(int(span[1]), int(span[2] or span[1]) + 1) if span else [key]
+
+
+def _selection_without(dropping: Dropping, chosen: Sequence[str | int]) -> Any:
+    return dropping.selection([column for key in chosen for column in _columns(key)])
+
+
+def _each_without(dropping: Dropping, values: Any) -> Any:
+    """Rewrite a list, a dict, or text such as "(1,0,-1)" or "0:1,age:-1"."""
+    if isinstance(values, str):
+        pairs = [item.strip().rpartition(":") for item in values.strip("() ").split(",") if item.strip()]
+        numbers = [(key, int(text) if text.strip("+- ").isdigit() else float(text)) for key, _, text in pairs]
+        values = dict(numbers) if ":" in values else [number for _, number in numbers]
+    if not isinstance(values, dict):
+        return dropping.each(values)
+    return dropping.each({column: one for key, one in values.items() for column in _columns(key)})
+
+
+def _described_without(dropping: Dropping, texts: Sequence[str]) -> list[str]:
+    """Rewrite texts that each start with a column, such as "0:border_count=1024"."""
+    pairs = [
+        (column, text.partition(":")[2]) for text in texts for column in _columns(text.partition(":")[0])
+    ]
+    return [f"{new}:{rest}" for column, rest in pairs if (new := dropping.moved(column)) is not None]
+
+
+_SELECTIONS = ("ignored_features", "fixed_binary_splits", *(f"{kind}_features" for kind in _KINDS_OF_COLUMN))
+_ONE_FOR_EACH = (
+    "monotone_constraints", "feature_weights", "first_feature_use_penalties", "per_object_feature_penalties",
+)  # fmt: skip
+_BY_COLUMN: ByColumn = {
+    **dict.fromkeys(_SELECTIONS, _selection_without),
+    **dict.fromkeys(_ONE_FOR_EACH, _each_without),
+    **dict.fromkeys(("per_float_feature_quantization", "per_feature_ctr"), _described_without),
+    "input_borders": Dropping.opaque,
+}
 
 
 class CatBoostAdapter(Adapter):
@@ -122,10 +174,17 @@ class CatBoostAdapter(Adapter):
 class CatBoost(Library):
     ladders: ClassVar[Ladders] = {"catboost.CatBoost": _LADDER}
     is_open_ended = True
+    aliases: ClassVar[Aliases] = _ALIASES
+    by_column: ClassVar[ByColumn] = _BY_COLUMN
+    seeds = names_of("random_seed", _ALIASES)
     offset_keyword = "baseline"
 
     def load(self, file: ModelFile) -> Adapter:
-        return CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
+        """Read a model as a classifier or regressor, whose `predict` answers in the label's own terms."""
+        bare = CatBoostAdapter(catboost.CatBoost().load_model(stream=io.BytesIO(file.content)))
+        kind = catboost.CatBoostRegressor if bare.is_regressor else catboost.CatBoostClassifier
+        model = kind(loss_function=bare.model.get_all_params().get("loss_function"))
+        return CatBoostAdapter(model.load_model(stream=io.BytesIO(file.content)))
 
     def wrap(self, live: Any) -> Adapter:
         return CatBoostAdapter(live)
@@ -163,40 +222,62 @@ class CatBoost(Library):
         return estimator
 
     def estimator_recipe(self, fitted: Any) -> EstimatorRecipe:
-        """Copy a model's settings from its metadata. `get_params` may be empty once it has been loaded."""
-        metadata = dict(fitted.get_metadata())
-        given = json.loads(metadata.get("params", "{}")).get("flat_params")
-        if given is None:
-            raise NoRecipe("it does not keep its settings")
-        used = fitted.get_all_params()
-        settings = {name: value for name, value in given.items() if name not in _EVALUATION}
-        settings |= {name: used[name] for name in _CHOSEN if name in used}
-        settings |= {"iterations": fitted.tree_count_, "use_best_model": False}
-        if _THRESHOLD in metadata:
-            settings["metadata"] = {_THRESHOLD: metadata[_THRESHOLD]}
-        if "UserDefined" in used["loss_function"]:
-            own = fitted.get_params()
-            loss = own.get("loss_function") or own.get("objective")
-            if isinstance(loss, str | None):
-                raise NoRecipe("it was trained with a custom objective, which it does not keep")
-            settings |= {"loss_function": loss, "eval_metric": own.get("eval_metric")}
-        for kind in ("cat", "text", "embedding"):
-            if places := getattr(fitted, f"get_{kind}_feature_indices")():
-                settings[f"{kind}_features"] = list(places)
-        estimator = type(fitted)()
-        estimator._init_params = settings
-        return EstimatorRecipe(estimator)
+        """Copy a model's settings, with those that CatBoost chose and the kinds of its columns."""
+        # Only `fit` leaves importances. A loaded model lists its settings in part, and by their main names.
+        is_live = getattr(fitted, "_prediction_values_change", None) is not None
+        spelt, used = type(fitted)(), fitted.get_all_params()
+        own = spelt._init_params = fitted.get_params() if is_live else _stored_settings(fitted)
+        own.pop("callbacks", None)  # they hold what they saw in training
+        if threshold := dict(fitted.get_metadata()).get(_THRESHOLD):
+            own["metadata"] = {_THRESHOLD: threshold}
+        listed = {
+            f"{kind}_features": getattr(fitted, f"get_{kind}_feature_indices")() for kind in _KINDS_OF_COLUMN
+        }
+        arguments = {name: list(places) for name, places in listed.items() if places and name not in own}
+        own |= {} if is_live else arguments
+
+        chosen = respelt({name: used[name] for name in _CHOSEN if name in used}, own, _ALIASES)
+        settled = {name: value for name, value in chosen.items() if name not in own}
+        if self.stopped_early(fitted):
+            settled |= {"iterations": fitted.tree_count_, "use_best_model": False}
+            if own.keys() & _DETECTOR:  # it waits for longer than the fit takes
+                settled["od_wait"] = fitted.tree_count_
+        recipe = EstimatorRecipe.settling(spelt, settled, fit_params=arguments, knows_spelling=is_live)
+
+        ours, needed = recipe.estimator._init_params, ["eval_metric"] * ("UserDefined" in _loss(fitted))
+        for name in set(_EVALUATION).difference(needed):
+            ours.pop(name, None)
+        ours |= respelt({"iterations": fitted.tree_count_}, ours, _ALIASES) | arguments
+        return recipe
 
     def stopped_early(self, estimator: Any) -> bool:
-        return bool(estimator.is_fitted() and estimator.get_all_params().get("use_best_model"))
+        used = estimator.get_all_params() if estimator.is_fitted() else {}
+        return bool(
+            used and (used.get("use_best_model") or estimator.tree_count_ < used.get("iterations", 0))
+        )
 
     def isolate(self, unfitted: Any) -> None:
         for name in _SURROUNDINGS:
             unfitted._init_params.pop(name, None)
-        unfitted.set_params(random_state=0, thread_count=1, logging_level="Silent", allow_writing_files=False)
+        unfitted.set_params(thread_count=1, logging_level="Silent", allow_writing_files=False)
 
 
 LIBRARY = CatBoost()
+
+
+def _stored_settings(model: Any) -> dict[str, Any]:
+    """Read the settings that a model was given off its metadata."""
+    given: dict[str, Any] | None = json.loads(dict(model.get_metadata()).get("params", "{}")).get(
+        "flat_params"
+    )
+    if given is None:
+        raise NoRecipe("it does not keep its settings")
+    if "UserDefined" not in _loss(model):
+        return given | {"loss_function": model.get_all_params()["loss_function"]}
+    own = model.get_params()
+    if isinstance(loss := own.get("loss_function") or own.get("objective"), str | None):
+        raise NoRecipe("it was trained with a custom objective, which it does not keep")
+    return given | {"loss_function": loss, "eval_metric": own.get("eval_metric")}
 
 
 def _loss(model: Any) -> str:

@@ -2,12 +2,14 @@
 
 import contextlib
 import re
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from attrisk.core.errors import InputError, RunError, is_debugging, kind_and_place, listing
 from attrisk.formats.summary import Doubt
+from attrisk.models.recipe import NoRecipe
 from attrisk.policy.doubts import doubt
 from attrisk.spec.model import WaivableCheck
 
@@ -95,16 +97,33 @@ def error_summary(error: BaseException) -> str:
 
 
 def error_summary_without_values(error: BaseException, columns: Iterable[object]) -> str:
-    """Summarise an error on a query by its type, its place, the columns that it names and any known cause.
+    """Summarise an error by its type, its place and step, the columns that it names and any known cause.
 
     No other word of its message is kept: it may quote a record, in a form that the model has altered.
     """
+    if isinstance(error, NoRecipe):  # which is in our own words
+        return str(error)
     if is_debugging():
         return f"{kind_and_place(error)}: {error}"
     text = str(error)[:2_000]
     causes = [cause for cause in _KNOWN_CAUSES if cause.casefold() in text.casefold()]
     named = [name for name in columns if re.search(rf"""['"`]{re.escape(str(name))}['"`]""", text)]
-    return ", ".join([kind_and_place(error), *causes[:1], *([f"about {listing(named)}"] if named else [])])
+    where = kind_and_place(error) + (f" in its {step}" if (step := _failed_step(error)) else "")
+    return ", ".join([where, *causes[:1], *([f"about {listing(named)}"] if named else [])])
+
+
+def _failed_step(error: BaseException) -> str | None:
+    """Name the class of the step in which a fit failed: that which the innermost pipeline called."""
+    step, is_next = None, True
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        part = frame.f_locals.get("self")
+        is_fitting = step is not None or frame.f_code.co_name.lstrip("_").startswith("fit")
+        if is_fitting and hasattr(type(part), "get_params"):
+            has_steps = not {"steps", "transformers", "transformer_list"}.isdisjoint(
+                getattr(part, "__dict__", ())
+            )
+            step, is_next = type(part).__name__ if is_next or has_steps else step, has_steps
+    return step
 
 
 def _first_line(error: BaseException) -> str:

@@ -56,10 +56,13 @@ class FunctionAdapter(Adapter):
             return scored
         return replace(scored, labels=labels)
 
-    def recipe(self) -> Recipe:
+    def recipe(self, *, was_fitted_once: bool = False) -> Recipe:
         if not self.is_refittable:
             raise NoRecipe("it is a Python function, which does not say how its model was trained")
-        return estimator_trainer(self.owner, self.features)
+        return estimator_trainer(self.owner, self.features, was_fitted_once=was_fitted_once)
+
+    def recipe_of_a_fresh_fit(self) -> Recipe:
+        return self.recipe(was_fitted_once=True)
 
     def stored_records(self) -> list[StoredRecords]:
         return find_stored_records(self.owner)

@@ -20,7 +20,8 @@ from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import AttriskError, InputError, raise_if_passing
 from attrisk.models.adapter import NO_OFFSET, Adapter, type_names
 from attrisk.models.diagnostics import error_summary, install_advice
-from attrisk.models.recipe import Ladders
+from attrisk.models.dropping import ByColumn
+from attrisk.models.recipe import Aliases, Ladders
 from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds
 from attrisk.models.trees import TreeReader
@@ -35,6 +36,12 @@ class Library:
     """The settings that make its estimators stricter."""
     is_open_ended = False
     """Its estimators list only the settings that were given, so another name may still be right."""
+    aliases: ClassVar[Aliases] = ()
+    further_settings: tuple[str, ...] = ()
+    """Those that its estimators take as extra keywords, and do not list."""
+    by_column: ClassVar[ByColumn] = {}
+    seeds: tuple[str, ...] = ()
+    """All its settings that are seeds, if it takes fixed ones where none is set."""
     offset_keyword: str | None = None
     """The argument by which its estimators' `fit` takes an offset."""
 
@@ -88,7 +95,11 @@ class Library:
         return False
 
     def isolate(self, unfitted: Any) -> None:
-        """Leave an estimator with one thread, no output, and `random_state` as its only seed."""
+        """Leave an estimator with one thread and no output."""
+
+    def lost_in_a_file(self, unfitted: Any) -> dict[str, Any]:
+        """List an estimator's settings that the library's own files do not keep, as JSON values."""
+        return {}
 
 
 @dataclass(frozen=True)

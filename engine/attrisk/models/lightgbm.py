@@ -1,9 +1,9 @@
 """LightGBM boosters, live or saved as text: their answers, trees and recipe."""
 
 import functools
+import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import lightgbm
@@ -16,20 +16,24 @@ from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature
 from attrisk.models.answers import RawAnswers
+from attrisk.models.boosters import ROUNDS, BoosterRecipe
+from attrisk.models.dropping import ByColumn, Dropping
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import (
     BOOSTED_LEAF,
     LEAVES,
     RATE_TIMES_ROUNDS,
-    BoosterRecipe,
+    Aliases,
     Hyperparameter,
     Ladders,
     NoRecipe,
     Recipe,
+    Step,
     TrainingData,
     at_most,
+    names_of,
+    own_name,
     records_at_least,
-    renumbered,
     total_rate_at_most,
 )
 from attrisk.models.sklearn.recipe import EstimatorRecipe
@@ -58,6 +62,9 @@ _ROUNDING = 1e-10
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # the low bits of a decision type
 _NO_MISSING, _ZERO_MISSING = 0, 1  # the next two
 _aliases = lightgbm.basic._ConfigAliases.get
+_ALIASES = [
+    tuple(names) for names in lightgbm.basic._ConfigAliases._get_all_param_aliases().values() if names[1:]
+]
 
 # Left to itself, LightGBM chooses between rows and columns by timing both.
 _ISOLATED = {"verbosity": -1, "deterministic": True, "force_col_wise": True}
@@ -67,18 +74,33 @@ _SEEDS = (
     "objective_seed",
 )  # fmt: skip
 _SURROUNDINGS = _aliases(
-    *_ISOLATED, *_SEEDS, "force_row_wise", "num_threads", "device_type", "tree_learner",
+    *_ISOLATED, "force_row_wise", "num_threads", "device_type", "tree_learner",
     "num_machines", "machines", "machine_list_filename", "local_listen_port",
     "data", "valid", "forcedsplits_filename", "forcedbins_filename", "parser_config_file",
 )  # fmt: skip
 
-# An estimator always passes these by its own names, so another name counts only if LightGBM ranks it higher.
-_SMALLEST_LEAF = ("min_data_in_leaf", "min_data", "min_samples_leaf", "min_child_samples")
 _LADDER = (
-    Hyperparameter(("num_leaves",), LEAVES, at_most, 31),
-    Hyperparameter(_SMALLEST_LEAF, BOOSTED_LEAF, records_at_least, 20),
-    Hyperparameter(("learning_rate",), RATE_TIMES_ROUNDS, total_rate_at_most, 0.1),
+    Hyperparameter(names_of("num_leaves", _ALIASES), LEAVES, at_most, 31),
+    Hyperparameter(names_of("min_data_in_leaf", _ALIASES), BOOSTED_LEAF, records_at_least, 20),
+    Hyperparameter(names_of("learning_rate", _ALIASES), RATE_TIMES_ROUNDS, total_rate_at_most, 0.1),
 )
+
+
+def _listed(value: Any) -> Any:
+    """Read a list that may be given as text, such as "1,0,-1" or "[0,1],[2,3]"."""
+    return json.loads(f"[{value}]") if isinstance(value, str | int) and value != "auto" else value
+
+
+_ONE_FOR_EACH = (
+    "monotone_constraints", "feature_contri", "max_bin_by_feature", "cegb_penalty_feature_lazy",
+    "cegb_penalty_feature_coupled",
+)  # fmt: skip
+_BY_COLUMN: ByColumn = {
+    **dict.fromkeys(_ONE_FOR_EACH, lambda dropping, values: dropping.each(_listed(values))),
+    **dict.fromkeys(("forcedsplits_filename", "forcedbins_filename"), Dropping.opaque),
+    "interaction_constraints": lambda dropping, groups: dropping.groups(_listed(groups)),
+    "categorical_feature": lambda dropping, chosen: dropping.selection(_listed(chosen)),
+}
 
 
 class LightGBMAdapter(Adapter):
@@ -130,16 +152,20 @@ class LightGBMAdapter(Adapter):
         settings = dict(lightgbm.Booster(model_str=text)._get_loaded_param())
         if "learning_rate" not in settings:
             raise NoRecipe("it does not keep its settings")
-        params = {name: value for name, value in settings.items() if name not in _REPLACED | _SURROUNDINGS}
-        own_seeds = {name: settings[name] for name in _SEEDS if name in settings}
+        spelt = _without(self.booster.params or settings, _SURROUNDINGS)
+        params = _without(settings, _REPLACED | _SURROUNDINGS | set(_SEEDS))
+        exact = {name: spelt.get(own_name(name, spelt, _ALIASES)) for name in params}  # the text rounds them
+        rounds, waits = _rounds(self.booster), settings.get("early_stopping_round", 0) > 0
         return LightGBMRecipe(
-            params,
-            _rounds(self.booster),
-            own_seeds,
-            _LADDER,
-            categorical=_categorical(self.booster),
-            stopped_early=self.booster.best_iteration > 0
-            or settings.get("num_iterations", 0) > _rounds(self.booster),
+            params | {name: value for name, value in exact.items() if isinstance(value, float)},
+            rounds,
+            {name: settings[name] for name in _SEEDS if name in settings},
+            stopped_early=waits
+            or self.booster.best_iteration > 0
+            or settings.get("num_iterations", 0) > rounds,
+            spelt=spelt,
+            settled={"early_stopping_round": 0} if waits else {},
+            data_params={"categorical_feature": _categorical(self.booster)},
         )
 
     def fitted(self) -> Any:
@@ -249,11 +275,12 @@ def _signed_square(sums: Floats) -> Floats:
     return sums * np.abs(sums)
 
 
-@dataclass
 class LightGBMRecipe(BoosterRecipe):
     """The arguments of `lightgbm.train`."""
 
-    categorical: list[int] = field(default_factory=list)
+    steps: ClassVar[Sequence[Step]] = _LADDER
+    aliases: ClassVar[Aliases] = _ALIASES
+    by_column: ClassVar[ByColumn] = _BY_COLUMN
 
     def train(self, params: dict[str, Any], training: TrainingData) -> Any:
         records = lightgbm.Dataset(
@@ -261,22 +288,21 @@ class LightGBMRecipe(BoosterRecipe):
             training.labels,
             weight=training.weight,
             init_score=training.offset,
-            categorical_feature=self.categorical,
+            **self.data_params,
         )
         return lightgbm.train(params | _ISOLATED | {"num_threads": 1}, records, self.rounds)
 
-    def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
-        # The stored name of a setting would win over any other that it is given by.
-        kept = {name: value for name, value in self.params.items() if _aliases(name).isdisjoint(settings)}
-        return BoosterRecipe.with_settings(replace(self, params=kept), settings)
-
-    def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> Recipe:
-        return replace(self, categorical=renumbered(self.categorical, dropped))
+    def overruling(self, name: str) -> Sequence[str]:
+        """List only the rounds'. A live booster shows the other names, and main names outrank them."""
+        return names_of(name, _ALIASES) if name == ROUNDS else ()
 
 
 class LightGBM(Library):
     ladders: ClassVar[Ladders] = {"lightgbm.LGBMModel": _LADDER}
     is_open_ended = True
+    aliases: ClassVar[Aliases] = _ALIASES
+    by_column: ClassVar[ByColumn] = _BY_COLUMN
+    seeds = tuple(sorted(_aliases(*_SEEDS)))
     offset_keyword = "init_score"
 
     def load(self, file: ModelFile) -> Adapter:
@@ -321,11 +347,15 @@ class LightGBM(Library):
 
     def estimator_recipe(self, fitted: Any) -> EstimatorRecipe:
         """Copy an estimator's settings, with its rounds and the categorical features that `fit` was given."""
-        estimator = clone(fitted).set_params(n_estimators=_rounds(fitted.booster_))
-        _drop(estimator, _REPLACED)
-        places = _categorical(fitted.booster_)
+        own, places = fitted.get_params(), _categorical(fitted.booster_)
+        settled = {name: 0 for name in sorted(_aliases("early_stopping_round")) if own.get(name)}
+        if (rounds := _rounds(fitted.booster_)) != fitted.n_estimators or self.stopped_early(fitted):
+            settled["n_estimators"] = rounds
         has_categories = places or fitted.booster_.pandas_categorical
-        return EstimatorRecipe(estimator, {"categorical_feature": places} if has_categories else {})
+        arguments = {"categorical_feature": places} if has_categories else {}
+        recipe = EstimatorRecipe.settling(clone(fitted), settled, fit_params=arguments)
+        _drop(recipe.estimator, _aliases("categorical_feature"))
+        return recipe
 
     def stopped_early(self, estimator: Any) -> bool:
         return bool(getattr(estimator, "best_iteration_", 0) > 0)
@@ -336,6 +366,10 @@ class LightGBM(Library):
 
 
 LIBRARY = LightGBM()
+
+
+def _without(params: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name not in names}
 
 
 def _drop(estimator: Any, names: set[str]) -> None:

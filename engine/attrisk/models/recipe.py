@@ -4,10 +4,12 @@ A ladder runs from a little stricter than usual to very strict. No rung is loose
 """
 
 import contextlib
+import keyword
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -27,12 +29,14 @@ BOOSTED_LEAF = (20, 20, 40, 40, 80, 80, 160, 320)
 DEPTH = (5, 4, 4, 3, 3, 2, 2, 2)
 LEAVES = (24, 16, 12, 8, 6, 4, 4, 3)
 RATE_TIMES_ROUNDS = (20, 15, 10, 10, 7, 7, 5, 3)  # the learning rate times the number of rounds
-_ROUNDS = ("num_boost_round", "iterations", "n_estimators", "max_iter")
+_ROUNDS = ("num_boost_round", "iterations", "n_estimators", "num_trees", "max_iter")
 
 Step: TypeAlias = Callable[[int, "Learner", int], dict[str, Any]]
 """From a rung's place, a learner and its number of records to the settings that differ from its own there."""
 Ladders: TypeAlias = Mapping[str, Sequence[Step]]
 """By the classes that they apply to. The first entry that names one of a model's classes is its ladder."""
+Aliases: TypeAlias = Sequence[tuple[str, ...]]
+"""The names of each setting that has several. Its main name comes first, and the earlier of two counts."""
 
 
 class NoRecipe(Exception):
@@ -49,6 +53,7 @@ class Learner:
     ladder: Sequence[Step]
     is_open_ended: bool
     """It lists only the settings that were given, so another name may still be right."""
+    aliases: Aliases = ()
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class Hyperparameter:
     """The usual step of a ladder: one setting, and its value on each rung."""
 
     names: tuple[str, ...]
-    """The first of these that the model sets, or else the last."""
+    """The first of these that the model sets, or else the first."""
     rungs: Sequence[float]
     rule: Callable[[Any, float, Learner, int], Any]
     """From the model's own value, the rung's, the learner and its number of records to the new value."""
@@ -65,7 +70,7 @@ class Hyperparameter:
 
     def __call__(self, rung: int, learner: Learner, records: int) -> dict[str, Any]:
         settings = learner.settings
-        name = next((one for one in self.names if settings.get(one) is not None), self.names[-1])
+        name = next((one for one in self.names if settings.get(one) is not None), self.names[0])
         own = self.default if settings.get(name) is None else settings[name]
         # A subclass may have fixed the setting, and a word or a schedule cannot be compared with a rung.
         if not (name in settings or learner.is_open_ended) or not isinstance(own, Real | None):
@@ -153,7 +158,10 @@ class Recipe(ABC):
         return found
 
     def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> "Recipe":
-        """Copy the recipe for frames that lack the inputs at the `dropped` places."""
+        """Copy the recipe for frames that lack the inputs at the `dropped` places.
+
+        Settings stay with their columns. Where that is not sure, the copy's `fit` raises `NoRecipe`.
+        """
         return self
 
     @abstractmethod
@@ -164,6 +172,10 @@ class Recipe(ABC):
 
         The lines also fix what the original's own training settled, such as its number of rounds.
         """
+
+    def setting_lines(self, settings: Mapping[str, Any]) -> list[str]:
+        """Write Python that does no more than a `trainer` does with its `settings`."""
+        return [f"settings = {plain(dict(settings))!r}  # for your trainer"] if settings else []
 
     @abstractmethod
     def after_running(self, lines: Sequence[str]) -> "Recipe":
@@ -182,52 +194,24 @@ class Recipe(ABC):
         return self.with_own_seeds()
 
 
-@dataclass
-class BoosterRecipe(Recipe):
-    """The arguments of a boosting library's own `train` function."""
+def names_of(name: str, aliases: Aliases) -> tuple[str, ...]:
+    """List all the names of a setting."""
+    return next((names for names in aliases if name in names), (name,))
 
-    params: dict[str, Any]
-    rounds: int
-    own_seeds: dict[str, int]
-    steps: Sequence[Step]
-    """Those of its ladder."""
-    description: str = STORED_SETTINGS
-    keeps_seeds: bool = False
-    stopped_early: bool = False
 
-    @abstractmethod
-    def train(self, params: dict[str, Any], training: TrainingData) -> Any:
-        """Call the library, on one thread."""
+def own_name(name: str, own: Mapping[str, Any], aliases: Aliases) -> str:
+    """Find the name by which a setting counts among a model's `own`."""
+    return next(iter(respelt({name: None}, own, aliases)))
 
-    def fit(self, training: TrainingData, seed: int) -> Any:
-        chosen = self.own_seeds if self.keeps_seeds else {"seed": seeds.derive(seed, "booster")}
-        with controlled(seed):
-            return self.train(self.params | chosen, training)
 
-    def learners(self) -> list[Learner]:
-        return [Learner("", self.params | {"num_boost_round": self.rounds}, self.steps, is_open_ended=True)]
-
-    def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
-        params = self.params | dict(settings)
-        return replace(self, rounds=params.pop("num_boost_round", self.rounds), params=params)
-
-    def lines(
-        self, settings: Mapping[str, Any], inputs: Sequence[str | int], dropped: Collection[int]
-    ) -> list[str]:
-        params = dict(settings)
-        rounds = f"num_boost_round = {params.pop('num_boost_round', self.rounds)}  # without early stopping"
-        also = "# With the library's scikit-learn classes, give the same to model.set_params."
-        return [rounds, *python_call("params.update", params), also] if params else [rounds]
-
-    def after_running(self, lines: Sequence[str]) -> Recipe:
-        names = run_lines(lines, params=dict(self.params))
-        return replace(self, params=names["params"], rounds=names["num_boost_round"], keeps_seeds=True)
-
-    def lost_in_a_file(self) -> dict[str, Any]:
-        return dict(self.params)
-
-    def with_own_seeds(self) -> Recipe:
-        return replace(self, keeps_seeds=True)
+def respelt(settings: Mapping[str, Any], own: Mapping[str, Any], aliases: Aliases) -> dict[str, Any]:
+    """Give some settings every name by which a model sets them, so that none of its `own` overrules them."""
+    found: dict[str, Any] = {}
+    for name, value in settings.items():
+        listed = [one for one in names_of(name, aliases) if one in own]
+        names = [one for one in listed if own[one] is not None] or listed[:1] or names_of(name, aliases)[:1]
+        found |= dict.fromkeys(names, value)
+    return found
 
 
 def whole_names(settings: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
@@ -238,8 +222,10 @@ def whole_names(settings: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
 def _whole_name(name: str, learners: Sequence[Learner]) -> str:
     """Find a setting's whole name, by which the innermost learner that has it knows it."""
     inner_first = learners[::-1]
-    if whole := [one.prefix + name for one in inner_first if name in one.settings]:
-        return whole[0]
+    for one in inner_first:
+        own = own_name(name.removeprefix(one.prefix), one.settings, one.aliases)
+        if own in one.settings:
+            return one.prefix + own
     if "__" in name and name.partition("__")[0] in _steps(learners[0]):
         return name
     if open_ended := [one for one in inner_first if one.is_open_ended]:
@@ -259,19 +245,40 @@ def run_lines(lines: Sequence[str], **names: Any) -> dict[str, Any]:
     return names
 
 
+@dataclass(frozen=True, repr=False)
+class Expression:
+    """Python that stands for a value in the lines to paste."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def plain(value: Any) -> Any:
+    """Turn numpy's and pandas' numbers and arrays inside a value into Python's, whose `repr` can be run."""
+    if isinstance(value, np.generic | np.ndarray | pd.Index | pd.Series):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {plain(key): plain(one) for key, one in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return (tuple if isinstance(value, tuple) else list)(map(plain, value))
+    return Expression(f"float('{value}')") if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def python_call(function: str, settings: Mapping[str, Any]) -> list[str]:
     """Write the lines that call a function with some settings."""
-    settings = {name: one.item() if isinstance(one, np.generic) else one for name, one in settings.items()}
-    if not all(name.isidentifier() for name in settings):
-        return [f"{function}(**{settings!r})"]
-    arguments = [f"{name}={value!r}" for name, value in settings.items()]
+    arguments = [
+        f"{name}={value!r}" if name.isidentifier() and not keyword.iskeyword(name) else f"**{ {name: value} }"
+        for name, value in plain(settings).items()
+    ]
     line = f"{function}({', '.join(arguments)})"
     return [line] if len(line) <= 90 else [f"{function}(", *(f"    {one}," for one in arguments), ")"]
 
 
-def renumbered(places: Sequence[int], dropped: Collection[int]) -> list[int]:
-    """Find where some inputs lie once others are dropped."""
-    return [place - sum(gone < place for gone in dropped) for place in places if place not in dropped]
+def argument_lines(arguments: Mapping[str, Any]) -> list[str]:
+    """Write the new values of what the owner's code may give along with the records, as variables."""
+    return [f"{name} = {value!r}  # if you give that along with X" for name, value in arguments.items()]
 
 
 def unnamed(frame: pd.DataFrame) -> Any:

@@ -59,9 +59,7 @@ class Trainer(Recipe):
     def lines(
         self, settings: Mapping[str, Any], inputs: Sequence[str | int], dropped: Collection[int]
     ) -> list[str]:
-        if self.returned:
-            return self.returned.lines(settings, inputs, dropped)
-        return [f"settings = {dict(settings)!r}  # for your trainer"] if settings else []
+        return (self.returned or self).setting_lines(settings)
 
     def after_running(self, lines: Sequence[str]) -> Recipe:
         raise NotImplementedError("only its owner can put lines into a trainer")

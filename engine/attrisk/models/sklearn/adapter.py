@@ -1,9 +1,8 @@
 """scikit-learn's estimators, their trees and ladders, and other estimators with the same interface."""
 
 import contextlib
-import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any
 
@@ -44,6 +43,7 @@ from attrisk.models.recipe import (
 )
 from attrisk.models.sklearn import pipelines
 from attrisk.models.sklearn.recipe import estimator_trainer
+from attrisk.models.sklearn.searches import bare_search
 from attrisk.models.trees import (
     InputFormat,
     Nodes,
@@ -93,8 +93,8 @@ _FACTORS = (3, 10, 30, 100, 300, 1_000, 10_000, 100_000)
 class SklearnAdapter(Adapter):
     """An estimator or pipeline with scikit-learn's interface."""
 
-    choice: Mapping[str, Any] | None = None
-    """The settings that a hyperparameter search chose, if the model was taken out of one."""
+    search: Any = None
+    """The hyperparameter search that the model was taken out of."""
 
     def __init__(self, model: Any) -> None:
         self.model, self.last = model, pipelines.last_step(model)
@@ -108,14 +108,15 @@ class SklearnAdapter(Adapter):
         return self.features and pipelines.traced_features(self.model, self.features, columns)
 
     def predict_from(self, frame: pd.DataFrame, offset: Floats) -> RawAnswers:
-        *steps, last = pipelines.steps_of(self.model)
         with _quietly():
-            inputs = functools.reduce(lambda values, step: step.transform(values), steps, frame)
-            return self.answers_of(library_of(last).with_offset(last, inputs, offset))
+            return self.answers_of(_from_offset(self.model, frame, offset))
 
-    def recipe(self) -> Recipe:
-        trainer = estimator_trainer(self.model, self.features)
-        return trainer if self.choice is None else trainer.chosen_by_search(self.choice)
+    def recipe(self, *, was_fitted_once: bool = False) -> Recipe:
+        whole = self.model if self.search is None else self.search
+        return estimator_trainer(whole, self.features, was_fitted_once=was_fitted_once)
+
+    def recipe_of_a_fresh_fit(self) -> Recipe:
+        return self.recipe(was_fitted_once=True)
 
     def fitted(self) -> Any:
         return self.model
@@ -193,15 +194,29 @@ class MarginAdapter(ClassifierAdapter):
         return RawAnswers(super().predict(frame).labels, softmax(by_class))
 
 
+def _from_offset(model: Any, inputs: Any, offset: Floats) -> Floats:
+    """Query a model whose last step starts from an offset, which no wrapper's `predict` would pass on."""
+    model = pipelines.unwrapped(model)
+    if pipelines.transforms_label(model):
+        inner = _from_offset(model.regressor_, inputs, offset)
+        return np.asarray(model.transformer_.inverse_transform(inner[:, None])).ravel()
+    if not hasattr(model, "steps"):
+        return library_of(model).with_offset(model, inputs, offset)
+    for _, step in model.steps[:-1]:
+        inputs = step.transform(inputs) if hasattr(step, "transform") else inputs  # samplers have none
+    return _from_offset(model.steps[-1][1], inputs, offset)
+
+
 def _adapter_of(model: Any) -> Adapter:
     last = pipelines.last_step(model)
-    is_fitted = any(name.endswith("_") and not name.startswith("_") for name in getattr(last, "__dict__", ()))
+    names = (name for part in parts_of(last) for name in getattr(part, "__dict__", ()))
+    is_fitted = any(name.endswith("_") and not name.startswith("_") for name in names)
     if pipelines.says_it_is_a_regressor(last):
         if maker_of(last) and not _is_trained(last):
             raise InputError(f"{type(last).__name__} is not trained. Give the fitted model.")
         return RegressorAdapter(model)
     if not maker_of(last) and is_fitted and not hasattr(last, "classes_") and hasattr(last, "predict"):
-        return function.LIBRARY.wrap(model)  # such as fairlearn's, which do not name their classes
+        return function.LIBRARY.wrap(model)  # such as fairlearn's and NGBoost's, which do not name their task
     return ClassifierAdapter(model)
 
 
@@ -251,7 +266,10 @@ def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:
         raise InputError(f"{name} ranks records and predicts no label. {NOT_AUDITED}")
     classes = getattr(model, "classes_", None)
     if classes is None or not hasattr(model, "predict") or len(classes) == 0:
-        raise InputError(f"{name} is neither a trained classifier nor a regressor. Give the fitted model.")
+        raise InputError(
+            f"{name} is neither a trained classifier nor a regressor. Give the fitted model, or a function "
+            "that takes a DataFrame and calls it."
+        )
     if np.ndim(classes[0]) > 0:
         raise InputError(SEVERAL_OUTPUTS)
     return tuple(np.asarray(classes).tolist())
@@ -423,7 +441,7 @@ class ScikitLearn(Library):
         model = pipelines.unwrapped(live)
         adapter = _adapter_of(model)
         if model is not live and isinstance(adapter, SklearnAdapter):
-            adapter.choice = live.best_params_
+            adapter.search = bare_search(live)
         return adapter
 
     def leaf_sizes(self, part: Any) -> Array:

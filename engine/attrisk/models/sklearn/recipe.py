@@ -1,18 +1,18 @@
 """Refit scikit-learn's estimators and their look-alikes from an unfitted copy."""
 
 import copy
-import io
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import cloudpickle
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
+from sklearn.compose import make_column_selector
 
 from attrisk.core import seeds
-from attrisk.models.adapter import PLAIN_TYPES, Feature, call_problem, parts_of, type_names
+from attrisk.models.adapter import Feature, call_problem, parts_of, type_names
 from attrisk.models.kinds import library_of
 from attrisk.models.recipe import (
     STORED_SETTINGS,
@@ -20,12 +20,16 @@ from attrisk.models.recipe import (
     NoRecipe,
     Recipe,
     TrainingData,
+    argument_lines,
     controlled,
+    names_of,
     python_call,
-    renumbered,
+    respelt,
     run_lines,
     unnamed,
 )
+from attrisk.models.sklearn import freshness
+from attrisk.models.sklearn.dropping import Intake, changes_without, intakes_of, parts_by_prefix
 from attrisk.models.sklearn.fitting import fit_estimator
 from attrisk.models.sklearn.pipelines import (
     first_step,
@@ -35,38 +39,55 @@ from attrisk.models.sklearn.pipelines import (
     transforms_label,
     unwrapped,
 )
+from attrisk.models.sklearn.searches import choice_of, search_lines, unfitted_search
 
 _SEEDS = ("random_state", "random_seed", "seed")
-_ROUNDS = ("n_estimators", "iterations", "early_stopping_rounds", "use_best_model")
 _ISOLATED = {"n_jobs": 1, "verbose": False, "memory": None}
-_SELECTIONS = ("categorical_features", "cat_features", "text_features", "embedding_features", "cols")
-_ONE_FOR_EACH = ("categories", "feature_types", "monotonic_cst", "monotone_constraints")
 
 
 @dataclass
 class EstimatorRecipe(Recipe):
-    """An unfitted estimator, and what its `fit` takes besides the records."""
+    """An unfitted estimator, and what the `fit` of its last step takes besides the records."""
 
     estimator: Any
     fit_params: dict[str, Any] = field(default_factory=dict)
     description: str = STORED_SETTINGS
     as_written: Any = None
     """The estimator before it was made to fit on one thread, and to take unseen categories."""
+    spelt: Any = None
+    """The owner's own `model` before it is fitted, with any searches. The lines to paste start from it."""
+    knows_spelling: bool = True
+    """False for a model from its library's file, which does not show the names that its owner used."""
     keeps_seeds: bool = False
-    searches: tuple[str, ...] = ()
-    """The prefix of each hyperparameter search, from the outermost in. Its choice stands in its place."""
+    searches: tuple[tuple[str, dict[str, Any]], ...] = ()
+    """The prefix and the choice of each hyperparameter search, from the outermost in."""
     settled: dict[str, Any] = field(default_factory=dict)
-    """The settings that those searches chose, and those that repeat an early stop."""
+    """The settings that the original's own training settled, such as its rounds."""
+    intakes: dict[str, Intake] = field(default_factory=dict)
+    is_read: dict[str, bool] = field(default_factory=dict)
+    """By the columns of the owner's X, if the model drops some of them unread."""
+    takes_unread: bool = False
+    """The estimator must be given those too."""
+    obstacle: str | None = None
+    """Why it cannot be fitted as it has been changed."""
     stopped_early: bool = False
     departure: str | None = None
 
+    @staticmethod
+    def settling(spelt: Any, settled: Mapping[str, Any], **others: Any) -> "EstimatorRecipe":
+        """Make the recipe of an unfitted estimator, with the settings that its training settled."""
+        named = _respelt(spelt, settled)
+        return EstimatorRecipe(_changed(spelt, named), spelt=spelt, settled=named, **others)
+
     def fit(self, training: TrainingData, seed: int) -> Any:
+        if self.obstacle:
+            raise NoRecipe(self.obstacle)
         model = copy.deepcopy(self.estimator)
-        slots = [(part, own, name) for part, own in _settings(model) for name in _SEEDS if name in own]
-        for place, (part, own, name) in enumerate(slots):
-            if not self.keeps_seeds or all(own.get(other) is None for other in _SEEDS):
-                _set(part, **{name: seeds.derive(seed, f"estimator {place}")})
+        _seed(model, seed, keeps_own=self.keeps_seeds)
         frame = training.frame.copy()  # a step may work in place
+        if self.takes_unread and self.is_read:
+            columns = [name for name, is_read in self.is_read.items() if name in frame or not is_read]
+            frame = frame.reindex(columns=columns)
         with controlled(seed):
             fit_estimator(
                 model, replace(training, frame=unnamed(frame) if self.keeps_seeds else frame), self.fit_params
@@ -74,146 +95,235 @@ class EstimatorRecipe(Recipe):
         return model
 
     def learners(self) -> list[Learner]:
-        nested = self.estimator.get_params(deep=True).items()
-        parts = {"": self.estimator} | {
-            f"{name}__": one
-            for name, one in nested
-            if hasattr(one, "get_params") and not isinstance(one, type)
-        }
+        parts = parts_by_prefix(self.estimator)
         preparing = tuple(prefix for prefix, part in parts.items() if not hasattr(part, "predict"))
         return [_learner(prefix, part) for prefix, part in parts.items() if not prefix.startswith(preparing)]
 
     def with_settings(self, settings: Mapping[str, Any]) -> "EstimatorRecipe":
-        changed = copy.deepcopy(self)
-        changed.estimator.set_params(**settings)
-        return changed
+        return replace(
+            self,
+            estimator=_changed(self.estimator, settings),
+            as_written=_changed(self.as_written, settings),
+            spelt=self.spelt if self.knows_spelling else _changed(self.spelt, settings),
+        )
 
     def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> "EstimatorRecipe":
         changed = copy.deepcopy(self)
-        drop_inputs(first_step(changed.estimator), inputs, dropped)
-        if first_step(changed.estimator) is last_step(changed.estimator):  # LightGBM's categorical features
-            changed.fit_params = {name: renumbered(own, dropped) for name, own in self.fit_params.items()}
+        try:
+            for model in (one for one in (changed.estimator, changed.as_written) if one is not None):
+                lines, arguments = changes_without(model, self.fit_params, self.intakes, inputs, dropped)
+                run_lines(lines, model=model)
+                changed.fit_params |= arguments
+        except NoRecipe as reason:
+            changed.obstacle = str(reason)
         return changed
 
     def lines(
         self, settings: Mapping[str, Any], inputs: Sequence[str | int], dropped: Collection[int]
     ) -> list[str]:
-        lines = ["# Do not search again: that could choose a model that leaks."] if self.searches else []
-        for prefix in self.searches:
-            inner = f"model.get_params()[{prefix + 'estimator'!r}]"
-            lines.append(f"model.set_params({prefix[:-2]}={inner})" if prefix else "model = model.estimator")
-        changed = {**self.settled, **settings}
-        return [*lines, *python_call("model.set_params", changed)] if changed else lines
+        lines = [line for prefix, choice in self.searches for line in search_lines(prefix, choice)]
+        model = self._run(lines)["model"]
+        lines += self._set_params(model, _respelt(model, self.settled) | _respelt(model, settings))
+        if dropped:
+            model = self._run(lines)["model"]
+            dropping, arguments = changes_without(model, self.fit_params, self.intakes, inputs, dropped)
+            lines += [*dropping, *argument_lines(arguments)]
+        return [*lines, "# Fit it without early stopping."] if self.stopped_early else lines
+
+    def setting_lines(self, settings: Mapping[str, Any]) -> list[str]:
+        return super().setting_lines(settings) if self.searches else self._set_params(self._owners, settings)
 
     def after_running(self, lines: Sequence[str]) -> "EstimatorRecipe":
-        own = self.for_release()
-        return replace(own, estimator=run_lines(lines, model=copy.deepcopy(own.estimator))["model"])
-
-    def chosen_by_search(self, choice: Mapping[str, Any]) -> "EstimatorRecipe":
-        return replace(self, searches=("", *self.searches), settled={**choice, **self.settled})
-
-    def inside(self, name: str) -> "EstimatorRecipe":
-        """Name all its settings as the estimator does that holds it under `name`."""
+        names = self._run(lines)
+        model = names["model"]
+        _silence(model)
+        is_reached = type(last_step(model)) is type(last_step(self.estimator))  # a vote passes nothing on
+        arguments = {name: names[name] for name in self.fit_params if is_reached}
         return replace(
-            self,
-            searches=tuple(f"{name}__{prefix}" for prefix in self.searches),
-            settled={f"{name}__{key}": value for key, value in self.settled.items()},
+            self, estimator=model, as_written=None, fit_params=arguments, keeps_seeds=True, takes_unread=True
         )
+
+    def lost_in_a_file(self) -> dict[str, Any]:
+        return library_of(self.estimator).lost_in_a_file(self.estimator)
 
     def with_own_seeds(self) -> "EstimatorRecipe":
         return replace(self, keeps_seeds=True)
 
     def for_release(self) -> "EstimatorRecipe":
         estimator = self.estimator if self.as_written is None else self.as_written
-        return replace(self, estimator=estimator, keeps_seeds=True)
+        return replace(self, estimator=estimator, as_written=None, keeps_seeds=True)
+
+    def inside(self, name: str) -> "EstimatorRecipe":
+        """Name all its settings as the estimator does that holds it under `name`."""
+        return replace(
+            self,
+            searches=tuple((f"{name}__{prefix}", choice) for prefix, choice in self.searches),
+            settled={f"{name}__{key}": value for key, value in self.settled.items()},
+        )
+
+    @property
+    def _owners(self) -> Any:
+        return self.estimator if self.spelt is None else self.spelt
+
+    def _run(self, lines: Sequence[str]) -> dict[str, Any]:
+        return run_lines(lines, model=copy.deepcopy(self._owners), **self.fit_params)
+
+    def _set_params(self, model: Any, settings: Mapping[str, Any]) -> list[str]:
+        """Write the lines that change some settings, under the names by which the owner set them."""
+        if not (named := _respelt(model, settings)):
+            return []
+        others = {
+            prefix + other: prefix + name
+            for prefix, name, part in _located(model, named)
+            for other in names_of(name, library_of(part).aliases)
+            if other != name
+        }
+        if self.knows_spelling or not others:
+            return python_call("model.set_params", named)
+        return [
+            *python_call("changes = dict", named),
+            "# Your code may have other names for these.",
+            *python_call("same = dict", others),
+            "yours = {same.get(name): name for name, own in model.get_params().items() if own is not None}",
+            "model.set_params(**{yours.get(name, name): value for name, value in changes.items()})",
+        ]
+
+
+def _located(model: Any, settings: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """Yield each setting's prefix, the rest of its name, and the part of a model that has it."""
+    parts = parts_by_prefix(model)
+    for whole in settings:
+        prefix = max((one for one in parts if whole.startswith(one)), key=len)
+        yield prefix, whole.removeprefix(prefix), parts[prefix]
+
+
+def _respelt(model: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for prefix, name, part in _located(model, settings):
+        own = respelt({name: settings[prefix + name]}, part.get_params(deep=False), library_of(part).aliases)
+        found |= {prefix + key: value for key, value in own.items()}
+    return found
+
+
+def _changed(model: Any, settings: Mapping[str, Any]) -> Any:
+    """Copy an unfitted model, if there is one, with some settings changed."""
+    model = copy.deepcopy(model)
+    if model is not None and settings:
+        model.set_params(**_respelt(model, settings))
+    return model
+
+
+def _seed(model: Any, seed: int, *, keeps_own: bool) -> None:
+    """Seed every part of a model, or only those that would otherwise differ from one fit to the next."""
+    counts: Counter[str] = Counter()
+    for part, own in _settings(model):
+        library, kind = library_of(part), type(part).__name__
+        counts[kind] += 1
+        names = [name for name in library.seeds or _SEEDS if own.get(name) is not None]
+        if not (keeps_own and (names or library.seeds)):
+            usual = respelt({_SEEDS[0]: None}, own, library.aliases) if library.seeds else own.keys() & _SEEDS
+            for name in sorted({*names, *usual}):
+                _set(part, **{name: seeds.derive(seed, f"{kind} {counts[kind]} {name}")})
 
 
 def _learner(prefix: str, part: Any) -> Learner:
     library, types = library_of(part), type_names(part)
     ladder = next((own for names, own in library.ladders.items() if types.intersection(names.split())), ())
-    return Learner(prefix, part.get_params(deep=False), ladder, library.is_open_ended)
+    settings = dict.fromkeys(library.further_settings) | part.get_params(deep=False)
+    return Learner(prefix, settings, ladder, library.is_open_ended, library.aliases)
 
 
-def estimator_trainer(model: Any, features: Sequence[Feature] | None) -> EstimatorRecipe:
+def estimator_trainer(
+    model: Any, features: Sequence[Feature] | None, *, was_fitted_once: bool = False
+) -> EstimatorRecipe:
     """Take a fitted estimator's recipe. `features` are the inputs that its adapter is given."""
     if call_problem(model.fit, 2):
         raise NoRecipe("its fit method takes more than records and labels")
-    _refuse_inner_early_stopping(model)
+    freshness.refuse_lost_arguments(model)
     try:
-        trainer = _recipe(model)
-        _FittedPartFinder(io.BytesIO()).dump(trainer)
-        trainer = copy.deepcopy(trainer)  # a part may be its own clone, and the user's must not change
+        recipe = copy.deepcopy(_recipe(model))  # a part may be its own clone, and the user's must not change
+        freshness.release_owners(recipe)
+        freshness.refuse_fitted_parts(recipe)
     except (NoRecipe, MemoryError):
         raise
     except Exception as error:
         raise NoRecipe(f"its settings cannot be copied ({type(error).__name__})") from None
-    for part, settings in _settings(trainer.estimator):
-        _refuse_earlier_fit(part, settings)
-        _replace_fixed_folds(part, settings)
-        if "catboost.CatBoost" in type_names(part):
-            library_of(part).isolate(part)  # or it would write its logs to the working folder
-            _set(part, random_state=next(filter(None, map(settings.get, _SEEDS)), 0))
-    _name_categories(first_step(trainer.estimator), first_step(model))
-    trainer.as_written = copy.deepcopy(trainer.estimator)
-    _select_by_name(first_step(trainer.estimator), first_step(model), features)
-    if len(getattr(first_step(model), "feature_names_in_", ())) != len(features or ()):
-        _select_by_name(first_step(trainer.as_written), first_step(model), features)
-    for part, settings in _settings(trainer.estimator):
+    for part, settings in _settings(recipe.estimator):
+        freshness.refuse_earlier_fit(part, settings, was_fitted_once=was_fitted_once)
+        if folds := freshness.plain_folds(part, settings.get("cv")):
+            _set(part, cv=folds)
+            recipe.description = f"{STORED_SETTINGS}, with plain folds"
+            recipe.departure = (
+                f"the folds of its {type(part).__name__} go by groups or rows that it does not keep"
+            )
+    _silence(recipe.estimator)
+    recipe.as_written, recipe.intakes = copy.deepcopy(recipe.estimator), intakes_of(model, features)
+    _take_our_frames(recipe, first_step(model), features)
+    for part, settings in _settings(recipe.estimator):
         _set(part, **{name: value for name, value in _ISOLATED.items() if name in settings})
         library_of(part).isolate(part)
-    _tolerate_unseen_categories(trainer.estimator, model)
-    return trainer
+    _tolerate_unseen_categories(recipe.estimator, model)
+    return recipe
+
+
+def _silence(model: Any) -> None:
+    for part, _ in _settings(model):
+        if "catboost.CatBoost" in type_names(part):
+            library_of(part).isolate(part)  # or it would write its logs to the working folder
 
 
 def _recipe(model: Any) -> EstimatorRecipe:
     """Copy a model's settings, and what only its fitted steps know, such as a search's choice."""
-    types = type_names(model)
     if unwrapped(model) is not model:
-        return _recipe(model.best_estimator_).chosen_by_search(model.best_params_)
-    if isinstance(trainer := (library := library_of(model)).estimator_recipe(model), EstimatorRecipe):
-        if library.stopped_early(model):
-            own, trainer.stopped_early = trainer.estimator.get_params(), True
-            trainer.settled = {name: own[name] for name in _ROUNDS if name in own}
-        return trainer
-    if "sklearn.Pipeline" in types:
+        best = _recipe(model.best_estimator_)
+        searches = (("", choice_of(model)), *best.searches)
+        return replace(best, spelt=unfitted_search(model), knows_spelling=True, searches=searches)
+    if isinstance(recipe := (library := library_of(model)).estimator_recipe(model), EstimatorRecipe):
+        return replace(recipe, stopped_early=library.stopped_early(model))
+    if "sklearn.Pipeline" in type_names(model):
         return _pipeline_recipe(model)
-    if transforms_label(model):  # it hands its `fit`'s arguments on as they are
-        inner, shell = _recipe(model.regressor_).inside("regressor"), copy.copy(model)
-        shell.regressor = None
-        return replace(inner, estimator=clone(shell).set_params(regressor=inner.estimator))
+    if transforms_label(model):
+        return _wrapper_recipe(model, "regressor", model.regressor_)
     if moves_thresholds(model):
-        inner, shell = _recipe(thresholded(model)).inside("estimator"), copy.copy(model)
-        shell.estimator = None
-        return replace(inner, estimator=clone(shell).set_params(estimator=inner.estimator))
+        return _wrapper_recipe(model, "estimator", thresholded(model))
     if model is None or isinstance(model, str):  # passthrough
-        return EstimatorRecipe(model)
+        return EstimatorRecipe(model, spelt=model)
+    estimator = _cloned(model)
+    recipe = EstimatorRecipe(estimator, spelt=copy.deepcopy(estimator))
+    if "sklearn.BaseHistGradientBoosting" in type_names(model):
+        estimator.early_stopping = model.do_early_stopping_  # "auto" goes by the number of records
+    return recipe
+
+
+def _cloned(model: Any) -> Any:
     try:
         estimator = clone(model)
     except (AttributeError, RuntimeError, TypeError):
         raise NoRecipe(f"scikit-learn's `clone` cannot copy its {type(model).__name__}") from None
-    if "sklearn.BaseHistGradientBoosting" in types:
-        estimator.early_stopping = model.do_early_stopping_  # "auto" goes by the number of records
-    if "category_encoders.OrdinalEncoder" in types and not model.mapping_supplied:
+    if "category_encoders.OrdinalEncoder" in type_names(model) and not model.mapping_supplied:
         estimator.mapping, estimator.mapping_supplied = None, False  # it writes what it learns into a setting
-    return EstimatorRecipe(estimator)
+    return estimator
+
+
+def _wrapper_recipe(wrapper: Any, name: str, fitted: Any) -> EstimatorRecipe:
+    inner, shell = _recipe(fitted).inside(name), copy.copy(wrapper)
+    setattr(shell, name, None)
+    estimator, spelt = (clone(shell).set_params(**{name: one}) for one in (inner.estimator, inner.spelt))
+    return replace(inner, estimator=estimator, spelt=spelt)
 
 
 def _pipeline_recipe(pipeline: Any) -> EstimatorRecipe:
     recipes = {name: _recipe(step).inside(name) for name, step in pipeline.steps}
     shell = copy.copy(pipeline)
     shell.steps = [(name, "passthrough") for name in recipes]
-    shell = clone(shell)
-    shell.steps = [(name, recipe.estimator) for name, recipe in recipes.items()]
-    fit_params = {
-        f"{name}__{key}": value
-        for name, recipe in recipes.items()
-        for key, value in recipe.fit_params.items()
-    }
+    estimator, spelt = clone(shell), clone(shell)
+    estimator.steps = [(name, recipe.estimator) for name, recipe in recipes.items()]
+    spelt.steps = [(name, recipe.spelt) for name, recipe in recipes.items()]
     return replace(
         recipes[shell.steps[-1][0]],
-        estimator=shell,
-        fit_params=fit_params,
-        searches=tuple(prefix for recipe in recipes.values() for prefix in recipe.searches),
+        estimator=estimator,
+        spelt=spelt,
+        searches=tuple(search for recipe in recipes.values() for search in recipe.searches),
         settled={key: value for recipe in recipes.values() for key, value in recipe.settled.items()},
     )
 
@@ -232,70 +342,6 @@ def _set(part: Any, **settings: Any) -> None:
         part.set_params(**settings)
     else:
         vars(part).update(settings)
-
-
-class _FittedPartFinder(cloudpickle.Pickler):  # type: ignore[misc]
-    """Refuses a recipe that holds anything fitted. Pickling reaches closures and bound methods too."""
-
-    def persistent_id(self, part: Any) -> None:
-        if not isinstance(part, PLAIN_TYPES) and _is_fitted(part):
-            raise _fitted_earlier(part)
-
-
-def _is_fitted(part: Any) -> bool:
-    types = type_names(part)
-    if types & {"sklearn.FrozenEstimator", "xgboost.Booster", "lightgbm.Booster"}:
-        return True
-    if "catboost.CatBoost" in types:
-        return bool(part.is_fitted())
-    learnt = _learnt_names(part) if hasattr(type(part), "fit") else set()
-    if learnt and hasattr(part, "get_params"):  # some constructors set such attributes
-        learnt -= _learnt_names(type(part)(**part.get_params(deep=False)))
-    return bool(learnt)
-
-
-def _learnt_names(estimator: Any) -> set[str]:
-    """Name the attributes that end in an underscore and are not empty."""
-    return {
-        name
-        for name, value in getattr(estimator, "__dict__", {}).items()
-        if name.endswith("_") and not (isinstance(value, dict | list | bool | None) and not value)
-    }
-
-
-def _fitted_earlier(part: Any) -> NoRecipe:
-    return NoRecipe(f"its {type(part).__name__} builds on an earlier fit, which may have seen the members")
-
-
-def _refuse_earlier_fit(part: Any, settings: dict[str, Any]) -> None:
-    """Refuse settings that make `fit` start from something learnt before, which a copy keeps or lacks."""
-    starts = (value for name, value in settings.items() if name == "init" or name.endswith("_init"))
-    if (
-        settings.get("prefit")
-        or settings.get("warm_start")
-        or (isinstance(settings.get("cv"), str) and settings["cv"] == "prefit")
-        or any(isinstance(start, np.ndarray | pd.DataFrame | list) for start in starts)
-    ):
-        raise _fitted_earlier(part)
-
-
-def _refuse_inner_early_stopping(model: Any) -> None:
-    """Refuse a booster that was given an eval set through a wrapper, whose copy would fit all its rounds."""
-    last = last_step(model)
-    for part in parts_of(model):
-        if part is not last and hasattr(part, "get_params") and library_of(part).stopped_early(part):
-            raise NoRecipe(f"a {type(part).__name__} inside it stopped early, on records that are not known")
-
-
-def _replace_fixed_folds(part: Any, settings: dict[str, Any]) -> None:
-    """Replace folds that are tied to the original records, by index or by group, with as many plain ones."""
-    cv = settings.get("cv")
-    is_listed = isinstance(cv, list | tuple | np.ndarray)
-    if is_listed or type_names(cv) & {"sklearn.PredefinedSplit", "sklearn.GroupsConsumerMixin"}:
-        folds = len(settings["cv"]) if is_listed else getattr(cv, "n_splits", 0)
-        if folds < 2:
-            raise NoRecipe(f"its {type(part).__name__} splits the records in a fixed way")
-        _set(part, cv=folds)
 
 
 def _tolerate_unseen_categories(estimator: Any, fitted: Any) -> None:
@@ -319,76 +365,50 @@ def _counts_categories(part: Any) -> bool:
     return "sklearn.CategoricalNB" in type_names(part)
 
 
+def _take_our_frames(recipe: EstimatorRecipe, fitted: Any, features: Sequence[Feature] | None) -> None:
+    """Let the first step read frames that lack the unread columns, and may have other types than X had."""
+    ours, released, owners = map(first_step, (recipe.estimator, recipe.as_written, recipe.spelt))
+    while "sklearn.BaseSearchCV" in type_names(owners):
+        owners = first_step(owners.estimator)
+    for step in (ours, released, owners):
+        _name_categories(step, fitted)
+    if "sklearn.ColumnTransformer" not in type_names(fitted) or not hasattr(fitted, "feature_names_in_"):
+        return
+    given, columns = {feature.name for feature in features or ()}, fitted.feature_names_in_
+    read = {
+        name: [str(column) for column in columns[places] if column in given]
+        for name, places in fitted._transformer_to_input_indices.items()
+    }
+    _select_by_name(ours, read)
+    # A function of the owner's may select by place, and so take other columns once one is dropped.
+    has_function = any(
+        callable(own) and not isinstance(own, make_column_selector) for *_, own in fitted.transformers
+    )
+    if has_function or len(columns) != len(given):
+        _select_by_name(released, read)
+    if len(columns) != len(given):
+        recipe.is_read = {str(column): column in given for column in columns}
+        # The unread columns are made up for the owner's step, so a selector cannot go by their types.
+        owners.transformers = [
+            (name, step, _selector(read[name]) if callable(own) and name in read else own)
+            for name, step, own in getattr(owners, "transformers", ())
+        ]
+
+
+def _select_by_name(transformer: Any, read: Mapping[str, list[str]]) -> None:
+    transformer.transformers = [
+        (name, step, read[name][0] if read[name] and np.isscalar(own) else read[name])
+        for name, step, own in transformer.transformers
+    ]
+
+
+def _selector(names: Sequence[str]) -> Any:
+    return make_column_selector(f"^(?:{'|'.join(map(re.escape, names))})$")
+
+
 def _name_categories(step: Any, fitted: Any) -> None:
     """Name the inputs that trees took for categories by their type. The frames may hold them as text."""
     is_by_type = isinstance(getattr(step, "categorical_features", None), str)
     if is_by_type and (listed := getattr(fitted, "is_categorical_", None)) is not None:
         names = getattr(fitted, "feature_names_in_", np.arange(len(listed)))
         step.categorical_features = names[listed].tolist()
-
-
-def _select_by_name(step: Any, fitted: Any, features: Sequence[Feature] | None) -> None:
-    """Make a leading `ColumnTransformer` select by name. The frames lack the columns that it drops."""
-    if "sklearn.ColumnTransformer" not in type_names(fitted) or not hasattr(fitted, "feature_names_in_"):
-        return
-    given = {feature.name for feature in features or ()}
-    branches = []
-    for name, branch, columns in step.transformers:
-        chosen = fitted.feature_names_in_[fitted._transformer_to_input_indices[name]]
-        names = [str(column) for column in chosen if column in given]
-        branches.append((name, branch, names[0] if names and np.isscalar(columns) else names))
-    step.transformers = branches
-
-
-def drop_inputs(step: Any, inputs: Sequence[str | int], dropped: Collection[int]) -> None:
-    """Change the first `step` of a model, which took these `inputs`, to do without the `dropped` ones."""
-    if "sklearn.ColumnTransformer" in type_names(step):
-        step.transformers = [
-            _branch_without(name, branch, columns, inputs, dropped)
-            for name, branch, columns in step.transformers
-        ]
-        return
-    if "sklearn.FeatureUnion" in type_names(step):
-        for _, branch in step.transformer_list:
-            drop_inputs(first_step(branch), inputs, dropped)
-        return
-    settings = step.get_params(deep=False) if hasattr(step, "get_params") else {}
-    for name, value in settings.items():
-        if name in _SELECTIONS and isinstance(value, list | tuple | np.ndarray):
-            step.set_params(**{name: _selection_without(value, inputs, dropped)})
-        elif name in _ONE_FOR_EACH and isinstance(value, dict):
-            gone = {inputs[place] for place in dropped}
-            step.set_params(**{name: {key: one for key, one in value.items() if key not in gone}})
-        elif name in _ONE_FOR_EACH and isinstance(value, list | tuple) and len(value) == len(inputs):
-            kept = [one for place, one in enumerate(value) if place not in dropped]
-            step.set_params(**{name: type(value)(kept)})
-
-
-def _branch_without(
-    name: str, branch: Any, columns: Any, inputs: Sequence[str | int], dropped: Collection[int]
-) -> tuple[str, Any, Any]:
-    if callable(columns):
-        return name, branch, columns
-    own = _places(columns, inputs)
-    if not (kept := _selection_without(columns, inputs, dropped)):
-        return name, "drop", []
-    if inner := [at for at, place in enumerate(own) if place in dropped]:
-        drop_inputs(first_step(branch), [inputs[place] for place in own], inner)
-    return name, branch, kept[0] if np.isscalar(columns) else kept
-
-
-def _places(selection: Any, inputs: Sequence[str | int]) -> list[int]:
-    """Find the inputs that names, numbers, a mask or a slice select."""
-    if isinstance(selection, slice):
-        return list(range(len(inputs))[selection])
-    chosen = np.atleast_1d(selection)
-    if chosen.dtype.kind in "iub":
-        return list(np.arange(len(inputs))[chosen].tolist())
-    return [inputs.index(name) for name in chosen.tolist()]
-
-
-def _selection_without(selection: Any, inputs: Sequence[str | int], dropped: Collection[int]) -> list[Any]:
-    places = _places(selection, inputs)
-    if isinstance(selection, slice) or np.asarray(selection).dtype.kind in "iub":
-        return renumbered(places, dropped)
-    return [inputs[place] for place in places if place not in dropped]

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -17,17 +17,14 @@ from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, SEVERAL_OUTPUTS, Adapter, Feature
 from attrisk.models.answers import RawAnswers
+from attrisk.models.dropping import ByColumn
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import (
-    DEPTH,
-    RATE_TIMES_ROUNDS,
-    Hyperparameter,
+    STORED_SETTINGS,
+    Aliases,
     Ladders,
     NoRecipe,
     Recipe,
-    at_least,
-    at_most,
-    total_rate_at_most,
 )
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
@@ -46,6 +43,7 @@ from attrisk.models.trees import (
     split_thresholds,
 )
 from attrisk.models.xgboost.recipe import XGBoostRecipe, configuration, node_depths, settings_of
+from attrisk.models.xgboost.settings import ALIASES, BY_COLUMN, FURTHER_SETTINGS, LADDER, for_a_spec
 
 _CLASSIFYING = (
     "binary:logistic",
@@ -62,12 +60,6 @@ _INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32
 """XGBoost's numbers for the types of numbered categories. It accepts only the type used in training."""
 
 _ROUNDING = 2e-5  # it adds in single precision
-
-_LADDER = (
-    Hyperparameter(("max_depth",), DEPTH, at_most, 6),
-    Hyperparameter(("min_child_weight",), (3, 5, 10, 10, 20, 20, 40, 80), at_least, 1),
-    Hyperparameter(("eta", "learning_rate"), RATE_TIMES_ROUNDS, total_rate_at_most, 0.3),
-)
 
 _UBJSON_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8, "T": 0, "F": 0, "Z": 0}
 
@@ -145,13 +137,14 @@ class XGBoostAdapter(Adapter):
         return RawAnswers(probabilities=output) if self.has_scores else RawAnswers(labels=output.astype(int))
 
     def recipe(self) -> Recipe:
-        params, description = settings_of(self.whole)
-        seed = int(configuration(self.whole)["generic_param"]["seed"])
+        return self.recipe_beside({})
+
+    def recipe_beside(self, settings: Mapping[str, Any]) -> Recipe:
+        params, description = settings_of(self.whole, stated=settings)
         return XGBoostRecipe(
             params,
             self.booster.num_boosted_rounds(),
-            {"seed": seed},
-            _LADDER,
+            {"seed": int(configuration(self.whole)["generic_param"]["seed"])},
             description,
             stopped_early=self.whole.attr("best_iteration") is not None,
         )
@@ -165,9 +158,13 @@ class XGBoostAdapter(Adapter):
 
 class XGBoost(Library):
     ladders: ClassVar[Ladders] = {
-        "xgboost.XGBRFClassifier xgboost.XGBRFRegressor": _LADDER[:2],
-        "xgboost.XGBModel": _LADDER,
+        "xgboost.XGBRFClassifier xgboost.XGBRFRegressor": LADDER[:2],
+        "xgboost.XGBModel": LADDER,
     }
+    aliases: ClassVar[Aliases] = ALIASES
+    further_settings = FURTHER_SETTINGS
+    by_column: ClassVar[ByColumn] = BY_COLUMN
+    seeds = ("seed", "random_state")
     offset_keyword = "base_margin"
 
     def load(self, file: ModelFile) -> Adapter:
@@ -219,27 +216,37 @@ class XGBoost(Library):
 
     def estimator_recipe(self, fitted: Any) -> EstimatorRecipe:
         """Copy an estimator's settings, with the number of rounds that it answers with."""
-        booster = fitted.get_booster()
-        trainer = EstimatorRecipe(clone(fitted).set_params(early_stopping_rounds=None, callbacks=None))
+        booster, spelt, description = fitted.get_booster(), clone(fitted), STORED_SETTINGS
         # `load_model` sets the base score, and leaves most other settings unknown.
         if fitted.base_score is not None and fitted.booster is not None:
-            params, trainer.description = settings_of(booster)
+            params, description = settings_of(booster)
             own = fitted.get_params()
             lost = {name: value for name, value in params.items() if name in own and own[name] is None}
-            trainer.estimator.set_params(**lost | {"base_score": params.get("base_score")})
+            spelt.set_params(**lost | {"base_score": params.get("base_score")})
+        settled: dict[str, Any] = {}
+        if self.stopped_early(fitted):
+            settled = {name: None for name in ("early_stopping_rounds", "callbacks") if getattr(fitted, name)}
         if not isinstance(fitted, xgboost.XGBRFClassifier | xgboost.XGBRFRegressor):  # which count trees
             is_cut = self.stopped_early(fitted) and fitted.booster != "gblinear"
             rounds = fitted.best_iteration + 1 if is_cut else booster.num_boosted_rounds()
-            trainer.estimator.set_params(n_estimators=rounds)
-        return trainer
+            settled |= {} if rounds == fitted.get_num_boosting_rounds() else {"n_estimators": rounds}
+        recipe = EstimatorRecipe.settling(
+            spelt, settled, description=description, knows_spelling=description == STORED_SETTINGS
+        )
+        for model in (recipe.estimator, recipe.spelt):
+            model.set_params(callbacks=None)  # they hold what they saw in training
+        return recipe
 
     def stopped_early(self, estimator: Any) -> bool:
         return hasattr(estimator, "best_iteration")
 
     def isolate(self, unfitted: Any) -> None:
-        for name in ("seed", "nthread"):
-            getattr(unfitted, "kwargs", {}).pop(name, None)
+        getattr(unfitted, "kwargs", {}).pop("nthread", None)
         unfitted.set_params(n_jobs=1, device="cpu", verbosity=None)
+
+    def lost_in_a_file(self, unfitted: Any) -> dict[str, Any]:
+        weights = getattr(unfitted, "feature_weights", None)
+        return for_a_spec(unfitted.get_xgb_params() | {"feature_weights": weights})
 
 
 LIBRARY = XGBoost()

@@ -5,22 +5,29 @@ configuration shows defaults. Then the main settings are read off the trees.
 """
 
 import json
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import xgboost
 
 from attrisk.core.arrays import Bools, Floats, Ints, PerRecord
+from attrisk.models.boosters import ROUNDS, BoosterRecipe
+from attrisk.models.dropping import ByColumn
 from attrisk.models.recipe import (
     STORED_SETTINGS,
-    BoosterRecipe,
+    Aliases,
     NoRecipe,
+    Step,
     TrainingData,
+    names_of,
     unnamed,
 )
+from attrisk.models.xgboost.settings import ALIASES, BY_COLUMN, LADDER, SHAPING, for_a_spec
 
+STATED = "the `settings` in the spec"
 READ_OFF_TREES = "settings read off the model's trees, without any sampling of rows or columns"
 
 _LEFT_OUT = ("eta", "lambda", "alpha", "min_split_loss", "updater", "updater_seq", "process_type")
@@ -33,8 +40,11 @@ _LEAN = 0.1  # a smaller share of the splits may go one way by chance
 _VERSION = tuple(map(int, xgboost.__version__.split(".")[:2]))
 
 
-def settings_of(booster: Any) -> tuple[dict[str, Any], str]:
-    """Find a booster's parameters for `xgboost.train`, and say where they come from."""
+def settings_of(booster: Any, stated: Collection[str] = ()) -> tuple[dict[str, Any], str]:
+    """Find a booster's parameters for `xgboost.train`, and say where they come from.
+
+    The trees are not read if all that they could show is `stated` elsewhere.
+    """
     content = booster.save_raw("json")
     learner = json.loads(content)["learner"]
     if learner["gradient_booster"]["name"] == "gblinear":  # even a live one shows default penalties
@@ -44,6 +54,8 @@ def settings_of(booster: Any) -> tuple[dict[str, Any], str]:
     params = _saved(learner) | changed
     if changed.keys() - {"tree_method"}:  # which is often set again after loading
         return params, STORED_SETTINGS
+    if SHAPING.keys() <= set(stated):
+        return params, STATED
     return params | _read_off(learner["gradient_booster"]), READ_OFF_TREES
 
 
@@ -226,13 +238,25 @@ def _shrinkage(splits: _Splits) -> dict[str, float]:
 class XGBoostRecipe(BoosterRecipe):
     """The arguments of `xgboost.train`."""
 
+    steps: ClassVar[Sequence[Step]] = LADDER
+    aliases: ClassVar[Aliases] = ALIASES
+    by_column: ClassVar[ByColumn] = BY_COLUMN
+
+    def overruling(self, name: str) -> Sequence[str]:
+        return () if name == ROUNDS else [other for other in names_of(name, ALIASES) if other != name]
+
+    def lost_in_a_file(self) -> dict[str, Any]:
+        return for_a_spec(self.params | self.own_seeds)
+
     def train(self, params: dict[str, Any], training: TrainingData) -> Any:
+        params = params | {"nthread": 1}
         records = xgboost.DMatrix(
             unnamed(training.frame),
             training.labels,
             weight=training.weight,
             base_margin=training.offset,
+            feature_weights=params.pop("feature_weights", None),
             enable_categorical=True,
             nthread=1,
         )
-        return xgboost.train(params | {"nthread": 1}, records, self.rounds)
+        return xgboost.train(params, records, self.rounds)
