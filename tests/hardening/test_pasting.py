@@ -136,9 +136,9 @@ def test_nothing_in_lightgbms_params_overrules_the_lines(own, form, tmp_path):
 
 @pytest.mark.parametrize("own", [{"eta": 0.5, "lambda": 2, "min_split_loss": 0.1}, {"learning_rate": 0.5}])
 def test_nothing_in_xgboosts_params_overrules_the_lines(own):
-    listed = {"eta": 0.1, "lambda": 100, "gamma": 0.3}
+    listed = {"eta": 0.1, "lambda": 100, "gamma": 0.3, "monotone_constraints": (1, 0, 0, -1)}
     recipe = adapt(xgboost.train(own, xgboost.DMatrix(X, Y), 9)).recipe()
-    saved, pasted = change(recipe, listed | {"n_estimators": 4}, params=dict(own))
+    saved, pasted = change(recipe, json.loads(json.dumps(listed)) | {"n_estimators": 4}, params=dict(own))
     theirs = xgboost.train(pasted["params"], xgboost.DMatrix(X, Y), pasted["num_boost_round"])
     assert_same(xgboost.train(listed, xgboost.DMatrix(X, Y), 4), saved, theirs)
 

@@ -110,6 +110,11 @@ def test_no_rung_is_looser_than_the_model_and_no_preparing_step_changes():
     assert adapt(model).recipe().ladder(300) == expected
 
 
+def test_a_stack_with_the_default_final_estimator_has_its_members_ladders():
+    model = ensemble.StackingClassifier([("a", tree.DecisionTreeClassifier())], cv=2).fit(NOISE, PEOPLE.ill)
+    assert adapt(model).recipe().ladder(300)[0] == {"a__min_samples_leaf": 5}
+
+
 class FixedTree(tree.DecisionTreeClassifier):
     def __init__(self):
         super().__init__(min_samples_leaf=100)

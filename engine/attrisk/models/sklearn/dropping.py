@@ -28,11 +28,14 @@ _ONE_FOR_EACH = (
     *_CATEGORIES, "feature_names", "feature_types", "min_categories", "monotone_constraints", "monotonic_cst",
     "n_bins",
 )  # fmt: skip
+_TERMS = ("interactions", "exclude")  # of an explainable boosting machine
 _USUAL: ByColumn = {
     **dict.fromkeys(_SELECTIONS, Dropping.selection),
     **dict.fromkeys(_ONE_FOR_EACH, Dropping.each),
     "interaction_cst": Dropping.groups,
-    "interactions": lambda dropping, value: value if isinstance(value, str) else dropping.opaque(value),
+    **dict.fromkeys(
+        _TERMS, lambda dropping, terms: terms if isinstance(terms, str) else dropping.opaque(terms)
+    ),
 }
 _PASSING_ON = {
     "sklearn.BaseWeightBoosting",

@@ -96,7 +96,7 @@ class EstimatorRecipe(Recipe):
 
     def learners(self) -> list[Learner]:
         parts = parts_by_prefix(self.estimator)
-        preparing = tuple(prefix for prefix, part in parts.items() if not hasattr(part, "predict"))
+        preparing = tuple(prefix for prefix, part in parts.items() if not _predicts(part))
         return [_learner(prefix, part) for prefix, part in parts.items() if not prefix.startswith(preparing)]
 
     def with_settings(self, settings: Mapping[str, Any]) -> "EstimatorRecipe":
@@ -224,6 +224,11 @@ def _seed(model: Any, seed: int, *, keeps_own: bool) -> None:
             usual = respelt({_SEEDS[0]: None}, own, library.aliases) if library.seeds else own.keys() & _SEEDS
             for name in sorted({*names, *usual}):
                 _set(part, **{name: seeds.derive(seed, f"{kind} {counts[kind]} {name}")})
+
+
+def _predicts(unfitted: Any) -> bool:
+    """Tell whether a part predicts. A stack may show no `predict` until it is fitted."""
+    return hasattr(unfitted, "predict") or "sklearn._BaseStacking" in type_names(unfitted)
 
 
 def _learner(prefix: str, part: Any) -> Learner:

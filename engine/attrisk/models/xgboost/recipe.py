@@ -5,7 +5,7 @@ configuration shows defaults. Then the main settings are read off the trees.
 """
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -25,7 +25,14 @@ from attrisk.models.recipe import (
     names_of,
     unnamed,
 )
-from attrisk.models.xgboost.settings import ALIASES, BY_COLUMN, LADDER, SHAPING, for_a_spec
+from attrisk.models.xgboost.settings import (
+    ALIASES,
+    BY_COLUMN,
+    LADDER,
+    SHAPING,
+    for_a_spec,
+    with_signs_as_text,
+)
 
 STATED = "the `settings` in the spec"
 READ_OFF_TREES = "settings read off the model's trees, without any sampling of rows or columns"
@@ -244,6 +251,12 @@ class XGBoostRecipe(BoosterRecipe):
 
     def overruling(self, name: str) -> Sequence[str]:
         return () if name == ROUNDS else [other for other in names_of(name, ALIASES) if other != name]
+
+    def with_settings(self, settings: Mapping[str, Any]) -> BoosterRecipe:
+        return super().with_settings(with_signs_as_text(settings))
+
+    def setting_lines(self, settings: Mapping[str, Any]) -> list[str]:
+        return super().setting_lines(with_signs_as_text(settings))
 
     def lost_in_a_file(self) -> dict[str, Any]:
         return for_a_spec(self.params | self.own_seeds)

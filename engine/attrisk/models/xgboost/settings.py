@@ -81,6 +81,12 @@ def for_a_spec(params: Mapping[str, Any]) -> dict[str, Any]:
         for name in given
         if name not in _NOT_FOR_A_SPEC
     }
-    if isinstance(signs := found.get("monotone_constraints"), tuple):  # XGBoost takes no list of them
-        found["monotone_constraints"] = _as_text(signs)
-    return dict(json.loads(json.dumps(found, default=str)))
+    return dict(json.loads(json.dumps(with_signs_as_text(found), default=str)))
+
+
+def with_signs_as_text(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Write monotone constraints in a form that both a spec and XGBoost take. A list is none."""
+    signs = params.get("monotone_constraints")
+    return dict(params) | (
+        {"monotone_constraints": _as_text(signs)} if isinstance(signs, list | tuple) else {}
+    )
