@@ -17,7 +17,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from attrisk.core.locations import Location
 from attrisk.data.staging import stage
 from attrisk.feed.binding import bind
-from attrisk.hardening.changes import Candidate, CoarserAnswers, Recipes, kept_converters
+from attrisk.hardening.changes import (
+    Candidate,
+    CoarserAnswers,
+    Recipes,
+    coarsening_lines,
+    dropped_inputs,
+    kept_converters,
+)
 from attrisk.models.kinds import adapt, load_file
 from attrisk.models.loading import wrap_model
 from attrisk.models.recipe import TrainingData
@@ -103,6 +110,11 @@ def test_no_rung_is_looser_than_the_model_and_no_preparing_step_changes():
     assert adapt(model).recipe().ladder(300) == expected
 
 
+def test_a_stack_with_the_default_final_estimator_has_its_members_ladders():
+    model = ensemble.StackingClassifier([("a", tree.DecisionTreeClassifier())], cv=2).fit(NOISE, PEOPLE.ill)
+    assert adapt(model).recipe().ladder(300)[0] == {"a__min_samples_leaf": 5}
+
+
 class FixedTree(tree.DecisionTreeClassifier):
     def __init__(self):
         super().__init__(min_samples_leaf=100)
@@ -151,9 +163,9 @@ def refitted(model, records, candidate):
     refitter = Refitter(
         recipe, kept_converters(target.converters, candidate), target.task, table.columns["ill"]
     )
-    return refitter.train(table.read("train", 0, 300), 0), "\n".join(
-        recipes.code(candidate, target.converters)
-    )
+    lines = recipes.changeable.lines(candidate.settings, *dropped_inputs(target.converters, candidate))
+    lines += coarsening_lines(recipes.changeable.estimator, candidate) if candidate.answers else []
+    return refitter.train(table.read("train", 0, 300), 0), "\n".join(lines)
 
 
 def by_place(*places):
