@@ -25,6 +25,7 @@ from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.operating_point import ABOUT, OperatingPoint
 from attrisk.hardening.pasting import after_running, threshold_lines
 from attrisk.hardening.recipes import class_change
+from attrisk.hardening.serving import check_serving
 from attrisk.hardening.trials import Trials, Workshop, identity
 from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_estimate, usefulness
 from attrisk.models.adapter import parts_of
@@ -33,6 +34,7 @@ from attrisk.models.kinds import SavedModel, save_like
 from attrisk.models.loading import load_model, model_file
 from attrisk.models.pickling import state_digest
 from attrisk.models.sklearn.recipe import EstimatorRecipe
+from attrisk.models.sources import ModelFile
 from attrisk.models.trainer import Trainer
 from attrisk.policy.remedies import obstacles
 from attrisk.policy.verdicts import decide
@@ -101,11 +103,9 @@ class Confirmer:
             saved = save_like(
                 model, original, {*(str(inputs[place]) for place in dropped), *candidate.without}
             )
-        target = (
-            self._loaded(candidate, model, saved)
-            if saved
-            else fitter.bind_fitted(candidate, model, fitter.original.name)
-        )
+            target, saved = self._loaded(candidate, model, saved)
+        else:
+            target = fitter.bind_fitted(candidate, model, fitter.original.name)
         audit = fitter.audit_of(candidate, target)
         if not after.is_of(audit.data_identity, audit.model_digests):
             after.clear()
@@ -153,19 +153,25 @@ class Confirmer:
     def _point(self) -> OperatingPoint | None:
         return self.evaluation.operating_point(self.evaluation.original_answers)
 
-    def _loaded(self, candidate: Candidate, model: Any, saved: SavedModel) -> Target:
-        """Load a saved model as any audit would. It lies in a private folder until it has passed."""
+    def _loaded(self, candidate: Candidate, model: Any, saved: SavedModel) -> tuple[Target, SavedModel]:
+        """Load a saved model as any audit would, and check that its own library serves the same.
+
+        It lies in a private folder until it has passed.
+        """
         with tempfile.TemporaryDirectory(prefix="attrisk-") as private:
             for name, content in saved.files.items():
                 Location.of(Path(private, name)).parent.make_folder()
                 Path(private, name).write_bytes(content)
             entry = ModelSpec(path=str(Path(private, saved.name)))
             loaded = load_model(self.fitter.original.name, entry, trust_pickle=True)
-        # Saving the same model twice may give other bytes, and a resumed audit must know it for the same.
-        final = ModelSpec(path=str(self.shop.folder / saved.name))
-        return self.fitter.bind_loaded(
-            candidate, replace(loaded, spec=final, digest=state_digest(model) or loaded.digest)
-        )
+            # Saving the same model twice may give other bytes, and a resumed audit must know it for the same.
+            final = ModelSpec(path=str(self.shop.folder / saved.name))
+            target = self.fitter.bind_loaded(
+                candidate, replace(loaded, spec=final, digest=state_digest(model) or loaded.digest)
+            )
+            file = ModelFile(Location.of(Path(private, saved.name)), is_trusted=True)
+            notes = [] if saved.is_pickle_instead else check_serving(self.evaluation, candidate, target, file)
+        return target, replace(saved, notes=(*saved.notes, *notes))
 
     def _judged(self, audited: AuditedCandidate) -> Confirmation:
         evaluation, policy = self.evaluation, audited.result.summary.policy
@@ -248,6 +254,7 @@ def caveats(
         yield "The `saved_answers` in your own spec are the original's. Renew them for the new model."
     if saved is None:
         return
+    yield from saved.notes
     if any(type(part).__name__ == "MovedThresholds" for part in parts_of(audited.model)):
         yield (
             "Its file holds the code that moves the thresholds. Load it with this Python version and "
@@ -278,7 +285,7 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel) -> bytes | None:
     given = {"data": spec.data.model_dump(mode="json", exclude_defaults=True), **given}
     (entry,) = given["models"].values()
     entry["path"] = saved.name
-    if saved.is_pickle_instead:
+    if saved.may_need_new_trust:
         given["trust_pickle"] = True
     if spec.imports:
         given["imports"] = [_beside(spec, module) for module in spec.imports]

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 
 from attrisk.core import seeds
 from attrisk.core.arrays import Array, Floats
@@ -26,6 +27,7 @@ from attrisk.models.thresholds import Thresholds
 from attrisk.models.trees import TreeReader
 
 _STEM = "model"
+FOLDERS_PICKLE = "model.pkl"
 
 
 class Library:
@@ -51,8 +53,13 @@ class Library:
     ) -> bytes | dict[str, bytes] | None:
         """Write a model as a file like the `original`, or a folder's files; None if that cannot hold it.
 
-        The model may be of any library, and lacks the `dropped` inputs.
+        The model may be of any library, and lacks the `dropped` inputs. What its owner must know about the
+        new file goes to the original's `diagnostics`.
         """
+        return None
+
+    def serve(self, file: ModelFile, frame: pd.DataFrame) -> Mapping[str, Any] | None:
+        """Load a file by the library's own loader and give its outputs by name; None if `load` does so."""
         return None
 
     def with_offset(self, model: Any, inputs: Any, offset: Floats) -> Floats:
@@ -253,6 +260,13 @@ class SavedModel:
     """By their paths, from the folder that holds `name`."""
     is_pickle_instead: bool = False
     """The original's format cannot hold this model, or the original was no file."""
+    notes: tuple[str, ...] = ()
+    """What its owner must know about the files."""
+
+    @property
+    def may_need_new_trust(self) -> bool:
+        """Whether it can be a pickle although the original was none."""
+        return self.is_pickle_instead or f"{self.name}/{FOLDERS_PICKLE}" in self.files
 
 
 def save_like(model: Any, original: ModelFile | None, dropped: Collection[str] = ()) -> SavedModel:
@@ -265,7 +279,8 @@ def save_like(model: Any, original: ModelFile | None, dropped: Collection[str] =
             name = _name_like(original)
             if isinstance(content, bytes):
                 return SavedModel(name, {name: content})
-            return SavedModel(name, {f"{name}/{inside}": own for inside, own in content.items()})
+            files = {f"{name}/{inside}": own for inside, own in content.items()}
+            return SavedModel(name, files, notes=tuple(original.diagnostics.warnings))
         return SavedModel(name := f"{_STEM}.joblib", {name: pickled_for_users(model)}, is_pickle_instead=True)
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"The new model cannot be saved ({error_summary(error)}).") from None

@@ -22,6 +22,7 @@ from attrisk.models.adapter import Adapter, parts_of, type_names
 from attrisk.models.diagnostics import install_advice
 from attrisk.models.kinds import SKOPS, Library, adapt, kind_of, pickled_for_users
 from attrisk.models.sklearn.moved import MovedThresholds
+from attrisk.models.sklearn.pipelines import last_step, sklearn_class
 from attrisk.models.sources import ModelFile
 
 # Beyond what skops trusts by itself. Nothing defined here opens a file, a socket or a process.
@@ -78,7 +79,7 @@ class ObjectFiles(Library):
             import skops.io
 
             is_stock = hasattr(model, "get_params") and not any(
-                isinstance(one, MovedThresholds) for one in parts_of(model)
+                type(one).__name__ == MovedThresholds.__name__ for one in parts_of(model)
             )
             return bytes(skops.io.dumps(model)) if is_stock else None
         if original.content.startswith(b"\x80"):
@@ -89,6 +90,12 @@ class ObjectFiles(Library):
 
 
 LIBRARY = ObjectFiles()
+
+
+def is_vote_of_one(model: Any) -> bool:
+    """Tell whether a model ends in the wrapper that gives a classifier's label alone."""
+    last = last_step(model)
+    return sklearn_class(last) == "VotingClassifier" and last.voting == "hard" and len(last.estimators) == 1
 
 
 def _unpickle(file: ModelFile) -> Any:

@@ -32,6 +32,7 @@ from attrisk.models.recipe import (
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
 from attrisk.models.stored_records import whole_counts
+from attrisk.models.thresholds import Thresholds
 from attrisk.models.trees import (
     InputFormat,
     Nodes,
@@ -204,6 +205,20 @@ class XGBoost(Library):
         if isinstance(model, xgboost.XGBClassifier):
             return np.asarray(model.predict_proba(inputs, base_margin=offset)[:, 1])
         return np.asarray(model.predict(inputs, base_margin=offset))
+
+    def threshold_lines(self, model: Any, thresholds: Thresholds) -> list[str] | None:
+        """Shift a bare booster's base score, since it has no threshold. That moves its scores too."""
+        if not isinstance(model, xgboost.Booster):
+            return None
+        learner = configuration(model)
+        objective, base, by_class = learner["objective"]["name"], _base_score(learner), thresholds.by_class
+        if objective.endswith(":logistic"):
+            odds = base[0] / (1 - base[0]) * by_class[0] / by_class[1]
+            return [f'model.set_param("base_score", {odds / (1 + odds):.7g})']
+        # Before version 3.1, all classes share one base score.
+        if objective.startswith("multi:") and learner["learner_model_param"]["base_score"].startswith("["):
+            return [f'model.set_param("base_score", "{(base - np.log(by_class)).round(6).tolist()}")']
+        return None
 
     def leaf_sizes(self, part: Any) -> Array:
         return _first_leaf_sizes(part) if isinstance(part, xgboost.Booster) else np.zeros(0)
