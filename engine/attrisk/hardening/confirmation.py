@@ -255,12 +255,13 @@ def caveats(
     if saved is None:
         return
     yield from saved.notes
-    if any(type(part).__name__ == "MovedThresholds" for part in parts_of(audited.model)):
+    in_file = list(parts_of(audited.audit.target.model.adapter))
+    if any(type(part).__name__ == "MovedThresholds" for part in in_file):
         yield (
             "Its file holds the code that moves the thresholds. Load it with this Python version and "
             "cloudpickle."
         )
-    used = {getattr(part, "__module__", None) for part in parts_of(audited.model)}
+    used = {getattr(part, "__module__", None) for part in in_file}
     if modules := [name for name in original.code.sources if name in used]:
         yield f"Whatever loads the new model must be able to import {quoted(modules)}."
     if saved.is_pickle_instead and (original.spec.path or original.spec.url or original.spec.function):

@@ -1,5 +1,6 @@
 """MLflow model folders. The model inside is read directly where it can be, since that gives probabilities."""
 
+import functools
 import hashlib
 import json
 import os
@@ -48,7 +49,9 @@ _NATIVE = {
 
 _XGBOOST_BOOSTER, _LIGHTGBM_BOOSTER = "xgboost.core.Booster", "lightgbm.basic.Booster"
 _REQUIREMENTS, _CONDA, _PYTHON = "requirements.txt", "conda.yaml", "python_env.yaml"
-_REQUIREMENT = re.compile(r"(?P<name>\w[\w.-]*)(?P<extras>\[.*])?(?P<versions>\s*[<>=!~][^;]*|)(?P<marker>;.*)?")
+_REQUIREMENT = re.compile(
+    r"(?P<name>\w[\w.-]*)(?P<extras>\[.*])?(?P<versions>\s*[<>=!~][^;]*|)(?P<marker>;.*)?"
+)
 _OF_THE_ORIGINAL = re.compile(r"metadata/|registered_model_meta|.*input_example")
 """The examples are records, and the rest describes the original's own run."""
 _STALE_KEYS = ("saved_input_example_info", "run_id", "model_id", "model_size_bytes", "artifact_path")
@@ -254,7 +257,7 @@ def _hold_a_pickle(description: dict[str, Any], flavour: str) -> str:
 def _describe_file(description: dict[str, Any], flavour: str, model: Any, content: bytes) -> set[str]:
     """Bring a flavour up to date with its new file, and name the packages that it takes to load that."""
     own = description["flavors"][flavour]
-    library = metadata.packages_distributions()[flavour][0]
+    library = _distributions()[flavour][0]
     own |= {key: metadata.version(library) for key in own if key.endswith("_version")}
     if flavour not in ("sklearn", "lightgbm") or not _serves_an_estimator(description, flavour):
         return {flavour}
@@ -301,7 +304,7 @@ def _label_output(outputs: Sequence[Mapping[str, Any]], model: Any) -> Mapping[s
 
 def _environment(files: Mapping[str, bytes], packages: Collection[str]) -> dict[str, bytes]:
     """Rewrite the files that name a folder's environment, for the one in which the new model was saved."""
-    known, python = metadata.packages_distributions(), platform.python_version()
+    known, python = _distributions(), platform.python_version()
     needed = {name for package in packages for name in known.get(package, ())}
     renewed = {}
     if _REQUIREMENTS in files:
@@ -322,17 +325,23 @@ def _environment(files: Mapping[str, bytes], packages: Collection[str]) -> dict[
 
 def _pinned(requirements: Sequence[str], needed: Collection[str]) -> list[str]:
     """Move each pinned version to the one that is installed, and pin what is `needed` besides."""
-    unlisted, lines = {_distribution(name) for name in needed}, list(requirements)
+    unlisted, lines = {_normalised(name) for name in needed}, list(requirements)
     for place, line in enumerate(lines):
         if found := _REQUIREMENT.fullmatch(line.strip()):
-            name = _distribution(found["name"])
+            name = _normalised(found["name"])
             if (name in unlisted or "==" in found["versions"]) and installed_versions(name):
                 lines[place] = found.expand(rf"\g<name>\g<extras>=={metadata.version(name)}\g<marker>")
             unlisted.discard(name)
     return [*lines, *(f"{name}=={metadata.version(name)}" for name in sorted(unlisted))]
 
 
-def _distribution(name: str) -> str:
+@functools.cache
+def _distributions() -> Mapping[str, list[str]]:
+    """Name what installed each package."""
+    return metadata.packages_distributions()
+
+
+def _normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
@@ -349,7 +358,7 @@ def _runs_only_libraries(description: Mapping[str, Any], flavour: str, inner: Mo
         return bool(loaded == _XGBOOST_BOOSTER or re.fullmatch(r"xgboost\.sklearn\.XGB\w+", loaded))
     if flavour == "sklearn" or own.get("model_class", _LIGHTGBM_BOOSTER) != _LIGHTGBM_BOOSTER:
         return own.get("serialization_format") == "skops" and kind_of(inner) is SKOPS
-    return True
+    return flavour in ("lightgbm", "catboost", "onnx")
 
 
 def _as_signed(frame: pd.DataFrame, description: Mapping[str, Any], inside: Any) -> Any:

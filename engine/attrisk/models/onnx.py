@@ -299,13 +299,16 @@ def _converted(model: Any, old: Any, inputs: Sequence[Any]) -> Any | None:
             ((_, declared),) = guess_data_type(np.zeros((1, 1), str if kind.kind == "O" else kind))
             types.append((one.name, type(declared)(shape)))
         options = {"zipmap": False, "output_class_labels": len(_labels(old.graph)) > 1}
+        is_linear_svc = (
+            pipelines.sklearn_class(pipelines.last_step(plain)) == "LinearSVC"
+        )  # it has no options
         with warnings.catch_warnings(action="ignore"):
             new = convert_sklearn(
                 plain,
                 old.graph.name,
                 types,
                 target_opset={one.domain: one.version for one in old.opset_import},
-                options=options if hasattr(plain, "classes_") else None,
+                options=options if hasattr(plain, "classes_") and not is_linear_svc else None,
             )
     except (RuntimeError, TypeError, ValueError, NameError, AttributeError):  # it has no converter
         return None

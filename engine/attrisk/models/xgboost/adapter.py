@@ -93,10 +93,10 @@ class XGBoostAdapter(Adapter):
         if int(sizes.get("num_target", 1)) > 1:
             raise InputError(SEVERAL_OUTPUTS)
         self.is_linear = learner["gradient_booster"]["name"] == "gblinear"
-        if objective == "multi:softmax":
-            booster = booster.copy()
-            booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
         self.whole = self.booster = booster
+        if objective == "multi:softmax":
+            self.booster = booster.copy()
+            self.booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
         self.gives_labels = objective in ("binary:hinge", "multi:softmax")
         self.gives_logits = objective == "binary:logitraw"
         self.has_scores = objective != "binary:hinge"
@@ -109,7 +109,7 @@ class XGBoostAdapter(Adapter):
         if best is None or self.is_linear or int(best) + 1 >= rounds:
             return []
         if (trees or self.served_trees) != "all":
-            self.booster = self.whole[: int(best) + 1]
+            self.booster = self.booster[: int(best) + 1]
             self.native = None if self.native is None else self.booster
         if trees or self.served_trees:
             return []
