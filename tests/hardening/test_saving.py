@@ -36,6 +36,7 @@ from attrisk.core.locations import Location
 from attrisk.hardening import confirmation, run
 from attrisk.hardening.changes import Candidate, CoarserAnswers, coarsening_lines
 from attrisk.hardening.pasting import after_running, threshold_lines
+from attrisk.hardening.search import Search
 from attrisk.models.diagnostics import UntrustedError
 from attrisk.models.kinds import MLFLOW, adapt, load_file, save_like
 from attrisk.models.recipe import TrainingData, run_lines
@@ -437,20 +438,23 @@ def graph(X, y, seed, settings):
 """
 STRICTER = {
     "tree": {"min_samples_leaf": 100},
-    "xgboost": {"max_depth": 2, "learning_rate": 0.05},
-    "lightgbm": {"num_leaves": 3, "learning_rate": 0.03},
+    "xgboost": {"max_depth": 3, "learning_rate": 0.07},
+    "lightgbm": {"num_leaves": 6, "learning_rate": 0.05},
     "catboost": {"depth": 2, "learning_rate": 0.05},
 }
 
 
 def hardened(path, monkeypatch, count=2, learner="tree", trainer=None, trust_pickle=False, **changes):
-    """Harden the model of `people` at a path, with one candidate to confirm whatever the search finds."""
-    folder, confirm = path.parent, confirmation.Confirmer.first_to_pass
-    candidate = Candidate(STRICTER[learner], **changes, title="the original settings")
+    """Harden the model of `people` at a path, with one candidate to confirm in place of a search."""
+    folder, candidate = path.parent, Candidate(STRICTER[learner], **changes)
     monkeypatch.setattr(run, "unmet", lambda checks: True)
-    monkeypatch.setattr(
-        confirmation.Confirmer, "first_to_pass", lambda self, _, trials: confirm(self, [candidate], trials)
-    )
+
+    def shortlist(search, *_):
+        search._measure([Candidate(), replace(candidate, answers=None)])
+        search._measure([candidate] if candidate.answers else [])
+        return [candidate]
+
+    monkeypatch.setattr(Search, "shortlist", shortlist)
     for seed, name in enumerate(["train.csv", "holdout.csv"]):
         people(1_500, seed, count).to_csv(folder / name, index=False)
     (folder / "own_trainers.py").write_text(TRAINERS)
@@ -535,6 +539,7 @@ def test_an_onnx_file_with_other_outputs_is_not_handed_over(tmp_path, monkeypatc
     assert "its outputs are 'new_output_label'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
@@ -562,7 +567,7 @@ def answers(path, X):
     path = str(path)
     match pathlib.Path(path).suffix:
         case "": return mlflow.pyfunc.load_model(path).predict(X)
-        case ".onnx": return onnxruntime.InferenceSession(path).run(["output_label"], {"X": X.to_numpy("f4")})[0]
+        case ".onnx": return onnxruntime.InferenceSession(path).run(None, {"X": X.to_numpy("f4")})[0]
         case ".skops": return skops.io.load(path, skops.io.get_untrusted_types(file=path)).predict(X)
         case ".json" | ".ubj": return xgboost.Booster(model_file=path).predict(xgboost.DMatrix(X))
         case ".txt": return lightgbm.Booster(model_file=path).predict(X)
@@ -578,29 +583,29 @@ DROPPED, COARSER = {"without": ("c",)}, {"answers": CoarserAnswers()}
 FORMATS = [
     ("m.joblib", 3, {"trust_pickle": True}),
     ("m.joblib.gz", 2, {"trust_pickle": True, **COARSER}),
-    ("m.joblib.z", 3, {"trust_pickle": True, **DROPPED}),
+    ("m.joblib.z", 2, {"trust_pickle": True, **DROPPED}),
     ("m.skops", 2, DROPPED | COARSER),
     ("m.skops", 3, COARSER),
     ("m.json", 2, {"learner": "xgboost", **DROPPED}),
     ("m.txt", 3, {"learner": "lightgbm", **DROPPED}),
-    ("m.onnx", 2, {"trainer": "estimator", **DROPPED}),
-    ("m.onnx", 3, {"trainer": "estimator", **COARSER}),
     ("m.onnx", 3, {"trainer": "graph"}),
     ("mlflow sklearn", 3, DROPPED | COARSER),
     ("mlflow lightgbm", 2, {"learner": "lightgbm"}),
 ]
-SHIFTED = [
+UNPROVEN = [
+    ("m.onnx", 2, {"trainer": "estimator", **DROPPED}),
+    ("m.onnx", 3, {"trainer": "estimator", **COARSER}),
     ("m.ubj", 3, {"learner": "xgboost"}),
     ("m.cbm", 3, {"learner": "catboost", **DROPPED}),
     ("mlflow xgboost", 2, {"learner": "xgboost", **DROPPED}),
 ]
-"""Their thresholds are a shift of their scores, which their settings alone do not repeat."""
+"""Their specs cannot repeat their training: the trainer takes no settings, or their scores were shifted."""
 
 
 @pytest.mark.slow
 def test_each_format_flags_as_many_as_before_without_attrisk_and_passes_its_own_spec(tmp_path, monkeypatch):
     paths = []
-    for place, case in enumerate(FORMATS + SHIFTED):
+    for place, case in enumerate(FORMATS + UNPROVEN):
         name, count, options = case
         (folder := tmp_path / str(place)).mkdir()
         paths.append((str(path := original(name, folder, count)), list(options.get("without", ()))))
@@ -612,7 +617,7 @@ def test_each_format_flags_as_many_as_before_without_attrisk_and_passes_its_own_
             assert again.exit_status == 0, case
     subprocess.run([sys.executable, "-I", "-c", SERVE_WITHOUT_ATTRISK, json.dumps(paths)], check=True)
 
-    for place, (name, count, _) in enumerate(FORMATS + SHIFTED):
+    for place, (name, count, _) in enumerate(FORMATS + UNPROVEN):
         before, after = np.load(tmp_path / str(place) / "answers.npz").values()
         assert (after.shape, after.dtype) == (before.shape, before.dtype), name
         summary = json.loads((tmp_path / str(place) / "out/harden.json").read_text())

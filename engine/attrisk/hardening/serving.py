@@ -61,8 +61,8 @@ def check_serving(evaluation: EvaluationSet, candidate: Candidate, new: Target, 
     except Exception as error:
         cause = error_summary_without_values(error, new.inputs)
         raise InputError(
-            f"The model with {candidate.name} does not load or answer in {title}, as the original does "
-            f"({cause}).\n{_FIX}"
+            f"The model with {candidate.name} does not load or answer in {title} ({cause}), although the "
+            f"original does.\n{_FIX}"
         ) from None
 
     if candidate.answers and not original.task.is_regressor:

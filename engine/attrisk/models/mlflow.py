@@ -223,9 +223,10 @@ def _named(adapter: Adapter, description: Mapping[str, Any]) -> Adapter:
     if flavour and _serves_an_estimator(description, flavour):
         method = description["flavors"].get("python_function", {}).get("predict_fn", "predict")
         adapter.gives_labels, adapter.served_trees = method == "predict", "best"
-    elif flavour in ("xgboost", "catboost"):
-        adapter.gives_labels &= flavour == "xgboost"
+    elif flavour == "xgboost":
         adapter.served_trees = "all"
+    elif flavour == "catboost":  # its base class answers with raw sums
+        adapter.gives_labels = False
     names = [column["name"] for column in _signature(description)]
     if adapter.features is None:
         adapter.features = tuple(map(Feature, names)) or None
