@@ -29,6 +29,7 @@ from attrisk.models.recipe import (
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
 from attrisk.models.stored_records import whole_counts
+from attrisk.models.thresholds import Thresholds
 from attrisk.models.trees import (
     InputFormat,
     Nodes,
@@ -84,10 +85,10 @@ class XGBoostAdapter(Adapter):
         if int(sizes.get("num_target", 1)) > 1:
             raise InputError(SEVERAL_OUTPUTS)
         self.is_linear = learner["gradient_booster"]["name"] == "gblinear"
-        if objective == "multi:softmax":
-            booster = booster.copy()
-            booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
         self.whole = self.booster = booster
+        if objective == "multi:softmax":
+            self.booster = booster.copy()
+            self.booster.set_param({"objective": "multi:softprob"})  # the same trees, with probabilities
         self.gives_labels = objective in ("binary:hinge", "multi:softmax")
         self.gives_logits = objective == "binary:logitraw"
         self.has_scores = objective != "binary:hinge"
@@ -100,7 +101,7 @@ class XGBoostAdapter(Adapter):
         if best is None or self.is_linear or int(best) + 1 >= rounds:
             return []
         if (trees or self.served_trees) != "all":
-            self.booster = self.whole[: int(best) + 1]
+            self.booster = self.booster[: int(best) + 1]
             self.native = None if self.native is None else self.booster
         if trees or self.served_trees:
             return []
@@ -201,6 +202,20 @@ class XGBoost(Library):
         if isinstance(model, xgboost.XGBClassifier):
             return np.asarray(model.predict_proba(inputs, base_margin=offset)[:, 1])
         return np.asarray(model.predict(inputs, base_margin=offset))
+
+    def threshold_lines(self, model: Any, thresholds: Thresholds) -> list[str] | None:
+        """Shift a bare booster's base score, since it has no threshold. That moves its scores too."""
+        if not isinstance(model, xgboost.Booster):
+            return None
+        learner = configuration(model)
+        objective, base, by_class = learner["objective"]["name"], _base_score(learner), thresholds.by_class
+        if objective.endswith(":logistic"):
+            odds = base[0] / (1 - base[0]) * by_class[0] / by_class[1]
+            return [f'model.set_param("base_score", {odds / (1 + odds):.7g})']
+        # Before version 3.1, all classes share one base score.
+        if objective.startswith("multi:") and learner["learner_model_param"]["base_score"].startswith("["):
+            return [f'model.set_param("base_score", "{(base - np.log(by_class)).round(6).tolist()}")']
+        return None
 
     def leaf_sizes(self, part: Any) -> Array:
         return _first_leaf_sizes(part) if isinstance(part, xgboost.Booster) else np.zeros(0)
