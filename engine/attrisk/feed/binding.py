@@ -66,6 +66,11 @@ def bind(
             [table.columns[match(name, header) or name] for name in model.spec.saved_answers]
         )
         weight, offset = (_finite_column(model, table, key) for key in ("weight", "offset"))
+        if adapter.has_offset and offset is None:
+            raise InputError(
+                "It was fitted with an offset or an exposure. Name that column as its `offset`; for an "
+                "exposure, a column of its logarithm."
+            )
         names = [*(column.name for column in (*columns, offset) if column), *(saved.names if saved else ())]
         pool = labelled_records(table, names, label)
         if len(pool) == 0:

@@ -63,7 +63,7 @@ def code_of(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[s
     recipe, refitter = fitter.recipes.base(candidate), fitter.refitter(candidate)
     lines = recipe.lines(candidate.settings, inputs, dropped)
     if not isinstance(recipe, EstimatorRecipe):
-        return Code(on_records, lines, after_fit)
+        return Code(() if recipe.picks_its_columns else on_records, lines, after_fit)
     if candidate.answers:
         return Code(on_records, [*lines, *coarsening_lines(recipe.estimator, candidate)])
     # scikit-learn's wrapper passes no argument of `fit` on, so it can go first only if there is none.

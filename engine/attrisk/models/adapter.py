@@ -101,6 +101,8 @@ class Adapter(ABC):
     """None when only an answer can tell."""
     gives_labels: bool = True
     """False if those who serve it get only scores, and draw the line themselves."""
+    has_offset: bool = False
+    """It says that it was fitted with one, and so must not be queried without."""
     native: Any | None = None
     """An estimator or booster that gives the answers: numbers, or probabilities of which the highest wins."""
     is_remote: bool = False

@@ -136,6 +136,12 @@ KINDS = (
         ("lightgbm.LGBMModel",),
     ),
     ModelKind("catboost", "CatBoost", (".cbm",), rb"CBM1", ("catboost.CatBoost",)),
+    ModelKind(
+        "statsmodels.adapter",
+        "statsmodels",
+        types=("statsmodels.ResultsWrapper", "statsmodels.Results", "statsmodels.Model"),
+        other_types=("statsmodels.Model",),
+    ),
     ModelKind("onnx", "ONNX", (".onnx",), types=("onnx.ModelProto", "onnxruntime.InferenceSession")),
     ModelKind(
         "sklearn.files",

@@ -26,6 +26,7 @@ _NATIVE = {
     "lightgbm": "data",
     "catboost": "data",
     "onnx": "data",
+    "statsmodels": "data",
 }
 """The flavours that hold a file which attrisk reads, and the key that names it."""
 

@@ -119,6 +119,11 @@ class Recipe(ABC):
     stopped_early: bool = False
     """The original was stopped by other records, which may have been a part of the training split."""
 
+    @property
+    def picks_its_columns(self) -> bool:
+        """Whether it names the columns that it reads, so that the owner need drop none from their table."""
+        return False
+
     @abstractmethod
     def fit(self, training: TrainingData, seed: int) -> Any:
         """Fit a new model on one thread, without printing or writing anything.

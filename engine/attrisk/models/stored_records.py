@@ -19,6 +19,9 @@ _RECORDS = {
     "X_": None,  # label propagation
     "components_": {"sklearn.Nystroem", "sklearn.DBSCAN"},
     "cluster_centers_": {"sklearn.AffinityPropagation"},
+    "orig_exog": {"statsmodels.ModelData"},
+    "exog": {"statsmodels.ModelData"},
+    "frame": {"statsmodels.ModelData"},  # a formula's whole table, which `remove_data` leaves
 }
 """The attributes with a row for each record, and their classes if others use the name for something else."""
 

@@ -1,0 +1,1 @@
+"""statsmodels results, by column name or by formula."""
