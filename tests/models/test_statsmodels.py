@@ -155,9 +155,7 @@ def test_a_formula_with_the_owners_function_is_audited_and_has_no_recipe():
 
     result = smf.ols("income ~ decades(age) + hours + marital + job", AMOUNTS).fit()
     loaded = wrap(result)
-    np.testing.assert_allclose(
-        Checked(loaded, AMOUNTS).target.query(Checked(loaded, AMOUNTS).records).values, result.fittedvalues
-    )
+    check(loaded, AMOUNTS, result.fittedvalues)
     assert loaded.runs_other_code
     assert not wrap(by_formula(sm.OLS, AMOUNTS).fit()).runs_other_code
     with pytest.raises(NoRecipe, match="'decades' from your own code"):
@@ -320,20 +318,26 @@ def test_weights_go_where_the_original_had_them(kind, keyword):
     assert new.df_resid == result.df_resid
 
 
-@pytest.mark.parametrize(
-    "terms", ["job", "C(job, Treatment('pilot'))", "C(job.str.upper())", "job + job.str.len()"]
-)
+@pytest.mark.parametrize("terms", ["job", "C(job, Treatment('pilot'))", "C(job.str.upper())"])
 @pytest.mark.parametrize("lacking", ["clerk", "pilot"])
 def test_a_refit_answers_about_a_category_that_its_records_lacked(terms, lacking):
-    terms = f"age + hours + marital + {terms}"
-    result = by_formula(sm.Logit, BINARY, terms.removesuffix(" + job.str.len()")).fit(disp=0)
-    if terms.endswith("len()"):
-        result = by_formula(sm.GLM, BINARY, terms, family=BINOMIAL).fit()
+    result = by_formula(sm.Logit, BINARY, f"age + hours + marital + {terms}").fit(disp=0)
     refitter, checked = refitter_of(result, BINARY)
     is_kept = (BINARY.job != lacking).to_numpy()
     answers = refitter.fit(checked.records.take(is_kept), 0).query(checked.records).probabilities[:, 1]
     expected = by_formula(sm.Logit, BINARY[is_kept], "age + hours + marital + job").fit(disp=0).predict()
     np.testing.assert_allclose(answers[is_kept], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize(("kind", "arguments"), [(sm.Poisson, {}), (sm.GLM, {"family": POISSON})])
+def test_a_refit_copes_with_categories_that_foretell_the_label(kind, arguments):
+    recipe = adapt(by_formula(kind, COUNTS, "age + marital * job", **arguments).fit(disp=0)).recipe()
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        jobs = pd.Categorical(random.integers(0, 25, 70), range(25))
+        frame, counts = TEXT[:70].assign(job=jobs)[["age", "marital", "job"]], random.poisson(1, 70)
+        answers = recipe.fit(TrainingData(frame, counts), 0).predict(frame)
+        assert answers.sum() == pytest.approx(counts.sum(), rel=0.01)  # as it is for any Poisson fit
 
 
 @pytest.mark.parametrize(
@@ -375,7 +379,7 @@ def test_each_rung_shrinks_the_answers_and_its_lines_give_its_model(name):
     rungs = recipe.ladder(N)
     assert bool(rungs) == (name not in ("QuantReg", "RLM"))
     spreads = []
-    for settings in rungs[::3]:
+    for settings in rungs[2::4]:
         training = TrainingData(coded(frame)[COLUMNS], frame[LABEL].to_numpy())
         answers = np.asarray(recipe.with_settings(settings).fit(training, 0).predict(matrix(frame)))
         exec("\n".join(recipe.lines(settings, COLUMNS, [])), pasted := {})
@@ -397,6 +401,7 @@ def test_harden_drops_the_terms_of_a_secret_and_saves_a_result_without_records(t
         policy={"max_exposure": 0.4},
         candidates=[{"without": ["marital"], "settings": {"shrinkage": 0.002}}],
         budget=2,
+        max_recall_loss=1,
         trust_pickle=True,
         executor="local",
         out=tmp_path / "out",

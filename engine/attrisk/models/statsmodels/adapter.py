@@ -80,7 +80,7 @@ class StatsmodelsAdapter(Adapter):
         if self.design:
             return self.design.matrix(frame)
         names = [feature.name for feature in self.features or ()]
-        inputs = (frame[names] if isinstance(names[0], str) else frame).to_numpy(float)
+        inputs: Floats = (frame[names] if isinstance(names[0], str) else frame).to_numpy(float)
         return np.insert(inputs, self.constant[0], 1, axis=1) if self.constant else inputs
 
     def recipe(self) -> Recipe:

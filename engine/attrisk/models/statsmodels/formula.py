@@ -43,7 +43,7 @@ class Design:
         info = _info_of(data)
         header = getattr(data, "frame", None)
         uses: dict[str, list[Any]] = defaultdict(list)
-        factors, own_names = {}, {}
+        factors, own_names = {}, dict[str, Any]()
         for factor in dict.fromkeys(factor for term in info.terms for factor in term.factors):
             learnt = info.factor_infos[factor]
             columns, variables = _columns_and_variables(learnt, () if header is None else header)
@@ -174,7 +174,7 @@ def label_of(formula: str) -> str:
     columns = [_plain_column(factor.code) for term in terms for factor in term.factors]
     if len(columns) != 1 or columns[0] is None:
         raise InputError(
-            f"Its formula predicts {formula.partition('~')[0].strip()}, which is not one column as it stands. "
+            f"Its formula predicts {formula.partition('~')[0].strip()}, which is no plain column. "
             "Fit it on a column that holds that, or give a function that answers in the label's own units."
         )
     return columns[0]

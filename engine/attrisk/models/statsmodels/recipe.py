@@ -1,14 +1,15 @@
 """How a statsmodels result was fitted, a penalty that makes it stricter, and a new result without records."""
 
+import contextlib
 import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.elastic_net import RegularizedResults
-from statsmodels.discrete.discrete_model import DiscreteModel, MNLogit
+from statsmodels.discrete.discrete_model import DiscreteModel, MNLogit, NegativeBinomial
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
@@ -32,6 +33,7 @@ _OF_THE_ELASTIC_NET = ("alpha", "L1_wt", "refit", "maxiter")
 _PENALTY_IS_LOST = (
     "its settings and any penalty under `settings` (statsmodels does not keep `alpha` and `L1_wt`)"
 )
+_CAUTIOUS = {"method": "bfgs", "maxiter": 1_000, "disp": 0, "skip_hessian": True}
 
 _RIDGE = Hyperparameter(("shrinkage",), (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10), at_least)
 _LASSO = Hyperparameter(("shrinkage",), (0.001, 0.002, 0.004, 0.008, 0.015, 0.025, 0.04, 0.07), at_least)
@@ -56,7 +58,8 @@ class StatsmodelsRecipe(Recipe):
     shrinkage: float = 0
     """A further penalty, which is the same for inputs of any scale and spares the constant."""
     is_for_release: bool = False
-    pasted: Sequence[str] = field(default_factory=tuple)
+    pasted: Sequence[str] = ()
+    """The lines that define `fit`, once they have been run."""
 
     @staticmethod
     def of(
@@ -118,13 +121,14 @@ class StatsmodelsRecipe(Recipe):
         if self.pasted or self.shrinkage:
             return run_lines(self.pasted or self._fit_lines())["fit"](model)
         method, options = self._call()
-        try:
+        if self.is_for_release or method != "fit" or not (self._is_discrete or self.model_class is GLM):
             return getattr(model, method)(**options)
-        except np.linalg.LinAlgError:
-            if self.is_for_release or options.get("method") != "newton":
-                raise
-            # These records lack a category, or one foretells the label. Newton's method ends on an inverse.
-            return model.fit(method="bfgs", maxiter=1_000, disp=0, skip_hessian=True)
+        with contextlib.suppress(np.linalg.LinAlgError, ValueError):
+            if np.isfinite(np.asarray((result := model.fit(**options)).params)).all():
+                return result
+        # In a part of the records a category may be absent, or foretell the label. Its coefficient then has
+        # no best value, and the usual steps end in a singular matrix or an overflow.
+        return model.fit(**(_CAUTIOUS if self._is_discrete else {"maxiter": 10}))
 
     @property
     def _is_discrete(self) -> bool:
@@ -151,13 +155,11 @@ class StatsmodelsRecipe(Recipe):
             scale = (
                 "len(model.exog) * model.exog.std(axis=0)" if self._is_discrete else "model.exog.var(axis=0)"
             )
-            body = ["import numpy", f"alpha = {self.shrinkage} * {scale}"]
+            body = [f"alpha = {self.shrinkage} * {scale}"]
             if self.model_class is MNLogit:
-                body.append("alpha = numpy.tile(alpha, model.J - 1)")
-            elif self._is_discrete:
-                body.append("alpha = numpy.pad(alpha, (0, model.k_extra))")
-            else:
-                del body[0]
+                body += ["import numpy", "alpha = numpy.tile(alpha, model.J - 1)"]
+            elif self.model_class is NegativeBinomial:
+                body += ["import numpy", "alpha = numpy.pad(alpha, (0, model.k_extra))"]
             if own := options.pop("alpha", None):
                 body.append(f"alpha += {own}")
             options = {"alpha": _Code("alpha"), **options}
@@ -165,6 +167,7 @@ class StatsmodelsRecipe(Recipe):
         return ["def fit(model):  # call fit(model) where you fit it now", *(f"    {line}" for line in body)]
 
     def learners(self) -> list[Learner]:
+        names: tuple[str, ...]
         if self._is_discrete:
             names, ladder = (*_OF_THE_LASSO, "method", "maxiter", "shrinkage"), [_LASSO]
         elif self.model_class in (GLM, OLS, WLS):
@@ -186,7 +189,7 @@ class StatsmodelsRecipe(Recipe):
             place, name = constant
             constant = place - sum(at < place for at in dropped), name
             gone = [at + (at >= place) for at in dropped]
-        if np.ndim(options.get("alpha")) and self.model_class is not MNLogit:
+        if np.ndim(options.get("alpha", 0)) and self.model_class is not MNLogit:
             options["alpha"] = np.delete(options["alpha"], gone).tolist()
         return replace(self, constant=constant, options=options)
 
@@ -233,7 +236,7 @@ def _options(result: Any) -> dict[str, Any]:
 
 
 def _forget_trials(family: Any) -> None:
-    """A binomial family keeps each record's number of trials."""
+    """Drop each record's number of trials, which a binomial family keeps."""
     family.n = 1
 
 
