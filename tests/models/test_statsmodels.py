@@ -1,6 +1,7 @@
 """statsmodels results, set against their own `predict`."""
 
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ import statsmodels.formula.api as smf
 
 import attrisk
 from attrisk.core.errors import InputError
-from attrisk.models.kinds import adapt
+from attrisk.models.kinds import adapt, save_like
+from attrisk.models.loading import model_file
 from attrisk.models.recipe import NoRecipe, TrainingData
 from attrisk.models.stored_records import records_in
 from attrisk.references.refitting import Refitter
@@ -241,9 +243,19 @@ def test_a_saved_result_is_read_and_the_records_in_it_are_reported(tmp_path, has
         assert set(loaded.versions) == {"statsmodels", "patsy"}
 
 
-def test_an_mlflow_folder_is_read(tmp_path):
+def test_an_mlflow_folder_is_read_and_mlflow_loads_a_new_one(tmp_path):
     result = by_formula(sm.Logit, BINARY).fit(disp=0)
-    check(load(save_with_mlflow("statsmodels", result, tmp_path)), BINARY, result.predict(BINARY))
+    loaded = load(save_with_mlflow("statsmodels", result, tmp_path))
+    check(loaded, BINARY, result.predict(BINARY))
+
+    refitter, checked = refitter_of(loaded, BINARY)
+    saved = save_like(refitter.for_release().train(checked.records, 0), model_file(loaded.spec))
+    (tmp_path / saved.name).mkdir()
+    for name, content in saved.files.items():
+        assert not numbers_in(content)
+        (tmp_path / name).write_bytes(content)
+    served = sys.modules["mlflow"].pyfunc.load_model(str(tmp_path / saved.name))
+    np.testing.assert_allclose(served.predict(BINARY), result.predict(BINARY))
 
 
 def test_looking_at_a_result_does_not_change_its_digest():

@@ -35,7 +35,7 @@ _PENALTY_IS_LOST = (
 )
 _CAUTIOUS = {"method": "bfgs", "maxiter": 1_000, "disp": 0, "skip_hessian": True}
 
-_RIDGE = Hyperparameter(("shrinkage",), (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10), at_least)
+_RIDGE = Hyperparameter(("shrinkage",), (0.003, 0.01, 0.03, 0.1, 0.2, 0.5, 1, 3), at_least)
 _LASSO = Hyperparameter(("shrinkage",), (0.001, 0.002, 0.004, 0.008, 0.015, 0.025, 0.04, 0.07), at_least)
 
 
