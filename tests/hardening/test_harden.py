@@ -76,7 +76,8 @@ def test_the_lines_to_paste_give_the_saved_model(folder):
     scope = {"model": clone(TREE)}
     exec("\n".join(json.loads((folder / "out/harden.json").read_text())["code"]), scope)
     own = scope["model"].fit(TRAIN.drop(columns="ill"), TRAIN.ill)
-    assert own[-1].get_params() == saved(folder)[-1].get_params() != TREE[-1].get_params()
+    assert repr(own[-1]) == repr(saved(folder)[-1]) != repr(TREE[-1])
+    np.testing.assert_array_equal(own.predict(HOLDOUT), saved(folder).predict(HOLDOUT))
     np.testing.assert_array_equal(own.predict_proba(HOLDOUT), saved(folder).predict_proba(HOLDOUT))
 
 
@@ -125,13 +126,13 @@ def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(fold
     status, shown, _ = run_command(capsys, *arguments)
     assert status in (3, 4)
     assert [file.name for file in (folder / "out").glob("model*")] == ["model.py"]
-    assert re.search("No model.*closest.*guessing achieves with no model.*harden.budget", shown, re.DOTALL)
+    assert re.search("No model was found.*Chance alone finds 1%", shown, re.DOTALL)
 
 
 @pytest.mark.slow
 def test_the_holdouts_values_change_no_choice(mended):
-    other = patients(len(HOLDOUT), 5).assign(ward=lambda table: table.ward.replace("east", "annex"))
-    other["ill"] = 1 - other.ill
+    other = patients(len(HOLDOUT), 5)
+    other.loc[:5, "ward"] = "annex"
     changed = harden(NEIGHBOUR, holdout=other, **MEMBERSHIP)
     assert changed.summary.before != mended.summary.before
     assert changed.summary.candidates == mended.summary.candidates

@@ -78,7 +78,11 @@ def test_the_thresholds_lie_inside_a_model_that_gives_labels(task, tmp_path):
 
     shown = result.summary.last.classes[rarest]
     assert shown.before.recall == pytest.approx(recall_score(truth, before, average=None)[rarest])
-    assert shown.after.precision == pytest.approx(precision_score(truth, after, average=None)[rarest])
+    assert shown.after.precision == (
+        pytest.approx(precision_score(truth, after, average=None)[rarest])
+        if (after == rarest).sum() >= 20
+        else None
+    )
     observed, said = calibration_curve(
         truth == rarest, saved.predict_proba(inputs)[:, rarest], n_bins=10, strategy="quantile"
     )

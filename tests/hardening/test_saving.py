@@ -591,15 +591,16 @@ FORMATS = [
     ("m.onnx", 3, {"trainer": "graph"}),
     ("mlflow sklearn", 3, DROPPED | COARSER),
     ("mlflow lightgbm", 2, {"learner": "lightgbm"}),
-]
-UNPROVEN = [
-    ("m.onnx", 2, {"trainer": "estimator", **DROPPED}),
-    ("m.onnx", 3, {"trainer": "estimator", **COARSER}),
+    ("m.cbm", 2, {"learner": "catboost"}),
     ("m.ubj", 3, {"learner": "xgboost"}),
     ("m.cbm", 3, {"learner": "catboost", **DROPPED}),
     ("mlflow xgboost", 2, {"learner": "xgboost", **DROPPED}),
 ]
-"""Their specs cannot repeat their training: the trainer takes no settings, or their scores were shifted."""
+UNPROVEN = [
+    ("m.onnx", 2, {"trainer": "estimator", **DROPPED}),
+    ("m.onnx", 3, {"trainer": "estimator", **COARSER}),
+]
+"""Their specs cannot repeat their training: the trainer takes no settings."""
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from attrisk.models.pickling import state_digest
 from attrisk.models.recipe import Recipe, run_lines, whole_names
 from attrisk.models.regression import Regression
 from attrisk.models.sklearn.recipe import EstimatorRecipe
-from attrisk.models.sklearn.thresholds import wrapping_lines
+from attrisk.models.sklearn.thresholds import with_importable_class, wrapping_lines
 from attrisk.models.thresholds import Thresholds
 from attrisk.models.trainer import Trainer
 from attrisk.references.refitting import Balancing
@@ -57,6 +57,8 @@ class Candidate:
     """The name of one that the user listed."""
     thresholds: Thresholds | None = None
     """They follow from the other changes, and so are no part of its name or its key."""
+    is_shifted: bool = False
+    """Its library holds them by shifting its scores."""
 
     @property
     def is_original(self) -> bool:
@@ -172,7 +174,9 @@ class Recipes:
         if candidate.answers:
             assert isinstance(recipe, EstimatorRecipe)
             model = copy.deepcopy(recipe.estimator)
-            wrapped = run_lines(coarsening_lines(model, candidate), model=model)["model"]
+            wrapped = with_importable_class(
+                run_lines(coarsening_lines(model, candidate), model=model)["model"]
+            )
             recipe = replace(recipe, estimator=wrapped, fit_params={})
         return recipe
 
@@ -207,7 +211,7 @@ def coarsening_lines(estimator: Any, candidate: Candidate) -> list[str]:
         ]
     moved = candidate.thresholds and wrapping_lines(estimator, candidate.thresholds, is_fitted=False)
     imported = "from sklearn.ensemble import VotingClassifier  # a vote of one gives only the label"
-    if hasattr(estimator, "steps") and not moved:
+    if hasattr(estimator, "steps"):
         vote = 'VotingClassifier([("model", model[-1])])'
-        return [imported, f"model.steps[-1] = ({estimator.steps[-1][0]!r}, {vote})"]
+        return [*(moved or ()), imported, f"model.steps[-1] = ({estimator.steps[-1][0]!r}, {vote})"]
     return [*(moved or ()), imported, 'model = VotingClassifier([("model", model)])']

@@ -137,8 +137,12 @@ class Confirmer:
         served = original if model_file(original.model.spec) else target
         if original.offset or not served.model.adapter.gives_labels:
             return moved, model, thresholds.lines_on_scores(), True
-        lines = threshold_lines(model, thresholds)
-        return (moved, after_running(lines, model), lines, False) if lines else (candidate, model, [], False)
+        if not (lines := threshold_lines(model, thresholds)):
+            return candidate, model, [], False
+        model = after_running(lines, model)
+        now = self.evaluation.answers(self.fitter.bind_fitted(plain, model, original.name))
+        is_shifted = not np.allclose(target.task.scores(now), target.task.scores(answers))
+        return replace(moved, is_shifted=is_shifted), model, lines, False
 
     def _fitted(self, candidate: Candidate) -> Any:
         ((_, fitted),) = self.fitter.fit([candidate], self.shop.workers.for_reading(0), for_release=True)
@@ -244,6 +248,8 @@ def caveats(
     yield from (stored_sentence(one) for one in stored if one.kind == "records")
     if candidate.answers:
         yield "Coarser answers hinder only those who query the model. Its file still holds the finer ones."
+    if candidate.is_shifted:
+        yield "Its format holds no threshold, so its scores were shifted. They are no longer calibrated."
     if not candidate.trainer:
         yield from _about_training(recipes, candidate)
     elif change := class_change(evaluation.original, audited.audit.target):

@@ -78,6 +78,7 @@ class CandidateFitter:
             if recipes.spelling and is_changeable
             else original.task,
             balancing=recipes.balancing if is_changeable or candidate.trainer else None,
+            shift=candidate.thresholds if candidate.is_shifted else None,
             is_proven=not isinstance(candidate.trainer, Trainer),
         )
 
@@ -117,6 +118,9 @@ class CandidateFitter:
             "waive": entry.waive,
             "weight": entry.weight,
             "offset": entry.offset,
+            "shifted_by": candidate.thresholds.by_class
+            if candidate.thresholds and candidate.is_shifted
+            else None,
             **self._training_keys(candidate, recipe, adapter),
         }
         if adapter.classes in (None, task.own):

@@ -17,7 +17,7 @@ from attrisk.models.answers import ClassAnswers
 from attrisk.models.thresholds import Thresholds
 
 ABOUT = 0.1
-"""A recall that falls by no more than this part of itself is kept, and a share that moves by twice that."""
+"""A recall that changes by no more than this part of itself is kept."""
 _FEW = 5  # records, whose labels may change without any threshold being moved
 _CLEAR = 2  # standard errors
 _MOST_GROWTH = 1.2  # of a share, to keep a recall
@@ -39,12 +39,12 @@ class OperatingPoint:
 
     def thresholds_for(self, answers: ClassAnswers) -> Thresholds | None:
         """Find the thresholds that restore it; None if a model keeps it as it is, or has none that help."""
-        if answers.probabilities is None or self.most_loss == 1 or not self._strays(answers.labels).any():
+        if answers.probabilities is None or self.most_loss == 1 or self._is_kept(answers.labels):
             return None
         logs, shifts = np.log(answers.probabilities.clip(_TINY)), np.zeros(len(self.names))
         labels, is_settled = logs.argmax(axis=1), np.zeros(len(shifts), bool)
         for _ in range(_MOST_MOVES):
-            strays = self._strays(labels, about=0) * ~is_settled
+            strays = self._strays(labels) * ~is_settled
             if len(shifts) == 2:  # one line parts both, and it is drawn for the rarer
                 strays[self._given.argmax()] = 0
             if not strays.any():
@@ -103,19 +103,21 @@ class OperatingPoint:
     def _counts(self, labels: Ints) -> Ints:
         return np.bincount(labels, minlength=len(self.names))
 
-    def _strays(self, labels: Ints, about: float = ABOUT) -> Floats:
-        """Measure for each class by what part its share has changed or its recall fallen; 0 if it is kept."""
-        changed = np.abs(self._counts(labels) - self._given)
-        lost = self._found - self._counts(labels[labels == self.truth])
-        parts = [
-            np.where(
-                (change >= (_FEW if about else 1)) & (change > times * about * was),
-                change / np.maximum(was, _FEW),
-                0,
-            )
-            for change, was, times in ((changed, self._given, 2), (lost, self._found, 1))
-        ]
-        return np.asarray(np.maximum(*parts))
+    def _changes(self, labels: Ints) -> tuple[Ints, Ints]:
+        """Count for each class how many more or fewer get its label, and how many fewer of it are found."""
+        found = self._counts(labels[labels == self.truth])
+        return np.abs(self._counts(labels) - self._given), self._found - found
+
+    def _is_kept(self, labels: Ints) -> bool:
+        """Tell whether no threshold need move. A share may stray twice as far while its recall stays."""
+        changed, lost = (np.where(np.abs(one) < _FEW, 0, one) for one in self._changes(labels))
+        room = np.where(np.abs(lost) > ABOUT * self._found, ABOUT, 2 * ABOUT)
+        return bool((lost <= ABOUT * self._found).all() and (changed <= room * self._given).all())
+
+    def _strays(self, labels: Ints) -> Floats:
+        """Measure for each class by what part its share has changed, or its recall fallen."""
+        changed, lost = self._changes(labels)
+        return np.asarray(np.maximum(changed / self._given.clip(_FEW), lost / self._found.clip(_FEW)))
 
     def _cut(self, margins: Floats, place: int) -> float:
         """Find the margin above which as many get a label as before, or a few more for its recall."""
@@ -156,7 +158,7 @@ def _falls(before: Bools, after: Bools, allowed: float) -> bool:
 
 def _rounded(by_class: Floats, probabilities: Floats, labels: Ints) -> Thresholds:
     """Round thresholds to the fewest digits that change hardly any label, so none is anybody's score."""
-    for digits in range(2, 10):
+    for digits in range(2, 7):
         rounded = [float(f"{one:.{digits}g}") for one in by_class.tolist()]
         if len(rounded) == 2:
             smaller = int(by_class.argmin())
@@ -166,6 +168,6 @@ def _rounded(by_class: Floats, probabilities: Floats, labels: Ints) -> Threshold
         is_changed = (found.labels(probabilities) != labels) | np.isclose(
             ratios[:, -1], ratios[:, -2], 1e-6, 0
         )
-        if is_changed.sum() <= np.bincount(labels)[np.unique(labels)].min() // 200:
+        if is_changed.sum() <= np.bincount(labels)[np.unique(labels)].min() // 100:
             break
     return found

@@ -97,7 +97,7 @@ def gives(
 
     The model of a `trainer` was fitted by the owner's own code already.
     """
-    refitter = fitter.refitter(candidate, for_release=True)
+    refitter = replace(fitter.refitter(candidate, for_release=True), shift=None)
     if candidate.trainer or refitter.is_users_own:
         return True
     try:

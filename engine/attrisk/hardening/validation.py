@@ -106,7 +106,13 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
 
 def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof, before: Summary) -> list[str]:
     """Say why no search could end in a model to hand back, given the original's audit."""
-    found = lasting_obstacles(before)
+    # A model that lacks a column is rid of the doubts about it, and may be what the user is after.
+    may_drop = any(one.without for one in audit.spec.harden.candidates) or any(
+        check.outcome == "breached" and check.limit == "max_exposure"
+        for one in before.rulings
+        for check in one.checks
+    )
+    found = lasting_obstacles(one for one in before.rulings if not (may_drop and one.sensitive))
     if proof.proof == "none":
         found.append(f"No new model is fitted, since the recipe is {uncapitalised(proof.description)}")
     elif recipe.departure:

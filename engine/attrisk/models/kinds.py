@@ -134,7 +134,7 @@ class ModelKind:
 
 SKOPS = ModelKind("sklearn.files", "skops", (".skops",), rb"(?s)PK\x03\x04.*schema\.json")
 FUNCTION = ModelKind("function", "Python")
-MLFLOW = ModelKind("mlflow", "MLflow", types=("mlflow.PyFuncModel",))
+MLFLOW = ModelKind("mlflow.adapter", "MLflow", types=("mlflow.PyFuncModel",))
 KINDS = (
     SKOPS,
     ModelKind(
@@ -160,7 +160,7 @@ KINDS = (
         types=("statsmodels.ResultsWrapper", "statsmodels.Results", "statsmodels.Model"),
         other_types=("statsmodels.Model",),
     ),
-    ModelKind("onnx", "ONNX", (".onnx",), types=("onnx.ModelProto", "onnxruntime.InferenceSession")),
+    ModelKind("onnx.adapter", "ONNX", (".onnx",), types=("onnx.ModelProto", "onnxruntime.InferenceSession")),
     ModelKind(
         "sklearn.files",
         "pickle or joblib",

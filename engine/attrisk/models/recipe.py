@@ -182,9 +182,9 @@ class Recipe(ABC):
         """Write Python that does no more than a `trainer` does with its `settings`."""
         return [f"settings = {plain(dict(settings))!r}  # for your trainer"] if settings else []
 
-    @abstractmethod
     def after_running(self, lines: Sequence[str]) -> "Recipe":
         """Run some lines on the recipe as its owner wrote it, and give what their code would then fit."""
+        raise NoRecipe("only its owner can put lines into it")
 
     def lost_in_a_file(self) -> dict[str, Any]:
         """List the settings that a spec must give beside a file which does not keep them."""

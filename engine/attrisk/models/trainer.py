@@ -60,6 +60,3 @@ class Trainer(Recipe):
         self, settings: Mapping[str, Any], inputs: Sequence[str | int], dropped: Collection[int]
     ) -> list[str]:
         return (self.returned or self).setting_lines(settings)
-
-    def after_running(self, lines: Sequence[str]) -> Recipe:
-        raise NotImplementedError("only its owner can put lines into a trainer")

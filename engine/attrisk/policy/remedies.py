@@ -126,10 +126,10 @@ def obstacles(summary: Summary) -> tuple[str, ...]:
     )
 
 
-def lasting_obstacles(summary: Summary) -> list[str]:
+def lasting_obstacles(rulings: Iterable[Ruling]) -> list[str]:
     """Name the doubts that would keep any model from meeting a limit for which nobody has signed."""
     found = {}
-    for ruling, check in ((one, check) for one in summary.rulings for check in unmet(one.checks)):
+    for ruling, check in ((one, check) for one in rulings for check in unmet(one.checks)):
         for one in (one for one in ruling.doubts if DOUBTS[one.code].lasts and blocks(one, check.limit)):
             fixes = [step.sentence for step in _against([one]) if step.sentence not in one.sentence]
             found[one.sentence] = " ".join([f"No model can meet {_limit(check)}.", one.sentence, *fixes])

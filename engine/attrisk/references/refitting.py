@@ -20,10 +20,11 @@ from attrisk.feed.target import Target, frame_of, raw_answers_to
 from attrisk.models.adapter import Adapter
 from attrisk.models.answers import Answers, Reader
 from attrisk.models.diagnostics import ModelError, error_summary_without_values, with_model_name
-from attrisk.models.kinds import adapt
+from attrisk.models.kinds import adapt, library_of
 from attrisk.models.pickling import state_digest
-from attrisk.models.recipe import Recipe, TrainingData
+from attrisk.models.recipe import Recipe, TrainingData, run_lines
 from attrisk.models.task import Task
+from attrisk.models.thresholds import Thresholds
 from attrisk.models.trainer import ADVICE, Trainer
 
 Balancing: TypeAlias = Literal["mean", "commonest"]
@@ -43,6 +44,8 @@ class Refitter:
     whole_rows: tuple[InputConverter, ...] = ()
     """Of all the table's columns, for a trainer that takes `records`."""
     balancing: Balancing | None = None
+    shift: Thresholds | None = None
+    """Thresholds that go into each new model's scores, where its library has no other place for them."""
     is_proven: bool = False
     """We fitted the target with it ourselves."""
 
@@ -51,7 +54,9 @@ class Refitter:
         names = table.columns if isinstance(recipe, Trainer) and recipe.takes_records else ()
         rows = tuple(as_in_table(table.columns[name]) for name in names)
         label = table.columns[target.label]
-        return Refitter(recipe, target.converters, target.task, label, target.weight, target.offset, rows)
+        refitter = Refitter(recipe, target.converters, target.task, label, target.weight, target.offset, rows)
+        shifted_by = target.model.spec.shifted_by
+        return replace(refitter, shift=Thresholds(shifted_by)) if shifted_by else refitter
 
     @property
     def is_users_own(self) -> bool:
@@ -79,7 +84,9 @@ class Refitter:
         """Names what it does besides repeating the settings of a model, which has a digest of its own."""
         recipe = self.recipe
         own = [recipe.function.digest(), dict(recipe.settings)] if isinstance(recipe, Trainer) else None
-        return seeds.digest(own or state_digest(recipe), self.weight, self.balancing)
+        return seeds.digest(
+            own or state_digest(recipe), self.weight, self.balancing, self.shift and self.shift.by_class
+        )
 
     def for_release(self) -> "Refitter":
         return replace(self, recipe=self.recipe.for_release())
@@ -88,7 +95,9 @@ class Refitter:
         """Fit a new model on one thread. If that fails, raise a `ModelError` without records' values."""
         training = self._training_set(records)
         try:
-            return self.recipe.fit(training, seed)
+            model = self.recipe.fit(training, seed)
+            lines = self.shift and library_of(model).threshold_lines(model, self.shift)
+            return run_lines(lines, model=model)["model"] if lines else model
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:

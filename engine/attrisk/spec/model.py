@@ -189,6 +189,8 @@ class ModelSpec(EndpointOptions):
     """The column that was passed as `base_margin`, `init_score` or `baseline`, in fitting and in serving."""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     """Training settings that the model's file does not keep, or that its `trainer` is to be given."""
+    shifted_by: tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None = None
+    """The thresholds, one for each class, that `harden` has put into this model by shifting its scores."""
     waive: tuple[WaivableCheck, ...] = ()
     """Checks that should only warn, because you know that this model is fed rightly."""
 

@@ -44,6 +44,7 @@ from attrisk.models.recipe import (
 from attrisk.models.sklearn import pipelines
 from attrisk.models.sklearn.recipe import estimator_trainer
 from attrisk.models.sklearn.searches import bare_search
+from attrisk.models.sklearn.thresholds import without_thresholds
 from attrisk.models.trees import (
     InputFormat,
     Nodes,
@@ -127,7 +128,7 @@ class SklearnAdapter(Adapter):
                 part.n_jobs = 1
             if "xgboost.Booster" in type_names(part):
                 part.set_param({"nthread": 1})
-        if "catboost.CatBoost" in type_names(self.last):
+        if "catboost.CatBoost" in type_names(self.last) and without_thresholds(self.model)[1] is None:
             self.options = {"thread_count": 1}
 
 

@@ -10,16 +10,20 @@ from sklearn.exceptions import UnsetMetadataPassedError
 from attrisk.models.adapter import call_problem, parts_of, type_names
 from attrisk.models.kinds import library_of
 from attrisk.models.recipe import NoRecipe, TrainingData
-from attrisk.models.sklearn.pipelines import last_step, moves_thresholds, transforms_label
+from attrisk.models.sklearn.pipelines import last_step, transforms_label
+from attrisk.models.sklearn.thresholds import without_thresholds
 
 _WEIGHT = "sample_weight"
 
 
 def fit_estimator(model: Any, training: TrainingData, params: Mapping[str, Any]) -> None:
     """Fit a model in place. `params` are the other arguments of its last step's `fit`."""
-    if moves_thresholds(model):  # which learns nothing itself, and would pass no argument on
-        fit_estimator(model.estimator, training, params)
-        model.estimator_ = model.estimator
+    plain, wrapper = without_thresholds(model)
+    if wrapper is not None:  # which learns nothing itself, and would pass no argument on
+        fit_estimator(plain, training, params)
+        wrapper.estimator_ = wrapper.estimator
+        if hasattr(model, "steps"):  # a pipeline with a cache fits copies of its steps
+            model.steps[:-1] = plain.steps[:-1]
         return
     given = dict(params) | ({} if training.weight is None else {_WEIGHT: training.weight})
     if training.offset is not None:

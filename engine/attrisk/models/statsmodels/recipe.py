@@ -15,6 +15,7 @@ from statsmodels.regression.linear_model import OLS, WLS
 
 from attrisk.models.recipe import (
     STORED_SETTINGS,
+    Expression,
     Hyperparameter,
     Learner,
     Recipe,
@@ -162,7 +163,7 @@ class StatsmodelsRecipe(Recipe):
                 body += ["import numpy", "alpha = numpy.pad(alpha, (0, model.k_extra))"]
             if own := options.pop("alpha", None):
                 body.append(f"alpha += {own}")
-            options = {"alpha": _Code("alpha"), **options}
+            options = {"alpha": Expression("alpha"), **options}
         body += python_call(f"return model.{method}", options)
         return ["def fit(model):  # call fit(model) where you fit it now", *(f"    {line}" for line in body)]
 
@@ -211,13 +212,6 @@ class StatsmodelsRecipe(Recipe):
 
     def for_release(self) -> Recipe:
         return replace(self, is_for_release=True)
-
-
-class _Code(str):
-    """An argument that `python_call` writes without quotes."""
-
-    def __repr__(self) -> str:
-        return self
 
 
 def _options(result: Any) -> dict[str, Any]:

@@ -81,6 +81,7 @@ def for_a_spec(params: Mapping[str, Any]) -> dict[str, Any]:
         for name in given
         if name not in _NOT_FOR_A_SPEC
     }
+    found.setdefault("base_score", None)  # or one that has been shifted would pass for a setting
     return dict(json.loads(json.dumps(with_signs_as_text(found), default=str)))
 
 

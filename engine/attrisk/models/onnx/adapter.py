@@ -1,0 +1,227 @@
+"""ONNX models, with one input for each column or one matrix for all."""
+
+import copy
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+from google.protobuf.message import DecodeError
+
+from attrisk.core.errors import InputError
+from attrisk.models.adapter import Adapter, Feature, StoredRecords, Takes, type_names
+from attrisk.models.answers import RawAnswers, read_output
+from attrisk.models.kinds import Library
+from attrisk.models.onnx.editing import converted, give_outputs, labelling_lines, take_inputs
+from attrisk.models.onnx.graphs import (
+    attribute_values,
+    classes_of,
+    dtype_of,
+    gives_margins,
+    inputs_of,
+    label_outputs,
+    score_tensors,
+    shape_of,
+    width_of,
+)
+from attrisk.models.recipe import NoRecipe, Recipe
+from attrisk.models.sklearn.files import is_vote_of_one
+from attrisk.models.sources import ModelFile
+from attrisk.models.thresholds import Thresholds
+
+_TAKES: dict[str, Takes] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "text"}
+_REGRESSORS = ("LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor")
+
+
+class OnnxAdapter(Adapter):
+    """An ONNX model, run by onnxruntime."""
+
+    kind = "ONNX"
+    libraries = ("onnxruntime",)
+
+    def __init__(self, model: Any) -> None:
+        graph = model.graph
+        operators = {node.op_type for node in graph.node}
+        self.classes = classes_of(graph)
+        # A converter may build a classifier from these too, and then squashes their sums.
+        is_bare = self.classes is None and operators.isdisjoint({"Sigmoid", "Softmax", "ArgMax"})
+        self.is_regressor = is_bare and len(graph.output) == 1 and not operators.isdisjoint(_REGRESSORS)
+        self.gives_margins = gives_margins(graph)
+        self.gives_labels = bool(label_outputs(graph))
+        self.stored = _stored_records(graph)
+        _skip_zipmap(graph)
+        self.inputs = [(value.name, dtype_of(value), shape_of(value)) for value in inputs_of(graph)]
+        self.features = self._features(graph)
+        self.content = model.SerializeToString()
+        self.threads = 0
+        self._session: Any = _session(self.content, self.threads)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_session": None}
+
+    def predict(self, frame: pd.DataFrame) -> RawAnswers:
+        self._session = self._session or _session(self.content, self.threads)
+        parts = self.run(self._session, frame)
+        outputs = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+        scores = [output for output in outputs if output.dtype.kind == "f"]
+        labels = [output.ravel() for output in outputs if output.dtype.kind != "f"]
+        if not scores or not labels:
+            return read_output(outputs[0])
+        return RawAnswers(labels[0], None if self.gives_margins else scores[0])
+
+    def recipe(self) -> Recipe:
+        raise NoRecipe("it is an ONNX graph, which does not say how it was trained")
+
+    def stored_records(self) -> list[StoredRecords]:
+        return self.stored
+
+    def use_one_thread(self) -> None:
+        self.threads, self._session = 1, None
+
+    def run(self, session: Any, frame: pd.DataFrame) -> list[Any]:
+        """List a session's outputs for each batch of a frame."""
+        # A model exported without a dynamic batch axis takes one record at a time.
+        step = 1 if any(shape[:1] == (1,) for _, _, shape in self.inputs) else len(frame)
+        batches = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
+        return [session.run(None, self.feed(batch)) for batch in batches]
+
+    def feed(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """Deal a frame's columns out to the graph's inputs."""
+        inputs, start = {}, 0
+        for name, dtype, shape in self.inputs:
+            width = width_of(shape) or frame.shape[1]
+            block = frame.iloc[:, start : start + width].to_numpy(dtype)
+            inputs[name] = np.ascontiguousarray(block.ravel() if len(shape) == 1 else block)
+            start += width
+        return inputs
+
+    def _features(self, graph: Any) -> tuple[Feature, ...] | None:
+        widths = [width_of(shape) for _, _, shape in self.inputs]
+        if not self.inputs or (len(widths) > 1 and not all(widths)):
+            raise InputError("Its inputs are not the columns of a table. Give it as a function instead.")
+        # Converters merge columns before they encode them, so all text inputs share one vocabulary.
+        words = tuple(dict.fromkeys(attribute_values(graph, "cats_strings", "keys_strings")))
+        read = {name for node in graph.node for name in node.input}
+        features: list[Feature] = []
+        for (name, dtype, _), width in zip(self.inputs, widths, strict=True):
+            takes = _TAKES[dtype.kind]
+            known = words if takes == "text" and name in read and words else None
+            start = len(features)
+            names = [name] if set(widths) == {1} else range(start, start + width)
+            features += [Feature(each, takes, known) for each in names]
+        return tuple(features) or None
+
+
+class Onnx(Library):
+    def load(self, file: ModelFile) -> Adapter:
+        return OnnxAdapter(_read(file))
+
+    def other_files(self, file: ModelFile) -> list[str]:
+        """Name the files beside a model that hold its weights."""
+        try:
+            tensors = onnx.external_data_helper._get_all_tensors(onnx.load_model_from_string(file.content))
+        except DecodeError:  # loading it will say so
+            return []
+        return sorted(
+            {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+        )
+
+    def wrap(self, live: Any) -> Adapter:
+        return OnnxAdapter(_copied(live))
+
+    def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
+        """Write a graph, or convert an estimator, with the original's inputs, outputs and metadata."""
+        old, types = onnx.load_model_from_string(original.content), type_names(model)
+        inputs = [one for one in inputs_of(old.graph) if one.name not in dropped]
+        if types & {"onnx.ModelProto", "onnxruntime.InferenceSession"}:
+            new = _copied(model)
+        elif "sklearn.BaseEstimator" not in types or (new := converted(model, old, inputs)) is None:
+            return None
+        take_inputs(new.graph, inputs)
+        label = copy.deepcopy([*label_outputs(old.graph), *label_outputs(new.graph)][:1])
+        give_outputs(new, label if is_vote_of_one(model) else old.graph.output)
+        new.doc_string, new.domain, new.model_version = old.doc_string, old.domain, old.model_version
+        new.graph.name, new.graph.doc_string = old.graph.name, old.graph.doc_string
+        properties = {one.key: one.value for one in (*old.metadata_props, *new.metadata_props)}
+        onnx.helper.set_model_props(new, properties)
+        return bytes(new.SerializeToString())
+
+    def serve(self, file: ModelFile, frame: pd.DataFrame) -> Mapping[str, Any]:
+        """Run the graph as it is, with any ZipMap."""
+        model = _read(file)
+        session = _session(model.SerializeToString(), 1)
+        parts = zip(*OnnxAdapter(model).run(session, frame), strict=True)
+        return {one.name: np.concatenate(own) for one, own in zip(session.get_outputs(), parts, strict=True)}
+
+    def threshold_lines(self, model: Any, thresholds: Thresholds) -> list[str] | None:
+        """Make the graph's label anew from its probabilities."""
+        if not (
+            isinstance(model, onnx.ModelProto) and label_outputs(model.graph) and score_tensors(model.graph)
+        ):
+            return None
+        by_class = thresholds.by_class
+        return labelling_lines(model, by_class[1] if thresholds.is_binary else by_class)
+
+
+LIBRARY = Onnx()
+
+
+def _read(file: ModelFile) -> Any:
+    """Read an `.onnx` file, with any weights that lie beside it."""
+    model = onnx.load_model_from_string(file.content)
+    if file.location.is_local:
+        onnx.load_external_data_for_model(model, file.location.parent.path)
+    return model
+
+
+def _copied(live: Any) -> Any:
+    """Copy a graph, or that of a session."""
+    is_graph = isinstance(live, onnx.ModelProto)
+    content = (
+        live.SerializeToString() if is_graph else live._model_bytes or Path(live._model_path).read_bytes()
+    )
+    return onnx.load_model_from_string(content)
+
+
+def _session(content: bytes, threads: int) -> Any:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # its log would repeat the errors, values included
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def _stored_records(graph: Any) -> list[StoredRecords]:
+    """Count support vectors, and the rows of a constant table among which the nearest are looked up."""
+    tables = {tensor.name: tensor.dims[0] for tensor in graph.initializer if len(tensor.dims) == 2}
+    has_ranking = any(node.op_type == "TopK" for node in graph.node)
+    counts: dict[str, int] = {}
+    for node in graph.node:
+        if node.op_type == "SVMClassifier":
+            part, count = (
+                node.op_type,
+                sum(attribute_values(onnx.GraphProto(node=[node]), "vectors_per_class")),
+            )
+        elif node.op_type == "SVMRegressor":
+            part, count = node.op_type, sum(one.i for one in node.attribute if one.name == "n_supports")
+        elif node.op_type in ("Scan", "CDist") and has_ranking:
+            part, count = "nearest neighbours", max(tables.get(name, 0) for name in node.input)
+        else:
+            continue
+        counts[part] = max(count, counts.get(part, 0))  # an ensemble's members share records
+    return [StoredRecords(part, "records", count) for part, count in counts.items() if count]
+
+
+def _skip_zipmap(graph: Any) -> None:
+    """Take the scores as a tensor, before they are turned into a dict for each record."""
+    for node in [node for node in graph.node if node.op_type == "ZipMap"]:
+        result = node.output[0]
+        for passed in [other for other in graph.node if list(other.input) == [result]]:
+            result = passed.output[0]
+        node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+        for output in graph.output:
+            if output.name == result:
+                output.CopyFrom(onnx.helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, None))
