@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 
 import joblib
 
@@ -86,3 +87,9 @@ class Checked:
     @property
     def labels(self):
         return [self.target.task.names[place] for place in self.target.query(self.records).labels]
+
+
+def forget_modules(monkeypatch, package):
+    """Have a package's modules imported afresh."""
+    for name in [name for name in sys.modules if f"{name}.".startswith(f"{package}.")]:
+        monkeypatch.delitem(sys.modules, name)

@@ -34,7 +34,7 @@ from attrisk.models.sklearn.files import _is_safe
 from attrisk.spec.loading import validate
 from attrisk.spec.model import ModelSpec
 from tests.models.conformance import INPUTS, LABEL, TEXTS, people
-from tests.models.helpers import QUIET_CATBOOST, Checked, as_categories, dumped, load, wrap
+from tests.models.helpers import QUIET_CATBOOST, Checked, as_categories, dumped, forget_modules, load, wrap
 from tests.support import ROOT, fit_pipeline
 
 FRAME = people(300)
@@ -174,7 +174,7 @@ def test_a_missing_file_suggests_its_neighbour(files):
     ],
 )
 def test_a_missing_library_prints_its_install_command(files, monkeypatch, suffix, kind, library, package):
-    monkeypatch.delitem(sys.modules, f"attrisk.models.{kind}", raising=False)
+    forget_modules(monkeypatch, f"attrisk.models.{kind}")
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(InputError, match=f"pip install {package}$"):
         load(files / f"m.{suffix}")

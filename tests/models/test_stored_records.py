@@ -38,7 +38,7 @@ from sklearn.tree import DecisionTreeClassifier
 from attrisk.models.adapter import FEW_RECORDS
 from attrisk.models.kinds import adapt
 from attrisk.models.stored_records import records_in
-from tests.models.helpers import QUIET_CATBOOST
+from tests.models.helpers import QUIET_CATBOOST, forget_modules
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -167,7 +167,7 @@ def test_a_function_may_hold_a_part_of_a_library_that_is_only_partly_installed(m
     grown = DecisionTreeClassifier().fit(X, Y)
     graph = skl2onnx.to_onnx(grown, np.asarray(X[:1], np.float32)).SerializeToString()
     owner = SimpleNamespace(predict=grown.predict, session=onnxruntime.InferenceSession(graph), tree=grown)
-    monkeypatch.delitem(sys.modules, "attrisk.models.onnx", raising=False)
+    forget_modules(monkeypatch, "attrisk.models.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert found(owner) == found(grown) != []
 

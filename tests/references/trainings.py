@@ -33,7 +33,7 @@ def population(random, count, task, width=None):
         "even": lambda: (random.random(count) < expit(signal)).astype(int),
         "rare": lambda: (random.random(count) < expit(signal - 2.6)).astype(int),
         "three": lambda: (
-            np.outer(signal, [-1, 0, 1]) + [0, 0.8, -1] + random.gumbel(size=(count, 3))
+            np.outer(signal, [-1, 0, 1]) + np.array([0, 0.8, -1]) + random.gumbel(size=(count, 3))
         ).argmax(1),
         "amount": lambda: np.exp(1.5 + 0.3 * signal + random.normal(0, 0.3, count)).round(2),
         "count": lambda: random.poisson(np.exp(1 + 0.3 * signal + offset)),

@@ -70,11 +70,11 @@ class OperatingPoint:
             found, now_found = before[self.truth == place], after[self.truth == place]
             if _falls(found, now_found, allowed):
                 yield (
-                    f"Its recall of {name!r} is {now_found.mean():.1%}, and the original's "
+                    f"Its recall of “{name}” is {now_found.mean():.1%}, and the original's "
                     f"{found.mean():.1%}."
                 )
-            elif _falls(before, after, allowed) or _falls(after, before, max(allowed, ABOUT * 2)):
-                yield f"It answers {name!r} for {after.mean():.1%}, and the original for {before.mean():.1%}."
+            elif any(_falls(*pair, max(allowed, 2 * ABOUT)) for pair in ((before, after), (after, before))):
+                yield f"It answers “{name}” for {after.mean():.1%}, and the original for {before.mean():.1%}."
 
     def by_class(self, answers: ClassAnswers) -> Iterator[ClassUsefulness]:
         """Describe the largest classes that can be shown, before and after."""
@@ -87,6 +87,11 @@ class OperatingPoint:
                     before=self._figures(self.original, place),
                     after=self._figures(answers, place),
                 )
+
+    @property
+    def _room(self) -> float:
+        """The part of a recall that may be lost before a threshold moves."""
+        return min(ABOUT, self.most_loss)
 
     @cached_property
     def _sizes(self) -> Ints:
@@ -112,7 +117,7 @@ class OperatingPoint:
         """Tell whether no threshold need move. A share may stray twice as far while its recall stays."""
         changed, lost = (np.where(np.abs(one) < _FEW, 0, one) for one in self._changes(labels))
         room = np.where(np.abs(lost) > ABOUT * self._found, ABOUT, 2 * ABOUT)
-        return bool((lost <= ABOUT * self._found).all() and (changed <= room * self._given).all())
+        return bool((lost <= self._room * self._found).all() and (changed <= room * self._given).all())
 
     def _strays(self, labels: Ints) -> Floats:
         """Measure for each class by what part its share has changed, or its recall fallen."""
@@ -126,7 +131,7 @@ class OperatingPoint:
         counts = np.flatnonzero(np.diff(ranked) < -_TINY)  # equal scores cannot be parted
         found = np.append(0, np.cumsum(self.truth[order] == place))[counts]
         given = self._given[place]
-        keeps_recall = (found >= (1 - ABOUT) * self._found[place]) & (counts <= _MOST_GROWTH * given)
+        keeps_recall = (found >= (1 - self._room) * self._found[place]) & (counts <= _MOST_GROWTH * given)
         keeps_recall &= counts >= given / _MOST_GROWTH
         choices = counts[keeps_recall] if keeps_recall.any() else counts
         count = choices[np.abs(np.log((choices + 1) / (given + 1))).argmin()]

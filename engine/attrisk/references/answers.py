@@ -4,6 +4,7 @@ Such a model holds the records that it was fitted on, so it never leaves the uni
 """
 
 import functools
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -50,6 +51,11 @@ class AnswerLog:
         return np.asarray(
             pq.read_table(pa.BufferReader(self.content), columns=[name], use_threads=False)[name]
         )
+
+
+def digests(logs: Sequence[AnswerLog]) -> list[str]:
+    """Name some logs by their contents."""
+    return [hashlib.sha256(log.content).hexdigest() for log in logs]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ import numpy as np
 
 from attrisk.core.arrays import Bools, Floats, Ints
 
-_ROUNDING = 1e-4  # a model's file may hold single precision
 _LEAST_DISTANCE = 1e-3  # between copies. Those of a very stable model lie closer, and that matters to nobody.
 _FEWEST = 30  # records of a group that is compared by itself
 _MOST_DISTANCE, _UNEVEN = 1.15, 3  # times the copies' own, and so many standard deviations of theirs on top
@@ -22,6 +21,18 @@ _SYSTEMATIC = 0.05  # of the copies' distance: a mean moves by about this with t
 _CLEAR = 2.5  # standard errors
 _SMALL_GAP = 0.005
 _OUTLIER = 4  # times the label's spread
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """How a model compares with its copies."""
+
+    distance: float
+    """How far it lies from them on its members, as a multiple of how far they lie from each other."""
+    unlike: str | None
+    """A way in which it is unlike them, as a clause; None if it is one more of them."""
+    knows_holdout: bool
+    ignores_records: bool
 
 
 @dataclass(frozen=True)
@@ -41,19 +52,10 @@ class Signals:
     amounts: Floats | None
     """A regressor's labels, in the same units."""
 
-    @property
-    def are_equal(self) -> bool:
-        """Whether the first copy gives the model's own answers."""
-        return bool(np.abs(self.own - self.copies[:, 0]).max() < _ROUNDING)
-
-    @property
-    def distance(self) -> float:
-        """How far the model lies from the copies on its members, as a multiple of how far they lie apart."""
-        return self._group(self.is_member).distance
-
-    def unlikeness(self) -> str | None:
-        """Name a way in which the model is unlike its copies, as a clause; None if it is one more of them."""
-        return self._unlikeness_among(self.is_member) or self._shift_in(self._groups(~self.is_member))
+    def likeness(self) -> Likeness:
+        unlike = self._unlikeness_among(self.is_member) or self._shift_in(self._groups(~self.is_member))
+        distance = self._group(self.is_member).distance
+        return Likeness(distance, unlike, self._knows_holdout(), self._ignores_records())
 
     def _unlikeness_among(self, rows: Bools) -> str | None:
         groups = self._groups(rows)
@@ -79,7 +81,7 @@ class Signals:
             if one.any()
         ]
 
-    def ignores_records(self) -> bool:
+    def _ignores_records(self) -> bool:
         """Tell whether the copies gain nothing on the records that they get, while the model surely does."""
         first, *others = self.copies.T
         if (
@@ -92,7 +94,7 @@ class Signals:
         gap, error = _difference(scores[self.is_member], scores[~self.is_member])
         return gap - _CLEAR * error > 4 * max(gain, 0) + 4 * _SMALL_GAP
 
-    def knows_holdout(self) -> bool:
+    def _knows_holdout(self) -> bool:
         """Tell whether the model beats the copies on the holdout by much of what seeing a record gains them.
 
         A model that is merely bolder gains only in accord, and one that is more cautious only in its error.

@@ -11,15 +11,17 @@ from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt
 from attrisk.models.regression import Regression
 from attrisk.policy.doubts import doubt
-from attrisk.references.answers import AnswerLog, Refit, refit
+from attrisk.references.answers import AnswerLog, Refit, digests, refit
 from attrisk.references.cohort import Cohort
-from attrisk.references.likeness import Signals
+from attrisk.references.likeness import Likeness, Signals
 from attrisk.references.refitting import Balancing, Refitter
-from attrisk.runtime.graph import Node, together
-from attrisk.store.units import RunContext
+from attrisk.runtime.graph import Node, Step, together
+from attrisk.runtime.pool import Shared
+from attrisk.store.units import Checkpointed, RunContext
 
 PARTS = 4
 """How many copies each lack a part of the training split."""
+_ROUNDING = 1e-4  # a model's file may hold single precision
 _LEFT_OUT, _LEFT_OUT_TO_STOP = 0.1, 0.25  # of the people; a model may have set some aside to stop early
 
 
@@ -56,7 +58,7 @@ class Prover:
         if not (is_plain and proof.doubt and proof.doubt.code == "recipe-unproven"):
             return proof
         guesses = [refitter, *(replace(refitter, balancing=one) for one in get_args(Balancing))]
-        misses = [await self._miss(one) for one in guesses]
+        misses = [self._misses((await self._whole(one))[0]).mean() for one in guesses]
         if (closest := guesses[int(np.argmin(misses))]) is refitter:
             return proof
         return proof if (balanced := await self._tried(closest)).kind == "none" else balanced
@@ -65,7 +67,8 @@ class Prover:
         logs = await self._whole(refitter)
         # Code that we cannot read may hand back the model itself, and only other records would show that.
         is_sealed = refitter.is_users_own or self.target.model.runs_other_code
-        if not logs[0].failure and not is_sealed and (await self._signals(logs)).are_equal:
+        is_equal = self._misses(logs[0]).max() < _ROUNDING
+        if is_equal and not is_sealed:
             return Proof(refitter, "equal", len(logs))
         if not logs[0].failure:
             left_out = _LEFT_OUT_TO_STOP if refitter.recipe.stopped_early else _LEFT_OUT
@@ -73,25 +76,23 @@ class Prover:
         if failure := next((log.failure for log in logs if log.failure), None):
             return Proof(refitter, "none", doubt=doubt("recipe-fails", failure=failure))
 
-        signals = await self._signals(logs)
-        is_equal = signals.are_equal
-        if not is_equal and signals.knows_holdout():
+        likeness = await self._likeness(logs)
+        if not is_equal and likeness.knows_holdout:
             found = doubt("trained-on-holdout")
-        elif not is_equal and (sign := signals.unlikeness()):
+        elif not is_equal and likeness.unlike:
             code = "trainer-unproven" if refitter.is_users_own else "recipe-unproven"
-            found = doubt(code, recipe=refitter.description, sign=sign)
-        elif is_sealed and signals.ignores_records():
+            found = doubt(code, recipe=refitter.description, sign=likeness.unlike)
+        elif is_sealed and likeness.ignores_records:
             found = doubt("recipe-ignores-records")
         else:
-            return Proof(refitter, "equal" if is_equal else "alike", len(logs), signals.distance)
-        return Proof(refitter, "none", len(logs), signals.distance, found)
+            return Proof(refitter, "equal" if is_equal else "alike", len(logs), likeness.distance)
+        return Proof(refitter, "none", len(logs), likeness.distance, found)
 
-    async def _miss(self, refitter: Refitter) -> float:
-        """Measure how far a copy on the whole training split lies from the model."""
-        if (logs := await self._whole(refitter))[0].failure:
-            return np.inf
-        signals = await self._signals(logs)
-        return float(np.abs(signals.own - signals.copies[:, 0]).mean())
+    def _misses(self, copy: AnswerLog) -> Floats:
+        """Measure how far a copy's answer about each record lies from the model's."""
+        if copy.failure:
+            return np.array([np.inf])
+        return np.abs(signal_of(self.target, self.own) - signal_of(self.target, [copy]))
 
     async def _whole(self, refitter: Refitter) -> list[AnswerLog]:
         seeded = replace(refitter, recipe=refitter.recipe.with_own_seeds())
@@ -100,10 +101,16 @@ class Prover:
     async def _fitted(self, refitter: Refitter, fits: Sequence[Refit]) -> list[AnswerLog]:
         return await together(await refit(self.run, self.target, refitter, fits, self.given, self.cohort))
 
-    async def _signals(self, copies: Sequence[AnswerLog]) -> Signals:
+    async def _likeness(self, copies: Sequence[AnswerLog]) -> Likeness:
+        name, given = f"{self.target.name} beside its copies", (self.given, digests([*self.own, *copies]))
+        return await Checkpointed(
+            self.run, "proof", name, given, Step(self._signals, copies), Signals.likeness
+        )
+
+    async def _signals(self, copies: Sequence[AnswerLog]) -> Shared[Signals]:
         cohort, task = await self.cohort, self.target.task
         amounts = task.numbers(cohort.records[self.target.label])
-        return Signals(
+        signals = Signals(
             signal_of(self.target, self.own),
             np.column_stack([signal_of(self.target, [log]) for log in copies]),
             np.column_stack([log.column("trained_on") for log in copies]),
@@ -111,6 +118,7 @@ class Prover:
             cohort.labels,
             amounts / task.scale if amounts is not None and isinstance(task, Regression) else None,
         )
+        return Shared.of(signals)
 
 
 def signal_of(target: Target, parts: Sequence[AnswerLog]) -> Floats:

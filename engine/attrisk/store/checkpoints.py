@@ -38,6 +38,7 @@ _OWN = (
     "attrisk.learners.",
     "attrisk.models.error_model.",
     "attrisk.formats.summary.",
+    "attrisk.references.likeness.",
     "attrisk.analyses.membership.scoring.",
     *(f"attrisk.analyses.attribute.{name}." for name in ("attacks", "counts", "outcomes")),
 )

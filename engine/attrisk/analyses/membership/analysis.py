@@ -4,7 +4,6 @@ the recipe's test -> reference models' answers -> attacks -> score
 """
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -42,6 +41,7 @@ from attrisk.references.answers import (
     CohortAnswers,
     NumericErrors,
     Refit,
+    digests,
     read_answers,
     refit,
 )
@@ -191,7 +191,7 @@ class MembershipTest:
     ) -> ScoredMembership:
         target, cohort, own = self.target, tested.cohort, tested.own
         recipe = tested.refitter.description if tested.refitter else ""
-        answered = self.recipe.given, [hashlib.sha256(log.content).hexdigest() for log in (*own, *references)]
+        answered = self.recipe.given, digests([*own, *references])
 
         async def decoded() -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
             return read_answers(target, await cohort, own, references)

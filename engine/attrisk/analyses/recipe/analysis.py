@@ -7,7 +7,6 @@ The membership test goes on from the same cohort and answers, with the recipe th
 
 import contextlib
 import functools
-import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +27,7 @@ from attrisk.models.recipe import NoRecipe
 from attrisk.models.regression import Regression
 from attrisk.policy.doubts import doubt
 from attrisk.queries.completion import Logs
-from attrisk.references.answers import AnswerLog, query_model
+from attrisk.references.answers import AnswerLog, digests, query_model
 from attrisk.references.cohort import Cohort, CohortChoice, read_cohort
 from attrisk.references.proof import PARTS, Proof, Prover, signal_of
 from attrisk.references.refitting import Refitter, trainer_error
@@ -276,7 +275,7 @@ class RecipeTest:
                 Scored(inputs, read.labels, amounts, read.is_member, read.people, signal_of(target, own))
             )
 
-        given = self.given, [hashlib.sha256(log.content).hexdigest() for log in own]
+        given = self.given, digests(own)
         name = f"our own learners in the place of {target.name}"
         return await Checkpointed(run, "fit", name, ("learnable", given), Step(scored), is_beyond_learning)
 

@@ -56,10 +56,7 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield _noted(f"  label: {_scalar(draft.label)}", "the column that it predicts")
     yield "models:"
     yield from _model(draft.model, folder)
-    if draft.can_refit:
-        yield _noted("    # weight: w", "the column that was passed as sample_weight, if any")
-        yield _noted("    # offset: log_years", "the same for base_margin, init_score or baseline")
-    else:
+    if not draft.can_refit:
         yield _noted("    # trainer: train:fit", "fit(X, y, seed) -> model, if attrisk cannot refit it")
     if draft.trust_pickle is not None:
         trust = f"trust_pickle: {str(draft.trust_pickle).lower()}"
