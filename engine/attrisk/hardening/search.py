@@ -210,9 +210,14 @@ class Search:
         return jackknife_estimate(self.trials[ORIGINAL].replicates - self.trials[candidate].replicates)
 
     def _adjusted_score(self, candidate: Candidate) -> float:
-        """Rank by usefulness. One that changes the model's inputs or answers must win by a clear margin."""
-        is_drastic = bool(candidate.without or candidate.answers) and not candidate.title
-        return -self._loss(candidate).value - is_drastic * _LEAST_GAIN * abs(self._lead().value)
+        """Rank by usefulness. One that changes the model's inputs or answers must win by a clear margin.
+
+        Nobody asked for a better model than the original, so only half of such a one's gain on it counts.
+        """
+        gain = -self._loss(candidate).value
+        if candidate.title or not (candidate.without or candidate.answers):
+            return gain
+        return min(gain, gain / 2) - _LEAST_GAIN * abs(self._lead().value)
 
     def _is_affordable(self, candidate: Candidate) -> bool:
         """Tell whether it can be used, and may be within what it may lose. The holdout has the last word."""
