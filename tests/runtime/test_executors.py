@@ -6,6 +6,7 @@ import signal
 import time
 from collections import Counter
 
+import joblib
 import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier
@@ -57,6 +58,13 @@ def test_large_units_are_drawn_lazily_and_each_gives_one_result(shared_ray, kind
             totals.append(int(result.sum()))
             assert len(drawn) - len(totals) <= 6
     assert sorted(totals) == [600_000 * number for number in range(30)]
+
+
+def test_code_that_asks_for_every_cpu_gets_one_in_a_worker(on_ray):
+    def threads(_, unit):
+        return joblib.effective_n_jobs(-1), joblib.cpu_count(only_physical_cores=True)  # LightGBM's default
+
+    assert list(on_ray.as_tasks(None, threads, [0])) == [(1, 1)]
 
 
 def test_two_long_units_do_not_queue_behind_the_first_actor(on_ray, tmp_path):

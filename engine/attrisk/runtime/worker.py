@@ -63,7 +63,10 @@ class Worker:
         self._states: dict[bool, tuple[str, Any]] = {}
 
     def start(self, module_path: tuple[str, ...], driver_folder: str) -> WorkerMessage:
-        """Find modules where the driver does, and die at once when told to end."""
+        """Find modules where the driver does, keep to one CPU, and die at once when told to end."""
+        # A user's `trainer` may ask for a thread for each CPU, as LightGBM does by default, or for a number of
+        # them. Threads that wait by spinning would then starve the other workers.
+        os.environ.update(LOKY_MAX_CPU_COUNT="1", OMP_WAIT_POLICY="PASSIVE")
         # Ray's handler raises `SystemExit` in whatever code runs, which would pass for the model's own.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if REAL_HOME in os.environ:
