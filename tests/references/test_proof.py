@@ -82,6 +82,7 @@ def test_an_unproven_recipe_hides_no_breach_and_blocks_no_limit_that_does_not_re
     assert result.summary.recipes[0].proof == "none"
     outcomes = {check.limit: check.outcome for check in result.summary.policy.checks}
     assert outcomes == {"max_memorisation": "met", "max_membership": "breached"}
+    assert "attrisk harden" not in result.to_markdown()  # which would stop at once
 
 
 @pytest.mark.parametrize("balancing", ["mean", "commonest"])
@@ -186,6 +187,16 @@ def test_a_trainer_gets_the_whole_rows_of_the_people_that_it_is_given():
     for inputs, labels, settings, records in seen:
         assert (settings, records.y.tolist()) == ({}, labels.tolist())
         pd.testing.assert_frame_equal(records[INPUTS], inputs)
+
+
+def test_a_trainers_error_is_placed_in_its_own_code_and_not_in_the_library_that_raised_it():
+    def fit(X, y, seed, records):
+        return records["private note"]
+
+    place = rf"KeyError at test_proof.py:{fit.__code__.co_firstlineno + 1}\)"
+    with pytest.raises(InputError, match=place) as raised:
+        audit(clone(FOREST).fit(TRAIN[INPUTS], TRAIN.y), trainer=fit)
+    assert "private" not in str(raised.value)
 
 
 BOTH = {

@@ -4,6 +4,8 @@ import difflib
 import errno
 import os
 import re
+import site
+import sysconfig
 import traceback
 from collections.abc import Iterable
 from enum import IntEnum
@@ -104,12 +106,21 @@ def is_debugging() -> bool:
 
 
 def kind_and_place(error: BaseException) -> str:
-    """Name an error's type and where it was raised, without its message, which may quote records."""
+    """Name an error's type and where it was raised, without its message, which may quote records.
+
+    If it passed through the user's own code, the place is the last line of that.
+    """
     what = type(error).__name__
     if isinstance(error, ImportError) and error.name:
         what += f" for {error.name!r}"
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((one for one in reversed(frames) if _is_users(Path(one.filename))), frames[-1])
     return f"{what} at {Path(frame.filename).name}:{frame.lineno}"
+
+
+def _is_users(file: Path) -> bool:
+    installed = (Path(__file__).parents[1], sysconfig.get_path("stdlib"), *site.getsitepackages())
+    return file.is_absolute() and not any(map(file.is_relative_to, (*installed, site.getusersitepackages())))
 
 
 def explained(error: Exception) -> AttriskError:

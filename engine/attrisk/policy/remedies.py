@@ -109,8 +109,11 @@ def columns_to_leave_out(ruling: Ruling) -> list[str]:
 def hardening_advice(summary: Summary) -> list[str]:
     """Name the command that looks for a mended model, if a limit is unmet and another model could meet it."""
     checks = summary.policy.checks if summary.policy else ()
+    unproven = {one.model for one in summary.recipes if one.proof == "none"}
     mendable = (
-        one for one in unmet(checks) if not any(DOUBTS[code].remedy for code in one.doubts if code in DOUBTS)
+        one
+        for one in unmet(checks)
+        if one.model not in unproven and not any(DOUBTS[code].remedy for code in one.doubts if code in DOUBTS)
     )
     if not any(one.outcome == "breached" or one.measured for one in mendable):
         return []

@@ -64,8 +64,8 @@ class Worker:
 
     def start(self, module_path: tuple[str, ...], driver_folder: str) -> WorkerMessage:
         """Find modules where the driver does, keep to one CPU, and die at once when told to end."""
-        # A user's `trainer` may ask for a thread for each CPU, as LightGBM does by default, or for a number of
-        # them. Threads that wait by spinning would then starve the other workers.
+        # A user's `trainer` may ask for a thread for each CPU, as LightGBM does by default, or for several.
+        # Threads that wait by spinning would then starve the other workers.
         os.environ.update(LOKY_MAX_CPU_COUNT="1", OMP_WAIT_POLICY="PASSIVE")
         # Ray's handler raises `SystemExit` in whatever code runs, which would pass for the model's own.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
