@@ -1,5 +1,6 @@
 """A hardened classifier flags about as many people as the original, and finds as many of each class."""
 
+import copy
 import subprocess
 import sys
 
@@ -8,11 +9,13 @@ import joblib
 import lightgbm
 import numpy as np
 import pytest
+import xgboost
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.calibration import calibration_curve
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import precision_score, recall_score
+from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.linear_model import QuantileRegressor, Ridge
+from sklearn.metrics import mean_pinball_loss, precision_score, recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -20,6 +23,7 @@ from sklearn.svm import SVC
 import attrisk
 from attrisk.hardening.operating_point import OperatingPoint
 from attrisk.models.answers import ClassAnswers
+from attrisk.models.kinds import adapt
 from tests.hardening.support import CAT, LIGHT, MEMBERSHIP, harden
 from tests.references.trainings import population
 
@@ -133,6 +137,8 @@ def test_the_threshold_is_part_of_the_change_for_a_model_that_gives_only_scores(
         original.predict(inputs) > 0.5, result.model.predict(inputs) >= scope["threshold"], truth
     )
     assert f"a threshold of {scope['threshold']}" in result.summary.conditions[0]
+    by_margin = result.model.predict(inputs, raw_score=True) >= scope["margin_threshold"]
+    assert (by_margin == (result.model.predict(inputs) >= scope["threshold"])).all()
 
 
 @pytest.mark.slow
@@ -190,6 +196,76 @@ def test_thresholds_undo_any_shrinking_and_tilting_of_the_scores(seed):
     scores = softmax(logits * random.uniform(0.1, 0.5) + np.arange(width), axis=1)
     shrunk = ClassAnswers(scores.argmax(axis=1), scores)
     labels = point.thresholds_for(shrunk).labels(scores)
-    assert list(point.losses(shrunk))
+    assert list(point.losses(shrunk, 0.25))
     assert not list(point.losses(ClassAnswers(labels, scores), 0.1))
     np.testing.assert_allclose(np.bincount(labels), np.bincount(original.labels), rtol=0.05)
+
+
+def claims():
+    random = np.random.default_rng(0)
+    for people in splits("even"):
+        days = random.uniform(30, 365, len(people))
+        yield people.assign(o=np.log(days), ill=random.poisson(days / 600 * np.exp(0.4 * people.x0)))
+
+
+def test_a_regressor_keeps_its_mean_answer_or_is_not_handed_back():
+    train, holdout = claims()
+    model = xgboost.XGBRegressor(objective="count:poisson", max_depth=9, n_jobs=1)
+    model.fit(train[INPUTS], train.ill, base_margin=train.o)
+    slow = {"name": "slow", "settings": {"max_depth": 2, "learning_rate": 0.11}}
+    result = harden(
+        model, train, holdout, **MEMBERSHIP, model_options={"offset": "o"}, candidates=[slow], budget=4
+    )
+    assert {one.name: one.prospect for one in result.summary.candidates}["slow"] == "too-costly"
+    answers = result.model.predict(holdout[INPUTS], base_margin=holdout.o)
+    assert answers.mean() == pytest.approx(holdout.ill.mean(), rel=0.1)
+
+
+def test_a_quantiles_regressor_is_judged_by_the_pinball_loss():
+    model = fitted(
+        lightgbm.LGBMRegressor(**LIGHT, objective="quantile", min_child_samples=2, learning_rate=0.5),
+        "amount",
+    )
+    result, inputs, truth = hardened(model, "amount", {"num_leaves": 2, "learning_rate": 0.1})
+    assert not result.summary.conditions
+    assert -result.summary.last.after.score.value == pytest.approx(
+        mean_pinball_loss(truth, result.model.predict(inputs), alpha=0.9)
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "quantile"),
+    [
+        (Ridge(alpha=0.3), None),
+        (QuantileRegressor(quantile=0.2), 0.2),
+        (GradientBoostingRegressor(n_estimators=2), None),
+        (GradientBoostingRegressor(n_estimators=2, loss="quantile", alpha=0.3), 0.3),
+        (HistGradientBoostingRegressor(max_iter=2, loss="quantile", quantile=0.7), 0.7),
+        (HistGradientBoostingRegressor(max_iter=2, loss="absolute_error"), 0.5),
+        (xgboost.XGBRegressor(max_depth=2, objective="reg:quantileerror", quantile_alpha=0.8), 0.8),
+        (lightgbm.LGBMRegressor(**LIGHT, n_estimators=2, objective="l1"), 0.5),
+        (lightgbm.LGBMRegressor(**LIGHT, n_estimators=2, objective="quantile", alpha=0.1), 0.1),
+        (catboost.CatBoostRegressor(**CAT, loss_function="Quantile:alpha=0.95"), 0.95),
+        (catboost.CatBoostRegressor(**CAT), None),
+    ],
+)
+def test_the_quantile_that_a_regressor_aims_at_is_found(model, quantile):
+    model = copy.deepcopy(model).fit(splits("amount")[0][INPUTS][:200], np.arange(200.0))
+    forms = [model, *([model.get_booster()] if hasattr(model, "get_booster") else [])]
+    for form in [*forms, *([model.booster_] if hasattr(model, "booster_") else [])]:
+        assert adapt(form).recipe().quantile == pytest.approx(quantile)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(xgboost.Booster, "get_categories"), reason="it takes XGBoost 3.1")
+def test_the_spec_of_a_live_booster_with_shifted_scores_proves_it(tmp_path):
+    train, holdout = splits("three")
+    tables = tmp_path / "train.csv", tmp_path / "holdout.csv"
+    for table, file in zip((train, holdout), tables, strict=True):
+        table.to_csv(file, index=False)
+    params = {"objective": "multi:softmax", "num_class": 3, "max_depth": 9, "nthread": 1}
+    model = xgboost.train(params, xgboost.DMatrix(train[INPUTS], train.ill), 30)
+    strict = {"settings": {"max_depth": 2, "min_child_weight": 40, "learning_rate": 0.05}}
+    harden(model, *tables, **MEMBERSHIP, budget=2, candidates=[strict], out=tmp_path / "out")
+    assert "shifted_by" in (tmp_path / "out/audit.yaml").read_text()
+    assert attrisk.run(tmp_path / "out/audit.yaml", executor="local").summary.recipes[0].proof == "equal"

@@ -11,6 +11,7 @@ import xgboost
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_classif, f_regression
+from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold, RandomizedSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -270,3 +271,21 @@ def test_the_spec_of_a_hardened_xgboost_file_proves_it(tmp_path):
     result = harden(tmp_path / "m.json", *tables, **MEMBERSHIP, **options)
     assert any("params.update" in line for line in result.summary.code)
     assert attrisk.run(tmp_path / "out/audit.yaml", executor="local").summary.recipes[0].proof == "equal"
+
+
+def test_the_lines_give_the_seed_that_the_owner_left_open_if_the_model_depends_on_it():
+    inputs, code = ["age", "weight"], {}
+    for model in (
+        RandomForestRegressor(5),
+        make_pipeline(RBFSampler(n_components=300, random_state=0), Ridge(1e-3)),
+    ):
+        fitted = copy.deepcopy(model).fit(TRAIN[inputs], TRAIN.ill * 1.5)
+        tables = (one.assign(ill=one.ill * 1.5) for one in (TRAIN, HOLDOUT))
+        result, scope = (
+            harden(fitted, *tables, **MEMBERSHIP | {"policy": {"max_membership": 0.05}}, budget=3),
+            {"model": model},
+        )
+        exec(code.setdefault(type(model), "\n".join(result.summary.code)), scope)
+        pasted = scope["model"].fit(TRAIN[inputs], TRAIN.ill * 1.5)
+        np.testing.assert_allclose(pasted.predict(HOLDOUT[inputs]), result.model.predict(HOLDOUT[inputs]))
+    assert ["random_state" in lines for lines in code.values()] == [True, False]

@@ -15,7 +15,6 @@ from attrisk.hardening.usefulness import (
     Evaluator,
     Scorer,
     can_be_shown,
-    default_scorer,
     jackknife_estimate,
     named_scorer,
 )
@@ -158,5 +157,7 @@ def test_a_score_is_scikit_learns_own_with_three_classes(name):
 @pytest.mark.parametrize(("extreme", "is_shown"), [(3, True), (1e4, False)])
 def test_an_error_that_one_person_makes_up_is_not_shown(extreme, is_shown):
     labels = np.append(np.random.default_rng(0).normal(size=399), extreme)
-    found = evaluator(default_scorer(is_regressor=True), labels).replicates(NumericAnswers(np.zeros(400)))
+    found = evaluator(named_scorer("neg_root_mean_squared_error"), labels).replicates(
+        NumericAnswers(np.zeros(400))
+    )
     assert can_be_shown(found, is_regressor=True) == is_shown

@@ -119,8 +119,9 @@ def kind_and_place(error: BaseException) -> str:
 
 
 def _is_users(file: Path) -> bool:
-    installed = (Path(__file__).parents[1], sysconfig.get_path("stdlib"), *site.getsitepackages())
-    return file.is_absolute() and not any(map(file.is_relative_to, (*installed, site.getusersitepackages())))
+    installed = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    others = [Path(__file__).parents[1], *map(Path, installed)]
+    return file.is_absolute() and not any(map(file.is_relative_to, others))
 
 
 def explained(error: Exception) -> AttriskError:

@@ -3,7 +3,6 @@
 One that passes is handed over with what its owner must know, and with the spec that audits it again.
 """
 
-import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -210,7 +209,7 @@ class Confirmer:
             obstacles=obstacles(audited.result.summary),
             classes=tuple(point.by_class(labelled)) if point and labelled else (),
             thresholds=thresholds.by_class if thresholds else None,
-            losses=tuple(point.losses(labelled)) if point and labelled else (),
+            losses=tuple(evaluation.losses(*both)),
         )
 
     def _groups(self) -> Iterator[tuple[str, Ints]]:
@@ -232,11 +231,10 @@ def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str
     """List what may keep the owner from shipping a model although it meets the policy."""
     found, thresholds = list(decide(audited.result.summary).conditions), audited.candidate.thresholds
     if audited.is_threshold_stated and thresholds:
-        found.append(f"It gives only scores. To flag as many people as before, serve it with {thresholds}.")
-    point = evaluation.operating_point(evaluation.original_answers)
-    if point and isinstance(audited.answers, ClassAnswers):
-        found += itertools.islice(point.losses(audited.answers, ABOUT), _MOST_LOSSES)
-    return found
+        found.append(
+            f"It gives only scores. To flag as many as before, use {thresholds} on the probabilities."
+        )
+    return found + evaluation.losses(evaluation.original_answers, audited.answers, ABOUT)[:_MOST_LOSSES]
 
 
 def caveats(

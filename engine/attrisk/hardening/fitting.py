@@ -56,15 +56,16 @@ class CandidateFitter:
         """Fit some candidates at once, and yield each as it is done."""
         refitters = {one.name: self.refitter(one, for_release=for_release) for one in candidates}
         by_name = {one.name: one for one in candidates}
-        return ((by_name[name], fitted) for name, fitted in self.fit_with(refitters, executor))
+        results = self.fit_with(refitters, executor, self.audit.spec.seed)
+        return ((by_name[name], fitted) for name, fitted in results)
 
     def fit_with(
-        self, refitters: Mapping[str, Refitter], executor: Executor
+        self, refitters: Mapping[str, Refitter], executor: Executor, seed: int
     ) -> Iterator[tuple[str, FitResult]]:
         """Fit some recipes at once, each under a name for messages."""
         model, code = self.original.name, self.original.model.code
         units = (_FitUnit(name, Packed(model, code, one)) for name, one in refitters.items())
-        yield from executor.as_tasks((self.training_records, self.audit.spec.seed), _fit, units)
+        yield from executor.as_tasks((self.training_records, seed), _fit, units)
 
     def refitter(self, candidate: Candidate, *, for_release: bool = False) -> Refitter:
         """Bind a candidate's recipe to the table. A trainer that the user listed must still be proven."""
@@ -137,7 +138,8 @@ class CandidateFitter:
             return {"trainer": recipe.function.given, "settings": dict(changed.settings)}
         with contextlib.suppress(NoRecipe):
             lost = self.recipes.of(candidate, self.original.converters, for_release=True).lost_in_a_file()
-            return {"settings": lost} if adapter.recipe_beside(lost).description != STORED_SETTINGS else {}
+            is_stored = adapter.recipe_beside(lost).description == STORED_SETTINGS
+            return {} if is_stored and not candidate.is_shifted else {"settings": lost}  # as before the shift
         return {"trainer": entry.trainer}
 
 

@@ -1,4 +1,4 @@
-"""Keep a classifier's operating point: the share of people that get each label, and each class's recall.
+"""Keep a model's operating point: each class's share of the people and its recall, or the mean answer.
 
 Stricter settings pull scores towards the mean, so a rare class is predicted less often even as the AUC rises.
 A moved threshold mends that.
@@ -12,8 +12,9 @@ import numpy as np
 
 from attrisk.core import limits
 from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.core.text import amount
 from attrisk.formats.hardening import ClassFigures, ClassUsefulness
-from attrisk.models.answers import ClassAnswers
+from attrisk.models.answers import ClassAnswers, NumericAnswers
 from attrisk.models.thresholds import Thresholds
 
 ABOUT = 0.1
@@ -60,12 +61,9 @@ class OperatingPoint:
         )
         return found if is_better else None
 
-    def losses(self, answers: ClassAnswers, allowed: float | None = None) -> Iterator[str]:
+    def losses(self, answers: ClassAnswers, allowed: float) -> Iterator[str]:
         """Say which classes lose more than a part of their recall, or else of their share, beyond chance."""
-        allowed = self.most_loss if allowed is None else allowed
-        for place in (
-            np.flatnonzero(self._sizes >= limits.SMALLEST_GROUP).tolist() if self.most_loss < 1 else ()
-        ):
+        for place in np.flatnonzero(self._sizes >= limits.SMALLEST_GROUP).tolist():
             before, after, name = self.original.labels == place, answers.labels == place, self.names[place]
             found, now_found = before[self.truth == place], after[self.truth == place]
             if _falls(found, now_found, allowed):
@@ -153,6 +151,30 @@ class OperatingPoint:
             mean_score=mean_score,
             calibration_error=error,
         )
+
+
+@dataclass(frozen=True)
+class MeanAnswer:
+    """A regressor's answers about some labelled records that it never saw.
+
+    Its error hardly shows a wrong level if the labels are noisy, as counts of rare events are.
+    """
+
+    labels: Floats
+    original: Floats
+    weights: Floats | None
+
+    def losses(self, answers: NumericAnswers, allowed: float) -> Iterator[str]:
+        """Say so if the mean answer strays further from the labels', by a part of their size or spread."""
+        true, before, after = np.average([self.labels, self.original, answers.values], 1, self.weights)
+        spread = self.labels.std()
+        unit = min(true, spread) if self.labels.min() >= 0 else spread
+        is_clear = abs(after - true) > _CLEAR * spread / np.sqrt(len(self.labels))
+        if is_clear and abs(after - true) - abs(before - true) > allowed * unit:
+            yield (
+                f"Its mean answer is {amount(after)}, and the original's {amount(before)}, where the labels' "
+                f"mean is {amount(true)}."
+            )
 
 
 def _falls(before: Bools, after: Bools, allowed: float) -> bool:

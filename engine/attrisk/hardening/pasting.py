@@ -47,8 +47,29 @@ def after_running(lines: Sequence[str], fitted: Any) -> Any:
     return with_importable_class(run_lines(lines, model=copy.deepcopy(fitted))["model"]) if lines else fitted
 
 
-def code_of(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[str]) -> Code:
-    """Write a candidate's changes. `after_fit` has the lines that moved its thresholds."""
+def proven_code(
+    model: Any,
+    candidate: Candidate,
+    after_fit: Sequence[str],
+    fitter: CandidateFitter,
+    evaluation: EvaluationSet,
+    executor: Executor,
+) -> Code | None:
+    """Write a candidate's changes; None if they do not give its model. `after_fit` moved its thresholds.
+
+    The lines name the seeds that the owner left open only if the model depends on those.
+    """
+    seed = fitter.audit.spec.seed
+    seeds = fitter.recipes.base(candidate).missing_seeds(seed)
+    attempts = [(candidate, seed + 1)] if seeds else []
+    for changes, used in [*attempts, (replace(candidate, settings=seeds | dict(candidate.settings)), seed)]:
+        code = _code(fitter, changes, after_fit)
+        if _gives(code, model, candidate, fitter, evaluation, executor, used):
+            return code
+    return None
+
+
+def _code(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[str]) -> Code:
     inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
     on_records = _record_lines(fitter.original.converters, dropped)
     if candidate.trainer:
@@ -57,7 +78,7 @@ def code_of(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[s
     recipe, refitter = fitter.recipes.base(candidate), fitter.refitter(candidate)
     try:
         lines = recipe.lines(candidate.settings, inputs, dropped)
-    except Exception:  # whatever the library raises; `gives` then finds that they are missing
+    except Exception:  # whatever the library raises; `_gives` then finds that they are missing
         lines = []
     if not isinstance(recipe, EstimatorRecipe):
         return Code(() if recipe.picks_its_columns else on_records, lines, after_fit)
@@ -85,13 +106,14 @@ def _record_lines(converters: Sequence[InputConverter], dropped: Sequence[int]) 
     return [f"X = X.drop(columns={names!r})"]
 
 
-def gives(
+def _gives(
     code: Code,
     model: Any,
     candidate: Candidate,
     fitter: CandidateFitter,
     evaluation: EvaluationSet,
     executor: Executor,
+    seed: int,
 ) -> bool:
     """Run the lines on the original as its owner wrote it, fit the result, and compare that with a model.
 
@@ -104,7 +126,7 @@ def gives(
         pasted = replace(refitter, recipe=fitter.recipes.base(candidate).after_running(code.before_fit))
     except Exception:  # whatever the library raises
         return False
-    ((_, fitted),) = fitter.fit_with({"the lines to paste": pasted}, executor)
+    ((_, fitted),) = fitter.fit_with({"the lines to paste": pasted}, executor, seed)
     if fitted.problem:
         return False
     try:

@@ -23,7 +23,7 @@ from attrisk.formats.hardening import Hardening
 from attrisk.hardening.changes import Recipes, listed_candidates
 from attrisk.hardening.confirmation import Confirmer, caveats, conditions, hardened_spec
 from attrisk.hardening.fitting import CandidateFitter
-from attrisk.hardening.pasting import Code, code_of, gives
+from attrisk.hardening.pasting import Code, proven_code
 from attrisk.hardening.shortlist import find_shortlist, search_obstacles
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
@@ -179,10 +179,11 @@ def _mended(
     if saved and (text := hardened_spec(audited.audit.spec, saved)):
         files[HARDENED_SPEC] = text
     notes = [*found.notes, *caveats(audited, saved, found.recipes, evaluation)]
-    code = code_of(confirmer.fitter, audited.candidate, audited.after_fit)
-    if not gives(
-        code, audited.model, audited.candidate, confirmer.fitter, evaluation, shop.workers.for_reading(0)
-    ):
+    executor = shop.workers.for_reading(0)
+    code = proven_code(
+        audited.model, audited.candidate, audited.after_fit, confirmer.fitter, evaluation, executor
+    )
+    if code is None:
         code = Code(after_fit=audited.after_fit if audited.is_threshold_stated else ())
         notes.append("There are no lines to paste: those that we wrote did not give this model.")
     return _with(

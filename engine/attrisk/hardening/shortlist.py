@@ -61,7 +61,8 @@ def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Worksho
         )
 
     search = Search(trials, spec.harden, narrowing(own, audit), evaluation.constant_score())
-    ladder = recipes.changeable.ladder(len(fitter.training_records)) if recipes.changeable else []
+    records, has_offset = len(fitter.training_records), bool(original.offset)
+    ladder = recipes.changeable.ladder(records, has_offset=has_offset) if recipes.changeable else []
     listed, inputs = (
         listed_candidates(spec, original, recipes.changeable),
         [one.column.name for one in original.converters],
@@ -143,7 +144,7 @@ def search_obstacles(found: Shortlist, last: Confirmation | None) -> Iterator[st
     costly = [search.trials[one] for one in search.candidates if search.prospect(one) == "too-costly"]
     if count := sum(not one.losses for one in costly):
         yield f"{count} of the candidates lose more than {allowed} allows, and were not audited."
-    by_recall = f"`harden.max_recall_loss: {search.spec.max_recall_loss:g}` allows, whatever the thresholds"
+    by_recall = f"`harden.max_recall_loss: {search.spec.max_recall_loss:g}` allows"
     if last and last.losses:
         yield f"On the holdout it loses more than {by_recall}. {last.losses[0]}"
     elif lossy := [one.losses[0] for one in costly if one.losses]:

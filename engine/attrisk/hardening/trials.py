@@ -85,6 +85,7 @@ class Trials:
     ) -> None:
         self._fitter, self._evaluation = fitter, evaluation
         self._folder, self._workers, self._progress = shop.folder, shop.workers, shop.progress
+        self._original = original
         self._point, scorer = evaluation.operating_point(original), evaluation.scorer
         self._identity = (
             identity(fitter.audit),
@@ -177,11 +178,11 @@ class Trials:
             )
 
     def _scored(self, target: Target) -> Trial:
-        answers, thresholds, losses = self._evaluation.answers(target), None, list[str]()
+        answers, thresholds = self._evaluation.answers(target), None
         if self._point and isinstance(answers, ClassAnswers):
-            if (thresholds := self._point.thresholds_for(answers)) and answers.probabilities is not None:
+            thresholds = self._point.thresholds_for(answers)
+            if thresholds and answers.probabilities is not None:
                 answers = replace(answers, labels=thresholds.labels(answers.probabilities))
-            losses += self._point.losses(answers)
         scores = self._evaluation.replicates(answers)
         if np.isnan(scores[0]):
             raise InputError(
@@ -190,7 +191,7 @@ class Trials:
         return Trial(
             scores=tuple(None if np.isnan(one) else one for one in scores.tolist()),
             thresholds=thresholds.by_class if thresholds else None,
-            losses=tuple(losses),
+            losses=tuple(self._evaluation.losses(self._original, answers)),
         )
 
     def _commit(self, candidate: Candidate, trial: Trial) -> None:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names, roc_auc_score
+from sklearn.metrics import get_scorer, get_scorer_names, make_scorer, mean_pinball_loss, roc_auc_score
 
 from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
@@ -26,9 +26,10 @@ from attrisk.data.sampling import Sample, only_labelled
 from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Usefulness
 from attrisk.formats.summary import Estimate
-from attrisk.hardening.operating_point import OperatingPoint
+from attrisk.hardening.operating_point import MeanAnswer, OperatingPoint
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
 from attrisk.models.diagnostics import error_summary_without_values
+from attrisk.models.recipe import NoRecipe
 
 FOLDS = 20
 _T_QUANTILE = 2.093  # of 97.5%, with 19 degrees of freedom
@@ -55,8 +56,19 @@ class Scorer:
         return self.digest is not None
 
 
-def default_scorer(*, is_regressor: bool) -> Scorer:
-    return named_scorer("neg_root_mean_squared_error") if is_regressor else Scorer("roc_auc", _auc)
+def default_scorer(original: Target) -> Scorer:
+    if not original.task.is_regressor:
+        return Scorer("roc_auc", _auc)
+    if (quantile := _quantile(original)) is None:
+        return named_scorer("neg_root_mean_squared_error")
+    return Scorer("neg_pinball_loss", make_scorer(mean_pinball_loss, greater_is_better=False, alpha=quantile))
+
+
+def _quantile(regressor: Target) -> float | None:
+    try:
+        return regressor.model.adapter.recipe_beside(regressor.model.spec.settings).quantile
+    except NoRecipe:
+        return None
 
 
 def named_scorer(name: str) -> Scorer:
@@ -235,6 +247,24 @@ class EvaluationSet:
         return OperatingPoint(
             task.names, task.of_labels(self.records[self.original.label]), answers, self.weights, most_loss
         )
+
+    def losses(self, original: Answers, new: Answers, allowed: float | None = None) -> list[str]:
+        """Say how a new model no longer does the original's job, by more than a part of it."""
+        most = self.audit.spec.harden.max_recall_loss
+        allowed = most if allowed is None else allowed
+        if most == 1:
+            return []
+        if (point := self.operating_point(original)) and isinstance(new, ClassAnswers):
+            return list(point.losses(new, allowed))
+        if isinstance(original, NumericAnswers) and isinstance(new, NumericAnswers) and self._aims_at_mean:
+            return list(
+                MeanAnswer(self._evaluator.labels, original.values, self.weights).losses(new, allowed)
+            )
+        return []
+
+    @cached_property
+    def _aims_at_mean(self) -> bool:
+        return _quantile(self.original) is None
 
     @cached_property
     def original_answers(self) -> Answers:

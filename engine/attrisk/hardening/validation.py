@@ -89,7 +89,7 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
     given = spec.harden.scorer
     try:
         if given is None:
-            return default_scorer(is_regressor=original.task.is_regressor)
+            return default_scorer(original)
         if isinstance(given, str) and ":" not in given:
             return named_scorer(given)
         if not (function := UserFunction(given, spec.folder)).takes(3):

@@ -6,6 +6,7 @@ A ladder runs from a little stricter than usual to very strict. No rung is loose
 import contextlib
 import keyword
 import math
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -30,6 +31,9 @@ DEPTH = (5, 4, 4, 3, 3, 2, 2, 2)
 LEAVES = (24, 16, 12, 8, 6, 4, 4, 3)
 RATE_TIMES_ROUNDS = (20, 15, 10, 10, 7, 7, 5, 3)  # the learning rate times the number of rounds
 _ROUNDS = ("num_boost_round", "iterations", "n_estimators", "num_trees", "max_iter")
+_LOSSES = ("loss", "objective", "loss_function")
+_QUANTILES = ("quantile", "q", "quantile_alpha", "alpha")  # the last two only beside a quantile's loss
+_MEDIAN = re.compile(r"mae|(regression_)?l1|(reg:|mean_)?absolute_?error")
 
 Step: TypeAlias = Callable[[int, "Learner", int], dict[str, Any]]
 """From a rung's place, a learner and its number of records to the settings that differ from its own there."""
@@ -145,10 +149,11 @@ class Recipe(ABC):
     def with_settings(self, settings: Mapping[str, Any]) -> "Recipe":
         """Copy the recipe with some settings changed. Their names start with a learner's prefix."""
 
-    def ladder(self, records: int) -> list[dict[str, Any]]:
+    def ladder(self, records: int, *, has_offset: bool = False) -> list[dict[str, Any]]:
         """List the settings of each rung for so many records, from loose to strict.
 
         An ensemble's learners all climb together. A model that cannot be made stricter has no rungs.
+        A booster with an offset fits no intercept, so it needs its learning rate to find the level.
         """
         learners, found = self.learners(), []
         for rung in range(RUNGS):
@@ -156,11 +161,26 @@ class Recipe(ABC):
                 learner.prefix + name: value
                 for learner in learners
                 for step in learner.ladder
+                if not (has_offset and isinstance(step, Hyperparameter) and step.rule is total_rate_at_most)
                 for name, value in step(rung, learner, records).items()
             }
             if settings and settings not in found:
                 found.append(settings)
         return found
+
+    @property
+    def quantile(self) -> float | None:
+        """The quantile of the label that a regressor aims at; None if it aims at the mean."""
+        settings = {name: own for one in self.learners() for name, own in one.settings.items()}
+        loss = "".join(own.lower() for own in map(settings.get, _LOSSES) if isinstance(own, str))
+        if _MEDIAN.fullmatch(loss):
+            return 0.5
+        if loss and "quantile" not in loss:
+            return None
+        stated = [loss, *map(settings.get, _QUANTILES if loss else _QUANTILES[:2])]
+        if number := re.search(r"\d[\d.e-]*", str(plain(stated)).lower()):
+            return float(number[0])
+        return (0.9 if "objective" in settings else 0.5) if loss else None  # as LightGBM and CatBoost do
 
     def without(self, inputs: Sequence[str | int], dropped: Collection[int]) -> "Recipe":
         """Copy the recipe for frames that lack the inputs at the `dropped` places.
@@ -188,6 +208,10 @@ class Recipe(ABC):
 
     def lost_in_a_file(self) -> dict[str, Any]:
         """List the settings that a spec must give beside a file which does not keep them."""
+        return {}
+
+    def missing_seeds(self, seed: int) -> dict[str, Any]:
+        """List the seeds that its owner left open, as `fit` sets them."""
         return {}
 
     def with_own_seeds(self) -> "Recipe":

@@ -1,5 +1,6 @@
 """Thresholds: where a classifier draws the lines between its labels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,5 +30,9 @@ class Thresholds:
     def lines_on_scores(self) -> list[str]:
         """Write them as Python, for a model that gives only scores."""
         if self.is_binary:
-            return [f"threshold = {self.by_class[1]!r}  # flag those whose score is at least this"]
-        return [f"thresholds = {list(self.by_class)!r}  # the label is (scores / thresholds).argmax(axis=1)"]
+            margin = math.log(self.by_class[1] / self.by_class[0])
+            return [
+                f"threshold = {self.by_class[1]!r}  # flag those whose probability is at least this",
+                f"margin_threshold = {margin:.6g}  # the same, if you read the model's log-odds",
+            ]
+        return [f"thresholds = {list(self.by_class)!r}  # label: (probabilities / thresholds).argmax(axis=1)"]

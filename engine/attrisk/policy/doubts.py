@@ -124,12 +124,17 @@ DOUBTS = {
         f"{_UNSEEN} If it is, a `trainer` that repeats its training can show that.",
         blocks=_BY_HOLDOUT,
     ),
+    "weightless-records": _lasting(
+        "{share:.0%} of the training records have a weight of 0. The model did not learn from them, so they "
+        "water down what it gives away about the others. Leave them out of `data.train`.",
+        blocks=_BY_HOLDOUT,
+    ),
     # The recipe. Reference models that are trained otherwise than the model miss much of a leak.
     "recipe-unproven": Rule(
         "The model is unlike copies that were fitted with {recipe}: {sign}. Name its sample weights as "
-        "`weight`, and any `base_margin`, `init_score` or `baseline` as `offset`. For another step, such "
-        "as a custom objective, a schedule, an edit or a transformed label, give it a `trainer`. "
-        f"{_ITS_RECORDS}",
+        "`weight`, and any `base_margin`, `init_score` or `baseline` as `offset`, with an exposure as its "
+        "logarithm. For another step, such as a custom objective, a schedule, an edit or a transformed "
+        f"label, give it a `trainer`. {_ITS_RECORDS}",
         blocks=_MEMBERSHIP,
     ),
     "trainer-unproven": Rule(

@@ -80,7 +80,10 @@ class HardenSpec(Section):
     max_loss: _Loss | None = None
     """The most usefulness that may be lost: a number in the scorer's units, or a percentage such as `2%`."""
     max_recall_loss: Annotated[float, Field(ge=0, le=1)] = 0.25
-    """The largest share of any class's recall that may be lost. With 1, no threshold is moved."""
+    """The largest share of any class's recall that may be lost, or by which a regressor's mean may stray.
+
+    With 1, no threshold is moved.
+    """
     budget: Annotated[int, Field(ge=2, le=200, strict=True)] = 12
     """The most candidates to audit in the search."""
     candidates: Annotated[tuple[CandidateSpec, ...], BeforeValidator(as_list)] = ()

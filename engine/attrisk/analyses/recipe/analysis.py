@@ -43,6 +43,7 @@ QUERIES_IN_A_FIT = 30  # fitting a tree ensemble on a record takes about as long
 _WITHOUT_COPIES = 30_000  # records, for our own learners
 _REMOTE_UNIT_RECORDS = 4_096
 _PROBED = 10_000
+_MOST_WEIGHTLESS = 0.01  # of the training records
 _TRIALS = (2_000, 8_000)  # records
 
 
@@ -254,8 +255,17 @@ class RecipeTest:
         is_open = proof is None or (proof.doubt and proof.doubt.code != "trained-on-holdout")
         if is_open and await self._is_beyond_learning(run, cohort, own):
             doubts.append(doubt("holdout-too-easy"))
+        doubts += self._weightless()
         run.attacking.advance()
         return TestedRecipe(cohort, own, proof.refitter if proof else refitter, self._stored(proof), doubts)
+
+    def _weightless(self) -> list[Doubt]:
+        table, name = self.audit.table, self.target.weight
+        if name is None or table.columns[name].ends[0] > 0:
+            return []
+        weights, counts = table.distinct(name, "train")
+        share = counts[weights == 0].sum() / counts.sum()
+        return [doubt("weightless-records", share=share)] if share > _MOST_WEIGHTLESS else []
 
     async def _is_beyond_learning(
         self, run: RunContext, cohort: Node[Cohort], own: Sequence[AnswerLog]

@@ -146,6 +146,12 @@ class EstimatorRecipe(Recipe):
     def lost_in_a_file(self) -> dict[str, Any]:
         return library_of(self.estimator).lost_in_a_file(self.estimator)
 
+    def missing_seeds(self, seed: int) -> dict[str, Any]:
+        model = copy.deepcopy(self.estimator)
+        unset = [name for name, own in model.get_params().items() if own is None]
+        _seed(model, seed, keeps_own=True)
+        return {name: own for name, own in model.get_params().items() if name in unset and own is not None}
+
     def with_own_seeds(self) -> "EstimatorRecipe":
         return replace(self, keeps_seeds=True)
 
