@@ -140,6 +140,7 @@ def test_the_holdouts_values_change_no_choice(mended):
     pd.testing.assert_frame_equal(changed.candidates, mended.candidates)
 
 
+@pytest.mark.slow
 def test_a_proxy_that_only_the_holdout_shows_is_not_attacked_in_the_search():
     holdout = HOLDOUT.assign(ward=np.where(HOLDOUT.smoker == "yes", "east", "west"))
     spec = {"private": "smoker", "proxies": {"attack": True}, "policy": {"max_exposure": 0.02}, "budget": 2}

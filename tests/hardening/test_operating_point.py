@@ -165,6 +165,7 @@ def test_a_model_that_is_handed_back_flags_alike_whatever_its_kind(model, task, 
     assert_flags_alike(original.predict(inputs).ravel(), result.model.predict(inputs).ravel(), truth)
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_keep_its_recall_is_not_handed_back_unless_that_is_allowed():
     train, holdout = (
         one.assign(ill=((one.x0 + one.o / 3 > 0.5) | (one.x2 > 1.2)).astype(int)) for one in splits("even")
@@ -208,6 +209,7 @@ def claims():
         yield people.assign(o=np.log(days), ill=random.poisson(days / 600 * np.exp(0.4 * people.x0)))
 
 
+@pytest.mark.slow
 def test_a_regressor_keeps_its_mean_answer_or_is_not_handed_back():
     train, holdout = claims()
     model = xgboost.XGBRegressor(objective="count:poisson", max_depth=9, n_jobs=1)
@@ -221,6 +223,7 @@ def test_a_regressor_keeps_its_mean_answer_or_is_not_handed_back():
     assert answers.mean() == pytest.approx(holdout.ill.mean(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_quantiles_regressor_is_judged_by_the_pinball_loss():
     model = fitted(
         lightgbm.LGBMRegressor(**LIGHT, objective="quantile", min_child_samples=2, learning_rate=0.5),

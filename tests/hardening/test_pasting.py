@@ -273,6 +273,7 @@ def test_the_spec_of_a_hardened_xgboost_file_proves_it(tmp_path):
     assert attrisk.run(tmp_path / "out/audit.yaml", executor="local").summary.recipes[0].proof == "equal"
 
 
+@pytest.mark.slow
 def test_the_lines_give_the_seed_that_the_owner_left_open_if_the_model_depends_on_it():
     inputs, code = ["age", "weight"], {}
     for model in (

@@ -193,7 +193,7 @@ def test_records_that_had_no_weight_cannot_water_down_a_leak():
     train = TRAIN.assign(w=np.arange(len(TRAIN)) % 2)
     result = audit(LogisticRegression().fit(train[INPUTS], train.y, sample_weight=train.w), train, weight="w")
     assert (result.exit_status, codes(result)) == (4, {"weightless-records"})
-    assert "50% of the training records have a weight of 0" in result.to_markdown()
+    assert "The weight is 0 for 50% of the training records" in result.to_markdown()
 
 
 def test_a_trainers_error_is_placed_in_its_own_code_and_not_in_the_library_that_raised_it():

@@ -125,7 +125,7 @@ DOUBTS = {
         blocks=_BY_HOLDOUT,
     ),
     "weightless-records": _lasting(
-        "{share:.0%} of the training records have a weight of 0. The model did not learn from them, so they "
+        "The weight is 0 for {share:.0%} of the training records. The model did not learn from them, so they "
         "water down what it gives away about the others. Leave them out of `data.train`.",
         blocks=_BY_HOLDOUT,
     ),
