@@ -27,7 +27,7 @@ def patients(count, seed):
     return doses(count, seed).assign(height=np.random.default_rng(seed).normal(170, 9, count).round(1))
 
 
-TRAIN, HOLDOUT = patients(600, 0), patients(600, 1)
+TRAIN, HOLDOUT = patients(600, 0), patients(1_200, 1)
 FOREST = fit_pipeline(ExtraTreesRegressor(10, min_samples_split=3, random_state=0), TRAIN, "dose")
 RIDGE = fit_pipeline(Ridge(), TRAIN, "dose")
 
@@ -234,7 +234,7 @@ def test_a_function_is_refitted_by_its_trainer_on_the_labels_numbers():
 def test_init_then_run_and_diff(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     extra = {"id": range(600), "visits": np.arange(600) % 4, "cost": np.arange(600.0) % 97 * 1.5}
-    for name, part in {"train": TRAIN, "test": HOLDOUT}.items():
+    for name, part in {"train": TRAIN, "test": HOLDOUT[:600]}.items():
         part.assign(**extra).to_csv(f"{name}.csv", index=False)
     joblib.dump(RIDGE, "dose.joblib")
     arguments = "train.csv --holdout test.csv --model dose.joblib --trust-pickle --sensitive gene"
