@@ -233,9 +233,9 @@ def test_a_function_is_refitted_by_its_trainer_on_the_labels_numbers():
 
 def test_init_then_run_and_diff(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    extra = {"id": range(600), "visits": np.arange(600) % 4, "cost": np.arange(600.0) % 97 * 1.5}
-    for name, part in {"train": TRAIN, "test": HOLDOUT[:600]}.items():
-        part.assign(**extra).to_csv(f"{name}.csv", index=False)
+    for name, part in {"train": TRAIN, "test": HOLDOUT}.items():
+        rows = np.arange(len(part))
+        part.assign(id=rows, visits=rows % 4, cost=rows % 97 * 1.5).to_csv(f"{name}.csv", index=False)
     joblib.dump(RIDGE, "dose.joblib")
     arguments = "train.csv --holdout test.csv --model dose.joblib --trust-pickle --sensitive gene"
     assert run_command(capsys, "init", *arguments.split())[0] == 0
