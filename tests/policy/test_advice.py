@@ -42,7 +42,7 @@ LOWER_IS_STRICTER = {
 def advised(estimator, records):
     """Give the settings that are advised for a model of so many records; None if the advice names none."""
     model = wrap_model("model", clone(estimator).fit(NOISE, PEOPLE.ill), ModelSpec())
-    step = stricter(SimpleNamespace(model=model), records)
+    step = stricter(SimpleNamespace(offset=None, model=model), records)
     if step.code == "regularise":
         return None
     pairs = (one.strip("`").split("=") for one in step.facts["settings"])
@@ -97,4 +97,8 @@ def test_a_model_above_the_last_rung_is_advised_no_setting():
 
 def test_a_model_whose_settings_are_not_known_is_advised_none():
     model = wrap_model("model", lambda frame: frame.x0 > 0, ModelSpec())
-    assert stricter(SimpleNamespace(model=model), 1_000).code == stricter(None, 1_000).code == "regularise"
+    assert (
+        stricter(SimpleNamespace(offset=None, model=model), 1_000).code
+        == stricter(None, 1_000).code
+        == "regularise"
+    )

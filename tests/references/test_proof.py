@@ -189,6 +189,22 @@ def test_a_trainer_gets_the_whole_rows_of_the_people_that_it_is_given():
         pd.testing.assert_frame_equal(records[INPUTS], inputs)
 
 
+def test_harden_is_advised_where_the_proof_was_only_not_tried():
+    model = RandomForestClassifier(10, random_state=0).fit(TRAIN[INPUTS], TRAIN.y)
+    limits = {"sensitive": "x0", "policy": {"max_memorisation": 0.1}, "membership": {"references": 0}}
+    result = attrisk.audit(model, TRAIN, holdout=HOLDOUT, label="y", executor="local", **limits)
+    assert (result.exit_status, result.summary.recipes[0].proof) == (3, "none")
+    assert "attrisk harden" in result.to_markdown()
+
+
+def test_a_booster_with_an_offset_is_not_advised_a_lower_learning_rate():
+    model = xgboost.XGBClassifier(n_jobs=1).fit(TRAIN[INPUTS], TRAIN.y, base_margin=TRAIN.o)
+    advice = (
+        audit(model, policy={"max_membership": 0.02}, offset="o").summary.rulings[-1].remedies[0].sentence
+    )
+    assert ("max_depth" in advice, "learning_rate" in advice) == (True, False)
+
+
 def test_records_that_had_no_weight_cannot_water_down_a_leak():
     train = TRAIN.assign(w=np.arange(len(TRAIN)) % 2)
     result = audit(LogisticRegression().fit(train[INPUTS], train.y, sample_weight=train.w), train, weight="w")

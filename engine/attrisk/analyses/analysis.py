@@ -120,7 +120,9 @@ class Plan:
 def stricter(target: Target | None, records: int) -> Remedy:
     """Advise stricter settings: a middle rung of the ladder that `harden` climbs with so many records."""
     try:
-        ladder = target.model.adapter.recipe().ladder(records) if target else []
+        ladder = (
+            target.model.adapter.recipe().ladder(records, has_offset=bool(target.offset)) if target else []
+        )
     except NoRecipe:
         ladder = []
     if not ladder:

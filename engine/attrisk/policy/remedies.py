@@ -109,7 +109,7 @@ def columns_to_leave_out(ruling: Ruling) -> list[str]:
 def hardening_advice(summary: Summary) -> list[str]:
     """Name the command that looks for a mended model, if a limit is unmet and another model could meet it."""
     checks = summary.policy.checks if summary.policy else ()
-    unproven = {one.model for one in summary.recipes if one.proof == "none"}
+    unproven = {one.model for one in summary.recipes if one.proof == "none" and one.copies}
     mendable = (
         one
         for one in unmet(checks)
