@@ -93,6 +93,8 @@ class AttackResult(Document):
     auc: float | None = None
     top_precision: float | None = None
     """Precision among the 1% of records that the attacker is surest of."""
+    surest: tuple[tuple[float, float], ...] = ()
+    """For an attacker who picks the training records that it is surest of, (share attacked, accuracy)."""
 
 
 class Group(Document):
@@ -226,6 +228,8 @@ class Scenario(Document):
     """The inputs that moved with each candidate. The attacker does not know them."""
     is_used: bool = True
     """False when no candidate changed any answer. Queries then tell nothing, and exposure is exactly 0."""
+    through_hints: bool = False
+    """Its `linked` inputs only hint at a column that the model lacks. It counts for memorisation alone."""
     added_on_train: Estimate | None = None
     """Informed minus imputation on the training split, before the holdout's is taken off."""
     group_gaps: tuple[GroupGap, ...] = ()
@@ -574,6 +578,8 @@ class RecipeProof(Document):
     """How far it lies from the copies, as a multiple of how far they lie from each other."""
     balancing: Literal["mean", "commonest"] | None = None
     """It was found to have weights that balance its classes, with 1 as the mean or the commonest class's."""
+    includes_holdout: bool = False
+    """It was found to be fitted on both splits, and was proven so. The holdout's people are members."""
 
 
 class AuditedFile(Document):
