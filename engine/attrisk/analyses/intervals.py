@@ -63,7 +63,7 @@ def mcc_interval(table: Array) -> ConfidenceInterval | None:
         return None
     if len(table) <= _MOST_VALUES_DRAWN:
         return _drawn(mcc, table)
-    weights = _smoothed(table)
+    weights = smoothed(table)
     return _normal(float(mcc(table)), float(mcc(weights)), weights, mcc_slopes(weights))
 
 
@@ -88,7 +88,7 @@ def paired_interval(paired: Array) -> ConfidenceInterval | None:
         return None
     if len(paired) <= _MOST_VALUES_DRAWN:
         return _drawn(_mcc_gain, paired)
-    weights = _smoothed(paired)
+    weights = smoothed(paired)
     slopes = mcc_slopes(weights.sum(axis=2))[:, :, None] - mcc_slopes(weights.sum(axis=1))[:, None, :]
     return _normal(float(_mcc_gain(paired)), float(_mcc_gain(weights)), weights, slopes)
 
@@ -159,7 +159,7 @@ def _mcc_gain(paired: Array) -> Floats:
     return mcc(np.einsum("...ijk->...ij", paired)) - mcc(np.einsum("...ijk->...ik", paired))
 
 
-def _smoothed(counts: Array) -> Floats:
+def smoothed(counts: Array) -> Floats:
     values = len(counts)
     guess = np.where(np.eye(values, dtype=bool), 1, 1 / (values - 1)) / 2
     guesses = guess if counts.ndim == 2 else guess[:, :, None] * guess[:, None, :]
@@ -177,7 +177,7 @@ def _drawn_once(
     counts = np.frombuffer(cells, "<f8").reshape(shape)
     random = np.random.default_rng(zlib.crc32(cells))
     # Each cell's draws lie side by side in memory, which makes the sums over cells several times quicker.
-    weights = random.standard_gamma(_smoothed(counts)[..., None], (*shape, _DRAWS))
+    weights = random.standard_gamma(smoothed(counts)[..., None], (*shape, _DRAWS))
     draws = np.sort(figure(np.moveaxis(weights, -1, 0)))
     tail = round(0.025 * _DRAWS) - 1
     low, median, high = draws[[tail, _DRAWS // 2, -1 - tail]].tolist()

@@ -30,9 +30,7 @@ def with_rulings(summary: Summary) -> Summary:
                 advisor, _recorded([*told, *stored.gaps, *stored.holdout_doubts]), limited
             )
         else:
-            evidence = membership_evidence(
-                stored, _recorded([*told, *stored.doubts]), limited.get("max_membership")
-            )
+            evidence = membership_evidence(stored, _recorded([*told, *stored.doubts]), limited)
         coded = [_with_codes(one, evidence) for one in checks]
         rulings.append(rule(evidence, coded, stored.verdict).model_copy(update={"reasons": stored.reasons}))
     files = file_evidence(summary.stored_in_models, tests_membership=bool(summary.membership))

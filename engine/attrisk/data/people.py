@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from attrisk.core import limits
 from attrisk.core.arrays import Array, Floats, Ints, exactly_summable
 from attrisk.data.column import Column
 from attrisk.data.records import Records, Split
@@ -17,6 +18,7 @@ from attrisk.data.table import Table
 _TRAIN_ROWS, _HOLDOUT_ROWS = 1 << 18, 1 << 16
 _CLEAR = 4  # standard errors
 _MANY_COPIES = 0.1
+_ALIKE_WHEN_SHUFFLED = 0.002  # real columns go together, which makes many more people alike
 _RARELY_ALIKE = 0.05  # the share of people who may have a look-alike, if equal records are to be one person
 
 
@@ -131,14 +133,29 @@ class Copies:
 def repeats_records(table: Table, names: Sequence[str]) -> bool:
     """Tell whether much of the training split is copies, although different people are rarely alike.
 
-    The holdout shows how rarely. Oversampling and a careless join both make such copies.
+    The holdout shows how rarely, or else shuffled columns do. Oversampling and a careless join both make
+    such copies.
     """
-    if "holdout" not in table.sizes:
-        return False
+    if table.sizes.get("holdout", 0) < limits.SMALLEST_GROUP:
+        return copied_beyond_chance(table, names) > _MANY_COPIES
     copies = Copies.of(table, names)
     return copies.across < _RARELY_ALIKE and copies.within - copies.across > max(
         _CLEAR * copies.error, _MANY_COPIES
     )
+
+
+def copied_beyond_chance(table: Table, names: Sequence[str]) -> float:
+    """Measure the share of the training records that equal another; 0 if many would by chance."""
+    if (key := ("copied", frozenset(names))) not in table.remembered:
+        records, random = spaced_sample(table, "train", names, _TRAIN_ROWS), np.random.default_rng(0)
+        share = pd.Index(row_hashes(records)).duplicated(keep=False).mean()
+        if share:
+            mixed = records.replace({name: random.permutation(own) for name, own in records.columns.items()})
+            share *= pd.Index(row_hashes(mixed)).duplicated(keep=False).mean() < min(
+                _ALIKE_WHEN_SHUFFLED, share / 10
+            )
+        table.remembered[key] = share
+    return float(table.remembered[key])
 
 
 def row_hashes(records: Records) -> Array:

@@ -21,9 +21,12 @@ AnyVerdict: TypeAlias = Verdict | MembershipVerdict
 GroupKind: TypeAlias = Literal["case", "label", "subgroup", "intersection", "slice"]
 ReportedRole: TypeAlias = Literal["exposure", "baseline", "informed", "observed"]
 
+Strangers: TypeAlias = Literal["holdout", "references"]
+"""Whom members were set against: the holdout's people, or themselves, in references that lacked them."""
+
 Outcome: TypeAlias = Literal["met", "breached", "undecided", "accepted"]
 
-METHOD = 2
+METHOD = 3
 """Counts the changes in how findings are measured. Not every figure can be compared across two methods."""
 
 
@@ -173,9 +176,9 @@ class Giveaway(Document):
 
 
 class GroupGap(Document):
-    """Memorisation among the records with one label, or in a slice that a search found."""
+    """Memorisation in a group, in a slice that a search found, or of one sensitive value's advantage."""
 
-    kind: Literal["label", "slice"]
+    kind: Literal["label", "subgroup", "tail", "slice", "value"]
     group_by: str
     group: str
     n: int
@@ -310,6 +313,10 @@ class Finding(Document):
     """Signs that the holdout may hide memorisation. With any, `max_memorisation` is not met."""
     target_error: dict[str, float | None] = Field(default={})
     """A regressor's root mean squared error on each split; None where a few people make up most of it."""
+    evidence: Strangers = "holdout"
+    """What memorisation, added leakage and the groups' gaps were measured against."""
+    references: int = 0
+    """Between how many reference models."""
 
     @property
     def is_used(self) -> bool:
@@ -344,9 +351,9 @@ class MembershipAttackResult(Document):
 
 
 class MembershipGroup(Document):
-    """The people who have a record with one label, or in one subgroup."""
+    """The people with a record of one label or sensitive value, in a subgroup, or in a number's tail."""
 
-    kind: Literal["label", "subgroup"]
+    kind: Literal["label", "subgroup", "value", "tail"]
     group_by: str
     group: str
     members: int
@@ -362,7 +369,7 @@ class MembershipGroup(Document):
 
 
 class References(Document):
-    """The reference models: copies of a model's recipe, each fitted on half of the people."""
+    """The reference models: copies of a model's recipe, each fitted without a quarter of the people."""
 
     count: int
     records: int
@@ -370,29 +377,41 @@ class References(Document):
     recipe: str
     """Where their settings come from."""
     accuracy: dict[str, float]
-    """On the training records that they were fitted on, and on the holdout's that they were not."""
+    """On the records that they were fitted on, as `train`, and on those that they were not, as `holdout`."""
 
 
-class Membership(Document):
-    """Whether somebody can tell who was in one model's training data. Those people are its members."""
+class MembersFound(Document):
+    """What the attacks find, against one kind of stranger."""
 
-    model: str
-    verdict: MembershipVerdict
-    reasons: tuple[str, ...]
-    """Sentences that say why the verdict is what it is."""
     attack: str | None = None
     """The attack that finds most members."""
     tpr: Share | None = None
     """The share that it finds at 1% false positives. The interval allows for the choice of attack."""
     auc: Estimate | None = None
     attacks: tuple[MembershipAttackResult, ...] = ()
-    baseline: MembershipAttackResult | None = None
-    """An attacker who sees no model, and so finds only how the two splits differ."""
     explained: float | None = None
-    """If the baseline shows that they differ, the most that it may find."""
+    """If the baseline shows that the holdout differs, the most that it may find."""
     groups: tuple[MembershipGroup, ...] = ()
     members: int = 0
     non_members: int = 0
+    """Between references, each member is one too."""
+
+
+class Membership(MembersFound):
+    """Whether somebody can tell who was in one model's training data. Those people are its members."""
+
+    model: str
+    verdict: MembershipVerdict
+    reasons: tuple[str, ...]
+    """Sentences that say why the verdict is what it is."""
+    evidence: Strangers = "holdout"
+    """What the figures were measured against. Between references they are about the way it was trained."""
+    on_holdout: MembersFound | None = None
+    """Beside the references' figures, the model's own against its holdout. Those can only convict it."""
+    most_exposed: Share | None = None
+    """The share found of the hundredth of the members whom other references show to be most exposed."""
+    baseline: MembershipAttackResult | None = None
+    """An attacker who sees no model, and so finds only how the two splits differ."""
     by_person: bool = False
     """Whether some people have several records, which the attacks then judge together."""
     accuracy: dict[str, float] = Field(default={})

@@ -81,6 +81,11 @@ MEMBERSHIP_ANSWER_COLUMNS = pa.schema(
         _column(
             "answer", pa.float64(), "A regressor's number. It has NaN and false in the two columns before."
         ),
+        _column(
+            "moves",
+            pa.list_(pa.float32()),
+            "How far each second query moves a reference's log-odds, or its number; 0 where none was asked.",
+        ),
     ]
 )
 MEMBERSHIP_RISK_COLUMNS = pa.schema(
@@ -88,7 +93,7 @@ MEMBERSHIP_RISK_COLUMNS = pa.schema(
         _MODEL,
         _column("rank", pa.int64(), "1 for the training record that is easiest to find."),
         _ROW,
-        _column("score", pa.float64(), "The best attack's score for the record's person, on its own scale."),
+        _column("score", pa.float64(), "The best attack's mean score for the person as a member."),
         _column("false_positive_rate", pa.float64(), "The share of non-members who score as high."),
     ]
 )
@@ -123,6 +128,8 @@ def encode(columns: pa.Schema, parts: Iterable[Mapping[str, ColumnData]]) -> byt
 
 
 def _array(cells: ColumnData, field: pa.Field, size: int) -> pa.Array:
+    if isinstance(cells, np.ndarray) and cells.ndim == 2:
+        return pa.ListArray.from_arrays(np.arange(size + 1) * cells.shape[1], cells.ravel(), field.type)
     if isinstance(cells, np.ndarray):
         return pa.array(cells.astype(field.type.to_pandas_dtype(), copy=False))
     codes, texts = (np.zeros(size, np.int32), (cells,)) if isinstance(cells, str) else cells

@@ -141,7 +141,7 @@ def summarise(
             one for one in raised if one not in evidence.doubts and any(blocks(one, name) for name in limits)
         ]
         evidence = replace(evidence, doubts=(*misfed, *evidence.doubts, *shared))
-        return rule(evidence, check_limits(evidence, spec.policy.accepted, today))
+        return rule(evidence, check_limits(evidence, spec.policy.exceptions, today))
 
     stored: dict[str, Any] = {name: [] for name in ("findings", "comparison", "all_right", "attackers")}
     stored["warnings"] = list(plan.warnings)

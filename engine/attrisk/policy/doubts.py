@@ -15,12 +15,12 @@ from attrisk.core.errors import listing
 from attrisk.core.limits import SMALLEST_GROUP
 from attrisk.core.text import capitalised, joined, quoted
 from attrisk.formats.summary import Doubt
-from attrisk.spec.policy import ColumnLimit, LimitName
+from attrisk.spec.policy import ColumnLimit, LimitName, MembershipLimit
 
 EVERY_LIMIT: tuple[LimitName, ...] = get_args(LimitName)
 _COLUMN_LIMITS: tuple[LimitName, ...] = get_args(ColumnLimit)
 _MEMORISATION: tuple[LimitName, ...] = ("max_memorisation",)
-_MEMBERSHIP: tuple[LimitName, ...] = ("max_membership",)
+_MEMBERSHIP: tuple[LimitName, ...] = get_args(MembershipLimit)
 _BY_HOLDOUT = (*_MEMORISATION, *_MEMBERSHIP)
 
 
@@ -56,7 +56,10 @@ def _condition(sentence: str, remedy: str | None = None) -> Rule:
     return Rule(sentence, remedy, verdict=None, is_condition=True)
 
 
-_ADD_HOLDOUT = "Add `data.holdout`: records of the same population that the model was never trained on."
+_ADD_HOLDOUT = (
+    "Add `data.holdout`: records of the same population that the model was never trained on. Under a limit, "
+    "a model that can be refitted by a proven recipe or a `trainer` needs none."
+)
 _RANDOM_HOLDOUT = "Hold out a random part of the people, and retrain."
 _UNSEEN = "The holdout must be of people whom the final model never saw."
 _ITS_RECORDS = "Also check that `data.train` is what it was trained on."
@@ -207,16 +210,17 @@ DOUBTS = {
     ),
     # Membership. Attacks without good reference models may convict a model, and never clear one.
     "no-non-members": _lasting(
-        f"Membership was not measured: that takes {SMALLEST_GROUP} or more people in each of the training "
-        "split and a holdout.",
+        f"Membership was not measured: that takes {SMALLEST_GROUP} or more people in the training split, and "
+        "a proven recipe or as many in a holdout.",
         _ADD_HOLDOUT,
         _MEMBERSHIP,
         "not-assessed",
     ),
     "no-references": Rule(f"{{cause}} {_MISSED}", blocks=_MEMBERSHIP, verdict="not-assessed"),
-    "few-references": _lasting(
-        "The strongest attack needs {references} reference models. Raise `membership.references`.",
-        blocks=_MEMBERSHIP,
+    "groups-always-needed": Rule(
+        "No reference model could be fitted without {groups:listed}, so those people were never strangers.",
+        None,
+        _MEMBERSHIP[1:],
     ),
     "sampled-cohort": _lasting(
         "The test took a sample of {percent:.3g}% of the training split. Reference models that learn from a "
@@ -236,7 +240,7 @@ DOUBTS = {
     ),
     "limit-at-chance": _lasting(
         "Chance alone finds 1% of the members, so no model can meet {percent:g}%.",
-        "Raise `max_membership`. 0.05 suits most models.",
+        "Raise `{limit}`. `max_membership: 0.05` suits most models.",
         verdict=None,
     ),
     # What a model that may ship still gives away. Those with the same other facts share their `names`.

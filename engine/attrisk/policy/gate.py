@@ -54,6 +54,12 @@ LIMITS: dict[LimitName, Limit] = {
         "members found",
         is_share=True,
     ),
+    "max_group_membership": Limit(
+        "the share that it finds in any group",
+        "gives away who of one group was in its training data more than the policy allows",
+        "members found in a group",
+        is_share=True,
+    ),
 }
 
 
@@ -80,6 +86,8 @@ class Figure:
     """False for a group that the user did not name: it can breach the limit, but need not meet it."""
     is_two_sided: bool = False
     """Whether a figure far below 0 leaks too, as a guess that is reliably wrong does."""
+    goes_by_estimate: bool = False
+    """Whether it meets a limit by its estimate, as a group too small for a narrow interval must."""
 
     @property
     def sure(self) -> float:
@@ -91,6 +99,8 @@ class Figure:
         """The most that it may leak."""
         if self.measured is None:
             return math.inf
+        if self.goes_by_estimate:
+            return self.measured.value
         return self.measured.abs_bound if self.is_two_sided else self.measured.high
 
     @property

@@ -3,17 +3,19 @@
 Such a model holds the records that it was fitted on, so it never leaves the unit that fits it.
 """
 
+import contextlib
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attrisk.core import limits, seeds
-from attrisk.core.arrays import Array, Bools, Floats, Ints, map_arrays
+from attrisk.core.arrays import Array, Bools, Floats, Ints
 from attrisk.core.errors import first_line
 from attrisk.core.metrics import shown_error
 from attrisk.feed.target import Target, pack
@@ -22,9 +24,10 @@ from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel, Recalibration
 from attrisk.models.pickling import Content, Packed
-from attrisk.references.cohort import Cohort
-from attrisk.references.refitting import Refitter, trainer_error
-from attrisk.runtime.graph import Node, Step, together
+from attrisk.references.cohort import BLOCK, Cohort
+from attrisk.references.refitting import Refitted, Refitter, trainer_error
+from attrisk.references.second_queries import fine_odds, second_queries
+from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.checkpoints import ANSWERING
 from attrisk.store.run_folder import CHECKPOINTS, MEMBERSHIP_ANSWERS
@@ -48,9 +51,9 @@ class AnswerLog:
         return int(pq.read_metadata(pa.BufferReader(self.content)).num_rows)
 
     def column(self, name: str) -> Array:
-        return np.asarray(
-            pq.read_table(pa.BufferReader(self.content), columns=[name], use_threads=False)[name]
-        )
+        """Read a column. The entries of a column of lists follow each other."""
+        cells = pq.ParquetFile(pa.BufferReader(self.content)).read([name], use_threads=False)[name]
+        return np.asarray(pc.list_flatten(cells) if pa.types.is_list(cells.type) else cells)
 
 
 def digests(logs: Sequence[AnswerLog]) -> list[str]:
@@ -60,28 +63,18 @@ def digests(logs: Sequence[AnswerLog]) -> list[str]:
 
 @dataclass(frozen=True)
 class CohortAnswers:
-    """What one model says about each record of a cohort; or several, as (record, model)."""
+    """What some models say about a cohort, as (model, record). The audited model is the last."""
 
     confidence: Floats
+    signals: Floats
+    """Of (signal, model, record): the answer on a scale on which it varies about normally from one fit to the
+    next, and then how far each second query moves it. The audited model is asked none of those."""
     is_right: Bools
     trained_on: Bools
-    by_sigma: Floats | None = None
-    """A regressor's confidence by the normal density alone."""
-
-    def of_models(self, which: int | slice) -> "CohortAnswers":
-        """Select one or some of several models."""
-        chosen: CohortAnswers = map_arrays([self], lambda parts: np.ascontiguousarray(parts[0][:, which]))
-        return chosen
-
-
-@dataclass(frozen=True)
-class NumericErrors:
-    """How far a regressor's answers lie from the labels."""
-
-    tolerance: float
-    """Within this, an answer counts as right."""
-    by_split: Mapping[str, float | None]
-    """The audited model's root mean squared error, where it may be shown."""
+    tolerance: float | None = None
+    """A regressor's answer counts as right within this."""
+    error: Mapping[str, float | None] = field(default_factory=dict)
+    """The audited regressor's root mean squared error on each split, where it may be shown."""
 
 
 @dataclass(frozen=True)
@@ -89,27 +82,35 @@ class Refit:
     """One new model: whom it is fitted on, and with which seed."""
 
     number: int
-    seed: int
     left_out: float | None = None
-    """The share of the training split that a copy lacks. None for a reference: it has half the cohort."""
+    """The share of the training split that a copy lacks. None for a reference: it lacks a part of a block."""
+    with_holdout: bool = False
+    """Whether some of the holdout is dealt too."""
 
     @property
     def kind(self) -> str:
         return "reference" if self.left_out is None else "copy"
 
-    @property
-    def own_seed(self) -> int:
-        """A copy on the whole split gets the spec's seed, which the owner may have used too."""
-        return self.seed if self.left_out == 0 else seeds.derive(self.seed, f"{self.kind} {self.number}")
+    def fitted(self, refitter: Refitter, cohort: Cohort, ask: Callable[[Refitted, Bools], Value]) -> Value:
+        """Fit it, and `ask` it something, given the records that it had.
 
-    def records(self, cohort: Cohort, fewest: int) -> Bools:
-        """Choose its records, with at least so many of each label if there are that many."""
+        If either fails, it tries again with all records of any rare label.
+        """
         if self.left_out is None:
-            return cohort.with_rare_labels(cohort.half(self.seed, self.number), fewest, among=True)
-        if self.left_out == 0:
-            return cohort.is_member
-        chosen = cohort.members_but(self.seed, self.number, self.left_out)
-        return cohort.with_rare_labels(chosen, fewest, among=cohort.is_member)
+            parts = cohort.parts(self.number // BLOCK, with_holdout=self.with_holdout)
+            among, chosen = parts >= 0, (parts >= 0) & (parts != self.number % BLOCK)
+        else:
+            among = cohort.is_member
+            chosen = cohort.members_but(self.number, self.left_out) if self.left_out else among
+        # A copy on the whole split gets the spec's seed, which the owner may have used too.
+        seed = cohort.seed if self.left_out == 0 else seeds.derive(cohort.seed, f"{self.kind} {self.number}")
+        first, second = (
+            cohort.with_rare_labels(chosen, least, among) for least in (2, limits.SMALLEST_GROUP)
+        )
+        if not np.array_equal(first, second):
+            with contextlib.suppress(ModelError):
+                return ask(refitter.fit(cohort.records.take(first), seed), first)
+        return ask(refitter.fit(cohort.records.take(second), seed), second)
 
 
 _PUBLISHED = FileForm[AnswerLog](
@@ -122,7 +123,7 @@ def query_model(
     run: RunContext, target: Target, parts: int, given: object, cohort: Node[Cohort], *, is_published: bool
 ) -> Sequence[Node[AnswerLog]]:
     """Lay out so many units that query the model. `given` names the model and the cohort."""
-    shared = Step(_with_cohort, pack(target), cohort)
+    shared = Step(with_cohort, pack(target), cohort)
     return [
         Checkpointed(
             run,
@@ -151,7 +152,7 @@ async def refit(
     A recipe that runs other code is known only by what it fits. So one model that an earlier run left is
     fitted again, and unless it gives the same answers, none is reused.
     """
-    shared = Step(_with_cohort, Packed(target.name, target.model.code, refitter), cohort)
+    shared = Step(with_cohort, Packed(target.name, target.model.code, refitter), cohort)
     digest = refitter.digest
 
     def unit(fit: Refit, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
@@ -172,7 +173,7 @@ async def refit(
     return units
 
 
-async def _with_cohort(packed: Packed[Content], cohort: Node[Cohort]) -> Shared[tuple[Content, Cohort]]:
+async def with_cohort(packed: Packed[Content], cohort: Node[Cohort]) -> Shared[tuple[Content, Cohort]]:
     read = await cohort
     return Shared(lambda: (packed.open(), read), holds_model=True)
 
@@ -184,81 +185,95 @@ def _query(part: int, parts: int, state: tuple[Target, Cohort]) -> AnswerLog:
 
 
 def _refit(model: str, fit: Refit, state: tuple[Refitter, Cohort]) -> AnswerLog:
-    """Fit and query one model. If that fails, it tries again with all records of any rare label."""
     refitter, cohort = state
-    first, second = (fit.records(cohort, fewest) for fewest in (2, limits.SMALLEST_GROUP))
-    for chosen in [first] if np.array_equal(first, second) else [first, second]:
-        try:
-            fitted = refitter.fit(cohort.records.take(chosen), fit.own_seed)
-            return _logged(model, fit.number, cohort, fitted.query(cohort.records), chosen)
-        except ModelError as error:
-            failure = first_line(error)
-    if refitter.is_users_own:
-        raise trainer_error(model, ModelError(failure))
-    return AnswerLog(failure=failure)
+
+    def signal(answers: Answers, labels: Ints) -> Floats:
+        said = answers.against(labels)
+        return said["answer"] if refitter.task.is_regressor else fine_odds(said["confidence"])
+
+    def ask(fitted: Refitted, chosen: Bools) -> AnswerLog:
+        answers = fitted.query(cohort.records)
+        queries = second_queries(refitter.converters, cohort.records) if fit.left_out is None else []
+        moves = np.zeros((len(cohort), len(queries)), np.float32)
+        for move, query in zip(moves.T, queries, strict=True):
+            labels, first = cohort.labels[query.is_asked], answers.take(np.flatnonzero(query.is_asked))
+            with contextlib.suppress(ModelError):  # then no attacker gets an answer either
+                move[query.is_asked] = signal(first, labels) - signal(
+                    query.ask(fitted, cohort.records), labels
+                )
+        return _logged(model, fit.number, cohort, answers, chosen, moves)
+
+    try:
+        return fit.fitted(refitter, cohort, ask)
+    except ModelError as error:
+        if refitter.is_users_own:
+            raise trainer_error(model, error) from None
+        return AnswerLog(failure=first_line(error))
 
 
-def _logged(model: str, reference: int, cohort: Cohort, answers: Answers, trained_on: Bools) -> AnswerLog:
+def _logged(
+    model: str,
+    reference: int,
+    cohort: Cohort,
+    answers: Answers,
+    trained_on: Bools,
+    moves: Array | None = None,
+) -> AnswerLog:
     part: dict[str, tables.ColumnData] = {
         "model": model,
         "reference": np.full(len(cohort), reference),
-        "split": (cohort.is_member, ("holdout", "train")),
+        "split": (cohort.in_holdout, ("train", "holdout")),
         "row": cohort.records.rows,
         "trained_on": trained_on,
         **answers.against(cohort.labels),
+        "moves": np.zeros((len(cohort), 0), np.float32) if moves is None else moves,
     }
     return AnswerLog(tables.encode(tables.MEMBERSHIP_ANSWER_COLUMNS, [part]), is_new=True)
 
 
 def read_answers(
-    target: Target, cohort: Cohort, own: Sequence[AnswerLog], references: Sequence[AnswerLog]
-) -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
-    """Decode the model's answers and the references', and set them against the true labels."""
+    cohort: Cohort, amounts: Floats | None, own: Sequence[AnswerLog], references: Sequence[AnswerLog]
+) -> CohortAnswers:
+    """Decode the references' answers and the model's, and set them against a regressor's `amounts`."""
 
-    def beside(name: str) -> Array:
-        """Read a column as (record, model), with the audited model first."""
-        return np.column_stack(
-            [np.concatenate([log.column(name) for log in own]), *(log.column(name) for log in references)]
+    def stacked(name: str) -> Array:
+        return np.array(
+            [*(log.column(name) for log in references), np.hstack([log.column(name) for log in own])]
         )
 
-    trained_on, errors = beside("trained_on"), None
-    if (amounts := target.task.numbers(cohort.records[target.label])) is not None:
-        every, errors = judge_numbers(beside("answer"), trained_on, amounts, cohort.labels)
-    else:
-        every = CohortAnswers(beside("confidence"), beside("is_right"), trained_on)
-    return every.of_models(0), every.of_models(slice(1, None)), errors
+    moves = [log.column("moves").reshape(len(cohort), -1).T for log in references]
+    signals = np.zeros((1 + len(moves[0]) if moves else 1, len(references) + 1, len(cohort)), np.float32)
+    for place, own_moves in enumerate(moves):
+        signals[1:, place] = own_moves
+    trained_on = stacked("trained_on")
+    trained_on[-1] = cohort.is_member
+    if amounts is not None:
+        return _judged_numbers(stacked("answer"), signals, trained_on, amounts, cohort.labels)
+    signals[0] = fine_odds(confidence := stacked("confidence"))
+    return CohortAnswers(confidence, signals, stacked("is_right"), trained_on)
 
 
-def judge_numbers(
-    answers: Floats, trained_on: Bools, labels: Floats, groups: Ints
-) -> tuple[CohortAnswers, NumericErrors]:
-    """Set regressors' answers, of (record, model) with the audited model first, against the labels.
+def _judged_numbers(
+    answers: Floats, signals: Floats, trained_on: Bools, labels: Floats, groups: Ints
+) -> CohortAnswers:
+    """Judge regressors by the references' usual error on strangers; without any, by the model's own."""
+    judges = slice(-1 if len(answers) > 1 else None)
+    is_unseen = ~trained_on[judges]
+    model, record = np.nonzero(is_unseen | ~is_unseen.any())
+    misses = np.abs(answers - labels)
+    tolerance = float(f"{np.quantile(misses[judges][model, record], _WITHIN):.2g}")
+    squares = {"train": misses[-1, trained_on[-1]] ** 2, "holdout": misses[-1, ~trained_on[-1]] ** 2}
+    by_split = {
+        name: shown_error(own.sum(), own @ own, len(own)) for name, own in squares.items() if len(own)
+    }
 
-    The usual error is the references' on the records that they left out; without any, the model's own.
-    """
-    judges = slice(1 if answers.shape[1] > 1 else 0, None)
-    is_unseen = ~trained_on[:, judges]
-    record, model = np.nonzero(is_unseen | ~is_unseen.any())
-    # What counts as right is not recalibrated, so references in other units are seen to be unlike the model.
-    misses = np.abs(answers - labels[:, None])
-    tolerance = float(f"{np.quantile(misses[:, judges][record, model], _WITHIN):.2g}")
-
-    answers = np.column_stack([_recalibrated(own, labels) for own in answers.T])
-    errors = ErrorModel.of(
-        answers[:, judges][record, model], labels[record], groups[record], groups.max() + 1
-    )
-    distances = np.abs(answers - labels[:, None])
-    local = errors.likelihood(distances, answers[:, judges].mean(axis=1))
-    judged = CohortAnswers(
-        local, misses <= tolerance, trained_on, np.exp(-np.square(distances / errors.sigma) / 2)
-    )
-
-    squares = {"train": misses[trained_on[:, 0], 0] ** 2, "holdout": misses[~trained_on[:, 0], 0] ** 2}
-    by_split = {name: shown_error(own.sum(), own @ own, len(own)) for name, own in squares.items()}
-    return judged, NumericErrors(tolerance, by_split)
-
-
-def _recalibrated(answers: Floats, labels: Floats) -> Floats:
-    step = -(-len(answers) // MOST_RECORDS)
-    recalibration = Recalibration.of(answers[::step], labels[::step])
-    return recalibration(answers) if recalibration else answers
+    # One map for all, so that it adds no noise to what sets them apart.
+    step = -(-answers.size // MOST_RECORDS)
+    if recalibration := Recalibration.of(answers[:, ::step].ravel(), np.tile(labels[::step], len(answers))):
+        answers = recalibration(answers)
+    errors = ErrorModel.of(answers[judges][model, record], labels[record], groups[record], groups.max() + 1)
+    usual = answers[judges].mean(axis=0)
+    signals[0] = answers - labels
+    signals *= np.where(usual > labels, -1, 1) / errors.unit  # so that towards the label is up
+    confidence = errors.likelihood(np.abs(answers - labels).T, usual).T
+    return CohortAnswers(confidence, signals, misses <= tolerance, trained_on, tolerance, by_split)

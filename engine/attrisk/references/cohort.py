@@ -1,7 +1,8 @@
-"""The cohort: the records of both splits whose membership is tested, and that references are fitted on."""
+"""The cohort: the records whose membership is tested, and how they are dealt to reference models."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,36 +16,74 @@ from attrisk.data.secret import Secret, has_any_value
 from attrisk.models.task import Task
 from attrisk.store.units import RunContext
 
+BLOCK = 4
+"""The people are dealt into so many parts, and one reference is fitted without each. That is a block."""
+
 
 @dataclass(frozen=True)
 class Cohort:
     """Labelled records: those of the training split, and then the holdout's."""
 
     records: Records
+    in_holdout: Bools
     is_member: Bools
     labels: Ints
     """Each record's class, or the fifth that its number lies in."""
     people: Ints
     """A number for each record's person, which no sample or shard changes."""
-    is_matched: bool = False
-    """Whether some of the holdout was left out, to give it the training split's mix of labels."""
+    seed: int
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, which: Bools | slice) -> "Cohort":
-        return Cohort(self.records.take(which), self.is_member[which], self.labels[which], self.people[which])
+        parts = {name: getattr(self, name)[which] for name in ("in_holdout", "is_member", "labels", "people")}
+        return replace(self, records=self.records.take(which), **parts)
 
-    def half(self, seed: int, reference: int) -> Bools:
-        """Choose the records that a reference is fitted on. References 2k and 2k + 1 get opposite halves."""
-        is_first = seeds.uniform(seed, f"pair {reference // 2}", self.people) < 0.5
-        return is_first if reference % 2 else ~is_first
+    def all_members(self) -> "Cohort":
+        """Take the model to be trained on the holdout too."""
+        return replace(self, is_member=np.ones(len(self), bool))
 
-    def members_but(self, seed: int, part: int, share: float) -> Bools:
+    @cached_property
+    def by_person(self) -> "CohortPeople":
+        return CohortPeople.of(self.people, self.is_member)
+
+    @cached_property
+    def is_matched(self) -> Bools:
+        """The members, and as much of the holdout as has their mix of labels.
+
+        The label alone would otherwise tell members apart, as after undersampling.
+        """
+        people, size = self.by_person, self.labels.max() + 1
+        labels = self.labels[people.first]
+        counts = np.array([np.bincount(labels, own, size) for own in (people.is_member, ~people.is_member)])
+        inside, outside = counts
+        wanted = inside / np.maximum(outside, 1)
+        if not (most := wanted[outside >= limits.SMALLEST_GROUP].max(initial=0)) or not differs(counts):
+            return np.ones(len(self), bool)
+        chances = (wanted / most)[labels[people.of_record]]
+        return np.asarray(self.is_member | (seeds.uniform(self.seed, "label mix", self.people) < chances))
+
+    def pool(self, *, with_holdout: bool) -> Bools:
+        """Choose whom to deal: the members, and as many others as give a reference the model's size."""
+        others = self.is_matched & ~self.is_member & with_holdout
+        share = self.is_member.sum() / (BLOCK - 1) / max(others.sum(), 1)
+        return np.asarray(self.is_member | (others & (seeds.uniform(self.seed, "pool", self.people) < share)))
+
+    def parts(self, block: int, *, with_holdout: bool) -> Ints:
+        """Deal the pool's people into a block's parts, evenly within each label. The others get -1."""
+        first = self.by_person.first
+        dealt = np.flatnonzero(self.pool(with_holdout=with_holdout)[first])
+        draws = seeds.uniform(self.seed, f"block {block}", self.people[first[dealt]])
+        parts = np.full(len(first), -1)
+        parts[dealt[np.argsort(self.labels[first[dealt]] + draws)]] = np.arange(len(dealt)) % BLOCK
+        return parts[self.by_person.of_record]
+
+    def members_but(self, part: int, share: float) -> Bools:
         """Choose the training split without one of its parts, each of which is this share of the people."""
-        return np.asarray(self.is_member & (seeds.uniform(seed, "copies", self.people) // share != part))
+        return np.asarray(self.is_member & (seeds.uniform(self.seed, "copies", self.people) // share != part))
 
-    def with_rare_labels(self, is_chosen: Bools, fewest: int, among: Bools | bool) -> Bools:
+    def with_rare_labels(self, is_chosen: Bools, fewest: int, among: Bools) -> Bools:
         """Add all records of each label that has under `fewest` chosen ones.
 
         A model must know every class, and may set some of each aside.
@@ -58,6 +97,8 @@ class CohortPeople:
     """The people behind a cohort's records, numbered from 0."""
 
     of_record: Ints
+    first: Ints
+    """The place of each one's first record, whose label stands for them."""
     is_member: Bools
     records: Ints
     """How many each person has."""
@@ -67,11 +108,13 @@ class CohortPeople:
         _, first, person, records = np.unique(
             people, return_index=True, return_inverse=True, return_counts=True
         )
-        return CohortPeople(person, is_member[first], records)
+        return CohortPeople(person, first, is_member[first], records)
 
     def mean(self, by_record: Floats) -> Floats:
-        """Average each person's records."""
-        return np.asarray(np.bincount(self.of_record, by_record) / self.records)
+        """Average each person's records, in each row of (model, record)."""
+        if len(self.first) == len(self.of_record):
+            return by_record[:, self.first]
+        return np.array([np.bincount(self.of_record, row) / self.records for row in by_record])
 
 
 @dataclass(frozen=True)
@@ -97,7 +140,7 @@ class CohortChoice:
 async def read_cohort(run: RunContext, choice: CohortChoice) -> Cohort:
     """Read the cohort in one pass over both splits."""
     parts: dict[Shard, Records] = {}
-    shards = run.table.blocks(["train", "holdout"])
+    shards = run.table.blocks(list(run.table.sizes))
     shared = run.table.share(choice)
     await run.table.over_shards(
         run.executor, "sample", shared, choose_records, shards, choice.names, parts.update
@@ -106,10 +149,11 @@ async def read_cohort(run: RunContext, choice: CohortChoice) -> Cohort:
     is_member = np.concatenate([np.full(len(parts[shard]), shard.split == "train") for shard in shards])
     labels, people = choice.task.of_labels(records[choice.label]), choice.people(records, is_member)
     # Somebody who is in both splits is a member, and the model never saw their other records.
-    cohort = Cohort(records, is_member, labels, people).take(is_member | ~np.isin(people, people[is_member]))
+    is_kept = is_member | ~np.isin(people, people[is_member])
+    cohort = Cohort(records, ~is_member, is_member, labels, people, choice.seed).take(is_kept)
     if not cohort.is_member.any():
         raise InputError("No sampled training record has a label. Raise `membership.sample`.")
-    return _with_members_mix(cohort, choice.seed)
+    return cohort
 
 
 def choose_records(choice: CohortChoice, shard: Shard, records: Records) -> dict[Shard, Records]:
@@ -122,20 +166,3 @@ def choose_records(choice: CohortChoice, shard: Shard, records: Records) -> dict
             & (draws < choice.shares[shard.split])
         )
     }
-
-
-def _with_members_mix(cohort: Cohort, seed: int) -> Cohort:
-    """Thin the holdout to the training split's mix of labels, if it has another, as after undersampling.
-
-    The label alone would otherwise tell members apart. A person counts with their first record's label.
-    """
-    _, first, person = np.unique(cohort.people, return_index=True, return_inverse=True)
-    labels, is_member, size = cohort.labels[first], cohort.is_member[first], cohort.labels.max() + 1
-    inside, outside = counts = np.array([np.bincount(labels, own, size) for own in (is_member, ~is_member)])
-    if outside.max() < limits.SMALLEST_GROUP or not differs(counts):
-        return cohort
-    wanted = inside / np.maximum(outside, 1)
-    if not (most := wanted[outside >= limits.SMALLEST_GROUP].max()):
-        return cohort
-    is_kept = seeds.uniform(seed, "label mix", cohort.people) < (wanted / most)[labels[person]]
-    return replace(cohort.take(cohort.is_member | is_kept), is_matched=True)

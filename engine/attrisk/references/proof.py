@@ -1,11 +1,13 @@
 """Prove a recipe: fit it again on the training split, and see whether the model is one more such copy."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import numpy as np
 
+from attrisk.core import seeds
 from attrisk.core.arrays import Floats
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt
@@ -37,6 +39,7 @@ class Proof:
     """How far the model lies from the copies, as a multiple of how far they lie from each other."""
     doubt: Doubt | None = None
     """Why it is not proven."""
+    includes_holdout: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,37 @@ class Prover:
     """Names the model and the cohort."""
     cohort: Node[Cohort]
     own: Sequence[AnswerLog]
-    seed: int
+    has_whole_holdout: bool
+    _wholes: dict[Balancing | None, list[AnswerLog]] = field(default_factory=dict, init=False)
+
+    @property
+    def behaviour(self) -> str:
+        return seeds.digest([digests(logs) for logs in self._wholes.values()])
+
+    @functools.cached_property
+    def on_both_splits(self) -> "Prover":
+        """Take the model to be trained on the holdout too."""
+
+        async def members() -> Cohort:
+            return (await self.cohort).all_members()
+
+        return replace(self, given=(self.given, "both"), cohort=Step(members), has_whole_holdout=False)
 
     async def prove(self, refitter: Refitter) -> Proof:
+        """Try a recipe on the training split, and on both splits if the model seems to know the holdout."""
+        both = self.on_both_splits
+        if not self.has_whole_holdout or await self._is_equal(refitter):
+            return await self._with_any_balancing(refitter)
+        proof = None if await both._is_equal(refitter) else await self._with_any_balancing(refitter)
+        if proof and not (proof.doubt and proof.doubt.code == "trained-on-holdout"):
+            return proof
+        again = await both._with_any_balancing(refitter)
+        return replace(again, includes_holdout=True) if again.kind != "none" else proof or again
+
+    async def _is_equal(self, refitter: Refitter) -> bool:
+        return bool(self._misses((await self._whole(refitter))[0]).max() < _ROUNDING)
+
+    async def _with_any_balancing(self, refitter: Refitter) -> Proof:
         """Try a recipe, and if it fails, the commonest step that a model does not show: balanced classes."""
         proof = await self._tried(refitter)
         is_plain = not (refitter.weight or refitter.is_users_own or refitter.task.is_regressor)
@@ -67,12 +98,12 @@ class Prover:
         logs = await self._whole(refitter)
         # Code that we cannot read may hand back the model itself, and only other records would show that.
         is_sealed = refitter.is_users_own or self.target.model.runs_other_code
-        is_equal = self._misses(logs[0]).max() < _ROUNDING
+        is_equal = await self._is_equal(refitter)
         if is_equal and not is_sealed:
             return Proof(refitter, "equal", len(logs))
         if not logs[0].failure:
             left_out = _LEFT_OUT_TO_STOP if refitter.recipe.stopped_early else _LEFT_OUT
-            logs += await self._fitted(refitter, [Refit(part, self.seed, left_out) for part in range(PARTS)])
+            logs += await self._fitted(refitter, [Refit(part, left_out) for part in range(PARTS)])
         if failure := next((log.failure for log in logs if log.failure), None):
             return Proof(refitter, "none", doubt=doubt("recipe-fails", failure=failure))
 
@@ -95,8 +126,10 @@ class Prover:
         return np.abs(signal_of(self.target, self.own) - signal_of(self.target, [copy]))
 
     async def _whole(self, refitter: Refitter) -> list[AnswerLog]:
-        seeded = replace(refitter, recipe=refitter.recipe.with_own_seeds())
-        return await self._fitted(seeded, [Refit(PARTS, self.seed, 0)])
+        if (key := refitter.balancing) not in self._wholes:
+            seeded = replace(refitter, recipe=refitter.recipe.with_own_seeds())
+            self._wholes[key] = await self._fitted(seeded, [Refit(PARTS, 0)])
+        return list(self._wholes[key])
 
     async def _fitted(self, refitter: Refitter, fits: Sequence[Refit]) -> list[AnswerLog]:
         return await together(await refit(self.run, self.target, refitter, fits, self.given, self.cohort))

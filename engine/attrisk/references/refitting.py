@@ -1,5 +1,6 @@
 """Fit a target's recipe on other records, and query the new model as the target itself is queried."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -160,13 +161,16 @@ class Refitted:
     adapter: Adapter
     read: Reader
 
-    def query(self, records: Records) -> Answers:
-        """Query it once for each record."""
+    def query(
+        self, records: Records, change: Callable[[pd.DataFrame], pd.DataFrame] | None = None
+    ) -> Answers:
+        """Query it once for each record, after any `change` to its frame."""
         blocks = (records.take(slice(at, at + BLOCK_ROWS)) for at in range(0, len(records), BLOCK_ROWS))
+        frames = (frame_of(self.feed, one) for one in blocks)
         with one_thread():
             return Answers.concat(
                 [
-                    self.read(raw_answers_to(self.adapter, frame_of(self.feed, one)), len(one))
-                    for one in blocks
+                    self.read(raw_answers_to(self.adapter, change(one) if change else one), len(one))
+                    for one in frames
                 ]
             )

@@ -199,18 +199,14 @@ def most_found(membership: Membership) -> list[MembershipGroup]:
 
 def roc_plot(membership: Membership) -> Markup:
     """Plot each attack's ROC curve on log scales, where the few surest guesses can be seen."""
-    if membership.baseline is None:
+    if not membership.attacks:
         return Markup()
     least = min(max(1 / membership.non_members, 1e-4), 0.005)
     with html.figure(4.7, 3.9) as figure:
         axes: Any = figure.subplots()
-        styles: list[dict[str, Any]] = [
-            {"linestyle": _LINES[at % len(_LINES)]} for at in range(len(membership.attacks))
-        ]
-        for result, style in zip(
-            (*membership.attacks, membership.baseline), (*styles, {"color": html.MUTED}), strict=True
-        ):
-            # Steps, since no threshold reaches a point between two of these.
+        baseline = membership.baseline if membership.evidence == "holdout" else None
+        for at, result in enumerate(filter(None, (*membership.attacks, baseline))):
+            style = {"color": html.MUTED} if result is baseline else {"linestyle": _LINES[at % len(_LINES)]}
             rates, found = zip(*((max(x, least / 2), max(y, least / 2)) for x, y in result.roc), strict=True)
             axes.step(rates, found, where="post", label=result.attack, linewidth=1.4, **style)
         axes.plot([least, 1], [least, 1], color=html.MUTED, linewidth=0.8, linestyle=":")

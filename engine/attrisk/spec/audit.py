@@ -1,6 +1,6 @@
 """A whole audit spec, and what it sets out to infer: sensitive columns and membership."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PrivateAttr, field_validator, model_validator
 
@@ -8,7 +8,7 @@ from attrisk.core import limits
 from attrisk.core.errors import InputError
 from attrisk.spec.harden import HardenSpec
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.policy import Limits, PolicySpec
+from attrisk.spec.policy import Limits, MembershipLimit, PolicySpec
 from attrisk.spec.sections import (
     DataSpec,
     FunctionOrName,
@@ -63,8 +63,8 @@ class SensitiveSpec(Section):
 class MembershipSpec(Section):
     """How to test whether somebody can tell who was in the training data."""
 
-    references: Annotated[int, Field(ge=0, le=256)] = 8
-    """How many reference models to fit: an even number. With 0 a model can fail, but not be cleared."""
+    references: Annotated[int, Field(ge=0, le=256)] = 16
+    """How many reference models to fit at first, rounded up to a block of 4. With 0 no model is cleared."""
     sample: Annotated[int, Field(ge=1_000)] | None = None
     """The most records that take part. The default is a million, or fewer if the table is wide."""
 
@@ -72,17 +72,8 @@ class MembershipSpec(Section):
     @classmethod
     def _is_a_count(cls, given: Any) -> Any:
         if isinstance(given, bool):
-            raise ValueError("give a number, such as 8")
+            raise ValueError("give a number, such as 16")
         return given
-
-    @field_validator("references")
-    @classmethod
-    def _is_even(cls, count: int) -> int:
-        if count % 2:
-            raise ValueError(
-                f"reference models are fitted in pairs. Give an even number, such as {count + 1}"
-            )
-        return count
 
 
 def _switched(given: Any) -> Any:
@@ -90,7 +81,7 @@ def _switched(given: Any) -> Any:
     if isinstance(given, bool):
         return {} if given else None
     if not isinstance(given, dict | MembershipSpec | None):
-        raise ValueError("write true, false, or settings such as {references: 16}")
+        raise ValueError("write true, false, or settings such as {references: 32}")
     return given
 
 
@@ -151,11 +142,11 @@ class AuditSpec(Section):
     def _tests_what_it_limits(cls, given: Any) -> Any:
         """Turn `membership` on for a policy that limits it."""
         policy = given.get("policy") if isinstance(given, dict) else None
-        is_limited = isinstance(policy, dict) and "max_membership" in policy
-        if not is_limited and getattr(policy, "max_membership", None) is None:
+        stated = policy if isinstance(policy, dict) else getattr(policy, "membership_limits", {})
+        if not (limited := [name for name in get_args(MembershipLimit) if name in stated]):
             return given
         if given.get("membership") is False:
-            raise ValueError("`policy.max_membership` needs `membership`, which is false. Remove one of them")
+            raise ValueError(f"`policy.{limited[0]}` needs `membership`, which is false. Remove one of them")
         return given if given.get("membership") is not None else {**given, "membership": True}
 
     @model_validator(mode="after")
@@ -179,7 +170,7 @@ class AuditSpec(Section):
 
     @property
     def compares_splits(self) -> bool:
-        """Whether a test or a limit rests on the holdout being of people whom the models never saw."""
+        """Whether a test or a limit sets the people whom a model saw against those whom it did not."""
         limits = [self.policy, *(entry.policy for entry in self.sensitive)]
         return bool(self.membership) or any(one and one.max_memorisation is not None for one in limits)
 

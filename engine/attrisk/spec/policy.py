@@ -11,7 +11,10 @@ from attrisk.spec.sections import Section, Text, Words, as_list
 ColumnLimit: TypeAlias = Literal[
     "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
 ]
-LimitName: TypeAlias = Literal[ColumnLimit, "max_membership"]
+MembershipLimit: TypeAlias = Literal["max_membership", "max_group_membership"]
+LimitName: TypeAlias = Literal[ColumnLimit, MembershipLimit]
+
+_TIMES_IN_A_GROUP = 4
 
 
 def _as_number(value: Any) -> Any:
@@ -61,7 +64,7 @@ class AcceptedRisk(Section):
     """A signed exception: one limit that need not be met, until a date."""
 
     sensitive: Text | None = None
-    """The sensitive column, as the report names it. `max_membership` takes none."""
+    """The sensitive column, as the report names it. A limit on membership takes none."""
     limit: LimitName
     reason: Words
     """Why the risk is acceptable. It is printed in the report."""
@@ -74,9 +77,10 @@ class AcceptedRisk(Section):
 
     @model_validator(mode="after")
     def _names_a_column_if_the_limit_does(self) -> Self:
-        if self.limit == "max_membership" and self.sensitive is not None:
-            raise ValueError("max_membership is about no column. Remove `sensitive`")
-        if self.limit != "max_membership" and self.sensitive is None:
+        is_membership = self.limit in get_args(MembershipLimit)
+        if is_membership and self.sensitive is not None:
+            raise ValueError(f"{self.limit} is about no column. Remove `sensitive`")
+        if not is_membership and self.sensitive is None:
             raise ValueError("the key 'sensitive' is missing. Add it")
         return self
 
@@ -93,12 +97,30 @@ class PolicySpec(Limits):
 
     max_membership: _Limit | None = None
     """The largest share of the training split's people that an attack may find, at 1% false positives."""
+    max_group_membership: _Limit | None = None
+    """The same within any group. By default four times `max_membership`, and at most halfway from it to 1."""
     margin: Annotated[float, Field(gt=0, lt=0.5, strict=True), _Unquoted] = 0.05
     """The MCC above which a verdict calls something a leak."""
     count_observed: bool = False
     """Also count an attacker who sees a person's own score: for products that show those scores."""
     accepted: Annotated[tuple[AcceptedRisk, ...], BeforeValidator(as_list)] = ()
     """Risks that somebody has signed for. Each gives exit status 0 until it lapses."""
+
+    @property
+    def membership_limits(self) -> dict[LimitName, float]:
+        """The limits on membership that are set, or follow from one that is."""
+        overall, in_group = self.max_membership, self.max_group_membership
+        if overall is None:
+            return {} if in_group is None else {"max_group_membership": in_group}
+        usual = round(min(_TIMES_IN_A_GROUP * overall, (1 + overall) / 2), 10)
+        return {"max_membership": overall, "max_group_membership": usual if in_group is None else in_group}
+
+    @property
+    def exceptions(self) -> tuple[AcceptedRisk, ...]:
+        """The accepted risks. One for `max_membership` covers the limit on groups that follows from it."""
+        covering = (one for one in self.accepted if one.limit == "max_membership")
+        implied = (one.model_copy(update={"limit": "max_group_membership"}) for one in covering)
+        return (*self.accepted, *(implied if self.max_group_membership is None else ()))
 
     def with_limits(self, own: Limits | None) -> Self:
         """Make the policy for a column whose own limits replace those of the same name."""

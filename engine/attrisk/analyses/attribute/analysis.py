@@ -3,15 +3,19 @@
     query -> attack set -> sample -> fit -> guess -> score
                               `-> reruns -------------^
 
+Where that leaves `max_memorisation` open, `between_references` follows.
+
 Each scenario has such a chain, and each finding one score. Nothing else orders the work, so models, columns
 and scenarios run together. A unit's key follows from the logs, so a chain is laid out once its log is whole.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from attrisk.analyses.analysis import Analysis, Cost, Output, Plan, ruled
 from attrisk.analyses.attribute.advice import Advisor, beaten_by
 from attrisk.analyses.attribute.attacks import ATTACKS
+from attrisk.analyses.attribute.between_references import decided
 from attrisk.analyses.attribute.context import AttackContext
 from attrisk.analyses.attribute.costs import attack_seconds
 from attrisk.analyses.attribute.evidence import finding_evidence
@@ -31,6 +35,7 @@ from attrisk.analyses.attribute.scenarios import own_answer_leak
 from attrisk.analyses.attribute.score import ScenarioUnits, ScoredFinding, score_finding, score_jointly
 from attrisk.analyses.audit import Audit
 from attrisk.analyses.intervals import share
+from attrisk.analyses.recipe.analysis import RecipeProofs
 from attrisk.core.errors import listing
 from attrisk.formats import tables
 from attrisk.formats.summary import Attacker, Estimate, Finding, Ruling, Standing
@@ -62,6 +67,16 @@ class AttributeInference(Analysis):
     async def run(self, run: RunContext, logs: Logs) -> Output:
         audit, margin = self.audit, self.audit.spec.policy.margin
         scored = await together(self._steps(run, logs))
+        tests = [one for one in self.earlier.analysis(RecipeProofs).tests.values() if one.choice]
+        places = [
+            [at for at, one in enumerate(scored) if one.finding.model == own.target.name] for own in tests
+        ]
+        again = await together(
+            Step(decided, run, test, [scored[at] for at in own])
+            for test, own in zip(tests, places, strict=True)
+        )
+        for place, one in zip(chain(*places), chain(*again), strict=True):
+            scored[place] = one
         by_model = await together(
             score_jointly(run, name, [one for one in scored if one.finding.model == name])
             for name in audit.targets

@@ -37,7 +37,7 @@ Limited: TypeAlias = Mapping[LimitName, float]
 def finding_evidence(advisor: Advisor, doubts: Sequence[Doubt], limited: Limited) -> Evidence:
     """Gather the evidence in an advisor's finding. `doubts` are those that the finding itself cannot tell."""
     finding, margin = advisor.finding, advisor.margin
-    memorised = list(_memorisation(finding, margin, limited.get("max_memorisation", math.inf)))
+    memorised = list(memorisation_figures(finding, margin, limited.get("max_memorisation", math.inf)))
     return Evidence(
         "attribute",
         finding.model,
@@ -92,9 +92,11 @@ def _exposure(finding: Finding, margin: float, *, is_memorised: bool) -> Iterato
         yield inferable(None, clause, added, says=f"{capitalised(clause)}." if is_alone else None)
 
 
-def _memorisation(finding: Finding, margin: float, limit: float) -> Iterator[Figure]:
+def memorisation_figures(finding: Finding, margin: float, limit: float) -> Iterator[Figure]:
     memorised = functools.partial(Figure, "memorised", "max_memorisation", bar=margin)
-    easier = "the training records are easier to infer than the holdout's, by {} MCC ({})."
+    is_paired = finding.evidence == "references"
+    others = "in reference models that lacked them" if is_paired else "the holdout's"
+    easier = f"the training records are easier to infer than {others}, by {{}} MCC ({{}})."
     if gap := finding.memorisation:
         says = capitalised(easier.format(gap, _source(gap)))
         yield memorised(f"memorisation is {gap}", gap, clear=2 * margin, says=says, is_two_sided=True)
@@ -103,8 +105,12 @@ def _memorisation(finding: Finding, margin: float, limit: float) -> Iterator[Fig
     for place, group in enumerate(memorised_groups(finding.scenarios)):
         within = group.memorisation
         says = f"Where {group.description}, {easier.format(within, _source(within))}"
+        clause = f"memorisation where {group.description} is {within}"
+        if group.kind == "value":
+            clause = f"the advantage on the value {listing([group.group])} is higher for members by {within}"
+            says = f"{capitalised(clause)} ({_source(within)})."
         yield memorised(
-            f"memorisation where {group.description} is {within}",
+            clause,
             within,
             says=says if place < _MOST_NAMED and within.low > beyond else None,
             # A small group need not be shown to meet the limit, unless it is shown to be memorised.
@@ -116,7 +122,7 @@ def _memorisation(finding: Finding, margin: float, limit: float) -> Iterator[Fig
         says = (
             f"For {certainty.n:,} training records{among}, the model's answers single out the true value. "
             f"That happens at least {math.floor(certainty.ratio_low * 10) / 10:g} times as often as in "
-            "the holdout."
+            f"{'reference models that lacked them' if is_paired else 'the holdout'}."
         )
         yield memorised(says, says=says)
     if added := finding.added:  # an attacker whom the model misleads would ignore it, so it is one-sided

@@ -24,6 +24,7 @@ from attrisk.analyses.attribute.memorisation import (
     label_gaps,
     memorisation,
     memorised_slices,
+    value_gaps,
 )
 from attrisk.analyses.attribute.scenarios import headline_figures, hot_spots
 from attrisk.analyses.attribute.stand_ins import GIVES_AWAY
@@ -56,6 +57,8 @@ from attrisk.policy.doubts import doubt, sentences
 from attrisk.policy.gate import UNRULED
 from attrisk.spec.policy import PolicySpec
 
+HOLDOUT_LACKS = "Memorisation"
+"""Starts each line of `not_tested` that is owed to the holdout."""
 _RARE = "(rare)"
 _NOTHING = Strongest(value=0, low=0, high=0, floor=0, ceiling=0, attack="none")
 """What queries give away when no candidate changes any answer. It is exact, since every record was asked."""
@@ -128,11 +131,11 @@ def _not_tested(measured: Measurements, scenarios: Sequence[Scenario], margin: f
             yield doubt("added-not-measured", attacks=[WITH_MODEL, WITHOUT_MODEL]).sentence
         return
     if "holdout" not in measured.counts:
-        yield "Memorisation, since there is no holdout."
+        yield f"{HOLDOUT_LACKS}, since there is no holdout."
     elif full.exposure is not None and full.memorisation is None:
-        yield f"Memorisation, since the holdout has {few} or only one value."
+        yield f"{HOLDOUT_LACKS}, since the holdout has {few} or only one value."
     elif unseen := _labels_not_compared(measured):
-        yield f"Memorisation within labels that have {few} in the holdout: {listing(unseen)}."
+        yield f"{HOLDOUT_LACKS} within labels that have {few} in the holdout: {listing(unseen)}."
     full = next(scenario for scenario in scenarios if scenario.is_used)
     for reason in dict.fromkeys(full.skipped.values()):
         yield f"{_attacks([name for name in full.skipped if full.skipped[name] == reason])}, since {reason}."
@@ -217,12 +220,16 @@ def score_scenario(
         linked=measured.linked,
         is_used=measured.is_used,
         added_on_train=estimate(added_on(train)),
-        group_gaps=(*label_gaps(measured, attacks), *memorised_slices(measured, attacks, margin)),
-        certainty=_certainty(measured),
+        group_gaps=(
+            *label_gaps(measured, attacks),
+            *value_gaps(measured, attacks),
+            *memorised_slices(measured, attacks, margin),
+        ),
+        certainty=certainty_of(measured),
     )
 
 
-def _certainty(measured: Measurements) -> Certainty | None:
+def certainty_of(measured: Measurements) -> Certainty | None:
     train, holdout, codebook = measured.counts["train"], measured.counts.get("holdout"), measured.codebook
     if not measured.is_used or holdout is None or train.lifts is None or holdout.lifts is None:
         return None

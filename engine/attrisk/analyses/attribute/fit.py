@@ -206,7 +206,7 @@ def _fit(context: AttackContext, attack: Attack, sample: Node[Shared[TrainingSam
             sample,
             functools.partial(fit_model, attack.name, fold),
         )
-        for fold in folds_to_fit(attack, cross_fit="holdout" in run.table.sizes)
+        for fold in folds_to_fit(attack, cross_fit="holdout" in run.table.sizes or spec.compares_splits)
     }
 
     async def fitted() -> FittedAttack:

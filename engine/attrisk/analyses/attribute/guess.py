@@ -93,7 +93,7 @@ async def guess_scenario(context: AttackContext, fits: Mapping[str, FitStep], ke
         run.attacking.advance(len(part.shards))
 
     if pending := await run.reuse(units, _restored, accept):
-        shared = await _guessing(context, fits)
+        shared = await guessing(context, fits)
         await run.table.over_shards(
             run.executor,
             "guess",
@@ -117,7 +117,7 @@ async def evaluation_samples(
     samples = (await guessed).samples
     sampled = set(itertools.chain.from_iterable(samples))
     if lacking := [shard for split in splits for shard in context.shards(split) if shard not in sampled]:
-        shared = await _guessing(context, fits)
+        shared = await guessing(context, fits)
         units = (ShardUnit(f"the evaluation sample of {context}", shard) for shard in lacking)
         await run.table.over_shards(
             run.executor,
@@ -154,7 +154,7 @@ class _GuessUnit(ShardUnit):
 
 
 @dataclass(frozen=True)
-class _Guessing:
+class Guessing:
     """What all shards of one scenario share."""
 
     codebook: Codebook
@@ -196,12 +196,17 @@ class _Guessing:
             squared_errors=squared_errors,
         )
 
+    def with_likeliest(self, split: Split, audited: AuditedRecords, outcomes: Outcomes) -> Outcomes:
+        if outcomes.lift is None:
+            return outcomes
+        return replace(outcomes, likeliest=likeliest_values(audited.known, self.seed, split, audited.rows))
 
-async def _guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> _Guessing:
+
+async def guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> Guessing:
     scenario = context.scenario
     sees_observed = any(Capability.OBSERVED in ATTACKS[name].capabilities for name in scenario.attacks)
     view = context.view(columns_to_read(scenario), with_subgroups=True)
-    return _Guessing(
+    return Guessing(
         context.planned.codebook,
         context.reader(view, with_observed=sees_observed or scenario.knows_the_rest),
         await fitted_attacks(fits),
@@ -212,15 +217,14 @@ async def _guessing(context: AttackContext, fits: Mapping[str, FitStep]) -> _Gue
     )
 
 
-def guess_shard(shared: _Guessing, unit: _GuessUnit, records: Records) -> Done[_Guessed]:
+def guess_shard(shared: Guessing, unit: _GuessUnit, records: Records) -> Done[_Guessed]:
     """Guess one shard with every attack, write the guesses, and count them. It runs on a worker."""
     split, is_full = unit.shard.split, not shared.reader.scenario.unknown
     audited = shared.reader.read(unit.shard, records)
     known, rows = audited.known, audited.rows
     outcomes = shared.outcomes(split, audited)
     sample = outcomes.take(shared.sampled(split, rows)) if split in shared.evaluation_shares else None
-    if outcomes.lift is not None:
-        outcomes = replace(outcomes, likeliest=likeliest_values(known, shared.seed, split, rows))
+    outcomes = shared.with_likeliest(split, audited, outcomes)
     reacts = known.tallies is not None and known.tallies.reacts(known.observed if is_full else None)
     counts = Counts.of(outcomes, shared.codebook, reacts=reacts)
     risks = risks_of(outcomes, unit.lowest_risk) if is_full and split == "train" else None
@@ -252,12 +256,12 @@ def _joined(done: Sequence[Done[_Guessed]]) -> Done[_Guessed]:
     return Done(whole, [attempt for one in done for attempt in one.attempts])
 
 
-def _guess_sample(shared: _Guessing, unit: ShardUnit, records: Records) -> dict[tuple[Shard, ...], Outcomes]:
+def _guess_sample(shared: Guessing, unit: ShardUnit, records: Records) -> dict[tuple[Shard, ...], Outcomes]:
     split, audited = unit.shard.split, shared.reader.read(unit.shard, records)
     return {(unit.shard,): shared.outcomes(split, audited.take(shared.sampled(split, audited.rows)))}
 
 
-def _encode_guesses(shared: _Guessing, split: str, outcomes: Outcomes) -> bytes:
+def _encode_guesses(shared: Guessing, split: str, outcomes: Outcomes) -> bytes:
     log = shared.reader.scenario
     common: dict[str, tables.ColumnData] = {
         "model": log.model,

@@ -6,22 +6,23 @@ rebalanced. So the holdout is weighted to the training split's mix. A stratum is
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from attrisk.analyses.attribute.attacks import WITH_MODEL, WITHOUT_MODEL
 from attrisk.analyses.attribute.attacks.fitting import Guesses, choose_guesses
 from attrisk.analyses.attribute.counts import Counts, Cut, Measurements
-from attrisk.analyses.attribute.outcomes import Outcomes
-from attrisk.analyses.intervals import ConfidenceInterval, mcc_slopes, paired_interval, strongest
+from attrisk.analyses.attribute.outcomes import Outcomes, count_cells
+from attrisk.analyses.intervals import ConfidenceInterval, mcc_slopes, paired_interval, smoothed, strongest
 from attrisk.core import limits
-from attrisk.core.arrays import Array, Floats, Ints
+from attrisk.core.arrays import Array, Floats, Ints, PerRecord
 from attrisk.core.metrics import SHIFT_LEVEL, Z_95, differs, mcc
 from attrisk.formats.summary import Doubt, GroupGap
 from attrisk.learners.known import KnownRecords
 from attrisk.policy.doubts import doubt
 
-_LIKELIEST = "likeliest value"
+LIKELIEST = "likeliest value"
 _MOST_SLICES = 3
 _CROSS_FITTING = math.sqrt(2)
 """Cross-fitted records each help to guess the other, so their errors are not independent, as counts assume.
@@ -56,7 +57,7 @@ def label_gaps(measured: Measurements, attacks: Sequence[str]) -> Iterator[Group
     shown = np.flatnonzero(np.minimum(sizes, holdout.by_label.sizes) >= limits.SMALLEST_GROUP).tolist()
     tables = {name: (train.cross_fitted(name), holdout.cross_fitted(name)) for name in attacks}
     if attacks and train.likeliest is not None and holdout.likeliest is not None:
-        tables[_LIKELIEST] = train.likeliest, holdout.likeliest
+        tables[LIKELIEST] = train.likeliest, holdout.likeliest
     for label in shown:
         gaps = {name: _gap(inside[[label]], outside[[label]]) for name, (inside, outside) in tables.items()}
         if figure := strongest(gaps, len(shown) * len(tables), measured.unknown, measured.exact):
@@ -67,6 +68,112 @@ def label_gaps(measured: Measurements, attacks: Sequence[str]) -> Iterator[Group
                 n=int(sizes[label]),
                 memorisation=figure,
             )
+
+
+def value_gaps(measured: Measurements, attacks: Sequence[str]) -> Iterator[GroupGap]:
+    """Measure how much higher each value's advantage is on the training split, as one family.
+
+    MCC hardly shows a rare value. Two values share one advantage, which matters more to the rarer.
+    """
+    train, holdout = measured.counts["train"], measured.counts.get("holdout")
+    if holdout is None:
+        return
+    mix = train.strata * (holdout.strata > 0)
+    sizes = np.array([mix.sum(axis=0), holdout.strata.sum(axis=0)])
+    shown = np.flatnonzero(
+        np.minimum(sizes, sizes.sum(axis=1)[:, None] - sizes).min(axis=0) >= limits.SMALLEST_GROUP
+    )
+    shown = shown[[sizes[0].argmin()]] if len(shown) == sizes.shape[1] == 2 else shown
+
+    def gap(attack: str, value: int) -> ConfidenceInterval:
+        is_held = np.arange(mix.shape[1]) == value
+        weights = mix / np.where(is_held, sizes[0, value], sizes[0, value] - mix.sum())
+        advantages, variance = [], 0.0
+        for counts in (train, holdout):
+            guessed, people = counts.cross_fitted(attack)[..., value], np.where(mix > 0, counts.strata, 1)
+            rates = (guessed + 1) / (people + 2)
+            advantages.append(float(np.sum(weights * guessed / people)))
+            variance += float(np.sum(weights**2 * rates * (1 - rates) / people))
+        return _around(advantages[0] - advantages[1], variance)
+
+    for value in shown.tolist():
+        gaps = {name: gap(name, value) for name in attacks}
+        if figure := strongest(gaps, len(shown) * len(attacks), measured.unknown, measured.exact):
+            name, n = measured.codebook.values[value], int(train.strata[:, value].sum())
+            yield GroupGap(kind="value", group_by=measured.sensitive, group=name, n=n, memorisation=figure)
+
+
+@dataclass(frozen=True)
+class PairedGuesses(PerRecord):
+    """One attack's guesses from models that had each record and from models that did not, as (record, block).
+
+    The intervals are by the delta method, with each person's differences as one draw.
+    """
+
+    truth: Ints
+    inside: Ints
+    outside: Ints
+    weights: Floats
+    people: Ints
+
+    @staticmethod
+    def of(inside: Sequence[Outcomes], outside: Sequence[Outcomes], attack: str | None) -> "PairedGuesses":
+        """Take an attack's cross-fitted guesses, or without one the likeliest values."""
+        first, sides = inside[0], []
+        for side in (inside, outside):
+            guesses = (one.cross_fitted(attack) if attack else one.likeliest for one in side)
+            sides.append(np.column_stack([one.values for one in guesses if one]))
+        weights = np.ones(len(first)) if first.weights is None else first.weights
+        return PairedGuesses(
+            first.truth, sides[0], sides[1], weights, first.rows if first.people is None else first.people
+        )
+
+    def gap(self) -> ConfidenceInterval | None:
+        """Subtract the two sides' MCC; None if everybody has one value."""
+        if np.ptp(self.truth) == 0:
+            return None
+        values, blocks = (
+            int(max(self.truth.max(), self.inside.max(), self.outside.max())) + 1,
+            self.inside.shape[1],
+        )
+        figures, effects, steepest = [], [], 0.0
+        for guesses in (self.inside, self.outside):
+            cells = self.truth[:, None] * values + guesses
+            table = count_cells(cells.ravel(), self.weights.repeat(blocks) / blocks, values, values)
+            slopes = mcc_slopes(smoothed(table))
+            figures.append(float(mcc(table)))
+            effects.append(slopes.ravel()[cells].mean(axis=1))
+            steepest = max(steepest, float(np.ptp(slopes[table.any(axis=1)], axis=1).mean()))
+        people = self.weights.sum()
+        differences = effects[0] - effects[1]
+        variance = self._summed_squares(differences - differences @ self.weights / people) + steepest**2
+        return _around(figures[0] - figures[1], variance / people**2)
+
+    def advantage_gap(self, holders: Ints) -> ConfidenceInterval | None:
+        """Subtract the two sides' advantage on the value or values of some records."""
+        is_held, value, variance = np.isin(self.truth, held := np.unique(self.truth[holders])), 0.0, 0.0
+        if is_held.all():
+            return None
+        gains = np.isin(self.inside, held).mean(axis=1) - np.isin(self.outside, held).mean(axis=1)
+        for among, sign in ((is_held, 1), (~is_held, -1)):
+            people = self.weights[among].sum()
+            gain = float(gains[among] @ self.weights[among] / people)
+            value += sign * gain
+            variance += (self._summed_squares((gains - gain) * among) + 1) / people**2
+        return _around(value, variance)
+
+    def _summed_squares(self, by_record: Floats) -> float:
+        weighted = by_record * self.weights
+        if self.weights.min() < 1:
+            return float(
+                np.square(np.bincount(np.unique(self.people, return_inverse=True)[1], weighted)).sum()
+            )
+        return float(np.square(weighted).sum())
+
+
+def _around(gap: float, variance: float) -> ConfidenceInterval:
+    half = Z_95 * math.sqrt(variance)
+    return ConfidenceInterval(gap, gap, half, half, limit=2)
 
 
 def memorised_slices(measured: Measurements, attacks: Sequence[str], margin: float) -> Iterator[GroupGap]:
@@ -177,8 +284,7 @@ def _gap(train: Floats, holdout: Floats) -> ConfidenceInterval | None:
     (inside, first), (outside, second) = (
         _standardised_mcc(table, mix / mix.sum()) for table in (train, holdout)
     )
-    half = Z_95 * math.sqrt(first + second)
-    return ConfidenceInterval(inside - outside, inside - outside, half, half, limit=2)
+    return _around(inside - outside, first + second)
 
 
 def _standardised_mcc(table: Floats, mix: Floats) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,14 @@ class ScenarioUnits:
     reruns: Reruns
 
 
+class Attacked(NamedTuple):
+    """A scenario's fitted attacks, to be tried on reference models."""
+
+    context: AttackContext
+    key: str
+    fits: Mapping[str, FitStep]
+
+
 @dataclass(frozen=True)
 class ScoredFinding:
     """The results for one model and sensitive column."""
@@ -60,6 +69,8 @@ class ScoredFinding:
     warnings: Sequence[str]
     alone: tuple[str, Node[Mapping[Split, Outcomes]]] | None
     """The key and the samples of the scenario in which the audit's other secrets are unknown, if any."""
+    attacked: Sequence[Attacked]
+    """The scenarios whose attacker knows the other columns, if memorisation may be limited."""
 
 
 async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[SweepPlan]) -> ScoredFinding:
@@ -97,6 +108,11 @@ async def score_finding(scenarios: Sequence[Node[ScenarioUnits]], sweep: Node[Sw
         (await full.guessed).ranking.ranked(),
         swept.warnings,
         next(((one.key, one.samples) for one in every if one.context.scenario.hides_other_secrets), None),
+        [
+            Attacked(one.context, one.key, one.fits)
+            for one in every
+            if spec.compares_splits and one.context.scenario.knows_the_rest
+        ],
     )
 
 
@@ -150,7 +166,7 @@ async def _measured(planned: Measurements, units: ScenarioUnits) -> Measurements
     """Add a scenario's counts and samples."""
     guessed, samples = await units.guessed, await units.samples
     context, audit = units.context, units.context.audit
-    cuts, by_split = _cut_columns(context) if context.scenario.knows_the_rest else ([], {})
+    cuts, by_split = cut_columns(context) if context.scenario.knows_the_rest else ([], {})
     return replace(
         planned,
         counts={split: guessed.counts[split] for split in audit.table.sizes},
@@ -169,7 +185,7 @@ def _attack_set(info: AttackSetInfo | None, label: str) -> AttackSet | None:
     return AttackSet(size=info.size, importances=importances, degenerate=info.degenerate)
 
 
-def _cut_columns(context: AttackContext) -> tuple[list[Cut], dict[str, Floats]]:
+def cut_columns(context: AttackContext) -> tuple[list[Cut], dict[str, Floats]]:
     """Cut the known and subgroup columns into levels on the evaluation samples, and count them by split."""
     audit, planned, scenario = context.audit, context.planned, context.scenario
     table, secret = audit.table, planned.secret

@@ -1,56 +1,49 @@
 """Membership inference: plan each model's test, and wire it into the run's graph.
 
-the recipe's test -> reference models' answers -> attacks -> score
+the recipe's test -> blind -> reference models' answers -> attacks and their score
+                                            ^-- doubled while a figure is near its limit
 """
 
 import functools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from attrisk.analyses.analysis import Analysis, Cost, Output, Plan, ruled
-from attrisk.analyses.audit import Audit, attributes_of
-from attrisk.analyses.membership.attacks import MEMBERSHIP_ATTACKS
-from attrisk.analyses.membership.attacks.knowledge import MembershipKnowledge
-from attrisk.analyses.membership.evidence import membership_evidence, reference_doubts
+from attrisk.analyses.audit import attributes_of
+from attrisk.analyses.groups import RecordGroup, levels, tails
+from attrisk.analyses.membership.evidence import holdout_doubts, membership_evidence
 from attrisk.analyses.membership.scoring import (
-    CohortGroups,
-    CohortScores,
+    Answered,
     ScoredMembership,
+    Suspects,
     assess_membership,
+    blind_baseline,
+    explained_by,
 )
 from attrisk.analyses.recipe.analysis import QUERIES_IN_A_FIT, RecipeProofs, RecipeTest, TestedRecipe
-from attrisk.core.arrays import Floats
 from attrisk.core.errors import first_line
 from attrisk.core.progress import Meter
 from attrisk.core.text import duration, wrapped
-from attrisk.feed.target import Target
 from attrisk.formats import tables
-from attrisk.formats.summary import Doubt, Membership
+from attrisk.formats.summary import Doubt, Membership, MembershipAttackResult
 from attrisk.learners.known import Attribute, KnownRecords
 from attrisk.learners.screening import MOST_COLUMNS
 from attrisk.models.diagnostics import ModelError
 from attrisk.policy.doubts import doubt, sentences
-from attrisk.policy.gate import UNRULED
+from attrisk.policy.gate import UNRULED, check_limits
 from attrisk.queries.completion import Logs
-from attrisk.references.answers import (
-    AnswerLog,
-    CohortAnswers,
-    NumericErrors,
-    Refit,
-    digests,
-    read_answers,
-    refit,
-)
-from attrisk.references.cohort import Cohort, CohortPeople
+from attrisk.references.answers import AnswerLog, Refit, digests, refit
+from attrisk.references.cohort import BLOCK, Cohort
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.run_folder import MEMBERSHIP_RISK
 from attrisk.store.units import Checkpointed, RunContext
 
+FEWEST_TO_CLEAR, MOST_DOUBLED = 16, 64  # references
 _BYTES_OF_AN_ANSWER = 9
 
 
@@ -61,13 +54,15 @@ class MembershipForecast(BaseModel):
     records: int
     """Each is put to the model once, and to each reference."""
     references: int
+    """At first. A figure near its limit doubles them."""
+    reference_records: int
     seconds: float
     disk_bytes: int
     obstacle: str | None
     """Why it can fail the model at most, and not clear it."""
 
     def __str__(self) -> str:
-        fitted = f"{self.references} reference models of about {self.records // 2:,} records each"
+        fitted = f"{self.references} reference models of about {self.reference_records:,} records each"
         work = f"{self.records:,} queries and {fitted if self.references else 'no reference model'}"
         line = f"Membership in {self.model}: {work} ({duration(self.seconds)})."
         return wrapped(f"{line} It cannot clear the model. {self.obstacle}" if self.obstacle else line)
@@ -89,13 +84,13 @@ class MembershipInference(Analysis):
         return Cost(sum(one.seconds for one in each), steps, sum(one.disk_bytes for one in each), each)
 
     async def run(self, run: RunContext, logs: Logs) -> Output:
-        limit = self.audit.spec.policy.max_membership
+        limited = self.audit.spec.policy.membership_limits
         done = await together(Step(test.run, run) for test in self.tests)
         found = [one.scored for one in done]
         risks = [({"model": one.membership.model}, one.risks) for one in found if one.risks]
         return Output(
             [
-                membership_evidence(one.scored.membership, one.doubts, limit, test.target)
+                membership_evidence(one.scored.membership, one.doubts, limited, test.target)
                 for test, one in zip(self.tests, done, strict=True)
             ],
             lambda rulings: {"membership": map(ruled, (one.membership for one in found), rulings)},
@@ -115,7 +110,8 @@ class MembershipTest:
         audit, choice = recipe.audit, recipe.choice
         assert audit.spec.membership is not None
         self.audit, self.recipe, self.target, self.records = audit, recipe, recipe.target, recipe.records
-        self.references = audit.spec.membership.references if recipe.refitter and choice else 0
+        asked = audit.spec.membership.references if recipe.refitter and choice else 0
+        self.references = asked and max(-(-asked // BLOCK), 2) * BLOCK
         self.notes: list[str] = []
         self.doubts: list[Doubt] = []
         """What is known already to keep it from clearing the model."""
@@ -131,16 +127,17 @@ class MembershipTest:
             self.doubts.append(
                 doubt("sampled-cohort", percent=100 * choice.shares["train"], whole=recipe.whole)
             )
-        if choice.shares["holdout"] < 1:
+        if recipe.has_holdout and choice.shares["holdout"] < 1:
             self.notes.append(
                 f"The test took a sample of {100 * choice.shares['holdout']:.3g}% of the holdout."
             )
-        if self.target is not audit.targets[self.target.name]:
-            self.notes.append("The model has no probabilities, so its `decision_function` was attacked.")
 
     def rough_seconds(self) -> float:
         """Estimate the work that workers could share, without fitting anything."""
-        return self.recipe.local_seconds * self.references * (1 + QUERIES_IN_A_FIT / 2) + self._attack_seconds
+        return (
+            self.recipe.local_seconds * self.references * (1 + QUERIES_IN_A_FIT * 3 / 4)
+            + self._attack_seconds
+        )
 
     def forecast(self) -> MembershipForecast:
         references, doubts, fitting = self.references, self.doubts, 0.0
@@ -152,6 +149,7 @@ class MembershipTest:
             model=self.target.name,
             records=self.records,
             references=references,
+            reference_records=self.recipe.reference_records if references else 0,
             seconds=fitting + self._attack_seconds,
             disk_bytes=self.records * (1 + references) * _BYTES_OF_AN_ANSWER,
             obstacle=doubts[0].sentence if doubts else None,
@@ -160,7 +158,7 @@ class MembershipTest:
     @property
     def _attack_seconds(self) -> float:
         columns, learnt = min(len(self.target.inputs), MOST_COLUMNS) + 8, min(self.records, 45_000)
-        return 2e-6 * learnt * columns + 2e-7 * self.records * (columns + 2 * self.references)
+        return 2e-6 * learnt * columns + 2e-7 * self.records * (columns + 8 * self.references)
 
     async def run(self, run: RunContext) -> _Tested:
         """Run the test. Attacks are keyed by the answers themselves, so those come first."""
@@ -168,67 +166,117 @@ class MembershipTest:
             run.attacking.advance()
             return _Tested(ScoredMembership(Membership(model=self.target.name, **UNRULED)))
 
-        tested, logs = await self.recipe.result(run), list[AnswerLog]()
-        if tested.refitter:
-            fits = [Refit(number, self.audit.spec.seed) for number in range(self.references)]
-            units = await refit(run, self.target, tested.refitter, fits, self.recipe.given, tested.cohort)
-            logs = await together(Step(_counted, run.attacking, unit) for unit in units)
-        references = _whole_pairs(logs)
-        scored = await self._scored(run, tested, references)
+        tested, overlaps = await self.recipe.result(run), self.recipe.checked.overlaps
+        suspects = Step(self._suspects, tested.cohort)
+        name = f"blind on membership in {self.target.name}"
+        baseline = await Checkpointed(run, "fit", name, ("blind", tested.given), suspects, blind_baseline)
+        is_fair = bool(baseline and not overlaps and explained_by(baseline) is None)
+        # References that are unlike the model can only help to set its own members against its holdout.
+        with_holdout = is_fair if tested.is_repeated else bool(baseline)
+        wanted, logs = self.references * (tested.is_repeated or with_holdout), list[AnswerLog]()
+        while True:
+            if tested.refitter:
+                fits = [Refit(number, with_holdout=with_holdout) for number in range(len(logs), wanted)]
+                units = await refit(run, self.target, tested.refitter, fits, tested.given, tested.cohort)
+                logs += await together(Step(_counted, run.attacking, unit) for unit in units)
+            scored = await self._scored(run, tested, suspects, references := _whole_blocks(logs), baseline)
+            if len(references) < wanted or not self._needs_more(scored.membership):
+                break
+            run.attacking.total += wanted
+            wanted *= 2
         run.attacking.advance()
 
-        doubts, notes = [*self.doubts, *tested.doubts], [*self.notes, *scored.membership.notes]
-        if (failure := next((log.failure for log in logs if log.failure), None)) and references:
+        found = scored.membership
+        doubts, notes = [*self.doubts, *tested.doubts], [*self.notes, *found.notes]
+        if (failure := next((log.failure for log in logs if log.failure), None)) and len(references) > BLOCK:
             notes.append(f"Some reference models were left out. {failure}")
+            if self._needs_more(found):
+                doubts.append(doubt("recipe-fails", failure=failure))
         elif failure:
             doubts = [_none_fitted(failure), *(one for one in doubts if one.code != "recipe-fails")]
-        doubts += [*reference_doubts(scored.membership), *self.recipe.checked.overlaps]
-        told = {"doubts": sentences(doubts), "notes": tuple(notes)} if scored.membership.tpr else {}
-        return _Tested(scored._replace(membership=scored.membership.model_copy(update=told)), doubts)
+        if found.evidence == "holdout":
+            doubts += [*holdout_doubts(found), *overlaps]
+        told = {"doubts": sentences(doubts), "notes": tuple(notes)} if found.tpr else {}
+        return _Tested(scored._replace(membership=found.model_copy(update=told)), doubts)
+
+    def _needs_more(self, found: Membership) -> bool:
+        """Tell whether the model could be cleared, and more references might yet find it over a limit."""
+        limited, count = self.audit.spec.policy.membership_limits, found.references and found.references.count
+        if not (count and limited and found.evidence == "references") or count >= MOST_DOUBLED:
+            return False
+        evidence = membership_evidence(found, (), limited)
+        if any(check.outcome == "breached" for check in check_limits(evidence, (), date.min)):
+            return False
+        return count < FEWEST_TO_CLEAR or any(
+            one.measured.value > limited[one.limit] / 2 or one.bound > limited[one.limit]
+            for one in evidence.figures
+            if one.measured and one.limit in limited and one.must_be_bounded
+        )
 
     async def _scored(
-        self, run: RunContext, tested: TestedRecipe, references: Sequence[AnswerLog]
+        self,
+        run: RunContext,
+        tested: TestedRecipe,
+        suspects: Node[Shared[Suspects]],
+        references: Sequence[AnswerLog],
+        baseline: MembershipAttackResult | None,
     ) -> ScoredMembership:
-        target, cohort, own = self.target, tested.cohort, tested.own
+        """Run the attacks. They are keyed by the answers themselves."""
+        audit, name = self.audit, self.target.name
         recipe = tested.refitter.description if tested.refitter else ""
-        answered = self.recipe.given, digests([*own, *references])
 
-        async def decoded() -> tuple[CohortAnswers, CohortAnswers, NumericErrors | None]:
-            return read_answers(target, await cohort, own, references)
+        async def answered() -> Shared[Answered]:
+            known = (await suspects).state
+            return Shared.of(Answered(known, tested.own, references, recipe, tested.is_repeated, baseline))
 
-        async def knowledge() -> Shared[MembershipKnowledge]:
-            return Shared.of(_knowledge(self.audit, target, await cohort, *(await answers)[:2]))
+        secrets = [
+            (one, [audit.table.columns[own] for own in one.columns]) for one in audit.secrets_of(self.target)
+        ]
+        subgroups = [(audit.table.columns[column], cut) for column, cut in self.subgroups.items()]
+        given = (
+            tested.given,
+            digests([*tested.own, *references]),
+            recipe,
+            tested.is_repeated,
+            subgroups,
+            secrets,
+        )
+        work = functools.partial(assess_membership, name)
+        return await Checkpointed(run, "score", f"scoring membership in {name}", given, Step(answered), work)
 
-        answers, shared = Step(decoded), Step(knowledge)
-        attacks: dict[str, Checkpointed[Floats]] = {
-            name: Checkpointed(
-                run, "fit", f"{name} on membership in {target.name}", (name, answered), shared, attack.run
-            )
-            for name, attack in MEMBERSHIP_ATTACKS.items()
-            if attack.references <= len(references)
-        }
+    async def _suspects(self, node: Node[Cohort]) -> Shared[Suspects]:
+        audit, target, cohort = self.audit, self.target, await node
+        attributes = attributes_of([audit.table.columns[name] for name in target.inputs], cohort.records)
+        if (
+            audit.person
+        ):  # copies of a record count as one person too, but no attacker knows how many there are
+            people = cohort.by_person
+            attributes += (Attribute("\0records", None, people.records[people.of_record].astype(float)),)
+        known = KnownRecords(
+            attributes,
+            cohort.labels,
+            len(target.task.names),
+            np.arange(2),
+            people=cohort.people,
+            amounts=target.task.numbers(cohort.records[target.label]),
+        )
+        return Shared.of(Suspects(cohort, known, list(self._groups(cohort))))
 
-        async def measured() -> Shared[CohortScores]:
-            scores, read = dict(zip(attacks, await together(attacks.values()), strict=True)), await cohort
-            groupings = [CohortGroups("label", target.label, target.task.names, read.labels)] + [
-                CohortGroups("subgroup", name, levels.names, levels.codes(read.records[name]))
-                for name, levels in self.subgroups.items()
-            ]
-            (model, others, errors), people = await answers, CohortPeople.of(read.people, read.is_member)
-            return Shared.of(
-                CohortScores(
-                    read.records.rows, people, model, others, scores, groupings, read.is_matched, errors
-                )
-            )
-
-        subgroups = [(self.audit.table.columns[name], levels) for name, levels in self.subgroups.items()]
-        name = f"scoring membership in {target.name}"
-        work = functools.partial(assess_membership, target.name, recipe)
-        return await Checkpointed(run, "score", name, (answered, recipe, subgroups), Step(measured), work)
+    def _groups(self, cohort: Cohort) -> Iterator[RecordGroup]:
+        target, records = self.target, cohort.records
+        secrets = self.audit.secrets_of(target)
+        yield from levels("label", target.label, target.task.names, cohort.labels, cohort.is_member)
+        yield from tails(target.label, target.task.numbers(records[target.label]), cohort.is_member)
+        if target.weight:
+            yield from tails(target.weight, records[target.weight], cohort.is_member)
+        for name, cut in self.subgroups.items():
+            yield from levels("subgroup", name, cut.names, cut.codes(records[name]), cohort.is_member)
+        for one in (one for one in secrets if one.name not in self.subgroups):
+            yield from levels("value", one.name, one.values, one.truth(records), cohort.is_member)
 
 
 def _none_fitted(failure: str) -> Doubt:
-    cause = f"No pair of reference models could be fitted. {failure} Give the model a `trainer`."
+    cause = f"Too few reference models could be fitted. {failure} Give the model a `trainer`."
     return doubt("no-references", cause=cause)
 
 
@@ -238,33 +286,7 @@ async def _counted(meter: Meter, unit: Node[Value]) -> Value:
     return value
 
 
-def _whole_pairs(logs: Sequence[AnswerLog]) -> list[AnswerLog]:
-    """Keep the pairs of which both were fitted, so that every record is still in half of the references."""
-    pairs = zip(logs[::2], logs[1::2], strict=True)
-    return [log for pair in pairs if all(one.content for one in pair) for log in pair]
-
-
-def _knowledge(
-    audit: Audit, target: Target, cohort: Cohort, own: CohortAnswers, references: CohortAnswers
-) -> MembershipKnowledge:
-    attributes = attributes_of([audit.table.columns[name] for name in target.inputs], cohort.records)
-    if audit.person:  # copies of a record count as one person too, but no attacker knows how many there are
-        _, person, sizes = np.unique(cohort.people, return_inverse=True, return_counts=True)
-        attributes += (Attribute("\0records", None, sizes[person].astype(float)),)
-    records = KnownRecords(
-        attributes,
-        cohort.labels,
-        len(target.task.names),
-        np.arange(2),
-        people=cohort.people,
-        amounts=target.task.numbers(cohort.records[target.label]),
-    )
-    truth = cohort.is_member, float(cohort.is_member.mean())
-    knowledge = MembershipKnowledge(
-        records, own.confidence, references.confidence, references.trained_on, *truth, audit.spec.seed
-    )
-    if own.by_sigma is None or references.by_sigma is None:
-        return knowledge
-    return replace(
-        knowledge, by_sigma=replace(knowledge, confidence=own.by_sigma, references=references.by_sigma)
-    )
+def _whole_blocks(logs: Sequence[AnswerLog]) -> list[AnswerLog]:
+    """Keep the blocks of which all were fitted, so that everybody is still a stranger to one in each."""
+    blocks = (logs[at : at + BLOCK] for at in range(0, len(logs), BLOCK))
+    return [log for block in blocks if all(one.content for one in block) for log in block]

@@ -1,50 +1,88 @@
-"""Measure how many of a model's members the attacks find: overall, for each group, and record by record."""
+"""Measure how many members the attacks find: overall, for each group, and record by record.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+The game is played twice. The audited model's members are set against its holdout. And each member is set
+against themselves, in the references that had them and in those that did not.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from attrisk.analyses.groups import RecordGroup
 from attrisk.analyses.membership.attacks import MEMBERSHIP_ATTACKS
+from attrisk.analyses.membership.attacks.knowledge import MembershipAttack, MembershipKnowledge
 from attrisk.analyses.membership.roc import Roc
 from attrisk.core import limits
 from attrisk.core.arrays import Bools, Floats, Ints
-from attrisk.formats.summary import Membership, MembershipAttackResult, MembershipGroup, References, Share
+from attrisk.formats.summary import (
+    MembersFound,
+    Membership,
+    MembershipAttackResult,
+    MembershipGroup,
+    References,
+    Share,
+)
 from attrisk.formats.tables import MOST_RANKED
+from attrisk.learners.known import KnownRecords
 from attrisk.policy.gate import UNRULED
-from attrisk.references.answers import CohortAnswers, NumericErrors
-from attrisk.references.cohort import CohortPeople
+from attrisk.references.answers import AnswerLog, CohortAnswers, read_answers
+from attrisk.references.cohort import BLOCK, Cohort
 
 FALSE_POSITIVES = 0.01
 STRICT_FALSE_POSITIVES = 0.001
 _FEWEST_FOR_STRICT = 3_000  # non-members
+_CROSS_JUDGING = 2  # references judge each other, so their errors come in pairs
 
 
 @dataclass(frozen=True)
-class CohortGroups:
-    """The label or a subgroup column, with each record's group."""
+class Suspects:
+    """A cohort as an attacker knows it, with the groups in it."""
 
-    kind: Literal["label", "subgroup"]
-    column: str
-    names: Sequence[str]
-    codes: Ints
+    cohort: Cohort
+    known: KnownRecords
+    groups: Sequence[RecordGroup]
+
+    def knowledge(self, answers: CohortAnswers | None, among: Bools) -> MembershipKnowledge:
+        """Gather what can be known of some records, with some models' answers or with none."""
+        places, nothing = np.flatnonzero(among), np.zeros((0, 1, len(among)), np.float32)
+        confidence, signals, trained_on = (
+            (answers.confidence.astype(np.float32), answers.signals, answers.trained_on[:-1])
+            if answers
+            else (nothing[:, 0], nothing, nothing[:, 0] > 0)
+        )
+        return MembershipKnowledge(
+            self.known.take(places),
+            confidence.take(places, axis=-1),
+            signals.take(places, axis=-1),
+            trained_on.take(places, axis=-1),
+            BLOCK,
+            self.cohort.is_member[places],
+            self.cohort.seed,
+        )
+
+    def scores(self, attack: MembershipAttack, known: MembershipKnowledge, among: Bools) -> Floats:
+        """Run an attack on some records, and give (model, person). The other people get NaN."""
+        found = attack.run(known)
+        scores = np.full((len(found), len(among)), np.nan, found.dtype)
+        scores[:, among] = found
+        return self.cohort.by_person.mean(scores)
 
 
 @dataclass(frozen=True)
-class CohortScores:
-    """What was measured on the cohort. Every array has a row for each record."""
+class Answered:
+    """What the model and its references say about the suspects."""
 
-    rows: Ints
-    people: CohortPeople
-    model: CohortAnswers
-    references: CohortAnswers
-    scores: Mapping[str, Floats]
-    """By attack."""
-    groupings: Sequence[CohortGroups]
-    is_matched: bool = False
-    """Whether the holdout was thinned to the training split's mix of labels."""
-    errors: NumericErrors | None = None
+    suspects: Suspects
+    own: Sequence[AnswerLog]
+    references: Sequence[AnswerLog]
+    """In whole blocks."""
+    recipe: str
+    is_repeated: bool
+    """Whether the references were trained as the model was."""
+    baseline: MembershipAttackResult | None
+    """None without a holdout."""
 
 
 @dataclass(frozen=True)
@@ -63,124 +101,203 @@ class ScoredMembership(NamedTuple):
     risks: MembershipRisks | None = None
 
 
-def assess_membership(model: str, recipe: str, measured: CohortScores) -> ScoredMembership:
-    """Score the attacks, and rank the training records. `recipe` describes the references' settings."""
-    people, is_member, errors = measured.people, measured.model.trained_on, measured.errors
-    members, non_members = int(people.is_member.sum()), int((~people.is_member).sum())
-    if min(members, non_members) < limits.SMALLEST_GROUP:
+@dataclass(frozen=True)
+class Game:
+    """Some attacks' scores of (model, person), and whether each model had each person."""
+
+    scores: Mapping[str, Floats]
+    had: Bools
+
+    def roc(self, attack: str, people: Ints | slice = slice(None)) -> Roc:
+        scores, had = self.scores[attack][:, people], self.had[:, people]
+        roc = Roc.of(scores, had)
+        if len(scores) == 1 or not len(roc.non_members):
+            return roc
+        # One fit may be leakier than the next, for all of its members at once.
+        is_named = scores > -roc.non_members[int(FALSE_POSITIVES * len(roc.non_members))]
+        members = (had & ~np.isnan(scores)).sum(axis=1)
+        hits, share = (is_named & had).sum(axis=1), max(roc.tpr(FALSE_POSITIVES), FALSE_POSITIVES)
+        unevenness = np.var(hits - members * hits.sum() / members.sum(), ddof=1) / members.mean()
+        return replace(roc, dependence=_CROSS_JUDGING * max(unevenness / (share * (1.01 - share)), 1))
+
+    def result(self, attack: str, roc: Roc) -> MembershipAttackResult:
+        has_enough = len(roc.non_members) >= _FEWEST_FOR_STRICT * roc.dependence
+        return MembershipAttackResult(
+            attack=attack,
+            description=MEMBERSHIP_ATTACKS[attack].description,
+            tpr=roc.tpr_interval(FALSE_POSITIVES),
+            strict_tpr=roc.tpr_interval(STRICT_FALSE_POSITIVES) if has_enough else None,
+            auc=roc.auc(),
+            roc=roc.points(),
+        )
+
+    def found(self, groups: Sequence[tuple[RecordGroup, Ints]]) -> MembersFound:
+        """Measure everybody, and each group that has enough members to be shown, as one family."""
+        is_scored = np.any([~np.isnan(one[0]) for one in self.scores.values()], axis=0)
+        is_member, is_stranger = (is_scored & own.any(axis=0) for own in (self.had, ~self.had))
+        if not (rocs := self.rocs(slice(None))):
+            return MembersFound()
+        results = {name: self.result(name, roc) for name, roc in rocs.items()}
+        best, tpr = _best(rocs, family=1)
+        shown = [(one, people) for one, people in groups if is_member[people].sum() >= limits.SMALLEST_GROUP]
+
+        def measured(group: RecordGroup, people: Ints) -> MembershipGroup:
+            attack, share = _best(own, len(shown)) if (own := self.rocs(people)) else (None, None)
+            return MembershipGroup(
+                kind=group.kind,
+                group_by=group.column,
+                group=group.name,
+                members=is_member[people].sum(),
+                non_members=is_stranger[people].sum() if own else None,
+                attack=attack,
+                tpr=share,
+            )
+
+        return MembersFound(
+            attack=best,
+            tpr=tpr,
+            auc=results[best].auc,
+            attacks=tuple(results.values()),
+            groups=tuple(measured(*one) for one in shown),
+            members=is_member.sum(),
+            non_members=is_stranger.sum(),
+        )
+
+    def rocs(self, people: Ints | slice) -> dict[str, Roc]:
+        rocs = {name: self.roc(name, people) for name in self.scores}
+        return {
+            name: roc
+            for name, roc in rocs.items()
+            if min(len(roc.members), len(roc.non_members)) >= limits.SMALLEST_GROUP
+        }
+
+
+def blind_baseline(suspects: Suspects) -> MembershipAttackResult | None:
+    """Measure how far the holdout can be told from the members with no model; None if either is too small."""
+    cohort, (blind,) = suspects.cohort, (one for one in MEMBERSHIP_ATTACKS.values() if not one.sees_model)
+    is_member = cohort.by_person.is_member[cohort.is_matched[cohort.by_person.first]]
+    if min(is_member.sum(), (~is_member).sum()) < limits.SMALLEST_GROUP:
+        return None
+    scores = suspects.scores(blind, suspects.knowledge(None, cohort.is_matched), cohort.is_matched)
+    game = Game({blind.name: scores}, cohort.by_person.is_member[None])
+    return game.result(blind.name, game.roc(blind.name))
+
+
+def explained_by(baseline: MembershipAttackResult) -> float | None:
+    """Give the most that the baseline may find, if it shows that the holdout differs."""
+    is_shifted = baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES
+    return max(baseline.tpr.high, FALSE_POSITIVES) if is_shifted else None
+
+
+def assess_membership(model: str, answered: Answered) -> ScoredMembership:
+    """Run the attacks, measure what they find, and rank the training records."""
+    suspects, cohort, baseline = answered.suspects, answered.suspects.cohort, answered.baseline
+    answers = read_answers(cohort, suspects.known.amounts, answered.own, answered.references)
+    people, count = cohort.by_person, len(answered.references)
+    is_dealt = np.asarray(answers.trained_on[:-1].any(axis=0))
+    is_between = answered.is_repeated and count > BLOCK
+    judges_holdout = bool((is_dealt & ~cohort.is_member).any())
+
+    dealt = replace(suspects.knowledge(answers, is_dealt), is_member=cohort.is_member[:0])
+    matched = suspects.knowledge(answers, cohort.is_matched)
+    own, between = {}, {}
+    for name, attack in MEMBERSHIP_ATTACKS.items():
+        if attack.needs_references and count > BLOCK and (len(answers.signals) > 1 or not attack.asks_again):
+            scores = suspects.scores(attack, dealt, is_dealt)
+        elif attack.needs_references or not attack.sees_model:
+            continue
+        elif attack.knows_examples and (not baseline or (is_between and judges_holdout)):
+            continue  # the references do better what it is for
+        else:
+            scores = suspects.scores(attack, matched, cohort.is_matched)
+        if not attack.knows_examples:
+            between[name] = np.where(people.is_member, scores[:-1], np.nan)
+        if not attack.asks_again and (judges_holdout or not attack.needs_references):
+            own[name] = scores[-1:]
+
+    groups = [(one, np.unique(people.of_record[one.places])) for one in suspects.groups]
+    game = Game(own, people.is_member[None])
+    found = on_holdout = (
+        game.found(groups).model_copy(update={"explained": explained_by(baseline)})
+        if baseline
+        else MembersFound()
+    )
+    if is_between:
+        game = Game(between, answers.trained_on[:-1, people.first])
+        found = game.found(groups)
+    if found.attack is None:
         return ScoredMembership(Membership(model=model, **UNRULED))
 
-    scores = {name: people.mean(own) for name, own in measured.scores.items()}
-    rocs = {name: Roc.of(own, people.is_member) for name, own in scores.items()}
-    results = {name: _result(name, roc, non_members) for name, roc in rocs.items()}
-    attacks = [name for name in results if MEMBERSHIP_ATTACKS[name].sees_model]
-    (baseline,) = (one for name, one in results.items() if name not in attacks)
-    best, tpr = _best({name: rocs[name] for name in attacks}, family=1)
-    is_right = measured.model.is_right
-    is_shifted = baseline.auc.low > 0.5 or baseline.tpr.low > FALSE_POSITIVES
+    is_right, had = answers.is_right[:-1, is_dealt], answers.trained_on[:-1, is_dealt]
+    splits = {"train": cohort.is_member, "holdout": cohort.is_matched & ~cohort.is_member}
     thinned = (
         "The holdout has another mix of labels than the training split. It was thinned to match, which "
-        f"leaves {non_members:,} people."
+        f"leaves {on_holdout.non_members:,} people."
     )
     membership = Membership(
         model=model,
         **UNRULED,
-        attack=best,
-        tpr=tpr,
-        auc=results[best].auc,
-        attacks=tuple(results[name] for name in attacks),
+        **dict(found),
+        evidence="references" if is_between else "holdout",
+        on_holdout=on_holdout if is_between and on_holdout.tpr else None,
+        most_exposed=_most_exposed(game, suspects, dealt, is_dealt) if is_between else None,
         baseline=baseline,
-        explained=max(baseline.tpr.high, FALSE_POSITIVES) if is_shifted else None,
-        groups=_groups(people, {name: scores[name] for name in attacks}, measured.groupings),
-        members=members,
-        non_members=non_members,
-        by_person=len(people.is_member) < len(is_member),
-        accuracy={"train": is_right[is_member].mean(), "holdout": is_right[~is_member].mean()},
-        references=_references(recipe, measured.references, is_member[:, None]),
-        notes=(thinned,) if measured.is_matched else (),
-        tolerance=errors.tolerance if errors else None,
-        error=dict(errors.by_split) if errors else {},
+        by_person=len(people.first) < len(cohort),
+        accuracy={
+            split: answers.is_right[-1, among].mean()
+            for split, among in splits.items()
+            if among.sum() >= limits.SMALLEST_GROUP
+        },
+        references=References(
+            count=count,
+            records=int(had.sum()) // count,
+            recipe=answered.recipe,
+            accuracy={
+                "train": is_right[had].mean(),
+                "holdout": is_right[~had].mean() if not had.all() else 0,
+            },
+        )
+        if count
+        else None,
+        notes=(thinned,) if on_holdout.tpr and not cohort.is_matched.all() else (),
+        tolerance=answers.tolerance,
+        error=dict(answers.error),
     )
-    members_scores = scores[best][people.of_record[is_member]]
-    risks = rank_members(measured.rows[is_member], members_scores, scores[best][~people.is_member])
-    return ScoredMembership(membership, risks)
-
-
-def rank_members(rows: Ints, scores: Floats, non_members: Floats) -> MembershipRisks:
-    """Keep the records with the highest scores, each with the share of non-members who score as high."""
-    top = np.lexsort((rows, -scores))[:MOST_RANKED]
-    rates = (len(non_members) - np.searchsorted(np.sort(non_members), scores[top])) / len(non_members)
-    return MembershipRisks(rows[top], scores[top], rates)
-
-
-def _result(attack: str, roc: Roc, non_members: int) -> MembershipAttackResult:
-    return MembershipAttackResult(
-        attack=attack,
-        description=MEMBERSHIP_ATTACKS[attack].description,
-        tpr=roc.tpr_interval(FALSE_POSITIVES),
-        strict_tpr=roc.tpr_interval(STRICT_FALSE_POSITIVES) if non_members >= _FEWEST_FOR_STRICT else None,
-        auc=roc.auc(),
-        roc=roc.points(),
-    )
+    return ScoredMembership(membership, _risks(game.scores[found.attack], game.had, cohort))
 
 
 def _best(rocs: Mapping[str, Roc], family: int) -> tuple[str, Share]:
     """Pick the attack that finds most members, with bounds that cover whichever is truly the best."""
     shares = {name: roc.tpr_interval(FALSE_POSITIVES, family, len(rocs)) for name, roc in rocs.items()}
-    best = max(shares, key=lambda name: (shares[name].value, rocs[name].auc().value))
+    best = max(shares, key=lambda name: (shares[name].value, shares[name].low))
     low, high = max(one.low for one in shares.values()), max(one.high for one in shares.values())
     return best, Share(value=shares[best].value, low=low, high=high)
 
 
-def _groups(
-    people: CohortPeople, scores: Mapping[str, Floats], groupings: Sequence[CohortGroups]
-) -> tuple[MembershipGroup, ...]:
-    """Measure each group that has enough members to be shown. The intervals hold together."""
-    shown = [
-        (grouping, name, among)
-        for grouping in groupings
-        for name, among in _people_by_group(people, grouping)
-        if people.is_member[among].sum() >= limits.SMALLEST_GROUP
-    ]
-
-    def measured(grouping: CohortGroups, name: str, among: Ints) -> MembershipGroup:
-        members = int(people.is_member[among].sum())
-        is_measured = len(among) - members >= limits.SMALLEST_GROUP
-        attack, tpr = (
-            _best(
-                {one: Roc.of(own[among], people.is_member[among]) for one, own in scores.items()}, len(shown)
-            )
-            if is_measured
-            else (None, None)
-        )
-        return MembershipGroup(
-            kind=grouping.kind,
-            group_by=grouping.column,
-            group=name,
-            members=members,
-            non_members=len(among) - members if is_measured else None,
-            attack=attack,
-            tpr=tpr,
-        )
-
-    return tuple(measured(*one) for one in shown)
-
-
-def _people_by_group(people: CohortPeople, grouping: CohortGroups) -> Iterator[tuple[str, Ints]]:
-    """List, for each group, the people who have a record in it."""
-    count = len(people.is_member)
-    groups, who = np.divmod(np.unique(grouping.codes.astype(np.int64) * count + people.of_record), count)
-    starts = np.searchsorted(groups, np.arange(1, len(grouping.names)))
-    return zip(grouping.names, np.split(who, starts), strict=True)
-
-
-def _references(recipe: str, answers: CohortAnswers, is_member: Bools) -> References | None:
-    if not (count := answers.confidence.shape[1]):
+def _most_exposed(
+    game: Game, suspects: Suspects, dealt: MembershipKnowledge, is_dealt: Bools
+) -> Share | None:
+    """Attack only those whose answers membership moves most. For each block, the others choose them."""
+    people = suspects.cohort.by_person
+    if (count := int(people.is_member.sum()) // 100) < limits.SMALLEST_GROUP:
         return None
-    alike = {"train": is_member & answers.trained_on, "holdout": ~is_member & ~answers.trained_on}
-    return References(
-        count=count,
-        records=int(answers.trained_on.sum()) // count,
-        recipe=recipe,
-        accuracy={split: answers.is_right[own].sum() / max(own.sum(), 1) for split, own in alike.items()},
-    )
+    is_chosen = np.zeros(game.had.shape, bool)
+    for turn in dealt.turns[:-1]:
+        moved = np.zeros((1, len(is_dealt)))
+        moved[0, is_dealt] = (np.square(turn.inside.mean - turn.outside.mean) / turn.variance).sum(axis=0)
+        is_chosen[turn.models, np.argpartition(-people.mean(moved)[0] * people.is_member, count)[:count]] = (
+            True
+        )
+    ever = np.flatnonzero(is_chosen.any(axis=0))
+    scores = {name: np.where(is_chosen[:, ever], own[:, ever], np.nan) for name, own in game.scores.items()}
+    rocs = Game(scores, game.had[:, ever]).rocs(slice(None))
+    return _best(rocs, 1)[1] if rocs else None
+
+
+def _risks(scores: Floats, had: Bools, cohort: Cohort) -> MembershipRisks:
+    """Rank the training records by their mean score as members, against all scores of strangers."""
+    strangers, places = np.sort(scores[~had & ~np.isnan(scores)]), np.flatnonzero(~cohort.in_holdout)
+    means = np.where(had, scores, 0).sum(axis=0) / had.sum(axis=0).clip(1)
+    rows, own = cohort.records.rows[places], means[cohort.by_person.of_record[places]]
+    top = np.lexsort((rows, -own))[:MOST_RANKED]
+    return MembershipRisks(rows[top], own[top], 1 - strangers.searchsorted(own[top]) / len(strangers))

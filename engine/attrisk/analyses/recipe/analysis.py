@@ -2,7 +2,7 @@
 
 cohort -> the model's answers -> a copy on the training split -> copies on parts of it -> proof
 
-The membership test goes on from the same cohort and answers, with the recipe that was proven.
+Reference models are dealt from the same cohort, and fitted with the recipe that was proven.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from attrisk.analyses.analysis import Analysis, Cost, Output, Plan
 from attrisk.analyses.audit import Audit, attributes_of
 from attrisk.analyses.recipe.learnable import Scored, is_beyond_learning
 from attrisk.core import limits, seeds
+from attrisk.data.people import PersonKey, copied_beyond_chance
 from attrisk.data.records import BLOCK_ROWS, Split
 from attrisk.data.sampling import Sample, labelled_records
 from attrisk.data.secret import Secret, has_any_value
@@ -28,7 +29,7 @@ from attrisk.models.regression import Regression
 from attrisk.policy.doubts import doubt
 from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, digests, query_model
-from attrisk.references.cohort import Cohort, CohortChoice, read_cohort
+from attrisk.references.cohort import BLOCK, Cohort, CohortChoice, read_cohort
 from attrisk.references.proof import PARTS, Proof, Prover, signal_of
 from attrisk.references.refitting import Refitter, trainer_error
 from attrisk.runtime.graph import Node, Step, together
@@ -77,11 +78,17 @@ class TestedRecipe:
     """What is known of how one model was trained."""
 
     cohort: Node[Cohort]
+    given: object
+    """Names the model and the cohort."""
     own: Sequence[AnswerLog]
     """The model's answers about the cohort."""
     refitter: Refitter | None
     stored: RecipeProof
     doubts: Sequence[Doubt]
+    is_repeated: bool
+    """Whether references are trained as the model was, by a proven recipe and from all its records."""
+    behaviour: str
+    """Names what the recipe fitted just now, since one that runs other code is known only by that."""
 
     @property
     def querying(self) -> Querying:
@@ -108,37 +115,38 @@ class RecipeTest:
             self.obstacle = self.obstacle or "`membership.references` is 0."
 
         self.choice: CohortChoice | None = None
-        """None without a holdout, when nothing can be done."""
+        """None with neither a holdout nor a recipe, when nothing can be done."""
         self.records = 0
         self._result: Step[TestedRecipe] | None = None
-        if audit.table.sizes.get("holdout", 0) >= limits.SMALLEST_GROUP and self._is_needed:
+        self.has_holdout = audit.table.sizes.get("holdout", 0) >= limits.SMALLEST_GROUP
+        if self.has_holdout or not self.obstacle:
             self._choose_cohort()
 
     @property
     def _is_ours(self) -> bool:
         return bool(self.refitter and self.refitter.is_proven)
 
-    @property
-    def _is_needed(self) -> bool:
-        return bool(self.audit.spec.membership) or not self._is_ours
-
     def _choose_cohort(self) -> None:
         audit, target = self.audit, self.target
         spec, sizes = audit.spec, audit.table.sizes
-        person = audit.person_key([*target.inputs, target.label])
+        person = audit.person_key(alike := [*target.inputs, target.label])
+        if self.refitter and not person and copied_beyond_chance(audit.table, alike):
+            person = PersonKey.of(
+                audit.table, alike
+            )  # a reference that has a copy of a record is no stranger
         self.columns = list(
             dict.fromkeys([*target.inputs, target.label, *(self.refitter.columns if self.refitter else ())])
         )
-        subgroups = [name for name in audit.subgroups if spec.membership]
-        names = tuple(dict.fromkeys([*self.columns, *subgroups, *(person.names if person else ())]))
+        secrets = (name for secret in audit.secrets_of(target) for name in secret.columns)
+        groups = [*audit.subgroups, *secrets] if spec.membership else []
+        names = tuple(dict.fromkeys([*self.columns, *groups, *(person.names if person else ())]))
 
-        # With a far larger holdout, the references would learn from far more records than the model did.
-        useful = min(sizes["holdout"], max(2 * sizes["train"], ENOUGH_NON_MEMBERS))
+        useful = min(sizes.get("holdout", 0), max(2 * sizes["train"], ENOUGH_NON_MEMBERS))
         self.whole = sizes["train"] + useful
         most = self._most_records(len(names))
         outside = min(useful, max(most // 4, most - sizes["train"]))
         taken: dict[Split, int] = {"train": min(sizes["train"], most - outside), "holdout": outside}
-        shares = {split: count / sizes[split] for split, count in taken.items()}
+        shares = {split: taken[split] / max(size, 1) for split, size in sizes.items()}
         self.choice = CohortChoice(
             names,
             target.label,
@@ -164,13 +172,14 @@ class RecipeTest:
 
     def _most_records(self, columns: int) -> int:
         spec = self.audit.spec
-        if self.audit.must_prove and spec.policy.max_membership is None:
+        if self.audit.must_prove and not spec.policy.membership_limits:
             return self.whole
         if spec.membership:
             return spec.membership.sample or min(
                 MOST_RECORDS, MOST_CELLS // (columns + spec.membership.references)
             )
-        return self.whole if self.refitter and self.whole <= spec.sample else _WITHOUT_COPIES
+        is_small = self.audit.table.sizes["train"] <= spec.sample
+        return self.whole if self.refitter and is_small else _WITHOUT_COPIES
 
     @property
     def query_units(self) -> int:
@@ -189,9 +198,17 @@ class RecipeTest:
         if not timed:
             return self.local_seconds * (1 + copies * QUERIES_IN_A_FIT / 2)
         with contextlib.suppress(ModelError):
-            fitting = self.fit_seconds * self.audit.table.sizes["train"] / (self.records // 2)
-            return self.checked.seconds_per_query * self.records + copies * (fitting + self.local_seconds)
+            return self.checked.seconds_per_query * self.records + copies * (
+                self.fit_seconds + self.local_seconds
+            )
         return self.checked.seconds_per_query * self.records
+
+    @property
+    def reference_records(self) -> int:
+        """About how many a reference is fitted on, if the holdout is dealt too."""
+        assert self.choice is not None
+        members = self.choice.shares["train"] * self.choice.training_records
+        return int(min(members, self.records * (BLOCK - 1) / BLOCK))
 
     @functools.cached_property
     def fit_seconds(self) -> float:
@@ -199,7 +216,7 @@ class RecipeTest:
 
         A recipe that fails on a sample is tried on as many records as a reference gets, before that counts.
         """
-        refitter, choice, half = self.refitter, self.choice, self.records // 2
+        refitter, choice, whole = self.refitter, self.choice, self.reference_records
         assert refitter is not None
         assert choice is not None
 
@@ -212,13 +229,13 @@ class RecipeTest:
             return time.perf_counter() - started
 
         few, more = _TRIALS
-        if half > more:
+        if whole > more:
             with contextlib.suppress(ModelError):
                 first, second = timed(few), timed(more)
                 # The first also pays for imports, so the slope is taken to be at least half of the average.
-                return second + max((second - first) / (more - few), second / more / 2) * (half - more)
+                return second + max((second - first) / (more - few), second / more / 2) * (whole - more)
         try:
-            return timed(half)
+            return timed(whole)
         except ModelError as error:
             if refitter.is_users_own:
                 raise trainer_error(self.target.name, error) from None
@@ -246,18 +263,31 @@ class RecipeTest:
             query_model(run, target, self.query_units, self.given, cohort, is_published=is_published)
         )
 
-        proof = None
+        proof, prover = (
+            None,
+            Prover(run, target, self.given, cohort, own, self.choice.shares.get("holdout") == 1),
+        )
         if refitter and refitter.is_proven:
             proof = Proof(refitter, "equal")
         elif refitter and not self.obstacle:
-            proof = await Prover(run, target, self.given, cohort, own, self.choice.seed).prove(refitter)
+            proof = await prover.prove(refitter)
         doubts = [proof.doubt] if proof and proof.doubt else []
         is_open = proof is None or (proof.doubt and proof.doubt.code != "trained-on-holdout")
-        if is_open and await self._is_beyond_learning(run, cohort, own):
+        if is_open and self.has_holdout and await self._is_beyond_learning(run, cohort, own):
             doubts.append(doubt("holdout-too-easy"))
         doubts += self._weightless()
         run.attacking.advance()
-        return TestedRecipe(cohort, own, proof.refitter if proof else refitter, self._stored(proof), doubts)
+        prover = prover.on_both_splits if proof and proof.includes_holdout else prover
+        return TestedRecipe(
+            prover.cohort,
+            prover.given,
+            own,
+            proof.refitter if proof else refitter,
+            self._stored(proof),
+            doubts,
+            bool(proof and proof.kind != "none" and self.choice.shares["train"] == 1),
+            prover.behaviour,
+        )
 
     def _weightless(self) -> list[Doubt]:
         table, name = self.audit.table, self.target.weight
@@ -273,7 +303,7 @@ class RecipeTest:
         target, task = self.target, self.target.task
 
         async def scored() -> Shared[Scored]:
-            read = await cohort
+            read = (await cohort).take(is_kept := (await cohort).is_matched)
             columns = [self.audit.table.columns[name] for name in target.inputs]
             amounts = (
                 task.numbers(read.records[target.label]) / task.scale
@@ -282,7 +312,9 @@ class RecipeTest:
             )
             inputs = attributes_of(columns, read.records)
             return Shared.of(
-                Scored(inputs, read.labels, amounts, read.is_member, read.people, signal_of(target, own))
+                Scored(
+                    inputs, read.labels, amounts, read.is_member, read.people, signal_of(target, own)[is_kept]
+                )
             )
 
         given = self.given, digests(own)
@@ -305,6 +337,8 @@ class RecipeTest:
             description = f"Proven: a copy that was fitted with {recipe} gives the same answers."
         else:
             description = "Proven: `harden` fitted it."
+        if proof.includes_holdout:
+            description += " It was trained on the holdout too, so the people of both splits are its members."
         return RecipeProof(
             model=name,
             proof=proof.kind,
@@ -312,4 +346,5 @@ class RecipeTest:
             copies=proof.copies,
             distance=proof.distance,
             balancing=proof.refitter.balancing,
+            includes_holdout=proof.includes_holdout,
         )

@@ -1,7 +1,13 @@
-"""What a membership attack declares and is given, and the regression that two of them use."""
+"""What a membership attack declares and is given, and the regression that two of them use.
+
+Each reference plays the audited model in turn, and is judged by the other blocks alone: the rest of its own
+block lacks exactly the people whom it has, and would give the answer away.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +18,40 @@ from attrisk.learners.known import KnownRecords
 from attrisk.learners.screening import screened
 
 FLOOR = 0.001  # added to probabilities, so that a ratio of two tiny ones means little
-FOLDS = 3
 MOST_EXAMPLES = 30_000
+_LEAST_VARIANCE = 1e-11  # single precision's
+
+
+@dataclass(frozen=True)
+class Side:
+    """Each record's signals in the references that had it, or in those that did not, as (signal, record)."""
+
+    count: Floats
+    mean: Floats
+    squares: Floats
+    """The summed squares of their distances from the mean."""
+    confidence: Floats
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Some models that are attacked, with what other references say about each record."""
+
+    models: slice
+    confidence: Floats
+    signals: Floats
+    inside: Side
+    outside: Side
+
+    @property
+    def usual_confidence(self) -> Floats:
+        return (self.inside.confidence + self.outside.confidence) / 2
+
+    @cached_property
+    def variance(self) -> Floats:
+        """Of (signal, record), about either side's mean."""
+        freedom = np.maximum(self.inside.count + self.outside.count - 2, 1)
+        return (self.inside.squares + self.outside.squares) / freedom + np.float32(_LEAST_VARIANCE)
 
 
 @dataclass(frozen=True)
@@ -23,36 +61,65 @@ class MembershipKnowledge:
     records: KnownRecords
     """Their inputs, labels and people. Where people are named, their number of records is an input too."""
     confidence: Floats
-    """The model's probability of each record's true label. Without scores, 1 if it is right and 0 if not.
+    """Of (model, record): the references, block after block, and lastly the audited model.
 
-    A regressor's is 1 for an exact answer, and falls with its error against the usual one there."""
-    references: Floats
-    """The same from each reference model, as (record, reference). Columns 2k and 2k + 1 are a pair."""
+    It is the probability of the true label. Without scores, 1 if the model is right and 0 if not. A
+    regressor's is 1 for an exact answer, and falls with its error against the usual one there."""
+    signals: Floats
+    """Of (signal, model, record): the answer on a normal scale, and then each second query's move."""
     trained_on: Bools
-    """Whether each reference was fitted on each record."""
+    """Of (reference, record). An attack may learn a turn's own part of it only from other folds."""
+    block: int
+    """How many references were dealt together."""
     is_member: Bools
     """The truth. An attack may learn it only from other folds than the one that it scores."""
-    member_share: float
-    """How many of the records are members. Every attacker is taken to know that."""
     seed: int
-    by_sigma: "MembershipKnowledge | None" = None
-    """For a regressor, the same with exp(-error² / 2 sigma²) as the confidence.
 
-    On a skewed label that tells more about the few with large errors, and less about the others."""
-
-    @property
-    def people(self) -> Ints:
-        assert self.records.people is not None
-        return self.records.people
-
-    def folds(self) -> Ints:
+    def folds(self, count: int) -> Ints:
         """Cut the people into folds, whatever their membership."""
-        return (FOLDS * seeds.uniform(self.seed, "membership folds", self.people)).astype(np.intp)
+        assert self.records.people is not None
+        return (count * seeds.uniform(self.seed, "membership folds", self.records.people)).astype(np.intp)
 
-    def examples(self, among: Bools) -> Ints:
+    def examples(self, among: Bools, most: int = MOST_EXAMPLES) -> Ints:
         """Pick the places of as many of some records as a learner can afford."""
         places = np.flatnonzero(among)
-        return places[seeds.subsample(places, MOST_EXAMPLES, self.seed)]
+        return places[seeds.subsample(places, most, self.seed)]
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        """One for each block, and one for the audited model, which all blocks judge."""
+        count = len(self.trained_on)
+        blocks = [slice(at, at + self.block) for at in range(0, count, self.block)]
+        # The same for every turn, and the same whoever had a record, so it tells nothing.
+        centre = self.signals[:, :count].mean(axis=1)
+
+        def sums(block: slice) -> Floats:
+            """Give (side, summed thing, record)."""
+            signals, had = self.signals[:, block] - centre[:, None], self.trained_on[block]
+            summed = np.concatenate(
+                [[np.ones(had.shape, np.float32), self.confidence[block]], signals, signals**2]
+            )
+            return np.array([np.einsum("smr,mr->sr", summed, own.astype(np.float32)) for own in (had, ~had)])
+
+        def side(summed: Floats) -> Side:
+            (total, squares), some = np.split(summed[2:], 2), np.maximum(summed[0], 1)
+            squares = np.maximum(squares - total**2 / some, 0)
+            return Side(summed[0], centre + total / some, squares, summed[1] / some)
+
+        each = np.array([sums(block) for block in blocks])
+        # Taking a block's own sums off the total would leave their rounding in it.
+        others = np.ones((len(blocks) + 1, len(blocks)), np.float32) - np.eye(
+            len(blocks) + 1, len(blocks), dtype=np.float32
+        )
+        return [
+            Turn(models, self.confidence[models], self.signals[:, models], *map(side, summed))
+            for models, summed in zip(
+                [*blocks, slice(count, count + 1)], np.tensordot(others, each, 1), strict=True
+            )
+        ]
+
+    def in_turns(self, score: Callable[[Turn], Floats]) -> Floats:
+        return np.vstack([score(turn) for turn in self.turns])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,27 +130,29 @@ class MembershipAttack:
     description: str
     """One sentence for the report: how the attacker decides."""
     score: Callable[[MembershipKnowledge], Floats]
-    """Higher for a likelier member, on a scale on which a person's records may be averaged."""
+    """Of (model, record). Higher for a likelier member. A person's records may be averaged."""
     sees_model: bool = True
     """False for the baseline."""
-    references: int = 0
-    """The fewest reference models that it needs."""
+    needs_references: bool = False
+    asks_again: bool = False
+    """Whether it rests on second queries, which only the references are asked."""
     knows_examples: bool = False
-    """Whether it knows some other people to be members or not."""
+    """Whether it knows some other people to be members or not. It then scores the audited model alone."""
 
     def run(self, known: MembershipKnowledge) -> Floats:
         """Score the records, given only what the attack declares."""
-        return self.score(self._visible(known))
-
-    def _visible(self, known: MembershipKnowledge) -> MembershipKnowledge:
-        kept = slice(None if self.references else 0)
-        return replace(
-            known,
-            confidence=known.confidence[: None if self.sees_model else 0],
-            references=known.references[:, kept],
-            trained_on=known.trained_on[:, kept],
-            is_member=known.is_member[: None if self.knows_examples else 0],
-            by_sigma=known.by_sigma and self._visible(known.by_sigma),
+        if self.needs_references:
+            assert not len(known.is_member), "these attacks share their knowledge, and none may see the truth"
+            return self.score(known)
+        models = slice(-1 if self.knows_examples else 0, None) if self.sees_model else slice(0)
+        return self.score(
+            replace(
+                known,
+                confidence=known.confidence[models],
+                signals=known.signals[:0],
+                trained_on=known.trained_on[:0],
+                is_member=known.is_member[: None if self.knows_examples else 0],
+            )
         )
 
 
@@ -97,12 +166,10 @@ def tree_features(records: KnownRecords) -> Floats:
     return fit_ordinal_encoding(narrow, records.labels).matrix(narrow)
 
 
-def boosted_predictions(
-    examples: Floats, targets: Floats | Bools, asked: Floats, **settings: object
-) -> Floats:
-    """Fit a few shallow boosted trees, and give their margins on other features. Nothing here is random."""
+def boosted(examples: Floats, targets: Floats | Bools, **settings: Any) -> Callable[[Floats], Floats]:
+    """Fit a few shallow boosted trees, which give their margins on other features. Nothing here is random."""
     import xgboost
 
     settings = {"max_depth": 4, "eta": 0.3, "min_child_weight": 10, "max_bin": 128, "nthread": 1, **settings}
-    data = xgboost.QuantileDMatrix(examples, targets, max_bin=128, nthread=1)
-    return np.asarray(xgboost.train(settings, data, 40).inplace_predict(asked, predict_type="margin"), float)
+    trees = xgboost.train(settings, xgboost.QuantileDMatrix(examples, targets, max_bin=128, nthread=1), 40)
+    return lambda asked: np.asarray(trees.inplace_predict(asked, predict_type="margin"))

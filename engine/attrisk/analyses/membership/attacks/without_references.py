@@ -6,10 +6,9 @@ The baseline, `blind`, needs no model at all. It finds members only as far as th
 import numpy as np
 
 from attrisk.analyses.membership.attacks.knowledge import (
-    FOLDS,
     MembershipAttack,
     MembershipKnowledge,
-    boosted_predictions,
+    boosted,
     log_odds,
     tree_features,
 )
@@ -17,6 +16,7 @@ from attrisk.core.arrays import Floats
 from attrisk.learners.known import AuxiliaryKnowledge
 from attrisk.learners.supervised import fit_supervised
 
+FOLDS = 3
 QUANTILE_LEVEL = 0.9  # a holdout is seldom large enough to learn a higher one
 
 
@@ -31,19 +31,14 @@ LOSS = MembershipAttack(
 
 def quantile_scores(known: MembershipKnowledge) -> Floats:
     """Take off the confidence that few non-members like each record reach. It is learnt from other folds."""
-    scores, features, folds = log_odds(known.confidence), tree_features(known.records), known.folds()
+    scores, features, folds = log_odds(known.confidence[0]), tree_features(known.records), known.folds(FOLDS)
     thresholds = np.zeros(len(scores))
     for fold in range(FOLDS):
         examples, asked = known.examples((folds != fold) & ~known.is_member), folds == fold
         if len(examples) and asked.any():
-            thresholds[asked] = boosted_predictions(
-                features[examples],
-                scores[examples],
-                features[asked],
-                objective="reg:quantileerror",
-                quantile_alpha=QUANTILE_LEVEL,
-            )
-    return scores - thresholds
+            settings = {"objective": "reg:quantileerror", "quantile_alpha": QUANTILE_LEVEL}
+            thresholds[asked] = boosted(features[examples], scores[examples], **settings)(features[asked])
+    return (scores - thresholds)[None]
 
 
 QUANTILE = MembershipAttack(
@@ -56,7 +51,7 @@ QUANTILE = MembershipAttack(
 
 def blind_scores(known: MembershipKnowledge) -> Floats:
     """Predict the split from all that is known of a record, out of fold."""
-    records, folds = known.records, known.folds()
+    records, folds = known.records, known.folds(FOLDS)
     scores = np.zeros(len(records))
     for fold in range(FOLDS):
         examples, asked = known.examples(folds != fold), np.flatnonzero(folds == fold)
@@ -64,7 +59,7 @@ def blind_scores(known: MembershipKnowledge) -> Floats:
             auxiliary = AuxiliaryKnowledge(known.seed, examples=known.is_member[examples].astype(np.intp))
             fitted = fit_supervised(records.take(examples), auxiliary)
             scores[asked] = fitted.decision_function(records.take(asked))[:, 1] - 1
-    return scores
+    return scores[None]
 
 
 BLIND = MembershipAttack(
