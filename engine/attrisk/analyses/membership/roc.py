@@ -19,15 +19,13 @@ class Roc:
 
     members: Floats
     non_members: Floats
-    dependence: float = 1
-    """How many scores are worth one that is independent of the others."""
 
     @staticmethod
-    def of(scores: Floats, is_member: Bools, dependence: float = 1) -> "Roc":
+    def of(scores: Floats, is_member: Bools) -> "Roc":
         """Sort some scores. Those that are NaN take no part."""
         is_scored = ~np.isnan(scores)
         members, others = (np.sort(-scores[own & is_scored]) for own in (is_member, ~is_member))
-        return Roc(members, others, dependence)
+        return Roc(members, others)
 
     def tpr(self, rate: float) -> float:
         """Give the share of members that an attacker names before more than this share of non-members."""
@@ -46,17 +44,11 @@ class Roc:
         """
         from scipy.special import gammaln
 
-        members, others = (
-            len(self.members) / self.dependence,
-            math.ceil(len(self.non_members) / self.dependence),
-        )
+        members, others = len(self.members), len(self.non_members)
         reach = 8 + 7 * math.sqrt(rate * others)
         alarms = np.arange(max(int(rate * others - reach), 0), min(int(rate * others + reach), others) + 1)
         logs = alarms * math.log(rate / (1 - rate)) - gammaln(alarms + 1) - gammaln(others - alarms + 1)
         weights = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
-
-        def hits(places: Ints) -> Floats:
-            return members * self._found_before(np.rint(places * self.dependence).astype(np.intp))
 
         # With few non-members, k may be 0: even the highest lies at a higher false-positive rate than the one
         # allowed. An attacker then names a random part of the people above it, which keeps to the rate.
@@ -65,14 +57,12 @@ class Roc:
         low = _lower_bound(
             members,
             _TAIL / (family * chosen_from),
-            hits(np.append(np.ones(len(chances), int), alarms[~is_beyond])),
+            members * self._found_before(np.append(np.ones(len(chances), int), alarms[~is_beyond])),
             np.append(weights[is_beyond].sum() * chances, weights[~is_beyond]),
             np.append(kept, np.ones(np.count_nonzero(~is_beyond))),
         )
-        high, value = (
-            1 - _lower_bound(members, _TAIL / family, members - hits(alarms + 1), weights),
-            self.tpr(rate),
-        )
+        missed = members * (1 - self._found_before(alarms + 1))
+        high, value = 1 - _lower_bound(members, _TAIL / family, missed, weights), self.tpr(rate)
         return Share(value=value, low=min(low, value), high=max(high, value))
 
     def auc(self) -> Estimate:
@@ -84,7 +74,7 @@ class Roc:
         )
         # The half record keeps the interval from vanishing when one side outscores the other entirely.
         variance = sum((one.var() + 0.5 / len(one)) / len(one) for one in (beaten, beating))
-        value, half = float(beating.mean()), Z_95 * math.sqrt(variance * self.dependence)
+        value, half = float(beating.mean()), Z_95 * math.sqrt(variance)
         return Estimate(value=value, low=max(value - half, 0), high=min(value + half, 1))
 
     def points(self) -> tuple[tuple[float, float], ...]:

@@ -33,7 +33,6 @@ from attrisk.references.cohort import BLOCK, Cohort
 FALSE_POSITIVES = 0.01
 STRICT_FALSE_POSITIVES = 0.001
 _FEWEST_FOR_STRICT = 3_000  # non-members
-_CROSS_JUDGING = 2  # references judge each other, so their errors come in pairs
 
 
 @dataclass(frozen=True)
@@ -109,19 +108,10 @@ class Game:
     had: Bools
 
     def roc(self, attack: str, people: Ints | slice = slice(None)) -> Roc:
-        scores, had = self.scores[attack][:, people], self.had[:, people]
-        roc = Roc.of(scores, had)
-        if len(scores) == 1 or not len(roc.non_members):
-            return roc
-        # One fit may be leakier than the next, for all of its members at once.
-        is_named = scores > -roc.non_members[int(FALSE_POSITIVES * len(roc.non_members))]
-        members = (had & ~np.isnan(scores)).sum(axis=1)
-        hits, share = (is_named & had).sum(axis=1), max(roc.tpr(FALSE_POSITIVES), FALSE_POSITIVES)
-        unevenness = np.var(hits - members * hits.sum() / members.sum(), ddof=1) / members.mean()
-        return replace(roc, dependence=_CROSS_JUDGING * max(unevenness / (share * (1.01 - share)), 1))
+        return Roc.of(self.scores[attack][:, people], self.had[:, people])
 
     def result(self, attack: str, roc: Roc) -> MembershipAttackResult:
-        has_enough = len(roc.non_members) >= _FEWEST_FOR_STRICT * roc.dependence
+        has_enough = len(roc.non_members) >= _FEWEST_FOR_STRICT
         return MembershipAttackResult(
             attack=attack,
             description=MEMBERSHIP_ATTACKS[attack].description,

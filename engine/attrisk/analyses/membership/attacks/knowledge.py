@@ -87,7 +87,7 @@ class MembershipKnowledge:
 
     @cached_property
     def turns(self) -> list[Turn]:
-        """One for each block, and one for the audited model, which all blocks judge."""
+        """One for each block, and one for the audited model, which has the first block's judges."""
         count = len(self.trained_on)
         blocks = [slice(at, at + self.block) for at in range(0, count, self.block)]
         # The same for every turn, and the same whoever had a record, so it tells nothing.
@@ -108,14 +108,11 @@ class MembershipKnowledge:
 
         each = np.array([sums(block) for block in blocks])
         # Taking a block's own sums off the total would leave their rounding in it.
-        others = np.ones((len(blocks) + 1, len(blocks)), np.float32) - np.eye(
-            len(blocks) + 1, len(blocks), dtype=np.float32
-        )
+        others = np.tensordot(1 - np.eye(len(blocks), dtype=np.float32), each, 1)
+        sides = [tuple(map(side, summed)) for summed in others]
         return [
-            Turn(models, self.confidence[models], self.signals[:, models], *map(side, summed))
-            for models, summed in zip(
-                [*blocks, slice(count, count + 1)], np.tensordot(others, each, 1), strict=True
-            )
+            Turn(models, self.confidence[models], self.signals[:, models], *own)
+            for models, own in zip([*blocks, slice(count, count + 1)], [*sides, sides[0]], strict=True)
         ]
 
     def in_turns(self, score: Callable[[Turn], Floats]) -> Floats:

@@ -12,8 +12,8 @@ import numpy as np
 from attrisk.analyses.membership.attacks.knowledge import FLOOR, MembershipAttack, Turn
 from attrisk.core.arrays import Floats
 
-_TOWARDS_COMMON = 8  # a side's own variance counts as much as that of both sides with so many references
-_FREEDOM = 30  # of Student's t. A few references must not make an odd answer look impossible.
+_TOWARDS_COMMON = 24  # a side's own variance counts as much as that of both sides with so many references
+_FREEDOM = 10  # of Student's t. A few references must not make an odd answer look impossible.
 
 
 def rmia(turn: Turn) -> Floats:
