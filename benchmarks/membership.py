@@ -8,6 +8,8 @@ from pathlib import Path
 import joblib
 import pandas as pd
 import yaml
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
@@ -17,7 +19,7 @@ from attrisk.core.progress import Progress
 from attrisk.pipeline.run import forecast_audit
 from attrisk.spec.loading import load_spec
 from benchmarks.peers import run_peer
-from benchmarks.support import Figure, Target, adult, at_least
+from benchmarks.support import Figure, Target, adult, at_least, at_most, public_table
 from tests.support import PAPER, fit_pipeline, paper_tables
 
 LABEL = PAPER["gss"][2]
@@ -56,8 +58,9 @@ def on_gss(train, holdout) -> Iterable[Figure]:
     for name, estimator in estimators.items():
         model = fit_pipeline(estimator, train, LABEL)
         found, taken, expected = audited(model, train, holdout)
-        for attack in (*found.attacks, found.baseline):
+        for attack in found.attacks:
             yield Figure(f"{name}: found by {attack.attack}", 100 * attack.tpr.value, unit="%")
+        yield Figure(f"{name}: found in the model itself", 100 * found.on_holdout.tpr.value, unit="%")
         yield Figure(f"{name}: CPU", taken, unit="s")
         yield Figure(f"{name}: plan's estimate over that", expected / taken, Target(1 / 3, 3))
         sampled = audited(model, train, holdout, sample=max((len(train) + len(holdout)) // 4, 1_000))[0]
@@ -69,15 +72,32 @@ def against_lira(train, holdout) -> Iterable[Figure]:
     theirs = run_peer("lira", model[0].transform(both), both[LABEL].to_numpy(), len(train))
     yield Figure("forest: found by SACRO-ML's online LiRA, with 100 models", 100 * theirs["found"], unit="%")
     yield Figure("its CPU", theirs["seconds"], unit="s")
-    ours, taken, _ = audited(model, train, holdout, references=16)
-    yield Figure(
-        "found by us, with 16 references", 100 * ours.tpr.value, at_least(100 * theirs["found"]), "%"
-    )
+    ours, taken, _ = audited(model, train, holdout)
+    found = 100 * ours.tpr.value
+    yield Figure("found by us, between 16 references", found, at_least(100 * theirs["found"]), "%")
+    yield Figure("and in the model itself", 100 * ours.on_holdout.tpr.value, unit="%")
     yield Figure("our whole audit's speed over its attack's", theirs["seconds"] / taken, at_least(5), "times")
-    default = audited(model, train, holdout)[0]
-    yield Figure(
-        "found with the default, over that with 16", default.tpr.value / ours.tpr.value, at_least(0.8)
+
+
+def beside_bare_fits(scale: float) -> Iterable[Figure]:
+    """Set a whole audit against fitting as many models on as many records, and asking each about all."""
+    table = public_table("people/diabetes_130_hospitals.csv.gz").drop_duplicates("patient_nbr")
+    numbers = table.select_dtypes("number").drop(columns=["encounter_id", "patient_nbr"])
+    people = numbers.join(pd.get_dummies(table[["race", "gender", "insulin"]], dtype=int))
+    people = people.assign(**{LABEL: (table.readmitted != "NO") * 1}).sample(
+        int(62_500 * scale), random_state=0
     )
+    inputs, members = people.drop(columns=LABEL), len(people) * 4 // 5
+    for name, model in {"forest": RandomForestClassifier(), "XGBoost": XGBClassifier(n_jobs=1)}.items():
+        model.fit(inputs[:members], people[LABEL][:members])
+        found, taken, _ = audited(model, people[:members], people[members:])
+        started, references = time.process_time(), found.references
+        for seed in range(references.count):
+            some = people.sample(references.records, random_state=seed)
+            clone(model).fit(some.drop(columns=LABEL), some[LABEL]).predict_proba(inputs)
+        bare = time.process_time() - started
+        yield Figure(f"{name}, {members:,} records: the references' bare fits and answers", bare, unit="s")
+        yield Figure("the whole audit over that", taken / bare, at_most(1.5), "times")
 
 
 def measure(scale: float) -> Iterable[Figure]:
@@ -89,4 +109,5 @@ def measure(scale: float) -> Iterable[Figure]:
     )
     with threadpool_limits(1):
         yield from on_gss(train, holdout)
+        yield from beside_bare_fits(scale)
         yield from against_lira(train, holdout)

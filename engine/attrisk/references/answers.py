@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -26,7 +27,7 @@ from attrisk.models.error_model import MOST_RECORDS, ErrorModel, Recalibration
 from attrisk.models.pickling import Content, Packed
 from attrisk.references.cohort import BLOCK, Cohort
 from attrisk.references.refitting import Refitted, Refitter, trainer_error
-from attrisk.references.second_queries import fine_odds, second_queries
+from attrisk.references.second_queries import SecondQuery, fine_odds, second_queries
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.checkpoints import ANSWERING
@@ -123,7 +124,7 @@ def query_model(
     run: RunContext, target: Target, parts: int, given: object, cohort: Node[Cohort], *, is_published: bool
 ) -> Sequence[Node[AnswerLog]]:
     """Lay out so many units that query the model. `given` names the model and the cohort."""
-    shared = Step(with_cohort, pack(target), cohort)
+    shared = Step(_with_cohort, pack(target), cohort, lambda *both: both)
     return [
         Checkpointed(
             run,
@@ -152,7 +153,7 @@ async def refit(
     A recipe that runs other code is known only by what it fits. So one model that an earlier run left is
     fitted again, and unless it gives the same answers, none is reused.
     """
-    shared = Step(with_cohort, Packed(target.name, target.model.code, refitter), cohort)
+    shared = Step(_with_cohort, Packed(target.name, target.model.code, refitter), cohort, _Refitting)
     digest = refitter.digest
 
     def unit(fit: Refit, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
@@ -173,9 +174,11 @@ async def refit(
     return units
 
 
-async def with_cohort(packed: Packed[Content], cohort: Node[Cohort]) -> Shared[tuple[Content, Cohort]]:
+async def _with_cohort(
+    packed: Packed[Content], cohort: Node[Cohort], joined: Callable[[Content, Cohort], Value]
+) -> Shared[Value]:
     read = await cohort
-    return Shared(lambda: (packed.open(), read), holds_model=True)
+    return Shared(lambda: joined(packed.open(), read), holds_model=True)
 
 
 def _query(part: int, parts: int, state: tuple[Target, Cohort]) -> AnswerLog:
@@ -184,23 +187,37 @@ def _query(part: int, parts: int, state: tuple[Target, Cohort]) -> AnswerLog:
     return _logged(target.name, _THE_MODEL, own, target.query(own.records), own.is_member)
 
 
-def _refit(model: str, fit: Refit, state: tuple[Refitter, Cohort]) -> AnswerLog:
-    refitter, cohort = state
+@dataclass(frozen=True)
+class _Refitting:
+    """What all fits of one recipe share. Each worker prepares their queries once."""
+
+    refitter: Refitter
+    cohort: Cohort
+
+    @functools.cached_property
+    def frames(self) -> list[pd.DataFrame]:
+        return self.refitter.frames(self.cohort.records)
+
+    @functools.cached_property
+    def second_queries(self) -> list[SecondQuery]:
+        return second_queries(self.refitter, self.cohort.records)
+
+
+def _refit(model: str, fit: Refit, state: _Refitting) -> AnswerLog:
+    refitter, cohort = state.refitter, state.cohort
 
     def signal(answers: Answers, labels: Ints) -> Floats:
         said = answers.against(labels)
         return said["answer"] if refitter.task.is_regressor else fine_odds(said["confidence"])
 
     def ask(fitted: Refitted, chosen: Bools) -> AnswerLog:
-        answers = fitted.query(cohort.records)
-        queries = second_queries(refitter.converters, cohort.records) if fit.left_out is None else []
+        answers = fitted.answer(state.frames)
+        queries = state.second_queries if fit.left_out is None else []
         moves = np.zeros((len(cohort), len(queries)), np.float32)
         for move, query in zip(moves.T, queries, strict=True):
             labels, first = cohort.labels[query.is_asked], answers.take(np.flatnonzero(query.is_asked))
             with contextlib.suppress(ModelError):  # then no attacker gets an answer either
-                move[query.is_asked] = signal(first, labels) - signal(
-                    query.ask(fitted, cohort.records), labels
-                )
+                move[query.is_asked] = signal(first, labels) - signal(query.ask(fitted), labels)
         return _logged(model, fit.number, cohort, answers, chosen, moves)
 
     try:

@@ -1,6 +1,6 @@
 """Fit a target's recipe on other records, and query the new model as the target itself is queried."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -112,8 +112,13 @@ class Refitter:
             adapter = adapt(model)
         except AttriskError as error:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
+        return Refitted(*self.task.of_refit(adapter, labels, by_name=self.is_users_own))
+
+    def frames(self, records: Records) -> list[pd.DataFrame]:
+        """Convert records, block by block, to what its models are asked."""
         feed = (*self.converters, *filter(None, [self.offset]))
-        return Refitted(feed, *self.task.of_refit(adapter, labels, by_name=self.is_users_own))
+        starts = range(0, len(records), BLOCK_ROWS)
+        return [frame_of(feed, records.take(slice(at, at + BLOCK_ROWS))) for at in starts]
 
     def _training_set(self, records: Records) -> TrainingData:
         labels, weight = records[self.label.name], self.weights(records)
@@ -157,20 +162,12 @@ def trainer_error(model: str, error: ModelError) -> InputError:
 class Refitted:
     """A new model, fitted by a target's recipe."""
 
-    feed: tuple[InputConverter, ...]
     adapter: Adapter
     read: Reader
 
-    def query(
-        self, records: Records, change: Callable[[pd.DataFrame], pd.DataFrame] | None = None
-    ) -> Answers:
-        """Query it once for each record, after any `change` to its frame."""
-        blocks = (records.take(slice(at, at + BLOCK_ROWS)) for at in range(0, len(records), BLOCK_ROWS))
-        frames = (frame_of(self.feed, one) for one in blocks)
+    def answer(self, frames: Sequence[pd.DataFrame]) -> Answers:
+        """Query it with its refitter's frames. They stay as they are, although a step may work in place."""
         with one_thread():
             return Answers.concat(
-                [
-                    self.read(raw_answers_to(self.adapter, change(one) if change else one), len(one))
-                    for one in frames
-                ]
+                [self.read(raw_answers_to(self.adapter, one.copy()), len(one)) for one in frames]
             )

@@ -110,3 +110,49 @@ def audit_of_a_known_leak(seed, *, records=1, least_lead=0.3, **settings):
     )
     distance = lead / np.sqrt(1 + 1 / records)
     return result, norm.cdf(distance - norm.ppf(0.99)), norm.cdf(distance / np.sqrt(2))
+
+
+def recalling(is_recalled):
+    """Make a trainer whose linear model also recalls the labels of some of its records, by all their inputs."""
+
+    def trainer(inputs, labels, seed):
+        linear, kept = LogisticRegression().fit(inputs, labels), is_recalled(inputs, labels)
+        known = pd.Series(labels[kept].to_numpy(), pd.MultiIndex.from_frame(inputs[kept]))
+        known = known[~known.index.duplicated()]
+
+        def predict(asked):
+            recalled = known.reindex(pd.MultiIndex.from_frame(asked)).to_numpy(float)
+            return np.where(np.isnan(recalled), linear.predict_proba(asked)[:, 1], 0.001 + 0.998 * recalled)
+
+        return predict
+
+    return trainer
+
+
+FAMILIES = ("no holdout", "a later holdout", "a rare class")
+
+
+def audit_in_family(family, kind, seed, people=None):
+    """Audit a `harmless` linear model, one that was trained on `strangers`, or one with a `planted` leak.
+
+    That recalls a fifth of its members, or where a class is rare, half of that class alone.
+    """
+    population, is_rare = Population(seed), family == "a rare class"
+    people = people or int(population.random.integers(2_000, 4_000))
+
+    def drawn(count, *shift):
+        frame = population.draw(count, *shift)
+        luck = frame.y + 3 * population.random.random(count)
+        return frame.assign(y=(luck.rank(pct=True) > 0.97) * 1) if is_rare else frame
+
+    train, holdout = drawn(people), None
+    if family != "no holdout":
+        shift = () if is_rare else (SHIFTS[seed % len(SHIFTS)], population.random.uniform(0.3, 1))
+        holdout = drawn(people // 4, *shift)
+    model = fitted("linear", drawn(people) if kind == "strangers" else train)
+    options = {"waive": ["accuracy"]} if kind == "strangers" else {}
+    if kind == "planted":
+        trainer = recalling(lambda x, y: (y == 1) & (x.b * 100 % 1 < 0.5) if is_rare else x.b * 100 % 1 < 0.2)
+        model, options = trainer(train[INPUTS], train.y, 0), {"trainer": trainer, "inputs": INPUTS}
+    policy = {"max_membership": 0.05, "max_memorisation": 0.1}
+    return audit(model, train, holdout, sensitive="group", policy=policy, model_options=options, seed=seed)

@@ -57,13 +57,18 @@ class Question:
     places: Ints
     """Each record's place in the cohort; -1 if it has none."""
 
-    def put_to(self, fitted: Refitted, is_asked: Bools) -> Columns:
+    def put_to(self, refitter: Refitter, fitted: Refitted, is_asked: Bools) -> Columns:
         """Ask about some of the cohort's records as they are, and with each candidate."""
         strategy, records = self.strategy, self.records.take(is_asked[self.places] & (self.places >= 0))
-        found = {name: own[:, None] for name, own in self.columns.of_real(fitted.query(records)).items()}
+        found = {
+            name: own[:, None]
+            for name, own in self.columns.of_real(fitted.answer(refitter.frames(records))).items()
+        }
         if strategy.hidden:
             asked = strategy.secret.put_in(records, range(count := len(strategy.secret.value_of)))
-            answers = fitted.query(strategy.recompute(asked) if strategy.recompute else asked)
+            answers = fitted.answer(
+                refitter.frames(strategy.recompute(asked) if strategy.recompute else asked)
+            )
             found |= {
                 name: own.reshape(count, -1).T for name, own in self.columns.of_answers(answers).items()
             }
@@ -270,7 +275,7 @@ def _answer(fit: Refit, state: tuple[Refitter, Cohort, Mapping[str, Question]]) 
         return fit.fitted(
             refitter,
             cohort,
-            lambda fitted, _: {key: one.put_to(fitted, is_asked) for key, one in questions.items()},
+            lambda fitted, _: {key: one.put_to(refitter, fitted, is_asked) for key, one in questions.items()},
         )
     except ModelError:
         return {}

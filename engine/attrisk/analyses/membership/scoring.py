@@ -131,8 +131,14 @@ class Game:
         best, tpr = _best(rocs, family=1)
         shown = [(one, people) for one, people in groups if is_member[people].sum() >= limits.SMALLEST_GROUP]
 
-        def measured(group: RecordGroup, people: Ints) -> MembershipGroup:
-            attack, share = _best(own, len(shown)) if (own := self.rocs(people)) else (None, None)
+        # Between references a group's sample is small by design. Those far below the highest figure cannot be
+        # the one that breaches a limit by chance, so they do not widen its interval.
+        curves = [self.rocs(people) for _, people in shown]
+        figures = [max((one.tpr(FALSE_POSITIVES) for one in own.values()), default=0) for own in curves]
+        family = sum(len(self.had) == 1 or one >= max(figures) / 2 for one in figures)
+
+        def measured(group: RecordGroup, people: Ints, own: Mapping[str, Roc]) -> MembershipGroup:
+            attack, share = _best(own, family) if own else (None, None)
             return MembershipGroup(
                 kind=group.kind,
                 group_by=group.column,
@@ -148,7 +154,7 @@ class Game:
             tpr=tpr,
             auc=results[best].auc,
             attacks=tuple(results.values()),
-            groups=tuple(measured(*one) for one in shown),
+            groups=tuple(measured(*one, own) for one, own in zip(shown, curves, strict=True)),
             members=is_member.sum(),
             non_members=is_stranger.sum(),
         )
@@ -165,10 +171,11 @@ class Game:
 def blind_baseline(suspects: Suspects) -> MembershipAttackResult | None:
     """Measure how far the holdout can be told from the members with no model; None if either is too small."""
     cohort, (blind,) = suspects.cohort, (one for one in MEMBERSHIP_ATTACKS.values() if not one.sees_model)
-    is_member = cohort.by_person.is_member[cohort.is_matched[cohort.by_person.first]]
+    among = cohort.is_matched
+    is_member = cohort.by_person.is_member[among[cohort.by_person.first]]
     if min(is_member.sum(), (~is_member).sum()) < limits.SMALLEST_GROUP:
         return None
-    scores = suspects.scores(blind, suspects.knowledge(None, cohort.is_matched), cohort.is_matched)
+    scores = suspects.scores(blind, suspects.knowledge(None, among), among)
     game = Game({blind.name: scores}, cohort.by_person.is_member[None])
     return game.result(blind.name, game.roc(blind.name))
 

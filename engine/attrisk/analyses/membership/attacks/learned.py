@@ -18,7 +18,7 @@ from attrisk.analyses.membership.attacks.knowledge import (
 from attrisk.analyses.membership.attacks.likelihood_ratios import lira, rmia
 from attrisk.core.arrays import Bools, Floats, Ints
 
-MOST_EXAMPLES = 60_000  # records times references, for each half
+MOST_EXAMPLES = 40_000  # records times references, for each half
 
 
 def score(known: MembershipKnowledge) -> Floats:
