@@ -1,12 +1,14 @@
 """How often ordinary models on small public tables get a decision, and whether an independent check agrees.
 
 The check shares nothing with attrisk. It attacks the model itself, against up to 10,000 people whom it never
-saw, with 64 shadow models of the model's own size. It agrees unless it surely lies on the other side of a limit.
+saw, with 64 shadow models of the model's own size. It agrees unless it surely lies beyond a limit that was
+met, or within all where one was breached.
 """
 
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -100,8 +102,7 @@ def measure(scale: float) -> Iterable[Figure]:
     counts = Counter()
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         for name, table in tables():
-            for size, (kind, made) in ((size, one) for size in SIZES for one in MODELS.items()):
-                size = max(int(size * scale), 500)
+            for size, (kind, made) in product((max(int(one * scale), 500) for one in SIZES), MODELS.items()):
                 people, members = table.sample(frac=1, random_state=size), size * 4 // 5
                 model = fit_pipeline(made(), people[:members], "y")
                 splits = {"holdout": people[members:size], "label": "y", "sensitive": "s"}

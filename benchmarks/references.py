@@ -1,7 +1,7 @@
 """Whether decisions between reference models keep their promises, over many generated populations.
 
-Each family has a harmless model, one that was trained on strangers, and one with a planted leak. The seeds are
-the populations' numbers, from 0.
+Each family has a harmless model, one that was trained on strangers, and one with a planted leak. The seeds
+are the populations' numbers, from 0.
 """
 
 from collections.abc import Iterable

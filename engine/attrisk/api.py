@@ -57,7 +57,7 @@ def audit(
         label: The column that the model predicts.
         sensitive: The columns to infer, each a name or a mapping such as `{"column": "age", "bins": 4}`.
             With `membership` there may be none.
-        holdout: Records of the same population that the model never saw. Memorisation needs them.
+        holdout: Records that the model never saw. Without a recipe, most limits need them.
         attacks: The attacks to run. The default is all that apply.
         out: The run folder. Without it a temporary one is used, which is deleted with the result, and
             no report is drawn until `to_html` is called.
@@ -102,7 +102,7 @@ def harden(
 ) -> HardenResult:
     """Find the most useful model that meets a policy, by fitting this one again with stricter settings.
 
-    It takes the arguments of `audit`, and needs a `holdout` and a `policy`. The model given is not changed.
+    It takes the arguments of `audit`, and needs a `policy`. The model given is not changed.
 
     Args:
         model: A fitted model or its path. One that does not keep its settings needs a `trainer`.

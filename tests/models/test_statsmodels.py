@@ -302,8 +302,9 @@ def test_an_offset_must_be_named_and_is_then_in_the_answers_and_the_refit(kind, 
     table = frame.assign(start=OFFSET)
     refitter, checked = refitter_of(result, table, offset="start")
     task = checked.target.task
-    for model in (checked.target, refitter.fit(checked.records, 0)):
-        scores = task.scores(model.query(checked.records))[:, -1] * getattr(task, "scale", 1)
+    refitted = refitter.fit(checked.records, 0).answer(refitter.frames(checked.records))
+    for answers in (checked.target.query(checked.records), refitted):
+        scores = task.scores(answers)[:, -1] * getattr(task, "scale", 1)
         np.testing.assert_allclose(scores, result.predict(), rtol=1e-4)
 
     content = pickle.dumps(refitter.for_release().train(checked.records, 0))
@@ -336,7 +337,11 @@ def test_a_refit_answers_about_a_category_that_its_records_lacked(terms, lacking
     result = by_formula(sm.Logit, BINARY, f"age + hours + marital + {terms}").fit(disp=0)
     refitter, checked = refitter_of(result, BINARY)
     is_kept = (BINARY.job != lacking).to_numpy()
-    answers = refitter.fit(checked.records.take(is_kept), 0).query(checked.records).probabilities[:, 1]
+    answers = (
+        refitter.fit(checked.records.take(is_kept), 0)
+        .answer(refitter.frames(checked.records))
+        .probabilities[:, 1]
+    )
     expected = by_formula(sm.Logit, BINARY[is_kept], "age + hours + marital + job").fit(disp=0).predict()
     np.testing.assert_allclose(answers[is_kept], expected, atol=2e-3)
 

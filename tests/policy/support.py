@@ -7,7 +7,7 @@ from datetime import date
 from attrisk.analyses.analysis import Output, ruled
 from attrisk.analyses.attribute.advice import Advisor
 from attrisk.analyses.attribute.evidence import finding_evidence
-from attrisk.analyses.membership.evidence import membership_evidence, reference_doubts
+from attrisk.analyses.membership.evidence import holdout_doubts, membership_evidence
 from attrisk.formats.summary import (
     Estimate,
     Membership,
@@ -56,7 +56,7 @@ def found(share, half=0.005):
     return Share(value=share, low=share - half, high=share + half)
 
 
-def membership_of(tpr=0.012, *, group=None, baseline=0.01, references=8, half=0.005):
+def membership_of(tpr=0.012, *, group=None, baseline=0.01, half=0.005, **others):
     """A membership test of a model that is 80% right. `group` is the share found of a few members."""
     shifted = baseline > 0.02
     no_model = MembershipAttackResult(
@@ -80,14 +80,14 @@ def membership_of(tpr=0.012, *, group=None, baseline=0.01, references=8, half=0.
         members=4_000,
         non_members=4_000,
         accuracy={"train": 0.8, "holdout": 0.8},
-        references=References(count=references, records=4_000, recipe="", accuracy=theirs),
-    )
+        references=References(count=16, records=4_000, recipe="", accuracy=theirs),
+    ).model_copy(update=others)
 
 
 def membership_summary(membership, *doubts, misfed=(), **policy):
     """The summary of an audit whose membership test has these figures, and these further doubts."""
-    doubts = [*doubts, *reference_doubts(membership)]
-    evidence = membership_evidence(membership, doubts, policy.get("max_membership"))
+    doubts = [*doubts, *(holdout_doubts(membership) if membership.evidence == "holdout" else ())]
+    evidence = membership_evidence(membership, doubts, PolicySpec(**policy).membership_limits)
     output = Output([evidence], lambda rulings: {"membership": [ruled(membership, *rulings)]})
     return summary_of_output("audit", output, PolicySpec(**policy), Provenance(), misfed=misfed, today=TODAY)
 

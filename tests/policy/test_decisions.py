@@ -116,7 +116,9 @@ def test_memorisation_that_no_limit_covers_stands_beside_the_decision_wherever_t
 
 def test_a_leak_that_its_limit_allows_is_no_condition():
     measured = planted(6_000, 0.7, holdout=0.1)
-    assert decide(summary_of(measured, max_exposure=0.9, max_memorisation=0.9)).conditions == ()
+    assert decide(summary_of(measured, max_exposure=0.9, max_memorisation=0.9)).conditions == (
+        "The policy does not test who was in the training data (`max_membership`).",
+    )
     assert codes(ruling_of(measured, max_memorisation=0.9).doubts) == ["unlimited-inferable"]
 
 

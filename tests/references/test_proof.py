@@ -81,7 +81,7 @@ def test_an_unproven_recipe_hides_no_breach_and_blocks_no_limit_that_does_not_re
     result = audit(model, policy={"max_memorisation": 1, "max_membership": 0.02})
     assert result.summary.recipes[0].proof == "none"
     outcomes = {check.limit: check.outcome for check in result.summary.policy.checks}
-    assert outcomes == {"max_memorisation": "met", "max_membership": "breached"}
+    assert (outcomes["max_memorisation"], outcomes["max_membership"]) == ("met", "breached")
     assert "attrisk harden" not in result.to_markdown()  # which would stop at once
 
 

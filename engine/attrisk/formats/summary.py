@@ -489,7 +489,7 @@ class Check(AboutModel):
     measured: Estimate | None
     reason: str
     more_records: int | None = None
-    """When undecided, about how many more training records would decide it, with a holdout grown in step."""
+    """When undecided, about how many more training records would decide it, with any holdout grown too."""
     doubts: tuple[str, ...] = ()
     """The codes of the doubts that leave it undecided."""
     acceptance: Acceptance | None = None

@@ -240,7 +240,7 @@ DOUBTS = {
     ),
     "limit-at-chance": _lasting(
         "Chance alone finds 1% of the members, so no model can meet {percent:g}%.",
-        "Raise `{limit}`. `max_membership: 0.05` suits most models.",
+        "Raise the limit. `max_membership: 0.05` suits most models.",
         verdict=None,
     ),
     # What a model that may ship still gives away. Those with the same other facts share their `names`.

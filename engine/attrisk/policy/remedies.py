@@ -17,7 +17,7 @@ REMEDIES = {
     "read-untested": f"Read what was not tested. {_AUDIT_AGAIN}",
     "renew": "Mend it or renew the acceptance by {until}. After that day the audit fails.",
     "more-records": (
-        "Audit with more records: about {records:,} more, and a holdout grown in step, should decide it."
+        "Audit with more records: about {records:,} more, and any holdout grown in step, should decide it."
     ),
     "treat-as-leak": "Until it is decided, treat the model as one that may leak.",
     "stricter": "Retrain it to fit less closely: set {settings:joined}.",
@@ -165,4 +165,4 @@ def _obstacle(check: Check, ruling: Ruling) -> str:
 
 
 def enough(records: int) -> str:
-    return f"About {records:,} more training records, and a holdout grown in step, should decide it."
+    return f"About {records:,} more training records, and any holdout grown in step, should decide it."

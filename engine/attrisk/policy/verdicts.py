@@ -43,6 +43,12 @@ _MEANINGS: dict[AnyVerdict, tuple[str, str]] = {
     "inconclusive": ("Not clear yet.", "The evidence neither shows a leak of {} nor rules one out."),
     "none-detected": ("No leak found.", "No attack inferred {} noticeably better than chance."),
 }
+_UNTESTED: dict[Leak, str] = {
+    "memorised": "what the model has memorised",
+    "identifiable": "who was in the training data",
+    "inferable": "what queries give away about anybody",
+}
+_BY_REFERENCES = "Reference models measured {topics:joined}, so that is about the way the model was trained."
 _MOST_GROUNDS = 4
 
 
@@ -164,18 +170,26 @@ def decide(summary: Summary) -> Decision:
     headline = " ".join(may_ship(own, names.get(model, "this model")) for model, own in by_model.items())
     others = [(check, one) for one in summary.rulings for check in one.checks if check.outcome != "met"]
     others.sort(key=lambda pair: WORST_FIRST.index(pair[0].outcome))
-    grounds = [
-        why_not_met(check, one.subject, names.get(one.model, "It")) for check, one in others[:_MOST_GROUNDS]
-    ]
-    if len(others) > _MOST_GROUNDS:
-        grounds.append(f"{len(others) - _MOST_GROUNDS} more limits are not met.")
+    unmet_words = dict.fromkeys(
+        why_not_met(check, one.subject, names.get(one.model, "It")) for check, one in others
+    )
+    grounds = list(unmet_words)[:_MOST_GROUNDS]
+    if len(unmet_words) > _MOST_GROUNDS:
+        grounds.append(f"{len(unmet_words) - _MOST_GROUNDS} more limits are not met.")
     if not others:
         met = (
             f"{LIMITS[one.limit].limited} is within {LIMITS[one.limit].shown(one.at_most)}" for one in checks
         )
         grounds.append(f"Every limit of the policy is met: {'; '.join(dict.fromkeys(met))}.")
 
-    conditions = _conditions([one for one in summary.rulings if not unmet(by_model.get(one.model, ()))])
+    by_references = {"memorisation": summary.findings, "membership": summary.membership}
+    if topics := [
+        name for name, own in by_references.items() if any(one.evidence == "references" for one in own)
+    ]:
+        grounds.append(worded(_BY_REFERENCES, topics=topics))
+
+    cleared = [one for one in summary.rulings if not unmet(by_model.get(one.model, ()))]
+    conditions = [*_conditions(cleared), *_untested(cleared, summary)]
     if ungated := dict.fromkeys(one.sensitive for one in summary.rulings if one.sensitive and not one.checks):
         conditions.append(f"No limit is set for {quoted(ungated)}, so the decision leaves that out.")
     return Decision(summary.policy.outcome, headline, tuple(grounds), tuple(conditions))
@@ -217,6 +231,22 @@ def _conditions(rulings: Sequence[Ruling]) -> list[str]:
         names = dict.fromkeys(name for one in same for name in cast(list[str], one.facts.get("names", [])))
         found.append(worded(DOUBTS[same[0].code].sentence, **{**same[0].facts, "names": names}))
     return found
+
+
+def _untested(cleared: Sequence[Ruling], summary: Summary) -> Iterator[str]:
+    """Name the kinds of leak that the policy has no limit on, unless a condition tells of one already."""
+    limited = {check.limit for one in cleared for check in one.checks}
+    told = {one.code for ruling in cleared for one in ruling.doubts}
+    absent = [
+        f"{_UNTESTED[leak]} (`{limit}`)"
+        for leak, limit in OVERALL_LIMITS.items()
+        if limit not in limited
+        and f"unlimited-{leak}" not in told
+        and (summary.findings or leak == "identifiable")
+    ]
+    absent += [] if summary.findings else ["what it gives away about any private column (`sensitive`)"]
+    if cleared and absent:
+        yield f"The policy does not test {', or '.join(absent)}."
 
 
 def _without_limits(rulings: Sequence[Ruling]) -> Decision:

@@ -113,7 +113,7 @@ def audit_of_a_known_leak(seed, *, records=1, least_lead=0.3, **settings):
 
 
 def recalling(is_recalled):
-    """Make a trainer whose linear model also recalls the labels of some of its records, by all their inputs."""
+    """Make a trainer whose linear model also recalls some records' labels, by all their inputs."""
 
     def trainer(inputs, labels, seed):
         linear, kept = LogisticRegression().fit(inputs, labels), is_recalled(inputs, labels)

@@ -45,19 +45,19 @@ def test_both_executors_give_the_same_results(shared_ray, tmp_path):
     spec.write_text(json.dumps(given | {"models": given["models"] | {"boosted": "boosted.joblib"}}))
     for executor in ("local", "ray"):
         result = attrisk.run(spec, tmp_path / executor, executor=executor, workers=2)
-        assert [one.references.count for one in result.membership] == [8, 8]
+        assert [one.references.count for one in result.membership] == [16, 16]
     assert results(tmp_path / "local") == results(tmp_path / "ray")
 
 
 @pytest.mark.slow
 def test_a_rerun_does_only_what_changed_and_equals_a_new_run(tmp_path):
     steps = [  # one of a trainer's references is fitted again, to see that the others still stand
-        ({}, {"copy": 5, "proof": 1, "reference": 4, "query": 1, "fit": 5, "score": 1}),
-        ({"policy": {"max_membership": 0.3}}, {"copy": 2, "reference": 1}),
+        ({}, {"copy": 5, "proof": 1, "reference": 8, "query": 1, "fit": 1, "score": 1}),
+        ({"policy": {"max_membership": 0.02}}, {"copy": 2, "reference": 1}),
         ({"subgroups": ["group"]}, {"copy": 2, "reference": 1, "score": 1}),
-        ({"membership": {"references": 6}}, {"copy": 2, "reference": 1 + 2, "fit": 5, "score": 1}),
-        ({"trees": 7}, {"copy": 5, "proof": 1, "reference": 6, "fit": 5, "score": 1}),
-        ({"seed": 1}, {"copy": 5, "proof": 1, "reference": 6, "query": 1, "fit": 5, "score": 1}),
+        ({"membership": {"references": 10}}, {"copy": 2, "reference": 1 + 4, "score": 1}),
+        ({"trees": 7}, {"copy": 6, "proof": 1, "reference": 12, "score": 1}),
+        ({"seed": 1}, {"copy": 6, "proof": 1, "reference": 12, "query": 1, "fit": 1, "score": 1}),
     ]
     keys = {"membership": {"references": 4}}
     for step, (change, expected) in enumerate(steps):
@@ -104,13 +104,14 @@ def test_the_model_is_unchanged_and_no_file_holds_a_reference_or_a_record(tmp_pa
         "confidence",
         "is_right",
         "answer",
+        "moves",
     ]
-    assert set(logged.query("reference >= 0").groupby(["split", "row"]).trained_on.sum()) == {4}
+    assert set(logged.query("reference >= 0 and split == 'train'").groupby("row").trained_on.sum()) == {12}
     assert not np.isin(logged.confidence, TRAIN.a[~TRAIN.a.isin(np.arange(6) / 5)]).any()
     assert (len(result.guesses), len(result.metrics), len(result.risk)) == (0, 0, 0)
     risk = result.membership_risk
     assert risk.score.is_monotonic_decreasing
-    assert (risk.false_positive_rate <= 0.01).mean() == result.membership[0].tpr.value
+    assert risk.false_positive_rate.is_monotonic_increasing
 
 
 @pytest.mark.parametrize("suffix", ["json", "txt", "cbm"])
@@ -139,13 +140,13 @@ def test_saved_boosters_are_refitted_and_their_labels_may_be_encoded(suffix, tmp
     assert (found.verdict, found.doubts) == ("identifiable", ())
 
 
-def test_a_half_may_lack_a_label_or_a_category():
+def test_a_reference_may_lack_a_label_or_a_category():
     train = TRAIN.assign(kind=["rare"] + ["x", "y", "z"] * 233, y=[2, *TRAIN.y[1:]])
     model = fit_pipeline(xgboost.XGBClassifier(n_estimators=5, n_jobs=1), train.drop(columns="person"), "y")
     model[0].named_transformers_["texts"].handle_unknown = "error"
     model[0].transformers[0] = ("texts", OneHotEncoder(sparse_output=False), ["kind"])
     (found,) = audit(model, train, HOLDOUT.assign(kind=["x", "y", "z"] * 200)).membership
-    assert (found.references.count, found.notes) == (8, ())
+    assert (found.references.count, found.notes) == (16, ())
 
 
 @pytest.mark.parametrize("encode", [lambda labels: labels, lambda labels: (labels == "yes").astype(int)])
@@ -163,7 +164,7 @@ def test_a_trainer_gets_the_tables_labels_and_may_encode_them_itself(encode):
     )
     assert own.attacks == theirs.attacks
     assert {one[:2] for one in given} == {(tuple(INPUTS), frozenset({"no", "yes"}))}
-    assert len({seed for _, _, seed in given}) == 8 + 5  # the references, and the proof's copies
+    assert len({seed for _, _, seed in given}) == 16 + 5  # the references, and the proof's copies
 
 
 @pytest.mark.parametrize(
@@ -188,10 +189,10 @@ def test_a_trainer_that_takes_no_seed_is_refused_before_anything_runs():
         audit(LINEAR, TRAIN, HOLDOUT, model_options={"trainer": lambda inputs, labels: LINEAR})
 
 
-def test_a_recipe_that_fails_on_half_of_the_records_leaves_the_model_unassessed(tmp_path):
-    result = audit(fitted(KNeighborsClassifier(690), TRAIN), TRAIN, HOLDOUT[:300], out=tmp_path)
+def test_a_recipe_that_fails_on_a_part_of_the_records_leaves_the_model_unassessed(tmp_path):
+    result = audit(fitted(KNeighborsClassifier(690), TRAIN), TRAIN, HOLDOUT[:100], out=tmp_path)
     (found,) = result.membership
-    assert (found.verdict, "No pair of reference models could be fitted" in found.doubts[0]) == (
+    assert (found.verdict, "Too few reference models could be fitted" in found.doubts[0]) == (
         "not-assessed",
         True,
     )
@@ -222,6 +223,6 @@ def test_an_endpoint_is_asked_once_for_each_record_within_its_cap(tmp_path):
 def test_plan_counts_the_references_and_says_when_none_can_clear_the_model(tmp_path, capsys):
     spec = write_files(tmp_path, "forest", membership={"references": 6})
     (planned,) = json.loads(run_command(capsys, "plan", spec, "--json")[1])["membership"]
-    assert (planned["references"], planned["records"], planned["obstacle"]) == (6, 3_000, None)
+    assert (planned["references"], planned["records"], planned["obstacle"]) == (8, 3_000, None)
     spec = write_files(tmp_path, "forest", membership={"sample": 1_000})
     assert "membership.sample: 3000" in " ".join(run_command(capsys, "plan", spec)[1].split())

@@ -14,16 +14,19 @@ def drawn(random, members, others, lead):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_the_figures_are_those_of_a_threshold_and_split_no_tie(seed):
+def test_the_figures_are_those_of_a_threshold_and_ties_stand_in_a_random_order(seed):
     random = np.random.default_rng(seed)
     scores, is_member = drawn(random, *random.integers(20, 900, 2), random.uniform(0, 3))
-    scores = scores.round(seed % 4 - 1)
-    roc, (rates, found, _) = Roc.of(scores, is_member), roc_curve(is_member, scores, drop_intermediate=False)
+    rates, found, _ = roc_curve(is_member, scores, drop_intermediate=False)
+    assert np.isin(np.round(Roc.of(scores, is_member).points(), 9), np.round([rates, found], 9)).all()
+    tied = scores.round(seed % 3 - 1)
+    shuffled = [Roc.of(tied + random.random(len(tied)) * 1e-6, is_member) for _ in range(400)]
     for rate in (0.001, 0.01, 0.2):
-        share = roc.tpr_interval(rate)
-        assert 0 <= share.low <= share.value == found[rates <= rate].max() <= share.high <= 1
-    assert roc.auc().value == pytest.approx(roc_auc_score(is_member, scores))
-    assert set(roc.points()) <= set(zip(rates, found, strict=True))
+        assert Roc.of(scores, is_member).tpr(rate) == found[rates <= rate].max()
+        share, draws = Roc.of(tied, is_member).tpr_interval(rate), [one.tpr(rate) for one in shuffled]
+        assert 0 <= share.low <= share.value <= share.high <= 1
+        assert share.value == pytest.approx(np.mean(draws), abs=np.std(draws) / 5 + 1e-9)
+    assert Roc.of(tied, is_member).auc().value == pytest.approx(roc_auc_score(is_member, tied))
 
 
 @pytest.mark.parametrize(
@@ -43,12 +46,12 @@ def test_intervals_cover_although_the_threshold_is_estimated(members, others, le
         )
 
 
-def test_the_upper_bound_covers_an_attacker_who_picks_among_ties():
+def test_the_figure_is_that_of_an_attacker_who_picks_among_ties():
     # Half of the members and 5% of the others tie at the top. Naming a fifth of those finds 10%.
     scores = np.repeat([1, 0, 1, 0], [2_000, 2_000, 200, 3_800])
     share = Roc.of(scores, np.arange(8_000) < 4_000).tpr_interval(0.01)
-    assert (share.value, share.low) == (0, 0)
-    assert 0.1 < share.high < 0.15
+    assert 0.06 < share.low < 0.1 < share.high < 0.15
+    assert share.value == pytest.approx(0.1, abs=0.003)
 
 
 def test_a_choice_among_attacks_lowers_only_the_lower_bound():

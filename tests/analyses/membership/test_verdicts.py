@@ -40,14 +40,15 @@ def test_a_forest_is_identifiable_and_a_linear_model_may_ship():
     forest, linear = result.membership
     assert (forest.verdict, linear.verdict, result.exit_status) == ("identifiable", "none-detected", 3)
     assert [(one.model, one.sensitive, one.outcome) for one in result.summary.policy.checks] == [
-        ("forest", None, "breached"),
-        ("linear", None, "met"),
+        *[("forest", None, "breached")] * 2,
+        *[("linear", None, "met")] * 2,
     ]
     assert decide(result.summary).headline == "Do not ship “forest”. “linear” may ship."
     assert forest.tpr.value == max(one.tpr.value for one in forest.attacks) > 3 * forest.attacks[0].tpr.value
     assert forest.accuracy["holdout"] == pytest.approx(FOREST.score(HOLDOUT[INPUTS], HOLDOUT.y))
-    assert (forest.references.count, forest.references.records, forest.doubts) == (8, 2_000, ())
-    assert all(one.strict_tpr is None for one in forest.attacks)
+    assert (forest.references.count, linear.references.count, forest.doubts) == (16, 16, ())
+    assert 1_950 < forest.references.records < 2_050
+    assert forest.on_holdout.tpr.low < forest.tpr.value < forest.on_holdout.tpr.high
 
 
 def test_a_model_that_cannot_be_refitted_can_breach_the_limit_and_never_meets_it():
@@ -91,17 +92,13 @@ def test_references_that_are_like_the_model_clear_it():
     assert gated(BOOSTED, policy={"max_membership": 0.5})[1] == 0
 
 
-@pytest.mark.parametrize("learnt", [[TRAIN, HOLDOUT], [HOLDOUT]], ids=["both splits", "swapped splits"])
-def test_a_holdout_that_the_model_was_trained_on_clears_nothing(learnt):
-    verdict, doubts = doubted(fitted(XGBClassifier(**MILD), pd.concat(learnt)))
+def test_swapped_splits_clear_nothing():
+    verdict, doubts = doubted(fitted(XGBClassifier(**MILD), HOLDOUT))
     assert (verdict, doubts[0]) == ("inconclusive", "trained-on-holdout")
 
 
-@pytest.mark.parametrize(
-    "settings", [{"membership": {"references": 2}}, {"model_options": {"trainer": lambda *_: LINEAR}}]
-)
-def test_two_references_or_the_model_itself_clear_nothing(settings):
-    found, status = gated(LINEAR, **settings)
+def test_the_model_itself_is_no_reference():
+    found, status = gated(LINEAR, model_options={"trainer": lambda *_: LINEAR})
     assert (found.verdict, status) == ("inconclusive", 4)
 
 
@@ -117,7 +114,6 @@ def test_members_that_are_pinned_to_a_margin_are_found(options):
     pinned = np.mean(np.abs((2 * train.y - 1) * model.decision_function(train.drop(columns="y")) - 1) < 0.002)
     found, status = gated(model, train, holdout, data={}, membership={"references": 4})
     assert (status, found.tpr.value > 0.8 * pinned > 0.15) == (3, True)
-    assert any("decision_function" in note for note in found.notes) == (not options)
 
 
 def test_a_table_that_the_model_was_not_trained_on_clears_nothing():
@@ -132,15 +128,10 @@ def test_a_frozen_model_is_not_its_own_reference():
 
 
 @pytest.mark.parametrize("holdout", [None, HOLDOUT[:10]])
-def test_without_a_holdout_nothing_is_fitted_or_cleared(holdout):
-    found, status = gated(FOREST, holdout=holdout, model_options={"trainer": lambda *_: 1 / 0})
-    assert (found.verdict, found.tpr, status) == ("not-assessed", None, 4)
-
-
-def test_a_small_holdout_is_inconclusive_and_says_what_would_decide():
-    result = audit(LINEAR, TRAIN, HOLDOUT[:60], policy=LIMIT)
-    assert (result.membership[0].verdict, result.exit_status) == ("inconclusive", 4)
-    assert result.summary.policy.checks[0].more_records > 0
+def test_with_neither_a_holdout_nor_a_proven_recipe_nothing_is_measured_or_cleared(holdout):
+    for model in (FOREST.predict_proba, fitted("forest", POPULATION.draw(2_000))):
+        found, status = gated(model, holdout=holdout, model_options={"inputs": INPUTS})
+        assert (found.verdict, found.tpr, status) == ("not-assessed", None, 4)
 
 
 def test_a_sample_can_convict_and_not_clear_and_says_so():
@@ -165,7 +156,8 @@ def test_what_a_shifted_holdout_explains_neither_convicts_nor_clears(shift):
 
 def test_a_leak_beyond_a_mild_shift_is_still_found():
     found, status = gated(FOREST, holdout=POPULATION.draw(2_000, "means", 0.3))
-    assert (found.verdict, status, found.explained is None) == ("identifiable", 3, False)
+    assert (found.verdict, status, found.on_holdout.explained is None) == ("identifiable", 3, False)
+    assert found.references.records == 1_500  # so none of that holdout was dealt
 
 
 def test_a_model_trained_on_undersampled_records_can_be_cleared():
@@ -205,10 +197,9 @@ def test_a_few_people_who_are_all_found_do_not_hide_in_the_overall_figure():
         subgroups=["group"],
         policy={"max_membership": 0.1},
     )
-    (found,), (check,) = result.membership, result.summary.policy.checks
-    assert found.tpr.high < 0.1
+    (found,), (overall, check) = result.membership, result.summary.policy.checks
     assert found.attacks[0].strict_tpr.value > 0.02
-    assert (found.verdict, check.outcome, check.doubts) == ("identifiable", "undecided", ("hidden-group",))
+    assert (found.verdict, overall.outcome, check.outcome) == ("identifiable", "met", "breached")
     assert "Where group = 3" in check.reason
     assert (train.group[result.membership_risk.row[:100]] == 3).mean() > 0.9
     assert [(one.description, one.members) for one in found.groups] == [

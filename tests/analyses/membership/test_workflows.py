@@ -22,11 +22,12 @@ SIGNED = {"reason": "r", "by": "b", "until": "2999-01-01"}
 @pytest.mark.parametrize(
     ("keys", "references"),
     [
-        ({"membership": True}, 8),
-        ({"membership": {}}, 8),
-        ({"membership": {"references": 16}}, 16),
-        ({"policy": {"max_membership": "0.05"}}, 8),
-        ({"policy": {"max_membership": 0}, "membership": None}, 8),
+        ({"membership": True}, 16),
+        ({"membership": {}}, 16),
+        ({"membership": {"references": 32}}, 32),
+        ({"policy": {"max_group_membership": 0.3}}, 16),
+        ({"policy": {"max_membership": "0.05"}}, 16),
+        ({"policy": {"max_membership": 0}, "membership": None}, 16),
         ({"membership": False, "sensitive": "s"}, None),
     ],
 )
@@ -40,7 +41,6 @@ def test_the_ways_to_ask_for_it(keys, references):
     [
         ({"membership": False}, "no column to infer"),
         ({"membership": "yes"}, "membership: write true, false, or settings"),
-        ({"membership": {"references": 5}}, "an even number, such as 6"),
         ({"membership": {"refrences": 4}}, "Did you mean 'references'"),
         ({"membership": False, "policy": {"max_membership": 0.05}}, "needs `membership`"),
         ({"policy": {"max_membership": None}}, "it has no value"),

@@ -20,9 +20,9 @@ from attrisk.analyses.attribute.scenarios import (
 from attrisk.core import limits
 from attrisk.core.errors import listing
 from attrisk.core.text import capitalised
-from attrisk.formats.summary import Doubt, Finding, HotSpot, Scenario, Strongest
+from attrisk.formats.summary import AnyVerdict, Doubt, Finding, HotSpot, Scenario, Strongest
 from attrisk.policy.doubts import doubt
-from attrisk.policy.gate import Evidence, Figure
+from attrisk.policy.gate import Evidence, Explanation, Figure
 from attrisk.spec.policy import ColumnLimit, LimitName
 
 RECORDS_PER_VALUE = 30
@@ -38,6 +38,15 @@ def finding_evidence(advisor: Advisor, doubts: Sequence[Doubt], limited: Limited
     """Gather the evidence in an advisor's finding. `doubts` are those that the finding itself cannot tell."""
     finding, margin = advisor.finding, advisor.margin
     memorised = list(memorisation_figures(finding, margin, limited.get("max_memorisation", math.inf)))
+
+    def explain(verdict: AnyVerdict) -> Explanation:
+        words = advisor.explain(verdict)
+        how = (
+            f"Memorisation was measured between {finding.references} reference models, so it is about the "
+            "way the model was trained."
+        )
+        return words._replace(last=[*words.last, how]) if finding.references else words
+
     return Evidence(
         "attribute",
         finding.model,
@@ -52,7 +61,7 @@ def finding_evidence(advisor: Advisor, doubts: Sequence[Doubt], limited: Limited
         limited,
         finding.sensitive,
         finding.records["train"],
-        explain=advisor.explain,
+        explain=explain,
         mends=advisor.mends,
     )
 

@@ -95,7 +95,7 @@ def _figures(found: MembersFound, against: str, in_group: float) -> Iterator[Fig
 def _on_the_limits(membership: Membership, limited: Mapping[LimitName, float]) -> Iterator[Doubt]:
     for name, limit in limited.items():
         if limit <= FALSE_POSITIVES:
-            yield doubt("limit-at-chance", against=name, percent=100 * limit, limit=name)
+            yield doubt("limit-at-chance", against=name, percent=100 * limit)
     tpr, baseline, limit = membership.tpr, membership.baseline, limited.get("max_membership", 1)
     if membership.explained and baseline and tpr and tpr.value > limit:
         yield doubt(
