@@ -7,6 +7,7 @@ import pytest
 import skl2onnx
 import skops.io
 import yaml
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
@@ -76,9 +77,9 @@ def test_a_secret_that_is_no_input_has_no_exposure():
     assert "csmia" not in set(result.metrics["attack"])
 
 
-def test_a_model_without_probabilities_gets_the_label_only_attacks():
+def test_a_model_without_scores_gets_the_label_only_attacks():
     frame = people(200)
-    model = fit_pipeline(LinearSVC(), frame, LABEL)
+    model = fit_pipeline(VotingClassifier([("only", LinearSVC())]), frame, LABEL)
     result = attrisk.audit(model, frame, label=LABEL, sensitive=SECRET, executor="local")
     assert {"fjrmia", "lomia", "posterior-labels"} <= set(result.metrics["attack"])
     assert not {"csmia", "posterior"} & set(result.metrics["attack"])

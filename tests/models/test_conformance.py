@@ -13,6 +13,7 @@ import pytest
 import skl2onnx
 import skops.io
 import xgboost
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier, VotingClassifier
@@ -41,6 +42,8 @@ def conforms(model, estimator, inputs=X, frame=FRAME, names=None):
     """`names` are the labels that the estimator's encoded classes stand for."""
     labels = np.ravel(estimator.predict(inputs))
     scores = estimator.predict_proba(inputs) if hasattr(estimator, "predict_proba") else None
+    if scores is None and hasattr(estimator, "decision_function") and model.adapter.has_scores:
+        scores = expit(np.outer(estimator.decision_function(inputs), [-1, 1]))
     return check_conformance(model, frame, labels if names is None else np.array(names)[labels], scores)
 
 
@@ -91,7 +94,7 @@ def test_histogram_boosting_on_category_columns(tmp_path):
     conforms(load(tmp_path / "m.skops", trust=False), model, CATEGORIES)
 
 
-def test_a_model_without_probabilities_gives_labels_only():
+def test_a_model_without_probabilities_is_scored_by_its_margins():
     model = fit_pipeline(SVC(), FRAME, LABEL)
     assert conforms(wrap(model), model).native is None
 

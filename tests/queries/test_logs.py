@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
@@ -134,7 +135,7 @@ def test_a_secret_that_the_model_does_not_take_logs_only_real_answers(scene, tmp
 
 def test_one_schema_spans_models_of_other_classes_and_without_scores(scene, tmp_path):
     two = scene.frame.assign(label=scene.frame.label % 2)
-    narrow = Scene(fitted(one_hot(LinearSVC()), two), two, name="narrow")
+    narrow = Scene(fitted(one_hot(VotingClassifier([("only", LinearSVC())])), two), two, name="narrow")
     wide = replace(scene, holdout=None)
     plans = [narrow.plan(), narrow.plan("job")]
     narrow.run(tmp_path, *plans)

@@ -114,8 +114,7 @@ class SampleAccuracy(SampleFit):
     def check(self, diagnostics: Diagnostics) -> None:
         accuracy = f"Its accuracy on the training records is {self.accuracy:.0%}"
         baseline = f"always saying the commonest label gives {self.baseline:.0%}"
-        # Some kinds of model are too sure even when they are fed rightly.
-        is_calibrated = not self.target.model.adapter.is_overconfident
+        is_calibrated = not self.target.model.adapter.is_uncalibrated
         is_too_sure = is_calibrated and self.is_overconfident
         if (order := self.better_order()) is not None:
             names = listing([self.task.names[place] for place in order], 12)
@@ -214,7 +213,7 @@ class SampleAccuracy(SampleFit):
         scores = self.answers.probabilities
         if not self.is_constant:
             return False
-        if scores is None or scores.max() == 1:
+        if scores is None or scores.max() == 1 or self.target.model.adapter.is_uncalibrated:
             return self.accuracy < self.baseline - self.margin
         priors = (self.shares, np.full(self.task.width, 1 / self.task.width))
         return all(np.abs(scores[0] - prior).max() > self.margin for prior in priors)

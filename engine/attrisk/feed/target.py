@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -116,12 +116,8 @@ class Target:
         return self.task.of_table(self.model.adapter.from_native(output))
 
     def with_margins(self) -> "Target | None":
-        """Make a target that scores by the model's margins, if it has those and no probabilities."""
-        if self.task.is_regressor or (adapter := self.model.adapter.with_margins()) is None:
-            return None
-        return replace(
-            self, model=replace(self.model, adapter=adapter), task=replace(self.task, has_scores=True)
-        )
+        """Give nothing: a model's margins are its scores already."""
+        return None
 
     @functools.cached_property
     def key(self) -> tuple[object, ...]:

@@ -99,6 +99,8 @@ class Adapter(ABC):
     """Its objective fits a rate between 0 and 1 as well as its two `classes`, so the label decides."""
     has_scores: bool | None = None
     """None when only an answer can tell."""
+    has_margins: bool = False
+    """Its scores are the softmax of its margins, since it has no probabilities."""
     gives_labels: bool = True
     """False if those who serve it get only scores, and draw the line themselves."""
     has_offset: bool = False
@@ -111,8 +113,8 @@ class Adapter(ABC):
     """Nothing that can be read pins its behaviour down, so its answers become part of its digest."""
     libraries: tuple[str, ...] = ()
     """The libraries that give its answers, where its own objects do not show them."""
-    is_overconfident: bool = False
-    """Models of this kind are far too sure of themselves even when they are fed rightly."""
+    is_uncalibrated: bool = False
+    """Its scores do not say how often it is right, even when it is fed rightly."""
     may_be_sparse: bool = False
     """If it was trained on a sparse matrix it took zeros for missing values, and it does not say."""
     served_trees: str | None = None
@@ -137,10 +139,6 @@ class Adapter(ABC):
     def choose_trees(self, trees: str | None) -> list[str]:
         """Apply the spec's `trees` to an early-stopped booster, and return what the user should be told."""
         return []
-
-    def with_margins(self) -> "Adapter | None":
-        """Adapt a model that has margins and no probabilities, with the softmax of those as its scores."""
-        return None
 
     def recipe(self) -> Recipe:
         """Take the recipe by which the model was fitted, or raise `NoRecipe`. The model is not changed."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from attrisk.core.arrays import Array, Floats, Ints, PerRecord
+from attrisk.core.arrays import Array, Floats, Ints, PerRecord, softmax
 from attrisk.models.diagnostics import ModelError
 
 TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch and the machine
@@ -200,6 +200,11 @@ def _with_probabilities(
     if reorder and classes is not None and set(classes) == set(places):  # default names, not classes
         columns, classes = columns[:, [classes.index(place) for place in places]], None
     return RawAnswers(labels, columns.astype(float, copy=False), classes)
+
+
+def from_log_odds(margins: Floats) -> Floats:
+    """Turn (record, class) log-odds into probabilities. A lone column is the second class's of two."""
+    return softmax(margins if margins.shape[1] > 1 else np.column_stack([np.zeros(len(margins)), margins]))
 
 
 def probability_table(given: Array, rows: int) -> Floats:

@@ -14,7 +14,15 @@ from attrisk.data.column import Column
 from attrisk.data.records import Records
 from attrisk.data.table import Table
 from attrisk.models.adapter import Adapter
-from attrisk.models.answers import TOLERANCE, Answers, ClassAnswers, RawAnswers, Reader, probability_table
+from attrisk.models.answers import (
+    TOLERANCE,
+    Answers,
+    ClassAnswers,
+    RawAnswers,
+    Reader,
+    from_log_odds,
+    probability_table,
+)
 from attrisk.models.diagnostics import ModelError, RereadError
 from attrisk.models.vocabulary import MISSING_WORDS, Vocabulary, as_number, folded, text_of
 
@@ -95,7 +103,6 @@ class Classes:
         """
         if adapter.is_regressor:
             raise ModelError("Fitting gave a regressor, and the model is a classifier.")
-        adapter = (adapter.with_margins() if self.has_scores else None) or adapter
         known, declared = np.arange(self.width), adapter.classes
         if declared is not None and len(declared) < len(known):
             known = np.unique(self.of_labels(labels))
@@ -129,23 +136,24 @@ class Classes:
         return replace(self, own=tuple(spelling[name] for name in self.names))
 
     def gaps(self, answers: Answers, columns: Sequence[Column], records: Records) -> Floats:
-        """Measure how far each answer lies from the saved label or probabilities: 0 within rounding."""
+        """Measure each answer's gap to the saved label, probabilities or margins: 0 within rounding."""
         assert isinstance(answers, ClassAnswers)
         if (labels := self._saved_labels(columns, records)) is not None:
             return np.asarray(np.sign(answers.labels - labels), float)
         names = [column.name for column in columns]
         saved, scores = np.column_stack([records[name] for name in names]), answers.probabilities
         is_fraction = not any(column.is_coded for column in columns) and ((saved >= 0) & (saved <= 1)).all()
-        if scores is None or not is_fraction or len(columns) not in (1, self.width):
-            what = (
-                "its labels" if scores is None else "its labels, or probabilities: of one class, or of each"
-            )
-            raise InputError(f"`saved_answers` names {listing(names)}, which must hold {what}.")
+        is_margin = columns[0].kind == "number" and (saved.min() < 0 or saved.max() < 10)  # no percentages
+        if scores is None or not (is_fraction or is_margin) or len(columns) not in (1, self.width):
+            others = "" if scores is None else ", or probabilities or margins: of one class, or of each"
+            raise InputError(f"`saved_answers` names {listing(names)}, which must hold its labels{others}.")
         # One column may be any class's probability, or that of the predicted class.
         meanings = [scores] if len(columns) > 1 else [*scores.T[::-1, :, None], scores.max(axis=1)[:, None]]
-        closest = min((meaning - saved for meaning in meanings), key=lambda gap: np.abs(gap).sum())
+        readings = [meaning - saved for meaning in meanings if is_fraction]
+        readings.append(scores[:, 1:] - from_log_odds(saved)[:, 1:])
+        closest = min(readings, key=lambda gap: np.abs(gap).mean())
         widest = closest[np.arange(len(closest)), np.abs(closest).argmax(axis=1)]
-        return np.where(np.abs(widest) > _rounding(saved) + TOLERANCE, widest, 0)
+        return np.where(np.abs(widest) > _rounding(np.abs(saved)) + TOLERANCE, widest, 0)
 
     def _among(self, places: Ints, labels: Ints, probabilities: Floats | None) -> ClassAnswers:
         """Widen the answers of a model whose classes have these `places` here."""

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from attrisk.core.arrays import Array, Floats, softmax
+from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models import function
@@ -23,7 +23,7 @@ from attrisk.models.adapter import (
     parts_of,
     type_names,
 )
-from attrisk.models.answers import RawAnswers, read_output
+from attrisk.models.answers import RawAnswers, from_log_odds, read_output
 from attrisk.models.kinds import Library, library_of, maker_of
 from attrisk.models.recipe import (
     BOOSTED_LEAF,
@@ -133,34 +133,34 @@ class SklearnAdapter(Adapter):
 
 
 class ClassifierAdapter(SklearnAdapter):
-    """A classifier, which gives its labels and any probabilities."""
+    """A classifier's labels and scores: its probabilities, or else the softmax of any margins."""
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         last, module = self.last, type(self.last).__module__
         self.classes = _classes_of(model, last)
-        self.has_scores = hasattr(model, "predict_proba")
-        self.is_overconfident = module in _OVERCONFIDENT
+        is_by_pair = getattr(last, "decision_function_shape", None) == "ovo" and len(self.classes) > 2
+        has_probabilities = hasattr(model, "predict_proba")
+        self.has_margins = not (has_probabilities or is_by_pair) and hasattr(model, "decision_function")
+        self.has_scores = has_probabilities or self.has_margins
+        self.is_uncalibrated = self.has_margins or module in _OVERCONFIDENT
         self.is_one_against_all = module.startswith(("lightgbm.", "catboost.")) and _is_one_against_all(last)
         is_plain = _is_plain(model, last) and not self.is_one_against_all and not _has_own_threshold(last)
-        if self.has_scores and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):
+        if has_probabilities and is_plain and module.startswith(_LIKELIEST_CLASS_WINS):
             self.native = model
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
         with _quietly():
-            scores = self.model.predict_proba(frame, **self.options) if self.has_scores else None
+            scores = self._scores(frame) if self.has_scores else None
             labels = None if self.native is not None else read_output(self.model.predict(frame)).labels
-        if self.is_one_against_all and scores is not None:
-            scores = scores / scores.sum(axis=1, keepdims=True)
         return RawAnswers(labels, scores)
 
-    def with_margins(self) -> Adapter | None:
-        is_by_pair = (
-            getattr(self.last, "decision_function_shape", None) == "ovo" and len(self.classes or ()) > 2
-        )
-        if self.has_scores or is_by_pair or not hasattr(self.model, "decision_function"):
-            return None
-        return MarginAdapter(self.model)
+    def _scores(self, frame: pd.DataFrame) -> Floats:
+        if self.has_margins:
+            margins = np.asarray(self.model.decision_function(frame), float)
+            return from_log_odds(margins.reshape(len(frame), -1))
+        scores: Floats = self.model.predict_proba(frame, **self.options)
+        return scores / scores.sum(axis=1, keepdims=True) if self.is_one_against_all else scores
 
 
 class RegressorAdapter(SklearnAdapter):
@@ -183,16 +183,6 @@ class RegressorAdapter(SklearnAdapter):
             with _quietly():
                 output = np.asarray(transformer.inverse_transform(output[:, -1:]), float).reshape(-1, 1)
         return output
-
-
-class MarginAdapter(ClassifierAdapter):
-    """A classifier such as `SVC`, whose `decision_function` is read as log-odds."""
-
-    def predict(self, frame: pd.DataFrame) -> RawAnswers:
-        with warnings.catch_warnings(action="ignore"):
-            margins = np.asarray(self.model.decision_function(frame), float)
-        by_class = margins if margins.ndim > 1 else np.column_stack([np.zeros(len(margins)), margins])
-        return RawAnswers(super().predict(frame).labels, softmax(by_class))
 
 
 def _from_offset(model: Any, inputs: Any, offset: Floats) -> Floats:
