@@ -17,7 +17,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import attrisk
-from attrisk.analyses.attribute.attacks import EXPOSURE
+from attrisk.analyses.attribute.attacks import EXPOSURE, applying
 from benchmarks.support import Figure, at_least, at_most
 
 POPULATIONS = 400
@@ -98,13 +98,14 @@ def audits(
 
     With one: 5,000 records and the exposure attacks alone, since the others could only add to what is found.
     """
+    exposure = applying(EXPOSURE, is_pinned=False)
     for seed in range(count):
         random = np.random.default_rng([KINDS.index(kind) + len(KINDS) * is_regression, seed])
         people = population(kind, random, is_regression)
-        records, attacks, holdout = RECORDS, EXPOSURE, None
+        records, attacks, holdout = RECORDS, exposure, None
         if kind == "independent":
             records = round(40 * (RECORDS / 40) ** random.random())
-            attacks, holdout = (*EXPOSURE, "imputation", "informed"), people.sample(records, random)
+            attacks, holdout = (*exposure, "imputation", "informed"), people.sample(records, random)
         train = people.sample(records, random)
         # A model that overfits would really leak an independent s, so these have little room to.
         if is_regression:

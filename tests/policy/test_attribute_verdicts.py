@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.core.errors import ExitStatus
 from attrisk.policy.gate import worst_outcome
 from attrisk.policy.verdicts import policy_result
 from attrisk.spec.policy import PolicySpec
 from tests.analyses.attribute.support import (
     ATTACKS,
+    EXPOSURE,
     codebook_of,
     evidence_of,
     finding_of,

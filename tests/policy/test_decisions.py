@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.formats.summary import Doubt
 from attrisk.policy.doubts import DOUBTS, as_reason, doubt, worded
 from attrisk.policy.remedies import REMEDIES, obstacles, remedy
 from attrisk.policy.verdicts import decide
 from attrisk.report.audit_page import audit_page
-from tests.analyses.attribute.support import evidence_of, outcomes_of, planted
+from tests.analyses.attribute.support import EXPOSURE, evidence_of, outcomes_of, planted
 from tests.policy.support import codes, renderings, ruling_of, summary_of
 
 PATTERN = {**dict.fromkeys(EXPOSURE, 0.4), "imputation": 0.45, "informed": 0.45}

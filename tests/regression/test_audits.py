@@ -105,7 +105,7 @@ def result(tmp_path_factory):
 
 def test_every_attack_runs_and_beats_chance(result):
     scenario = result.findings[1].scenarios[0]
-    assert [one.attack for one in scenario.attacks] == list(ATTACKS)
+    assert [one.attack for one in scenario.attacks] == [name for name in ATTACKS if name != "margin"]
     assert min(one.holdout.mcc.low for one in scenario.attacks[2:]) > 0.3
     assert [one.verdict for one in result.findings] == ["memorised", "inferable"]
     assert result.membership[0].verdict == "identifiable" != result.membership[1].verdict

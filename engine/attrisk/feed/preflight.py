@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError, listing
 from attrisk.data.column import Column
 from attrisk.data.people import Copies, PersonKey, shared_people
@@ -30,11 +31,14 @@ from attrisk.feed.proof import prove_feed
 from attrisk.feed.sample_fit import FEED_ADVICE, SampleFit, measure_fit
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt, Feed
-from attrisk.models.answers import TOLERANCE
+from attrisk.models.adapter import parts_of
+from attrisk.models.answers import TOLERANCE, Answers, NumericAnswers
 from attrisk.models.diagnostics import Diagnostics, ModelError, naming_model, with_model_name
+from attrisk.models.pinning import Pin, log_odds
 from attrisk.policy.doubts import DOUBTS, doubt, sentences
 
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1_000, 150
+_PINNED_FROM = 20  # standard errors; a network that saturates reaches 14
 _BY_PERSON = "Split the table by person and retrain, or remove `data.person` if that column names no people."
 _REFUSED, _DOUBTED = 0.5, 0.1  # shares of the holdout that are copies
 
@@ -52,6 +56,8 @@ class Preflight:
     """What the holdout shares with the training split, if that is enough to hide memorisation."""
     needed: Sequence[Secret] = ()
     """It was checked only on the records that have a value of one of these, if there are any."""
+    is_pinned: bool = False
+    """Whether its members' answers crowd in a narrow place, as on a support vector machine's margin."""
 
 
 def preflight(
@@ -98,6 +104,7 @@ def preflight(
         if not fit.is_skilled and fits_better_scaled(fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
             diagnostics.refuse("range", problem, FEED_ADVICE)
+        is_pinned = target.has_scores and _is_pinned(fit)
     warnings = [with_model_name(target.name, warning) for warning in diagnostics.warnings]
     overlaps = check_overlap(target, table, person) if "holdout" in table.sizes else Diagnostics()
     warnings += overlaps.warnings
@@ -106,7 +113,35 @@ def preflight(
         seconds = max(seconds - overhead, seconds / 10)
     doubts = tuple(one for one in diagnostics.doubts if feed.proof not in DOUBTS[one.code].settled_by)
     feed = feed.model_copy(update={"doubts": sentences(doubts)})
-    return Preflight(tuple(warnings), seconds / len(sample), feed, doubts, tuple(overlaps.doubts), needed)
+    return Preflight(
+        tuple(warnings), seconds / len(sample), feed, doubts, tuple(overlaps.doubts), needed, is_pinned
+    )
+
+
+def _is_pinned(fit: SampleFit) -> bool:
+    """Tell whether it has support vectors, or its members' answers crowd where made-up people's do not."""
+    task, sample = fit.task, fit.sample
+    parts = parts_of(fit.target.model.adapter.fitted())
+    # With more classes, a machine's scores are votes that hide its margins.
+    if task.width <= 2 and any("support_vectors_" in getattr(part, "__dict__", ()) for part in parts):
+        return True
+    labels, amounts = task.of_labels(sample[fit.target.label]), task.numbers(sample[fit.target.label])
+
+    def positions(answers: Answers, label: int) -> Floats:
+        if isinstance(answers, NumericAnswers):
+            return np.asarray(np.abs(answers.values - amounts))
+        return log_odds(task.scores(answers), np.full(len(sample), label))
+
+    groups = labels if amounts is None else np.zeros_like(labels)
+    pins = {label: Pin.among(positions(fit.answers, label)[groups == label]) for label in np.unique(groups)}
+    label, pin = max(pins.items(), key=lambda item: item[1].surprise)
+    # A regressor that hits its members' labels has no margin, and the other attacks read it.
+    if pin.surprise < _PINNED_FROM or (amounts is not None and pin.place < pin.width):
+        return False
+    mixed = {name: np.roll(sample[name], place + 1) for place, name in enumerate(fit.target.inputs)}
+    others = fit.probe.ask(sample.replace(mixed), retries=False)
+    members = pin.count(positions(fit.answers, label))
+    return others is None or members > 2 * pin.count(positions(others, label))
 
 
 def _check_ranges(missed: dict[str, float], fit: SampleFit, diagnostics: Diagnostics) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from attrisk.analyses.analysis import Output, Plan, ruled
 from attrisk.analyses.attribute.advice import Advisor
 from attrisk.analyses.attribute.analysis import _finding_warnings, compare_models
-from attrisk.analyses.attribute.attacks import EXPOSURE
+from attrisk.analyses.attribute.attacks import EXPOSURE as EVERY_EXPOSURE
+from attrisk.analyses.attribute.attacks import applying
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
 from attrisk.analyses.attribute.counts import Counts, Cut, Measurements, Rerun
 from attrisk.analyses.attribute.evidence import finding_evidence
@@ -22,6 +23,7 @@ from attrisk.pipeline.run import summarise
 from attrisk.policy.doubts import sentences
 from attrisk.spec.policy import PolicySpec
 
+EXPOSURE = tuple(applying(EVERY_EXPOSURE, is_pinned=False))
 ATTACKS = (*EXPOSURE, "imputation", "informed")
 COLUMNS = {"sex": ("Female", "Male"), "town": ("Ayr", "Bath", "Cork"), "job": tuple("abcdefg")}
 SHARES = {"sex": (0.5, 0.5), "town": (0.05, 0.45, 0.5), "job": (1 / 7,) * 7}

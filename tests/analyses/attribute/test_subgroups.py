@@ -8,14 +8,13 @@ import pandas as pd
 import pytest
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
-from attrisk.analyses.attribute.attacks import EXPOSURE
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
 from attrisk.analyses.attribute.counts import Cut
 from attrisk.analyses.attribute.findings import auc, top_precision
 from attrisk.analyses.attribute.outcomes import risks_of
 from attrisk.analyses.attribute.subgroups import exposed_slices
 from attrisk.core.metrics import label_rule, mcc
-from tests.analyses.attribute.support import evidence_of, finding_of, outcomes_of, planted
+from tests.analyses.attribute.support import EXPOSURE, evidence_of, finding_of, outcomes_of, planted
 
 
 def groups_of(evidence):

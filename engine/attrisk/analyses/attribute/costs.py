@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
+from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL
 from attrisk.analyses.attribute.attacks.declaration import Attack
 from attrisk.analyses.attribute.attacks.fitting import FOLDS, folds_to_fit
 from attrisk.analyses.attribute.context import columns_to_read
@@ -60,12 +60,7 @@ def _scenario_seconds(planned: FindingPlan, scenario: ScenarioPlan, sizes: Mappi
 def _rerun_seconds(audit: Audit, planned: FindingPlan) -> float:
     full = planned.scenarios[0]
     shape = _shape(planned, full, min(audit.table.sizes["train"], planned.evaluation_size))
-    counted = counted_as_exposure(audit.spec.policy)
-    reruns = [
-        (name, shape)
-        for _, names in what_if_attacks(planned.target.task, counted, full.attacks)
-        for name in names
-    ]
+    reruns = [(name, shape) for _, names in what_if_attacks(planned, audit.spec.policy) for name in names]
     if WITHOUT_MODEL in full.attacks:
         reruns += [
             (WITHOUT_MODEL, replace(shape, records=size)) for size in CURVE_SIZES if size < shape.records

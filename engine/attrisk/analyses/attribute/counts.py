@@ -339,6 +339,8 @@ class Measurements:
     linked: tuple[str, ...] = ()
     """The inputs that move with each candidate."""
     is_input: bool = True
+    is_pinned: bool = False
+    """Whether the model pins its members, as a support vector machine does."""
     blank_of: str | None = None
     """For a finding on who left a column blank, that column."""
     has_people: bool = False

@@ -12,6 +12,7 @@ from attrisk.analyses.attribute.attacks import (
     EXPOSURE,
     WITH_MODEL,
     WITHOUT_MODEL,
+    applying,
     counted_as_exposure,
 )
 from attrisk.analyses.attribute.attacks.fitting import Guesses
@@ -76,7 +77,7 @@ def assess(
     measured = sorted(measured, key=lambda one: bool(one.unknown))
     full, margin = measured[0], policy.margin
     assert not full.unknown, "full knowledge always runs"
-    counted = counted_as_exposure(policy)
+    counted = applying(counted_as_exposure(policy), is_pinned=full.is_pinned)
     scenarios = tuple(score_scenario(one, full, counted, margin, seed) for one in measured)
     exposure, memorised, added = headline_figures(scenarios)
     reweighted, shifted, holdout_doubts = holdout_shift(full)

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import TypeAlias
 
 from attrisk.analyses.analysis import Plan
-from attrisk.analyses.attribute.attacks import ATTACKS
+from attrisk.analyses.attribute.attacks import ATTACKS, applying
 from attrisk.analyses.attribute.attacks.declaration import Attack, Reuse
 from attrisk.analyses.attribute.counts import groupings_of
 from attrisk.analyses.attribute.outcomes import Codebook
@@ -42,6 +42,7 @@ class ScenarioPlan:
     attacks: tuple[str, ...]
     skipped: Mapping[str, str]
     """Why the model does not allow an attack."""
+    is_pinned: bool = False
     hides_other_secrets: bool = False
     moves_stand_ins: bool = False
     """Whether its candidates set inputs that the search found. No attack carries over from full knowledge."""
@@ -186,7 +187,7 @@ def _with_stand_ins(plan: Plan, planned: FindingPlan, others: Sequence[QueryPlan
 
 def plan_scenario(plan: Plan, subject: Subject, unknown: Iterable[str]) -> ScenarioPlan:
     """Plan the queries and attacks of an attacker who lacks the `unknown` columns."""
-    audit, target = plan.audit, subject.target
+    audit, target, checked = plan.audit, subject.target, plan.checked[subject.target.name]
     names = tuple(sorted(unknown))
     queries = plan_queries(
         target,
@@ -196,21 +197,21 @@ def plan_scenario(plan: Plan, subject: Subject, unknown: Iterable[str]) -> Scena
         audit.spec.queries,
         plan.shard_rows,
         others=audit.secrets,
-        seconds_per_query=plan.checked[target.name].seconds_per_query,
+        seconds_per_query=checked.seconds_per_query,
         recompute=subject.recompute,
     )
+    existing = applying(ATTACKS, is_pinned=checked.is_pinned)
     skipped = {
         name: obstacle
-        for name, attack in ATTACKS.items()
-        if (obstacle := attack.obstacle(has_scores=target.has_scores, is_input=subject.is_read))
+        for name in existing
+        if (obstacle := ATTACKS[name].obstacle(has_scores=target.has_scores, is_input=subject.is_read))
     }
     attacks = tuple(
-        name for name in ATTACKS if name in (audit.spec.attacks or ATTACKS) and name not in skipped
+        name for name in existing if name in (audit.spec.attacks or ATTACKS) and name not in skipped
     )
     hidden = _columns_behind(audit, names)
-    return ScenarioPlan(
-        queries, tuple(name for name in subject.known if name not in hidden), attacks, skipped
-    )
+    known = tuple(name for name in subject.known if name not in hidden)
+    return ScenarioPlan(queries, known, attacks, skipped, checked.is_pinned)
 
 
 def _sample_size(audit: Audit, target: Target, secret: Secret) -> int:

@@ -6,12 +6,12 @@ It cannot be planned with the rest, since the attack set's importances decide wh
 """
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from attrisk.analyses.analysis import Plan
-from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, counted_as_exposure
+from attrisk.analyses.attribute.attacks import ATTACKS, WITHOUT_MODEL, applying, counted_as_exposure
 from attrisk.analyses.attribute.attacks.declaration import Attack
 from attrisk.analyses.attribute.attacks.fitting import FittedAttack
 from attrisk.analyses.attribute.coarsening import Coarsening, coarsenings
@@ -28,6 +28,7 @@ from attrisk.analyses.attribute.fit import (
 )
 from attrisk.analyses.attribute.outcomes import expected_confusion
 from attrisk.analyses.attribute.planning import (
+    FindingPlan,
     Hidden,
     ScenarioPlan,
     plan_scenario,
@@ -36,11 +37,11 @@ from attrisk.analyses.attribute.planning import (
 )
 from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError, listing, one_line
-from attrisk.models.task import Task
 from attrisk.queries.completion import CompletedLog, Logs
 from attrisk.queries.planner import QueryPlan
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
+from attrisk.spec.policy import PolicySpec
 from attrisk.store.units import Checkpointed
 
 CURVE_SIZES = (100, 500, 5_000)
@@ -102,7 +103,7 @@ def plan_reruns(
     def what_if(attack: str, change: Coarsening) -> Checkpointed[Floats]:
         return unit(attack, change.text, functools.partial(_guess_coarsely, attack, change))
 
-    changes = what_if_attacks(context.planned.target.task, counted_as_exposure(spec.policy), fits)
+    changes = what_if_attacks(context.planned, spec.policy)
     what_ifs = [(change, {name: what_if(name, change) for name in names}) for change, names in changes]
     curve = {
         size: unit(WITHOUT_MODEL, f"{size:,} examples", functools.partial(_guess_from_few, size))
@@ -112,12 +113,12 @@ def plan_reruns(
     return Reruns(what_ifs, _hiding_units(context, reusable(fits), narrowed), curve)
 
 
-def what_if_attacks(
-    task: Task, counted: Sequence[str], attacks: Collection[str]
-) -> list[tuple[Coarsening, list[str]]]:
-    """Name the attacks to fit again for each coarser answer, among those that are `counted` as exposure."""
+def what_if_attacks(planned: FindingPlan, policy: PolicySpec) -> list[tuple[Coarsening, list[str]]]:
+    """Name the attacks to fit again for each coarser answer, among those that count as exposure."""
+    full, task = planned.scenarios[0], planned.target.task
+    counted = applying(counted_as_exposure(policy), is_pinned=full.is_pinned)
     # With an attack left out, a change would seem to help more than it does.
-    if not set(counted) <= set(attacks):
+    if not set(counted) <= set(full.attacks):
         return []
 
     def rerun(change: Coarsening, attack: Attack) -> bool:

@@ -83,6 +83,8 @@ class Attack:
     """Whether it trains on the Case 1 records. Its attack model is then an `AttackSetModel`."""
     joins_sweep: bool = False
     """Whether `sweep: true` queries the model for it, with more and more columns hidden."""
+    needs_pinning: bool = False
+    """Whether it exists only for a model that pins its members. For others it is not even skipped."""
 
     def __post_init__(self) -> None:
         if self.role is Role.EXPOSURE and {Capability.EXAMPLES, Capability.OBSERVED} & {*self.capabilities}:
