@@ -155,6 +155,7 @@ def _planned(context: AttackContext) -> Measurements:
         gaps=planned.gaps,
         linked=scenario.secret.linked,
         is_input=not set(planned.secret.own_columns).isdisjoint(planned.target.inputs),
+        is_pinned=scenario.is_pinned,
         blank_of=planned.blank_of,
         has_people=planned.people is not None,
         repeats_records=planned.people is not None and not context.audit.person,
