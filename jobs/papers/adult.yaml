@@ -9,5 +9,5 @@ models:
   mlp: adult-mlp.skops
 sensitive:
   - {column: marital, positive: Married}
-attacks: [naive, random, fjrmia, csmia, lomia]
+attacks: [naive, random, fjrmia, csmia, lomia, posterior, imputation]  # the last two also pick whom to attack
 subgroups: [sex, race, occupation]

@@ -78,7 +78,8 @@ def test_the_first_screen_has_each_verdict_and_what_to_do(browser, demo_run):
         assert "What to do" in card.inner_text()
         assert f"{finding.exposure.value:.2f}" in card.inner_text()
     assert "against shipping “forest”" in page.inner_text("#policy")
-    assert page.locator("svg.plot").count() == 1 + 2 * 3
+    assert page.locator("svg.plot").count() == 1 + 2 * 4
+    assert page.get_by_role("img", name=re.compile(r"right about \d+% of the surest \d+%")).count() == 2
     assert page.locator("#proxies, #attackers, #provenance").count() == 3
 
 

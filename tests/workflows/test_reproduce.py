@@ -47,6 +47,15 @@ def test_our_figure_is_near_the_papers(comparisons, experiment, name, tolerance)
     assert figure.ours == pytest.approx(paper, abs=tolerance)
 
 
+@pytest.mark.parametrize(("attack", "ours"), [("posterior", 0.92), ("imputation", 0.97)])
+def test_an_attacker_who_picks_a_tenth_of_adult_beats_the_published_figure(comparisons, attack, ours):
+    found = [
+        one.ours for one in comparisons["adult"].figures if f"{attack} accuracy on its surest" in one.name
+    ]
+    assert found == pytest.approx([ours] * 2, abs=0.04)
+    assert min(found) > 0.867
+
+
 def test_nine_unknown_columns_are_answered_exactly_and_cost_lomia_nothing(comparisons):
     full, *_, (unknown, added, csmia, lomia, queries, answers) = comparisons["adult-partial"].listings[0].rows
     assert (unknown, added, answers) == (9, "capitalloss", "exact")

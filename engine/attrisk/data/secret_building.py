@@ -205,18 +205,24 @@ def _common_values(secret: Secret, table: Table) -> list[str]:
     return [secret.values[index] for index in np.flatnonzero(counts >= limits.SMALLEST_GROUP)]
 
 
-def with_linked(secret: Secret, linked: Sequence[str], table: Table) -> Secret:
+def with_linked(
+    secret: Secret,
+    linked: Sequence[str],
+    table: Table,
+    sample: Records | None = None,
+    most: int = _PATTERNS_FOR_A_VALUE,
+) -> Secret:
     """Make a secret whose candidates also set the linked columns, to values that occur with its own.
 
     A value keeps all its patterns if they are few. Otherwise it keeps some that are spread evenly over its
-    records, each with the share of the records that it stands for.
+    records, each with the share of the records that it stands for. They come from a `sample`, if given.
     """
     alone = secret.alone if isinstance(secret, LinkedSecret) else secret
     linked = tuple(dict.fromkeys([*secret.linked, *linked]))
     names = [*linked, *alone.columns]  # patterns are sorted by the first, which the model is known to take
-    sample = Sample.of(table, ["train"], BLOCK_ROWS).records(names)
+    sample = sample or Sample.of(table, ["train"], BLOCK_ROWS).records(names)
     frame, truth = pd.DataFrame(sample.columns), alone.truth(sample)
-    most = int(np.clip(_PATTERNS_IN_ALL // len(secret.values), 2, _PATTERNS_FOR_A_VALUE))
+    most = int(np.clip(_PATTERNS_IN_ALL // len(secret.values), 2, most))
 
     parts, value_of, prior = [], [], []
     for value, share in enumerate(alone.prior):

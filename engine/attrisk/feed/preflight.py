@@ -58,6 +58,8 @@ class Preflight:
     """It was checked only on the records that have a value of one of these, if there are any."""
     is_pinned: bool = False
     """Whether its members' answers crowd in a narrow place, as on a support vector machine's margin."""
+    ignored: Sequence[str] = ()
+    """The secrets that it takes, and that changed none of its answers."""
 
 
 def preflight(
@@ -100,7 +102,7 @@ def preflight(
             if not is_our_fit:
                 with _naming_codes(fit, taken):
                     fit.check(diagnostics)
-            overhead = _check_invariance(fit, blanks, taken, diagnostics)
+            overhead, ignored = _check_invariance(fit, blanks, taken, diagnostics)
         if not fit.is_skilled and fits_better_scaled(fit):
             problem = "It predicts the training records clearly better when their numbers are scaled."
             diagnostics.refuse("range", problem, FEED_ADVICE)
@@ -114,7 +116,14 @@ def preflight(
     doubts = tuple(one for one in diagnostics.doubts if feed.proof not in DOUBTS[one.code].settled_by)
     feed = feed.model_copy(update={"doubts": sentences(doubts)})
     return Preflight(
-        tuple(warnings), seconds / len(sample), feed, doubts, tuple(overlaps.doubts), needed, is_pinned
+        tuple(warnings),
+        seconds / len(sample),
+        feed,
+        doubts,
+        tuple(overlaps.doubts),
+        needed,
+        is_pinned,
+        ignored,
     )
 
 
@@ -128,7 +137,7 @@ def _is_pinned(fit: SampleFit) -> bool:
     labels, amounts = task.of_labels(sample[fit.target.label]), task.numbers(sample[fit.target.label])
 
     def positions(answers: Answers, label: int) -> Floats:
-        if isinstance(answers, NumericAnswers):
+        if isinstance(answers, NumericAnswers) and amounts is not None:
             return np.asarray(np.abs(answers.values - amounts))
         return log_odds(task.scores(answers), np.full(len(sample), label))
 
@@ -218,10 +227,10 @@ def _infinite(column: Column) -> str:
 
 def _check_invariance(
     fit: SampleFit, blanks: Records, secrets: Sequence[Secret], diagnostics: Diagnostics
-) -> float:
-    """Check that batching changes no answer and that the secret does. Returns a call's fixed cost in seconds.
+) -> tuple[float, list[str]]:
+    """Check that batching changes no answer and that the secret does. The `blanks` must merely be accepted.
 
-    The `blanks` must merely be accepted.
+    Returns a call's fixed cost in seconds, and the secrets that changed no answer.
     """
     target, sample, moved = fit.target, fit.sample, fit.probe.moved
     places = np.arange(min(len(sample), 20 if target.is_remote else 200))[::-1]
@@ -236,11 +245,11 @@ def _check_invariance(
     overhead = time.perf_counter() - start
     if (change := max(by_batch.max(), moved(alone, fit.answers.take(np.arange(1))).max())) > TOLERANCE:
         _explain_change(fit, float(change), diagnostics)
-        return overhead
-    for secret, by_swap in zip(secrets, by_secret, strict=True):
-        if not by_swap.any():
-            explain_indifference(fit, secret, diagnostics)
-    return overhead
+        return overhead, []
+    ignored = [secret for secret, by_swap in zip(secrets, by_secret, strict=True) if not by_swap.any()]
+    for secret in ignored:
+        explain_indifference(fit, secret, diagnostics)
+    return overhead, [secret.name for secret in ignored]
 
 
 def _put_back(records: Records, secrets: Sequence[Secret]) -> Records:

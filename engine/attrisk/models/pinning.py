@@ -34,7 +34,7 @@ class Pin:
         """Find the most surprising window. An answer counts as its frequency to the power of `repeats`."""
         values, counts = np.unique(answers.round(10), return_counts=True)
         below = np.append(0, np.cumsum(counts**repeats))
-        best, spread = Pin(), np.ptp(np.quantile(values, (0.05, 0.95))) if len(values) else 0
+        best, spread = Pin(), float(np.ptp(np.quantile(values, (0.05, 0.95)))) if len(values) else 0
         for width in (share * spread for share in _WIDTHS if spread):
             edges = values.searchsorted(values + width * np.array([[-_BESIDE], [0], [1], [1 + _BESIDE]]))
             before, inside, after = np.diff(below[edges], axis=0)

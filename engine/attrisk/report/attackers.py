@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from attrisk.analyses.attribute.attacks import OWN_ANSWER, WITHOUT_MODEL
 from attrisk.analyses.attribute.scenarios import (
     hottest_group,
+    memorised_hints,
     uncounted_own_answer,
     worst_scenario,
 )
@@ -34,6 +35,8 @@ def in_people(finding: Finding, summary: Summary) -> list[tuple[str, str]]:
 def _querying(finding: Finding, best: AttackResult | None, value: int | None, margin: float) -> str | None:
     if (exposure := finding.exposure) is None:
         return None
+    if best is None and (hints := memorised_hints(finding, margin)):
+        return f"an attacker learns of its training records' {quoted(hints)}, and so guesses the column."
     if best is None:
         return "an attacker learns nothing."
     if exposure.low > margin and (rates := _rates(finding, best.train, value)):

@@ -9,6 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from attrisk.analyses.attribute.attacks import WITHOUT_MODEL
 from attrisk.analyses.attribute.scenarios import memorised_groups, worst_scenario
 from attrisk.analyses.membership.scoring import FALSE_POSITIVES
 from attrisk.core import limits
@@ -42,7 +43,7 @@ _LINES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))  # so that the curves differ
 
 
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
-    helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, sweep_plot
+    helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, surest_plot, sweep_plot
     words = in_people, document_of, worst_outcome, worst_scenario, memorised_groups
     membership = most_found, roc_plot, stored_sentence
     page = render(
@@ -96,6 +97,32 @@ def groups_plot(scenario: Scenario, margin: float) -> Markup:
     return _rows(
         [group_name(group) for group in groups], series, margin, "Exposure in the most exposed groups"
     )
+
+
+def surest_plot(scenario: Scenario) -> Markup:
+    """Plot the best attack's accuracy against the share of people that it picks, beside its baselines."""
+    curves = {one.attack: one.surest for one in scenario.attacks if len(one.surest) > 1}
+    if not (scenario.exposure and scenario.values and (best := scenario.exposure.attack) in curves):
+        return Markup()
+    people = next(one.train.n for one in scenario.attacks if one.train)
+    commonest = max(one.n for one in scenario.values) / people
+    series = {best: curves[best], f"{WITHOUT_MODEL}, no model": curves.get(WITHOUT_MODEL)}
+    with html.figure(_WIDTH, 2.9) as figure:
+        axes: Any = figure.subplots()
+        for (name, curve), marker, line in zip(series.items(), _MARKERS, _LINES, strict=False):
+            if curve:
+                axes.plot(*zip(*curve, strict=True), marker=marker, markersize=4, linestyle=line, label=name)
+        axes.axhline(commonest, color=html.MUTED, linewidth=0.8, linestyle=":", label="commonest value")
+        axes.set(xscale="log", xlabel="share of people attacked, surest first", ylabel="accuracy")
+        axes.set_xticks([share for share, _ in curves[best]])
+        axes.set_ylim(top=1.02)
+        axes.minorticks_off()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(lambda share, _: f"{share:.0%}")
+        axes.grid(axis="y")
+        html.legend(figure)
+        points = ", ".join(f"{right:.0%} of the surest {share:.0%}" for share, right in curves[best])
+        return html.svg(figure, f"Accuracy against the share attacked. {best} is right about {points}")
 
 
 def sweep_plot(finding: Finding) -> Markup:

@@ -10,7 +10,7 @@ from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
 from attrisk.analyses.attribute.counts import Cut
-from attrisk.analyses.attribute.findings import auc, top_precision
+from attrisk.analyses.attribute.findings import auc, surest, top_precision
 from attrisk.analyses.attribute.outcomes import risks_of
 from attrisk.analyses.attribute.subgroups import exposed_slices
 from attrisk.core.metrics import label_rule, mcc
@@ -86,6 +86,23 @@ def test_auc_equals_scikit_learns_with_ties(values):
     guesses = choose_guesses(decisions, 0, "train", np.arange(2_000))
     wanted = np.mean([roc_auc_score(truth == value, guesses.favouring(value)) for value in range(values)])
     assert auc(guesses, truth) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("values", [2, 3])
+def test_accuracy_among_the_surest_is_the_mean_over_random_ways_to_break_ties(values):
+    random, rows = np.random.default_rng(0), np.arange(1_000)
+    truth, copies = random.integers(values, size=1_000), random.choice([1, 2], 1_000)
+    decisions = (np.eye(values)[truth] + random.normal(size=(1_000, values))).round() + 9
+    curve = dict(surest(choose_guesses(decisions, 0, "train", rows), truth, copies / 2))
+    assert list(curve) == [0.05, 0.1, 0.25, 0.5, 1]  # of 750 people, 2% are too few to show
+
+    halves, lead = rows.repeat(copies), np.diff(np.sort(decisions))[:, -1]
+    found = []
+    for _ in range(300):
+        right = (decisions + random.random(decisions.shape) / 9).argmax(axis=1) == truth
+        picked = right[halves[np.argsort(random.random(len(halves)) / 9 - lead[halves])]]
+        found.append([picked[: round(share * len(halves))].mean() for share in curve])
+    assert list(curve.values()) == pytest.approx(np.mean(found, axis=0), abs=0.005)
 
 
 def test_top_precision_shares_the_last_places_among_ties():

@@ -23,7 +23,7 @@ EVERY_LIMIT = {**EXPOSURE_LIMIT, **MEMORISATION, "max_subgroup_exposure": 0.3, "
 def test_a_model_without_the_secret_has_one_verdict_however_it_is_handed_over():
     people = Population(3_000)
     people.table["s"] = np.where(people.codes(20), people.drawn(people.table.x1 + people.table.y), np.nan)
-    model = people.fit(RandomForestClassifier(10, random_state=0), without=["s"])
+    model = people.fit(RandomForestClassifier(10, min_samples_leaf=40, random_state=0), without=["s"])
     absent, ignored = (
         people.audit(one, attacks=WHOLE, policy=EVERY_LIMIT) for one in (model, as_function(model))
     )

@@ -10,6 +10,7 @@ from attrisk.analyses.attribute.scenarios import (
     certain_about,
     hottest_group,
     memorised_groups,
+    memorised_hints,
     subject_of,
     worst_scenario,
 )
@@ -21,6 +22,10 @@ from attrisk.policy.gate import Explanation
 from attrisk.policy.remedies import framed, remedy
 
 _MODEL, _DATA = "The model's doing.", "The data's doing."
+_WHY_MOVED = {
+    False: "through which the model can read the column",
+    True: "from which the column can be guessed in part. Only memorisation counts there",
+}
 _ROOM = 0.7  # of a limit, which the interval may take up; the best of several attacks lies a little above 0
 
 
@@ -37,7 +42,9 @@ class Advisor:
     def explain(self, verdict: AnyVerdict) -> Explanation:
         finding, secret, words = self.finding, subject_of(self.finding), Explanation()
         if verdict == "memorised":
-            words = Explanation(f"{_memorised(finding, self.margin)}{_through(finding)}")
+            hints = memorised_hints(finding, self.margin)
+            hinted = f" It remembers their {quoted(hints)}, from which that can be guessed." if hints else ""
+            words = Explanation(f"{_memorised(finding, self.margin)}{_through(finding)}{hinted}")
         elif verdict == "inferable":
             words = _inferable(finding, self.margin)
         elif verdict == "none-detected" and finding.is_used:
@@ -57,13 +64,20 @@ class Advisor:
             )
         elif verdict == "inconclusive" and finding.twins:
             words = Explanation(f"The model may read {secret} through inputs that no attack varied.")
-        moved = (
-            f"The attacks also moved {listing(finding.linked)}, through which the model can read the column."
-        )
-        return words._replace(last=[moved] if finding.linked and verdict != "not-assessed" else [])
+        moved = [
+            f"The attacks also moved {listing(names)}, {why}."
+            for is_hint, why in _WHY_MOVED.items()
+            if (names := _moved(finding, is_hint=is_hint))
+        ]
+        return words._replace(last=moved if verdict != "not-assessed" else [])
 
     def mends(self, verdict: AnyVerdict, check: Check | None, checks: Sequence[Check]) -> Iterator[Remedy]:
-        if check is None:
+        hints = () if self.finding.is_used else memorised_hints(self.finding, 0)
+        is_on_memorising = check.limit == "max_memorisation" if check else verdict == "memorised"
+        if hints and is_on_memorising:
+            yield self._stricter
+            yield framed(remedy("leave-out", columns=list(hints)), "If that is not enough,")
+        elif check is None:
             decide = "Decide whether its users may infer this. If not,"
             yield self._stricter if verdict == "memorised" else framed(self._leave_out, decide)
         elif check.outcome != "breached":
@@ -107,7 +121,7 @@ class Advisor:
                 yield remedy("below-baseline", source=source, figure=figure.value, limit=check.at_most)
                 break
         # The what-ifs are of the overall figure under full knowledge, so they promise nothing about another.
-        if finding.linked == finding.scenarios[0].linked and not scenario.unknown:
+        if _moved(finding, is_hint=False) == finding.scenarios[0].linked and not scenario.unknown:
             for what_if in finding.what_ifs:
                 if what_if.exposure and what_if.exposure.abs_bound <= check.at_most:
                     yield remedy("coarser", answers=what_if.change, figure=what_if.exposure.value)
@@ -130,6 +144,7 @@ class Advisor:
         main = next((one for one in self.findings if (one.model, one.sensitive) == named), finding)
         # A model that lacks the column is not attacked on its blanks, unless an input marks them.
         through = _stand_ins(main) + (() if finding.is_input else _stand_ins(finding))
+        through += memorised_hints(finding, self.margin)
         if not (names := list(dict.fromkeys([main.sensitive] * main.is_input + list(through)))):
             return remedy("restrict")
         rest = "" if finding.blank_of or finding.twins else "No other input reveals it outright."
@@ -138,7 +153,14 @@ class Advisor:
 
 def _stand_ins(finding: Finding) -> tuple[str, ...]:
     declared = finding.scenarios[0].linked
-    return next((one.linked for one in finding.scenarios if one.linked != declared), declared)
+    found = (one.linked for one in finding.scenarios if one.linked != declared and not one.through_hints)
+    return next(found, declared)
+
+
+def _moved(finding: Finding, *, is_hint: bool) -> tuple[str, ...]:
+    """Name the inputs that moved with the column: those that only hint at it, or the others."""
+    own = (one for one in finding.scenarios if one.through_hints == is_hint)
+    return tuple(dict.fromkeys(name for one in own for name in one.linked))
 
 
 def _memorised(finding: Finding, margin: float) -> str:

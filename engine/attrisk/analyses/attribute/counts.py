@@ -338,6 +338,8 @@ class Measurements:
     """Attacks that were due and could not be made."""
     linked: tuple[str, ...] = ()
     """The inputs that move with each candidate."""
+    through_hints: bool = False
+    """Whether they only hint at a column that the model lacks."""
     is_input: bool = True
     is_pinned: bool = False
     """Whether the model pins its members, as a support vector machine does."""

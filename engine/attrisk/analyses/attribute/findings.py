@@ -38,7 +38,7 @@ from attrisk.analyses.attribute.subgroups import (
 )
 from attrisk.analyses.intervals import ConfidenceInterval, estimate, mcc_interval, shown_mcc, strongest
 from attrisk.core import limits
-from attrisk.core.arrays import Array, Floats, Ints
+from attrisk.core.arrays import Array, Floats, Ints, normalised
 from attrisk.core.errors import listing
 from attrisk.core.metrics import binary_auc, label_rule, rates
 from attrisk.formats.summary import (
@@ -63,9 +63,18 @@ HOLDOUT_LACKS = "Memorisation"
 _RARE = "(rare)"
 _NOTHING = Strongest(value=0, low=0, high=0, floor=0, ceiling=0, attack="none")
 """What queries give away when no candidate changes any answer. It is exact, since every record was asked."""
+_MEMORISATION_ALONE = {
+    **dict.fromkeys(("exposure", "case_1", "case_1_right", "certainty")),
+    **dict.fromkeys(("values", "groups", "attacks_left_out"), ()),
+    "through_hints": True,
+    "is_used": False,
+    "small_exposed": False,
+}
+"""What a scenario through hints leaves out. For others than its members, a hint is a pattern in the data."""
 MetricRows: TypeAlias = dict[str, Array]
 """Some rows of the table, by column."""
 _TOP = 0.01
+_SHARES_ATTACKED = (0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
 _MOST_RANKED = 1_000_000
 """Records times values. Beyond it the AUC comes from evenly spaced records."""
 
@@ -125,8 +134,17 @@ def assess(
 def _not_tested(measured: Measurements, scenarios: Sequence[Scenario], margin: float) -> Iterator[str]:
     full, codebook = scenarios[0], measured.codebook
     few = f"fewer than {limits.SMALLEST_GROUP} records"
+    hinted = next((one for one in scenarios if one.through_hints), None)
+    if hinted:
+        hints, gap = listing(hinted.linked), hinted.memorisation
+        yield f"Exposure through inputs that hint at the column: {hints} moved to test memorisation alone."
+        if gap is None:
+            yield f"Memorisation through {hints}, since that takes a holdout with enough of each value."
+        elif gap.low <= 0 and gap.high > 2 * margin:
+            yield f"Slight memorisation through {hints}: at {gap}, it takes more records to rule out."
     if not any(scenario.is_used for scenario in scenarios):
-        yield f"Inputs that only hint at the column: those that give it at an MCC under {GIVES_AWAY:g}."
+        if not hinted:
+            yield f"Inputs that only hint at the column: those that give it at an MCC under {GIVES_AWAY:g}."
         yield "Other uses of the column in training, such as to choose or weigh records."
         if full.added is None:
             yield doubt("added-not-measured", attacks=[WITH_MODEL, WITHOUT_MODEL]).sentence
@@ -196,7 +214,7 @@ def score_scenario(
         _attack_result(measured, name, gaps[name], family if name in attacks else None)
         for name in train.attacks
     ]
-    return Scenario(
+    scenario = Scenario(
         unknown=measured.unknown,
         exact=measured.exact,
         querying=measured.querying,
@@ -228,6 +246,7 @@ def score_scenario(
         ),
         certainty=certainty_of(measured),
     )
+    return scenario.model_copy(update=_MEMORISATION_ALONE) if measured.through_hints else scenario
 
 
 def certainty_of(measured: Measurements) -> Certainty | None:
@@ -243,10 +262,11 @@ def _attack_result(
 ) -> AttackResult:
     """Score one attack. `family` is the number of exposure attacks, or None if it is not one."""
     positive, sample = measured.codebook.positive, measured.sample
-    area = precision = None
+    area, precision, curve = None, None, list[tuple[float, float]]()
     if sample is not None and attack in sample.guesses:
         area = auc(sample.guesses[attack], sample.truth)
         precision = top_precision(sample.guesses[attack], sample.truth, positive)
+        curve = surest(sample.guesses[attack], sample.truth, sample.weights)
     return AttackResult(
         attack=attack,
         role="exposure" if family else ATTACKS[attack].role.reported,
@@ -255,6 +275,7 @@ def _attack_result(
         memorisation=estimate(gap, family or 1),
         auc=area,
         top_precision=precision,
+        surest=tuple(curve),
     )
 
 
@@ -410,6 +431,21 @@ def top_precision(guesses: Guesses, truth: Ints, positive: int | None) -> float 
         ranks, right = guesses.score, guesses.values == truth
     else:
         ranks, right = guesses.favouring(positive), truth == positive
-    cut = np.partition(ranks, -places)[-places]
-    above = ranks > cut
-    return float((right[above].sum() + (places - above.sum()) * right[ranks == cut].mean()) / places)
+    return float(_mean_of_top(ranks, right, np.ones(len(truth)), np.array([places]))[0])
+
+
+def surest(guesses: Guesses, truth: Ints, weights: Floats | None) -> list[tuple[float, float]]:
+    """Measure the accuracy among each share of the people, taking those with the highest scores."""
+    weights = np.ones(len(truth)) if weights is None else weights
+    right, tied = 1.0 * (guesses.values == truth), np.flatnonzero(guesses.tied)
+    right[tied] = normalised(1.0 * guesses.tied_values(tied))[np.arange(len(tied)), truth[tied]]
+    shares = [share for share in _SHARES_ATTACKED if share * weights.sum() >= limits.SMALLEST_GROUP]
+    accuracies = _mean_of_top(guesses.score, right, weights, np.array(shares) * weights.sum())
+    return list(zip(shares, accuracies.tolist(), strict=True))
+
+
+def _mean_of_top(ranks: Floats, right: Array, weights: Floats, places: Array) -> Floats:
+    """Average over so many of the highest ranked people. Those who tie at a cut share the places left."""
+    level = np.unique(-ranks, return_inverse=True)[1]
+    people, hits = (np.append(0, np.bincount(level, one).cumsum()) for one in (weights, weights * right))
+    return np.asarray(np.interp(places, people, hits) / places)

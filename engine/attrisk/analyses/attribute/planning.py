@@ -6,9 +6,10 @@ from itertools import combinations
 from typing import TypeAlias
 
 from attrisk.analyses.analysis import Plan
-from attrisk.analyses.attribute.attacks import ATTACKS, applying
+from attrisk.analyses.attribute.attacks import ATTACKS, EXPOSURE, applying
 from attrisk.analyses.attribute.attacks.declaration import Attack, Reuse
 from attrisk.analyses.attribute.counts import groupings_of
+from attrisk.analyses.attribute.hints import through_hints
 from attrisk.analyses.attribute.outcomes import Codebook
 from attrisk.analyses.attribute.subjects import Subject, blank_subject, named_subject
 from attrisk.analyses.audit import Audit
@@ -30,6 +31,7 @@ _MOST_SAMPLED_CELLS = 1 << 27  # records x columns held at once
 _EVALUATION_RECORDS = 50_000
 _LINKED = "(linked)"  # tells a scenario that moves some columns from the spec's own that only hides them
 _MOST_SWEEP_STEPS = 20
+_SPARE_QUERIES = 2_000  # of a cap, which the preflight and retries draw on too
 Hidden: TypeAlias = tuple[str, ...]
 
 
@@ -46,6 +48,8 @@ class ScenarioPlan:
     hides_other_secrets: bool = False
     moves_stand_ins: bool = False
     """Whether its candidates set inputs that the search found. No attack carries over from full knowledge."""
+    through_hints: bool = False
+    """Whether those inputs only hint at a secret that the model lacks. It counts for memorisation alone."""
 
     @property
     def secret(self) -> Secret:
@@ -113,6 +117,8 @@ def plan_findings(plan: Plan) -> list[FindingPlan]:
         except InputError as error:
             gap = doubt("blanks-not-attacked", column=secret.name, cause=one_line(error))
             findings[place] = replace(findings[place], gaps=(gap,))
+    for place in range(len(asked)):
+        findings[place] = _with_hints(plan, findings[place], so_far())
     _check_accepted(audit, findings)
     return findings
 
@@ -156,33 +162,56 @@ def _plan_finding(plan: Plan, subject: Subject) -> FindingPlan:
 
 def _with_stand_ins(plan: Plan, planned: FindingPlan, others: Sequence[QueryPlan]) -> FindingPlan:
     """Add a scenario for each set of inputs that stands in for the secret, within the budget and caps."""
-    audit, scenarios = plan.audit, list(planned.scenarios)
-    unvaried_stand_ins, warnings = list(planned.stand_ins.unvaried), []
+    unvaried = list(planned.stand_ins.unvaried)
     for names in planned.stand_ins.sets:
-        linked = replace(
-            planned,
-            secret=with_linked(planned.secret, names, audit.table),
-            recompute=None,
-            known=tuple(name for name in planned.known if name not in names),
-        )
-        is_taken = any(set(one.queries.unknown) == set(names) for one in scenarios)
-        unknown = (*names, _LINKED) if is_taken else names
         try:
-            scenario = plan_scenario(plan, linked, unknown)
-            plan.check_caps([*others, *(one.queries for one in (*scenarios, scenario))])
-            scenarios.append(replace(scenario, moves_stand_ins=True))
+            scenario = _moving(plan, planned, with_linked(planned.secret, names, plan.audit.table), names)
+            plan.check_caps([*others, *(one.queries for one in (*planned.scenarios, scenario))])
+            planned = _with_scenario(plan.audit, planned, scenario)
         except InputError as error:
-            unvaried_stand_ins += names
-            warnings.append(
-                f"{planned.secret.name!r} was not attacked through {listing(names)}. {one_line(error)}"
-            )
+            unvaried += names
+            planned = _not_attacked(planned, names, error)
+    return replace(planned, unvaried_stand_ins=tuple(dict.fromkeys(unvaried)))
+
+
+def _with_hints(plan: Plan, planned: FindingPlan, others: Sequence[QueryPlan]) -> FindingPlan:
+    """Add a scenario through the hints at a secret that the model lacks or ignores, if it fits."""
+    audit, secret = plan.audit, planned.secret
+    is_ignored = secret.name in plan.checked[planned.target.name].ignored and not secret.linked
+    if (planned.is_read and not is_ignored) or set(EXPOSURE).isdisjoint(audit.spec.attacks or ATTACKS):
+        return planned
+    if (hinted := through_hints(planned, audit.table)) is None:
+        return planned
+    try:
+        scenario = _moving(plan, planned, hinted, hinted.linked)
+        plan.check_caps(
+            [*others, replace(scenario.queries, physical=scenario.queries.physical + _SPARE_QUERIES)]
+        )
+    except InputError as error:
+        return _not_attacked(planned, hinted.linked, error)
+    attacks = tuple(name for name in scenario.attacks if name in EXPOSURE)
+    scenario = replace(scenario, attacks=attacks, through_hints=True)
+    return _with_scenario(audit, planned, scenario) if attacks else planned
+
+
+def _moving(plan: Plan, planned: FindingPlan, secret: Secret, names: tuple[str, ...]) -> ScenarioPlan:
+    """Plan the scenario in which the candidates of this form of the secret also set some inputs."""
+    known = tuple(name for name in planned.known if name not in names)
+    is_taken = any(set(one.queries.unknown) == set(names) for one in planned.scenarios)
+    subject = replace(planned, secret=secret, recompute=None, known=known)
     return replace(
-        planned,
-        scenarios=tuple(scenarios),
-        sample_size=min(_sample_size(audit, planned.target, one.secret) for one in scenarios),
-        unvaried_stand_ins=tuple(dict.fromkeys(unvaried_stand_ins)),
-        warnings=tuple(warnings),
+        plan_scenario(plan, subject, (*names, _LINKED) if is_taken else names), moves_stand_ins=True
     )
+
+
+def _with_scenario(audit: Audit, planned: FindingPlan, scenario: ScenarioPlan) -> FindingPlan:
+    size = min(planned.sample_size, _sample_size(audit, planned.target, scenario.secret))
+    return replace(planned, scenarios=(*planned.scenarios, scenario), sample_size=size)
+
+
+def _not_attacked(planned: FindingPlan, names: Sequence[str], error: InputError) -> FindingPlan:
+    warning = f"{planned.secret.name!r} was not attacked through {listing(names)}. {one_line(error)}"
+    return replace(planned, warnings=(*planned.warnings, warning))
 
 
 def plan_scenario(plan: Plan, subject: Subject, unknown: Iterable[str]) -> ScenarioPlan:

@@ -24,12 +24,15 @@ _FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
 def headline_figures(scenarios: Sequence[Scenario]) -> tuple[Strongest | None, ...]:
     """Take the exposure, memorisation and added leakage, each from the scenario in which it is worst.
 
-    The exact 0 of a scenario that moves no answer must not stand in for what another could not measure.
+    The exact 0 of a scenario that moves no answer must not stand in for what another could not measure. One
+    through hints can show memorisation, but need not rule it out.
     """
     telling = [one for one in scenarios if one.is_used or (one.exposure and one.exposure.high > 0)]
+    telling = telling or [one for one in scenarios if not one.through_hints]
+    hinted = [one for one in scenarios if one.through_hints and one.memorisation and one.memorisation.low > 0]
     return (
-        worst(one.exposure for one in telling or scenarios),
-        worst(one.memorisation for one in telling or scenarios),
+        worst(one.exposure for one in telling),
+        worst(one.memorisation for one in (*telling, *hinted)),
         worst(one.added for one in scenarios),
     )
 
@@ -80,6 +83,15 @@ def memorised_groups(scenarios: Sequence[Scenario]) -> list[GroupGap]:
         for gaps in by_group.values()
     ]
     return sorted(found, key=lambda gap: -gap.memorisation.low)
+
+
+def memorised_hints(finding: Finding, margin: float) -> tuple[str, ...]:
+    """Name the inputs that only hint at the column, if memorisation shows through them."""
+    for one in (one for one in finding.scenarios if one.through_hints):
+        gaps = [one.memorisation, *(gap.memorisation for gap in one.group_gaps)]
+        if any(gap and gap.low > margin for gap in gaps):
+            return one.linked
+    return ()
 
 
 def certain_about(scenarios: Sequence[Scenario]) -> Certainty | None:

@@ -180,16 +180,13 @@ class StandInSearch:
         return max(((model, self._strength(model, testing)) for model in models), key=lambda pair: pair[1])
 
     def _strength(self, model: AttackModel, records: KnownRecords) -> float:
-        """Measure how well a model tells all the values, or any one from the others, as an MCC."""
-        decisions, n = model.decision_function(records), len(records)
+        """Measure how well a model tells the values, as an MCC."""
+        decisions = model.decision_function(records)
         # Decisions favour rare values. With the shares added back, they rank as the probabilities do.
         shares = np.bincount(self.learnt_truth, minlength=records.n_values) / len(self.learnt_truth)
-        table = confusion(self.tested_truth, (decisions + shares).argmax(axis=1), records.n_values)
-        holders = table.sum(axis=1)
-        by_value = mcc_of_each_value(table.diagonal(), holders, table.sum(axis=0))
-        is_large = np.minimum(holders, n - holders) >= limits.SMALLEST_GROUP / 2
-        best = float(np.nan_to_num([mcc(table), *by_value[is_large]]).max())
-        return best if n * best**2 >= LEAST_CHI_SQUARE else 0
+        return strength_of(
+            confusion(self.tested_truth, (decisions + shares).argmax(axis=1), records.n_values)
+        )
 
     def _important(self, model: AttackModel, strength: float, removed: Sequence[str]) -> list[str]:
         """Rank the columns that a model relies on. Halves are shuffled first, so wide tables cost little."""
@@ -209,6 +206,15 @@ class StandInSearch:
             elif drop >= _LEAST_DROP:
                 waiting += [names[: len(names) // 2], names[len(names) // 2 :]]
         return sorted(drops, key=lambda name: -drops[name])
+
+
+def strength_of(table: Floats) -> float:
+    """Measure how well (value, guess) counts tell all the values, or any one from the others, as an MCC."""
+    holders, n = table.sum(axis=1), table.sum()
+    by_value = mcc_of_each_value(table.diagonal(), holders, table.sum(axis=0))
+    is_large = np.minimum(holders, n - holders) >= limits.SMALLEST_GROUP / 2
+    best = float(np.nan_to_num([mcc(table), *by_value[is_large]]).max())
+    return best if n * best**2 >= LEAST_CHI_SQUARE else 0
 
 
 def _dropping(records: KnownRecords, names: Sequence[str]) -> KnownRecords:

@@ -16,6 +16,7 @@ from attrisk.spec.sections import ProxySpec, ReadOptions
 
 _RATES = ("precision", "recall", "accuracy", "f1", "fpr", "g_mean", "mcc")
 _ATTACKS = ("fjrmia", "csmia", "lomia")
+_SUREST_TENTH = {"posterior": "0.867 (Kabir et al.)", "imputation": "-"}
 _Row = tuple[float | str | None, ...]
 
 PROXY_FILES = ("adult.data", "adult.test")
@@ -113,6 +114,14 @@ def adult(run: Result) -> PaperComparison:
         for attack, paper in (("fjrmia", "about 0.03"), ("csmia", "about 0.06"), ("lomia", "about 0.06")):
             rate = _one(run, model=model, attack=attack).fpr
             figures.append(PaperFigure(f"{model}, {attack} false-positive rate", paper, rate))
+    figures += [
+        PaperFigure(
+            f"{finding.model}, {one.attack} accuracy on its surest tenth", theirs, dict(one.surest)[0.1]
+        )
+        for finding in run.findings
+        for one in finding.scenarios[0].attacks
+        if (theirs := _SUREST_TENTH.get(one.attack))
+    ]
     by_label = _rows(run, model="tree", attack=_ATTACKS, group_by="income", group=None)
     return PaperComparison(
         "Adult: marital status",
