@@ -154,6 +154,7 @@ def _planned(context: AttackContext) -> Measurements:
         unvaried_stand_ins=planned.unvaried_stand_ins,
         gaps=planned.gaps,
         linked=scenario.secret.linked,
+        through_hints=scenario.through_hints,
         is_input=not set(planned.secret.own_columns).isdisjoint(planned.target.inputs),
         is_pinned=scenario.is_pinned,
         blank_of=planned.blank_of,
