@@ -222,7 +222,8 @@ class _References:
 
     async def _scenario(self, attacked: Attacked, scenario: Scenario) -> Scenario:
         context, policy = attacked.context, attacked.context.audit.spec.policy
-        counted = [one for one in counted_as_exposure(policy) if scenario.is_used or one not in EXPOSURE]
+        is_moved = scenario.is_used or scenario.through_hints
+        counted = [one for one in counted_as_exposure(policy) if is_moved or one not in EXPOSURE]
 
         async def paired() -> Shared[_Paired]:
             cohort, question = await self.tested.cohort, await self.questions[attacked.key]
