@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from attrisk.analyses.analysis import stricter
 from attrisk.analyses.attribute.scenarios import (
+    HINTS_COUNT_ABOVE,
     added_on_train,
     certain_about,
     hottest_group,
@@ -72,7 +73,7 @@ class Advisor:
         return words._replace(last=moved if verdict != "not-assessed" else [])
 
     def mends(self, verdict: AnyVerdict, check: Check | None, checks: Sequence[Check]) -> Iterator[Remedy]:
-        hints = () if self.finding.is_used else memorised_hints(self.finding, 0)
+        hints = () if self.finding.is_used else memorised_hints(self.finding, HINTS_COUNT_ABOVE)
         is_on_memorising = check.limit == "max_memorisation" if check else verdict == "memorised"
         if hints and is_on_memorising:
             yield self._stricter

@@ -27,7 +27,7 @@ from attrisk.analyses.attribute.memorisation import (
     memorised_slices,
     value_gaps,
 )
-from attrisk.analyses.attribute.scenarios import headline_figures, hot_spots
+from attrisk.analyses.attribute.scenarios import HINTS_COUNT_ABOVE, headline_figures, hot_spots
 from attrisk.analyses.attribute.stand_ins import GIVES_AWAY
 from attrisk.analyses.attribute.subgroups import (
     any_exposed,
@@ -139,9 +139,9 @@ def _not_tested(measured: Measurements, scenarios: Sequence[Scenario], margin: f
         hints, gap = listing(hinted.linked), hinted.memorisation
         yield f"Exposure through inputs that hint at the column: {hints} moved to test memorisation alone."
         if gap is None:
-            yield f"Memorisation through {hints}, since that takes a holdout with enough of each value."
-        elif gap.low <= 0 and gap.high > 2 * margin:
-            yield f"Slight memorisation through {hints}: at {gap}, it takes more records to rule out."
+            yield f"{HOLDOUT_LACKS} through {hints}, since that takes a holdout with enough of each value."
+        elif gap.low <= HINTS_COUNT_ABOVE and gap.high > 2 * margin:
+            yield f"{HOLDOUT_LACKS} through {hints}, which at {gap} is neither shown nor ruled out."
     if not any(scenario.is_used for scenario in scenarios):
         if not hinted:
             yield f"Inputs that only hint at the column: those that give it at an MCC under {GIVES_AWAY:g}."

@@ -18,6 +18,8 @@ from attrisk.formats.summary import (
     Strongest,
 )
 
+HINTS_COUNT_ABOVE = 0.02
+"""Memorisation through hints is the finding's when it is surely above this. Any model has a trace."""
 _FEW = 0.1  # of the records; a larger Case 1 shows in the overall figure
 
 
@@ -29,10 +31,11 @@ def headline_figures(scenarios: Sequence[Scenario]) -> tuple[Strongest | None, .
     """
     telling = [one for one in scenarios if one.is_used or (one.exposure and one.exposure.high > 0)]
     telling = telling or [one for one in scenarios if not one.through_hints]
-    hinted = [one for one in scenarios if one.through_hints and one.memorisation and one.memorisation.low > 0]
+    hinted = [one.memorisation for one in scenarios if one.through_hints]
+    shown = [gap for gap in hinted if gap and gap.low > HINTS_COUNT_ABOVE]
     return (
         worst(one.exposure for one in telling),
-        worst(one.memorisation for one in (*telling, *hinted)),
+        worst([*(one.memorisation for one in telling), *shown]),
         worst(one.added for one in scenarios),
     )
 
