@@ -29,7 +29,8 @@ def test_a_model_without_the_secret_has_one_verdict_however_it_is_handed_over():
     )
     assert outcome(absent) == outcome(ignored) == ("none-detected", 0)
     figures = [
-        [(one.exposure, one.added, one.imputation) for one in result.findings] for result in (absent, ignored)
+        [(one.exposure, one.memorisation, one.imputation) for one in result.findings]
+        for result in (absent, ignored)
     ]
     assert figures[0] == figures[1]
     assert absent.findings[0].exposure.high == 0 < absent.findings[0].imputation.low
