@@ -12,6 +12,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
@@ -50,7 +51,7 @@ EARNERS = with_blanks(earners(400))
 def models():
     return {
         "scores": fit_pipeline(LogisticRegression(), TRAIN, LABEL),
-        "labels": fit_pipeline(LinearSVC(), TRAIN, LABEL),
+        "labels": fit_pipeline(VotingClassifier([("only", LinearSVC())]), TRAIN, LABEL),
         "numbers": fit_pipeline(Ridge(), EARNERS, LABEL),
     }
 
