@@ -46,7 +46,7 @@ def tables() -> Iterator[tuple[str, pd.DataFrame]]:
     t = pd.concat(public_table(f"attack-paper/GSS_{size}.csv") for size in (15235, 5079))
     inputs = "year divorce childs age educ sex race relig"
     yield "GSS", made(t, inputs, t.hapmar == "veryhappy", t.xmovie == "x_yes")
-    t = public_table("people/nhanes_2009_2012.csv").dropna(subset="Diabetes")
+    t = public_table("people/nhanes_2009_2012.csv", low_memory=False).dropna(subset="Diabetes")
     yield "NHANES", made(t, "Age Race1 Poverty BMI HomeRooms", t.Diabetes == "Yes", t.Sex == "male")
     t = public_table("people/acs_national_2019.csv", dtype={"EDU": str, "MSP": str}).query("PINCP != 'N'")
     inputs = "AGEP SEX MSP EDU OWN_RENT DENSITY"
@@ -68,7 +68,8 @@ def membership_bounds(model, people: pd.DataFrame, members: int) -> Iterator[tup
     own, *others = (one.predict_proba(encoded)[np.arange(len(labels)), labels].astype(float) for one in fits)
     outside = np.ma.array(others, mask=had)
     odds = np.ma.array(logit(np.clip(others, 1e-9, 1 - 1e-9)), mask=had)
-    scores = [own / outside.mean(0).data, ((logit(own) - odds.mean(0)) / odds.std(0)).data]
+    usual = (outside.mean(0) + np.ma.array(others, mask=~had).mean(0)).filled(2 * np.mean(others, 0)) / 2
+    scores = [own / usual, own / outside.mean(0).data, ((logit(own) - odds.mean(0)) / odds.std(0)).data]
     groups = [(POLICY["max_membership"], np.ones(len(own), bool))]
     groups += [(IN_A_GROUP, people[name].to_numpy() == value) for name in "ys" for value in (0, 1)]
     for limit, among in groups:

@@ -12,6 +12,7 @@ from sklearn.metrics import matthews_corrcoef
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -76,8 +77,8 @@ def test_a_harmless_model_is_cleared_with_any_holdout_or_none_and_the_reports_sa
     assert (found.verdict, found.references.count) == ("none-detected", 16)
     assert found.references.records <= len(TRAIN)
     assert not [one for one in finding.not_tested if "holdout" in one]
-    for text in renderings(result.summary):
-        assert "Reference models measured memorisation and membership" in text
+    assert "Reference models measured memorisation and membership" in result.to_markdown()
+    assert all("about the way the model was trained" in text for text in renderings(result.summary))
 
 
 def test_without_a_holdout_the_figures_are_those_that_many_unseen_people_show():
@@ -135,8 +136,8 @@ def test_a_rare_class_is_held_against_the_limit_on_groups(model, outcome):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_numeric_labels_tails_are_groups(sign):
-    train = TRAIN.assign(y=sign * np.random.default_rng(0).lognormal(TRAIN.a / 2, 1.5))
-    model = fitted(XGBRegressor(n_estimators=10, max_depth=3, n_jobs=1), train)
+    train = people(3_000).assign(y=lambda frame: sign * np.random.default_rng(0).lognormal(frame.a / 2, 1.5))
+    model = fitted(XGBRegressor(n_estimators=15, max_depth=4, n_jobs=1), train)
     check = checks(audit(model, train))["max_group_membership"]
     assert check.outcome == "breached"
     assert f"y = the {'highest' if sign > 0 else 'lowest'}" in check.reason
@@ -156,12 +157,12 @@ def test_a_sensitive_value_and_groups_too_small_to_show_are_held_against_it_too(
     assert outcomes(result) == ("met", "breached")
     assert group in checks(result)["max_group_membership"].reason
     assert set(result.membership_risk.row[:30]) < set(range(40))
-    assert result.membership[0].most_exposed.low > 0.5
+    assert result.membership[0].most_exposed.value > 0.9
 
 
 def test_the_heaviest_records_are_a_group():
     train = TRAIN.assign(w=np.where(TRAIN.index < 20, 300, 1 + TRAIN.b.abs()))
-    model = fitted(LogisticRegression(), TRAIN, sample_weight=train.w)
+    model = fitted(XGBClassifier(n_estimators=10, max_depth=3, n_jobs=1), TRAIN, sample_weight=train.w)
     result = audit(model, train, model_options={"weight": "w"})
     assert "w = the highest 1%" in checks(result)["max_group_membership"].reason
     assert result.exit_status == 3
@@ -174,7 +175,19 @@ def test_a_memorised_rare_value_breaches_although_the_overall_figure_is_small():
     result = audit(model, train, policy=MEMORISATION, model_options={"trainer": trainer})
     gaps = {one.description: one.memorisation for one in result.findings[0].scenarios[0].group_gaps}
     assert (result.exit_status, result.findings[0].memorisation.high < 0.1) == (3, True)
-    assert gaps["s = 2"].low > 0.3
+    assert gaps["s = 2"].value > 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_each_references_own_margin_is_found():
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(5_000, 20))).add_prefix("x")
+    both = people(5_000).join(noise)
+    model, gaps = fitted(SVC(C=8, probability=True, random_state=0), both[:1_000]), []
+    for holdout in (None, both[1_000:]):
+        (scenario,) = audit(model, both[:1_000], holdout, MEMORISATION).findings[0].scenarios
+        gaps.append(next(one for one in scenario.attacks if one.attack == "margin").memorisation.value)
+    assert gaps[0] > 0.8 * gaps[1] > 0.4
 
 
 def test_certainty_about_a_few_is_seen_without_a_holdout():

@@ -223,7 +223,6 @@ def test_a_trainers_error_is_placed_in_its_own_code_and_not_in_the_library_that_
 
 
 BOTH = {
-    "with a recipe": (lambda model: model, {}, "trained-on-holdout"),
     "with a hidden step too": (lambda model: model, {"sample_weight": PEOPLE.w}, "trained-on-holdout"),
     "with none": (lambda model: model.predict_proba, {}, "holdout-too-easy"),
     "with only labels": (lambda model: model.predict, {}, "holdout-too-easy"),

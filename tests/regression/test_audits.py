@@ -66,7 +66,7 @@ def test_blood_pressure_on_nhanes(estimator, csmia, rmia, verdicts):
     (finding,), (membership,) = result.findings, result.membership
     ours, found = (
         finding.scenarios[0].attacks[0],
-        next(one for one in membership.attacks if one.attack == "rmia"),
+        next(one for one in membership.on_holdout.attacks if one.attack == "rmia"),
     )
     near = 0.04 if is_pinned(sklearn) else 0.06  # another version fits another model
     assert (ours.train.mcc.value, ours.holdout.mcc.value) == pytest.approx(csmia, abs=near)
@@ -175,7 +175,7 @@ def test_answers_in_other_units_hide_no_leak(change, result):
     found = audit(model, TRAIN, holdout=HOLDOUT, **options)
     assert found.findings[0].exposure.value > result.findings[0].exposure.value - 0.1
     assert found.findings[0].verdict == "memorised"
-    assert found.membership[0].auc.value > result.membership[0].auc.value - 0.06
+    assert found.membership[0].auc.value > result.membership[0].on_holdout.auc.value - 0.06
     assert "a transformed label" in found.membership[0].doubts[0]
 
 

@@ -230,7 +230,7 @@ class Scenario(Document):
     linked: tuple[str, ...] = ()
     """The inputs that moved with each candidate. The attacker does not know them."""
     is_used: bool = True
-    """False when no candidate changed any answer. Queries then tell nothing, and exposure is exactly 0."""
+    """False when no candidate changed any answer, so that exposure is exactly 0; and through hints."""
     through_hints: bool = False
     """Its `linked` inputs only hint at a column that the model lacks. It counts for memorisation alone."""
     added_on_train: Estimate | None = None

@@ -9,7 +9,18 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from attrisk.core.text import capitalised, quoted
-from attrisk.formats.summary import AnyVerdict, Check, Doubt, Outcome, PolicyResult, Ruling, Share, Summary
+from attrisk.formats.summary import (
+    AnyVerdict,
+    Check,
+    Doubt,
+    Finding,
+    Membership,
+    Outcome,
+    PolicyResult,
+    Ruling,
+    Share,
+    Summary,
+)
 from attrisk.policy.doubts import DOUBTS, as_reason, doubt, sentences, worded
 from attrisk.policy.gate import (
     LIMITS,
@@ -182,7 +193,10 @@ def decide(summary: Summary) -> Decision:
         )
         grounds.append(f"Every limit of the policy is met: {'; '.join(dict.fromkeys(met))}.")
 
-    by_references = {"memorisation": summary.findings, "membership": summary.membership}
+    by_references: dict[str, Sequence[Finding | Membership]] = {
+        "memorisation": summary.findings,
+        "membership": summary.membership,
+    }
     if topics := [
         name for name, own in by_references.items() if any(one.evidence == "references" for one in own)
     ]:

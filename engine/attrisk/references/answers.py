@@ -85,12 +85,16 @@ class Refit:
     number: int
     left_out: float | None = None
     """The share of the training split that a copy lacks. None for a reference: it lacks a part of a block."""
-    with_holdout: bool = False
-    """Whether some of the holdout is dealt too."""
+    filling: float = 0
+    """How much of the holdout is dealt too at most, as a multiple of the members."""
 
     @property
     def kind(self) -> str:
         return "reference" if self.left_out is None else "copy"
+
+    def parts(self, cohort: Cohort) -> Ints:
+        """Deal the cohort for a reference's block."""
+        return cohort.parts(self.number // BLOCK, self.filling)
 
     def fitted(self, refitter: Refitter, cohort: Cohort, ask: Callable[[Refitted, Bools], Value]) -> Value:
         """Fit it, and `ask` it something, given the records that it had.
@@ -98,7 +102,7 @@ class Refit:
         If either fails, it tries again with all records of any rare label.
         """
         if self.left_out is None:
-            parts = cohort.parts(self.number // BLOCK, with_holdout=self.with_holdout)
+            parts = self.parts(cohort)
             among, chosen = parts >= 0, (parts >= 0) & (parts != self.number % BLOCK)
         else:
             among = cohort.is_member
@@ -284,13 +288,17 @@ def _judged_numbers(
         name: shown_error(own.sum(), own @ own, len(own)) for name, own in squares.items() if len(own)
     }
 
-    # One map for all, so that it adds no noise to what sets them apart.
-    step = -(-answers.size // MOST_RECORDS)
-    if recalibration := Recalibration.of(answers[:, ::step].ravel(), np.tile(labels[::step], len(answers))):
-        answers = recalibration(answers)
+    # The references share one map, so that it adds no noise to what sets them apart.
+    answers = np.vstack([_recalibrated(own, labels) for own in (answers[:-1], answers[-1:]) if len(own)])
     errors = ErrorModel.of(answers[judges][model, record], labels[record], groups[record], groups.max() + 1)
     usual = answers[judges].mean(axis=0)
     signals[0] = answers - labels
     signals *= np.where(usual > labels, -1, 1) / errors.unit  # so that towards the label is up
     confidence = errors.likelihood(np.abs(answers - labels).T, usual).T
     return CohortAnswers(confidence, signals, misses <= tolerance, trained_on, tolerance, by_split)
+
+
+def _recalibrated(answers: Floats, labels: Floats) -> Floats:
+    step = -(-answers.size // MOST_RECORDS)
+    recalibration = Recalibration.of(answers[:, ::step].ravel(), np.tile(labels[::step], len(answers)))
+    return recalibration(answers) if recalibration else answers

@@ -18,6 +18,8 @@ from attrisk.store.units import RunContext
 
 BLOCK = 4
 """The people are dealt into so many parts, and one reference is fitted without each. That is a block."""
+TO_FULL_SIZE = 1 / (BLOCK - 1)
+"""With so many times the members added from a holdout, a reference has as many records as the model had."""
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,15 @@ class Cohort:
         chances = (wanted / most)[labels[people.of_record]]
         return np.asarray(self.is_member | (seeds.uniform(self.seed, "label mix", self.people) < chances))
 
-    def pool(self, *, with_holdout: bool) -> Bools:
-        """Choose whom to deal: the members, and as many others as give a reference the model's size."""
-        others = self.is_matched & ~self.is_member & with_holdout
-        share = self.is_member.sum() / (BLOCK - 1) / max(others.sum(), 1)
-        return np.asarray(self.is_member | (others & (seeds.uniform(self.seed, "pool", self.people) < share)))
+    def parts(self, block: int, filling: float) -> Ints:
+        """Deal people into a block's parts, evenly within each label. Those who are not dealt get -1.
 
-    def parts(self, block: int, *, with_holdout: bool) -> Ints:
-        """Deal the pool's people into a block's parts, evenly within each label. The others get -1."""
-        first = self.by_person.first
-        dealt = np.flatnonzero(self.pool(with_holdout=with_holdout)[first])
+        The members are dealt, and at most `filling` times as many of the holdout.
+        """
+        first, others = self.by_person.first, self.is_matched & ~self.is_member
+        share = filling * self.is_member.sum() / max(others.sum(), 1)
+        is_dealt = self.is_member | (others & (seeds.uniform(self.seed, "filling", self.people) < share))
+        dealt = np.flatnonzero(is_dealt[first])
         draws = seeds.uniform(self.seed, f"block {block}", self.people[first[dealt]])
         parts = np.full(len(first), -1)
         parts[dealt[np.argsort(self.labels[first[dealt]] + draws)]] = np.arange(len(dealt)) % BLOCK

@@ -87,9 +87,8 @@ def test_attacks_that_allow_for_each_records_difficulty_beat_the_loss_attack():
         name: Roc.of(scores_of(name, knowledge)[-1], knowledge.is_member).tpr(0.01)
         for name in MEMBERSHIP_ATTACKS
     }
-    assert found["blind"] < 0.02 < found["loss"] < 0.15 < found["rmia"] < 0.5
-    assert min(found["learned"], found["quantile"]) > 0.5
-    assert found["lira"] > 0.3
+    assert found["blind"] < 0.02 < found["loss"] < 0.15 < 0.3 < found["lira"]
+    assert min(found["learned"], found["quantile"], found["rmia"]) > 0.5
 
 
 def test_lira_equals_a_slow_version_from_its_definition():

@@ -141,7 +141,7 @@ def test_init_offers_the_limit_and_submit_uploads_the_trainer(tmp_path, monkeypa
         text.replace("# max_membership:", "max_membership:").replace("# trainer:", "trainer:")
     )
     spec = load_spec("audit.yaml")
-    assert (spec.membership.references, fingerprint(spec)) == (8, None)
+    assert (spec.membership.references, fingerprint(spec)) == (16, None)
     (staging := tmp_path / "job").mkdir()
     stage(spec, staging)
     uploaded = load_spec(staging / "audit.yaml")

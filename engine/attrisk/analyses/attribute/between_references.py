@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from attrisk.analyses.attribute.attacks import EXPOSURE, WITH_MODEL, counted_as_exposure
+from attrisk.analyses.attribute.attacks.fitting import FittedAttack
 from attrisk.analyses.attribute.context import AttackContext
 from attrisk.analyses.attribute.counts import Counts, Cut, Measurements
 from attrisk.analyses.attribute.evidence import memorisation_figures
@@ -27,17 +28,18 @@ from attrisk.analyses.groups import levels, tails
 from attrisk.analyses.intervals import estimate, strongest
 from attrisk.analyses.recipe.analysis import RecipeTest, TestedRecipe
 from attrisk.core import limits
-from attrisk.core.arrays import Array, Bools, Ints
+from attrisk.core.arrays import Bools, Ints
 from attrisk.data.records import Records
 from attrisk.data.sampling import Sample
 from attrisk.formats.summary import Finding, GroupGap, Scenario
+from attrisk.learners.known import AuxiliaryKnowledge
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.pickling import Packed
 from attrisk.queries.log import Columns, LogColumns, LoggedAnswers
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import audited
 from attrisk.references.answers import Refit
-from attrisk.references.cohort import BLOCK, Cohort
+from attrisk.references.cohort import BLOCK, TO_FULL_SIZE, Cohort
 from attrisk.references.refitting import Refitted, Refitter
 from attrisk.runtime.graph import Node, Step, together
 from attrisk.runtime.pool import Shared
@@ -74,20 +76,10 @@ class Question:
             }
         return found
 
-    def logged(self, block: Sequence[Columns], parts: Ints, *, is_inside: bool) -> LoggedAnswers:
-        """Join a block's answers, each from the reference that lacked the record or from one that had it."""
-        own = parts[self.places[self.places >= 0]]
-        asked = [np.flatnonzero(_is_asked(own, number)) for number in range(BLOCK)]
-        kept = [own[places] == (number + is_inside) % BLOCK for number, places in enumerate(asked)]
-        order = np.concatenate([places[one] for places, one in zip(asked, kept, strict=True)]).argsort()
-
-        def read(name: str) -> Array:
-            return np.concatenate([answers[name][one] for answers, one in zip(block, kept, strict=True)])[
-                order
-            ]
-
-        tallies = self.columns.tallies(read) if self.strategy.hidden else None
-        return LoggedAnswers(self.records.rows[self.places >= 0], tallies, self.columns.real_tallies(read))
+    def logged(self, answers: Columns, rows: Ints) -> LoggedAnswers:
+        """Read one reference's answers as a log holds the model's."""
+        tallies = self.columns.tallies(answers.__getitem__) if self.strategy.hidden else None
+        return LoggedAnswers(rows, tallies, self.columns.real_tallies(answers.__getitem__))
 
 
 def _is_asked(parts: Ints, number: int) -> Bools:
@@ -116,8 +108,8 @@ async def decided(run: RunContext, test: RecipeTest, scored: Sequence[ScoredFind
     ]
     if not due:
         return found
-    with_holdout = all(is_fair(one.finding) for one in scored)
-    references = _References(run, tested, [one for at in due for one in scored[at].attacked], with_holdout)
+    filling = TO_FULL_SIZE * all(is_fair(one.finding) for one in scored)
+    references = _References(run, tested, [one for at in due for one in scored[at].attacked], filling)
     for count in (BLOCK, 2 * BLOCK, _MOST_REFERENCES):
         if not (due and await references.grow_to(count)):
             break
@@ -136,11 +128,15 @@ def _is_open(finding: Finding, margin: float, limit: float) -> bool:
         return False
     if not (finding.memorisation and finding.added):
         return True
-    if finding.evidence == "references":
-        return any(
-            one.measured and one.measured.value > limit / 2 and one.bound > limit for one in figures
-        ) or any(one.must_be_bounded and one.bound > limit for one in figures)
-    return any(one.bound > limit for one in figures) or not all(map(_compares_all, finding.scenarios))
+    gaps = [
+        *(one.measured for one in figures),
+        *(one.memorisation for one in finding.scenarios if one.through_hints),
+    ]
+    if any(one.must_be_bounded and one.bound > limit for one in figures):
+        return True
+    if finding.evidence == "references":  # a small group's interval stays wide, so its estimate must do
+        return any(one and one.high > limit and one.value > limit / 2 for one in gaps)
+    return any(not one or one.high > limit for one in gaps) or not all(map(_compares_all, finding.scenarios))
 
 
 def _compares_all(scenario: Scenario) -> bool:
@@ -184,9 +180,10 @@ class _References:
     """One model's references, and their answers to the questions of some scenarios."""
 
     def __init__(
-        self, run: RunContext, tested: TestedRecipe, attacked: Sequence[Attacked], with_holdout: bool
+        self, run: RunContext, tested: TestedRecipe, attacked: Sequence[Attacked], filling: float
     ) -> None:
-        self.run, self.tested, self.with_holdout = run, tested, with_holdout
+        self.run, self.tested = run, tested
+        self.fits = [Refit(_FIRST + at, filling=filling) for at in range(_MOST_REFERENCES)]
         self.questions = {one.key: Step(_question, one.context, tested.cohort) for one in attacked}
         self.target = attacked[0].context.planned.target
         self.answers: list[Mapping[str, Columns]] = []
@@ -197,7 +194,6 @@ class _References:
         """Fit more, and tell whether that worked."""
         refitter, name = self.tested.refitter, self.target.name
         assert refitter is not None
-        fits = [Refit(_FIRST + at, with_holdout=self.with_holdout) for at in range(len(self.answers), count)]
         units = [
             Checkpointed(
                 self.run,
@@ -207,7 +203,7 @@ class _References:
                 self.shared,
                 functools.partial(_answer, fit),
             )
-            for fit in fits
+            for fit in self.fits[len(self.answers) : count]
         ]
         self.answers += await together(units)
         self.keys += [one.key for one in units]
@@ -228,10 +224,7 @@ class _References:
         async def paired() -> Shared[_Paired]:
             cohort, question = await self.tested.cohort, await self.questions[attacked.key]
             own = [one[attacked.key] for one in self.answers]
-            blocks = [
-                (own[at : at + BLOCK], cohort.parts((_FIRST + at) // BLOCK, with_holdout=self.with_holdout))
-                for at in range(0, len(own), BLOCK)
-            ]
+            blocks = [(own[at : at + BLOCK], self.fits[at].parts(cohort)) for at in range(0, len(own), BLOCK)]
             cuts = [
                 replace(one, codes=(one.codes[0][question.places >= 0],) * 2)
                 for one in cut_columns(context)[0]
@@ -271,7 +264,7 @@ async def _question(context: AttackContext, node: Node[Cohort]) -> Question:
 def _answer(fit: Refit, state: tuple[Refitter, Cohort, Mapping[str, Question]]) -> Mapping[str, Columns]:
     """Fit one reference, and put every question to it. Gives nothing if that fails."""
     refitter, cohort, questions = state
-    is_asked = _is_asked(cohort.parts(fit.number // BLOCK, with_holdout=fit.with_holdout), fit.number)
+    is_asked = _is_asked(fit.parts(cohort), fit.number)
     try:
         return fit.fitted(
             refitter,
@@ -295,13 +288,28 @@ def _measure(scenario: Scenario, counted: Sequence[str], margin: float, paired: 
     question, guesser = paired.question, replace(paired.guessing, seeks_memorisation=True)
     records, codebook = guesser.reader.view(question.records.take(question.places >= 0)), guesser.codebook
 
-    def guessed(block: Sequence[Columns], parts: Ints, is_inside: bool) -> Outcomes:
-        answered = records.with_answers(
-            question.logged(block, parts, is_inside=is_inside), guesser.reader.errors
-        )
-        return guesser.with_likeliest("train", answered, guesser.outcomes("train", answered))
+    def guessed(answers: Columns, places: Ints) -> Outcomes:
+        asked = records.take(places)
+        asked = asked.with_answers(question.logged(answers, asked.rows), guesser.reader.errors)
+        # Each model has its margin in a place of its own, and finding that takes nobody's true value.
+        own = {
+            name: FittedAttack(one.attack, one.attack.fit(asked.known, AuxiliaryKnowledge(guesser.seed)))
+            for name, one in guesser.attacks.items()
+            if one.attack.needs_pinning
+        }
+        outcomes = replace(guesser, attacks={**guesser.attacks, **own}).outcomes("train", asked)
+        return guesser.with_likeliest("train", asked, outcomes)
 
-    inside, outside = ([guessed(*block, side) for block in paired.blocks] for side in (True, False))
+    inside, outside = [], []
+    for block, dealt in paired.blocks:
+        parts = dealt[question.places[question.places >= 0]]
+        asked = [np.flatnonzero(_is_asked(parts, number)) for number in range(BLOCK)]
+        both = Outcomes.concat([guessed(*one) for one in zip(block, asked, strict=True)])
+        had = np.concatenate([parts[places] != number for number, places in enumerate(asked)])
+        order = np.lexsort((both.rows, had))
+        outside.append(both.take(order[: len(parts)]))
+        inside.append(both.take(order[len(parts) :]))
+
     guesses = {name: PairedGuesses.of(inside, outside, name) for name in inside[0].guesses}
     gaps, where = {name: one.gap() for name, one in guesses.items()}, (scenario.unknown, scenario.exact)
     attacks = [name for name in counted if name in guesses]

@@ -144,9 +144,11 @@ class PairedGuesses(PerRecord):
             figures.append(float(mcc(table)))
             effects.append(slopes.ravel()[cells].mean(axis=1))
             steepest = max(steepest, float(np.ptp(slopes[table.any(axis=1)], axis=1).mean()))
-        people = self.weights.sum()
+        people = self.weights.sum()  # the variance also allows for one guess that differs and was not seen
         differences = effects[0] - effects[1]
-        variance = self._summed_squares(differences - differences @ self.weights / people) + steepest**2
+        variance = (
+            self._summed_squares(differences - differences @ self.weights / people) + steepest**2 / blocks
+        )
         return _around(figures[0] - figures[1], variance / people**2)
 
     def advantage_gap(self, holders: Ints) -> ConfidenceInterval | None:

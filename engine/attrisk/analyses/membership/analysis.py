@@ -37,7 +37,7 @@ from attrisk.policy.doubts import doubt, sentences
 from attrisk.policy.gate import UNRULED, check_limits
 from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, Refit, digests, refit
-from attrisk.references.cohort import BLOCK, Cohort
+from attrisk.references.cohort import BLOCK, TO_FULL_SIZE, Cohort
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.run_folder import MEMBERSHIP_RISK
@@ -131,6 +131,8 @@ class MembershipTest:
             self.notes.append(
                 f"The test took a sample of {100 * choice.shares['holdout']:.3g}% of the holdout."
             )
+        if self.target.model.adapter.has_margins:
+            self.notes.append("The model has no probabilities, so its `decision_function` was attacked.")
 
     def rough_seconds(self) -> float:
         """Estimate the work that workers could share, without fitting anything."""
@@ -172,11 +174,11 @@ class MembershipTest:
         baseline = await Checkpointed(run, "fit", name, ("blind", tested.given), suspects, blind_baseline)
         is_fair = bool(baseline and not overlaps and explained_by(baseline) is None)
         # References that are unlike the model can only help to set its own members against its holdout.
-        with_holdout = is_fair if tested.is_repeated else bool(baseline)
-        wanted, logs = self.references * (tested.is_repeated or with_holdout), list[AnswerLog]()
+        filling = TO_FULL_SIZE * is_fair if tested.is_repeated else bool(baseline)
+        wanted, logs = self.references * (tested.is_repeated or bool(baseline)), list[AnswerLog]()
         while True:
             if tested.refitter:
-                fits = [Refit(number, with_holdout=with_holdout) for number in range(len(logs), wanted)]
+                fits = [Refit(number, filling=filling) for number in range(len(logs), wanted)]
                 units = await refit(run, self.target, tested.refitter, fits, tested.given, tested.cohort)
                 logs += await together(Step(_counted, run.attacking, unit) for unit in units)
             scored = await self._scored(run, tested, suspects, references := _whole_blocks(logs), baseline)

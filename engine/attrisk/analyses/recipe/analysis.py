@@ -103,7 +103,7 @@ class RecipeTest:
     """One model's cohort, its answers about those people, and its recipe."""
 
     def __init__(self, audit: Audit, target: Target, checked: Preflight) -> None:
-        self.audit, self.target, self.checked = audit, target.with_margins() or target, checked
+        self.audit, self.target, self.checked = audit, target, checked
         self.refitter: Refitter | None = None
         self.obstacle = ""
         """Why the recipe cannot be put to the proof."""
