@@ -369,7 +369,7 @@ class MembershipGroup(Document):
 
 
 class References(Document):
-    """The reference models: copies of a model's recipe, each fitted without a quarter of the people."""
+    """The reference models: copies of a model's recipe, each fitted without a part of the people."""
 
     count: int
     records: int

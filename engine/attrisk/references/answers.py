@@ -25,7 +25,7 @@ from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel, Recalibration
 from attrisk.models.pickling import Content, Packed
-from attrisk.references.cohort import BLOCK, Cohort
+from attrisk.references.cohort import BLOCK, Cohort, Dealing
 from attrisk.references.refitting import Refitted, Refitter, trainer_error
 from attrisk.references.second_queries import SecondQuery, fine_odds, second_queries
 from attrisk.runtime.graph import Node, Step, Value, together
@@ -85,8 +85,7 @@ class Refit:
     number: int
     left_out: float | None = None
     """The share of the training split that a copy lacks. None for a reference: it lacks a part of a block."""
-    filling: float = 0
-    """How much of the holdout is dealt too at most, as a multiple of the members."""
+    dealing: Dealing = "members"
 
     @property
     def kind(self) -> str:
@@ -94,7 +93,7 @@ class Refit:
 
     def parts(self, cohort: Cohort) -> Ints:
         """Deal the cohort for a reference's block."""
-        return cohort.parts(self.number // BLOCK, self.filling)
+        return cohort.parts(self.number // BLOCK, self.dealing)
 
     def fitted(self, refitter: Refitter, cohort: Cohort, ask: Callable[[Refitted, Bools], Value]) -> Value:
         """Fit it, and `ask` it something, given the records that it had.
@@ -103,7 +102,8 @@ class Refit:
         """
         if self.left_out is None:
             parts = self.parts(cohort)
-            among, chosen = parts >= 0, (parts >= 0) & (parts != self.number % BLOCK)
+            among = parts >= 0
+            chosen = among & ((parts - self.number) % BLOCK > (self.dealing == "halves"))
         else:
             among = cohort.is_member
             chosen = cohort.members_but(self.number, self.left_out) if self.left_out else among

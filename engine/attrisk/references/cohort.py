@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -18,8 +19,12 @@ from attrisk.store.units import RunContext
 
 BLOCK = 4
 """The people are dealt into so many parts, and one reference is fitted without each. That is a block."""
-TO_FULL_SIZE = 1 / (BLOCK - 1)
-"""With so many times the members added from a holdout, a reference has as many records as the model had."""
+Dealing: TypeAlias = Literal["members", "filled", "halves"]
+"""Who is dealt: the members alone, or with as much of a fair holdout as gives a reference the model's size.
+
+References that are unlike the model only help to set its members against its holdout. So for those everybody
+is dealt, and each lacks two parts.
+"""
 
 
 @dataclass(frozen=True)
@@ -66,13 +71,11 @@ class Cohort:
         chances = (wanted / most)[labels[people.of_record]]
         return np.asarray(self.is_member | (seeds.uniform(self.seed, "label mix", self.people) < chances))
 
-    def parts(self, block: int, filling: float) -> Ints:
-        """Deal people into a block's parts, evenly within each label. Those who are not dealt get -1.
-
-        The members are dealt, and at most `filling` times as many of the holdout.
-        """
+    def parts(self, block: int, dealing: Dealing) -> Ints:
+        """Deal people into a block's parts, evenly within each label. Those who are not dealt get -1."""
         first, others = self.by_person.first, self.is_matched & ~self.is_member
-        share = filling * self.is_member.sum() / max(others.sum(), 1)
+        filling = self.is_member.sum() / (BLOCK - 1) / max(others.sum(), 1)
+        share = {"members": 0, "filled": filling, "halves": 1}[dealing]
         is_dealt = self.is_member | (others & (seeds.uniform(self.seed, "filling", self.people) < share))
         dealt = np.flatnonzero(is_dealt[first])
         draws = seeds.uniform(self.seed, f"block {block}", self.people[first[dealt]])

@@ -39,7 +39,7 @@ from attrisk.queries.log import Columns, LogColumns, LoggedAnswers
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import audited
 from attrisk.references.answers import Refit
-from attrisk.references.cohort import BLOCK, TO_FULL_SIZE, Cohort
+from attrisk.references.cohort import BLOCK, Cohort, Dealing
 from attrisk.references.refitting import Refitted, Refitter
 from attrisk.runtime.graph import Node, Step, together
 from attrisk.runtime.pool import Shared
@@ -108,8 +108,8 @@ async def decided(run: RunContext, test: RecipeTest, scored: Sequence[ScoredFind
     ]
     if not due:
         return found
-    filling = TO_FULL_SIZE * all(is_fair(one.finding) for one in scored)
-    references = _References(run, tested, [one for at in due for one in scored[at].attacked], filling)
+    dealing: Dealing = "filled" if all(is_fair(one.finding) for one in scored) else "members"
+    references = _References(run, tested, [one for at in due for one in scored[at].attacked], dealing)
     for count in (BLOCK, 2 * BLOCK, _MOST_REFERENCES):
         if not (due and await references.grow_to(count)):
             break
@@ -180,10 +180,10 @@ class _References:
     """One model's references, and their answers to the questions of some scenarios."""
 
     def __init__(
-        self, run: RunContext, tested: TestedRecipe, attacked: Sequence[Attacked], filling: float
+        self, run: RunContext, tested: TestedRecipe, attacked: Sequence[Attacked], dealing: Dealing
     ) -> None:
         self.run, self.tested = run, tested
-        self.fits = [Refit(_FIRST + at, filling=filling) for at in range(_MOST_REFERENCES)]
+        self.fits = [Refit(_FIRST + at, dealing=dealing) for at in range(_MOST_REFERENCES)]
         self.questions = {one.key: Step(_question, one.context, tested.cohort) for one in attacked}
         self.target = attacked[0].context.planned.target
         self.answers: list[Mapping[str, Columns]] = []

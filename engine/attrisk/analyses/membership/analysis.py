@@ -37,7 +37,7 @@ from attrisk.policy.doubts import doubt, sentences
 from attrisk.policy.gate import UNRULED, check_limits
 from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, Refit, digests, refit
-from attrisk.references.cohort import BLOCK, TO_FULL_SIZE, Cohort
+from attrisk.references.cohort import BLOCK, Cohort, Dealing
 from attrisk.runtime.graph import Node, Step, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.run_folder import MEMBERSHIP_RISK
@@ -173,12 +173,11 @@ class MembershipTest:
         name = f"blind on membership in {self.target.name}"
         baseline = await Checkpointed(run, "fit", name, ("blind", tested.given), suspects, blind_baseline)
         is_fair = bool(baseline and not overlaps and explained_by(baseline) is None)
-        # References that are unlike the model can only help to set its own members against its holdout.
-        filling = TO_FULL_SIZE * is_fair if tested.is_repeated else bool(baseline)
+        dealing: Dealing = "halves" if not tested.is_repeated else "filled" if is_fair else "members"
         wanted, logs = self.references * (tested.is_repeated or bool(baseline)), list[AnswerLog]()
         while True:
             if tested.refitter:
-                fits = [Refit(number, filling=filling) for number in range(len(logs), wanted)]
+                fits = [Refit(number, dealing=dealing) for number in range(len(logs), wanted)]
                 units = await refit(run, self.target, tested.refitter, fits, tested.given, tested.cohort)
                 logs += await together(Step(_counted, run.attacking, unit) for unit in units)
             scored = await self._scored(run, tested, suspects, references := _whole_blocks(logs), baseline)
