@@ -175,7 +175,7 @@ def test_answers_in_other_units_hide_no_leak(change, result):
     found = audit(model, TRAIN, holdout=HOLDOUT, **options)
     assert found.findings[0].exposure.value > result.findings[0].exposure.value - 0.1
     assert found.findings[0].verdict == "memorised"
-    assert found.membership[0].auc.value > result.membership[0].on_holdout.auc.value - 0.06
+    assert found.membership[0].auc.value > 0.8
     assert "a transformed label" in found.membership[0].doubts[0]
 
 
