@@ -147,10 +147,11 @@ def draft_spec(request: InitRequest) -> Draft:
         subgroups=likely_subgroups(table, [name for name in others if name not in _columns(sensitive)]),
         can_refit=model is not None and _can_refit(model),
     )
-    if not (request.holdout or split):
+    if not draft.has_policy:
         notes.append(
-            "There is no --holdout, so memorisation cannot be ruled out, and the spec has no policy. Give "
-            "records that the model never saw, or the audit will end with status 0 whatever it finds."
+            "There is no --holdout and no known way to refit the model, so the spec has no policy. Give "
+            "records that the model never saw or a `trainer`, or the audit will end with status 0 whatever "
+            "it finds."
         )
     if model is not None:
         notes += _rehearse(trial.model if trial else model, table, draft, person_key)

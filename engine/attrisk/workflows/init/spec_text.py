@@ -33,6 +33,11 @@ class Draft:
     can_refit: bool = False
     notes: tuple[str, ...] = ()
 
+    @property
+    def has_policy(self) -> bool:
+        """A limit takes people whom a model never saw: a holdout, or those that a refit leaves out."""
+        return bool(self.can_refit or self.holdout or (self.split and self.split.holdout))
+
 
 def spec_text(draft: Draft, folder: Path) -> str:
     """Render a draft as YAML. `folder` is where the spec will lie."""
@@ -45,7 +50,8 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield _noted(f"  train: {_path(draft.train, folder)}", "the records that the model was trained on")
     holdout = f"holdout: {_path(draft.holdout, folder)}" if draft.holdout else "# holdout: test.csv"
     if (split := draft.split) is None:
-        yield _noted(f"  {holdout}", "records that it never saw; needed to tell memorisation")
+        use = "optional" if draft.can_refit else "needed to tell memorisation"
+        yield _noted(f"  {holdout}", f"records that it never saw; {use}")
     else:
         keys = ", ".join(f"{key}: {_scalar(value)}" for key, value in split.model_dump().items())
         yield _noted(f"  split: {{{keys}}}", "tells the training records from the holdout")
@@ -70,25 +76,28 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield from (f"  - {_sensitive(entry)}" for entry in draft.sensitive)
     subgroups = f"subgroups: {_list(draft.subgroups)}" if draft.subgroups else "# subgroups: [sex, age]"
     yield _noted(subgroups, "shows who is most exposed")
-    yield from _policy(has_holdout=bool(draft.holdout or (draft.split and draft.split.holdout)))
+    yield from _policy(draft)
 
 
-def _policy(*, has_holdout: bool) -> Iterator[str]:
-    """Draft the limit that suits most models. Without a holdout it could never be met, so it is left off."""
-    off = "" if has_holdout else "# "
+def _policy(draft: Draft) -> Iterator[str]:
+    """Draft the limits that suit most models. One that could never be met is left off."""
+    off = "" if draft.has_policy else "# "
     status = (
-        "exit status 3 when breached, 4 when undecided" if has_holdout else "add it once there is a holdout"
+        "add it once there is a holdout or a trainer"
+        if off
+        else "exit status 3 when breached, 4 when undecided"
     )
     yield _noted(f"{off}policy:", status)
     yield _noted(f"{off}  max_memorisation: 0.10", "how much more it may tell about its own training records")
-    yield "  # Figures are MCC: 0 is chance, 1 is always right. max_exposure also limits what the model"
+    found = "the share of its training people who can be picked out"
+    if draft.can_refit:
+        yield _noted("  max_membership: 0.05", f"{found}; refits it many times")
+    else:
+        yield _noted("  # max_membership: 0.05", f"{found}; needs a trainer")
+    yield "  # Other figures are MCC: 0 is chance, 1 is always right. max_exposure also limits what the model"
     yield "  # passes on of patterns in the population. Set it if strangers can query the model. A limit"
     yield '  # below the figure "With no model" can usually be met only by training without the column.'
     yield "  # max_exposure: 0.30"
-    yield _noted(
-        "  # max_membership: 0.05",
-        "the share of its training people who can be picked out; refits it 8 times",
-    )
 
 
 def _model(model: ModelSpec, folder: Path) -> Iterator[str]:
