@@ -109,7 +109,7 @@ def harden(
         train: The records that the model was trained on.
         label: The column that the model predicts.
         sensitive: The columns to protect. With `max_membership` there may be none.
-        holdout: Records that the model never saw. They confirm the choice, and play no part in it.
+        holdout: Records that the model never saw. They measure usefulness, and play no part in the choice.
         policy: The limits to meet, such as `{"max_memorisation": 0.1, "max_membership": 0.05}`.
         scorer: A scikit-learn scorer, or its name. The default is AUC, or a regressor's RMSE.
         max_loss: The most that the score may fall: a number in its units, or a percentage such as `"2%"`.

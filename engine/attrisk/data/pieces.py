@@ -25,22 +25,22 @@ _FEWEST_WITH_A_LABEL = 3
 
 @dataclass(frozen=True)
 class SplitFilter:
-    """Keeps the records that have one value in one column."""
+    """Keeps the records that have some values in one column."""
 
     column: str
-    value: str
-    other: str | None = None
-    """The other split's value, if it has one."""
+    values: Sequence[str]
+    others: Sequence[str] = ()
+    """Those of the other split."""
 
     def keeps(self, cells: Cells) -> Bools:
         codes, texts = cells.distinct()
-        return _spell(texts, self.value).take(codes)
+        return _spell(texts, self.values).take(codes)
 
     def strays(self, cells: Cells) -> Counter[str | None]:
         """Count the records of neither split by their value. Too many values count as one, None."""
         codes, texts = cells.distinct()
         counts = np.bincount(codes, minlength=len(texts))
-        counts[_spell(texts, self.value) | _spell(texts, self.other or self.value)] = 0
+        counts[_spell(texts, [*self.values, *self.others])] = 0
         found = np.flatnonzero(counts)
         if len(found) > _MOST_LABELS:
             return Counter({None: int(counts.sum())})
@@ -61,9 +61,11 @@ class SplitFilter:
         return f"data.split left out records with another value in {self.column!r}: {counts}."
 
 
-def _spell(texts: pa.Array, value: str) -> Bools:
-    """Tell which texts spell a value."""
-    spellings = pa.array({value.strip().lower(), f"{value}.0", f"{value},0"}, texts.type)
+def _spell(texts: pa.Array, values: Sequence[str]) -> Bools:
+    """Tell which texts spell one of some values."""
+    spellings = pa.array(
+        [one.strip().lower() + end for one in values for end in ("", ".0", ",0")], texts.type
+    )
     return np.asarray(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(CellRules().written(texts))), spellings))
 
 

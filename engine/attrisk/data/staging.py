@@ -21,7 +21,7 @@ from attrisk.data.scanning import SplitProfile, SplitProfiler
 from attrisk.data.sources import File, Held, Source, describe, listed, open_held
 from attrisk.data.table import Table
 from attrisk.runtime.executor import IN_PROCESS, Executor
-from attrisk.spec.sections import ReadOptions, SplitSpec
+from attrisk.spec.sections import ReadOptions, SplitSpec, as_list
 
 _MOST_NOTES = 20
 # A smaller table is read at once, so that bad input is refused before Ray starts.
@@ -190,7 +190,7 @@ def _filter(spec: SplitSpec | None, split: Split) -> SplitFilter | None:
     if spec is None:
         return None
     value, other = (spec.train, spec.holdout) if split == "train" else (spec.holdout, spec.train)
-    return None if value is None else SplitFilter(spec.column, value, other)
+    return None if value is None else SplitFilter(spec.column, as_list(value), as_list(other))
 
 
 def _unread(scan: SplitProfile, scanner: SplitProfiler, first: Part) -> Iterator[str]:
@@ -235,7 +235,8 @@ def _executor_for(
 
 def _no_records(name: str, split: SplitFilter | None) -> InputError:
     if split:
-        return InputError(f"No record of {name} has {split.value!r} in {split.column!r}. Check data.split.")
+        values = " or ".join(map(repr, split.values))
+        return InputError(f"No record of {name} has {values} in {split.column!r}. Check data.split.")
     return InputError(f"{name} holds no records. Give a table with at least one.")
 
 

@@ -8,7 +8,7 @@ from attrisk.formats import Document
 from attrisk.formats.summary import Check, Estimate, Outcome, RecipeProof
 
 Prospect: TypeAlias = Literal["promising", "leaks", "unclear", "not-audited", "too-costly", "unusable"]
-"""What the search expects the holdout's audit to say about a candidate."""
+"""What the search expects the confirming audit to say about a candidate."""
 
 
 class Usefulness(Document):
@@ -40,7 +40,7 @@ class Tried(Document):
 
 
 class GroupUsefulness(Document):
-    """What the change costs the holdout's people in one subgroup, or with one sensitive value."""
+    """What the change costs the people in one subgroup, or with one sensitive value."""
 
     description: str
     n: int
@@ -49,7 +49,7 @@ class GroupUsefulness(Document):
 
 
 class ClassFigures(Document):
-    """How one model treats one class on the holdout."""
+    """How one model treats one class."""
 
     share: float
     """Of all records, those that it gives this label."""
@@ -73,7 +73,7 @@ class ClassUsefulness(Document):
 
 
 class Confirmation(Document):
-    """One candidate, fitted on the whole training split and audited against the holdout."""
+    """One candidate, fitted on the whole training split and audited in full."""
 
     candidate: str
     outcome: Outcome
@@ -81,7 +81,7 @@ class Confirmation(Document):
     is_too_costly: bool
     """It loses more than `max_loss` allows."""
     before: Estimate | None
-    """The original's score on the holdout."""
+    """The original's score."""
     after: Usefulness | None
     groups: tuple[GroupUsefulness, ...]
     obstacles: tuple[str, ...]
@@ -113,8 +113,13 @@ class Hardening(Document):
     """The run folder of the original's audit, from this one."""
     candidates: tuple[Tried, ...] = ()
     shortlist: tuple[str, ...] = ()
-    """The candidates to confirm, in order. It is fixed before any of them meets the holdout."""
+    """The candidates to confirm, in order. It is fixed before the first is confirmed."""
     confirmations: tuple[Confirmation, ...] = ()
+    measured_on: Literal["holdout", "search"] = "holdout"
+    """Where their usefulness was measured and their thresholds were set.
+
+    `search` is the search's third of the training split, with both recipes fitted on the other two thirds.
+    """
     code: tuple[str, ...] = ()
     """Lines of Python that make the same change in the user's own training code."""
     code_after_fit: tuple[str, ...] = ()

@@ -69,23 +69,34 @@ class AuditedCandidate:
 
 @dataclass(frozen=True)
 class Confirmer:
-    """Confirms candidates against the holdout."""
+    """Confirms candidates by a full audit, and measures their usefulness on records that they never saw."""
 
     fitter: CandidateFitter
-    evaluation: EvaluationSet
+    whole: EvaluationSet
+    """On the fitter's table."""
+    trials: Trials
     shop: Workshop
 
+    @property
+    def has_holdout(self) -> bool:
+        """Without one that can judge, a copy on the search's table is measured in each model's place."""
+        return self.whole.split == "holdout"
+
+    @property
+    def evaluation(self) -> EvaluationSet:
+        return self.whole if self.has_holdout else self.trials.evaluation
+
     def first_to_pass(
-        self, shortlist: Sequence[Candidate], trials: Trials
+        self, shortlist: Sequence[Candidate]
     ) -> tuple[list[Confirmation], AuditedCandidate | None]:
         """Confirm candidates in turn until one meets the policy. The last one's audit stays in the folder."""
         confirmations, audited, known = [], None, identity(self.fitter.audit)
         for candidate in shortlist:
-            key = key_of("failed", known, trials.key(candidate), self.fitter.audit.spec.harden.max_loss)
+            key = key_of("failed", known, self.trials.key(candidate), self.fitter.audit.spec.harden.max_loss)
             if candidate is not shortlist[-1] and (failed := self.shop.folder.recall(key, Confirmation)):
                 confirmations.append(failed)
                 continue
-            self.shop.progress.say(f"Confirming on the holdout: {candidate.name}")
+            self.shop.progress.say(f"Confirming: {candidate.name}")
             audited = self._confirm(candidate)
             confirmations.append(judged := self._judged(audited))
             if judged.outcome in ("met", "accepted"):  # if it costs too much, so would a stricter one
@@ -96,7 +107,15 @@ class Confirmer:
     def _confirm(self, candidate: Candidate) -> AuditedCandidate:
         fitter, after = self.fitter, self.shop.folder.after
         original, saved = model_file(fitter.original.model.spec), None
-        candidate, model, after_fit, is_stated = self._at_operating_point(candidate)
+        tested = fitter if self.has_holdout else self.trials.fitter
+        candidate, model, after_fit, is_stated = self._at_operating_point(candidate, tested)
+        copy = None
+        if tested is not fitter:
+            copy = tested.bind_fitted(candidate, model, fitter.original.name)
+            model = self._fitted(replace(candidate, is_shifted=False), fitter)
+            if candidate.thresholds and after_fit and not is_stated:
+                after_fit = threshold_lines(model, candidate.thresholds) or []
+                model = after_running(after_fit, model)
         if self.shop.is_kept or original:
             inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
             saved = save_like(
@@ -108,29 +127,31 @@ class Confirmer:
         audit = fitter.audit_of(candidate, target)
         if not after.is_of(audit.data_identity, audit.model_digests):
             after.clear()
-        result, answers = self.shop.run(audit, after), self.evaluation.answers(target)
+        result, answers = self.shop.run(audit, after), self.evaluation.answers(copy or target)
         if is_stated and candidate.thresholds:
             assert isinstance(answers, ClassAnswers)
             answers = replace(answers, labels=candidate.thresholds.labels(target.task.scores(answers)))
         return AuditedCandidate(candidate, model, saved, audit, result, answers, after_fit, is_stated)
 
-    def _at_operating_point(self, candidate: Candidate) -> tuple[Candidate, Any, list[str], bool]:
+    def _at_operating_point(
+        self, candidate: Candidate, fitter: CandidateFitter
+    ) -> tuple[Candidate, Any, list[str], bool]:
         """Fit a candidate, and move its thresholds if it would not flag as the original does.
 
         Returns the candidate with those, its model, the lines that follow the fit, and whether the model
         leaves the thresholds to whoever serves it.
         """
-        original, point = self.fitter.original, self._point
+        original, point = fitter.original, self._point
         if point is None:
-            return candidate, self._fitted(candidate), [], False
-        model = self._fitted(plain := replace(candidate, answers=None))
-        target = self.fitter.bind_fitted(plain, model, original.name)
+            return candidate, self._fitted(candidate, fitter), [], False
+        model = self._fitted(plain := replace(candidate, answers=None), fitter)
+        target = fitter.bind_fitted(plain, model, original.name)
         answers = self.evaluation.answers(target)
         assert isinstance(answers, ClassAnswers)
         thresholds = point.thresholds_for(answers) if target.task.names == original.task.names else None
         moved = replace(candidate, thresholds=thresholds)
         if candidate.answers:
-            return moved, self._fitted(moved), [], False
+            return moved, self._fitted(moved, fitter), [], False
         if thresholds is None:
             return candidate, model, [], False
         served = original if model_file(original.model.spec) else target
@@ -139,12 +160,13 @@ class Confirmer:
         if not (lines := threshold_lines(model, thresholds)):
             return candidate, model, [], False
         model = after_running(lines, model)
-        now = self.evaluation.answers(self.fitter.bind_fitted(plain, model, original.name))
+        now = self.evaluation.answers(fitter.bind_fitted(plain, model, original.name))
         is_shifted = not np.allclose(target.task.scores(now), target.task.scores(answers))
         return replace(moved, is_shifted=is_shifted), model, lines, False
 
-    def _fitted(self, candidate: Candidate) -> Any:
-        ((_, fitted),) = self.fitter.fit([candidate], self.shop.workers.for_reading(0), for_release=True)
+    def _fitted(self, candidate: Candidate, fitter: CandidateFitter) -> Any:
+        executor = self.shop.workers.for_reading(0)
+        ((_, fitted),) = fitter.fit([candidate], executor, for_release=fitter is self.fitter)
         if fitted.problem:
             raise InputError(
                 f"The model with {candidate.name} cannot be fitted on all records. {fitted.problem}\n"
@@ -173,7 +195,7 @@ class Confirmer:
                 candidate, replace(loaded, spec=final, digest=state_digest(model) or loaded.digest)
             )
             file = ModelFile(Location.of(Path(private, saved.name)), is_trusted=True)
-            notes = [] if saved.is_pickle_instead else check_serving(self.evaluation, candidate, target, file)
+            notes = [] if saved.is_pickle_instead else check_serving(self.whole, candidate, target, file)
         return target, replace(saved, notes=(*saved.notes, *notes))
 
     def _judged(self, audited: AuditedCandidate) -> Confirmation:

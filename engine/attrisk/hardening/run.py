@@ -1,11 +1,11 @@
 """Harden one model.
 
 1. `validation` checks the spec, and the original is audited. If it passes, it comes back as it is.
-   That audit proves its recipe, and without a proof nothing is fitted.
+   That audit proves its recipe, and without a proof nothing is fitted. A holdout that it was trained on
+   is a part of the training split from then on.
 2. `shortlist` cuts the training split in two. Nothing before step 4 chooses by the holdout.
 3. `search` picks a few candidates among the `changes`, by running `trials`.
-4. `confirmation` fits the first on the whole training split, keeps its `operating_point`, and audits it
-   against the holdout.
+4. `confirmation` fits the first on the whole training split, keeps its `operating_point`, and audits it.
 5. `pasting` writes the change as Python, and checks that this gives the same model.
 
 Steps 3 and 4 share `fitting`, and `usefulness`, which measures what a change costs.
@@ -27,17 +27,12 @@ from attrisk.hardening.pasting import Code, proven_code
 from attrisk.hardening.shortlist import find_shortlist, search_obstacles
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
-from attrisk.hardening.validation import (
-    holdout_evaluation,
-    hopeless,
-    one_model,
-    original_recipe,
-)
+from attrisk.hardening.validation import evaluation_of, hopeless, one_model, original_recipe
 from attrisk.models.kinds import copy_of, save_like
 from attrisk.models.loading import LoadedModel, model_file
 from attrisk.models.recipe import Recipe
 from attrisk.models.trainer import Trainer
-from attrisk.pipeline.load import InMemory, load_audit
+from attrisk.pipeline.load import InMemory, as_one_split, load_audit
 from attrisk.policy.gate import unmet
 from attrisk.policy.remedies import obstacles
 from attrisk.policy.verdicts import decide
@@ -83,7 +78,7 @@ def harden(
                 claimed.start_afresh()
                 claimed.before.clear()
                 claimed.after.clear()
-        recipe, evaluation = original_recipe(audit), holdout_evaluation(audit)
+        recipe, evaluation = original_recipe(audit), evaluation_of(audit)
         if not isinstance(recipe, Trainer):
             listed_candidates(spec, evaluation.original, recipe)  # a mistake there is refused at once
         with folder.claimed() as folder:
@@ -97,6 +92,10 @@ def harden(
                 folder,
             )
             if unmet(result.summary.before):
+                if result.summary.recipe and result.summary.recipe.includes_holdout:
+                    both = as_one_split(spec, in_memory)
+                    audit = load_audit(*both, progress, workers.for_reading, must_prove=True)
+                    recipe, evaluation = original_recipe(audit), evaluation_of(audit)
                 result, files = _mended(result, evaluation, recipe, shop)
             else:
                 result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
@@ -159,17 +158,18 @@ def _mended(
     is_fixed = isinstance(recipe, Trainer) and not recipe.takes_settings
     recipes = Recipes(recipe, None if is_fixed else recipe, proof.balancing, proof.proof == "equal")
     found = find_shortlist(audit, recipes, evaluation.scorer, shop)
-    confirmer = Confirmer(CandidateFitter(audit, found.recipes), evaluation, shop)
-    confirmations, audited = confirmer.first_to_pass(found.candidates, found.search.trials)
+    confirmer = Confirmer(CandidateFitter(audit, found.recipes), evaluation, found.search.trials, shop)
+    confirmations, audited = confirmer.first_to_pass(found.candidates)
     result = _with(
         replace(result, audit=audited.result) if audited else result,
         candidates=found.tried,
         shortlist=[one.name for one in found.candidates],
         confirmations=confirmations,
+        measured_on="holdout" if confirmer.has_holdout else "search",
         notes=found.notes,
     )
     if not (audited and confirmations[-1].is_passed):
-        in_the_way = [*obstacles(result.audit.summary), *search_obstacles(found, result.summary.last)]
+        in_the_way = [*obstacles(result.audit.summary), *search_obstacles(found, result.summary)]
         return _with(
             result, exit_status=result.audit.exit_status or ExitStatus.BREACHED, obstacles=in_the_way
         ), {}
@@ -192,7 +192,7 @@ def _mended(
         exit_status=ExitStatus.DONE,
         code=[*code.on_records, *code.before_fit],
         code_after_fit=code.after_fit,
-        conditions=conditions(audited, evaluation),
+        conditions=conditions(audited, confirmer.evaluation),
         model_file=saved.name if saved else None,
         notes=notes,
     ), files

@@ -133,7 +133,7 @@ class Search:
     def _better_but_unclear(self, best: Candidate) -> list[Candidate]:
         """Find one that is clearly more useful than the best, and whose figures lie within the limits.
 
-        Only their intervals keep it from being promising, so the holdout may as well decide.
+        Only their intervals keep it from being promising, so the full audit may as well decide.
         """
         to_beat = self._adjusted_score(best) + _LEAST_GAIN * abs(self._lead().value)
         hopeful = [
@@ -192,10 +192,9 @@ class Search:
 
     def _should_be_met(self, check: Check) -> bool:
         """Tell whether a limit should be met with all the records, given its figure with fewer."""
-        if check.outcome == "accepted" or check.measured is None:
+        if check.measured is None or check.more_records is None or check.outcome == "accepted":
             return check.outcome in ("accepted", "met")
-        is_open = check.outcome == "met" or check.more_records is not None
-        return is_open and self._projected(check.measured) <= check.at_most
+        return self._projected(check.measured) <= check.at_most
 
     def _may_be_met(self, check: Check) -> bool:
         """Tell whether a limit is about as likely to be met as not: it should be, with half the interval."""
@@ -220,7 +219,7 @@ class Search:
         return min(gain, gain / 2) - _LEAST_GAIN * abs(self._lead().value)
 
     def _is_affordable(self, candidate: Candidate) -> bool:
-        """Tell whether it can be used, and may be within what it may lose. The holdout has the last word."""
+        """Tell whether it can be used, and is not clearly beyond what it may lose."""
         if self.trials[candidate].problem or self.trials[candidate].losses or not self._has_skill(candidate):
             return False
         return self._loss(candidate).low <= self.spec.allowed_loss(self.trials[ORIGINAL].replicates[0])

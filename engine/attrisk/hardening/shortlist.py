@@ -1,7 +1,7 @@
 """Set up the search on the training split alone, run it, and give the candidates to confirm."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from attrisk.core.errors import InputError
 from attrisk.core.text import quoted, uncapitalised
 from attrisk.data.people import PersonKey, row_hashes
 from attrisk.data.records import Records
-from attrisk.formats.hardening import Confirmation, Tried
+from attrisk.formats.hardening import Hardening, Tried
 from attrisk.hardening.changes import Candidate, Recipes, coarser_answers, listed_candidates
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.recipes import refit_original
@@ -21,7 +21,7 @@ from attrisk.hardening.search import ORIGINAL, Search
 from attrisk.hardening.trials import Trials, Workshop
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, usefulness
 from attrisk.pipeline.load import within_training
-from attrisk.report.hardening import score_text
+from attrisk.report.hardening import measured_on, score_text
 
 _FITTED_SHARE = 2 / 3
 _RARE, _RARE_SHARE = 20, 0.02  # a class's records, and the most that such classes may make up
@@ -46,13 +46,13 @@ class Shortlist:
 
 
 def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Workshop) -> Shortlist:
-    """Search for candidates that should meet the policy. Of the holdout, this reads only the size."""
+    """Search for candidates that should meet the policy. This reads nothing of the holdout."""
     spec, original, own = audit.spec, audit.target, within_training(audit, *_cut(audit))
     evaluation = EvaluationSet(own, scorer)
     refit = refit_original(audit, CandidateFitter(own, recipes), evaluation, shop)
     recipes, notes = refit.recipes, []
     fitter = CandidateFitter(own, recipes)
-    trials = Trials(fitter, evaluation, refit.answers, shop)
+    trials = Trials(fitter, replace(evaluation, stand_in=refit.answers), shop)
     trials.measure([ORIGINAL])
     if problem := trials[ORIGINAL].problem:
         raise InputError(
@@ -60,7 +60,8 @@ def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Worksho
             "Choose another `harden.scorer`, or give the model a `trainer`."
         )
 
-    search = Search(trials, spec.harden, narrowing(own, audit), evaluation.constant_score())
+    narrowing = (own.table.sizes["train"] / audit.table.sizes["train"]) ** 0.5
+    search = Search(trials, spec.harden, narrowing, evaluation.constant_score())
     records, has_offset = len(fitter.training_records), bool(original.offset)
     ladder = recipes.changeable.ladder(records, has_offset=has_offset) if recipes.changeable else []
     listed, inputs = (
@@ -92,12 +93,6 @@ def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:
         checks=trial.checks if candidate.key in search.audited else (),
         problem=trial.problem or ("It has learnt next to nothing." if prospect == "unusable" else None),
     )
-
-
-def narrowing(search: Audit, whole: Audit) -> float:
-    """Estimate how wide the confirming audit's intervals will be, as a share of the search's."""
-    variances = [sum(1 / size for size in one.table.sizes.values()) for one in (whole, search)]
-    return float(np.sqrt(variances[0] / variances[1]))
 
 
 def _cut(audit: Audit) -> tuple[Bools, Bools]:
@@ -134,19 +129,19 @@ def _alike_by_chance(records: Records) -> float:
     return float(pd.Index(row_hashes(mixed)).duplicated().mean())
 
 
-def search_obstacles(found: Shortlist, last: Confirmation | None) -> Iterator[str]:
+def search_obstacles(found: Shortlist, hardening: Hardening) -> Iterator[str]:
     """Explain where the search itself was held back."""
-    search = found.search
+    search, last, where = found.search, hardening.last, measured_on(hardening)
     allowed = f"`harden.max_loss: {search.spec.max_loss}`"
     if last and last.is_too_costly:
         lost = f" by {score_text(last.after.loss.value)}" if last.after else ""
-        yield f"On the holdout its score falls{lost}, which is more than {allowed} allows."
+        yield f"Its score {where} falls{lost}, which is more than {allowed} allows."
     costly = [search.trials[one] for one in search.candidates if search.prospect(one) == "too-costly"]
     if count := sum(not one.losses for one in costly):
         yield f"{count} of the candidates lose more than {allowed} allows, and were not audited."
     by_recall = f"`harden.max_recall_loss: {search.spec.max_recall_loss:g}` allows"
     if last and last.losses:
-        yield f"On the holdout it loses more than {by_recall}. {last.losses[0]}"
+        yield f"It loses more {where} than {by_recall}. {last.losses[0]}"
     elif lossy := [one.losses[0] for one in costly if one.losses]:
         yield (
             f"{len(lossy)} of the candidates lose more than {by_recall}, and were not audited. Of the "

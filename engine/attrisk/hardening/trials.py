@@ -17,7 +17,7 @@ from attrisk.formats.summary import Check
 from attrisk.hardening.changes import Candidate
 from attrisk.hardening.fitting import CandidateFitter
 from attrisk.hardening.usefulness import EvaluationSet, Replicates
-from attrisk.models.answers import Answers, ClassAnswers
+from attrisk.models.answers import ClassAnswers
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.thresholds import Thresholds
 from attrisk.pipeline.plan import joined_plans, plan_audit
@@ -80,12 +80,9 @@ def identity(audit: Audit) -> str:
 class Trials:
     """Fits, scores and audits candidates on the search's table."""
 
-    def __init__(
-        self, fitter: CandidateFitter, evaluation: EvaluationSet, original: Answers, shop: Workshop
-    ) -> None:
-        self._fitter, self._evaluation = fitter, evaluation
+    def __init__(self, fitter: CandidateFitter, evaluation: EvaluationSet, shop: Workshop) -> None:
+        self.fitter, self.evaluation, original = fitter, evaluation, evaluation.original_answers
         self._folder, self._workers, self._progress = shop.folder, shop.workers, shop.progress
-        self._original = original
         self._point, scorer = evaluation.operating_point(original), evaluation.scorer
         self._identity = (
             identity(fitter.audit),
@@ -126,11 +123,11 @@ class Trials:
         if not (due := [one for one in candidates if not self[one].checks]):
             return
         self._progress.say(f"Auditing {'; '.join(one.name for one in due)}")
-        audit, plans = self._fitter.audit, dict[str, Plan]()
+        audit, plans = self.fitter.audit, dict[str, Plan]()
         for candidate, target in self._fitted(due):
             with self._unless_unusable(candidate):
                 plans[target.name] = plan_audit(
-                    self._fitter.audit_of(candidate, target), audit.spec.shard_rows
+                    self.fitter.audit_of(candidate, target), audit.spec.shard_rows
                 )
         if not (planned := [one for one in due if one.key in plans]):
             return
@@ -139,7 +136,7 @@ class Trials:
         rulings = run_plan(
             plan, folder, self._workers, quiet, datetime.now(UTC), draw_report=False
         ).summary.rulings
-        original, columns = self._fitter.original, {secret.name: secret.columns for secret in audit.secrets}
+        original, columns = self.fitter.original, {secret.name: secret.columns for secret in audit.secrets}
         for one in planned:
             own = [ruling for ruling in rulings if ruling.model == one.key]
             checks = tuple(
@@ -155,14 +152,14 @@ class Trials:
             self._commit(one, self[one].model_copy(update={"checks": checks, "leaking": leaking}))
 
     def _fitted(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Target]]:
-        for candidate, fitted in self._fitter.fit(
+        for candidate, fitted in self.fitter.fit(
             [*map(self._with_thresholds, candidates)], self._workers.for_reading(0)
         ):
             target = None
             with self._unless_unusable(candidate):
                 if fitted.problem:
                     raise InputError(fitted.problem)
-                target = self._fitter.bind_fitted(candidate, fitted.model, candidate.key)
+                target = self.fitter.bind_fitted(candidate, fitted.model, candidate.key)
             if target:
                 yield candidate, target
 
@@ -178,20 +175,20 @@ class Trials:
             )
 
     def _scored(self, target: Target) -> Trial:
-        answers, thresholds = self._evaluation.answers(target), None
+        answers, thresholds = self.evaluation.answers(target), None
         if self._point and isinstance(answers, ClassAnswers):
             thresholds = self._point.thresholds_for(answers)
             if thresholds and answers.probabilities is not None:
                 answers = replace(answers, labels=thresholds.labels(answers.probabilities))
-        scores = self._evaluation.replicates(answers)
+        scores = self.evaluation.replicates(answers)
         if np.isnan(scores[0]):
             raise InputError(
-                f"Its {self._evaluation.scorer.name} is not a finite number. Choose another `harden.scorer`."
+                f"Its {self.evaluation.scorer.name} is not a finite number. Choose another `harden.scorer`."
             )
         return Trial(
             scores=tuple(None if np.isnan(one) else one for one in scores.tolist()),
             thresholds=thresholds.by_class if thresholds else None,
-            losses=tuple(self._evaluation.losses(self._original, answers)),
+            losses=tuple(self.evaluation.losses(self.evaluation.original_answers, answers)),
         )
 
     def _commit(self, candidate: Candidate, trial: Trial) -> None:

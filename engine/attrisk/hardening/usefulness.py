@@ -21,7 +21,7 @@ from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.core.errors import InputError, did_you_mean
 from attrisk.core.metrics import binary_auc
 from attrisk.data.people import PersonKey
-from attrisk.data.records import BLOCK_ROWS, Records
+from attrisk.data.records import BLOCK_ROWS, Records, Split
 from attrisk.data.sampling import Sample, only_labelled
 from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Usefulness
@@ -204,10 +204,14 @@ def can_be_shown(replicates: Replicates, *, is_regressor: bool) -> bool:
 
 @dataclass(frozen=True)
 class EvaluationSet:
-    """The labelled records of a holdout, or a sample of them, with the scorer that judges models on them."""
+    """The labelled records of a split, or a sample of them, with the scorer that judges models on them."""
 
     audit: Audit
     scorer: Scorer
+    split: Split = "holdout"
+    """The training split serves only to check the scorer, and to compare two models' answers."""
+    stand_in: Answers | None = None
+    """The answers of a refit, where the original itself was fitted on these records."""
 
     @property
     def original(self) -> Target:
@@ -224,7 +228,7 @@ class EvaluationSet:
             *secrets,
             *filter(None, [audit.person, self.original.weight]),
         ]
-        sample = Sample.of(table, ["holdout"], _MOST_RECORDS, audit.spec.seed).records(names)
+        sample = Sample.of(table, [self.split], _MOST_RECORDS, audit.spec.seed).records(names)
         return only_labelled(table, sample, label)
 
     @cached_property
@@ -268,7 +272,7 @@ class EvaluationSet:
 
     @cached_property
     def original_answers(self) -> Answers:
-        return self.answers(self.original)
+        return self.answers(self.original) if self.stand_in is None else self.stand_in
 
     def answers(self, target: Target, records: Records | None = None) -> Answers:
         """Query a model about these records or others, with its classes in the original's order.

@@ -1,16 +1,20 @@
 """Check that a spec can be hardened: find how its model is fitted and scored, and what rules a search out."""
 
+from dataclasses import replace
+
 from attrisk.analyses.audit import Audit
 from attrisk.core import limits
 from attrisk.core.errors import InputError, did_you_mean, listing
 from attrisk.core.locations import Location
 from attrisk.core.text import uncapitalised
+from attrisk.data.people import Copies, PersonKey, shared_people
 from attrisk.feed.target import Target
 from attrisk.formats.summary import RecipeProof, Summary
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, default_scorer, named_scorer
 from attrisk.models.diagnostics import with_model_name
 from attrisk.models.function import UserFunction
 from attrisk.models.recipe import NoRecipe, Recipe
+from attrisk.policy.doubts import EVERY_LIMIT
 from attrisk.policy.remedies import lasting_obstacles
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.run_folder import DEMO_INPUTS
@@ -19,6 +23,7 @@ GIVE_A_TRAINER = (
     "Give it a `trainer`: a function fit(X, y, seed) that returns a new model, trained as this one was."
 )
 FEWEST_RECORDS = 150
+_ENOUGH_TO_JUDGE = 500
 
 
 def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
@@ -30,12 +35,9 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
         hint = did_you_mean(name, spec.models) or f" It has {listing(spec.models)}."
         raise spec.error("harden.model", f"`models` has no {name!r}.{hint}")
     name = name or next(iter(spec.models))
-    own_limits = any(entry.policy and entry.policy.limits for entry in spec.sensitive)
-    if not (spec.policy.limits or own_limits or spec.policy.max_membership is not None):
-        fix = 'Add some, such as {"max_memorisation": 0.1}.'
-        if not (spec.data.holdout or spec.data.split):
-            fix += " It also takes a holdout: records that the model never saw."
-        raise spec.error("policy", f"there is no limit to meet. {fix}")
+    policies = [spec.policy, *(entry.policy for entry in spec.sensitive)]
+    if all(getattr(one, limit, None) is None for one in policies for limit in EVERY_LIMIT):
+        raise spec.error("policy", 'there is no limit to meet. Add some, such as {"max_membership": 0.05}.')
     path = spec.models[name].path
     if path and f"{Location.of(path)}/".startswith(f"{out}/") and f"/{DEMO_INPUTS}/" not in path:
         raise InputError(f"The model lies in {out}, where the new one would replace it. Give another folder.")
@@ -56,9 +58,6 @@ def original_recipe(audit: Audit) -> Recipe:
     except NoRecipe as reason:
         problem = f"It cannot be fitted again: {reason}.\n{GIVE_A_TRAINER}"
         raise InputError(with_model_name(original.name, problem)) from None
-    if sizes.get("holdout", 0) < limits.SMALLEST_GROUP:
-        fix = f"Give {limits.SMALLEST_GROUP} or more records that the model never saw."
-        raise spec.error("data.holdout", f"a new model is confirmed on a holdout. {fix}")
     if (cells := sizes["train"] * len(original.inputs)) > limits.HARDENED_CELLS:
         raise InputError(
             f"The training split has {cells:,} cells, and the limit for fitting a model is "
@@ -73,16 +72,24 @@ def original_recipe(audit: Audit) -> Recipe:
     return recipe
 
 
-def holdout_evaluation(audit: Audit) -> EvaluationSet:
-    """Set up scoring on the holdout, and refuse a scorer that does not suit the model."""
-    spec, original = audit.spec, audit.target
-    evaluation = EvaluationSet(audit, _scorer(spec, original))
-    if len(evaluation.records) < limits.SMALLEST_GROUP:
-        raise spec.error(
-            "data.holdout", f"fewer than {limits.SMALLEST_GROUP} of its records have a label. Add more."
-        )
+def evaluation_of(audit: Audit) -> EvaluationSet:
+    """Set up scoring, on the holdout if that can judge usefulness. Refuse a scorer that does not suit."""
+    evaluation = EvaluationSet(audit, _scorer(audit.spec, audit.target))
+    if not _can_judge(evaluation):
+        evaluation = replace(evaluation, split="train")
     evaluation.constant_score()
     return evaluation
+
+
+def _can_judge(holdout: EvaluationSet) -> bool:
+    """Tell whether a holdout is of new people, and not too small beside the third that the search has."""
+    audit, table = holdout.audit, holdout.audit.table
+    if "holdout" not in table.sizes:
+        return False
+    is_shared = audit.person and shared_people(table, PersonKey.of(table, [audit.person]))
+    if is_shared or Copies.of(table, [*audit.target.inputs, audit.label]).copied_share:
+        return False
+    return len(holdout.records) >= min(_ENOUGH_TO_JUDGE, max(table.sizes["train"], FEWEST_RECORDS) // 3)
 
 
 def _scorer(spec: AuditSpec, original: Target) -> Scorer:

@@ -32,7 +32,7 @@ from attrisk.runtime.executor import IN_PROCESS, Executor
 from attrisk.runtime.watchdog import doing
 from attrisk.spec.audit import AuditSpec, SensitiveSpec
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import Section
+from attrisk.spec.sections import Section, SplitSpec, as_list
 
 SectionType = TypeVar("SectionType", bound=Section)
 
@@ -191,6 +191,21 @@ def load_audit(
     return _resolved_audit(
         request, sources, staging, {name: (models[name], as_headed[name]) for name in models}, progress
     )
+
+
+def as_one_split(spec: AuditSpec, in_memory: InMemory) -> tuple[AuditSpec, InMemory]:
+    """Make the holdout a part of the training split."""
+    data, tables = spec.data, in_memory.tables
+    if split := data.split:
+        if split.holdout is None:
+            fix = "Put its records into the table of `data.train`, and mark them as training records."
+            raise spec.error("data.holdout", f"the model was trained on it too. {fix}")
+        split = SplitSpec(column=split.column, train=(*as_list(split.train), split.holdout))
+        return spec.model_copy(update={"data": data.model_copy(update={"split": split})}), in_memory
+    given = tables.get("train", data.train), tables.get("holdout", data.holdout)
+    both = [one for own in given for one in (own if isinstance(own, list | tuple) else [own])]
+    data = data.model_copy(update={"train": (*as_list(data.train), *as_list(data.holdout)), "holdout": None})
+    return spec.model_copy(update={"data": data}), replace(in_memory, tables={"train": both})
 
 
 def within_training(audit: Audit, train: Bools, holdout: Bools) -> Audit:

@@ -53,6 +53,10 @@ def _measure(hardening: Hardening) -> str:
     return _SCORERS.get(hardening.scorer, hardening.scorer.removeprefix("neg_").replace("_", " "))
 
 
+def measured_on(hardening: Hardening) -> str:
+    return "on the holdout" if hardening.measured_on == "holdout" else "on the search's third"
+
+
 def _title(check: Check) -> str:
     title = LIMITS[check.limit].title.format(check.sensitive)
     return title if check.analysis in ("", "attribute", "membership") else f"{title} ({check.analysis})"
@@ -111,9 +115,14 @@ def remarks(hardening: Hardening) -> Iterator[str]:
         )
         yield from (why_not_met(one, quoted([one.topic])) for one in signed)
     if failed := [one.candidate for one in hardening.confirmations[:-1]]:
+        yield f"{quoted(failed)} came first, and failed. Each further try flatters the result a little."
+    if hardening.last and hardening.recipe and hardening.recipe.includes_holdout:
+        yield "The original was trained on the holdout too, so the new model is fitted on both splits."
+    if hardening.last and hardening.measured_on == "search":
         yield (
-            f"{quoted(failed)} came first, and failed on the holdout. Each further try flatters the result "
-            "a little."
+            "No holdout has enough new people to judge usefulness. That was measured, and any threshold set, "
+            "on the search's third of the training records, with both recipes fitted on the rest. The same "
+            "third chose the change, which flatters it a little."
         )
     if hardening.outcome == "hardened" and hardening.last:
         if (overall := hardening.last.after) and overall.loss.low > 0:
@@ -166,7 +175,7 @@ def hardening_text(hardening: Hardening) -> str:
     ]
     if last and last.before and last.after:
         scores = (score_text(sign * one.value) for one in (last.before, last.after.score))
-        rows.append([f"{_measure(hardening)} on the holdout", "", *scores])
+        rows.append([f"{_measure(hardening)} {measured_on(hardening)}", "", *scores])
     for one in _rarest(last):
         rows.append(
             [f"answers “{one.name}” for", "", *(f"{own.share:.1%}" for own in (one.before, one.after))]
@@ -200,6 +209,7 @@ def hardening_page(hardening: Hardening) -> str:
             code_blocks=_code_blocks(hardening),
             limits=hardening.before[:_MOST_PANELS],
             measure=_measure(hardening),
+            where=measured_on(hardening),
             is_error=sign < 0,
             frontier=_frontier(hardening),
             prospects=_PROSPECTS,

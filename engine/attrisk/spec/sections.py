@@ -116,14 +116,15 @@ class SplitSpec(Section):
     """The column that says which split each record is in. Records with any other value are left out."""
 
     column: Text
-    train: Text
-    """Its value in the records that the model was trained on."""
+    train: Text | Annotated[tuple[Text, ...], Field(min_length=1)]
+    """Its value, or values, in the records that the model was trained on."""
     holdout: Text | None = None
     """Its value in the records that the model never saw."""
 
     @model_validator(mode="after")
     def _has_two_values(self) -> Self:
-        if self.holdout is not None and self.train.strip().lower() == self.holdout.strip().lower():
+        trained = [one.strip().lower() for one in as_list(self.train)]
+        if self.holdout is not None and self.holdout.strip().lower() in trained:
             raise ValueError("`train` and `holdout` have the same value. Give each its own")
         return self
 
