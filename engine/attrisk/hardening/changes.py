@@ -90,7 +90,8 @@ class Candidate:
 
 def ladder_of(rungs: Sequence[Mapping[str, Any]], base: Candidate) -> list[Candidate]:
     """Put a candidate on each rung, from its own settings to the strictest."""
-    return [base, *(replace(base, settings=settings, rung=rung) for rung, settings in enumerate(rungs, 1))]
+    distinct = [one for place, one in enumerate(rungs) if one and one not in rungs[:place]]
+    return [base, *(replace(base, settings=settings, rung=rung) for rung, settings in enumerate(distinct, 1))]
 
 
 def coarser_answers(target: Target, recipe: Recipe | None) -> CoarserAnswers | None:

@@ -19,7 +19,7 @@ from attrisk.hardening.validation import GIVE_A_TRAINER
 from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import ModelError, with_model_name
 from attrisk.models.kinds import adapt
-from attrisk.models.recipe import NoRecipe, Recipe
+from attrisk.models.recipe import NoRecipe, Recipe, unpooled
 from attrisk.models.trainer import Trainer
 from attrisk.pipeline.plan import plan_audit
 from attrisk.pipeline.run import run_plan
@@ -39,6 +39,8 @@ class RefittedOriginal:
     """About the search's test records. By these a later run knows that the recipe is the same."""
     obstacle: str | None = None
     """Why its settings cannot be changed, if it has some."""
+    can_pool: bool = True
+    """False for a `trainer` that does not hand settings to its encoders."""
 
 
 def refit_original(
@@ -83,16 +85,19 @@ def _with_its_ladder(
 ) -> RefittedOriginal:
     """Find the names by which a trainer applies settings: with a pipeline's steps, or without."""
     rungs = trainer.ladder(len(fitter.training_records))
-    if not rungs:
-        return replace(refit, recipes=replace(refit.recipes, changeable=trainer))
+
+    def failure_of(one: Trainer, settings: Mapping[str, Any]) -> str | None:
+        changed = replace(fitter, recipes=replace(refit.recipes, changeable=one))
+        ((_, fitted),) = changed.fit([Candidate(settings)], shop.workers.for_reading(0))
+        is_applied = not fitted.problem and _has_any(fitted.model, settings)
+        return None if is_applied else fitted.problem or "The model that it returns does not have them."
+
+    top = unpooled(rungs[-1]) if rungs else {}
+    pooling = {name: own for name, own in rungs[0].items() if not unpooled({name: own})} if rungs else {}
     for one in (trainer, replace(trainer, wants_short_names=True)):
-        recipes = replace(refit.recipes, changeable=one)
-        ((_, fitted),) = replace(fitter, recipes=recipes).fit(
-            [Candidate(rungs[-1])], shop.workers.for_reading(0)
-        )
-        if not fitted.problem and _has_any(fitted.model, rungs[-1]):
-            return replace(refit, recipes=recipes)
-    failure = fitted.problem or "The model that it returns does not have them."
+        if not (failure := top and failure_of(one, top)):
+            pools = bool(pooling) and not failure_of(one, pooling)
+            return replace(refit, recipes=replace(refit.recipes, changeable=one), can_pool=pools)
     obstacle = (
         f"Your `trainer` was given stricter `settings`. {failure} It must set them on the model before it "
         "fits."

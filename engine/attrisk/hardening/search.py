@@ -15,6 +15,7 @@ from attrisk.formats.summary import Check, Estimate
 from attrisk.hardening.changes import Candidate, CoarserAnswers, ladder_of
 from attrisk.hardening.trials import Trials
 from attrisk.hardening.usefulness import Replicates, jackknife_estimate
+from attrisk.models.recipe import unpooled
 from attrisk.spec.harden import HardenSpec
 
 ORIGINAL = Candidate()
@@ -48,8 +49,9 @@ class Search:
         coarser: CoarserAnswers | None,
     ) -> list[Candidate]:
         """Search, and give the candidate to confirm, followed by safer ones in case it fails."""
-        stricter = ladder_of(rungs, ORIGINAL)[1:]
-        self._measure([ORIGINAL, *listed, *stricter])
+        self._measure([ORIGINAL, *listed])
+        rungs = self._pooled_where_possible(rungs)
+        self._measure(stricter := ladder_of(rungs, ORIGINAL)[1:])
         self._audit([ORIGINAL, *(one for one in listed if self._is_affordable(one))])
         self._bisect([stricter])
         if not self._are_settings_enough():
@@ -74,6 +76,11 @@ class Search:
         if any(check.outcome == "breached" for check in trial.checks):
             return "leaks"
         return "promising" if all(map(self._should_be_met, trial.checks)) else "unclear"
+
+    def _pooled_where_possible(self, rungs: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+        """Take the pooling out of each rung that cannot be fitted with it, or that loses too much."""
+        self.trials.measure(pooled := ladder_of(rungs, ORIGINAL)[1:])
+        return [one.settings if self._is_affordable(one) else unpooled(one.settings) for one in pooled]
 
     def _are_settings_enough(self) -> bool:
         """Tell whether the best so far costs next to nothing, and has a stricter one to fall back on."""

@@ -20,6 +20,9 @@ from attrisk.hardening.recipes import refit_original
 from attrisk.hardening.search import ORIGINAL, Search
 from attrisk.hardening.trials import Trials, Workshop
 from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, usefulness
+from attrisk.models.kinds import kind_of
+from attrisk.models.loading import model_file
+from attrisk.models.recipe import unpooled
 from attrisk.pipeline.load import within_training
 from attrisk.report.hardening import measured_on, score_text
 
@@ -64,6 +67,9 @@ def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Worksho
     search = Search(trials, spec.harden, narrowing, evaluation.constant_score())
     records, has_offset = len(fitter.training_records), bool(original.offset)
     ladder = recipes.changeable.ladder(records, has_offset=has_offset) if recipes.changeable else []
+    file = model_file(original.model.spec)
+    if not refit.can_pool or (file and not kind_of(file).library().can_pool):
+        ladder = list(filter(None, map(unpooled, ladder)))
     listed, inputs = (
         listed_candidates(spec, original, recipes.changeable),
         [one.column.name for one in original.converters],

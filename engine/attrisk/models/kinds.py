@@ -46,6 +46,8 @@ class Library:
     """All its settings that are seeds, if it takes fixed ones where none is set."""
     offset_keyword: str | None = None
     """The argument by which its estimators' `fit` takes an offset."""
+    can_pool = True
+    """Whether its files can hold an encoder that pools rare categories."""
 
     def load(self, file: ModelFile) -> Adapter:
         """Read one of its files."""

@@ -31,6 +31,7 @@ DEPTH = (5, 4, 4, 3, 3, 2, 2, 2)
 LEAVES = (24, 16, 12, 8, 6, 4, 4, 3)
 RATE_TIMES_ROUNDS = (20, 15, 10, 10, 7, 7, 5, 3)  # the learning rate times the number of rounds
 _ROUNDS = ("num_boost_round", "iterations", "n_estimators", "num_trees", "max_iter")
+_POOLING = ("min_frequency", "min_df", "handle_unknown", "unknown_value")
 _LOSSES = ("loss", "objective", "loss_function")
 _QUANTILES = ("quantile", "q", "quantile_alpha", "alpha")  # the last two only beside a quantile's loss
 _MEDIAN = re.compile(r"mae|(regression_)?l1|(reg:|mean_)?absolute_?error")
@@ -49,7 +50,7 @@ class NoRecipe(Exception):
 
 @dataclass(frozen=True)
 class Learner:
-    """A part of a recipe that predicts, such as the forest at the end of a pipeline."""
+    """A part of a recipe that can be made stricter, such as the forest at the end of a pipeline."""
 
     prefix: str
     """What goes before the name of one of its settings, such as `forest__`."""
@@ -143,7 +144,7 @@ class Recipe(ABC):
 
     @abstractmethod
     def learners(self) -> list[Learner]:
-        """List the parts that predict, from the outermost in."""
+        """List the parts that predict, from the outermost in, and then the encoders with many categories."""
 
     @abstractmethod
     def with_settings(self, settings: Mapping[str, Any]) -> "Recipe":
@@ -221,6 +222,11 @@ class Recipe(ABC):
     def for_release(self) -> "Recipe":
         """Give the recipe as its owner wrote it: with their seeds, threads and strict encoders."""
         return self.with_own_seeds()
+
+
+def unpooled(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the settings of a rung that pool rare categories."""
+    return {name: value for name, value in settings.items() if name.rpartition("__")[2] not in _POOLING}
 
 
 def names_of(name: str, aliases: Aliases) -> tuple[str, ...]:

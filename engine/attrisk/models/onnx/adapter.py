@@ -116,6 +116,8 @@ class OnnxAdapter(Adapter):
 
 
 class Onnx(Library):
+    can_pool = False  # skl2onnx refuses such a OneHotEncoder, or makes it fail on an unseen value
+
     def load(self, file: ModelFile) -> Adapter:
         return OnnxAdapter(_read(file))
 

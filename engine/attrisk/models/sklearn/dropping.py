@@ -14,7 +14,7 @@ import numpy as np
 from attrisk.models.adapter import Feature, type_names
 from attrisk.models.dropping import ByColumn, Dropping
 from attrisk.models.kinds import library_of
-from attrisk.models.recipe import Expression, plain, python_call
+from attrisk.models.recipe import Expression, NoRecipe, plain, python_call
 from attrisk.models.sklearn import pipelines
 from attrisk.models.trees import NoShortcut
 
@@ -117,10 +117,10 @@ def _follow(step: Any, prefix: str, intake: Intake, found: dict[str, Intake]) ->
                 )
         return Intake.of(outputs)
     if "sklearn.FeatureUnion" in types:
-        members = [(name, one) for name, one in step.transformer_list if one != "drop"]
-        each = [_follow(one, f"{prefix}{name}__", intake, found).by_column for name, one in members]
+        kept = [(name, one) for name, one in step.transformer_list if one != "drop"]
+        each = [_follow(one, f"{prefix}{name}__", intake, found).by_column for name, one in kept]
         return Intake.of([one for own in each for one in own or ()]) if all(each) else Intake(intake.sources)
-    for name, member in _members(step):
+    for name, member in members(step):
         _follow(member, f"{prefix}{name}__", intake, found)
     if "sklearn._BaseStacking" in types and not step.passthrough:
         found[f"{prefix}final_estimator__"] = Intake(frozenset())
@@ -141,7 +141,7 @@ def _mentioned_names(step: Any, intake: Intake) -> tuple[str | None, ...]:
     return tuple(str(name) if str(name) in settings else None for name in names)
 
 
-def _members(wrapper: Any) -> Iterator[tuple[str, Any]]:
+def members(wrapper: Any) -> Iterator[tuple[str, Any]]:
     """Yield the fitted estimators that read just what their wrapper reads, by their settings' names."""
     types = type_names(wrapper)
     if pipelines.transforms_label(wrapper):
@@ -176,6 +176,19 @@ def parts_by_prefix(estimator: Any) -> dict[str, Any]:
     return {"": estimator} | {
         f"{name}__": one for name, one in nested if hasattr(one, "get_params") and not isinstance(one, type)
     }
+
+
+def goes_by_place(step: Any) -> bool:
+    """Tell whether some setting in a step refers to columns by their places."""
+    try:
+        for part in parts_by_prefix(step).values() if hasattr(step, "get_params") else ():
+            library, unsure = library_of(part), Dropping((), (), None)
+            if "sklearn.ColumnTransformer" in type_names(part):
+                _branch_lines("", part, unsure)
+            unsure.changes("", part.get_params(deep=False), {**_USUAL, **library.by_column}, library.aliases)
+    except NoRecipe:
+        return True
+    return False
 
 
 def part_in_lines(prefix: str) -> str:

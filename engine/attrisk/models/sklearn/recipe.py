@@ -39,6 +39,7 @@ from attrisk.models.sklearn.pipelines import (
     transforms_label,
     unwrapped,
 )
+from attrisk.models.sklearn.pooling import encoders_of
 from attrisk.models.sklearn.searches import choice_of, search_lines, unfitted_search
 
 _SEEDS = ("random_state", "random_seed", "seed")
@@ -64,6 +65,7 @@ class EstimatorRecipe(Recipe):
     settled: dict[str, Any] = field(default_factory=dict)
     """The settings that the original's own training settled, such as its rounds."""
     intakes: dict[str, Intake] = field(default_factory=dict)
+    encoders: tuple[Learner, ...] = ()
     is_read: dict[str, bool] = field(default_factory=dict)
     """By the columns of the owner's X, if the model drops some of them unread."""
     takes_unread: bool = False
@@ -97,7 +99,8 @@ class EstimatorRecipe(Recipe):
     def learners(self) -> list[Learner]:
         parts = parts_by_prefix(self.estimator)
         preparing = tuple(prefix for prefix, part in parts.items() if not _predicts(part))
-        return [_learner(prefix, part) for prefix, part in parts.items() if not prefix.startswith(preparing)]
+        found = [_learner(prefix, part) for prefix, part in parts.items() if not prefix.startswith(preparing)]
+        return [*found, *self.encoders]
 
     def with_settings(self, settings: Mapping[str, Any]) -> "EstimatorRecipe":
         return replace(
@@ -269,6 +272,7 @@ def estimator_trainer(
             )
     _silence(recipe.estimator)
     recipe.as_written, recipe.intakes = copy.deepcopy(recipe.estimator), intakes_of(model, features)
+    recipe.encoders = tuple(encoders_of(model))
     _take_our_frames(recipe, first_step(model), features)
     for part, settings in _settings(recipe.estimator):
         _set(part, **{name: value for name, value in _ISOLATED.items() if name in settings})
