@@ -234,7 +234,6 @@ def test_a_scorer_of_the_users_own_is_used_and_a_class_that_would_become_rare_is
     ("model", "settings", "words"),
     [
         (lambda frame: TREE.predict_proba(frame)[:, 1], {}, "cannot be fitted again.*`trainer`"),
-        (TREE, {"holdout": None}, "data.holdout: a new model is confirmed on a holdout"),
         (TREE, {"policy": None}, "policy: there is no limit"),
         ({"a": TREE, "b": TREE}, {}, "harden.model: say which"),
         (TREE, {"scorer": "roc_uac"}, "harden.scorer.*Did you mean 'roc_auc'"),

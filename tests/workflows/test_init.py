@@ -209,13 +209,22 @@ def test_each_private_topic_of_nhanes_is_proposed_before_a_second_of_any(capsys)
     }, output
 
 
-def test_memorisation_is_limited_once_there_is_a_holdout_to_measure_it(capsys):
+def test_the_policy_has_the_limits_that_a_holdout_or_a_refit_can_decide(capsys):
     joblib.dump(TREE, "tree.joblib")
     people(seed=1).to_csv("holdout.csv", index=False)
-    command = ("init", "people.csv", "--model", "tree.joblib", "--trust-pickle", "--force")
-    for more, limits in (((), {}), (("--holdout", "holdout.csv"), {"max_memorisation": 0.1})):
-        assert run_command(capsys, *command, *more)[0] == 0
-        assert load_spec("audit.yaml").policy.limits == limits
+    command = ("init", "people.csv", "--model", "tree.joblib", "--force")
+    holdout, opened = ("--holdout", "holdout.csv"), ("--trust-pickle",)
+    both = (0.1, 0.05)
+    for more, limits in (
+        ((), (None, None)),
+        (holdout, (0.1, None)),
+        (opened, both),
+        (holdout + opened, both),
+    ):
+        status, out, errors = run_command(capsys, *command, *more)
+        policy = load_spec("audit.yaml").policy
+        assert (status, policy.max_memorisation, policy.max_membership) == (0, *limits)
+        assert ("no --holdout" in out + errors) == (not more)
         assert "# max_exposure: 0.30" in Path("audit.yaml").read_text()
 
 
