@@ -71,12 +71,12 @@ def test_the_model_is_fitted_on_all_and_measured_on_people_whom_it_never_saw(hol
     ("model", "task", "settings"),
     [
         (RandomForestClassifier(12, random_state=0), "rare", {"min_samples_leaf": 80}),
-        (xgboost.XGBClassifier(n_estimators=30, n_jobs=1), "three", {"max_depth": 1, "learning_rate": 0.02}),
-        (CatBoostClassifier(**CAT | {"depth": 9}), "three", {"depth": 1, "learning_rate": 0.03}),
+        (xgboost.XGBClassifier(n_estimators=30, n_jobs=1), "three", {"max_depth": 3, "learning_rate": 0.02}),
+        (CatBoostClassifier(**CAT | {"depth": 9}), "three", {"depth": 3, "learning_rate": 0.03}),
     ],
     ids=["wrapped", "several", "shifted"],
 )
-def test_the_thresholds_of_the_search_are_carried_to_the_model(model, task, settings):
+def test_without_a_holdout_it_still_flags_about_as_many_strangers(model, task, settings):
     people = population(np.random.default_rng(1), 23_000, task, 5).rename(columns={"y": "ill"})
     people = people[[*(f"x{place}" for place in range(5)), "ill"]]
     train, strangers = people[:3_000], people[3_000:].drop(columns="ill")
@@ -89,7 +89,7 @@ def test_the_thresholds_of_the_search_are_carried_to_the_model(model, task, sett
     )
     rarest = train.ill.value_counts().idxmin()
     assert (unmoved == rarest).mean() < 0.3 * (before == rarest).mean()
-    assert (after == rarest).mean() == pytest.approx((before == rarest).mean(), rel=0.5)
+    assert (after == rarest).mean() == pytest.approx((before == rarest).mean(), rel=0.4)
     np.testing.assert_array_equal(pasted, after)
 
 

@@ -60,7 +60,7 @@ def test_init_then_run_on_lightgbm_with_categories_and_an_excel_sheet(tmp_path, 
     )
     (finding,) = json.loads(output)["findings"]
     accuracy = np.mean((model.predict(inputs) > 0.5) == (FRAME[LABEL] == "high"))
-    assert (status, finding["verdict"]) == (0, "inferable")
+    assert (status, finding["verdict"]) == (3, "memorised")
     assert finding["target_accuracy"]["train"] == pytest.approx(accuracy, abs=1e-4)
 
 

@@ -116,7 +116,7 @@ class Hardening(Document):
     """The candidates to confirm, in order. It is fixed before the first is confirmed."""
     confirmations: tuple[Confirmation, ...] = ()
     measured_on: Literal["holdout", "search"] = "holdout"
-    """Where their usefulness was measured and their thresholds were set.
+    """Where their usefulness and whom they flag were measured.
 
     `search` is the search's third of the training split, with both recipes fitted on the other two thirds.
     """

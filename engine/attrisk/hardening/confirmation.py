@@ -17,6 +17,7 @@ from attrisk.core.arrays import Ints
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
 from attrisk.core.text import quoted
+from attrisk.data.records import Records
 from attrisk.feed.target import Target
 from attrisk.formats.hardening import Confirmation, GroupUsefulness
 from attrisk.hardening.changes import Candidate, Recipes, dropped_inputs
@@ -48,23 +49,30 @@ from attrisk.store.run_folder import REPORT
 
 _MOST_GROUPS = 60
 _MOST_LOSSES = 3
+_MADE_UP = 20_000
 
 
 @dataclass(frozen=True)
-class AuditedCandidate:
-    """A candidate's model, and its full audit, whether it passed or not."""
+class _Fitted:
+    """A candidate with its thresholds, and its model."""
 
     candidate: Candidate
     model: Any
-    saved: SavedModel | None
-    audit: Audit
-    result: Result
-    answers: Answers
-    """About the evaluation set's records, with the labels that its thresholds give."""
     after_fit: Sequence[str] = ()
     """The lines that move its thresholds."""
     is_threshold_stated: bool = False
     """It gives only scores, so whoever serves it must apply the thresholds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditedCandidate(_Fitted):
+    """A candidate's model, and its full audit, whether it passed or not."""
+
+    saved: SavedModel | None
+    audit: Audit
+    result: Result
+    answers: Answers
+    """Its own or its copy's, about the evaluation set's records, with the labels that the thresholds give."""
 
 
 @dataclass(frozen=True)
@@ -106,16 +114,12 @@ class Confirmer:
 
     def _confirm(self, candidate: Candidate) -> AuditedCandidate:
         fitter, after = self.fitter, self.shop.folder.after
-        original, saved = model_file(fitter.original.model.spec), None
-        tested = fitter if self.has_holdout else self.trials.fitter
-        candidate, model, after_fit, is_stated = self._at_operating_point(candidate, tested)
-        copy = None
-        if tested is not fitter:
-            copy = tested.bind_fitted(candidate, model, fitter.original.name)
-            model = self._fitted(replace(candidate, is_shifted=False), fitter)
-            if candidate.thresholds and after_fit and not is_stated:
-                after_fit = threshold_lines(model, candidate.thresholds) or []
-                model = after_running(after_fit, model)
+        original, saved, answers = model_file(fitter.original.model.spec), None, None
+        if self.has_holdout:
+            fitted = self._at_operating_point(candidate, fitter, self._point, self.whole.records)
+        else:
+            fitted, answers = self._like_its_copy(candidate)
+        candidate, model = fitted.candidate, fitted.model
         if self.shop.is_kept or original:
             inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
             saved = save_like(
@@ -127,42 +131,56 @@ class Confirmer:
         audit = fitter.audit_of(candidate, target)
         if not after.is_of(audit.data_identity, audit.model_digests):
             after.clear()
-        result, answers = self.shop.run(audit, after), self.evaluation.answers(copy or target)
-        if is_stated and candidate.thresholds:
-            assert isinstance(answers, ClassAnswers)
-            answers = replace(answers, labels=candidate.thresholds.labels(target.task.scores(answers)))
-        return AuditedCandidate(candidate, model, saved, audit, result, answers, after_fit, is_stated)
+        result = self.shop.run(audit, after)
+        answers = self._answers(fitted, target) if answers is None else answers
+        return AuditedCandidate(**vars(fitted), saved=saved, audit=audit, result=result, answers=answers)
+
+    def _like_its_copy(self, candidate: Candidate) -> tuple[_Fitted, Answers]:
+        """Fit a candidate to flag as many as its copy on the search's table, and give that one's answers.
+
+        The copy's thresholds themselves will not do: with more records a forest's scores spread, and it would
+        flag twice as many. So the two are compared on made-up records, which neither was fitted on.
+        """
+        search, point = self.trials.fitter, self._point
+        copy = self._at_operating_point(candidate, search, point, self.evaluation.records)
+        target = search.bind_fitted(copy.candidate, copy.model, search.original.name)
+        if point and isinstance(flags := self._answers(copy, target, _made_up(search)), ClassAnswers):
+            point = replace(point, truth=np.zeros_like(flags.labels), original=flags)  # only the shares count
+        fitted = self._at_operating_point(candidate, self.fitter, point, _made_up(self.fitter))
+        return fitted, self._answers(copy, target)
+
+    def _answers(self, fitted: _Fitted, target: Target, records: Records | None = None) -> Answers:
+        answers, thresholds = self.evaluation.answers(target, records), fitted.candidate.thresholds
+        if fitted.is_threshold_stated and thresholds and isinstance(answers, ClassAnswers):
+            return replace(answers, labels=thresholds.labels(target.task.scores(answers)))
+        return answers
 
     def _at_operating_point(
-        self, candidate: Candidate, fitter: CandidateFitter
-    ) -> tuple[Candidate, Any, list[str], bool]:
-        """Fit a candidate, and move its thresholds if it would not flag as the original does.
-
-        Returns the candidate with those, its model, the lines that follow the fit, and whether the model
-        leaves the thresholds to whoever serves it.
-        """
-        original, point = fitter.original, self._point
+        self, candidate: Candidate, fitter: CandidateFitter, point: OperatingPoint | None, records: Records
+    ) -> _Fitted:
+        """Fit a candidate, and move its thresholds if it would not flag the point's records as it should."""
+        original = fitter.original
         if point is None:
-            return candidate, self._fitted(candidate, fitter), [], False
+            return _Fitted(candidate, self._fitted(candidate, fitter))
         model = self._fitted(plain := replace(candidate, answers=None), fitter)
         target = fitter.bind_fitted(plain, model, original.name)
-        answers = self.evaluation.answers(target)
+        answers = self.evaluation.answers(target, records)
         assert isinstance(answers, ClassAnswers)
         thresholds = point.thresholds_for(answers) if target.task.names == original.task.names else None
         moved = replace(candidate, thresholds=thresholds)
         if candidate.answers:
-            return moved, self._fitted(moved, fitter), [], False
+            return _Fitted(moved, self._fitted(moved, fitter))
         if thresholds is None:
-            return candidate, model, [], False
+            return _Fitted(candidate, model)
         served = original if model_file(original.model.spec) else target
         if original.offset or not served.model.adapter.gives_labels:
-            return moved, model, thresholds.lines_on_scores(), True
+            return _Fitted(moved, model, thresholds.lines_on_scores(), is_threshold_stated=True)
         if not (lines := threshold_lines(model, thresholds)):
-            return candidate, model, [], False
+            return _Fitted(candidate, model)
         model = after_running(lines, model)
-        now = self.evaluation.answers(fitter.bind_fitted(plain, model, original.name))
+        now = self.evaluation.answers(fitter.bind_fitted(plain, model, original.name), records)
         is_shifted = not np.allclose(target.task.scores(now), target.task.scores(answers))
-        return replace(moved, is_shifted=is_shifted), model, lines, False
+        return _Fitted(replace(moved, is_shifted=is_shifted), model, lines)
 
     def _fitted(self, candidate: Candidate, fitter: CandidateFitter) -> Any:
         executor = self.shop.workers.for_reading(0)
@@ -247,6 +265,15 @@ class Confirmer:
                 rows = np.flatnonzero(codes == code)
                 if len(np.unique(people[rows])) >= limits.SMALLEST_GROUP:
                     yield f"{name} = {values[code]}", rows
+
+
+def _made_up(fitter: CandidateFitter) -> Records:
+    """Draw training records, and give each a quarter of its values from another."""
+    random, records = np.random.default_rng(0), fitter.training_records
+    own, other = (records.take(rows) for rows in random.integers(len(records), size=(2, _MADE_UP)))
+    return own.replace(
+        {name: np.where(random.random(_MADE_UP) < 0.25, other[name], own[name]) for name in own.columns}
+    )
 
 
 def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str]:

@@ -120,7 +120,7 @@ def remarks(hardening: Hardening) -> Iterator[str]:
         yield "The original was trained on the holdout too, so the new model is fitted on both splits."
     if hardening.last and hardening.measured_on == "search":
         yield (
-            "No holdout has enough new people to judge usefulness. That was measured, and any threshold set, "
+            "No holdout has enough new people to judge usefulness. That and whom it flags were measured "
             "on the search's third of the training records, with both recipes fitted on the rest. The same "
             "third chose the change, which flatters it a little."
         )
