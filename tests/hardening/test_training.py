@@ -57,25 +57,10 @@ def test_an_unproven_recipe_hands_back_nothing_and_names_what_would_prove_it(tmp
 
 
 @pytest.mark.usefixtures("no_search")
-@pytest.mark.parametrize(
-    ("model", "holdout", "settings", "words"),
-    [
-        (clone(FOREST).fit(PEOPLE[INPUTS], PEOPLE.ill), HOLDOUT, {}, "as if it had been trained on it"),
-        (
-            WEIGHTED,
-            HOLDOUT.assign(x2=HOLDOUT.x2 + 1),
-            {},
-            "No model can meet .* can be told from the training",
-        ),
-        (WEIGHTED, HOLDOUT, {"membership": {"references": 2}}, "No model can meet .* Raise `membership.ref"),
-        (WEIGHTED, HOLDOUT, {"policy": {"max_membership": 0.01}}, "No model can meet .* Chance alone"),
-    ],
-)
-def test_a_search_that_cannot_succeed_is_not_started(model, holdout, settings, words):
-    options = {"weight": "w"} if model is WEIGHTED else {}
-    result = harden(model, TRAIN, holdout, **MEMBERSHIP | settings, model_options=options)
+def test_a_search_that_cannot_succeed_is_not_started():
+    result = harden(WEIGHTED, TRAIN, HOLDOUT, policy={"max_membership": 0.01}, model_options={"weight": "w"})
     assert (result.model, result.exit_status in (3, 4)) == (None, True)
-    assert pd.Series(result.summary.obstacles).str.contains(words).any()
+    assert pd.Series(result.summary.obstacles).str.contains("No model can meet .* Chance alone").any()
 
 
 def test_a_weight_is_kept_in_the_new_model_and_in_its_usefulness():

@@ -174,12 +174,14 @@ class Recipes:
             recipe = recipe.without(*dropped_inputs(converters, candidate))
         if candidate.answers:
             assert isinstance(recipe, EstimatorRecipe)
-            model = copy.deepcopy(recipe.estimator)
-            wrapped = with_importable_class(
-                run_lines(coarsening_lines(model, candidate), model=model)["model"]
-            )
-            recipe = replace(recipe, estimator=wrapped, fit_params={})
+            recipe = replace(wrapped(recipe, coarsening_lines(recipe.estimator, candidate)), fit_params={})
         return recipe
+
+
+def wrapped(recipe: EstimatorRecipe, lines: Sequence[str]) -> EstimatorRecipe:
+    """Copy a recipe, with the wrapper that some lines put around its estimator."""
+    model = run_lines(lines, model=copy.deepcopy(recipe.estimator))["model"]
+    return replace(recipe, estimator=with_importable_class(model))
 
 
 def dropped_inputs(

@@ -128,7 +128,8 @@ class Confirmer:
             target, saved = self._loaded(candidate, model, saved)
         else:
             target = fitter.bind_fitted(candidate, model, fitter.original.name)
-        audit = fitter.audit_of(candidate, target)
+        is_wrapped = any("estimator_" in line for line in fitted.after_fit)
+        audit = fitter.audit_of(candidate, target, is_wrapped=is_wrapped)
         if not after.is_of(audit.data_identity, audit.model_digests):
             after.clear()
         result = self.shop.run(audit, after)

@@ -12,12 +12,14 @@ from attrisk.data.records import Records
 from attrisk.data.sampling import only_labelled
 from attrisk.feed.binding import bind_as_trained
 from attrisk.feed.target import Target
-from attrisk.hardening.changes import Candidate, Recipes, kept_converters
+from attrisk.hardening.changes import Candidate, Recipes, kept_converters, wrapped
 from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.loading import LoadedModel, wrap_model
 from attrisk.models.pickling import Packed
 from attrisk.models.recipe import STORED_SETTINGS, NoRecipe, Recipe
+from attrisk.models.sklearn.recipe import EstimatorRecipe
+from attrisk.models.sklearn.thresholds import wrapping_lines
 from attrisk.models.trainer import Trainer
 from attrisk.models.vocabulary import Vocabulary
 from attrisk.references.refitting import Refitter
@@ -83,9 +85,15 @@ class CandidateFitter:
             is_proven=not isinstance(candidate.trainer, Trainer),
         )
 
-    def audit_of(self, candidate: Candidate, target: Target) -> Audit:
-        """Put a candidate's model in the original's place. Its references are fitted just as it was."""
+    def audit_of(self, candidate: Candidate, target: Target, *, is_wrapped: bool = False) -> Audit:
+        """Put a candidate's model in the original's place. Its references are fitted just as it was.
+
+        If it `is_wrapped` to move its thresholds, so are they, since attacks go by their labels too.
+        """
         refitter = self.refitter(candidate)
+        if is_wrapped and candidate.thresholds and isinstance(recipe := refitter.recipe, EstimatorRecipe):
+            lines = wrapping_lines(recipe.estimator, candidate.thresholds, is_fitted=False)
+            refitter = replace(refitter, recipe=wrapped(recipe, lines or ()))
         if refitter.is_users_own:
             refitter = replace(refitter, task=target.task)
         return replace(
