@@ -146,7 +146,7 @@ def test_the_threshold_is_part_of_the_change_for_a_model_that_gives_only_scores(
     ("model", "task", "settings"),
     [
         (
-            catboost.CatBoostClassifier(**CAT | {"iterations": 60}),
+            catboost.CatBoostClassifier(**CAT | {"iterations": 60, "scale_pos_weight": 5}),
             "rare",
             {"depth": 1, "learning_rate": 0.05},
         ),
