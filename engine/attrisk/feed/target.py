@@ -115,10 +115,6 @@ class Target:
         """Turn the (record, column) output of `native` into answers."""
         return self.task.of_table(self.model.adapter.from_native(output))
 
-    def with_margins(self) -> "Target | None":
-        """Give nothing: a model's margins are its scores already."""
-        return None
-
     @functools.cached_property
     def key(self) -> tuple[object, ...]:
         """Names all that decides its answers. An endpoint's behaviour is part of its digest."""

@@ -26,7 +26,7 @@ Strangers: TypeAlias = Literal["holdout", "references"]
 
 Outcome: TypeAlias = Literal["met", "breached", "undecided", "accepted"]
 
-METHOD = 3
+METHOD = 2
 """Counts the changes in how findings are measured. Not every figure can be compared across two methods."""
 
 

@@ -83,7 +83,7 @@ MEMBERSHIP_ANSWER_COLUMNS = pa.schema(
         ),
         _column(
             "moves",
-            pa.list_(pa.float32()),
+            pa.list_(pa.field("element", pa.float32())),
             "How far each second query moves a reference's log-odds, or its number; 0 where none was asked.",
         ),
     ]

@@ -102,7 +102,7 @@ def coarser_answers(target: Target, recipe: Recipe | None) -> CoarserAnswers | N
         return None
     if isinstance(target.task, Regression):
         return CoarserAnswers(-math.floor(math.log10(target.task.scale)))
-    return CoarserAnswers() if target.has_scores or target.with_margins() else None
+    return CoarserAnswers() if target.has_scores else None
 
 
 def listed_candidates(spec: AuditSpec, target: Target, recipe: Recipe | None) -> list[Candidate]:

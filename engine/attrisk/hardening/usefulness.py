@@ -275,15 +275,11 @@ class EvaluationSet:
         return self.answers(self.original) if self.stand_in is None else self.stand_in
 
     def answers(self, target: Target, records: Records | None = None) -> Answers:
-        """Query a model about these records or others, with its classes in the original's order.
-
-        A model that has no probabilities is asked for its margins.
-        """
+        """Query a model about these records or others, with its classes in the original's order."""
         records = self.records if records is None else records
-        target, task = target.with_margins() or target, self.original.task
         blocks = (records.take(slice(at, at + BLOCK_ROWS)) for at in range(0, len(records), BLOCK_ROWS))
         answers = Answers.concat([target.query(block) for block in blocks])
-        return task.translated(answers, target.task.names)
+        return self.original.task.translated(answers, target.task.names)
 
     def replicates(self, answers: Answers, rows: Ints | None = None) -> Replicates:
         """Score a model's answers about all the records, or about those at some `rows`."""
