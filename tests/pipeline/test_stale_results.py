@@ -80,7 +80,7 @@ from sklearn.ensemble import RandomForestClassifier
 def estimator(seed):
     return RandomForestClassifier(15, min_samples_leaf={leaf}, random_state=seed)
 """
-FOUR = {"membership": {"references": 4}}
+FEWEST = {"membership": {"references": 8}}
 
 
 @pytest.fixture
@@ -175,17 +175,17 @@ def test_a_scan_skips_a_pickle_of_scikit_learn_alone(tmp_path):
 def test_references_are_reused_until_a_module_that_their_trainer_imports_changes(tmp_path, install):
     (tmp_path / "calls_installed.py").write_text(TRAINER)
     models = {"model": {"path": "model.joblib", "trainer": "calls_installed:fit"}}
-    spec = write_files(tmp_path, "forest", 600, models=models, **FOUR)
+    spec = write_files(tmp_path, "forest", 600, models=models, **FEWEST)
 
     def fits(out):
         attrisk.run(spec, tmp_path / out, executor="local")
         return work_in(tmp_path / out)["reference"]
 
     install(FOREST.format(leaf=1))
-    assert [fits("run"), fits("run")] == [4, 1]
+    assert [fits("run"), fits("run")] == [8, 1]
     before = results(tmp_path / "run")
     install(FOREST.format(leaf=50))
-    assert [fits("run"), fits("new")] == [1 + 4, 4]
+    assert [fits("run"), fits("new")] == [1 + 8, 8]
     assert before != results(tmp_path / "run") == results(tmp_path / "new")
 
 
@@ -193,7 +193,7 @@ def test_references_are_reused_until_a_module_that_their_trainer_imports_changes
 def test_trials_are_made_again_when_a_module_that_the_trainer_imports_changes(tmp_path, install):
     (tmp_path / "calls_installed.py").write_text(TRAINER)
     models = {"model": {"path": "model.joblib", "trainer": "calls_installed:fit"}}
-    keys = {"policy": {"max_membership": 0.08}, "harden": {"budget": 3}, **FOUR}
+    keys = {"policy": {"max_membership": 0.08}, "harden": {"budget": 3}, **FEWEST}
     spec = write_files(tmp_path, "forest", 1_200, models=models, **keys)
 
     def hardened(out):
@@ -274,7 +274,7 @@ def test_only_a_change_to_the_code_that_fits_a_reference_discards_it(tmp_path, m
     source = Path(attrisk.__file__).parent
     package = shutil.copytree(source, tmp_path / "attrisk", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(checkpoints, "__file__", str(package / "store/checkpoints.py"))
-    spec = write_files(tmp_path, "linear", 300, **FOUR)
+    spec = write_files(tmp_path, "linear", 300, **FEWEST)
 
     def fits_after_editing(*files):
         for file in files:
@@ -283,6 +283,6 @@ def test_only_a_change_to_the_code_that_fits_a_reference_discards_it(tmp_path, m
         attrisk.run(spec, tmp_path / "run", executor="local")
         return work_in(tmp_path / "run").get("reference", 0)
 
-    assert fits_after_editing() == 4
+    assert fits_after_editing() == 8
     assert fits_after_editing("report/terminal.py", "policy/doubts.py", "policy/gate.py") == 0
-    assert fits_after_editing("references/answers.py") == 4
+    assert fits_after_editing("references/answers.py") == 8

@@ -279,12 +279,13 @@ def _made_up(fitter: CandidateFitter) -> Records:
 
 def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str]:
     """List what may keep the owner from shipping a model although it meets the policy."""
-    found, thresholds = list(decide(audited.result.summary).conditions), audited.candidate.thresholds
+    found, thresholds = [], audited.candidate.thresholds
     if audited.is_threshold_stated and thresholds:
         found.append(
             f"It gives only scores. To flag as many as before, use {thresholds} on the probabilities."
         )
-    return found + evaluation.losses(evaluation.original_answers, audited.answers, ABOUT)[:_MOST_LOSSES]
+    losses = evaluation.losses(evaluation.original_answers, audited.answers, ABOUT)[:_MOST_LOSSES]
+    return [*found, *losses, *decide(audited.result.summary).conditions]
 
 
 def caveats(
