@@ -1,5 +1,7 @@
 """Limits that are decided between reference models: for groups, and with any holdout or none."""
 
+import calendar
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,17 +9,21 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import matthews_corrcoef
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier, XGBRegressor
 
 import attrisk
 from attrisk.analyses.attribute.memorisation import PairedGuesses
+from attrisk.learners.known import Attribute
+from attrisk.policy.verdicts import decide
+from attrisk.references.kin import Members
 from benchmarks import references
 from tests.analyses.membership.populations import recalling
 from tests.policy.support import renderings
@@ -160,6 +166,13 @@ def test_a_sensitive_value_and_groups_too_small_to_show_are_held_against_it_too(
     assert result.membership[0].most_exposed.value > 0.9
 
 
+def test_exposed_people_of_no_group_stand_beside_a_clearance():
+    train, trainer = people(3_000), recalling(lambda asked, _: asked.e.between(0, 0.04))
+    result = audit(trainer(train.drop(columns="y"), train.y, 0), train, model_options={"trainer": trainer})
+    assert result.exit_status == 0
+    assert any("most exposed hundredth" in one for one in decide(result.summary).conditions)
+
+
 def test_the_heaviest_records_are_a_group():
     train = TRAIN.assign(w=np.where(TRAIN.index < 20, 300, 1 + TRAIN.b.abs()))
     model = fitted(XGBClassifier(n_estimators=10, max_depth=3, n_jobs=1), TRAIN, sample_weight=train.w)
@@ -201,17 +214,31 @@ def test_certainty_about_a_few_is_seen_without_a_holdout():
     assert (result.exit_status, result.findings[0].scenarios[0].certainty.ratio_low > 2) == (3, True)
 
 
-@pytest.mark.parametrize("form", ["text", "category", "numbers", "strict", "indicators"])
+def as_text(frame):
+    return frame.astype(str)
+
+
+@pytest.mark.parametrize("form", ["text", "category", "numbers", "hidden", "strict", "counts", "words"])
 def test_a_second_query_reads_rare_values_that_the_first_answer_hides(form):
-    codes = np.random.default_rng(0).integers(400, size=1_200)
-    train = TRAIN[:1_200].assign(code=codes if form == "numbers" else [f"c{one}" for one in codes])
-    train = train.astype({"code": "category"}) if form == "category" else train
-    encoder = OneHotEncoder(handle_unknown="error" if form == "strict" else "ignore")
-    model = make_pipeline(
-        make_column_transformer((encoder, ["code"]), remainder="passthrough"), LogisticRegression(C=0.003)
+    random = np.random.default_rng(0)
+    codes = random.integers(400, size=1_200)
+    train = TRAIN[:1_200].assign(
+        code=codes if form in ("numbers", "hidden") else [f"c{one}" for one in codes]
     )
-    if form == "indicators":
-        train, model = pd.get_dummies(train, dtype=int), model[-1]
+    encoder, taken = OneHotEncoder(handle_unknown="error" if form == "strict" else "ignore"), ["code"]
+    if form == "category":
+        train = train.astype({"code": "category"})
+    elif form == "hidden":
+        encoder = make_pipeline(FunctionTransformer(as_text), encoder)
+    elif form == "words":
+        common = [" ".join(random.choice(list(calendar.month_name[1:]), 4)) for _ in codes]
+        train, encoder, taken = train.assign(code=train.code + ", " + common), CountVectorizer(), "code"
+    model = make_pipeline(
+        make_column_transformer((encoder, taken), remainder="passthrough"), LogisticRegression(C=0.003)
+    )
+    if form == "counts":
+        counts = pd.get_dummies(train.pop("code")).mul(random.integers(1, 3, size=1_200), axis=0)
+        train, model = train.join(counts), model[-1]
     result = audit(fitted(model, train), train)
     found = {one.attack: one.tpr.value for one in result.membership[0].attacks}
     assert (result.exit_status, result.membership[0].attack) == (3, "second-query")
@@ -240,6 +267,95 @@ def test_copies_of_a_few_records_are_not_each_others_strangers():
         3_000,
         "breached",
     )
+
+
+def visits(count, seed=0):
+    """Eight records of each person, which differ a little."""
+    frame = people(count, seed).rename_axis("who").reset_index().loc[lambda one: one.index.repeat(8)]
+    noise = np.random.default_rng(seed).normal(scale=0.02, size=(len(frame), 5))
+    return frame.assign(**dict(frame[list("abcde")] + noise)).reset_index(drop=True)
+
+
+def interpolated(frame):
+    """Oversample label 1 as SMOTE does."""
+    rare, random = frame[frame.y == 1], np.random.default_rng(0)
+    nearest = NearestNeighbors(n_neighbors=5).fit(rare).kneighbors()[1]
+    starts = random.integers(len(rare), size=12 * len(rare))
+    first, second = (
+        rare.to_numpy()[starts],
+        rare.to_numpy()[nearest[starts, random.integers(5, size=len(starts))]],
+    )
+    made = pd.DataFrame(first + random.random((len(starts), 1)) * (second - first), columns=rare.columns)
+    return pd.concat([frame, made.round({"s": 0}).astype({"s": int, "y": int})])
+
+
+NEAR_COPIES = {
+    "noisy visits": lambda: visits(150).drop(columns="who"),
+    "numbered visits": lambda: pd.concat([TRAIN[:200].assign(year=one) for one in range(6)]),
+    "interpolated": lambda: interpolated(people(1_500, start=-3.8)),
+}
+
+
+@pytest.mark.parametrize("table", NEAR_COPIES.values(), ids=NEAR_COPIES)
+def test_references_do_not_clear_a_model_whose_records_have_near_copies(table):
+    train = table()
+    policy = {"max_membership": 0.5, "max_memorisation": 0.5}
+    result = audit(fitted(LogisticRegression(), train), train, policy=policy)
+    assert {one.doubts for one in checks(result).values()} == {("near-copies",)}
+    assert (result.exit_status, "data.person" in result.to_markdown()) == (4, True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_columns_that_go_together_and_labels_without_noise_make_no_near_copies(seed):
+    random = np.random.default_rng(seed)
+    count, hidden = int(10 ** random.uniform(2, 3.7)), random.integers(1, 8)
+    causes = random.normal(size=(count, hidden))
+    columns = (causes @ random.normal(size=(hidden, 12))).round(random.integers(4)).T
+    inputs = [Attribute("", None, one) for one in columns] + [
+        Attribute("", 3, np.digitize(columns[0], [0, 1]))
+    ]
+    assert not Members(inputs, (causes[:, 0] > 0) * 1, np.arange(count), seed).have_kin()
+
+
+def test_naming_the_people_behind_near_copies_decides_the_limit():
+    train = visits(150)
+    assert (
+        outcomes(audit(fitted(FOREST, train.drop(columns="who")), train, data={"person": "who"}))
+        == ("breached",) * 2
+    )
+
+
+def test_references_do_not_overrule_a_holdout_that_shows_far_more(monkeypatch):
+    monkeypatch.setattr(Members, "have_kin", lambda _: False)
+    train = visits(150).drop(columns="who")
+    holdout = visits(150, 1).drop(columns="who").assign(b=lambda frame: frame.b + 1)
+    model = fitted(RandomForestClassifier(30, random_state=0), train)
+    result = audit(model, train, holdout, MEMBERSHIP | MEMORISATION)
+    assert checks(result)["max_memorisation"].doubts == ("holdout-disagrees",)
+    assert checks(result)["max_membership"].doubts == ("holdout-disagrees",)
+
+
+def test_an_oversampled_label_is_seen_among_people_who_are_alike_by_chance():
+    train = people(3_000, start=-4.2).round()
+    oversampled = pd.concat([train, *[train[train.y == 1]] * 9])
+    labels = audit(fitted(LogisticRegression(), oversampled), oversampled).membership[0].groups
+    assert labels[1].members == len(train[train.y == 1].drop_duplicates())
+    assert audit(fitted(LogisticRegression(), train), train).membership[0].members == 3_000
+
+
+def test_a_clearance_names_what_it_could_not_check():
+    train = TRAIN.assign(y=np.where(TRAIN.index < 18, 2, TRAIN.y))
+    model, holdout = fitted(LogisticRegression(), train), people(500, 1)
+    alone, beside = (" ".join(decide(audit(model, train, one).summary).conditions) for one in (None, holdout))
+    assert "some group of “y”, with under 20 members" in alone
+    assert ("`data.person`" in alone, "`data.person`" in beside) == (True, False)
+
+
+@pytest.mark.parametrize("holdout", [None, TRAIN[100:200]])
+def test_a_dozen_members_are_too_few_to_measure(holdout):
+    result = audit(fitted(LogisticRegression(), TRAIN[:12]), TRAIN[:12], holdout)
+    assert (result.exit_status, result.membership[0].verdict) == (4, "not-assessed")
+    assert all("20 or more people" in " ".join(text.split()) for text in renderings(result.summary))
 
 
 @pytest.mark.parametrize(("records", "blocks", "rare"), [(1, 1, 0.5), (1, 4, 0.05), (3, 2, 0.3)])

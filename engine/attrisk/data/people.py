@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.core import limits
-from attrisk.core.arrays import Array, Floats, Ints, exactly_summable
+from attrisk.core.arrays import Array, Bools, Floats, Ints, exactly_summable
 from attrisk.data.column import Column
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import spaced_sample
@@ -147,15 +147,37 @@ def repeats_records(table: Table, names: Sequence[str]) -> bool:
 def copied_beyond_chance(table: Table, names: Sequence[str]) -> float:
     """Measure the share of the training records that equal another; 0 if many would by chance."""
     if (key := ("copied", frozenset(names))) not in table.remembered:
-        records, random = spaced_sample(table, "train", names, _TRAIN_ROWS), np.random.default_rng(0)
-        share = pd.Index(row_hashes(records)).duplicated(keep=False).mean()
-        if share:
-            mixed = records.replace({name: random.permutation(own) for name, own in records.columns.items()})
-            share *= pd.Index(row_hashes(mixed)).duplicated(keep=False).mean() < min(
-                _ALIKE_WHEN_SHUFFLED, share / 10
-            )
-        table.remembered[key] = share
+        records = spaced_sample(table, "train", names, _TRAIN_ROWS)
+        share = _is_copied(records).mean()
+        is_chance = share and _alike_by_chance(records) >= min(_ALIKE_WHEN_SHUFFLED, share / 10)
+        table.remembered[key] = 0 if is_chance else share
     return float(table.remembered[key])
+
+
+def has_copies(table: Table, inputs: Sequence[str], label: str) -> bool:
+    """Tell whether equal training records are copies: in the whole split, or in an oversampled label."""
+    if copied_beyond_chance(table, [*inputs, label]):
+        return True
+    records = spaced_sample(table, "train", [*inputs, label], _TRAIN_ROWS)
+    by_label = pd.Series(~_is_copied(records)).groupby(records[label])
+    alone = by_label.mean()[by_label.size() >= limits.SMALLEST_GROUP]
+    for value in alone.index[alone < alone.max() / 5]:
+        own = records.take(records[label] == value)
+        distinct = own.take(~pd.Index(row_hashes(own)).duplicated())
+        if len(distinct) >= limits.SMALLEST_GROUP and _alike_by_chance(distinct) < 2 * _MANY_COPIES:
+            return True
+    return False
+
+
+def _is_copied(records: Records) -> Bools:
+    return np.asarray(pd.Index(row_hashes(records)).duplicated(keep=False))
+
+
+def _alike_by_chance(records: Records) -> float:
+    """Measure the share of some records that equal another once each column is shuffled."""
+    random = np.random.default_rng(0)
+    mixed = records.replace({name: random.permutation(own) for name, own in records.columns.items()})
+    return float(_is_copied(mixed).mean())
 
 
 def row_hashes(records: Records) -> Array:

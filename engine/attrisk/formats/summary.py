@@ -410,6 +410,8 @@ class Membership(MembersFound):
     """Beside the references' figures, the model's own against its holdout. Those can only convict it."""
     most_exposed: Share | None = None
     """The share found of the hundredth of the members whom other references show to be most exposed."""
+    small_groups: tuple[str, ...] = ()
+    """The columns by which some members are in a group that is too small to measure."""
     baseline: MembershipAttackResult | None = None
     """An attacker who sees no model, and so finds only how the two splits differ."""
     by_person: bool = False

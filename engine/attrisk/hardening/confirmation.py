@@ -37,7 +37,7 @@ from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
 from attrisk.models.trainer import Trainer
 from attrisk.policy.remedies import obstacles
-from attrisk.policy.verdicts import decide
+from attrisk.policy.verdicts import basis, decide
 from attrisk.report.terminal import stored_sentence
 from attrisk.result import Result
 from attrisk.spec.audit import AuditSpec
@@ -285,7 +285,8 @@ def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str
             f"It gives only scores. To flag as many as before, use {thresholds} on the probabilities."
         )
     losses = evaluation.losses(evaluation.original_answers, audited.answers, ABOUT)[:_MOST_LOSSES]
-    return [*found, *losses, *decide(audited.result.summary).conditions]
+    summary = audited.result.summary
+    return [*found, *losses, *decide(summary).conditions, *basis(summary)]
 
 
 def caveats(

@@ -35,7 +35,7 @@ from attrisk.models.trainer import Trainer
 from attrisk.pipeline.load import InMemory, as_one_split, load_audit
 from attrisk.policy.gate import unmet
 from attrisk.policy.remedies import obstacles
-from attrisk.policy.verdicts import decide
+from attrisk.policy.verdicts import basis, decide
 from attrisk.report.hardening import hardening_page
 from attrisk.result import HardenResult, Result
 from attrisk.runtime.executor import Workers
@@ -137,9 +137,8 @@ def _unchanged(
     model = in_memory.models.get(
         loaded.name, (entry.path or entry.url or entry.function) if fitted is None else fitted
     )
-    result = _with(
-        replace(result, model=model), outcome="unchanged", conditions=decide(result.audit.summary).conditions
-    )
+    told = (*decide(result.audit.summary).conditions, *basis(result.audit.summary))
+    result = _with(replace(result, model=model), outcome="unchanged", conditions=told)
     if not is_kept or (file is None and fitted is None):
         return result, {}
     saved = copy_of(file) if file else save_like(model, None)

@@ -22,6 +22,8 @@ _COLUMN_LIMITS: tuple[LimitName, ...] = get_args(ColumnLimit)
 _MEMORISATION: tuple[LimitName, ...] = ("max_memorisation",)
 _MEMBERSHIP: tuple[LimitName, ...] = get_args(MembershipLimit)
 _BY_HOLDOUT = (*_MEMORISATION, *_MEMBERSHIP)
+BY_DRIFT = 0.2
+"""The most of a gap in MCC, or of a share found, that a holdout which differs is taken to explain."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,17 @@ DOUBTS = {
     "recipe-fails": Rule(
         "The model could not be fitted again. {failure} Give it a `trainer`.", blocks=_MEMBERSHIP
     ),
+    "near-copies": _lasting(
+        "Many training records have a near-copy, and a reference model that has one is no stranger to the "
+        "other. Name the column that tells whose each record is as `data.person`. If the table was "
+        "oversampled, give it as it was before, and oversample in the pipeline or a `trainer`.",
+        blocks=_BY_HOLDOUT,
+    ),
+    "holdout-disagrees": Rule(
+        "Against the holdout, {figure}, which is far more than between reference models. If people have "
+        f"several records, name them by `data.person`. If not: {_RANDOM_HOLDOUT.lower()}",
+        blocks=_MEMORISATION,
+    ),
     # Attribute inference.
     "attacks-left-out": _lasting(
         "Attacks that this model allows were left out: {attacks:listed}.",
@@ -247,6 +260,17 @@ DOUBTS = {
     "own-scores": _condition(
         "That holds while people's own scores stay private, since a score gives away {names:quoted}.",
         "Keep people's own scores private.",
+    ),
+    "people-unnamed": _condition(
+        "That holds if nobody has several training records, which no holdout could check. If some do, name "
+        "them by `data.person`."
+    ),
+    "groups-too-small": _condition(
+        f"Membership was not measured in some group of {{names:quoted}}, with under {SMALLEST_GROUP} members."
+    ),
+    "most-exposed": _condition(
+        "No limit covers the most exposed hundredth of the members of “{model}”, of whom an attack finds at "
+        "least {share:.0%}."
     ),
     "stores-records": _condition(
         "That holds while the file of {names:quoted} stays private, since it stores training records."

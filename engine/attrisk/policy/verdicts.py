@@ -193,20 +193,23 @@ def decide(summary: Summary) -> Decision:
         )
         grounds.append(f"Every limit of the policy is met: {'; '.join(dict.fromkeys(met))}.")
 
-    by_references: dict[str, Sequence[Finding | Membership]] = {
-        "memorisation": summary.findings,
-        "membership": summary.membership,
-    }
-    if topics := [
-        name for name, own in by_references.items() if any(one.evidence == "references" for one in own)
-    ]:
-        grounds.append(worded(_BY_REFERENCES, topics=topics))
+    grounds += basis(summary)
 
     cleared = [one for one in summary.rulings if not unmet(by_model.get(one.model, ()))]
     conditions = [*_conditions(cleared), *_untested(cleared, summary)]
     if ungated := dict.fromkeys(one.sensitive for one in summary.rulings if one.sensitive and not one.checks):
         conditions.append(f"No limit is set for {quoted(ungated)}, so the decision leaves that out.")
     return Decision(summary.policy.outcome, headline, tuple(grounds), tuple(conditions))
+
+
+def basis(summary: Summary) -> list[str]:
+    """Say what reference models decided, if anything."""
+    found: dict[str, Sequence[Finding | Membership]] = {
+        "memorisation": summary.findings,
+        "membership": summary.membership,
+    }
+    topics = [name for name, own in found.items() if any(one.evidence == "references" for one in own)]
+    return [worded(_BY_REFERENCES, topics=topics)] if topics else []
 
 
 def may_ship(checks: Sequence[Check], model: str) -> str:

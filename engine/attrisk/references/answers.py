@@ -157,7 +157,9 @@ async def refit(
     A recipe that runs other code is known only by what it fits. So one model that an earlier run left is
     fitted again, and unless it gives the same answers, none is reused.
     """
-    shared = Step(_with_cohort, Packed(target.name, target.model.code, refitter), cohort, _Refitting)
+    is_sealed = refitter.is_users_own or target.model.runs_other_code
+    packed = Packed(target.name, target.model.code, refitter)
+    shared = Step(_with_cohort, packed, cohort, functools.partial(_Refitting, is_sealed=is_sealed))
     digest = refitter.digest
 
     def unit(fit: Refit, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
@@ -170,7 +172,7 @@ async def refit(
 
     units = [unit(fit) for fit in fits]
     left = [fit for fit, one in zip(fits, units, strict=True) if one.is_committed]
-    if left and (refitter.is_users_own or target.model.runs_other_code):
+    if left and is_sealed:
         stored, again = await together([unit(left[0]), unit(left[0], is_kept=False)])
         if stored.content != again.content:
             for one in units:
@@ -197,6 +199,8 @@ class _Refitting:
 
     refitter: Refitter
     cohort: Cohort
+    is_sealed: bool
+    """Whether it runs code that we cannot read."""
 
     @functools.cached_property
     def frames(self) -> list[pd.DataFrame]:
@@ -204,7 +208,7 @@ class _Refitting:
 
     @functools.cached_property
     def second_queries(self) -> list[SecondQuery]:
-        return second_queries(self.refitter, self.cohort.records)
+        return second_queries(self.refitter, self.cohort.records, hides_encoders=self.is_sealed)
 
 
 def _refit(model: str, fit: Refit, state: _Refitting) -> AnswerLog:

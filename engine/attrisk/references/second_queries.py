@@ -5,21 +5,25 @@ weight with all the others, and the difference of the two answers shows it alone
 """
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from attrisk.core import limits
-from attrisk.core.arrays import Array, Bools, Floats
+from attrisk.core.arrays import Array, Bools, Floats, Ints
 from attrisk.data.records import Records
 from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import ModelError
 from attrisk.references.refitting import Refitted, Refitter
 
 _RARE = 100  # records. The weight of a commoner value tells next to nothing about any of them.
-_MOST_COLUMNS = 8
+_MOST_QUERIES = 8
+_WORD = re.compile(r"\w+")
 _NOBODYS = "nobody has this"
 
 
@@ -28,49 +32,73 @@ class SecondQuery:
     """The records that have a rare value in some inputs, with that replaced."""
 
     is_asked: Bools
-    with_commonest: Sequence[pd.DataFrame]
+    frames: Sequence[pd.DataFrame]
     category: str | int | None
     """If it is one input of categories, a value that nobody has is tried first."""
 
     def ask(self, fitted: Refitted) -> Answers:
         if self.category is not None:
             with contextlib.suppress(ModelError):
-                return fitted.answer(
-                    [_with_nobodys(one.copy(), self.category) for one in self.with_commonest]
-                )
-        return fitted.answer(self.with_commonest)
+                return fitted.answer([_with_nobodys(one.copy(), self.category) for one in self.frames])
+        return fitted.answer(self.frames)
 
 
-def second_queries(refitter: Refitter, records: Records) -> list[SecondQuery]:
-    """Plan one for each column of categories with many rare values, and one for all rare indicators.
+def second_queries(refitter: Refitter, records: Records, *, hides_encoders: bool) -> list[SecondQuery]:
+    """Plan one for each column with many rare categories or words, and one for all sparse columns.
 
-    The latter are categories that were spread over columns before the model got them.
+    The latter are categories that were spread over columns before the model got them. A model that
+    `hides_encoders` in code of its own may take any whole numbers for categories.
     """
-    found: list[tuple[Bools, dict[str, Array], str | int | None]] = []
-    indicators, is_indicated = {}, np.zeros(len(records), bool)
-    for one in refitter.converters:
-        name, is_category = one.column.name, one.column.is_coded or one.feature.categories is not None
-        if not is_category and len(pd.unique(records[name][: 2 * _RARE])) > 2:
-            continue
-        codes, values = pd.factorize(records[name], use_na_sentinel=False)
-        counts = np.bincount(codes)
-        is_rare, commonest = counts[codes] < _RARE, values[[counts.argmax()]]
-        if len(values) == 2 and counts.min() < _RARE:
-            indicators[name], is_indicated = commonest, is_indicated | (codes != counts.argmax())
-        elif is_category:
-            found.append((is_rare, {name: commonest}, one.feature.name))
-    found = sorted([*found, (is_indicated, indicators, None)], key=lambda one: -one[0].sum())
+    planned: list[tuple[Bools, Callable[[Records], list[pd.DataFrame]], str | int | None]] = []
+    guessed = planned.copy()
+    sparse: dict[str, Array] = {}
+    is_in_sparse = np.zeros(len(records), bool)
 
-    def frames(asked: Records, commonest: Mapping[str, Array]) -> list[pd.DataFrame]:
+    def with_commonest(commonest: Mapping[str, Array], asked: Records) -> list[pd.DataFrame]:
         return refitter.frames(
             asked.replace({name: one.repeat(len(asked)) for name, one in commonest.items()})
         )
 
+    def without(words: set[str], name: str | int, asked: Records) -> list[pd.DataFrame]:
+        frames = refitter.frames(asked)
+        for one in frames:
+            one[name] = one[name].str.replace(
+                _WORD, lambda word: word[0] * (word[0].lower() not in words), regex=True
+            )
+        return frames
+
+    for one in refitter.converters:
+        column, is_listed = one.column, one.feature.categories is not None
+        codes, values = pd.factorize(records[column.name], use_na_sentinel=False)
+        counts = np.bincount(codes)
+        commonest = {column.name: values[[counts.argmax()]]}
+        if len(records) - counts.max() < min(_RARE, counts.max()):
+            sparse, is_in_sparse = sparse | commonest, is_in_sparse | (codes != counts.argmax())
+        elif is_listed or column.is_coded or (hides_encoders and column.kind == "integer"):
+            query = counts[codes] < _RARE, partial(with_commonest, commonest), one.feature.name
+            (planned if is_listed or column.is_coded else guessed).append(query)
+        if column.kind == "text" and not is_listed:
+            words, has_any = _rare_words(pd.Series(one(values)), counts)
+            planned.append((has_any[codes], partial(without, words, one.feature.name), None))
+    planned.append((is_in_sparse, partial(with_commonest, sparse), None))
+
+    ranked = [one for own in (planned, guessed) for one in sorted(own, key=lambda one: -one[0].sum())]
+    chosen = [one for one in ranked if one[0].sum() >= limits.SMALLEST_GROUP][:_MOST_QUERIES]
     return [
-        SecondQuery(is_asked, frames(records.take(is_asked), commonest), category)
-        for is_asked, commonest, category in found[:_MOST_COLUMNS]
-        if is_asked.sum() >= limits.SMALLEST_GROUP
+        SecondQuery(is_asked, frames(records.take(is_asked)), category)
+        for is_asked, frames, category in chosen
     ]
+
+
+def _rare_words(texts: pd.Series, counts: Ints) -> tuple[set[str], Bools]:
+    """Find the rare words in texts that occur so often, and the texts that have one beside common words."""
+    is_text = texts.dtype.kind == "O" and not isinstance(texts.dtype, pd.CategoricalDtype)
+    each = [set(_WORD.findall(one.lower())) if is_text and isinstance(one, str) else set() for one in texts]
+    records: Counter[str] = Counter()
+    for words, count in zip(each, counts.tolist(), strict=True):
+        records.update(dict.fromkeys(words, count))
+    rare = {word for word, count in records.items() if count < _RARE}
+    return rare, np.array([0 < len(words & rare) < len(words) for words in each])
 
 
 def _with_nobodys(frame: pd.DataFrame, name: str | int) -> pd.DataFrame:

@@ -125,7 +125,9 @@ def remarks(hardening: Hardening) -> Iterator[str]:
             "third chose the change, which flatters it a little."
         )
     if hardening.outcome == "hardened" and hardening.last:
-        if (overall := hardening.last.after) and overall.loss.low > 0:
+        if (overall := hardening.last.after) is None:
+            yield f"The {_measure(hardening)} is not shown: it is undefined or rests on one person's label."
+        elif overall.loss.low > 0:
             yield f"Overall, the {_measure(hardening)} is worse by {_interval(overall.loss)}."
         for group in _paying(hardening.last)[:_MOST_GROUPS]:
             lost = f"{_measure(hardening)} is worse by {_interval(group.after.loss)}"

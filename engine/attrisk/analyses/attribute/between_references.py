@@ -31,10 +31,11 @@ from attrisk.core import limits
 from attrisk.core.arrays import Bools, Ints
 from attrisk.data.records import Records
 from attrisk.data.sampling import Sample
-from attrisk.formats.summary import Finding, GroupGap, Scenario
+from attrisk.formats.summary import Doubt, Finding, GroupGap, Scenario
 from attrisk.learners.known import AuxiliaryKnowledge
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.pickling import Packed
+from attrisk.policy.doubts import BY_DRIFT, doubt
 from attrisk.queries.log import Columns, LogColumns, LoggedAnswers
 from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import audited
@@ -118,7 +119,22 @@ async def decided(run: RunContext, test: RecipeTest, scored: Sequence[ScoredFind
             bar = limit(one.finding) if is_fair(one.finding) else math.inf
             found[place] = _with_gaps(one, await references.scenarios(one), count, margin, bar)
         due = [at for at in due if _is_open(found[at].finding, margin, limit(found[at].finding))]
+    for place, (before, after) in enumerate(zip(scored, found, strict=True)):
+        if after.finding.evidence == "references":
+            doubts = _overruled(before.finding, after.finding, margin, limit(after.finding))
+            found[place] = replace(after, doubts=[*after.doubts, *doubts, *await tested.on_strangers])
     return found
+
+
+def _overruled(by_holdout: Finding, by_references: Finding, margin: float, limit: float) -> list[Doubt]:
+    """Doubt references that show far less than a holdout, although that differs."""
+    own, theirs = (
+        [one for one in memorisation_figures(finding, margin, limit) if one.measured]
+        for finding in (by_holdout, by_references)
+    )
+    bar = max([limit, *(one.sure for one in theirs)]) + BY_DRIFT
+    surest = max(own, key=lambda one: one.sure, default=None)
+    return [doubt("holdout-disagrees", figure=surest.clause)] if surest and surest.sure > bar else []
 
 
 def _is_open(finding: Finding, margin: float, limit: float) -> bool:

@@ -149,7 +149,7 @@ def _on_the_attacks(finding: Finding) -> Iterator[Doubt]:
 def _on_the_figures(finding: Finding, margin: float) -> Iterator[Doubt]:
     """Raise what holds whatever the limits are. A `growth` is how many times the records would settle it."""
     full, people = finding.scenarios[0], (finding.people or finding.records)["train"]
-    if not finding.memorisation:
+    if not finding.memorisation and people >= limits.SMALLEST_GROUP:
         yield doubt("no-holdout")
     if not finding.blank_of and own_answer_leak(worst_scenario(finding), margin):
         yield doubt("own-scores", names=[finding.sensitive])

@@ -4,12 +4,14 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from attrisk.analyses.analysis import stricter
+from attrisk.analyses.membership.attacks.without_references import LOSS
 from attrisk.analyses.membership.scoring import FALSE_POSITIVES
 from attrisk.feed.target import Target
 from attrisk.formats.summary import AnyVerdict, Check, Doubt, MembersFound, Membership, Remedy, Share
-from attrisk.policy.doubts import doubt
+from attrisk.policy.doubts import BY_DRIFT, doubt
 from attrisk.policy.gate import Evidence, Explanation, Figure
 from attrisk.policy.remedies import framed
 from attrisk.spec.policy import LimitName
@@ -101,9 +103,17 @@ def _on_the_limits(membership: Membership, limited: Mapping[LimitName, float]) -
         yield doubt(
             "explained-by-holdout", against="max_membership", found=str(tpr), baseline=str(baseline.tpr)
         )
+    for name, own in product(limited, membership.on_holdout.attacks if membership.on_holdout else ()):
+        # The other attacks may learn how a holdout differs.
+        if own.attack == LOSS.name and tpr and own.tpr.low > max(limited[name], tpr.high) + BY_DRIFT:
+            yield doubt("holdout-disagrees", against=name, figure=f"`{own.attack}` finds {own.tpr}")
     unmeasured = [one.description for one in membership.groups if not one.tpr]
     if unmeasured and membership.evidence == "references":
         yield doubt("groups-always-needed", groups=unmeasured)
+    if membership.small_groups and limited:
+        yield doubt("groups-too-small", names=membership.small_groups)
+    if (most := membership.most_exposed) and most.low > limited.get("max_group_membership", 1):
+        yield doubt("most-exposed", model=membership.model, share=most.low)
 
 
 def holdout_doubts(membership: Membership) -> Iterator[Doubt]:
@@ -124,14 +134,24 @@ def _explain(membership: Membership, verdict: AnyVerdict) -> Explanation:
         return Explanation(
             "Nothing shows whether its training data's people can be told. This is no all-clear."
         )
+    own = membership.on_holdout
+    far_more = (
+        own.tpr if own and own.tpr and not own.explained and own.tpr.low > TIMES_CHANCE * tpr.high else None
+    )
     found = (
-        f"An attacker who holds people's records picks out {tpr.value:.1%} of those that the model was "
-        "trained on, while wrongly naming 1% of the others."
+        f"An attacker who holds people's records picks out {(far_more or tpr).value:.1%} of those that "
+        "the model was trained on, while wrongly naming 1% of the others."
     )
     first, last = [_found(membership)], list(_how_measured(membership))
     if verdict == "identifiable":
         overall, *others = _all_figures(membership)
         hidden = [f"{one.clause}." for one in others if one.says and one.sure > max(one.bar, overall.bound)]
+        if far_more and own:
+            first, hidden = [_found(own, " against the holdout")], []
+            last = [
+                f"Between reference models it finds only {tpr}, as happens when people have several records "
+                "and `data.person` does not name them."
+            ]
         return Explanation(" ".join([found, *hidden[:1]]), first=first, last=last)
     if membership.explained and membership.baseline:
         first.append(

@@ -222,7 +222,7 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
     if is_between:
         game = Game(between, answers.trained_on[:-1, people.first])
         found = game.found(groups)
-    if found.attack is None:
+    if found.attack is None or people.is_member.sum() < limits.SMALLEST_GROUP:
         return ScoredMembership(Membership(model=model, **UNRULED))
 
     is_right, had = answers.is_right[:-1, is_dealt], answers.trained_on[:-1, is_dealt]
@@ -238,6 +238,7 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
         evidence="references" if is_between else "holdout",
         on_holdout=on_holdout if is_between and on_holdout.tpr else None,
         most_exposed=_most_exposed(game, suspects, dealt, is_dealt) if is_between else None,
+        small_groups=_with_small_groups(groups, people.is_member),
         baseline=baseline,
         by_person=len(people.first) < len(cohort),
         accuracy={
@@ -261,6 +262,17 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
         error=dict(answers.error),
     )
     return ScoredMembership(membership, _risks(game.scores[found.attack], game.had, cohort))
+
+
+def _with_small_groups(groups: Sequence[tuple[RecordGroup, Ints]], is_member: Bools) -> tuple[str, ...]:
+    """Name the columns by which some members are only in groups that are too small to measure."""
+    is_left: dict[str, Bools] = {}
+    for size, column, people in sorted(
+        ((is_member[people].sum(), one.column, people) for one, people in groups if one.kind != "tail"),
+        key=lambda one: one[0],
+    ):
+        is_left.setdefault(column, np.zeros_like(is_member))[people] = size < limits.SMALLEST_GROUP
+    return tuple(sorted(column for column, own in is_left.items() if (own & is_member).any()))
 
 
 def _best(rocs: Mapping[str, Roc], family: int) -> tuple[str, Share]:

@@ -15,7 +15,7 @@ from attrisk.analyses.analysis import Analysis, Cost, Output, Plan
 from attrisk.analyses.audit import Audit, attributes_of
 from attrisk.analyses.recipe.learnable import Scored, is_beyond_learning
 from attrisk.core import limits, seeds
-from attrisk.data.people import PersonKey, copied_beyond_chance
+from attrisk.data.people import PersonKey, has_copies
 from attrisk.data.records import BLOCK_ROWS, Split
 from attrisk.data.sampling import Sample, labelled_records
 from attrisk.data.secret import Secret, has_any_value
@@ -30,6 +30,7 @@ from attrisk.policy.doubts import doubt
 from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, digests, query_model
 from attrisk.references.cohort import BLOCK, Cohort, CohortChoice, read_cohort
+from attrisk.references.kin import Members
 from attrisk.references.proof import PARTS, Proof, Prover, signal_of
 from attrisk.references.refitting import Refitter, trainer_error
 from attrisk.runtime.graph import Node, Step, together
@@ -89,6 +90,8 @@ class TestedRecipe:
     """Whether references are trained as the model was, by a proven recipe and from all its records."""
     behaviour: str
     """Names what the recipe fitted just now, since one that runs other code is known only by that."""
+    on_strangers: Node[list[Doubt]]
+    """The doubts that a reference is a stranger to the people whom it lacks."""
 
     @property
     def querying(self) -> Querying:
@@ -130,10 +133,8 @@ class RecipeTest:
         audit, target = self.audit, self.target
         spec, sizes = audit.spec, audit.table.sizes
         person = audit.person_key(alike := [*target.inputs, target.label])
-        if self.refitter and not person and copied_beyond_chance(audit.table, alike):
-            person = PersonKey.of(
-                audit.table, alike
-            )  # a reference that has a copy of a record is no stranger
+        if self.refitter and not person and has_copies(audit.table, target.inputs, target.label):
+            person = PersonKey.of(audit.table, alike)  # a reference that has a copy is no stranger
         self.columns = list(
             dict.fromkeys([*target.inputs, target.label, *(self.refitter.columns if self.refitter else ())])
         )
@@ -287,7 +288,26 @@ class RecipeTest:
             doubts,
             bool(proof and proof.kind != "none" and self.choice.shares["train"] == 1),
             prover.behaviour,
+            Step(
+                self._on_strangers, run, prover, self.has_holdout and not (proof and proof.includes_holdout)
+            ),
         )
+
+    async def _on_strangers(self, run: RunContext, prover: Prover, has_holdout: bool) -> list[Doubt]:
+        if self.audit.person:
+            return []
+
+        async def members() -> Shared[Members]:
+            read = (await prover.cohort).take((await prover.cohort).is_member)
+            inputs = attributes_of(
+                [self.audit.table.columns[name] for name in self.target.inputs], read.records
+            )
+            return Shared.of(Members(inputs, read.labels, read.people, read.seed))
+
+        name = f"near-copies among the members of {self.target.name}"
+        if await Checkpointed(run, "proof", name, ("kin", prover.given), Step(members), Members.have_kin):
+            return [doubt("near-copies")]
+        return [] if has_holdout else [doubt("people-unnamed")]
 
     def _weightless(self) -> list[Doubt]:
         table, name = self.audit.table, self.target.weight
