@@ -68,8 +68,13 @@ def results(out):
         "membership_risk.parquet",
     )
     names = [name for name in stored if (out / name).exists()]
-    tables = {name: pd.util.hash_pandas_object(pd.read_parquet(out / name)).sum() for name in names}
+    tables = {name: _hashed(pd.read_parquet(out / name)) for name in names}
     return summary, tables
+
+
+def _hashed(table):
+    lists = {"moves": table["moves"].map(bytes)} if "moves" in table else {}
+    return pd.util.hash_pandas_object(table.assign(**lists)).sum()
 
 
 def work_in(out):

@@ -148,10 +148,10 @@ def _explain(membership: Membership, verdict: AnyVerdict) -> Explanation:
         hidden = [f"{one.clause}." for one in others if one.says and one.sure > max(one.bar, overall.bound)]
         if far_more and own:
             first, hidden = [_found(own, " against the holdout")], []
-            last = [
-                f"Between reference models it finds only {tpr}, as happens when people have several records "
-                "and `data.person` does not name them."
-            ]
+            last.append(
+                f"Between them an attack finds only {tpr}, as happens when people have several records and "
+                "`data.person` does not name them."
+            )
         return Explanation(" ".join([found, *hidden[:1]]), first=first, last=last)
     if membership.explained and membership.baseline:
         first.append(

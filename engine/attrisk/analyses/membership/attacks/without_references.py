@@ -17,6 +17,7 @@ from attrisk.learners.known import AuxiliaryKnowledge
 from attrisk.learners.supervised import fit_supervised
 
 FOLDS = 3
+_MOST_FOR_BLIND = 12_000  # examples
 QUANTILE_LEVEL = 0.9  # a holdout is seldom large enough to learn a higher one
 
 
@@ -54,7 +55,7 @@ def blind_scores(known: MembershipKnowledge) -> Floats:
     records, folds = known.records, known.folds(FOLDS)
     scores = np.zeros(len(records))
     for fold in range(FOLDS):
-        examples, asked = known.examples(folds != fold), np.flatnonzero(folds == fold)
+        examples, asked = known.examples(folds != fold, _MOST_FOR_BLIND), np.flatnonzero(folds == fold)
         if len(np.unique(known.is_member[examples])) == 2:
             auxiliary = AuxiliaryKnowledge(known.seed, examples=known.is_member[examples].astype(np.intp))
             fitted = fit_supervised(records.take(examples), auxiliary)
