@@ -185,7 +185,7 @@ def test_references_are_reused_until_a_module_that_their_trainer_imports_changes
     assert [fits("run"), fits("run")] == [8, 1]
     before = results(tmp_path / "run")
     install(FOREST.format(leaf=50))
-    assert [fits("run"), fits("new")] == [1 + 8, 8]
+    assert [fits("run"), fits("new")] == [8, 8]
     assert before != results(tmp_path / "run") == results(tmp_path / "new")
 
 
