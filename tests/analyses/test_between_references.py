@@ -21,9 +21,9 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import attrisk
 from attrisk.analyses.attribute.memorisation import PairedGuesses
+from attrisk.analyses.recipe.kin import Members
 from attrisk.learners.known import Attribute
 from attrisk.policy.verdicts import decide
-from attrisk.references.kin import Members
 from benchmarks import references
 from tests.analyses.membership.populations import recalling
 from tests.policy.support import renderings

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from attrisk.analyses.analysis import Analysis, Cost, Output, Plan
 from attrisk.analyses.audit import Audit, attributes_of
+from attrisk.analyses.recipe.kin import Members
 from attrisk.analyses.recipe.learnable import Scored, is_beyond_learning
 from attrisk.core import limits, seeds
 from attrisk.data.people import PersonKey, has_copies
@@ -30,7 +31,6 @@ from attrisk.policy.doubts import doubt
 from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, digests, query_model
 from attrisk.references.cohort import BLOCK, Cohort, CohortChoice, read_cohort
-from attrisk.references.kin import Members
 from attrisk.references.proof import PARTS, Proof, Prover, signal_of
 from attrisk.references.refitting import Refitter, trainer_error
 from attrisk.runtime.graph import Node, Step, together
