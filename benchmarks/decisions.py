@@ -1,8 +1,9 @@
 """How often ordinary models on small public tables get a decision, and whether an independent check agrees.
 
 The check shares nothing with attrisk. It attacks the model itself, against up to 10,000 people whom it never
-saw, with 64 shadow models of the model's own size. It agrees unless it surely lies beyond a limit that was
-met, or within all where one was breached.
+saw, with 64 shadow models of the model's own size. It also plays an attacker who knows that the members are
+among the table's people: 64 more are fitted on those alone, and each is attacked with the others. It agrees
+unless either attacker is surely beyond a limit that was met, or both are surely within one that was breached.
 """
 
 import warnings
@@ -13,7 +14,6 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from scipy.special import logit
-from scipy.stats import beta
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import matthews_corrcoef
@@ -24,8 +24,9 @@ import attrisk
 from benchmarks.support import Figure, at_least, at_most, public_table
 from tests.support import fit_pipeline
 
-POLICY = {"max_memorisation": 0.1, "max_membership": 0.05}
-IN_A_GROUP = 0.2
+Bounds = tuple[str, float, float]  # of a figure, after the limit that applies to it
+
+POLICY = {"max_memorisation": 0.1, "max_membership": 0.05, "max_group_membership": 0.2}
 SIZES = (2_000, 5_000, 10_000)
 SHADOWS, UNSEEN, RESAMPLES = 64, 10_000, 200
 MODELS = {
@@ -59,8 +60,8 @@ def tables() -> Iterator[tuple[str, pd.DataFrame]]:
     yield "hospitals", made(t, inputs, t.readmitted != "NO", t.insulin != "No")
 
 
-def membership_bounds(model, people: pd.DataFrame, members: int) -> Iterator[tuple[float, float, float]]:
-    """Yield a limit with the bounds of the share found, for everybody and for each label and value."""
+def membership_bounds(model, people: pd.DataFrame, members: int) -> Iterator[Bounds]:
+    """Bound the share found, for everybody and for each label and value."""
     random, labels = np.random.default_rng(0), people.y.to_numpy()
     encoded, is_member = model[0].transform(people), np.arange(len(people)) < members
     had = np.array([random.permutation(is_member) for _ in range(SHADOWS)])
@@ -70,22 +71,39 @@ def membership_bounds(model, people: pd.DataFrame, members: int) -> Iterator[tup
     odds = np.ma.array(logit(np.clip(others, 1e-9, 1 - 1e-9)), mask=had)
     usual = (outside.mean(0) + np.ma.array(others, mask=~had).mean(0)).filled(2 * np.mean(others, 0)) / 2
     scores = [own / usual, own / outside.mean(0).data, ((logit(own) - odds.mean(0)) / odds.std(0)).data]
-    groups = [(POLICY["max_membership"], np.ones(len(own), bool))]
-    groups += [(IN_A_GROUP, people[name].to_numpy() == value) for name in "ys" for value in (0, 1)]
+    yield from shares_found(np.array(scores)[:, None], is_member[None], people)
+
+
+def bounds_within_the_table(model, people: pd.DataFrame, members: int) -> Iterator[Bounds]:
+    """The same between shadow models, each set against the mean of the others that had a person or not."""
+    random, labels = np.random.default_rng(0), people.y.to_numpy()
+    encoded, rows = model[0].transform(people), np.arange(len(people))
+    had = np.array([random.permutation(rows < members) for _ in range(SHADOWS)])
+    fits = (clone(model[-1]).fit(encoded[own], labels[own]) for own in had)
+    sure = np.array([one.predict_proba(encoded)[rows, labels] for one in fits], float)
+    inside, outside = (
+        ((sure * side).sum(axis=0) - sure * side) / (side.sum(axis=0) - side).clip(1) for side in (had, ~had)
+    )
+    yield from shares_found(np.array([2 * sure / (inside + outside)]), had, people)
+
+
+def shares_found(scores: np.ndarray, had: np.ndarray, people: pd.DataFrame) -> Iterator[Bounds]:
+    """Bound the best of some scores, which are of (attack, model, person)."""
+    random, groups = np.random.default_rng(0), [("max_membership", np.ones(len(people), bool))]
+    groups += [
+        ("max_group_membership", people[name].to_numpy() == value) for name in "ys" for value in (0, 1)
+    ]
     for limit, among in groups:
         ends = []
         for one in scores:
-            inside, strangers = one[among & is_member], np.sort(one[among & ~is_member])
-            cuts = np.quantile(
-                strangers,
-                beta.rvs(0.99 * len(strangers), 0.01 * len(strangers), size=RESAMPLES, random_state=0),
-            )
-            hits = (inside > cuts[:, None]).sum(axis=1)
-            ends.append(np.quantile(random.beta(hits + 0.5, len(inside) - hits + 0.5), [0.025, 0.975]))
+            inside, strangers = np.sort(one[among & had]), one[among & ~had]
+            rates = random.beta(0.99 * len(strangers), 0.01 * len(strangers), RESAMPLES)
+            missed = inside.searchsorted(np.quantile(strangers, rates), "right")
+            ends.append(np.quantile(random.beta(len(inside) - missed + 0.5, missed + 0.5), [0.025, 0.975]))
         yield limit, *np.max(ends, axis=0)
 
 
-def memorisation_bounds(model, people: pd.DataFrame, members: int) -> Iterator[tuple[float, float, float]]:
+def memorisation_bounds(model, people: pd.DataFrame, members: int) -> Iterator[Bounds]:
     """The same for the gap in CSMIA's MCC, for everybody and for each label."""
     labels, truth = people.y.to_numpy(), people.s.to_numpy()
     without, with_it = (
@@ -96,7 +114,12 @@ def memorisation_bounds(model, people: pd.DataFrame, members: int) -> Iterator[t
         sides = among & is_member, among & ~is_member
         inside, outside = (matthews_corrcoef(truth[one], guess[one]) for one in sides)
         half = 1.96 * np.sqrt(sum(1 / one.sum() for one in sides))
-        yield POLICY["max_memorisation"], inside - outside - half, inside - outside + half
+        yield "max_memorisation", inside - outside - half, inside - outside + half
+
+
+def agree(check, bounds: Iterable[Bounds]) -> bool:
+    low, high = np.max([ends for limit, *ends in bounds if limit == check.limit], axis=0)
+    return {"met": low <= check.at_most, "breached": high > check.at_most}.get(check.outcome, True)
 
 
 def measure(scale: float) -> Iterable[Figure]:
@@ -109,15 +132,15 @@ def measure(scale: float) -> Iterable[Figure]:
                 splits = {"holdout": people[members:size], "label": "y", "sensitive": "s"}
                 result = attrisk.audit(model, people[:members], **splits, policy=POLICY, executor="local")
                 checked = model, people[: members + UNSEEN], members
-                bounds = [*membership_bounds(*checked), *memorisation_bounds(*checked)]
-                agrees = {
-                    0: all(low <= limit for limit, low, _ in bounds),
-                    3: any(high > limit for limit, _, high in bounds),
-                }.get(result.exit_status, True)
+                unseen = list(membership_bounds(*checked))
+                within = list(bounds_within_the_table(model, people[:size], members))
+                bounds = [*unseen, *within, *memorisation_bounds(*checked)]
+                agrees = all(agree(one, bounds) for one in result.summary.policy.checks)
                 counts.update([result.exit_status, "audits", *["disagree"] * (not agrees)])
-                (found,), (finding,), (_, low, high) = result.membership, result.findings, bounds[0]
+                (found,), (finding,) = result.membership, result.findings
                 ours = f"{found.tpr.value:.1%} found, memorisation {finding.memorisation.value:.2f}"
-                theirs = f"checked {low:.1%} to {high:.1%}{'' if agrees else ', DISAGREES'}"
+                theirs = " and ".join(f"{low:.1%} to {high:.1%}" for _, low, high in (unseen[0], within[0]))
+                theirs = f"checked {theirs}{'' if agrees else ', DISAGREES'}"
                 yield Figure(f"{name}, {size:,}, {kind}: {ours}; {theirs}", result.exit_status, unit="status")
     of = f"of {counts['audits']}"
     yield Figure("decided", counts[0] + counts[3], at_least(32), of)

@@ -77,8 +77,8 @@ def test_the_secret_is_left_out_only_if_that_is_clearly_more_useful(price, witho
     assert shortlist(TrialRunner(scores, leaks, price))[0].without == without
 
 
-@pytest.mark.parametrize(("strict", "without"), [(0.83, ()), (0.8, ("s",))])
-def test_a_model_that_takes_the_same_inputs_and_gains_nearly_as_much_on_the_original_wins(strict, without):
+@pytest.mark.parametrize(("strict", "without"), [(0.83, ()), (0.79, ()), (0.77, ("s",))])
+def test_a_model_that_takes_the_same_inputs_and_is_as_good_as_the_original_wins(strict, without):
     scores, leaks = [0.79, *[0.85] * 6, strict, strict - 0.001], [0.5] * 7 + [0.05, 0.01]
     assert shortlist(TrialRunner(scores, leaks, price=0))[0].without == without
 

@@ -218,12 +218,12 @@ class Search:
     def _adjusted_score(self, candidate: Candidate) -> float:
         """Rank by usefulness. One that changes the model's inputs or answers must win by a clear margin.
 
-        Nobody asked for a better model than the original, so only half of such a one's gain on it counts.
+        Nobody asked for a better model than the original, so such a one's gain on it only breaks ties.
         """
         gain = -self._loss(candidate).value
         if candidate.title or not (candidate.without or candidate.answers):
             return gain
-        return min(gain, gain / 2) - _LEAST_GAIN * abs(self._lead().value)
+        return min(gain, gain / 100) - _LEAST_GAIN * abs(self._lead().value)
 
     def _is_affordable(self, candidate: Candidate) -> bool:
         """Tell whether it can be used, and is not clearly beyond what it may lose."""
