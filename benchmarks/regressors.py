@@ -34,7 +34,7 @@ def measure(scale: float) -> Iterable[Figure]:
         for name, estimator in MODELS.items():
             model, options = (
                 fit_pipeline(estimator(), train, label),
-                {"membership": {"references": 4}, "executor": "local"},
+                {"membership": {"references": 8}, "executor": "local"},
             )
             result = attrisk.audit(model, train, holdout=holdout, label=label, sensitive=secret, **options)
             (finding,), (membership,) = result.findings, result.membership
