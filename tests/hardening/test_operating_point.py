@@ -24,6 +24,7 @@ import attrisk
 from attrisk.hardening.operating_point import OperatingPoint
 from attrisk.models.answers import ClassAnswers
 from attrisk.models.kinds import adapt
+from attrisk.policy.verdicts import basis, decide
 from tests.hardening.support import CAT, LIGHT, MEMBERSHIP, harden
 from tests.references.trainings import population
 
@@ -230,7 +231,10 @@ def test_a_quantiles_regressor_is_judged_by_the_pinball_loss():
         "amount",
     )
     result, inputs, truth = hardened(model, "amount", {"num_leaves": 2, "learning_rate": 0.1})
-    assert not result.summary.conditions
+    assert result.summary.conditions == (
+        *decide(result.audit.summary).conditions,
+        *basis(result.audit.summary),
+    )
     assert -result.summary.last.after.score.value == pytest.approx(
         mean_pinball_loss(truth, result.model.predict(inputs), alpha=0.9)
     )

@@ -15,7 +15,7 @@ STAGES = {
     "guess": "guesses/*.parquet",
     "score": "checkpoints/score-*",
 }
-MEMBERSHIP_STAGES = {"reference": "membership_answers/reference-*", "fit": STAGES["fit"]}
+MEMBERSHIP_STAGES = {"reference": "membership_answers/reference-*", "blind": STAGES["fit"]}
 _COMMITTED = {**STAGES, "answers": "membership_answers/*"}
 
 
@@ -40,7 +40,7 @@ def kill_in_every_stage(start, out, random, stages=STAGES):
     """Start the run once for each stage, and kill it at a random moment after some commit of that stage."""
     kills = Kills()
     for stage in stages:
-        process, commits = start(), 1 if stage == "score" else random.randint(1, 3)
+        process, commits = start(), 1 if stage in ("score", "blind") else random.randint(1, 3)
         while process.is_alive() and len(list(out.glob((STAGES | MEMBERSHIP_STAGES)[stage]))) < commits:
             time.sleep(0.001)
         time.sleep(random.uniform(0, 0.01))

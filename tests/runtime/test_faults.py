@@ -63,7 +63,7 @@ def test_a_ray_driver_that_is_killed_among_the_attacks_resumes_in_process(audit,
 def test_a_membership_test_that_is_killed_fits_no_reference_twice(start, tmp_path, executor):
     audit = SimpleNamespace(spec=write_files(tmp_path, "forest", membership={"references": 12}))
     start(*command(audit, tmp_path / "whole")).wait()
-    out, stages = tmp_path / "run", ["reference", "fit"] if executor == "local" else ["reference"]
+    out, stages = tmp_path / "run", ["blind", "reference"] if executor == "local" else ["reference"]
     kills = kill_in_every_stage(
         lambda: start(*command(audit, out, executor)).process, out, random.Random(7), stages
     )

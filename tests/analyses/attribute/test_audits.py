@@ -46,17 +46,28 @@ def fit(estimator, people):
     ("name", "model", "attacks", "verdict"),
     [
         ("gss", "forest", None, "memorised"),
-        ("gss", "boosted", None, "inferable"),
         ("adult", "forest", ["csmia"], "memorised"),
         ("adult", "boosted", None, "inferable"),
     ],
 )
 @pytest.mark.slow
-def test_forests_memorise_and_boosted_models_do_not(name, model, attacks, verdict):
+def test_forests_memorise_and_a_boosted_model_does_not(name, model, attacks, verdict):
     settings = {"attacks": attacks, "policy": {"max_memorisation": 0.12}}
     result = audit_paper(name, paper_model(name, model), *paper_tables(name), **settings)
     assert result.findings[0].verdict == verdict
     assert result.exit_status == (ExitStatus.BREACHED if verdict == "memorised" else ExitStatus.DONE)
+
+
+@pytest.mark.slow
+def test_references_confirm_what_the_holdout_hints_at_in_a_rare_label():
+    def gap(**settings):
+        result = audit_paper("gss", paper_model("gss", "boosted"), *paper_tables("gss"), **settings)
+        gaps = result.findings[0].scenarios[0].group_gaps
+        return result, next(one.memorisation for one in gaps if one.group == "nottoohappy")
+
+    (_, by_holdout), (result, paired) = gap(), gap(policy={"max_memorisation": 0.12})
+    assert 0 < by_holdout.low < 0.12 < paired.low < paired.value < by_holdout.high
+    assert (result.exit_status, result.findings[0].memorisation.high < 0.12) == (ExitStatus.BREACHED, True)
 
 
 @pytest.mark.slow
