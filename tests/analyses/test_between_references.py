@@ -21,7 +21,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import attrisk
 from attrisk.analyses.attribute.memorisation import PairedGuesses
-from attrisk.analyses.recipe.kin import Members
+from attrisk.analyses.recipe.near_copies import Members
 from attrisk.learners.known import Attribute
 from attrisk.policy.verdicts import decide
 from benchmarks import references
@@ -314,7 +314,7 @@ def test_columns_that_go_together_and_labels_without_noise_make_no_near_copies(s
     inputs = [Attribute("", None, one) for one in columns] + [
         Attribute("", 3, np.digitize(columns[0], [0, 1]))
     ]
-    assert not Members(inputs, (causes[:, 0] > 0) * 1, np.arange(count), seed).have_kin()
+    assert not Members(inputs, (causes[:, 0] > 0) * 1, np.arange(count), seed).have_near_copies()
 
 
 def test_naming_the_people_behind_near_copies_decides_the_limit():
@@ -326,7 +326,7 @@ def test_naming_the_people_behind_near_copies_decides_the_limit():
 
 
 def test_references_do_not_overrule_a_holdout_that_shows_far_more(monkeypatch):
-    monkeypatch.setattr(Members, "have_kin", lambda _: False)
+    monkeypatch.setattr(Members, "have_near_copies", lambda _: False)
     train = visits(150).drop(columns="who")
     holdout = visits(150, 1).drop(columns="who").assign(b=lambda frame: frame.b + 1)
     model = fitted(RandomForestClassifier(30, random_state=0), train)

@@ -137,27 +137,29 @@ def repeats_records(table: Table, names: Sequence[str]) -> bool:
     such copies.
     """
     if table.sizes.get("holdout", 0) < limits.SMALLEST_GROUP:
-        return copied_beyond_chance(table, names) > _MANY_COPIES
+        return _copied_shares(table, names)[1] > _MANY_COPIES
     copies = Copies.of(table, names)
     return copies.across < _RARELY_ALIKE and copies.within - copies.across > max(
         _CLEAR * copies.error, _MANY_COPIES
     )
 
 
-def copied_beyond_chance(table: Table, names: Sequence[str]) -> float:
-    """Measure the share of the training records that equal another; 0 if many would by chance."""
+def _copied_shares(table: Table, names: Sequence[str]) -> tuple[float, float]:
+    """Measure the share of the training records that equal another, and that which is beyond chance."""
     if (key := ("copied", frozenset(names))) not in table.remembered:
         records = spaced_sample(table, "train", names, _TRAIN_ROWS)
-        share = _is_copied(records).mean()
+        share = float(_is_copied(records).mean())
         is_chance = share and _alike_by_chance(records) >= min(_ALIKE_WHEN_SHUFFLED, share / 10)
-        table.remembered[key] = 0 if is_chance else share
-    return float(table.remembered[key])
+        table.remembered[key] = share, 0 if is_chance else share
+    found: tuple[float, float] = table.remembered[key]
+    return found
 
 
 def has_copies(table: Table, inputs: Sequence[str], label: str) -> bool:
     """Tell whether equal training records are copies: in the whole split, or in an oversampled label."""
-    if copied_beyond_chance(table, [*inputs, label]):
-        return True
+    share, beyond_chance = _copied_shares(table, [*inputs, label])
+    if beyond_chance or not share:
+        return bool(beyond_chance)
     records = spaced_sample(table, "train", [*inputs, label], _TRAIN_ROWS)
     by_label = pd.Series(~_is_copied(records)).groupby(records[label])
     alone = by_label.mean()[by_label.size() >= limits.SMALLEST_GROUP]

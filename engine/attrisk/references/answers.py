@@ -157,7 +157,7 @@ async def refit(
     A recipe that runs other code is known only by what it fits. So one model that an earlier run left is
     fitted again, and unless it gives the same answers, none is reused.
     """
-    is_sealed = refitter.is_users_own or target.model.runs_other_code
+    is_sealed = refitter.is_sealed(target)
     packed = Packed(target.name, target.model.code, refitter)
     shared = Step(_with_cohort, packed, cohort, functools.partial(_Refitting, is_sealed=is_sealed))
     digest = refitter.digest

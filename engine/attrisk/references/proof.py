@@ -97,7 +97,7 @@ class Prover:
     async def _tried(self, refitter: Refitter) -> Proof:
         logs = await self._whole(refitter)
         # Code that we cannot read may hand back the model itself, and only other records would show that.
-        is_sealed = refitter.is_users_own or self.target.model.runs_other_code
+        is_sealed = refitter.is_sealed(self.target)
         is_equal = await self._is_equal(refitter)
         if is_equal and not is_sealed:
             return Proof(refitter, "equal", len(logs))

@@ -63,6 +63,10 @@ class Refitter:
     def is_users_own(self) -> bool:
         return isinstance(self.recipe, Trainer)
 
+    def is_sealed(self, target: Target) -> bool:
+        """Tell whether fitting or asking a copy of a target runs code that we cannot read."""
+        return self.is_users_own or target.model.runs_other_code
+
     @property
     def columns(self) -> list[str]:
         """Those of the table that it reads."""

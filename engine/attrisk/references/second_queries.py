@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -43,14 +44,21 @@ class SecondQuery:
         return fitted.answer(self.frames)
 
 
+class _Planned(NamedTuple):
+    is_asked: Bools
+    frames: Callable[[Records], list[pd.DataFrame]]
+    category: str | int | None = None
+    is_guess: bool = False
+    """Whether the input may not be one of categories at all."""
+
+
 def second_queries(refitter: Refitter, records: Records, *, hides_encoders: bool) -> list[SecondQuery]:
     """Plan one for each column with many rare categories or words, and one for all sparse columns.
 
     The latter are categories that were spread over columns before the model got them. A model that
     `hides_encoders` in code of its own may take any whole numbers for categories.
     """
-    planned: list[tuple[Bools, Callable[[Records], list[pd.DataFrame]], str | int | None]] = []
-    guessed = planned.copy()
+    planned: list[_Planned] = []
     sparse: dict[str, Array] = {}
     is_in_sparse = np.zeros(len(records), bool)
 
@@ -75,19 +83,16 @@ def second_queries(refitter: Refitter, records: Records, *, hides_encoders: bool
         if len(records) - counts.max() < min(_RARE, counts.max()):
             sparse, is_in_sparse = sparse | commonest, is_in_sparse | (codes != counts.argmax())
         elif is_listed or column.is_coded or (hides_encoders and column.kind == "integer"):
-            query = counts[codes] < _RARE, partial(with_commonest, commonest), one.feature.name
-            (planned if is_listed or column.is_coded else guessed).append(query)
+            frames, is_guess = partial(with_commonest, commonest), not (is_listed or column.is_coded)
+            planned.append(_Planned(counts[codes] < _RARE, frames, one.feature.name, is_guess))
         if column.kind == "text" and not is_listed:
             words, has_any = _rare_words(pd.Series(one(values)), counts)
-            planned.append((has_any[codes], partial(without, words, one.feature.name), None))
-    planned.append((is_in_sparse, partial(with_commonest, sparse), None))
+            planned.append(_Planned(has_any[codes], partial(without, words, one.feature.name)))
+    planned.append(_Planned(is_in_sparse, partial(with_commonest, sparse)))
 
-    ranked = [one for own in (planned, guessed) for one in sorted(own, key=lambda one: -one[0].sum())]
-    chosen = [one for one in ranked if one[0].sum() >= limits.SMALLEST_GROUP][:_MOST_QUERIES]
-    return [
-        SecondQuery(is_asked, frames(records.take(is_asked)), category)
-        for is_asked, frames, category in chosen
-    ]
+    planned.sort(key=lambda one: (one.is_guess, -one.is_asked.sum()))
+    chosen = [one for one in planned if one.is_asked.sum() >= limits.SMALLEST_GROUP][:_MOST_QUERIES]
+    return [SecondQuery(one.is_asked, one.frames(records.take(one.is_asked)), one.category) for one in chosen]
 
 
 def _rare_words(texts: pd.Series, counts: Ints) -> tuple[set[str], Bools]:

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from attrisk.analyses.analysis import Analysis, Cost, Output, Plan
 from attrisk.analyses.audit import Audit, attributes_of
-from attrisk.analyses.recipe.kin import Members
 from attrisk.analyses.recipe.learnable import Scored, is_beyond_learning
+from attrisk.analyses.recipe.near_copies import Members
 from attrisk.core import limits, seeds
 from attrisk.data.people import PersonKey, has_copies
 from attrisk.data.records import BLOCK_ROWS, Split
@@ -305,7 +305,9 @@ class RecipeTest:
             return Shared.of(Members(inputs, read.labels, read.people, read.seed))
 
         name = f"near-copies among the members of {self.target.name}"
-        if await Checkpointed(run, "proof", name, ("kin", prover.given), Step(members), Members.have_kin):
+        if await Checkpointed(
+            run, "proof", name, ("kin", prover.given), Step(members), Members.have_near_copies
+        ):
             return [doubt("near-copies")]
         return [] if has_holdout else [doubt("people-unnamed")]
 

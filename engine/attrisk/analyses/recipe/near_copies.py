@@ -34,25 +34,27 @@ class Members:
     people: Ints
     seed: int
 
-    def have_kin(self) -> bool:
+    def have_near_copies(self) -> bool:
         """Tell whether many records of some label have a near-copy that gives their label away."""
         sizes = np.bincount(self.labels)
         labels = [one for one in np.argsort(sizes) if sizes[one] >= limits.SMALLEST_GROUP][:_MOST_LABELS]
-        return any(self._have_kin(np.flatnonzero(self.labels == one)) for one in labels)
+        return any(self._have_near_copies(np.flatnonzero(self.labels == one)) for one in labels)
 
-    def _have_kin(self, places: Ints) -> bool:
+    def _have_near_copies(self, places: Ints) -> bool:
         asked = places[np.argsort(seeds.uniform(self.seed, "kin", places))[:_ASKED]]
         found: list[tuple[bool, float]] = []
-        for start in range(0, len(asked), _BATCH):
-            batch = asked[start : start + _BATCH]
-            found += filter(None, map(self._near_copy, batch, self._likeness(batch)))
-            if len(found) < _MANY / 2 * (start + len(batch)):
+        for count, place in enumerate(asked, 1):
+            found += filter(None, [self._near_copy(place)])
+            if count % _BATCH == 0 and len(found) < _MANY / 2 * count:
                 return False
+        if len(found) < _MANY * len(asked):
+            return False
         missed, expected = np.sum(found, axis=0)
-        return bool(len(found) >= _MANY * len(asked) and missed < expected / 2 - math.sqrt(expected) / 2)
+        return bool(missed < expected / 2 - math.sqrt(expected) / 2)
 
-    def _near_copy(self, place: int, likeness: Floats) -> tuple[bool, float] | None:
+    def _near_copy(self, place: int) -> tuple[bool, float] | None:
         """If a record has one, tell whether that has another label, and how many distant neighbours do."""
+        likeness = self._likeness(place)
         likeness[self.people == self.people[place]] = -1
         far = min(_FAR, len(likeness) // 4)
         nearest, near = np.argpartition(-likeness, far)[: far + 1], far // 4
@@ -64,15 +66,14 @@ class Members:
         differs = self.labels[nearest] != self.labels[place]
         return differs[0], differs[near:].mean()
 
-    def _likeness(self, asked: Ints) -> Floats:
-        """Of (asked, record): the summed surprise that each column's values lie so close."""
-        total = np.zeros((len(asked), len(self.labels)), np.float32)
+    def _likeness(self, place: int) -> Floats:
+        """Sum, for each record, the surprise that each column's value lies so close to that of one."""
+        total = np.zeros(len(self.labels), np.float32)
         for one, (middle, width) in zip(self.inputs, self._spans, strict=True):
-            for row, place in enumerate(asked):
-                if one.levels is None:
-                    total[row] -= np.log(np.abs(middle - middle[place]) + (width + width[place]) / 2)
-                else:
-                    total[row] -= (middle == middle[place]) * np.log(width[place])
+            if one.levels is None:
+                total -= np.log(np.abs(middle - middle[place]) + (width + width[place]) / 2)
+            else:
+                total -= (middle == middle[place]) * np.log(width[place])
         return total
 
     @cached_property
