@@ -351,6 +351,19 @@ def test_a_clearance_names_what_it_could_not_check():
     assert ("`data.person`" in alone, "`data.person`" in beside) == (True, False)
 
 
+@pytest.mark.parametrize("count", [8, 18])
+def test_a_group_too_small_to_show_keeps_a_model_from_shipping_if_most_of_it_is_found(count):
+    train = TRAIN.assign(town=(TRAIN.index < count) * 1)
+    trainer = recalling(lambda asked, _: asked.town == 1)
+    settings = {"subgroups": ["town"], "model_options": {"trainer": trainer}}
+    model = trainer(train.drop(columns="y"), train.y, 0)
+    result = audit(model, train, **settings)
+    assert (result.exit_status, checks(result)["max_group_membership"].doubts) == (4, ("small-group-found",))
+    assert min(one.members for one in result.membership[0].groups) >= 20
+    assert audit(model, train, policy=MEMBERSHIP | {"max_group_membership": 1}, **settings).exit_status == 0
+    assert audit(fitted(LogisticRegression(), TRAIN), train, subgroups=["town"]).exit_status == 0
+
+
 @pytest.mark.parametrize("holdout", [None, TRAIN[100:200]])
 def test_a_dozen_members_are_too_few_to_measure(holdout):
     result = audit(fitted(LogisticRegression(), TRAIN[:12]), TRAIN[:12], holdout)

@@ -411,7 +411,9 @@ class Membership(MembersFound):
     most_exposed: Share | None = None
     """The share found of the hundredth of the members whom other references show to be most exposed."""
     small_groups: tuple[str, ...] = ()
-    """The columns by which some members are in a group that is too small to measure."""
+    """The columns by which some members are in a group that is too small to have a figure."""
+    small_exposed: tuple[str, ...] = ()
+    """Those of them by which an attack finds most of these members."""
     baseline: MembershipAttackResult | None = None
     """An attacker who sees no model, and so finds only how the two splits differ."""
     by_person: bool = False

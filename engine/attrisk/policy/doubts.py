@@ -235,6 +235,11 @@ DOUBTS = {
         None,
         _MEMBERSHIP[1:],
     ),
+    "small-group-found": Rule(
+        f"An attack finds most of a group of under {SMALLEST_GROUP} members, by {{columns:quoted}}.",
+        None,
+        _MEMBERSHIP[1:],
+    ),
     "sampled-cohort": _lasting(
         "The test took a sample of {percent:.3g}% of the training split. Reference models that learn from a "
         "sample miss much of a leak, so the true figure may be higher. "
@@ -266,7 +271,8 @@ DOUBTS = {
         "them by `data.person`."
     ),
     "groups-too-small": _condition(
-        f"Membership was not measured in some group of {{names:quoted}}, with under {SMALLEST_GROUP} members."
+        f"There is no figure on membership for some group of {{names:quoted}}, with under {SMALLEST_GROUP} "
+        "members."
     ),
     "most-exposed": _condition(
         "No limit covers the most exposed hundredth of the members of “{model}”, of whom an attack finds at "

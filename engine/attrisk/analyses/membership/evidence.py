@@ -8,7 +8,7 @@ from itertools import product
 
 from attrisk.analyses.analysis import stricter
 from attrisk.analyses.membership.attacks.without_references import LOSS
-from attrisk.analyses.membership.scoring import FALSE_POSITIVES
+from attrisk.analyses.membership.scoring import FALSE_POSITIVES, MOST
 from attrisk.feed.target import Target
 from attrisk.formats.summary import AnyVerdict, Check, Doubt, MembersFound, Membership, Remedy, Share
 from attrisk.policy.doubts import BY_DRIFT, doubt
@@ -110,7 +110,9 @@ def _on_the_limits(membership: Membership, limited: Mapping[LimitName, float]) -
     unmeasured = [one.description for one in membership.groups if not one.tpr]
     if unmeasured and membership.evidence == "references":
         yield doubt("groups-always-needed", groups=unmeasured)
-    if membership.small_groups and limited:
+    if membership.small_exposed and limited.get("max_group_membership", 0) <= MOST:
+        yield doubt("small-group-found", columns=membership.small_exposed)
+    elif membership.small_groups and limited:
         yield doubt("groups-too-small", names=membership.small_groups)
     if (most := membership.most_exposed) and most.low > limited.get("max_group_membership", 1):
         yield doubt("most-exposed", model=membership.model, share=most.low)

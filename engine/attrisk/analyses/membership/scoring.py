@@ -32,6 +32,7 @@ from attrisk.references.cohort import BLOCK, Cohort
 
 FALSE_POSITIVES = 0.01
 STRICT_FALSE_POSITIVES = 0.001
+MOST = 0.5  # of a group that is too small for a figure of its own
 _FEWEST_FOR_STRICT = 3_000  # non-members
 
 
@@ -159,6 +160,9 @@ class Game:
             non_members=is_stranger.sum(),
         )
 
+    def finds_most(self, people: Ints) -> bool:
+        return any(one.tpr(FALSE_POSITIVES) > MOST for one in self.rocs(people).values())
+
     def rocs(self, people: Ints | slice) -> dict[str, Roc]:
         rocs = {name: self.roc(name, people) for name in self.scores}
         return {
@@ -226,6 +230,7 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
         return ScoredMembership(Membership(model=model, **UNRULED))
 
     is_right, had = answers.is_right[:-1, is_dealt], answers.trained_on[:-1, is_dealt]
+    small = _in_small_groups(groups, people.is_member)
     splits = {"train": cohort.is_member, "holdout": cohort.is_matched & ~cohort.is_member}
     thinned = (
         "The holdout has another mix of labels than the training split. It was thinned to match, which "
@@ -238,7 +243,8 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
         evidence="references" if is_between else "holdout",
         on_holdout=on_holdout if is_between and on_holdout.tpr else None,
         most_exposed=_most_exposed(game, suspects, dealt, is_dealt) if is_between else None,
-        small_groups=_with_small_groups(groups, people.is_member),
+        small_groups=tuple(small),
+        small_exposed=tuple(column for column, own in small.items() if is_between and game.finds_most(own)),
         baseline=baseline,
         by_person=len(people.first) < len(cohort),
         accuracy={
@@ -264,15 +270,16 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
     return ScoredMembership(membership, _risks(game.scores[found.attack], game.had, cohort))
 
 
-def _with_small_groups(groups: Sequence[tuple[RecordGroup, Ints]], is_member: Bools) -> tuple[str, ...]:
-    """Name the columns by which some members are only in groups that are too small to measure."""
+def _in_small_groups(groups: Sequence[tuple[RecordGroup, Ints]], is_member: Bools) -> dict[str, Ints]:
+    """Find, by column, the members who are only in groups that are too small to show."""
     is_left: dict[str, Bools] = {}
     for size, column, people in sorted(
         ((is_member[people].sum(), one.column, people) for one, people in groups if one.kind != "tail"),
         key=lambda one: one[0],
     ):
         is_left.setdefault(column, np.zeros_like(is_member))[people] = size < limits.SMALLEST_GROUP
-    return tuple(sorted(column for column, own in is_left.items() if (own & is_member).any()))
+    found = {column: np.flatnonzero(is_left[column] & is_member) for column in sorted(is_left)}
+    return {column: own for column, own in found.items() if len(own)}
 
 
 def _best(rocs: Mapping[str, Roc], family: int) -> tuple[str, Share]:
