@@ -47,7 +47,7 @@ def test_our_figure_is_near_the_papers(comparisons, experiment, name, tolerance)
     assert figure.ours == pytest.approx(paper, abs=tolerance)
 
 
-@pytest.mark.parametrize(("attack", "ours"), [("posterior", [0.975, 0.916]), ("imputation", [0.97, 0.97])])
+@pytest.mark.parametrize(("attack", "ours"), [("posterior", [0.974, 0.952]), ("imputation", [0.97, 0.97])])
 def test_an_attacker_who_picks_a_tenth_of_adult_beats_the_published_figure(comparisons, attack, ours):
     found = [
         one.ours for one in comparisons["adult"].figures if f"{attack} accuracy on its surest" in one.name

@@ -153,6 +153,12 @@ def above_usual(probabilities: Floats, usual: Floats) -> Floats:
     return (1 + probabilities - usual) * (usual > 0)
 
 
+class AboveUsual:
+    """A base for the attack models whose decisions are those of `above_usual`."""
+
+    usual: Floats
+
+
 @dataclass(frozen=True)
 class Constant:
     """An attack model that favours the same values for everybody."""

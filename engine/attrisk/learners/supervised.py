@@ -11,6 +11,7 @@ from attrisk.learners.boosting import Boosted, boost, rounds_for
 from attrisk.learners.conditional_logit import ConditionalLogit, fit_conditional_logit
 from attrisk.learners.encoding import Interaction, OrdinalEncoding, find_interactions, fit_ordinal_encoding
 from attrisk.learners.known import (
+    AboveUsual,
     AttackModel,
     Attribute,
     AuxiliaryKnowledge,
@@ -85,18 +86,18 @@ def _matrix(
 
 
 @dataclass(frozen=True)
-class Supervised:
+class Supervised(AboveUsual):
     """An attack model that was trained on other people's true values."""
 
     features: Features
     learnt: BoostedValues | ConditionalLogit
-    shares: Floats
+    usual: Floats
 
     def decision_function(self, records: KnownRecords) -> Floats:
         shown, answers = self.features.records(records), self.features.answers
         if isinstance(self.learnt, BoostedValues):
-            return above_usual(self.learnt.probabilities(shown, answers), self.shares)
-        return above_usual(self.learnt.probabilities(shown, _by_value(shown, answers)), self.shares)
+            return above_usual(self.learnt.probabilities(shown, answers), self.usual)
+        return above_usual(self.learnt.probabilities(shown, _by_value(shown, answers)), self.usual)
 
 
 def fit_supervised(

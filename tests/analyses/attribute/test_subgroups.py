@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from attrisk.analyses.attribute.attacks.fitting import choose_guesses
@@ -14,6 +15,7 @@ from attrisk.analyses.attribute.findings import auc, surest, top_precision
 from attrisk.analyses.attribute.outcomes import risks_of
 from attrisk.analyses.attribute.subgroups import exposed_slices
 from attrisk.core.metrics import label_rule, mcc
+from tests.analyses.attacks.scenes import scene_of
 from tests.analyses.attribute.support import EXPOSURE, evidence_of, finding_of, outcomes_of, planted
 
 
@@ -103,6 +105,17 @@ def test_accuracy_among_the_surest_is_the_mean_over_random_ways_to_break_ties(va
         picked = right[halves[np.argsort(random.random(len(halves)) / 9 - lead[halves])]]
         found.append([picked[: round(share * len(halves))].mean() for share in curve])
     assert list(curve.values()) == pytest.approx(np.mean(found, axis=0), abs=0.005)
+
+
+@pytest.mark.parametrize("attack", ["imputation", "posterior"])
+def test_an_attacker_who_chooses_takes_safe_guesses_before_bold_ones_of_a_rare_value(attack):
+    random = np.random.default_rng(0)
+    people = pd.DataFrame({"x": random.normal(size=6_000)})
+    people["s"] = (random.random(6_000) < np.where(people.x > 0.5, 0.55, 0.02)) * 1
+    people["y"] = (random.random(6_000) < 0.3 + 0.3 * people.s) * 1
+    scene = scene_of(LogisticRegression().fit(people[["x", "s"]], people.y), people, "y", "s")
+    curve = dict(surest(scene.guess(attack), scene.truth, None))
+    assert curve[0.1] > 0.95 > curve[1]
 
 
 def test_top_precision_shares_the_last_places_among_ties():

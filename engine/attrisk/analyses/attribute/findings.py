@@ -435,12 +435,12 @@ def top_precision(guesses: Guesses, truth: Ints, positive: int | None) -> float 
 
 
 def surest(guesses: Guesses, truth: Ints, weights: Floats | None) -> list[tuple[float, float]]:
-    """Measure the accuracy among each share of the people, taking those with the highest scores."""
+    """Measure the accuracy among each share of the people, taking the surest guesses first."""
     weights = np.ones(len(truth)) if weights is None else weights
     right, tied = 1.0 * (guesses.values == truth), np.flatnonzero(guesses.tied)
     right[tied] = normalised(1.0 * guesses.tied_values(tied))[np.arange(len(tied)), truth[tied]]
     shares = [share for share in _SHARES_ATTACKED if share * weights.sum() >= limits.SMALLEST_GROUP]
-    accuracies = _mean_of_top(guesses.score, right, weights, np.array(shares) * weights.sum())
+    accuracies = _mean_of_top(guesses.sureness, right, weights, np.array(shares) * weights.sum())
     return list(zip(shares, accuracies.tolist(), strict=True))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from attrisk.core.arrays import Floats, Ints, mean_last, normalised, softmax, sum_last
 from attrisk.core.seeds import subsample
 from attrisk.learners.encoding import Sparse, centres_and_variances
-from attrisk.learners.known import KnownRecords, Shape, above_usual
+from attrisk.learners.known import AboveUsual, KnownRecords, Shape, above_usual
 from attrisk.learners.linear import exponentiated, for_search, minimised
 
 Logits = Callable[[KnownRecords], Floats]
@@ -24,7 +24,7 @@ TILT_STRENGTH = 0.2
 
 
 @dataclass(frozen=True)
-class Bayes:
+class Bayes(AboveUsual):
     """An attack model that favours the value whose posterior lies furthest above its mean posterior."""
 
     logits: Logits

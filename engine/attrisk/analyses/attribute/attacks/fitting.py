@@ -19,7 +19,7 @@ from attrisk.core import seeds
 from attrisk.core.arrays import Bools, Floats, Ints, max_last, sum_last, take_first
 from attrisk.core.seeds import in_sample, subsample
 from attrisk.core.threads import one_thread
-from attrisk.learners.known import TOLERANCE, AttackModel, AuxiliaryKnowledge, KnownRecords
+from attrisk.learners.known import TOLERANCE, AboveUsual, AttackModel, AuxiliaryKnowledge, KnownRecords
 
 FOLDS = 3
 
@@ -37,6 +37,8 @@ class Guesses:
     tied: Bools
     decisions: Floats
     """The attack model's decision for each (record, value)."""
+    sureness: Floats
+    """What to pick people by: the guess's probability where the attack has one, and otherwise the score."""
 
     def tied_values(self, which: Ints) -> Bools:
         """Tell, for some records, which values share the highest decision."""
@@ -65,7 +67,7 @@ def choose_guesses(decisions: Floats, seed: int, split: str, rows: Ints) -> Gues
     values[which] = _pick(is_best, seeds.uniform(seed, f"tie/{split}", rows[which]))
     score = np.subtract(best, second, out=second)
     score[which] = 0
-    return Guesses(values, score, tied, decisions)
+    return Guesses(values, score, tied, decisions, score)
 
 
 def _tie_floor(best: Floats) -> Floats:
@@ -148,8 +150,10 @@ class FittedAttack:
     def guess(self, batch: Batch) -> Guesses:
         """Guess a batch of records."""
         if self.on_all is not None:
-            return batch.guesses(self.on_all.decision_function(self._shown(batch.records)))
-        return self._by_fold(batch, batch.folds, np.empty((batch.records.n_values, len(batch.rows))))
+            guesses = batch.guesses(self.on_all.decision_function(self._shown(batch.records)))
+            return _with_probabilities(guesses, [self.on_all])
+        guesses = self._by_fold(batch, batch.folds, np.empty((batch.records.n_values, len(batch.rows))))
+        return _with_probabilities(guesses, self.out_of_fold)
 
     def guess_out_of_fold(self, batch: Batch, guessed: Guesses) -> Guesses | None:
         """Guess each record with a model that was not fitted on it; None if `guess` does so already.
@@ -180,6 +184,14 @@ class FittedAttack:
             for whole, part in zip(decisions, decided.T, strict=True):
                 whole[places] = part
         return batch.guesses(decisions.T)
+
+
+def _with_probabilities(guesses: Guesses, models: Sequence[AttackModel]) -> Guesses:
+    """Undo `above_usual`: a rare value can lie far above its usual share, and still be a poor bet."""
+    usual = [one.usual for one in models if isinstance(one, AboveUsual)]
+    if not usual:
+        return guesses
+    return replace(guesses, sureness=max_last(guesses.decisions) + (np.mean(usual, 0) - 1)[guesses.values])
 
 
 def folds_to_fit(attack: Attack, *, cross_fit: bool) -> tuple[Fold, ...]:
