@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from attrisk.contents.reading import contents_of
 from attrisk.core import limits, seeds
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
@@ -23,7 +24,7 @@ from attrisk.models.recipe import whole_names
 from attrisk.models.trainer import Trainer
 from attrisk.queries.recompute import Recompute
 from attrisk.references.refitting import Refitter
-from attrisk.spec.audit import AuditSpec, SensitiveSpec
+from attrisk.spec.audit import AuditSpec, Release, SensitiveSpec
 from attrisk.spec.policy import LimitName
 
 _CODES_UP_TO = 50  # a subgroup column with no more numbers than this has a group for each
@@ -70,8 +71,8 @@ class Audit(Request):
     flagged: tuple[Secret, ...] = ()
     """Private and potentially private columns to attack beside `secrets`, in the models that take them."""
     proxies: Proxies | None = None
-    fitted_by: Mapping[str, Refitter] = field(default_factory=dict)
-    """How `harden` fitted the models that it has put in the original's place."""
+    fitted_by: Mapping[str, Refitter | None] = field(default_factory=dict)
+    """How `harden` fitted the models that it has put in the original's place; None if only scrubbed."""
 
     @property
     def data_identity(self) -> DataIdentity:
@@ -113,8 +114,8 @@ class Audit(Request):
 
     def refitter(self, target: Target) -> Refitter:
         """Take a model's `trainer`, or else its own recipe. Raises `NoRecipe` without either."""
-        if target.name in self.fitted_by:
-            return self.fitted_by[target.name]
+        if ours := self.fitted_by.get(target.name):
+            return ours
         recipe = self.trainers.get(target.name) or target.model.adapter.recipe_beside(
             target.model.spec.settings
         )
@@ -123,15 +124,22 @@ class Audit(Request):
                 recipe = recipe.with_settings(settings)
         except InputError as error:
             raise self.spec.error(f"models.{target.name}.settings", str(error)) from None
-        return Refitter.of(recipe, target, self.table)
+        is_scrubbed = contents_of(target.model.released).is_scrubbed
+        return replace(Refitter.of(recipe, target, self.table), scrubs=is_scrubbed)
 
-    def with_targets(self, targets: Mapping[str, Target], fitted_by: Mapping[str, Refitter]) -> Self:
+    def release_of(self, target: Target) -> Release:
+        """Tell whether a model is handed out as a file, or only queried."""
+        return "service" if target.model.is_service else self.spec.release
+
+    def with_targets(self, targets: Mapping[str, Target], fitted_by: Mapping[str, Refitter | None]) -> Self:
         """Put new models in the place of its own. The attacker still knows any column that they lack."""
         spec, secret = self.spec, {column for one in self.secrets for column in one.columns}
         before = (name for target in self.targets.values() for name in target.inputs if name not in secret)
         dropped = [name for name in before if not all(name in one.inputs for one in targets.values())]
         known = tuple(dict.fromkeys([*self.also_known, *dropped]))
         changes: dict[str, Any] = {"models": {name: target.model.spec for name, target in targets.items()}}
+        if all(self.release_of(one) == "service" for one in self.targets.values()):
+            changes["release"] = "service"
         if known:
             changes["data"] = spec.data.model_copy(update={"also_known": known})
         if spec.policy.accepted and targets.keys() != self.targets.keys():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from attrisk.analyses.attribute.advice import Advisor
 from attrisk.analyses.attribute.evidence import finding_evidence
 from attrisk.analyses.membership.evidence import membership_evidence
-from attrisk.analyses.model_file.analysis import file_evidence
+from attrisk.analyses.model_file.evidence import served_evidence
 from attrisk.formats.summary import Check, Doubt, Finding, Membership, Summary
 from attrisk.policy.doubts import blocks, doubt
 from attrisk.policy.gate import Evidence
@@ -33,7 +33,8 @@ def with_rulings(summary: Summary) -> Summary:
             evidence = membership_evidence(stored, _recorded([*told, *stored.doubts]), limited)
         coded = [_with_codes(one, evidence) for one in checks]
         rulings.append(rule(evidence, coded, stored.verdict).model_copy(update={"reasons": stored.reasons}))
-    files = file_evidence(summary.stored_in_models, tests_membership=bool(summary.membership))
+    holders = {one.model: [one] for one in summary.stored_in_models if one.kind == "records"}
+    files = (served_evidence(*one) for one in holders.items())
     return summary.model_copy(update={"rulings": (*rulings, *(rule(one, ()) for one in files))})
 
 

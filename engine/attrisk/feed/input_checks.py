@@ -21,6 +21,7 @@ from attrisk.feed.sample_fit import SampleFit
 from attrisk.feed.target import Target, frame_of
 from attrisk.models.answers import TOLERANCE, Answers
 from attrisk.models.diagnostics import Diagnostics
+from attrisk.models.insides import is_forgotten
 from attrisk.models.vocabulary import folded
 
 _MOST_UNSEEN, _MOST_UNSEEN_IN_SECRET = 0.10, 0.01
@@ -54,7 +55,7 @@ def check_categories(
     hidden = {name for secret in secrets for name in secret.columns}
     for converter in target.converters:
         name, categories = converter.column.name, converter.feature.categories
-        if categories is None:
+        if categories is None or converter.feature.has_forgotten or any(map(is_forgotten, categories)):
             continue
         share = float(converter.is_unseen(pool[name]).mean())
         problem = (

@@ -115,10 +115,11 @@ class Hardening(Document):
     shortlist: tuple[str, ...] = ()
     """The candidates to confirm, in order. It is fixed before the first is confirmed."""
     confirmations: tuple[Confirmation, ...] = ()
-    measured_on: Literal["holdout", "search"] = "holdout"
+    measured_on: Literal["holdout", "search", "train"] = "holdout"
     """Where their usefulness and whom they flag were measured.
 
     `search` is the search's third of the training split, with both recipes fitted on the other two thirds.
+    `train` is for a model that was only scrubbed.
     """
     code: tuple[str, ...] = ()
     """Lines of Python that make the same change in the user's own training code."""

@@ -12,7 +12,9 @@ from typing import Literal, TypeAlias
 from pydantic import Field, JsonValue
 
 from attrisk.core.errors import ExitStatus
+from attrisk.core.text import quoted
 from attrisk.formats import Document
+from attrisk.spec.audit import Release
 from attrisk.spec.policy import LimitName
 
 Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
@@ -431,15 +433,49 @@ class Membership(MembersFound):
     """A regressor's root mean squared error on each split."""
 
 
+class FileAudit(Document):
+    """What attacks on one model's file find, with no query."""
+
+    model: str
+    release: Release
+    """In a `service` they limit nothing."""
+    found: MembersFound | None = None
+    """None unless membership is tested."""
+    evidence: Strangers | None = None
+    """What its members were set against. With None the figures are upper bounds."""
+
+
 class StoredInModel(Document):
-    """A part of a model from which whoever gets its file can read training records, with no attack."""
+    """A part of a model that gives people away to whoever gets its file, or that cannot be looked into."""
 
     model: str
     part: str
-    """Its class, such as `KNeighborsClassifier`."""
-    kind: Literal["records", "small-leaves"]
-    count: int
-    """How many records it stores, or how many of its leaves describe fewer than 5."""
+    """Its class, such as `KNeighborsClassifier`, or a file in its folder."""
+    kind: Literal["records", "values", "thresholds", "counts", "unread", "small-leaves"]
+    """The last is only in summaries from before version 0.3."""
+    count: int = 0
+    """How many records it stores, how many members it points to, or how many leaves describe fewer than 5."""
+    attributes: tuple[str, ...] = ()
+    """Where in the part."""
+    columns: tuple[str, ...] = ()
+    """Those by which it points to most members."""
+    what: str = ""
+    """What could not be read."""
+
+    @property
+    def sentence(self) -> str:
+        part = f"{self.part} in “{self.model}”" + (
+            f" ({', '.join(self.attributes[:3])})" if self.attributes else ""
+        )
+        columns = f", most of all by {quoted(self.columns)}" if self.columns else ""
+        return {
+            "records": f"{part} holds {self.count:,} training records, or something of each.",
+            "values": f"{part} lists rare values of {self.count:,} members{columns}.",
+            "thresholds": f"{part} has thresholds that point to {self.count:,} or more members{columns}.",
+            "counts": f"{part} keeps exact counts in its leaves, from which members can be worked out.",
+            "unread": f"{part} holds {self.what}. That may give people away, and could not be looked into.",
+            "small-leaves": f"{part} has {self.count:,} leaves of fewer than 5 training records.",
+        }[self.kind]
 
 
 class Acceptance(Document):
@@ -498,6 +534,10 @@ class Check(AboutModel):
     """The codes of the doubts that leave it undecided."""
     acceptance: Acceptance | None = None
     """The signed exception for a limit that is not met. If the outcome is not `accepted`, it has lapsed."""
+
+    @property
+    def topic(self) -> str:
+        return "(file)" if self.analysis == "file" else super().topic
 
 
 class Ruling(AboutModel):
@@ -657,6 +697,8 @@ class Summary(Document):
     """How the findings were measured."""
     membership: tuple[Membership, ...] = ()
     """One for each model, if the spec asks for it."""
+    files: tuple[FileAudit, ...] = ()
+    """One for each model."""
     stored_in_models: tuple[StoredInModel, ...] = ()
     rulings: tuple[Ruling, ...] = ()
     """One for each finding, and for each other thing that was tested of a model."""

@@ -88,6 +88,10 @@ class Candidate:
         return key_of(dict(self.settings), self.without, self.answers, own, self.title)
 
 
+SCRUBBING = Candidate(title="scrubbing")
+"""The original itself, scrubbed and not fitted again."""
+
+
 def ladder_of(rungs: Sequence[Mapping[str, Any]], base: Candidate) -> list[Candidate]:
     """Put a candidate on each rung, from its own settings to the strictest."""
     distinct = [one for place, one in enumerate(rungs) if one and one not in rungs[:place]]

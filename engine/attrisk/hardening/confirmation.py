@@ -4,7 +4,7 @@ One that passes is handed over with what its owner must know, and with the spec 
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from attrisk.analyses.audit import Audit
+from attrisk.contents.reading import contents_of
 from attrisk.core import limits
 from attrisk.core.arrays import Ints
 from attrisk.core.errors import InputError
@@ -21,7 +22,7 @@ from attrisk.data.records import Records
 from attrisk.feed.target import Target
 from attrisk.formats.hardening import Confirmation, GroupUsefulness
 from attrisk.hardening.changes import Candidate, Recipes, dropped_inputs
-from attrisk.hardening.fitting import CandidateFitter
+from attrisk.hardening.fitting import Binder, CandidateFitter
 from attrisk.hardening.operating_point import ABOUT, OperatingPoint
 from attrisk.hardening.pasting import after_running, threshold_lines
 from attrisk.hardening.recipes import class_change
@@ -38,7 +39,6 @@ from attrisk.models.sources import ModelFile
 from attrisk.models.trainer import Trainer
 from attrisk.policy.remedies import obstacles
 from attrisk.policy.verdicts import basis, decide
-from attrisk.report.terminal import stored_sentence
 from attrisk.result import Result
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import dump_yaml
@@ -53,7 +53,7 @@ _MADE_UP = 20_000
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class Fitted:
     """A candidate with its thresholds, and its model."""
 
     candidate: Candidate
@@ -65,7 +65,7 @@ class _Fitted:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditedCandidate(_Fitted):
+class AuditedCandidate(Fitted):
     """A candidate's model, and its full audit, whether it passed or not."""
 
     saved: SavedModel | None
@@ -76,56 +76,30 @@ class AuditedCandidate(_Fitted):
 
 
 @dataclass(frozen=True)
-class Confirmer:
-    """Confirms candidates by a full audit, and measures their usefulness on records that they never saw."""
+class Judge:
+    """Saves a new model, audits that file in full, and measures its usefulness."""
 
-    fitter: CandidateFitter
+    fitter: Binder
     whole: EvaluationSet
     """On the fitter's table."""
-    trials: Trials
     shop: Workshop
-
-    @property
-    def has_holdout(self) -> bool:
-        """Without one that can judge, a copy on the search's table is measured in each model's place."""
-        return self.whole.split == "holdout"
+    left_out: Collection[str]
+    """The files in the original's folder that give people away, or cannot be looked into."""
 
     @property
     def evaluation(self) -> EvaluationSet:
-        return self.whole if self.has_holdout else self.trials.evaluation
+        return self.whole
 
-    def first_to_pass(
-        self, shortlist: Sequence[Candidate]
-    ) -> tuple[list[Confirmation], AuditedCandidate | None]:
-        """Confirm candidates in turn until one meets the policy. The last one's audit stays in the folder."""
-        confirmations, audited, known = [], None, identity(self.fitter.audit)
-        for candidate in shortlist:
-            key = key_of("failed", known, self.trials.key(candidate), self.fitter.audit.spec.harden.max_loss)
-            if candidate is not shortlist[-1] and (failed := self.shop.folder.recall(key, Confirmation)):
-                confirmations.append(failed)
-                continue
-            self.shop.progress.say(f"Confirming: {candidate.name}")
-            audited = self._confirm(candidate)
-            confirmations.append(judged := self._judged(audited))
-            if judged.outcome in ("met", "accepted"):  # if it costs too much, so would a stricter one
-                break
-            self.shop.folder.remember(key, judged)
-        return confirmations, audited
-
-    def _confirm(self, candidate: Candidate) -> AuditedCandidate:
+    def audited(self, fitted: Fitted, answers: Answers | None = None) -> AuditedCandidate:
         fitter, after = self.fitter, self.shop.folder.after
-        original, saved, answers = model_file(fitter.original.model.spec), None, None
-        if self.has_holdout:
-            fitted = self._at_operating_point(candidate, fitter, self._point, self.whole.records)
-        else:
-            fitted, answers = self._like_its_copy(candidate)
+        original, saved = model_file(fitter.original.model.spec), None
         candidate, model = fitted.candidate, fitted.model
         if self.shop.is_kept or original:
             inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
             saved = save_like(
                 model, original, {*(str(inputs[place]) for place in dropped), *candidate.without}
             )
-            target, saved = self._loaded(candidate, model, saved)
+            target, saved = self._loaded(candidate, model, saved.without(self.left_out))
         else:
             target = fitter.bind_fitted(candidate, model, fitter.original.name)
         is_wrapped = any("estimator_" in line for line in fitted.after_fit)
@@ -136,62 +110,11 @@ class Confirmer:
         answers = self._answers(fitted, target) if answers is None else answers
         return AuditedCandidate(**vars(fitted), saved=saved, audit=audit, result=result, answers=answers)
 
-    def _like_its_copy(self, candidate: Candidate) -> tuple[_Fitted, Answers]:
-        """Fit a candidate to flag as many as its copy on the search's table, and give that one's answers.
-
-        The copy's thresholds themselves will not do: with more records a forest's scores spread, and it would
-        flag twice as many. So the two are compared on made-up records, which neither was fitted on.
-        """
-        search, point = self.trials.fitter, self._point
-        copy = self._at_operating_point(candidate, search, point, self.evaluation.records)
-        target = search.bind_fitted(copy.candidate, copy.model, search.original.name)
-        if point and isinstance(flags := self._answers(copy, target, _made_up(search)), ClassAnswers):
-            point = replace(point, truth=np.zeros_like(flags.labels), original=flags)  # only the shares count
-        fitted = self._at_operating_point(candidate, self.fitter, point, _made_up(self.fitter))
-        return fitted, self._answers(copy, target)
-
-    def _answers(self, fitted: _Fitted, target: Target, records: Records | None = None) -> Answers:
+    def _answers(self, fitted: Fitted, target: Target, records: Records | None = None) -> Answers:
         answers, thresholds = self.evaluation.answers(target, records), fitted.candidate.thresholds
         if fitted.is_threshold_stated and thresholds and isinstance(answers, ClassAnswers):
             return replace(answers, labels=thresholds.labels(target.task.scores(answers)))
         return answers
-
-    def _at_operating_point(
-        self, candidate: Candidate, fitter: CandidateFitter, point: OperatingPoint | None, records: Records
-    ) -> _Fitted:
-        """Fit a candidate, and move its thresholds if it would not flag the point's records as it should."""
-        original = fitter.original
-        if point is None:
-            return _Fitted(candidate, self._fitted(candidate, fitter))
-        model = self._fitted(plain := replace(candidate, answers=None), fitter)
-        target = fitter.bind_fitted(plain, model, original.name)
-        answers = self.evaluation.answers(target, records)
-        assert isinstance(answers, ClassAnswers)
-        thresholds = point.thresholds_for(answers) if target.task.names == original.task.names else None
-        moved = replace(candidate, thresholds=thresholds)
-        if candidate.answers:
-            return _Fitted(moved, self._fitted(moved, fitter))
-        if thresholds is None:
-            return _Fitted(candidate, model)
-        served = original if model_file(original.model.spec) else target
-        if original.offset or not served.model.adapter.gives_labels:
-            return _Fitted(moved, model, thresholds.lines_on_scores(), is_threshold_stated=True)
-        if not (lines := threshold_lines(model, thresholds)):
-            return _Fitted(candidate, model)
-        model = after_running(lines, model)
-        now = self.evaluation.answers(fitter.bind_fitted(plain, model, original.name), records)
-        is_shifted = not np.allclose(target.task.scores(now), target.task.scores(answers))
-        return _Fitted(replace(moved, is_shifted=is_shifted), model, lines)
-
-    def _fitted(self, candidate: Candidate, fitter: CandidateFitter) -> Any:
-        executor = self.shop.workers.for_reading(0)
-        ((_, fitted),) = fitter.fit([candidate], executor, for_release=fitter is self.fitter)
-        if fitted.problem:
-            raise InputError(
-                f"The model with {candidate.name} cannot be fitted on all records. {fitted.problem}\n"
-                "Check its settings under `harden.candidates`, or give the model a `trainer`."
-            )
-        return fitted.model
 
     @property
     def _point(self) -> OperatingPoint | None:
@@ -217,7 +140,7 @@ class Confirmer:
             notes = [] if saved.is_pickle_instead else check_serving(self.whole, candidate, target, file)
         return target, replace(saved, notes=(*saved.notes, *notes))
 
-    def _judged(self, audited: AuditedCandidate) -> Confirmation:
+    def judged(self, audited: AuditedCandidate) -> Confirmation:
         evaluation, policy = self.evaluation, audited.result.summary.policy
         assert policy is not None
         both = evaluation.original_answers, audited.answers
@@ -268,6 +191,99 @@ class Confirmer:
                     yield f"{name} = {values[code]}", rows
 
 
+@dataclass(frozen=True)
+class Confirmer(Judge):
+    """Fits candidates for that, and measures their usefulness on records that they never saw."""
+
+    fitter: CandidateFitter
+    trials: Trials
+
+    @property
+    def has_holdout(self) -> bool:
+        """Without one that can judge, a copy on the search's table is measured in each model's place."""
+        return self.whole.split == "holdout"
+
+    @property
+    def evaluation(self) -> EvaluationSet:
+        return self.whole if self.has_holdout else self.trials.evaluation
+
+    def first_to_pass(
+        self, shortlist: Sequence[Candidate]
+    ) -> tuple[list[Confirmation], AuditedCandidate | None]:
+        """Confirm candidates in turn until one meets the policy. The last one's audit stays in the folder."""
+        confirmations, audited, known = [], None, identity(self.fitter.audit)
+        for candidate in shortlist:
+            key = key_of("failed", known, self.trials.key(candidate), self.fitter.audit.spec.harden.max_loss)
+            if candidate is not shortlist[-1] and (failed := self.shop.folder.recall(key, Confirmation)):
+                confirmations.append(failed)
+                continue
+            self.shop.progress.say(f"Confirming: {candidate.name}")
+            audited = self._confirm(candidate)
+            confirmations.append(judged := self.judged(audited))
+            if judged.outcome in ("met", "accepted"):  # if it costs too much, so would a stricter one
+                break
+            self.shop.folder.remember(key, judged)
+        return confirmations, audited
+
+    def _confirm(self, candidate: Candidate) -> AuditedCandidate:
+        if self.has_holdout:
+            return self.audited(
+                self._at_operating_point(candidate, self.fitter, self._point, self.whole.records)
+            )
+        return self.audited(*self._like_its_copy(candidate))
+
+    def _like_its_copy(self, candidate: Candidate) -> tuple[Fitted, Answers]:
+        """Fit a candidate to flag as many as its copy on the search's table, and give that one's answers.
+
+        The copy's thresholds themselves will not do: with more records a forest's scores spread, and it would
+        flag twice as many. So the two are compared on made-up records, which neither was fitted on.
+        """
+        search, point = self.trials.fitter, self._point
+        copy = self._at_operating_point(candidate, search, point, self.evaluation.records)
+        target = search.bind_fitted(copy.candidate, copy.model, search.original.name)
+        if point and isinstance(flags := self._answers(copy, target, _made_up(search)), ClassAnswers):
+            point = replace(point, truth=np.zeros_like(flags.labels), original=flags)  # only the shares count
+        fitted = self._at_operating_point(candidate, self.fitter, point, _made_up(self.fitter))
+        return fitted, self._answers(copy, target)
+
+    def _at_operating_point(
+        self, candidate: Candidate, fitter: CandidateFitter, point: OperatingPoint | None, records: Records
+    ) -> Fitted:
+        """Fit a candidate, and move its thresholds if it would not flag the point's records as it should."""
+        original = fitter.original
+        if point is None:
+            return Fitted(candidate, self._fitted(candidate, fitter))
+        model = self._fitted(plain := replace(candidate, answers=None), fitter)
+        target = fitter.bind_fitted(plain, model, original.name)
+        answers = self.evaluation.answers(target, records)
+        assert isinstance(answers, ClassAnswers)
+        thresholds = point.thresholds_for(answers) if target.task.names == original.task.names else None
+        moved = replace(candidate, thresholds=thresholds)
+        if candidate.answers:
+            return Fitted(moved, self._fitted(moved, fitter))
+        if thresholds is None:
+            return Fitted(candidate, model)
+        served = original if model_file(original.model.spec) else target
+        if original.offset or not served.model.adapter.gives_labels:
+            return Fitted(moved, model, thresholds.lines_on_scores(), is_threshold_stated=True)
+        if not (lines := threshold_lines(model, thresholds)):
+            return Fitted(candidate, model)
+        model = after_running(lines, model)
+        now = self.evaluation.answers(fitter.bind_fitted(plain, model, original.name), records)
+        is_shifted = not np.allclose(target.task.scores(now), target.task.scores(answers))
+        return Fitted(replace(moved, is_shifted=is_shifted), model, lines)
+
+    def _fitted(self, candidate: Candidate, fitter: CandidateFitter) -> Any:
+        executor = self.shop.workers.for_reading(0)
+        ((_, fitted),) = fitter.fit([candidate], executor, for_release=fitter is self.fitter)
+        if fitted.problem:
+            raise InputError(
+                f"The model with {candidate.name} cannot be fitted on all records. {fitted.problem}\n"
+                "Check its settings under `harden.candidates`, or give the model a `trainer`."
+            )
+        return fitted.model
+
+
 def _made_up(fitter: CandidateFitter) -> Records:
     """Draw training records, and give each a quarter of its values from another."""
     random, records = np.random.default_rng(0), fitter.training_records
@@ -290,17 +306,26 @@ def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str
 
 
 def caveats(
-    audited: AuditedCandidate, saved: SavedModel | None, recipes: Recipes, evaluation: EvaluationSet
+    audited: AuditedCandidate, saved: SavedModel | None, recipes: Recipes | None, evaluation: EvaluationSet
 ) -> Iterator[str]:
-    """List how the new model answers, was trained or is loaded otherwise than its owner would expect."""
+    """List how the new model answers, was trained or is loaded otherwise than its owner would expect.
+
+    Without `recipes` it was only scrubbed.
+    """
     original, candidate = evaluation.original.model, audited.candidate
     stored = audited.result.summary.stored_in_models
-    yield from (stored_sentence(one) for one in stored if one.kind == "records")
+    yield from (one.sentence for one in stored if one.kind == "records")
+    if contents_of(audited.audit.target.model.released).is_scrubbed:
+        yield (
+            "Its file is scrubbed: thresholds are rounded, counts are coarse and rare categories are gone, "
+            "so explanations that rest on the counts shift a little. Whenever you train it again, scrub the "
+            "new model with the same command."
+        )
     if candidate.answers:
         yield "Coarser answers hinder only those who query the model. Its file still holds the finer ones."
     if candidate.is_shifted:
         yield "Its format holds no threshold, so its scores were shifted. They are no longer calibrated."
-    if not candidate.trainer:
+    if recipes and not candidate.trainer:
         yield from _about_training(recipes, candidate)
     elif change := class_change(evaluation.original, audited.audit.target):
         yield f"Your candidate has {change} Change the code that reads its answers."
@@ -336,7 +361,7 @@ def _about_training(recipes: Recipes, candidate: Candidate) -> Iterator[str]:
         )
 
 
-def hardened_spec(spec: AuditSpec, saved: SavedModel) -> bytes | None:
+def hardened_spec(spec: AuditSpec, saved: SavedModel, *, is_refitted: bool) -> bytes | None:
     """Point a spec at the saved model; None if it has something that only lives in memory."""
     given = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"harden", "data"})
     given = {"data": spec.data.model_dump(mode="json", exclude_defaults=True), **given}
@@ -352,7 +377,7 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel) -> bytes | None:
         if module and FUNCTION_NAME.fullmatch(moved := f"{_beside(spec, module)}:{function}"):
             owner[key] = moved
     text = dump_yaml(given)
-    if "trainer" in entry and "settings" not in entry:
+    if is_refitted and "trainer" in entry and "settings" not in entry:
         text = f"# Its `trainer` must train the hardened model, not the original. See {REPORT}.\n{text}"
     return None if "memory://" in text else text.encode()
 

@@ -36,11 +36,10 @@ class FitResult:
 
 
 @dataclass(frozen=True)
-class CandidateFitter:
-    """Fits candidates on a table to which the original model is bound, and feeds them just as it is fed."""
+class Binder:
+    """Puts other models in the place of a table's original, and feeds them just as it is fed."""
 
     audit: Audit
-    recipes: Recipes
 
     @property
     def original(self) -> Target:
@@ -49,8 +48,44 @@ class CandidateFitter:
     @functools.cached_property
     def training_records(self) -> Records:
         table, label = self.audit.table, self.audit.label
-        names = table.columns if self.audit.reads_all else self.refitter(Candidate()).columns
+        names = table.columns if self.audit.reads_all else self._trained_on
         return only_labelled(table, table.read_shards(table.blocks(["train"]), list(names)), label)
+
+    @property
+    def _trained_on(self) -> Sequence[str]:
+        return list(
+            dict.fromkeys([*self.original.inputs, self.audit.label, *filter(None, [self.original.weight])])
+        )
+
+    def bind_fitted(self, candidate: Candidate, model: Any, name: str) -> Target:
+        """Bind a candidate's model, which is in memory."""
+        return self.bind_loaded(candidate, wrap_model(name, model, ModelSpec()))
+
+    def bind_loaded(self, candidate: Candidate, model: LoadedModel) -> Target:
+        """Bind a candidate's model, which has been loaded as an audit would load it."""
+        entry = self._entry(candidate, model.adapter).model_copy(update={"path": model.spec.path})
+        model = replace(model, spec=entry, code=self.original.model.code)
+        converters = kept_converters(self.original.converters, candidate)
+        return bind_as_trained(model, self.audit.table, self.original, converters)
+
+    def audit_of(self, candidate: Candidate, target: Target, *, is_wrapped: bool = False) -> Audit:
+        """Put a model in the original's place that was trained as it was. Its recipe is proven afresh."""
+        return self.audit.with_targets({target.name: target}, {target.name: None})
+
+    def _entry(self, candidate: Candidate, adapter: Adapter) -> ModelSpec:
+        """Build such a model's entry in a spec's `models`. Its answers have moved a little."""
+        entry = self.original.model.spec
+        given = entry.model_dump(exclude_unset=True, exclude={"saved_answers", "trainer"})
+        inputs = tuple(one.column.name for one in self.original.converters)
+        given |= {"inputs": inputs} if entry.saved_answers else {}
+        return ModelSpec.model_validate(given | ({"trainer": entry.trainer} if entry.trainer else {}))
+
+
+@dataclass(frozen=True)
+class CandidateFitter(Binder):
+    """Fits candidates on that table."""
+
+    recipes: Recipes
 
     def fit(
         self, candidates: Sequence[Candidate], executor: Executor, *, for_release: bool = False
@@ -82,6 +117,7 @@ class CandidateFitter:
             else original.task,
             balancing=recipes.balancing if is_changeable or candidate.trainer else None,
             shift=candidate.thresholds if candidate.is_shifted else None,
+            scrubs=self.audit.release_of(original) == "file" and not candidate.is_original,
             is_proven=not isinstance(candidate.trainer, Trainer),
         )
 
@@ -99,17 +135,6 @@ class CandidateFitter:
         return replace(
             self.audit.with_targets({target.name: target}, {target.name: refitter}), must_prove=False
         )
-
-    def bind_fitted(self, candidate: Candidate, model: Any, name: str) -> Target:
-        """Bind a candidate's model, which is in memory."""
-        return self.bind_loaded(candidate, wrap_model(name, model, ModelSpec()))
-
-    def bind_loaded(self, candidate: Candidate, model: LoadedModel) -> Target:
-        """Bind a candidate's model, which has been loaded as an audit would load it."""
-        entry = self._entry(candidate, model.adapter).model_copy(update={"path": model.spec.path})
-        model = replace(model, spec=entry, code=self.original.model.code)
-        converters = kept_converters(self.original.converters, candidate)
-        return bind_as_trained(model, self.audit.table, self.original, converters)
 
     def _entry(self, candidate: Candidate, adapter: Adapter) -> ModelSpec:
         """Build the entry of a spec's `models` that describes a candidate's model."""

@@ -1,36 +1,55 @@
 """Harden one model.
 
-1. `validation` checks the spec, and the original is audited. If it passes, it comes back as it is.
-   That audit proves its recipe, and without a proof nothing is fitted. A holdout that it was trained on
-   is a part of the training split from then on.
+1. `validation` checks the spec, and the original is audited. That audit proves its recipe, and without a
+   proof nothing is fitted. A holdout that it was trained on is a part of the training split from then on.
+   A file is scrubbed, and audited again. If that passes, or the original does, there is no search.
 2. `shortlist` cuts the training split in two. Nothing before step 4 chooses by the holdout.
 3. `search` picks a few candidates among the `changes`, by running `trials`.
 4. `confirmation` fits the first on the whole training split, keeps its `operating_point`, and audits it.
 5. `pasting` writes the change as Python, and checks that this gives the same model.
 
-Steps 3 and 4 share `fitting`, and `usefulness`, which measures what a change costs.
+Steps 3 and 4 share `fitting`, and `usefulness`, which measures what a change costs. For a file,
+every model that they fit is scrubbed.
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from attrisk.analyses.attribute.planning import check_attacks
+from attrisk.contents.reading import contents_of
+from attrisk.contents.scrubbing import scrub
 from attrisk.core.errors import ExitStatus
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
+from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Hardening
-from attrisk.hardening.changes import Recipes, listed_candidates
-from attrisk.hardening.confirmation import Confirmer, caveats, conditions, hardened_spec
-from attrisk.hardening.fitting import CandidateFitter
+from attrisk.formats.summary import Check
+from attrisk.hardening.changes import SCRUBBING, Recipes, listed_candidates
+from attrisk.hardening.confirmation import (
+    AuditedCandidate,
+    Confirmer,
+    Fitted,
+    Judge,
+    caveats,
+    conditions,
+    hardened_spec,
+)
+from attrisk.hardening.fitting import Binder, CandidateFitter
 from attrisk.hardening.pasting import Code, proven_code
 from attrisk.hardening.shortlist import find_shortlist, search_obstacles
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
-from attrisk.hardening.validation import evaluation_of, hopeless, one_model, original_recipe
+from attrisk.hardening.validation import (
+    evaluation_of,
+    hopeless,
+    may_need_no_recipe,
+    one_model,
+    original_recipe,
+)
 from attrisk.models.kinds import copy_of, save_like
 from attrisk.models.loading import LoadedModel, model_file
-from attrisk.models.recipe import Recipe
 from attrisk.models.trainer import Trainer
 from attrisk.pipeline.load import InMemory, as_one_split, load_audit
 from attrisk.policy.gate import unmet
@@ -48,6 +67,10 @@ Files: TypeAlias = dict[str, bytes]
 
 USUAL_AUDITS = 6
 """About how many audits a search runs, which `Workers` should be told."""
+_NEEDS_RECORDS = (
+    "Scrubbing cannot take those records out, since its answers need them. List another kind of model under "
+    "`harden.candidates`. If nobody gets the file, add `release: service` to the spec."
+)
 
 
 def harden(
@@ -78,9 +101,9 @@ def harden(
                 claimed.start_afresh()
                 claimed.before.clear()
                 claimed.after.clear()
-        recipe, evaluation = original_recipe(audit), evaluation_of(audit)
-        if not isinstance(recipe, Trainer):
-            listed_candidates(spec, evaluation.original, recipe)  # a mistake there is refused at once
+        if not may_need_no_recipe(audit) and not isinstance(recipe := original_recipe(audit), Trainer):
+            listed_candidates(spec, audit.target, recipe)  # a mistake there is refused at once
+        evaluation = evaluation_of(audit)
         with folder.claimed() as folder:
             folder.start_afresh()
             folder.refuse_to_replace([HARDENING, REPORT, HARDENED_SPEC])
@@ -91,12 +114,15 @@ def harden(
                 audited if audited and audited.summary.recipes else shop.run(audit, folder.before),
                 folder,
             )
-            if unmet(result.summary.before):
-                if result.summary.recipe and result.summary.recipe.includes_holdout:
-                    both = as_one_split(spec, in_memory)
-                    audit = load_audit(*both, progress, workers.for_reading, must_prove=True)
-                    recipe, evaluation = original_recipe(audit), evaluation_of(audit)
-                result, files = _mended(result, evaluation, recipe, shop)
+            is_due = unmet(result.summary.before) or audit.release_of(audit.target) == "file"
+            if is_due and result.summary.recipe and result.summary.recipe.includes_holdout:
+                both = as_one_split(spec, in_memory)
+                evaluation = evaluation_of(load_audit(*both, progress, workers.for_reading, must_prove=True))
+            scrubbed, files = _scrubbed(result, evaluation, shop)
+            if scrubbed.summary.outcome == "hardened":
+                result = scrubbed
+            elif unmet(result.summary.before):
+                result, files = _mended(result, scrubbed, evaluation, shop)
             else:
                 result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
             folder.remove_search_audits()
@@ -119,7 +145,7 @@ def _as_it_is(evaluation: EvaluationSet, before: Result, folder: HardeningFolder
         max_loss=spec.harden.max_loss,
         budget=spec.harden.budget,
         before=tuple(check for one in before.summary.rulings if one.model == name for check in one.checks),
-        recipe=next(one for one in before.summary.recipes if one.model == name),
+        recipe=next((one for one in before.summary.recipes if one.model == name), None),
         before_folder=os.path.relpath(before.folder, str(folder)),
     )
     return HardenResult(None, summary, before, str(folder))
@@ -145,25 +171,81 @@ def _unchanged(
     return _with(result, model_file=saved.name), dict(saved.files)
 
 
+def _scrubbed(result: HardenResult, evaluation: EvaluationSet, shop: Workshop) -> tuple[HardenResult, Files]:
+    """Scrub the original and confirm that, if it changes something and may be enough."""
+    audit, original, failed = evaluation.audit, evaluation.original, unmet(result.summary.before)
+    released, of_file = original.model.released, [one for one in failed if one.analysis == "file"]
+    is_misfed = any(one.doubts for one in result.audit.summary.feeds if one.model == original.name)
+    if audit.release_of(original) == "service" or released.model is None or is_misfed:
+        return result, {}
+    if contents_of(released).is_scrubbed and not of_file:
+        return result, {}
+    judge = Judge(Binder(audit), evaluation, shop, _left_out(result, original))
+    contents = contents_of(released)
+    may_forget = any(inside.forget for _, inside in contents.insides)
+    is_query_unmet = len(of_file) < len(failed) and not _holds_records(failed)
+    if is_query_unmet and not may_forget:
+        return result, {}
+    scrubbed = scrub(released.model, frame_of(original.converters, judge.fitter.training_records))
+    if not (scrubbed.is_changed or judge.left_out) or (is_query_unmet and not scrubbed.has_forgotten):
+        return result, {}
+    shop.progress.say("Confirming: scrubbing")
+    audited = judge.audited(Fitted(SCRUBBING, scrubbed.model))
+    confirmation = judge.judged(audited)
+    result = _with(
+        replace(result, audit=audited.result),
+        shortlist=[SCRUBBING.name],
+        confirmations=[confirmation],
+        measured_on="holdout" if evaluation.split == "holdout" else "train",
+    )
+    return _handed_over(result, audited, judge, None, Code()) if confirmation.is_passed else (result, {})
+
+
+def _holds_records(checks: Sequence[Check]) -> bool:
+    return any(one.limit == "max_stored_records" and one.outcome == "breached" for one in checks)
+
+
+def _left_out(result: HardenResult, original: Target) -> list[str]:
+    """Name the files in the original's folder that its audit found fault with."""
+    found = {one.part for one in result.audit.summary.stored_in_models if one.model == original.name}
+    is_file = any(one.model == original.name and one.release == "file" for one in result.audit.summary.files)
+    return [
+        name
+        for name in original.model.released.other_files
+        if name in found and name != "MLmodel" and is_file
+    ]
+
+
 def _mended(
-    result: HardenResult, evaluation: EvaluationSet, recipe: Recipe, shop: Workshop
+    result: HardenResult, scrubbed: HardenResult, evaluation: EvaluationSet, shop: Workshop
 ) -> tuple[HardenResult, Files]:
-    """Search, confirm, and give the result with the files that go with it."""
-    audit, proof = evaluation.audit, result.summary.recipe
-    assert proof is not None
+    """Search, confirm, and give the result with the files that go with it. Scrubbing alone was not enough."""
+    audit, proof, earlier = evaluation.audit, result.summary.recipe, scrubbed.summary
+    # If scrubbing leaves records in, the model answers from them, and so would a stricter one.
+    if (
+        _holds_records(earlier.last.checks if earlier.last else earlier.before)
+        and not audit.spec.harden.candidates
+    ):
+        status = scrubbed.audit.exit_status
+        return _with(
+            scrubbed, exit_status=status, obstacles=[*obstacles(scrubbed.audit.summary), _NEEDS_RECORDS]
+        ), {}
+    recipe = original_recipe(audit)
     if in_the_way := hopeless(audit, recipe, proof, result.audit.summary):
         return _with(result, obstacles=in_the_way), {}
 
+    assert proof is not None
     is_fixed = isinstance(recipe, Trainer) and not recipe.takes_settings
     recipes = Recipes(recipe, None if is_fixed else recipe, proof.balancing, proof.proof == "equal")
     found = find_shortlist(audit, recipes, evaluation.scorer, shop)
-    confirmer = Confirmer(CandidateFitter(audit, found.recipes), evaluation, found.search.trials, shop)
+    fitter, left_out = CandidateFitter(audit, found.recipes), _left_out(result, audit.target)
+    confirmer = Confirmer(fitter, evaluation, shop, left_out, found.search.trials)
     confirmations, audited = confirmer.first_to_pass(found.candidates)
     result = _with(
         replace(result, audit=audited.result) if audited else result,
         candidates=found.tried,
-        shortlist=[one.name for one in found.candidates],
-        confirmations=confirmations,
+        shortlist=[*earlier.shortlist, *(one.name for one in found.candidates)],
+        confirmations=[*earlier.confirmations, *confirmations] if confirmations else [],
         measured_on="holdout" if confirmer.has_holdout else "search",
         notes=found.notes,
     )
@@ -173,15 +255,20 @@ def _mended(
             result, exit_status=result.audit.exit_status or ExitStatus.BREACHED, obstacles=in_the_way
         ), {}
 
-    saved = audited.saved if shop.is_kept else None
-    files = dict(saved.files) if saved else {}
-    if saved and (text := hardened_spec(audited.audit.spec, saved)):
-        files[HARDENED_SPEC] = text
-    notes = [*found.notes, *caveats(audited, saved, found.recipes, evaluation)]
     executor = shop.workers.for_reading(0)
-    code = proven_code(
-        audited.model, audited.candidate, audited.after_fit, confirmer.fitter, evaluation, executor
-    )
+    code = proven_code(audited.model, audited.candidate, audited.after_fit, fitter, evaluation, executor)
+    return _handed_over(result, audited, confirmer, found.recipes, code)
+
+
+def _handed_over(
+    result: HardenResult, audited: AuditedCandidate, judge: Judge, recipes: Recipes | None, code: Code | None
+) -> tuple[HardenResult, Files]:
+    """Complete the result of a model that has passed."""
+    saved = audited.saved if judge.shop.is_kept else None
+    files = dict(saved.files) if saved else {}
+    if saved and (text := hardened_spec(audited.audit.spec, saved, is_refitted=bool(recipes))):
+        files[HARDENED_SPEC] = text
+    notes = [*result.summary.notes, *caveats(audited, saved, recipes, judge.whole)]
     if code is None:
         code = Code(after_fit=audited.after_fit if audited.is_threshold_stated else ())
         notes.append("There are no lines to paste: those that we wrote did not give this model.")
@@ -191,7 +278,7 @@ def _mended(
         exit_status=ExitStatus.DONE,
         code=[*code.on_records, *code.before_fit],
         code_after_fit=code.after_fit,
-        conditions=conditions(audited, confirmer.evaluation),
+        conditions=conditions(audited, judge.evaluation),
         model_file=saved.name if saved else None,
         notes=notes,
     ), files

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from attrisk.contents.reading import contents_of
 from attrisk.core.arrays import Floats
 from attrisk.core.errors import listing
 from attrisk.data.records import Records
@@ -49,9 +50,9 @@ class _Weights(NamedTuple):
 
 
 def _leaf_weights(target: Target) -> _Weights | None:
-    """Read the weights of the records in scikit-learn's trees, unless the spec names them."""
+    """Read the weights of the records in scikit-learn's trees, unless they are named or scrubbed."""
     trees = [part for part in parts_of(target.model.adapter.fitted()) if "sklearn.Tree" in type_names(part)]
-    if target.weight or not trees:
+    if target.weight or not trees or contents_of(target.model.released).is_scrubbed:
         return None
     weights = np.concatenate([tree.weighted_n_node_samples for tree in trees])
     mean = np.mean([tree.weighted_n_node_samples[0] / tree.n_node_samples[0] for tree in trees])

@@ -14,7 +14,6 @@ from attrisk.hardening.usefulness import EvaluationSet, Scorer, default_scorer, 
 from attrisk.models.diagnostics import with_model_name
 from attrisk.models.function import UserFunction
 from attrisk.models.recipe import NoRecipe, Recipe
-from attrisk.policy.doubts import EVERY_LIMIT
 from attrisk.policy.remedies import lasting_obstacles
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.run_folder import DEMO_INPUTS
@@ -35,8 +34,7 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
         hint = did_you_mean(name, spec.models) or f" It has {listing(spec.models)}."
         raise spec.error("harden.model", f"`models` has no {name!r}.{hint}")
     name = name or next(iter(spec.models))
-    policies = [spec.policy, *(entry.policy for entry in spec.sensitive)]
-    if all(getattr(one, limit, None) is None for one in policies for limit in EVERY_LIMIT):
+    if not spec.is_gated:
         raise spec.error("policy", 'there is no limit to meet. Add some, such as {"max_membership": 0.05}.')
     path = spec.models[name].path
     if path and f"{Location.of(path)}/".startswith(f"{out}/") and f"/{DEMO_INPUTS}/" not in path:
@@ -48,6 +46,19 @@ def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
     )
     policy = spec.policy.model_copy(update={"accepted": accepted}) if spec.policy.accepted else spec.policy
     return spec.model_copy(update={"models": {name: spec.models[name]}, "policy": policy})
+
+
+def may_need_no_recipe(audit: Audit) -> bool:
+    """Tell whether a model has no recipe, and scrubbing might do. Only references clear membership."""
+    policy, original = audit.spec.policy, audit.target
+    unsigned = policy.membership_limits.keys() - {risk.limit for risk in policy.exceptions}
+    if audit.release_of(original) == "service" or unsigned:
+        return False
+    try:
+        audit.refitter(original)
+    except NoRecipe:
+        return True
+    return False
 
 
 def original_recipe(audit: Audit) -> Recipe:
@@ -111,7 +122,7 @@ def _scorer(spec: AuditSpec, original: Target) -> Scorer:
     return Scorer(given, function, function.digest(), function.has_parameter("sample_weight", 3))
 
 
-def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof, before: Summary) -> list[str]:
+def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof | None, before: Summary) -> list[str]:
     """Say why no search could end in a model to hand back, given the original's audit."""
     # A model that lacks a column is rid of the doubts about it, and may be what the user is after.
     may_drop = any(one.without for one in audit.spec.harden.candidates) or any(
@@ -120,7 +131,7 @@ def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof, before: Summary) 
         for check in one.checks
     )
     found = lasting_obstacles(one for one in before.rulings if not (may_drop and one.sensitive))
-    if proof.proof == "none":
+    if proof and proof.proof == "none":
         found.append(f"No new model is fitted, since the recipe is {uncapitalised(proof.description)}")
     elif recipe.departure:
         found.append(

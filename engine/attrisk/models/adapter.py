@@ -19,8 +19,6 @@ from attrisk.models.recipe import NoRecipe, Recipe
 
 Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category"]
 
-FEW_RECORDS = 5
-
 SEVERAL_OUTPUTS = "It predicts several outputs at once. Audit one, through a function that returns it alone."
 NO_OFFSET = (
     "`offset` is for XGBoost, LightGBM, CatBoost and statsmodels. Give any other model as a function that "
@@ -44,6 +42,8 @@ class Feature:
     is_ordered: bool = False
     is_strict: bool = False
     """The model fails on a value outside `categories`."""
+    has_forgotten: bool = False
+    """Its rare categories were scrubbed, so it takes some training values for unseen ones."""
     imputes: tuple[Any, ...] = ()
     """The markers of a missing value that the model fills in by itself."""
     split_thresholds: tuple[float, ...] = ()
@@ -59,18 +59,6 @@ def usable_thresholds(thresholds: Floats) -> tuple[float, ...]:
     """
     distinct = np.unique(thresholds[np.abs(thresholds) < 1e30])
     return tuple(distinct.tolist()) if len(distinct) > 2 else ()
-
-
-@dataclass(frozen=True)
-class StoredRecords:
-    """A part of a model from which training records can be read, with no attack."""
-
-    part: str
-    """Its class, such as `KNeighborsClassifier`."""
-    kind: Literal["records", "small-leaves"]
-    """Whole records, or leaves that each describe fewer than `FEW_RECORDS`."""
-    count: int
-    """How many records, or how many such leaves."""
 
 
 @dataclass
@@ -160,10 +148,6 @@ class Adapter(ABC):
     def answers_of(self, output: Floats) -> RawAnswers:
         """Take a regressor's numbers, or the second class's probabilities, for its answers."""
         return RawAnswers(output) if self.is_regressor else RawAnswers(probabilities=output)
-
-    def stored_records(self) -> list[StoredRecords]:
-        """Look for training records where a search of `fitted` would not find them."""
-        return []
 
     def identity(self) -> Any:
         """Give the object that a live model's digest is taken from."""

@@ -1,22 +1,27 @@
 """CatBoost models, live or saved as `.cbm`, which keeps the settings too."""
 
+import functools
 import io
 import json
 import math
 import re
-from collections.abc import Collection, Sequence
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import catboost
 import numpy as np
 import pandas as pd
 
-from attrisk.core.arrays import Array, Floats
+from attrisk.core import limits
+from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, usable_thresholds
 from attrisk.models.answers import RawAnswers
 from attrisk.models.dropping import ByColumn, Dropping
+from attrisk.models.insides import Inside, Rounding, Splits, coarse_counts
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import (
     DEPTH,
@@ -34,9 +39,8 @@ from attrisk.models.recipe import (
 )
 from attrisk.models.sklearn.recipe import EstimatorRecipe, estimator_trainer
 from attrisk.models.sources import ModelFile
-from attrisk.models.stored_records import whole_counts
 from attrisk.models.thresholds import Thresholds
-from attrisk.models.trees import logistic
+from attrisk.models.trees import InputFormat, logistic
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll", "Focal")
 _LOG_LINKS = ("Poisson", "Tweedie")
@@ -44,6 +48,7 @@ _RANKING = ("Pair", "Yeti", "Query", "Group", "Stochastic", "LambdaMart", "Cox")
 _CHOSEN = ("learning_rate", "leaf_estimation_iterations", "max_ctr_complexity", "boosting_type")
 """CatBoost chooses these by the records and by other settings, so a copy might choose others."""
 
+_NO_HASH = str(2**64 - 1)
 _THRESHOLD = "binclass_probability_threshold"
 _DETECTOR = ("od_type", "od_wait", "od_pval", "early_stopping_rounds")
 _EVALUATION = (*_DETECTOR, "best_model_min_trees", "eval_metric", "custom_metric", "custom_loss")
@@ -208,15 +213,8 @@ class CatBoost(Library):
             f"model.set_scale_and_bias(scale, [own + shift for own, shift in zip(bias, {shifts!r})])",
         ]
 
-    def leaf_sizes(self, part: Any) -> Array:
-        """Count records by the leaves' weights. Class weights give an upper bound, and others no count."""
-        if not part.is_fitted():
-            return np.zeros(0)
-        weights = _leaf_weights(part)
-        by_class = [weight for weight in part.get_all_params().get("class_weights", ()) if weight > 0]
-        if len(set(by_class)) > 1:
-            return np.floor(weights / float(min(by_class)) + 1e-3)
-        return whole_counts(weights / (by_class[0] if by_class else 1))
+    def look_into(self, part: Any) -> Inside | None:
+        return _look_into(part) if part.is_fitted() else None
 
     def booster(self, estimator: Any) -> Any:
         return estimator
@@ -284,18 +282,102 @@ def _loss(model: Any) -> str:
     return str(model.get_all_params().get("loss_function")).partition(":")[0]
 
 
-def _leaf_weights(model: Any) -> Array:
-    """Read the leaves' weights from the model's FlatBuffer. `get_leaf_weights` fails beyond two classes."""
-    content = model._serialize_model()
+def _look_into(model: Any) -> Inside:
+    state = {name: own for name, own in model.__getstate__().items() if name != "__model"}
+    state |= {"metadata": dict(model.get_metadata()), "feature_names": model.feature_names_}
+    if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+        return Inside(state, unread="what it has learnt from texts or embeddings")
+    whole = _as_json(model)
+    if trees := whole.get("oblivious_trees"):
+        counts = [np.array(tree.get("leaf_weights", ())) for tree in trees]
+    else:
+        counts = [np.array([leaf["weight"] for leaf in _with_key(tree, "weight")]) for tree in whole["trees"]]
+    splits = Splits(
+        len(model.feature_names_),
+        functools.partial(_scrub, model),
+        cuts={place: np.array(own) for place, own in model.get_borders().items()},
+        counts=counts if all(map(len, counts)) else (),
+        leaves=lambda given: np.asarray(model.calc_leaf_indexes(given, thread_count=1)),
+        input_format=InputFormat(np.float32),
+    )
+    has_rare = any(
+        _is_rare(entry) for table in whole.get("ctr_data", {}).values() for entry in _entries(table)
+    )
+    unread = "its tables of rare categories, which it knows by their hashes" if has_rare else None
+    return Inside(state, [splits], unread, forget=functools.partial(_forget, model) if has_rare else None)
 
-    def number(at: int, size: int = 4) -> int:
-        return int.from_bytes(content[at : at + size], "little", signed=size == 4)
 
-    at = 8 + number(8)  # the root table, after "CBM1" and a length
-    for field in (1, 9):  # ModelTrees, and its LeafWeights
-        fields = at - number(at)
-        offset = number(fields + 4 + 2 * field, 2) if 4 + 2 * field < number(fields, 2) else 0
-        if not offset:
-            return np.zeros(0)
-        at += offset + number(at + offset)
-    return np.frombuffer(content, "<f8", number(at), at + 4)
+def _as_json(model: Any) -> Any:
+    with tempfile.TemporaryDirectory(prefix="attrisk-") as folder:
+        model.save_model(str(path := Path(folder, "model.json")), format="json")
+        return json.loads(path.read_bytes())
+
+
+def _replace_by(model: Any, whole: Any) -> None:
+    """Load a JSON form into a model, which keeps its own spelling of its settings."""
+    settings, metadata = dict(model._init_params), dict(model.get_metadata())
+    with tempfile.TemporaryDirectory(prefix="attrisk-") as folder:
+        (path := Path(folder, "model.json")).write_text(json.dumps(whole))
+        model.load_model(str(path), format="json")
+    model._init_params = settings
+    for key, value in metadata.items():
+        model.get_metadata()[key] = value
+
+
+def _with_key(part: Any, key: str) -> Iterator[dict[str, Any]]:
+    """Yield the objects inside some JSON that have a key, from left to right."""
+    if isinstance(part, dict):
+        yield from [part] * (key in part)
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        yield from _with_key(inner, key) if isinstance(inner, dict | list) else ()
+
+
+def _entries(table: dict[str, Any]) -> list[list[Any]]:
+    """Split a table of categories into entries: a hash, and then its counts."""
+    cells, stride = table["hash_map"], int(table["hash_stride"])
+    return [cells[at : at + stride] for at in range(0, len(cells), stride) if cells[at] != _NO_HASH]
+
+
+def _is_rare(entry: list[Any]) -> bool:
+    """Tell whether few records have a category. A mean stands as a sum that is not whole, and a count."""
+    return bool(sum(one for one in entry[1:] if isinstance(one, int)) < limits.SMALLEST_GROUP)
+
+
+def _forget(model: Any, given: Any) -> bool:
+    whole = _as_json(model)
+    for table in whole["ctr_data"].values():
+        kept = [entry for entry in _entries(table) if not _is_rare(entry)]
+        nobody = ["0", *[0] * (int(table["hash_stride"]) - 2), limits.SMALLEST_GROUP]  # none may be empty
+        table["hash_map"] = [cell for entry in kept or [nobody] for cell in entry]
+    _replace_by(model, whole)
+    return True
+
+
+def _scrub(model: Any, rounding: Rounding) -> None:
+    """Round the borders wherever they stand. No two may become one, since splits go by their places."""
+    whole, moved = _as_json(model), dict[tuple[int, np.float32], float]()
+    for feature in whole["features_info"].get("float_features", ()):
+        old = np.array(feature.get("borders") or (), np.float32)
+        new = rounding(feature["flat_feature_index"], old).astype(np.float32)
+        for place in range(1, len(new)):
+            new[place] = max(new[place], np.nextafter(new[place - 1], np.float32(np.inf)))
+        feature["borders"] = new.tolist()
+        moved |= {(feature["feature_index"], was): now for was, now in zip(old, new.tolist(), strict=True)}
+
+    def with_moved_borders(part: Any) -> Any:
+        for split in _with_key(part, "float_feature_index"):
+            split["border"] = moved[split["float_feature_index"], np.float32(split["border"])]
+        return part
+
+    def renamed(name: str) -> str:
+        return json.dumps(with_moved_borders(json.loads(name)), separators=(",", ":"))
+
+    with_moved_borders(whole)
+    for table in whole["features_info"].get("ctrs", ()):
+        table["identifier"] = renamed(table["identifier"])
+    if "ctr_data" in whole:
+        whole["ctr_data"] = {renamed(name): table for name, table in whole["ctr_data"].items()}
+    for key in ("leaf_weights", "weight"):
+        for leaves in _with_key(whole.get("oblivious_trees") or whole["trees"], key):
+            leaves[key] = coarse_counts(leaves[key]).tolist()
+    _replace_by(model, whole)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from attrisk.core import seeds
 from attrisk.core.errors import InputError, did_you_mean
-from attrisk.models.adapter import Adapter, Feature, StoredRecords, call_problem
+from attrisk.models.adapter import Adapter, Feature, call_problem
 from attrisk.models.answers import RawAnswers, read_output
 from attrisk.models.kinds import Library
 from attrisk.models.pickling import state_digest
@@ -22,7 +22,6 @@ from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.sklearn.pipelines import last_step, says_it_is_a_regressor
 from attrisk.models.sklearn.recipe import estimator_trainer
 from attrisk.models.sources import UserCode
-from attrisk.models.stored_records import find_stored_records
 
 
 class FunctionAdapter(Adapter):
@@ -63,9 +62,6 @@ class FunctionAdapter(Adapter):
 
     def recipe_of_a_fresh_fit(self) -> Recipe:
         return self.recipe(was_fitted_once=True)
-
-    def stored_records(self) -> list[StoredRecords]:
-        return find_stored_records(self.owner)
 
     def identity(self) -> Any:
         """Give the function's code alone. What it closes over may be a counter or a cache."""

@@ -8,20 +8,20 @@ import contextlib
 import importlib
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
 import cloudpickle
-import numpy as np
 import pandas as pd
 
 from attrisk.core import seeds
-from attrisk.core.arrays import Array, Floats
-from attrisk.core.errors import AttriskError, InputError, raise_if_passing
+from attrisk.core.arrays import Floats
+from attrisk.core.errors import AttriskError, InputError, listing, raise_if_passing
 from attrisk.models.adapter import NO_OFFSET, Adapter, type_names
 from attrisk.models.diagnostics import error_summary, install_advice
 from attrisk.models.dropping import ByColumn
+from attrisk.models.insides import Inside
 from attrisk.models.recipe import Aliases, Ladders
 from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds
@@ -83,9 +83,13 @@ class Library:
         """Name the files beside a model's own that belong to it."""
         return []
 
-    def leaf_sizes(self, part: Any) -> Array:
-        """Count the training records in each leaf of one of its objects, but not of the objects inside it."""
-        return np.zeros(0)
+    def look_into(self, part: Any) -> Inside | None:
+        """Show one of its objects' trees, and what it keeps in a form of its own; None if its pickle does."""
+        return None
+
+    def as_saved(self, live: Any) -> Any:
+        """Give what a file would hold of one of its objects, if that is not the object itself."""
+        return live
 
     def tree_reader(self, model: Any) -> TreeReader | None:
         """Give the shortcuts a way to read a model's trees, if it is made of them."""
@@ -174,7 +178,6 @@ KINDS = (
         "sklearn.adapter",
         "scikit-learn",
         types=("sklearn.BaseEstimator",),
-        other_types=("sklearn.Tree", "sklearn.TreePredictor"),
     ),
 )
 """The first that matches counts, so scikit-learn comes after the libraries that build on it."""
@@ -206,7 +209,7 @@ def load_file(file: ModelFile) -> Adapter:
     """Read a model file or folder. Whatever is wrong with its content becomes an `InputError`."""
     kind = kind_of(file)
     try:
-        return kind.library().load(file)
+        adapter = kind.library().load(file)
     except (AttriskError, MemoryError):
         raise
     except ModuleNotFoundError as error:
@@ -217,6 +220,9 @@ def load_file(file: ModelFile) -> Adapter:
             f"{file} cannot be read as a model in {kind.title} format ({error_summary(error)}).\n"
             "If it is cut short or damaged, save it again from the trained model."
         ) from None
+    if not file.is_folder:
+        file.opened.setdefault(str(file), adapter.fitted())
+    return adapter
 
 
 def files_of(file: ModelFile) -> dict[str, ModelFile]:
@@ -281,6 +287,13 @@ class SavedModel:
     """The original's format cannot hold this model, or the original was no file."""
     notes: tuple[str, ...] = ()
     """What its owner must know about the files."""
+
+    def without(self, names: Collection[str]) -> "SavedModel":
+        """Leave some files out of its folder."""
+        gone = [name for name in names if f"{self.name}/{name}" in self.files]
+        files = {path: own for path, own in self.files.items() if path.partition("/")[2] not in gone}
+        note = f"Left out of the new folder, since they may give people away: {listing(gone)}."
+        return replace(self, files=files, notes=(*self.notes, note)) if gone else self
 
     @property
     def may_need_new_trust(self) -> bool:

@@ -18,6 +18,17 @@ from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature
 from attrisk.models.answers import RawAnswers
 from attrisk.models.boosters import ROUNDS, BoosterRecipe
 from attrisk.models.dropping import ByColumn, Dropping
+from attrisk.models.insides import (
+    Inside,
+    Rounding,
+    Splits,
+    are_rare,
+    coarse_counts,
+    forgotten,
+    one_digit,
+    rounded,
+    summed_up,
+)
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import (
     BOOSTED_LEAF,
@@ -275,6 +286,81 @@ def _signed_square(sums: Floats) -> Floats:
     return sums * np.abs(sums)
 
 
+def _look_into(booster: Any) -> Inside:
+    header, texts = _parse(booster.model_to_string(num_iteration=-1))
+    infos, trees = header["feature_infos"].split(), list(map(_tree, texts))
+    state = {name: own for name, own in booster.__getstate__().items() if name not in ("handle", "_handle")}
+    state["feature_names"] = header["feature_names"].split()
+    state["feature_infos"] = [np.array(one.split(":"), float) for one in infos if one[0] not in "[n"]
+    splits = Splits(
+        len(infos),
+        functools.partial(_scrub, booster),
+        trees,
+        {place: _ends(one) for place, one in enumerate(infos) if one[0] == "["},
+        is_binned=True,
+        counts=[_of_leaves(entries, "leaf_count") for entries in texts],
+        features=functools.partial(category_codes, lists=booster.pandas_categorical),
+    )
+    return Inside(state, [splits], forget=functools.partial(_forget, booster))
+
+
+def _ends(info: str) -> Floats:
+    """Read a feature's lowest and highest value."""
+    return np.array(info.strip("[]").split(":"), float)
+
+
+def _of_leaves(entries: Mapping[str, str], key: str) -> Floats:
+    """Read a number for each leaf, after a 0 for each split."""
+    splits = int(entries["num_leaves"]) - 1
+    return np.concatenate(
+        [np.zeros(splits), np.resize(np.array(entries.get(key, "").split(), float), splits + 1)]
+    )
+
+
+def _scrub(booster: Any, rounding: Rounding) -> None:
+    text = booster.model_to_string(num_iteration=-1)
+    (header, texts), lines = _parse(text), list[str]()
+    codes = {f"[0:{len(own) - 1}]" for own in booster.pandas_categorical or ()}  # of ordered categories
+    infos = [
+        "[{!r}:{!r}]".format(*rounding(place, _ends(one)).tolist())
+        if one[0] == "[" and one not in codes
+        else one
+        for place, one in enumerate(header["feature_infos"].split())
+    ]
+    for number, entries in enumerate(texts):
+        nodes = _tree(entries).nodes
+        is_split, new = nodes.left >= 0, dict[str, Array]()
+        moved = rounded(rounding, nodes.feature, nodes.threshold, is_split & ~nodes.is_categorical)
+        new["threshold"] = moved[is_split]
+        for kind, dtype in (("count", int), ("weight", float)):
+            sums = summed_up(nodes.left, nodes.right, coarse_counts(_of_leaves(entries, f"leaf_{kind}")))
+            new[f"leaf_{kind}"], new[f"internal_{kind}"] = (
+                sums[own].astype(dtype) for own in (~is_split, is_split)
+            )
+        new |= {key: one_digit(entries[key].split()) for key in ("split_gain", "internal_value")}
+        entries |= {key: " ".join(map(repr, own.tolist())) for key, own in new.items()}
+        lines += [
+            f"Tree={number}",
+            *(f"{key}={own}" for key, own in entries.items() if key[:1].isalpha()),
+            "",
+        ]
+    start = re.sub(r"(?m)^tree_sizes=.*\n", "", text[: text.index("\nTree=") + 1]) if texts else ""
+    start = start.replace(f"feature_infos={header['feature_infos']}", f"feature_infos={' '.join(infos)}")
+    if texts:
+        booster.model_from_string(start + "\n".join(lines) + text[text.index("\nend of trees") :])
+
+
+def _forget(booster: Any, given: Any) -> bool:
+    """Make the rare texts in the booster's lists of categories unseen ones."""
+    columns = given.select_dtypes("category") if isinstance(given, pd.DataFrame) else pd.DataFrame()
+    is_changed = False
+    for categories, (_, cells) in zip(booster.pandas_categorical or (), columns.items(), strict=False):
+        for place in np.flatnonzero(are_rare(categories, cells)).tolist():
+            if isinstance(categories[place], str):
+                categories[place], is_changed = forgotten(place), True
+    return is_changed
+
+
 class LightGBMRecipe(BoosterRecipe):
     """The arguments of `lightgbm.train`."""
 
@@ -332,9 +418,8 @@ class LightGBM(Library):
         scale, link = _link(header)
         return np.asarray(link(scale * (booster.predict(inputs, raw_score=True) + offset)[None])[-1])
 
-    def leaf_sizes(self, part: Any) -> Array:
-        text = part.model_to_string(num_iteration=-1) if isinstance(part, lightgbm.Booster) else ""
-        return np.array(" ".join(re.findall(r"\nleaf_count=(.*)", text)).split(), np.int64)
+    def look_into(self, part: Any) -> Inside | None:
+        return _look_into(part) if isinstance(part, lightgbm.Booster) else None
 
     def tree_reader(self, model: Any) -> TreeReader:
         booster = self.booster(model)

@@ -1,11 +1,13 @@
 """Load a model from a spec's entry or a live object, and find the table's columns that it takes."""
 
+import contextlib
 import functools
 import hashlib
+import inspect
 import re
 import sys
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from attrisk.core import seeds
@@ -17,10 +19,23 @@ from attrisk.formats.summary import AuditedFile
 from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import Diagnostics, naming_model
 from attrisk.models.function import find_function
-from attrisk.models.kinds import adapt, digest_of, files_of, load_file
+from attrisk.models.kinds import adapt, digest_of, files_of, kind_of, library_of, load_file
 from attrisk.models.pickling import packages_of, state_digest
 from attrisk.models.sources import ModelFile, UserCode
 from attrisk.spec.model import ModelSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Released:
+    """All that somebody gets who is given a model. It stays in the process that loaded it."""
+
+    model: Any = None
+    """The object in its file, or in memory. It may be more than the part that answers, as a search is."""
+    other_files: Mapping[str, Any] = field(default_factory=dict)
+    """The rest of its folder, by name: the object in each file that could be loaded, and else its bytes."""
+
+    def __reduce__(self) -> tuple[type["Released"], tuple[()]]:
+        return Released, ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,9 @@ class LoadedModel:
     warnings: tuple[str, ...] = ()
     files: tuple[AuditedFile, ...] = ()
     """Those that it was loaded from, and the user's own modules."""
+    released: Released = field(default_factory=Released)
+    is_service: bool = False
+    """It is an endpoint or a function, and so has no file to release."""
 
     @functools.cached_property
     def _packages(self) -> set[str] | None:
@@ -147,18 +165,20 @@ def load_model(
         routing = sorted((header.lower(), value) for header, value in spec.headers.items())
         digest = seeds.digest(spec.url, spec.output, *routing)
         with naming_model(name):
-            return LoadedModel(name, open_endpoint(spec.url, spec), spec, digest)
+            return LoadedModel(name, open_endpoint(spec.url, spec), spec, digest, is_service=True)
     with naming_model(name):
         code, diagnostics = UserCode(), Diagnostics(spec.waive)
         contents: dict[str, bytes] = {}
         for module in imports:
             code.add(module, folder)
         if spec.function is not None:
-            adapter, identity = adapt(find_function(spec.function, code, folder)), spec.function
+            live = find_function(spec.function, code, folder)
+            adapter, identity, released = adapt(live), spec.function, _in_memory(live)
         elif spec.path is not None:
             file = ModelFile(_location(spec.path), trust_pickle, code, diagnostics)
             adapter, identity = load_file(file), digest_of(file)
             contents = {name: one.content for name, one in files_of(file).items()}
+            released = _on_disk(file)
         else:
             raise InputError("Say where it is, with path, url or function.")
     adapter.is_sealed |= bool(code.sources)  # the modules that these import in turn are not read
@@ -178,6 +198,8 @@ def load_model(
         code,
         (*diagnostics.warnings, *adapter.choose_trees(spec.trees)),
         files,
+        released,
+        is_service=spec.function is not None,
     )
 
 
@@ -186,7 +208,42 @@ def wrap_model(name: str, live: Any, spec: ModelSpec) -> LoadedModel:
     with naming_model(name):
         adapter = adapt(live)
     warnings = tuple(adapter.choose_trees(spec.trees))
-    return LoadedModel(name, adapter, spec, state_digest(adapter.identity()), warnings=warnings)
+    return LoadedModel(
+        name,
+        adapter,
+        spec,
+        state_digest(adapter.identity()),
+        warnings=warnings,
+        released=_in_memory(live),
+        is_service=_is_function(live),
+    )
+
+
+def _is_function(live: Any) -> bool:
+    return inspect.isroutine(live) or isinstance(live, functools.partial)
+
+
+def _in_memory(live: Any) -> Released:
+    """Take a model, or the owner of a method. What a plain function reaches is no model's file."""
+    model = getattr(live, "__self__", None) if _is_function(live) else live
+    return Released(library_of(model).as_saved(model))
+
+
+def _on_disk(file: ModelFile) -> Released:
+    """Take what loading a file or folder has opened, and the rest of a folder."""
+    loaded = [replace(file, location=Location.of(place)) for place in file.opened]
+    read = {str(one) for own in loaded for one in files_of(own).values()}
+    names = [name for name in file.files() if str(file / name) not in read] if file.is_folder else []
+    return Released(next(iter(file.opened.values()), None), {name: _opened(file / name) for name in names})
+
+
+def _opened(file: ModelFile) -> Any:
+    """Load any object that a file beside a model holds, as far as the spec trusts it, or give its bytes."""
+    is_text = file.location.name.endswith((".txt", ".json"))  # which only its start makes a model's
+    with contextlib.suppress(InputError):
+        if not is_text or re.match(kind_of(file).start or b"", file.content):
+            load_file(replace(file, diagnostics=Diagnostics()))
+    return file.opened.get(str(file), file.content)
 
 
 def model_file(spec: ModelSpec) -> ModelFile | None:

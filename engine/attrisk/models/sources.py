@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from attrisk.core import seeds
 from attrisk.core.errors import InputError, did_you_mean, raise_if_passing
@@ -117,6 +118,8 @@ class ModelFile:
     is_trusted: bool = False
     code: UserCode = field(default_factory=UserCode)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    opened: dict[str, Any] = field(default_factory=dict)
+    """The whole object in each file that has been loaded, by the file's location."""
 
     def __str__(self) -> str:
         return str(self.location)

@@ -21,6 +21,7 @@ EVERY_LIMIT: tuple[LimitName, ...] = get_args(LimitName)
 _COLUMN_LIMITS: tuple[LimitName, ...] = get_args(ColumnLimit)
 _MEMORISATION: tuple[LimitName, ...] = ("max_memorisation",)
 _MEMBERSHIP: tuple[LimitName, ...] = get_args(MembershipLimit)
+_STORED: tuple[LimitName, ...] = ("max_stored_records",)
 _BY_HOLDOUT = (*_MEMORISATION, *_MEMBERSHIP)
 BY_DRIFT = 0.2
 """The most of a gap in MCC, or of a share found, that a holdout which differs is taken to explain."""
@@ -66,6 +67,10 @@ _RANDOM_HOLDOUT = "Hold out a random part of the people, and retrain."
 _UNSEEN = "The holdout must be of people whom the final model never saw."
 _ITS_RECORDS = "Also check that `data.train` is what it was trained on."
 _ALL_ATTACKS = "Remove `attacks` from the spec and run again: the logged queries are reused."
+SCRUB = (
+    "Scrub its file with `attrisk harden`. If nobody gets the file, and the model is only queried, add "
+    "`release: service` to the spec."
+)
 _MISSED = "Attacks without reference models miss most of a leak."
 _MEANT = "The policy has no `{limit}`, and so allows this. Check that you mean that."
 
@@ -261,6 +266,8 @@ DOUBTS = {
         "Raise the limit. `max_membership: 0.05` suits most models.",
         verdict=None,
     ),
+    # The file.
+    "file-unread": Rule("{problem}", SCRUB, _STORED),
     # What a model that may ship still gives away. Those with the same other facts share their `names`.
     "own-scores": _condition(
         "That holds while people's own scores stay private, since a score gives away {names:quoted}.",
@@ -278,12 +285,12 @@ DOUBTS = {
         "No limit covers the most exposed hundredth of the members of “{model}”, of whom an attack finds at "
         "least {share:.0%}."
     ),
-    "stores-records": _condition(
-        "That holds while the file of {names:quoted} stays private, since it stores training records."
+    "service": _condition(
+        "That holds for a service: {names:quoted} may be queried, and no file is cleared to be handed out."
     ),
-    "small-leaves": _condition(
-        "The trees of {names:quoted} have tiny leaves, which can show who was in the training data. "
-        "To test that, set `max_membership: 0.05`."
+    "stores-records": _condition(
+        "That holds for a service: the file of {names:quoted} must stay private, since it stores training "
+        "records."
     ),
     "unlimited-memorised": _condition(
         "The policy has no `max_memorisation`, although “{model}” has memorised {names:joined} for people "

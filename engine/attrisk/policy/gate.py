@@ -60,6 +60,9 @@ LIMITS: dict[LimitName, Limit] = {
         "members found in a group",
         is_share=True,
     ),
+    "max_stored_records": Limit(
+        "the records in its file", "holds training records in its file", "records held"
+    ),
 }
 
 

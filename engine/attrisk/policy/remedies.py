@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from attrisk.core.text import uncapitalised
 from attrisk.formats.summary import AnyVerdict, Check, Doubt, Remedy, Ruling, Summary
-from attrisk.policy.doubts import DOUBTS, blocks, worded
+from attrisk.policy.doubts import DOUBTS, SCRUB, blocks, worded
 from attrisk.policy.gate import Evidence, unmet
 
 _AUDIT_AGAIN = "Audit again whenever the model or its data changes."
@@ -23,6 +23,7 @@ REMEDIES = {
     "stricter": "Retrain it to fit less closely: set {settings:joined}.",
     "regularise": "Retrain it to fit less closely: regularise it more strongly, or stop it earlier.",
     "leave-out": "Retrain it without {columns:quoted}.",
+    "scrub": SCRUB,
     "restrict": "Restrict who may see the model's answers.",
     "hide-scores": "Do not show people's scores, or restrict who sees them.",
     "check-training": "Check whether training let the column into its scores, or restrict who may query it.",
@@ -140,7 +141,8 @@ def lasting_obstacles(rulings: Iterable[Ruling]) -> list[str]:
 
 
 def _limit(check: Check) -> str:
-    return f"`{check.limit}: {check.at_most:g}`" + (f" for “{check.sensitive}”" if check.sensitive else "")
+    about = f" for “{check.sensitive}”" if check.sensitive else " for the file" * (check.analysis == "file")
+    return f"`{check.limit}: {check.at_most:g}`{about}"
 
 
 def _obstacle(check: Check, ruling: Ruling) -> str:

@@ -21,7 +21,7 @@ from attrisk.formats.summary import (
     Share,
     Summary,
 )
-from attrisk.policy.doubts import DOUBTS, as_reason, doubt, sentences, worded
+from attrisk.policy.doubts import DOUBTS, SCRUB, as_reason, doubt, sentences, worded
 from attrisk.policy.gate import (
     LIMITS,
     WORST_FIRST,
@@ -193,6 +193,8 @@ def decide(summary: Summary) -> Decision:
         )
         grounds.append(f"Every limit of the policy is met: {'; '.join(dict.fromkeys(met))}.")
 
+    if (failed := unmet(checks)) and all(one.analysis == "file" for one in failed):
+        grounds.append(f"Only the file fails. {SCRUB}")
     grounds += basis(summary)
 
     cleared = [one for one in summary.rulings if not unmet(by_model.get(one.model, ()))]

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from attrisk.contents.scrubbing import scrub
 from attrisk.core import seeds
 from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import AttriskError, InputError, first_line
@@ -47,6 +48,8 @@ class Refitter:
     balancing: Balancing | None = None
     shift: Thresholds | None = None
     """Thresholds that go into each new model's scores, where its library has no other place for them."""
+    scrubs: bool = False
+    """Whether each new model is scrubbed."""
     is_proven: bool = False
     """We fitted the target with it ourselves."""
 
@@ -90,7 +93,11 @@ class Refitter:
         recipe = self.recipe
         own = [recipe.function.digest(), dict(recipe.settings)] if isinstance(recipe, Trainer) else None
         return seeds.digest(
-            own or state_digest(recipe), self.weight, self.balancing, self.shift and self.shift.by_class
+            own or state_digest(recipe),
+            self.weight,
+            self.balancing,
+            self.shift and self.shift.by_class,
+            self.scrubs,
         )
 
     def for_release(self) -> "Refitter":
@@ -101,6 +108,7 @@ class Refitter:
         training = self._training_set(records)
         try:
             model = self.recipe.fit(training, seed)
+            model = scrub(model, training.frame).model if self.scrubs else model
             lines = self.shift and library_of(model).threshold_lines(model, self.shift)
             return run_lines(lines, model=model)["model"] if lines else model
         except (MemoryError, KeyboardInterrupt):
@@ -116,7 +124,7 @@ class Refitter:
             adapter = adapt(model)
         except AttriskError as error:
             raise ModelError(f"Fitting gave no model that can be queried. {error}") from None
-        return Refitted(*self.task.of_refit(adapter, labels, by_name=self.is_users_own))
+        return Refitted(model, *self.task.of_refit(adapter, labels, by_name=self.is_users_own))
 
     def frames(self, records: Records) -> list[pd.DataFrame]:
         """Convert records, block by block, to what its models are asked."""
@@ -166,6 +174,7 @@ def trainer_error(model: str, error: ModelError) -> InputError:
 class Refitted:
     """A new model, fitted by a target's recipe."""
 
+    model: Any
     adapter: Adapter
     read: Reader
 

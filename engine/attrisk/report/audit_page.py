@@ -32,7 +32,7 @@ from attrisk.report import html
 from attrisk.report.attackers import in_people
 from attrisk.report.html import TONES, render
 from attrisk.report.proxies_page import proxies_section
-from attrisk.report.terminal import document_of, stored_sentence
+from attrisk.report.terminal import document_of, in_the_files
 
 _WIDTH = 4.7
 _MARKERS = "osD^v"  # so that series differ without colour too
@@ -45,7 +45,7 @@ _LINES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))  # so that the curves differ
 def audit_page(summary: Summary, proxies: Proxies | None = None) -> str:
     helpers = attacks_plot, comparison_plot, group_name, groups_plot, most_exposed, surest_plot, sweep_plot
     words = in_people, document_of, worst_outcome, worst_scenario, memorised_groups
-    membership = most_found, roc_plot, stored_sentence
+    membership = most_found, roc_plot, in_the_files
     page = render(
         "audit.html",
         summary=summary,

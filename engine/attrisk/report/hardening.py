@@ -16,7 +16,7 @@ from attrisk.formats.hardening import (
 )
 from attrisk.formats.summary import Check, Estimate
 from attrisk.models.thresholds import Thresholds
-from attrisk.policy.gate import LIMITS, worst_outcome
+from attrisk.policy.gate import LIMITS, is_breach, worst_outcome
 from attrisk.policy.verdicts import may_ship, why_not_met
 from attrisk.report import html
 from attrisk.report.html import TONES
@@ -54,7 +54,8 @@ def _measure(hardening: Hardening) -> str:
 
 
 def measured_on(hardening: Hardening) -> str:
-    return "on the holdout" if hardening.measured_on == "holdout" else "on the search's third"
+    places = {"holdout": "the holdout", "search": "the search's third", "train": "the training split"}
+    return f"on {places[hardening.measured_on]}"
 
 
 def _title(check: Check) -> str:
@@ -68,11 +69,18 @@ def _figure(check: Check | None, number: float | None = None) -> str:
         return LIMITS[check.limit].shown(number)
     if check is None:
         return "does not apply"
+    if check.limit == "max_stored_records":
+        return "some" if is_breach(check) else "not known"
     if (found := check.measured) is None:
         return "a few people are singled out" if check.outcome == "breached" else "not measured"
     return (
         f"{found.value:.1%} ({found.low:.1%} to {found.high:.1%})" if check.sensitive is None else str(found)
     )
+
+
+def _after(before: Check, after: Check | None) -> str:
+    """Format the new model's figure. A file is checked for records only if it may hold some."""
+    return "none" if after is None and before.limit == "max_stored_records" else _figure(after)
 
 
 def _about(check: Check) -> tuple[object, ...]:
@@ -116,7 +124,7 @@ def remarks(hardening: Hardening) -> Iterator[str]:
         yield from (why_not_met(one, quoted([one.topic])) for one in signed)
     if failed := [one.candidate for one in hardening.confirmations[:-1]]:
         yield f"{quoted(failed)} came first, and failed. Each further try flatters the result a little."
-    if hardening.last and hardening.recipe and hardening.recipe.includes_holdout:
+    if hardening.candidates and hardening.recipe and hardening.recipe.includes_holdout:
         yield "The original was trained on the holdout too, so the new model is fitted on both splits."
     if hardening.last and hardening.measured_on == "search":
         yield (
@@ -143,7 +151,7 @@ def remarks(hardening: Hardening) -> Iterator[str]:
 def _no_longer_attacked(hardening: Hardening) -> list[str]:
     if not (last := hardening.last):
         return []
-    left_out = next(one.without for one in hardening.candidates if one.name == last.candidate)
+    left_out = next((one.without for one in hardening.candidates if one.name == last.candidate), ())
     unchecked = {one.sensitive for one in hardening.before} - {one.sensitive for one in last.checks}
     return [name for name in left_out if name in unchecked]
 
@@ -172,7 +180,7 @@ def hardening_text(hardening: Hardening) -> str:
     """Render the decision, before beside after, and the change as code."""
     last, sign = hardening.last, _sign(hardening)
     rows = [
-        [_title(one), _figure(one, one.at_most), _figure(before), *[_figure(after)] * bool(last)]
+        [_title(one), _figure(one, one.at_most), _figure(before), *[_after(one, after)] * bool(last)]
         for one, before, after in _pairs(hardening)
     ]
     if last and last.before and last.after:

@@ -8,7 +8,7 @@ from attrisk.formats.summary import Finding, Provenance, Summary
 from attrisk.policy.remedies import hardening_advice
 from attrisk.policy.verdicts import decide
 from attrisk.report.attackers import in_people
-from attrisk.report.terminal import document_of, stored_sentence, tables, unmet_limits
+from attrisk.report.terminal import document_of, in_the_files, tables, unmet_limits
 
 _MOST_FILES = 12
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&$!#]")
@@ -38,12 +38,8 @@ def markdown_summary(summary: Summary) -> str:
         lines += [f"### {_text(ruling.model)}, {_text(ruling.topic)}: {ruling.verdict}", ""]
         lines += [_text(f"{ruling.lead} {ruling.meaning}"), "", *_bullets(told)]
         lines += ["What to do:", "", *_bullets(steps)]
-    if summary.stored_in_models:
-        lines += [
-            "### What the model's file holds",
-            "",
-            *_bullets([*map(stored_sentence, summary.stored_in_models)]),
-        ]
+    if held := in_the_files(summary):
+        lines += ["### What the model's file holds", "", *_bullets(held)]
     if summary.policy is not None and (unmet := unmet_limits(summary.policy)):
         lines += ["### Limits that are not met", "", *_bullets(unmet)]
     if summary.feeds:

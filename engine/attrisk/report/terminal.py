@@ -10,11 +10,9 @@ from attrisk.formats.summary import (
     Membership,
     PolicyResult,
     Ruling,
-    StoredInModel,
     Strongest,
     Summary,
 )
-from attrisk.models.adapter import FEW_RECORDS
 from attrisk.policy.gate import worst_outcome
 from attrisk.policy.remedies import hardening_advice
 from attrisk.policy.verdicts import decide
@@ -38,12 +36,8 @@ def closing_table(summary: Summary) -> str:
     for ruling in summary.rulings:
         if told := _beyond_the_table(ruling, document_of(ruling, summary)):
             lines.append(wrapped(f"{ruling.model}, {ruling.topic}: {' '.join(told)}"))
-    stored = [
-        stored_sentence(one)
-        for one in summary.stored_in_models
-        if summary.membership or one.kind == "records"
-    ]
-    lines += [wrapped(f"Warning: {warning}") for warning in (*summary.warnings, *stored)]
+    lines += [wrapped(f"In the file: {one}") for one in in_the_files(summary)]
+    lines += [wrapped(f"Warning: {warning}") for warning in summary.warnings]
     if summary.policy is not None:
         lines.append(f"Policy: {summary.policy.outcome}")
         lines += [wrapped(f"  {line}") for line in unmet_limits(summary.policy)]
@@ -155,19 +149,18 @@ def _change_row(change: Change) -> list[str]:
     ]
 
 
-def stored_sentence(stored: StoredInModel) -> str:
-    """Say what a model's file gives away by itself."""
-    holder = f"The {stored.part} in {quoted([stored.model])}"
-    if stored.kind == "records":
-        return (
-            f"{holder} stores {stored.count:,} training records. Whoever gets the file can read them, with "
-            "no attack."
-        )
-    return (
-        f"{holder} has {stored.count:,} {'leaf' if stored.count == 1 else 'leaves'} of fewer than "
-        f"{FEW_RECORDS} training records. Whoever gets the file can read a description of those few people, "
-        "with no attack."
-    )
+def in_the_files(summary: Summary) -> list[str]:
+    """Say what the models' files hold, as far as no verdict does."""
+    told = {reason for one in summary.rulings for reason in one.reasons}
+    held = [one.sentence for one in summary.stored_in_models if one.sentence not in told]
+    return held + [
+        f"An attack on the file of {quoted([one.model])} finds {one.found.tpr} of the members. That limits "
+        "nothing in a service."
+        for one in summary.files
+        if one.release == "service"
+        and one.found
+        and any(own.model == one.model for own in summary.stored_in_models)
+    ]
 
 
 def document_of(ruling: Ruling, summary: Summary) -> Finding | Membership | None:

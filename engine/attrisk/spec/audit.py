@@ -1,6 +1,6 @@
 """A whole audit spec, and what it sets out to infer: sensitive columns and membership."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PrivateAttr, field_validator, model_validator
 
@@ -19,6 +19,8 @@ from attrisk.spec.sections import (
     Texts,
     as_list,
 )
+
+Release: TypeAlias = Literal["file", "service"]
 
 _OneOrMore = BeforeValidator(as_list)
 _Names = Annotated[tuple[Text, ...], _OneOrMore]
@@ -96,6 +98,8 @@ class AuditSpec(Section):
     data: DataSpec
     models: Annotated[dict[Text, ModelSpec], Field(min_length=1)]
     """The models to audit, by name."""
+    release: Release = "file"
+    """`file`: whoever gets a model can read it. `service`: it is only queried, as endpoints are."""
     trust_pickle: bool = False
     """Load pickle and joblib files, which can run any code."""
     imports: _Names = ()
@@ -173,6 +177,12 @@ class AuditSpec(Section):
         """Whether a test or a limit sets the people whom a model saw against those whom it did not."""
         limits = [self.policy, *(entry.policy for entry in self.sensitive)]
         return bool(self.membership) or any(one and one.max_memorisation is not None for one in limits)
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether any limit is set."""
+        own = (entry.policy.limits for entry in self.sensitive if entry.policy)
+        return bool(self.policy.limits or self.policy.membership_limits or any(own))
 
     def placed(self, origin: str, folder: str | None) -> Self:
         """Make a copy that knows where it came from."""

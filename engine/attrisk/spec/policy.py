@@ -12,7 +12,8 @@ ColumnLimit: TypeAlias = Literal[
     "max_exposure", "max_memorisation", "max_subgroup_exposure", "max_value_advantage"
 ]
 MembershipLimit: TypeAlias = Literal["max_membership", "max_group_membership"]
-LimitName: TypeAlias = Literal[ColumnLimit, MembershipLimit]
+LimitName: TypeAlias = Literal[ColumnLimit, MembershipLimit, "max_stored_records"]
+"""The last is no key. Every policy sets it to 0 for a file."""
 
 _TIMES_IN_A_GROUP = 4
 
@@ -64,7 +65,7 @@ class AcceptedRisk(Section):
     """A signed exception: one limit that need not be met, until a date."""
 
     sensitive: Text | None = None
-    """The sensitive column, as the report names it. A limit on membership takes none."""
+    """The sensitive column, as the report names it. A limit on membership or on stored records takes none."""
     limit: LimitName
     reason: Words
     """Why the risk is acceptable. It is printed in the report."""
@@ -77,7 +78,7 @@ class AcceptedRisk(Section):
 
     @model_validator(mode="after")
     def _names_a_column_if_the_limit_does(self) -> Self:
-        is_membership = self.limit in get_args(MembershipLimit)
+        is_membership = self.limit not in get_args(ColumnLimit)
         if is_membership and self.sensitive is not None:
             raise ValueError(f"{self.limit} is about no column. Remove `sensitive`")
         if not is_membership and self.sensitive is None:

@@ -27,7 +27,7 @@ from attrisk.formats.manifest import result_versions
 from attrisk.runtime.graph import in_threads
 from attrisk.store.run_folder import ATTACK_SETS, CHECKPOINTS, GUESSES, MEMBERSHIP_ANSWERS, Attempt, RunFolder
 
-ANSWERING = ("core", "data", "models", "feed", "references")
+ANSWERING = ("core", "data", "models", "feed", "contents", "references")
 """The packages whose code decides a model's answers, and a reference model's."""
 ATTACKING = (*ANSWERING, "formats", "queries", "learners", "analyses")
 """Those that decide what the attacks make of them."""

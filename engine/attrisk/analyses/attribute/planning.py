@@ -358,7 +358,7 @@ def _check_accepted(audit: Audit, findings: Sequence[FindingPlan]) -> None:
                 hint = did_you_mean(name, names) or f" It has {listing(names)}."
                 raise spec.error(f"{key}.{field}", f"the audit has no {name!r}.{hint}")
         if risk.sensitive is None:
-            if risk.limit not in spec.policy.membership_limits:
+            if risk.limit not in (*spec.policy.membership_limits, "max_stored_records"):
                 raise spec.error(f"{key}.limit", f"{risk.limit} is not set. Set it, or remove this.")
         elif risk.limit not in audit.limits_on(named[risk.sensitive]):
             raise spec.error(

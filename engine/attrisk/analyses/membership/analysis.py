@@ -85,7 +85,7 @@ class MembershipInference(Analysis):
 
     async def run(self, run: RunContext, logs: Logs) -> Output:
         limited = self.audit.spec.policy.membership_limits
-        done = await together(Step(test.run, run) for test in self.tests)
+        done = await together(test.result(run) for test in self.tests)
         found = [one.scored for one in done]
         risks = [({"model": one.membership.model}, one.risks) for one in found if one.risks]
         return Output(
@@ -112,6 +112,7 @@ class MembershipTest:
         self.audit, self.recipe, self.target, self.records = audit, recipe, recipe.target, recipe.records
         asked = audit.spec.membership.references if recipe.refitter and choice else 0
         self.references = asked and max(-(-asked // BLOCK), 2) * BLOCK
+        self._result: Step[_Tested] | None = None
         self.notes: list[str] = []
         self.doubts: list[Doubt] = []
         """What is known already to keep it from clearing the model."""
@@ -162,7 +163,12 @@ class MembershipTest:
         columns, learnt = min(len(self.target.inputs), MOST_COLUMNS) + 8, min(self.records, 45_000)
         return 2e-6 * learnt * columns + 2e-7 * self.records * (columns + 8 * self.references)
 
-    async def run(self, run: RunContext) -> _Tested:
+    def result(self, run: RunContext) -> Node[_Tested]:
+        """Give the one step that runs the test, whoever asks first."""
+        self._result = self._result or Step(self._run, run)
+        return self._result
+
+    async def _run(self, run: RunContext) -> _Tested:
         """Run the test. Attacks are keyed by the answers themselves, so those come first."""
         if self.recipe.choice is None:
             run.attacking.advance()
@@ -225,24 +231,19 @@ class MembershipTest:
         baseline: MembershipAttackResult | None,
     ) -> ScoredMembership:
         """Run the attacks. They are keyed by the answers themselves."""
-        audit, name = self.audit, self.target.name
+        name = self.target.name
         recipe = tested.refitter.description if tested.refitter else ""
 
         async def answered() -> Shared[Answered]:
             known = (await suspects).state
             return Shared.of(Answered(known, tested.own, references, recipe, tested.is_repeated, baseline))
 
-        secrets = [
-            (one, [audit.table.columns[own] for own in one.columns]) for one in audit.secrets_of(self.target)
-        ]
-        subgroups = [(audit.table.columns[column], cut) for column, cut in self.subgroups.items()]
         given = (
             tested.given,
             digests([*tested.own, *references]),
             recipe,
             tested.is_repeated,
-            subgroups,
-            secrets,
+            *self.grouping,
         )
         work = functools.partial(assess_membership, name)
         return await Checkpointed(run, "score", f"scoring membership in {name}", given, Step(answered), work)
@@ -263,9 +264,19 @@ class MembershipTest:
             people=cohort.people,
             amounts=target.task.numbers(cohort.records[target.label]),
         )
-        return Shared.of(Suspects(cohort, known, list(self._groups(cohort))))
+        return Shared.of(Suspects(cohort, known, list(self.groups(cohort))))
 
-    def _groups(self, cohort: Cohort) -> Iterator[RecordGroup]:
+    @property
+    def grouping(self) -> tuple[object, object]:
+        """Names what decides the groups."""
+        audit = self.audit
+        secrets = [
+            (one, [audit.table.columns[own] for own in one.columns]) for one in audit.secrets_of(self.target)
+        ]
+        subgroups = [(audit.table.columns[column], cut) for column, cut in self.subgroups.items()]
+        return subgroups, secrets
+
+    def groups(self, cohort: Cohort) -> Iterator[RecordGroup]:
         target, records = self.target, cohort.records
         secrets = self.audit.secrets_of(target)
         yield from levels("label", target.label, target.task.names, cohort.labels, cohort.is_member)

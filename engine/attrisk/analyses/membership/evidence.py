@@ -51,8 +51,12 @@ def membership_evidence(
 
 def _all_figures(membership: Membership, in_group: float = math.inf) -> list[Figure]:
     """Give those that decide, and then the model's own against its holdout, which can only convict it."""
-    deciding = list(_figures(membership, "", in_group))
-    own = _figures(membership.on_holdout, " against the holdout", in_group) if membership.on_holdout else ()
+    deciding = list(share_figures(membership, "", in_group))
+    own = (
+        share_figures(membership.on_holdout, " against the holdout", in_group)
+        if membership.on_holdout
+        else ()
+    )
     # A weaker figure of the same leak need not be told again.
     most = max((one.measured.high for one in deciding[:1] if one.measured), default=0)
     return deciding + [
@@ -61,7 +65,7 @@ def _all_figures(membership: Membership, in_group: float = math.inf) -> list[Fig
     ]
 
 
-def _figures(found: MembersFound, against: str, in_group: float) -> Iterator[Figure]:
+def share_figures(found: MembersFound, against: str, in_group: float) -> Iterator[Figure]:
     """Give the overall share, and then each group's, the surest first. Everybody is a group too."""
     if (tpr := found.tpr) is None:
         return

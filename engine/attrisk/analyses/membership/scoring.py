@@ -5,7 +5,7 @@ against themselves, in the references that had them and in those that did not.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from attrisk.references.cohort import BLOCK, Cohort
 FALSE_POSITIVES = 0.01
 STRICT_FALSE_POSITIVES = 0.001
 MOST = 0.5  # of a group that is too small for a figure of its own
+_DESCRIPTIONS = {name: one.description for name, one in MEMBERSHIP_ATTACKS.items()}
 _FEWEST_FOR_STRICT = 3_000  # non-members
 
 
@@ -107,6 +108,7 @@ class Game:
 
     scores: Mapping[str, Floats]
     had: Bools
+    descriptions: Mapping[str, str] = field(default_factory=lambda: _DESCRIPTIONS)
 
     def roc(self, attack: str, people: Ints | slice = slice(None)) -> Roc:
         return Roc.of(self.scores[attack][:, people], self.had[:, people])
@@ -115,7 +117,7 @@ class Game:
         has_enough = len(roc.non_members) >= _FEWEST_FOR_STRICT
         return MembershipAttackResult(
             attack=attack,
-            description=MEMBERSHIP_ATTACKS[attack].description,
+            description=self.descriptions[attack],
             tpr=roc.tpr_interval(FALSE_POSITIVES),
             strict_tpr=roc.tpr_interval(STRICT_FALSE_POSITIVES) if has_enough else None,
             auc=roc.auc(),

@@ -1,40 +1,135 @@
-"""Look for training records inside each model."""
+"""Attack each model's file: look for whole records, and play the membership game with what else it shows."""
 
-from collections.abc import Sequence
+import functools
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from attrisk.analyses.analysis import Analysis, Output
-from attrisk.formats.summary import StoredInModel
-from attrisk.models.stored_records import records_in
-from attrisk.policy.doubts import doubt
+import numpy as np
+import pandas as pd
+
+from attrisk.analyses.analysis import Analysis, Output, Plan
+from attrisk.analyses.membership.analysis import MembershipInference, MembershipTest
+from attrisk.analyses.model_file.evidence import file_evidence
+from attrisk.analyses.model_file.game import Candidates, FileScore, play
+from attrisk.analyses.recipe.analysis import MOST_CELLS, MOST_RECORDS
+from attrisk.contents.reading import Contents, contents_of
+from attrisk.contents.records import may_hold_records, stored_records
+from attrisk.contents.views import Views
+from attrisk.core.arrays import Ints
+from attrisk.data.records import Records
+from attrisk.data.sampling import Sample, only_labelled
+from attrisk.feed.converter import InputConverter
+from attrisk.feed.readings import as_in_table
+from attrisk.feed.target import Target, frame_of
+from attrisk.formats.summary import FileAudit, Membership, StoredInModel
+from attrisk.models.pickling import Packed, state_digest
 from attrisk.policy.gate import Evidence
 from attrisk.queries.completion import Logs
-from attrisk.store.units import RunContext
+from attrisk.references.cohort import BLOCK
+from attrisk.runtime.graph import Step, together
+from attrisk.runtime.pool import Shared
+from attrisk.store.units import Checkpointed, RunContext
+
+_ENOUGH_STRANGERS = 1_000
+_UNMATCHED = "an entry for each training record, in an order that is not the table's"
 
 
 class ModelFileSearch(Analysis):
-    """Finds the parts of a model that keep training records, or leaves that describe very few."""
+    """Finds what whoever gets a model's file can read from it. It limits nothing in a service."""
+
+    def __init__(self, earlier: Plan) -> None:
+        super().__init__(earlier)
+        self.tests = {one.target.name: one for one in earlier.analysis(MembershipInference).tests}
 
     async def run(self, run: RunContext, logs: Logs) -> Output:
-        stored = [
-            StoredInModel(model=name, **vars(found))
-            for name, target in self.audit.targets.items()
-            for found in records_in(target.model.adapter)
-        ]
-        evidence = file_evidence(stored, tests_membership=bool(self.audit.spec.membership))
-        return Output(evidence, lambda rulings: {"stored_in_models": stored})
+        done = await together(Step(self._attack, run, target) for target in self.audit.targets.values())
+        stored: dict[str, Sequence[object]] = {
+            "files": [audited for audited, _, _ in done],
+            "stored_in_models": [one for _, own, _ in done for one in own],
+        }
+        return Output([evidence for _, _, evidence in done if evidence], lambda rulings: stored)
 
+    async def _attack(
+        self, run: RunContext, target: Target
+    ) -> tuple[FileAudit, list[StoredInModel], Evidence | None]:
+        audit, released = self.audit, target.model.released
+        audited, stored, queried = FileAudit(model=target.name, release=audit.release_of(target)), [], None
+        is_for_nobody = audit.is_brief and audited.release == "service"
+        if (released.model is not None or released.other_files) and not is_for_nobody:
+            stored = list(self._stored(target, contents_of(released)))
+            if (test := self.tests.get(target.name)) and test.recipe.choice:
+                queried = (await test.result(run)).scored.membership
+                score = await self._played(run, test, queried)
+                audited = audited.model_copy(update={"found": score.found, "evidence": score.evidence})
+                stored += score.stored
+        return audited, stored, file_evidence(audited, stored, audit.spec, queried)
 
-def file_evidence(stored: Sequence[StoredInModel], *, tests_membership: bool) -> list[Evidence]:
-    """Make a condition of what each model's file holds. A membership test says more than small leaves do."""
-    holders = {one.model for one in stored if one.kind == "records"}
-    return [
-        Evidence(
-            "file",
-            model,
-            "its training records",
-            doubts=[doubt("stores-records" if model in holders else "small-leaves", names=[model])],
-            asks_model=False,
+    def _stored(self, target: Target, contents: Contents) -> Iterator[StoredInModel]:
+        """List the parts that hold records, and those that cannot be looked into."""
+        table, unread = self.audit.table, list(contents.unread)
+        sizes = {table.sizes["train"], sum(table.sizes.values())}
+        found: dict[str, list[tuple[str, Ints]]] = defaultdict(list)
+        if may_hold_records(contents, sizes):
+            most = min(MOST_RECORDS, MOST_CELLS // len(table.columns))
+            records = only_labelled(
+                table, Sample.of(table, ["train"], most).records(table.columns), target.label
+            )
+            views = Views(contents, frame_of(target.converters, records), self._others(target, records))
+            for one in stored_records(contents, views, sizes):
+                if one.records is None:
+                    unread.append((one.place, _UNMATCHED))
+                else:
+                    found[one.place.part].append((one.place.attribute, one.records))
+        for part, own in found.items():
+            attributes, places = zip(*own, strict=True)
+            count, within = (
+                len(np.unique(np.concatenate(places))),
+                tuple(dict.fromkeys(filter(None, attributes))),
+            )
+            yield StoredInModel(model=target.name, part=part, kind="records", count=count, attributes=within)
+        for part, (attribute, what) in {
+            place.part: (place.attribute, what) for place, what in unread
+        }.items():
+            if part not in found:
+                within = (attribute,) if attribute else ()
+                yield StoredInModel(model=target.name, part=part, kind="unread", attributes=within, what=what)
+
+    def _others(self, target: Target, records: Records) -> pd.DataFrame:
+        return frame_of(self._as_in_table(target, list(records.columns)), records)
+
+    def _as_in_table(self, target: Target, names: Sequence[str]) -> list[InputConverter]:
+        """Spell the columns that the model does not take as the table does."""
+        taken = {one.column.name for one in target.converters}
+        return [as_in_table(self.audit.table.columns[name]) for name in names if name not in taken]
+
+    async def _played(self, run: RunContext, test: MembershipTest, queried: Membership) -> FileScore:
+        """Play against a holdout that is fair and large enough, or else against a copy's strangers."""
+        target, tested, released = test.target, await test.recipe.result(run), test.target.model.released
+        held_out = queried.on_holdout or (queried if queried.evidence == "holdout" else None)
+        strangers = held_out.non_members if held_out and not test.recipe.checked.overlaps else 0
+        explained = held_out.explained if held_out else None
+        is_enough = strangers >= min(_ENOUGH_STRANGERS, queried.members // BLOCK) and not explained
+        refitter = tested.refitter if tested.is_repeated and not (strangers and is_enough) else None
+
+        async def candidates() -> Shared[Candidates]:
+            cohort = await tested.cohort
+            cohort = cohort.take(cohort.is_matched if strangers and not refitter else cohort.is_member)
+            others = self._as_in_table(target, list(cohort.records.columns))
+            whole = released.model, released.other_files, refitter
+            packed, groups = Packed(target.name, target.model.code, whole), list(test.groups(cohort))
+            return Shared(
+                functools.partial(
+                    Candidates.of, packed, target.converters, others, cohort, groups, explained
+                ),
+                holds_model=True,
+            )
+
+        given = (
+            tested.given,
+            target.digest if target.model.spec.path else state_digest(released.model) or uuid.uuid4().hex,
+            (bool(strangers), explained, refitter and (refitter.digest, tested.behaviour)),
+            test.grouping,
         )
-        for model in dict.fromkeys(one.model for one in stored)
-        if model in holders or not tests_membership
-    ]
+        work = functools.partial(play, target.name)
+        return await Checkpointed(run, "file", f"the file of {target.name}", given, Step(candidates), work)

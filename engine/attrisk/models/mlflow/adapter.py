@@ -1,5 +1,6 @@
 """MLflow model folders. The model inside is read directly where it can be, since that gives probabilities."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from attrisk.core.errors import InputError, listing
+from attrisk.core.errors import InputError
 from attrisk.models.adapter import Adapter, Feature, Takes, type_names
 from attrisk.models.answers import RawAnswers, read_output
 from attrisk.models.kinds import (
@@ -24,6 +25,7 @@ from attrisk.models.kinds import (
     adapt,
     files_of,
     kind_of,
+    library_of,
     load_file,
     pickled_for_users,
 )
@@ -120,6 +122,11 @@ class MLflow(Library):
             return _named(adapt(live.get_raw_model()), description)
         return PyfuncAdapter({}, signature, live)
 
+    def as_saved(self, live: Any) -> Any:
+        with contextlib.suppress(NotImplementedError):
+            return library_of(inner := live.get_raw_model()).as_saved(inner)
+        return getattr(live._model_impl, "python_model", live._model_impl)
+
     def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> dict[str, bytes] | None:
         """Copy a folder's files with the new model inside, and describe them anew."""
         description = yaml.safe_load((original / "MLmodel").content)
@@ -149,10 +156,6 @@ class MLflow(Library):
             if own not in {*replaced, "MLmodel"} and not _OF_THE_ORIGINAL.match(own)
         }
         environment = renewed_environment(files, needed)
-        if others := sorted(files.keys() - environment.keys()):
-            original.diagnostics.warn(
-                f"Copied from the original's folder, and not audited: {listing(others)}."
-            )
         new = {inner_name(description, flavour): content, "MLmodel": yaml.safe_dump(description).encode()}
         return files | environment | new
 

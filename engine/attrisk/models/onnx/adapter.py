@@ -1,7 +1,7 @@
 """ONNX models, with one input for each column or one matrix for all."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ import pandas as pd
 from google.protobuf.message import DecodeError
 
 from attrisk.core.errors import InputError
-from attrisk.models.adapter import Adapter, Feature, StoredRecords, Takes, type_names
+from attrisk.models.adapter import Adapter, Feature, Takes, type_names
 from attrisk.models.answers import RawAnswers, read_output
+from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library
-from attrisk.models.onnx.editing import converted, give_outputs, labelling_lines, take_inputs
+from attrisk.models.onnx.editing import OPSET, converted, give_outputs, labelling_lines, take_inputs
 from attrisk.models.onnx.graphs import (
     attribute_values,
     classes_of,
@@ -27,6 +28,7 @@ from attrisk.models.onnx.graphs import (
     shape_of,
     width_of,
 )
+from attrisk.models.onnx.insides import look_into
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.sklearn.files import is_vote_of_one
 from attrisk.models.sources import ModelFile
@@ -51,7 +53,6 @@ class OnnxAdapter(Adapter):
         self.is_regressor = is_bare and len(graph.output) == 1 and not operators.isdisjoint(_REGRESSORS)
         self.gives_margins = gives_margins(graph)
         self.gives_labels = bool(label_outputs(graph))
-        self.stored = _stored_records(graph)
         _skip_zipmap(graph)
         self.inputs = [(value.name, dtype_of(value), shape_of(value)) for value in inputs_of(graph)]
         self.features = self._features(graph)
@@ -74,9 +75,6 @@ class OnnxAdapter(Adapter):
 
     def recipe(self) -> Recipe:
         raise NoRecipe("it is an ONNX graph, which does not say how it was trained")
-
-    def stored_records(self) -> list[StoredRecords]:
-        return self.stored
 
     def use_one_thread(self) -> None:
         self.threads, self._session = 1, None
@@ -119,7 +117,8 @@ class Onnx(Library):
     can_pool = False  # skl2onnx refuses such a OneHotEncoder, or makes it fail on an unseen value
 
     def load(self, file: ModelFile) -> Adapter:
-        return OnnxAdapter(_read(file))
+        model = file.opened[str(file)] = _read(file)
+        return OnnxAdapter(_copied(model))
 
     def other_files(self, file: ModelFile) -> list[str]:
         """Name the files beside a model that hold its weights."""
@@ -133,6 +132,12 @@ class Onnx(Library):
 
     def wrap(self, live: Any) -> Adapter:
         return OnnxAdapter(_copied(live))
+
+    def as_saved(self, live: Any) -> Any:
+        return live if isinstance(live, onnx.ModelProto) else _copied(live)
+
+    def look_into(self, part: Any) -> Inside:
+        return look_into(self.as_saved(part), _inner_values)
 
     def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
         """Write a graph, or convert an estimator, with the original's inputs, outputs and metadata."""
@@ -196,25 +201,18 @@ def _session(content: bytes, threads: int) -> Any:
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
-def _stored_records(graph: Any) -> list[StoredRecords]:
-    """Count support vectors, and the rows of a constant table among which the nearest are looked up."""
-    tables = {tensor.name: tensor.dims[0] for tensor in graph.initializer if len(tensor.dims) == 2}
-    has_ranking = any(node.op_type == "TopK" for node in graph.node)
-    counts: dict[str, int] = {}
-    for node in graph.node:
-        if node.op_type == "SVMClassifier":
-            part, count = (
-                node.op_type,
-                sum(attribute_values(onnx.GraphProto(node=[node]), "vectors_per_class")),
-            )
-        elif node.op_type == "SVMRegressor":
-            part, count = node.op_type, sum(one.i for one in node.attribute if one.name == "n_supports")
-        elif node.op_type in ("Scan", "CDist") and has_ranking:
-            part, count = "nearest neighbours", max(tables.get(name, 0) for name in node.input)
-        else:
-            continue
-        counts[part] = max(count, counts.get(part, 0))  # an ensemble's members share records
-    return [StoredRecords(part, "records", count) for part, count in counts.items() if count]
+def _inner_values(model: Any, names: Sequence[str], frame: Any) -> list[Any]:
+    """Run a graph on a frame, and give some of the values that it makes on the way."""
+    adapter, opened = OnnxAdapter(_copied(model)), _copied(model)
+    outputs = [f"inner_{place}" for place in range(len(names))]
+    del opened.graph.output[:]
+    for name, output in zip(names, outputs, strict=True):
+        opened.graph.node.append(onnx.helper.make_node("Identity", [name], [output]))
+        opened.graph.output.append(onnx.ValueInfoProto(name=output))
+    if all(one.domain for one in opened.opset_import):
+        opened.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    parts = adapter.run(_session(opened.SerializeToString(), 1), pd.DataFrame(frame))
+    return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
 
 def _skip_zipmap(graph: Any) -> None:

@@ -25,7 +25,7 @@ from attrisk.models.sklearn.files import is_vote_of_one
 from attrisk.models.sklearn.thresholds import without_thresholds
 
 _ML = "ai.onnx.ml"
-_OPSET = 9  # for a graph that had no standard operator
+OPSET = 9  # for a graph that had no standard operator
 
 
 def converted(model: Any, old: Any, inputs: Sequence[Any]) -> Any | None:
@@ -116,7 +116,7 @@ def labelling_lines(model: Any, threshold: float | Sequence[float]) -> list[str]
         "from onnx import helper, numpy_helper",
         "for names in [own for node in model.graph.node for own in (node.input, node.output)]:",
         f"    names[:] = [{own['former']!r} if name == {label.name!r} else name for name in names]",
-        *([] if has_operators else [f"model.opset_import.append(helper.make_opsetid('', {_OPSET}))"]),
+        *([] if has_operators else [f"model.opset_import.append(helper.make_opsetid('', {OPSET}))"]),
         "model.graph.initializer.extend([",
         *(
             f"    numpy_helper.from_array(array({values!r}, {dtype!r}), {own[name]!r}),"
@@ -202,7 +202,7 @@ def _add_map(model: Any, scores: Any, classes: Sequence[Any]) -> None:
 def _add(model: Any, operator: str, *inputs: str, domain: str = "", **attributes: Any) -> str:
     """Add a node to the end of a graph, and name its output."""
     if all(one.domain != domain for one in model.opset_import):
-        model.opset_import.append(onnx.helper.make_opsetid(domain, 1 if domain else _OPSET))
+        model.opset_import.append(onnx.helper.make_opsetid(domain, 1 if domain else OPSET))
     name = f"added_{len(model.graph.node)}"
     model.graph.node.append(onnx.helper.make_node(operator, inputs, [name], domain=domain, **attributes))
     return name

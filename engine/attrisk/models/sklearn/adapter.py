@@ -1,8 +1,8 @@
-"""scikit-learn's estimators, their trees and ladders, and other estimators with the same interface."""
+"""scikit-learn's estimators and their ladders, and other estimators with the same interface."""
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from attrisk.core.arrays import Array, Floats
+from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models import function
@@ -24,6 +24,7 @@ from attrisk.models.adapter import (
     type_names,
 )
 from attrisk.models.answers import RawAnswers, from_log_odds, read_output
+from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library, library_of, maker_of
 from attrisk.models.recipe import (
     BOOSTED_LEAF,
@@ -42,22 +43,12 @@ from attrisk.models.recipe import (
     total_rate_at_most,
 )
 from attrisk.models.sklearn import pipelines
+from attrisk.models.sklearn.insides import look_into
 from attrisk.models.sklearn.recipe import estimator_trainer
 from attrisk.models.sklearn.searches import bare_search
 from attrisk.models.sklearn.thresholds import without_thresholds
-from attrisk.models.trees import (
-    InputFormat,
-    Nodes,
-    NoShortcut,
-    Recoding,
-    Tree,
-    TreeReader,
-    Trees,
-    as_they_are,
-    codes_in,
-    logistic,
-    with_complement,
-)
+from attrisk.models.sklearn.trees import tree_reader
+from attrisk.models.trees import TreeReader
 
 # Classifiers from elsewhere may draw the line at another score, so they are asked for their labels too.
 _LIKELIEST_CLASS_WINS = (
@@ -79,15 +70,6 @@ _LIKELIEST_CLASS_WINS = (
 )
 _OVERCONFIDENT = ("sklearn.dummy", "sklearn.linear_model._stochastic_gradient", "sklearn.naive_bayes")
 
-SINGLE_TREES = (
-    "DecisionTreeClassifier",
-    "ExtraTreeClassifier",
-    "DecisionTreeRegressor",
-    "ExtraTreeRegressor",
-)
-
-_HISTOGRAM = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
-_ROUNDING = 1e-10
 _FACTORS = (3, 10, 30, 100, 300, 1_000, 10_000, 100_000)
 
 
@@ -266,102 +248,6 @@ def _classes_of(model: Any, last: Any) -> tuple[Any, ...]:
     return tuple(np.asarray(classes).tolist())
 
 
-def _tree(estimator: Any, value: Floats, output: int = 0) -> Tree:
-    tree = estimator.tree_
-    never, missing_left = np.zeros(tree.node_count, bool), tree.missing_go_to_left.astype(bool)
-    is_categorical, categories = never, {}
-    if (listed := getattr(estimator, "is_categorical_", None)) is not None:
-        if estimator.splitter != "best":
-            raise NoShortcut("its trees part categories by a hash")
-        is_categorical = (tree.children_left >= 0) & listed[tree.feature.clip(0)]
-        bitsets = tree.__getstate__()["nodes"]["left_cat_bitset"]
-        categories = {int(node): codes_in(bitsets[node]) for node in np.flatnonzero(is_categorical)}
-    sides = tree.children_left, tree.children_right
-    nodes = Nodes(*sides, tree.feature, tree.threshold, missing_left, value, never, is_categorical)
-    return Tree(nodes, output, categories)
-
-
-def _single(model: Any) -> Trees:
-    value = model.tree_.value[:, 0]
-    return Trees.of([_tree(model, value)], np.zeros(value.shape[1]), as_they_are, _ROUNDING)
-
-
-def _forest(model: Any) -> Trees:
-    width = getattr(model, "n_classes_", 1)
-    first = int(width == 2)
-    trees = [
-        _tree(tree, tree.tree_.value[:, 0, first:] / len(model.estimators_)) for tree in model.estimators_
-    ]
-    link = with_complement if first else as_they_are
-    return Trees.of(trees, np.zeros(width - first), link, _ROUNDING)
-
-
-def _boosted(model: Any) -> Trees:
-    if not (model.init is None or isinstance(model.init, str)):
-        raise NoShortcut("it starts from another model's predictions")
-    scale = 2 if model.loss == "exponential" else 1
-    trees = [
-        _tree(tree, tree.tree_.value[:, 0] * model.learning_rate * scale, output)
-        for stage in model.estimators_
-        for output, tree in enumerate(stage)
-    ]
-    with warnings.catch_warnings(action="ignore"):  # that the features have no names
-        base = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0] * scale
-    return Trees.of(trees, base, _link(model), _ROUNDING)
-
-
-def _histogram_tree(predictor: Any, output: int) -> Tree:
-    nodes = predictor.nodes
-    is_leaf = nodes["is_leaf"].astype(bool)
-    is_categorical = nodes["is_categorical"].astype(bool) & ~is_leaf
-    categories = {
-        int(node): codes_in(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
-        for node in np.flatnonzero(is_categorical)
-    }
-    read = Nodes(
-        left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
-        right=nodes["right"].astype(np.int64),
-        feature=nodes["feature_idx"],
-        threshold=nodes["num_threshold"],
-        missing_left=nodes["missing_go_to_left"].astype(bool),
-        value=nodes["value"][:, None],
-        zero_is_missing=np.zeros(len(nodes), bool),
-        is_categorical=is_categorical,
-    )
-    return Tree(read, output, categories)
-
-
-def _histogram(model: Any) -> Trees:
-    trees = [
-        _histogram_tree(tree, output) for stage in model._predictors for output, tree in enumerate(stage)
-    ]
-    return Trees.of(trees, model._baseline_prediction.ravel(), _link(model), _ROUNDING)
-
-
-def _link(boosted: Any) -> Callable[[Floats], Floats]:
-    if hasattr(boosted, "classes_"):
-        return logistic
-    return np.exp if boosted.loss in ("poisson", "gamma") else as_they_are
-
-
-def _recoding(model: Any) -> Recoding | None:
-    """Find a model's own last step, which numbers its categories."""
-    if (is_categorical := getattr(model, "is_categorical_", None)) is None:
-        return None
-    if pipelines.sklearn_class(model) in _HISTOGRAM:  # which moves them to the front
-        return Recoding(model._preprocessor.transform, np.argsort(~is_categorical, kind="stable"))
-    return Recoding(lambda values: model._preprocess_X(values, reset=False), np.arange(len(is_categorical)))
-
-
-_READERS = {
-    **dict.fromkeys(SINGLE_TREES, _single),
-    **dict.fromkeys(("RandomForestClassifier", "RandomForestRegressor"), _forest),
-    **dict.fromkeys(("ExtraTreesClassifier", "ExtraTreesRegressor"), _forest),
-    **dict.fromkeys(("GradientBoostingClassifier", "GradientBoostingRegressor"), _boosted),
-    **dict.fromkeys(_HISTOGRAM, _histogram),
-}
-
-
 def _share_at_most(own: Any, rung: float, learner: Learner, records: int) -> Any:
     """Lower a share of the records, which the model may give as their number."""
     return own if (own / max(records, 1) if isinstance(own, int | np.integer) else own) <= rung else rung
@@ -435,20 +321,11 @@ class ScikitLearn(Library):
             adapter.search = bare_search(live)
         return adapter
 
-    def leaf_sizes(self, part: Any) -> Array:
-        sizes: Array = np.zeros(0)
-        if "sklearn.Tree" in (types := type_names(part)):
-            sizes = part.n_node_samples[part.children_left < 0]
-        elif "sklearn.TreePredictor" in types:  # of histogram boosting
-            sizes = part.nodes["count"][part.nodes["is_leaf"] > 0]
-        return sizes
+    def look_into(self, part: Any) -> Inside | None:
+        return look_into(part)
 
     def tree_reader(self, model: Any) -> TreeReader | None:
-        if (read := _READERS.get(pipelines.sklearn_class(model) or "")) is None:
-            return None
-        recoding = _recoding(model)
-        intake = InputFormat(np.float64 if recoding or read is _histogram else np.float32)
-        return TreeReader(lambda: read(model), intake, recoding)
+        return tree_reader(model)
 
 
 LIBRARY = ScikitLearn()

@@ -162,7 +162,7 @@ def _is_safe(name: str) -> bool:
 
 def _restore(file: ModelFile, read: Callable[[], Any]) -> Adapter:
     with _same_scikit_version(file):
-        model = read()
+        model = file.opened[str(file)] = read()
     for part in parts_of(model):
         _check_tree(part)
     return adapt(model)

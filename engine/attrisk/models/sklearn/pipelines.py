@@ -22,6 +22,8 @@ A source is the place of one of the model's inputs, or `NO_SOURCE`. An empty res
 """
 
 NO_SOURCE = -1
+HAS_FORGOTTEN = "has_forgotten_rare_"
+"""The attribute of an encoder whose rare categories were scrubbed."""
 _WEIGHTING = object()  # visited as a step after branches that are multiplied by weights
 
 _ENCODING_TREES = {"sklearn.BaseHistGradientBoosting", "sklearn.BaseDecisionTree", "sklearn.BaseForest"}
@@ -208,6 +210,7 @@ class _Trace:
                     takes="any",
                     categories=tuple(pd.Series(categories, dtype=categories.dtype)),
                     is_strict=is_strict,
+                    has_forgotten=hasattr(step, HAS_FORGOTTEN),
                 )
         elif listed := _listed_categories(step):
             is_strict = "error" in (getattr(step, "handle_unknown", None), getattr(step, "unseen", None))

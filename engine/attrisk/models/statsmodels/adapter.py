@@ -18,10 +18,11 @@ from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError, listing
 from attrisk.models.adapter import SEVERAL_OUTPUTS, Adapter, Feature, type_names
 from attrisk.models.answers import RawAnswers
+from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.statsmodels.formula import Design, label_of
-from attrisk.models.statsmodels.recipe import StatsmodelsRecipe
+from attrisk.models.statsmodels.recipe import StatsmodelsRecipe, remove_records
 
 _BINARY = (discrete.Logit, discrete.Probit)
 _COUNTS = (discrete.Poisson, discrete.NegativeBinomial)
@@ -104,8 +105,23 @@ class Statsmodels(Library):
     def wrap(self, live: Any) -> Adapter:
         return StatsmodelsAdapter(live)
 
+    def look_into(self, part: Any) -> Inside | None:
+        if isinstance(part, Model) or not (records := _records_of(part.model)):
+            return None
+        return Inside(remove_records=lambda: remove_records(part, records))
+
 
 LIBRARY = Statsmodels()
+
+
+def _records_of(model: Any) -> int:
+    """Count the training records that a model still holds."""
+    tables = (
+        getattr(model, "endog", None),
+        getattr(model.data, "frame", None),
+        getattr(model, "offset", None),
+    )
+    return max((len(one) for one in tables if one is not None), default=0)
 
 
 def _check_predicts_records(live: Any) -> None:

@@ -1,10 +1,8 @@
-"""XGBoost boosters, live or saved, and their trees. Its estimators count as scikit-learn."""
+"""XGBoost boosters, live or saved. Its estimators count as scikit-learn."""
 
-import contextlib
 import json
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,39 +10,34 @@ import pandas as pd
 import xgboost
 from sklearn.base import clone
 
-from attrisk.core.arrays import Array, Floats
+from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, SEVERAL_OUTPUTS, Adapter, Feature
 from attrisk.models.answers import RawAnswers
 from attrisk.models.dropping import ByColumn
+from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import (
     STORED_SETTINGS,
     Aliases,
     Ladders,
-    NoRecipe,
     Recipe,
 )
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
-from attrisk.models.stored_records import whole_counts
 from attrisk.models.thresholds import Thresholds
 from attrisk.models.trees import (
     InputFormat,
-    Nodes,
-    NoShortcut,
     Recoding,
-    Tree,
     TreeReader,
-    Trees,
-    as_they_are,
     category_codes,
-    logistic,
     split_thresholds,
 )
-from attrisk.models.xgboost.recipe import XGBoostRecipe, configuration, node_depths, settings_of
+from attrisk.models.xgboost.insides import look_into
+from attrisk.models.xgboost.recipe import XGBoostRecipe, configuration, settings_of
 from attrisk.models.xgboost.settings import ALIASES, BY_COLUMN, FURTHER_SETTINGS, LADDER, for_a_spec
+from attrisk.models.xgboost.trees import REGRESSING, base_score, categories_in, parse, read_trees, tree_of
 
 _CLASSIFYING = (
     "binary:logistic",
@@ -54,13 +47,6 @@ _CLASSIFYING = (
     "multi:softprob",
     "multi:softmax",
 )
-
-_REGRESSING = ("reg:", "count:", "survival:aft")
-_LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:aft")
-_INTEGERS = dict(enumerate(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), 9))
-"""XGBoost's numbers for the types of numbered categories. It accepts only the type used in training."""
-
-_ROUNDING = 2e-5  # it adds in single precision
 
 _UBJSON_SIZES = {"i": 1, "U": 1, "C": 1, "I": 2, "l": 4, "d": 4, "L": 8, "D": 8, "T": 0, "F": 0, "Z": 0}
 
@@ -78,7 +64,7 @@ class XGBoostAdapter(Adapter):
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
         self.is_regressor = objective not in _CLASSIFYING
         self.may_be_regressor = objective == "reg:logistic"
-        if self.is_regressor and not objective.startswith(_REGRESSING):
+        if self.is_regressor and not objective.startswith(REGRESSING):
             raise InputError(
                 f"Its objective is {objective}, so it ranks records and predicts no label. {NOT_AUDITED}"
             )
@@ -112,12 +98,12 @@ class XGBoostAdapter(Adapter):
         ]
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
-        _, model = _parse(self.whole)
+        _, model = parse(self.whole)
         stored = model.get("cats", {}).get("enc") or [{}] * len(columns)
         types = self.whole.feature_types or ["float"] * len(columns)
-        splits = split_thresholds([_tree(tree) for tree in model.get("trees", [])[:20]], len(columns))
+        splits = split_thresholds([tree_of(tree) for tree in model.get("trees", [])[:20]], len(columns))
         return tuple(
-            Feature(feature.name, "category", _categories(stored[place], columns[place]))
+            Feature(feature.name, "category", categories_in(stored[place], columns[place]))
             if types[place] == "c"
             else Feature(feature.name, "number", split_thresholds=splits[place])
             for place, feature in enumerate(self.features or ())
@@ -208,7 +194,7 @@ class XGBoost(Library):
         if not isinstance(model, xgboost.Booster):
             return None
         learner = configuration(model)
-        objective, base, by_class = learner["objective"]["name"], _base_score(learner), thresholds.by_class
+        objective, base, by_class = learner["objective"]["name"], base_score(learner), thresholds.by_class
         if objective.endswith(":logistic"):
             odds = base[0] / (1 - base[0]) * by_class[0] / by_class[1]
             return [f'model.set_param("base_score", {odds / (1 + odds):.7g})']
@@ -217,13 +203,13 @@ class XGBoost(Library):
             return [f'model.set_param("base_score", "{(base - np.log(by_class)).round(6).tolist()}")']
         return None
 
-    def leaf_sizes(self, part: Any) -> Array:
-        return _first_leaf_sizes(part) if isinstance(part, xgboost.Booster) else np.zeros(0)
+    def look_into(self, part: Any) -> Inside | None:
+        return look_into(part) if isinstance(part, xgboost.Booster) else None
 
     def tree_reader(self, model: Any) -> TreeReader:
         missing = getattr(model, "missing", None)
         intake = InputFormat(np.float32, np.nan if missing is None else missing, sparse_zero_is_missing=True)
-        return TreeReader(lambda: _read_trees(model), intake, Recoding(category_codes))
+        return TreeReader(lambda: read_trees(model), intake, Recoding(category_codes))
 
     def booster(self, estimator: Any) -> Any | None:
         booster = estimator.get_booster() if isinstance(estimator, xgboost.XGBModel) else estimator
@@ -265,130 +251,6 @@ class XGBoost(Library):
 
 
 LIBRARY = XGBoost()
-
-
-def _first_leaf_sizes(booster: Any) -> Array:
-    """Count the records in the first round's leaves.
-
-    A leaf keeps only the sum of its records' hessians. In the first round they are equal, unless weighted.
-    """
-    if configuration(booster)["gradient_booster"]["name"] == "gblinear" or not booster.num_boosted_rounds():
-        return np.zeros(0)
-    learner, stored = _parse(booster[:1])
-    objective, base = learner["objective"]["name"], _base_score(learner)
-    if _has_vector_leaves(stored):
-        return np.zeros(0)
-    leaves = [(np.array(tree["left_children"]) < 0) & (node_depths(tree) >= 0) for tree in stored["trees"]]
-    output = np.repeat(stored["tree_info"], [own.sum() for own in leaves])
-
-    def of_leaves(key: str) -> Array:
-        return np.concatenate(
-            [np.array(tree[key])[own] for tree, own in zip(stored["trees"], leaves, strict=True)]
-        )
-
-    hessians = of_leaves("sum_hessian")
-    if objective in ("reg:squarederror", "reg:absoluteerror", "reg:quantileerror"):
-        return whole_counts(hessians)
-    if objective.endswith(":logistic"):
-        return whole_counts(hessians / (base * (1 - base)).take(output, mode="wrap"))
-    if not objective.startswith("multi:"):
-        return np.zeros(0)
-    share = (np.exp(base) / np.exp(base).sum())[output]
-    if len(counts := whole_counts(hessians / (2 * share * (1 - share)))):
-        return counts
-    # From XGBoost 3.5 it is the size of the gradient: `1 - share` for the tree's own class, else `share`.
-    params: dict[str, Any] = {}
-    with contextlib.suppress(NoRecipe):
-        params, _ = settings_of(booster)
-    weights, alpha = of_leaves("base_weights"), params.get("reg_alpha", 0)
-    gradients = -weights * (hessians + params.get("reg_lambda", 1)) - alpha * np.sign(weights)
-    sizes = (hessians + gradients) / (2 * share) + (hessians - gradients) / (2 * (1 - share))
-    return whole_counts(sizes[weights != 0] if alpha else sizes)  # alpha hides the gradients that it zeroes
-
-
-def _base_score(learner: dict[str, Any]) -> Array:
-    """Read the base score, with an entry for each class if there are several."""
-    settings = learner["learner_model_param"]
-    base = np.array(json.loads(settings["base_score"]), np.float64, ndmin=1)
-    return np.broadcast_to(base, max(len(base), int(settings["num_class"])))
-
-
-def _has_vector_leaves(stored: dict[str, Any]) -> bool:
-    return any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored["trees"])
-
-
-def _categories(stored: dict[str, Any], column: Column | None) -> tuple[Any, ...] | None:
-    """Decode the training categories, which XGBoost keeps from version 3.1."""
-    if stored.get("utf8_bytes"):
-        text = bytes(stored["utf8_bytes"])
-        return tuple(text[start:stop].decode() for start, stop in pairwise(stored["offsets"]))
-    if not stored.get("values"):
-        return None
-    if "offsets" not in stored:
-        return tuple(np.array(stored["values"], _INTEGERS.get(stored.get("type", 0))))
-    text, offsets = bytes(value & 0xFF for value in stored["values"]), stored["offsets"]
-    if text.isascii():
-        return tuple(text[start:stop].decode() for start, stop in pairwise(offsets))
-    # In this older form it counts letters but keeps bytes. The garbled list still confirms the sorted one.
-    values = column.values if column else ()
-    return values if len(values) == len(offsets) - 1 and "".join(values).encode().startswith(text) else None
-
-
-def _booster(model: Any) -> Any:
-    """Find the trees that answer. A target's bare booster is cut at its best iteration already."""
-    if not hasattr(model, "get_booster"):
-        return model
-    booster = model.get_booster()
-    best = booster.attr("best_iteration")
-    return booster if best is None else booster[: int(best) + 1]
-
-
-def _parse(booster: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Parse a booster's JSON form into the whole learner, and the part that holds its trees."""
-    learner = json.loads(booster.save_raw("json"))["learner"]
-    outer = learner["gradient_booster"]  # DART wraps the trees once more
-    return learner, outer.get("gbtree", outer)["model"]
-
-
-def _tree(tree: dict[str, Any], output: int = 0, weight: float = 1.0) -> Tree:
-    conditions = np.array(tree["split_conditions"], np.float32)  # a leaf's value stands here too
-    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
-    is_categorical = (np.array(tree["split_type"]) == 1) & (left >= 0)
-    codes = np.array(tree["categories"], np.int64)
-    spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
-    # XGBoost goes left below a threshold, and right for the listed categories.
-    nodes = Nodes(
-        left=np.where(is_categorical, right, left),
-        right=np.where(is_categorical, left, right),
-        feature=np.array(tree["split_indices"]),
-        threshold=np.nextafter(conditions, np.float32(-np.inf)),
-        missing_left=np.array(tree["default_left"], bool) ^ is_categorical,
-        value=conditions.astype(np.float64)[:, None] * weight,
-        zero_is_missing=np.zeros(len(left), bool),
-        is_categorical=is_categorical,
-    )
-    return Tree(nodes, output, {node: codes[start : start + size] for node, start, size in spans})
-
-
-def _read_trees(model: Any) -> Trees:
-    learner, stored = _parse(_booster(model))
-    objective, booster = learner["objective"]["name"], learner["gradient_booster"]
-    if not objective.startswith(("binary:logistic", "multi:", *_REGRESSING)):
-        raise NoShortcut(f"its objective is {objective}")
-    if not stored.get("trees"):
-        raise NoShortcut("it has no trees")
-    if _has_vector_leaves(stored):
-        raise NoShortcut("its leaves hold vectors")
-    weights = booster.get("weight_drop") or stored.get("weight_drop") or [1.0] * len(stored["trees"])
-    trees = list(map(_tree, stored["trees"], stored["tree_info"], weights))
-    base = _base_score(learner)
-    if objective.startswith("multi:"):
-        return Trees.of(trees, base, logistic, _ROUNDING)
-    if objective.endswith(":logistic"):
-        return Trees.of(trees, np.log(base / (1 - base)), logistic, _ROUNDING)
-    if objective in _LOG_LINKS:
-        return Trees.of(trees, np.log(base), np.exp, _ROUNDING)
-    return Trees.of(trees, base, as_they_are, _ROUNDING)
 
 
 def _is_whole_ubjson(content: bytes) -> bool:

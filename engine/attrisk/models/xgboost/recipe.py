@@ -34,6 +34,8 @@ from attrisk.models.xgboost.settings import (
     with_signs_as_text,
 )
 
+KEPT_SETTINGS = "training_settings"
+"""The attribute in which a scrubbed booster keeps them."""
 STATED = "the `settings` in the spec"
 READ_OFF_TREES = "settings read off the model's trees, without any sampling of rows or columns"
 
@@ -61,6 +63,8 @@ def settings_of(booster: Any, stated: Collection[str] = ()) -> tuple[dict[str, A
     params = _saved(learner) | changed
     if changed.keys() - {"tree_method"}:  # which is often set again after loading
         return params, STORED_SETTINGS
+    if kept := booster.attr(KEPT_SETTINGS):
+        return json.loads(kept), STORED_SETTINGS
     if SHAPING.keys() <= set(stated):
         return params, STATED
     return params | _read_off(learner["gradient_booster"]), READ_OFF_TREES

@@ -13,8 +13,8 @@ from attrisk.data.records import Records
 from attrisk.feed.target import Target
 from attrisk.models.answers import Answers, probability_table
 from attrisk.models.kinds import tree_reader_for
-from attrisk.models.sklearn.adapter import SINGLE_TREES
 from attrisk.models.sklearn.pipelines import sklearn_class, steps_of
+from attrisk.models.sklearn.trees import SINGLE_TREES
 from attrisk.models.trees import InputFormat, NoShortcut, Recoding
 from attrisk.queries.enumeration import BATCH_QUERIES, PlainQuerier, QueryFunction, padded_rows, slices
 from attrisk.queries.grid import Axis

@@ -1,0 +1,1 @@
+"""What a model's file holds: read it, find training records in it, and scrub it."""

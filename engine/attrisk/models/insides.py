@@ -1,0 +1,129 @@
+"""What a library shows of an object that pickles as a blob, or that holds trees, and how it scrubs one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from attrisk.core import limits
+from attrisk.core.arrays import Array, Bools, Floats, Ints
+from attrisk.models.trees import InputFormat, Tree
+
+Rounding: TypeAlias = Callable[[int, Floats], Floats]
+"""Moves one feature's thresholds to round numbers nearby. A value goes left if it is at most a threshold."""
+
+_FORGOTTEN = "(forgotten "
+_BASE, _FEWEST = 4, 16
+_VALUE_STEPS = 30  # in a standard deviation, at least
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Where one part of a model divides its features, and how many training records it counted."""
+
+    width: int
+    """How many inputs the part takes; 0 if it does not say."""
+    scrub: Callable[[Rounding], object]
+    """Rounds the part's thresholds and coarsens its counts, in place."""
+    trees: Sequence[Tree] = ()
+    cuts: Mapping[int, Floats] = field(default_factory=dict)
+    """By feature, thresholds besides the trees' that were chosen among all the records."""
+    is_binned: bool | None = None
+    """Whether the trees' thresholds were too, and not among those who reach a node. None if it is unknown."""
+    quantiles: Floats | None = None
+    """If each feature's cuts are quantiles, their levels."""
+    counts: Sequence[Floats] = ()
+    """For each tree, of each leaf. They are numbered as its nodes are, or as `leaves` does."""
+    leaves: Callable[[Any], Ints] | None = None
+    """Gives (record, tree) for trees that cannot be followed from outside."""
+    counted_as: Callable[[Ints], Floats] | None = None
+    """From the leaves of (record, tree) to what each record adds to the count there, if that is not 1."""
+    features: Callable[[Any], Any] | None = None
+    """From what the part is given to what it compares, if those differ."""
+    input_format: InputFormat = field(default_factory=InputFormat)
+
+    @property
+    def has_coarse_counts(self) -> bool:
+        each = (own[own > 0] for own in self.counts)
+        return bool(self.counts) and all(np.array_equal(own, coarse_counts(own)) for own in each)
+
+
+@dataclass(frozen=True)
+class Inside:
+    """One object of a library, as far as it differs from what its pickle shows."""
+
+    state: Any = None
+    """All that it holds besides its splits, as plain data. None if its pickle shows that."""
+    splits: Sequence[Splits] = ()
+    unread: str | None = None
+    """What it holds that cannot be looked into."""
+    stages: Callable[[Any], Sequence[Array]] | None = None
+    """From what it is given to the tables that it makes of that on the way."""
+    forget: Callable[[Any], bool] | None = None
+    """Given the training records as it takes them, forgets the rare categories. Tells if there were any."""
+    is_marked: bool = False
+    """It says that it was scrubbed."""
+    remove_records: Callable[[], object] | None = None
+    """Takes out its training records, where dropping their attributes would break it."""
+
+
+def forgotten(place: int) -> str:
+    """Name what stands in a list for a rare category."""
+    return f"{_FORGOTTEN}{place})"
+
+
+def is_forgotten(category: Any) -> bool:
+    return isinstance(category, str) and category.startswith(_FORGOTTEN)
+
+
+def are_rare(categories: Sequence[Any] | Array, cells: Any) -> Bools:
+    """Tell which categories too few cells hold. A missing value is nobody's."""
+    counts = pd.Series(np.ravel(np.asarray(cells, object))).value_counts().to_dict()
+    return np.array(
+        [
+            counts.get(one, 0) < limits.SMALLEST_GROUP and not (pd.isna(one) or is_forgotten(one))
+            for one in categories
+        ],
+        bool,
+    )
+
+
+def coarse_counts(counts: Any) -> Floats:
+    """Round counts to 16, 64, 256 and so on. Explanations weigh leaves by them, so they cannot just go."""
+    return np.asarray(float(_BASE) ** np.round(np.log(np.maximum(counts, _FEWEST)) / np.log(_BASE)))
+
+
+def summed_up(left: Array, right: Array, numbers: Floats, *, with_own: bool = False) -> Floats:
+    """Give each split of a tree the sum of its children's numbers, and maybe its own."""
+    sums, levels, level = np.array(numbers, float), [], np.zeros(1, int)
+    while len(level := level[left[level] >= 0]):
+        levels.append(level)
+        level = np.concatenate([left[level], right[level]])
+    for level in reversed(levels):
+        sums[level] = with_own * sums[level] + sums[left[level]] + sums[right[level]]
+    return sums
+
+
+def one_digit(numbers: Any) -> Floats:
+    """Round to one significant digit, as suits what only ranks features by their importance."""
+    given = np.asarray(numbers, float)
+    units = 10 ** np.floor(np.log10(np.where(np.isfinite(given) & (given != 0), np.abs(given), 1)))
+    return np.asarray(np.round(given / units) * units)
+
+
+def coarse_values(values: Floats) -> Floats:
+    """Round leaves' values far within their spread. An exact mean shows how many records it is of."""
+    if not (spread := np.std(values, axis=0).max()) > 0:
+        return values
+    return np.round(values, int(np.ceil(np.log10(_VALUE_STEPS / spread))))
+
+
+def rounded(rounding: Rounding, features: Ints, thresholds: Floats, is_moved: Bools) -> Floats:
+    """Round some of the thresholds of several features."""
+    new = np.array(thresholds, float)
+    for feature in np.unique(features[is_moved]).tolist():
+        own = is_moved & (features == feature)
+        new[own] = rounding(feature, thresholds[own])
+    return new
