@@ -19,8 +19,6 @@ from benchmarks.support import Figure, at_most, public_table
 from tests.file_attacks import attack, share_found, wood_of
 
 MEMBERS, CANDIDATES = 5_000, 10_000
-OF_THE_MODEL = "leaf values"
-"""This attack uses only what the model answers with, which scrubbing keeps."""
 QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
 MODELS = {
     "tree": lambda: DecisionTreeClassifier(min_samples_leaf=80, random_state=0),
@@ -53,8 +51,8 @@ def scores_of(model, x: pd.DataFrame) -> np.ndarray:
 
 def measure(scale: float) -> Iterable[Figure]:
     warnings.simplefilter("ignore")
-    for title, table in tables():
-        table = table.sample(frac=1, random_state=0).astype({"y": int}).reset_index(drop=True)
+    for title, whole in tables():
+        table = whole.sample(frac=1, random_state=0).astype({"y": int}).reset_index(drop=True)
         members, candidates = (max(int(size * scale), size // 10) for size in (MEMBERS, CANDIDATES))
         x, y, is_member = table.drop(columns="y"), table.y, np.arange(candidates) < members
         for name, make in MODELS.items():
@@ -69,12 +67,10 @@ def measure(scale: float) -> Iterable[Figure]:
                 scores = attack(wood_of(one), x[:candidates], y[:candidates])
                 found.append({key: 100 * share_found(own, is_member) for key, own in scores.items()})
                 auc.append(roc_auc_score(y[members:], scores_of(one, x[members:])))
-            left = [own.pop(OF_THE_MODEL) for own in found][-1]
             for when, own, target in zip(("before", "after"), found, (None, at_most(2)), strict=True):
                 yield Figure(
                     f"{title}, {name}: {when}, by {max(own, key=own.get)}", max(own.values()), target, "%"
                 )
-            yield Figure(f"{title}, {name}: after, by {OF_THE_MODEL}", left, None, "%")
             yield Figure(
                 f"{title}, {name}: fall of the AUC from {auc[0]:.3f}", auc[0] - auc[1], at_most(0.003)
             )

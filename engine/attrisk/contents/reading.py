@@ -182,10 +182,9 @@ class _Reader:
             self.found.unread += [(place, inside.unread)] if inside.unread else []
         if inside and inside.state is not None:
             state, others = inside.state, list[Any]()
-        elif isinstance(reduced := part.__reduce_ex__(4), str):  # it is pickled by its name
-            return
         else:
-            arguments, state, items, pairs = [*tuple(reduced), None, None, None][1:5]
+            reduced = part.__reduce_ex__(4)  # a text, if it is pickled by its name
+            arguments, state, items, pairs = [*([] if isinstance(reduced, str) else reduced), *[()] * 5][1:5]
             others = [*arguments, list(items or ()), dict(pairs or ())]
         is_named = isinstance(state, dict)
         yield from ((one, place) for one in (others if is_named else [*others, state]))

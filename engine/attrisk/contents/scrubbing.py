@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
+from attrisk.contents.leaves import Outcomes, blur
 from attrisk.contents.reading import Contents, Place, contents_of
 from attrisk.contents.records import may_hold_records, stored_records
 from attrisk.contents.views import Features, Views, answers_of, quietly
@@ -34,7 +35,7 @@ class Scrubbed:
     """It takes rare categories for unseen ones now, which changes what queries give away too."""
 
 
-def scrub(model: Any, frame: pd.DataFrame) -> Scrubbed:
+def scrub(model: Any, frame: pd.DataFrame, outcomes: Outcomes) -> Scrubbed:
     """Scrub a copy of a model, given its training records as it takes them.
 
     A step after which it would fail is left out. Only an audit tells whether the rest was enough.
@@ -43,7 +44,7 @@ def scrub(model: Any, frame: pd.DataFrame) -> Scrubbed:
     contents = contents_of(Released(result.model))
     steps = (
         (_forget_rare_categories, any(inside.forget for _, inside in contents.insides)),
-        (_round_thresholds, any(inside.splits for _, inside in contents.insides)),
+        (functools.partial(_scrub_splits, outcomes), any(inside.splits for _, inside in contents.insides)),
         (_remove_records, may_hold_records(contents, [len(frame)])),
     )
     for step in (step for step, is_due in steps if is_due):
@@ -71,15 +72,20 @@ def _forget_rare_categories(contents: Contents, views: Views, probe: pd.DataFram
     return sum(forget(view.given) for forget, view in forgetting if forget) > 0
 
 
-def _round_thresholds(contents: Contents, views: Views, probe: pd.DataFrame) -> bool:
-    found = []
-    for place, splits in ((place, one) for place, inside in contents.insides for one in inside.splits):
-        with contextlib.suppress(Exception):  # the audit names a part whose inputs are out of sight
-            found.append((splits, views.features(place, splits)))
-    roundings = {features: rounding_for(features) for features in {features for _, features in found}}
-    for splits, features in found:
-        splits.scrub(roundings[features])
-    return bool(found)
+def _scrub_splits(outcomes: Outcomes, contents: Contents, views: Views, probe: pd.DataFrame) -> bool:
+    """Round the thresholds and blur the leaves.
+
+    The noise is seeded by the records, so it can be repeated only by somebody who has them all.
+    """
+    woods, _ = views.woods()  # the audit names a part whose inputs are out of sight
+    random = np.random.default_rng(
+        pd.util.hash_pandas_object(views.inputs.given, index=False).to_numpy().sum()
+    )
+    roundings = {features: rounding_for(features) for _, _, features in woods}
+    noises = [blur(splits, features, outcomes, random) for _, splits, features in woods]
+    for (_, splits, features), noise in zip(woods, noises, strict=True):
+        splits.scrub(roundings[features], noise)
+    return bool(woods)
 
 
 def _remove_records(contents: Contents, views: Views, probe: pd.DataFrame) -> bool:

@@ -25,6 +25,7 @@ SINGLE = 2.0**-22
 """A number that went through single precision lies within this share of itself."""
 _MOST_CELLS = 1 << 28  # in all that is kept of what the parts are given
 _FIRST_VIEWS = 12
+_MOST_TRACED = 500  # sparse columns
 
 
 @dataclass(frozen=True)
@@ -170,8 +171,29 @@ class Views:
         """List the other views that hold texts, which an earlier step may have changed."""
         return [one for one in self._first if one is not self.inputs and one.has_texts]
 
-    def features(self, place: Place, splits: Splits) -> Features:
-        """Find what some splits compare. If that is out of sight, raise whatever stands in the way."""
+    def woods(self) -> tuple[list[tuple[Place, Splits, Features]], list[Place]]:
+        """List all the splits with what they compare, and the places of those where that is out of sight."""
+        found, hidden = [], []
+        for place, splits in (
+            (place, one) for place, inside in self._contents.insides for one in inside.splits
+        ):
+            try:
+                found.append((place, splits, self._compared_by(place, splits)))
+            except Exception:  # whatever the model's own code raises
+                hidden.append(place)
+        return found, hidden
+
+    def source(self, view: View, place: int) -> str | None:
+        """Name the table's column that a part's input is, or follows from by its order alone."""
+        if view.names and view.names[place] in self.table.names:
+            return view.names[place]
+        if view.is_sparse and view.width > _MOST_TRACED:
+            return None
+        own = view.column(place).codes
+        alike = (at for at in range(self.table.width) if _follows(own, self.table.column(at).codes))
+        return next((self.table.names[at] for at in alike), None)
+
+    def _compared_by(self, place: Place, splits: Splits) -> Features:
         view = next(one for one in self.around(place) if splits.width in (0, one.width))
         key = view, splits.features, splits.input_format.dtype, splits.input_format.sparse_zero_is_missing
         if key not in self._features:
@@ -180,14 +202,6 @@ class Views:
                     View(splits.features(view.given)) if splits.features else view, splits
                 )
         return self._features[key]
-
-    def source(self, view: View, place: int) -> str | None:
-        """Name the table's column that a part's input is, or follows from by its order alone."""
-        if view.names and view.names[place] in self.table.names:
-            return view.names[place]
-        own = view.column(place).codes
-        alike = (at for at in range(self.table.width) if _follows(own, self.table.column(at).codes))
-        return next((self.table.names[at] for at in alike), None)
 
     @functools.cached_property
     def _first(self) -> list[View]:

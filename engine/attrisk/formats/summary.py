@@ -451,7 +451,7 @@ class StoredInModel(Document):
     model: str
     part: str
     """Its class, such as `KNeighborsClassifier`, or a file in its folder."""
-    kind: Literal["records", "values", "thresholds", "counts", "unread", "small-leaves"]
+    kind: Literal["records", "values", "thresholds", "counts", "leaves", "unread", "small-leaves"]
     """The last is only in summaries from before version 0.3."""
     count: int = 0
     """How many records it stores, how many members it points to, or how many leaves describe fewer than 5."""
@@ -473,6 +473,7 @@ class StoredInModel(Document):
             "values": f"{part} lists rare values of {self.count:,} members{columns}.",
             "thresholds": f"{part} has thresholds that point to {self.count:,} or more members{columns}.",
             "counts": f"{part} keeps exact counts in its leaves, from which members can be worked out.",
+            "leaves": f"{part} has values in its leaves from which members can be worked out.",
             "unread": f"{part} holds {self.what}. That may give people away, and could not be looked into.",
             "small-leaves": f"{part} has {self.count:,} leaves of fewer than 5 training records.",
         }[self.kind]

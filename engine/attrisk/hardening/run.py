@@ -18,6 +18,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from attrisk.analyses.attribute.planning import check_attacks
+from attrisk.contents.leaves import Outcomes
 from attrisk.contents.reading import contents_of
 from attrisk.contents.scrubbing import scrub
 from attrisk.core.errors import ExitStatus
@@ -125,6 +126,13 @@ def harden(
                 result, files = _mended(result, scrubbed, evaluation, shop)
             else:
                 result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
+                if failed := scrubbed.summary.last:
+                    why = [*failed.obstacles, *failed.losses, "It loses more than `harden.max_loss` allows."][
+                        0
+                    ]
+                    result = _with(
+                        result, notes=[f"It is not scrubbed, since the scrubbed model failed. {why}"]
+                    )
             folder.remove_search_audits()
             if result.summary.last is None:
                 folder.after.clear()
@@ -186,7 +194,10 @@ def _scrubbed(result: HardenResult, evaluation: EvaluationSet, shop: Workshop) -
     is_query_unmet = len(of_file) < len(failed) and not _holds_records(failed)
     if is_query_unmet and not may_forget:
         return result, {}
-    scrubbed = scrub(released.model, frame_of(original.converters, judge.fitter.training_records))
+    records = judge.fitter.training_records
+    weights = records[original.weight] if original.weight else None
+    outcomes = Outcomes.of(original.task, records, original.label, weights)
+    scrubbed = scrub(released.model, frame_of(original.converters, records), outcomes)
     if not (scrubbed.is_changed or judge.left_out) or (is_query_unmet and not scrubbed.has_forgotten):
         return result, {}
     shop.progress.say("Confirming: scrubbing")

@@ -290,13 +290,18 @@ def _look_into(model: Any) -> Inside:
     whole = _as_json(model)
     if trees := whole.get("oblivious_trees"):
         counts = [np.array(tree.get("leaf_weights", ())) for tree in trees]
+        values = [np.reshape(tree["leaf_values"], (2 ** len(tree["splits"] or ()), -1)) for tree in trees]
     else:
-        counts = [np.array([leaf["weight"] for leaf in _with_key(tree, "weight")]) for tree in whole["trees"]]
+        each = [list(_with_key(tree, "weight")) for tree in whole["trees"]]
+        counts = [np.array([leaf["weight"] for leaf in own]) for own in each]
+        values = [np.reshape([leaf["value"] for leaf in own], (len(own), -1)) for own in each]
     splits = Splits(
         len(model.feature_names_),
         functools.partial(_scrub, model),
         cuts={place: np.array(own) for place, own in model.get_borders().items()},
         counts=counts if all(map(len, counts)) else (),
+        values=values,
+        is_monotone=bool(model.get_all_params().get("monotone_constraints")),
         leaves=lambda given: np.asarray(model.calc_leaf_indexes(given, thread_count=1)),
         input_format=InputFormat(np.float32),
     )
@@ -353,7 +358,7 @@ def _forget(model: Any, given: Any) -> bool:
     return True
 
 
-def _scrub(model: Any, rounding: Rounding) -> None:
+def _scrub(model: Any, rounding: Rounding, noise: Sequence[Floats]) -> None:
     """Round the borders wherever they stand. No two may become one, since splits go by their places."""
     whole, moved = _as_json(model), dict[tuple[int, np.float32], float]()
     for feature in whole["features_info"].get("float_features", ()):
@@ -377,7 +382,11 @@ def _scrub(model: Any, rounding: Rounding) -> None:
         table["identifier"] = renamed(table["identifier"])
     if "ctr_data" in whole:
         whole["ctr_data"] = {renamed(name): table for name, table in whole["ctr_data"].items()}
-    for key in ("leaf_weights", "weight"):
-        for leaves in _with_key(whole.get("oblivious_trees") or whole["trees"], key):
-            leaves[key] = coarse_counts(leaves[key]).tolist()
+    for tree, added in zip(whole.get("oblivious_trees") or whole["trees"], noise, strict=True):
+        if "leaf_values" in tree:
+            tree["leaf_values"] = (tree["leaf_values"] + added.ravel()).tolist()
+            tree["leaf_weights"] = coarse_counts(tree.get("leaf_weights", ())).tolist()
+        for leaf, own in zip(_with_key(tree, "weight"), added, strict=False):
+            leaf["value"] = (leaf["value"] + own).reshape(np.shape(leaf["value"])).tolist()
+            leaf["weight"] = coarse_counts(leaf["weight"]).tolist()
     _replace_by(model, whole)

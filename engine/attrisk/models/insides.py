@@ -16,7 +16,6 @@ Rounding: TypeAlias = Callable[[int, Floats], Floats]
 
 _FORGOTTEN = "(forgotten "
 _BASE, _FEWEST = 4, 16
-_VALUE_STEPS = 30  # in a standard deviation, at least
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,8 @@ class Splits:
 
     width: int
     """How many inputs the part takes; 0 if it does not say."""
-    scrub: Callable[[Rounding], object]
-    """Rounds the part's thresholds and coarsens its counts, in place."""
+    scrub: Callable[[Rounding, Sequence[Floats]], object]
+    """Rounds the part's thresholds, adds some noise to its `values` and coarsens all else, in place."""
     trees: Sequence[Tree] = ()
     cuts: Mapping[int, Floats] = field(default_factory=dict)
     """By feature, thresholds besides the trees' that were chosen among all the records."""
@@ -36,6 +35,10 @@ class Splits:
     """If each feature's cuts are quantiles, their levels."""
     counts: Sequence[Floats] = ()
     """For each tree, of each leaf. They are numbered as its nodes are, or as `leaves` does."""
+    values: Sequence[Floats] = ()
+    """The same, of (leaf, output): what it adds to the model's sum. Two classes are one output."""
+    is_monotone: bool = False
+    """It says that it is held to rise or fall with some feature."""
     leaves: Callable[[Any], Ints] | None = None
     """Gives (record, tree) for trees that cannot be followed from outside."""
     counted_as: Callable[[Ints], Floats] | None = None
@@ -106,18 +109,17 @@ def summed_up(left: Array, right: Array, numbers: Floats, *, with_own: bool = Fa
     return sums
 
 
-def one_digit(numbers: Any) -> Floats:
-    """Round to one significant digit, as suits what only ranks features by their importance."""
-    given = np.asarray(numbers, float)
-    units = 10 ** np.floor(np.log10(np.where(np.isfinite(given) & (given != 0), np.abs(given), 1)))
-    return np.asarray(np.round(given / units) * units)
+def averaged_up(left: Array, right: Array, values: Floats, weights: Floats) -> Floats:
+    """Give each split the weighted mean of the values in the leaves below it."""
+    return np.asarray((summed_up(left, right, (values.T * weights).T).T / summed_up(left, right, weights)).T)
 
 
-def coarse_values(values: Floats) -> Floats:
-    """Round leaves' values far within their spread. An exact mean shows how many records it is of."""
-    if not (spread := np.std(values, axis=0).max()) > 0:
-        return values
-    return np.round(values, int(np.ceil(np.log10(_VALUE_STEPS / spread))))
+def mean_gains(trees: Sequence[Tree], gains: Sequence[Any]) -> list[Floats]:
+    """Give each split the mean gain of all splits on its feature. That keeps the features' importances."""
+    features = [np.where(tree.nodes.left >= 0, tree.nodes.feature.astype(int) + 1, 0) for tree in trees]
+    every = np.concatenate(features)
+    means = np.bincount(every, np.where(every > 0, np.concatenate(gains), 0)) / np.bincount(every).clip(1)
+    return [means[own] for own in features]
 
 
 def rounded(rounding: Rounding, features: Ints, thresholds: Floats, is_moved: Bools) -> Floats:

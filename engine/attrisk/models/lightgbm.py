@@ -23,9 +23,10 @@ from attrisk.models.insides import (
     Rounding,
     Splits,
     are_rare,
+    averaged_up,
     coarse_counts,
     forgotten,
-    one_digit,
+    mean_gains,
     rounded,
     summed_up,
 )
@@ -298,7 +299,9 @@ def _look_into(booster: Any) -> Inside:
         trees,
         {place: _ends(one) for place, one in enumerate(infos) if one[0] == "["},
         is_binned=True,
-        counts=[_of_leaves(entries, "leaf_count") for entries in texts],
+        counts=[_by_node(entries, "leaf_count") for entries in texts],
+        values=[tree.nodes.value for tree in trees],
+        is_monotone="1" in header.get("monotone_constraints", ""),
         features=functools.partial(category_codes, lists=booster.pandas_categorical),
     )
     return Inside(state, [splits], forget=functools.partial(_forget, booster))
@@ -309,17 +312,37 @@ def _ends(info: str) -> Floats:
     return np.array(info.strip("[]").split(":"), float)
 
 
-def _of_leaves(entries: Mapping[str, str], key: str) -> Floats:
-    """Read a number for each leaf, after a 0 for each split."""
-    splits = int(entries["num_leaves"]) - 1
-    return np.concatenate(
-        [np.zeros(splits), np.resize(np.array(entries.get(key, "").split(), float), splits + 1)]
-    )
+def _by_node(entries: Mapping[str, str], key: str) -> Floats:
+    """Read a number for each leaf or for each split, and give the other nodes 0."""
+    splits, given = int(entries["num_leaves"]) - 1, np.array(entries.get(key, "").split(), float)
+    numbers, start = np.zeros(2 * splits + 1), splits * key.startswith("leaf_")
+    numbers[start : start + len(given)] = given
+    return numbers
 
 
-def _scrub(booster: Any, rounding: Rounding) -> None:
+def _scrub(booster: Any, rounding: Rounding, noise: Sequence[Floats]) -> None:
     text = booster.model_to_string(num_iteration=-1)
     (header, texts), lines = _parse(text), list[str]()
+    trees = list(map(_tree, texts))
+    gains = mean_gains(trees, [_by_node(entries, "split_gain") for entries in texts])
+    for number, (entries, nodes) in enumerate(zip(texts, (tree.nodes for tree in trees), strict=True)):
+        sides, is_split = (nodes.left, nodes.right), nodes.left >= 0
+        counts, weights = (coarse_counts(_by_node(entries, key)) for key in ("leaf_count", "leaf_weight"))
+        moved = rounded(rounding, nodes.feature, nodes.threshold, is_split & ~nodes.is_categorical)
+        new = {"threshold": moved[is_split], "split_gain": gains[number][is_split]}
+        for kind, own in (
+            ("count", summed_up(*sides, counts).astype(int)),
+            ("weight", summed_up(*sides, weights)),
+            ("value", averaged_up(*sides, nodes.value + noise[number], weights)[:, 0]),
+        ):
+            new |= {f"leaf_{kind}": own[~is_split], f"internal_{kind}": own[is_split]}
+        entries |= {key: " ".join(map(repr, own.tolist())) for key, own in new.items()}
+        lines += [
+            f"Tree={number}",
+            *(f"{key}={own}" for key, own in entries.items() if key[:1].isalpha()),
+            "",
+        ]
+
     codes = {f"[0:{len(own) - 1}]" for own in booster.pandas_categorical or ()}  # of ordered categories
     infos = [
         "[{!r}:{!r}]".format(*rounding(place, _ends(one)).tolist())
@@ -327,27 +350,9 @@ def _scrub(booster: Any, rounding: Rounding) -> None:
         else one
         for place, one in enumerate(header["feature_infos"].split())
     ]
-    for number, entries in enumerate(texts):
-        nodes = _tree(entries).nodes
-        is_split, new = nodes.left >= 0, dict[str, Array]()
-        moved = rounded(rounding, nodes.feature, nodes.threshold, is_split & ~nodes.is_categorical)
-        new["threshold"] = moved[is_split]
-        for kind, dtype in (("count", int), ("weight", float)):
-            sums = summed_up(nodes.left, nodes.right, coarse_counts(_of_leaves(entries, f"leaf_{kind}")))
-            new[f"leaf_{kind}"], new[f"internal_{kind}"] = (
-                sums[own].astype(dtype) for own in (~is_split, is_split)
-            )
-        new |= {key: one_digit(entries[key].split()) for key in ("split_gain", "internal_value")}
-        entries |= {key: " ".join(map(repr, own.tolist())) for key, own in new.items()}
-        lines += [
-            f"Tree={number}",
-            *(f"{key}={own}" for key, own in entries.items() if key[:1].isalpha()),
-            "",
-        ]
-    start = re.sub(r"(?m)^tree_sizes=.*\n", "", text[: text.index("\nTree=") + 1]) if texts else ""
+    start = re.sub(r"(?m)^tree_sizes=.*\n", "", text[: text.index("\nTree=") + 1])
     start = start.replace(f"feature_infos={header['feature_infos']}", f"feature_infos={' '.join(infos)}")
-    if texts:
-        booster.model_from_string(start + "\n".join(lines) + text[text.index("\nend of trees") :])
+    booster.model_from_string(start + "\n".join(lines) + text[text.index("\nend of trees") :])
 
 
 def _forget(booster: Any, given: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from attrisk.contents.leaves import Outcomes
 from attrisk.contents.scrubbing import scrub
 from attrisk.core import seeds
 from attrisk.core.arrays import Array, Floats
@@ -108,7 +109,9 @@ class Refitter:
         training = self._training_set(records)
         try:
             model = self.recipe.fit(training, seed)
-            model = scrub(model, training.frame).model if self.scrubs else model
+            if self.scrubs:
+                outcomes = Outcomes.of(self.task, records, self.label.name, training.weight)
+                model = scrub(model, training.frame, outcomes).model
             lines = self.shift and library_of(model).threshold_lines(model, self.shift)
             return run_lines(lines, model=model)["model"] if lines else model
         except (MemoryError, KeyboardInterrupt):

@@ -4,6 +4,7 @@ import functools
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from attrisk.analyses.membership.analysis import MembershipInference, Membership
 from attrisk.analyses.model_file.evidence import file_evidence
 from attrisk.analyses.model_file.game import Candidates, FileScore, play
 from attrisk.analyses.recipe.analysis import MOST_CELLS, MOST_RECORDS
+from attrisk.contents.leaves import Outcomes
 from attrisk.contents.reading import Contents, contents_of
 from attrisk.contents.records import may_hold_records, stored_records
 from attrisk.contents.views import Views
@@ -24,14 +26,13 @@ from attrisk.feed.readings import as_in_table
 from attrisk.feed.target import Target, frame_of
 from attrisk.formats.summary import FileAudit, Membership, StoredInModel
 from attrisk.models.pickling import Packed, state_digest
-from attrisk.policy.gate import Evidence
+from attrisk.policy.gate import Evidence, check_limits, worst_outcome
 from attrisk.queries.completion import Logs
-from attrisk.references.cohort import BLOCK
+from attrisk.references.refitting import Refitter
 from attrisk.runtime.graph import Step, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.units import Checkpointed, RunContext
 
-_ENOUGH_STRANGERS = 1_000
 _UNMATCHED = "an entry for each training record, in an order that is not the table's"
 
 
@@ -60,7 +61,7 @@ class ModelFileSearch(Analysis):
             stored = list(self._stored(target, contents_of(released)))
             if (test := self.tests.get(target.name)) and test.recipe.choice:
                 queried = (await test.result(run)).scored.membership
-                score = await self._played(run, test, queried)
+                score = await self._scored(run, test, queried)
                 audited = audited.model_copy(update={"found": score.found, "evidence": score.evidence})
                 stored += score.stored
         return audited, stored, file_evidence(audited, stored, audit.spec, queried)
@@ -103,24 +104,50 @@ class ModelFileSearch(Analysis):
         taken = {one.column.name for one in target.converters}
         return [as_in_table(self.audit.table.columns[name]) for name in names if name not in taken]
 
-    async def _played(self, run: RunContext, test: MembershipTest, queried: Membership) -> FileScore:
-        """Play against a holdout that is fair and large enough, or else against a copy's strangers."""
-        target, tested, released = test.target, await test.recipe.result(run), test.target.model.released
+    async def _scored(self, run: RunContext, test: MembershipTest, queried: Membership) -> FileScore:
+        """Play against a fair holdout, and against the strangers to some copies if that decides nothing."""
+        tested, limits = await test.recipe.result(run), self.audit.spec.policy.membership_limits
         held_out = queried.on_holdout or (queried if queried.evidence == "holdout" else None)
-        strangers = held_out.non_members if held_out and not test.recipe.checked.overlaps else 0
-        explained = held_out.explained if held_out else None
-        is_enough = strangers >= min(_ENOUGH_STRANGERS, queried.members // BLOCK) and not explained
-        refitter = tested.refitter if tested.is_repeated and not (strangers and is_enough) else None
+        has_holdout = bool(held_out and held_out.tpr and not test.recipe.checked.overlaps)
+        explained, refitter = (
+            held_out.explained if held_out else None,
+            tested.refitter if tested.is_repeated else None,
+        )
+        if not refitter or (has_holdout and not explained):
+            score = await self._played(run, test, None, explained, has_holdout=has_holdout)
+            audited = FileAudit(
+                model=test.target.name, release="file", found=score.found, evidence=score.evidence
+            )
+            is_limited = limits and self.audit.release_of(test.target) == "file"
+            evidence = file_evidence(audited, (), self.audit.spec, None) if is_limited else None
+            if not (
+                refitter and evidence and worst_outcome(check_limits(evidence, (), date.min)) == "undecided"
+            ):
+                return score
+        return await self._played(run, test, refitter, None, has_holdout=False)
+
+    async def _played(
+        self,
+        run: RunContext,
+        test: MembershipTest,
+        refitter: Refitter | None,
+        explained: float | None,
+        *,
+        has_holdout: bool,
+    ) -> FileScore:
+        target, tested, released = test.target, await test.recipe.result(run), test.target.model.released
 
         async def candidates() -> Shared[Candidates]:
             cohort = await tested.cohort
-            cohort = cohort.take(cohort.is_matched if strangers and not refitter else cohort.is_member)
+            cohort = cohort.take(cohort.is_matched if has_holdout else cohort.is_member)
             others = self._as_in_table(target, list(cohort.records.columns))
+            weights = tested.refitter.weights(cohort.records) if tested.refitter else None
+            outcomes = Outcomes.of(target.task, cohort.records, target.label, weights)
             whole = released.model, released.other_files, refitter
             packed, groups = Packed(target.name, target.model.code, whole), list(test.groups(cohort))
             return Shared(
                 functools.partial(
-                    Candidates.of, packed, target.converters, others, cohort, groups, explained
+                    Candidates.of, packed, target.converters, others, cohort, groups, outcomes, explained
                 ),
                 holds_model=True,
             )
@@ -128,7 +155,7 @@ class ModelFileSearch(Analysis):
         given = (
             tested.given,
             target.digest if target.model.spec.path else state_digest(released.model) or uuid.uuid4().hex,
-            (bool(strangers), explained, refitter and (refitter.digest, tested.behaviour)),
+            (has_holdout, explained, refitter and (refitter.digest, tested.behaviour)),
             test.grouping,
         )
         work = functools.partial(play, target.name)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from attrisk.analyses.membership.evidence import share_figures
 from attrisk.analyses.membership.scoring import FALSE_POSITIVES
-from attrisk.analyses.model_file.game import COUNTS
+from attrisk.analyses.model_file.game import NAMES
 from attrisk.formats.summary import AnyVerdict, Check, FileAudit, Membership, Remedy, Share, StoredInModel
 from attrisk.policy.doubts import doubt
 from attrisk.policy.gate import Evidence, Explanation, Figure
@@ -49,9 +49,7 @@ def file_evidence(
             meaning = "Whoever gets the file can tell some of those people from others, with no query."
             return Explanation(meaning, "Its file shows who was in its training data.")
         if verdict == "none-detected":
-            return Explanation(
-                "Its values, thresholds and counts name hardly anybody.", first=[f"{figures[0].clause}."]
-            )
+            return Explanation("Its file names hardly anybody.", first=[f"{figures[0].clause}."])
         return Explanation("The evidence neither shows that its file names people nor rules that out.")
 
     records = audited.found.members if audited.found else 0
@@ -68,17 +66,14 @@ def _shares(
         return
     overall, *groups = share_figures(found, " from its file", limits.get("max_group_membership", 1))
     yield overall
-    # Counts give everybody a score, so a small group's figure is noise unless the attack works at all.
-    if own.low <= FALSE_POSITIVES and any(one.attack == COUNTS for one in found.attacks):
+    # Equations give everybody a score, so a small group's figure is noise unless the attack works at all.
+    if own.low <= FALSE_POSITIVES and any(one.attack != NAMES for one in found.attacks):
         groups = [replace(one, must_be_bounded=False, clear=1) for one in groups]
         groups.append(replace(overall, limit="max_group_membership", says=None))
     yield from groups
-    if (
-        queried
-        and queried.tpr
-        and (beyond := own.low - FALSE_POSITIVES) > 0
-        and own.high < queried.tpr.high + beyond
-    ):
+    # Equations find much the same people as queries do. Names find others.
+    beyond = max((one.tpr.low for one in found.attacks if one.attack == NAMES), default=0) - FALSE_POSITIVES
+    if queried and queried.tpr and beyond > 0 and own.high < queried.tpr.high + beyond:
         value, high = (min(one + beyond * (1 - one), 1) for one in (queried.tpr.value, queried.tpr.high))
         both = Share(value=max(value, own.value), low=min(own.low, value), high=max(high, own.high))
         clause = f"With its file and its answers together an attacker may find {both} of the members"

@@ -1,36 +1,56 @@
 """Turn what a file shows of each person into a share of members found, as for any other signal."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from attrisk.analyses.groups import RecordGroup
 from attrisk.analyses.membership.scoring import FALSE_POSITIVES, Game
-from attrisk.analyses.model_file.signals import Look, Signals
-from attrisk.contents.reading import contents_of
-from attrisk.contents.views import Views
+from attrisk.analyses.model_file.equations import systems_of
+from attrisk.analyses.model_file.names import Names
+from attrisk.analyses.model_file.rare_values import name_by_values
+from attrisk.analyses.model_file.thresholds import name_by_thresholds
+from attrisk.contents.leaves import Outcomes
+from attrisk.contents.reading import Place, contents_of
+from attrisk.contents.views import Features, Views
 from attrisk.core import limits
 from attrisk.core.arrays import Bools, Floats, Ints
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.target import frame_of
 from attrisk.formats.summary import MembersFound, MembershipGroup, Share, StoredInModel, Strangers
 from attrisk.models.diagnostics import ModelError
+from attrisk.models.insides import Splits
 from attrisk.models.loading import Released
 from attrisk.models.pickling import Packed
 from attrisk.references.answers import Refit
-from attrisk.references.cohort import Cohort
-from attrisk.references.refitting import Refitter
+from attrisk.references.cohort import BLOCK, Cohort
+from attrisk.references.refitting import Refitted, Refitter
 
-NAMES, COUNTS = "file-names", "file-counts"
+NAMES = "file-names"
 _DESCRIPTIONS = {
     NAMES: "Names those whose rare values the file lists, or has a threshold on or halfway between.",
-    COUNTS: "Solves for the candidates who would give the counts in the file's leaves.",
+    "file-counts": "Solves for the candidates who would give the counts in the file's leaves.",
+    "file-leaves": "Solves for the candidates who would give the values in the file's leaves.",
 }
+_STRANGERS, _MOST_COPIES = 4_000, 2 * BLOCK
 _FEW = 5  # named members, who need no game to bound them
 _MOST_COLUMNS = 3  # that are listed for one part
+
+
+class Signals(NamedTuple):
+    """What one file shows of each candidate."""
+
+    names: Names
+    solved: Mapping[str, Floats]
+    """By the kind of equation. Every record has a score."""
+    parts: Mapping[str, Sequence[str]]
+    """Those that each kind comes from."""
+    hidden: Sequence[Place]
+    """The splits on inputs that are out of sight."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,7 @@ class Candidates:
     """Of the columns that the model does not take."""
     cohort: Cohort
     groups: Sequence[RecordGroup]
+    outcomes: Outcomes
     explained: float | None
 
     @staticmethod
@@ -55,13 +76,34 @@ class Candidates:
     def signals(self, released: Released, had: Bools) -> Signals:
         contents, records = contents_of(released), self.cohort.records
         views = Views(contents, frame_of(self.converters, records), frame_of(self.others, records))
-        return Look(contents, views, self.cohort.by_person.of_record, had).signals()
+        names, (woods, hidden) = Names(views, self.cohort.by_person.of_record, had), views.woods()
+        name_by_values(names, contents)
+        alike: dict[tuple[str, Features], list[Splits]] = defaultdict(list)
+        for place, splits, features in woods:
+            alike[place.part, features].append(splits)
+        for (part, features), own in alike.items():
+            name_by_thresholds(names, part, features, own)
+        wanted = [] if names.are_enough else [(place.part, splits, own) for place, splits, own in woods]
+        systems = systems_of(wanted, self.outcomes, had)
+        solved = {kind: system.solved() for kind, system in systems.items()}
+        return Signals(names, solved, {kind: system.parts for kind, system in systems.items()}, hidden)
+
+    def copies(self) -> Iterator[tuple[Signals, Bools]]:
+        """Attack the files of as many copies as give enough strangers, and say whom each one had."""
+
+        def attacked(fitted: Refitted, had: Bools) -> tuple[Signals, Bools]:
+            return self.signals(Released(fitted.model), had), had
+
+        count = min(-(-BLOCK * _STRANGERS // len(self.cohort.by_person.first)), _MOST_COPIES)
+        for number in range(count if self.refitter else 0):
+            with contextlib.suppress(ModelError):
+                yield Refit(number).fitted(cast(Refitter, self.refitter), self.cohort, attacked)
 
     def by_person(self, scores: Floats) -> Floats:
-        """Give each person their records' highest score, as (1, person)."""
+        """Give each person their records' highest score."""
         highest = np.full(len(self.cohort.by_person.first), -np.inf)
         np.maximum.at(highest, self.cohort.by_person.of_record, scores)
-        return highest[None]
+        return highest
 
 
 class FileScore(NamedTuple):
@@ -78,35 +120,34 @@ def play(model: str, candidates: Candidates) -> FileScore:
     cohort, people = candidates.cohort, candidates.cohort.by_person
     groups = [(one, np.unique(people.of_record[one.places])) for one in candidates.groups]
     own = candidates.signals(candidates.released, cohort.is_member)
-    names, counts, had = own.named(len(cohort)), own.counts, cohort.is_member
-    is_named = (candidates.by_person(names)[0] > 0) & people.is_member
-    bound = _bounded(is_named, people.is_member, groups)
+    names = candidates.by_person(own.names.scores)
+    is_named = (names > 0) & people.is_member
+    bound = _bounded(people.is_member if own.solved else is_named, people.is_member, groups)
     unread = [
-        StoredInModel(model=model, part=part, kind="unread", what=what)
-        for part, what in {place.part: what for place, what in own.unread}.items()
+        StoredInModel(
+            model=model, part=part, kind="unread", what="thresholds on inputs that are out of sight"
+        )
+        for part in dict.fromkeys(place.part for place in own.hidden)
     ]
-    if is_named.sum() < _FEW and counts is None:
+    if is_named.sum() < _FEW and not own.solved:
         return FileScore(bound, None, unread)
 
-    if refitter := candidates.refitter:
-        with contextlib.suppress(ModelError):
-            copy, had = Refit(0).fitted(
-                refitter, cohort, lambda fitted, had: (candidates.signals(Released(fitted.model), had), had)
-            )
-            names = np.where(had, names, copy.named(len(cohort)))
-            counts = None if counts is None else copy.counts
-    scores = {NAMES: candidates.by_person(names)} if is_named.any() else {}
-    scores |= {} if counts is None else {COUNTS: cohort.by_person.mean(counts[None])}
-    found = Game(scores, had[people.first][None], _DESCRIPTIONS).found(groups) if scores else MembersFound()
+    # The file may name more than a copy's does, so its own members stand against the copies' strangers.
+    played = list(candidates.copies()) or [(own, cohort.is_member)]
+    had = np.array([chosen[people.first] for _, chosen in played])
+    named = np.where(had, names, [candidates.by_person(one.names.scores) for one, _ in played])
+    scores = {NAMES: named} if is_named.any() else {}
+    for kind in (kind for kind in own.solved if all(kind in one.solved for one, _ in played)):
+        scores[f"file-{kind}"] = people.mean(np.array([one.solved[kind] for one, _ in played]))
+    found = Game(scores, had, _DESCRIPTIONS).found(groups) if scores else MembersFound()
     if found.tpr is None:
-        anybody = people.is_member if own.counts is not None else is_named
-        return FileScore(_bounded(anybody, people.is_member, groups), None, unread)
+        return FileScore(bound, None, unread)
 
-    if own.counts is None:
-        found = _within(found, bound)
-    found = found.model_copy(update={"explained": None if refitter else candidates.explained})
+    is_between = played[0][0] is not own
+    found = found if own.solved else _within(found, bound)
+    found = found.model_copy(update={"explained": None if is_between else candidates.explained})
     stored = _sources(model, own, found, candidates)
-    return FileScore(found, "references" if refitter else "holdout", [*stored, *unread])
+    return FileScore(found, "references" if is_between else "holdout", [*stored, *unread])
 
 
 def _bounded(is_named: Bools, is_member: Bools, groups: Sequence[tuple[RecordGroup, Ints]]) -> MembersFound:
@@ -151,14 +192,14 @@ def _sources(
     model: str, own: Signals, found: MembersFound, candidates: Candidates
 ) -> Iterator[StoredInModel]:
     """Name the parts and the columns behind each attack that surely does better than chance."""
-    working = {one.attack for one in found.attacks if one.tpr.low > FALSE_POSITIVES}
+    working = {one.attack for one in found.attacks if one.tpr.low > 1.5 * FALSE_POSITIVES}
     working |= {
         one.attack for one in found.groups if one.attack and one.tpr and one.tpr.low > 2 * FALSE_POSITIVES
     }
     is_member = candidates.cohort.by_person.is_member
     parts: dict[tuple[Any, str], list[tuple[str | None, Bools]]] = {}
-    for source, weights in own.names.items() if NAMES in working else ():
-        is_named = (candidates.by_person(weights)[0] > 0) & is_member
+    for source, weights in own.names.by_source.items() if NAMES in working else ():
+        is_named = (candidates.by_person(weights) > 0) & is_member
         parts.setdefault((source.signal, source.part), []).append((source.column, is_named))
     counts = {key: int(np.any([named for _, named in each], axis=0).sum()) for key, each in parts.items()}
     for (kind, part), each in parts.items():
@@ -167,5 +208,5 @@ def _sources(
             most = (name for name, named in ranked if name and 10 * named.sum() >= ranked[0][1].sum())
             columns = tuple(most)[:_MOST_COLUMNS]
             yield StoredInModel(model=model, part=part, kind=kind, count=counts[kind, part], columns=columns)
-    for part in own.counting_parts if COUNTS in working else ():
-        yield StoredInModel(model=model, part=part, kind="counts")
+    for kind in (kind for kind in own.parts if f"file-{kind}" in working):
+        yield from (StoredInModel(model=model, part=part, kind=kind) for part in own.parts[kind])

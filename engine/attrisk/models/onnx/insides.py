@@ -8,13 +8,12 @@ import numpy as np
 import onnx
 from google.protobuf.message import Message
 
-from attrisk.core.arrays import Array
+from attrisk.core.arrays import Array, Floats
 from attrisk.models.insides import (
     Inside,
     Rounding,
     Splits,
     are_rare,
-    coarse_values,
     forgotten,
     is_forgotten,
     rounded,
@@ -94,17 +93,11 @@ def _splits(model: Any, node: Any, run: Run) -> Splits:
     is_numeric = is_strict | is_turned | (modes == b"BRANCH_LEQ")
     thresholds = np.where(is_strict, np.nextafter(values.astype(np.float32), np.float32(-np.inf)), values)
 
-    def scrub(rounding: Rounding) -> None:
-        moved = rounded(rounding, features, thresholds, is_numeric)
-        _write(node, np.where(moved == thresholds, values, moved), "nodes_values", "nodes_splits")
-        _write(node, np.ones(len(_read(node, "nodes_hitrates"))), "nodes_hitrates")
-        if len(weights := _read(node, *(names := ("class_weights", "target_weights", "leaf_weights")))):
-            _write(node, coarse_values(weights.astype(float)), *names)
-        onnx.helper.set_model_props(
-            model, {one.key: one.value for one in model.metadata_props} | {_SCRUBBED: "yes"}
-        )
-
-    trees, cuts = [], {}
+    trees, cuts, cells = [], {}, list[tuple[Any, ...]]()
+    kind = "class" if node.op_type.endswith("Classifier") else "target"
+    of_tree, at, outputs, weights = (
+        _read(node, f"{kind}_{key}") for key in ("treeids", "nodeids", "ids", "weights")
+    )
     if node.op_type != "TreeEnsemble" and (is_numeric | (modes == b"LEAF")).all():
         numbers, ids = _read(node, "nodes_treeids"), _read(node, "nodes_nodeids")
         true, false = _read(node, "nodes_truenodeids"), _read(node, "nodes_falsenodeids")
@@ -117,20 +110,36 @@ def _splits(model: Any, node: Any, run: Run) -> Splits:
                 for one, other in ((true, false), (false, true))
             )
             never, missing_left = np.zeros(len(own), bool), tracks[own] ^ is_turned[own]
-            empty = np.zeros((len(own), 1))
+            entries = np.flatnonzero(of_tree == numbers[own[0]])
+            columns = np.unique(outputs[entries], return_inverse=True)[1]  # a booster's tree has one class
+            cells.append((entries, places[at[entries]], columns))
+            added = np.zeros((len(own), columns.max(initial=0) + 1))
+            added[places[at[entries]], columns] = weights[entries]
             trees.append(
-                Tree(Nodes(left, right, features[own], thresholds[own], missing_left, empty, never, never))
+                Tree(Nodes(left, right, features[own], thresholds[own], missing_left, added, never, never))
             )
     else:
         cuts = {
             one: thresholds[is_numeric & (features == one)]
             for one in np.unique(features[is_numeric]).tolist()
         }
+
+    def scrub(rounding: Rounding, noise: Sequence[Floats]) -> None:
+        moved, blurred = rounded(rounding, features, thresholds, is_numeric), weights.astype(float)
+        for (entries, *place), added in zip(cells, noise, strict=False):
+            blurred[entries] += added[tuple(place)]
+        _write(node, np.where(moved == thresholds, values, moved), "nodes_values", "nodes_splits")
+        _write(node, np.ones(len(_read(node, "nodes_hitrates"))), "nodes_hitrates")
+        _write(node, blurred, f"{kind}_weights")
+        properties = {one.key: one.value for one in model.metadata_props}
+        onnx.helper.set_model_props(model, properties | {_SCRUBBED: "yes"})
+
     return Splits(
         0,
         scrub,
         trees,
         cuts,
+        values=[tree.nodes.value for tree in trees],
         features=lambda frame: run(model, [node.input[0]], frame)[0],
         input_format=InputFormat(np.float32),
     )

@@ -1,6 +1,7 @@
 """Look into scikit-learn's trees, bins and encoders, and scrub them."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,27 @@ from attrisk.models.insides import (
     Rounding,
     Splits,
     are_rare,
+    averaged_up,
     coarse_counts,
-    coarse_values,
     forgotten,
-    one_digit,
+    mean_gains,
     rounded,
     summed_up,
 )
 from attrisk.models.sklearn.pipelines import HAS_FORGOTTEN
 from attrisk.models.sklearn.trees import histogram_tree, recoding_of, single_tree
-from attrisk.models.trees import InputFormat
+from attrisk.models.trees import InputFormat, Nodes
 
 
 def look_into(part: Any) -> Inside | None:
     types, state = type_names(part), vars(part)
     if "sklearn.BaseDecisionTree" in types and "tree_" in state:
-        return Inside(_without(state, "tree_"), [_tree_splits(part)])
+        return Inside(_without(state, "tree_"), [_tree_splits(part, [part])])
+    if types & {"sklearn.BaseForest", "sklearn.BaseGradientBoosting"} and "estimators_" in state:
+        members = [
+            one for stage in part.estimators_ for one in (stage if isinstance(stage, np.ndarray) else [stage])
+        ]
+        return Inside(_without(state, "estimators_"), [_tree_splits(part, members)])
     if "sklearn.BaseHistGradientBoosting" in types and "_predictors" in state:
         return Inside(_without(state, "_predictors", "_bin_mapper"), [_histogram_splits(part)])
     if "sklearn.QuantileTransformer" in types and "quantiles_" in state:
@@ -52,36 +58,45 @@ def _features(estimator: Any) -> Any:
     return recoding.transform if recoding else None
 
 
-def _tree_splits(estimator: Any) -> Splits:
-    tree = estimator.tree_
+def _tree_splits(model: Any, members: Sequence[Any]) -> Splits:
+    rate, own = getattr(model, "learning_rate", 1), [one.tree_ for one in members]
+    trees = [single_tree(one, one.tree_.value[:, 0]) for one in members]
+    first = int(len(getattr(members[0], "classes_", ())) == 2)
+
+    def scrub(rounding: Rounding, noise: Sequence[Floats]) -> None:
+        impure = (tree.impurity * tree.weighted_n_node_samples for tree in own)
+        gains = [
+            each - each[one.children_left] - each[one.children_right]
+            for each, one in zip(impure, own, strict=True)
+        ]
+        for one, tree, gain, added in zip(own, trees, mean_gains(trees, gains), noise, strict=True):
+            _scrub_tree(one, tree.nodes, rounding, gain, np.hstack([-added] * first + [added / rate]))
+
     return Splits(
-        tree.n_features,
-        functools.partial(_scrub_tree, estimator),
-        [single_tree(estimator, tree.value[:, 0])],
+        own[0].n_features,
+        scrub,
+        trees,
         is_binned=False,
-        counts=[np.where(tree.children_left < 0, tree.n_node_samples, 0)],
-        features=_features(estimator),
+        counts=[np.where(tree.children_left < 0, tree.n_node_samples, 0) for tree in own],
+        values=[tree.value[:, 0, first:] * rate for tree in own],
+        features=_features(model),
         input_format=InputFormat(np.float32),
     )
 
 
-def _scrub_tree(estimator: Any, rounding: Rounding) -> None:
-    """Keep each split's gain to one digit, by which `feature_importances_` goes, and no other impurity."""
-    state, read = estimator.tree_.__getstate__(), single_tree(estimator, estimator.tree_.value[:, 0]).nodes
-    nodes, left, right = state["nodes"].copy(), read.left, read.right
-    nodes["threshold"] = rounded(rounding, read.feature, read.threshold, (left >= 0) & ~read.is_categorical)
-
-    impure = nodes["impurity"] * nodes["weighted_n_node_samples"]
-    gains = one_digit(np.where(left >= 0, impure - impure[left] - impure[right], 0))
-    counts = summed_up(left, right, coarse_counts(nodes["n_node_samples"]))
-    weights = summed_up(left, right, coarse_counts(nodes["weighted_n_node_samples"]))
-    nodes["n_node_samples"], nodes["weighted_n_node_samples"] = counts, weights
-    nodes["impurity"] = summed_up(left, right, gains, with_own=True) / weights
-
-    values = coarse_values(state["values"])
-    if hasattr(estimator, "classes_"):
-        values = values / values.sum(axis=2, keepdims=True).clip(1e-300)
-    estimator.tree_.__setstate__(state | {"nodes": nodes, "values": np.ascontiguousarray(values)})
+def _scrub_tree(tree: Any, read: Nodes, rounding: Rounding, gains: Floats, noise: Floats) -> None:
+    """Scrub a tree. Its impurities then only give the gains, by which `feature_importances_` goes."""
+    state, sides = tree.__getstate__(), (read.left, read.right)
+    nodes, values = state["nodes"].copy(), state["values"].copy()
+    nodes["threshold"] = rounded(
+        rounding, read.feature, read.threshold, (read.left >= 0) & ~read.is_categorical
+    )
+    nodes["n_node_samples"] = summed_up(*sides, coarse_counts(nodes["n_node_samples"]))
+    weights = coarse_counts(nodes["weighted_n_node_samples"])
+    nodes["weighted_n_node_samples"] = summed_up(*sides, weights)
+    nodes["impurity"] = summed_up(*sides, gains, with_own=True) / nodes["weighted_n_node_samples"]
+    values[:, 0] = averaged_up(*sides, values[:, 0] + noise, weights)
+    tree.__setstate__(state | {"nodes": nodes, "values": values})
 
 
 def _histogram_splits(model: Any) -> Splits:
@@ -89,18 +104,21 @@ def _histogram_splits(model: Any) -> Splits:
     trees = [histogram_tree(tree, 0) for tree in predictors]
     numeric = np.flatnonzero(~mapper.is_categorical_.astype(bool)).tolist()
 
-    def scrub(rounding: Rounding) -> None:
+    def scrub(rounding: Rounding, noise: Sequence[Floats]) -> None:
+        gains = mean_gains(trees, [one.nodes["gain"] for one in predictors])
         for feature in numeric:
             mapper.bin_thresholds_[feature] = rounding(feature, mapper.bin_thresholds_[feature])
-        for predictor, read in zip(predictors, (tree.nodes for tree in trees), strict=True):
+        for predictor, read, gain, added in zip(
+            predictors, (tree.nodes for tree in trees), gains, noise, strict=True
+        ):
             nodes = predictor.nodes = predictor.nodes.copy()
             is_split = read.left >= 0
             nodes["num_threshold"] = rounded(
                 rounding, read.feature, read.threshold, is_split & ~read.is_categorical
             )
-            nodes["count"] = summed_up(read.left, read.right, coarse_counts(nodes["count"]))
-            nodes["gain"] = one_digit(nodes["gain"])
-            nodes["value"] = np.where(is_split, one_digit(nodes["value"]), nodes["value"])
+            counts = coarse_counts(nodes["count"])
+            nodes["count"], nodes["gain"] = summed_up(read.left, read.right, counts), gain
+            nodes["value"] = averaged_up(read.left, read.right, nodes["value"] + added[:, 0], counts)
 
     return Splits(
         model.n_features_in_,
@@ -109,6 +127,7 @@ def _histogram_splits(model: Any) -> Splits:
         {feature: mapper.bin_thresholds_[feature] for feature in numeric},
         is_binned=True,
         counts=[np.where(tree.nodes["is_leaf"] > 0, tree.nodes["count"], 0) for tree in predictors],
+        values=[tree.nodes.value for tree in trees],
         features=_features(model),
     )
 
@@ -116,7 +135,7 @@ def _histogram_splits(model: Any) -> Splits:
 def _edges(edges: list[Floats], levels: Floats | None = None) -> Splits:
     """Describe each feature's edges. One that is repeated is a value of many people, and stays."""
 
-    def scrub(rounding: Rounding) -> None:
+    def scrub(rounding: Rounding, noise: Sequence[Floats]) -> None:
         for feature, own in enumerate(edges):
             is_common = pd.Series(own).duplicated(keep=False).to_numpy()
             lowered = own if levels is not None else np.nextafter(own, -np.inf)  # a bin starts at its edge

@@ -32,7 +32,7 @@ def base_score(learner: dict[str, Any]) -> Array:
     return np.broadcast_to(base, max(len(base), int(settings["num_class"])))
 
 
-def _has_vector_leaves(stored: dict[str, Any]) -> bool:
+def has_vector_leaves(stored: dict[str, Any]) -> bool:
     return any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored["trees"])
 
 
@@ -100,7 +100,7 @@ def read_trees(model: Any) -> Trees:
         raise NoShortcut(f"its objective is {objective}")
     if not stored.get("trees"):
         raise NoShortcut("it has no trees")
-    if _has_vector_leaves(stored):
+    if has_vector_leaves(stored):
         raise NoShortcut("its leaves hold vectors")
     weights = booster.get("weight_drop") or stored.get("weight_drop") or [1.0] * len(stored["trees"])
     trees = list(map(tree_of, stored["trees"], stored["tree_info"], weights))
