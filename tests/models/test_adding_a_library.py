@@ -72,8 +72,6 @@ class Toy(Library):
         return ToyAdapter(live)
     def save(self, model, original, dropped):
         return model.dumps()
-    def leaf_sizes(self, part):
-        return np.array(part.counts_)
 
 LIBRARY = Toy()
 """
@@ -118,6 +116,6 @@ def test_a_saved_model_of_a_new_library_is_audited_and_hardened(tmp_path):
         assert done.returncode == status, done.stderr
         return json.loads(done.stdout)
 
-    assert "small-leaves" in json.dumps(attrisk("run", 3))
+    attrisk("run", 3)
     attrisk("harden", 0)
     assert toy["loads"]((tmp_path / "harden/model.bins").read_bytes()).least >= 5

@@ -14,8 +14,8 @@ from attrisk.core.errors import InputError
 from attrisk.models.kinds import adapt, save_like
 from attrisk.models.loading import model_file
 from attrisk.models.recipe import NoRecipe, TrainingData
-from attrisk.models.stored_records import records_in
 from attrisk.references.refitting import Refitter
+from tests.contents.support import records_in
 from tests.models.brute_force import assert_equals_brute_force, audit
 from tests.models.conformance import LABEL, check_conformance, check_regressor_conformance, earners, people
 from tests.models.helpers import Checked, dumped, load, save_with_mlflow, wrap
@@ -105,7 +105,7 @@ def test_each_model_answers_as_statsmodels_does_and_is_refitted_without_its_reco
     np.testing.assert_allclose(new.predict(given), result.predict(given), rtol=1e-6, atol=1e-9)
     assert adapt(new).features == adapt(result).features
     assert (type(new), type(new.model)) == (type(result), kind)
-    assert not records_in(adapt(new))
+    assert not records_in(new, checked.target.frame(checked.records))
     assert not numbers_in(
         content + pickle.dumps(refitter.recipe) + pickle.dumps(checked.target.model.adapter)
     )
@@ -239,7 +239,7 @@ def test_a_saved_result_is_read_and_the_records_in_it_are_reported(tmp_path, has
     for path in (tmp_path / "model.pickle", dumped(result, tmp_path)):
         loaded = load(path)
         check(loaded, frame, expected)
-        assert [one.count for one in records_in(loaded.adapter)] == [N] * holds_records
+        assert set(records_in(loaded.released.model, frame).values()) == ({N} if holds_records else set())
         assert set(loaded.versions) == {"statsmodels", "patsy"}
 
 
@@ -425,7 +425,7 @@ def test_harden_drops_the_terms_of_a_secret_and_saves_a_result_without_records(t
     )
     assert (hardened.summary.outcome, hardened.summary.recipe.proof) == ("hardened", "equal")
     saved = sm.load(tmp_path / "out" / hardened.summary.model_file)
-    assert not records_in(adapt(saved))
+    assert not records_in(saved, train)
     exec("\n".join(hardened.summary.code), pasted := {})
     assert pasted["formula"] == "income ~ age + np.log(hours) + C(job)"
     own = pasted["fit"](smf.logit(pasted["formula"], train))

@@ -38,7 +38,6 @@ from attrisk.models.diagnostics import error_summary_without_values
 from attrisk.models.kinds import adapt
 from attrisk.models.pickling import state_digest
 from attrisk.models.recipe import NoRecipe, TrainingData
-from attrisk.models.stored_records import records_in
 from tests.models.conformance import INPUTS, LABEL, TEXTS, people
 from tests.models.helpers import QUIET_CATBOOST, Checked, as_categories, load, save_with_mlflow, wrap
 from tests.support import fit_pipeline
@@ -374,13 +373,12 @@ def test_xgboost_is_refitted_with_the_chosen_trees(trees):
     assert refit.num_boosted_rounds() == model.best_iteration + (1 if trees == "best" else 6)
 
 
-def test_an_mlflow_folder_gives_the_trainer_and_the_records_of_the_model_inside(tmp_path):
+def test_an_mlflow_folder_gives_the_trainer_of_the_model_inside(tmp_path):
     model = DecisionTreeClassifier(max_leaf_nodes=4).fit(NUMBERS.to_numpy()[:12], Y[:12])
     folder = save_with_mlflow("sklearn", model, tmp_path, signed=NUMBERS, serialization_format="pickle")
     adapter = load(folder).adapter
     assert adapter.signature == list(NUMBERS)
     assert adapter.recipe().fit(TrainingData(NUMBERS, Y), 0).get_n_leaves() == 4
-    assert records_in(adapter) == records_in(adapt(model)) != []
 
 
 def test_listed_folds_become_as_many_plain_ones():

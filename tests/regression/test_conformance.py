@@ -24,8 +24,8 @@ from attrisk.data.staging import stage
 from attrisk.models.kinds import adapt
 from attrisk.models.loading import load_model
 from attrisk.models.recipe import TrainingData
-from attrisk.models.stored_records import records_in
 from attrisk.spec.model import ModelSpec
+from tests.contents.support import records_in
 from tests.models.conformance import INPUTS, LABEL, TEXTS, check_regressor_conformance, earners
 from tests.models.endpoints.servers import Server, serving
 from tests.models.helpers import QUIET_CATBOOST, as_categories, load, save_with_mlflow, wrap
@@ -180,7 +180,7 @@ def test_onnx(tmp_path, estimator):
     (tmp_path / "m.onnx").write_bytes(skl2onnx.to_onnx(model, sample[:1]).SerializeToString())
     loaded = load(tmp_path / "m.onnx", trust=False)
     conforms(loaded, model.predict(X), refits=False)
-    assert sum(one.count for one in records_in(loaded.adapter)) == len(getattr(estimator, "support_", ()))
+    assert sum(records_in(loaded.released.model, sample).values()) == len(getattr(estimator, "support_", ()))
 
 
 def test_mlflow(tmp_path):

@@ -23,6 +23,7 @@ _PROBED = 300  # records
 _SLACK = 400  # a threshold may pass one record in so many on either side
 _LEAST_SLACK, _MOST_SLACK = 10, 100
 _STEPS = (10, 5, 1, 0.5)
+_OFF = 1 + 2**-19  # people have round values too, and a threshold should be none of those, nor a midpoint
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _roundest(low: Floats, high: Floats) -> Floats:
     unit, middle = 10 ** np.floor(np.log10(high - low)), (low + high) / 2
     found = np.full(len(low), np.nan)
     for step in reversed(_STEPS):
-        number = np.round(middle / (step * unit)) * (step * unit) + 0.0
+        number = np.round(middle / (step * unit)) * (step * unit) * _OFF + 0.0
         single = number.astype(np.float32)
         is_inside = (low.astype(np.float32) < single) & (single < high.astype(np.float32))
         found = np.where(is_inside | (np.isnan(found) & (low < number) & (number < high)), number, found)

@@ -152,10 +152,10 @@ class Features:
 class Views:
     """What each part of a model is given for some records. The model is asked once that is needed."""
 
-    def __init__(self, contents: Contents, frame: pd.DataFrame, others: pd.DataFrame | None = None) -> None:
-        """`frame` is what the model takes, and `others` has more columns of the same records."""
+    def __init__(self, contents: Contents, frame: pd.DataFrame, table: pd.DataFrame | None = None) -> None:
+        """`frame` is what the model takes, and `table` has those columns and more, by the table's names."""
         self._contents, self.inputs = contents, View(frame)
-        self.table = self.inputs if others is None else View(pd.concat([frame, others], axis=1))
+        self.table = self.inputs if table is None else View(table)
         self._features: dict[tuple[object, ...], Features] = {}
 
     def around(self, place: Place) -> Iterator[View]:

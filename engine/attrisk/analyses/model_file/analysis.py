@@ -7,23 +7,21 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 
 import numpy as np
-import pandas as pd
 
 from attrisk.analyses.analysis import Analysis, Output, Plan
 from attrisk.analyses.membership.analysis import MembershipInference, MembershipTest
 from attrisk.analyses.model_file.evidence import file_evidence
-from attrisk.analyses.model_file.game import Candidates, FileScore, play
+from attrisk.analyses.model_file.game import Candidates, FileScore, play, views_of
 from attrisk.analyses.recipe.analysis import MOST_CELLS, MOST_RECORDS
 from attrisk.contents.leaves import Outcomes
 from attrisk.contents.reading import Contents, contents_of
 from attrisk.contents.records import may_hold_records, stored_records
-from attrisk.contents.views import Views
 from attrisk.core.arrays import Ints
 from attrisk.data.records import Records
 from attrisk.data.sampling import Sample, only_labelled
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import as_in_table
-from attrisk.feed.target import Target, frame_of
+from attrisk.feed.target import Target
 from attrisk.formats.summary import FileAudit, Membership, StoredInModel
 from attrisk.models.pickling import Packed, state_digest
 from attrisk.policy.gate import Evidence, check_limits, worst_outcome
@@ -76,7 +74,7 @@ class ModelFileSearch(Analysis):
             records = only_labelled(
                 table, Sample.of(table, ["train"], most).records(table.columns), target.label
             )
-            views = Views(contents, frame_of(target.converters, records), self._others(target, records))
+            views = views_of(contents, target.converters, self._others(target, records), records)
             for one in stored_records(contents, views, sizes):
                 if one.records is None:
                     unread.append((one.place, _UNMATCHED))
@@ -96,13 +94,10 @@ class ModelFileSearch(Analysis):
                 within = (attribute,) if attribute else ()
                 yield StoredInModel(model=target.name, part=part, kind="unread", attributes=within, what=what)
 
-    def _others(self, target: Target, records: Records) -> pd.DataFrame:
-        return frame_of(self._as_in_table(target, list(records.columns)), records)
-
-    def _as_in_table(self, target: Target, names: Sequence[str]) -> list[InputConverter]:
+    def _others(self, target: Target, records: Records) -> list[InputConverter]:
         """Spell the columns that the model does not take as the table does."""
         taken = {one.column.name for one in target.converters}
-        return [as_in_table(self.audit.table.columns[name]) for name in names if name not in taken]
+        return [as_in_table(self.audit.table.columns[name]) for name in records.columns if name not in taken]
 
     async def _scored(self, run: RunContext, test: MembershipTest, queried: Membership) -> FileScore:
         """Play against a fair holdout, and against the strangers to some copies if that decides nothing."""
@@ -140,7 +135,7 @@ class ModelFileSearch(Analysis):
         async def candidates() -> Shared[Candidates]:
             cohort = await tested.cohort
             cohort = cohort.take(cohort.is_matched if has_holdout else cohort.is_member)
-            others = self._as_in_table(target, list(cohort.records.columns))
+            others = self._others(target, cohort.records)
             weights = tested.refitter.weights(cohort.records) if tested.refitter else None
             outcomes = Outcomes.of(target.task, cohort.records, target.label, weights)
             whole = released.model, released.other_files, refitter

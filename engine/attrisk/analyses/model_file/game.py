@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
 from attrisk.analyses.groups import RecordGroup
 from attrisk.analyses.membership.scoring import FALSE_POSITIVES, Game
@@ -15,10 +16,11 @@ from attrisk.analyses.model_file.names import Names
 from attrisk.analyses.model_file.rare_values import name_by_values
 from attrisk.analyses.model_file.thresholds import name_by_thresholds
 from attrisk.contents.leaves import Outcomes
-from attrisk.contents.reading import Place, contents_of
+from attrisk.contents.reading import Contents, Place, contents_of
 from attrisk.contents.views import Features, Views
 from attrisk.core import limits
 from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.data.records import Records
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.target import frame_of
 from attrisk.formats.summary import MembersFound, MembershipGroup, Share, StoredInModel, Strangers
@@ -74,8 +76,8 @@ class Candidates:
         return Candidates(Released(model, other_files), refitter, *rest)
 
     def signals(self, released: Released, had: Bools) -> Signals:
-        contents, records = contents_of(released), self.cohort.records
-        views = Views(contents, frame_of(self.converters, records), frame_of(self.others, records))
+        contents = contents_of(released)
+        views = views_of(contents, self.converters, self.others, self.cohort.records)
         names, (woods, hidden) = Names(views, self.cohort.by_person.of_record, had), views.woods()
         name_by_values(names, contents)
         alike: dict[tuple[str, Features], list[Splits]] = defaultdict(list)
@@ -104,6 +106,18 @@ class Candidates:
         highest = np.full(len(self.cohort.by_person.first), -np.inf)
         np.maximum.at(highest, self.cohort.by_person.of_record, scores)
         return highest
+
+
+def views_of(
+    contents: Contents,
+    converters: Sequence[InputConverter],
+    others: Sequence[InputConverter],
+    records: Records,
+) -> Views:
+    """Show some records to a model, beside the `others` of their columns."""
+    frame = frame_of(converters, records)
+    named = frame.set_axis([one.column.name for one in converters], axis=1)
+    return Views(contents, frame, pd.concat([named, frame_of(others, records)], axis=1))
 
 
 class FileScore(NamedTuple):
