@@ -79,14 +79,18 @@ def against_lira(train, holdout) -> Iterable[Figure]:
     yield Figure("our whole audit's speed over its attack's", theirs["seconds"] / taken, at_least(5), "times")
 
 
-def beside_bare_fits(scale: float) -> Iterable[Figure]:
-    """Set a whole audit against fitting as many models on as many records, and asking each about all."""
+def hospital_stays(scale: float) -> pd.DataFrame:
     table = public_table("people/diabetes_130_hospitals.csv.gz").drop_duplicates("patient_nbr")
     numbers = table.select_dtypes("number").drop(columns=["encounter_id", "patient_nbr"])
     people = numbers.join(pd.get_dummies(table[["race", "gender", "insulin"]], dtype=int))
-    people = people.assign(**{LABEL: (table.readmitted != "NO") * 1}).sample(
+    return people.assign(**{LABEL: (table.readmitted != "NO") * 1}).sample(
         int(62_500 * scale), random_state=0
     )
+
+
+def beside_bare_fits(scale: float) -> Iterable[Figure]:
+    """Set a whole audit against fitting as many models on as many records, and asking each about all."""
+    people = hospital_stays(scale)
     inputs, members = people.drop(columns=LABEL), len(people) * 4 // 5
     for name, model in {"forest": RandomForestClassifier(), "XGBoost": XGBClassifier(n_jobs=1)}.items():
         model.fit(inputs[:members], people[LABEL][:members])

@@ -47,7 +47,14 @@ def fitted(model, frame, **arguments):
 def audit(model, train, holdout=None, policy=MEMBERSHIP, **settings):
     settings = {"sensitive": "s"} | settings if "max_memorisation" in policy else settings
     return attrisk.audit(
-        model, train, holdout=holdout, label="y", policy=policy, executor="local", **settings
+        model,
+        train,
+        holdout=holdout,
+        label="y",
+        policy=policy,
+        executor="local",
+        release="service",
+        **settings,
     )
 
 

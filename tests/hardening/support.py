@@ -12,6 +12,8 @@ from tests.support import fit_pipeline
 
 MEMBERSHIP = {"policy": {"max_membership": 0.08}, "membership": {"references": 4}}
 """The quickest audit that can clear a model."""
+SERVED = MEMBERSHIP | {"release": "service"}
+"""The same for a model that is not scrubbed, and so equals one that is fitted by hand."""
 
 
 def patients(count, seed):

@@ -29,6 +29,7 @@ def write_spec(folder, **changes):
         "data": {"train": "train.csv", "holdout": "holdout.csv", "label": "ill"},
         "models": {"own": "own.joblib"},
         "trust_pickle": True,
+        "release": "service",
         "policy": {"max_membership": 0.1},
         "membership": {"references": 4},
         "harden": {"budget": 2, "candidates": [{"settings": MENDED}]},

@@ -20,7 +20,8 @@ import attrisk
 from attrisk.core.errors import InputError
 from attrisk.hardening import trials
 from attrisk.report.hardening import score_text
-from tests.hardening.support import HOLDOUT, MEMBERSHIP, TRAIN, TREE, harden, patients
+from tests.contents.support import scrubbed
+from tests.hardening.support import HOLDOUT, MEMBERSHIP, SERVED, TRAIN, TREE, harden, patients
 from tests.support import fit_pipeline, run_command, status_of
 
 NEIGHBOUR = fit_pipeline(KNeighborsClassifier(3, weights="distance"), TRAIN, "ill")
@@ -54,7 +55,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def mended():
-    return harden(NEIGHBOUR, **MEMBERSHIP)
+    return harden(NEIGHBOUR, **SERVED)
 
 
 def saved(folder):
@@ -77,6 +78,7 @@ def test_the_lines_to_paste_give_the_saved_model(folder):
     exec("\n".join(json.loads((folder / "out/harden.json").read_text())["code"]), scope)
     own = scope["model"].fit(TRAIN.drop(columns="ill"), TRAIN.ill)
     assert repr(own[-1]) == repr(saved(folder)[-1]) != repr(TREE[-1])
+    own = scrubbed(own, TRAIN.drop(columns="ill"), TRAIN.ill)
     np.testing.assert_array_equal(own.predict(HOLDOUT), saved(folder).predict(HOLDOUT))
     np.testing.assert_array_equal(own.predict_proba(HOLDOUT), saved(folder).predict_proba(HOLDOUT))
 
@@ -157,7 +159,7 @@ def test_a_trainer_that_spells_the_classes_otherwise_is_refused():
 
     options = {"classes": ["well", "ill"], "trainer": trainer}
     with pytest.raises(InputError, match="'ill', 'well', where the original has 0 for 'well', 1 for 'ill'"):
-        harden(NEIGHBOUR, train, holdout, **MEMBERSHIP, model_options=options)
+        harden(NEIGHBOUR, train, holdout, **SERVED, model_options=options)
 
 
 def test_the_result_has_the_model_its_audit_and_the_candidates(mended):
@@ -168,7 +170,7 @@ def test_the_result_has_the_model_its_audit_and_the_candidates(mended):
     assert (
         table.membership["the original settings"] > 0.3 > 0.08 > table.membership[mended.summary.shortlist[0]]
     )
-    assert "stores 1,500 training records" in repr(mended)
+    assert "holds 1,500 training records" in repr(mended)
 
 
 def test_ray_makes_the_same_choice(mended, shared_ray):
@@ -224,7 +226,7 @@ def test_a_scorer_of_the_users_own_is_used_and_a_class_that_would_become_rare_is
     train, holdout = (one.assign(ill=one.ill * (one.index % 3 == 0)) for one in (TRAIN, HOLDOUT))
     model = fit_pipeline(KNeighborsClassifier(1), train, "ill")
     scorer = make_scorer(brier_score_loss, response_method="predict_proba", greater_is_better=False)
-    result = harden(model, train, holdout, **MEMBERSHIP, scorer=scorer, budget=2)
+    result = harden(model, train, holdout, **SERVED, scorer=scorer, budget=2)
     assert result.summary.last.before.value == pytest.approx(scorer(model, holdout, holdout.ill))
     before, after = (one.predict(holdout).mean() for one in (model, result.model))
     assert after == pytest.approx(before, rel=0.2)
@@ -264,7 +266,7 @@ def test_a_folder_of_the_users_is_refused_even_if_it_holds_an_audit_called_befor
 
 
 def test_memorisation_that_no_limit_covers_stands_beside_a_model_that_comes_back_unchanged(tmp_path):
-    result = harden(TREE, sensitive="smoker", policy={"max_exposure": 0.9}, out=tmp_path)
+    result = harden(TREE, sensitive="smoker", policy={"max_exposure": 0.9}, release="service", out=tmp_path)
     assert (result.summary.outcome, result.audit.findings[0].verdict) == ("unchanged", "memorised")
     for text in (" ".join(result.summary.conditions), repr(result), (tmp_path / "report.html").read_text()):
         assert "although “model” has memorised “smoker”" in " ".join(text.split())

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 import attrisk
 from attrisk.core.errors import InputError
 from attrisk.formats.hardening import Hardening
-from tests.hardening.support import CAT, HOLDOUT, MEMBERSHIP, TRAIN, TREE, harden, patients
+from tests.hardening.support import CAT, HOLDOUT, SERVED, TRAIN, TREE, harden, patients
 from tests.references.trainings import population
 from tests.support import status_of
 
@@ -51,7 +51,7 @@ def assert_fitted_on(records, model, summary):
     ids=["none", "tiny", "small", "unlabelled", "overlapping", "later"],
 )
 def test_the_model_is_fitted_on_all_and_measured_on_people_whom_it_never_saw(holdout, where):
-    result = harden(TREE, holdout=holdout, **MEMBERSHIP, **LEAVES)
+    result = harden(TREE, holdout=holdout, **SERVED, **LEAVES)
     summary = result.summary
     assert (result.exit_status, summary.measured_on) == (0, where)
     assert_fitted_on(TRAIN, result.model, summary)
@@ -81,7 +81,7 @@ def test_without_a_holdout_it_still_flags_about_as_many_strangers(model, task, s
     people = people[[*(f"x{place}" for place in range(5)), "ill"]]
     train, strangers = people[:3_000], people[3_000:].drop(columns="ill")
     original = by_hand(model, train)
-    result = harden(original, train, None, **MEMBERSHIP, candidates=[{"settings": settings}], budget=2)
+    result = harden(original, train, None, **SERVED, candidates=[{"settings": settings}], budget=2)
     plain = by_hand(clone(model).set_params(**settings), train)
     before, unmoved, after, pasted = (
         one.predict(strangers).ravel()
@@ -94,7 +94,7 @@ def test_without_a_holdout_it_still_flags_about_as_many_strangers(model, task, s
 
 
 def test_frames_that_were_both_trained_on_are_both_fitted_on():
-    result = harden(by_hand(TREE, BOTH), **MEMBERSHIP, **LEAVES)
+    result = harden(by_hand(TREE, BOTH), **SERVED, **LEAVES)
     assert (result.exit_status, result.summary.measured_on) == (0, "search")
     assert_fitted_on(BOTH, result.model, result.summary)
     assert "fitted on both splits" in " ".join(repr(result).split())
@@ -111,7 +111,7 @@ def write_files(folder, data):
         table.to_csv(folder / f"{name}.csv", index=False)
     joblib.dump(by_hand(TREE, BOTH), folder / "tree.joblib")
     spec = {"data": data | {"label": "ill"}, "models": {"tree": "tree.joblib"}, "trust_pickle": True}
-    (folder / "audit.yaml").write_text(yaml.safe_dump(spec | MEMBERSHIP | {"harden": LEAVES}))
+    (folder / "audit.yaml").write_text(yaml.safe_dump(spec | SERVED | {"harden": LEAVES}))
 
 
 @pytest.mark.slow
@@ -141,12 +141,12 @@ def test_a_holdout_that_was_trained_on_must_be_marked_if_the_training_records_ar
     write_files(tmp_path, {})
     data = {"split": {"column": "part", "train": "fit"}}
     with pytest.raises(InputError, match=r"data\.holdout: the model was trained on it too"):
-        harden(by_hand(TREE, BOTH), tmp_path / "marked.csv", **MEMBERSHIP, data=data)
+        harden(by_hand(TREE, BOTH), tmp_path / "marked.csv", **SERVED, data=data)
 
 
 def test_a_limit_on_groups_alone_is_one_to_meet():
     result = harden(TREE, holdout=None, policy={"max_group_membership": 0.1}, **LEAVES)
     assert (result.summary.outcome, [one.limit for one in result.summary.last.checks]) == (
         "hardened",
-        ["max_group_membership"],
+        ["max_group_membership"] * 2,
     )

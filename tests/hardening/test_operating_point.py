@@ -25,7 +25,7 @@ from attrisk.hardening.operating_point import OperatingPoint
 from attrisk.models.answers import ClassAnswers
 from attrisk.models.kinds import adapt
 from attrisk.policy.verdicts import basis, decide
-from tests.hardening.support import CAT, LIGHT, MEMBERSHIP, harden
+from tests.hardening.support import CAT, LIGHT, MEMBERSHIP, SERVED, harden
 from tests.references.trainings import population
 
 INPUTS = [f"x{place}" for place in range(5)]
@@ -39,9 +39,7 @@ def splits(task):
 
 def hardened(model, task, settings, **more):
     train, holdout = splits(task)
-    result = harden(
-        model, train, holdout, **MEMBERSHIP, budget=2, candidates=[{"settings": settings}], **more
-    )
+    result = harden(model, train, holdout, **SERVED, budget=2, candidates=[{"settings": settings}], **more)
     return result, holdout[INPUTS], holdout.ill
 
 

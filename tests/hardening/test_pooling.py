@@ -111,7 +111,7 @@ def tried(result):
 
 def test_a_model_that_cannot_be_fitted_on_fewer_columns_climbs_its_ladder_without_pooling():
     model = fitted(pipeline(one_hot(), PCA(8, random_state=0), KNeighborsClassifier(3, weights="distance")))
-    rungs = tried(harden(model, TRAIN, HOLDOUT, **MEMBERSHIP, budget=2))
+    rungs = tried(harden(model, TRAIN, HOLDOUT, **MEMBERSHIP, release="service", budget=2))
     assert ({name.partition("__")[0] for name in rungs}, len(rungs) > 3) == ({"kneighborsclassifier"}, True)
 
 

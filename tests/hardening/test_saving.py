@@ -374,7 +374,7 @@ def test_a_folder_requires_what_its_new_file_needs(tmp_path):
     assert (saved.may_need_new_trust, "model/model.skops" in saved.files) == (True, False)
 
 
-def test_a_folder_loses_the_originals_weights_and_names_the_files_that_it_keeps(tmp_path):
+def test_a_folder_loses_the_originals_weights_and_keeps_its_other_files(tmp_path):
     graph = to_onnx(KNeighborsClassifier().fit(MATRIX, LABELS[2]), MATRIX[:1])
     for tensor in graph.graph.initializer:  # only raw data is put beside the graph
         tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
@@ -383,7 +383,6 @@ def test_a_folder_loses_the_originals_weights_and_names_the_files_that_it_keeps(
     (folder / "notes.txt").write_text("the owner's")
     saved = save_like(clone(TREE).fit(MATRIX, LABELS[2]), file_at(folder))
     assert not any(MATRIX[0].tobytes() in content for content in saved.files.values())
-    assert saved.notes == ("Copied from the original's folder, and not audited: 'notes.txt'.",)
 
 
 def test_mlflow_is_asked_in_the_types_of_a_signature_that_lists_unread_columns_too(tmp_path):

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import attrisk
 from attrisk.core.errors import InputError
 from attrisk.hardening import run
-from tests.hardening.support import MEMBERSHIP, harden
+from tests.hardening.support import SERVED, harden
 from tests.references.trainings import population
 from tests.support import status_of
 
@@ -32,7 +32,7 @@ LARGE_LEAVES = [{"settings": {"min_samples_leaf": 150}}]
 
 def hardened(model, holdout=HOLDOUT, candidates=LARGE_LEAVES, out=None, **options):
     return harden(
-        model, TRAIN, holdout, **MEMBERSHIP, budget=2, candidates=candidates, model_options=options, out=out
+        model, TRAIN, holdout, **SERVED, budget=2, candidates=candidates, model_options=options, out=out
     )
 
 
@@ -84,7 +84,7 @@ def test_an_offset_is_kept_in_the_new_model_and_in_its_usefulness():
         train,
         holdout,
         label="y",
-        **MEMBERSHIP,
+        **SERVED,
         budget=2,
         candidates=listed,
         model_options={"offset": "o"},
@@ -161,7 +161,7 @@ def test_the_written_spec_gives_the_trainer_the_new_settings(tmp_path):
         "data": {"train": "train.csv", "holdout": "holdout.csv", "label": "ill"},
         "models": {"forest": {"path": "forest.joblib", "trainer": "own_training:fit"}},
         "trust_pickle": True,
-        **MEMBERSHIP,
+        **SERVED,
     }
     (tmp_path / "audit.yaml").write_text(yaml.safe_dump(spec))
     assert status_of("harden", tmp_path / "audit.yaml", "--out", tmp_path / "out", "--executor", "local") == 0
@@ -176,11 +176,11 @@ def test_a_monotone_constraint_that_a_file_has_lost_is_never_dropped_in_silence(
     train, holdout = people[:1_400], people[1_400:]
     xgboost.XGBClassifier(n_jobs=1, **settings).fit(train[INPUTS], train.ill).save_model(tmp_path / "m.json")
     try:
-        assert harden(tmp_path / "m.json", train, holdout, **MEMBERSHIP, budget=2).model is None
+        assert harden(tmp_path / "m.json", train, holdout, **SERVED, budget=2).model is None
     except InputError as error:
         assert "monotone in 'x4'" in str(error)  # noqa: PT017
     result = harden(
-        tmp_path / "m.json", train, holdout, **MEMBERSHIP, budget=3, model_options={"settings": settings}
+        tmp_path / "m.json", train, holdout, **SERVED, budget=3, model_options={"settings": settings}
     )
     grid = pd.concat([holdout[INPUTS][:50].assign(x4=value) for value in np.linspace(-2, 2, 30)])
     assert np.diff(result.model.inplace_predict(grid).reshape(30, 50), axis=0).min() >= 0

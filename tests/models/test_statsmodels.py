@@ -223,7 +223,7 @@ def test_the_guesses_are_those_of_brute_force_with_the_constant_in_the_table(tmp
         found, lambda inputs: with_complement(result.predict(inputs[["const", *COLUMNS]])), frame, "marital"
     )
     assert [(one.part, one.kind, one.count) for one in found.summary.stored_in_models] == [
-        ("Logit", "records", N)
+        (part, "records", N) for part in ("Logit", "LogitResults")
     ]
 
 

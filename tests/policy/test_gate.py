@@ -53,7 +53,7 @@ def drawn_figure(random, names):
 
 
 def drawn_evidence(random, model, sensitive):
-    names = [name for name in LIMITS if name.endswith("membership") == (sensitive is None)]
+    names = [name for name in LIMITS if name.endswith(("membership", "records")) == (sensitive is None)]
     codes = random.choice(RAISED_BY_ANALYSES, random.choice([0, 0, 1, 3]))
     return Evidence(
         "drawn",

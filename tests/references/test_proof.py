@@ -32,7 +32,9 @@ CAT = {"iterations": 20, "verbose": False, "thread_count": 1, "allow_writing_fil
 def audit(model, train=TRAIN, holdout=HOLDOUT, policy=None, **options):
     """Audit under a limit on memorisation that only a doubt can keep from being met."""
     settings = {"sensitive": "x0", "policy": policy or {"max_memorisation": 1}, "executor": "local"}
-    return attrisk.audit(model, train, holdout=holdout, label="y", model_options=options, **settings)
+    return attrisk.audit(
+        model, train, holdout=holdout, label="y", model_options=options, release="service", **settings
+    )
 
 
 def codes(result):
@@ -200,7 +202,7 @@ def test_harden_is_advised_where_the_proof_was_only_not_tried():
 def test_a_booster_with_an_offset_is_not_advised_a_lower_learning_rate():
     model = xgboost.XGBClassifier(n_jobs=1).fit(TRAIN[INPUTS], TRAIN.y, base_margin=TRAIN.o)
     advice = (
-        audit(model, policy={"max_membership": 0.02}, offset="o").summary.rulings[-1].remedies[0].sentence
+        audit(model, policy={"max_membership": 0.02}, offset="o").summary.rulings[-2].remedies[0].sentence
     )
     assert ("max_depth" in advice, "learning_rate" in advice) == (True, False)
 

@@ -102,7 +102,7 @@ def test_the_terminal_says_why_a_model_is_cleared_and_what_that_leaves_out():
     result = insured(PEOPLE[:1_500], PEOPLE[1_500:], ["diabetes"], policy={"max_memorisation": 0.1})
     said = " ".join(repr(result).split())
     assert "The model does not use “diabetes”" in said
-    assert "This model may ship. The trees of “model” have tiny leaves" in said
+    assert "This model may ship. The policy does not test who was in the training data" in said
     assert "swapped" not in said
 
 

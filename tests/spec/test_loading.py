@@ -10,7 +10,7 @@ import attrisk
 from attrisk import InputError
 from attrisk.core import limits
 from attrisk.spec.loading import dump_yaml, load_spec, parse_yaml
-from attrisk.spec.policy import LimitName
+from attrisk.spec.policy import ColumnLimit, MembershipLimit
 
 GOOD = """\
 data: {train: people.csv, label: income}
@@ -109,7 +109,7 @@ def test_a_wrong_spec_gets_one_line_that_says_where_and_why(load, text, message)
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("limit", get_args(LimitName))
+@pytest.mark.parametrize("limit", [*get_args(ColumnLimit), *get_args(MembershipLimit)])
 def test_a_blank_limit_is_refused_however_the_spec_is_given(limit):
     policy, data = {limit: None}, {"train": "train.csv", "label": "y"}
     with pytest.raises(InputError, match=f"policy.{limit}: it has no value"):

@@ -64,8 +64,6 @@ class Equations:
     misfit: float
     """How far the members miss, as a share of what chance would give."""
     is_boosted: bool
-    top: float | None
-    """For leaves that are shares of a class, the value of all."""
 
 
 def descent(trees: Trees, features: Features, among: Ints) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:
@@ -169,7 +167,7 @@ def _fitted(
 
     total, weight = summed(errors), summed(slopes)
     if not (np.isfinite(total).all() and np.isfinite(weight).all() and (is_used := weight > 0).any()):
-        return Equations(cells, errors, total, weight, np.inf, False, None)
+        return Equations(cells, errors, total, weight, np.inf, False)
     # A leaf's errors are its weight times its value over the learning rate, and some more for a penalty.
     factors = (
         np.column_stack([weight * values, values * is_used * bool(link)])
@@ -178,9 +176,8 @@ def _fitted(
     rate, penalty = np.linalg.lstsq(factors, total / np.sqrt(weight.clip(1e-12)))[0]
     terms, wanted = errors - rate * slopes * own, penalty * values * is_used
     misfit = np.sum((summed(terms) - wanted) ** 2) / (np.sum(summed(terms**2)) + 1e-300)
-    top = 1 / rate if outcomes.is_class and not link else None
     return Equations(
-        cells, terms, wanted, rate * weight + penalty.clip(0), misfit if rate > 0 else np.inf, bool(link), top
+        cells, terms, wanted, rate * weight + penalty.clip(0), misfit if rate > 0 else np.inf, bool(link)
     )
 
 
@@ -228,12 +225,12 @@ def blur(splits: Splits, features: Features, outcomes: Outcomes, random: np.rand
         values[cells].sum(axis=1).std(axis=0).mean(),
     )
     noise *= min(_BLUR, _MOST_BLUR * spread / added) if added > 0 else 0
-    if found.top is not None:
-        room = np.minimum(values, max(found.top, values.max()) - values).clip(0)
+    if is_shares := outcomes.is_class and not found.is_boosted:
+        room = np.minimum(values, values.max() - values).clip(0)
         noise = noise.clip(-room, room)
     each = np.split(noise, np.cumsum([one.size for one in none[:-1]]))
     each = [own.reshape(one.shape) for own, one in zip(each, none, strict=True)]
-    for own, shares in zip(each, splits.values, strict=True) if found.top and none[0].shape[1] > 1 else ():
+    for own, shares in zip(each, splits.values, strict=True) if is_shares and none[0].shape[1] > 1 else ():
         own[np.arange(len(own)), shares.argmax(axis=1)] -= own.sum(axis=1)  # they must still add up
         own[(shares + own < 0).any(axis=1)] = 0
     return _keeping_order(splits, each) if splits.trees else each

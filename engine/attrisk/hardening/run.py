@@ -13,20 +13,14 @@ every model that they fit is scrubbed.
 """
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from attrisk.analyses.attribute.planning import check_attacks
-from attrisk.contents.leaves import Outcomes
-from attrisk.contents.reading import contents_of
-from attrisk.contents.scrubbing import scrub
 from attrisk.core.errors import ExitStatus
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
-from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Hardening
-from attrisk.formats.summary import Check
 from attrisk.hardening.changes import SCRUBBING, Recipes, listed_candidates
 from attrisk.hardening.confirmation import (
     AuditedCandidate,
@@ -39,6 +33,13 @@ from attrisk.hardening.confirmation import (
 )
 from attrisk.hardening.fitting import Binder, CandidateFitter
 from attrisk.hardening.pasting import Code, proven_code
+from attrisk.hardening.scrubbing import (
+    NEEDS_RECORDS,
+    holds_records,
+    left_out,
+    scrubbed_original,
+    why_unscrubbed,
+)
 from attrisk.hardening.shortlist import find_shortlist, search_obstacles
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
@@ -68,10 +69,6 @@ Files: TypeAlias = dict[str, bytes]
 
 USUAL_AUDITS = 6
 """About how many audits a search runs, which `Workers` should be told."""
-_NEEDS_RECORDS = (
-    "Scrubbing cannot take those records out, since its answers need them. List another kind of model under "
-    "`harden.candidates`. If nobody gets the file, add `release: service` to the spec."
-)
 
 
 def harden(
@@ -127,12 +124,7 @@ def harden(
             else:
                 result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
                 if failed := scrubbed.summary.last:
-                    why = [*failed.obstacles, *failed.losses, "It loses more than `harden.max_loss` allows."][
-                        0
-                    ]
-                    result = _with(
-                        result, notes=[f"It is not scrubbed, since the scrubbed model failed. {why}"]
-                    )
+                    result = _with(result, notes=[why_unscrubbed(failed)])
             folder.remove_search_audits()
             if result.summary.last is None:
                 folder.after.clear()
@@ -181,27 +173,12 @@ def _unchanged(
 
 def _scrubbed(result: HardenResult, evaluation: EvaluationSet, shop: Workshop) -> tuple[HardenResult, Files]:
     """Scrub the original and confirm that, if it changes something and may be enough."""
-    audit, original, failed = evaluation.audit, evaluation.original, unmet(result.summary.before)
-    released, of_file = original.model.released, [one for one in failed if one.analysis == "file"]
-    is_misfed = any(one.doubts for one in result.audit.summary.feeds if one.model == original.name)
-    if audit.release_of(original) == "service" or released.model is None or is_misfed:
+    binder, before = Binder(evaluation.audit), result.audit.summary
+    if (model := scrubbed_original(binder, before)) is None:
         return result, {}
-    if contents_of(released).is_scrubbed and not of_file:
-        return result, {}
-    judge = Judge(Binder(audit), evaluation, shop, _left_out(result, original))
-    contents = contents_of(released)
-    may_forget = any(inside.forget for _, inside in contents.insides)
-    is_query_unmet = len(of_file) < len(failed) and not _holds_records(failed)
-    if is_query_unmet and not may_forget:
-        return result, {}
-    records = judge.fitter.training_records
-    weights = records[original.weight] if original.weight else None
-    outcomes = Outcomes.of(original.task, records, original.label, weights)
-    scrubbed = scrub(released.model, frame_of(original.converters, records), outcomes)
-    if not (scrubbed.is_changed or judge.left_out) or (is_query_unmet and not scrubbed.has_forgotten):
-        return result, {}
+    judge = Judge(binder, evaluation, shop, left_out(binder, before))
     shop.progress.say("Confirming: scrubbing")
-    audited = judge.audited(Fitted(SCRUBBING, scrubbed.model))
+    audited = judge.audited(Fitted(SCRUBBING, model))
     confirmation = judge.judged(audited)
     result = _with(
         replace(result, audit=audited.result),
@@ -212,21 +189,6 @@ def _scrubbed(result: HardenResult, evaluation: EvaluationSet, shop: Workshop) -
     return _handed_over(result, audited, judge, None, Code()) if confirmation.is_passed else (result, {})
 
 
-def _holds_records(checks: Sequence[Check]) -> bool:
-    return any(one.limit == "max_stored_records" and one.outcome == "breached" for one in checks)
-
-
-def _left_out(result: HardenResult, original: Target) -> list[str]:
-    """Name the files in the original's folder that its audit found fault with."""
-    found = {one.part for one in result.audit.summary.stored_in_models if one.model == original.name}
-    is_file = any(one.model == original.name and one.release == "file" for one in result.audit.summary.files)
-    return [
-        name
-        for name in original.model.released.other_files
-        if name in found and name != "MLmodel" and is_file
-    ]
-
-
 def _mended(
     result: HardenResult, scrubbed: HardenResult, evaluation: EvaluationSet, shop: Workshop
 ) -> tuple[HardenResult, Files]:
@@ -234,12 +196,12 @@ def _mended(
     audit, proof, earlier = evaluation.audit, result.summary.recipe, scrubbed.summary
     # If scrubbing leaves records in, the model answers from them, and so would a stricter one.
     if (
-        _holds_records(earlier.last.checks if earlier.last else earlier.before)
+        holds_records(earlier.last.checks if earlier.last else earlier.before)
         and not audit.spec.harden.candidates
     ):
         status = scrubbed.audit.exit_status
         return _with(
-            scrubbed, exit_status=status, obstacles=[*obstacles(scrubbed.audit.summary), _NEEDS_RECORDS]
+            scrubbed, exit_status=status, obstacles=[*obstacles(scrubbed.audit.summary), NEEDS_RECORDS]
         ), {}
     recipe = original_recipe(audit)
     if in_the_way := hopeless(audit, recipe, proof, result.audit.summary):
@@ -249,8 +211,10 @@ def _mended(
     is_fixed = isinstance(recipe, Trainer) and not recipe.takes_settings
     recipes = Recipes(recipe, None if is_fixed else recipe, proof.balancing, proof.proof == "equal")
     found = find_shortlist(audit, recipes, evaluation.scorer, shop)
-    fitter, left_out = CandidateFitter(audit, found.recipes), _left_out(result, audit.target)
-    confirmer = Confirmer(fitter, evaluation, shop, left_out, found.search.trials)
+    fitter = CandidateFitter(audit, found.recipes)
+    confirmer = Confirmer(
+        fitter, evaluation, shop, left_out(fitter, result.audit.summary), found.search.trials
+    )
     confirmations, audited = confirmer.first_to_pass(found.candidates)
     result = _with(
         replace(result, audit=audited.result) if audited else result,

@@ -42,7 +42,7 @@ def test_a_forest_is_identifiable_and_a_linear_model_may_ship():
     assert [(one.model, one.sensitive, one.outcome) for one in result.summary.policy.checks] == [
         *[("forest", None, "breached")] * 2,
         *[("linear", None, "met")] * 2,
-    ]
+    ] * 2  # for the queries, and for the files
     assert decide(result.summary).headline == "Do not ship “forest”. “linear” may ship."
     assert forest.tpr.value == max(one.tpr.value for one in forest.attacks) > 3 * forest.attacks[0].tpr.value
     assert forest.accuracy["holdout"] == pytest.approx(FOREST.score(HOLDOUT[INPUTS], HOLDOUT.y))

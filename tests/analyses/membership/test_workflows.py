@@ -68,7 +68,7 @@ def test_every_report_tells_it_and_keeps_names_as_text_and_small_groups_out():
     for text in (page, markdown, terminal):
         assert "we advise against shipping" in text
         assert "min_samples_leaf" in text.replace("\\", "")
-        assert "leaves of fewer than 5" in " ".join(text.split())
+        assert "has thresholds that point to" in " ".join(text.split())
         assert f"{result.membership[0].tpr.value:.1%}" in text
         assert "MCC" not in text
     assert "membership attack&#39;s ROC curve" in page
@@ -80,11 +80,13 @@ def test_a_model_that_may_ship_is_still_named_for_what_no_limit_covers():
     population = Population()
     train, holdout = population.draw(900), population.draw(900)
     models = {"forest": fitted("forest", train), "svm": fitted(SVC(), train)}
-    result = audit(models, train, holdout, sensitive="group", policy={"max_value_advantage": 1})
+    result = audit(
+        models, train, holdout, sensitive="group", policy={"max_value_advantage": 1}, release="service"
+    )
     assert result.exit_status == 0
     assert "no \\`max\\_membership\\`, although the members of “forest”" in result.to_markdown()
-    assert "the file of “svm” stays private" in result.to_markdown()
-    assert f"stores {len(models['svm'].support_):,} training records" in result.to_html()
+    assert "the file of “svm” must stay private" in result.to_markdown()
+    assert f"holds {len(models['svm'].support_):,} training records" in result.to_html()
 
 
 @pytest.mark.slow

@@ -61,7 +61,8 @@ class ModelFileSearch(Analysis):
                 queried = (await test.result(run)).scored.membership
                 score = await self._scored(run, test, queried)
                 audited = audited.model_copy(update={"found": score.found, "evidence": score.evidence})
-                stored += score.stored
+                holders = {one.part for one in stored if one.kind == "records"}
+                stored += [one for one in score.stored if (one.kind, one.part in holders) != ("values", True)]
         return audited, stored, file_evidence(audited, stored, audit.spec, queried)
 
     def _stored(self, target: Target, contents: Contents) -> Iterator[StoredInModel]:

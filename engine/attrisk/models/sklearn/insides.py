@@ -61,6 +61,7 @@ def _features(estimator: Any) -> Any:
 def _tree_splits(model: Any, members: Sequence[Any]) -> Splits:
     rate, own = getattr(model, "learning_rate", 1), [one.tree_ for one in members]
     trees = [single_tree(one, one.tree_.value[:, 0]) for one in members]
+    is_shares = hasattr(members[0], "classes_")
     first = int(len(getattr(members[0], "classes_", ())) == 2)
 
     def scrub(rounding: Rounding, noise: Sequence[Floats]) -> None:
@@ -70,7 +71,10 @@ def _tree_splits(model: Any, members: Sequence[Any]) -> Splits:
             for each, one in zip(impure, own, strict=True)
         ]
         for one, tree, gain, added in zip(own, trees, mean_gains(trees, gains), noise, strict=True):
-            _scrub_tree(one, tree.nodes, rounding, gain, np.hstack([-added] * first + [added / rate]))
+            values = one.value[:, 0] + np.hstack([-added] * first + [added / rate])
+            if is_shares:
+                values = values.clip(0) / values.clip(0).sum(axis=1, keepdims=True).clip(1e-300)
+            _scrub_tree(one, tree.nodes, rounding, gain, values)
 
     return Splits(
         own[0].n_features,
@@ -84,7 +88,7 @@ def _tree_splits(model: Any, members: Sequence[Any]) -> Splits:
     )
 
 
-def _scrub_tree(tree: Any, read: Nodes, rounding: Rounding, gains: Floats, noise: Floats) -> None:
+def _scrub_tree(tree: Any, read: Nodes, rounding: Rounding, gains: Floats, blurred: Floats) -> None:
     """Scrub a tree. Its impurities then only give the gains, by which `feature_importances_` goes."""
     state, sides = tree.__getstate__(), (read.left, read.right)
     nodes, values = state["nodes"].copy(), state["values"].copy()
@@ -95,7 +99,7 @@ def _scrub_tree(tree: Any, read: Nodes, rounding: Rounding, gains: Floats, noise
     weights = coarse_counts(nodes["weighted_n_node_samples"])
     nodes["weighted_n_node_samples"] = summed_up(*sides, weights)
     nodes["impurity"] = summed_up(*sides, gains, with_own=True) / nodes["weighted_n_node_samples"]
-    values[:, 0] = averaged_up(*sides, values[:, 0] + noise, weights)
+    values[:, 0] = averaged_up(*sides, blurred, weights)
     tree.__setstate__(state | {"nodes": nodes, "values": values})
 
 
