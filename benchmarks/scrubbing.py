@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import attrisk
-from benchmarks.support import Figure, at_most, public_table
+from benchmarks.support import Figure, Target, at_most, public_table
 from tests.file_attacks import attack, share_found, wood_of
 
 MEMBERS, CANDIDATES = 5_000, 10_000
@@ -62,15 +62,26 @@ def measure(scale: float) -> Iterable[Figure]:
             # Every model meets this policy, so `harden` does nothing but scrub.
             settings = {"label": "y", "sensitive": "s", "policy": {"max_exposure": 1}, "executor": "local"}
             new = attrisk.harden(model, table[:members], **settings).model
-            found, auc = [], []
-            for one in (model, new):
-                scores = attack(wood_of(one), x[:candidates], y[:candidates])
-                found.append({key: 100 * share_found(own, is_member) for key, own in scores.items()})
-                auc.append(roc_auc_score(y[members:], scores_of(one, x[members:])))
-            for when, own, target in zip(("before", "after"), found, (None, at_most(2)), strict=True):
-                yield Figure(
-                    f"{title}, {name}: {when}, by {max(own, key=own.get)}", max(own.values()), target, "%"
-                )
+            yield from _figures(f"{title}, {name}", model, new, table[:candidates], is_member)
+            auc = [roc_auc_score(y[members:], scores_of(one, x[members:])) for one in (model, new)]
             yield Figure(
                 f"{title}, {name}: fall of the AUC from {auc[0]:.3f}", auc[0] - auc[1], at_most(0.003)
             )
+            if not name.startswith("ONNX"):
+                queried = attrisk.audit(
+                    new, table[:members], label="y", membership=True, release="service", executor="local"
+                )
+                yield Figure(
+                    f"{title}, {name}: after, by our queries", 100 * queried.membership[0].tpr.value, unit="%"
+                )
+
+
+def _figures(title: str, model, new, table: pd.DataFrame, is_member: np.ndarray) -> Iterator[Figure]:
+    def best(when: str, one, damping: float, target: Target | None) -> Figure:
+        scores = attack(wood_of(one), table.drop(columns="y"), table.y, damping=damping)
+        found = {key: 100 * share_found(own, is_member) for key, own in scores.items()}
+        return Figure(f"{title}: {when}, by {max(found, key=found.get)}", max(found.values()), target, "%")
+
+    yield best("before", model, 0.3, None)
+    yield best("after", new, 0.3, at_most(2))
+    yield best("after, damped", new, 3, at_most(2))

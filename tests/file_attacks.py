@@ -155,8 +155,11 @@ def _owners(values, threshold):
     return ([first[one] for one in own if count[one] == 1] for own in (pair, equal, beside))
 
 
-def attack(wood, x, y, most_trees=300):
-    """Give each attack's scores, by its name."""
+def attack(wood, x, y, most_trees=300, damping=0.3):
+    """Give each attack's scores, by its name.
+
+    Little `damping` trusts each leaf's equation. With much, only what many trees have in common counts.
+    """
     x, y = np.asarray(x, wood.dtype), np.asarray(y)
     scores = {name: np.zeros(len(x)) for name in ("midpoints", "cuts", "neighbours")}
     cuts, rows_of = set(wood.cuts), {"counts": [], "leaf values": []}
@@ -189,7 +192,9 @@ def attack(wood, x, y, most_trees=300):
             np.concatenate([one for _, one in own]),
         )
         scale = sparse.diags(1 / np.sqrt(matrix.power(2).sum(axis=1).A1 + 1e-9))
-        scores[name] = lsqr(scale @ matrix, scale @ (wanted - matrix @ np.ones(len(x))), 0.3, iter_lim=60)[0]
+        scores[name] = lsqr(
+            scale @ matrix, scale @ (wanted - matrix @ np.ones(len(x))), damping, iter_lim=60
+        )[0]
     return scores
 
 

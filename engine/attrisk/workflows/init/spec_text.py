@@ -76,6 +76,7 @@ def _lines(draft: Draft, folder: Path) -> Iterator[str]:
     yield from (f"  - {_sensitive(entry)}" for entry in draft.sensitive)
     subgroups = f"subgroups: {_list(draft.subgroups)}" if draft.subgroups else "# subgroups: [sex, age]"
     yield _noted(subgroups, "shows who is most exposed")
+    yield _noted("release: file", "whoever gets it can read it; write service if it is only queried")
     yield from _policy(draft)
 
 
