@@ -83,17 +83,12 @@ class ModelFileSearch(Analysis):
                     found[one.place.part].append((one.place.attribute, one.records))
         for part, own in found.items():
             attributes, places = zip(*own, strict=True)
-            count, within = (
-                len(np.unique(np.concatenate(places))),
-                tuple(dict.fromkeys(filter(None, attributes))),
-            )
+            count, within = len(np.unique(np.concatenate(places))), sorted(set(attributes) - {""})
             yield StoredInModel(model=target.name, part=part, kind="records", count=count, attributes=within)
-        for part, (attribute, what) in {
-            place.part: (place.attribute, what) for place, what in unread
-        }.items():
-            if part not in found:
-                within = (attribute,) if attribute else ()
-                yield StoredInModel(model=target.name, part=part, kind="unread", attributes=within, what=what)
+        by_part = {place.part: (place, what) for place, what in unread if place.part not in found}
+        for part, (place, what) in by_part.items():
+            within = [place.attribute] * bool(place.attribute)
+            yield StoredInModel(model=target.name, part=part, kind="unread", attributes=within, what=what)
 
     def _others(self, target: Target, records: Records) -> list[InputConverter]:
         """Spell the columns that the model does not take as the table does."""
@@ -102,25 +97,22 @@ class ModelFileSearch(Analysis):
 
     async def _scored(self, run: RunContext, test: MembershipTest, queried: Membership) -> FileScore:
         """Play against a fair holdout, and against the strangers to some copies if that decides nothing."""
-        tested, limits = await test.recipe.result(run), self.audit.spec.policy.membership_limits
+        tested = await test.recipe.result(run)
         held_out = queried.on_holdout or (queried if queried.evidence == "holdout" else None)
         has_holdout = bool(held_out and held_out.tpr and not test.recipe.checked.overlaps)
-        explained, refitter = (
-            held_out.explained if held_out else None,
-            tested.refitter if tested.is_repeated else None,
-        )
+        explained = held_out.explained if held_out else None
+        refitter = tested.refitter if tested.is_repeated else None
         if not refitter or (has_holdout and not explained):
             score = await self._played(run, test, None, explained, has_holdout=has_holdout)
-            audited = FileAudit(
-                model=test.target.name, release="file", found=score.found, evidence=score.evidence
-            )
-            is_limited = limits and self.audit.release_of(test.target) == "file"
-            evidence = file_evidence(audited, (), self.audit.spec, None) if is_limited else None
-            if not (
-                refitter and evidence and worst_outcome(check_limits(evidence, (), date.min)) == "undecided"
-            ):
+            if not (refitter and self._is_undecided(test.target, score)):
                 return score
         return await self._played(run, test, refitter, None, has_holdout=False)
+
+    def _is_undecided(self, target: Target, score: FileScore) -> bool:
+        audited = FileAudit(model=target.name, release=self.audit.release_of(target), found=score.found)
+        evidence = file_evidence(audited, (), self.audit.spec, None)
+        checks = check_limits(evidence, (), date.min) if evidence else []
+        return bool(checks) and worst_outcome(checks) == "undecided"
 
     async def _played(
         self,

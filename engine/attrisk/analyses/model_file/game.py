@@ -136,7 +136,9 @@ def play(model: str, candidates: Candidates) -> FileScore:
     own = candidates.signals(candidates.released, cohort.is_member)
     names = candidates.by_person(own.names.scores)
     is_named = (names > 0) & people.is_member
-    bound = _bounded(people.is_member if own.solved else is_named, people.is_member, groups)
+    bound = _bounded(
+        people.is_member if own.solved or own.names.are_enough else is_named, people.is_member, groups
+    )
     unread = [
         StoredInModel(
             model=model, part=part, kind="unread", what="thresholds on inputs that are out of sight"
@@ -159,6 +161,8 @@ def play(model: str, candidates: Candidates) -> FileScore:
 
     is_between = played[0][0] is not own
     found = found if own.solved else _within(found, bound)
+    if own.names.are_enough and found.tpr:  # the rest of the file may name everybody
+        found = found.model_copy(update={"tpr": found.tpr.model_copy(update={"high": 1})})
     found = found.model_copy(update={"explained": None if is_between else candidates.explained})
     stored = _sources(model, own, found, candidates)
     return FileScore(found, "references" if is_between else "holdout", [*stored, *unread])

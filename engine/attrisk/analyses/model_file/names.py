@@ -42,8 +42,11 @@ class Names:
 
     @property
     def are_enough(self) -> bool:
-        """Whether so many members are named that no more of the file need be read."""
-        return bool(self._is_sure[self.is_member].mean() > _ENOUGH)
+        """Whether so many more members than strangers are named that no more of the file need be read."""
+        members, strangers = (
+            self._is_sure[own].sum() / max(own.sum(), 1) for own in (self.is_member, ~self.is_member)
+        )
+        return bool(members - strangers > _ENOUGH)
 
     def add(self, signal: Signal, part: str, view: View, column: int, records: Ints, chances: Floats) -> None:
         if not len(records):
