@@ -7,6 +7,7 @@ import re
 import catboost
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import skl2onnx
 import skops.io
@@ -147,6 +148,31 @@ def test_rare_values_are_named_by_part_and_column_and_never_shown(step, spelt, t
     codes = {str(code)[-6:] for code in table.code}
     for text in (str(result), *((tmp_path / name).read_text() for name in ("summary.json", "summary.md"))):
         assert not codes & set(re.findall(r"(?<![\d.])\d{6}(?![\d.])", re.sub(r"[0-9a-f]{16,}", "", text)))
+
+
+def test_rare_dates_are_values_too():
+    table = people(2 * N, born=lambda random: pd.to_datetime(random.integers(30_000, size=2 * N), unit="D"))
+    encode = make_column_transformer((preprocessing.OneHotEncoder(handle_unknown="ignore"), ["born"]))
+    model = make_pipeline(encode, LogisticRegression()).fit(inputs(table[:N]), table.y[:N])
+    assert of_file(released(model, table[:N], table[N:], **QUICK)).measured.low > 0.8
+
+
+@pytest.mark.parametrize("has_holdout", [True, False])
+def test_the_names_of_dummy_columns_list_their_members(has_holdout):
+    train = pd.get_dummies(TRAIN.assign(code=np.maximum(np.arange(N), N - 200)), columns=["code"])
+    holdout = HOLDOUT.reindex(columns=train.columns, fill_value=False) if has_holdout else None
+    model = LogisticRegression(C=0.01).fit(inputs(train), train.y)
+    result = released(model, train, holdout, membership={"references": 4})
+    assert of_file(result).measured.value == pytest.approx(200 / N, abs=0.02)
+
+
+def test_a_column_whose_categories_cannot_be_forgotten_is_left_out():
+    table = people(2 * N, code=lambda random: [f"c{one}" for one in random.integers(3_000, size=2 * N)])
+    train = table[:N].astype({"code": "category"})
+    holdout = table[N:].astype({"code": "category"})
+    model = xgboost.XGBClassifier(n_estimators=10, max_depth=2, enable_categorical=True, n_jobs=1)
+    result = released(model.fit(inputs(train), train.y), train, holdout, attrisk.harden, budget=3)
+    assert (result.exit_status, list(result.model.feature_names_in_)) == (0, list("abcs"))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Whole records inside models, against counts made from the libraries' own attributes."""
 
 import threading
+from base64 import b64encode
 
 import numpy as np
 import pandas as pd
@@ -95,6 +96,13 @@ FORMS = {
     "dicts": lambda few: few.to_dict("records"),
     "columns": lambda few: few.to_dict("list"),
     "a record array": lambda few: few.to_records(index=False),
+    "dicts by column": lambda few: few.to_dict(),
+    "series": lambda few: dict(few.items()),
+    "nested dicts": lambda few: [{"id": at, "row": row} for at, row in enumerate(few.to_dict("records"))],
+    "JSON": lambda few: few.to_json(double_precision=15),
+    "a text with semicolons": lambda few: few.to_csv(sep=";"),
+    "HTML": lambda few: few.to_html(float_format=str),
+    "end to end": lambda few: few.to_numpy().ravel(),
     "a closure": lambda few: lambda: few,
 }
 
@@ -137,9 +145,23 @@ def test_a_size_that_a_setting_explains_is_no_row_for_each_record(model):
     assert records_in(model.fit(X, Y), X, Y) == {}
 
 
-@pytest.mark.parametrize("held", [bytes(range(256)), threading.Lock()], ids=["bytes", "no pickle"])
+@pytest.mark.parametrize(
+    "held",
+    [bytes(range(256)), b64encode(bytes(range(256))).decode(), threading.Lock()],
+    ids=["bytes", "base64", "no pickle"],
+)
 def test_what_cannot_be_read_is_named(held):
     model = LogisticRegression().fit(X, Y)
     model.extra_ = held
     ((place, _),) = contents_of(wrap(model).released).unread
     assert (place.part, place.attribute) == ("LogisticRegression", "extra_")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_text_of_strangers_round_numbers_holds_nobody(seed):
+    members, strangers = (people(1_000, 2 * seed + one).round(1) for one in range(2))
+    model = LogisticRegression().fit(inputs(members), members.y)
+    model.log_, model.steps_ = strangers.to_csv(), np.arange(-40, 40) / 10
+    assert records_in(model, inputs(members)) == {}
+    model.log_ = members[:300].to_csv()
+    assert records_in(model, inputs(members))["LogisticRegression"] >= 290

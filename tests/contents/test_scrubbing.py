@@ -161,14 +161,39 @@ def test_rare_categories_are_gone_and_count_as_unseen(step):
     )
 
 
-def test_rare_numbers_among_categories_are_gone():
-    frame = with_codes(int)
+@pytest.mark.parametrize(
+    "spelt", [int, lambda code: pd.Timestamp(0) + pd.Timedelta(hours=code)], ids=["numbers", "dates"]
+)
+def test_rare_numbers_and_dates_among_categories_are_gone(spelt):
+    frame = with_codes(spelt)
     encode = make_column_transformer((preprocessing.OneHotEncoder(), ["code"]), remainder="passthrough")
     model = make_pipeline(encode, LogisticRegression()).fit(frame, Y)
     new = scrubbed(model, frame, Y)
     (categories,) = new[0].transformers_[0][1].categories_
-    assert sorted(set(categories) & set(frame.code)) == list(range(5))
+    assert set(pd.Index(categories)) & set(frame.code) == set(map(spelt, range(5)))
     np.testing.assert_array_equal(new.predict_proba(frame[1::2]), model.predict_proba(frame[1::2]))
+
+
+def test_the_steps_after_an_encoder_forget_the_names_of_its_columns():
+    frame, step = with_codes(), (preprocessing.OneHotEncoder(sparse_output=False), ["code"])
+    steps = (
+        make_column_transformer(step, remainder="passthrough"),
+        preprocessing.StandardScaler(),
+        LogisticRegression(),
+    )
+    model = make_pipeline(*steps).set_output(transform="pandas").fit(frame, Y)
+    assert rare_codes(pickle.dumps(scrubbed(model, frame, Y))) == 0
+
+
+def test_a_calibration_steps_at_nobodys_score():
+    model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=2).fit(X, Y)
+    new = scrubbed(model, X, Y)
+    folds = (one.calibrated_classifiers_[0] for one in (model, new))
+    was, now = (
+        np.isin(one.calibrators[0].X_thresholds_, one.estimator.decision_function(X)).sum() for one in folds
+    )
+    assert was > 10 > now == 0
+    assert np.abs(new.predict_proba(X) - model.predict_proba(X)).mean() < 0.01
 
 
 def test_lightgbm_and_onnx_forget_their_own_lists():

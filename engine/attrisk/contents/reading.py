@@ -1,6 +1,7 @@
 """Go through all that a model would pickle to, and all the files beside it, whatever their classes."""
 
 import contextlib
+import datetime
 import inspect
 import io
 import json
@@ -15,14 +16,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 from scipy import sparse
 
 from attrisk.models.insides import Inside
 from attrisk.models.kinds import library_of
 from attrisk.models.loading import Released
 
-_SCALARS = (str, int, float, type(None), np.generic)
+_SCALARS = (str, int, float, type(None), np.generic, datetime.date)
 _EMPTY = (
     type, ModuleType, BuiltinFunctionType, np.ufunc, np.dtype, range, np.random.RandomState,
     np.random.Generator,
@@ -30,14 +30,11 @@ _EMPTY = (
 """These hold nothing about any record."""
 _FEW_ARRAYS = 4  # of one length. More are taken for rows.
 _SHORT_BLOB = 64  # bytes, as of a hash
+_LONG_TEXT = 100  # letters
+_ENCODED = re.compile(r"[A-Za-z0-9+/]{256}|(?:[A-Za-z0-9+/]{60,80}\r?\n){4}")
 _READERS = {
     ".csv": pd.read_csv,
-    ".tsv": pd.read_table,
     ".parquet": pd.read_parquet,
-    ".json": json.load,
-    ".jsonl": lambda stream: pd.read_json(stream, lines=True),
-    ".yaml": yaml.safe_load,
-    ".yml": yaml.safe_load,
     ".npy": np.load,
     ".npz": lambda stream: dict(np.load(stream)),
 }
@@ -91,17 +88,18 @@ def _contents(released: Released) -> Contents:
     reader = _Reader()
     reader.read(released.model, Place(type(released.model).__name__))
     for name, content in released.other_files.items():
-        reader.read(_parsed(name, content), Place(name, is_settled=True))
+        for form in _forms(name, content):
+            reader.read(form, Place(name, is_settled=True))
     objects = (one for one in released.other_files.values() if not isinstance(one, bytes))
     return replace(reader.found, models=[released.model, *objects])
 
 
-def _parsed(name: str, content: Any) -> Any:
-    """Parse a file by its suffix. Otherwise it stays bytes, which may be text."""
+def _forms(name: str, content: Any) -> list[Any]:
+    """Give a file as its suffix says to read it. A text is also given as it is."""
     if isinstance(content, bytes) and (read := _READERS.get(PurePosixPath(name).suffix.lower())):
         with contextlib.suppress(Exception):  # whatever the parser raises
-            return read(io.BytesIO(content))
-    return content
+            return [read(io.BytesIO(content)), *[content] * (read is pd.read_csv)]
+    return [content]
 
 
 class _Reader:
@@ -114,7 +112,7 @@ class _Reader:
         while waiting:
             value, place = waiting.pop()
             if isinstance(value, str):
-                self.found.texts.append((place, value))
+                waiting += ((one, place) for one in self._text(value, place))
             elif not isinstance(value, _SCALARS + _EMPTY) and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 try:
@@ -139,7 +137,7 @@ class _Reader:
         elif sparse.issparse(value):
             self.found.tables.append((place, sparse.csr_matrix(value)))
         elif isinstance(value, dict):
-            inner = [list(value), _as_table(value) if _are_columns(value) else list(value.values())]
+            inner = [list(value), list(value.values()), *_as_columns(value)]
         elif isinstance(value, list | tuple | set | frozenset):
             inner = _listed(list(value))
         elif isinstance(value, FunctionType | CodeType):
@@ -148,22 +146,33 @@ class _Reader:
             return self._of_object(value, place)
         return ((one, place) for one in inner)
 
+    def _text(self, text: str, place: Place) -> list[Any]:
+        """Note a text, or give the value that it spells in JSON."""
+        if text.lstrip()[:1] in ("{", "["):
+            with contextlib.suppress(ValueError):
+                return [json.loads(text)]
+        self.found.texts.append((place, text))
+        if _ENCODED.search(text):
+            self.found.unread.append((place, "bytes that are encoded as text"))
+        return []
+
     def _decoded(self, blob: bytes | bytearray, place: Place) -> list[str]:
         with contextlib.suppress(UnicodeDecodeError):
-            if "\0" not in (text := blob.decode()):
+            if "\0" not in (text := blob.decode("utf-8-sig")):
                 return [text]
         if len(blob) > _SHORT_BLOB:
             self.found.unread.append((place, f"{len(blob):,} bytes in an unknown form"))
         return []
 
     def _frame(self, frame: pd.DataFrame, place: Place) -> Iterator[Any]:
-        self.found.tables.append((place, frame))
+        self.found.tables += [(place, frame)] * bool(frame.size)
         yield from (frame.index, frame.columns)
         for _, column in frame.items():
             if isinstance(column.dtype, pd.CategoricalDtype):
                 yield column.cat.categories
             elif column.dtype == object:
                 yield from (one for one in column if not isinstance(one, _SCALARS))
+            yield from () if column.dtype.kind in "biufmM" else _long_texts(column)
 
     def _array(self, array: np.ndarray[Any, Any], place: Place) -> Iterable[Any]:
         if array.dtype.names:
@@ -173,7 +182,7 @@ class _Reader:
         if array.size:
             flat = np.asarray(array).reshape(len(np.atleast_1d(array)), -1)
             self.found.tables.append((place, flat[:, 0] if array.ndim < 2 else flat))
-        return ()
+        return _long_texts(array.flat) if array.dtype.kind in "OU" else ()
 
     def _of_object(self, part: Any, place: Place) -> Iterator[tuple[Any, Place]]:
         place = _entered(place, part)
@@ -207,23 +216,39 @@ def _listed(items: Sequence[Any]) -> Iterable[Any]:
     if _are_plain(items):
         is_numeric = all(isinstance(one, int | float | np.number) for one in items)
         return [np.array(items, None if is_numeric else object)] if items else []
-    if isinstance(first := items[0], dict):
-        is_table = all(isinstance(one, dict) and one.keys() == first.keys() for one in items)
-        return [pd.DataFrame(items)] if is_table and _are_plain(first.values()) else items
-    is_table = all(isinstance(one, list | tuple) or getattr(one, "ndim", 0) == 1 for one in items)
-    is_table = is_table and len(set(map(len, items))) == 1 and len(first) > 1 and all(map(_are_plain, items))
-    if is_table and isinstance(first, np.ndarray):
-        return [np.array(items)] if len(items) > _FEW_ARRAYS else items
-    return [_as_table([list(one) for one in items])] if is_table else items
+    if all(isinstance(one, dict) for one in items):
+        is_table = len(items) > 2 or all(_are_plain(one.values()) for one in items)
+        return [pd.json_normalize(list(items))] if is_table else items
+    if not all(map(_is_row, items)):
+        return items
+    if isinstance(items[0], np.ndarray):
+        return [np.array(items)] if len(items) > _FEW_ARRAYS and len(set(map(len, items))) == 1 else items
+    return [_as_table([list(one) for one in items]), *items[:_FEW_ARRAYS]]
+
+
+def _is_row(value: Any) -> bool:
+    is_flat = isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray | pd.Series) and value.ndim == 1
+    )
+    return is_flat and _are_plain(value)
+
+
+def _long_texts(cells: Iterable[Any]) -> list[str]:
+    return [str(one) for one in cells if isinstance(one, str) and len(one) > _LONG_TEXT]
 
 
 def _are_plain(values: Iterable[Any]) -> bool:
-    return all(isinstance(one, _SCALARS) for one in values)
+    return getattr(values, "dtype", np.dtype(object)).kind in "biufmM" or all(
+        isinstance(one, _SCALARS) for one in values
+    )
 
 
-def _are_columns(value: Mapping[Any, Any]) -> bool:
-    is_lists = all(isinstance(one, list) and _are_plain(one) for one in value.values())
-    return len(value) > 1 and is_lists and len(set(map(len, value.values()))) == 1
+def _as_columns(value: Mapping[Any, Any]) -> list[pd.DataFrame]:
+    """Give the table that a dict is, if it holds columns of one length."""
+    columns = {name: list(one.values()) if isinstance(one, dict) else one for name, one in value.items()}
+    if len(columns) > 1 and all(map(_is_row, columns.values())) and len(set(map(len, columns.values()))) == 1:
+        return [_as_table({name: list(one) for name, one in columns.items()})]
+    return []
 
 
 def _as_table(cells: Any) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Find the tables in a model's file that hold training records, or something of each one."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from scipy import sparse
 from attrisk.contents.reading import Contents, Place
 from attrisk.contents.views import Coded, View, Views, comparable
 from attrisk.core import limits
-from attrisk.core.arrays import Floats, Ints
+from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.data.column import fold
 
 _SAMPLE = 200  # rows, by which a column is told
@@ -19,6 +20,11 @@ _NEAR = 1e-4  # of a column's spread. Arithmetic in single precision strays so f
 _DIRECTIONS = 4
 _WIDE = 256  # columns. Wider rows are compared whole.
 _MOST_PAIRS = 10_000  # of columns, to be matched without names or places
+_TOKEN = re.compile(
+    r"[-+]?\d[\d.]*(?:e[-+]?\d+)?(?![\w-])|[^\s,;|<>\"':=\[\]{}](?:[^\n\t,;|<>\"':=\[\]{} ]| (?=[A-Za-z]))*"
+)
+_FEWEST_TOKENS, _LONGEST_TEXT = 24, 1 << 22
+_ANCHORS, _RUN_COLUMNS, _MOST_RUNS, _FEWEST_RUNS = 3, 8, 2_000, 3
 _BY_CHANCE = 1e-3
 _SURE = 6  # standard errors
 
@@ -43,12 +49,28 @@ def stored_records(contents: Contents, views: Views, sizes: Collection[int] = ()
             found.append(Stored(place, matched))
         elif has_a_row_each(place, table, {len(views.inputs), *sizes}):
             found.append(Stored(place, np.arange(len(views.inputs)) if search.is_in_order(table) else None))
+    held = {id(one.place) for one in found}
+    for place, tokens in (one for one in _streams(contents) if id(one[0]) not in held):
+        if len(matched := search.runs_in(tokens)):
+            found.append(Stored(place, matched))
     return found
+
+
+def _streams(contents: Contents) -> Iterator[tuple[Place, Any]]:
+    """Yield the texts and flat arrays that are long enough to be rows, laid end to end."""
+    for place, text in contents.texts:
+        if len(tokens := _TOKEN.findall(text[:_LONGEST_TEXT])) >= _FEWEST_TOKENS:
+            yield place, np.array(tokens, object)
+    yield from (
+        one
+        for one in contents.tables
+        if one[1].ndim == 1 and len(one[1]) >= _FEWEST_TOKENS and one[1].dtype.kind in "fO"
+    )
 
 
 def may_hold_records(contents: Contents, sizes: Collection[int]) -> bool:
     """Tell, without a look at the records, whether some table has the shape for them."""
-    return any(
+    return any(_streams(contents)) or any(
         _is_wide_enough(table) or has_a_row_each(place, table, sizes) for place, table in contents.tables
     )
 
@@ -97,11 +119,51 @@ class _Search:
         for view in self.views.near(place) if _is_wide_enough(table) else ():
             for stored, pairs in self._alignments(table, view):
                 own, theirs = zip(*pairs, strict=True) if pairs else (None, None)
-                if (view, theirs) not in self._indexes:
-                    self._indexes[view, theirs] = _RowIndex(view, theirs)
-                if len(matched := self._indexes[view, theirs].matches(stored, own)):
+                if len(matched := self._index(view, theirs).matches(stored, own)):
                     return matched
         return np.zeros(0, int)
+
+    def runs_in(self, tokens: Array) -> Ints:
+        """Find records whose values stand at fixed distances from each other, whatever lies between."""
+        table = self.views.table
+        varied = sorted(range(min(table.width, _WIDE)), key=lambda at: -len(table.column(at).values))[
+            :_RUN_COLUMNS
+        ]
+        codes = {at: table.column(at).find(tokens) for at in varied}
+        reach = min(3 * table.width + 4, _WIDE // 2)
+        steps = np.array([step for step in range(-reach, reach + 1) if step])
+        for anchor in varied[:_ANCHORS]:
+            if len(starts := np.flatnonzero(codes[anchor] >= 0)) < _FEWEST_RUNS:
+                continue
+            some, best = starts[:_MOST_RUNS, None], {}
+            for other in (at for at in varied if at != anchor):
+                size = len(table.column(other).values) + 1
+                known = table.column(anchor).codes * size + table.column(other).codes
+                beside = codes[other].take(some + steps, mode="clip")
+                # Common values pair up by chance, as often as they do with another row's anchor.
+                own, by_chance = (
+                    (np.isin(one * size + beside, known) & (beside >= 0)).sum(axis=0)
+                    for one in (codes[anchor][some], np.roll(codes[anchor][some], len(some) // 2))
+                )
+                counts = own - by_chance
+                best[other] = counts.max(), steps[counts.argmax()]
+            most = max((count for count, _ in best.values()), default=0)
+            placed = {anchor: 0} | {
+                at: step for at, (count, step) in best.items() if count >= max(most / 2, _FEWEST_RUNS)
+            }
+            if len(placed) > 2:
+                rows = View(tokens.take(starts[:, None] + list(placed.values()), mode="clip"))
+                if (
+                    len(matched := self._index(table, tuple(placed)).matches(rows, range(len(placed))))
+                    >= _FEWEST_RUNS
+                ):
+                    return matched
+        return np.zeros(0, int)
+
+    def _index(self, view: View, columns: tuple[int, ...] | None) -> "_RowIndex":
+        if (view, columns) not in self._indexes:
+            self._indexes[view, columns] = _RowIndex(view, columns)
+        return self._indexes[view, columns]
 
     def is_in_order(self, table: Any) -> bool:
         """Tell whether a table's rows go with the records, as labels, residuals, scores and weights do."""

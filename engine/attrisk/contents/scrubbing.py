@@ -69,8 +69,23 @@ def _copied(model: Any) -> Any:
 
 
 def _forget_rare_categories(contents: Contents, views: Views, probe: pd.DataFrame) -> bool:
-    forgetting = [(inside.forget, next(views.around(place))) for place, inside in contents.insides]
-    return sum(forget(view.given) for forget, view in forgetting if forget) > 0
+    """Have each encoder forget, and give the steps after it the new names of its columns."""
+    forgetting = [
+        (place, one.forget, next(views.around(place))) for place, one in contents.insides if one.forget
+    ]
+    is_changed, renamed = False, dict[str, str]()
+    for place, forget, view in forgetting:
+        columns = getattr(place.owners[-1], "get_feature_names_out", list)
+        before = list(columns())
+        is_changed |= forget(view.given)
+        renamed |= {old: new for old, new in zip(before, columns(), strict=True) if old != new}
+    for owner in {
+        id(place.owners[-1]): place.owners[-1] for place, _ in contents.tables if place.owners
+    }.values():
+        for at, name in enumerate(names := getattr(owner, "__dict__", {}).get("feature_names_in_", ())):
+            prefix, mark, own = name.rpartition("__")
+            names[at] = prefix + mark + renamed.get(own, own)
+    return is_changed
 
 
 def _scrub_splits(outcomes: Outcomes, contents: Contents, views: Views, probe: pd.DataFrame) -> bool:

@@ -1,6 +1,7 @@
 """The records as each part of a model sees them, found by watching the model answer."""
 
 import contextlib
+import datetime
 import functools
 import sys
 import warnings
@@ -23,6 +24,7 @@ from attrisk.models.kinds import adapt
 
 SINGLE = 2.0**-22
 """A number that went through single precision lies within this share of itself."""
+_DATES = (datetime.date, np.datetime64)
 _MOST_CELLS = 1 << 28  # in all that is kept of what the parts are given
 _FIRST_VIEWS = 12
 _MOST_TRACED = 500  # sparse columns
@@ -69,16 +71,29 @@ def comparable(cells: Any, *, as_text: bool | None = None) -> Array:
             cells.to_numpy(float, na_value=np.nan) if hasattr(cells, "to_numpy") else cells.astype(float)
         )
         return np.where(np.abs(numbers) < 1e38, numbers, np.nan)
-    column = pd.Series(cells, dtype=object)
+    column = (
+        pd.Series(cells).astype(object)
+        if getattr(cells, "dtype", None) is not None and cells.dtype.kind == "M"
+        else pd.Series(cells, dtype=object)
+    )
     try:
         codes, distinct = pd.factorize(column)
     except TypeError:  # lists, which are no record's values
         codes, distinct = np.full(len(column), -1), pd.Index([], dtype=object)
-    if not as_text:
+    if not as_text and not any(isinstance(one, _DATES) for one in distinct[:1]):
         parsed = pd.to_numeric(distinct, errors="coerce")
         if as_text is False or not parsed.hasnans:
             return comparable(np.append(parsed.to_numpy(float), np.nan)[codes])
-    return np.asarray(np.array([*(str(one).strip().casefold() for one in distinct), None], object)[codes])
+    if as_text is False:
+        return np.full(len(codes), np.nan)
+    return np.asarray(np.array([*map(as_compared, distinct), None], object)[codes])
+
+
+def as_compared(value: Any) -> str:
+    """Spell a value without letter case, and a date as ISO does."""
+    if isinstance(value, _DATES):
+        return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip().casefold()
 
 
 class View:

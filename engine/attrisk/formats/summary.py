@@ -464,7 +464,7 @@ class StoredInModel(Document):
 
     @property
     def sentence(self) -> str:
-        part = f"{self.part} in “{self.model}”" + (
+        part = f"The {self.part} in “{self.model}”" + (
             f" ({', '.join(self.attributes[:3])})" if self.attributes else ""
         )
         columns = f", most of all by {quoted(self.columns)}" if self.columns else ""

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from attrisk.analyses.audit import Audit
-from attrisk.contents.reading import contents_of
 from attrisk.core import limits
 from attrisk.core.arrays import Ints
 from attrisk.core.errors import InputError
@@ -315,12 +314,13 @@ def caveats(
     original, candidate = evaluation.original.model, audited.candidate
     stored = audited.result.summary.stored_in_models
     yield from (one.sentence for one in stored if one.kind == "records")
-    if contents_of(audited.audit.target.model.released).is_scrubbed:
+    if audited.audit.release_of(audited.audit.target) == "file":
         yield (
-            "Its file is scrubbed: thresholds are rounded, counts are coarse and rare categories are gone, "
-            "so explanations that rest on the counts shift a little. Whenever you train it again, scrub the "
-            "new model with the same command."
+            "Its file is scrubbed, which moves its answers and their explanations a little. Whenever you "
+            "train it again, scrub the new model with the same command."
         )
+        if not audited.audit.spec.policy.membership_limits:
+            yield "Scrubbing may leave rare values in a file. Only `max_membership` tests what is left."
     if candidate.answers:
         yield "Coarser answers hinder only those who query the model. Its file still holds the finer ones."
     if candidate.is_shifted:

@@ -34,10 +34,11 @@ from attrisk.hardening.confirmation import (
 from attrisk.hardening.fitting import Binder, CandidateFitter
 from attrisk.hardening.pasting import Code, proven_code
 from attrisk.hardening.scrubbing import (
-    NEEDS_RECORDS,
     holds_records,
     left_out,
     scrubbed_original,
+    still_listed,
+    why_records_stay,
     why_unscrubbed,
 )
 from attrisk.hardening.shortlist import find_shortlist, search_obstacles
@@ -123,8 +124,8 @@ def harden(
                 result, files = _mended(result, scrubbed, evaluation, shop)
             else:
                 result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
-                if failed := scrubbed.summary.last:
-                    result = _with(result, notes=[why_unscrubbed(failed)])
+                if audit.release_of(audit.target) == "file":
+                    result = _with(result, notes=why_unscrubbed(audit.target, scrubbed.summary.last))
             folder.remove_search_audits()
             if result.summary.last is None:
                 folder.after.clear()
@@ -201,7 +202,9 @@ def _mended(
     ):
         status = scrubbed.audit.exit_status
         return _with(
-            scrubbed, exit_status=status, obstacles=[*obstacles(scrubbed.audit.summary), NEEDS_RECORDS]
+            scrubbed,
+            exit_status=status,
+            obstacles=[*obstacles(scrubbed.audit.summary), why_records_stay(audit.target)],
         ), {}
     recipe = original_recipe(audit)
     if in_the_way := hopeless(audit, recipe, proof, result.audit.summary):
@@ -210,7 +213,7 @@ def _mended(
     assert proof is not None
     is_fixed = isinstance(recipe, Trainer) and not recipe.takes_settings
     recipes = Recipes(recipe, None if is_fixed else recipe, proof.balancing, proof.proof == "equal")
-    found = find_shortlist(audit, recipes, evaluation.scorer, shop)
+    found = find_shortlist(audit, recipes, evaluation.scorer, shop, still_listed(scrubbed.audit.summary))
     fitter = CandidateFitter(audit, found.recipes)
     confirmer = Confirmer(
         fitter, evaluation, shop, left_out(fitter, result.audit.summary), found.search.trials
@@ -226,6 +229,8 @@ def _mended(
     )
     if not (audited and confirmations[-1].is_passed):
         in_the_way = [*obstacles(result.audit.summary), *search_obstacles(found, result.summary)]
+        if any(one.analysis == "file" for one in unmet(confirmations[-1].checks if confirmations else ())):
+            in_the_way += [one.sentence for one in result.audit.summary.stored_in_models]
         return _with(
             result, exit_status=result.audit.exit_status or ExitStatus.BREACHED, obstacles=in_the_way
         ), {}

@@ -6,13 +6,15 @@ from typing import Any
 from attrisk.contents.leaves import Outcomes
 from attrisk.contents.reading import contents_of
 from attrisk.contents.scrubbing import scrub
-from attrisk.feed.target import frame_of
+from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Confirmation
 from attrisk.formats.summary import Check, Summary
 from attrisk.hardening.fitting import Binder
 from attrisk.policy.gate import unmet
+from attrisk.policy.remedies import columns_to_leave_out
 
-NEEDS_RECORDS = (
+_PYFUNC = "An MLflow pyfunc cannot be scrubbed. Clear its folder by hand, or harden the model inside it."
+_NEEDS_RECORDS = (
     "Scrubbing cannot take those records out, since its answers need them. List another kind of model under "
     "`harden.candidates`. If nobody gets the file, add `release: service` to the spec."
 )
@@ -52,6 +54,18 @@ def left_out(binder: Binder, before: Summary) -> list[str]:
     return [name for name in original.model.released.other_files if is_file and name in found]
 
 
-def why_unscrubbed(failed: Confirmation) -> str:
+def why_unscrubbed(original: Target, failed: Confirmation | None) -> list[str]:
+    """Say why a file that passes comes back as it was, unless it had nothing to scrub."""
+    if failed is None:
+        return [_PYFUNC] * bool(original.model.released.model is None and original.model.released.other_files)
     reason, *_ = *failed.obstacles, *failed.losses, "It loses more than `harden.max_loss` allows."
-    return f"It is not scrubbed, since the scrubbed model failed. {reason}"
+    return [f"It is not scrubbed, since the scrubbed model failed. {reason}"]
+
+
+def why_records_stay(original: Target) -> str:
+    return _PYFUNC if original.model.released.model is None else _NEEDS_RECORDS
+
+
+def still_listed(scrubbed: Summary) -> list[str]:
+    """Name the columns whose rare values keep even the scrubbed file from passing."""
+    return [name for one in scrubbed.rulings if one.analysis == "file" for name in columns_to_leave_out(one)]

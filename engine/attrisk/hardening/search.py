@@ -7,7 +7,7 @@ takes or gives, so they are tried only if stricter settings fail, cost something
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from attrisk.formats.hardening import Prospect
@@ -65,6 +65,14 @@ class Search:
             return []
         self._audit_above(first)
         return [*self._better_but_unclear(first), first, *self._fallbacks(first)][: 1 + _MOST_STRICTER]
+
+    def without(self, candidate: Candidate, columns: Sequence[str]) -> list[Candidate]:
+        """Give a candidate without some columns, unless it lacks them already or cannot do without."""
+        other = replace(candidate, without=tuple(columns), title=None)
+        if other.name in (one.name for one in self.candidates) or candidate.trainer:
+            return []
+        self._measure([other])
+        return [other] if self._is_affordable(other) else []
 
     def prospect(self, candidate: Candidate) -> Prospect:
         """Say what the search expects of a candidate."""

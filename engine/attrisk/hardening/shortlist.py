@@ -48,7 +48,9 @@ class Shortlist:
     """Why no stricter settings were tried."""
 
 
-def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Workshop) -> Shortlist:
+def find_shortlist(
+    audit: Audit, recipes: Recipes, scorer: Scorer, shop: Workshop, listed_in_file: Sequence[str]
+) -> Shortlist:
     """Search for candidates that should meet the policy. This reads nothing of the holdout."""
     spec, original, own = audit.spec, audit.target, within_training(audit, *_cut(audit))
     evaluation = EvaluationSet(own, scorer)
@@ -75,6 +77,11 @@ def find_shortlist(audit: Audit, recipes: Recipes, scorer: Scorer, shop: Worksho
         [one.column.name for one in original.converters],
     )
     chosen = search.shortlist(ladder, listed, inputs, coarser_answers(original, recipes.changeable))
+    # A list of categories that the model was given stays the same in the search, which cannot see its leak.
+    if chosen and 0 < len(
+        gone := [one for one in inputs if one in (*listed_in_file, *chosen[0].without)]
+    ) < len(inputs):
+        chosen[1:1] = search.without(chosen[0], gone)
     for one in listed:
         if problem := trials[one].problem:
             notes.append(f"{quoted([one.name])} cannot be used. {problem}")

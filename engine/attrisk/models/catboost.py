@@ -21,7 +21,7 @@ from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, usable_thresholds
 from attrisk.models.answers import RawAnswers
 from attrisk.models.dropping import ByColumn, Dropping
-from attrisk.models.insides import Inside, Rounding, Splits, coarse_counts
+from attrisk.models.insides import Inside, Rounding, Splits, coarse_counts, increasing
 from attrisk.models.kinds import Library
 from attrisk.models.recipe import (
     DEPTH,
@@ -363,9 +363,7 @@ def _scrub(model: Any, rounding: Rounding, noise: Sequence[Floats]) -> None:
     whole, moved = _as_json(model), dict[tuple[int, np.float32], float]()
     for feature in whole["features_info"].get("float_features", ()):
         old = np.array(feature.get("borders") or (), np.float32)
-        new = rounding(feature["flat_feature_index"], old).astype(np.float32)
-        for place in range(1, len(new)):
-            new[place] = max(new[place], np.nextafter(new[place - 1], np.float32(np.inf)))
+        new = increasing(rounding(feature["flat_feature_index"], old))
         feature["borders"] = new.tolist()
         moved |= {(feature["feature_index"], was): now for was, now in zip(old, new.tolist(), strict=True)}
 

@@ -15,7 +15,9 @@ Rounding: TypeAlias = Callable[[int, Floats], Floats]
 """Moves one feature's thresholds to round numbers nearby. A value goes left if it is at most a threshold."""
 
 _FORGOTTEN = "(forgotten "
-_BASE, _FEWEST = 4, 16
+_ROOT_OF_RECORDS = 6
+ROOT_OF_HESSIANS = 2
+"""A record adds about a ninth to a leaf's sum of hessians."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,9 @@ class Splits:
     @property
     def has_coarse_counts(self) -> bool:
         each = (own[own > 0] for own in self.counts)
-        return bool(self.counts) and all(np.array_equal(own, coarse_counts(own)) for own in each)
+        return bool(self.counts) and all(
+            np.array_equal(own, coarse_counts(own, ROOT_OF_HESSIANS)) for own in each
+        )
 
 
 @dataclass(frozen=True)
@@ -83,19 +87,17 @@ def is_forgotten(category: Any) -> bool:
 
 def are_rare(categories: Sequence[Any] | Array, cells: Any) -> Bools:
     """Tell which categories too few cells hold. A missing value is nobody's."""
-    counts = pd.Series(np.ravel(np.asarray(cells, object))).value_counts().to_dict()
-    return np.array(
-        [
-            counts.get(one, 0) < limits.SMALLEST_GROUP and not (pd.isna(one) or is_forgotten(one))
-            for one in categories
-        ],
-        bool,
-    )
+    own, counts = pd.Index(categories), pd.Series(np.ravel(cells)).value_counts()
+    is_rare = counts.reindex(own, fill_value=0).to_numpy() < limits.SMALLEST_GROUP
+    return np.asarray(is_rare & ~own.isna() & ~np.array([is_forgotten(one) for one in own], bool))
 
 
-def coarse_counts(counts: Any) -> Floats:
-    """Round counts to 16, 64, 256 and so on. Explanations weigh leaves by them, so they cannot just go."""
-    return np.asarray(float(_BASE) ** np.round(np.log(np.maximum(counts, _FEWEST)) / np.log(_BASE)))
+def coarse_counts(counts: Any, root: int = _ROOT_OF_RECORDS) -> Floats:
+    """Round counts to the squares of `root` and its multiples: a step is many times what chance moves them.
+
+    Explanations weigh leaves by them, so they cannot just go.
+    """
+    return np.asarray((root * np.round(np.sqrt(np.maximum(counts, 0)) / root).clip(1)) ** 2)
 
 
 def summed_up(left: Array, right: Array, numbers: Floats, *, with_own: bool = False) -> Floats:
@@ -120,6 +122,14 @@ def mean_gains(trees: Sequence[Tree], gains: Sequence[Any]) -> list[Floats]:
     every = np.concatenate(features)
     means = np.bincount(every, np.where(every > 0, np.concatenate(gains), 0)) / np.bincount(every).clip(1)
     return [means[own] for own in features]
+
+
+def increasing(cuts: Floats) -> Floats:
+    """Part the equal ones among some sorted cuts by the least step in single precision."""
+    parted = cuts.astype(np.float32)
+    for place in range(1, len(parted)):
+        parted[place] = max(parted[place], np.nextafter(parted[place - 1], np.float32(np.inf)))
+    return parted
 
 
 def rounded(rounding: Rounding, features: Ints, thresholds: Floats, is_moved: Bools) -> Floats:

@@ -324,10 +324,13 @@ def _scrub(booster: Any, rounding: Rounding, noise: Sequence[Floats]) -> None:
     text = booster.model_to_string(num_iteration=-1)
     (header, texts), lines = _parse(text), list[str]()
     trees = list(map(_tree, texts))
+    totals = [sum(_by_node(entries, key).sum() for entries in texts) for key in ("leaf_weight", "leaf_count")]
+    one_weight = float(f"{totals[0] / max(totals[1], 1):.1g}") or 1
     gains = mean_gains(trees, [_by_node(entries, "split_gain") for entries in texts])
     for number, (entries, nodes) in enumerate(zip(texts, (tree.nodes for tree in trees), strict=True)):
         sides, is_split = (nodes.left, nodes.right), nodes.left >= 0
-        counts, weights = (coarse_counts(_by_node(entries, key)) for key in ("leaf_count", "leaf_weight"))
+        counts = coarse_counts(_by_node(entries, "leaf_count"))
+        weights = counts * one_weight
         moved = rounded(rounding, nodes.feature, nodes.threshold, is_split & ~nodes.is_categorical)
         new = {"threshold": moved[is_split], "split_gain": gains[number][is_split]}
         for kind, own in (

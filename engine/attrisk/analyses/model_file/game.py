@@ -79,7 +79,7 @@ class Candidates:
         contents = contents_of(released)
         views = views_of(contents, self.converters, self.others, self.cohort.records)
         names, (woods, hidden) = Names(views, self.cohort.by_person.of_record, had), views.woods()
-        name_by_values(names, contents)
+        name_by_values(names, contents, is_copy=released is not self.released)
         alike: dict[tuple[str, Features], list[Splits]] = defaultdict(list)
         for place, splits, features in woods:
             alike[place.part, features].append(splits)

@@ -48,12 +48,12 @@ class Names:
         )
         return bool(members - strangers > _ENOUGH)
 
-    def add(self, signal: Signal, part: str, view: View, column: int, records: Ints, chances: Floats) -> None:
-        if not len(records):
-            return
+    def source(self, signal: Signal, part: str, view: View, column: int) -> Source:
         if (view, column) not in self._columns:
             self._columns[view, column] = self.views.source(view, column)
-        source = Source(signal, part, self._columns[view, column])
+        return Source(signal, part, self._columns[view, column])
+
+    def add(self, source: Source, records: Ints, chances: Floats) -> None:
         own = self.by_source.setdefault(source, np.zeros(len(self.people), np.float32))
         np.maximum.at(own, records, chances)
         self._is_sure[records[chances == 1]] = True
@@ -64,7 +64,7 @@ class Names:
         shared = np.append(np.where(holders < limits.SMALLEST_GROUP, chances / holders, 0), 0)
         if shared.any():
             own = shared[view.column(column).codes]
-            self.add(signal, part, view, column, np.flatnonzero(own), own[own > 0])
+            self.add(self.source(signal, part, view, column), np.flatnonzero(own), own[own > 0])
 
     def holders(self, view: View, column: int) -> Ints:
         if (view, column) not in self._holders:

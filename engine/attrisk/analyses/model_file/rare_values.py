@@ -2,16 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from attrisk.analyses.model_file.names import Names
+from attrisk.analyses.model_file.names import Names, Source
 from attrisk.contents.reading import Contents, Place
-from attrisk.contents.views import Coded, View, comparable
+from attrisk.contents.views import Coded, View, as_compared, comparable
 from attrisk.core import limits
 from attrisk.core.arrays import Floats, Ints
 
@@ -19,14 +19,16 @@ _WIDE = 2_000  # columns
 _WORD = re.compile(r"[^\W_]{3,}")
 
 
-def name_by_values(names: Names, contents: Contents) -> None:
-    _by_texts(names, contents)
+def name_by_values(names: Names, contents: Contents, *, is_copy: bool) -> None:
+    held = _texts_by_part(contents)
+    _by_texts(names, held)
+    _by_indicators(names, held, is_copy=is_copy)
     for place, table in contents.tables:
         _by_numbers(names, place, table)
 
 
-def _by_texts(names: Names, contents: Contents) -> None:
-    """Find the texts of few people that the file holds: whole, at the end of a name, or word by word."""
+def _texts_by_part(contents: Contents) -> dict[str, set[str]]:
+    """Gather a file's texts: whole, as the ends of names, and word by word."""
     held: dict[str, set[str]] = defaultdict(set)
     for place, text in (*contents.texts, *_texts_in(contents.tables)):
         folded = text.strip().casefold()
@@ -34,7 +36,29 @@ def _by_texts(names: Names, contents: Contents) -> None:
             folded[mark.end() :].removesuffix("]") for mark in re.finditer(r"[_=]|\[t\.|\[", folded[:200])
         )
         held[place.part].update([folded], ends, _WORD.findall(folded))
-    views = [names.views.table, *(names.views.around_encoders())]
+    return held
+
+
+def _by_indicators(names: Names, held: Mapping[str, set[str]], *, is_copy: bool) -> None:
+    """Name those who alone have a 1 in an input whose name is in the file, as after `get_dummies`.
+
+    A copy is given all the model's columns, but would have had only those of its own members.
+    """
+    inputs, parts = names.views.inputs, {text: part for part, own in held.items() for text in own}
+    for place, name in enumerate(map(as_compared, inputs.names)):
+        if (part := parts.get(name) or parts.get(name.replace(" ", "_"))) and _is_numeric(
+            cells := inputs.cells(place)
+        ):
+            numbers = comparable(cells)
+            records = np.flatnonzero(numbers > 0)
+            holders = len(np.unique(names.people[records]))
+            is_listed = not is_copy or names.is_member[records].any()
+            if 0 < holders < limits.SMALLEST_GROUP and (numbers[records] == 1).all() and is_listed:
+                names.add(Source("values", part, None), records, np.full(len(records), 1 / holders))
+
+
+def _by_texts(names: Names, held: Mapping[str, set[str]]) -> None:
+    views = [names.views.table, *names.views.around_encoders()]
     for view, column in ((one, at) for one in views for at in range(min(one.width, _WIDE))):
         if _is_numeric(view.cells(column)) or not (names.holders(view, column) < limits.SMALLEST_GROUP).any():
             continue
@@ -86,10 +110,8 @@ def _texts_in(tables: Sequence[tuple[Place, Any]]) -> Iterator[tuple[Place, str]
         for cells in (
             view.cells(at) for at in range(view.width if view.names or not _is_numeric(view.table) else 0)
         ):
-            texts = () if _is_numeric(cells) else (one for one in cells if isinstance(one, str | bytes))
-            yield from (
-                (place, one if isinstance(one, str) else one.decode(errors="replace")) for one in set(texts)
-            )
+            texts = () if _is_numeric(cells) else comparable(cells, as_text=True)
+            yield from ((place, one) for one in set(texts) if one)
 
 
 def _holds_most(column: Coded, numbers: Floats) -> bool:

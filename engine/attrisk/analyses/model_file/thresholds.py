@@ -74,7 +74,8 @@ def _by_cuts(
     holders = people_by_code(numbers, names.people)
     weights = np.append(chances / holders, 0)[numbers.codes]
     records = np.flatnonzero(weights >= _LEAST_WEIGHT)
-    names.add("thresholds", part, features.view, feature, records, weights[records])
+    if len(records):
+        names.add(names.source("thresholds", part, features.view, feature), records, weights[records])
     return equal >= 0
 
 
@@ -112,10 +113,7 @@ def _by_nodes(names: Names, part: str, features: Features, trees: Trees, roundin
     columns, records, weights = (np.concatenate(own) for own in zip(*named, strict=True))
     for column in np.unique(columns).tolist():
         names.add(
-            "thresholds",
-            part,
-            features.view,
-            column,
+            names.source("thresholds", part, features.view, column),
             records[columns == column],
             weights[columns == column],
         )

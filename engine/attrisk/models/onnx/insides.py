@@ -15,17 +15,16 @@ from attrisk.models.insides import (
     Splits,
     are_rare,
     forgotten,
-    is_forgotten,
     rounded,
 )
-from attrisk.models.onnx.graphs import attribute_values
 from attrisk.models.trees import InputFormat, Nodes, Tree
 
 Run: TypeAlias = Callable[[Any, Sequence[str], Any], list[Any]]
 """Gives some of a graph's inner values for a frame."""
 
 _OF_TREES = ("nodes_", "class_", "target_", "leaf_", "tree_roots")
-_VOCABULARIES = ("cats_strings", "keys_strings")
+_VOCABULARIES = ("cats_strings", "keys_strings", "cats_int64s", "keys_int64s")
+_FORGOTTEN = -(2**62)  # and the numbers after it
 _TAKE_TABLES = ("SVMClassifier", "SVMRegressor", "Scan", "CDist", "MatMul", "Gemm", "Scaler", "Sub")
 _SCRUBBED = "scrubbed"
 
@@ -41,8 +40,7 @@ def look_into(model: Any, run: Run) -> Inside:
         "trees inside a subgraph" if any(map(_has_inner_trees, graph.node)) else None,
         (lambda frame: run(model, stages, frame)) if stages else None,
         functools.partial(_forget, model, run),
-        any(one.key == _SCRUBBED for one in model.metadata_props)
-        or any(map(is_forgotten, attribute_values(graph, *_VOCABULARIES))),
+        any(one.key == _SCRUBBED for one in model.metadata_props),
     )
 
 
@@ -131,8 +129,7 @@ def _splits(model: Any, node: Any, run: Run) -> Splits:
         _write(node, np.where(moved == thresholds, values, moved), "nodes_values", "nodes_splits")
         _write(node, np.ones(len(_read(node, "nodes_hitrates"))), "nodes_hitrates")
         _write(node, blurred, f"{kind}_weights")
-        properties = {one.key: one.value for one in model.metadata_props}
-        onnx.helper.set_model_props(model, properties | {_SCRUBBED: "yes"})
+        _mark(model)
 
     return Splits(
         0,
@@ -146,12 +143,33 @@ def _splits(model: Any, node: Any, run: Run) -> Splits:
 
 
 def _forget(model: Any, run: Run, frame: Any) -> bool:
-    """Make the encoders' rare texts unseen ones."""
+    """Make the encoders' rare categories unseen ones."""
     lists = [(node, one) for node in model.graph.node for one in node.attribute if one.name in _VOCABULARIES]
     given, is_changed = run(model, [node.input[0] for node, _ in lists], frame) if lists else [], False
     for (node, words), cells in zip(lists, given, strict=True):
-        for place in np.flatnonzero(are_rare([word.decode() for word in words.strings], cells)).tolist():
-            words.strings[place], is_changed = forgotten(place).encode(), True
+        if len(cells) != len(frame) or not _reads_inputs(model, node):
+            continue
+        listed = list(words.ints) or [word.decode() for word in words.strings]
+        for place in np.flatnonzero(are_rare(listed, cells)).tolist():
+            if words.ints:
+                words.ints[place] = _FORGOTTEN + place
+            else:
+                words.strings[place] = forgotten(place).encode()
+            is_changed = True
             for strictness in (one for one in node.attribute if one.name == "zeros"):
                 strictness.i = 1
+    if is_changed:
+        _mark(model)
     return is_changed
+
+
+def _reads_inputs(model: Any, node: Any) -> bool:
+    """Tell whether an encoder comes before the learner. One after it spells the classes."""
+    earlier = list(model.graph.node)[: list(model.graph.node).index(node)]
+    return not any(one.op_type.endswith("Classifier") or one.op_type == "ArgMax" for one in earlier)
+
+
+def _mark(model: Any) -> None:
+    onnx.helper.set_model_props(
+        model, {one.key: one.value for one in model.metadata_props} | {_SCRUBBED: "yes"}
+    )

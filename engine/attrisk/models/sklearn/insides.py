@@ -18,6 +18,7 @@ from attrisk.models.insides import (
     averaged_up,
     coarse_counts,
     forgotten,
+    increasing,
     mean_gains,
     rounded,
     summed_up,
@@ -42,6 +43,8 @@ def look_into(part: Any) -> Inside | None:
         return Inside(_without(state, "quantiles_"), [_edges(list(part.quantiles_.T), part.references_)])
     if "sklearn.KBinsDiscretizer" in types and "bin_edges_" in state and part.strategy == "quantile":
         return Inside(_without(state, "bin_edges_"), [_edges(list(part.bin_edges_))])
+    if "sklearn.IsotonicRegression" in types and "X_thresholds_" in state:
+        return Inside({}, [_knots(part)])
     if "sklearn._BaseEncoder" in types and isinstance(part.categories, str) and "categories_" in state:
         return Inside(forget=functools.partial(_forget_categories, part), is_marked=HAS_FORGOTTEN in state)
     if "sklearn.CountVectorizer" in types and not part.vocabulary and "vocabulary_" in state:
@@ -149,6 +152,19 @@ def _edges(edges: list[Floats], levels: Floats | None = None) -> Splits:
     return Splits(len(edges), scrub, cuts=dict(enumerate(edges)), quantiles=levels)
 
 
+def _knots(isotonic: Any) -> Splits:
+    """Describe the scores at which a calibration steps, which are members' own."""
+
+    def scrub(rounding: Rounding, noise: Sequence[Floats]) -> None:
+        knots = isotonic.X_thresholds_ = increasing(rounding(0, isotonic.X_thresholds_)).astype(
+            isotonic.X_thresholds_.dtype
+        )
+        isotonic.X_min_, isotonic.X_max_, isotonic.out_of_bounds = knots[0], knots[-1], "clip"
+        isotonic._build_f(knots, isotonic.y_thresholds_)
+
+    return Splits(1, scrub, cuts={0: isotonic.X_thresholds_})
+
+
 def _forget_categories(encoder: Any, given: Any) -> bool:
     """Make the rare categories unseen ones. Their places stay, since later steps count on those."""
     cells, types = pd.DataFrame(given), type_names(encoder)
@@ -172,6 +188,10 @@ def _forget_categories(encoder: Any, given: Any) -> bool:
 
 def _replaced(categories: Array, is_rare: Bools) -> Array:
     """Put values that nobody has in the rare ones' places. Numbers must stay sorted."""
+    if categories.dtype.kind == "M":
+        seconds = np.where(np.isnat(categories), np.nan, categories.astype("M8[s]").astype(float))
+        moved = pd.to_datetime(_replaced(seconds, is_rare), unit="s").to_numpy().astype("M8[us]")
+        return np.where(is_rare, moved, categories)
     if categories.dtype.kind not in "iuf":
         names = [forgotten(place) for place in range(len(categories))]
         return np.where(is_rare, np.array(names, object), categories.astype(object))

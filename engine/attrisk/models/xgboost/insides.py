@@ -10,6 +10,7 @@ import numpy as np
 
 from attrisk.core.arrays import Floats, Ints
 from attrisk.models.insides import (
+    ROOT_OF_HESSIANS,
     Inside,
     Rounding,
     Splits,
@@ -78,9 +79,10 @@ def _scrub(booster: Any, trees: Sequence[Tree], rounding: Rounding, noise: Seque
         booster.set_attr(**{KEPT_SETTINGS: json.dumps(settings_of(booster)[0])})
     whole, configuration = json.loads(booster.save_raw("json")), booster.save_config()
     stored = trees_in(whole["learner"])["trees"]
+    root = [] if whole["learner"]["objective"]["name"].startswith("reg:squared") else [ROOT_OF_HESSIANS]
     gains = mean_gains(trees, [tree["loss_changes"] for tree in stored])
     for place, (tree, nodes) in enumerate(zip(stored, (one.nodes for one in trees), strict=True)):
-        sides, weights = (nodes.left, nodes.right), coarse_counts(tree["sum_hessian"])
+        sides, weights = (nodes.left, nodes.right), coarse_counts(tree["sum_hessian"], *root)
         moved = rounded(rounding, nodes.feature, nodes.threshold, (nodes.left >= 0) & ~nodes.is_categorical)
         conditions = np.where(moved != nodes.threshold, moved, tree["split_conditions"])
         if noise:  # a leaf's value stands among the conditions, unless it is a vector
