@@ -172,7 +172,7 @@ def test_a_column_whose_categories_cannot_be_forgotten_is_left_out():
     holdout = table[N:].astype({"code": "category"})
     model = xgboost.XGBClassifier(n_estimators=10, max_depth=2, enable_categorical=True, n_jobs=1)
     result = released(model.fit(inputs(train), train.y), train, holdout, attrisk.harden, budget=3)
-    assert (result.exit_status, list(result.model.feature_names_in_)) == (0, list("abcs"))
+    assert (result.exit_status, result.summary.code[0]) == (0, "X = X.drop(columns=['code'])")
 
 
 @pytest.mark.parametrize(
