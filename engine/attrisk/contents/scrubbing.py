@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,9 @@ _LEAST_SLACK, _MOST_SLACK = 10, 100
 _STEPS = (10, 5, 1, 0.5)
 _OFF = 1 + 2**-19  # people have round values too, and a threshold should be none of those, nor a midpoint
 
+_Step = Callable[[Contents, Views, pd.DataFrame], bool]
+"""Changes a model in place, given some records to try it on. Tells whether it did."""
+
 
 @dataclass(frozen=True)
 class Scrubbed:
@@ -36,19 +40,19 @@ class Scrubbed:
     """It takes rare categories for unseen ones now, which changes what queries give away too."""
 
 
-def scrub(model: Any, frame: pd.DataFrame, outcomes: Outcomes) -> Scrubbed:
+def scrub(model: Any, frame: pd.DataFrame, outcomes: Outcomes | None) -> Scrubbed:
     """Scrub a copy of a model, given its training records as it takes them.
 
+    Without `outcomes` it only forgets rare categories. The rest adds nothing to what answers give away.
     A step after which it would fail is left out. Only an audit tells whether the rest was enough.
     """
     probe, result = frame[:: len(frame) // _PROBED + 1], Scrubbed(library_of(model).as_saved(model))
     contents = contents_of(Released(result.model))
-    steps = (
-        (_forget_rare_categories, any(inside.forget for _, inside in contents.insides)),
-        (functools.partial(_scrub_splits, outcomes), any(inside.splits for _, inside in contents.insides)),
-        (_remove_records, may_hold_records(contents, [len(frame)])),
-    )
-    for step in (step for step, is_due in steps if is_due):
+    steps: list[_Step] = [_forget_rare_categories] * any(inside.forget for _, inside in contents.insides)
+    if outcomes:
+        steps += [functools.partial(_scrub_splits, outcomes)] * any(one.splits for _, one in contents.insides)
+        steps += [_remove_records] * may_hold_records(contents, [len(frame)])
+    for step in steps:
         try:
             contents = contents_of(Released(copy := _copied(result.model)))
             with quietly():

@@ -207,6 +207,8 @@ class Search:
 
     def _should_be_met(self, check: Check) -> bool:
         """Tell whether a limit should be met with all the records, given its figure with fewer."""
+        if check.analysis == "file" and check.outcome == "undecided" and check.measured and not check.doubts:
+            return check.measured.value <= check.at_most  # the full audit finds more strangers if it must
         if check.measured is None or check.more_records is None or check.outcome == "accepted":
             return check.outcome in ("accepted", "met")
         return self._projected(check.measured) <= check.at_most

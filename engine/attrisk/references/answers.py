@@ -86,6 +86,7 @@ class Refit:
     left_out: float | None = None
     """The share of the training split that a copy lacks. None for a reference: it lacks a part of a block."""
     dealing: Dealing = "members"
+    is_for_its_file: bool = False
 
     @property
     def kind(self) -> str:
@@ -101,7 +102,7 @@ class Refit:
         If either fails, it tries again with all records of any rare label.
         """
         if self.left_out is None:
-            parts = self.parts(cohort)
+            refitter, parts = replace(refitter, is_only_queried=not self.is_for_its_file), self.parts(cohort)
             among = parts >= 0
             chosen = among & ((parts - self.number) % BLOCK > (self.dealing == "halves"))
         else:

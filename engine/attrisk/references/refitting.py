@@ -51,6 +51,8 @@ class Refitter:
     """Thresholds that go into each new model's scores, where its library has no other place for them."""
     scrubs: bool = False
     """Whether each new model is scrubbed."""
+    is_only_queried: bool = False
+    """Nobody reads its models, so scrubbing need only forget their rare categories."""
     is_proven: bool = False
     """We fitted the target with it ourselves."""
 
@@ -111,7 +113,7 @@ class Refitter:
             model = self.recipe.fit(training, seed)
             if self.scrubs:
                 outcomes = Outcomes.of(self.task, records, self.label.name, training.weight)
-                model = scrub(model, training.frame, outcomes).model
+                model = scrub(model, training.frame, None if self.is_only_queried else outcomes).model
             lines = self.shift and library_of(model).threshold_lines(model, self.shift)
             return run_lines(lines, model=model)["model"] if lines else model
         except (MemoryError, KeyboardInterrupt):

@@ -104,7 +104,7 @@ class ModelFileSearch(Analysis):
         refitter = tested.refitter if tested.is_repeated else None
         if not refitter or (has_holdout and not explained):
             score = await self._played(run, test, None, explained, has_holdout=has_holdout)
-            if not (refitter and self._is_undecided(test.target, score)):
+            if self.audit.is_brief or not (refitter and self._is_undecided(test.target, score)):
                 return score
         return await self._played(run, test, refitter, None, has_holdout=False)
 

@@ -99,7 +99,9 @@ class Candidates:
         count = min(-(-BLOCK * _STRANGERS // len(self.cohort.by_person.first)), _MOST_COPIES)
         for number in range(count if self.refitter else 0):
             with contextlib.suppress(ModelError):
-                yield Refit(number).fitted(cast(Refitter, self.refitter), self.cohort, attacked)
+                yield Refit(number, is_for_its_file=True).fitted(
+                    cast(Refitter, self.refitter), self.cohort, attacked
+                )
 
     def by_person(self, scores: Floats) -> Floats:
         """Give each person their records' highest score."""
