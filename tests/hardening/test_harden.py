@@ -135,7 +135,7 @@ def test_a_rerun_repeats_no_trial_and_a_stricter_policy_withdraws_the_model(fold
 def test_the_holdouts_values_change_no_choice(mended):
     other = patients(len(HOLDOUT), 5)
     other.loc[:5, "ward"] = "annex"
-    changed = harden(NEIGHBOUR, holdout=other, **MEMBERSHIP)
+    changed = harden(NEIGHBOUR, holdout=other, **SERVED)
     assert changed.summary.before != mended.summary.before
     assert changed.summary.candidates == mended.summary.candidates
     assert changed.summary.shortlist == mended.summary.shortlist
@@ -174,7 +174,7 @@ def test_the_result_has_the_model_its_audit_and_the_candidates(mended):
 
 
 def test_ray_makes_the_same_choice(mended, shared_ray):
-    assert harden(NEIGHBOUR, **MEMBERSHIP, executor="ray").summary == mended.summary
+    assert harden(NEIGHBOUR, **SERVED, executor="ray").summary == mended.summary
 
 
 def test_a_model_that_passes_comes_back_unchanged(tmp_path):

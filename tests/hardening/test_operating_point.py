@@ -117,7 +117,7 @@ def test_such_a_file_loads_without_attrisk_and_passes_a_separate_audit(task, tmp
         label="ill",
         trust_pickle=True,
         executor="local",
-        **MEMBERSHIP,
+        **SERVED,
         **options,
     )
     assert (bool(result.summary.last.thresholds), again.exit_status, again.summary.recipes[0].proof) == (

@@ -283,7 +283,13 @@ def test_the_lines_give_the_seed_that_the_owner_left_open_if_the_model_depends_o
         fitted = copy.deepcopy(model).fit(TRAIN[inputs], TRAIN.ill * 1.5)
         tables = (one.assign(ill=one.ill * 1.5) for one in (TRAIN, HOLDOUT))
         result, scope = (
-            harden(fitted, *tables, **MEMBERSHIP | {"policy": {"max_membership": 0.05}}, budget=3),
+            harden(
+                fitted,
+                *tables,
+                **MEMBERSHIP | {"policy": {"max_membership": 0.05}},
+                release="service",
+                budget=3,
+            ),
             {"model": model},
         )
         exec(code.setdefault(type(model), "\n".join(result.summary.code)), scope)

@@ -16,6 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from attrisk.models.kinds import adapt
+from tests.contents.support import scrubbed
 from tests.hardening.support import MEMBERSHIP, TREE, harden, patients
 
 INPUTS = ["code", "age"]
@@ -100,9 +101,8 @@ def test_a_hardened_model_and_its_pasted_lines_leave_a_second_query_nothing():
     assert found_by_a_second_query(result.model) == 0
     scope = {"model": clone(model)}
     exec("\n".join(result.summary.code), scope)
-    np.testing.assert_allclose(
-        *(one.predict_proba(HOLDOUT) for one in (fitted(scope["model"]), result.model))
-    )
+    own = scrubbed(fitted(scope["model"]), TRAIN.drop(columns="ill"), TRAIN.ill)
+    np.testing.assert_allclose(*(one.predict_proba(HOLDOUT) for one in (own, result.model)))
 
 
 def tried(result):

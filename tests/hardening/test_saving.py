@@ -446,7 +446,8 @@ STRICTER = {
 def hardened(path, monkeypatch, count=2, learner="tree", trainer=None, trust_pickle=False, **changes):
     """Harden the model of `people` at a path, with one candidate to confirm in place of a search."""
     folder, candidate = path.parent, Candidate(STRICTER[learner], **changes)
-    monkeypatch.setattr(run, "unmet", lambda checks: True)
+    monkeypatch.setattr(run, "unmet", list)
+    monkeypatch.setattr(run, "scrubbed_original", lambda *_: None)
 
     def shortlist(search, *_):
         search._measure([Candidate(), replace(candidate, answers=None)])
@@ -621,11 +622,12 @@ def test_each_format_flags_as_many_as_before_without_attrisk_and_passes_its_own_
         before, after = np.load(tmp_path / str(place) / "answers.npz").values()
         assert (after.shape, after.dtype) == (before.shape, before.dtype), name
         summary = json.loads((tmp_path / str(place) / "out/harden.json").read_text())
-        thresholds = Thresholds(tuple(summary["confirmations"][-1]["thresholds"]))
-        if is_stated := "It gives only scores" in " ".join(summary["conditions"]):
+        moved = summary["confirmations"][-1]["thresholds"]
+        if gives_scores := name in ("m.json", "m.txt"):
+            thresholds = Thresholds(tuple(moved or [1 / count] * count))
             before, after = (
                 np.column_stack([1 - one, one]) if count == 2 else one for one in (before, after)
             )
             before, after = before.argmax(axis=1), thresholds.labels(after)
-        assert is_stated == (name in ("m.json", "m.txt"))
+        assert ("It gives only scores" in " ".join(summary["conditions"])) == bool(gives_scores and moved)
         assert (after == count - 1).sum() == pytest.approx((before == count - 1).sum(), rel=0.3), name

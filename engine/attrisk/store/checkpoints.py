@@ -40,6 +40,7 @@ _OWN = (
     "attrisk.formats.summary.",
     "attrisk.references.likeness.",
     "attrisk.analyses.membership.scoring.",
+    "attrisk.analyses.model_file.game.",
     *(f"attrisk.analyses.attribute.{name}." for name in ("attacks", "counts", "outcomes")),
 )
 _FOREIGN = {

@@ -52,12 +52,12 @@ def test_both_executors_give_the_same_results(shared_ray, tmp_path):
 @pytest.mark.slow
 def test_a_rerun_does_only_what_changed_and_equals_a_new_run(tmp_path):
     steps = [  # one of a trainer's references is fitted again, to see that the others still stand
-        ({}, {"copy": 5, "proof": 2, "reference": 8, "query": 1, "fit": 1, "score": 1}),
+        ({}, {"copy": 5, "proof": 2, "reference": 8, "query": 1, "fit": 1, "score": 1, "file": 1}),
         ({"policy": {"max_membership": 0.02}}, {"copy": 2, "reference": 1}),
-        ({"subgroups": ["group"]}, {"copy": 2, "reference": 1, "score": 1}),
+        ({"subgroups": ["group"]}, {"copy": 2, "reference": 1, "score": 1, "file": 1}),
         ({"membership": {"references": 10}}, {"copy": 2, "reference": 1 + 4, "score": 1}),
         ({"trees": 7}, {"copy": 6, "proof": 1, "reference": 12, "score": 1}),
-        ({"seed": 1}, {"copy": 6, "proof": 2, "reference": 12, "query": 1, "fit": 1, "score": 1}),
+        ({"seed": 1}, {"copy": 6, "proof": 2, "reference": 12, "query": 1, "fit": 1, "score": 1, "file": 1}),
     ]
     keys = {"membership": {"references": 4}}
     for step, (change, expected) in enumerate(steps):

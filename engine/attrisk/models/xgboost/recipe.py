@@ -63,10 +63,10 @@ def settings_of(booster: Any, stated: Collection[str] = ()) -> tuple[dict[str, A
     params = _saved(learner) | changed
     if changed.keys() - {"tree_method"}:  # which is often set again after loading
         return params, STORED_SETTINGS
-    if kept := booster.attr(KEPT_SETTINGS):
-        return json.loads(kept), STORED_SETTINGS
     if SHAPING.keys() <= set(stated):
         return params, STATED
+    if kept := booster.attr(KEPT_SETTINGS):
+        return json.loads(kept), STORED_SETTINGS
     return params | _read_off(learner["gradient_booster"]), READ_OFF_TREES
 
 
