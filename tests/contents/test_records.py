@@ -100,7 +100,7 @@ FORMS = {
     "series": lambda few: dict(few.items()),
     "nested dicts": lambda few: [{"id": at, "row": row} for at, row in enumerate(few.to_dict("records"))],
     "JSON": lambda few: few.to_json(double_precision=15),
-    "a text with semicolons": lambda few: few.to_csv(sep=";"),
+    "a text with decimal commas": lambda few: few.to_csv(sep=";", decimal=","),
     "HTML": lambda few: few.to_html(float_format=str),
     "end to end": lambda few: few.to_numpy().ravel(),
     "a closure": lambda few: lambda: few,

@@ -20,9 +20,11 @@ _NEAR = 1e-4  # of a column's spread. Arithmetic in single precision strays so f
 _DIRECTIONS = 4
 _WIDE = 256  # columns. Wider rows are compared whole.
 _MOST_PAIRS = 10_000  # of columns, to be matched without names or places
+# A number, or else words up to the next mark that may part two cells.
 _TOKEN = re.compile(
     r"[-+]?\d[\d.]*(?:e[-+]?\d+)?(?![\w-])|[^\s,;|<>\"':=\[\]{}](?:[^\n\t,;|<>\"':=\[\]{} ]| (?=[A-Za-z]))*"
 )
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 _FEWEST_TOKENS, _LONGEST_TEXT = 24, 1 << 22
 _ANCHORS, _RUN_COLUMNS, _MOST_RUNS, _FEWEST_RUNS = 3, 8, 2_000, 3
 _BY_CHANCE = 1e-3
@@ -59,8 +61,10 @@ def stored_records(contents: Contents, views: Views, sizes: Collection[int] = ()
 def _streams(contents: Contents) -> Iterator[tuple[Place, Any]]:
     """Yield the texts and flat arrays that are long enough to be rows, laid end to end."""
     for place, text in contents.texts:
-        if len(tokens := _TOKEN.findall(text[:_LONGEST_TEXT])) >= _FEWEST_TOKENS:
-            yield place, np.array(tokens, object)
+        start = text[:_LONGEST_TEXT]
+        for spelt in dict.fromkeys([start, _DECIMAL_COMMA.sub(".", start)]):
+            if len(tokens := _TOKEN.findall(spelt)) >= _FEWEST_TOKENS:
+                yield place, np.array(tokens, object)
     yield from (
         one
         for one in contents.tables
