@@ -226,6 +226,7 @@ def hardening_page(hardening: Hardening) -> str:
             tones=TONES,
             title_of=_title,
             figure=_figure,
+            figure_after=_after,
             alike=_alike,
             score=lambda found: _interval(found, sign),
             change=lambda loss: _interval(loss, -sign),

@@ -76,7 +76,7 @@ def share_figures(found: MembersFound, against: str, in_group: float) -> Iterato
             return 0
         return baseline - FALSE_POSITIVES if share.low > TIMES_CHANCE * baseline else share.low
 
-    clause = f"At 1% false positives{against} an attack finds {tpr} of the members"
+    clause = f"At 1% false positives an attack{against} finds {tpr} of the members"
     bar, says = TIMES_CHANCE * FALSE_POSITIVES, _found(found, against)
     overall = Figure("identifiable", "max_membership", clause, tpr, bar, NONE_DETECTED, says, explained(tpr))
     yield overall
@@ -131,7 +131,7 @@ def holdout_doubts(membership: Membership) -> Iterator[Doubt]:
 
 def _found(found: MembersFound, against: str = "") -> str:
     return (
-        f"At 1% false positives{against} the best attack, {found.attack}, finds {found.tpr} of the members."
+        f"At 1% false positives the best attack{against}, {found.attack}, finds {found.tpr} of the members."
     )
 
 

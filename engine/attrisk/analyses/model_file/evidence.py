@@ -64,7 +64,7 @@ def _shares(
     """Give the shares that the file names, and what an attacker finds who has its answers too."""
     if not ((found := audited.found) and (own := found.tpr)):
         return
-    overall, *groups = share_figures(found, " from its file", limits.get("max_group_membership", 1))
+    overall, *groups = share_figures(found, " on its file", limits.get("max_group_membership", 1))
     yield overall
     # Equations give everybody a score, so a small group's figure is noise unless the attack works at all.
     if own.low <= FALSE_POSITIVES and any(one.attack != NAMES for one in found.attacks):
