@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 
 import skops.io
@@ -57,8 +58,8 @@ def cpu_of(call):
     return call(), time.process_time() - started
 
 
-def hardened(name: str, scale: float, folder: Path, seed: int = 0) -> Iterable[Figure]:
-    table, estimator = CASES[name]
+def hardened(name: str, scale: float, folder: Path, release: str, seed: int = 0) -> Iterable[Figure]:
+    (table, estimator), name = CASES[name], f"{name}, as a {release}"
     people, label, secret = table()
     people = people.sample(frac=min(scale, 1), random_state=seed)
     train, holdout = train_test_split(people, test_size=1 / 3, random_state=seed)
@@ -66,7 +67,7 @@ def hardened(name: str, scale: float, folder: Path, seed: int = 0) -> Iterable[F
     train.to_csv(folder / "train.csv", index=False)
     holdout.to_csv(folder / "holdout.csv", index=False)
     skops.io.dump(original, folder / "model.skops")
-    options = {"label": label, "sensitive": secret, "policy": POLICY, "executor": "local"}
+    options = {"label": label, "sensitive": secret, "policy": POLICY, "release": release, "executor": "local"}
     given = {
         "model": folder / "model.skops",
         "train": folder / "train.csv",
@@ -79,7 +80,7 @@ def hardened(name: str, scale: float, folder: Path, seed: int = 0) -> Iterable[F
 
     data = {"train": "train.csv", "holdout": "holdout.csv", "label": label}
     spec = {"data": data, "models": {"model": "hardened/model.skops"}, "sensitive": secret, "policy": POLICY}
-    (folder / "again.yaml").write_text(yaml.safe_dump(spec))
+    (folder / "again.yaml").write_text(yaml.safe_dump(spec | {"release": release}))
     again = attrisk_command("run", folder / "again.yaml", "--out", folder / "again", "--executor", "local")
     yield Figure(f"{name}: status of a separate run", again.returncode, at_most(0))
     if result.model is None:
@@ -102,6 +103,6 @@ def hardened(name: str, scale: float, folder: Path, seed: int = 0) -> Iterable[F
 
 
 def measure(scale: float) -> Iterable[Figure]:
-    for name in CASES:
+    for name, release in (*product(CASES, ["service"]), *product(list(CASES)[:3], ["file"])):
         with tempfile.TemporaryDirectory() as folder:
-            yield from hardened(name, scale, Path(folder))
+            yield from hardened(name, scale, Path(folder), release)
