@@ -15,6 +15,7 @@ from sklearn import ensemble, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -238,6 +239,11 @@ def test_records_that_no_answer_needs_are_dropped():
     model.examples_ = X.head()
     assert records_in(model, X, Y)
     assert records_in(scrubbed(model, X, Y), X, Y) == {}
+
+
+def test_an_imputer_keeps_the_records_that_only_a_blank_would_need():
+    model, blanks = make_pipeline(KNNImputer(), LogisticRegression()).fit(X, Y), X[:9].assign(c=np.nan)
+    np.testing.assert_array_equal(scrubbed(model, X, Y).predict_proba(blanks), model.predict_proba(blanks))
 
 
 def test_quantiles_and_bins_lie_on_nobody():

@@ -21,6 +21,7 @@ from attrisk.models.kinds import library_of
 from attrisk.models.loading import Released
 
 _PROBED = 300  # records
+_BLANKED = 50  # columns
 _SLACK = 400  # a threshold may pass one record in so many on either side
 _LEAST_SLACK, _MOST_SLACK = 10, 100
 _STEPS = (10, 5, 1, 0.5)
@@ -116,16 +117,27 @@ def _remove_records(contents: Contents, views: Views, probe: pd.DataFrame) -> bo
             remove()
         contents = contents_of(Released(model))
     places, is_changed = [one.place for one in stored_records(contents, views)], bool(removals)
-    before = answers_of(model, probe) if places else ()
+    before = _behaviour(model, probe) if places else []
     for place in places:
         for owner, name in _attributes(place):
             held, vars(owner)[name] = vars(owner)[name], None
             with contextlib.suppress(Exception):  # whatever the model's own code raises
-                if all(map(np.array_equal, before, answers_of(_copied(model), probe))):
+                if _behaviour(_copied(model), probe) == before:
                     is_changed = True
                     break
             vars(owner)[name] = held
     return is_changed
+
+
+def _behaviour(model: Any, probe: pd.DataFrame) -> list[str]:
+    """Sum up the answers, also on blanks if it takes any: an imputer needs its records only for those."""
+    found = [answers_of(model, probe)]
+    for name in probe.select_dtypes("number").columns[:_BLANKED]:
+        blanked = probe.copy()
+        blanked[name] = probe[name].mask(np.arange(len(probe)) % 2 == 0)
+        with contextlib.suppress(Exception):  # whatever the model's own code raises
+            found.append(answers_of(model, blanked))
+    return [repr(np.asarray(one).tolist()) for answers in found for one in answers]
 
 
 def _attributes(place: Place) -> list[tuple[Any, str]]:

@@ -95,9 +95,8 @@ def _policy(draft: Draft) -> Iterator[str]:
         yield _noted("  max_membership: 0.05", f"{found}; refits it many times")
     else:
         yield _noted("  # max_membership: 0.05", f"{found}; needs a trainer")
-    yield "  # Other figures are MCC: 0 is chance, 1 is always right. max_exposure also limits what the model"
-    yield "  # passes on of patterns in the population. Set it if strangers can query the model. A limit"
-    yield '  # below the figure "With no model" can usually be met only by training without the column.'
+    yield "  # Other figures are MCC: 0 is chance, 1 is always right. If strangers query it, limit what it"
+    yield '  # passes on of the population. Below "With no model", that usually means dropping the column.'
     yield "  # max_exposure: 0.30"
 
 
