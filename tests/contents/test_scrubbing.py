@@ -190,9 +190,9 @@ def test_a_calibration_steps_at_nobodys_score():
     model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=2).fit(X, Y)
     new = scrubbed(model, X, Y)
     folds = (one.calibrated_classifiers_[0] for one in (model, new))
-    was, now = (
-        np.isin(one.calibrators[0].X_thresholds_, one.estimator.decision_function(X)).sum() for one in folds
-    )
+    scorer = model.calibrated_classifiers_[0].estimator
+    own = np.append(scorer.decision_function(X), scorer.predict_proba(X)[:, 1])  # it differs by version
+    was, now = (np.isin(one.calibrators[0].X_thresholds_, own).sum() for one in folds)
     assert was > 10 > now == 0
     assert np.abs(new.predict_proba(X) - model.predict_proba(X)).mean() < 0.01
 
