@@ -1,4 +1,4 @@
-"""Runs in the peers' own environment: `python _peers.py sacroml|art|lira ARRAYS.npz` prints figures.
+"""Runs in the peers' own environment: `python _peers.py sacroml|art|lira|dp_ebm ARRAYS.npz` prints figures.
 
 Each gets what it needs for free: encoded arrays, coded labels and a fitted model. Only the attack is timed.
 """
@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import matthews_corrcoef, roc_curve
+from sklearn.metrics import matthews_corrcoef, roc_auc_score, roc_curve
 from sklearn.tree import DecisionTreeClassifier
 
 LEARNT_FROM = 200_000  # as attrisk's learners are
@@ -67,10 +67,30 @@ def lira(model, x, y, train):
     return {"seconds": seconds, "found": found[rates <= 0.01].max()}
 
 
-if __name__ == "__main__":
-    arrays, attack = np.load(sys.argv[2]), {"sacroml": sacroml, "art": art, "lira": lira}[sys.argv[1]]
+def dp_ebm(x, y, train, arrays):
+    """InterpretML's private boosting, which is told each column's true bounds and categories."""
+    from interpret.privacy import DPExplainableBoostingClassifier
+
+    model = DPExplainableBoostingClassifier(
+        feature_types=np.where(arrays["nominal"], "nominal", "continuous").tolist(),
+        privacy_bounds=np.column_stack([x.min(axis=0), x.max(axis=0)]),
+        epsilon=float(arrays["epsilon"]),
+        delta=float(arrays["delta"]),
+        n_jobs=1,
+    )
+    return {"auc": roc_auc_score(y[train:], model.fit(x[:train], y[:train]).predict_proba(x[train:])[:, 1])}
+
+
+def main(name, arrays):
     x, y, train = arrays["x"], arrays["y"], int(arrays["train"])
+    if name == "dp_ebm":
+        return dp_ebm(x, y, train, arrays)
+    attack = {"sacroml": sacroml, "art": art, "lira": lira}[name]
     tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
     model = RandomForestClassifier(50, random_state=0) if attack is lira else tree
     model.fit(x[: int(arrays["fitted"])], y[: int(arrays["fitted"])])
-    print(json.dumps(attack(model, x, y, train)))
+    return attack(model, x, y, train)
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(sys.argv[1], np.load(sys.argv[2]))))

@@ -30,13 +30,13 @@ def peer(name, train, holdout=None, fitted=None):
     return run_peer(name, x, pd.factorize(frame[LABEL], sort=True)[0], len(train), fitted)
 
 
-def run_peer(name, x, y, train, fitted=None):
+def run_peer(name, x, y, train, fitted=None, **more):
     """Run a peer on one core. The first `train` rows are the training split."""
     python = os.environ.get("ATTRISK_PEERS")
     if not python:
         raise Skipped("ATTRISK_PEERS does not name the peers' Python; `make benchmarks` sets it up")
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/arrays.npz", x=x, y=y, train=train, fitted=fitted or train)
+        np.savez(f"{folder}/arrays.npz", x=x, y=y, train=train, fitted=fitted or train, **more)
         command = [Path(python).absolute(), "-P", Path(__file__).with_name("_peers.py"), name, "arrays.npz"]
         one_core = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         done = subprocess.run(command, cwd=folder, env=one_core, capture_output=True, check=True)

@@ -87,6 +87,7 @@ def harden(
     sensitive: _Sensitive | Sequence[_Sensitive] = (),
     holdout: Any = None,
     policy: Mapping[str, Any] | None = None,
+    guarantee: bool | None = None,
     scorer: str | Callable[..., float] | None = None,
     max_loss: float | str | None = None,
     max_recall_loss: float | None = None,
@@ -111,6 +112,7 @@ def harden(
         sensitive: The columns to protect. With `max_membership` there may be none.
         holdout: Records that the model never saw. They measure usefulness, and play no part in the choice.
         policy: The limits to meet, such as `{"max_memorisation": 0.1, "max_membership": 0.05}`.
+        guarantee: Whether to train a new model with differential privacy, which proves `max_membership`.
         scorer: A scikit-learn scorer, or its name. The default is AUC, or a regressor's RMSE.
         max_loss: The most that the score may fall: a number in its units, or a percentage such as `"2%"`.
         max_recall_loss: The largest share of any class's recall that may be lost. The default is 0.25.
@@ -133,6 +135,7 @@ def harden(
     section = settings.get("harden") or {}
     if isinstance(section, Mapping):
         own = {
+            "guarantee": guarantee,
             "scorer": scorer,
             "max_loss": max_loss,
             "max_recall_loss": max_recall_loss,

@@ -629,5 +629,7 @@ def test_each_format_flags_as_many_as_before_without_attrisk_and_passes_its_own_
                 np.column_stack([1 - one, one]) if count == 2 else one for one in (before, after)
             )
             before, after = before.argmax(axis=1), thresholds.labels(after)
-        assert ("It gives only scores" in " ".join(summary["conditions"])) == bool(gives_scores and moved)
+        assert ("Its file holds no threshold" in " ".join(summary["conditions"])) == bool(
+            gives_scores and moved
+        )
         assert (after == count - 1).sum() == pytest.approx((before == count - 1).sum(), rel=0.3), name

@@ -73,6 +73,8 @@ class Audit(Request):
     proxies: Proxies | None = None
     fitted_by: Mapping[str, Refitter | None] = field(default_factory=dict)
     """How `harden` fitted the models that it has put in the original's place; None if only scrubbed."""
+    proven: float | None = None
+    """The share of members beyond which no attack finds any, if `harden` trained them with a guarantee."""
 
     @property
     def data_identity(self) -> DataIdentity:

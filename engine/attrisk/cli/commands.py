@@ -135,6 +135,10 @@ def harden_command(
     out: Annotated[
         str, _option("DIR", "The folder for the model and its audits: a path or an s3:// address.")
     ],
+    guarantee: Annotated[
+        bool,
+        typer.Option("--guarantee", help="Train with differential privacy, which proves max_membership."),
+    ] = False,
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
     address: AddressOption = None,
@@ -149,7 +153,12 @@ def harden_command(
 
     execution, progress = Execution(executor.value, workers, address), Progress()
     with Workers(execution, USUAL_AUDITS) as pool:
-        result = harden(load_spec(spec), Location.of(out), pool, progress)
+        loaded = load_spec(spec)
+        if guarantee:
+            loaded = loaded.model_copy(
+                update={"harden": loaded.harden.model_copy(update={"guarantee": True})}
+            )
+        result = harden(loaded, Location.of(out), pool, progress)
     if result.summary.model_file:
         progress.say(f"Model: {result.folder}/{result.summary.model_file}")
     progress.say(f"Report: {result.folder}/{REPORT}")

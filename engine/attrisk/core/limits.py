@@ -11,6 +11,8 @@ SPEC_BYTES = 1 << 20
 SPEC_DEPTH = 20
 SPEC_NODES = 100_000  # with every alias expanded
 HARDENED_CELLS = 1 << 28  # training records times inputs, which one process must hold to fit a model
+PRIVATE_CLASSES = 50  # under a guarantee
 RESPONSE_BYTES = 64 << 20
 
+FALSE_POSITIVES = 0.01  # at which members are counted as found
 SMALLEST_GROUP = 20  # reports show nothing about fewer records than this

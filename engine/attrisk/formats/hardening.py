@@ -97,6 +97,29 @@ class Confirmation(Document):
         return self.outcome in ("met", "accepted") and not (self.is_too_costly or self.losses)
 
 
+class Guarantee(Document):
+    """What differential privacy proves about a model's file and its answers."""
+
+    epsilon: float
+    delta: float
+    unit: Literal["person", "record"]
+    """What may be added or removed: all the records with one value of `data.person`, or else one record."""
+    max_membership: float
+    """No attack finds more of the members, or of any group of them, at 1% false positives."""
+
+
+class Draw(Document):
+    """One fit of private boosting, which is kept so that its noise is never drawn again."""
+
+    categories: dict[str, tuple[str, ...]]
+    """By the column. These are the booster's first features."""
+    numbers: tuple[str, ...]
+    """The columns that are its other features."""
+    classes: tuple[bool | int | float | str, ...] | None
+    booster: str | None
+    """In XGBoost's JSON format. None if there were too few people to learn anything."""
+
+
 class Hardening(Document):
     """The result of `attrisk harden`."""
 
@@ -119,7 +142,7 @@ class Hardening(Document):
     """Where their usefulness and whom they flag were measured.
 
     `search` is the search's third of the training split, with both recipes fitted on the other two thirds.
-    `train` is for a model that was only scrubbed.
+    `train` is for a model that was only scrubbed, or has a guarantee.
     """
     code: tuple[str, ...] = ()
     """Lines of Python that make the same change in the user's own training code."""
@@ -128,6 +151,10 @@ class Hardening(Document):
     recipe: RecipeProof | None = None
     """How it was verified that the original can be fitted again."""
     model_file: str | None = None
+    model_sha256: str | None = None
+    """That file's checksum, unless it is a folder."""
+    guarantee: Guarantee | None = None
+    """None unless a model is handed back that was trained with `harden.guarantee`."""
     conditions: tuple[str, ...] = ()
     """What to know before shipping the model that is handed back."""
     obstacles: tuple[str, ...] = ()

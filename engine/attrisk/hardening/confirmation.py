@@ -31,7 +31,7 @@ from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_
 from attrisk.models.adapter import parts_of
 from attrisk.models.answers import Answers, ClassAnswers
 from attrisk.models.kinds import SavedModel, save_like
-from attrisk.models.loading import load_model, model_file
+from attrisk.models.loading import load_model
 from attrisk.models.pickling import state_digest
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
@@ -60,7 +60,7 @@ class Fitted:
     after_fit: Sequence[str] = ()
     """The lines that move its thresholds."""
     is_threshold_stated: bool = False
-    """It gives only scores, so whoever serves it must apply the thresholds."""
+    """It cannot hold its thresholds, so whoever serves it must apply them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class Judge:
 
     def audited(self, fitted: Fitted, answers: Answers | None = None) -> AuditedCandidate:
         fitter, after = self.fitter, self.shop.folder.after
-        original, saved = model_file(fitter.original.model.spec), None
+        original, saved = fitter.file, None
         candidate, model = fitted.candidate, fitted.model
         if self.shop.is_kept or original:
             inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
@@ -262,7 +262,7 @@ class Confirmer(Judge):
             return Fitted(moved, self._fitted(moved, fitter))
         if thresholds is None:
             return Fitted(candidate, model)
-        served = original if model_file(original.model.spec) else target
+        served = original if fitter.file else target
         if original.offset or not served.model.adapter.gives_labels:
             return Fitted(moved, model, thresholds.lines_on_scores(), is_threshold_stated=True)
         if not (lines := threshold_lines(model, thresholds)):
@@ -297,20 +297,24 @@ def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str
     found, thresholds = [], audited.candidate.thresholds
     if audited.is_threshold_stated and thresholds:
         found.append(
-            f"It gives only scores. To flag as many as before, use {thresholds} on the probabilities."
+            f"Its file holds no threshold. To flag as many as before, use {thresholds} on the probabilities."
         )
     losses = evaluation.losses(evaluation.original_answers, audited.answers, ABOUT)[:_MOST_LOSSES]
     summary = audited.result.summary
     return [*found, *losses, *decide(summary).conditions, *basis(summary)]
 
 
-def caveats(
-    audited: AuditedCandidate, saved: SavedModel | None, recipes: Recipes | None, evaluation: EvaluationSet
-) -> Iterator[str]:
+def why_failed(failed: Confirmation) -> list[str]:
+    too_costly = ["It loses more than `harden.max_loss` allows."] * failed.is_too_costly
+    return [*failed.obstacles, *failed.losses, *too_costly]
+
+
+def caveats(audited: AuditedCandidate, recipes: Recipes | None, judge: Judge) -> Iterator[str]:
     """List how the new model answers, was trained or is loaded otherwise than its owner would expect.
 
     Without `recipes` it was only scrubbed.
     """
+    evaluation, saved = judge.whole, audited.saved if judge.shop.is_kept else None
     original, candidate = evaluation.original.model, audited.candidate
     stored = audited.result.summary.stored_in_models
     yield from (one.sentence for one in stored if one.kind == "records")

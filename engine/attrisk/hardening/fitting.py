@@ -15,11 +15,12 @@ from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes, kept_converters, wrapped
 from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import ModelError
-from attrisk.models.loading import LoadedModel, wrap_model
+from attrisk.models.loading import LoadedModel, model_file, wrap_model
 from attrisk.models.pickling import Packed
 from attrisk.models.recipe import STORED_SETTINGS, NoRecipe, Recipe
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sklearn.thresholds import wrapping_lines
+from attrisk.models.sources import ModelFile
 from attrisk.models.trainer import Trainer
 from attrisk.models.vocabulary import Vocabulary
 from attrisk.references.refitting import Refitter
@@ -45,17 +46,17 @@ class Binder:
     def original(self) -> Target:
         return self.audit.target
 
+    @property
+    def file(self) -> ModelFile | None:
+        """The file like which a new model is saved."""
+        return model_file(self.original.model.spec)
+
     @functools.cached_property
     def training_records(self) -> Records:
-        table, label = self.audit.table, self.audit.label
-        names = table.columns if self.audit.reads_all else self._trained_on
-        return only_labelled(table, table.read_shards(table.blocks(["train"]), list(names)), label)
-
-    @property
-    def _trained_on(self) -> Sequence[str]:
-        return list(
-            dict.fromkeys([*self.original.inputs, self.audit.label, *filter(None, [self.original.weight])])
-        )
+        audit, table = self.audit, self.audit.table
+        own = [*self.original.inputs, audit.label, *filter(None, [self.original.weight, audit.person])]
+        names = list(table.columns if audit.reads_all else dict.fromkeys(own))
+        return only_labelled(table, table.read_shards(table.blocks(["train"]), names), audit.label)
 
     def bind_fitted(self, candidate: Candidate, model: Any, name: str) -> Target:
         """Bind a candidate's model, which is in memory."""

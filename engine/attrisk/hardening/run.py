@@ -10,9 +10,13 @@
 
 Steps 3 and 4 share `fitting`, and `usefulness`, which measures what a change costs. For a file,
 every model that they fit is scrubbed.
+
+With a `guarantee`, one private model takes the place of scrubbing and of steps 2, 3 and 5.
 """
 
+import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -20,7 +24,8 @@ from attrisk.analyses.attribute.planning import check_attacks
 from attrisk.core.errors import ExitStatus
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
-from attrisk.formats.hardening import Hardening
+from attrisk.formats.hardening import Guarantee, Hardening
+from attrisk.hardening import guarantee
 from attrisk.hardening.changes import SCRUBBING, Recipes, listed_candidates
 from attrisk.hardening.confirmation import (
     AuditedCandidate,
@@ -30,6 +35,7 @@ from attrisk.hardening.confirmation import (
     caveats,
     conditions,
     hardened_spec,
+    why_failed,
 )
 from attrisk.hardening.fitting import Binder, CandidateFitter
 from attrisk.hardening.pasting import Code, proven_code
@@ -45,6 +51,7 @@ from attrisk.hardening.shortlist import find_shortlist, search_obstacles
 from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import (
+    TRY_A_GUARANTEE,
     evaluation_of,
     hopeless,
     may_need_no_recipe,
@@ -90,6 +97,7 @@ def harden(
     folder, in_memory = HardeningFolder(out), in_memory or InMemory()
     spec = one_model(spec, out)
     check_attacks(spec)
+    proven = guarantee.guarantee_for(spec) if spec.harden.guarantee else None
     folder.check()
     with stall_limit():
         audit = load_audit(
@@ -100,7 +108,9 @@ def harden(
                 claimed.start_afresh()
                 claimed.before.clear()
                 claimed.after.clear()
-        if not may_need_no_recipe(audit) and not isinstance(recipe := original_recipe(audit), Trainer):
+        if proven:
+            guarantee.check_table(audit)
+        elif not may_need_no_recipe(audit) and not isinstance(recipe := original_recipe(audit), Trainer):
             listed_candidates(spec, audit.target, recipe)  # a mistake there is refused at once
         evaluation = evaluation_of(audit)
         with folder.claimed() as folder:
@@ -113,19 +123,14 @@ def harden(
                 audited if audited and audited.summary.recipes else shop.run(audit, folder.before),
                 folder,
             )
-            is_due = unmet(result.summary.before) or audit.release_of(audit.target) == "file"
+            is_due = proven or unmet(result.summary.before) or audit.release_of(audit.target) == "file"
             if is_due and result.summary.recipe and result.summary.recipe.includes_holdout:
                 both = as_one_split(spec, in_memory)
                 evaluation = evaluation_of(load_audit(*both, progress, workers.for_reading, must_prove=True))
-            scrubbed, files = _scrubbed(result, evaluation, shop)
-            if scrubbed.summary.outcome == "hardened":
-                result = scrubbed
-            elif unmet(result.summary.before):
-                result, files = _mended(result, scrubbed, evaluation, shop)
+            if proven:
+                result, files = _guaranteed(result, proven, evaluation, shop)
             else:
-                result, files = _unchanged(result, audit.target.model, in_memory, is_kept=is_kept)
-                if audit.release_of(audit.target) == "file":
-                    result = _with(result, notes=why_unscrubbed(audit.target, scrubbed.summary.last))
+                result, files = _ordinary(result, evaluation, shop, in_memory)
             folder.remove_search_audits()
             if result.summary.last is None:
                 folder.after.clear()
@@ -156,6 +161,57 @@ def _with(result: HardenResult, **fields: Any) -> HardenResult:
     return replace(result, summary=Hardening.model_validate({**dict(result.summary), **fields}))
 
 
+def _ordinary(
+    result: HardenResult, evaluation: EvaluationSet, shop: Workshop, in_memory: InMemory
+) -> tuple[HardenResult, Files]:
+    """Take the smallest change that passes: scrubbing, none, or a new fit."""
+    audit = evaluation.audit
+    scrubbed, files = _scrubbed(result, evaluation, shop)
+    if scrubbed.summary.outcome == "hardened":
+        return scrubbed, files
+    if unmet(result.summary.before):
+        result, files = _mended(result, scrubbed, evaluation, shop)
+        advice = [TRY_A_GUARANTEE] * (result.summary.outcome == "none")
+        return _with(result, notes=[*result.summary.notes, *advice]), files
+    result, files = _unchanged(result, audit.target.model, in_memory, is_kept=shop.is_kept)
+    if audit.release_of(audit.target) == "file":
+        result = _with(result, notes=why_unscrubbed(audit.target, scrubbed.summary.last))
+    return result, files
+
+
+def _guaranteed(
+    result: HardenResult, proven: Guarantee, evaluation: EvaluationSet, shop: Workshop
+) -> tuple[HardenResult, Files]:
+    """Train one private model and confirm it, whether or not the original passes."""
+    fitter = guarantee.PrivateFitter(evaluation.audit, proven)
+    shop.progress.say("Training with differential privacy")
+    if too_few := fitter.too_few(draw := fitter.draw(shop.folder)):
+        return _with(result, exit_status=ExitStatus.UNDECIDED, obstacles=too_few), {}
+    judge = Judge(fitter, guarantee.fairly(evaluation, fitter, result.summary.recipe), shop, ())
+    shop.progress.say(f"Confirming: {guarantee.PRIVATE.name}")
+    audited = guarantee.audited(draw, judge)
+    result = _confirmed(result, audited, judge)
+    result = _with(result, notes=list(guarantee.how_compared(judge.evaluation)))
+    last, useless = result.summary.last, guarantee.useless(audited, judge.evaluation)
+    assert last is not None
+    if useless or not last.is_passed:
+        status = audited.result.exit_status or ExitStatus.BREACHED
+        return _with(result, exit_status=status, obstacles=[*useless, *why_failed(last)]), {}
+    notes = guarantee.differences(fitter, audited.audit.target, draw, judge.evaluation)
+    result, files = _handed_over(result, audited, judge, notes, Code(after_fit=audited.after_fit))
+    return _with(result, guarantee=proven), files
+
+
+def _confirmed(result: HardenResult, audited: AuditedCandidate, judge: Judge) -> HardenResult:
+    """Describe the confirmation of a model that came from no search."""
+    return _with(
+        replace(result, audit=audited.result),
+        shortlist=[audited.candidate.name],
+        confirmations=[judge.judged(audited)],
+        measured_on="holdout" if judge.evaluation.split == "holdout" else "train",
+    )
+
+
 def _unchanged(
     result: HardenResult, loaded: LoadedModel, in_memory: InMemory, *, is_kept: bool
 ) -> tuple[HardenResult, Files]:
@@ -180,14 +236,10 @@ def _scrubbed(result: HardenResult, evaluation: EvaluationSet, shop: Workshop) -
     judge = Judge(binder, evaluation, shop, left_out(binder, before))
     shop.progress.say("Confirming: scrubbing")
     audited = judge.audited(Fitted(SCRUBBING, model))
-    confirmation = judge.judged(audited)
-    result = _with(
-        replace(result, audit=audited.result),
-        shortlist=[SCRUBBING.name],
-        confirmations=[confirmation],
-        measured_on="holdout" if evaluation.split == "holdout" else "train",
-    )
-    return _handed_over(result, audited, judge, None, Code()) if confirmation.is_passed else (result, {})
+    result = _confirmed(result, audited, judge)
+    if not result.summary.confirmations[-1].is_passed:
+        return result, {}
+    return _handed_over(result, audited, judge, caveats(audited, None, judge), Code())
 
 
 def _mended(
@@ -237,18 +289,20 @@ def _mended(
 
     executor = shop.workers.for_reading(0)
     code = proven_code(audited.model, audited.candidate, audited.after_fit, fitter, evaluation, executor)
-    return _handed_over(result, audited, confirmer, found.recipes, code)
+    return _handed_over(result, audited, confirmer, caveats(audited, found.recipes, confirmer), code)
 
 
 def _handed_over(
-    result: HardenResult, audited: AuditedCandidate, judge: Judge, recipes: Recipes | None, code: Code | None
+    result: HardenResult, audited: AuditedCandidate, judge: Judge, told: Iterable[str], code: Code | None
 ) -> tuple[HardenResult, Files]:
     """Complete the result of a model that has passed."""
     saved = audited.saved if judge.shop.is_kept else None
     files = dict(saved.files) if saved else {}
-    if saved and (text := hardened_spec(audited.audit.spec, saved, is_refitted=bool(recipes))):
+    if saved and (
+        text := hardened_spec(audited.audit.spec, saved, is_refitted=audited.candidate != SCRUBBING)
+    ):
         files[HARDENED_SPEC] = text
-    notes = [*result.summary.notes, *caveats(audited, saved, recipes, judge.whole)]
+    notes = [*result.summary.notes, *told]
     if code is None:
         code = Code(after_fit=audited.after_fit if audited.is_threshold_stated else ())
         notes.append("There are no lines to paste: those that we wrote did not give this model.")
@@ -260,5 +314,6 @@ def _handed_over(
         code_after_fit=code.after_fit,
         conditions=conditions(audited, judge.evaluation),
         model_file=saved.name if saved else None,
+        model_sha256=hashlib.sha256(files[saved.name]).hexdigest() if saved and saved.name in files else None,
         notes=notes,
     ), files

@@ -9,6 +9,7 @@ from attrisk.contents.scrubbing import scrub
 from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Confirmation
 from attrisk.formats.summary import Check, Summary
+from attrisk.hardening.confirmation import why_failed
 from attrisk.hardening.fitting import Binder
 from attrisk.policy.gate import unmet
 from attrisk.policy.remedies import columns_to_leave_out
@@ -58,8 +59,7 @@ def why_unscrubbed(original: Target, failed: Confirmation | None) -> list[str]:
     """Say why a file that passes comes back as it was, unless it had nothing to scrub."""
     if failed is None:
         return [_PYFUNC] * bool(original.model.released.model is None and original.model.released.other_files)
-    reason, *_ = *failed.obstacles, *failed.losses, "It loses more than `harden.max_loss` allows."
-    return [f"It is not scrubbed, since the scrubbed model failed. {reason}"]
+    return [f"It is not scrubbed, since the scrubbed model failed. {why_failed(failed)[0]}"]
 
 
 def why_records_stay(original: Target) -> str:

@@ -21,7 +21,7 @@ from attrisk.spec.harden import HardenSpec
 ORIGINAL = Candidate()
 _MOST_STRICTER = 2
 # Both are shares of the best model's lead over a constant answer.
-_LEAST_SKILL = 0.1
+LEAST_SKILL = 0.1
 _LEAST_GAIN = 0.02
 
 
@@ -245,7 +245,7 @@ class Search:
         """Tell whether it has learnt anything. A model that has not meets every policy, and is no use."""
         lead, own = self._lead(), jackknife_estimate(self.trials[candidate].replicates - self.constant)
         is_outdone = self._loss(candidate).value > 0
-        return not (lead.low > 0 and is_outdone and own.value < _LEAST_SKILL * lead.value)
+        return not (lead.low > 0 and is_outdone and own.value < LEAST_SKILL * lead.value)
 
     def _lead(self) -> Estimate:
         """Measure how far the original's settings, or stricter ones, get beyond a constant answer."""

@@ -59,12 +59,12 @@ class Scorer:
 def default_scorer(original: Target) -> Scorer:
     if not original.task.is_regressor:
         return Scorer("roc_auc", _auc)
-    if (quantile := _quantile(original)) is None:
+    if (quantile := quantile_of(original)) is None:
         return named_scorer("neg_root_mean_squared_error")
     return Scorer("neg_pinball_loss", make_scorer(mean_pinball_loss, greater_is_better=False, alpha=quantile))
 
 
-def _quantile(regressor: Target) -> float | None:
+def quantile_of(regressor: Target) -> float | None:
     try:
         return regressor.model.adapter.recipe_beside(regressor.model.spec.settings).quantile
     except NoRecipe:
@@ -268,7 +268,7 @@ class EvaluationSet:
 
     @cached_property
     def _aims_at_mean(self) -> bool:
-        return _quantile(self.original) is None
+        return quantile_of(self.original) is None
 
     @cached_property
     def original_answers(self) -> Answers:

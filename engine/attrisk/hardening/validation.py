@@ -21,6 +21,10 @@ from attrisk.store.run_folder import DEMO_INPUTS
 GIVE_A_TRAINER = (
     "Give it a `trainer`: a function fit(X, y, seed) that returns a new model, trained as this one was."
 )
+TRY_A_GUARANTEE = (
+    "`--guarantee`, or `harden: {guarantee: true}`, trains a model with differential privacy instead. That "
+    "needs no recipe, and proves `max_membership`."
+)
 FEWEST_RECORDS = 150
 _ENOUGH_TO_JUDGE = 500
 
@@ -63,13 +67,20 @@ def may_need_no_recipe(audit: Audit) -> bool:
 
 def original_recipe(audit: Audit) -> Recipe:
     """Find how the original is fitted, or say why it cannot be hardened on this table."""
-    spec, sizes, original = audit.spec, audit.table.sizes, audit.target
+    original = audit.target
     try:
         recipe = audit.refitter(original).recipe
     except NoRecipe as reason:
-        problem = f"It cannot be fitted again: {reason}.\n{GIVE_A_TRAINER}"
+        problem = f"It cannot be fitted again: {reason}.\n{GIVE_A_TRAINER}\n{TRY_A_GUARANTEE}"
         raise InputError(with_model_name(original.name, problem)) from None
-    if (cells := sizes["train"] * len(original.inputs)) > limits.HARDENED_CELLS:
+    check_size_and_secrets(audit)
+    return recipe
+
+
+def check_size_and_secrets(audit: Audit) -> None:
+    """Refuse a table on which no new model can be fitted, or judged."""
+    spec = audit.spec
+    if (cells := audit.table.sizes["train"] * len(audit.target.inputs)) > limits.HARDENED_CELLS:
         raise InputError(
             f"The training split has {cells:,} cells, and the limit for fitting a model is "
             f"{limits.HARDENED_CELLS:,}. Harden a model of a sample, and carry its settings over."
@@ -80,7 +91,6 @@ def original_recipe(audit: Audit) -> Recipe:
             f"list {listing([one.name for one in audit.flagged])} here. A flagged column is attacked only "
             "in a model that takes it, so a model without them would have nothing to pass.",
         )
-    return recipe
 
 
 def evaluation_of(audit: Audit) -> EvaluationSet:

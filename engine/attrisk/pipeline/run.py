@@ -140,7 +140,7 @@ def summarise(
         shared = [
             one for one in raised if one not in evidence.doubts and any(blocks(one, name) for name in limits)
         ]
-        evidence = replace(evidence, doubts=(*misfed, *evidence.doubts, *shared))
+        evidence = replace(evidence, doubts=(*misfed, *evidence.doubts, *shared), proven=plan.audit.proven)
         return rule(evidence, check_limits(evidence, spec.policy.exceptions, today))
 
     stored: dict[str, Any] = {name: [] for name in ("findings", "comparison", "all_right", "attackers")}

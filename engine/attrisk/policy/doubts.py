@@ -44,6 +44,8 @@ class Rule:
     """The proofs of the feed that make it a mere warning."""
     lasts: bool = False
     """It is about the table or the spec, so another model in the same audit would have it too."""
+    voids_proof: bool = False
+    """It also keeps a guarantee from meeting a limit. The others are only about what attacks can measure."""
 
 
 def _of_feed(sentence: str, *proofs: str) -> Rule:
@@ -166,6 +168,7 @@ DOUBTS = {
         "other. Name the column that tells whose each record is as `data.person`. If the table was "
         "oversampled, give it as it was before, and oversample in the pipeline or a `trainer`.",
         blocks=_BY_HOLDOUT,
+        voids_proof=True,
     ),
     "holdout-disagrees": Rule(
         "Against the holdout, {figure}, which is far more than between reference models. If people have "

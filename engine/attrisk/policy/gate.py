@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from attrisk.core.text import capitalised
 from attrisk.formats.summary import Acceptance, AnyVerdict, Check, Doubt, Estimate, Outcome, Remedy, Strongest
-from attrisk.policy.doubts import as_reason, blocks
-from attrisk.spec.policy import AcceptedRisk, LimitName
+from attrisk.policy.doubts import DOUBTS, as_reason, blocks
+from attrisk.spec.policy import AcceptedRisk, LimitName, MembershipLimit
 
 Leak: TypeAlias = Literal["memorised", "inferable", "identifiable"]
 
@@ -166,6 +166,8 @@ class Evidence:
     explain: Callable[[AnyVerdict], Explanation] = lambda verdict: Explanation()
     mends: Callable[[AnyVerdict, Check | None, Sequence[Check]], Iterable[Remedy]] | None = None
     """Gives the changes to the model that would help: with one unmet check of several, or with a leak."""
+    proven: float | None = None
+    """The most members that any attack can find, by differential privacy."""
 
 
 def check_limits(evidence: Evidence, accepted: Sequence[AcceptedRisk], today: date) -> list[Check]:
@@ -221,9 +223,13 @@ def _check(evidence: Evidence, name: LimitName) -> Check:
         return check("breached", surest, f"{surest.clause}, above {shown}.")
     if sizeless := [one for one in figures if not one.measured]:
         return check("breached", None, sizeless[0].clause)
-    if doubts := [one for one in evidence.doubts if blocks(one, name)]:
+    is_proven = name in get_args(MembershipLimit) and evidence.proven is not None and evidence.proven <= limit
+    doubts = [one for one in evidence.doubts if blocks(one, name)]
+    if doubts := [one for one in doubts if DOUBTS[one.code].voids_proof or not is_proven]:
         codes = tuple(dict.fromkeys(one.code for one in doubts))
         return check("undecided", widest, as_reason(doubts[0]), doubts=codes)
+    if is_proven:
+        return check("met", widest, f"Differential privacy proves that no attack finds more than {shown}.")
     if widest is None or widest.measured is None:
         return check("undecided", None, "Nothing that it applies to could be measured.")
     if widest.bound <= limit:

@@ -108,7 +108,7 @@ class Refitter:
 
     def train(self, records: Records, seed: int) -> Any:
         """Fit a new model on one thread. If that fails, raise a `ModelError` without records' values."""
-        training = self._training_set(records)
+        training = self.training_set(records)
         try:
             model = self.recipe.fit(training, seed)
             if self.scrubs:
@@ -137,7 +137,7 @@ class Refitter:
         starts = range(0, len(records), BLOCK_ROWS)
         return [frame_of(feed, records.take(slice(at, at + BLOCK_ROWS))) for at in starts]
 
-    def _training_set(self, records: Records) -> TrainingData:
+    def training_set(self, records: Records) -> TrainingData:
         labels, weight = records[self.label.name], self.weights(records)
         if self.weight and weight is not None:
             records = records.replace({self.weight: weight})

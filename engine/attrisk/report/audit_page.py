@@ -11,8 +11,8 @@ from markupsafe import Markup
 
 from attrisk.analyses.attribute.attacks import WITHOUT_MODEL
 from attrisk.analyses.attribute.scenarios import memorised_groups, worst_scenario
-from attrisk.analyses.membership.scoring import FALSE_POSITIVES
 from attrisk.core import limits
+from attrisk.core.limits import FALSE_POSITIVES
 from attrisk.core.text import count, shortened
 from attrisk.formats.proxies import Proxies
 from attrisk.formats.summary import (

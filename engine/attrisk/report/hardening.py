@@ -114,6 +114,28 @@ def headline(hardening: Hardening) -> str:
     return f"No model was found that meets the policy.{closest}"
 
 
+def guaranteed(hardening: Hardening) -> list[str]:
+    """State the guarantee, and then what it does not cover."""
+    if (proven := hardening.guarantee) is None:
+        return []
+    file = f" It holds for the file with the SHA-256 {hardening.model_sha256}." * bool(hardening.model_sha256)
+    whom = (
+        "for each person, with all their records"
+        if proven.unit == "person"
+        else "for each record, so not for a person with several unless `data.person` names them"
+    )
+    return [
+        f"It is proven that no attack finds more than {100 * proven.max_membership:g}% of the members, or of "
+        "any group of them, at 1% false positives, even with the model's file.",
+        f"That is differential privacy with epsilon {proven.epsilon:g} and delta {proven.delta:g}, "
+        f"{whom}.{file}",
+        "It does not cover patterns in the population, the names and types of the columns, any step that "
+        "made the table from many people's records, the original model, or these reports and their "
+        "thresholds. Each further model of the same people weakens it, and so does retraining until one "
+        "passes.",
+    ]
+
+
 def remarks(hardening: Hardening) -> Iterator[str]:
     """Say what a reader must know beside the headline."""
     yield from hardening.obstacles
@@ -171,7 +193,10 @@ def _rarest(last: Confirmation | None) -> list[ClassUsefulness]:
 def _code_blocks(hardening: Hardening) -> list[tuple[str, Sequence[str]]]:
     blocks = (
         ("To train it yourself, add this before you fit:", hardening.code),
-        ("Add this after you fit:", hardening.code_after_fit),
+        (
+            "Add this where you serve it:" if hardening.guarantee else "Add this after you fit:",
+            hardening.code_after_fit,
+        ),
     )
     return [(lead, code) for lead, code in blocks if code]
 
@@ -196,6 +221,7 @@ def hardening_text(hardening: Hardening) -> str:
     heads = ["", "limit", *(["before", "after"] if last else ["measured"])]
     parts = [
         "\n".join([wrapped(headline(hardening)), *(wrapped(f"  {one}") for one in hardening.conditions)]),
+        "\n".join(map(wrapped, guaranteed(hardening))),
         plain_table(heads, rows),
         "\n".join(map(wrapped, remarks(hardening))),
     ]
@@ -215,6 +241,7 @@ def hardening_page(hardening: Hardening) -> str:
             headline=headline(hardening),
             tone={0: "good", 3: "bad"}.get(hardening.exit_status, "info"),
             remarks=[*hardening.conditions, *remarks(hardening)],
+            guaranteed=guaranteed(hardening),
             pairs=_pairs(hardening),
             code_blocks=_code_blocks(hardening),
             limits=hardening.before[:_MOST_PANELS],

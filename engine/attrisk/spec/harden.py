@@ -75,6 +75,8 @@ class HardenSpec(Section):
 
     model: Text | None = None
     """Which of several `models` to harden."""
+    guarantee: Annotated[bool, Field(strict=True)] = False
+    """Train a new model with differential privacy, so that the policy's limits on membership are proven."""
     scorer: _Scorer | None = None
     """A scikit-learn scorer's name, or `module:function`. The default is AUC, or a regressor's RMSE."""
     max_loss: _Loss | None = None

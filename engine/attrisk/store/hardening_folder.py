@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from attrisk.core.errors import InputError
 from attrisk.core.locations import PROBE_NAME, Location
-from attrisk.formats.hardening import Hardening
+from attrisk.formats.hardening import Draw, Hardening
 from attrisk.formats.manifest import DataIdentity
 from attrisk.store.folder import Folder
 from attrisk.store.run_folder import DEMO_INPUTS, MANIFEST, REPORT, RUN_ENTRIES, RunFolder
@@ -17,7 +17,7 @@ from attrisk.store.run_folder import DEMO_INPUTS, MANIFEST, REPORT, RUN_ENTRIES,
 HARDENING = "harden.json"
 HARDENED_SPEC = "audit.yaml"
 BEFORE, AFTER, SEARCH = "before", "after", "search"
-_AUDITS, _WRITTEN = "audits", "written.json"
+_AUDITS, _DRAWS, _WRITTEN = "audits", "draws", "written.json"
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -85,6 +85,17 @@ class HardeningFolder(Folder):
 
     def remember(self, key: str, done: BaseModel) -> None:
         self.write(self / SEARCH / f"{key}.json", done.model_dump_json().encode())
+
+    def drawn(self, key: str, draw: Callable[[], Draw]) -> Draw:
+        """Give the private model that is kept under a key. It is drawn only if there never was one."""
+        if not (file := self / _DRAWS / f"{key}.json").is_file():
+            self.write(file, draw().model_dump_json().encode())
+        if (kept := _read(file, Draw)) is None:
+            raise InputError(
+                f"{file} is damaged, and a second model of the same people would weaken the guarantee.\n"
+                "Restore it. If its model was never handed out, delete it instead."
+            )
+        return kept
 
     def start_afresh(self) -> None:
         """Mark the folder, and remove an earlier run's result and model, which may now be forbidden."""

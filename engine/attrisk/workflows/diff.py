@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from attrisk.analyses.attribute.scenarios import certain_about, headline_figures, memorised_groups
 from attrisk.analyses.intervals import difference, share
 from attrisk.analyses.membership.evidence import TIMES_CHANCE
-from attrisk.analyses.membership.scoring import FALSE_POSITIVES
 from attrisk.core.errors import listing
+from attrisk.core.limits import FALSE_POSITIVES
 from attrisk.core.locations import Location
 from attrisk.formats.history import (
     Change,

@@ -203,7 +203,7 @@ class MembershipTest:
             doubts = [_none_fitted(failure), *(one for one in doubts if one.code != "recipe-fails")]
         if found.evidence == "holdout":
             doubts += [*holdout_doubts(found), *overlaps]
-        else:
+        if found.evidence != "holdout" or self.audit.proven:
             doubts += await tested.on_strangers
         told = {"doubts": sentences(doubts), "notes": tuple(notes)} if found.tpr else {}
         return _Tested(scored._replace(membership=found.model_copy(update=told)), doubts)

@@ -8,7 +8,8 @@ from itertools import product
 
 from attrisk.analyses.analysis import stricter
 from attrisk.analyses.membership.attacks.without_references import LOSS
-from attrisk.analyses.membership.scoring import FALSE_POSITIVES, MOST
+from attrisk.analyses.membership.scoring import MOST
+from attrisk.core.limits import FALSE_POSITIVES
 from attrisk.feed.target import Target
 from attrisk.formats.summary import AnyVerdict, Check, Doubt, MembersFound, Membership, Remedy, Share
 from attrisk.policy.doubts import BY_DRIFT, doubt

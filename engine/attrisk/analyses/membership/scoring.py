@@ -16,6 +16,7 @@ from attrisk.analyses.membership.attacks.knowledge import MembershipAttack, Memb
 from attrisk.analyses.membership.roc import Roc
 from attrisk.core import limits
 from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.core.limits import FALSE_POSITIVES
 from attrisk.formats.summary import (
     MembersFound,
     Membership,
@@ -30,7 +31,6 @@ from attrisk.policy.gate import UNRULED
 from attrisk.references.answers import AnswerLog, CohortAnswers, read_answers
 from attrisk.references.cohort import BLOCK, Cohort
 
-FALSE_POSITIVES = 0.01
 STRICT_FALSE_POSITIVES = 0.001
 MOST = 0.5  # of a group that is too small for a figure of its own
 _DESCRIPTIONS = {name: one.description for name, one in MEMBERSHIP_ATTACKS.items()}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from attrisk.analyses.membership.evidence import share_figures
-from attrisk.analyses.membership.scoring import FALSE_POSITIVES
 from attrisk.analyses.model_file.game import NAMES
+from attrisk.core.limits import FALSE_POSITIVES
 from attrisk.formats.summary import AnyVerdict, Check, FileAudit, Membership, Remedy, Share, StoredInModel
 from attrisk.policy.doubts import doubt
 from attrisk.policy.gate import Evidence, Explanation, Figure

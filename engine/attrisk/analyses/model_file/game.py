@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.analyses.groups import RecordGroup
-from attrisk.analyses.membership.scoring import FALSE_POSITIVES, Game
+from attrisk.analyses.membership.scoring import Game
 from attrisk.analyses.model_file.equations import systems_of
 from attrisk.analyses.model_file.names import Names
 from attrisk.analyses.model_file.rare_values import name_by_values
@@ -20,6 +20,7 @@ from attrisk.contents.reading import Contents, Place, contents_of
 from attrisk.contents.views import Features, Views
 from attrisk.core import limits
 from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.core.limits import FALSE_POSITIVES
 from attrisk.data.records import Records
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.target import frame_of

@@ -24,6 +24,8 @@ A source is the place of one of the model's inputs, or `NO_SOURCE`. An empty res
 NO_SOURCE = -1
 HAS_FORGOTTEN = "has_forgotten_rare_"
 """The attribute of an encoder whose rare categories were scrubbed."""
+LISTS_COMMON = "lists_only_common_"
+"""The attribute of an encoder of private boosting, which never knew them."""
 _WEIGHTING = object()  # visited as a step after branches that are multiplied by weights
 
 _ENCODING_TREES = {"sklearn.BaseHistGradientBoosting", "sklearn.BaseDecisionTree", "sklearn.BaseForest"}
@@ -196,7 +198,9 @@ class _Trace:
         if (sources == NO_SOURCE).all():
             return sources[:0]
         # imbalanced-learn's samplers act only in training.
-        if hasattr(step, "fit_resample") or ("sklearn.FunctionTransformer" in types and not step.func):
+        if hasattr(step, "fit_resample") or (
+            "sklearn.FunctionTransformer" in types and _keeps_values(step.func)
+        ):
             return sources
         if "sklearn.SimpleImputer" in types and len(sources) == step.n_features_in_:
             for source in sources:
@@ -210,7 +214,7 @@ class _Trace:
                     takes="any",
                     categories=tuple(pd.Series(categories, dtype=categories.dtype)),
                     is_strict=is_strict,
-                    has_forgotten=hasattr(step, HAS_FORGOTTEN),
+                    has_forgotten=hasattr(step, HAS_FORGOTTEN) or hasattr(step, LISTS_COMMON),
                 )
         elif listed := _listed_categories(step):
             is_strict = "error" in (getattr(step, "handle_unknown", None), getattr(step, "unseen", None))
@@ -240,6 +244,10 @@ class _Trace:
                 self._learn(
                     source, takes=own.takes, categories=own.categories, split_thresholds=own.split_thresholds
                 )
+
+
+def _keeps_values(function: Any) -> bool:
+    return not function or repr(function).startswith("operator.methodcaller('to_numpy'")
 
 
 def _listed_categories(step: Any) -> dict[Any, tuple[Any, ...]]:
