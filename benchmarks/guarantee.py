@@ -93,7 +93,7 @@ def planted_table():
 def evidence(model, table, is_member, planted):
     """Score each planted person as somebody would who has the file, the code, and everybody else's records.
 
-    The leaves give away each noisy sum. Less the others' part, that is noise or noise plus this person's part,
+    The leaves give away each noisy sum. Less the others' part, that is noise with or without this person's,
     and the likelihood ratio of the two is the strongest test. A category or a cut of their own settles it.
     """
     booster, features = model[-1].estimators_[0].get_booster(), model[0].transform(table)
@@ -137,7 +137,7 @@ def one_fit(fit, noise):
 
 
 def attack(fits, noise):
-    """Give for each planted person the share of fits in which they are found, its lower bound, and the AUC."""
+    """Give for each planted person the share of fits that find them, its lower bound, and the AUC."""
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         is_in, scores = map(np.array, zip(*pool.map(one_fit, range(fits), [noise] * fits), strict=True))
     for name, truth, own in zip(planted_table()[1], is_in.T, scores.T.clip(max=1e30), strict=True):

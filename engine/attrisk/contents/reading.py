@@ -223,7 +223,8 @@ def _listed(items: Sequence[Any]) -> Iterable[Any]:
         return items
     if isinstance(items[0], np.ndarray):
         return [np.array(items)] if len(items) > _FEW_ARRAYS and len(set(map(len, items))) == 1 else items
-    return [_as_table([list(one) for one in items]), *items[:_FEW_ARRAYS]]
+    width = max(map(len, items))
+    return [_as_table([[*one, *[None] * (width - len(one))] for one in items]), *items[:_FEW_ARRAYS]]
 
 
 def _is_row(value: Any) -> bool:

@@ -155,11 +155,11 @@ def _copied_shares(table: Table, names: Sequence[str]) -> tuple[float, float]:
     return found
 
 
-def has_copies(table: Table, inputs: Sequence[str], label: str) -> bool:
-    """Tell whether equal training records are copies: in the whole split, or in an oversampled label."""
+def has_copies(table: Table, inputs: Sequence[str], label: str, over: float = 0) -> bool:
+    """Tell whether equal training records are copies: `over` a share of all, or in an oversampled label."""
     share, beyond_chance = _copied_shares(table, [*inputs, label])
-    if beyond_chance or not share:
-        return bool(beyond_chance)
+    if beyond_chance > over or not share:
+        return beyond_chance > over
     records = spaced_sample(table, "train", [*inputs, label], _TRAIN_ROWS)
     by_label = pd.Series(~_is_copied(records)).groupby(records[label])
     alone = by_label.mean()[by_label.size() >= limits.SMALLEST_GROUP]

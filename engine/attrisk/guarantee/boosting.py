@@ -50,7 +50,7 @@ class Binning:
         if not holds_numbers(column):
             listed = curator.common(column.astype(object), share)
             return Binning(column.name, categories=[str(one) for one in listed if isinstance(one, str)])
-        points = quantiles(_numbers(column), _CUTS_AT, curator, share, sure=3, most_in_a_cell=1 / 16)
+        points = quantiles(_numbers(column), _CUTS_AT, curator, share, for_cuts=True)
         return Binning(column.name, cuts=np.unique(points)[1:].tolist())
 
     def bins(self, column: pd.Series) -> Array:
@@ -100,7 +100,7 @@ def boost(
     columns = [one for one in columns if one.cuts or one.categories]
     parts: Array | float = 1
     if weights is not None:
-        (high,) = quantiles(single(weights), [0.95], curator, share, sure=5)
+        (high,) = quantiles(single(weights), [0.95], curator, share)
         parts = np.minimum(single(weights) / (high or 1), 1)
     loss = _Squares(labels, curator) if is_regressor else _LogLoss(labels, curator)
     if not columns or not loss.margins:
@@ -168,9 +168,7 @@ class _Squares:
 
     def __init__(self, labels: pd.Series, curator: Curator) -> None:
         numbers = single(labels)
-        low, self._middle, high = quantiles(
-            numbers, [0.005, 0.5, 0.995], curator, _FOR_LABEL, sure=5
-        ).tolist()
+        low, self._middle, high = quantiles(numbers, [0.005, 0.5, 0.995], curator, _FOR_LABEL).tolist()
         self.unit = _REACH * (high - low) or 1.0
         self._truth = single((labels.to_numpy(float) - self._middle) / self.unit)
 

@@ -12,7 +12,8 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import VotingClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
+from sklearn.preprocessing import FunctionTransformer, LabelEncoder, OrdinalEncoder
+from sklearn.utils import Bunch
 from xgboost import XGBClassifier, XGBRegressor
 
 from attrisk.formats.hardening import Draw
@@ -122,13 +123,14 @@ def pipeline_of(draw: Draw) -> Pipeline:
         ]
     )
     made_up = {name: own[0] for name, own in draw.categories.items()} | dict.fromkeys(draw.numbers, 0.0)
-    features = prepare.fit_transform(pd.DataFrame([made_up]))
+    prepare.fit(pd.DataFrame([made_up]))
     setattr(prepare.named_transformers_["categories"][-1], LISTS_COMMON, True)
     last = booster = XGBRegressor()
     if draw.classes is not None:  # XGBoost numbers its classes, and a vote of one gives them their names
-        last = VotingClassifier([("xgboost", XGBClassifier(n_estimators=0))], voting="soft")
-        last.fit(features.repeat(len(draw.classes), axis=0), list(draw.classes))
-        booster = last.estimators_[0] = last.named_estimators_["xgboost"] = XGBClassifier()
+        booster, names = XGBClassifier(), LabelEncoder().fit(draw.classes)
+        last = VotingClassifier([("xgboost", XGBClassifier())], voting="soft")
+        last.estimators_, last.named_estimators_ = [booster], Bunch(xgboost=booster)
+        last.le_, last.classes_ = names, names.classes_
     booster.load_model(bytearray(draw.booster.encode()))
     return Pipeline([("prepare", prepare), ("model", last)])
 
@@ -136,5 +138,5 @@ def pipeline_of(draw: Draw) -> Pipeline:
 def _cast(dtype: str) -> FunctionTransformer:
     """Make a step that takes columns of any type, with any kind of blank."""
     return FunctionTransformer(
-        methodcaller("to_numpy", dtype=dtype, na_value=np.nan), feature_names_out="one-to-one"
+        methodcaller("to_numpy", dtype=dtype, copy=True, na_value=np.nan), feature_names_out="one-to-one"
     )

@@ -21,22 +21,27 @@ def single(values: ArrayLike) -> Array:
 
 
 def quantiles(
-    numbers: Array, at: ArrayLike, curator: Curator, share: float, *, sure: float, most_in_a_cell: float = 1
+    numbers: Array, at: ArrayLike, curator: Curator, share: float, *, for_cuts: bool = False
 ) -> Array:
     """Give points of the grid near some quantiles, for a share of the budget. Blanks lie above all numbers.
 
-    A cell holds people if its count lies `sure` standard deviations above 0. If none does, all points are 0.
+    If no cell holds enough people, all are 0. Points `for_cuts` may lie where nobody is, which does no harm,
+    and no one value takes up many of them.
     """
-    starts, people = _cells(_places(numbers), curator, share / len(_BITS), sure)
+    starts, people = _cells(_places(numbers), curator, share / len(_BITS), *((3, 1) if for_cuts else (6, 6)))
     if not len(starts):
         return np.zeros(np.shape(at), np.float32)
     order = starts.argsort()
-    below = np.minimum(people[order], most_in_a_cell * people.sum()).cumsum()
+    below = np.minimum(people[order], people.sum() / (16 if for_cuts else 1)).cumsum()
     return _numbers(starts[order][below.searchsorted(np.multiply(at, below[-1]))])
 
 
-def _cells(places: Ints, curator: Curator, share: float, sure: float) -> tuple[Ints, Floats]:
-    """List where the cells start that hold people, and about how many each holds."""
+def _cells(places: Ints, curator: Curator, share: float, sure: int, floor: int) -> tuple[Ints, Floats]:
+    """List where the cells start that hold people, and about how many each holds.
+
+    A cell is cut if its count is `sure` standard deviations of the noise. Its people are then dealt to its
+    parts, by how far their counts lie above `floor` of those.
+    """
     starts, people, found = np.zeros(1, np.int64), None, []
     cells, width = np.zeros(len(places), np.intp), 32
     for bits in _BITS:
@@ -46,11 +51,12 @@ def _cells(places: Ints, curator: Curator, share: float, sure: float) -> tuple[I
         counts, least = noisy.sums[0, :-parts].reshape(-1, parts), sure * noisy.noise
         if people is None:
             people = np.where(counts > least, counts, 0).ravel()
-        else:  # a cell's people are dealt to its parts
-            above = np.maximum(counts - noisy.noise, 1e-3)
+        else:
+            above = np.logaddexp(0, 2 * (counts / noisy.noise - floor))  # if none is above, the highest wins
             people = (people[:, None] * above / above.sum(axis=1, keepdims=True)).ravel()
         starts = (starts[:, None] + (np.arange(parts) << width)).ravel()
-        is_full, is_done = people > least, (people > 0) & (people <= least)
+        is_full = counts.ravel() > least
+        is_done = ~is_full & (people > 0)
         found.append((starts[is_done], people[is_done]))
         starts, people = starts[is_full], people[is_full]
         cells = np.append(np.where(is_full, is_full.cumsum() - 1, len(starts)), [len(starts)] * parts)[cells]
@@ -64,7 +70,5 @@ def _places(numbers: Array) -> Ints:
 
 
 def _numbers(places: Ints) -> Array:
-    bits = np.where(places < _SIGN, 2 * _SIGN - places, places - _SIGN)
-    return single(
-        np.fmax(bits.astype(np.uint32).view(np.float32), -_LARGEST)
-    )  # the grid's ends are not numbers
+    places = places.clip(*_places(single([-np.inf, np.inf])))  # the grid's ends are not numbers
+    return np.where(places < _SIGN, 2 * _SIGN - places, places - _SIGN).astype(np.uint32).view(np.float32)

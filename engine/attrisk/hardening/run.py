@@ -25,7 +25,6 @@ from attrisk.core.errors import ExitStatus
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.formats.hardening import Guarantee, Hardening
-from attrisk.hardening import guarantee
 from attrisk.hardening.changes import SCRUBBING, Recipes, listed_candidates
 from attrisk.hardening.confirmation import (
     AuditedCandidate,
@@ -52,7 +51,9 @@ from attrisk.hardening.trials import Workshop
 from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.hardening.validation import (
     TRY_A_GUARANTEE,
+    check_for_guarantee,
     evaluation_of,
+    guarantee_for,
     hopeless,
     may_need_no_recipe,
     one_model,
@@ -97,7 +98,7 @@ def harden(
     folder, in_memory = HardeningFolder(out), in_memory or InMemory()
     spec = one_model(spec, out)
     check_attacks(spec)
-    proven = guarantee.guarantee_for(spec) if spec.harden.guarantee else None
+    proven = guarantee_for(spec) if spec.harden.guarantee else None
     folder.check()
     with stall_limit():
         audit = load_audit(
@@ -109,7 +110,7 @@ def harden(
                 claimed.before.clear()
                 claimed.after.clear()
         if proven:
-            guarantee.check_table(audit)
+            check_for_guarantee(audit)
         elif not may_need_no_recipe(audit) and not isinstance(recipe := original_recipe(audit), Trainer):
             listed_candidates(spec, audit.target, recipe)  # a mistake there is refused at once
         evaluation = evaluation_of(audit)
@@ -183,21 +184,23 @@ def _guaranteed(
     result: HardenResult, proven: Guarantee, evaluation: EvaluationSet, shop: Workshop
 ) -> tuple[HardenResult, Files]:
     """Train one private model and confirm it, whether or not the original passes."""
-    fitter = guarantee.PrivateFitter(evaluation.audit, proven)
+    from attrisk.hardening import guarantee  # which needs an extra
+
+    fitter = guarantee.PrivateFitter(evaluation.audit, proven.max_membership)
     shop.progress.say("Training with differential privacy")
     if too_few := fitter.too_few(draw := fitter.draw(shop.folder)):
         return _with(result, exit_status=ExitStatus.UNDECIDED, obstacles=too_few), {}
-    judge = Judge(fitter, guarantee.fairly(evaluation, fitter, result.summary.recipe), shop, ())
-    shop.progress.say(f"Confirming: {guarantee.PRIVATE.name}")
-    audited = guarantee.audited(draw, judge)
-    result = _confirmed(result, audited, judge)
-    result = _with(result, notes=list(guarantee.how_compared(judge.evaluation)))
-    last, useless = result.summary.last, guarantee.useless(audited, judge.evaluation)
-    assert last is not None
-    if useless or not last.is_passed:
+    evaluation = guarantee.fairly(evaluation, fitter, result.summary.recipe)
+    fitted, answers = guarantee.with_thresholds(draw, fitter, evaluation)
+    if useless := guarantee.useless(answers, evaluation):
+        return _with(result, exit_status=ExitStatus.BREACHED, obstacles=useless), {}
+    shop.progress.say(f"Confirming: {fitted.candidate.name}")
+    audited = (judge := Judge(fitter, evaluation, shop, ())).audited(fitted, answers)
+    result = _with(_confirmed(result, audited, judge), notes=list(guarantee.how_compared(evaluation)))
+    if not (last := result.summary.confirmations[-1]).is_passed:
         status = audited.result.exit_status or ExitStatus.BREACHED
-        return _with(result, exit_status=status, obstacles=[*useless, *why_failed(last)]), {}
-    notes = guarantee.differences(fitter, audited.audit.target, draw, judge.evaluation)
+        return _with(result, exit_status=status, obstacles=why_failed(last)), {}
+    notes = guarantee.differences(fitter, audited.audit.target, draw, evaluation)
     result, files = _handed_over(result, audited, judge, notes, Code(after_fit=audited.after_fit))
     return _with(result, guarantee=proven), files
 

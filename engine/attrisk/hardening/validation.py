@@ -1,5 +1,6 @@
 """Check that a spec can be hardened: find how its model is fitted and scored, and what rules a search out."""
 
+import importlib
 from dataclasses import replace
 
 from attrisk.analyses.audit import Audit
@@ -7,11 +8,13 @@ from attrisk.core import limits
 from attrisk.core.errors import InputError, did_you_mean, listing
 from attrisk.core.locations import Location
 from attrisk.core.text import uncapitalised
-from attrisk.data.people import Copies, PersonKey, shared_people
+from attrisk.data.people import Copies, PersonKey, has_copies, repeats_records, shared_people
 from attrisk.feed.target import Target
+from attrisk.formats.hardening import Guarantee
 from attrisk.formats.summary import RecipeProof, Summary
-from attrisk.hardening.usefulness import EvaluationSet, Scorer, default_scorer, named_scorer
-from attrisk.models.diagnostics import with_model_name
+from attrisk.hardening.changes import listed_candidates
+from attrisk.hardening.usefulness import EvaluationSet, Scorer, default_scorer, named_scorer, quantile_of
+from attrisk.models.diagnostics import install_advice, with_model_name
 from attrisk.models.function import UserFunction
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.policy.remedies import lasting_obstacles
@@ -27,6 +30,7 @@ TRY_A_GUARANTEE = (
 )
 FEWEST_RECORDS = 150
 _ENOUGH_TO_JUDGE = 500
+_FEW_COPIES = 0.01  # of the records
 
 
 def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
@@ -73,11 +77,11 @@ def original_recipe(audit: Audit) -> Recipe:
     except NoRecipe as reason:
         problem = f"It cannot be fitted again: {reason}.\n{GIVE_A_TRAINER}\n{TRY_A_GUARANTEE}"
         raise InputError(with_model_name(original.name, problem)) from None
-    check_size_and_secrets(audit)
+    _check_size_and_secrets(audit)
     return recipe
 
 
-def check_size_and_secrets(audit: Audit) -> None:
+def _check_size_and_secrets(audit: Audit) -> None:
     """Refuse a table on which no new model can be fitted, or judged."""
     spec = audit.spec
     if (cells := audit.table.sizes["train"] * len(audit.target.inputs)) > limits.HARDENED_CELLS:
@@ -91,6 +95,51 @@ def check_size_and_secrets(audit: Audit) -> None:
             f"list {listing([one.name for one in audit.flagged])} here. A flagged column is attacked only "
             "in a model that takes it, so a model without them would have nothing to pass.",
         )
+
+
+def guarantee_for(spec: AuditSpec) -> Guarantee:
+    """Work out what is to be proven, and refuse a spec that asks for nothing that can be."""
+    try:
+        curator = importlib.import_module("attrisk.guarantee.curator")
+    except ModuleNotFoundError as error:
+        raise spec.error("harden.guarantee", f"it needs {install_advice(error)}") from None
+    if not (limited := spec.policy.membership_limits):
+        raise spec.error("policy", "a guarantee proves `max_membership`. Add it, such as 0.05.")
+    name, found = min(limited.items(), key=lambda pair: pair[1])
+    if not (rho := curator.rho_for(found)):
+        raise spec.error(f"policy.{name}", "chance alone finds 1% of the members. Raise it, such as to 0.05.")
+    listed = spec.harden.candidates
+    if len(listed) > 1 or any(one.settings or one.trainer or one.estimator is not None for one in listed):
+        problem = "a guarantee allows no choice among models. List at most one, with nothing but `without`."
+        raise spec.error("harden.candidates", problem)
+    return Guarantee(
+        epsilon=curator.epsilon_for(rho),
+        delta=curator.DELTA,
+        unit="person" if spec.data.person else "record",
+        max_membership=found,
+    )
+
+
+def check_for_guarantee(audit: Audit) -> None:
+    """Refuse a model or a table that private boosting cannot serve."""
+    _check_size_and_secrets(audit)
+    listed_candidates(audit.spec, audit.target, None)
+    original, table = audit.target, audit.table
+    if original.task.is_regressor and quantile_of(original) not in (None, 0.5):
+        problem = "the model aims at a quantile, and private boosting at the mean. Harden it without one."
+    elif original.task.width > limits.PRIVATE_CLASSES:
+        problem = f"the limit is {limits.PRIVATE_CLASSES} classes. Merge some, or harden it without one."
+    elif not audit.person and (
+        repeats_records(table, [*original.inputs, audit.label])
+        or has_copies(table, original.inputs, audit.label, _FEW_COPIES)
+    ):
+        problem = (
+            "many training records are copies of each other, and each would count as a person. Name the "
+            "column that tells whose each record is as `data.person`, or give the table without the copies."
+        )
+    else:
+        return
+    raise audit.spec.error("harden.guarantee", problem)
 
 
 def evaluation_of(audit: Audit) -> EvaluationSet:

@@ -363,7 +363,9 @@ def _imputed(step: Any, sources: Ints, flags: Ints) -> Ints:
 
 
 def _function(step: Any, sources: Ints) -> Ints:
-    if step.func is None or (isinstance(step.func, np.ufunc) and step.func.nin == 1 and not step.kw_args):
+    if _keeps_values(step.func) or (
+        isinstance(step.func, np.ufunc) and step.func.nin == 1 and not step.kw_args
+    ):
         return sources
     raise NoShortcut("the function of its FunctionTransformer may mix columns")
 

@@ -1,0 +1,307 @@
+"""`harden` with a guarantee."""
+
+import hashlib
+import json
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score
+
+import attrisk
+from attrisk.core.errors import InputError, RunError
+from attrisk.guarantee import boosting
+from attrisk.hardening import guarantee
+from tests.hardening.support import HOLDOUT, TREE, harden, patients
+from tests.support import fit_pipeline, run_command, status_of
+
+TRAIN = patients(4_000, 5)
+FOREST = fit_pipeline(RandomForestClassifier(10, random_state=0), TRAIN, "ill")
+ASKED = {"guarantee": True, "policy": {"max_membership": 0.05}, "membership": {"references": 0}}
+
+
+@pytest.fixture(autouse=True)
+def fewer_trees(monkeypatch):
+    monkeypatch.setattr(boosting, "TREES", 60)
+
+
+def private(model=FOREST, train=TRAIN, holdout=HOLDOUT, **settings):
+    return harden(model, train, holdout, **ASKED | settings)
+
+
+def write_files(folder, **changes):
+    for name, table in {"train": TRAIN, "holdout": HOLDOUT}.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    joblib.dump(FOREST, folder / "own.joblib")
+    spec = {
+        "data": {"train": "train.csv", "holdout": "holdout.csv", "label": "ill"},
+        "models": {"own": "own.joblib"},
+        "trust_pickle": True,
+        "policy": {"max_membership": 0.05},
+        "membership": {"references": 0},
+    }
+    (folder / "audit.yaml").write_text(yaml.safe_dump(spec | changes))
+    return "harden", folder / "audit.yaml", "--out", folder / "out", "--executor", "local", "--guarantee"
+
+
+def test_the_command_hands_back_a_model_with_its_guarantee_which_an_audit_clears_again(tmp_path, capsys):
+    command = write_files(tmp_path, membership={}, sensitive=["smoker"])
+    status, printed, _ = run_command(capsys, *command)
+    summary = json.loads((tmp_path / "out/harden.json").read_text())
+    file, said = tmp_path / "out" / summary["model_file"], " ".join(printed.split())
+
+    assert (status, summary["outcome"]) == (0, "hardened")
+    assert summary["guarantee"] == {"epsilon": 2.886, "delta": 1e-6, "unit": "record", "max_membership": 0.05}
+    assert summary["model_sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
+    for text in said, (tmp_path / "out/report.html").read_text():
+        for part in (
+            "no attack finds more than 5%",
+            summary["model_sha256"],
+            "does not cover",
+            "epsilon 2.886",
+        ):
+            assert part in text
+    auc = roc_auc_score(HOLDOUT.ill, joblib.load(file).predict_proba(HOLDOUT)[:, 1])
+    assert auc == pytest.approx(summary["confirmations"][0]["after"]["score"]["value"])
+    assert auc > 0.7
+    again = attrisk.run(tmp_path / "out/audit.yaml", executor="local")
+    assert again.summary.recipes[0].proof == "alike"
+    assert again.exit_status == 0
+
+
+def test_a_release_is_drawn_once_whatever_stops_or_changes_beside_its_records(tmp_path, monkeypatch, capsys):
+    command, file = write_files(tmp_path), tmp_path / "out/model.joblib"
+
+    def stop(*arguments):
+        raise RunError("Stopped.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(guarantee, "with_thresholds", stop)
+        assert status_of(*command) == RunError.exit_status
+    (draw,) = (tmp_path / "out/draws").iterdir()
+    assert not file.exists()
+    with monkeypatch.context() as patch:
+        patch.setattr(guarantee, "train", stop)
+        assert status_of(*command) == 0
+        first = file.read_bytes()
+        write_files(tmp_path, seed=9, harden={"max_loss": 0.5})
+        TRAIN.iloc[::-1, ::-1].to_csv(tmp_path / "train.csv", index=False)
+        HOLDOUT[:900].to_csv(tmp_path / "holdout.csv", index=False)
+        assert status_of(*command) == 0
+        assert file.read_bytes() == first
+
+        draw.write_text(draw.read_text()[:99])
+        status, _, error = run_command(capsys, *command)
+        assert (status, "is damaged" in error) == (2, True)
+
+    write_files(tmp_path, policy={"max_membership": 0.04})
+    assert status_of(*command) == 0
+    assert file.read_bytes() != first
+
+
+def test_a_function_needs_no_recipe_and_no_holdout_and_a_stricter_group_limit_sets_the_budget():
+    policy = {"max_membership": 0.1, "max_group_membership": 0.04}
+    result = private(FOREST.predict_proba, holdout=None, policy=policy)
+
+    assert result.exit_status == 0
+    assert result.summary.guarantee.max_membership == 0.04
+    assert result.summary.guarantee.epsilon < 2.6
+    assert "flatters" in result.summary.notes[0]
+
+
+def test_without_a_holdout_the_original_is_judged_by_refits():
+    last = private(holdout=None).summary.last
+
+    assert last.is_passed
+    assert last.before.value == pytest.approx(
+        roc_auc_score(HOLDOUT.ill, FOREST.predict_proba(HOLDOUT)[:, 1]), abs=0.05
+    )
+
+
+def test_a_model_that_passes_is_replaced_too_and_thresholds_stay_out_of_the_file():
+    model = fit_pipeline(LogisticRegression(class_weight={0: 1, 1: 2}, max_iter=999), TRAIN, "ill")
+    result = private(model, membership={"references": 4})
+    scores, (_, threshold) = result.model.predict_proba(HOLDOUT)[:, 1], result.summary.last.thresholds
+
+    assert {one.outcome for one in result.summary.before} == {"met"}
+    assert result.summary.guarantee
+    assert (result.model.predict(HOLDOUT) == (scores > 0.5)).all()
+    assert (scores >= threshold).mean() == pytest.approx(model.predict(HOLDOUT).mean(), abs=0.05)
+    assert f"threshold of {threshold:g}" in result.summary.conditions[0]
+
+
+def test_a_person_with_many_records_leaves_no_category_and_counts_once(monkeypatch):
+    crowd = patients(600, 6).assign(who="x", ward="private wing")
+    train, counted = (
+        pd.concat([TRAIN.assign(who=TRAIN.index.map("p{}".format)), crowd], ignore_index=True),
+        [],
+    )
+    real = guarantee.train
+    monkeypatch.setattr(guarantee, "train", lambda *given: counted.append(len(set(given[2]))) or real(*given))
+    model = fit_pipeline(RandomForestClassifier(10), train.drop(columns="who"), "ill")
+    holdout = HOLDOUT.assign(who=HOLDOUT.index.map("h{}".format))
+
+    result = private(model, train, holdout, data={"person": "who"}, membership={"references": 4})
+
+    assert (result.summary.guarantee.unit, counted) == ("person", [4_001])
+    assert result.model[0].named_transformers_["categories"][-1].categories_[1].tolist() == [
+        "east",
+        "north",
+        "west",
+    ]
+    assert result.audit.summary.membership[0].evidence == "references"
+
+
+def test_near_copies_without_a_person_void_it():
+    base = patients(1_500, 7).assign(
+        **{f"x{i}": np.random.default_rng(i).normal(size=1_500) for i in range(5)}
+    )
+    train = pd.concat(
+        [base.assign(weight=base.weight + visit / 100) for visit in range(3)], ignore_index=True
+    )
+    result = private(fit_pipeline(LogisticRegression(max_iter=999), train, "ill"), train, None)
+
+    assert (result.model, result.summary.guarantee, result.exit_status) == (None, None, 4)
+    assert "`data.person`" in " ".join(result.summary.obstacles)
+
+
+@pytest.mark.parametrize("label", ["grade", "amount"])
+def test_several_classes_and_a_regressor_with_weights(label):
+    def labelled(table):
+        amount = table.age + 9 * (table.smoker == "yes") + table.weight / 2
+        values = {
+            "amount": amount,
+            "grade": pd.cut(amount, [0, 88, 99, 999], labels=["low", "mid", "high"]).astype(str),
+        }
+        return table.drop(columns="ill").assign(**{label: values[label]})
+
+    train, holdout = labelled(TRAIN), labelled(HOLDOUT)
+    model = fit_pipeline(Ridge() if label == "amount" else RandomForestClassifier(10), train, label)
+    result = private(
+        model, train.assign(w=2.0), holdout, label=label, model_options={"weight": "w"}, max_recall_loss=0.5
+    )
+    answers = result.model.predict(holdout)
+
+    assert result.summary.guarantee
+    assert (
+        np.corrcoef(answers, holdout.amount)[0, 1] > 0.85
+        if label == "amount"
+        else (answers == holdout.grade).mean() > 0.7
+    )
+
+
+def test_the_other_limits_still_decide_and_a_column_can_be_left_out():
+    def with_secret(table):
+        return table.assign(ill=table.ill | (table.smoker == "yes"))
+
+    train, holdout = with_secret(TRAIN), with_secret(HOLDOUT)
+    model = fit_pipeline(LogisticRegression(max_iter=999), train, "ill")
+    asked = {
+        "sensitive": "smoker",
+        "policy": {"max_membership": 0.05, "max_exposure": 0.3},
+        "max_recall_loss": 1,
+    }
+    refused = private(model, train, holdout, **asked)
+    asked["policy"] = {"max_membership": 0.05}
+    without = private(model, train, holdout, candidates=[{"without": ["smoker"]}], **asked)
+
+    assert (refused.exit_status, refused.model, refused.summary.guarantee) == (3, None, None)
+    assert "max_exposure" in refused.summary.obstacles[0]
+    assert len(without.model.predict(holdout.drop(columns="smoker"))) == len(holdout)
+
+
+def test_max_loss_decides_too():
+    train, holdout = (
+        one.assign(ill=(one.age * 10 % 2).round().astype(int) % 2 | (one.age > 60))
+        for one in (TRAIN, HOLDOUT)
+    )
+    result = private(
+        fit_pipeline(RandomForestClassifier(10, max_features=None), train, "ill"),
+        train,
+        holdout,
+        max_loss=0.02,
+    )
+
+    assert (result.exit_status, result.model) == (3, None)
+    assert "max_loss" in result.summary.obstacles[-1]
+
+
+@pytest.mark.parametrize(
+    ("train", "words"),
+    [(TRAIN[:60], "too few people"), (TRAIN.assign(ill=[2, *TRAIN.ill[1:]]), "Some class")],
+)
+def test_too_few_people_give_no_model(train, words):
+    result = private(fit_pipeline(RandomForestClassifier(5), train, "ill"), train)
+
+    assert (result.exit_status, result.model, result.summary.guarantee) == (4, None, None)
+    assert words in result.summary.obstacles[0]
+
+
+def test_text_is_taken_as_the_file_has_it(tmp_path):
+    for name, table in {"train": TRAIN, "holdout": HOLDOUT}.items():
+        spelt = table.assign(smoker=" " + table.smoker, ward=table.ward.replace("east", "?"))
+        spelt.assign(sure=(table.age > 50).astype(object).mask(table.weight > 90)).to_csv(
+            tmp_path / f"{name}.csv", index=False
+        )
+    train, holdout = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("train", "holdout"))
+    result = private(
+        fit_pipeline(RandomForestClassifier(5), train, "ill"),
+        tmp_path / "train.csv",
+        tmp_path / "holdout.csv",
+    )
+
+    auc = roc_auc_score(holdout.ill, result.model.predict_proba(holdout)[:, 1])
+    assert auc == pytest.approx(result.summary.last.after.score.value)
+    assert len(result.summary.notes) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"policy": {"max_memorisation": 0.1}, "sensitive": "smoker"}, "Add it"),
+        ({"policy": {"max_membership": 0.01}}, "chance alone"),
+        ({"candidates": [{"settings": {"max_depth": 2}}]}, "no choice among models"),
+        ({"candidates": [{"without": ["smokes"]}]}, "Did you mean"),
+        ({"train": pd.concat([TRAIN, TRAIN[:2_000]])}, "copies of each other"),
+        (
+            {
+                "model": fit_pipeline(
+                    GradientBoostingRegressor(loss="quantile", n_estimators=5), TRAIN, "age"
+                ),
+                "label": "age",
+            },
+            "quantile",
+        ),
+    ],
+)
+def test_what_cannot_be_guaranteed_is_refused(settings, words):
+    with pytest.raises(InputError, match=words):
+        private(**settings)
+
+
+def test_without_the_extra_it_names_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opendp", None)
+    monkeypatch.delitem(sys.modules, "attrisk.guarantee.curator")
+    with pytest.raises(InputError, match="pip install opendp"):
+        private()
+
+
+def test_the_advice_names_it_when_nothing_else_passes():
+    policy = {"max_membership": 0.05}
+    result = harden(
+        TREE,
+        policy=policy,
+        membership={"references": 4},
+        budget=2,
+        candidates=[{"settings": {"max_depth": 30}}],
+    )
+
+    assert (result.summary.outcome, result.summary.guarantee) == ("none", None)
+    assert "--guarantee" in repr(result)
+    with pytest.raises(InputError, match="--guarantee"):
+        harden(TREE.predict_proba, policy=policy)
