@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 import yaml
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -81,7 +82,7 @@ def test_a_release_is_drawn_once_whatever_stops_or_changes_beside_its_records(tm
         raise RunError("Stopped.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(guarantee, "with_thresholds", stop)
+        patch.setattr(guarantee.Comparison, "check_skill", stop)
         assert status_of(*command) == RunError.exit_status
     (draw,) = (tmp_path / "out/draws").iterdir()
     assert not file.exists()
@@ -267,6 +268,10 @@ def test_text_is_taken_as_the_file_has_it(tmp_path):
         ({"policy": {"max_membership": 0.01}}, "chance alone"),
         ({"candidates": [{"settings": {"max_depth": 2}}]}, "no choice among models"),
         ({"candidates": [{"without": ["smokes"]}]}, "Did you mean"),
+        (
+            {"train": TRAIN.assign(who=[None, *TRAIN.index[1:]]), "holdout": None, "data": {"person": "who"}},
+            "is blank",
+        ),
         ({"train": pd.concat([TRAIN, TRAIN[:2_000]])}, "copies of each other"),
         (
             {
@@ -305,3 +310,79 @@ def test_the_advice_names_it_when_nothing_else_passes():
     assert "--guarantee" in repr(result)
     with pytest.raises(InputError, match="--guarantee"):
         harden(TREE.predict_proba, policy=policy)
+
+
+def test_without_a_holdout_the_new_model_is_not_scored_on_its_own_records(monkeypatch):
+    sizes, real = [], guarantee.train
+    monkeypatch.setattr(
+        guarantee, "train", lambda frame, *rest: sizes.append(len(frame)) or real(frame, *rest)
+    )
+    result = private(holdout=None)
+
+    assert sum(sizes[1:]) == 2 * sizes[0] == 2 * len(TRAIN)
+    assert result.summary.last.after.score.value != roc_auc_score(
+        TRAIN.ill, result.model.predict_proba(TRAIN)[:, 1]
+    )
+
+
+def test_an_offset_becomes_an_input():
+    train, holdout = (
+        one.assign(off=one.weight / 4, y=one.age / 4 + one.weight / 4 + one.ill / 9 + one.index / 1e4)
+        for one in (TRAIN, HOLDOUT)
+    )
+    model = xgboost.XGBRegressor(n_estimators=30).fit(train[["age"]], train.y, base_margin=train.off)
+    result = private(model, train, holdout, label="y", model_options={"offset": "off"})
+
+    assert list(result.model.feature_names_in_) == ["age", "off"]
+    assert np.corrcoef(result.model.predict(holdout), holdout.y)[0, 1] > 0.9
+
+
+def test_a_threshold_names_its_class_where_the_original_has_another_order():
+    model = fit_pipeline(LogisticRegression(class_weight={0: 1, 1: 2}, max_iter=999), TRAIN, "ill")
+    train, holdout = (one.assign(ill=one.ill.map({0: "well", 1: "ill"})) for one in (TRAIN, HOLDOUT))
+    result = private(model, train, holdout, model_options={"classes": ["well", "ill"]})
+    is_well = result.model.predict_proba(holdout)[:, 1] >= result.summary.last.thresholds[1]
+
+    assert "probability of “well”" in result.summary.conditions[0]
+    assert is_well.mean() == pytest.approx(1 - model.predict(HOLDOUT).mean(), abs=0.05)
+
+
+def test_no_spelling_is_chosen_by_a_majority(tmp_path):
+    def tidying(frame):
+        return FOREST.predict_proba(frame.assign(ward=frame.ward.str.strip().str.lower()))
+
+    spelt = TRAIN.assign(ward=TRAIN.ward.mask((TRAIN.ward == "east") & (TRAIN.age > 50), "East "))
+    spelt.to_csv(file := tmp_path / "train.csv", index=False)
+    encoder = private(tidying, file, None).model[0].named_transformers_["categories"][-1]
+
+    assert encoder.categories_[1].tolist() == ["East ", "east", "north", "west"]
+    with pytest.raises(InputError, match="'ward' are written in several ways"):
+        private(tidying, file, None, data={"tidy": True})
+    TRAIN.assign(ill=np.where(TRAIN.ill, np.where(TRAIN.age > 50, "Yes", "yes"), "no")).to_csv(
+        file, index=False
+    )
+    with pytest.raises(InputError, match="'ill' are written in several ways"):
+        private(FOREST, file, None, model_options={"classes": ["no", "yes"]})
+
+
+def test_codes_with_leading_zeros_and_a_padded_header_are_taken_as_pandas_reads_them(tmp_path):
+    for name, table in {"train": TRAIN, "holdout": HOLDOUT}.items():
+        coded = table.assign(smoker=table.smoker.map({"no": "01234", "yes": "13456"}))
+        coded.rename(columns={"age": " age"}).to_csv(tmp_path / f"{name}.csv", index=False)
+    train, holdout = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("train", "holdout"))
+    model = fit_pipeline(RandomForestClassifier(5), train, "ill")
+    result = private(model, tmp_path / "train.csv", tmp_path / "holdout.csv")
+
+    auc = roc_auc_score(holdout.ill, result.model.predict_proba(holdout)[:, 1])
+    assert auc == pytest.approx(result.summary.last.after.score.value)
+
+
+def test_other_people_or_other_labels_get_a_draw_of_their_own(tmp_path):
+    train = TRAIN.assign(pairs=TRAIN.index // 2, halves=TRAIN.index % 2_000)
+    holdout = HOLDOUT.assign(pairs=-1 - HOLDOUT.index, halves=-1 - HOLDOUT.index)
+    for person, kind in ("pairs", int), ("halves", int), ("halves", bool):
+        tables = (one.astype({"ill": kind}) for one in (train, holdout))
+        result = private(FOREST, *tables, data={"person": person}, out=tmp_path, max_recall_loss=1)
+
+    assert len(list((tmp_path / "draws").iterdir())) == 3
+    assert result.model.classes_.dtype == bool

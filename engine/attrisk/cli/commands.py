@@ -154,11 +154,9 @@ def harden_command(
     execution, progress = Execution(executor.value, workers, address), Progress()
     with Workers(execution, USUAL_AUDITS) as pool:
         loaded = load_spec(spec)
-        if guarantee:
-            loaded = loaded.model_copy(
-                update={"harden": loaded.harden.model_copy(update={"guarantee": True})}
-            )
-        result = harden(loaded, Location.of(out), pool, progress)
+        result = harden(
+            loaded.hardened_with(guarantee=True) if guarantee else loaded, Location.of(out), pool, progress
+        )
     if result.summary.model_file:
         progress.say(f"Model: {result.folder}/{result.summary.model_file}")
     progress.say(f"Report: {result.folder}/{REPORT}")

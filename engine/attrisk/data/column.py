@@ -59,6 +59,8 @@ class Column:
     """Names the column's content in both splits, however it was stored or cut into files."""
     variants: tuple[int, ...] = ()
     """The codes after those of `values` are other spellings. This is the code that each is a spelling of."""
+    is_respelt: bool = field(default=False, compare=False)
+    """Whether some value's name is the commonest of several that differ in letter case."""
     originals: Originals = field(default_factory=Originals, compare=False, repr=False)
     first_blank: int | None = None
     first_infinite: int | None = None

@@ -196,6 +196,7 @@ def _coded(
         column,
         kind=kind,
         values=values,
+        is_respelt=kind == "text" and len(values) < len(found),
         has_missing=bool(len(blank_rows)),
         digest=digest,
         variants=tuple(tidy_codes[others].tolist()),

@@ -307,8 +307,13 @@ def stage_and_bind(
     roles: Roles,
     bound: Callable[[Table], dict[str, Target]],
     secrets: Collection[str],
+    *,
+    keeps_spellings: bool = False,
 ) -> tuple[Table, dict[str, Target]]:
-    """Stage the table and bind the models, until the two agree. `secrets` are the sensitive columns."""
+    """Stage the table and bind the models, until the two agree. `secrets` are the sensitive columns.
+
+    Unless it `keeps_spellings`, those that no model tells apart give way to the commonest.
+    """
     while True:
         table = staged(roles)
         try:
@@ -328,7 +333,9 @@ def stage_and_bind(
         if "also_missing" in rules
     ]
     converters = (converter for target in targets.values() for converter in target.converters)
-    table = table.with_variants_of({one.column.name for one in converters if one.tells_variants_apart})
+    table = table.with_variants_of(
+        {one.column.name for one in converters if keeps_spellings or one.tells_variants_apart}
+    )
     return replace(table, notes=(*table.notes, *notes)), targets
 
 

@@ -94,7 +94,7 @@ class Boosted:
 def boost(
     frame: pd.DataFrame, labels: pd.Series, weights: Floats | None, curator: Curator, *, is_regressor: bool
 ) -> Boosted:
-    """Fit a model, and spend the curator's whole budget on it."""
+    """Fit a model within the curator's budget."""
     share = _FOR_COLUMNS / (frame.shape[1] + (weights is not None))
     columns = [Binning.of(frame[name], curator, share) for name in frame.columns]
     columns = [one for one in columns if one.cuts or one.categories]

@@ -296,9 +296,11 @@ def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str
     """List what may keep the owner from shipping a model although it meets the policy."""
     found, thresholds = [], audited.candidate.thresholds
     if audited.is_threshold_stated and thresholds:
-        found.append(
-            f"Its file holds no threshold. To flag as many as before, use {thresholds} on the probabilities."
+        names = audited.audit.target.task.names
+        of = (
+            f"probability of {quoted(names[1:])}" if thresholds.is_binary else "probabilities, in their order"
         )
+        found.append(f"Its file holds no threshold. To flag as many as before, use {thresholds} on the {of}.")
     losses = evaluation.losses(evaluation.original_answers, audited.answers, ABOUT)[:_MOST_LOSSES]
     summary = audited.result.summary
     return [*found, *losses, *decide(summary).conditions, *basis(summary)]

@@ -4,12 +4,13 @@ Of the original it takes only the names of its inputs and its task. Nothing that
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_pandas_object
 
 from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
@@ -21,8 +22,7 @@ from attrisk.data.records import Records
 from attrisk.feed.binding import bind_as_trained
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import Reading, as_in_table, converter_for, spells_numbers
-from attrisk.feed.target import Target
-from attrisk.formats.hardening import Draw
+from attrisk.feed.target import Target, frame_of
 from attrisk.formats.summary import RecipeProof
 from attrisk.guarantee.model import pipeline_of
 from attrisk.guarantee.trainer import train
@@ -38,6 +38,7 @@ from attrisk.models.loading import LoadedModel
 from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds
 from attrisk.models.trainer import Trainer
+from attrisk.models.vocabulary import as_number
 from attrisk.references.refitting import Refitter
 from attrisk.spec.model import ModelSpec
 from attrisk.store.hardening_folder import HardeningFolder
@@ -47,20 +48,24 @@ _MORE = "Add records, or raise `max_membership`."
 _FOLDS = 3
 
 
+class TooFew(Exception):
+    """There are too few people for a model that can take the original's place. The message says more."""
+
+
 @dataclass(frozen=True)
 class PrivateFitter(Binder):
     """Trains the private model on the table's own columns, and binds it."""
 
     found: float
     """The share of the members that no attack may exceed."""
+    folder: HardeningFolder
 
     @functools.cached_property
     def candidate(self) -> Candidate:
         listed = listed_candidates(self.audit.spec, self.original, None)
         without = listed[0].without if listed else ()
-        return Candidate(
-            without=without, title="private boosting" + f", without {listing(without)}" * bool(without)
-        )
+        title = f"private boosting, without {listing(without)}" if without else "private boosting"
+        return Candidate(without=without, title=title)
 
     @property
     def file(self) -> ModelFile | None:
@@ -71,16 +76,15 @@ class PrivateFitter(Binder):
     def refitter(self) -> Refitter:
         """Fits more such models, as references."""
         audit, original, columns = self.audit, self.original, self.audit.table.columns
-        fed = {one.column.name: one for one in original.feed}
+        fed = {one.column.name: one for one in original.feed if one.column.name not in self.candidate.without}
+        others = filter(None, [audit.label, audit.person, original.weight])
         return Refitter(
             Trainer.load(_TRAINER, None).with_settings(self._settings),
-            tuple(_as_read(fed[name]) for name in original.inputs if name not in self.candidate.without),
+            tuple(_as_read(one, is_tidied=bool(audit.spec.data.tidy)) for one in fed.values()),
             original.task,
             columns[audit.label],
             original.weight,
-            whole_rows=tuple(
-                as_in_table(columns[one]) for one in (audit.label, audit.person, original.weight) if one
-            ),
+            whole_rows=tuple(as_in_table(columns[name]) for name in others),
             is_proven=True,
         )
 
@@ -91,149 +95,156 @@ class PrivateFitter(Binder):
         return given | {key: name for key, name in named.items() if name}
 
     def people(self, records: Records) -> Ints:
-        return (
-            PersonKey.of(self.audit.table, [self.audit.person])(records)
-            if self.audit.person
-            else records.rows
-        )
+        person = self.audit.person
+        return PersonKey.of(self.audit.table, [person])(records) if person else records.rows
 
-    def draw(self, folder: HardeningFolder) -> Draw:
-        """Train the model, unless the folder has one of these very records and this budget."""
-        training, people = (
-            self.refitter.training_set(self.training_records),
-            self.people(self.training_records),
-        )
-        frame, labels = training.frame, pd.Series(training.labels)
+    def model(self, records: Records) -> Any:
+        """Train a model, unless the folder has one of these very records and this budget."""
+        training, people = self.refitter.training_set(records), self.people(records)
+        frame, labels, weights = training.frame, pd.Series(training.labels), training.weight
         # Neither the holdout, the order of the records nor the version of attrisk may call for new noise.
-        others = pd.DataFrame(
-            {"label": labels, "weight": training.weight, "records": labels.groupby(people).transform("size")}
+        rows = pd.concat([frame.sort_index(axis=1), labels, pd.Series(weights, frame.index, float)], axis=1)
+        content = hash_pandas_object(hash_pandas_object(rows, index=False).groupby(people).sum(), index=False)
+        key = seeds.digest(
+            sorted(frame.columns), labels.dtype.kind, int(content.sum()), self.found, self._settings["task"]
         )
-        rows = pd.util.hash_pandas_object(
-            pd.concat([frame.sort_index(axis=1), others], axis=1, ignore_index=True), index=False
-        )
-        key = seeds.digest(sorted(frame.columns), int(rows.sum()), self.found, self.original.task.kind)
-        return folder.drawn(key[:24], lambda: train(frame, labels, people, training.weight, self._settings))
-
-    def too_few(self, draw: Draw) -> list[str]:
-        """Say why a draw cannot take the original's place."""
+        draw = self.folder.drawn(key[:24], lambda: train(frame, labels, people, weights, self._settings))
         if draw.classes is not None and len(draw.classes) < len(
             np.unique(self.training_records[self.audit.label])
         ):
-            return [
-                f"Some class has too few people to be named under a guarantee. Merge it with another. {_MORE}"
-            ]
-        return [] if draw.booster else [f"There are too few people to learn from under a guarantee. {_MORE}"]
+            raise TooFew(f"Some class has too few people to be named under a guarantee. Merge it. {_MORE}")
+        if draw.booster is None:
+            raise TooFew(f"There are too few people to learn from under a guarantee. {_MORE}")
+        return pipeline_of(draw)
+
+    def bound(self, model: Any) -> Target:
+        return self.bind_fitted(self.candidate, model, self.original.name)
 
     def bind_loaded(self, candidate: Candidate, model: LoadedModel) -> Target:
-        entry = ModelSpec(path=model.spec.path, trainer=_TRAINER, settings=self._settings)
-        if weight := self.original.model.spec.weight:
-            entry = entry.model_copy(update={"weight": weight})
-        original = replace(self.original, offset=None)
+        weight = {"weight": self.original.weight} if self.original.weight else {}
+        entry = {"path": model.spec.path, "trainer": _TRAINER, "settings": self._settings, **weight}
+        feed = self.refitter.converters
+        original = replace(self.original, converters=feed, offset=None)
         return bind_as_trained(
-            replace(model, spec=entry), self.audit.table, original, self.refitter.converters
+            replace(model, spec=ModelSpec.model_validate(entry)), self.audit.table, original, feed
         )
 
     def audit_of(self, candidate: Candidate, target: Target, *, is_wrapped: bool = False) -> Audit:
+        """Put the model in the original's place. It is a file, even if that one was an endpoint."""
         refitter = replace(self.refitter, task=target.task)
         audit = self.audit.with_targets({target.name: target}, {target.name: refitter})
-        return replace(audit, proven=self.found)
-
-
-def _as_read(original: InputConverter) -> InputConverter:
-    """Give a column as pandas reads it. A text is not tidied, since the model's users will not tidy it."""
-    column = original.column
-    if column.kind != "text" or (spells_numbers(column) and getattr(original.dtype, "kind", "O") in "iuf"):
-        return converter_for(column, Feature(column.name, "number"), Reading())
-    if column.originals.is_typed or column.originals.is_date:
-        return as_in_table(column)
-    return converter_for(column, Feature(column.name), Reading("plain", "written", "pandas"))
-
-
-def fairly(evaluation: EvaluationSet, fitter: PrivateFitter, proof: RecipeProof | None) -> EvaluationSet:
-    """Without a holdout, let refits that never saw each record answer for the original.
-
-    Without a proven recipe either, its recall is that of its own records, and sets no bar.
-    """
-    audit = fitter.audit
-    if evaluation.split == "holdout":
-        return evaluation
-    if proof is None or proof.proof == "none":
-        harden = audit.spec.harden.model_copy(
-            update={} if audit.target.task.is_regressor else {"max_recall_loss": 1}
-        )
         return replace(
-            evaluation, audit=replace(audit, spec=audit.spec.model_copy(update={"harden": harden}))
+            audit, spec=audit.spec.model_copy(update={"release": self.audit.spec.release}), proven=self.found
         )
-    scored, records = evaluation.records, fitter.training_records
-    refitter = replace(audit.refitter(audit.target), balancing=proof.balancing)
-    trained_in, scored_in = (
-        (seeds.uniform(audit.spec.seed, "refits", fitter.people(one)) * _FOLDS).astype(int)
-        for one in (records, scored)
-    )
-    parts = [
-        refitter.fit(records.take(trained_in != fold), audit.spec.seed).answer(
-            refitter.frames(scored.take(scored_in == fold))
-        )
-        for fold in range(_FOLDS)
-    ]
-    return replace(
-        evaluation, stand_in=Answers.concat(parts).take(scored_in.argsort(kind="stable").argsort())
-    )
 
 
-def how_compared(evaluation: EvaluationSet) -> Iterator[str]:
-    if evaluation.stand_in is not None:
-        yield (
-            "No holdout can judge usefulness. The original's figures are those of refits that never saw each "
-            "record. The new model's are on its own records, which it hardly fits better than others."
+def _as_read(original: InputConverter, *, is_tidied: bool) -> InputConverter:
+    """Give a column as pandas reads it, so that no cell's spelling depends on the others."""
+    column, own = original.column, str(original.feature.name)
+    feature = Feature(own if own.strip() == column.name else column.name)
+    was_numbers = spells_numbers(column) and getattr(original.dtype, "kind", "O") in "iuf"
+    if column.kind != "text" or was_numbers or None not in map(as_number, column.values):
+        return converter_for(column, replace(feature, takes="number"), Reading())
+    if column.originals.is_typed or column.originals.is_date:
+        return replace(as_in_table(column), feature=feature)
+    return converter_for(column, feature, Reading() if is_tidied else Reading("plain", "written", "pandas"))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The private model's answers beside the original's, about records that neither was fitted on."""
+
+    evaluation: EvaluationSet
+    answers: Answers
+    notes: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(
+        model: Any, fitter: PrivateFitter, evaluation: EvaluationSet, proof: RecipeProof | None
+    ) -> "Comparison":
+        """Compare the two on the holdout, or else by refits of each. Those are never handed out."""
+        if evaluation.split == "holdout":
+            return Comparison(evaluation, evaluation.answers(fitter.bound(model)))
+        audit = fitter.audit
+        answers = _by_refits(
+            fitter, evaluation, lambda seen, new: evaluation.answers(fitter.bound(fitter.model(seen)), new)
         )
-    elif evaluation.split == "train":
-        yield (
+        if proof and proof.proof != "none":
+            own = replace(audit.refitter(audit.target), balancing=proof.balancing)
+            before = _by_refits(
+                fitter, evaluation, lambda seen, new: own.fit(seen, audit.spec.seed).answer(own.frames(new))
+            )
+            note = (
+                "No holdout can judge usefulness. Both models' figures are of refits that lacked each record."
+            )
+            return Comparison(replace(evaluation, stand_in=before), answers, (note,))
+        if not audit.target.task.is_regressor:  # the original's recall of its own records sets no bar
+            evaluation = replace(
+                evaluation, audit=replace(audit, spec=audit.spec.hardened_with(max_recall_loss=1))
+            )
+        note = (
             "With no holdout and no proven recipe, the original's usefulness is that on its own records, "
             "which flatters it. Before you ship, compare the two models on new people."
         )
+        return Comparison(evaluation, answers, (note,))
+
+    def check_skill(self) -> None:
+        """Refuse a model to which the noise has left next to nothing of the lead over a constant answer."""
+        before, after = (
+            jackknife_estimate(self.evaluation.replicates(one) - self.evaluation.constant_score())
+            for one in (self.evaluation.original_answers, self.answers)
+        )
+        if before.low > 0 and after.value < LEAST_SKILL * before.value:
+            raise TooFew(f"Under a guarantee the model is hardly better than a constant answer. {_MORE}")
+
+    def with_thresholds(self, model: Any, fitter: PrivateFitter) -> tuple[Fitted, Answers]:
+        """Find the thresholds that flag as many as the original does. They stay out of the model."""
+        answers, task = self.answers, fitter.original.task
+        point = self.evaluation.operating_point(self.evaluation.original_answers)
+        if not (point and isinstance(answers, ClassAnswers) and (found := point.thresholds_for(answers))):
+            return Fitted(fitter.candidate, model), answers
+        own = Thresholds(
+            tuple(found.by_class[task.names.index(one)] for one in fitter.bound(model).task.names)
+        )
+        moved = replace(fitter.candidate, thresholds=own)
+        fitted = Fitted(moved, model, own.lines_on_scores(), is_threshold_stated=True)
+        return fitted, replace(answers, labels=found.labels(task.scores(answers)))
 
 
-def useless(answers: Answers, evaluation: EvaluationSet) -> list[str]:
-    """Say so if the noise has left next to nothing of the original's lead over a constant answer."""
-    before, after = (
-        jackknife_estimate(evaluation.replicates(one) - evaluation.constant_score())
-        for one in (evaluation.original_answers, answers)
+def _by_refits(
+    fitter: PrivateFitter, evaluation: EvaluationSet, answer: Callable[[Records, Records], Answers]
+) -> Answers:
+    """Answer about each third of the people by a fit on the others."""
+    records, scored = fitter.training_records, evaluation.records
+    own, asked = (
+        (seeds.uniform(0, "refits", fitter.people(one)) * _FOLDS).astype(int) for one in (records, scored)
     )
-    is_useless = before.low > 0 and after.value < LEAST_SKILL * before.value
-    return [f"Under a guarantee the model is hardly better than a constant answer. {_MORE}"] * is_useless
+    parts = [answer(records.take(own != fold), scored.take(asked == fold)) for fold in range(_FOLDS)]
+    return Answers.concat(parts).take(asked.argsort(kind="stable").argsort())
 
 
-def with_thresholds(draw: Draw, fitter: PrivateFitter, evaluation: EvaluationSet) -> tuple[Fitted, Answers]:
-    """Build the model, and answer with the thresholds that flag as many as before. They stay out of it."""
-    model, candidate, task = pipeline_of(draw), fitter.candidate, fitter.original.task
-    target = fitter.bind_fitted(candidate, model, fitter.original.name)
-    answers, point = evaluation.answers(target), evaluation.operating_point(evaluation.original_answers)
-    if not (point and isinstance(answers, ClassAnswers) and (found := point.thresholds_for(answers))):
-        return Fitted(candidate, model), answers
-    own = Thresholds(tuple(found.by_class[task.names.index(name)] for name in target.task.names))
-    fitted = Fitted(
-        replace(candidate, thresholds=own), model, own.lines_on_scores(), is_threshold_stated=True
-    )
-    return fitted, replace(answers, labels=found.labels(task.scores(answers)))
-
-
-def differences(fitter: PrivateFitter, new: Target, draw: Draw, evaluation: EvaluationSet) -> Iterator[str]:
+def differences(model: Any, fitter: PrivateFitter) -> Iterator[str]:
     """List how the new model is called otherwise than the original."""
-    original, records = fitter.original, evaluation.records.take(slice(1_000))
-    before, after = ({one.column.name: one for one in target.feed} for target in (original, new))
+    original, new, records = fitter.original, fitter.bound(model), fitter.training_records.take(slice(1_000))
+    before = {one.column.name: one for one in original.feed}
     respelt = [
-        name
-        for name in draw.categories
-        if not set(pd.Series(before[name](records[name])).dropna())
-        >= set(after[name](records[name])) & set(draw.categories[name])
+        one.column.name
+        for one in new.feed
+        if one.column.kind == "text"
+        and one.feature.takes != "number"
+        and not _texts(before[one.column.name], records) <= _texts(one, records)
     ]
-    yield "It takes a DataFrame with the table's own columns, and is saved as a pickle."
+    unused = [one.column.name for one in new.feed if one.feature.name not in model.feature_names_in_]
+    yield "It is a pickle, and takes a DataFrame with the table's own columns. Their names must be text."
     if respelt:
         yield f"Give it {quoted(respelt)} as the table has them, and not as the original took them."
     if original.offset:
         yield f"It takes {quoted([original.offset.column.name])} as one more column, and no offset."
-    if unused := [name for name in after if name not in (*draw.categories, *draw.numbers)]:
-        yield f"It does not use {listing(unused)}, where too few people share a text or differ in a number."
+    if unused:
+        yield f"It does not use {listing(unused)}, for lack of a common text or of numbers that differ."
     if change := class_change(original, new):
         yield f"It has {change} Change the code that reads its answers."
+
+
+def _texts(converter: InputConverter, records: Records) -> set[Any]:
+    return set(frame_of([converter], records).iloc[:, 0].dropna())

@@ -186,21 +186,22 @@ def _guaranteed(
     """Train one private model and confirm it, whether or not the original passes."""
     from attrisk.hardening import guarantee  # which needs an extra
 
-    fitter = guarantee.PrivateFitter(evaluation.audit, proven.max_membership)
+    fitter = guarantee.PrivateFitter(evaluation.audit, proven.max_membership, shop.folder)
     shop.progress.say("Training with differential privacy")
-    if too_few := fitter.too_few(draw := fitter.draw(shop.folder)):
-        return _with(result, exit_status=ExitStatus.UNDECIDED, obstacles=too_few), {}
-    evaluation = guarantee.fairly(evaluation, fitter, result.summary.recipe)
-    fitted, answers = guarantee.with_thresholds(draw, fitter, evaluation)
-    if useless := guarantee.useless(answers, evaluation):
-        return _with(result, exit_status=ExitStatus.BREACHED, obstacles=useless), {}
+    try:
+        model = fitter.model(fitter.training_records)
+        compared = guarantee.Comparison.of(model, fitter, evaluation, result.summary.recipe)
+        compared.check_skill()
+    except guarantee.TooFew as reason:
+        return _with(result, exit_status=ExitStatus.UNDECIDED, obstacles=[str(reason)]), {}
+    fitted, answers = compared.with_thresholds(model, fitter)
     shop.progress.say(f"Confirming: {fitted.candidate.name}")
-    audited = (judge := Judge(fitter, evaluation, shop, ())).audited(fitted, answers)
-    result = _with(_confirmed(result, audited, judge), notes=list(guarantee.how_compared(evaluation)))
+    audited = (judge := Judge(fitter, compared.evaluation, shop, ())).audited(fitted, answers)
+    result = _with(_confirmed(result, audited, judge), notes=compared.notes)
     if not (last := result.summary.confirmations[-1]).is_passed:
         status = audited.result.exit_status or ExitStatus.BREACHED
         return _with(result, exit_status=status, obstacles=why_failed(last)), {}
-    notes = guarantee.differences(fitter, audited.audit.target, draw, evaluation)
+    notes = guarantee.differences(model, fitter)
     result, files = _handed_over(result, audited, judge, notes, Code(after_fit=audited.after_fit))
     return _with(result, guarantee=proven), files
 

@@ -125,17 +125,26 @@ def check_for_guarantee(audit: Audit) -> None:
     _check_size_and_secrets(audit)
     listed_candidates(audit.spec, audit.target, None)
     original, table = audit.target, audit.table
+    tidied = [audit.label, *(original.inputs if audit.spec.data.tidy else ())]
     if original.task.is_regressor and quantile_of(original) not in (None, 0.5):
         problem = "the model aims at a quantile, and private boosting at the mean. Harden it without one."
     elif original.task.width > limits.PRIVATE_CLASSES:
         problem = f"the limit is {limits.PRIVATE_CLASSES} classes. Merge some, or harden it without one."
+    elif respelt := [name for name in tidied if table.columns[name].is_respelt]:
+        problem = (
+            f"values of {listing(respelt)} are written in several ways, and the model would show which is "
+            "commonest. Write each in one way."
+        )
+    elif audit.person and table.columns[audit.person].has_training_blanks:
+        problem = f"{audit.person!r} is blank for some training records. Say whose each of those is."
     elif not audit.person and (
         repeats_records(table, [*original.inputs, audit.label])
         or has_copies(table, original.inputs, audit.label, _FEW_COPIES)
     ):
         problem = (
             "many training records are copies of each other, and each would count as a person. Name the "
-            "column that tells whose each record is as `data.person`, or give the table without the copies."
+            "column that tells whose each record is as `data.person`, which may just number them if all are "
+            "different people. Or give the table without the copies."
         )
     else:
         return

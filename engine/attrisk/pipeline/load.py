@@ -275,7 +275,11 @@ def _resolved_audit(
         }
 
     table, targets = stage_and_bind(
-        staged, request.roles, bound, {*request.private, *(one.column for one, _ in entries)}
+        staged,
+        request.roles,
+        bound,
+        {*request.private, *(one.column for one, _ in entries)},
+        keeps_spellings=request.must_prove and spec.harden.guarantee,
     )
     secrets, recomputes = [], {}
     for index, (entry, one_hot) in enumerate(entries):

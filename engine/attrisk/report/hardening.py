@@ -129,8 +129,8 @@ def guaranteed(hardening: Hardening) -> list[str]:
         "any group of them, at 1% false positives, even with the model's file.",
         f"That is differential privacy with epsilon {proven.epsilon:g} and delta {proven.delta:g}, "
         f"{whom}.{file}",
-        "It does not cover patterns in the population, the names and types of the columns, any step that "
-        "made the table from many people's records, the original model, or these reports and their "
+        "It does not cover patterns in the population, the columns' names and how they are read, any step "
+        "that made the table from many people's records, the original model, or these reports and their "
         "thresholds. Each further model of the same people weakens it, and so does retraining until one "
         "passes.",
     ]

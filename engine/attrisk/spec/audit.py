@@ -190,6 +190,10 @@ class AuditSpec(Section):
         copy._origin, copy._folder = origin, folder
         return copy
 
+    def hardened_with(self, **settings: Any) -> Self:
+        """Copy the spec with some keys under `harden` changed."""
+        return self.model_copy(update={"harden": self.harden.model_copy(update=settings)})
+
     def error(self, key: str, message: str) -> InputError:
         """Make an error that points at one key of this spec."""
         return InputError(f"{self._origin}, {key}: {message}")

@@ -186,7 +186,9 @@ def summary_of_output(name, output, policy, provenance, *, misfed=(), today=None
         )
         for one in output.evidence
     }
-    plan = Plan(SimpleNamespace(spec=SimpleNamespace(name=name, policy=policy), warnings=()), 1, checked)
+    plan = Plan(
+        SimpleNamespace(spec=SimpleNamespace(name=name, policy=policy), warnings=(), proven=None), 1, checked
+    )
     return summarise(plan, [output], (), provenance, today or datetime.now(UTC).date())
 
 
