@@ -386,3 +386,7 @@ def test_other_people_or_other_labels_get_a_draw_of_their_own(tmp_path):
 
     assert len(list((tmp_path / "draws").iterdir())) == 3
     assert result.model.classes_.dtype == bool
+
+
+def test_a_few_equal_records_are_no_obstacle():
+    assert private(train=pd.concat([TRAIN, TRAIN[:60]], ignore_index=True)).summary.guarantee.unit == "record"

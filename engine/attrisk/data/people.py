@@ -17,7 +17,7 @@ from attrisk.data.table import Table
 
 _TRAIN_ROWS, _HOLDOUT_ROWS = 1 << 18, 1 << 16
 _CLEAR = 4  # standard errors
-_MANY_COPIES = 0.1
+MANY_COPIES = 0.1
 _ALIKE_WHEN_SHUFFLED = 0.002  # real columns go together, which makes many more people alike
 _RARELY_ALIKE = 0.05  # the share of people who may have a look-alike, if equal records are to be one person
 
@@ -137,10 +137,10 @@ def repeats_records(table: Table, names: Sequence[str]) -> bool:
     such copies.
     """
     if table.sizes.get("holdout", 0) < limits.SMALLEST_GROUP:
-        return _copied_shares(table, names)[1] > _MANY_COPIES
+        return _copied_shares(table, names)[1] > MANY_COPIES
     copies = Copies.of(table, names)
     return copies.across < _RARELY_ALIKE and copies.within - copies.across > max(
-        _CLEAR * copies.error, _MANY_COPIES
+        _CLEAR * copies.error, MANY_COPIES
     )
 
 
@@ -166,7 +166,7 @@ def has_copies(table: Table, inputs: Sequence[str], label: str, over: float = 0)
     for value in alone.index[alone < alone.max() / 5]:
         own = records.take(records[label] == value)
         distinct = own.take(~pd.Index(row_hashes(own)).duplicated())
-        if len(distinct) >= limits.SMALLEST_GROUP and _alike_by_chance(distinct) < 2 * _MANY_COPIES:
+        if len(distinct) >= limits.SMALLEST_GROUP and _alike_by_chance(distinct) < 2 * MANY_COPIES:
             return True
     return False
 

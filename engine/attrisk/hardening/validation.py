@@ -8,7 +8,7 @@ from attrisk.core import limits
 from attrisk.core.errors import InputError, did_you_mean, listing
 from attrisk.core.locations import Location
 from attrisk.core.text import uncapitalised
-from attrisk.data.people import Copies, PersonKey, has_copies, repeats_records, shared_people
+from attrisk.data.people import MANY_COPIES, Copies, PersonKey, has_copies, repeats_records, shared_people
 from attrisk.feed.target import Target
 from attrisk.formats.hardening import Guarantee
 from attrisk.formats.summary import RecipeProof, Summary
@@ -30,7 +30,6 @@ TRY_A_GUARANTEE = (
 )
 FEWEST_RECORDS = 150
 _ENOUGH_TO_JUDGE = 500
-_FEW_COPIES = 0.01  # of the records
 
 
 def one_model(spec: AuditSpec, out: Location) -> AuditSpec:
@@ -139,7 +138,7 @@ def check_for_guarantee(audit: Audit) -> None:
         problem = f"{audit.person!r} is blank for some training records. Say whose each of those is."
     elif not audit.person and (
         repeats_records(table, [*original.inputs, audit.label])
-        or has_copies(table, original.inputs, audit.label, _FEW_COPIES)
+        or has_copies(table, original.inputs, audit.label, MANY_COPIES)
     ):
         problem = (
             "many training records are copies of each other, and each would count as a person. Name the "
