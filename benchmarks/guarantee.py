@@ -104,8 +104,9 @@ def evidence(model, table, is_member, planted):
     steps, damping = values[np.arange(TREES), leaves], weights[:, 15:].min()
     chances = expit(steps.cumsum(axis=1) - steps)
     parts = 1 / table.groupby("who").who.transform("size").to_numpy()[:, None]
-    terms = [(table.y.to_numpy()[:, None] - chances) * parts, 3.3 * chances * (1 - chances) * parts]
-    released = np.array([values * weights / 0.3, 3.3 * (weights - damping)])
+    parts = parts / np.hypot(np.maximum(chances, 1 - chances), chances * (1 - chances))
+    terms = [(table.y.to_numpy()[:, None] - chances) * parts, chances * (1 - chances) * parts]
+    released = np.array([values * weights / 0.3, weights - damping])
     is_whole = np.array([np.abs(values) < 0.599, weights > damping])
 
     def sums(rows):

@@ -390,3 +390,16 @@ def test_other_people_or_other_labels_get_a_draw_of_their_own(tmp_path):
 
 def test_a_few_equal_records_are_no_obstacle():
     assert private(train=pd.concat([TRAIN, TRAIN[:60]], ignore_index=True)).summary.guarantee.unit == "record"
+
+
+def test_a_draw_keeps_its_name_with_every_release_and_library(tmp_path):
+    rows = np.arange(600)
+    train = pd.DataFrame({"x": rows / 7, "town": np.where(rows % 3, "a", "b"), "ill": (rows > 300) * 1})
+    private(
+        fit_pipeline(RandomForestClassifier(5), train, "ill"),
+        train,
+        train.assign(x=train.x + 0.01),
+        out=tmp_path,
+    )
+
+    assert [one.stem for one in (tmp_path / "draws").iterdir()] == ["099b7113bb7e4d396d93dc10"]

@@ -18,12 +18,11 @@ from attrisk.core.arrays import Array, Bools, Floats, Ints
 from attrisk.guarantee.curator import Curator
 from attrisk.guarantee.quantiles import quantiles, single
 
-TREES, DEPTH = 400, 4
+TREES, DEPTH = 500, 4
 _FOR_COLUMNS, _FOR_LABEL, _FOR_LEVEL, _FOR_TREES = 0.16, 0.05, 0.01, 0.78  # of the budget
 _CUTS_AT = np.linspace(0.001, 0.999, 25)
 _RATE, _LONGEST_STEP = 0.3, 2
 _DAMPING = 10  # standard deviations of the noise, which are added to each leaf's hessians
-_HESSIAN = 3.3  # the most by which p(1 - p) can be multiplied, and stay within a length of 1 beside 1 - p
 _IN_TURN = 0.4  # the part of the choice of columns that does not go by their gains
 _REACH, _FAR = 0.4, 5
 """A regressor's unit, as a part of the range of 99% of the labels; and in units, how far its level looks."""
@@ -145,20 +144,31 @@ def _gain(gradients: Floats, hessians: Floats, noise: float) -> float:
 class _LogLoss:
     """A classifier's loss. A record of a class that is not listed counts for nothing."""
 
-    unit, hessian = 1.0, _HESSIAN
+    unit, hessian = 1.0, 1.0
 
     def __init__(self, labels: pd.Series, curator: Curator) -> None:
         self.classes: Sequence[Any] | None = (classes := curator.common(labels, _FOR_LABEL))
         self.margins = len(classes) if len(classes) > 2 else max(len(classes) - 1, 0)
         places: Ints = pd.Index(classes).get_indexer(labels)
         self._truth = places == np.arange(len(classes))[len(classes) - self.margins :, None]
-        self._scale = np.asarray((places >= 0) / np.sqrt(1 + (self.margins > 1)), np.float32)
+        self._is_listed = places >= 0
 
     def terms(self, margins: Array) -> Array:
-        """Give each record's gradients, and then its hessians."""
-        chances = softmax(margins, axis=0) if self.margins > 1 else np.tanh(margins / 2) / 2 + 0.5
-        gradients, hessians = self._truth - chances, _HESSIAN * chances * (1 - chances)
-        return np.concatenate([gradients * self._scale, hessians * self._scale])
+        """Give each record's gradients, and then its hessians.
+
+        They are scaled so that the least likely label would give a length of 1, which costs no more noise.
+        That weight does not depend on the record's own label, so the scores stay calibrated.
+        """
+        if self.margins > 1:
+            chances = softmax(margins, axis=0)
+            worst = 1 - 2 * chances.min(axis=0) + (chances**2).sum(axis=0)
+        else:
+            chances = np.tanh(margins / 2) / 2 + 0.5
+            worst = np.maximum(chances[0], 1 - chances[0]) ** 2
+        hessians = chances * (1 - chances)
+        terms: Array = np.concatenate([self._truth - chances, hessians])
+        terms *= self._is_listed / np.sqrt(worst + (hessians**2).sum(axis=0))
+        return terms
 
 
 class _Squares:
