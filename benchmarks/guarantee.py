@@ -25,10 +25,9 @@ NHANES = ["Gender", "Race1", "Age", "BMI", "Pulse", "TotChol", "Poverty", "BPSys
 
 
 def private(frame, labels, people=None):
+    settings = {"max_membership": FOUND, "task": "classification", "person": people is not None}
     people = np.arange(len(frame)) if people is None else people
-    return pipeline_of(
-        train(frame, labels, people, None, {"max_membership": FOUND, "task": "classification"})
-    )
+    return pipeline_of(train(frame, labels, people, None, settings))
 
 
 def as_categories(frame):

@@ -11,7 +11,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import r2_score, roc_auc_score
 
-from attrisk.guarantee import boosting
+from attrisk.guarantee import boosting, trainer
 from attrisk.guarantee.boosting import boost
 from attrisk.guarantee.curator import LIST_DELTA, SENSITIVITY, Curator, rho_for
 from attrisk.guarantee.model import draw_of, pipeline_of
@@ -42,8 +42,8 @@ def people(count, seed):
 INPUTS = ["age", "town", "pay", "id"]
 
 
-def boosted(table, task, curator=None, weights=None):
-    curator = curator or Curator(rho_for(0.05), np.arange(len(table)))
+def boosted(table, task, weights=None):
+    curator = Curator(rho_for(0.05), np.arange(len(table)))
     return boost(table[INPUTS], table[task], weights, curator, is_regressor=task == "amount")
 
 
@@ -89,12 +89,14 @@ def test_one_person_moves_each_answer_within_its_sensitivity_and_reaches_the_mod
     monkeypatch.setattr(boosting, "TREES", 20)
     monkeypatch.setattr(np.random, "default_rng", lambda: seeded(seed))
 
-    without = Taped(others)
-    with_them = Taped(everybody, without)
-    first, second = (
-        draw_of(boosted(table, task, curator, table.weight.to_numpy() if seed % 2 else None))
-        for table, curator in ((others, without), (everybody, with_them))
-    )
+    def trained(table, curator):
+        monkeypatch.setattr(trainer, "Curator", lambda rho, people: curator)
+        settings = {"max_membership": 0.05, "task": "regression" * (task == "amount"), "person": "id"}
+        weights = table.weight.to_numpy() if seed % 2 else None
+        return trainer.train(table[INPUTS], table[task], pd.factorize(table.id)[0], weights, settings)
+
+    first = trained(others, without := Taped(others))
+    second = trained(everybody, with_them := Taped(everybody, without))
 
     assert first.booster
     assert first == second
@@ -192,3 +194,12 @@ def test_a_long_tail_keeps_its_mean():
     assert pipeline_of(draw_of(boosted(table, "amount"))).predict(table).mean() == pytest.approx(
         table.amount.mean(), 0.1
     )
+
+
+def test_scores_suit_the_records_where_people_of_one_class_have_more():
+    table = people(6_000, 0)
+    table = pd.concat([table, *[table[table.two == "yes"]] * 2], ignore_index=True)
+    settings = {"max_membership": 0.05, "task": "classification", "person": "id"}
+    scores = fit(table[INPUTS], table.two, 0, table, settings).predict_proba(table)[:, 1]
+
+    assert scores.mean() == pytest.approx((table.two == "yes").mean(), abs=0.04)

@@ -297,14 +297,8 @@ def test_without_the_extra_it_names_what_to_install(monkeypatch):
 
 
 def test_the_advice_names_it_when_nothing_else_passes():
-    policy = {"max_membership": 0.05}
-    result = harden(
-        TREE,
-        policy=policy,
-        membership={"references": 4},
-        budget=2,
-        candidates=[{"settings": {"max_depth": 30}}],
-    )
+    policy = {"max_membership": 0.011}
+    result = harden(TREE, policy=policy, membership={"references": 4}, budget=2)
 
     assert (result.summary.outcome, result.summary.guarantee) == ("none", None)
     assert "--guarantee" in repr(result)

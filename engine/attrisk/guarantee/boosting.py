@@ -1,6 +1,6 @@
 """Newton boosting on trees of random shape, after Maddock et al. (CCS 2022).
 
-Arrays with an entry for each record go nowhere but to the curator, and each entry follows from its own record
+Arrays with an entry for each record go nowhere but to the curator, and each entry follows from its own person
 and from the curator's earlier answers. All that is returned is made of those answers and of coin flips.
 The settings were fixed on other tables than those that the manual reports.
 """

@@ -60,8 +60,8 @@ class Noisy:
 class Curator:
     """Answers questions about some records until the budget `rho` is spent.
 
-    `people` numbers each record's person. Whatever a caller passes for a record must follow from that record
-    and from earlier answers alone.
+    `people` numbers each record's person. Whatever a caller passes for a record must follow from that
+    person's records and from earlier answers alone.
     """
 
     def __init__(self, rho: float, people: Ints) -> None:

@@ -4,6 +4,7 @@ Nothing here sees a record. The steps are fitted on made-up ones, and the trees 
 """
 
 import json
+from dataclasses import replace
 from operator import methodcaller
 from typing import Any
 
@@ -30,7 +31,10 @@ def draw_of(boosted: Boosted) -> Draw:
     columns, classes = boosted.columns, boosted.classes
     order = sorted(range(len(columns)), key=lambda place: not columns[place].categories)
     margins = len(boosted.trees[0].values) if boosted.trees else 1
-    trees = [_tree(one, margin, boosted, order) for one in boosted.trees for margin in range(margins)]
+    # XGBoost's releases read a `base_score` differently, so the last tree holds a regressor's level.
+    level = boosted.start - 0.5 if classes is None else 0
+    rounds = [*boosted.trees[:-1], *(replace(one, values=one.values + level) for one in boosted.trees[-1:])]
+    trees = [_tree(one, margin, boosted, order) for one in rounds for margin in range(margins)]
     if classes is None:
         objective: dict[str, Any] = {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}
     elif margins == 1:
@@ -43,7 +47,7 @@ def draw_of(boosted: Boosted) -> Draw:
         "feature_types": ["c" if columns[place].categories else "q" for place in order],
         "objective": objective,
         "learner_model_param": {
-            "base_score": f"{boosted.start if classes is None else 0.5:.9E}",
+            "base_score": "5E-1",
             "num_class": str(margins if margins > 1 else 0),
             "num_feature": str(len(columns)),
             "num_target": "1",

@@ -17,6 +17,9 @@ def train(
     frame: pd.DataFrame, labels: pd.Series, people: Ints, weights: Floats | None, settings: Mapping[str, Any]
 ) -> Draw:
     """Fit with the budget that proves the `max_membership` among the `settings`, for their `task`."""
+    if settings.get("person"):  # the curator makes all people count alike, and the model is for their records
+        _, whose, records = np.unique(people, return_inverse=True, return_counts=True)
+        weights = records[whose] * (1.0 if weights is None else weights)
     curator = Curator(rho_for(settings["max_membership"]), people)
     return draw_of(boost(frame, labels, weights, curator, is_regressor=settings["task"] == "regression"))
 

@@ -308,7 +308,8 @@ def conditions(audited: AuditedCandidate, evaluation: EvaluationSet) -> list[str
 
 def why_failed(failed: Confirmation) -> list[str]:
     too_costly = ["It loses more than `harden.max_loss` allows."] * failed.is_too_costly
-    return [*failed.obstacles, *failed.losses, *too_costly]
+    losses = (f"{one} That is more than `harden.max_recall_loss` allows." for one in failed.losses)
+    return [*failed.obstacles, *losses, *too_costly]
 
 
 def caveats(audited: AuditedCandidate, recipes: Recipes | None, judge: Judge) -> Iterator[str]:
