@@ -173,7 +173,7 @@ def _fitted(
         np.column_stack([weight * values, values * is_used * bool(link)])
         / np.sqrt(weight.clip(1e-12))[:, None]
     )
-    rate, penalty = np.linalg.lstsq(factors, total / np.sqrt(weight.clip(1e-12)))[0]
+    rate, penalty = np.linalg.lstsq(factors, total / np.sqrt(weight.clip(1e-12)), rcond=None)[0]
     terms, wanted = errors - rate * slopes * own, penalty * values * is_used
     misfit = np.sum((summed(terms) - wanted) ** 2) / (np.sum(summed(terms**2)) + 1e-300)
     return Equations(

@@ -46,7 +46,7 @@ class Binning:
 
     @staticmethod
     def of(column: pd.Series, curator: Curator, share: float) -> "Binning":
-        if not holds_numbers(column):
+        if not pd.api.types.is_numeric_dtype(column):
             listed = curator.common(column.astype(object), share)
             return Binning(column.name, categories=[str(one) for one in listed if isinstance(one, str)])
         points = quantiles(_numbers(column), _CUTS_AT, curator, share, for_cuts=True)
@@ -194,10 +194,6 @@ class _Squares:
         error, count = noisy.sums[:, 0].tolist()
         is_clear = min(abs(error), count) > 2 * noisy.noise
         return float(self._middle + (self.unit * _FAR * self.hessian * error / count if is_clear else 0))
-
-
-def holds_numbers(column: pd.Series) -> bool:
-    return bool(pd.api.types.is_numeric_dtype(column))
 
 
 def _numbers(column: pd.Series) -> Array:
