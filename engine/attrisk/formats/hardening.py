@@ -152,7 +152,7 @@ class Hardening(Document):
     """How it was verified that the original can be fitted again."""
     model_file: str | None = None
     model_sha256: str | None = None
-    """That file's checksum, unless it is a folder."""
+    """That file's checksum, if it has a guarantee."""
     guarantee: Guarantee | None = None
     """None unless a model is handed back that was trained with `harden.guarantee`."""
     conditions: tuple[str, ...] = ()

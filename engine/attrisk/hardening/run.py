@@ -203,7 +203,8 @@ def _guaranteed(
         return _with(result, exit_status=status, obstacles=why_failed(last)), {}
     notes = guarantee.differences(model, fitter)
     result, files = _handed_over(result, audited, judge, notes, Code(after_fit=audited.after_fit))
-    return _with(result, guarantee=proven), files
+    checksum = (name := result.summary.model_file) and hashlib.sha256(files[name]).hexdigest()
+    return _with(result, guarantee=proven, model_sha256=checksum), files
 
 
 def _confirmed(result: HardenResult, audited: AuditedCandidate, judge: Judge) -> HardenResult:
@@ -318,6 +319,5 @@ def _handed_over(
         code_after_fit=code.after_fit,
         conditions=conditions(audited, judge.evaluation),
         model_file=saved.name if saved else None,
-        model_sha256=hashlib.sha256(files[saved.name]).hexdigest() if saved and saved.name in files else None,
         notes=notes,
     ), files
