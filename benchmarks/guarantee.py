@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 from attrisk.core.threads import one_thread
 from attrisk.guarantee import curator
 from attrisk.guarantee.boosting import TREES
-from attrisk.guarantee.model import pipeline_of
+from attrisk.guarantee.exporting import pipeline_of
 from attrisk.guarantee.trainer import train
 from benchmarks.peers import run_peer
 from benchmarks.support import LABEL, Figure, adult, adult_shaped, at_least, at_most, public_table, seconds

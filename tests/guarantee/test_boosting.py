@@ -14,7 +14,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from attrisk.guarantee import boosting, trainer
 from attrisk.guarantee.boosting import boost
 from attrisk.guarantee.curator import LIST_DELTA, SENSITIVITY, Curator, rho_for
-from attrisk.guarantee.model import draw_of, pipeline_of
+from attrisk.guarantee.exporting import draw_of, pipeline_of
 from attrisk.guarantee.trainer import fit
 
 TASKS = ["two", "three", "amount"]

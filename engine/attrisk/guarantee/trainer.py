@@ -10,7 +10,7 @@ from attrisk.core.arrays import Floats, Ints
 from attrisk.formats.hardening import Draw
 from attrisk.guarantee.boosting import boost
 from attrisk.guarantee.curator import Curator, rho_for
-from attrisk.guarantee.model import draw_of, pipeline_of
+from attrisk.guarantee.exporting import draw_of, pipeline_of
 
 
 def train(

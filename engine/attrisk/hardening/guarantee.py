@@ -1,6 +1,6 @@
 """Put a model with differential privacy in the original's place.
 
-Of the original it takes only the names of its inputs and its task. Nothing that was measured goes into it.
+Of the original it takes only its task and its columns' names and types. Nothing measured goes into it.
 """
 
 import functools
@@ -24,7 +24,7 @@ from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import Reading, as_in_table, converter_for, spells_numbers
 from attrisk.feed.target import Target, frame_of
 from attrisk.formats.summary import RecipeProof
-from attrisk.guarantee.model import pipeline_of
+from attrisk.guarantee.exporting import pipeline_of
 from attrisk.guarantee.trainer import train
 from attrisk.hardening.changes import Candidate, listed_candidates
 from attrisk.hardening.confirmation import Fitted
@@ -190,8 +190,9 @@ class Comparison:
 
     def check_skill(self) -> None:
         """Refuse a model to which the noise has left next to nothing of the lead over a constant answer."""
+        constant = self.evaluation.constant_score()
         before, after = (
-            jackknife_estimate(self.evaluation.replicates(one) - self.evaluation.constant_score())
+            jackknife_estimate(self.evaluation.replicates(one) - constant)
             for one in (self.evaluation.original_answers, self.answers)
         )
         if before.low > 0 and after.value < LEAST_SKILL * before.value:
@@ -223,9 +224,9 @@ def _by_refits(
     return Answers.concat(parts).take(asked.argsort(kind="stable").argsort())
 
 
-def differences(model: Any, fitter: PrivateFitter) -> Iterator[str]:
+def differences(model: Any, new: Target, fitter: PrivateFitter) -> Iterator[str]:
     """List how the new model is called otherwise than the original."""
-    original, new, records = fitter.original, fitter.bound(model), fitter.training_records.take(slice(1_000))
+    original, records = fitter.original, fitter.training_records.take(slice(1_000))
     before = {one.column.name: one for one in original.feed}
     respelt = [
         one.column.name

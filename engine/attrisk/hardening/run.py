@@ -201,7 +201,7 @@ def _guaranteed(
     if not (last := result.summary.confirmations[-1]).is_passed:
         status = audited.result.exit_status or ExitStatus.BREACHED
         return _with(result, exit_status=status, obstacles=why_failed(last)), {}
-    notes = guarantee.differences(model, fitter)
+    notes = guarantee.differences(model, audited.audit.target, fitter)
     result, files = _handed_over(result, audited, judge, notes, Code(after_fit=audited.after_fit))
     checksum = (name := result.summary.model_file) and hashlib.sha256(files[name]).hexdigest()
     return _with(result, guarantee=proven, model_sha256=checksum), files
