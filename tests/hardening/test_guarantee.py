@@ -397,3 +397,10 @@ def test_a_draw_keeps_its_name_with_every_release_and_library(tmp_path):
     )
 
     assert [one.stem for one in (tmp_path / "draws").iterdir()] == ["099b7113bb7e4d396d93dc10"]
+
+
+def test_a_recall_that_the_user_asks_for_decides_without_a_holdout_or_a_recipe():
+    result = private(FOREST.predict_proba, holdout=None, max_recall_loss=0.1)
+
+    assert (result.exit_status, result.model) == (3, None)
+    assert "max_recall_loss" in result.summary.obstacles[0]

@@ -178,7 +178,8 @@ class Comparison:
                 "No holdout can judge usefulness. Both models' figures are of refits that lacked each record."
             )
             return Comparison(replace(evaluation, stand_in=before), answers, (note,))
-        if not audit.target.task.is_regressor:  # the original's recall of its own records sets no bar
+        # The original's recall of its own records sets no bar, unless the user has asked for one.
+        if not (audit.target.task.is_regressor or "max_recall_loss" in audit.spec.harden.model_fields_set):
             evaluation = replace(
                 evaluation, audit=replace(audit, spec=audit.spec.hardened_with(max_recall_loss=1))
             )
