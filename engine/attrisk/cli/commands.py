@@ -278,6 +278,9 @@ def submit_command(
             "DIR", "The run folder: s3://, or a path on every node.  [default: attrisk-NAME beside the spec]"
         ),
     ] = None,
+    harden: Annotated[
+        bool, typer.Option("--harden", help="Harden the model, as `attrisk harden` does.")
+    ] = False,
     workers: WorkersOption = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not wait.")] = False,
     follow: Annotated[
@@ -286,18 +289,18 @@ def submit_command(
     status: Annotated[str | None, _option("JOB", "Say where a job stands.")] = None,
     stop: Annotated[str | None, _option("JOB", "Stop a job.")] = None,
 ) -> None:
-    """Run an audit on a Ray cluster, through its Jobs API. The same command resumes."""
+    """Run an audit or a hardening on a Ray cluster, through its Jobs API. The same command resumes."""
     if sum(given is not None for given in (spec, follow, status, stop)) != 1:
         raise InputError("Give one of these: a spec to submit, --follow JOB, --status JOB or --stop JOB.")
-    if spec is None and (out or workers or detach):
-        raise InputError("--out, --workers and --detach go with a spec to submit.")
+    if spec is None and (out or harden or workers or detach):
+        raise InputError("--out, --harden, --workers and --detach go with a spec to submit.")
 
     from attrisk.spec.loading import load_spec
     from attrisk.workflows import submit as jobs
 
     progress = Progress()
     if spec is not None:
-        follow = jobs.submit(load_spec(spec), out, workers, address, progress)
+        follow = jobs.submit(load_spec(spec), out, workers, address, progress, hardens=harden)
     if detach:
         show(follow)
     elif follow is not None:

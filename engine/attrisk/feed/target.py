@@ -22,6 +22,7 @@ from attrisk.models.diagnostics import Diagnostics, ModelError, error_summary_wi
 from attrisk.models.loading import LoadedModel
 from attrisk.models.pickling import Packed
 from attrisk.models.task import Task
+from attrisk.runtime.pool import Needs
 from attrisk.runtime.watchdog import doing
 
 NOISY = "noisy"
@@ -161,6 +162,11 @@ def raw_answers_to(adapter: Adapter, frame: pd.DataFrame) -> RawAnswers:
             f"It failed on a query ({error_summary_without_values(error, frame.columns)}).\n"
             "Does the table hold the columns as they were in training? ATTRISK_DEBUG=1 shows the whole error."
         ) from None
+
+
+def needs_of(target: Target, estimate: int) -> Needs:
+    """Give what a worker reserves for a model, if the plan expects its work to take so many bytes."""
+    return Needs(target.name, target.model.spec.resources, estimate)
 
 
 def pack(target: Target) -> Packed[Target]:

@@ -78,7 +78,9 @@ class JobsApi:
             self._client = _Client(self.address)
         self._has_answered = True
 
-    def submit(self, spec: Path, options: Sequence[str], identity: JobIdentity) -> tuple[str, bool]:
+    def submit(
+        self, command: str, spec: Path, options: Sequence[str], identity: JobIdentity
+    ) -> tuple[str, bool]:
         """Start the audit, unless a job is running it already. Return the job's id, and whether it is new."""
         earlier = self._jobs_for(identity)
         if running := _running(earlier, identity):
@@ -86,7 +88,7 @@ class JobsApi:
         # Two commands that start together choose the same id, and Ray accepts only one of them.
         job = f"attrisk-{seeds.digest(identity.folder, sorted(one.submission_id for one in earlier))[:12]}"
         try:
-            self._start(job, spec, options, identity)
+            self._start(job, command, spec, options, identity)
         except AttriskError:
             # The other command came first, or the job has started and the answer was lost.
             if running := _running(self._jobs_for(identity), identity):
@@ -104,10 +106,12 @@ class JobsApi:
             if job.submission_id and (job.metadata or {}).get(_FOLDER_KEY) == identity.folder
         ]
 
-    def _start(self, job: str, spec: Path, options: Sequence[str], identity: JobIdentity) -> None:
-        """Upload the spec's folder, and start `attrisk run` on the spec."""
+    def _start(
+        self, job: str, command: str, spec: Path, options: Sequence[str], identity: JobIdentity
+    ) -> None:
+        """Upload the spec's folder, and start one of attrisk's commands on the spec."""
         # It leaves the upload's folder, which Ray deletes and makes again when nodes share a machine.
-        run = f'cd / && exec python -P -m attrisk run "$OLDPWD"/{shlex.join([spec.name, *options])}'
+        run = f'cd / && exec python -P -m attrisk {command} "$OLDPWD"/{shlex.join([spec.name, *options])}'
         # Anyone who can list jobs can read these, so no secret may ever go here.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         if stall_seconds := os.environ.get("ATTRISK_STALL_SECONDS"):

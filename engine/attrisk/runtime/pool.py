@@ -24,6 +24,7 @@ import cloudpickle
 from attrisk.core.errors import AttriskError, RunError, listing
 from attrisk.runtime.watchdog import STALL_ADVICE
 from attrisk.runtime.worker import Failure, Success, WorkerMessage
+from attrisk.spec.model import Resources
 
 State = TypeVar("State")
 Unit = TypeVar("Unit")
@@ -38,12 +39,25 @@ IDLE_SECONDS = 30.0  # after which a worker gives its CPU back, so that a cluste
 _log = logging.getLogger("attrisk")
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a worker reserves to run some units."""
+
+    model: str = ""
+    """Whose units they are."""
+    asked: Resources = field(default_factory=Resources)
+    """By the user. A cluster that can never supply it is refused."""
+    estimate: int = 0
+    """The plan's, in bytes. It decides what was not asked for, as far as a node has that much."""
+
+
 @dataclass(eq=False)
 class Shared(Generic[State]):
     """What some units have in common. It is sent to each node once, and each worker sets it up once."""
 
     set_up: Callable[[], State]
     holds_model: bool = False
+    needs: Needs = Needs()
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ByteSize,
     Field,
     FiniteFloat,
     JsonValue,
@@ -156,6 +157,15 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
 Distinct = Annotated[tuple[Text, ...], Field(min_length=1), AfterValidator(_distinct)]
 
 
+class Resources(Section):
+    """What one fit or one query worker of a model reserves. The plan estimates whatever is left out."""
+
+    cpus: Annotated[int, Field(ge=1, strict=True)] | None = None
+    """How many CPUs, and so how many threads its library is given."""
+    memory: ByteSize | None = None
+    """How much memory, such as `8GiB` or `500MB`."""
+
+
 class ModelSpec(EndpointOptions):
     """A model to audit. A plain string stands for its path, URL or `module:function`."""
 
@@ -191,6 +201,8 @@ class ModelSpec(EndpointOptions):
     """Training settings that the model's file does not keep, or that its `trainer` is to be given."""
     shifted_by: tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None = None
     """The thresholds, one for each class, that `harden` has put into this model by shifting its scores."""
+    resources: Resources = Resources()
+    """What one fit or one query worker reserves."""
     waive: tuple[WaivableCheck, ...] = ()
     """Checks that should only warn, because you know that this model is fed rightly."""
 

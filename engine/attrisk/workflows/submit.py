@@ -20,8 +20,16 @@ from attrisk.spec.loading import dump_yaml
 _SPEC = "audit.yaml"
 
 
-def submit(spec: AuditSpec, out: str | None, workers: int | None, address: str, progress: Progress) -> str:
-    """Start the audit, or rejoin the job that is running it, and return the job's id.
+def submit(
+    spec: AuditSpec,
+    out: str | None,
+    workers: int | None,
+    address: str,
+    progress: Progress,
+    *,
+    hardens: bool = False,
+) -> str:
+    """Start the audit or the hardening, or rejoin the job that is running it, and return the job's id.
 
     Data and models are read where they lie, never uploaded.
     """
@@ -33,7 +41,7 @@ def submit(spec: AuditSpec, out: str | None, workers: int | None, address: str, 
     with tempfile.TemporaryDirectory(prefix="attrisk-job-") as staging:
         stage(spec, Path(staging))
         identity = JobIdentity(folder=seeds.digest(folder.uri), audit=_digest(Path(staging)))
-        job, is_new = api.submit(Path(staging, _SPEC), options, identity)
+        job, is_new = api.submit("harden" if hardens else "run", Path(staging, _SPEC), options, identity)
     if not is_new:
         progress.say(f"Rejoined {job} on {api.address}, which is already writing this audit to {folder}.")
         return job
