@@ -270,7 +270,7 @@ def test_one_more_draw_of_the_copies_noise_is_alike_and_a_shift_of_one_label_is_
     labels, is_member = (random.random(count) < 0.25).astype(int), random.random(count) < 0.6
     answers = random.uniform(0.3, 0.7, (count, 1)) + random.normal(0, noise, (count, 6))
     had = is_member[:, None] & (random.integers(1, 11, (count, 1)) != np.arange(5))
-    signals = Signals(answers[:, 0], answers[:, 1:], had, is_member, labels, None)
+    signals = Signals(answers[:, 0], answers[:, 1:], had, is_member, labels, None, labels >= 0)
     assert (signals.likeness().unlike, signals.likeness().knows_holdout) == (None, False)
     assert dataclasses.replace(signals, own=signals.own + 1.5 * noise * labels).likeness().unlike
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from attrisk.contents.reading import contents_of
 from attrisk.core import limits, seeds
+from attrisk.core.arrays import Ints
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.data.levels import Levels, levels_of
@@ -101,6 +102,12 @@ class Audit(Request):
         """Its model, if it has only one."""
         (target,) = self.targets.values()
         return target
+
+    @property
+    def label_counts(self) -> Ints:
+        """How many training records have each label."""
+        values, counts = self.table.distinct(self.label, "train")
+        return counts[self.table.columns[self.label].present(values)]
 
     def secrets_of(self, target: Target) -> list[Secret]:
         """List the secrets that a model is attacked on."""

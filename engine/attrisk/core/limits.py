@@ -10,7 +10,7 @@ GROUPS = 1_000  # in one subgroup breakdown
 SPEC_BYTES = 1 << 20
 SPEC_DEPTH = 20
 SPEC_NODES = 100_000  # with every alias expanded
-HARDENED_CELLS = 1 << 28  # training records times inputs, which one process must hold to fit a model
+FITTED_CELLS = 1 << 28  # training records times columns in one fit, unless its model has `resources.memory`
 PRIVATE_CLASSES = 50  # under a guarantee
 RESPONSE_BYTES = 64 << 20
 

@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 from attrisk.core.arrays import Bools
 from attrisk.core.errors import RunError, listing
 from attrisk.data.cells import CellRules, Cells
+from attrisk.data.readers.excel import Sheet
 from attrisk.data.readers.parquet import blank_cells
-from attrisk.data.readers.part import Bundle, Part, reading
+from attrisk.data.readers.part import Bundle, Excerpt, Part, reading
 from attrisk.data.sources import File
 
 _MOST_BYTES_IN_MEMORY = 16 << 20
@@ -87,6 +88,13 @@ class SourcePiece:
         """About how long reading all of it takes."""
         return self.rows * self.part.seconds_per_record()
 
+    @property
+    def in_files(self) -> "SourcePiece | None":
+        """The same records as a worker can read them; None if opening the part has read them all."""
+        if isinstance(self.part, Excerpt):
+            return replace(self, part=self.part.in_files) if self.part.in_files else None
+        return self if self.files and not isinstance(self.part, Sheet) else None
+
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
         """Read some columns, a chunk of records at a time."""
         asked = [*(self.names[name] for name in names), *([self.split.column] if self.split else [])]
@@ -127,6 +135,7 @@ class SourcePiece:
 
     def check(self) -> None:
         """Refuse a file that is not as it was listed."""
+        self.part.check()
         for file in self.files:
             file.check()
 
@@ -167,13 +176,22 @@ class HeldPiece:
     spool: Spool | None = None
     places: Mapping[str, tuple[int, int]] | None = None
     """Where each column's array lies in the spool. `cells` then has only their notation."""
+    source: SourcePiece | None = None
+    """The part of a file that it is a chunk of, which a worker may read from its start."""
 
     @classmethod
-    def of(cls, rows: int, cells: Mapping[str, Cells], spool: Spool | None) -> "HeldPiece":
+    def of(
+        cls, rows: int, cells: Mapping[str, Cells], spool: Spool | None, source: SourcePiece | None
+    ) -> "HeldPiece":
         if spool is None:
-            return cls(rows, cells)
+            return cls(rows, cells, source=source)
         places = {name: spool.put(column.array) for name, column in cells.items()}
-        return cls(rows, {name: replace(column, array=None) for name, column in cells.items()}, spool, places)
+        return cls(
+            rows, {name: replace(column, array=None) for name, column in cells.items()}, spool, places, source
+        )
+
+    def check(self) -> None:
+        """Nothing can change it."""
 
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
         if self.spool is None or self.places is None:
@@ -183,3 +201,13 @@ class HeldPiece:
 
 
 Piece = SourcePiece | HeldPiece
+
+
+def in_files(pieces: Sequence[Piece]) -> list[SourcePiece]:
+    """Name the same records so that a worker can read them; none if the driver alone has some."""
+    sources = [one.source if isinstance(one, HeldPiece) else one for one in pieces]
+    rows: Counter[int] = Counter()
+    for source, piece in zip(sources, pieces, strict=True):
+        rows[id(source)] += piece.rows
+    found = {id(one): replace(one, rows=rows[id(one)]) for one in sources if one}
+    return list(found.values()) if all(sources) else []

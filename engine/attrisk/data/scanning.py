@@ -17,7 +17,15 @@ from attrisk.data.profiles import Profile, profile_of
 from attrisk.data.readers import delimited_bundles, parquet
 from attrisk.data.readers.delimited import DelimitedFile
 from attrisk.data.readers.excel import Sheet
-from attrisk.data.readers.part import BUNDLE_BYTES, BUNDLE_FILES, SMALL_FILE_BYTES, AccessError, Bundle, Part
+from attrisk.data.readers.part import (
+    BUNDLE_BYTES,
+    BUNDLE_FILES,
+    SMALL_FILE_BYTES,
+    AccessError,
+    Bundle,
+    Excerpt,
+    Part,
+)
 from attrisk.data.sources import File, Held, is_leftover, open_held
 from attrisk.runtime.executor import Executor
 from attrisk.spec.sections import ReadOptions
@@ -79,7 +87,13 @@ class _Unit:
     def files(self) -> Sequence[File]:
         return () if isinstance(self.source, Held) else self.source
 
+    @property
+    def is_for_workers(self) -> bool:
+        return self.source.is_for_workers if isinstance(self.source, Excerpt) else bool(self.files)
+
     def __str__(self) -> str:
+        if isinstance(self.source, Excerpt):
+            return f"the scan of {self.source.name}, part {self.place + 1}"
         more = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
         return f"the scan of {self.files[0].name}{more}"
 
@@ -109,7 +123,7 @@ class SplitProfiler:
             if first
             else list(self._units(sources, workers is not None))
         )
-        shared = [unit for unit in units if unit.files] if workers else []
+        shared = [unit for unit in units if unit.is_for_workers] if workers else []
         arriving = workers.as_tasks(self, SplitProfiler._on_worker, shared) if workers else iter(())
         waiting, arrived, total = {unit.place for unit in shared}, {}, SplitProfile()
         for unit in units:
@@ -187,6 +201,7 @@ class SplitProfiler:
         lacking = [name for name, own in piece.names.items() if own is None and name not in self.optional]
         scan, rows = SplitProfile(left_out=dict.fromkeys(lacking, f"not in {piece.part.name}")), 0
         names = [name for name in piece.names if name not in lacking]
+        source, on_disk = piece.in_files, spool if piece.files or piece.in_files else None
         for chunk in replace(piece, strays=scan.strays).chunks(names) if names else ():
             profiles, held = {}, {}
             longest = max(piece.part.sizes) if isinstance(piece.part, Bundle) else len(chunk[0])
@@ -196,9 +211,7 @@ class SplitProfiler:
                         profiles[name], compact = profile_of(cells, self.rules[name], longest)
                         held[name] = replace(cells, array=compact)
             rows += len(chunk[0])
-            pieces: list[Piece] = (
-                [HeldPiece.of(len(chunk[0]), held, spool if piece.files else None)] if spool else []
-            )
+            pieces: list[Piece] = [HeldPiece.of(len(chunk[0]), held, on_disk, source)] if spool else []
             scan.add(SplitProfile(pieces, profiles), self.rules)
         if spool is None and rows:
             scan.pieces.append(replace(piece, rows=rows))

@@ -48,6 +48,12 @@ class ShardRun(Generic[Item]):
     def is_held(self) -> bool:
         return any(isinstance(piece, HeldPiece) for _, piece in self.pieces)
 
+    def check(self) -> None:
+        """Refuse files that are not as the driver saw them."""
+        for _, piece in self.pieces:
+            assert isinstance(piece, SourcePiece)
+            piece.check()
+
     def carrying(self, encoders: Mapping[str, Encoder]) -> "ShardRun[Item]":
         """Read the records here, and send those in place of the pieces."""
         return replace(self, pieces=(), carried=list(self._records(encoders)))
@@ -194,9 +200,7 @@ def _work_on(
     if isinstance(unit, _LoadedItem):
         return _RunResults([work(state, unit.item, unit.records)])
     try:
-        for _, piece in unit.pieces:
-            assert isinstance(piece, SourcePiece)
-            piece.check()
+        unit.check()
     except (InputError, OSError):
         return _RunResults(returned=unit)
     results = [work(state, item, records) for item, records in unit.loaded(encoders)]

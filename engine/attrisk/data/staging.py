@@ -214,6 +214,8 @@ def _own_rows(part: Part, split: SplitFilter | None) -> pd.DataFrame | None:
 
 def _can_share(files: Sequence[File | Held], first: Part) -> bool:
     """Tell whether workers gain by reading a split. A lone text file would be parsed again for each shard."""
+    if any(isinstance(one, Excerpt) and one.is_for_workers for one in files):
+        return True
     is_parquet = isinstance(first, RowGroups)
     return (
         any(isinstance(one, File) for one in files)
@@ -227,7 +229,7 @@ def _executor_for(
 ) -> Executor | None:
     """Open the workers for a training split of which this `share` of the columns is read, if that pays."""
     size = sum(one.stamp[0] for one in files if isinstance(one, File))
-    if size < _FEWEST_SHARED_BYTES or not _can_share(files, first):
+    if (size < _FEWEST_SHARED_BYTES and not isinstance(first, Excerpt)) or not _can_share(files, first):
         return None
     executor = workers(size * share * _AUDIT_SECONDS_PER_BYTE[isinstance(first, RowGroups)])
     return None if executor is IN_PROCESS else executor

@@ -12,10 +12,10 @@ import pandas as pd
 from attrisk.core.arrays import Array, Bools, Ints
 from attrisk.data.column import Column
 from attrisk.data.column_types import Encoder
-from attrisk.data.pieces import Piece
+from attrisk.data.pieces import Piece, SourcePiece, in_files
 from attrisk.data.readers.part import Excerpt
 from attrisk.data.records import BLOCK_ROWS, Records, Shard, Split
-from attrisk.data.shard_runs import Item, Result, deliver, runs_of
+from attrisk.data.shard_runs import Item, Result, ShardRun, deliver, runs_of
 from attrisk.runtime.executor import IN_PROCESS, Executor
 from attrisk.runtime.graph import Scheduler, Step
 from attrisk.runtime.pool import Shared, State
@@ -115,6 +115,11 @@ class Table:
         self.each(work, shards, names, done.__setitem__)
         return [done[shard] for shard in shards]
 
+    def whole(self, split: Split, names: Sequence[str]) -> ShardRun[Shard]:
+        """Make one run of all a split's blocks."""
+        pieces = list(zip(self._starts[split], self.pieces[split], strict=False))
+        return ShardRun([(shard, shard) for shard in self.blocks([split])], names, pieces)
+
     def read(self, split: Split, start: int, stop: int, names: Iterable[str] | None = None) -> Records:
         """Read some consecutive records."""
         chosen = list(self.columns if names is None else names)
@@ -156,10 +161,21 @@ class Table:
         encoded = self.distinct(name, split)[0]
         return encoded[self.columns[name].present(encoded)]
 
-    def excerpt(self, kept: Bools, names: Sequence[str]) -> Excerpt:
-        """Make a source of some training records. A table staged from it knows nothing of the holdout."""
-        is_from_file = self.encoders[names[0]].rules.is_from_file
-        return Excerpt("the training split", tuple(names), self.pieces["train"], kept, is_from_file)
+    def excerpts(self, kept: Bools, names: Sequence[str]) -> list[Excerpt]:
+        """Make a source of some training records. A table staged from it knows nothing of the holdout.
+
+        Many records stay with the workers that read them.
+        """
+        is_from_file, pieces = self.encoders[names[0]].rules.is_from_file, self.pieces["train"]
+        whole = Excerpt("the training split", tuple(names), pieces, kept, is_from_file)
+        if self.executor.pool and kept.sum() > 2 * BLOCK_ROWS:
+            each = zip(pieces, np.split(kept, self._starts["train"][1:-1]), strict=True)
+            return [
+                replace(whole, pieces=[piece], kept=own, is_for_workers=isinstance(piece, SourcePiece))
+                for piece, own in each
+            ]
+        sources = in_files(pieces)
+        return [replace(whole, in_files=replace(whole, pieces=sources) if sources else None)]
 
     def with_variants_of(self, names: Collection[str]) -> "Table":
         """Merge each value's spellings, except in the named columns."""

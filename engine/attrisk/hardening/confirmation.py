@@ -285,7 +285,7 @@ class Confirmer(Judge):
 
 def _made_up(fitter: CandidateFitter) -> Records:
     """Draw training records, and give each a quarter of its values from another."""
-    random, records = np.random.default_rng(0), fitter.training_records
+    random, records = np.random.default_rng(0), fitter.some_records(5 * _MADE_UP)
     own, other = (records.take(rows) for rows in random.integers(len(records), size=(2, _MADE_UP)))
     return own.replace(
         {name: np.where(random.random(_MADE_UP) < 0.25, other[name], own[name]) for name in own.columns}

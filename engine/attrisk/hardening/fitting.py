@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic
 
 from attrisk.analyses.audit import Audit
 from attrisk.core.errors import first_line
+from attrisk.data.column import Column
+from attrisk.data.gathering import Blocks, Gathered
 from attrisk.data.records import Records
-from attrisk.data.sampling import only_labelled
+from attrisk.data.sampling import Sample, only_labelled
 from attrisk.feed.binding import bind_as_trained
 from attrisk.feed.target import Target
 from attrisk.hardening.changes import Candidate, Recipes, kept_converters, wrapped
@@ -23,8 +25,10 @@ from attrisk.models.sklearn.thresholds import wrapping_lines
 from attrisk.models.sources import ModelFile
 from attrisk.models.trainer import Trainer
 from attrisk.models.vocabulary import Vocabulary
-from attrisk.references.refitting import Refitter
+from attrisk.references.refitting import Refitter, fit_needs
 from attrisk.runtime.executor import Executor
+from attrisk.runtime.graph import Value
+from attrisk.runtime.pool import Shared
 from attrisk.spec.model import ModelSpec
 
 
@@ -52,11 +56,36 @@ class Binder:
         return model_file(self.original.model.spec)
 
     @functools.cached_property
-    def training_records(self) -> Records:
-        audit, table = self.audit, self.audit.table
+    def _names(self) -> list[str]:
+        audit = self.audit
         own = [*self.original.inputs, audit.label, *filter(None, [self.original.weight, audit.person])]
-        names = list(table.columns if audit.reads_all else dict.fromkeys(own))
-        return only_labelled(table, table.read_shards(table.blocks(["train"]), names), audit.label)
+        return list(audit.table.columns if audit.reads_all else dict.fromkeys(own))
+
+    @functools.cached_property
+    def _training(self) -> Shared[Records]:
+        table, names = self.audit.table, self._names
+        gathered = Gathered.of(
+            table, ["train"], names, functools.partial(_labelled, table.columns[self.audit.label])
+        )
+        needs = fit_needs(self.original, table.sizes["train"] * len(names))
+        return gathered.shared(lambda records: records, needs, holds_model=False)
+
+    def on_records(
+        self, executor: Executor, jobs: Mapping[str, Callable[[Records], Value]]
+    ) -> Iterator[tuple[str, Value]]:
+        """Do some named jobs at once on all the labelled training records, which each worker reads itself."""
+        model, code = self.original.name, self.original.model.code
+        return executor.map(
+            self._training, _done, (_Job(name, Packed(model, code, one)) for name, one in jobs.items())
+        )
+
+    def once_on_records(self, executor: Executor, name: str, job: Callable[[Records], Value]) -> Value:
+        return dict(self.on_records(executor, {name: job}))[name]
+
+    def some_records(self, size: int) -> Records:
+        """Sample them."""
+        table = self.audit.table
+        return only_labelled(table, Sample.of(table, ["train"], size).records(self._names), self.audit.label)
 
     def bind_fitted(self, candidate: Candidate, model: Any, name: str) -> Target:
         """Bind a candidate's model, which is in memory."""
@@ -101,9 +130,11 @@ class CandidateFitter(Binder):
         self, refitters: Mapping[str, Refitter], executor: Executor, seed: int
     ) -> Iterator[tuple[str, FitResult]]:
         """Fit some recipes at once, each under a name for messages."""
-        model, code = self.original.name, self.original.model.code
-        units = (_FitUnit(name, Packed(model, code, one)) for name, one in refitters.items())
-        yield from executor.as_tasks((self.training_records, seed), _fit, units)
+        jobs = {
+            f"the fit with {name}": functools.partial(_fit, name, one, seed)
+            for name, one in refitters.items()
+        }
+        return (result for _, result in self.on_records(executor, jobs))
 
     def refitter(self, candidate: Candidate, *, for_release: bool = False) -> Refitter:
         """Bind a candidate's recipe to the table. A trainer that the user listed must still be proven."""
@@ -178,16 +209,24 @@ class CandidateFitter(Binder):
 
 
 @dataclass(frozen=True)
-class _FitUnit:
+class _Job(Generic[Value]):
     name: str
-    refitter: Packed[Refitter]
+    work: Packed[Callable[[Records], Value]]
 
     def __str__(self) -> str:
-        return f"the fit with {self.name}"
+        return self.name
 
 
-def _fit(shared: tuple[Records, int], unit: _FitUnit) -> tuple[str, FitResult]:
+def _done(records: Records, job: _Job[Value]) -> tuple[str, Value]:
+    return job.name, job.work.open()(records)
+
+
+def _labelled(label: Column, blocks: Blocks) -> Records:
+    return Records.concat([own.take(label.present(own[label.name])) for _, own in blocks])
+
+
+def _fit(name: str, refitter: Refitter, seed: int, records: Records) -> tuple[str, FitResult]:
     try:
-        return unit.name, FitResult(unit.refitter.open().train(*shared))
+        return name, FitResult(refitter.train(records, seed))
     except ModelError as error:
-        return unit.name, FitResult(problem=first_line(error))
+        return name, FitResult(problem=first_line(error))

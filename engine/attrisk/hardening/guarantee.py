@@ -4,7 +4,7 @@ Of the original it takes only its task and its columns' names and types. Nothing
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from pandas.util import hash_pandas_object
 
 from attrisk.analyses.audit import Audit
 from attrisk.core import seeds
-from attrisk.core.arrays import Ints
+from attrisk.core.arrays import Bools, Floats, Ints
 from attrisk.core.errors import listing
 from attrisk.core.text import quoted
 from attrisk.data.people import PersonKey
@@ -23,6 +23,7 @@ from attrisk.feed.binding import bind_as_trained
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import Reading, as_in_table, converter_for, spells_numbers
 from attrisk.feed.target import Target, frame_of
+from attrisk.formats.hardening import Draw
 from attrisk.formats.summary import RecipeProof
 from attrisk.guarantee.exporting import pipeline_of
 from attrisk.guarantee.trainer import train
@@ -40,6 +41,7 @@ from attrisk.models.thresholds import Thresholds
 from attrisk.models.trainer import Trainer
 from attrisk.models.vocabulary import as_number
 from attrisk.references.refitting import Refitter
+from attrisk.runtime.executor import Executor
 from attrisk.spec.model import ModelSpec
 from attrisk.store.hardening_folder import HardeningFolder
 
@@ -59,6 +61,7 @@ class PrivateFitter(Binder):
     found: float
     """The share of the members that no attack may exceed."""
     folder: HardeningFolder
+    executor: Executor
 
     @functools.cached_property
     def candidate(self) -> Candidate:
@@ -94,24 +97,25 @@ class PrivateFitter(Binder):
         given = {"max_membership": self.found, "task": self.original.task.kind}
         return given | {key: name for key, name in named.items() if name}
 
-    def people(self, records: Records) -> Ints:
+    def lacking(self, fold: int | None) -> "_Fold":
         person = self.audit.person
-        return PersonKey.of(self.audit.table, [person])(records) if person else records.rows
+        return _Fold(PersonKey.of(self.audit.table, [person]) if person else None, fold)
 
-    def model(self, records: Records) -> Any:
-        """Train a model, unless the folder has one of these very records and this budget."""
-        training, people = self.refitter.training_set(records), self.people(records)
-        frame, labels, weights = training.frame, pd.Series(training.labels), training.weight
-        # Neither the holdout, the order of the records nor the version of attrisk may call for new noise.
-        rows = pd.concat([frame.sort_index(axis=1), labels, pd.Series(weights, frame.index, float)], axis=1)
-        content = hash_pandas_object(hash_pandas_object(rows, index=False).groupby(people).sum(), index=False)
-        key = seeds.digest(
-            sorted(frame.columns), labels.dtype.kind, int(content.sum()), self.found, self._settings["task"]
-        )
-        draw = self.folder.drawn(key[:24], lambda: train(frame, labels, people, weights, self._settings))
-        if draw.classes is not None and len(draw.classes) < len(
-            np.unique(self.training_records[self.audit.label])
-        ):
+    def models(self, folds: Sequence[int | None]) -> list[Any]:
+        """Train one without each fold, unless the folder has one of these very records and this budget."""
+        each = {f"the private fit{'' if at is None else f' without fold {at}'}": at for at in folds}
+        fits = {
+            name: _PrivateFit(self.refitter, self.lacking(at), self._settings) for name, at in each.items()
+        }
+        keys = dict(self.on_records(self.executor, {name: one.key for name, one in fits.items()}))
+        due = {name: one.draw for name, one in fits.items() if self.folder.drawn(keys[name]) is None}
+        for name, draw in self.on_records(self.executor, due):
+            self.folder.keep(keys[name], draw)
+        return [self._model_of(self.folder.drawn(keys[name])) for name in fits]
+
+    def _model_of(self, draw: Draw | None) -> Any:
+        assert draw is not None
+        if draw.classes is not None and len(draw.classes) < len(self.audit.label_counts):
             raise TooFew(f"Some class has too few people to be named under a guarantee. Merge it. {_MORE}")
         if draw.booster is None:
             raise TooFew(f"There are too few people to learn from under a guarantee. {_MORE}")
@@ -136,6 +140,46 @@ class PrivateFitter(Binder):
         return replace(
             audit, spec=audit.spec.model_copy(update={"release": self.audit.spec.release}), proven=self.found
         )
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """A third of the people, or with no `number`, nobody."""
+
+    person: PersonKey | None
+    number: int | None
+
+    def people(self, records: Records) -> Ints:
+        return self.person(records) if self.person else records.rows
+
+    def has(self, records: Records) -> Bools:
+        return np.asarray(
+            (seeds.uniform(0, "refits", self.people(records)) * _FOLDS).astype(int) == self.number
+        )
+
+
+@dataclass(frozen=True)
+class _PrivateFit:
+    """A private model of the training records outside a fold."""
+
+    refitter: Refitter
+    lacking: _Fold
+    settings: Mapping[str, Any]
+
+    def key(self, records: Records) -> str:
+        """Name it. Neither the holdout, the records' order nor attrisk's version may call for new noise."""
+        frame, labels, people, weights = self._training(records)
+        rows = pd.concat([frame.sort_index(axis=1), labels, pd.Series(weights, frame.index, float)], axis=1)
+        content = hash_pandas_object(hash_pandas_object(rows, index=False).groupby(people).sum(), index=False)
+        budget = self.settings["max_membership"], self.settings["task"]
+        return seeds.digest(sorted(frame.columns), labels.dtype.kind, int(content.sum()), *budget)[:24]
+
+    def draw(self, records: Records) -> Draw:
+        return train(*self._training(records), self.settings)
+
+    def _training(self, records: Records) -> tuple[pd.DataFrame, pd.Series, Ints, Floats | None]:
+        training = self.refitter.training_set(own := records.take(~self.lacking.has(records)))
+        return training.frame, pd.Series(training.labels), self.lacking.people(own), training.weight
 
 
 def _as_read(original: InputConverter, *, is_tidied: bool) -> InputConverter:
@@ -165,15 +209,21 @@ class Comparison:
         """Compare the two on the holdout, or else by refits of each. Those are never handed out."""
         if evaluation.split == "holdout":
             return Comparison(evaluation, evaluation.answers(fitter.bound(model)))
-        audit = fitter.audit
-        answers = _by_refits(
-            fitter, evaluation, lambda seen, new: evaluation.answers(fitter.bound(fitter.model(seen)), new)
-        )
+        audit, scored, folds = fitter.audit, evaluation.records, [fitter.lacking(at) for at in range(_FOLDS)]
+        asked = [scored.take(one.has(scored)) for one in folds]
+        order = np.concatenate([one.rows for one in asked]).argsort()
+        models = map(fitter.bound, fitter.models(range(_FOLDS)))
+        answers = Answers.concat([*map(evaluation.answers, models, asked)]).take(order)
         if proof and proof.proof != "none":
             own = replace(audit.refitter(audit.target), balancing=proof.balancing)
-            before = _by_refits(
-                fitter, evaluation, lambda seen, new: own.fit(seen, audit.spec.seed).answer(own.frames(new))
-            )
+            jobs = {
+                f"the original without fold {fold.number}": functools.partial(
+                    _answers, own, audit.spec.seed, fold, new
+                )
+                for fold, new in zip(folds, asked, strict=True)
+            }
+            done = dict(fitter.on_records(fitter.executor, jobs))
+            before = Answers.concat([done[name] for name in jobs]).take(order)
             note = (
                 "No holdout can judge usefulness. Both models' figures are of refits that lacked each record."
             )
@@ -213,21 +263,14 @@ class Comparison:
         return fitted, replace(answers, labels=found.labels(task.scores(answers)))
 
 
-def _by_refits(
-    fitter: PrivateFitter, evaluation: EvaluationSet, answer: Callable[[Records, Records], Answers]
-) -> Answers:
-    """Answer about each third of the people by a fit on the others."""
-    records, scored = fitter.training_records, evaluation.records
-    own, asked = (
-        (seeds.uniform(0, "refits", fitter.people(one)) * _FOLDS).astype(int) for one in (records, scored)
-    )
-    parts = [answer(records.take(own != fold), scored.take(asked == fold)) for fold in range(_FOLDS)]
-    return Answers.concat(parts).take(asked.argsort(kind="stable").argsort())
+def _answers(refitter: Refitter, seed: int, lacking: _Fold, asked: Records, records: Records) -> Answers:
+    """Answer about some of a fold's people by a fit on the others."""
+    return refitter.fit(records.take(~lacking.has(records)), seed).answer(refitter.frames(asked))
 
 
 def differences(model: Any, new: Target, fitter: PrivateFitter) -> Iterator[str]:
     """List how the new model is called otherwise than the original."""
-    original, records = fitter.original, fitter.training_records.take(slice(1_000))
+    original, records = fitter.original, fitter.some_records(1_000)
     before = {one.column.name: one for one in original.feed}
     respelt = [
         one.column.name

@@ -186,10 +186,12 @@ def _guaranteed(
     """Train one private model and confirm it, whether or not the original passes."""
     from attrisk.hardening import guarantee  # which needs an extra
 
-    fitter = guarantee.PrivateFitter(evaluation.audit, proven.max_membership, shop.folder)
+    fitter = guarantee.PrivateFitter(
+        evaluation.audit, proven.max_membership, shop.folder, shop.workers.for_reading(0)
+    )
     shop.progress.say("Training with differential privacy")
     try:
-        model = fitter.model(fitter.training_records)
+        model = fitter.models([None])[0]
         compared = guarantee.Comparison.of(model, fitter, evaluation, result.summary.recipe)
         compared.check_skill()
     except guarantee.TooFew as reason:
@@ -236,7 +238,7 @@ def _unchanged(
 def _scrubbed(result: HardenResult, evaluation: EvaluationSet, shop: Workshop) -> tuple[HardenResult, Files]:
     """Scrub the original and confirm that, if it changes something and may be enough."""
     binder, before = Binder(evaluation.audit), result.audit.summary
-    if (model := scrubbed_original(binder, before)) is None:
+    if (model := scrubbed_original(binder, before, shop.workers.for_reading(0))) is None:
         return result, {}
     judge = Judge(binder, evaluation, shop, left_out(binder, before))
     shop.progress.say("Confirming: scrubbing")

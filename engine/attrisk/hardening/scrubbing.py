@@ -5,7 +5,8 @@ from typing import Any
 
 from attrisk.contents.leaves import Outcomes
 from attrisk.contents.reading import contents_of
-from attrisk.contents.scrubbing import scrub
+from attrisk.contents.scrubbing import Scrubbed, scrub
+from attrisk.data.records import Records
 from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Confirmation
 from attrisk.formats.summary import Check, Summary
@@ -13,6 +14,7 @@ from attrisk.hardening.confirmation import why_failed
 from attrisk.hardening.fitting import Binder
 from attrisk.policy.gate import unmet
 from attrisk.policy.remedies import columns_to_leave_out
+from attrisk.runtime.executor import Executor
 
 _PYFUNC = "An MLflow pyfunc cannot be scrubbed. Clear its folder by hand, or harden the model inside it."
 _NEEDS_RECORDS = (
@@ -21,7 +23,7 @@ _NEEDS_RECORDS = (
 )
 
 
-def scrubbed_original(binder: Binder, before: Summary) -> Any | None:
+def scrubbed_original(binder: Binder, before: Summary, executor: Executor) -> Any | None:
     """Give the scrubbed model; None if that changes nothing, or cannot be enough after the audit `before`."""
     original = binder.original
     released, contents = original.model.released, contents_of(original.model.released)
@@ -36,9 +38,19 @@ def scrubbed_original(binder: Binder, before: Summary) -> Any | None:
         must_forget and not any(one.forget for _, one in contents.insides)
     ):
         return None
-    records = binder.training_records
-    outcomes = Outcomes.of(original.task, records, original.label, records.columns.get(original.weight or ""))
-    done = scrub(released.model, frame_of(original.converters, records), outcomes)
+    model, task, label, weight, feed = (
+        released.model,
+        original.task,
+        original.label,
+        original.weight,
+        original.converters,
+    )
+
+    def scrubbed(records: Records) -> Scrubbed:
+        outcomes = Outcomes.of(task, records, label, records.columns.get(weight or ""))
+        return scrub(model, frame_of(feed, records), outcomes)
+
+    done = binder.once_on_records(executor, f"scrubbing {original.name}", scrubbed)
     is_of_use = done.has_forgotten if must_forget else done.is_changed or left_out(binder, before)
     return done.model if is_of_use else None
 

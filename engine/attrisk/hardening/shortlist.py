@@ -15,7 +15,7 @@ from attrisk.data.people import PersonKey, row_hashes
 from attrisk.data.records import Records
 from attrisk.formats.hardening import Hardening, Tried
 from attrisk.hardening.changes import Candidate, Recipes, coarser_answers, listed_candidates
-from attrisk.hardening.fitting import CandidateFitter
+from attrisk.hardening.fitting import Binder, CandidateFitter
 from attrisk.hardening.recipes import refit_original
 from attrisk.hardening.search import ORIGINAL, Search
 from attrisk.hardening.trials import Trials, Workshop
@@ -23,6 +23,7 @@ from attrisk.hardening.usefulness import EvaluationSet, Scorer, can_be_shown, us
 from attrisk.models.kinds import kind_of
 from attrisk.models.loading import model_file
 from attrisk.models.recipe import unpooled
+from attrisk.models.task import Task
 from attrisk.pipeline.load import within_training
 from attrisk.report.hardening import measured_on, score_text
 
@@ -52,7 +53,13 @@ def find_shortlist(
     audit: Audit, recipes: Recipes, scorer: Scorer, shop: Workshop, listed_in_file: Sequence[str]
 ) -> Shortlist:
     """Search for candidates that should meet the policy. This reads nothing of the holdout."""
-    spec, original, own = audit.spec, audit.target, within_training(audit, *_cut(audit))
+    spec, original, table = audit.spec, audit.target, audit.table
+    person = PersonKey.of(table, [audit.person] if audit.person else [*original.inputs, audit.label])
+    binder, executor = Binder(audit), shop.workers.for_reading(0)
+    cut = _Cut(
+        person, bool(audit.person), original.task, audit.label, table.sizes["train"], spec.sample, spec.seed
+    )
+    own = within_training(audit, *binder.once_on_records(executor, "the search's split", cut))
     evaluation = EvaluationSet(own, scorer)
     refit = refit_original(audit, CandidateFitter(own, recipes), evaluation, shop)
     recipes, notes = refit.recipes, []
@@ -67,7 +74,7 @@ def find_shortlist(
 
     narrowing = (own.table.sizes["train"] / audit.table.sizes["train"]) ** 0.5
     search = Search(trials, spec.harden, narrowing, evaluation.constant_score())
-    records, has_offset = len(fitter.training_records), bool(original.offset)
+    records, has_offset = int(own.label_counts.sum()), bool(original.offset)
     ladder = recipes.changeable.ladder(records, has_offset=has_offset) if recipes.changeable else []
     file = model_file(original.model.spec)
     if not refit.can_pool or (file and not kind_of(file).library().can_pool):
@@ -108,32 +115,40 @@ def _tried(candidate: Candidate, search: Search, is_regressor: bool) -> Tried:
     )
 
 
-def _cut(audit: Audit) -> tuple[Bools, Bools]:
-    """Deal the people into the two parts. A rare class is fitted on whole, and a large table is sampled."""
-    table, spec, original = audit.table, audit.spec, audit.target
-    people = _people(audit)
-    draws = seeds.uniform(spec.seed, "search", people) * max(1, table.sizes["train"] / spec.sample)
-    is_fitted = draws < _FITTED_SHARE
-    if not original.task.is_regressor:
-        classes = original.task.of_labels(
-            table.read_shards(table.blocks(["train"]), [audit.label])[audit.label]
+@dataclass(frozen=True)
+class _Cut:
+    """Deals the people into the two parts. A rare class is fitted on whole, and the rest may be a sample."""
+
+    person: PersonKey
+    is_named: bool
+    task: Task
+    label: str
+    rows: int
+    sample: int
+    seed: int
+
+    def __call__(self, records: Records) -> Bools:
+        people = self._people(records)
+        is_fitted = seeds.uniform(self.seed, "search", people) < _FITTED_SHARE
+        if not self.task.is_regressor:
+            classes = self.task.of_labels(records[self.label])
+            lacking = np.flatnonzero(~np.isin(classes, classes[is_fitted]))
+            firsts = lacking[np.unique(classes[lacking], return_index=True)[1]]
+            is_rare = np.bincount(classes + 1)[classes + 1] < _RARE
+            is_fitted |= np.isin(people, [*people[firsts], *people[is_rare & (is_rare.mean() < _RARE_SHARE)]])
+        parts = np.zeros((2, self.rows), bool)
+        parts[:, records.rows] = (
+            is_fitted,
+            ~is_fitted & seeds.in_sample(people, self.sample / self.rows, self.seed),
         )
-        lacking = np.flatnonzero(~np.isin(classes, classes[is_fitted]))
-        firsts = lacking[np.unique(classes[lacking], return_index=True)[1]]
-        is_rare = np.bincount(classes + 1)[classes + 1] < _RARE
-        is_fitted |= np.isin(people, [*people[firsts], *people[is_rare & (is_rare.mean() < _RARE_SHARE)]])
-    return is_fitted, ~is_fitted & (draws < 1)
+        return parts
 
-
-def _people(audit: Audit) -> Ints:
-    """Give each training record its person's first row. Copies are one person's, if chance makes few."""
-    table, original = audit.table, audit.target
-    names = [audit.person] if audit.person else [*original.inputs, audit.label]
-    records = table.read_shards(table.blocks(["train"]), names)
-    if not audit.person and _alike_by_chance(records) > _RARELY_ALIKE:
-        return records.rows
-    codes = pd.factorize(PersonKey.of(table, names)(records))[0]
-    return np.asarray(first_places(codes)[codes])
+    def _people(self, records: Records) -> Ints:
+        """Give each record its person's first row. Copies are one person's, if chance makes few."""
+        if not self.is_named and _alike_by_chance(records.select(self.person.names)) > _RARELY_ALIKE:
+            return records.rows
+        codes = pd.factorize(self.person(records))[0]
+        return np.asarray(records.rows[first_places(codes)[codes]])
 
 
 def _alike_by_chance(records: Records) -> float:

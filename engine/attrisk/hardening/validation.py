@@ -18,6 +18,7 @@ from attrisk.models.diagnostics import install_advice, with_model_name
 from attrisk.models.function import UserFunction
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.policy.remedies import lasting_obstacles
+from attrisk.references.refitting import beyond_the_limit
 from attrisk.spec.audit import AuditSpec
 from attrisk.store.run_folder import DEMO_INPUTS
 
@@ -83,11 +84,8 @@ def original_recipe(audit: Audit) -> Recipe:
 def _check_size_and_secrets(audit: Audit) -> None:
     """Refuse a table on which no new model can be fitted, or judged."""
     spec = audit.spec
-    if (cells := audit.table.sizes["train"] * len(audit.target.inputs)) > limits.HARDENED_CELLS:
-        raise InputError(
-            f"The training split has {cells:,} cells, and the limit for fitting a model is "
-            f"{limits.HARDENED_CELLS:,}. Harden a model of a sample, and carry its settings over."
-        )
+    if reason := beyond_the_limit(audit.target, audit.table.sizes["train"] * len(audit.target.inputs)):
+        raise InputError(f"The training split is too large. {reason}")
     if spec.policy.limits and not audit.secrets:
         raise spec.error(
             "sensitive",
@@ -205,7 +203,6 @@ def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof | None, before: Su
             f"No new model is fitted, since {recipe.departure}. {GIVE_A_TRAINER} With the parameters "
             "`records` and `settings`, it gets the table's rows and each candidate's settings."
         )
-    values, counts = audit.table.distinct(audit.label, "train")
-    if counts[audit.table.columns[audit.label].present(values)].sum() < FEWEST_RECORDS:
+    if audit.label_counts.sum() < FEWEST_RECORDS:
         found.insert(0, f"There are too few records: a search takes {FEWEST_RECORDS} in the training split.")
     return found

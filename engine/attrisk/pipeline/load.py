@@ -218,8 +218,8 @@ def within_training(audit: Audit, train: Bools, holdout: Bools) -> Audit:
         name for name in table.columns if not (spec.data.split and match(name, [spec.data.split.column]))
     ]
     sources: dict[Split, Source] = {
-        "train": table.excerpt(train, names),
-        "holdout": table.excerpt(holdout, names),
+        "train": table.excerpts(train, names),
+        "holdout": table.excerpts(holdout, names),
     }
 
     def about_these(section: SectionType, *keys: str) -> SectionType:
@@ -247,7 +247,13 @@ def within_training(audit: Audit, train: Bools, holdout: Bools) -> Audit:
         is_brief=True,
         must_prove=False,
     )
-    staging = functools.partial(stage, sources, about_these(spec.data, "as_text", "dates", "replace"), names)
+    staging = functools.partial(
+        stage,
+        sources,
+        about_these(spec.data, "as_text", "dates", "replace"),
+        names,
+        workers=lambda _: table.executor,
+    )
     models = {
         name: (target.model, [one.column.name for one in target.converters])
         for name, target in audit.targets.items()

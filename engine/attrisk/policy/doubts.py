@@ -250,8 +250,7 @@ DOUBTS = {
     ),
     "sampled-cohort": _lasting(
         "The test took a sample of {percent:.3g}% of the training split. Reference models that learn from a "
-        "sample miss much of a leak, so the true figure may be higher. "
-        "`membership.sample: {whole}` takes all.",
+        "sample miss much of a leak, so the true figure may be higher. {cause}",
         blocks=_MEMBERSHIP,
     ),
     "splits-told-apart": _lasting(

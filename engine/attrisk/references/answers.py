@@ -24,11 +24,12 @@ from attrisk.formats import tables
 from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel, Recalibration
-from attrisk.models.pickling import Content, Packed
+from attrisk.models.pickling import Packed
 from attrisk.references.cohort import BLOCK, Cohort, Dealing
+from attrisk.references.population import Population, PopulationSource
 from attrisk.references.refitting import Refitted, Refitter, trainer_error
 from attrisk.references.second_queries import SecondQuery, fine_odds, second_queries
-from attrisk.runtime.graph import Node, Step, Value, together
+from attrisk.runtime.graph import Node, Step, Units, Value, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.checkpoints import ANSWERING
 from attrisk.store.run_folder import CHECKPOINTS, MEMBERSHIP_ANSWERS
@@ -96,18 +97,22 @@ class Refit:
         """Deal the cohort for a reference's block."""
         return cohort.parts(self.number // BLOCK, self.dealing)
 
+    def chosen(self, cohort: Cohort) -> tuple[Bools, Bools]:
+        """Give the records that it is fitted on, and all that are dealt to such models."""
+        if self.left_out is not None:
+            members = cohort.is_member
+            return cohort.members_but(self.number, self.left_out) if self.left_out else members, members
+        among = (parts := self.parts(cohort)) >= 0
+        return among & ((parts - self.number) % BLOCK > (self.dealing == "halves")), among
+
     def fitted(self, refitter: Refitter, cohort: Cohort, ask: Callable[[Refitted, Bools], Value]) -> Value:
         """Fit it, and `ask` it something, given the records that it had.
 
         If either fails, it tries again with all records of any rare label.
         """
+        chosen, among = self.chosen(cohort)
         if self.left_out is None:
-            refitter, parts = replace(refitter, is_only_queried=not self.is_for_its_file), self.parts(cohort)
-            among = parts >= 0
-            chosen = among & ((parts - self.number) % BLOCK > (self.dealing == "halves"))
-        else:
-            among = cohort.is_member
-            chosen = cohort.members_but(self.number, self.left_out) if self.left_out else among
+            refitter = replace(refitter, is_only_queried=not self.is_for_its_file)
         # A copy on the whole split gets the spec's seed, which the owner may have used too.
         seed = cohort.seed if self.left_out == 0 else seeds.derive(cohort.seed, f"{self.kind} {self.number}")
         first, second = (
@@ -126,10 +131,21 @@ _KEPT = replace(_PUBLISHED, folder=CHECKPOINTS)
 
 
 def query_model(
-    run: RunContext, target: Target, parts: int, given: object, cohort: Node[Cohort], *, is_published: bool
+    run: RunContext,
+    target: Target,
+    parts: int,
+    given: object,
+    source: PopulationSource,
+    *,
+    is_published: bool,
 ) -> Sequence[Node[AnswerLog]]:
     """Lay out so many units that query the model. `given` names the model and the cohort."""
-    shared = Step(_with_cohort, pack(target), cohort, lambda *both: both)
+    packed = pack(target)
+    shared = (
+        Step(_brought, run, target, source)
+        if target.is_remote
+        else source.shared(lambda found: (packed.open(), found.cohort), holds_model=True)
+    )
     return [
         Checkpointed(
             run,
@@ -145,13 +161,23 @@ def query_model(
     ]
 
 
+async def _brought(
+    run: RunContext, target: Target, source: PopulationSource
+) -> Shared[tuple[Target, Cohort]]:
+    """Have a worker send the cohort to the driver, which alone asks an endpoint."""
+    cohorts: list[Cohort] = []
+    shared = await source.shared(lambda found: found.cohort)
+    await Units("sample", shared, lambda cohort, _: cohort, [f"the cohort of {target.name}"], cohorts.append)
+    return Shared.of((target, cohorts[0]))
+
+
 async def refit(
     run: RunContext,
     target: Target,
     refitter: Refitter,
     fits: Sequence[Refit],
     given: object,
-    cohort: Node[Cohort],
+    source: PopulationSource,
 ) -> Sequence[Node[AnswerLog]]:
     """Lay out one unit for each new model. None depends on how many there are.
 
@@ -160,7 +186,7 @@ async def refit(
     """
     is_sealed = refitter.is_sealed(target)
     packed = Packed(target.name, target.model.code, refitter)
-    shared = Step(_with_cohort, packed, cohort, functools.partial(_Refitting, is_sealed=is_sealed))
+    shared = source.shared(lambda found: _Refitting(packed.open(), found, is_sealed), holds_model=True)
     digest = refitter.digest
 
     def unit(fit: Refit, *, is_kept: bool = True) -> Checkpointed[AnswerLog]:
@@ -181,16 +207,11 @@ async def refit(
     return units
 
 
-async def _with_cohort(
-    packed: Packed[Content], cohort: Node[Cohort], joined: Callable[[Content, Cohort], Value]
-) -> Shared[Value]:
-    read = await cohort
-    return Shared(lambda: joined(packed.open(), read), holds_model=True)
-
-
 def _query(part: int, parts: int, state: tuple[Target, Cohort]) -> AnswerLog:
     target, cohort = state
-    own = cohort.take(slice(len(cohort) * part // parts, len(cohort) * (part + 1) // parts))
+    is_own = np.zeros(len(cohort), bool)
+    is_own[len(cohort) * part // parts : len(cohort) * (part + 1) // parts] = True
+    own = cohort.take(is_own)
     return _logged(target.name, _THE_MODEL, own, target.query(own.records), own.is_member)
 
 
@@ -199,21 +220,22 @@ class _Refitting:
     """What all fits of one recipe share. Each worker prepares their queries once."""
 
     refitter: Refitter
-    cohort: Cohort
+    population: Population
     is_sealed: bool
     """Whether it runs code that we cannot read."""
 
     @functools.cached_property
     def frames(self) -> list[pd.DataFrame]:
-        return self.refitter.frames(self.cohort.records)
+        return self.refitter.frames(self.population.cohort.records)
 
     @functools.cached_property
     def second_queries(self) -> list[SecondQuery]:
-        return second_queries(self.refitter, self.cohort.records, hides_encoders=self.is_sealed)
+        records, is_scored = self.population.everybody.records, self.population.is_scored
+        return second_queries(self.refitter, records, is_scored, hides_encoders=self.is_sealed)
 
 
 def _refit(model: str, fit: Refit, state: _Refitting) -> AnswerLog:
-    refitter, cohort = state.refitter, state.cohort
+    refitter, population, cohort = state.refitter, state.population, state.population.cohort
 
     def signal(answers: Answers, labels: Ints) -> Floats:
         said = answers.against(labels)
@@ -227,10 +249,10 @@ def _refit(model: str, fit: Refit, state: _Refitting) -> AnswerLog:
             labels, first = cohort.labels[query.is_asked], answers.take(np.flatnonzero(query.is_asked))
             with contextlib.suppress(ModelError):  # then no attacker gets an answer either
                 move[query.is_asked] = signal(first, labels) - signal(query.ask(fitted), labels)
-        return _logged(model, fit.number, cohort, answers, chosen, moves)
+        return _logged(model, fit.number, cohort, answers, chosen[population.is_scored], moves)
 
     try:
-        return fit.fitted(refitter, cohort, ask)
+        return fit.fitted(refitter, population.everybody, ask)
     except ModelError as error:
         if refitter.is_users_own:
             raise trainer_error(model, error) from None
@@ -274,21 +296,22 @@ def read_answers(
     trained_on = stacked("trained_on")
     trained_on[-1] = cohort.is_member
     if amounts is not None:
-        return _judged_numbers(stacked("answer"), signals, trained_on, amounts, cohort.labels)
+        return _judged_numbers(stacked("answer"), signals, trained_on, amounts, cohort)
     signals[0] = fine_odds(confidence := stacked("confidence"))
     return CohortAnswers(confidence, signals, stacked("is_right"), trained_on)
 
 
 def _judged_numbers(
-    answers: Floats, signals: Floats, trained_on: Bools, labels: Floats, groups: Ints
+    answers: Floats, signals: Floats, trained_on: Bools, labels: Floats, cohort: Cohort
 ) -> CohortAnswers:
     """Judge regressors by the references' usual error on strangers; without any, by the model's own."""
-    judges = slice(-1 if len(answers) > 1 else None)
+    judges, groups, is_typical = slice(-1 if len(answers) > 1 else None), cohort.labels, cohort.is_typical
     is_unseen = ~trained_on[judges]
-    model, record = np.nonzero(is_unseen | ~is_unseen.any())
+    model, record = np.nonzero((is_unseen | ~is_unseen.any()) & is_typical)
     misses = np.abs(answers - labels)
     tolerance = float(f"{np.quantile(misses[judges][model, record], _WITHIN):.2g}")
-    squares = {"train": misses[-1, trained_on[-1]] ** 2, "holdout": misses[-1, ~trained_on[-1]] ** 2}
+    splits = {"train": trained_on[-1], "holdout": ~trained_on[-1]}
+    squares = {name: misses[-1, own & is_typical] ** 2 for name, own in splits.items()}
     by_split = {
         name: shown_error(own.sum(), own @ own, len(own)) for name, own in squares.items() if len(own)
     }

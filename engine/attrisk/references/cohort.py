@@ -1,21 +1,16 @@
-"""The cohort: the records whose membership is tested, and how they are dealt to reference models."""
+"""A cohort: some people of both splits, and how they are dealt to reference models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from attrisk.core import limits, seeds
+from attrisk.core import seeds
 from attrisk.core.arrays import Bools, Floats, Ints
-from attrisk.core.errors import InputError
-from attrisk.core.metrics import differs
-from attrisk.data.people import PersonKey
-from attrisk.data.records import Records, Shard, Split
-from attrisk.data.secret import Secret, has_any_value
-from attrisk.models.task import Task
-from attrisk.store.units import RunContext
+from attrisk.data.records import Records
+from attrisk.references.groups import RecordGroup
 
 BLOCK = 4
 """The people are dealt into so many parts, and one reference is fitted without each. That is a block."""
@@ -25,6 +20,7 @@ Dealing: TypeAlias = Literal["members", "filled", "halves"]
 References that are unlike the model only help to set its members against its holdout. So for those everybody
 is dealt, and each lacks two parts.
 """
+_BY_RECORD = ("in_holdout", "is_member", "labels", "people", "is_matched", "is_typical")
 
 
 @dataclass(frozen=True)
@@ -38,38 +34,36 @@ class Cohort:
     """Each record's class, or the fifth that its number lies in."""
     people: Ints
     """A number for each record's person, which no sample or shard changes."""
+    is_matched: Bools
+    """The members, and as much of the holdout as has their mix of labels."""
+    is_typical: Bools
+    """Whether it stands for everybody. The others are there only to give some group enough people."""
+    groups: Sequence[RecordGroup]
+    """Each with all its records, or a fair sample of them."""
     seed: int
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, which: Bools | slice) -> "Cohort":
-        parts = {name: getattr(self, name)[which] for name in ("in_holdout", "is_member", "labels", "people")}
-        return replace(self, records=self.records.take(which), **parts)
+    def take(self, is_kept: Bools) -> "Cohort":
+        if is_kept.all():
+            return self
+        places = is_kept.cumsum() - 1
+        groups = [one._replace(places=places[one.places[is_kept[one.places]]]) for one in self.groups]
+        arrays = {name: getattr(self, name)[is_kept] for name in _BY_RECORD}
+        return replace(self, records=self.records.take(is_kept), groups=groups, **arrays)
 
     def all_members(self) -> "Cohort":
         """Take the model to be trained on the holdout too."""
-        return replace(self, is_member=np.ones(len(self), bool))
+        return replace(self, is_member=np.ones(len(self), bool), is_matched=np.ones(len(self), bool))
 
     @cached_property
     def by_person(self) -> "CohortPeople":
         return CohortPeople.of(self.people, self.is_member)
 
-    @cached_property
-    def is_matched(self) -> Bools:
-        """The members, and as much of the holdout as has their mix of labels.
-
-        The label alone would otherwise tell members apart, as after undersampling.
-        """
-        people, size = self.by_person, self.labels.max() + 1
-        labels = self.labels[people.first]
-        counts = np.array([np.bincount(labels, own, size) for own in (people.is_member, ~people.is_member)])
-        inside, outside = counts
-        wanted = inside / np.maximum(outside, 1)
-        if not (most := wanted[outside >= limits.SMALLEST_GROUP].max(initial=0)) or not differs(counts):
-            return np.ones(len(self), bool)
-        chances = (wanted / most)[labels[people.of_record]]
-        return np.asarray(self.is_member | (seeds.uniform(self.seed, "label mix", self.people) < chances))
+    @property
+    def people_by_group(self) -> list[tuple[RecordGroup, Ints]]:
+        return [(one, np.unique(self.by_person.of_record[one.places])) for one in self.groups]
 
     def parts(self, block: int, dealing: Dealing) -> Ints:
         """Deal people into a block's parts, evenly within each label. Those who are not dealt get -1."""
@@ -109,6 +103,8 @@ class CohortPeople:
 
     @staticmethod
     def of(people: Ints, is_member: Bools) -> "CohortPeople":
+        if (np.diff(people) > 0).all():  # which spares a large table the sorting
+            return CohortPeople(each := np.arange(len(people)), each, is_member, np.ones(len(each), int))
         _, first, person, records = np.unique(
             people, return_index=True, return_inverse=True, return_counts=True
         )
@@ -119,54 +115,3 @@ class CohortPeople:
         if len(self.first) == len(self.of_record):
             return by_record[:, self.first]
         return np.array([np.bincount(self.of_record, row) / self.records for row in by_record])
-
-
-@dataclass(frozen=True)
-class CohortChoice:
-    """Which records of a table join a cohort. A person's records join or stay out together."""
-
-    names: Sequence[str]
-    label: str
-    task: Task
-    person: PersonKey | None
-    shares: Mapping[Split, float]
-    training_records: int
-    seed: int
-    needed: Mapping[Split, Sequence[Secret]]
-    """A record joins only with a value of one of these, since the model may fail on others."""
-
-    def people(self, records: Records, is_member: Bools | bool) -> Ints:
-        """Give each record its person's number. A record without one is a person of its own."""
-        numbered = Records(records.rows + np.where(is_member, 0, self.training_records), records.columns)
-        return self.person(numbered) if self.person else numbered.rows
-
-
-async def read_cohort(run: RunContext, choice: CohortChoice) -> Cohort:
-    """Read the cohort in one pass over both splits."""
-    parts: dict[Shard, Records] = {}
-    shards = run.table.blocks(list(run.table.sizes))
-    shared = run.table.share(choice)
-    await run.table.over_shards(
-        run.executor, "sample", shared, choose_records, shards, choice.names, parts.update
-    )
-    records = Records.concat([parts[shard] for shard in shards])
-    is_member = np.concatenate([np.full(len(parts[shard]), shard.split == "train") for shard in shards])
-    labels, people = choice.task.of_labels(records[choice.label]), choice.people(records, is_member)
-    # Somebody who is in both splits is a member, and the model never saw their other records.
-    is_kept = is_member | ~np.isin(people, people[is_member])
-    cohort = Cohort(records, ~is_member, is_member, labels, people, choice.seed).take(is_kept)
-    if not cohort.is_member.any():
-        raise InputError("No sampled training record has a label. Raise `membership.sample`.")
-    return cohort
-
-
-def choose_records(choice: CohortChoice, shard: Shard, records: Records) -> dict[Shard, Records]:
-    draws = seeds.uniform(choice.seed, "cohort", choice.people(records, shard.split == "train"))
-    has_label = choice.task.of_labels(records[choice.label]) >= 0
-    return {
-        shard: records.take(
-            has_label
-            & has_any_value(records, choice.needed[shard.split])
-            & (draws < choice.shares[shard.split])
-        )
-    }

@@ -5,7 +5,7 @@ far apart honest trainings lie, and what a model gains on the people that it has
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,11 +51,15 @@ class Signals:
     labels: Ints
     amounts: Floats | None
     """A regressor's labels, in the same units."""
+    is_typical: Bools
+    """The splits are set against each other only by these."""
 
     def likeness(self) -> Likeness:
         unlike = self._unlikeness_among(self.is_member) or self._shift_in(self._groups(~self.is_member))
         distance = self._group(self.is_member).distance
-        return Likeness(distance, unlike, self._knows_holdout(), self._ignores_records())
+        arrays = [(one.name, getattr(self, one.name)) for one in fields(self)]
+        typical = replace(self, **{name: own[self.is_typical] for name, own in arrays if own is not None})
+        return Likeness(distance, unlike, typical._knows_holdout(), typical._ignores_records())
 
     def _unlikeness_among(self, rows: Bools) -> str | None:
         groups = self._groups(rows)

@@ -8,17 +8,17 @@ from typing import Literal, get_args
 import numpy as np
 
 from attrisk.core import seeds
-from attrisk.core.arrays import Floats
+from attrisk.core.arrays import Array, Floats
 from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt
 from attrisk.models.regression import Regression
+from attrisk.models.task import Task
 from attrisk.policy.doubts import doubt
 from attrisk.references.answers import AnswerLog, Refit, digests, refit
-from attrisk.references.cohort import Cohort
 from attrisk.references.likeness import Likeness, Signals
+from attrisk.references.population import Population, PopulationSource
 from attrisk.references.refitting import Balancing, Refitter
-from attrisk.runtime.graph import Node, Step, together
-from attrisk.runtime.pool import Shared
+from attrisk.runtime.graph import together
 from attrisk.store.units import Checkpointed, RunContext
 
 PARTS = 4
@@ -44,13 +44,13 @@ class Proof:
 
 @dataclass(frozen=True)
 class Prover:
-    """Sets recipes against one model's logged answers about a cohort that holds its whole training split."""
+    """Sets recipes against one model's logged answers about a sample of its whole training split."""
 
     run: RunContext
     target: Target
     given: object
     """Names the model and the cohort."""
-    cohort: Node[Cohort]
+    source: PopulationSource
     own: Sequence[AnswerLog]
     has_whole_holdout: bool
     _wholes: dict[Balancing | None, list[AnswerLog]] = field(default_factory=dict, init=False)
@@ -62,11 +62,8 @@ class Prover:
     @functools.cached_property
     def on_both_splits(self) -> "Prover":
         """Take the model to be trained on the holdout too."""
-
-        async def members() -> Cohort:
-            return (await self.cohort).all_members()
-
-        return replace(self, given=(self.given, "both"), cohort=Step(members), has_whole_holdout=False)
+        source = replace(self.source, is_all_members=True)
+        return replace(self, given=(self.given, "both"), source=source, has_whole_holdout=False)
 
     async def prove(self, refitter: Refitter) -> Proof:
         """Try a recipe on the training split, and on both splits if the model seems to know the holdout."""
@@ -123,7 +120,7 @@ class Prover:
         """Measure how far a copy's answer about each record lies from the model's."""
         if copy.failure:
             return np.array([np.inf])
-        return np.abs(signal_of(self.target, self.own) - signal_of(self.target, [copy]))
+        return np.abs(signal_of(self.target.task, self.own) - signal_of(self.target.task, [copy]))
 
     async def _whole(self, refitter: Refitter) -> list[AnswerLog]:
         if (key := refitter.balancing) not in self._wholes:
@@ -132,29 +129,37 @@ class Prover:
         return list(self._wholes[key])
 
     async def _fitted(self, refitter: Refitter, fits: Sequence[Refit]) -> list[AnswerLog]:
-        return await together(await refit(self.run, self.target, refitter, fits, self.given, self.cohort))
+        return await together(await refit(self.run, self.target, refitter, fits, self.given, self.source))
 
     async def _likeness(self, copies: Sequence[AnswerLog]) -> Likeness:
         name, given = f"{self.target.name} beside its copies", (self.given, digests([*self.own, *copies]))
+        signals = functools.partial(_signals, self.target.task, self.target.label, self.own, copies)
         return await Checkpointed(
-            self.run, "proof", name, given, Step(self._signals, copies), Signals.likeness
+            self.run, "proof", name, given, self.source.shared(signals), Signals.likeness
         )
 
-    async def _signals(self, copies: Sequence[AnswerLog]) -> Shared[Signals]:
-        cohort, task = await self.cohort, self.target.task
-        amounts = task.numbers(cohort.records[self.target.label])
-        signals = Signals(
-            signal_of(self.target, self.own),
-            np.column_stack([signal_of(self.target, [log]) for log in copies]),
-            np.column_stack([log.column("trained_on") for log in copies]),
-            cohort.is_member,
-            cohort.labels,
-            amounts / task.scale if amounts is not None and isinstance(task, Regression) else None,
-        )
-        return Shared.of(signals)
+
+def _signals(
+    task: Task, label: str, own: Sequence[AnswerLog], copies: Sequence[AnswerLog], population: Population
+) -> Signals:
+    cohort = population.cohort
+    return Signals(
+        signal_of(task, own),
+        np.column_stack([signal_of(task, [log]) for log in copies]),
+        np.column_stack([log.column("trained_on") for log in copies]),
+        cohort.is_member,
+        cohort.labels,
+        amounts_of(task, cohort.records[label]),
+        cohort.is_typical,
+    )
 
 
-def signal_of(target: Target, parts: Sequence[AnswerLog]) -> Floats:
+def signal_of(task: Task, parts: Sequence[AnswerLog]) -> Floats:
     """Read one model's probabilities of the true labels, or its numbers in units of the label's spread."""
-    name, unit = ("answer", target.task.scale) if isinstance(target.task, Regression) else ("confidence", 1)
+    name, unit = ("answer", task.scale) if isinstance(task, Regression) else ("confidence", 1)
     return np.asarray(np.concatenate([log.column(name) for log in parts]) / unit)
+
+
+def amounts_of(task: Task, labels: Array) -> Floats | None:
+    """Give a regressor's labels in those units."""
+    return task.numbers(labels) / task.scale if isinstance(task, Regression) else None

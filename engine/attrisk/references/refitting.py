@@ -9,7 +9,7 @@ import pandas as pd
 
 from attrisk.contents.leaves import Outcomes
 from attrisk.contents.scrubbing import scrub
-from attrisk.core import seeds
+from attrisk.core import limits, seeds
 from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import AttriskError, InputError, first_line
 from attrisk.core.text import joined
@@ -19,7 +19,7 @@ from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.table import Table
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import as_in_table
-from attrisk.feed.target import Target, frame_of, raw_answers_to
+from attrisk.feed.target import Target, frame_of, needs_of, raw_answers_to
 from attrisk.models.adapter import Adapter
 from attrisk.models.answers import Answers, Reader
 from attrisk.models.diagnostics import ModelError, error_summary_without_values, with_model_name
@@ -29,9 +29,11 @@ from attrisk.models.recipe import Recipe, TrainingData, run_lines
 from attrisk.models.task import Task
 from attrisk.models.thresholds import Thresholds
 from attrisk.models.trainer import ADVICE, Trainer
+from attrisk.runtime.pool import Needs
 
 Balancing: TypeAlias = Literal["mean", "commonest"]
 """Weights that make all classes count alike, with 1 as the mean weight or as the commonest class's."""
+_BYTES_OF_A_CELL = 40  # the table, the part that is dealt, its frame, and the library's own copies
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,22 @@ class Refitter:
             np.array(self.label.values, object)[labels] if self.label.kind == "text" else labels.astype(kind)
         )
         return pd.Series(values, name=self.label.name)
+
+
+def fit_needs(target: Target, cells: int) -> Needs:
+    """Give what a worker reserves to fit a model on so many cells."""
+    return needs_of(target, cells * _BYTES_OF_A_CELL)
+
+
+def beyond_the_limit(target: Target, cells: int) -> str:
+    """Say why no model is fitted on so many cells, if none is."""
+    if cells <= limits.FITTED_CELLS or target.model.spec.resources.memory:
+        return ""
+    memory = f"{{memory: {cells * _BYTES_OF_A_CELL >> 30}GiB}}"
+    return (
+        f"It has {cells:,} cells, and a model is fitted on more than {limits.FITTED_CELLS:,} only if it says "
+        f"what one fit takes, such as `resources: {memory}`."
+    )
 
 
 def trainer_error(model: str, error: ModelError) -> InputError:

@@ -52,11 +52,14 @@ class _Planned(NamedTuple):
     """Whether the input may not be one of categories at all."""
 
 
-def second_queries(refitter: Refitter, records: Records, *, hides_encoders: bool) -> list[SecondQuery]:
+def second_queries(
+    refitter: Refitter, records: Records, is_scored: Bools, *, hides_encoders: bool
+) -> list[SecondQuery]:
     """Plan one for each column with many rare categories or words, and one for all sparse columns.
 
     The latter are categories that were spread over columns before the model got them. A model that
-    `hides_encoders` in code of its own may take any whole numbers for categories.
+    `hides_encoders` in code of its own may take any whole numbers for categories. What is rare is told from
+    all the `records`, and only those that are scored are asked about.
     """
     planned: list[_Planned] = []
     sparse: dict[str, Array] = {}
@@ -77,12 +80,16 @@ def second_queries(refitter: Refitter, records: Records, *, hides_encoders: bool
 
     for one in refitter.converters:
         column, is_listed = one.column, one.feature.categories is not None
+        has_categories = is_listed or column.is_coded or (hides_encoders and column.kind == "integer")
+        first = pd.Series(records[column.name][: 4 * _RARE]).value_counts(dropna=False)
+        if not has_categories and first.sum() - first.max() >= _RARE:  # which spares counting all its numbers
+            continue
         codes, values = pd.factorize(records[column.name], use_na_sentinel=False)
         counts = np.bincount(codes)
         commonest = {column.name: values[[counts.argmax()]]}
         if len(records) - counts.max() < min(_RARE, counts.max()):
             sparse, is_in_sparse = sparse | commonest, is_in_sparse | (codes != counts.argmax())
-        elif is_listed or column.is_coded or (hides_encoders and column.kind == "integer"):
+        elif has_categories:
             frames, is_guess = partial(with_commonest, commonest), not (is_listed or column.is_coded)
             planned.append(_Planned(counts[codes] < _RARE, frames, one.feature.name, is_guess))
         if column.kind == "text" and not is_listed:
@@ -90,9 +97,11 @@ def second_queries(refitter: Refitter, records: Records, *, hides_encoders: bool
             planned.append(_Planned(has_any[codes], partial(without, words, one.feature.name)))
     planned.append(_Planned(is_in_sparse, partial(with_commonest, sparse)))
 
+    planned = [one._replace(is_asked=one.is_asked[is_scored]) for one in planned]
     planned.sort(key=lambda one: (one.is_guess, -one.is_asked.sum()))
     chosen = [one for one in planned if one.is_asked.sum() >= limits.SMALLEST_GROUP][:_MOST_QUERIES]
-    return [SecondQuery(one.is_asked, one.frames(records.take(one.is_asked)), one.category) for one in chosen]
+    scored = records.take(is_scored)
+    return [SecondQuery(one.is_asked, one.frames(scored.take(one.is_asked)), one.category) for one in chosen]
 
 
 def _rare_words(texts: pd.Series, counts: Ints) -> tuple[set[str], Bools]:

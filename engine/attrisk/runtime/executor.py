@@ -38,9 +38,14 @@ class Executor:
         self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
     ) -> Iterator[UnitResult]:
         """Run some independent units. `shared` is sent to each node once."""
+        return self.map(Shared.of(shared), work, units)
+
+    def map(
+        self, shared: Shared[State], work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
+    ) -> Iterator[UnitResult]:
         if self.pool is None:
-            return (work(shared, unit) for unit in units)
-        return self.pool.map(Shared.of(shared), work, units)
+            return (work(shared.state, unit) for unit in units)
+        return self.pool.map(shared, work, units)
 
     def write_to(self, storage: Location) -> None:
         """Check that every worker shares a folder that units will write to, or raise `InputError`."""

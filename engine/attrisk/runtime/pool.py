@@ -58,6 +58,8 @@ class Shared(Generic[State]):
     set_up: Callable[[], State]
     holds_model: bool = False
     needs: Needs = Needs()
+    instead: "Shared[State] | None" = None
+    """Takes its place once a worker finds that it names files which are `OutOfSight`."""
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod
@@ -78,6 +80,10 @@ class Slot(Protocol):
     def send(self, shared: Shared[Any], unit: bytes) -> Future[WorkerMessage]: ...
 
     def close(self) -> None: ...
+
+
+class OutOfSight(AttriskError):
+    """A worker does not see some files as the driver saw them."""
 
 
 class WorkerTraceback(Exception):

@@ -68,7 +68,7 @@ class MembershipSpec(Section):
     references: Annotated[int, Field(ge=0, le=256)] = 16
     """How many reference models to fit at first, rounded up to a block of 4. With 0 no model is cleared."""
     sample: Annotated[int, Field(ge=1_000)] | None = None
-    """The most records that take part. The default is a million, or fewer if the table is wide."""
+    """About how many records are scored; by default 200,000. References are fitted on all."""
 
     @field_validator("references", mode="before")
     @classmethod

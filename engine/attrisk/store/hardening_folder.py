@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -86,10 +86,13 @@ class HardeningFolder(Folder):
     def remember(self, key: str, done: BaseModel) -> None:
         self.write(self / SEARCH / f"{key}.json", done.model_dump_json().encode())
 
-    def drawn(self, key: str, draw: Callable[[], Draw]) -> Draw:
-        """Give the private model that is kept under a key. It is drawn only if there never was one."""
+    def keep(self, key: str, draw: Draw) -> None:
+        self.write(self / _DRAWS / f"{key}.json", draw.model_dump_json().encode())
+
+    def drawn(self, key: str) -> Draw | None:
+        """Give the private model that is kept under a key; None only if there never was one."""
         if not (file := self / _DRAWS / f"{key}.json").is_file():
-            self.write(file, draw().model_dump_json().encode())
+            return None
         if (kept := _read(file, Draw)) is None:
             raise InputError(
                 f"{file} is damaged, and a second model of the same people would weaken the guarantee.\n"

@@ -24,7 +24,6 @@ from attrisk.analyses.attribute.memorisation import LIKELIEST, PairedGuesses, me
 from attrisk.analyses.attribute.outcomes import Outcomes
 from attrisk.analyses.attribute.scenarios import headline_figures
 from attrisk.analyses.attribute.score import Attacked, ScoredFinding, cut_columns
-from attrisk.analyses.groups import levels, tails
 from attrisk.analyses.intervals import estimate, strongest
 from attrisk.analyses.recipe.analysis import RecipeTest, TestedRecipe
 from attrisk.core import limits
@@ -41,8 +40,10 @@ from attrisk.queries.method_choice import Strategy
 from attrisk.queries.planner import audited
 from attrisk.references.answers import Refit
 from attrisk.references.cohort import BLOCK, Cohort, Dealing
+from attrisk.references.groups import levels, tails
+from attrisk.references.population import Population
 from attrisk.references.refitting import Refitted, Refitter
-from attrisk.runtime.graph import Node, Step, together
+from attrisk.runtime.graph import Step, together
 from attrisk.runtime.pool import Shared
 from attrisk.store.units import Checkpointed, RunContext
 
@@ -57,12 +58,17 @@ class Question:
     strategy: Strategy
     columns: LogColumns
     records: Records
-    places: Ints
-    """Each record's place in the cohort; -1 if it has none."""
 
-    def put_to(self, refitter: Refitter, fitted: Refitted, is_asked: Bools) -> Columns:
+    def places(self, cohort: Cohort) -> Ints:
+        """Find each record's place in a cohort; -1 if it has none."""
+        rows = cohort.records.rows[~cohort.in_holdout]
+        places = rows.searchsorted(self.records.rows).clip(max=len(rows) - 1)
+        return np.where(rows[places] == self.records.rows, places, -1)
+
+    def put_to(self, refitter: Refitter, fitted: Refitted, cohort: Cohort, is_asked: Bools) -> Columns:
         """Ask about some of the cohort's records as they are, and with each candidate."""
-        strategy, records = self.strategy, self.records.take(is_asked[self.places] & (self.places >= 0))
+        strategy, places = self.strategy, self.places(cohort)
+        records = self.records.take(is_asked[places] & (places >= 0))
         found = {
             name: own[:, None]
             for name, own in self.columns.of_real(fitted.answer(refitter.frames(records))).items()
@@ -200,7 +206,7 @@ class _References:
     ) -> None:
         self.run, self.tested = run, tested
         self.fits = [Refit(_FIRST + at, dealing=dealing) for at in range(_MOST_REFERENCES)]
-        self.questions = {one.key: Step(_question, one.context, tested.cohort) for one in attacked}
+        self.questions = {one.key: Step(_question, one.context) for one in attacked}
         self.target = attacked[0].context.planned.target
         self.answers: list[Mapping[str, Columns]] = []
         self.keys: list[str] = []
@@ -238,14 +244,11 @@ class _References:
         counted = [one for one in counted_as_exposure(policy) if is_moved or one not in EXPOSURE]
 
         async def paired() -> Shared[_Paired]:
-            cohort, question = await self.tested.cohort, await self.questions[attacked.key]
-            own = [one[attacked.key] for one in self.answers]
-            blocks = [(own[at : at + BLOCK], self.fits[at].parts(cohort)) for at in range(0, len(own), BLOCK)]
-            cuts = [
-                replace(one, codes=(one.codes[0][question.places >= 0],) * 2)
-                for one in cut_columns(context)[0]
-            ]
-            return Shared.of(_Paired(question, blocks, await guessing(context, attacked.fits), cuts))
+            question, own = await self.questions[attacked.key], [one[attacked.key] for one in self.answers]
+            guesser, cuts = await guessing(context, attacked.fits), cut_columns(context)[0]
+            return await self.tested.source.shared(
+                functools.partial(_Paired.of, question, own, self.fits, guesser, cuts)
+            )
 
         stripped = scenario.model_copy(update={"querying": None})
         found = await Checkpointed(
@@ -260,21 +263,21 @@ class _References:
 
     async def _shared(self) -> Shared[tuple[Refitter, Cohort, Mapping[str, Question]]]:
         assert self.tested.refitter is not None
-        cohort, questions = await self.tested.cohort, {key: await one for key, one in self.questions.items()}
+        questions = {key: await one for key, one in self.questions.items()}
         packed = Packed(self.target.name, self.target.model.code, self.tested.refitter)
-        return Shared(lambda: (packed.open(), cohort, questions), holds_model=True)
+        source = self.tested.source
+        return await source.shared(
+            lambda found: (packed.open(), found.everybody, questions), holds_model=True
+        )
 
 
-async def _question(context: AttackContext, node: Node[Cohort]) -> Question:
-    planned, strategy, cohort = context.planned, context.scenario.queries.strategy, await node
+async def _question(context: AttackContext) -> Question:
+    planned, strategy = context.planned, context.scenario.queries.strategy
     view, target = context.view(context.scenario.known, with_subgroups=True), planned.target
     names = dict.fromkeys([*view.names, *target.inputs, *strategy.known, *strategy.hidden])
     sample = Sample.of(context.audit.table, ["train"], planned.evaluation_size, context.audit.spec.seed)
     records = audited(sample.records(list(names)), target.task, target.label, strategy.secret)
-    rows = cohort.records.rows[~cohort.in_holdout]
-    places = rows.searchsorted(records.rows).clip(max=len(rows) - 1)
-    columns = context.scenario.queries.log.columns
-    return Question(strategy, columns, records, np.where(rows[places] == records.rows, places, -1))
+    return Question(strategy, context.scenario.queries.log.columns, records)
 
 
 def _answer(fit: Refit, state: tuple[Refitter, Cohort, Mapping[str, Question]]) -> Mapping[str, Columns]:
@@ -285,7 +288,9 @@ def _answer(fit: Refit, state: tuple[Refitter, Cohort, Mapping[str, Question]]) 
         return fit.fitted(
             refitter,
             cohort,
-            lambda fitted, _: {key: one.put_to(refitter, fitted, is_asked) for key, one in questions.items()},
+            lambda fitted, _: {
+                key: one.put_to(refitter, fitted, cohort, is_asked) for key, one in questions.items()
+            },
         )
     except ModelError:
         return {}
@@ -294,15 +299,33 @@ def _answer(fit: Refit, state: tuple[Refitter, Cohort, Mapping[str, Question]]) 
 class _Paired(NamedTuple):
     question: Question
     blocks: Sequence[tuple[Sequence[Columns], Ints]]
-    """Each block's answers, and how the cohort was dealt to it."""
+    """Each block's answers, and how the question's records were dealt to it."""
     guessing: Guessing
     cuts: Sequence[Cut]
+
+    @staticmethod
+    def of(
+        question: Question,
+        answers: Sequence[Columns],
+        fits: Sequence[Refit],
+        guesser: Guessing,
+        cuts: Sequence[Cut],
+        population: Population,
+    ) -> "_Paired":
+        """Keep the question's records that were dealt."""
+        is_dealt = (places := question.places(population.everybody)) >= 0
+        blocks = [
+            (answers[at : at + BLOCK], fits[at].parts(population.everybody)[places[is_dealt]])
+            for at in range(0, len(answers), BLOCK)
+        ]
+        cuts = [replace(one, codes=(one.codes[0][is_dealt],) * 2) for one in cuts]
+        return _Paired(replace(question, records=question.records.take(is_dealt)), blocks, guesser, cuts)
 
 
 def _measure(scenario: Scenario, counted: Sequence[str], margin: float, paired: _Paired) -> Scenario:
     """Guess the sample from both sides of each block, and measure the gaps."""
     question, guesser = paired.question, replace(paired.guessing, seeks_memorisation=True)
-    records, codebook = guesser.reader.view(question.records.take(question.places >= 0)), guesser.codebook
+    records, codebook = guesser.reader.view(question.records), guesser.codebook
 
     def guessed(answers: Columns, places: Ints) -> Outcomes:
         asked = records.take(places)
@@ -317,8 +340,7 @@ def _measure(scenario: Scenario, counted: Sequence[str], margin: float, paired: 
         return guesser.with_likeliest("train", asked, outcomes)
 
     inside, outside = [], []
-    for block, dealt in paired.blocks:
-        parts = dealt[question.places[question.places >= 0]]
+    for block, parts in paired.blocks:
         asked = [np.flatnonzero(_is_asked(parts, number)) for number in range(BLOCK)]
         both = Outcomes.concat([guessed(*one) for one in zip(block, asked, strict=True)])
         had = np.concatenate([parts[places] != number for number, places in enumerate(asked)])

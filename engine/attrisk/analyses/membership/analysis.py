@@ -5,7 +5,7 @@ the recipe's test -> blind -> reference models' answers -> attacks and their sco
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from pydantic import BaseModel
 
 from attrisk.analyses.analysis import Analysis, Cost, Output, Plan, ruled
 from attrisk.analyses.audit import attributes_of
-from attrisk.analyses.groups import RecordGroup, levels, tails
 from attrisk.analyses.membership.evidence import holdout_doubts, membership_evidence
 from attrisk.analyses.membership.scoring import (
     Answered,
@@ -24,22 +23,24 @@ from attrisk.analyses.membership.scoring import (
     blind_baseline,
     explained_by,
 )
-from attrisk.analyses.recipe.analysis import QUERIES_IN_A_FIT, RecipeProofs, RecipeTest, TestedRecipe
+from attrisk.analyses.recipe.analysis import RecipeProofs, RecipeTest, TestedRecipe
 from attrisk.core.errors import first_line
 from attrisk.core.progress import Meter
 from attrisk.core.text import duration, wrapped
+from attrisk.data.column import Column
 from attrisk.formats import tables
 from attrisk.formats.summary import Doubt, Membership, MembershipAttackResult
 from attrisk.learners.known import Attribute, KnownRecords
 from attrisk.learners.screening import MOST_COLUMNS
 from attrisk.models.diagnostics import ModelError
+from attrisk.models.task import Task
 from attrisk.policy.doubts import doubt, sentences
 from attrisk.policy.gate import UNRULED, check_limits
 from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, Refit, digests, refit
 from attrisk.references.cohort import BLOCK, Cohort, Dealing
+from attrisk.references.population import Population
 from attrisk.runtime.graph import Node, Step, Value, together
-from attrisk.runtime.pool import Shared
 from attrisk.store.run_folder import MEMBERSHIP_RISK
 from attrisk.store.units import Checkpointed, RunContext
 
@@ -120,13 +121,18 @@ class MembershipTest:
             self.doubts.append(doubt("no-non-members"))
             return
 
-        self.subgroups = audit.subgroup_levels()
         if not self.references:
             cause = "`membership.references` is 0." if recipe.refitter else recipe.obstacle
             self.doubts.append(doubt("no-references", cause=cause))
-        if choice.shares["train"] < 1:
-            self.doubts.append(
-                doubt("sampled-cohort", percent=100 * choice.shares["train"], whole=recipe.whole)
+        if (share := choice.shares["train"]) < 1 and self.references:
+            self.doubts.append(doubt("sampled-cohort", percent=100 * share, cause=recipe.unfitted))
+        elif share < 1:
+            self.notes.append(f"The test took a sample of {100 * share:.3g}% of the training split.")
+        if recipe.records < recipe.dealt:
+            self.notes.append(
+                f"References were fitted at the full size. A sample of about {recipe.records:,} of the "
+                f"{recipe.dealt:,} records was scored, with more of each small group. `membership.sample` "
+                "sets its size."
             )
         if recipe.has_holdout and choice.shares["holdout"] < 1:
             self.notes.append(
@@ -137,10 +143,7 @@ class MembershipTest:
 
     def rough_seconds(self) -> float:
         """Estimate the work that workers could share, without fitting anything."""
-        return (
-            self.recipe.local_seconds * self.references * (1 + QUERIES_IN_A_FIT * 3 / 4)
-            + self._attack_seconds
-        )
+        return (self.references and self.references * self.recipe.rough_fit_seconds) + self._attack_seconds
 
     def forecast(self) -> MembershipForecast:
         references, doubts, fitting = self.references, self.doubts, 0.0
@@ -175,18 +178,21 @@ class MembershipTest:
             return _Tested(ScoredMembership(Membership(model=self.target.name, **UNRULED)))
 
         tested, overlaps = await self.recipe.result(run), self.recipe.checked.overlaps
-        suspects = Step(self._suspects, tested.cohort)
+        task, label = self.target.task, self.target.label
+        suspects_in = functools.partial(_suspects, self.recipe.inputs, task, label, bool(self.audit.person))
+        typical = tested.source.shared(lambda found: suspects_in(found.cohort.take(found.cohort.is_typical)))
         name = f"blind on membership in {self.target.name}"
-        baseline = await Checkpointed(run, "fit", name, ("blind", tested.given), suspects, blind_baseline)
+        baseline = await Checkpointed(run, "fit", name, ("blind", tested.given), typical, blind_baseline)
         is_fair = bool(baseline and not overlaps and explained_by(baseline) is None)
         dealing: Dealing = "halves" if not tested.is_repeated else "filled" if is_fair else "members"
         wanted, logs = self.references * (tested.is_repeated or bool(baseline)), list[AnswerLog]()
         while True:
             if tested.refitter:
                 fits = [Refit(number, dealing=dealing) for number in range(len(logs), wanted)]
-                units = await refit(run, self.target, tested.refitter, fits, tested.given, tested.cohort)
+                units = await refit(run, self.target, tested.refitter, fits, tested.given, tested.source)
                 logs += await together(Step(_counted, run.attacking, unit) for unit in units)
-            scored = await self._scored(run, tested, suspects, references := _whole_blocks(logs), baseline)
+            references = _whole_blocks(logs)
+            scored = await self._scored(run, tested, suspects_in, references, dealing, baseline)
             if len(references) < wanted or not self._needs_more(scored.membership):
                 break
             run.attacking.total += wanted
@@ -226,67 +232,35 @@ class MembershipTest:
         self,
         run: RunContext,
         tested: TestedRecipe,
-        suspects: Node[Shared[Suspects]],
+        suspects_in: Callable[[Cohort], Suspects],
         references: Sequence[AnswerLog],
+        dealing: Dealing,
         baseline: MembershipAttackResult | None,
     ) -> ScoredMembership:
         """Run the attacks. They are keyed by the answers themselves."""
         name = self.target.name
         recipe = tested.refitter.description if tested.refitter else ""
+        own, is_repeated = tested.own, tested.is_repeated
 
-        async def answered() -> Shared[Answered]:
-            known = (await suspects).state
-            return Shared.of(Answered(known, tested.own, references, recipe, tested.is_repeated, baseline))
+        def answered(found: Population) -> Answered:
+            each = [Refit(at, dealing=dealing).chosen(found.everybody)[0].sum() for at in range(BLOCK)]
+            size = int(sum(each)) // BLOCK
+            return Answered(suspects_in(found.cohort), own, references, size, recipe, is_repeated, baseline)
 
-        given = (
-            tested.given,
-            digests([*tested.own, *references]),
-            recipe,
-            tested.is_repeated,
-            *self.grouping,
-        )
-        work = functools.partial(assess_membership, name)
-        return await Checkpointed(run, "score", f"scoring membership in {name}", given, Step(answered), work)
+        given = tested.given, digests([*own, *references]), recipe, is_repeated, self.recipe.grouping
+        shared, work = tested.source.shared(answered), functools.partial(assess_membership, name)
+        return await Checkpointed(run, "score", f"scoring membership in {name}", given, shared, work)
 
-    async def _suspects(self, node: Node[Cohort]) -> Shared[Suspects]:
-        audit, target, cohort = self.audit, self.target, await node
-        attributes = attributes_of([audit.table.columns[name] for name in target.inputs], cohort.records)
-        if (
-            audit.person
-        ):  # copies of a record count as one person too, but no attacker knows how many there are
-            people = cohort.by_person
-            attributes += (Attribute("\0records", None, people.records[people.of_record].astype(float)),)
-        known = KnownRecords(
-            attributes,
-            cohort.labels,
-            len(target.task.names),
-            np.arange(2),
-            people=cohort.people,
-            amounts=target.task.numbers(cohort.records[target.label]),
-        )
-        return Shared.of(Suspects(cohort, known, list(self.groups(cohort))))
 
-    @property
-    def grouping(self) -> tuple[object, object]:
-        """Names what decides the groups."""
-        audit = self.audit
-        secrets = [
-            (one, [audit.table.columns[own] for own in one.columns]) for one in audit.secrets_of(self.target)
-        ]
-        subgroups = [(audit.table.columns[column], cut) for column, cut in self.subgroups.items()]
-        return subgroups, secrets
-
-    def groups(self, cohort: Cohort) -> Iterator[RecordGroup]:
-        target, records = self.target, cohort.records
-        secrets = self.audit.secrets_of(target)
-        yield from levels("label", target.label, target.task.names, cohort.labels, cohort.is_member)
-        yield from tails(target.label, target.task.numbers(records[target.label]), cohort.is_member)
-        if target.weight:
-            yield from tails(target.weight, records[target.weight], cohort.is_member)
-        for name, cut in self.subgroups.items():
-            yield from levels("subgroup", name, cut.names, cut.codes(records[name]), cohort.is_member)
-        for one in (one for one in secrets if one.name not in self.subgroups):
-            yield from levels("value", one.name, one.values, one.truth(records), cohort.is_member)
+def _suspects(inputs: Sequence[Column], task: Task, label: str, has_people: bool, cohort: Cohort) -> Suspects:
+    attributes, people = attributes_of(inputs, cohort.records), cohort.by_person
+    if has_people:  # copies of a record count as one person too, but no attacker knows how many there are
+        attributes += (Attribute("\0records", None, people.records[people.of_record].astype(float)),)
+    amounts = task.numbers(cohort.records[label])
+    known = KnownRecords(
+        attributes, cohort.labels, len(task.names), np.arange(2), people=cohort.people, amounts=amounts
+    )
+    return Suspects(cohort, known)
 
 
 def _none_fitted(failure: str) -> Doubt:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from attrisk.analyses.groups import RecordGroup
 from attrisk.analyses.membership.attacks import MEMBERSHIP_ATTACKS
 from attrisk.analyses.membership.attacks.knowledge import MembershipAttack, MembershipKnowledge
 from attrisk.analyses.membership.roc import Roc
@@ -30,6 +29,7 @@ from attrisk.learners.known import KnownRecords
 from attrisk.policy.gate import UNRULED
 from attrisk.references.answers import AnswerLog, CohortAnswers, read_answers
 from attrisk.references.cohort import BLOCK, Cohort
+from attrisk.references.groups import RecordGroup
 
 STRICT_FALSE_POSITIVES = 0.001
 MOST = 0.5  # of a group that is too small for a figure of its own
@@ -39,11 +39,10 @@ _FEWEST_FOR_STRICT = 3_000  # non-members
 
 @dataclass(frozen=True)
 class Suspects:
-    """A cohort as an attacker knows it, with the groups in it."""
+    """A cohort as an attacker knows it."""
 
     cohort: Cohort
     known: KnownRecords
-    groups: Sequence[RecordGroup]
 
     def knowledge(self, answers: CohortAnswers | None, among: Bools) -> MembershipKnowledge:
         """Gather what can be known of some records, with some models' answers or with none."""
@@ -79,6 +78,7 @@ class Answered:
     own: Sequence[AnswerLog]
     references: Sequence[AnswerLog]
     """In whole blocks."""
+    reference_records: int
     recipe: str
     is_repeated: bool
     """Whether the references were trained as the model was."""
@@ -124,11 +124,13 @@ class Game:
             roc=roc.points(),
         )
 
-    def found(self, groups: Sequence[tuple[RecordGroup, Ints]]) -> MembersFound:
+    def found(
+        self, groups: Sequence[tuple[RecordGroup, Ints]], everybody: Ints | slice = slice(None)
+    ) -> MembersFound:
         """Measure everybody, and each group that has enough members to be shown, as one family."""
         is_scored = np.any([~np.isnan(one[0]) for one in self.scores.values()], axis=0)
         is_member, is_stranger = (is_scored & own.any(axis=0) for own in (self.had, ~self.had))
-        if not (rocs := self.rocs(slice(None))):
+        if not (rocs := self.rocs(everybody)):
             return MembersFound()
         results = {name: self.result(name, roc) for name, roc in rocs.items()}
         best, tpr = _best(rocs, family=1)
@@ -158,8 +160,8 @@ class Game:
             auc=results[best].auc,
             attacks=tuple(results.values()),
             groups=tuple(measured(*one, own) for one, own in zip(shown, curves, strict=True)),
-            members=is_member.sum(),
-            non_members=is_stranger.sum(),
+            members=is_member[everybody].sum(),
+            non_members=is_stranger[everybody].sum(),
         )
 
     def finds_most(self, people: Ints) -> bool:
@@ -218,20 +220,20 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
         if not attack.asks_again and (judges_holdout or not attack.needs_references):
             own[name] = scores[-1:]
 
-    groups = [(one, np.unique(people.of_record[one.places])) for one in suspects.groups]
+    groups, typical = cohort.people_by_group, np.flatnonzero(cohort.is_typical[people.first])
     game = Game(own, people.is_member[None])
     found = on_holdout = (
-        game.found(groups).model_copy(update={"explained": explained_by(baseline)})
+        game.found(groups, typical).model_copy(update={"explained": explained_by(baseline)})
         if baseline
         else MembersFound()
     )
     if is_between:
         game = Game(between, answers.trained_on[:-1, people.first])
-        found = game.found(groups)
+        found = game.found(groups, typical)
     if found.attack is None or people.is_member.sum() < limits.SMALLEST_GROUP:
         return ScoredMembership(Membership(model=model, **UNRULED))
 
-    is_right, had = answers.is_right[:-1, is_dealt], answers.trained_on[:-1, is_dealt]
+    is_right, had = (own[:-1, is_dealt & cohort.is_typical] for own in (answers.is_right, answers.trained_on))
     small = _in_small_groups(groups, people.is_member)
     splits = {"train": cohort.is_member, "holdout": cohort.is_matched & ~cohort.is_member}
     thinned = (
@@ -250,13 +252,13 @@ def assess_membership(model: str, answered: Answered) -> ScoredMembership:
         baseline=baseline,
         by_person=len(people.first) < len(cohort),
         accuracy={
-            split: answers.is_right[-1, among].mean()
+            split: answers.is_right[-1, among & cohort.is_typical].mean()
             for split, among in splits.items()
             if among.sum() >= limits.SMALLEST_GROUP
         },
         references=References(
             count=count,
-            records=int(had.sum()) // count,
+            records=answered.reference_records,
             recipe=answered.recipe,
             accuracy={
                 "train": is_right[had].mean(),
@@ -297,15 +299,14 @@ def _most_exposed(
 ) -> Share | None:
     """Attack only those whose answers membership moves most. For each block, the others choose them."""
     people = suspects.cohort.by_person
-    if (count := int(people.is_member.sum()) // 100) < limits.SMALLEST_GROUP:
+    is_counted = people.is_member & suspects.cohort.is_typical[people.first]
+    if (count := int(is_counted.sum()) // 100) < limits.SMALLEST_GROUP:
         return None
     is_chosen = np.zeros(game.had.shape, bool)
     for turn in dealt.turns[:-1]:
         moved = np.zeros((1, len(is_dealt)))
         moved[0, is_dealt] = (np.square(turn.inside.mean - turn.outside.mean) / turn.variance).sum(axis=0)
-        is_chosen[turn.models, np.argpartition(-people.mean(moved)[0] * people.is_member, count)[:count]] = (
-            True
-        )
+        is_chosen[turn.models, np.argpartition(-people.mean(moved)[0] * is_counted, count)[:count]] = True
     ever = np.flatnonzero(is_chosen.any(axis=0))
     scores = {name: np.where(is_chosen[:, ever], own[:, ever], np.nan) for name, own in game.scores.items()}
     rocs = Game(scores, game.had[:, ever]).rocs(slice(None))

@@ -3,7 +3,7 @@
 import functools
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
 import numpy as np
@@ -17,18 +17,18 @@ from attrisk.contents.leaves import Outcomes
 from attrisk.contents.reading import Contents, contents_of
 from attrisk.contents.records import may_hold_records, stored_records
 from attrisk.core.arrays import Ints
-from attrisk.data.records import Records
 from attrisk.data.sampling import Sample, only_labelled
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import as_in_table
 from attrisk.feed.target import Target
 from attrisk.formats.summary import FileAudit, Membership, StoredInModel
+from attrisk.models.loading import Released
 from attrisk.models.pickling import Packed, state_digest
 from attrisk.policy.gate import Evidence, check_limits, worst_outcome
 from attrisk.queries.completion import Logs
+from attrisk.references.population import Population
 from attrisk.references.refitting import Refitter
 from attrisk.runtime.graph import Step, together
-from attrisk.runtime.pool import Shared
 from attrisk.store.units import Checkpointed, RunContext
 
 _UNMATCHED = "an entry for each training record, in an order that is not the table's"
@@ -75,7 +75,7 @@ class ModelFileSearch(Analysis):
             records = only_labelled(
                 table, Sample.of(table, ["train"], most).records(table.columns), target.label
             )
-            views = views_of(contents, target.converters, self._others(target, records), records)
+            views = views_of(contents, target.converters, self._others(target, records.columns), records)
             for one in stored_records(contents, views, sizes):
                 if one.records is None:
                     unread.append((one.place, _UNMATCHED))
@@ -90,10 +90,10 @@ class ModelFileSearch(Analysis):
             within = [place.attribute] * bool(place.attribute)
             yield StoredInModel(model=target.name, part=part, kind="unread", attributes=within, what=what)
 
-    def _others(self, target: Target, records: Records) -> list[InputConverter]:
+    def _others(self, target: Target, names: Iterable[str]) -> list[InputConverter]:
         """Spell the columns that the model does not take as the table does."""
         taken = {one.column.name for one in target.converters}
-        return [as_in_table(self.audit.table.columns[name]) for name in records.columns if name not in taken]
+        return [as_in_table(self.audit.table.columns[name]) for name in names if name not in taken]
 
     async def _scored(self, run: RunContext, test: MembershipTest, queried: Membership) -> FileScore:
         """Play against a fair holdout, and against the strangers to some copies if that decides nothing."""
@@ -124,27 +124,33 @@ class ModelFileSearch(Analysis):
         has_holdout: bool,
     ) -> FileScore:
         target, tested, released = test.target, await test.recipe.result(run), test.target.model.released
+        task, label, converters = target.task, target.label, target.converters
+        assert test.recipe.choice is not None
+        others = self._others(target, test.recipe.choice.names)
+        packed = Packed(
+            target.name, target.model.code, (released.model, released.other_files, tested.refitter)
+        )
+        fits_copies = refitter is not None
 
-        async def candidates() -> Shared[Candidates]:
-            cohort = await tested.cohort
-            cohort = cohort.take(cohort.is_matched if has_holdout else cohort.is_member)
-            others = self._others(target, cohort.records)
-            weights = tested.refitter.weights(cohort.records) if tested.refitter else None
-            outcomes = Outcomes.of(target.task, cohort.records, target.label, weights)
-            whole = released.model, released.other_files, refitter
-            packed, groups = Packed(target.name, target.model.code, whole), list(test.groups(cohort))
-            return Shared(
-                functools.partial(
-                    Candidates.of, packed, target.converters, others, cohort, groups, outcomes, explained
-                ),
-                holds_model=True,
+        def candidates(found: Population) -> Candidates:
+            model, other_files, own = packed.open()
+            cohort = found.everybody.take(
+                found.everybody.is_matched if has_holdout else found.everybody.is_member
+            )
+            outcomes = Outcomes.of(task, cohort.records, label, own.weights(cohort.records) if own else None)
+            own = own if fits_copies else None
+            return Candidates(
+                Released(model, other_files), own, converters, others, cohort, outcomes, explained
             )
 
         given = (
             tested.given,
             target.digest if target.model.spec.path else state_digest(released.model) or uuid.uuid4().hex,
             (has_holdout, explained, refitter and (refitter.digest, tested.behaviour)),
-            test.grouping,
+            test.recipe.grouping,
         )
-        work = functools.partial(play, target.name)
-        return await Checkpointed(run, "file", f"the file of {target.name}", given, Step(candidates), work)
+        shared, work = (
+            tested.source.shared(candidates, holds_model=True),
+            functools.partial(play, target.name),
+        )
+        return await Checkpointed(run, "file", f"the file of {target.name}", given, shared, work)

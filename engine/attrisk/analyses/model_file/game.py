@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from attrisk.analyses.groups import RecordGroup
 from attrisk.analyses.membership.scoring import Game
 from attrisk.analyses.model_file.equations import systems_of
 from attrisk.analyses.model_file.names import Names
@@ -28,9 +27,9 @@ from attrisk.formats.summary import MembersFound, MembershipGroup, Share, Stored
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.insides import Splits
 from attrisk.models.loading import Released
-from attrisk.models.pickling import Packed
 from attrisk.references.answers import Refit
 from attrisk.references.cohort import BLOCK, Cohort
+from attrisk.references.groups import RecordGroup
 from attrisk.references.refitting import Refitted, Refitter
 
 NAMES = "file-names"
@@ -67,14 +66,8 @@ class Candidates:
     others: Sequence[InputConverter]
     """Of the columns that the model does not take."""
     cohort: Cohort
-    groups: Sequence[RecordGroup]
     outcomes: Outcomes
     explained: float | None
-
-    @staticmethod
-    def of(packed: Packed[tuple[Any, Mapping[str, Any], Refitter | None]], *rest: Any) -> "Candidates":
-        model, other_files, refitter = packed.open()
-        return Candidates(Released(model, other_files), refitter, *rest)
 
     def signals(self, released: Released, had: Bools) -> Signals:
         contents = contents_of(released)
@@ -135,7 +128,7 @@ class FileScore(NamedTuple):
 def play(model: str, candidates: Candidates) -> FileScore:
     """Attack a file, and set its members' scores against strangers'."""
     cohort, people = candidates.cohort, candidates.cohort.by_person
-    groups = [(one, np.unique(people.of_record[one.places])) for one in candidates.groups]
+    groups = cohort.people_by_group
     own = candidates.signals(candidates.released, cohort.is_member)
     names = candidates.by_person(own.names.scores)
     is_named = (names > 0) & people.is_member

@@ -1,8 +1,8 @@
 """Test how each model was trained, wherever a limit or `harden` rests on that.
 
-cohort -> the model's answers -> a copy on the training split -> copies on parts of it -> proof
+population -> the model's answers -> a copy on the training split -> copies on parts of it -> proof
 
-Reference models are dealt from the same cohort, and fitted with the recipe that was proven.
+Reference models are dealt from the same population, and fitted with the recipe that was proven.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from attrisk.analyses.audit import Audit, attributes_of
 from attrisk.analyses.recipe.learnable import Scored, is_beyond_learning
 from attrisk.analyses.recipe.near_copies import Members
 from attrisk.core import limits, seeds
+from attrisk.data.column import Column
 from attrisk.data.people import PersonKey, has_copies
 from attrisk.data.records import BLOCK_ROWS, Split
 from attrisk.data.sampling import Sample, labelled_records
@@ -26,22 +27,24 @@ from attrisk.feed.target import Target
 from attrisk.formats.summary import Doubt, Querying, RecipeProof
 from attrisk.models.diagnostics import ModelError
 from attrisk.models.recipe import NoRecipe
-from attrisk.models.regression import Regression
+from attrisk.models.task import Task
 from attrisk.policy.doubts import doubt
 from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, digests, query_model
-from attrisk.references.cohort import BLOCK, Cohort, CohortChoice, read_cohort
-from attrisk.references.proof import PARTS, Proof, Prover, signal_of
-from attrisk.references.refitting import Refitter, trainer_error
+from attrisk.references.cohort import BLOCK
+from attrisk.references.groups import Grouping
+from attrisk.references.population import Population, PopulationChoice, PopulationSource
+from attrisk.references.proof import PARTS, Proof, Prover, amounts_of, signal_of
+from attrisk.references.refitting import Refitter, beyond_the_limit, fit_needs, trainer_error
 from attrisk.runtime.graph import Node, Step, together
-from attrisk.runtime.pool import Shared
 from attrisk.runtime.watchdog import doing
 from attrisk.store.units import Checkpointed, RunContext
 
 MOST_RECORDS = 1_000_000
 MOST_CELLS = 1 << 27  # records times their columns and answers
+SCORED_RECORDS = 200_000
 ENOUGH_NON_MEMBERS = 5_000
-QUERIES_IN_A_FIT = 30  # fitting a tree ensemble on a record takes about as long as so many queries
+_QUERIES_IN_A_FIT = 30  # fitting a tree ensemble on a record takes about as long as so many queries
 _WITHOUT_COPIES = 30_000  # records, for our own learners
 _REMOTE_UNIT_RECORDS = 4_096
 _PROBED = 10_000
@@ -78,9 +81,9 @@ class RecipeProofs(Analysis):
 class TestedRecipe:
     """What is known of how one model was trained."""
 
-    cohort: Node[Cohort]
+    source: PopulationSource
     given: object
-    """Names the model and the cohort."""
+    """Names the model, the population and the cohort."""
     own: Sequence[AnswerLog]
     """The model's answers about the cohort."""
     refitter: Refitter | None
@@ -117,9 +120,10 @@ class RecipeTest:
         if audit.spec.membership and not audit.spec.membership.references and not audit.must_prove:
             self.obstacle = self.obstacle or "`membership.references` is 0."
 
-        self.choice: CohortChoice | None = None
+        self.choice: PopulationChoice | None = None
         """None with neither a holdout nor a recipe, when nothing can be done."""
-        self.records = 0
+        self.dealt = self.records = 0
+        """How many records join the population, and about how many of them are scored."""
         self._result: Step[TestedRecipe] | None = None
         self.has_holdout = audit.table.sizes.get("holdout", 0) >= limits.SMALLEST_GROUP
         if self.has_holdout or not self.obstacle:
@@ -138,30 +142,46 @@ class RecipeTest:
         self.columns = list(
             dict.fromkeys([*target.inputs, target.label, *(self.refitter.columns if self.refitter else ())])
         )
-        secrets = (name for secret in audit.secrets_of(target) for name in secret.columns)
-        groups = [*audit.subgroups, *secrets] if spec.membership else []
-        names = tuple(dict.fromkeys([*self.columns, *groups, *(person.names if person else ())]))
+        grouping = Grouping(target.label, target.task)
+        if spec.membership:
+            grouping = Grouping(
+                target.label, target.task, target.weight, audit.subgroup_levels(), audit.secrets_of(target)
+            )
+        names = tuple(dict.fromkeys([*self.columns, *grouping.names, *(person.names if person else ())]))
 
         useful = min(sizes.get("holdout", 0), max(2 * sizes["train"], ENOUGH_NON_MEMBERS))
-        self.whole = sizes["train"] + useful
-        most = self._most_records(len(names))
-        outside = min(useful, max(most // 4, most - sizes["train"]))
-        taken: dict[Split, int] = {"train": min(sizes["train"], most - outside), "holdout": outside}
-        shares = {split: taken[split] / max(size, 1) for split, size in sizes.items()}
-        self.choice = CohortChoice(
+        asked, self.whole = spec.membership and spec.membership.sample, sizes["train"] + useful
+        self.unfitted = self._why_not_on_all(len(names))
+        """Why new models are fitted on a sample, if they are."""
+        if self.obstacle or self.unfitted:
+            fitting = min(MOST_RECORDS, MOST_CELLS // (len(names) + BLOCK * BLOCK))
+            dealt = scored = _taken(
+                sizes["train"], useful, asked or (fitting if spec.membership else _WITHOUT_COPIES)
+            )
+        else:
+            dealt = _taken(sizes["train"], useful, self.whole)
+            scored = _taken(sizes["train"], useful, asked or SCORED_RECORDS)
+        self.dealt, self.records = sum(dealt.values()), sum(scored.values())
+        self.choice = PopulationChoice(
             names,
-            target.label,
-            target.task,
+            grouping,
             person,
-            shares,
+            {split: dealt[split] / max(size, 1) for split, size in sizes.items()},
+            {split: scored[split] / dealt[split] if dealt[split] else 1 for split in sizes},
             sizes["train"],
             spec.seed,
             self._needed_secrets(),
         )
-        self.records = sum(taken.values())
-        if shares["train"] < 1 and not self.obstacle:
-            key = "membership.sample" if spec.membership else "sample"
-            self.obstacle = f"Only a sample of the training split was taken. `{key}: {self.whole}` takes all."
+        if self.choice.shares["train"] < 1 and not self.obstacle:
+            self.obstacle = f"Only a sample of the training split was taken. {self.unfitted}"
+
+    def _why_not_on_all(self, columns: int) -> str:
+        audit, spec = self.audit, self.audit.spec
+        if too_large := beyond_the_limit(self.target, audit.table.sizes["train"] * columns):
+            return too_large
+        # So large a holdout decides memorisation, which spares a fit on all records.
+        is_spared = not (spec.membership or audit.must_prove) and self.has_holdout
+        return f"`sample: {self.whole}` takes all." * (is_spared and audit.table.sizes["train"] > spec.sample)
 
     def _needed_secrets(self) -> dict[Split, Sequence[Secret]]:
         """Leave out the records that no attack asks about, unless the model may have been trained on them."""
@@ -170,17 +190,6 @@ class RecipeTest:
         lacking = pool.take(~has_any_value(pool, needed)).take(slice(_PROBED))
         is_refused = len(lacking) and (target.is_remote or Probe(target, lacking).ask(lacking) is None)
         return {"train": needed if is_refused else (), "holdout": needed}
-
-    def _most_records(self, columns: int) -> int:
-        spec = self.audit.spec
-        if self.audit.must_prove and not spec.policy.membership_limits:
-            return self.whole
-        if spec.membership:
-            return spec.membership.sample or min(
-                MOST_RECORDS, MOST_CELLS // (columns + spec.membership.references)
-            )
-        is_small = self.audit.table.sizes["train"] <= spec.sample
-        return self.whole if self.refitter and is_small else _WITHOUT_COPIES
 
     @property
     def query_units(self) -> int:
@@ -191,13 +200,18 @@ class RecipeTest:
         """About how long a model in this process takes to answer about the cohort."""
         return 0 if self.target.is_remote else self.checked.seconds_per_query * self.records
 
+    @property
+    def rough_fit_seconds(self) -> float:
+        """About how long one new model takes, without trying it."""
+        return self.local_seconds * (1 + _QUERIES_IN_A_FIT * self.reference_records / self.records)
+
     def seconds(self, *, timed: bool) -> float:
         """Estimate the model's answers and the first copy, which is mostly all that it takes."""
         if self.choice is None or self.refitter is None or self.obstacle or self._is_ours:
             return self.checked.seconds_per_query * self.records if timed else self.local_seconds
         copies = 1 + PARTS * self.refitter.is_users_own
         if not timed:
-            return self.local_seconds * (1 + copies * QUERIES_IN_A_FIT / 2)
+            return self.local_seconds + copies * self.rough_fit_seconds / 2
         with contextlib.suppress(ModelError):
             return self.checked.seconds_per_query * self.records + copies * (
                 self.fit_seconds + self.local_seconds
@@ -209,7 +223,7 @@ class RecipeTest:
         """About how many a reference is fitted on, if the holdout is dealt too."""
         assert self.choice is not None
         members = self.choice.shares["train"] * self.choice.training_records
-        return int(min(members, self.records * (BLOCK - 1) / BLOCK))
+        return int(min(members, self.dealt * (BLOCK - 1) / BLOCK))
 
     @functools.cached_property
     def fit_seconds(self) -> float:
@@ -223,7 +237,7 @@ class RecipeTest:
 
         def timed(size: int) -> float:
             records = Sample.of(self.audit.table, ["train"], size).records(choice.names)
-            records = records.take(choice.task.of_labels(records[choice.label]) >= 0)
+            records = records.take(self.target.task.of_labels(records[self.target.label]) >= 0)
             started = time.perf_counter()
             with doing(f"A trial fit of {self.target.name!r}"):
                 refitter.fit(records, seeds.derive(choice.seed, "trial"))
@@ -244,12 +258,20 @@ class RecipeTest:
 
     @functools.cached_property
     def given(self) -> object:
-        """Names the model and the cohort."""
+        """Names the model, the population and the cohort."""
         choice, columns = self.choice, self.audit.table.columns
         assert choice is not None
-        chosen = choice.task, choice.person, choice.shares, choice.training_records, choice.seed
+        chosen = self.target.task, choice.person, choice.shares, choice.training_records, choice.seed
         needed = {split: [(one.name, one.values) for one in own] for split, own in choice.needed.items()}
-        return self.target.key, chosen, needed, [columns[name] for name in self.columns]
+        scored = (choice.scored, self.grouping) if self.records < self.dealt else None
+        return self.target.key, chosen, needed, [columns[name] for name in self.columns], scored
+
+    @property
+    def grouping(self) -> object:
+        """Names what decides the groups."""
+        assert self.choice is not None
+        grouping = self.choice.grouping
+        return grouping, [self.audit.table.columns[name] for name in grouping.names]
 
     def result(self, run: RunContext) -> Node[TestedRecipe]:
         """Give the one step that runs the test, whoever asks first."""
@@ -258,15 +280,16 @@ class RecipeTest:
 
     async def _run(self, run: RunContext) -> TestedRecipe:
         assert self.choice is not None
-        target, refitter, cohort = self.target, self.refitter, Step(read_cohort, run, self.choice)
+        target, refitter = self.target, self.refitter
+        source = PopulationSource.of(run, self.choice, fit_needs(target, self.dealt * len(self.choice.names)))
         is_published = bool(self.audit.spec.membership)
         own = await together(
-            query_model(run, target, self.query_units, self.given, cohort, is_published=is_published)
+            query_model(run, target, self.query_units, self.given, source, is_published=is_published)
         )
 
         proof, prover = (
             None,
-            Prover(run, target, self.given, cohort, own, self.choice.shares.get("holdout") == 1),
+            Prover(run, target, self.given, source, own, self.choice.shares.get("holdout") == 1),
         )
         if refitter and refitter.is_proven:
             proof = Proof(refitter, "equal")
@@ -274,13 +297,13 @@ class RecipeTest:
             proof = await prover.prove(refitter)
         doubts = [proof.doubt] if proof and proof.doubt else []
         is_open = proof is None or (proof.doubt and proof.doubt.code != "trained-on-holdout")
-        if is_open and self.has_holdout and await self._is_beyond_learning(run, cohort, own):
+        if is_open and self.has_holdout and await self._is_beyond_learning(run, source, own):
             doubts.append(doubt("holdout-too-easy"))
         doubts += self._weightless()
         run.attacking.advance()
         prover = prover.on_both_splits if proof and proof.includes_holdout else prover
         return TestedRecipe(
-            prover.cohort,
+            prover.source,
             prover.given,
             own,
             proof.refitter if proof else refitter,
@@ -296,20 +319,15 @@ class RecipeTest:
     async def _on_strangers(self, run: RunContext, prover: Prover, has_holdout: bool) -> list[Doubt]:
         if self.audit.person:
             return []
-
-        async def members() -> Shared[Members]:
-            read = (await prover.cohort).take((await prover.cohort).is_member)
-            inputs = attributes_of(
-                [self.audit.table.columns[name] for name in self.target.inputs], read.records
-            )
-            return Shared.of(Members(inputs, read.labels, read.people, read.seed))
-
+        members = prover.source.shared(functools.partial(_members, self.inputs))
         name = f"near-copies among the members of {self.target.name}"
-        if await Checkpointed(
-            run, "proof", name, ("kin", prover.given), Step(members), Members.have_near_copies
-        ):
+        if await Checkpointed(run, "proof", name, ("kin", prover.given), members, Members.have_near_copies):
             return [doubt("near-copies")]
         return [] if has_holdout else [doubt("people-unnamed")]
+
+    @property
+    def inputs(self) -> list[Column]:
+        return [self.audit.table.columns[name] for name in self.target.inputs]
 
     def _weightless(self) -> list[Doubt]:
         table, name = self.audit.table, self.target.weight
@@ -320,28 +338,12 @@ class RecipeTest:
         return [doubt("weightless-records", share=share)] if share > _MOST_WEIGHTLESS else []
 
     async def _is_beyond_learning(
-        self, run: RunContext, cohort: Node[Cohort], own: Sequence[AnswerLog]
+        self, run: RunContext, source: PopulationSource, own: Sequence[AnswerLog]
     ) -> bool:
-        target, task = self.target, self.target.task
-
-        async def scored() -> Shared[Scored]:
-            read = (await cohort).take(is_kept := (await cohort).is_matched)
-            columns = [self.audit.table.columns[name] for name in target.inputs]
-            amounts = (
-                task.numbers(read.records[target.label]) / task.scale
-                if isinstance(task, Regression)
-                else None
-            )
-            inputs = attributes_of(columns, read.records)
-            return Shared.of(
-                Scored(
-                    inputs, read.labels, amounts, read.is_member, read.people, signal_of(target, own)[is_kept]
-                )
-            )
-
-        given = self.given, digests(own)
+        target, given = self.target, (self.given, digests(own))
+        scored = source.shared(functools.partial(_scored, self.inputs, target.task, target.label, own))
         name = f"our own learners in the place of {target.name}"
-        return await Checkpointed(run, "fit", name, ("learnable", given), Step(scored), is_beyond_learning)
+        return await Checkpointed(run, "fit", name, ("learnable", given), scored, is_beyond_learning)
 
     def _stored(self, proof: Proof | None) -> RecipeProof:
         name = self.target.name
@@ -370,3 +372,24 @@ class RecipeTest:
             balancing=proof.refitter.balancing,
             includes_holdout=proof.includes_holdout,
         )
+
+
+def _taken(members: int, others: int, most: int) -> dict[Split, int]:
+    """Share out the places in a sample between the splits."""
+    outside = min(others, max(most // 4, most - members))
+    return {"train": min(members, most - outside), "holdout": outside}
+
+
+def _members(inputs: Sequence[Column], population: Population) -> Members:
+    read = population.everybody.take(population.everybody.is_member)
+    return Members(attributes_of(inputs, read.records), read.labels, read.people, read.seed)
+
+
+def _scored(
+    inputs: Sequence[Column], task: Task, label: str, own: Sequence[AnswerLog], population: Population
+) -> Scored:
+    read = population.cohort.take(is_kept := population.cohort.is_matched & population.cohort.is_typical)
+    amounts, signal = amounts_of(task, read.records[label]), signal_of(task, own)[is_kept]
+    return Scored(
+        attributes_of(inputs, read.records), read.labels, amounts, read.is_member, read.people, signal
+    )

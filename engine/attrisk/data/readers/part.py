@@ -44,6 +44,9 @@ class Part(ABC):
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
         """Read the named columns, some records at a time."""
 
+    def check(self) -> None:  # noqa: B027
+        """Refuse a part that is cut from files which have changed."""
+
     def seconds_per_record(self) -> float:
         """Estimate what reading one record costs."""
         return 6e-8 * len(self.names)
@@ -94,6 +97,8 @@ class Bundle(Part):
 class _Chunked(Protocol):
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]: ...
 
+    def check(self) -> None: ...
+
 
 @dataclass
 class Excerpt(Part):
@@ -102,6 +107,14 @@ class Excerpt(Part):
     pieces: Sequence[_Chunked]
     kept: Bools
     is_from_file: bool
+    in_files: "Excerpt | None" = None
+    """The same records as a worker can read them, where the driver is to hold these."""
+    is_for_workers: bool = False
+    """Whether they scan and read it, as they do a file."""
+
+    def check(self) -> None:
+        for piece in self.pieces:
+            piece.check()
 
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
         start = 0

@@ -1,12 +1,17 @@
 """The groups that a limit must hold for, besides everybody."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from attrisk.core import limits
 from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.data.levels import Levels
+from attrisk.data.records import Records
+from attrisk.data.secret import Secret
+from attrisk.models.task import Task
 
 _TAILS = (0.01, 0.05)
 _WIDEST_TAIL = 10  # percent
@@ -20,6 +25,34 @@ class RecordGroup(NamedTuple):
     column: str
     name: str
     places: Ints
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Tells the groups in any records of one table."""
+
+    label: str
+    task: Task
+    weight: str | None = None
+    subgroups: Mapping[str, Levels] = field(default_factory=dict)
+    secrets: Sequence[Secret] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        secret = (name for one in self.secrets for name in one.columns)
+        return [self.label, *filter(None, [self.weight]), *self.subgroups, *secret]
+
+    def __call__(self, records: Records, counts: Bools) -> Iterator[RecordGroup]:
+        task, labels = self.task, records[self.label]
+        yield from levels("label", self.label, task.names, task.of_labels(labels), counts)
+        yield from tails(self.label, task.numbers(labels), counts)
+        if self.weight:
+            yield from tails(self.weight, records[self.weight], counts)
+        for name, cut in self.subgroups.items():
+            yield from levels("subgroup", name, cut.names, cut.codes(records[name]), counts)
+        for one in (one for one in self.secrets if one.name not in self.subgroups):
+            yield from levels("value", one.name, one.values, one.truth(records), counts)
 
 
 def levels(
