@@ -14,6 +14,7 @@ from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.core.streams import silenced
 from attrisk.data.records import Split
+from attrisk.data.sources import as_source
 from attrisk.pipeline.load import InMemory
 from attrisk.pipeline.run import run_audit
 from attrisk.result import HardenResult, ProxyResult, Result
@@ -53,7 +54,7 @@ def audit(
         model: A fitted model, a function from a DataFrame to answers, a path or a URL. A mapping
             from names to these audits several.
         train: The records that the model was trained on: a path, a pandas DataFrame, or anything that offers
-            Arrow's stream interface, such as a polars DataFrame.
+            Arrow's stream interface, such as a polars DataFrame. A LazyFrame is collected once.
         label: The column that the model predicts.
         sensitive: The columns to infer, each a name or a mapping such as `{"column": "age", "bins": 4}`.
             With `membership` there may be none.
@@ -206,11 +207,12 @@ def _spec_of(
         "data": {**(data or {}), **paths, "label": label},
         "models": {name: {**_source(one, origin), **(model_options or {})} for name, one in models.items()},
     }
+    spec = _spec_from(given, origin)
     in_memory = InMemory(
-        {split: table for split, table in tables.items() if not _is_path(table)},
+        {split: as_source(table) for split, table in tables.items() if not _is_path(table)},
         {str(name): one for name, one in models.items() if not _is_path(one)},
     )
-    return _spec_from(given, origin), in_memory
+    return spec, in_memory
 
 
 def _is_path(given: object) -> bool:

@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from attrisk.core.errors import InputError, did_you_mean, raise_if_passing
 from attrisk.core.locations import Location
-from attrisk.data.readers import delimited, excel, frames, json_lines, parquet
+from attrisk.data.readers import delimited, excel, frames, json_lines, parquet, statistical
 from attrisk.data.readers.part import Excerpt, Part, reading
-from attrisk.data.readers.text import compression_of
+from attrisk.data.readers.text import compression_of, open_bytes
 from attrisk.spec.sections import ReadOptions
 
 Held: TypeAlias = pd.DataFrame | Excerpt
@@ -25,7 +25,9 @@ Held: TypeAlias = pd.DataFrame | Excerpt
 OneSource: TypeAlias = str | os.PathLike[str] | Held
 Source: TypeAlias = OneSource | Sequence[OneSource]
 
-_TABLE_NAME = re.compile(r"\.(parquet|pq|csv|tsv|jsonl|ndjson|xls[xmb]?|ods)(\.(gz|bz2|zst))?$", re.I)
+_TABLE_NAME = re.compile(
+    r"\.(parquet|pq|csv|tsv|jsonl|ndjson|xls[xmb]?|ods|dta|sas7bdat|xpt|z?sav)(\.(gz|bz2|zst))?$", re.I
+)
 _LEFTOVER_NAME = re.compile(r"(\.(te?mp|bak|old|orig|crc|inprogress|part|partial|_copying_)|~)$", re.I)
 _WILDCARD = re.compile(r"[*?[]")
 _TABLE_FORMATS = {
@@ -35,17 +37,20 @@ _TABLE_FORMATS = {
 }
 """Tables that keep replaced and deleted records among their files: the log's folder, and a name in it."""
 _OTHER_FORMATS = {
-    b"ORC\n": "ORC",
-    b"ORC\x11": "ORC",
-    b"Obj\x01": "Avro",
-    b"ARROW1": "Arrow IPC (Feather)",
-    b"$FL2": "SPSS",
-    b"$FL3": "SPSS",
-    b"<stata_dta>": "Stata",
-    b"HEADER RECORD*": "SAS transport",
-    bytes(12) + b"\xc2\xea\x81\x60": "SAS",
-    b"SQLite format 3": "SQLite",
+    rb"ORC[\n\x11]": ("an ORC file", "pandas.read_orc(path).to_parquet(...)"),
+    rb"Obj\x01": ("an Avro file", "polars.read_avro(path).write_parquet(...)"),
+    rb"ARROW1|FEA1": ("an Arrow IPC (Feather) file", "pandas.read_feather(path).to_parquet(...)"),
+    rb"X\n\0\0\0": ("an R object (.rds)", "R's write.csv(readRDS(path), ..., row.names = FALSE)"),
+    rb"RD[AX][23]\n": ("an R workspace (.RData)", "R's load(path) and write.csv(..., row.names = FALSE)"),
+    rb"SQLite format 3": ("an SQLite database", "sqlite3 -header -csv FILE 'SELECT * FROM name'"),
+    rb"(?s).{8}DUCK..\0\0": ("a DuckDB database", "DuckDB's COPY name TO 'name.parquet'"),
+    rb"\0\x01\0\0Standard ": ("an Access database", "Access's External Data > Export"),
+    rb"\*\*COMPRESSED\*\*": ("a SAS CPORT file", "SAS's PROC CIMPORT and PROC EXPORT"),
+    rb"\x89HDF": ("an HDF5 file", "pandas.read_hdf(path).to_parquet(...)"),
+    rb"\x80[\2-\5]": ("a Python pickle", "pandas.read_pickle(path).to_parquet(...), if you trust it"),
+    rb"\xfd7zXZ\0": ("an xz archive", "xz --decompress, or with R if R wrote it"),
 }
+"""What is no table to us, by its first bytes once decompressed: what it is, and how to export it."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +96,18 @@ class File:
                 return parquet.open_parquet(self.location)
             if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 return [excel.open_sheet(self.location, options)]
-            if other := next(
-                (name for magic, name in _OTHER_FORMATS.items() if start.startswith(magic)), None
-            ):
-                raise InputError(f"{self.name} is in {other} format. Export it as Parquet or CSV.")
+            content = start
+            if compression_of(start):  # only then, as each opening is a request to object storage
+                with open_bytes(self.location) as stream:
+                    content = stream.read(16)
+            for magic, reader in statistical.READERS.items():
+                if re.match(magic, content):
+                    return [statistical.open_dataset(self.location, reader, options.encoding)]
+            for magic, (what, how) in _OTHER_FORMATS.items():
+                if re.match(magic, content):
+                    raise InputError(
+                        f"{self.name} is {what}. Export its table as Parquet or CSV, with {how}."
+                    )
             if start and not compression_of(start) and self.name.lower().endswith((".parquet", ".pq")):
                 raise InputError(f"{self.name} is not a Parquet file. Export it again, or correct its name.")
             if json_lines.is_json(self.location, options):
@@ -103,14 +116,16 @@ class File:
 
 
 def as_source(given: Any) -> Source:
-    """Turn what offers Arrow's stream interface into a DataFrame, since a stream can be read only once."""
+    """Turn a lazy frame, or what offers Arrow's stream interface, into a DataFrame, so it is read once."""
     if isinstance(given, list | tuple):
         return [as_source(one) for one in given]
-    if isinstance(given, pd.DataFrame | pd.Series) or not hasattr(given, "__arrow_c_stream__"):
+    is_lazy = hasattr(type(given), "collect_schema") and hasattr(type(given), "collect")  # as in polars
+    if isinstance(given, pd.DataFrame | pd.Series) or not (is_lazy or hasattr(given, "__arrow_c_stream__")):
         return given
     try:
-        return pa.RecordBatchReader.from_stream(given).read_all().to_pandas()
-    except pa.ArrowException as error:
+        return pa.RecordBatchReader.from_stream(given.collect() if is_lazy else given).read_all().to_pandas()
+    except Exception as error:  # a query's own message may quote records
+        raise_if_passing(error, f"The {type(given).__name__}'s source")
         raise InputError(
             f"The {type(given).__name__} cannot be read as a table ({type(error).__name__}). Give a "
             "DataFrame."
@@ -150,10 +165,8 @@ def _each(source: Source) -> Sequence[OneSource]:
     several = source if isinstance(source, list | tuple) else [source]
     for one in several:
         if not isinstance(one, str | os.PathLike | Held):
-            fix = " Call its collect() first." if hasattr(one, "collect") else ""
             raise InputError(
-                "A table must be a path, a pandas DataFrame or an Arrow table, not "
-                f"{type(one).__name__}.{fix}"
+                f"A table must be a path, a pandas DataFrame or an Arrow table, not {type(one).__name__}."
             )
     if not several:
         raise InputError("The list of tables is empty. Name at least one file.")
