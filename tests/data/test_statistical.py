@@ -168,7 +168,7 @@ def test_labels_and_types_are_those_that_pandas_gives(tmp_path):
                 list(theirs[name].cat.categories),
                 theirs[name].cat.ordered,
             )
-        assert "value labels replace the codes of 'marital', 'age'" in table.notes[0]
+        assert table.labelled == {"marital", "age"}
 
 
 def test_shared_labels_are_one_value_and_each_kind_of_missing_is_missing(tmp_path):
@@ -226,11 +226,28 @@ def test_a_model_that_learnt_the_labels_gets_them(labelled):
 
 
 def test_a_model_that_learnt_the_codes_is_refused_until_it_gets_them(labelled):
-    with pytest.raises(InputError, match="It takes numbers in 'marital', but the table has text"):
+    with pytest.raises(
+        InputError, match=r"It takes numbers in 'marital', but the table has text(.|\n)*value_labels"
+    ):
         attrisk.audit(TREE, labelled, **ABOUT)
-    data = {"replace": {"marital": {label: code for code, label in MARITAL.items()}}}
+    data = {"value_labels": False}
     ours, theirs = attrisk.audit(TREE, labelled, data=data, **ABOUT), attrisk.audit(TREE, CODES, **ABOUT)
     pd.testing.assert_frame_equal(ours.metrics, theirs.metrics)
+
+
+@pytest.mark.parametrize(
+    ("known", "data", "status"),
+    [(1, {}, 4), (1, {"value_labels": False}, 0), (MARITAL[1], {}, 0)],
+)
+def test_a_model_that_lists_no_categories_and_ignores_the_labels_is_not_cleared(write, known, data, status):
+    def model(people):
+        return (
+            0.4 + 0.5 * (people["marital"] == known) + 0.01 * people["sex"] + people["age"] / 2_000
+        ).to_numpy()
+
+    table = write(stata(CODES.assign(sex=CODES.index % 2), value_labels={"marital": MARITAL}), "survey.dta")
+    about = {"label": "left", "executor": "local", "sensitive": "sex", "policy": {"max_exposure": 0.5}}
+    assert attrisk.audit(model, table, data=data, **about).exit_status == status
 
 
 def test_a_lazy_frame_is_collected_once_and_gives_the_same_results():

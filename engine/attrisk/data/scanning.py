@@ -46,6 +46,7 @@ class SplitProfile:
     """The records that are of neither split, by their value."""
     columns: set[str] = field(default_factory=set)
     """All that its files have, staged or not."""
+    labelled: set[str] = field(default_factory=set)
 
     @property
     def rows(self) -> int:
@@ -57,6 +58,7 @@ class SplitProfile:
         self.notes += later.notes
         self.strays.update(later.strays)
         self.columns |= later.columns
+        self.labelled |= later.labelled
         self.left_out = later.left_out | self.left_out
         for name, profile in later.profiles.items():
             with self.leaving_out(name, rules[name]):
@@ -213,6 +215,7 @@ class SplitProfiler:
             rows += len(chunk[0])
             pieces: list[Piece] = [HeldPiece.of(len(chunk[0]), held, on_disk, source)] if spool else []
             scan.add(SplitProfile(pieces, profiles), self.rules)
+        scan.labelled = {name for name, own in piece.names.items() if own in piece.part.labelled}
         if spool is None and rows:
             scan.pieces.append(replace(piece, rows=rows))
         return scan

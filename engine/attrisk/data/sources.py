@@ -102,7 +102,7 @@ class File:
                     content = stream.read(16)
             for magic, reader in statistical.READERS.items():
                 if re.match(magic, content):
-                    return [statistical.open_dataset(self.location, reader, options.encoding)]
+                    return [statistical.open_dataset(self.location, reader, options)]
             for magic, (what, how) in _OTHER_FORMATS.items():
                 if re.match(magic, content):
                     raise InputError(

@@ -125,6 +125,7 @@ def stage(
         ),
         whole.left_out,
         _own_rows(first, scanners["train"].split) if len(files["train"]) == 1 else None,
+        frozenset(whole.labelled),
     )
 
 

@@ -38,6 +38,8 @@ class Table:
     """Columns that nobody asked for and that could not be staged, each with the reason."""
     training_frame: pd.DataFrame | None = field(default=None, repr=False)
     """The user's own training records, if they came as one DataFrame."""
+    labelled: frozenset[str] = frozenset()
+    """The columns that were read as their value labels, although a model may know them by their codes."""
     remembered: dict[object, Any] = field(default_factory=dict, repr=False)
     """The small results of passes over it, which several stages ask for."""
 

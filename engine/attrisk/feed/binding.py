@@ -17,6 +17,7 @@ from attrisk.data.sampling import labelled_records, records_with_blanks, shuffle
 from attrisk.data.staging import Roles
 from attrisk.data.table import Table
 from attrisk.feed.converter import FLOAT, InputConverter
+from attrisk.feed.input_checks import naming_value_labels
 from attrisk.feed.reading_choice import ReadingTrials, check_filler, needs_filler, with_zeros_as_missing
 from attrisk.feed.readings import (
     Reading,
@@ -56,7 +57,7 @@ def bind(
     header, adapter = tuple(table.columns), model.adapter
     label = match(label, header) or label
     inputs = model.inputs_among(header, label) if inputs is None else inputs
-    with naming_model(model.name):
+    with naming_model(model.name), naming_value_labels(table, inputs):
         if not inputs:
             raise InputError("The table has no column beside the label.")
         columns = [table.columns[match(name, header) or name] for name in inputs]

@@ -3,6 +3,7 @@
 A model that learnt the secret under other codes ignores it, and must be told from one that has no use for it.
 """
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ from itertools import combinations
 import numpy as np
 
 from attrisk.core.arrays import Array, Floats
-from attrisk.core.errors import listing
+from attrisk.core.errors import InputError, listing
+from attrisk.data.column import match
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
 from attrisk.data.table import Table
@@ -20,9 +22,10 @@ from attrisk.feed.rivals import CLEAR_LEAD, Comparison, Probe, Rival
 from attrisk.feed.sample_fit import SampleFit
 from attrisk.feed.target import Target, frame_of
 from attrisk.models.answers import TOLERANCE, Answers
-from attrisk.models.diagnostics import Diagnostics
+from attrisk.models.diagnostics import Diagnostics, ModelError
 from attrisk.models.insides import is_forgotten
 from attrisk.models.vocabulary import folded
+from attrisk.policy.doubts import doubt
 
 _MOST_UNSEEN, _MOST_UNSEEN_IN_SECRET = 0.10, 0.01
 _MOST_LISTED = 30  # longer lists may be of names or identifiers
@@ -325,3 +328,25 @@ def _other_codings(converter: InputConverter, encoded: Array) -> Iterator[tuple[
         yield "numbers outside the table's range", np.linspace(-_FAR, _FAR, len(encoded), dtype=FLOAT)
     for pair in _PAIRS if takes in ("any", "text") and len(encoded) == 2 else ():
         yield f"written {pair[0]} and {pair[1]}", np.array(pair, object)
+
+
+@contextlib.contextmanager
+def naming_value_labels(table: Table, inputs: Sequence[str]) -> Iterator[None]:
+    """Add to a refusal in this block that a model may know some of its inputs by their codes."""
+    try:
+        yield
+    except (InputError, ModelError) as error:
+        if labelled := [name for name in inputs if match(name, table.labelled)]:
+            raise type(error)(f"{error}\n{doubt('value-labels', columns=labelled).sentence}") from None
+        raise
+
+
+def check_value_labels(fit: SampleFit, table: Table, diagnostics: Diagnostics) -> None:
+    """Doubt value labels that change no answer, in a model that does not list its categories."""
+    sample, ignored = fit.sample, []
+    for one in fit.target.converters:
+        if (name := one.column.name) in table.labelled and one.feature.categories is None:
+            swapped = fit.probe.ask(sample.replace({name: np.roll(sample[name], 1)}))
+            ignored += [name] * (swapped is None or not fit.probe.moved(swapped, fit.answers).any())
+    if ignored:
+        diagnostics.doubt("value-labels", columns=ignored)

@@ -22,9 +22,11 @@ from attrisk.feed.input_checks import (
     check_categories,
     check_column_order,
     check_shifted_codes,
+    check_value_labels,
     explain_indifference,
     fits_better_scaled,
     indifference,
+    naming_value_labels,
     out_of_range,
 )
 from attrisk.feed.proof import prove_feed
@@ -81,7 +83,7 @@ def preflight(
     names = [*target.inputs, *filter(None, [target.weight]), *(target.saved.names if target.saved else ())]
     taken = [secret for secret in secrets if set(secret.columns) <= set(target.inputs)]
     needed = () if asks_about_all or len(taken) < len(secrets) else taken
-    with naming_model(target.name):
+    with naming_model(target.name), naming_value_labels(table, target.inputs):
         pool = with_any_value(labelled_records(table, names, target.label), needed)
         if len(pool) == 0:
             raise InputError(f"No training record has both a sensitive value and a label ({target.label!r}).")
@@ -97,6 +99,7 @@ def preflight(
             _check_ranges(out_of_range(target.converters, pool), fit, diagnostics)
             if feed.proof != "saved-answers":
                 check_column_order(fit, diagnostics)
+                check_value_labels(fit, table, diagnostics)
                 for secret in taken:
                     check_shifted_codes(fit, secret, diagnostics)
             if not is_our_fit:

@@ -93,6 +93,10 @@ DOUBTS = {
     "out-of-range": _of_feed(
         "{problem} If they were scaled for training, the audit understates the leak.", "own-rows"
     ),
+    "value-labels": _of_feed(
+        "The value labels of {columns} were read in place of the codes. Set `data.value_labels` to false if "
+        "it was trained on the codes, and else to true."
+    ),
     "overconfident": _of_feed(
         "Its accuracy on the training records is {accuracy:.0%}, although it is {confidence:.0%} sure. "
         "Are these the records that it was trained on, in the same form? Name any sample weights as "

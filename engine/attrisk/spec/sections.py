@@ -107,6 +107,8 @@ class ReadOptions(Section):
     """Columns to keep as text although they look like numbers."""
     dates: Texts = ()
     """Text columns that the model takes as timestamps."""
+    value_labels: bool | None = None
+    """Whether a Stata or SPSS file's value labels replace its codes. By default they do, as in pandas."""
     tidy: bool | None = None
     """Whether to trim values and merge those that differ only in letter case, spaces or a final dot.
     By default files are tidied and DataFrames are not."""

@@ -36,6 +36,8 @@ class Part(ABC):
     names: tuple[str, ...]
     notes: list[str] = field(default_factory=list, kw_only=True)
     """What the reader decided. Reading the chunks may add to it."""
+    labelled: set[str] = field(default_factory=set, kw_only=True)
+    """The columns in which reading has put value labels in place of codes, without being told to."""
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.names))

@@ -8,12 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from attrisk.core.errors import InputError, listing
+from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
 from attrisk.data.cells import Cells
 from attrisk.data.readers.frames import cells_of
 from attrisk.data.readers.part import Part, chunk_rows
 from attrisk.data.readers.text import open_bytes
+from attrisk.spec.sections import ReadOptions
 
 READERS = {
     rb"<stata_dta>|[h-s][\1\2]\x01": "read_dta",
@@ -28,16 +29,15 @@ READERS = {
 class Dataset(Part):
     file: Location
     reader: str
-    encoding: str | None
+    options: ReadOptions
 
     def chunks(self, names: Sequence[str]) -> Iterator[list[Cells]]:
-        frame, about = _read(self.file, self.reader, self.encoding, usecols=list(names))
-        labels = about.variable_value_labels
-        if labelled := [name for name in names if name in labels and frame[name].isin(labels[name]).any()]:
-            self.notes.append(
-                f"{self.name}: value labels replace the codes of {listing(labelled)}. If a model was trained "
-                "on the codes, give the table that pandas reads with convert_categoricals=False."
-            )
+        frame, about = _read(self.file, self.reader, self.options.encoding, usecols=list(names))
+        labels = {} if self.options.value_labels is False else about.variable_value_labels
+        if self.options.value_labels is None:
+            self.labelled |= {
+                name for name in names if name in labels and frame[name].isin(labels[name]).any()
+            }
         for name in names:
             if about.readstat_variable_types[name] == "float":
                 frame[name] = frame[name].astype("float32")
@@ -48,9 +48,9 @@ class Dataset(Part):
             yield [cells_of(frame[name].iloc[start : start + size]) for name in names]
 
 
-def open_dataset(file: Location, reader: str, encoding: str | None) -> Part:
-    _, about = _read(file, reader, encoding, metadataonly=True)
-    return Dataset(file.name, tuple(about.column_names), file, reader, encoding)
+def open_dataset(file: Location, reader: str, options: ReadOptions) -> Part:
+    _, about = _read(file, reader, options.encoding, metadataonly=True)
+    return Dataset(file.name, tuple(about.column_names), file, reader, options)
 
 
 def _read(file: Location, reader: str, encoding: str | None, **only: Any) -> tuple[pd.DataFrame, Any]:
