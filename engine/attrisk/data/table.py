@@ -22,6 +22,8 @@ from attrisk.runtime.pool import Shared, State
 
 ForShards: TypeAlias = Shared[tuple[Mapping[str, Encoder], State]]
 
+_MOST_HELD_ROWS = 2 * BLOCK_ROWS  # of an excerpt
+
 
 @dataclass(frozen=True)
 class Table:
@@ -170,7 +172,7 @@ class Table:
         """
         is_from_file, pieces = self.encoders[names[0]].rules.is_from_file, self.pieces["train"]
         whole = Excerpt("the training split", tuple(names), pieces, kept, is_from_file)
-        if self.executor.pool and kept.sum() > 2 * BLOCK_ROWS:
+        if self.executor.pool and kept.sum() > _MOST_HELD_ROWS:
             each = zip(pieces, np.split(kept, self._starts["train"][1:-1]), strict=True)
             return [
                 replace(whole, pieces=[piece], kept=own, is_for_workers=isinstance(piece, SourcePiece))

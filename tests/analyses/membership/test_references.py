@@ -220,9 +220,12 @@ def test_an_endpoint_is_asked_once_for_each_record_within_its_cap(tmp_path):
     assert first.attacks == audit(LINEAR, TRAIN, HOLDOUT).membership[0].attacks
 
 
-def test_plan_counts_the_references_and_says_when_none_can_clear_the_model(tmp_path, capsys):
+def test_plan_counts_the_references_and_says_when_none_can_clear_the_model(tmp_path, capsys, monkeypatch):
     spec = write_files(tmp_path, "forest", membership={"references": 6})
     (planned,) = json.loads(run_command(capsys, "plan", spec, "--json")[1])["membership"]
     assert (planned["references"], planned["records"], planned["obstacle"]) == (8, 3_000, None)
     spec = write_files(tmp_path, "forest", membership={"sample": 1_000})
-    assert "membership.sample: 3000" in " ".join(run_command(capsys, "plan", spec)[1].split())
+    (sampled,) = json.loads(run_command(capsys, "plan", spec, "--json")[1])["membership"]
+    assert (sampled["records"], sampled["reference_records"], sampled["obstacle"]) == (1_000, 1_500, None)
+    monkeypatch.setattr("attrisk.core.limits.FITTED_CELLS", 100)
+    assert "`resources: {memory: " in " ".join(run_command(capsys, "plan", spec)[1].split())

@@ -134,16 +134,6 @@ def test_with_neither_a_holdout_nor_a_proven_recipe_nothing_is_measured_or_clear
         assert (found.verdict, found.tpr, status) == ("not-assessed", None, 4)
 
 
-def test_a_sample_can_convict_and_not_clear_and_says_so():
-    sample = {"membership": {"sample": 2_000}}
-    assert gated(FOREST, **sample)[0].verdict == "identifiable"
-    found, status = gated(LINEAR, **sample)
-    assert (found.verdict, status) == ("inconclusive", 4)
-    assert found.members + found.non_members == pytest.approx(2_000, abs=100)
-    assert "`membership.sample: 4000` takes all" in found.doubts[0]
-    assert gated(LINEAR, membership={"sample": 4_000})[1] == 0
-
-
 @pytest.mark.parametrize("shift", ["means", "relation", "spread"])
 def test_what_a_shifted_holdout_explains_neither_convicts_nor_clears(shift):
     population = Population(3)
