@@ -17,7 +17,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
@@ -34,7 +34,9 @@ from attrisk.formats.tables import MOST_RANKED
 from attrisk.pipeline.load import InMemory, load_audit
 from attrisk.pipeline.plan import plan_audit
 from attrisk.pipeline.run import run_graph
-from attrisk.runtime.pool import Pool, Shared
+from attrisk.runtime.capacity import Amount, Capacity
+from attrisk.runtime.executor import Executor
+from attrisk.runtime.pool import Pool
 from attrisk.runtime.worker import Success
 from attrisk.spec.loading import load_spec
 from attrisk.store.run_folder import RunFolder
@@ -48,15 +50,10 @@ MEASURED_RECORDS = 16 * BLOCK_ROWS
 COMMIT_SECONDS = 0.05  # assumed for object storage
 
 
-@dataclass
-class Cluster:
+def cluster_of(workers: int, open_slot) -> Executor:
     """An executor whose workers are the slots of a real pool."""
-
-    pool: Pool
-    name: str = "ray"
-
-    def as_tasks(self, shared, work, units):
-        return self.pool.map(Shared.of(shared), work, units)
+    capacity = Capacity((Amount(1),) * workers)
+    return Executor(Pool(open_slot, lambda: capacity, 600))
 
 
 def kind_of(work, unit) -> str:
@@ -75,7 +72,7 @@ class MeasuringSlot:
         self.started, self.results, self.seconds, self.sizes = Future(), {}, Counter(), Counter()
         self.started.set_result(Success())
 
-    def send(self, shared, pickled):
+    def send(self, shared, pickled, threads):
         (work, unit), state, started = pickle.loads(pickled), shared.state, time.process_time()
         result, kind, message = work(state, unit), kind_of(work, unit), Future()
         message.set_result(Success(cloudpickle.dumps(result)))
@@ -184,7 +181,7 @@ class SleepingSlot:
         self._free = time.monotonic() + start_seconds
         self.started = clock.deliver(self._free, Success())
 
-    def send(self, shared, pickled):
+    def send(self, shared, pickled, threads):
         message, is_new = self._replay(pickled), self._states.get(shared.holds_model) != shared.key
         self._states[shared.holds_model] = shared.key
         set_up = self._replay.set_up_seconds(shared) if is_new else 0
@@ -222,7 +219,7 @@ def measure(scale: float) -> Iterable[Figure]:
         -(-int(RECORDS * scale) // MEASURED_RECORDS),
     )
     with tempfile.TemporaryDirectory() as temporary, threadpool_limits(1):
-        folder, one = Path(temporary), Cluster(Pool(lambda: measured, lambda: 1, 600))
+        folder, one = Path(temporary), cluster_of(1, lambda _: measured)
         train = adult_shaped(MEASURED_RECORDS)
         spec = write_audit(folder, train, adult_shaped(BLOCK_ROWS, 1), "tree", subgroups=["sex", "race"])
         train.to_parquet(folder / "train.parquet", row_group_size=2 * BLOCK_ROWS)
@@ -235,7 +232,7 @@ def measure(scale: float) -> Iterable[Figure]:
             Replay(measured, repeats),
             Clock(),
         )
-        many = Cluster(Pool(lambda: SleepingSlot(clock, replay, start), lambda: WORKERS, 600))
+        many = cluster_of(WORKERS, lambda _: SleepingSlot(clock, replay, start))
         large = repeated(plan, repeats)
         run = RunContext(large.audit.table, SleepingFolder(Location.of(folder / "none")), many, quiet)
         cpu, taken = time.process_time(), seconds(lambda: run_graph(large, run))

@@ -166,7 +166,7 @@ def test_no_progress_ends_the_run_and_frees_the_cpus(on_ray, monkeypatch):
 
 
 def test_a_cluster_with_no_cpu_says_so_at_once(shared_ray, monkeypatch, caplog):
-    monkeypatch.setattr("ray.cluster_resources", dict)
+    monkeypatch.setattr("ray.nodes", list)
     with open_executor("ray"):
         assert "has no CPU for work" in caplog.text
 

@@ -11,17 +11,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import pytest
 
 from attrisk.core.errors import RunError
+from attrisk.runtime.capacity import Amount, Capacity
 from attrisk.runtime.graph import Scheduler, Step, Units, in_threads, together
 from attrisk.runtime.pool import Pool, Shared
 from attrisk.runtime.worker import Success
 
 
 class ThreadSlot:
-    def __init__(self):
+    def __init__(self, amount):
         self.started, self._thread = Future(), ThreadPoolExecutor(1)
         self.started.set_result(Success())
 
-    def send(self, shared, unit):
+    def send(self, shared, unit, threads):
         work, argument = pickle.loads(unit)
         return self._thread.submit(lambda: Success(pickle.dumps(work(shared.state, argument))))
 
@@ -30,7 +31,8 @@ class ThreadSlot:
 
 
 def scheduler_with(workers):
-    return Scheduler(Pool(ThreadSlot, lambda: workers, 60) if workers else None)
+    capacity = Capacity((Amount(workers),))
+    return Scheduler(Pool(ThreadSlot, lambda: capacity, 60) if workers else None)
 
 
 async def total(state, work, units, commit=None):

@@ -1,15 +1,55 @@
-"""Keep the numerical libraries to one thread."""
+"""How many threads the running work unit may use, and limits for the numerical libraries."""
 
+import contextlib
 import functools
+import os
 import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 
 from threadpoolctl import ThreadpoolController
 
+_ALLOWED = ContextVar("threads", default=1)
+_JOBLIB_LIMIT = "LOKY_MAX_CPU_COUNT"  # what `n_jobs=-1` and LightGBM's default come to
+
+
+def allowed() -> int:
+    """Give the number of threads for a model's fit or its answers: the running unit's CPUs, or else one."""
+    return _ALLOWED.get()
+
+
+@contextlib.contextmanager
+def allowing(threads: int) -> Iterator[None]:
+    """Set that number within this block. By itself that limits no library."""
+    token = _ALLOWED.set(threads)
+    try:
+        yield
+    finally:
+        _ALLOWED.reset(token)
+
+
+@contextlib.contextmanager
+def within_allowed() -> Iterator[None]:
+    """Give BLAS, OpenMP and joblib that number within this block."""
+    before = os.environ.get(_JOBLIB_LIMIT)
+    os.environ[_JOBLIB_LIMIT] = str(allowed())
+    try:
+        with limit_libraries(allowed()):
+            yield
+    finally:
+        os.environ.pop(_JOBLIB_LIMIT, None)
+        os.environ.update({} if before is None else {_JOBLIB_LIMIT: before})
+
 
 def one_thread() -> AbstractContextManager[object]:
-    """Limit BLAS and OpenMP to one thread: from now on, or to the end of a `with` block."""
-    limit: AbstractContextManager[object] = _controller(len(sys.modules)).limit(limits=1)
+    """Keep attrisk's own arithmetic to one thread, so that its results do not depend on `allowed`."""
+    return limit_libraries(1)
+
+
+def limit_libraries(threads: int) -> AbstractContextManager[object]:
+    """Limit BLAS and OpenMP: from now on, or to the end of a `with` block."""
+    limit: AbstractContextManager[object] = _controller(len(sys.modules)).limit(limits=threads)
     return limit
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from attrisk.core import seeds
 from attrisk.core.arrays import Bools, Floats
 from attrisk.core.errors import AttriskError
+from attrisk.core.threads import allowed
 from attrisk.data.column import Column
 from attrisk.data.records import Records
 from attrisk.feed.converter import InputConverter
@@ -169,9 +170,14 @@ def needs_of(target: Target, estimate: int) -> Needs:
     return Needs(target.name, target.model.spec.resources, estimate)
 
 
+def bytes_to_hold(target: Target) -> int:
+    """Estimate a worker's memory for a model from its files: the pickle, the model, and room to load it."""
+    return 3 * sum(file.size for file in target.model.files)
+
+
 def pack(target: Target) -> Packed[Target]:
-    return Packed(target.name, target.model.code, target, _use_one_thread)
+    return Packed(target.name, target.model.code, target, _use_threads)
 
 
-def _use_one_thread(target: Target) -> None:
-    target.model.adapter.use_one_thread()
+def _use_threads(target: Target) -> None:
+    target.model.adapter.use_threads(allowed())

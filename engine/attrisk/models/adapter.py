@@ -160,8 +160,8 @@ class Adapter(ABC):
     def raise_if_unavailable(self) -> None:  # noqa: B027
         """Raise the error of an earlier query if its records were not the cause, as in an outage."""
 
-    def use_one_thread(self) -> None:  # noqa: B027
-        """Limit a worker's own copy of the model to one thread, since workers fill the cores."""
+    def use_threads(self, threads: int) -> None:  # noqa: B027
+        """Limit a worker's own copy of the model to so many threads, since workers fill the cores."""
 
 
 def type_names(live: Any) -> set[str]:

@@ -53,7 +53,7 @@ class BoosterRecipe(Recipe):
 
     @abstractmethod
     def train(self, params: dict[str, Any], training: TrainingData) -> Any:
-        """Call the library, on one thread."""
+        """Call the library, on the `allowed` threads. The model must not show how many those were."""
 
     @abstractmethod
     def overruling(self, name: str) -> Sequence[str]:

@@ -17,6 +17,7 @@ import pandas as pd
 from attrisk.core import limits
 from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError
+from attrisk.core.threads import allowed
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature, usable_thresholds
 from attrisk.models.answers import RawAnswers
@@ -172,8 +173,8 @@ class CatBoostAdapter(Adapter):
     def fitted(self) -> Any:
         return self.model
 
-    def use_one_thread(self) -> None:
-        self.threads = 1
+    def use_threads(self, threads: int) -> None:
+        self.threads = threads
 
 
 class CatBoost(Library):
@@ -183,6 +184,7 @@ class CatBoost(Library):
     by_column: ClassVar[ByColumn] = _BY_COLUMN
     seeds = names_of("random_seed", _ALIASES)
     offset_keyword = "baseline"
+    threaded = ("catboost.CatBoost",)
 
     def load(self, file: ModelFile) -> Adapter:
         """Read a model as a classifier or regressor, whose `predict` answers in the label's own terms."""
@@ -198,7 +200,7 @@ class CatBoost(Library):
         return bytes(model._serialize_model()) if isinstance(model, catboost.CatBoost) else None
 
     def with_offset(self, model: Any, inputs: Any, offset: Floats) -> Floats:
-        sums: Floats = model.predict(inputs, prediction_type="RawFormulaVal", thread_count=1) + offset
+        sums: Floats = model.predict(inputs, prediction_type="RawFormulaVal", thread_count=allowed()) + offset
         if (loss := _loss(model)) in _CLASSIFYING:
             return np.asarray(logistic(sums[None])[-1])
         return np.exp(sums) if loss in _LOG_LINKS else sums
@@ -258,6 +260,12 @@ class CatBoost(Library):
         for name in _SURROUNDINGS:
             unfitted._init_params.pop(name, None)
         unfitted.set_params(thread_count=1, logging_level="Silent", allow_writing_files=False)
+
+    def set_threads(self, estimator: Any, threads: int | None) -> None:
+        estimator._init_params["thread_count"] = threads
+        if estimator.is_fitted():
+            noted = estimator.get_metadata()
+            noted["params"] = re.sub(r'(?<="thread_count":)\d+', str(threads), noted["params"])
 
 
 LIBRARY = CatBoost()

@@ -34,6 +34,8 @@ FOLDERS_PICKLE = "model.pkl"
 class Library:
     """What is known of one library. Each default suits a library that has no such thing."""
 
+    threaded: ClassVar[tuple[str, ...]] = ()
+    """Its estimators that work in threads, not processes, and learn the same in any number of them."""
     ladders: ClassVar[Ladders] = {}
     """The settings that make its estimators stricter."""
     is_open_ended = False
@@ -109,6 +111,10 @@ class Library:
 
     def isolate(self, unfitted: Any) -> None:
         """Leave an estimator with one thread and no output."""
+
+    def set_threads(self, estimator: Any, threads: int | None) -> None:
+        """Change the threads of a `threaded` estimator, and all that a fitted one has noted of them."""
+        estimator.n_jobs = threads
 
     def lost_in_a_file(self, unfitted: Any) -> dict[str, Any]:
         """List an estimator's settings that the library's own files do not keep, as JSON values."""
@@ -192,6 +198,10 @@ def library_of(part: Any) -> Library:
             with contextlib.suppress(InputError):
                 return kind.library()
     return Library()
+
+
+def is_threaded(part: Any) -> bool:
+    return not type_names(part).isdisjoint(library_of(part).threaded)
 
 
 def maker_of(part: Any) -> ModelKind | None:

@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import InputError
+from attrisk.core.threads import allowed
 from attrisk.data.column import Column
 from attrisk.models.adapter import NOT_AUDITED, Adapter, Feature
 from attrisk.models.answers import RawAnswers
@@ -183,8 +184,8 @@ class LightGBMAdapter(Adapter):
     def fitted(self) -> Any:
         return self.booster
 
-    def use_one_thread(self) -> None:
-        self.options = {"num_threads": 1}
+    def use_threads(self, threads: int) -> None:
+        self.options = {"num_threads": threads}
 
     def _line(self, start: str) -> str:
         found = re.search(rf"(?m)^{re.escape(start)}(.*)", self.summary)
@@ -369,6 +370,15 @@ def _forget(booster: Any, given: Any) -> bool:
     return is_changed
 
 
+def _note_threads(booster: Any, threads: int) -> None:
+    """Change the number of threads that a booster answers with, and says that it was trained with."""
+    if booster.params.get("num_threads") != threads:
+        text = re.sub(
+            r"(?m)(?<=^\[num_threads: )\d+", str(threads), booster.model_to_string(num_iteration=-1)
+        )
+        booster.model_from_string(text).params["num_threads"] = threads
+
+
 class LightGBMRecipe(BoosterRecipe):
     """The arguments of `lightgbm.train`."""
 
@@ -384,7 +394,9 @@ class LightGBMRecipe(BoosterRecipe):
             init_score=training.offset,
             **self.data_params,
         )
-        return lightgbm.train(params | _ISOLATED | {"num_threads": 1}, records, self.rounds)
+        booster = lightgbm.train(params | _ISOLATED | {"num_threads": allowed()}, records, self.rounds)
+        _note_threads(booster, 1)
+        return booster
 
     def overruling(self, name: str) -> Sequence[str]:
         """List only the rounds'. A live booster shows the other names, and main names outrank them."""
@@ -398,6 +410,7 @@ class LightGBM(Library):
     by_column: ClassVar[ByColumn] = _BY_COLUMN
     seeds = tuple(sorted(_aliases(*_SEEDS)))
     offset_keyword = "init_score"
+    threaded = ("lightgbm.LGBMModel",)
 
     def load(self, file: ModelFile) -> Adapter:
         """Read a model that was saved as text, and refuse one that is cut short."""
@@ -456,6 +469,13 @@ class LightGBM(Library):
     def isolate(self, unfitted: Any) -> None:
         _drop(unfitted, _SURROUNDINGS)
         unfitted.set_params(n_jobs=1, **_ISOLATED)
+
+    def set_threads(self, estimator: Any, threads: int | None) -> None:
+        estimator.n_jobs = threads
+        if "n_jobs" in estimator._other_params:  # `set_params` puts it there too, and that one counts
+            estimator._other_params["n_jobs"] = threads
+        if estimator.__sklearn_is_fitted__():
+            _note_threads(estimator.booster_, max(threads or 1, 1))
 
 
 LIBRARY = LightGBM()

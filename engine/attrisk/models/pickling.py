@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 
 from attrisk.core.errors import InputError
-from attrisk.core.threads import one_thread
+from attrisk.core.threads import allowed, limit_libraries
 from attrisk.models.adapter import PLAIN_TYPES, type_names
 from attrisk.models.diagnostics import error_summary, naming_model
 from attrisk.models.sources import UserCode
@@ -50,14 +50,14 @@ class Packed(Generic[Content]):
         return {**self.__dict__, "content": None}
 
     def open(self) -> Content:
-        """Unpickle it on a worker, and limit the worker to one thread."""
+        """Unpickle it on a worker, and limit the worker to its unit's threads."""
         if self.content is None:
             with naming_model(self.name):
                 self.content = self._unpack()
             if self.on_arrival:
                 self.on_arrival(self.content)
             if self.packed_by != _THIS_PROCESS:  # the limit is for the whole process, so spare the user's own
-                one_thread()
+                limit_libraries(allowed())
         return self.content
 
     def _unpack(self) -> Content:

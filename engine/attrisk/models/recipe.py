@@ -20,7 +20,7 @@ import pandas as pd
 from attrisk.core import seeds
 from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import InputError, did_you_mean
-from attrisk.core.threads import one_thread
+from attrisk.core.threads import within_allowed
 
 STORED_SETTINGS = "the settings stored in the model"
 
@@ -324,14 +324,14 @@ def unnamed(frame: pd.DataFrame) -> Any:
 
 @contextlib.contextmanager
 def controlled(seed: int) -> Iterator[None]:
-    """Fit on one thread and without warnings within this block.
+    """Fit on the work unit's threads and without warnings within this block.
 
     numpy's global generator is seeded meanwhile, for steps that take no seed, such as `mutual_info_classif`.
     """
     state = np.random.get_state()  # noqa: NPY002
     np.random.seed(seeds.derive(seed, "numpy"))  # noqa: NPY002
     try:
-        with one_thread(), warnings.catch_warnings(action="ignore"):
+        with within_allowed(), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         np.random.set_state(state)  # noqa: NPY002

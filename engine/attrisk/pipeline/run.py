@@ -47,7 +47,8 @@ def run_audit(
 ) -> Result:
     """Run an audit and write its run folder.
 
-    Bad input is refused before the folder is touched. Ray starts before that only to scan a large table.
+    Bad input is refused before the folder is touched. Ray starts before that only to scan a large table, or
+    to check a model's `resources`.
 
     Args:
         spec: What to audit.
@@ -62,6 +63,7 @@ def run_audit(
     check_attacks(spec)
     folder.check()
     with stall_limit(), Workers(execution) as workers:
+        workers.require(spec.models)
         audit = load_audit(
             spec, in_memory or InMemory(), progress, workers.for_reading, folder.queries_sent()
         )
@@ -90,6 +92,7 @@ def run_plan(
 ) -> Result:
     """Run a planned audit, and write its run folder."""
     audit, seconds = plan.audit, parallel_seconds(plan)
+    workers.require(audit.spec.models, seconds)
     manifest = starting_manifest(plan, workers.kind(seconds), started)
     is_repeatable = all(target.behaviour != NOISY for target in audit.targets.values())
     with running(out, manifest, is_repeatable=is_repeatable) as folder:

@@ -18,7 +18,7 @@ from attrisk.core.locations import Location
 from attrisk.core.seeds import subsample
 from attrisk.data.records import BLOCK_ROWS, Records, Shard
 from attrisk.data.table import ForShards
-from attrisk.feed.target import Target, pack
+from attrisk.feed.target import Target, bytes_to_hold, needs_of, pack
 from attrisk.formats.summary import Querying
 from attrisk.formats.tables import LogLayout
 from attrisk.models.error_model import MOST_RECORDS, ErrorModel
@@ -221,9 +221,10 @@ class Logs:
 
     def _worker(self, model: str, plans: Sequence[QueryPlan]) -> ForShards[QueryWorker]:
         strategies = {plan.hash: plan.strategy for plan in plans if plan.model == model}
-        given = pack(self._targets[model]), strategies, self._run.folder.location, self._layout
-        encoders = self._run.table.encoders
-        return Shared(lambda: (encoders, QueryWorker(*given)), holds_model=True)
+        target = self._targets[model]
+        given = pack(target), strategies, self._run.folder.location, self._layout
+        encoders, needs = self._run.table.encoders, needs_of(target, bytes_to_hold(target))
+        return Shared(lambda: (encoders, QueryWorker(*given)), holds_model=True, needs=needs)
 
     async def _complete(
         self,

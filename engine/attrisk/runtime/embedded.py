@@ -24,7 +24,7 @@ import ray
 from ray._private import ray_constants
 
 from attrisk.core.errors import RunError
-from attrisk.runtime.worker import REAL_HOME
+from attrisk.runtime.worker import REAL_HOME, THREAD_VARIABLES
 
 _LONGEST_PARENT = 20  # Ray keeps sockets 80 bytes below, and a socket's path ends at about 103
 
@@ -70,7 +70,7 @@ def _settings(home: Path) -> dict[str, str | None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_AUTH_TOKEN_PATH": None,
         "RAY_REDIS_ADDRESS": None,
-        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+        **dict.fromkeys(THREAD_VARIABLES, "1"),
     }
 
 

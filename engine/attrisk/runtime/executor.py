@@ -5,14 +5,16 @@ Ray is imported only once it is chosen.
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
+from attrisk.runtime.capacity import WORKERS, this_machine
 from attrisk.runtime.pool import Pool, Shared, State, Unit, UnitResult, in_a_job
+from attrisk.spec.model import ModelSpec, Resources
 
 ExecutorKind = Literal["local", "ray"]
 
@@ -33,19 +35,25 @@ class Executor:
     """Its workers, which a graph of units runs on; None if units run in this process, one by one."""
     probe: Callable[[Location], None] | None = None
     """Tries a folder on the workers' nodes, where those may be other machines."""
-
-    def as_tasks(
-        self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
-    ) -> Iterator[UnitResult]:
-        """Run some independent units. `shared` is sent to each node once."""
-        return self.map(Shared.of(shared), work, units)
+    check_nodes: Callable[[str, Resources], None] | None = None
+    """Refuses a model's resources if Ray can never supply them."""
 
     def map(
         self, shared: Shared[State], work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
     ) -> Iterator[UnitResult]:
-        if self.pool is None:
-            return (work(shared.state, unit) for unit in units)
-        return self.pool.map(shared, work, units)
+        """Run some independent units, each with what `shared` needs. Its state is sent to each node once."""
+
+        def run_here(unit: Unit) -> UnitResult:
+            with shared.needs.in_process():
+                return work(shared.state, unit)
+
+        return self.pool.map(shared, work, units) if self.pool else (run_here(unit) for unit in units)
+
+    def as_tasks(
+        self, shared: State, work: Callable[[State, Unit], UnitResult], units: Iterable[Unit]
+    ) -> Iterator[UnitResult]:
+        """Do the same with a plain state, and one CPU for each unit."""
+        return self.map(Shared.of(shared), work, units)
 
     def write_to(self, storage: Location) -> None:
         """Check that every worker shares a folder that units will write to, or raise `InputError`."""
@@ -94,8 +102,30 @@ class Workers(contextlib.ExitStack):
         self._execution, self._audits = execution, audits
         self._started: Executor | None = None
 
+    def __enter__(self) -> Self:
+        self.callback(WORKERS.reset, WORKERS.set(self._execution.workers))
+        return self
+
     def kind(self, estimated_seconds: float) -> ExecutorKind:
         return "ray" if self._started else self._execution.kind(estimated_seconds * self._audits)
+
+    def require(self, models: Mapping[str, ModelSpec], estimated_seconds: float = 0) -> None:
+        """Raise `InputError` if a model asks for resources that its work can never get.
+
+        They are reserved on the cluster if there is one, however short the work.
+        """
+        asked = {name: one.resources for name, one in models.items() if one.resources != Resources()}
+        if not asked:
+            return
+        chosen = self._execution
+        if not self._started and chosen.executor != "local" and (in_a_job() or _ray_is_running()):
+            self._started = self.enter_context(open_executor("ray", chosen.workers, chosen.address))
+        check_nodes = self.for_reading(estimated_seconds).check_nodes
+        for name, resources in asked.items():
+            if check_nodes:
+                check_nodes(name, resources)
+            else:
+                this_machine(chosen.workers).require(name, resources, "this machine", "use a cluster.")
 
     def for_reading(self, estimated_seconds: float) -> Executor:
         """Give the executor for work that writes nothing, and would take this long in process."""
@@ -155,12 +185,12 @@ def open_executor(
     if address is None and in_a_job():
         address = "auto"  # a job belongs on the cluster that it was submitted to
     if address is None and not _ray_is_running():
-        with embedded_ray(workers), contextlib.closing(RayCluster(workers).pool) as pool:
-            yield Executor(pool)
+        with embedded_ray(workers), contextlib.closing((cluster := RayCluster(workers)).pool):
+            yield Executor(cluster.pool, check_nodes=cluster.require)
         return
     with contextlib.nullcontext() if address is None or _ray_is_running() else joined(address):
         cluster = RayCluster(workers, elastic=True)
-        executor = Executor(cluster.pool, cluster.write_to)
+        executor = Executor(cluster.pool, cluster.write_to, cluster.require)
         if storage is not None:
             executor.write_to(storage)
         with contextlib.closing(cluster.pool):

@@ -240,7 +240,7 @@ class Scheduler:
     def _run_here(self, stream: _Stream) -> None:
         started, node = time.perf_counter(), stream.node
         if (unit := self._draw(stream, self._for_driver)) is not _END:
-            with doing(f"Work unit {unit}"):
+            with doing(f"Work unit {unit}"), node.shared.needs.in_process():
                 result = node.work(node.shared.state, unit)
             self._commit(stream, result, time.perf_counter() - started)
 

@@ -7,12 +7,13 @@ node is known to be dead.
 import contextlib
 import functools
 import importlib
+import itertools
 import logging
 import os
 import pickle
 import time
 import uuid
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import cloudpickle
 
 from attrisk.core.errors import AttriskError, RunError, listing
+from attrisk.core.threads import allowing, within_allowed
+from attrisk.runtime.capacity import WORKERS, Amount, Capacity, this_machine
 from attrisk.runtime.watchdog import STALL_ADVICE
 from attrisk.runtime.worker import Failure, Success, WorkerMessage
 from attrisk.spec.model import Resources
@@ -35,6 +38,7 @@ LOOK_AHEAD = 8  # the most units that wait, besides one for each slot that is ye
 TICK_SECONDS = 1.0
 QUIET_SECONDS = 60.0
 IDLE_SECONDS = 30.0  # after which a worker gives its CPU back, so that a cluster can shrink
+RESTART_SECONDS = 5.0  # about what a new worker costs, and so how long one of the wrong size is put up with
 
 _log = logging.getLogger("attrisk")
 
@@ -50,6 +54,13 @@ class Needs:
     estimate: int = 0
     """The plan's, in bytes. It decides what was not asked for, as far as a node has that much."""
 
+    @contextlib.contextmanager
+    def in_process(self) -> Iterator[None]:
+        """Give a unit in this process its threads. Unless `cpus` says otherwise, only fits keep to them."""
+        threads = this_machine(WORKERS.get()).grant(self.asked, self.estimate).cpus
+        with allowing(threads), within_allowed() if self.asked.cpus else contextlib.nullcontext():
+            yield
+
 
 @dataclass(eq=False)
 class Shared(Generic[State]):
@@ -63,8 +74,8 @@ class Shared(Generic[State]):
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod
-    def of(state: State) -> "Shared[State]":
-        return Shared(lambda: state)
+    def of(state: State, needs: Needs | None = None) -> "Shared[State]":
+        return Shared(lambda: state, needs=needs or Needs())
 
     @functools.cached_property
     def state(self) -> State:
@@ -73,11 +84,11 @@ class Shared(Generic[State]):
 
 
 class Slot(Protocol):
-    """One worker, on one CPU. It runs the units that it is sent in order."""
+    """One worker, which has reserved CPUs and memory. It runs the units that it is sent in order."""
 
     started: Future[WorkerMessage]
 
-    def send(self, shared: Shared[Any], unit: bytes) -> Future[WorkerMessage]: ...
+    def send(self, shared: Shared[Any], unit: bytes, threads: int) -> Future[WorkerMessage]: ...
 
     def close(self) -> None: ...
 
@@ -100,25 +111,52 @@ class _Unit:
     failures: int = 0
 
 
+@dataclass
+class _Load:
+    """What a slot has reserved, and what it is doing with that."""
+
+    amount: Amount
+    sent: list[_Unit] = field(default_factory=list)
+    wasted_seconds: float = 0
+    """How long it has run only units for which it is too large."""
+
+
+_Listed = defaultdict[Amount, dict[Slot, float]]
+
+
+def _has_waited(listed: dict[Slot, float], seconds: float) -> bool:
+    return bool(listed) and time.monotonic() - next(iter(listed.values())) > seconds
+
+
+def _is_too_large(reserved: Amount, needed: Amount) -> bool:
+    return reserved.cpus > needed.cpus or reserved.memory >= 2 * needed.memory > 0
+
+
 def _import(_: None, modules: Sequence[str]) -> None:
     for name in modules:
         importlib.import_module(name)
 
 
 class Pool:
-    """Keeps up to `size()` slots busy, with up to two units in each. Any slot takes any kind of unit.
+    """Keeps as many slots busy as there is capacity for, with up to two units in each.
+
+    Units are sent in order, each to the smallest free slot that has reserved what it needs. None passes one
+    that waits, so the slots in that one's way come free, and are closed to make room for its own.
 
     When a slot dies, all its units become suspects, and each is tried again with a slot to itself. Only a
     failure that is surely a unit's own counts against it, so one bad unit cannot use up the others' attempts.
     """
 
-    def __init__(self, open_slot: Callable[[], Slot], size: Callable[[], int], stall_seconds: float) -> None:
-        self._open_slot, self._size, self._stall_seconds = open_slot, size, stall_seconds
-        self._slots: dict[Slot, list[_Unit]] = {}
-        # Slots by what they are doing, each with the time since when. A full one is in none of these.
-        self._starting: dict[Slot, float] = {}
-        self._idle: dict[Slot, float] = {}
-        self._half_full: dict[Slot, float] = {}
+    def __init__(
+        self, open_slot: Callable[[Amount], Slot], capacity: Callable[[], Capacity], stall_seconds: float
+    ) -> None:
+        self._open_slot, self._capacity, self._stall_seconds = open_slot, capacity, stall_seconds
+        self._slots: dict[Slot, _Load] = {}
+        self._held = Amount()
+        # Slots by what they are doing and by size, each with the time since when. A full one is in none.
+        self._starting: _Listed = defaultdict(dict)
+        self._idle: _Listed = defaultdict(dict)
+        self._half_full: _Listed = defaultdict(dict)
         self._waiting: deque[_Unit] = deque()
         self._messages: SimpleQueue[tuple[Slot, _Unit | None, Future[WorkerMessage]] | None] = SimpleQueue()
         self._failed_starts: Counter[str] = Counter()
@@ -129,13 +167,14 @@ class Pool:
     @property
     def has_room(self) -> bool:
         """Whether another unit should be submitted now."""
-        size, running = max(self._size(), 1), len(self._slots) - len(self._starting)
+        size = max(self._capacity().limit(1).cpus, 1)
+        running = self._held.cpus - sum(amount.cpus * len(own) for amount, own in self._starting.items())
         return len(self._waiting) < min(size, LOOK_AHEAD + max(size - running, 0))
 
     def warm_up(self, modules: Sequence[str]) -> None:
         """Start all the workers now, and have them import some modules. It does not wait for that."""
-        for _ in range(self._size() - len(self._slots)):
-            self._start_slot().send(Shared.of(None), cloudpickle.dumps((_import, modules)))
+        for _ in range(self._capacity().limit(1).cpus - self._held.cpus):
+            self._start_slot(Amount(1)).send(Shared.of(None), cloudpickle.dumps((_import, modules)), 1)
 
     def submit(
         self, shared: Shared[State], work: Callable[[State, Unit], UnitResult], unit: Unit
@@ -194,58 +233,113 @@ class Pool:
         for slot in list(self._slots):
             self._close(slot)
 
+    def _amount(self, unit: _Unit) -> Amount:
+        """Give what a unit needs of the nodes that there are now."""
+        return self._capacity().grant(unit.shared.needs.asked, unit.shared.needs.estimate)
+
     def _dispatch(self) -> None:
         while self._waiting:
             unit = self._waiting[0]
-            # Near the end nothing queues behind a running unit, since another slot may come free first.
-            may_queue = not self.has_room and not unit.suspect
-            if self._idle or (may_queue and self._half_full):
-                self._send(next(iter(self._idle or self._half_full)), self._waiting.popleft())
-            else:
-                self._grow()
+            if unit.outcome.cancelled():
+                self._waiting.popleft()
+            elif (slot := self._free_slot(unit, amount := self._amount(unit))) is None:
+                self._grow(amount)
                 return
+            elif self._is_in_the_way(self._slots[slot], amount):
+                self._close(slot)
+            else:
+                self._slots[slot].sent.append(self._waiting.popleft())
+                self._file(slot)
+                self._listen(slot, unit, slot.send(unit.shared, unit.pickled, amount.cpus))
 
-    def _send(self, slot: Slot, unit: _Unit) -> None:
-        if unit.outcome.cancelled():
-            return
-        self._slots[slot].append(unit)
-        self._file(slot)
-        self._listen(slot, unit, slot.send(unit.shared, unit.pickled))
+    def _free_slot(self, unit: _Unit, amount: Amount) -> Slot | None:
+        listed = self._idle
+        sizes = [size for size, own in listed.items() if own and size.holds(amount)]
+        # Near the end nothing queues behind a running unit, since another slot may come free first.
+        if not sizes and not unit.suspect and not self.has_room:
+            listed = self._half_full
+            sizes = [size for size, own in listed.items() if own and size.holds(amount)]
+            sizes = [size for size in sizes if not _is_too_large(size, amount)]
+        return next(iter(listed[min(sizes)])) if sizes else None
+
+    def _is_in_the_way(self, load: _Load, amount: Amount) -> bool:
+        """Tell whether an idle slot has for long enough done work that several smaller ones could share."""
+        return (
+            load.wasted_seconds >= RESTART_SECONDS
+            and len(self._waiting) > 1
+            and all(_is_too_large(load.amount, self._amount(unit)) for unit in self._waiting)
+            and not self._capacity().total.plus(self._held, -1).holds(amount)
+        )
 
     def _file(self, slot: Slot) -> None:
         """List a slot by the room that it has now."""
         self._unlist(slot)
-        sent = self._slots[slot]
-        if not sent:
-            self._idle[slot] = time.monotonic()
-        elif len(sent) == 1 and not sent[0].suspect:
-            self._half_full[slot] = time.monotonic()
+        load = self._slots[slot]
+        if not load.sent:
+            self._idle[load.amount][slot] = time.monotonic()
+        elif len(load.sent) == 1 and not load.sent[0].suspect:
+            self._half_full[load.amount][slot] = time.monotonic()
 
     def _unlist(self, slot: Slot) -> None:
         for listed in (self._starting, self._idle, self._half_full):
-            listed.pop(slot, None)
+            listed[self._slots[slot].amount].pop(slot, None)
 
     def _listen(self, slot: Slot, unit: _Unit | None, call: Future[WorkerMessage]) -> None:
         call.add_done_callback(lambda done: self._messages.put((slot, unit, done)))
 
-    def _grow(self) -> None:
-        """Open a slot for each waiting unit, as far as the size allows."""
+    def _grow(self, amount: Amount) -> None:
+        """Open a slot for each of the first waiting units that need this amount, as far as there is room."""
         if time.monotonic() < self._next_start:
             return
+        coming, limit = self._starting[amount], self._capacity().limit(amount.cpus)
+        others = [slot for size, own in self._starting.items() if size != amount for slot in own]
+        idle = [slot for own in self._idle.values() for slot in own]
+        if self._slots and not (others or idle or limit.plus(self._held, -1).holds(amount)):
+            return
+        wanted = len(list(itertools.takewhile(amount.__eq__, map(self._amount, self._waiting))))
+        self._make_room(amount, wanted, others, idle)
         for _ in range(
-            min(len(self._waiting) - len(self._starting), max(self._size(), 1) - len(self._slots))
+            min(wanted - len(coming), limit.plus(self._held, -1).holds(amount) or not self._slots)
         ):
-            self._start_slot()
+            self._start_slot(amount)
 
-    def _start_slot(self) -> Slot:
-        slot = self._open_slot()
-        self._slots[slot], self._starting[slot] = [], time.monotonic()
+    def _make_room(self, amount: Amount, wanted: int, others: list[Slot], idle: list[Slot]) -> None:
+        """Close slots of other sizes that are yet to start, and then idle ones if that gains anything.
+
+        Sums do not show that what is free lies on several nodes, or that another job has it. So all of
+        them go once a slot of this size is slow to start.
+        """
+        coming, total = self._starting[amount], self._capacity().total
+        is_stuck = _has_waited(coming, RESTART_SECONDS)
+
+        def room(*freed: Slot) -> int:
+            free = total.plus(self._held, -1).plus(amount, len(coming))
+            return functools.reduce(Amount.plus, (self._slots[one].amount for one in freed), free).holds(
+                amount
+            )
+
+        for slot in others:
+            if is_stuck or room() < wanted:
+                self._close(slot)
+        wanted = min(wanted, room(*idle) or not self._is_running)
+        for slot in sorted(idle, key=lambda one: -self._slots[one].amount.memory):
+            if is_stuck or room() < wanted:
+                self._close(slot)
+
+    @property
+    def _is_running(self) -> bool:
+        return sum(map(len, (*self._idle.values(), *self._starting.values()))) < len(self._slots)
+
+    def _start_slot(self, amount: Amount) -> Slot:
+        slot = self._open_slot(amount)
+        self._slots[slot], self._starting[amount][slot] = _Load(amount), time.monotonic()
+        self._held = self._held.plus(amount)
         self._listen(slot, None, slot.started)
         return slot
 
     def _release_idle(self) -> None:
-        for listed in () if self._waiting else (self._idle, self._starting):
-            while listed and time.monotonic() - next(iter(listed.values())) > IDLE_SECONDS:
+        for listed in () if self._waiting else (*self._idle.values(), *self._starting.values()):
+            while _has_waited(listed, IDLE_SECONDS):
                 self._close(next(iter(listed)))
 
     def _receive(self, slot: Slot, unit: _Unit | None, call: Future[WorkerMessage]) -> None:
@@ -256,7 +350,11 @@ class Pool:
             self._failed_to_start(slot, unit.shared.key if unit else "", message)
             return
         if unit is not None:
-            self._slots[slot].remove(unit)
+            (load := self._slots[slot]).sent.remove(unit)
+            if not _is_too_large(load.amount, self._amount(unit)):
+                load.wasted_seconds = 0
+            elif isinstance(message, Success):
+                load.wasted_seconds += message.seconds
         self._file(slot)
         self._proven.add(unit.shared.key if unit else "")
         if unit is None:
@@ -288,8 +386,10 @@ class Pool:
         """Close a slot that did not start, or could not set up the shared state with this key."""
         self._waiting.extendleft(self._close(slot))
         self._failed_starts[key] += 1
-        others = (unit.shared.key for sent in self._slots.values() for unit in sent)
-        if (key in self._proven or key in others) and len(self._slots) > len(self._starting):
+        others = (unit.shared.key for load in self._slots.values() for unit in load.sent)
+        if (key in self._proven or key in others) and len(self._slots) > sum(
+            map(len, self._starting.values())
+        ):
             # Probably one bad node: go on with the others, and try it again ever more rarely.
             self._next_start = time.monotonic() + 2 ** min(self._failed_starts[key], 6)
         elif self._failed_starts[key] >= MOST_ATTEMPTS:
@@ -301,20 +401,27 @@ class Pool:
     def _close(self, slot: Slot) -> list[_Unit]:
         self._unlist(slot)
         slot.close()
-        return self._slots.pop(slot)
+        load = self._slots.pop(slot)
+        self._held = self._held.plus(load.amount, -1)
+        return load.sent
 
     def _check_progress(self, before: float) -> None:
-        is_running = len(self._idle) + len(self._starting) < len(self._slots)
+        is_running = self._is_running
         if not is_running and not self._waiting:
             self._stalled = 0
         elif self._stalled >= self._stall_seconds:
-            running = [unit.name for sent in self._slots.values() for unit in sent]
-            cause = f"Unfinished: {listing(running, 3)}" if running else "Ray has no free CPU for a worker"
+            running = [unit.name for load in self._slots.values() for unit in load.sent]
+            cause = f"Unfinished: {listing(running, 3)}" if running else f"Ray has no node with {self._lack}"
             raise RunError(
                 f"No work unit has finished in {self._stall_seconds:g} s. {cause}.\n{STALL_ADVICE}"
             )
         elif before < QUIET_SECONDS <= self._stalled and not is_running:
-            _log.warning("Waiting for Ray to start a worker: it needs a free CPU.")
+            _log.warning("Waiting for Ray to start a worker: it needs a node with %s.", self._lack)
+
+    @property
+    def _lack(self) -> str:
+        model = self._waiting[0].shared.needs.model
+        return f"{self._amount(self._waiting[0])} free" + (f" for model {model!r}" if model else "")
 
 
 def in_a_job() -> bool:

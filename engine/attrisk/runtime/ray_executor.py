@@ -12,7 +12,7 @@ import sys
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,17 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import ray
+import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from attrisk.core.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
 from attrisk.core.locations import PROBE_NAME, Location
+from attrisk.runtime.capacity import UNLIMITED, Amount, Capacity
 from attrisk.runtime.embedded import connected, environment, reload_settings
 from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, in_a_job
 from attrisk.runtime.watchdog import stall_seconds
 from attrisk.runtime.worker import OUT_OF_MEMORY, Failure, Worker, WorkerContext, WorkerMessage
+from attrisk.spec.model import Resources
 
 PACKAGE = Path(__file__).parent.parent
 """With this, nodes need attrisk's dependencies but not attrisk, and all of them run one version."""
@@ -39,22 +42,23 @@ PROBE_SECONDS = 120.0
 Reference = Any
 """A `ray.ObjectRef`."""
 
-_Actor = ray.remote(num_cpus=1, max_restarts=0)(Worker)
+_Actor = ray.remote(max_restarts=0)(Worker)
 _DIED = "its worker died, from a crash in native code, a lack of memory or the loss of its node"
 
 _log = logging.getLogger("attrisk")
 
 
 class ActorSlot:
-    """A process of its own, which holds its CPU until it is closed."""
+    """A process of its own, which holds its CPUs and memory until it is closed."""
 
-    def __init__(self, context_of: Callable[[Shared[Any]], Reference], folder: Path) -> None:
-        self._actor, self._context_of = _Actor.remote(), context_of
+    def __init__(self, amount: Amount, context_of: Callable[[Shared[Any]], Reference], folder: Path) -> None:
+        self._actor = _Actor.options(num_cpus=amount.cpus, memory=amount.memory or None).remote()
+        self._context_of = context_of
         module_path = tuple(str(folder / one) for one in sys.path)
         self.started = _message_of(self._actor.start.remote(module_path, str(folder)))
 
-    def send(self, shared: Shared[Any], unit: bytes) -> Future[WorkerMessage]:
-        return _message_of(self._actor.run.remote(self._context_of(shared), unit))
+    def send(self, shared: Shared[Any], unit: bytes, threads: int) -> Future[WorkerMessage]:
+        return _message_of(self._actor.run.remote(self._context_of(shared), unit, threads))
 
     def close(self) -> None:
         if ray.is_initialized():
@@ -79,18 +83,19 @@ def _message_of(call: Reference) -> Future[WorkerMessage]:
 class RayCluster:
     """The Ray that this process is connected to, with a pool on up to `workers` CPUs or on all.
 
-    On an `elastic` cluster it asks for more CPUs than there are while work is waiting, which is what makes
-    Ray's autoscaler add nodes.
+    An `elastic` cluster is not attrisk's own, and may gain nodes.
     """
 
     def __init__(self, workers: int | None = None, *, elastic: bool = False) -> None:
         self._workers, self._elastic = workers, elastic
         self._storage: Location | None = None
         self._contexts: weakref.WeakKeyDictionary[Shared[Any], Reference] = weakref.WeakKeyDictionary()
-        self._cpus, self._counted_at = 0, -float("inf")
+        self._counted, self._counted_at = Capacity(()), -float("inf")
         folder = Path.cwd()
-        self.pool = Pool(lambda: ActorSlot(self._context_of, folder), self._size, stall_seconds())
-        if not self._count_cpus():
+        self.pool = Pool(
+            lambda amount: ActorSlot(amount, self._context_of, folder), self._capacity, stall_seconds()
+        )
+        if not self._capacity().nodes:
             _log.warning(
                 "The Ray cluster has no CPU for work. Waiting for a worker node; "
                 "if none comes, read the autoscaler's log (`ray status`)."
@@ -100,6 +105,13 @@ class RayCluster:
         """Check that the nodes share a folder. One that joins later checks for itself."""
         self._storage = storage if storage.is_folder() else None
         probe_nodes(storage)
+
+    def require(self, model: str, asked: Resources) -> None:
+        """Refuse what neither a node has, nor any that an autoscaler may add."""
+        nodes = (*self._capacity().nodes, *(_node_types() if self._elastic else ()))
+        fix = "give the cluster a larger node" if self._elastic else "use a cluster or --executor local"
+        note = " Ray offers about 70% of a node's free memory to workers." if asked.memory else ""
+        Capacity(nodes, self._workers).require(model, asked, "Ray's largest node", f"{fix}.{note}")
 
     def _context_of(self, shared: Shared[Any]) -> Reference:
         storage, set_up = self._storage, shared.set_up
@@ -114,15 +126,34 @@ class RayCluster:
             self._contexts[shared] = ray.put(WorkerContext(shared.key, shared.holds_model, pickled))
         return self._contexts[shared]
 
-    def _size(self) -> int:
-        cpus = self._count_cpus()
-        size = cpus + (max(1, cpus // 2) if self._elastic else 0)
-        return min(size, self._workers or size)
-
-    def _count_cpus(self) -> int:
+    def _capacity(self) -> Capacity:
         if time.monotonic() - self._counted_at > TICK_SECONDS:
-            self._cpus, self._counted_at = int(ray.cluster_resources().get("CPU", 0)), time.monotonic()
-        return self._cpus
+            nodes = (_amount(node["Resources"], 0) for node in ray.nodes() if node["Alive"])
+            self._counted = Capacity(tuple(one for one in nodes if one.cpus), self._workers, self._elastic)
+            self._counted_at = time.monotonic()
+        return self._counted
+
+
+def _amount(resources: Mapping[str, float], unstated: int) -> Amount:
+    return Amount(*(int(resources.get(name, unstated)) for name in ("CPU", "memory")))
+
+
+def _node_types() -> list[Amount]:
+    """List the nodes that an autoscaler may add. What it does not say of them is taken to be unlimited.
+
+    Ray has a place for them in its GCS, which its own autoscalers leave empty. `ray up` leaves the cluster's
+    file on the head, where jobs run. KubeRay only labels each node with its group.
+    """
+    config = ray._private.state.state.get_cluster_config()
+    types = [one.resources for one in config.node_group_configs if one.max_count] if config else None
+    if types is None:
+        with contextlib.suppress(OSError, RuntimeError, LookupError, TypeError, yaml.YAMLError):
+            listed = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_bytes())
+            groups = listed["available_node_types"].values()
+            types = [one.get("resources") or {} for one in groups if one.get("max_workers") != 0]
+    if types is None:
+        types = [{} for node in ray.nodes() if "ray.io/node-group" in node["Labels"]]
+    return [amount for one in types if (amount := _amount(one, UNLIMITED)).cpus]
 
 
 @contextlib.contextmanager

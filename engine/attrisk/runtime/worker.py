@@ -16,10 +16,13 @@ from typing import Any
 import cloudpickle
 
 from attrisk.core.errors import AttriskError, RunError, is_disk_full, kind_and_place
-from attrisk.core.threads import one_thread
+from attrisk.core.threads import allowing, within_allowed
 
 REAL_HOME = "ATTRISK_REAL_HOME"
 """Set for the processes of an embedded Ray, whose HOME points elsewhere."""
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+"""What a library reads when it is loaded."""
 
 OUT_OF_MEMORY = "its worker ran out of memory"
 
@@ -63,7 +66,7 @@ class Worker:
         self._states: dict[bool, tuple[str, Any]] = {}
 
     def start(self, module_path: tuple[str, ...], driver_folder: str) -> WorkerMessage:
-        """Find modules where the driver does, keep to one CPU, and die at once when told to end."""
+        """Find modules where the driver does, and die at once when told to end."""
         # A user's `trainer` may ask for a thread for each CPU, as LightGBM does by default, or for several.
         # Threads that wait by spinning would then starve the other workers.
         os.environ.update(LOKY_MAX_CPU_COUNT="1", OMP_WAIT_POLICY="PASSIVE")
@@ -77,14 +80,17 @@ class Worker:
         sys.path.extend(folder for folder in module_path if folder not in sys.path)
         return Success()
 
-    def run(self, context: WorkerContext, unit: bytes) -> WorkerMessage:
-        """Run a pickled pair of a function and its unit, with the context's state."""
+    def run(self, context: WorkerContext, unit: bytes, threads: int) -> WorkerMessage:
+        """Run a pickled pair of a function and its unit, with the context's state and so many threads."""
         in_set_up = True
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         try:
-            state = self._state(context)
-            in_set_up, started = False, time.perf_counter()
-            work, argument = pickle.loads(unit)
-            return Success(cloudpickle.dumps(work(state, argument)), time.perf_counter() - started)
+            with allowing(threads):
+                state = self._state(context)
+                in_set_up, started = False, time.perf_counter()
+                work, argument = pickle.loads(unit)
+                with within_allowed():
+                    return Success(cloudpickle.dumps(work(state, argument)), time.perf_counter() - started)
         except AttriskError as error:
             return error
         except (Exception, SystemExit) as error:
@@ -98,5 +104,4 @@ class Worker:
         if kind not in self._states or self._states[kind][0] != context.key:
             self._states.pop(kind, None)  # so that memory never holds two
             self._states[kind] = context.key, pickle.loads(context.set_up)()
-            one_thread()
         return self._states[kind][1]

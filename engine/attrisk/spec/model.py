@@ -1,5 +1,6 @@
 """One entry of `models:`: where a model is, how to reach it, and what it cannot say about itself."""
 
+import contextlib
 import os
 import re
 from collections import Counter
@@ -15,6 +16,8 @@ from pydantic import (
     JsonValue,
     NonNegativeInt,
     PositiveInt,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
@@ -157,12 +160,20 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
 Distinct = Annotated[tuple[Text, ...], Field(min_length=1), AfterValidator(_distinct)]
 
 
+def _with_a_unit(given: Any, parse: ValidatorFunctionWrapHandler) -> ByteSize:
+    """Read a size. A dumped spec has it in bytes, but so small a number was meant as something else."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if (size := ByteSize(parse(given))) >= 1 << 20:
+            return size
+    raise ValueError("give at least 1MiB, with its unit, such as 8GiB or 500MB.")
+
+
 class Resources(Section):
     """What one fit or one query worker of a model reserves. The plan estimates whatever is left out."""
 
     cpus: Annotated[int, Field(ge=1, strict=True)] | None = None
     """How many CPUs, and so how many threads its library is given."""
-    memory: ByteSize | None = None
+    memory: Annotated[ByteSize, WrapValidator(_with_a_unit)] | None = None
     """How much memory, such as `8GiB` or `500MB`."""
 
 

@@ -76,8 +76,8 @@ class OnnxAdapter(Adapter):
     def recipe(self) -> Recipe:
         raise NoRecipe("it is an ONNX graph, which does not say how it was trained")
 
-    def use_one_thread(self) -> None:
-        self.threads, self._session = 1, None
+    def use_threads(self, threads: int) -> None:
+        self.threads, self._session = threads, None
 
     def run(self, session: Any, frame: pd.DataFrame) -> list[Any]:
         """List a session's outputs for each batch of a frame."""

@@ -25,7 +25,7 @@ from attrisk.models.adapter import (
 )
 from attrisk.models.answers import RawAnswers, from_log_odds, read_output
 from attrisk.models.insides import Inside
-from attrisk.models.kinds import Library, library_of, maker_of
+from attrisk.models.kinds import Library, is_threaded, library_of, maker_of
 from attrisk.models.recipe import (
     BOOSTED_LEAF,
     DEPTH,
@@ -104,14 +104,14 @@ class SklearnAdapter(Adapter):
     def fitted(self) -> Any:
         return self.model
 
-    def use_one_thread(self) -> None:
+    def use_threads(self, threads: int) -> None:
         for part in parts_of(self.model):
             if "n_jobs" in getattr(part, "__dict__", ()):
-                part.n_jobs = 1
+                part.n_jobs = threads if is_threaded(part) else 1
             if "xgboost.Booster" in type_names(part):
-                part.set_param({"nthread": 1})
+                part.set_param({"nthread": threads})
         if "catboost.CatBoost" in type_names(self.last) and without_thresholds(self.model)[1] is None:
-            self.options = {"thread_count": 1}
+            self.options = {"thread_count": threads}
 
 
 class ClassifierAdapter(SklearnAdapter):
@@ -312,6 +312,7 @@ _LADDERS: Ladders = {
 
 class ScikitLearn(Library):
     ladders = _LADDERS
+    threaded = ("sklearn.BaseForest", "sklearn.NeighborsBase")
 
     def wrap(self, live: Any) -> Adapter:
         """Adapt a fitted estimator, or the best one of a hyperparameter search."""

@@ -1,5 +1,6 @@
 """Refit scikit-learn's estimators and their look-alikes from an unfitted copy."""
 
+import contextlib
 import copy
 import re
 from collections import Counter
@@ -12,8 +13,9 @@ from sklearn.base import clone
 from sklearn.compose import make_column_selector
 
 from attrisk.core import seeds
+from attrisk.core.threads import allowed
 from attrisk.models.adapter import Feature, call_problem, parts_of, type_names
-from attrisk.models.kinds import library_of
+from attrisk.models.kinds import is_threaded, library_of
 from attrisk.models.recipe import (
     STORED_SETTINGS,
     Learner,
@@ -90,7 +92,7 @@ class EstimatorRecipe(Recipe):
         if self.takes_unread and self.is_read:
             columns = [name for name, is_read in self.is_read.items() if name in frame or not is_read]
             frame = frame.reindex(columns=columns)
-        with controlled(seed):
+        with controlled(seed), _threads_lent(model):
             fit_estimator(
                 model, replace(training, frame=unnamed(frame) if self.keeps_seeds else frame), self.fit_params
             )
@@ -196,6 +198,31 @@ class EstimatorRecipe(Recipe):
             "yours = {same.get(name): name for name, own in model.get_params().items() if own is not None}",
             "model.set_params(**{yours.get(name, name): value for name, value in changes.items()})",
         ]
+
+
+@contextlib.contextmanager
+def _threads_lent(model: Any) -> Iterator[None]:
+    """Give a model's learners the allowed threads for its fit, and leave them and their clones as they were.
+
+    A forest adds up its trees' answers in the order in which threads finish, so one that feeds another
+    learner gets none.
+    """
+    if allowed() == 1:
+        yield
+        return
+    lent = [(part, getattr(part, "n_jobs", 1)) for part in parts_of(model) if is_threaded(part)]
+    for part, _ in lent:
+        is_inner_forest = "sklearn.BaseForest" in type_names(part) and part is not last_step(model)
+        library_of(part).set_threads(part, 1 if is_inner_forest else allowed())
+    yield
+    by_type = {type(part): own for part, own in lent}
+    for part in list(parts_of(model)):
+        if type(part) in by_type:
+            library_of(part).set_threads(part, by_type[type(part)])
+        elif "sklearn._BinMapper" in type_names(part):  # histogram boosting notes OpenMP's threads there
+            part.n_threads = 1
+    for part, own in lent:  # two of one type may differ
+        library_of(part).set_threads(part, own)
 
 
 def _located(model: Any, settings: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:

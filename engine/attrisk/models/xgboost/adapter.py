@@ -139,11 +139,12 @@ class XGBoostAdapter(Adapter):
     def fitted(self) -> Any:
         return self.whole
 
-    def use_one_thread(self) -> None:
-        self.booster.set_param({"nthread": 1})
+    def use_threads(self, threads: int) -> None:
+        self.booster.set_param({"nthread": threads})
 
 
 class XGBoost(Library):
+    threaded = ("xgboost.XGBModel",)
     ladders: ClassVar[Ladders] = {
         "xgboost.XGBRFClassifier xgboost.XGBRFRegressor": LADDER[:2],
         "xgboost.XGBModel": LADDER,
@@ -244,6 +245,11 @@ class XGBoost(Library):
     def isolate(self, unfitted: Any) -> None:
         getattr(unfitted, "kwargs", {}).pop("nthread", None)
         unfitted.set_params(n_jobs=1, device="cpu", verbosity=None)
+
+    def set_threads(self, estimator: Any, threads: int | None) -> None:
+        estimator.n_jobs = threads
+        if estimator.__sklearn_is_fitted__():
+            estimator.get_booster().set_param({"nthread": threads or 0})
 
     def lost_in_a_file(self, unfitted: Any) -> dict[str, Any]:
         weights = getattr(unfitted, "feature_weights", None)

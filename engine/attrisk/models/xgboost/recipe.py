@@ -14,6 +14,7 @@ import pandas as pd
 import xgboost
 
 from attrisk.core.arrays import Bools, Floats, Ints, PerRecord
+from attrisk.core.threads import allowed
 from attrisk.models.boosters import ROUNDS, BoosterRecipe
 from attrisk.models.dropping import ByColumn
 from attrisk.models.recipe import (
@@ -266,7 +267,7 @@ class XGBoostRecipe(BoosterRecipe):
         return for_a_spec(self.params | self.own_seeds)
 
     def train(self, params: dict[str, Any], training: TrainingData) -> Any:
-        params = params | {"nthread": 1}
+        params = params | {"nthread": allowed()}
         records = xgboost.DMatrix(
             unnamed(training.frame),
             training.labels,
@@ -274,6 +275,8 @@ class XGBoostRecipe(BoosterRecipe):
             base_margin=training.offset,
             feature_weights=params.pop("feature_weights", None),
             enable_categorical=True,
-            nthread=1,
+            nthread=allowed(),
         )
-        return xgboost.train(params, records, self.rounds)
+        booster = xgboost.train(params, records, self.rounds)
+        booster.set_param({"nthread": 1})
+        return booster

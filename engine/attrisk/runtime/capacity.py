@@ -1,0 +1,105 @@
+"""What the machines have, what a worker reserves of that, and the refusal of what they can never supply."""
+
+import contextlib
+import functools
+import os
+import sys
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from attrisk.core.errors import InputError
+from attrisk.spec.model import Resources
+
+UNLIMITED = sys.maxsize
+LEAST_RESERVED = 256 << 20  # smaller estimates reserve no memory, so most audits have one kind of worker
+BYTES_FOR_A_CPU = 4 << 30
+
+WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
+"""The running command's `--workers`, which holds for units in process too."""
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class Amount(NamedTuple):
+    """Some of each resource. Memory is in bytes."""
+
+    cpus: int = 0
+    memory: int = 0
+
+    @staticmethod
+    def of(asked: Resources) -> "Amount":
+        return Amount(asked.cpus or 1, asked.memory or 0)
+
+    def plus(self, other: "Amount", times: int = 1) -> "Amount":
+        return Amount(*(own + times * more for own, more in zip(self, other, strict=True)))
+
+    def holds(self, other: "Amount") -> int:
+        """Count how many of another amount fit into this one."""
+        return max(0, min(own // needed for own, needed in zip(self, other, strict=True) if needed))
+
+    def __str__(self) -> str:
+        memory = f" and {self.memory / 2**30:,.2f} GiB" if 0 < self.memory < UNLIMITED else ""
+        return f"{self.cpus} CPU{'s' * (self.cpus != 1)}{memory}"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The nodes that can run units now, of whose CPUs at most `workers` may be used."""
+
+    nodes: tuple[Amount, ...]
+    workers: int | None = None
+    is_elastic: bool = False
+    """Whether to ask for more than there is while units wait, which makes Ray's autoscaler add nodes."""
+    _granted: dict[tuple[Resources, int], Amount] = field(default_factory=dict, init=False, compare=False)
+
+    @functools.cached_property
+    def total(self) -> Amount:
+        return self._capped(functools.reduce(Amount.plus, self.nodes, Amount()))
+
+    def limit(self, cpus: int) -> Amount:
+        """Give what all workers may ask for together, while units wait that need so many CPUs each."""
+        has = self.total.cpus
+        return self._capped(Amount(has + max(cpus, has // 2), UNLIMITED)) if self.is_elastic else self.total
+
+    def grant(self, asked: Resources, estimate: int) -> Amount:
+        """Give what was asked for, and the rest by an estimate in bytes, as far as one node has it too."""
+        if (granted := self._granted.get((asked, estimate))) is None:
+            least = Amount.of(asked)
+            cpus = asked.cpus or 1 + estimate // BYTES_FOR_A_CPU
+            memory = asked.memory or (estimate if estimate >= LEAST_RESERVED else 0)
+            nodes = (self._capped(node) for node in self.nodes if node.holds(least))
+            offers = (Amount(min(cpus, node.cpus), min(memory, node.memory)) for node in nodes)
+            granted = max(offers, key=lambda one: (one.memory, one.cpus), default=least)
+            self._granted[asked, estimate] = granted
+        return granted
+
+    def require(self, model: str, asked: Resources, place: str, advice: str) -> None:
+        """Refuse what no node has. Without any node, nothing is known yet of those that may come."""
+        least = Amount.of(asked)
+        problem = f"models.{model}.resources asks for {least}"
+        if self.workers and least.cpus > self.workers:
+            raise InputError(
+                f"{problem}, but --workers allows {self.workers}.\nLower `cpus`, or raise --workers."
+            )
+        if self.nodes and not any(node.holds(least) for node in self.nodes):
+            largest = max(self.nodes, key=lambda node: (min(node.cpus, least.cpus), node.memory))
+            raise InputError(f"{problem}, but {place} has {largest}.\nAsk for less, or {advice}")
+
+    def _capped(self, amount: Amount) -> Amount:
+        return amount._replace(cpus=min(amount.cpus, self.workers or UNLIMITED))
+
+
+@functools.cache
+def this_machine(workers: int | None) -> Capacity:
+    """Give what units have in process."""
+    from joblib import cpu_count  # which knows about affinity and container limits
+
+    memory = [UNLIMITED]
+    with contextlib.suppress(AttributeError, ValueError):  # Windows does not say
+        memory.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for limit in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            memory.append(int(Path(limit).read_text()))
+    return Capacity((Amount(int(cpu_count()), min(memory)),), workers)
