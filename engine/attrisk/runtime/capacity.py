@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,28 +52,23 @@ class Capacity:
     workers: int | None = None
     is_elastic: bool = False
     """Whether to ask for more than there is while units wait, which makes Ray's autoscaler add nodes."""
-    _granted: dict[tuple[Resources, int], Amount] = field(default_factory=dict, init=False, compare=False)
 
     @functools.cached_property
     def total(self) -> Amount:
         return self._capped(functools.reduce(Amount.plus, self.nodes, Amount()))
 
-    def limit(self, cpus: int) -> Amount:
-        """Give what all workers may ask for together, while units wait that need so many CPUs each."""
+    def most_cpus(self, each: int = 1) -> int:
+        """Give how many CPUs the workers may ask for in all, while units wait that need so many `each`."""
         has = self.total.cpus
-        return self._capped(Amount(has + max(cpus, has // 2), UNLIMITED)) if self.is_elastic else self.total
+        return min(has + max(each, has // 2), self.workers or UNLIMITED) if self.is_elastic else has
 
     def grant(self, asked: Resources, estimate: int) -> Amount:
         """Give what was asked for, and the rest by an estimate in bytes, as far as one node has it too."""
-        if (granted := self._granted.get((asked, estimate))) is None:
-            least = Amount.of(asked)
-            cpus = asked.cpus or 1 + estimate // BYTES_FOR_A_CPU
-            memory = asked.memory or (estimate if estimate >= LEAST_RESERVED else 0)
-            nodes = (self._capped(node) for node in self.nodes if node.holds(least))
-            offers = (Amount(min(cpus, node.cpus), min(memory, node.memory)) for node in nodes)
-            granted = max(offers, key=lambda one: (one.memory, one.cpus), default=least)
-            self._granted[asked, estimate] = granted
-        return granted
+        least, cpus = Amount.of(asked), asked.cpus or 1 + estimate // BYTES_FOR_A_CPU
+        memory = asked.memory or (estimate if estimate >= LEAST_RESERVED else 0)
+        nodes = (self._capped(node) for node in set(self.nodes) if node.holds(least))
+        offers = (Amount(min(cpus, node.cpus), min(memory, node.memory)) for node in nodes)
+        return max(offers, key=lambda one: (one.memory, one.cpus), default=least)
 
     def require(self, model: str, asked: Resources, place: str, advice: str) -> None:
         """Refuse what no node has. Without any node, nothing is known yet of those that may come."""

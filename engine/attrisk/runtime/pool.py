@@ -24,7 +24,7 @@ import cloudpickle
 
 from attrisk.core.errors import AttriskError, RunError, listing
 from attrisk.core.threads import allowing, within_allowed
-from attrisk.runtime.capacity import WORKERS, Amount, Capacity, this_machine
+from attrisk.runtime.capacity import UNLIMITED, WORKERS, Amount, Capacity, this_machine
 from attrisk.runtime.watchdog import STALL_ADVICE
 from attrisk.runtime.worker import Failure, Success, WorkerMessage
 from attrisk.spec.model import Resources
@@ -153,6 +153,9 @@ class Pool:
         self._open_slot, self._capacity, self._stall_seconds = open_slot, capacity, stall_seconds
         self._slots: dict[Slot, _Load] = {}
         self._held = Amount()
+        self._granted: dict[str, Amount] = {}
+        """By the keys of the shared states, for as long as the capacity is `_granted_by`."""
+        self._granted_by: Capacity | None = None
         # Slots by what they are doing and by size, each with the time since when. A full one is in none.
         self._starting: _Listed = defaultdict(dict)
         self._idle: _Listed = defaultdict(dict)
@@ -167,13 +170,15 @@ class Pool:
     @property
     def has_room(self) -> bool:
         """Whether another unit should be submitted now."""
-        size = max(self._capacity().limit(1).cpus, 1)
+        size = max(self._capacity().most_cpus(), 1)
+        if not min(size, LOOK_AHEAD) <= len(self._waiting) < size:
+            return len(self._waiting) < size
         running = self._held.cpus - sum(amount.cpus * len(own) for amount, own in self._starting.items())
-        return len(self._waiting) < min(size, LOOK_AHEAD + max(size - running, 0))
+        return len(self._waiting) < LOOK_AHEAD + max(size - running, 0)
 
     def warm_up(self, modules: Sequence[str]) -> None:
         """Start all the workers now, and have them import some modules. It does not wait for that."""
-        for _ in range(self._capacity().limit(1).cpus - self._held.cpus):
+        for _ in range(self._capacity().most_cpus() - self._held.cpus):
             self._start_slot(Amount(1)).send(Shared.of(None), cloudpickle.dumps((_import, modules)), 1)
 
     def submit(
@@ -235,7 +240,11 @@ class Pool:
 
     def _amount(self, unit: _Unit) -> Amount:
         """Give what a unit needs of the nodes that there are now."""
-        return self._capacity().grant(unit.shared.needs.asked, unit.shared.needs.estimate)
+        if (capacity := self._capacity()) is not self._granted_by:
+            self._granted, self._granted_by = {}, capacity
+        if (key := unit.shared.key) not in self._granted:
+            self._granted[key] = capacity.grant(unit.shared.needs.asked, unit.shared.needs.estimate)
+        return self._granted[key]
 
     def _dispatch(self) -> None:
         while self._waiting:
@@ -253,14 +262,15 @@ class Pool:
                 self._listen(slot, unit, slot.send(unit.shared, unit.pickled, amount.cpus))
 
     def _free_slot(self, unit: _Unit, amount: Amount) -> Slot | None:
-        listed = self._idle
-        sizes = [size for size, own in listed.items() if own and size.holds(amount)]
-        # Near the end nothing queues behind a running unit, since another slot may come free first.
-        if not sizes and not unit.suspect and not self.has_room:
-            listed = self._half_full
-            sizes = [size for size, own in listed.items() if own and size.holds(amount)]
-            sizes = [size for size in sizes if not _is_too_large(size, amount)]
-        return next(iter(listed[min(sizes)])) if sizes else None
+        if sizes := [
+            size for size, own in self._idle.items() if own and (size == amount or size.holds(amount))
+        ]:
+            return next(iter(self._idle[min(sizes)]))
+        for size, own in self._half_full.items():
+            if own and (size == amount or (size.holds(amount) and not _is_too_large(size, amount))):
+                # Near the end nothing queues behind a running unit, since another slot may come free first.
+                return None if unit.suspect or self.has_room else next(iter(own))
+        return None
 
     def _is_in_the_way(self, load: _Load, amount: Amount) -> bool:
         """Tell whether an idle slot has for long enough done work that several smaller ones could share."""
@@ -281,8 +291,9 @@ class Pool:
             self._half_full[load.amount][slot] = time.monotonic()
 
     def _unlist(self, slot: Slot) -> None:
+        amount = self._slots[slot].amount
         for listed in (self._starting, self._idle, self._half_full):
-            listed[self._slots[slot].amount].pop(slot, None)
+            listed[amount].pop(slot, None)
 
     def _listen(self, slot: Slot, unit: _Unit | None, call: Future[WorkerMessage]) -> None:
         call.add_done_callback(lambda done: self._messages.put((slot, unit, done)))
@@ -291,16 +302,17 @@ class Pool:
         """Open a slot for each of the first waiting units that need this amount, as far as there is room."""
         if time.monotonic() < self._next_start:
             return
-        coming, limit = self._starting[amount], self._capacity().limit(amount.cpus)
+        capacity = self._capacity()
+        most = capacity.most_cpus(amount.cpus)
         others = [slot for size, own in self._starting.items() if size != amount for slot in own]
         idle = [slot for own in self._idle.values() for slot in own]
-        if self._slots and not (others or idle or limit.plus(self._held, -1).holds(amount)):
+        if self._slots and not (others or idle) and self._held.cpus + amount.cpus > most:
             return
         wanted = len(list(itertools.takewhile(amount.__eq__, map(self._amount, self._waiting))))
         self._make_room(amount, wanted, others, idle)
-        for _ in range(
-            min(wanted - len(coming), limit.plus(self._held, -1).holds(amount) or not self._slots)
-        ):
+        limit = Amount(most, UNLIMITED) if capacity.is_elastic else capacity.total
+        room = limit.plus(self._held, -1).holds(amount) or not self._slots
+        for _ in range(min(wanted - len(self._starting[amount]), room)):
             self._start_slot(amount)
 
     def _make_room(self, amount: Amount, wanted: int, others: list[Slot], idle: list[Slot]) -> None:
@@ -406,8 +418,7 @@ class Pool:
         return load.sent
 
     def _check_progress(self, before: float) -> None:
-        is_running = self._is_running
-        if not is_running and not self._waiting:
+        if not self._waiting and not self._is_running:
             self._stalled = 0
         elif self._stalled >= self._stall_seconds:
             running = [unit.name for load in self._slots.values() for unit in load.sent]
@@ -415,7 +426,7 @@ class Pool:
             raise RunError(
                 f"No work unit has finished in {self._stall_seconds:g} s. {cause}.\n{STALL_ADVICE}"
             )
-        elif before < QUIET_SECONDS <= self._stalled and not is_running:
+        elif before < QUIET_SECONDS <= self._stalled and not self._is_running:
             _log.warning("Waiting for Ray to start a worker: it needs a node with %s.", self._lack)
 
     @property
