@@ -136,7 +136,7 @@ class Recipe(ABC):
 
     @abstractmethod
     def fit(self, training: TrainingData, seed: int) -> Any:
-        """Fit a new model on one thread, without printing or writing anything.
+        """Fit a new model on its unit's threads, without printing or writing anything.
 
         The `seed` replaces every seed of the recipe, so the same arguments give the same model. That model
         is live, and takes the target's frames, unseen categories included.
