@@ -101,6 +101,12 @@ def first_places(codes: Ints) -> Ints:
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
+def distinct(numbers: Array) -> Array:
+    """Sort some numbers, and drop the repeats. For millions that is far quicker than `np.unique`."""
+    ranked = np.sort(numbers)
+    return np.delete(ranked, np.flatnonzero(ranked[1:] == ranked[:-1]))
+
+
 def exactly_summable(shares: Floats) -> Floats:
     """Round shares up to multiples of 2^-22. Two billion of those add up exactly, and so in any order."""
     return np.asarray(np.ceil(shares * 2.0**22) * 2.0**-22)

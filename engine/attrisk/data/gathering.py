@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any, Generic, TypeAlias
 
 from attrisk.core.errors import InputError
+from attrisk.data.column import Column
 from attrisk.data.column_types import Encoder
 from attrisk.data.pieces import in_files
 from attrisk.data.records import Records, Shard, Split
@@ -67,12 +68,19 @@ class Gathered(Generic[Value]):
         return _arrived, (self.join, [*map(self._sent, self.runs)], self.encoders, self.is_carried, self.key)
 
     def _sent(self, run: ShardRun[Shard]) -> ShardRun[Shard]:
+        if run.carried is not None:
+            return run
         is_small = run.is_held and len(run.names) * run.work[-1][0].stop <= _MOST_CARRIED_CELLS
         if self.is_carried or is_small or not (pieces := in_files([piece for _, piece in run.pieces])):
             return run.carrying(self.encoders)
         return replace(
             run, pieces=list(zip(accumulate((one.rows for one in pieces), initial=0), pieces, strict=False))
         )
+
+
+def labelled(label: Column, blocks: Blocks) -> Records:
+    """Join the records that have a label."""
+    return Records.concat([own.take(label.present(own[label.name])) for _, own in blocks])
 
 
 def _arrived(*fields: Any) -> Gathered[Any]:

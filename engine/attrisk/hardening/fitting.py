@@ -8,8 +8,7 @@ from typing import Any, Generic
 
 from attrisk.analyses.audit import Audit
 from attrisk.core.errors import first_line
-from attrisk.data.column import Column
-from attrisk.data.gathering import Blocks, Gathered
+from attrisk.data.gathering import Gathered, labelled
 from attrisk.data.records import Records
 from attrisk.data.sampling import Sample, only_labelled
 from attrisk.feed.binding import bind_as_trained
@@ -65,7 +64,7 @@ class Binder:
     def _training(self) -> Shared[Records]:
         table, names = self.audit.table, self._names
         gathered = Gathered.of(
-            table, ["train"], names, functools.partial(_labelled, table.columns[self.audit.label])
+            table, ["train"], names, functools.partial(labelled, table.columns[self.audit.label])
         )
         needs = fit_needs(self.original, table.sizes["train"] * len(names))
         return gathered.shared(lambda records: records, needs, holds_model=False)
@@ -94,13 +93,17 @@ class Binder:
     def bind_loaded(self, candidate: Candidate, model: LoadedModel) -> Target:
         """Bind a candidate's model, which has been loaded as an audit would load it."""
         entry = self._entry(candidate, model.adapter).model_copy(update={"path": model.spec.path})
-        model = replace(model, spec=entry, code=self.original.model.code)
+        model = replace(model, spec=self._with_resources(entry), code=self.original.model.code)
         converters = kept_converters(self.original.converters, candidate)
         return bind_as_trained(model, self.audit.table, self.original, converters)
 
     def audit_of(self, candidate: Candidate, target: Target, *, is_wrapped: bool = False) -> Audit:
         """Put a model in the original's place that was trained as it was. Its recipe is proven afresh."""
         return self.audit.with_targets({target.name: target}, {target.name: None})
+
+    def _with_resources(self, entry: ModelSpec) -> ModelSpec:
+        given = self.original.model.spec.resources
+        return entry.model_copy(update={"resources": given}) if given.model_fields_set else entry
 
     def _entry(self, candidate: Candidate, adapter: Adapter) -> ModelSpec:
         """Build such a model's entry in a spec's `models`. Its answers have moved a little."""
@@ -219,10 +222,6 @@ class _Job(Generic[Value]):
 
 def _done(records: Records, job: _Job[Value]) -> tuple[str, Value]:
     return job.name, job.work.open()(records)
-
-
-def _labelled(label: Column, blocks: Blocks) -> Records:
-    return Records.concat([own.take(label.present(own[label.name])) for _, own in blocks])
 
 
 def _fit(name: str, refitter: Refitter, seed: int, records: Records) -> tuple[str, FitResult]:

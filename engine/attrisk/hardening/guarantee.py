@@ -130,7 +130,10 @@ class PrivateFitter(Binder):
         feed = self.refitter.converters
         original = replace(self.original, converters=feed, offset=None)
         return bind_as_trained(
-            replace(model, spec=ModelSpec.model_validate(entry)), self.audit.table, original, feed
+            replace(model, spec=self._with_resources(ModelSpec.model_validate(entry))),
+            self.audit.table,
+            original,
+            feed,
         )
 
     def audit_of(self, candidate: Candidate, target: Target, *, is_wrapped: bool = False) -> Audit:

@@ -101,6 +101,7 @@ def harden(
     proven = guarantee_for(spec) if spec.harden.guarantee else None
     folder.check()
     with stall_limit():
+        workers.require(spec.models)
         audit = load_audit(
             spec, in_memory, progress, workers.for_reading, folder.before.queries_sent(), must_prove=True
         )

@@ -68,7 +68,7 @@ def identity(audit: Audit) -> str:
     """Hash all that an audit of a candidate depends on, besides that candidate."""
     spec = audit.spec
     return key_of(
-        spec.model_dump(mode="json", exclude={"name": True, "harden": True, "data": {"train", "holdout"}}),
+        spec.what_decides(name=True, data={"train", "holdout"}),
         {name: column.digest for name, column in audit.table.columns.items()},
         [target.key for target in audit.targets.values()],
         [one.digest for one in audit.recomputes.values()],

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from attrisk.core import seeds
-from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.core.arrays import Bools, Floats, Ints, distinct
 from attrisk.data.records import Records
 from attrisk.references.groups import RecordGroup
 
@@ -63,7 +63,7 @@ class Cohort:
 
     @property
     def people_by_group(self) -> list[tuple[RecordGroup, Ints]]:
-        return [(one, np.unique(self.by_person.of_record[one.places])) for one in self.groups]
+        return [(one, distinct(self.by_person.of_record[one.places])) for one in self.groups]
 
     def parts(self, block: int, dealing: Dealing) -> Ints:
         """Deal people into a block's parts, evenly within each label. Those who are not dealt get -1."""

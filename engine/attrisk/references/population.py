@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from attrisk.core import limits, seeds
-from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.core.arrays import Bools, Floats, Ints, distinct
 from attrisk.core.errors import InputError
 from attrisk.core.metrics import differs
 from attrisk.data.gathering import Blocks, Gathered
@@ -65,9 +65,9 @@ class Population:
 
 def _lowest(draws: Floats, is_drawn: Bools, enough: int) -> Bools:
     """Keep the records that were drawn, or else those of enough people. Each person has one draw."""
-    if is_drawn.all() or len(np.unique(draws[is_drawn])) >= enough:
+    if is_drawn.all() or len(distinct(draws[is_drawn])) >= enough:
         return is_drawn
-    return np.asarray(draws <= np.unique(draws)[:enough][-1])
+    return np.asarray(draws <= distinct(draws)[:enough][-1])
 
 
 @dataclass(frozen=True)

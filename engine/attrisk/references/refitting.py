@@ -19,7 +19,7 @@ from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.data.table import Table
 from attrisk.feed.converter import InputConverter
 from attrisk.feed.readings import as_in_table
-from attrisk.feed.target import Target, frame_of, needs_of, raw_answers_to
+from attrisk.feed.target import Target, bytes_to_hold, frame_of, needs_of, raw_answers_to
 from attrisk.models.adapter import Adapter
 from attrisk.models.answers import Answers, Reader
 from attrisk.models.diagnostics import ModelError, error_summary_without_values, with_model_name
@@ -109,7 +109,7 @@ class Refitter:
         return replace(self, recipe=self.recipe.for_release())
 
     def train(self, records: Records, seed: int) -> Any:
-        """Fit a new model on one thread. If that fails, raise a `ModelError` without records' values."""
+        """Fit a new model. If that fails, raise a `ModelError` without records' values."""
         training = self.training_set(records)
         try:
             model = self.recipe.fit(training, seed)
@@ -175,7 +175,7 @@ class Refitter:
 
 def fit_needs(target: Target, cells: int) -> Needs:
     """Give what a worker reserves to fit a model on so many cells."""
-    return needs_of(target, cells * _BYTES_OF_A_CELL)
+    return needs_of(target, cells * _BYTES_OF_A_CELL + bytes_to_hold(target))
 
 
 def beyond_the_limit(target: Target, cells: int) -> str:

@@ -373,6 +373,9 @@ class Pool:
             return
         if isinstance(message, Failure):
             self._retry(unit, message, self._close(slot) if message.has_died else [])
+        elif isinstance(message, OutOfSight) and unit.shared.instead:
+            unit.shared = unit.shared.instead
+            self._waiting.appendleft(unit)
         elif not unit.outcome.cancelled():
             self._finish(unit, message)
 

@@ -172,6 +172,11 @@ class AuditSpec(Section):
         """Where the spec file lies, if there is one."""
         return self._folder
 
+    def what_decides(self, **excluded: Any) -> dict[str, Any]:
+        """Dump all that can change an audit's result, but for some more keys."""
+        idle: dict[str, Any] = {"harden": True, "models": {"__all__": {"resources"}}}
+        return self.model_dump(mode="json", exclude={**idle, **excluded})
+
     @property
     def compares_splits(self) -> bool:
         """Whether a test or a limit sets the people whom a model saw against those whom it did not."""

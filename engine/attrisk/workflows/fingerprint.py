@@ -29,7 +29,7 @@ def fingerprint(spec: AuditSpec) -> str | None:
     ]
     contents = [[(str(file.location), file.sha256()) for file in files] for files in tables]
     holding = [risk.holds_on(datetime.now(UTC).date()) for risk in spec.policy.accepted]
-    settings = spec.model_dump(mode="json", exclude={"harden"})
+    settings = spec.what_decides()
     versions = __version__, METHOD, result_versions(), installed_versions(*MODEL_LIBRARIES)
     return seeds.digest(versions, settings, models, contents, holding)
 

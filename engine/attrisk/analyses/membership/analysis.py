@@ -114,6 +114,7 @@ class MembershipTest:
         asked = audit.spec.membership.references if recipe.refitter and choice else 0
         self.references = asked and max(-(-asked // BLOCK), 2) * BLOCK
         self._result: Step[_Tested] | None = None
+        self._baseline: Step[MembershipAttackResult | None] | None = None
         self.notes: list[str] = []
         self.doubts: list[Doubt] = []
         """What is known already to keep it from clearing the model."""
@@ -171,6 +172,27 @@ class MembershipTest:
         self._result = self._result or Step(self._run, run)
         return self._result
 
+    def baseline(self, run: RunContext) -> Node[MembershipAttackResult | None]:
+        """Give the one step that sets the holdout against the members with no model."""
+
+        async def blind() -> MembershipAttackResult | None:
+            tested, suspects_in = await self.recipe.result(run), self._suspects_in
+            typical = tested.source.shared(
+                lambda found: suspects_in(found.cohort.take(found.cohort.is_typical))
+            )
+            name = f"blind on membership in {self.target.name}"
+            return await Checkpointed(run, "fit", name, ("blind", tested.given), typical, blind_baseline)
+
+        self._baseline = self._baseline or Step(blind)
+        return self._baseline
+
+    @property
+    def _suspects_in(self) -> Callable[[Cohort], Suspects]:
+        target = self.target
+        return functools.partial(
+            _suspects, self.recipe.inputs, target.task, target.label, bool(self.audit.person)
+        )
+
     async def _run(self, run: RunContext) -> _Tested:
         """Run the test. Attacks are keyed by the answers themselves, so those come first."""
         if self.recipe.choice is None:
@@ -178,21 +200,19 @@ class MembershipTest:
             return _Tested(ScoredMembership(Membership(model=self.target.name, **UNRULED)))
 
         tested, overlaps = await self.recipe.result(run), self.recipe.checked.overlaps
-        task, label = self.target.task, self.target.label
-        suspects_in = functools.partial(_suspects, self.recipe.inputs, task, label, bool(self.audit.person))
-        typical = tested.source.shared(lambda found: suspects_in(found.cohort.take(found.cohort.is_typical)))
-        name = f"blind on membership in {self.target.name}"
-        baseline = await Checkpointed(run, "fit", name, ("blind", tested.given), typical, blind_baseline)
+        baseline = await self.baseline(run)
         is_fair = bool(baseline and not overlaps and explained_by(baseline) is None)
         dealing: Dealing = "halves" if not tested.is_repeated else "filled" if is_fair else "members"
         wanted, logs = self.references * (tested.is_repeated or bool(baseline)), list[AnswerLog]()
+        if tested.is_repeated and wanted:
+            run.scheduler.start([tested.on_strangers])  # for a worker that the last references leave idle
         while True:
             if tested.refitter:
                 fits = [Refit(number, dealing=dealing) for number in range(len(logs), wanted)]
                 units = await refit(run, self.target, tested.refitter, fits, tested.given, tested.source)
                 logs += await together(Step(_counted, run.attacking, unit) for unit in units)
             references = _whole_blocks(logs)
-            scored = await self._scored(run, tested, suspects_in, references, dealing, baseline)
+            scored = await self._scored(run, tested, references, dealing, baseline)
             if len(references) < wanted or not self._needs_more(scored.membership):
                 break
             run.attacking.total += wanted
@@ -232,7 +252,6 @@ class MembershipTest:
         self,
         run: RunContext,
         tested: TestedRecipe,
-        suspects_in: Callable[[Cohort], Suspects],
         references: Sequence[AnswerLog],
         dealing: Dealing,
         baseline: MembershipAttackResult | None,
@@ -240,7 +259,7 @@ class MembershipTest:
         """Run the attacks. They are keyed by the answers themselves."""
         name = self.target.name
         recipe = tested.refitter.description if tested.refitter else ""
-        own, is_repeated = tested.own, tested.is_repeated
+        own, is_repeated, suspects_in = tested.own, tested.is_repeated, self._suspects_in
 
         def answered(found: Population) -> Answered:
             each = [Refit(at, dealing=dealing).chosen(found.everybody)[0].sum() for at in range(BLOCK)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from attrisk.contents.views import Coded, View, Views
 from attrisk.core import limits
-from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.core.arrays import Bools, Floats, Ints, distinct
 
 Signal: TypeAlias = Literal["values", "thresholds"]
 
@@ -75,5 +75,5 @@ class Names:
 def people_by_code(column: Coded, people: Ints) -> Ints:
     """Count the people who have each of a column's values."""
     has_one = column.codes >= 0
-    pairs = np.unique(column.codes[has_one].astype(np.int64) * len(people) + people[has_one])
+    pairs = distinct(column.codes[has_one].astype(np.int64) * len(people) + people[has_one])
     return np.bincount(pairs // len(people), minlength=len(column.values))
