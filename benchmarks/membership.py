@@ -64,7 +64,7 @@ def on_gss(train, holdout) -> Iterable[Figure]:
         yield Figure(f"{name}: CPU", taken, unit="s")
         yield Figure(f"{name}: plan's estimate over that", expected / taken, Target(1 / 3, 3))
         sampled = audited(model, train, holdout, sample=max((len(train) + len(holdout)) // 4, 1_000))[0]
-        yield Figure(f"{name}: found in a sample of a quarter", 100 * sampled.tpr.value, unit="%")
+        yield Figure(f"{name}: found with a quarter scored", 100 * sampled.tpr.value, unit="%")
 
 
 def against_lira(train, holdout) -> Iterable[Figure]:

@@ -76,8 +76,8 @@ class Usage:
     total_cpu: float
 
 
-def usage_of(command: Sequence[object], environment: dict[str, str] | None = None) -> Usage:
-    """Run a command, and look at its processes ten times a second."""
+def usage_of(command: Sequence[object], environment: dict[str, str] | None = None, status: int = 0) -> Usage:
+    """Run a command that should end with this status, and look at its processes ten times a second."""
     started = time.perf_counter()
     peaks: dict[str, int] = {}
     cpu: dict[int, float] = {}
@@ -94,7 +94,7 @@ def usage_of(command: Sequence[object], environment: dict[str, str] | None = Non
                         peaks[name] = max(peaks.get(name, 0), _peak_of(process))
                         cpu[process.pid] = sum(process.cpu_times()[:2])
             time.sleep(0.1)
-    if running.returncode:
+    if running.returncode != status:
         raise subprocess.CalledProcessError(running.returncode, running.args)
     return Usage(time.perf_counter() - started, peaks, sum(cpu[pid] for pid in drivers), sum(cpu.values()))
 

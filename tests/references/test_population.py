@@ -1,7 +1,6 @@
 """Large tables: new models are fitted on all records, a sample is scored, and the driver holds neither."""
 
 import json
-import os
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import attrisk
+from attrisk.core.errors import InputError
 from attrisk.data import gathering
 from attrisk.data.pieces import HeldPiece
 from attrisk.data.records import Records
@@ -103,6 +103,21 @@ def test_past_the_limit_a_sample_convicts_and_only_stated_memory_lets_all_be_fit
     assert audit(LINEAR, TRAIN, HOLDOUT, model_options=options, **SAMPLED).exit_status == 0
 
 
+def test_a_fit_that_no_machine_could_hold_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr("attrisk.analyses.recipe.analysis._LEAST_BYTES_OF_A_CELL", 1 << 40)
+    with pytest.raises(InputError, match=r"A fit of 'model' on all its records takes at least .* GiB, but"):
+        audit(LINEAR, TRAIN, HOLDOUT, out=tmp_path / "run", **SAMPLED)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_few_stored_records_are_found_although_a_sample_would_miss_them(monkeypatch):
+    monkeypatch.setattr("attrisk.analyses.model_file.analysis.MOST_RECORDS", 100)
+    model = fitted("linear", TRAIN)
+    model.examples_ = TRAIN[INPUTS].sample(5, random_state=0)
+    result = audit(model, TRAIN, HOLDOUT, **SAMPLED)
+    assert (result.exit_status, [one.count for one in result.summary.stored_in_models]) == (3, [5])
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_each_group_and_everybody_get_a_fair_sample_of_whole_people(seed):
     random = np.random.default_rng(seed)
@@ -174,18 +189,17 @@ def sent_by_name(gathered, run, sent=gathering.Gathered._sent):
 
 
 @pytest.mark.usefixtures("_as_if_large")
-def test_workers_that_no_longer_see_the_file_are_sent_what_the_driver_holds(shared_ray, tmp_path):
+def test_workers_that_do_not_see_the_file_are_sent_what_the_driver_holds(shared_ray, tmp_path, monkeypatch):
     train, holdout = saved(tmp_path, "csv")
-    local, driver = audit(LINEAR, train, holdout, **SAMPLED), os.getpid()
+    local, send = audit(LINEAR, train, holdout, **SAMPLED), gathering.Gathered._sent
 
-    def model(people):
-        if os.getpid() == driver:
-            train.unlink(missing_ok=True)
-        return LINEAR.predict_proba(people[INPUTS])
+    def send_too_late(gathered, run):
+        train.unlink(missing_ok=True)
+        return send(gathered, run)
 
-    options = {"inputs": INPUTS, "trainer": lambda X, y, seed: LogisticRegression().fit(X, y)}
-    shared = audit(model, train, holdout, **SAMPLED, executor="ray", model_options=options)
-    assert (shared.membership[0].tpr, train.exists()) == (local.membership[0].tpr, False)
+    monkeypatch.setattr(gathering.Gathered, "_sent", send_too_late)
+    shared = audit(LINEAR, train, holdout, **SAMPLED, executor="ray")
+    assert (figures(shared), train.exists()) == (figures(local), False)
 
 
 @pytest.mark.usefixtures("_as_if_large")

@@ -59,6 +59,8 @@ class Analysis(ABC):
     """The query logs that it reads."""
     asks: Mapping[str, int] = {}
     """How many further queries it puts to each model."""
+    least_memory: Mapping[str, int] = {}
+    """The bytes without which its work on each model cannot be done."""
     warnings: Sequence[str] = ()
     """From its planning."""
 

@@ -92,7 +92,8 @@ def run_plan(
 ) -> Result:
     """Run a planned audit, and write its run folder."""
     audit, seconds = plan.audit, parallel_seconds(plan)
-    workers.require(audit.spec.models, seconds)
+    least = {name: own for analysis in plan.analyses for name, own in analysis.least_memory.items()}
+    workers.require(audit.spec.models, seconds, least)
     manifest = starting_manifest(plan, workers.kind(seconds), started)
     is_repeatable = all(target.behaviour != NOISY for target in audit.targets.values())
     with running(out, manifest, is_repeatable=is_repeatable) as folder:

@@ -70,17 +70,19 @@ class Capacity:
         offers = (Amount(min(cpus, node.cpus), min(memory, node.memory)) for node in nodes)
         return max(offers, key=lambda one: (one.memory, one.cpus), default=least)
 
-    def require(self, model: str, asked: Resources, place: str, advice: str) -> None:
+    def require(self, who_asks: str, asked: Resources, place: str, advice: str) -> None:
         """Refuse what no node has. Without any node, nothing is known yet of those that may come."""
         least = Amount.of(asked)
-        problem = f"models.{model}.resources asks for {least}"
+        problem = f"{who_asks} {least}"
         if self.workers and least.cpus > self.workers:
             raise InputError(
                 f"{problem}, but --workers allows {self.workers}.\nLower `cpus`, or raise --workers."
             )
         if self.nodes and not any(node.holds(least) for node in self.nodes):
             largest = max(self.nodes, key=lambda node: (min(node.cpus, least.cpus), node.memory))
-            raise InputError(f"{problem}, but {place} has {largest}.\nAsk for less, or {advice}")
+            raise InputError(
+                f"{problem}, but {place} has {largest}.\nAsk for less in `resources`, or {advice}"
+            )
 
     def _capped(self, amount: Amount) -> Amount:
         return amount._replace(cpus=min(amount.cpus, self.workers or UNLIMITED))

@@ -12,7 +12,7 @@ from typing import Literal, Self
 
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
-from attrisk.runtime.capacity import WORKERS, this_machine
+from attrisk.runtime.capacity import LEAST_RESERVED, WORKERS, this_machine
 from attrisk.runtime.pool import Pool, Shared, State, Unit, UnitResult, in_a_job
 from attrisk.spec.model import ModelSpec, Resources
 
@@ -109,23 +109,30 @@ class Workers(contextlib.ExitStack):
     def kind(self, estimated_seconds: float) -> ExecutorKind:
         return "ray" if self._started else self._execution.kind(estimated_seconds * self._audits)
 
-    def require(self, models: Mapping[str, ModelSpec], estimated_seconds: float = 0) -> None:
+    def require(
+        self, models: Mapping[str, ModelSpec], estimated_seconds: float = 0, least: Mapping[str, int] = {}
+    ) -> None:
         """Raise `InputError` if a model asks for resources that its work can never get.
 
-        They are reserved on the cluster if there is one, however short the work.
+        They are reserved on the cluster if there is one, however short the work. A model that asks for no
+        memory is held to the `least` that the plan knows it to need.
         """
-        asked = {name: one.resources for name, one in models.items() if one.resources != Resources()}
+        asked = {f"models.{name}.resources asks for": one.resources for name, one in models.items()}
+        for name, memory in least.items():
+            if memory >= LEAST_RESERVED and not models[name].resources.memory:
+                asked[f"A fit of {name!r} on all its records takes at least"] = Resources(memory=memory)
+        asked = {who: one for who, one in asked.items() if one != Resources()}
         if not asked:
             return
         chosen = self._execution
         if not self._started and chosen.executor != "local" and (in_a_job() or _ray_is_running()):
             self._started = self.enter_context(open_executor("ray", chosen.workers, chosen.address))
         check_nodes = self.for_reading(estimated_seconds).check_nodes
-        for name, resources in asked.items():
+        for who, resources in asked.items():
             if check_nodes:
-                check_nodes(name, resources)
+                check_nodes(who, resources)
             else:
-                this_machine(chosen.workers).require(name, resources, "this machine", "use a cluster.")
+                this_machine(chosen.workers).require(who, resources, "this machine", "use a cluster.")
 
     def for_reading(self, estimated_seconds: float) -> Executor:
         """Give the executor for work that writes nothing, and would take this long in process."""

@@ -106,12 +106,12 @@ class RayCluster:
         self._storage = storage if storage.is_folder() else None
         probe_nodes(storage)
 
-    def require(self, model: str, asked: Resources) -> None:
+    def require(self, who_asks: str, asked: Resources) -> None:
         """Refuse what neither a node has, nor any that an autoscaler may add."""
         nodes = (*self._capacity().nodes, *(_node_types() if self._elastic else ()))
         fix = "give the cluster a larger node" if self._elastic else "use a cluster or --executor local"
         note = " Ray offers about 70% of a node's free memory to workers." if asked.memory else ""
-        Capacity(nodes, self._workers).require(model, asked, "Ray's largest node", f"{fix}.{note}")
+        Capacity(nodes, self._workers).require(who_asks, asked, "Ray's largest node", f"{fix}.{note}")
 
     def _context_of(self, shared: Shared[Any]) -> Reference:
         storage, set_up = self._storage, shared.set_up

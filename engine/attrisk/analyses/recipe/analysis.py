@@ -47,6 +47,7 @@ ENOUGH_NON_MEMBERS = 5_000
 _QUERIES_IN_A_FIT = 30  # fitting a tree ensemble on a record takes about as long as so many queries
 _WITHOUT_COPIES = 30_000  # records, for our own learners
 _REMOTE_UNIT_RECORDS = 4_096
+_LEAST_BYTES_OF_A_CELL = 12  # the population, and the part of it that a model is given
 _PROBED = 10_000
 _MOST_WEIGHTLESS = 0.01  # of the training records
 _TRIALS = (2_000, 8_000)  # records
@@ -61,6 +62,7 @@ class RecipeProofs(Analysis):
         tested = audit.targets.values() if audit.spec.compares_splits or audit.must_prove else ()
         self.tests = {one.name: RecipeTest(audit, one, earlier.checked[one.name]) for one in tested}
         self.asks = {name: test.records for name, test in self.tests.items()}
+        self.least_memory = {name: _LEAST_BYTES_OF_A_CELL * test.cells for name, test in self.tests.items()}
 
     def cost(self, *, timed: bool = False) -> Cost:
         tests = self.tests.values()
@@ -192,6 +194,10 @@ class RecipeTest:
         return {"train": needed if is_refused else (), "holdout": needed}
 
     @property
+    def cells(self) -> int:
+        return self.dealt * len(self.choice.names) if self.choice else 0
+
+    @property
     def query_units(self) -> int:
         return -(-self.records // (_REMOTE_UNIT_RECORDS if self.target.is_remote else BLOCK_ROWS))
 
@@ -281,7 +287,7 @@ class RecipeTest:
     async def _run(self, run: RunContext) -> TestedRecipe:
         assert self.choice is not None
         target, refitter = self.target, self.refitter
-        source = PopulationSource.of(run, self.choice, fit_needs(target, self.dealt * len(self.choice.names)))
+        source = PopulationSource.of(run, self.choice, fit_needs(target, self.cells))
         is_published = bool(self.audit.spec.membership)
         own = await together(
             query_model(run, target, self.query_units, self.given, source, is_published=is_published)
