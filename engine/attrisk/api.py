@@ -24,6 +24,7 @@ from attrisk.spec.loading import load_spec, unknown_key, validate
 from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import ProxySpec, ReadOptions
 from attrisk.workflows.proxies import run_proxies
+from attrisk.workflows.publish import publish, require_address
 
 _Path = str | os.PathLike[str]
 _Sensitive = str | Mapping[str, Any]
@@ -158,6 +159,7 @@ def run(
     spec: _Path | Mapping[str, Any],
     out: _Path | None = None,
     *,
+    mlflow: bool = False,
     executor: Literal["auto", "local", "ray"] = "auto",
     workers: int | None = None,
     address: str | None = None,
@@ -168,6 +170,8 @@ def run(
     Args:
         spec: A YAML file, or a mapping with the same keys.
         out: The run folder. Without it a temporary one is used, which is deleted with the result.
+        mlflow: Whether to log the result to each model's version or run. If that fails, the error's
+            `result` has it.
         executor: Where the work runs. `auto` takes Ray when that would be faster.
         workers: The number of Ray workers. The default is one for each CPU.
         address: A running Ray cluster, as `host:port` or `auto`.
@@ -178,7 +182,12 @@ def run(
         RunError: The run stopped part-way. The same call resumes it in `out`.
     """
     loaded = _spec_from(dict(spec), "attrisk.run") if isinstance(spec, Mapping) else load_spec(spec)
-    return _run(loaded, InMemory(), out, Execution(executor, workers, address), progress)
+    if mlflow:
+        require_address(loaded)
+    result = _run(loaded, InMemory(), out, Execution(executor, workers, address), progress)
+    if mlflow:
+        publish(result, Progress(quiet=not progress))
+    return result
 
 
 def _spec_of(

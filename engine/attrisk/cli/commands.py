@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from attrisk.core.errors import ExitStatus, InputError
+from attrisk.core.errors import AttriskError, ExitStatus, InputError
 from attrisk.core.progress import Progress, fleeting_status
 from attrisk.core.streams import show
 from attrisk.core.text import printable
@@ -28,6 +28,9 @@ SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="The audit's Y
 WorkersOption = Annotated[int | None, _option("N", "Ray workers.  [default: one for each CPU]", min=1)]
 AddressOption = Annotated[str | None, _option("A", "A running Ray cluster, or auto.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+MLflowOption = Annotated[
+    bool, typer.Option("--mlflow", help="Log the result to each model's version or run in MLflow.")
+]
 
 _OVERRIDE = re.compile(r"(.+?)=([a-z-]+):(.*)", re.DOTALL)
 
@@ -110,6 +113,7 @@ def plan_command(spec: SpecArgument, json: JsonOption = False) -> None:
 def run_command(
     spec: SpecArgument,
     out: Annotated[str, _option("DIR", "The run folder: a path or an s3:// address.")],
+    mlflow: MLflowOption = False,
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
     address: AddressOption = None,
@@ -121,12 +125,21 @@ def run_command(
     from attrisk.runtime.executor import Execution
     from attrisk.spec.loading import load_spec
     from attrisk.store.run_folder import REPORT
+    from attrisk.workflows.publish import publish, require_address
 
-    execution = Execution(executor.value, workers, address)
-    progress = Progress()
-    result = run_audit(load_spec(spec), Location.of(out), execution, progress)
+    execution, progress, loaded = Execution(executor.value, workers, address), Progress(), load_spec(spec)
+    if mlflow:
+        require_address(loaded)
+    result = run_audit(loaded, Location.of(out), execution, progress)
     progress.say(f"Report: {result.folder}/{REPORT}")
     show(result.summary.model_dump_json(indent=2) if json else result)
+    try:
+        if mlflow:
+            publish(result, progress)
+    except AttriskError as error:
+        if result.exit_status == ExitStatus.BREACHED:  # which outranks every failure, as in a scan
+            error.exit_status = ExitStatus.BREACHED
+        raise
     raise typer.Exit(result.exit_status)
 
 
@@ -337,6 +350,7 @@ def scan_command(
         bool,
         typer.Option("--accept", help="First accept each audit's last run, as what later ones are held to."),
     ] = False,
+    mlflow: MLflowOption = False,
     executor: ExecutorOption = ExecutorChoice.AUTO,
     workers: WorkersOption = None,
     address: AddressOption = None,
@@ -366,7 +380,9 @@ def scan_command(
         Webhook(webhook, webhook_format.value) if webhook else None,
         Location.of(prometheus) if prometheus else None,
         accept,
+        mlflow,
     )
+    scanner.check(specs)
 
     def scan() -> ExitStatus:
         found = scanner.scan(specs)

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 # In an address: `?token=...`, `#token=...` and `;token=...`; all after `table.csv?`; and `user:password@`.
 _SECRETS = re.compile(r"""([\w/][?#;])[^\s'"=]*=[^\s'"]*|(\.\w+[?#])[^\s'"]+|([\w.-]:)[^\s'"/@]+(?=@)""")
@@ -43,6 +44,8 @@ class AttriskError(Exception):
     """The base of every error that attrisk raises on purpose."""
 
     exit_status = ExitStatus.FAILED
+    result: Any = None
+    """The audit's result, if only logging it to MLflow failed."""
 
     def __init__(self, *arguments: object) -> None:
         # An address that is mistaken for something else is still quoted, and its parameters may be tokens.

@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, Self, TypeAlias
 
+from pydantic import Field
+
 from attrisk.core.errors import ExitStatus
 from attrisk.formats import Document
 from attrisk.formats.summary import (
     AboutModel,
     AnyVerdict,
     Estimate,
+    InMLflow,
     Outcome,
     Share,
 )
@@ -142,6 +145,8 @@ class Scan(Document):
     error: str | None = None
     alert: Literal["pending", "delivered"] | None = None
     """Written together with the scan, so that a crash cannot lose the alert."""
+    mlflow: dict[str, InMLflow] = Field(default_factory=dict)
+    """The version of each model that came from MLflow."""
 
 
 class Baseline(Document):

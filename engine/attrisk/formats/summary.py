@@ -7,6 +7,7 @@ Where a person has several records, each counts for a part of one, so `n` and th
 """
 
 import datetime
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from pydantic import Field, JsonValue
@@ -15,6 +16,7 @@ from attrisk.core.errors import ExitStatus
 from attrisk.core.text import quoted
 from attrisk.formats import Document
 from attrisk.spec.audit import Release
+from attrisk.spec.model import ModelSpec
 from attrisk.spec.policy import LimitName
 
 Verdict: TypeAlias = Literal["memorised", "inferable", "not-assessed", "none-detected", "inconclusive"]
@@ -658,6 +660,23 @@ class AuditedFile(Document):
     """As `sha256sum` prints it."""
 
 
+class InMLflow(Document):
+    """Where in MLflow a model came from."""
+
+    address: str
+    """Of the one version that was audited, such as `models:/risk/3`."""
+    asked: str
+    """As the spec gives it, such as `models:/risk@champion`."""
+
+    def __str__(self) -> str:
+        return self.address if self.asked == self.address else f"{self.address}, asked for as {self.asked}"
+
+    @staticmethod
+    def among(models: Mapping[str, ModelSpec]) -> "dict[str, InMLflow]":
+        pinned = ((name, one.path, one.asked) for name, one in models.items())
+        return {name: InMLflow(address=path, asked=asked) for name, path, asked in pinned if path and asked}
+
+
 class Provenance(Document):
     """What was audited, and with what."""
 
@@ -670,6 +689,8 @@ class Provenance(Document):
     """What each model is, such as "scikit-learn RandomForestClassifier"."""
     files: tuple[AuditedFile, ...] = ()
     """The files of the tables and models. What was given in memory or as an endpoint has none."""
+    mlflow: dict[str, InMLflow] = Field(default_factory=dict)
+    """For each model whose path is a `models:/` or `runs:/` address."""
 
 
 class Summary(Document):

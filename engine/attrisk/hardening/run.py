@@ -61,6 +61,7 @@ from attrisk.hardening.validation import (
 )
 from attrisk.models.kinds import copy_of, save_like
 from attrisk.models.loading import LoadedModel, model_file
+from attrisk.models.mlflow.registry import pinned_models
 from attrisk.models.trainer import Trainer
 from attrisk.pipeline.load import InMemory, as_one_split, load_audit
 from attrisk.policy.gate import unmet
@@ -100,7 +101,7 @@ def harden(
     check_attacks(spec)
     proven = guarantee_for(spec) if spec.harden.guarantee else None
     folder.check()
-    with stall_limit():
+    with stall_limit(), pinned_models(spec) as spec:
         workers.require(spec.models)
         audit = load_audit(
             spec, in_memory, progress, workers.for_reading, folder.before.queries_sent(), must_prove=True

@@ -20,6 +20,7 @@ from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import Diagnostics, naming_model
 from attrisk.models.function import find_function
 from attrisk.models.kinds import adapt, digest_of, files_of, kind_of, library_of, load_file
+from attrisk.models.mlflow.registry import downloaded, is_address
 from attrisk.models.pickling import packages_of, state_digest
 from attrisk.models.sources import ModelFile, UserCode
 from attrisk.spec.model import ModelSpec
@@ -257,8 +258,8 @@ def model_file_digest(spec: ModelSpec) -> str | None:
 
 
 def _location(path: str) -> Location:
-    if "models:/" in path or "runs:/" in path:
-        raise InputError("Download it first, with `mlflow artifacts download`, and give the folder's path.")
+    if is_address(path):
+        return downloaded(path)
     location = Location.of(path)
     if re.search(r"[?#@]", path) and not (location.is_file() or location.is_folder()):
         raise InputError(

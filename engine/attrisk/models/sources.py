@@ -4,8 +4,11 @@ import contextlib
 import hashlib
 import importlib
 import importlib.util
+import shutil
 import sys
-from collections.abc import Iterator, Sequence
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +33,8 @@ class UserCode:
     """Each module's name, with its text if it is one plain file."""
     unpickled: set[str] = field(default_factory=set)
     """The packages that unpickling it called. What they give need not show where it came from."""
+    carried: dict[str, dict[str, bytes]] = field(default_factory=dict)
+    """The files of those `folders` that a worker on another host may not see."""
 
     def add_folder(self, folder: str) -> None:
         """Make a folder's modules importable, here and in the workers."""
@@ -68,6 +73,9 @@ class UserCode:
 
     def restore(self) -> None:
         """Import the same modules in a worker. One that the worker cannot see is made from its text."""
+        for folder, files in self.carried.items():
+            if folder not in sys.path and not Path(folder).is_dir():
+                sys.path.append(unpacked(files, UserCode))
         sys.path.extend(folder for folder in self.folders if folder not in sys.path)
         importlib.invalidate_caches()
         for name, source in self.sources.items():
@@ -88,6 +96,16 @@ class UserCode:
         module.__file__ = str(own or f"{name}.py")
         exec(compile(source, module.__file__, "exec"), module.__dict__)
         _imported[name] = (Path(module.__file__), source)
+
+
+def unpacked(files: Mapping[str, bytes], owner: object) -> str:
+    """Write files to a temporary folder, which lasts as long as its owner."""
+    folder = tempfile.mkdtemp(prefix="attrisk-model-")
+    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    for name, content in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_bytes(content)
+    return folder
 
 
 def _forget_if_stale(name: str, file: Path) -> None:

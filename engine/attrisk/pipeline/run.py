@@ -13,6 +13,7 @@ from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.feed.target import NOISY
 from attrisk.formats.summary import METHOD, Provenance, Ruling, Summary
+from attrisk.models.mlflow.registry import pinned_models
 from attrisk.pipeline.load import InMemory, load_audit
 from attrisk.pipeline.plan import Forecast, forecast, parallel_seconds, plan_audit
 from attrisk.pipeline.write import (
@@ -62,10 +63,10 @@ def run_audit(
     progress.seconds.clear()
     check_attacks(spec)
     folder.check()
-    with stall_limit(), Workers(execution) as workers:
+    with stall_limit(), pinned_models(spec) as pinned, Workers(execution) as workers:
         workers.require(spec.models)
         audit = load_audit(
-            spec, in_memory or InMemory(), progress, workers.for_reading, folder.queries_sent()
+            pinned, in_memory or InMemory(), progress, workers.for_reading, folder.queries_sent()
         )
         return run_resolved(audit, folder, workers, progress, draw_report=draw_report, started=started)
 
@@ -174,6 +175,6 @@ def forecast_audit(spec: AuditSpec, progress: Progress) -> Forecast:
     """Load and plan an audit, and estimate what running it would take. Nothing is written."""
     check_attacks(spec)
     started = time.monotonic()
-    with stall_limit():
-        plan = plan_audit(load_audit(spec, InMemory(), progress), spec.shard_rows)
+    with stall_limit(), pinned_models(spec) as pinned:
+        plan = plan_audit(load_audit(pinned, InMemory(), progress), spec.shard_rows)
         return forecast(plan, time.monotonic() - started)

@@ -13,7 +13,7 @@ from attrisk.core.errors import explained
 from attrisk.core.locations import Location
 from attrisk.data.sources import File, listed
 from attrisk.formats.manifest import LogEntry, Manifest, Work, installed_versions, result_versions
-from attrisk.formats.summary import AuditedFile, Provenance
+from attrisk.formats.summary import AuditedFile, InMLflow, Provenance
 from attrisk.queries.completion import CompletedLog
 from attrisk.queries.planner import QueryPlan
 from attrisk.runtime.executor import Executor
@@ -155,8 +155,9 @@ def provenance_of(manifest: Manifest, audit: Audit, executor: Executor) -> Prove
         *(file for one in audit.targets.values() for file in one.model.files),
     ]
     types = {name: target.kind for name, target in audit.targets.items()}
+    pins = InMLflow.among({name: target.model.spec for name, target in audit.targets.items()})
     return manifest.provenance.model_copy(
-        update={"date": manifest.started.date(), "model_types": types, "files": tuple(files)}
+        update={"date": manifest.started.date(), "model_types": types, "files": tuple(files), "mlflow": pins}
     )
 
 

@@ -8,7 +8,7 @@ from attrisk.formats.summary import Finding, Provenance, Summary
 from attrisk.policy.remedies import hardening_advice
 from attrisk.policy.verdicts import decide
 from attrisk.report.attackers import in_people
-from attrisk.report.terminal import document_of, in_the_files, tables, unmet_limits
+from attrisk.report.terminal import document_of, in_mlflow, in_the_files, tables, unmet_limits
 
 _MOST_FILES = 12
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&$!#]")
@@ -58,6 +58,7 @@ def markdown_summary(summary: Summary) -> str:
 def _audited(provenance: Provenance) -> list[str]:
     lines = [f"Date: {provenance.date}"] if provenance.date else []
     lines += [f"Model {name}: {kind}" for name, kind in provenance.model_types.items()]
+    lines += in_mlflow(provenance.mlflow)
     # A table may have thousands of files, so the models' come first.
     files = sorted(provenance.files, key=lambda file: file.role in ("train", "holdout"))
     lines += [f"File of {file.role}: {file.name}, SHA-256 {file.sha256}" for file in files[:_MOST_FILES]]

@@ -14,6 +14,7 @@ from attrisk.formats.history import Measure, Scan, ScanLog, TrackedFinding
 from attrisk.formats.summary import MembershipVerdict, Outcome, Verdict
 from attrisk.report import html
 from attrisk.report.html import render
+from attrisk.report.terminal import in_mlflow
 
 _MOST_RISES = 5
 _OUTCOMES = {
@@ -47,6 +48,7 @@ def rise_lines(scan: Scan) -> list[str]:
 def scan_lines(name: str, scan: Scan) -> list[str]:
     """Describe a scan for the terminal and the webhook."""
     details = [scan.error.replace("\n", " ")] if scan.error else []
+    details += in_mlflow(scan.mlflow)
     for finding in scan.findings:
         figure = finding.overall(finding.main_measure)
         measured = f"{figure.title} {figure}" if figure else f"{finding.main_measure} not measured"

@@ -1,12 +1,13 @@
 """The tables that `run` and `diff` print on the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrisk.core.text import amount, count, plain_table, quoted, wrapped
 from attrisk.formats.history import Change, RunComparison, VerdictChange
 from attrisk.formats.summary import (
     Check,
     Finding,
+    InMLflow,
     Membership,
     PolicyResult,
     Ruling,
@@ -33,6 +34,7 @@ def closing_table(summary: Summary) -> str:
     lines[-1] += (
         f" Queries: {count(summary.logical_queries)} logical, {count(summary.physical_queries)} physical."
     )
+    lines += map(wrapped, in_mlflow(summary.provenance.mlflow))
     for ruling in summary.rulings:
         if told := _beyond_the_table(ruling, document_of(ruling, summary)):
             lines.append(wrapped(f"{ruling.model}, {ruling.topic}: {' '.join(told)}"))
@@ -50,6 +52,11 @@ def closing_table(summary: Summary) -> str:
         if is_due and one.remedies and (step := one.remedies[0].sentence) not in one.reasons:
             lines.append(wrapped(f"  {one.model}, {one.topic}: {step}"))
     return "\n".join([*lines, *map(wrapped, hardening_advice(summary))])
+
+
+def in_mlflow(pins: Mapping[str, InMLflow]) -> list[str]:
+    """Name the version of each model that came from MLflow."""
+    return [f"Model {name} is {pin}" for name, pin in pins.items()]
 
 
 def _beyond_the_table(ruling: Ruling, document: Finding | Membership | None) -> Sequence[str]:

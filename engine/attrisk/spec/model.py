@@ -16,6 +16,7 @@ from pydantic import (
     JsonValue,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
@@ -181,7 +182,7 @@ class ModelSpec(EndpointOptions):
     """A model to audit. A plain string stands for its path, URL or `module:function`."""
 
     path: FilePath | None = None
-    """A model file, or an MLflow model folder."""
+    """A model file, an MLflow model folder, or a `models:/` or `runs:/` address in MLflow."""
     url: Url | None = None
     """An endpoint that serves the model."""
     function: FunctionName | None = None
@@ -216,6 +217,18 @@ class ModelSpec(EndpointOptions):
     """What one fit or one query worker reserves."""
     waive: tuple[WaivableCheck, ...] = ()
     """Checks that should only warn, because you know that this model is fed rightly."""
+
+    _asked: str | None = PrivateAttr(None)
+
+    @property
+    def asked(self) -> str | None:
+        """The MLflow address as the user gave it, once `path` is pinned to a version."""
+        return self._asked
+
+    def pinned_to(self, address: str) -> Self:
+        copy = self.model_copy(update={"path": address})
+        copy._asked = self._asked or self.path
+        return copy
 
     @model_validator(mode="before")
     @classmethod

@@ -45,9 +45,14 @@ def as_list(given: Any) -> Any:
     return [given] if isinstance(given, str | int | float | dict) else () if given is None else given
 
 
+def is_address(path: str) -> bool:
+    """Tell whether a path names a model in MLflow."""
+    return path.startswith(("models:/", "runs:/"))
+
+
 def _beside_the_spec(path: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder")
-    if folder is None or "://" in path:
+    if folder is None or "://" in path or is_address(path):
         return path
     expanded = Path(path).expanduser()
     return str(expanded) if expanded.is_absolute() else f"{folder}/{path.removeprefix('./')}"

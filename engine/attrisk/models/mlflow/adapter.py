@@ -2,14 +2,10 @@
 
 import contextlib
 import hashlib
-import os
 import re
-import shutil
 import sys
-import tempfile
-import weakref
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -41,12 +37,15 @@ from attrisk.models.mlflow.description import (
     signed_inputs,
 )
 from attrisk.models.mlflow.environment import renewed_environment
+from attrisk.models.mlflow.registry import import_mlflow
 from attrisk.models.recipe import NoRecipe, Recipe
-from attrisk.models.sources import ModelFile
+from attrisk.models.sources import ModelFile, unpacked
 
 _XGBOOST_BOOSTER, _LIGHTGBM_BOOSTER = "xgboost.core.Booster", "lightgbm.basic.Booster"
 _OF_THE_ORIGINAL = re.compile(r"metadata/|registered_model_meta|.*input_example")
 """The examples are records, and the rest describes the original's own run."""
+_CODE: dict[str, bytes] = {}
+"""The modules in the `code/` of the folders loaded so far."""
 _STALE_KEYS = ("saved_input_example_info", "run_id", "model_id", "model_size_bytes", "artifact_path")
 
 _TYPES: dict[str, tuple[Takes, str]] = {
@@ -78,16 +77,8 @@ class PyfuncAdapter(Adapter):
 
     def start(self) -> Any:
         if self.live is None:
-            if "DO_NOT_TRACK" not in os.environ:
-                os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-            import mlflow.pyfunc
-
-            folder = tempfile.mkdtemp(prefix="attrisk-model-")
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            for name, content in self.files.items():
-                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(folder, name).write_bytes(content)
-            self.live = mlflow.pyfunc.load_model(folder, suppress_warnings=True)
+            pyfunc = import_mlflow("mlflow.pyfunc")
+            self.live = pyfunc.load_model(unpacked(self.files, self), suppress_warnings=True)
         return self.live
 
     def identity(self) -> Any:
@@ -107,12 +98,14 @@ class MLflow(Library):
                 f"{file} is a folder without an MLmodel file. Give the model's own file or folder."
             )
         description = yaml.safe_load((file / "MLmodel").content)
+        _refuse_other_code(file)
         if (flavour := native_flavour(description)) is None:
             file.need_trust("is an MLflow model that holds pickles or code")
             return PyfuncAdapter(_contents(file), signed_columns(description), None)
         if code := description["flavors"][flavour].get("code"):
             file.need_trust("holds Python code")
-            file.code.add_folder(_inside(file, code).location.path)
+            file.code.add_folder((folder := _inside(file, code)).location.path)
+            file.code.carried[folder.location.path] = _contents(folder)
         return _named(load_file(_inside(file, inner_name(description, flavour))), description)
 
     def wrap(self, live: Any) -> Adapter:
@@ -182,6 +175,19 @@ LIBRARY = MLflow()
 
 def _contents(file: ModelFile) -> dict[str, bytes]:
     return {name: (file / name).content for name in file.files()}
+
+
+def _refuse_other_code(file: ModelFile) -> None:
+    """Refuse a model that would run another's code. Python keeps one module of a name."""
+    for name in (name for name in file.files() if name.startswith("code/") and name.endswith(".py")):
+        module = name[len("code/") : -len(".py")].removesuffix("/__init__").replace("/", ".")
+        content = (file / name).content
+        if _CODE.setdefault(module, content) != content and module in sys.modules:
+            raise InputError(
+                f"Its {name} differs from that of a model which this process has loaded. "
+                "Audit it in a spec and a process of its own."
+            )
+        _CODE[module] = content
 
 
 def _named(adapter: Adapter, description: Mapping[str, Any]) -> Adapter:

@@ -9,7 +9,7 @@ from pathlib import Path
 from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.loading import dump_yaml
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import SplitSpec
+from attrisk.spec.sections import SplitSpec, is_address
 
 _COMMENTS_START = 40
 
@@ -101,7 +101,8 @@ def _policy(draft: Draft) -> Iterator[str]:
 
 
 def _model(model: ModelSpec, folder: Path) -> Iterator[str]:
-    name = re.sub(r"\W+", "-", Path(model.path).stem).strip("-") if model.path else ""
+    stem = Path(re.sub(r"^models:/([^/@]+).*", r"\1", model.path or "")).stem
+    name = re.sub(r"\W+", "-", stem).strip("-")
     yield f"  {_scalar(name or 'model')}:"
     if model.path is not None:
         yield f"    path: {_path(model.path, folder)}"
@@ -139,7 +140,7 @@ def _module(module: str, folder: Path) -> str:
 
 
 def _path(path: str, folder: Path) -> str:
-    return _scalar(path if "://" in path else _relative(path, folder))
+    return _scalar(path if "://" in path or is_address(path) else _relative(path, folder))
 
 
 def _relative(path: str, folder: Path) -> str:

@@ -10,15 +10,17 @@ from attrisk.core.errors import AttriskError, ExitStatus, InputError, explained
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.formats.history import Baseline, Change, Scan, ScanLog, TrackedFinding, worst_status
-from attrisk.formats.summary import Summary
+from attrisk.formats.summary import InMLflow, Summary
+from attrisk.models.mlflow.registry import pinned_models
 from attrisk.report.scans_page import Trend, prometheus_text, trend_page
 from attrisk.result import load
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import load_spec
 from attrisk.store.history import TREND, AuditHistory, History
-from attrisk.store.run_folder import REPORT
+from attrisk.store.run_folder import REPORT, SUMMARY
 from attrisk.workflows.diff import changes, tracked_findings
 from attrisk.workflows.fingerprint import fingerprint, is_pinned
+from attrisk.workflows.publish import publish, require_address
 from attrisk.workflows.scan.webhook import Undelivered, Webhook
 
 RunSpec: TypeAlias = Callable[[str, Location], None]
@@ -53,6 +55,17 @@ class Scanner:
     prometheus: Location | None = None
     accepts: bool = False
     """Whether each audit's last run, as it stands before this scan, becomes its accepted one."""
+    mlflow: bool = False
+    """Whether results are logged to MLflow."""
+
+    def check(self, specs: Sequence[str]) -> None:
+        """Refuse to log specs that have no model in MLflow. One that cannot be read fails in its own scan."""
+        try:
+            loaded = [load_spec(path) for path in specs if self.mlflow]
+        except AttriskError:
+            return
+        if loaded:
+            require_address(*loaded)
 
     def scan(self, specs: Sequence[str]) -> Round:
         with self.history.claimed() as history:
@@ -71,6 +84,10 @@ class Scanner:
                 audit_history.write(scan_log)
                 audit_history.retain(scan_log.next_run - 1, self.keep)
             scan_logs[scan_log.name] = self._deliver(scan_log, problems)
+            if self.mlflow and (scan := scan_log.scans[-1]).mlflow and scan.run and scan_log.baseline:
+                with _noting(problems, scan_log.name):
+                    result = load(audit_history.run(scan.run).uri)
+                    publish(result, self.progress, scan_log.baseline.time, is_new=scan.outcome != "skipped")
         with _noting(problems, "The trend page was not written"):
             page = trend_page(list(self._trends(scan_logs, problems)))
             self.history.write(self.history / TREND, page.encode())
@@ -98,7 +115,17 @@ class Scanner:
         if self.accepts and scan_log.baseline:
             self.progress.say(f"  Run {scan_log.baseline.run} is now the accepted one.")
             scan_log = scan_log.model_copy(update={"accepted": scan_log.baseline})
-        return scan_spec(spec, scan_log.model_copy(update={"spec": path}), audit_history, self.audit)
+        scan_log = scan_log.model_copy(update={"spec": path})
+        try:
+            with pinned_models(spec) as pinned:
+                pins = InMLflow.among(pinned.models)
+                scan_log = scan_spec(
+                    pinned, scan_log, audit_history, self.audit, logs=self.mlflow and bool(pins)
+                )
+        except AttriskError as error:
+            return failed(scan_log, error)
+        scan = scan_log.scans[-1]
+        return scan_log.with_scan(scan.model_copy(update={"mlflow": scan.mlflow or pins}))
 
     def _stand_in(self, path: str, done: dict[str, ScanLog]) -> ScanLog:
         """Find the log for a spec with no usable name: that of the file's last audit."""
@@ -174,12 +201,18 @@ def _noting(problems: list[str], what: str) -> Iterator[None]:
         problems.append(f"{what}: {error}")
 
 
-def scan_spec(spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, audit: RunSpec) -> ScanLog:
-    """Skip a spec or audit it, and compare it with the baseline. Returns the log, which the caller stores."""
+def scan_spec(
+    spec: AuditSpec, scan_log: ScanLog, audit_history: AuditHistory, audit: RunSpec, *, logs: bool
+) -> ScanLog:
+    """Skip a spec or audit it, and compare it with the baseline. Returns the log, which the caller stores.
+
+    If the caller `logs` the result to MLflow, a skip needs the last run's folder.
+    """
     try:
-        inputs = fingerprint(spec)
-        if inputs is not None and scan_log.baseline is not None and inputs == scan_log.baseline.fingerprint:
-            return _skipped(scan_log, scan_log.baseline)
+        inputs, last = fingerprint(spec), scan_log.baseline
+        is_same = inputs is not None and last is not None and inputs == last.fingerprint
+        if is_same and last and (not logs or (audit_history.run(last.run) / SUMMARY).is_file()):
+            return _skipped(scan_log, last)
         # A served model may have changed since, so only a run of files is resumed.
         if inputs is None or inputs != scan_log.unfinished:
             audit_history.discard(scan_log.next_run)
@@ -211,7 +244,8 @@ def failed(scan_log: ScanLog, error: Exception) -> ScanLog:
 def _still(inputs: str | None, path: str) -> bool:
     """Tell whether the inputs stayed the same during the audit. If not, nobody knows which it read."""
     try:
-        return inputs is not None and fingerprint(load_spec(path)) == inputs
+        with pinned_models(load_spec(path)) as spec:
+            return inputs is not None and fingerprint(spec) == inputs
     except (AttriskError, OSError):
         return False
 
@@ -255,6 +289,7 @@ def _audited(scan_log: ScanLog, summary: Summary, inputs: str | None) -> ScanLog
         policy=baseline.policy,
         findings=tuple(finding.brief() for finding in findings),
         rises=rises,
+        mlflow=summary.provenance.mlflow,
     )
     if accepted:  # what it did not cover, and did not begin with a rise, is accepted as it first stands
         known = {(one.model, one.sensitive) for one in (*accepted.findings, *rises)}

@@ -45,7 +45,7 @@ def _json(name: str, scan: Scan) -> dict[str, object]:
         "id": seeds.digest(name, scan.number, scan.time.isoformat())[:32],
         "text": _escaped("attrisk: " + "\n".join(scan_lines(name, scan))),
         "audit": name,
-        **scan.model_dump(mode="json", exclude={"error", "alert"}),
+        **scan.model_dump(mode="json", exclude={"error", "alert", *["mlflow"] * (not scan.mlflow)}),
     }
 
 
