@@ -167,11 +167,12 @@ def test_a_wait_for_a_node_names_what_is_lacking():
     [
         ({}, 255 << 20, None, (1, 0)),
         ({}, 4 * GIB - 1, None, (1, 4 * GIB - 1)),
-        ({}, 9 * GIB, None, (3, 9 * GIB)),
-        ({}, 9 * GIB, 2, (2, 9 * GIB)),
+        ({}, 9 * GIB, None, (1, 9 * GIB)),
+        ({}, 12 * GIB, None, (2, 12 * GIB)),
+        ({}, 20 * GIB, 2, (2, 20 * GIB)),
         ({}, 99 * GIB, None, (4, 30 * GIB)),
         ({"cpus": 8}, 20 * GIB, None, (8, 10 * GIB)),
-        ({"memory": "1GiB"}, 9 * GIB, None, (3, GIB)),
+        ({"memory": "1GiB"}, 9 * GIB, None, (1, GIB)),
     ],
 )
 def test_an_estimate_fills_in_what_was_not_asked_as_far_as_one_node_has_it(asked, estimate, workers, granted):

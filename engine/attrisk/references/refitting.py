@@ -33,7 +33,7 @@ from attrisk.runtime.pool import Needs
 
 Balancing: TypeAlias = Literal["mean", "commonest"]
 """Weights that make all classes count alike, with 1 as the mean weight or as the commonest class's."""
-_BYTES_OF_A_CELL = 40  # the table, the part that is dealt, its frame, and the library's own copies
+_BYTES_OF_A_CELL = 80  # the population, the part that is dealt, its frame, and each step's own copies
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from attrisk.spec.model import Resources
 
 UNLIMITED = sys.maxsize
 LEAST_RESERVED = 256 << 20  # smaller estimates reserve no memory, so most audits have one kind of worker
-BYTES_FOR_A_CPU = 4 << 30
 
 WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
 """The running command's `--workers`, which holds for units in process too."""
@@ -63,12 +62,18 @@ class Capacity:
         return min(has + max(each, has // 2), self.workers or UNLIMITED) if self.is_elastic else has
 
     def grant(self, asked: Resources, estimate: int) -> Amount:
-        """Give what was asked for, and the rest by an estimate in bytes, as far as one node has it too."""
-        least, cpus = Amount.of(asked), asked.cpus or 1 + estimate // BYTES_FOR_A_CPU
-        memory = asked.memory or (estimate if estimate >= LEAST_RESERVED else 0)
-        nodes = (self._capped(node) for node in set(self.nodes) if node.holds(least))
-        offers = (Amount(min(cpus, node.cpus), min(memory, node.memory)) for node in nodes)
-        return max(offers, key=lambda one: (one.memory, one.cpus), default=least)
+        """Give what was asked for, and the rest by an estimate in bytes, as far as one node has it too.
+
+        Fits share out best one to a CPU. Where memory allows fewer, those get the CPUs that would stay idle.
+        """
+        least, memory = Amount.of(asked), asked.memory or (estimate if estimate >= LEAST_RESERVED else 0)
+
+        def offer(node: Amount) -> Amount:
+            at_once = max(node.memory // memory, 1) if memory else node.cpus
+            return Amount(asked.cpus or max(node.cpus // at_once, 1), min(memory, node.memory))
+
+        offers = (offer(self._capped(node)) for node in set(self.nodes) if node.holds(least))
+        return max(offers, key=lambda one: (one.memory, -one.cpus), default=least)
 
     def require(self, who_asks: str, asked: Resources, place: str, advice: str) -> None:
         """Refuse what no node has. Without any node, nothing is known yet of those that may come."""
