@@ -182,6 +182,6 @@ def test_an_estimate_fills_in_what_was_not_asked_as_far_as_one_node_has_it(asked
 
 def test_one_node_must_have_all_that_is_asked():
     capacity = Capacity((Amount(8, 10 * GIB), Amount(4, 30 * GIB)))
-    capacity.require("m", Resources(cpus=4, memory="30GiB"), "it", "grow.")
+    capacity.require("it asks for", Resources(cpus=4, memory="30GiB"), "it", "grow.")
     with pytest.raises(InputError, match=r"asks for 8 CPUs and 20\.00 GiB, but it has 8 CPUs and 10\.00 GiB"):
-        capacity.require("m", Resources(cpus=8, memory="20GiB"), "it", "grow.")
+        capacity.require("it asks for", Resources(cpus=8, memory="20GiB"), "it", "grow.")
