@@ -1,7 +1,6 @@
 """Membership on five million records: the verdicts, what the driver uses, and what a second worker adds."""
 
 import functools
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -78,21 +77,16 @@ def by_size(home, scale):
 
 def by_workers(home, scale):
     """Ray is started beforehand. Its workers' own start is counted."""
-    forest = {"forest": RandomForestClassifier(random_state=0, min_samples_leaf=5)}
-    spec = write_inputs(home / "workers", int(100_000 * scale), forest) / "forest.yaml"
-    commands = {"a membership audit": attrisk.run, "a hardening": attrisk.harden}
+    forest = RandomForestClassifier(min_samples_leaf=5, random_state=0)
+    folder = write_inputs(home / "workers", int(30_000 * scale), {"forest": forest})
+    given = {"holdout": folder / "holdout.parquet", "label": LABEL, "policy": {"max_membership": LIMIT}}
+    given |= {"subgroups": ["race"], "trust_pickle": True, "executor": "ray"}
     with embedded_ray(2):
-        for name, command in commands.items():
-            taken = []
-            for workers in (1, 2):
-                taken.append(
-                    seconds(
-                        functools.partial(command, spec, out=home / "out", executor="ray", workers=workers)
-                    )
-                )
-                shutil.rmtree(home / "out")
-            yield Figure(f"{name}: one worker", taken[0], unit="s")
-            yield Figure(f"{name}: two workers over one", taken[0] / taken[1], at_least(1.7), "times")
+        for name, command in (("a membership audit", attrisk.audit), ("a hardening", attrisk.harden)):
+            call = functools.partial(command, folder / "forest.joblib", folder / "train.parquet", **given)
+            two, one = (seconds(functools.partial(call, workers=workers)) for workers in (2, 1))
+            yield Figure(f"{name}: one worker", one, unit="s")
+            yield Figure(f"{name}: two workers over one", one / two, at_least(1.7), "times")
 
 
 def measure(scale):
