@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from attrisk.contents.reading import contents_of
 from attrisk.core import limits, seeds
-from attrisk.core.arrays import Ints
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.data.levels import Levels, levels_of
@@ -104,10 +103,12 @@ class Audit(Request):
         return target
 
     @property
-    def label_counts(self) -> Ints:
-        """How many training records have each label."""
+    def labelled_count(self) -> int:
+        """How many training records have a label."""
+        if not (label := self.table.columns[self.label]).has_training_blanks:
+            return self.table.sizes["train"]
         values, counts = self.table.distinct(self.label, "train")
-        return counts[self.table.columns[self.label].present(values)]
+        return int(counts[label.present(values)].sum())
 
     def secrets_of(self, target: Target) -> list[Secret]:
         """List the secrets that a model is attacked on."""

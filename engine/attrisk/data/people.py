@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from attrisk.core import limits
-from attrisk.core.arrays import Array, Bools, Floats, Ints, exactly_summable
+from attrisk.core.arrays import Array, Bools, Floats, Ints, distinct, exactly_summable
 from attrisk.data.column import Column
 from attrisk.data.records import Records, Split
 from attrisk.data.sampling import spaced_sample
@@ -74,9 +74,11 @@ def count_people(
 def shared_people(table: Table, key: PersonKey) -> float:
     """Measure the share of the holdout's people who are in the training split too."""
     if (asked := ("shared people", *key.names)) not in table.remembered:  # each model's preflight asks
-        splits: tuple[Split, ...] = ("train", "holdout")
-        train, holdout = (_record_counts(table, key, [split]).index for split in splits)
-        table.remembered[asked] = holdout.isin(train).mean() if len(holdout) else 0
+        holdout = _record_counts(table, key, ["holdout"]).index
+        parts = table.map(
+            lambda own: distinct(holdout.get_indexer(key(own))), table.blocks(["train"]), key.names
+        )
+        table.remembered[asked] = (distinct(np.concatenate(parts)) >= 0).sum() / max(len(holdout), 1)
     return float(table.remembered[asked])
 
 

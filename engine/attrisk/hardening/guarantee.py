@@ -115,7 +115,9 @@ class PrivateFitter(Binder):
 
     def _model_of(self, draw: Draw | None) -> Any:
         assert draw is not None
-        if draw.classes is not None and len(draw.classes) < len(self.audit.label_counts):
+        if draw.classes is not None and len(draw.classes) < len(
+            self.audit.table.present(self.audit.label, "train")
+        ):
             raise TooFew(f"Some class has too few people to be named under a guarantee. Merge it. {_MORE}")
         if draw.booster is None:
             raise TooFew(f"There are too few people to learn from under a guarantee. {_MORE}")

@@ -84,7 +84,7 @@ def _with_its_ladder(
     refit: RefittedOriginal, trainer: Trainer, fitter: CandidateFitter, shop: Workshop
 ) -> RefittedOriginal:
     """Find the names by which a trainer applies settings: with a pipeline's steps, or without."""
-    rungs = trainer.ladder(int(fitter.audit.label_counts.sum()))
+    rungs = trainer.ladder(fitter.audit.labelled_count)
 
     def failure_of(one: Trainer, settings: Mapping[str, Any]) -> str | None:
         changed = replace(fitter, recipes=replace(refit.recipes, changeable=one))

@@ -74,7 +74,7 @@ def find_shortlist(
 
     narrowing = (own.table.sizes["train"] / audit.table.sizes["train"]) ** 0.5
     search = Search(trials, spec.harden, narrowing, evaluation.constant_score())
-    records, has_offset = int(own.label_counts.sum()), bool(original.offset)
+    records, has_offset = own.labelled_count, bool(original.offset)
     ladder = recipes.changeable.ladder(records, has_offset=has_offset) if recipes.changeable else []
     file = model_file(original.model.spec)
     if not refit.can_pool or (file and not kind_of(file).library().can_pool):

@@ -203,6 +203,6 @@ def hopeless(audit: Audit, recipe: Recipe, proof: RecipeProof | None, before: Su
             f"No new model is fitted, since {recipe.departure}. {GIVE_A_TRAINER} With the parameters "
             "`records` and `settings`, it gets the table's rows and each candidate's settings."
         )
-    if audit.label_counts.sum() < FEWEST_RECORDS:
+    if audit.labelled_count < FEWEST_RECORDS:
         found.insert(0, f"There are too few records: a search takes {FEWEST_RECORDS} in the training split.")
     return found
