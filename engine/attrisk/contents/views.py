@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 from attrisk.contents.reading import Contents, Place
-from attrisk.core.arrays import Array, Floats, Ints
+from attrisk.core.arrays import Array, Floats, Ints, distinct
 from attrisk.core.threads import one_thread
 from attrisk.models.adapter import type_names
 from attrisk.models.insides import Splits
@@ -26,6 +26,7 @@ SINGLE = 2.0**-22
 """A number that went through single precision lies within this share of itself."""
 _DATES = (datetime.date, np.datetime64)
 _MOST_CELLS = 1 << 28  # in all that is kept of what the parts are given
+_MANY_VALUES = 100_000  # which are sorted faster than they are hashed
 _FIRST_VIEWS = 12
 _MOST_TRACED = 500  # sparse columns
 
@@ -34,17 +35,30 @@ _MOST_TRACED = 500  # sparse columns
 class Coded:
     """One column: its distinct values, sorted, and each record's place among them. A blank's is -1."""
 
-    values: Array
-    codes: Ints
+    cells: Array
 
     @staticmethod
     def of(cells: Any) -> "Coded":
-        codes, values = pd.factorize(comparable(cells), sort=True)
-        return Coded(values, codes)
+        return Coded(comparable(cells))
+
+    @functools.cached_property
+    def values(self) -> Array:
+        cells = self.cells
+        return (
+            np.sort(pd.unique(cells[pd.notna(cells)])) if self.is_text else distinct(cells[~np.isnan(cells)])
+        )
+
+    @functools.cached_property
+    def codes(self) -> Ints:
+        if self.is_text or len(self.values) < _MANY_VALUES:
+            return np.asarray(self._index.get_indexer(self.cells))
+        codes, order = np.empty(len(self.cells), np.intp), self.cells.argsort()
+        codes[order] = self.values.searchsorted(self.cells[order])
+        return np.where(codes < len(self.values), codes, -1)
 
     @property
     def is_text(self) -> bool:
-        return bool(self.values.dtype == object)
+        return bool(self.cells.dtype == object)
 
     def find(self, cells: Any, within: float = 0) -> Ints:
         """Give the place of each cell's value, or -1. Allows for single precision, and some more."""
@@ -77,16 +91,16 @@ def comparable(cells: Any, *, as_text: bool | None = None) -> Array:
         else pd.Series(cells, dtype=object)
     )
     try:
-        codes, distinct = pd.factorize(column)
+        codes, found = pd.factorize(column)
     except TypeError:  # lists, which are no record's values
-        codes, distinct = np.full(len(column), -1), pd.Index([], dtype=object)
-    if not as_text and not any(isinstance(one, _DATES) for one in distinct[:1]):
-        parsed = pd.to_numeric(distinct, errors="coerce")
+        codes, found = np.full(len(column), -1), pd.Index([], dtype=object)
+    if not as_text and not any(isinstance(one, _DATES) for one in found[:1]):
+        parsed = pd.to_numeric(found, errors="coerce")
         if as_text is False or not parsed.hasnans:
             return comparable(np.append(parsed.to_numpy(float), np.nan)[codes])
     if as_text is False:
         return np.full(len(codes), np.nan)
-    return np.asarray(np.array([*map(as_compared, distinct), None], object)[codes])
+    return np.asarray(np.array([*map(as_compared, found), None], object)[codes])
 
 
 def as_compared(value: Any) -> str:
@@ -254,7 +268,7 @@ class Views:
 
 def _follows(codes: Ints, others: Ints) -> bool:
     both = (codes >= 0) & (others >= 0)
-    if len(np.unique(codes[both])) < 0.9 * (others.max() + 1):
+    if len(distinct(codes[both])) < 0.9 * (others.max() + 1):
         return False
     return bool(both.any() and np.mean(np.diff(codes[both][others[both].argsort()]) >= 0) > 0.99)
 

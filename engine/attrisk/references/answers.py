@@ -103,7 +103,7 @@ class Refit:
             members = cohort.is_member
             return cohort.members_but(self.number, self.left_out) if self.left_out else members, members
         among = (parts := self.parts(cohort)) >= 0
-        return among & ((parts - self.number) % BLOCK > (self.dealing == "halves")), among
+        return among & ((parts - self.number % BLOCK) % BLOCK > (self.dealing == "halves")), among
 
     def fitted(self, refitter: Refitter, cohort: Cohort, ask: Callable[[Refitted, Bools], Value]) -> Value:
         """Fit it, and `ask` it something, given the records that it had.

@@ -1,7 +1,7 @@
 """A cohort: some people of both splits, and how they are dealt to reference models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -41,6 +41,7 @@ class Cohort:
     groups: Sequence[RecordGroup]
     """Each with all its records, or a fair sample of them."""
     seed: int
+    _dealt: dict[tuple[int, Dealing], Ints] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,13 +68,18 @@ class Cohort:
 
     def parts(self, block: int, dealing: Dealing) -> Ints:
         """Deal people into a block's parts, evenly within each label. Those who are not dealt get -1."""
+        if (block, dealing) not in self._dealt:
+            self._dealt[block, dealing] = self._parts(block, dealing)
+        return self._dealt[block, dealing]
+
+    def _parts(self, block: int, dealing: Dealing) -> Ints:
         first, others = self.by_person.first, self.is_matched & ~self.is_member
         filling = self.is_member.sum() / (BLOCK - 1) / max(others.sum(), 1)
         share = {"members": 0, "filled": filling, "halves": 1}[dealing]
         is_dealt = self.is_member | (others & (seeds.uniform(self.seed, "filling", self.people) < share))
         dealt = np.flatnonzero(is_dealt[first])
         draws = seeds.uniform(self.seed, f"block {block}", self.people[first[dealt]])
-        parts = np.full(len(first), -1)
+        parts = np.full(len(first), -1, np.int8)
         parts[dealt[np.argsort(self.labels[first[dealt]] + draws)]] = np.arange(len(dealt)) % BLOCK
         return parts[self.by_person.of_record]
 

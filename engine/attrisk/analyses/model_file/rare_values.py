@@ -13,7 +13,7 @@ from attrisk.analyses.model_file.names import Names, Source
 from attrisk.contents.reading import Contents, Place
 from attrisk.contents.views import Coded, View, as_compared, comparable
 from attrisk.core import limits
-from attrisk.core.arrays import Floats, Ints
+from attrisk.core.arrays import Floats, Ints, distinct
 
 _WIDE = 2_000  # columns
 _WORD = re.compile(r"[^\W_]{3,}")
@@ -51,7 +51,7 @@ def _by_indicators(names: Names, held: Mapping[str, set[str]], *, is_copy: bool)
         ):
             numbers = comparable(cells)
             records = np.flatnonzero(numbers > 0)
-            holders = len(np.unique(names.people[records]))
+            holders = len(distinct(names.people[records]))
             is_listed = not is_copy or names.is_member[records].any()
             if 0 < holders < limits.SMALLEST_GROUP and (numbers[records] == 1).all() and is_listed:
                 names.add(Source("values", part, None), records, np.full(len(records), 1 / holders))
