@@ -24,6 +24,10 @@ sensitive: [{column: age, bins: [30, 50.5], recompute: "ages:derive"}, {column: 
 policy:
   max_exposure: 0.3
   accepted: [{sensitive: age, limit: max_exposure, reason: r, by: DPO, until: 2027-06-30}]
+harden:
+  guarantee: true
+  scorer: ../tools/profit.py:score
+  candidates: ["smaller:fit", {settings: {max_depth: 3}}]
 """
 
 
@@ -45,6 +49,8 @@ def staging(tmp_path):
         "project/model.skops": "",
         "tools/other.py": "import beside",
         "tools/beside.py": "",
+        "tools/profit.py": "",
+        "project/smaller.py": "",
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
@@ -59,13 +65,14 @@ def test_only_the_spec_and_the_code_that_it_needs_are_uploaded(staging):
     assert not any(name.endswith(".pyc") for name in files)
     assert {name for name in files if not name.startswith("attrisk/")} == {
         *("audit.yaml", "scoring.py", "helpers.py", "features/__init__.py", "features/steps.py"),
-        *("other.py", "beside.py", "ages.py"),
+        *("other.py", "beside.py", "ages.py", "profit.py", "smaller.py"),
     }
 
 
 def test_the_uploaded_spec_means_the_same_in_its_new_folder(staging):
     expected = load_spec(staging.parent / "project/nightly.yaml").model_dump()
     expected["models"]["nearby"]["function"] = "other.py:predict"
+    expected["harden"]["scorer"] = "profit.py:score"
     assert load_spec(staging / "audit.yaml").model_dump() == expected
 
 
@@ -132,8 +139,10 @@ def submit(dashboard, tmp_path, monkeypatch, capsys):
     in_process = functools.partial(run_command, capsys)
     with gateway(None, dashboard) as url:
 
-        def submit(out="s3://payroll/run", run=in_process):
-            return run("submit", "audit.yaml", "--address", url, "--out", out, "--detach")
+        def submit(out="s3://payroll/run", *more, run=in_process):
+            return run(
+                "submit", "audit.yaml", "--address", url, "--detach", *more, *["--out", out] * bool(out)
+            )
 
         yield submit
 
@@ -159,6 +168,36 @@ def test_a_running_job_with_another_spec_or_other_code_is_refused(
     assert (status, list(dashboard.jobs)) == (2, [job])
     assert "another spec or other code" in message
     assert f"--stop {job}" in message
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"), [([], ["--harden"], "an audit"), (["--harden"], [], "a hardening")]
+)
+def test_an_audit_and_a_hardening_do_not_rejoin_each_other(dashboard, submit, first, second, words):
+    job = submit("s3://payroll/run", *first)[1]
+    status, _, message = submit("s3://payroll/run", *second)
+    assert (status, f"is writing {words}" in message, len(dashboard.jobs)) == (2, True, 1)
+    status, again, message = submit("s3://payroll/run", *first)
+    assert (status, again, f"already writing this {words.split()[1]}" in message) == (0, job, True)
+
+
+def test_an_audit_and_a_hardening_have_default_folders_of_their_own(dashboard, submit, tmp_path):
+    assert (submit(None)[0], submit(None, "--harden")[0]) == (0, 0)
+    audit, hardening = (job["entrypoint"] for job in dashboard.jobs.values())
+    assert f'run "$OLDPWD"/audit.yaml --out {tmp_path}/attrisk-audit ' in audit
+    assert f'harden "$OLDPWD"/audit.yaml --out {tmp_path}/hardened-audit ' in hardening
+
+
+def test_a_scorers_name_is_not_taken_for_a_module(tmp_path):
+    (tmp_path / "audit.yaml").write_text(SPEC.replace("../tools/profit.py:score", "roc_auc"))
+    stage(load_spec(tmp_path / "audit.yaml"), tmp_path / "staging")
+    assert load_spec(tmp_path / "staging/audit.yaml").harden.scorer == "roc_auc"
+
+
+@pytest.mark.parametrize("path", ["models:/loans/3", "runs:/0a1b/model", "s3://b/m.skops", "/m.skops"])
+def test_only_a_path_is_said_not_to_be_uploaded(submit, monkeypatch, path):
+    monkeypatch.setattr("attrisk.workflows.submit._inputs", lambda _: [path])
+    assert ("Files are not uploaded" in submit()[2]) == (path == "/m.skops")
 
 
 def test_two_commands_that_both_find_no_job_share_one(dashboard, submit):

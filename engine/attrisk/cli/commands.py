@@ -288,7 +288,9 @@ def submit_command(
     out: Annotated[
         str | None,
         _option(
-            "DIR", "The run folder: s3://, or a path on every node.  [default: attrisk-NAME beside the spec]"
+            "DIR",
+            "The folder: s3://, or a path on every node.  "
+            "[default: attrisk-NAME or hardened-NAME beside the spec]",
         ),
     ] = None,
     harden: Annotated[
@@ -296,9 +298,7 @@ def submit_command(
     ] = False,
     workers: WorkersOption = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not wait.")] = False,
-    follow: Annotated[
-        str | None, _option("JOB", "Show a job's output, and exit with the audit's status.")
-    ] = None,
+    follow: Annotated[str | None, _option("JOB", "Show a job's output, and exit with its status.")] = None,
     status: Annotated[str | None, _option("JOB", "Say where a job stands.")] = None,
     stop: Annotated[str | None, _option("JOB", "Stop a job.")] = None,
 ) -> None:

@@ -36,7 +36,7 @@ OUTAGE_SECONDS = 120.0
 STOP_SECONDS = 15
 
 _HTTP_STATUS = re.compile(r"(?:^|Request failed with status code |Version check returned )([1-5]\d\d)\b")
-_FOLDER_KEY, _AUDIT_KEY = "attrisk_folder", "attrisk_audit"
+_COMMAND_KEY, _FOLDER_KEY, _AUDIT_KEY = "attrisk_command", "attrisk_folder", "attrisk_audit"
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ class JobState:
 
 @dataclass(frozen=True)
 class JobIdentity:
-    """What tells one job's work from another's. Anyone who can list jobs can read it, so both are digests."""
+    """What tells one job's work from another's. Anyone who can list jobs can read it, hence the digests."""
 
+    command: str
+    """`run` or `harden`."""
     folder: str
     """Of the run folder's address."""
     audit: str
@@ -78,17 +80,15 @@ class JobsApi:
             self._client = _Client(self.address)
         self._has_answered = True
 
-    def submit(
-        self, command: str, spec: Path, options: Sequence[str], identity: JobIdentity
-    ) -> tuple[str, bool]:
-        """Start the audit, unless a job is running it already. Return the job's id, and whether it is new."""
+    def submit(self, spec: Path, options: Sequence[str], identity: JobIdentity) -> tuple[str, bool]:
+        """Start the command, unless a job is running it. Return the job's id, and whether it is new."""
         earlier = self._jobs_for(identity)
         if running := _running(earlier, identity):
             return running, False
         # Two commands that start together choose the same id, and Ray accepts only one of them.
         job = f"attrisk-{seeds.digest(identity.folder, sorted(one.submission_id for one in earlier))[:12]}"
         try:
-            self._start(job, command, spec, options, identity)
+            self._start(job, spec, options, identity)
         except AttriskError:
             # The other command came first, or the job has started and the answer was lost.
             if running := _running(self._jobs_for(identity), identity):
@@ -106,17 +106,16 @@ class JobsApi:
             if job.submission_id and (job.metadata or {}).get(_FOLDER_KEY) == identity.folder
         ]
 
-    def _start(
-        self, job: str, command: str, spec: Path, options: Sequence[str], identity: JobIdentity
-    ) -> None:
+    def _start(self, job: str, spec: Path, options: Sequence[str], identity: JobIdentity) -> None:
         """Upload the spec's folder, and start one of attrisk's commands on the spec."""
         # It leaves the upload's folder, which Ray deletes and makes again when nodes share a machine.
-        run = f'cd / && exec python -P -m attrisk {command} "$OLDPWD"/{shlex.join([spec.name, *options])}'
+        arguments = shlex.join([spec.name, *options])
+        run = f'cd / && exec python -P -m attrisk {identity.command} "$OLDPWD"/{arguments}'
         # Anyone who can list jobs can read these, so no secret may ever go here.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         if stall_seconds := os.environ.get("ATTRISK_STALL_SECONDS"):
             variables["ATTRISK_STALL_SECONDS"] = stall_seconds
-        metadata = {_FOLDER_KEY: identity.folder, _AUDIT_KEY: identity.audit}
+        metadata = {_COMMAND_KEY: identity.command, _FOLDER_KEY: identity.folder, _AUDIT_KEY: identity.audit}
         runtime_env = {"working_dir": str(spec.parent), "env_vars": variables}
         # A cluster that has just started answers before its job agent is up.
         patiently = tenacity.Retrying(
@@ -195,14 +194,19 @@ class JobsApi:
 
 
 def _running(jobs: Sequence[Any], identity: JobIdentity) -> str | None:
-    """Find the job that has not ended among those of one run folder, and refuse one of another audit."""
+    """Find the job that has not ended among those of one run folder, and refuse one that does other work."""
     job = next((job for job in jobs if not job.status.is_terminal()), None)
-    if job is not None and job.metadata.get(_AUDIT_KEY) != identity.audit:
+    if job is None:
+        return None
+    if (command := job.metadata.get(_COMMAND_KEY, "run")) != identity.command:
+        other = "a hardening" if command == "harden" else "an audit"
+        raise InputError(f"{job.submission_id} is writing {other} to this folder. Give another --out.")
+    if job.metadata.get(_AUDIT_KEY) != identity.audit:
         raise InputError(
-            f"{job.submission_id} is still writing to this run folder, with another spec or other code.\n"
+            f"{job.submission_id} is still writing to this folder, with another spec or other code.\n"
             f"Wait for it with --follow, end it with --stop {job.submission_id}, or give another --out."
         )
-    return None if job is None else str(job.submission_id)
+    return str(job.submission_id)
 
 
 def _checked(address: str) -> str:

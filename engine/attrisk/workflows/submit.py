@@ -1,4 +1,4 @@
-"""`attrisk submit`: run an audit as a job on a Ray cluster."""
+"""`attrisk submit`: run an audit or a hardening as a job on a Ray cluster."""
 
 import ast
 import hashlib
@@ -18,6 +18,7 @@ from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import dump_yaml
 
 _SPEC = "audit.yaml"
+_ADDRESS = re.compile(r"\w[\w+.-]+:/")  # such as s3://bucket or models:/name, but not C:/
 
 
 def submit(
@@ -33,20 +34,21 @@ def submit(
 
     Data and models are read where they lie, never uploaded.
     """
-    folder = _default_folder(spec) if out is None else Location.of(out)
+    command, work, prefix = ("harden", "hardening", "hardened") if hardens else ("run", "audit", "attrisk")
+    folder = _default_folder(spec, prefix) if out is None else Location.of(out)
     options = ["--out", folder.uri, "--executor", "ray", "--address", "auto"]
     if workers is not None:
         options += ["--workers", str(workers)]
     api = JobsApi(address)
     with tempfile.TemporaryDirectory(prefix="attrisk-job-") as staging:
         stage(spec, Path(staging))
-        identity = JobIdentity(folder=seeds.digest(folder.uri), audit=_digest(Path(staging)))
-        job, is_new = api.submit("harden" if hardens else "run", Path(staging, _SPEC), options, identity)
+        identity = JobIdentity(command, seeds.digest(folder.uri), _digest(Path(staging)))
+        job, is_new = api.submit(Path(staging, _SPEC), options, identity)
     if not is_new:
-        progress.say(f"Rejoined {job} on {api.address}, which is already writing this audit to {folder}.")
+        progress.say(f"Rejoined {job} on {api.address}, which is already writing this {work} to {folder}.")
         return job
     progress.say(f"Submitted {job} to {api.address}. It writes to {folder}.")
-    if local := [path for path in _inputs(spec) if "://" not in path]:
+    if local := [path for path in _inputs(spec) if not _ADDRESS.match(path)]:
         progress.say(f"Files are not uploaded: the cluster must see {local[0]} under that same path.")
     return job
 
@@ -58,19 +60,22 @@ def stage(spec: AuditSpec, staging: Path) -> None:
     if spec.folder and Location(spec.folder).is_local:
         beside = Path(spec.folder)
         given["imports"] = [copy_module(module, beside, staging) for module in spec.imports]
-        for name, model in spec.models.items():
-            if model.function:
-                given["models"][name]["function"] = _copy_function(model.function, beside, staging)
-            if isinstance(model.trainer, str):
-                given["models"][name]["trainer"] = _copy_function(model.trainer, beside, staging)
-        for entry in given.get("sensitive", ()):
-            if entry.get("recompute"):
-                entry["recompute"] = _copy_function(entry["recompute"], beside, staging)
+        harden = given.get("harden", {})
+        for entry in (
+            *given["models"].values(),
+            *given.get("sensitive", ()),
+            harden,
+            *harden.get("candidates", ()),
+        ):
+            for key in ("function", "trainer", "recompute", "scorer"):
+                module, _, function = (entry.get(key) or "").rpartition(":")
+                if module:
+                    entry[key] = f"{copy_module(module, beside, staging)}:{function}"
     (staging / _SPEC).write_text(dump_yaml(given), encoding="utf-8")
 
 
 def follow(job: str, address: str, progress: Progress) -> ExitStatus:
-    """Show the job's output until it ends, and return the audit's own exit status."""
+    """Show the job's output until it ends, and return its command's own exit status."""
     api = JobsApi(address)
     try:
         for line in api.follow(job):
@@ -113,20 +118,15 @@ def _inputs(spec: AuditSpec) -> list[str]:
     return [path for one in given if one for path in ([one] if isinstance(one, str) else one)]
 
 
-def _default_folder(spec: AuditSpec) -> Location:
+def _default_folder(spec: AuditSpec, prefix: str) -> Location:
     """Choose a run folder beside the spec. A cluster that reads a remote table may not see this disk."""
     if spec.folder is None or (Location(spec.folder).is_local and "://" in _inputs(spec)[0]):
         raise InputError("Say where the results go, such as --out s3://bucket/runs/name.")
-    return Location(spec.folder) / ("attrisk-" + re.sub(r"[^\w.-]", "-", spec.name))
+    return Location(spec.folder) / (f"{prefix}-" + re.sub(r"[^\w.-]", "-", spec.name))
 
 
 def copy_package(destination: Path) -> None:
     shutil.copytree(PACKAGE, destination / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
-
-
-def _copy_function(reference: str, folder: Path, destination: Path) -> str:
-    module, _, function = reference.rpartition(":")
-    return f"{copy_module(module, folder, destination)}:{function}"
 
 
 def copy_module(given: str, folder: Path, destination: Path) -> str:
