@@ -39,6 +39,7 @@ from attrisk.models.trainer import Trainer
 from attrisk.policy.remedies import obstacles
 from attrisk.policy.verdicts import basis, decide
 from attrisk.result import Result
+from attrisk.runtime.pool import in_a_job
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import dump_yaml
 from attrisk.spec.model import ModelSpec
@@ -390,6 +391,9 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel, *, is_refitted: bool) -> b
 
 
 def _beside(spec: AuditSpec, module: str) -> str:
-    """Give a module's whole path if it lies beside the original spec, since the new one lies elsewhere."""
+    """Give a module's whole path if it lies beside the original spec, since the new one lies elsewhere.
+
+    A job's modules lie in its upload, which does not last, so they keep their names.
+    """
     file = Path(spec.folder or ".", module if module.endswith(".py") else f"{module}.py")
-    return str(file) if file.is_file() else module
+    return str(file) if file.is_file() and not in_a_job() else module
