@@ -73,13 +73,20 @@ def passing_fault(error: BaseException | None) -> str | None:
     The name holds none of the error's free text.
     """
     while error is not None:
-        if isinstance(error, TimeoutError):
-            return "timed out"
-        if isinstance(error, ConnectionResetError | ConnectionAbortedError):
-            return "connection lost"
-        if isinstance(error, OSError) and (found := _PASSING.search(str(error))):
-            return f"HTTP status {found['status']}" if found["status"] else found["code"] or "connection lost"
+        if fault := own_passing_fault(error):
+            return fault
         error = error.__cause__ or error.__context__
+    return None
+
+
+def own_passing_fault(error: BaseException) -> str | None:
+    """Do the same for this error alone, whatever was being handled when it was raised."""
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    if isinstance(error, ConnectionResetError | ConnectionAbortedError):
+        return "connection lost"
+    if isinstance(error, OSError) and (found := _PASSING.search(str(error))):
+        return f"HTTP status {found['status']}" if found["status"] else found["code"] or "connection lost"
     return None
 
 

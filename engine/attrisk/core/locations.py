@@ -2,16 +2,33 @@
 
 import contextlib
 import functools
+import itertools
+import logging
 import os
+import random
 import re
+import socket
+import sys
+import threading
+import time
 import uuid
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import pyarrow as pa
 from pyarrow import fs
 
-from attrisk.core.errors import S3_ADVICE, InputError, passing_fault, refusal_of
+from attrisk.core.errors import (
+    S3_ADVICE,
+    InputError,
+    RunError,
+    out_of_reach,
+    own_passing_fault,
+    passing_fault,
+    refusal_of,
+)
 
 DRAFT_SUFFIX = ".draft"
 """Ends the name of a hidden file or folder that is not yet whole."""
@@ -19,7 +36,36 @@ DRAFT_SUFFIX = ".draft"
 PROBE_NAME = "_probe"
 """The folder through which a cluster's nodes show that they share a location. A kill can leave it behind."""
 
+OUTAGE_SECONDS = 300.0
+"""How long a request waits for object storage that has answered before."""
+PAUSE_SECONDS = 2.0
+
+STORES: dict[str, bool] = {}
+"""The endpoints that have answered, here or in the driver, each with whether it did so the last time."""
+
+Value = TypeVar("Value")
+Guard = Callable[[], object]
+
 _TRUE_REGION = re.compile(r"the bucket is located in '([\w-]+)'")  # in pyarrow's error
+
+_log = logging.getLogger("attrisk")
+
+
+def know_stores(endpoints: Iterable[str]) -> None:
+    """Take another process's word that these stores exist, so that an outage does not pass for a typo."""
+    STORES.update(dict.fromkeys(endpoints, True) | STORES)
+
+
+def _endpoint() -> str:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or ""
+
+
+def _is_stopping() -> bool:
+    """Tell whether the main thread is cleaning up after Ctrl-C or SIGTERM."""
+    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    return isinstance(
+        handled[1] if isinstance(handled, tuple) else handled, KeyboardInterrupt
+    )  # a tuple in 3.11
 
 
 def _remote(scheme: str, bucket: str) -> Any:
@@ -32,7 +78,7 @@ def _remote(scheme: str, bucket: str) -> Any:
 def _s3(bucket: str, settings: tuple[tuple[str, str], ...]) -> Any:
     """Make a client for the bucket. New settings make a new client."""
     given = dict(settings)
-    endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
+    endpoint = _endpoint() or None
     region = given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION")
     try:
         # Built by hand because `from_uri` asks AWS for the bucket's region even when the store is elsewhere.
@@ -62,7 +108,8 @@ def _other_region(store: Any, bucket: str) -> str | None:
 class Location:
     """An absolute path or an `s3://` address. It holds no credentials, so it may travel to workers.
 
-    A fault that may pass stays an `OSError`, so that callers can wait it out or hand the work on.
+    It waits out an outage of object storage: see `patiently`. A `guard` is called before each further attempt
+    to change something, since another run may have taken the folder meanwhile.
     """
 
     uri: str
@@ -82,6 +129,9 @@ class Location:
 
     def __str__(self) -> str:
         return self.uri
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrived, (self.uri, () if self.is_local else tuple(STORES))
 
     @property
     def is_local(self) -> bool:
@@ -105,6 +155,35 @@ class Location:
         if self.is_local:
             return fs.LocalFileSystem()
         return _remote(self.uri.partition("://")[0], self.path.partition("/")[0])
+
+    def patiently(self, request: Callable[[], Value], guard: Guard | None = None) -> Value:
+        """Repeat a request while it meets a fault that may pass, and raise `RunError` after `OUTAGE_SECONDS`.
+
+        A store that has never answered is not waited for, since its address may be wrong, and neither is one
+        that was given up on. The fault then stays an `OSError`, so that callers can hand the work on.
+        """
+        if self.is_local:
+            return request()
+        endpoint, deadline = _endpoint(), time.monotonic() + OUTAGE_SECONDS
+        while True:
+            is_stopping = _is_stopping()
+            try:
+                answer = request()
+            except OSError as error:
+                if is_stopping or endpoint not in STORES or not (fault := own_passing_fault(error)):
+                    raise
+            else:
+                STORES[endpoint] = True
+                return answer
+            if time.monotonic() >= deadline:
+                STORES.pop(endpoint, None)
+                raise out_of_reach(self, f"{fault} on {socket.gethostname()}, for {OUTAGE_SECONDS:g} s")
+            if STORES.get(endpoint):
+                STORES[endpoint] = False
+                _log.warning("S3 is out of reach (%s). Waiting for up to %g s.", fault, OUTAGE_SECONDS)
+            time.sleep(random.uniform(0.5, 1) * PAUSE_SECONDS)
+            if guard:
+                guard()
 
     def is_file(self) -> bool:
         return bool(self._look_up(self.path).type == fs.FileType.File)
@@ -130,28 +209,33 @@ class Location:
 
     def open(self) -> Any:
         """Open the file for reading, as a seekable `pyarrow.NativeFile`."""
-        return self.filesystem.open_input_file(self.path)
+        file = self.patiently(lambda: self.filesystem.open_input_file(self.path))
+        return file if self.is_local else pa.PythonFile(_PatientFile(self, file), "r")
 
-    def create(self) -> Any:
-        """Open a new file for writing. Its folder must exist, and it is visible before it is whole."""
-        return self.filesystem.open_output_stream(self.path, compression=None)
+    def create(self, content: Any, guard: Guard | None = None) -> None:
+        """Write a file. Its folder must exist, and it is visible before it is whole."""
+
+        def write() -> None:
+            with self.filesystem.open_output_stream(self.path, compression=None) as file:
+                file.write(content)
+
+        self.patiently(write, guard)
 
     def read_bytes(self) -> bytes:
         with self.open() as file:
             return bytes(file.read())
 
-    def write_bytes(self, content: bytes) -> None:
+    def write_bytes(self, content: bytes, guard: Guard | None = None) -> None:
         """Replace the file in one step, so that a reader sees the old content or the new.
 
         S3 needs the draft too: pyarrow cannot abandon an upload, and stores whatever it has when interrupted.
         """
         draft = self.parent / f".{self.name}.{uuid.uuid4().hex}{DRAFT_SUFFIX}"
         try:
-            with draft.create() as file:
-                file.write(content)
-            draft.move_to(self)
+            draft.create(content, guard)
+            draft.move_to(self, guard)
         except BaseException:
-            with contextlib.suppress(OSError, InputError):
+            with contextlib.suppress(OSError, InputError, RunError):
                 draft.remove()
             raise
 
@@ -162,22 +246,55 @@ class Location:
                 self.parent.make_folder()
             Path(self.path).mkdir(mode=0o700, exist_ok=True)
 
-    def move_to(self, destination: "Location") -> None:
+    def move_to(self, destination: "Location", guard: Guard | None = None) -> None:
         """Move a file. It appears at the destination whole or not at all."""
-        self.filesystem.move(self.path, destination.path)
+        attempts = itertools.count()
 
-    def remove(self) -> None:
+        def move() -> None:
+            if not next(attempts) or self.is_file():  # or else only the answer was lost
+                self.filesystem.move(self.path, destination.path)
+
+        self.patiently(move, guard)
+
+    def remove(self, guard: Guard | None = None) -> None:
         """Remove the file, or the folder with all it holds, if it is there."""
-        with contextlib.suppress(FileNotFoundError):
-            if self.is_folder():
+
+        def remove() -> None:
+            kind = self.filesystem.get_file_info(self.path).type
+            if kind == fs.FileType.Directory:
                 self.filesystem.delete_dir(self.path)
-            elif self.is_file():
+            elif kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path)
+
+        with contextlib.suppress(FileNotFoundError):
+            self.patiently(remove, guard)
 
     def _look_up(self, what: Any) -> Any:
         try:
-            return self.filesystem.get_file_info(what)
+            return self.patiently(lambda: self.filesystem.get_file_info(what))
         except OSError as error:
             if refusal := refusal_of(error, self):
                 raise refusal from error
             raise
+
+
+def _arrived(uri: str, endpoints: Iterable[str]) -> Location:
+    know_stores(endpoints)
+    return Location(uri)
+
+
+@dataclass
+class _PatientFile:
+    """An open object. Each read is a request of its own, and one that fails leaves the position as it was."""
+
+    location: Location
+    file: Any
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.file, name)
+
+    def read_buffer(self, size: int | None = None) -> Any:
+        return self.location.patiently(lambda: self.file.read_buffer(size))
+
+    def read(self, size: int | None = None) -> bytes:
+        return bytes(self.read_buffer(size))

@@ -18,7 +18,7 @@ from typing import ClassVar, Self
 import filelock
 
 from attrisk.core.errors import InputError, RunError, is_disk_full, raise_if_passing
-from attrisk.core.locations import DRAFT_SUFFIX, Location
+from attrisk.core.locations import DRAFT_SUFFIX, Guard, Location
 
 LOCK_NAME = "_lock"
 _HARMLESS = (LOCK_NAME, "lost+found", ".DS_Store")
@@ -93,7 +93,7 @@ class Folder(ABC):
         """Write or replace one of its files in one step."""
         self.require_lock()
         file.parent.make_folder()
-        file.write_bytes(content)
+        file.write_bytes(content, self.require_lock)
         _protect(file)
 
     def commit(self, source: Location, file: Location) -> None:
@@ -101,12 +101,12 @@ class Folder(ABC):
         self.require_lock()
         _protect(source)
         file.parent.make_folder()
-        source.move_to(file)
+        source.move_to(file, self.require_lock)
 
     def remove(self, entry: Location) -> None:
         """Remove one of its files or folders, if it is there."""
         self.require_lock()
-        entry.remove()
+        entry.remove(self.require_lock)
 
     def remove_if_empty(self, entry: Location) -> None:
         """Remove a folder that holds no file, other than Python's bytecode."""
@@ -174,27 +174,33 @@ class _Lease:
         self.released, self.lost = threading.Event(), threading.Event()
 
     def take(self) -> None:
-        seen, deadline = self._read(), time.monotonic() + LAPSE_SECONDS
-        while seen is not None and time.monotonic() < deadline:
-            time.sleep(RENEW_SECONDS / 3)
-            before, seen = seen, self._read()
-            if seen not in (before, None):
+        first = self._read()
+
+        def is_held() -> bool:
+            if (seen := self._read()) not in (first, None) and not self._is_ours():
                 raise _in_use(self._folder)
+            return seen is not None
+
+        # Looks are counted, not seconds: while the store is out, the holder cannot renew.
+        for _ in range(round(3 * LAPSE_SECONDS / RENEW_SECONDS) if first is not None else 0):
+            time.sleep(RENEW_SECONDS / 3)
+            if not is_held():
+                break
         # pyarrow has no conditional write. Of runs that start together, the last to write wins.
-        self._write()
+        self._write(is_held)
         time.sleep(SETTLE_SECONDS)
         if not self._is_ours():
             raise _in_use(self._folder)
 
     def keep(self, interrupt: bool) -> None:
         while not self.released.wait(RENEW_SECONDS):
-            with contextlib.suppress(OSError):  # the store may be back before the lease lapses
-                if not self._is_ours():
-                    self.lost.set()
-                    if interrupt and not self.released.is_set():
-                        _thread.interrupt_main()
-                    return
-                self._write()
+            with contextlib.suppress(OSError, RunError):  # the run meets an outage that lasts by itself
+                self.require()
+                self._write(self.require)
+            if self.lost.is_set():
+                if interrupt and not self.released.is_set():
+                    _thread.interrupt_main()
+                return
 
     def require(self) -> None:
         """Raise unless the lease is still ours. It is read anew, since a stalled run may not know yet."""
@@ -205,9 +211,9 @@ class _Lease:
             ) from None
 
     def give_back(self) -> None:
-        with contextlib.suppress(OSError):  # then it lapses
+        with contextlib.suppress(OSError, RunError):  # then it lapses
             if self._is_ours():
-                self._file.remove()
+                self._file.remove(self.require)
 
     def _is_ours(self) -> bool:
         return (self._read() or b"").startswith(self._holder)
@@ -218,9 +224,9 @@ class _Lease:
         except FileNotFoundError:
             return None
 
-    def _write(self) -> None:
-        with self._file.create() as file:  # with no draft: a lease that is cut short only lapses
-            file.write(b"%b %b\n" % (self._holder, uuid.uuid4().hex.encode()))
+    def _write(self, guard: Guard) -> None:
+        """Write with no draft: a lease that is cut short only lapses."""
+        self._file.create(b"%b %b\n" % (self._holder, uuid.uuid4().hex.encode()), guard)
 
 
 @contextlib.contextmanager
@@ -241,6 +247,6 @@ def _leased(folder: Location) -> Iterator[Callable[[], None]]:
     finally:
         lease.released.set()
         keeper.join()
-        lease.give_back()
         if lease.lost.is_set():
             lease.require()
+        lease.give_back()

@@ -52,8 +52,7 @@ def write_attempt(folder: Location, destination: Location, content: Any) -> Atte
     """Write a file under a name of its own. `folder` is the run folder."""
     source = folder / ATTEMPTS / f"{uuid.uuid4().hex}.parquet"
     source.parent.make_folder()
-    with source.create() as file:
-        file.write(content)
+    source.create(content)
     return Attempt(source, destination)
 
 
