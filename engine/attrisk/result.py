@@ -115,8 +115,10 @@ class Result:
 
         stored = self._folder / name
         try:
-            return pq.read_table(
-                stored.path, filesystem=stored.filesystem, page_checksum_verification=True
+            return stored.patiently(
+                lambda: pq.read_table(
+                    stored.path, filesystem=stored.filesystem, page_checksum_verification=True
+                )
             ).to_pandas()
         except (OSError, pa.ArrowException) as error:
             raise_if_passing(error, stored)

@@ -152,7 +152,7 @@ def current_files(folder: Location) -> tuple[list[tuple[Location, dict[str, str 
         raise InputError(f"{folder} is a Delta table. To read it: pip install 'attrisk[delta]'") from None
     try:
         options = None if folder.is_local else {"AWS_REGION": folder.filesystem.region}
-        table = deltalake.DeltaTable(folder.uri, storage_options=options)
+        table = folder.patiently(lambda: deltalake.DeltaTable(folder.uri, storage_options=options))
         is_renamed = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
         may_delete = "deletionVectors" in (table.protocol().reader_features or ())
         if is_renamed or (may_delete and len(pa.table(table.deletion_vectors()))):

@@ -28,11 +28,14 @@ GRACE_SECONDS = 20
 
 def audit_in_subprocess(spec: str, out: "Location", execution: "Execution", progress: Progress) -> None:
     """Audit a spec file in a child process. Its progress is passed on, and its error is raised here."""
+    from attrisk.core.locations import STORES
     from attrisk.models.mlflow.registry import HELD
 
     held = HELD.get().versions, HELD.get().paths
     with tempfile.TemporaryFile() as outcome:
-        request = json.dumps([spec, out.uri, asdict(execution), held, outcome.fileno(), os.getpid()])
+        request = json.dumps(
+            [spec, out.uri, asdict(execution), held, [*STORES], outcome.fileno(), os.getpid()]
+        )
         with subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, request],
             env={name: value for name, value in os.environ.items() if name != WEBHOOK_VARIABLE},
@@ -73,18 +76,19 @@ def _stop(process: "subprocess.Popen[str]") -> None:
 
 def serve(request: str) -> None:
     """Run one audit, and write how it ended to the file that the scan has passed."""
-    spec, out, execution, held, descriptor, scan = json.loads(request)
+    spec, out, execution, held, stores, descriptor, scan = json.loads(request)
     status, message = ExitStatus.DONE, ""
     end_with(scan)
     try:
         with supervised(), stoppable(), silenced(for_good=True):
-            from attrisk.core.locations import Location
+            from attrisk.core.locations import Location, know_stores
             from attrisk.models.mlflow.registry import HELD, Held
             from attrisk.pipeline.run import run_audit
             from attrisk.runtime.executor import Execution
             from attrisk.spec.loading import load_spec
 
             HELD.set(Held(*held))
+            know_stores(stores)
             run_audit(load_spec(spec), Location(out), Execution(**execution), Progress())
     except Exception as error:
         shown = explained(error)
