@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import math
 import operator
 import os
 import pickle
@@ -11,6 +13,7 @@ import sys
 import tempfile
 import time
 import uuid
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,11 +26,13 @@ from attrisk.core.errors import InputError, RunError, explained
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.data.readers.parquet import current_files
+from attrisk.runtime.executor import Execution
 from attrisk.runtime.ray_executor import require_visible
 from attrisk.store import folder as locking
 from attrisk.store.folder import LOCK_NAME, locked
 from attrisk.store.history import History
-from attrisk.store.run_folder import RunFolder
+from attrisk.store.run_folder import RunFolder, write_attempt
+from attrisk.workflows.scan.audit_process import audit_in_subprocess
 from attrisk.workflows.scan.scanner import Scanner
 from tests.pipeline.people import people, write_spec
 from tests.runtime.servers import DROP, HANG, gateway
@@ -177,13 +182,24 @@ def test_a_scan_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, mo
 
 @pytest.fixture
 def behind(bucket, monkeypatch):
-    """Puts a gateway with a fault in front of the bucket. The client tries each request only once."""
+    """Puts a gateway with a fault in front of the bucket. The client tries each request only once.
+
+    An outage is waited out for so many `seconds`. The store has answered already, unless it `is_new`.
+    """
     real, client = os.environ["AWS_ENDPOINT_URL"], fs.S3FileSystem
 
     @contextlib.contextmanager
-    def behind(fault):
+    def behind(fault, seconds=0, *, is_new=False):
         once = {"retry_strategy": fs.AwsStandardS3RetryStrategy(1), "request_timeout": 1}
-        with gateway(real, lambda request, _: fault(request)) as url, monkeypatch.context() as patch:
+
+        def relay(request, forward):
+            request.forward = forward
+            return fault(request)
+
+        with gateway(real, relay) as url, monkeypatch.context() as patch:
+            patch.setattr(locations, "OUTAGE_SECONDS", seconds)
+            patch.setattr(locations, "PAUSE_SECONDS", 0.01)
+            patch.setattr(locations, "STORES", {} if is_new else {url: True})
             patch.setenv("AWS_ENDPOINT_URL", url)
             patch.setattr(fs, "S3FileSystem", functools.partial(client, **once))
             locations._s3.cache_clear()  # a port may come round again
@@ -245,18 +261,167 @@ def test_results_histories_and_workers_tell_the_same_faults_apart(stored, behind
         assert explained(caught.value).exit_status == status
 
 
-@pytest.mark.parametrize(("fault", "kind"), [(503, RunError), (DROP, RunError), (403, InputError)])
-def test_a_delta_log_tells_them_apart_too(stored, behind, monkeypatch, fault, kind):
+@pytest.fixture
+def deltalake(monkeypatch):
+    """The library, which tries each request only once."""
     import deltalake
 
     table, once = deltalake.DeltaTable, {"max_retries": "0", "allow_http": "true"}
     monkeypatch.setattr(
         deltalake,
         "DeltaTable",
-        lambda uri, storage_options: table(uri, storage_options=storage_options | once),
+        lambda uri, storage_options: table(uri, storage_options=storage_options and storage_options | once),
     )
+    return deltalake
+
+
+@pytest.mark.parametrize(("fault", "kind"), [(503, RunError), (DROP, RunError), (403, InputError)])
+def test_a_delta_log_tells_them_apart_too(stored, behind, deltalake, fault, kind):
     with behind(lambda request: "_delta_log" in request.path and fault), pytest.raises(kind):
         current_files(stored / "delta")
+
+
+class Outage:
+    """Fails `length` requests, from the `first` on. With `is_done`, the store has carried out that one."""
+
+    def __init__(self, first=0, length=math.inf, fault=DROP, *, is_done=False):
+        self.first, self.length, self.fault, self.is_done, self.seen = first, length, fault, is_done, 0
+
+    def __call__(self, request):
+        self.seen += 1
+        if self.is_done and self.seen == self.first + 1:
+            request.forward()
+        return self.first < self.seen <= self.first + self.length and self.fault
+
+
+@pytest.mark.parametrize(("fault", "is_done"), [(503, False), (DROP, True)], ids=["busy", "answer lost"])
+def test_an_outage_at_any_request_is_ridden_out(bucket, behind, monkeypatch, fault, is_done):
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 600)
+    monkeypatch.setattr(locking, "SETTLE_SECONDS", 0)
+    for first in itertools.count():
+        out = bucket / uuid.uuid4().hex
+        with behind(outage := Outage(first, 2, fault, is_done=is_done), 60), RunFolder(out).claimed() as run:
+            run.write(run / "one", b"1")
+            run.commit(write_attempt(out, run / "two", b"2").source, run / "two")
+            run.remove(run / "_attempts")
+            assert (run / "two").read_bytes() == b"2"
+        assert (first, contents(out)) == (first, {"one": b"1", "two": b"2"})
+        if outage.seen <= first:
+            break
+    assert first > 20
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.csv.gz", "table.parquet", "delta"])
+def test_an_outage_while_a_table_is_read_is_ridden_out(bucket, behind, tmp_path, deltalake, name):
+    writers = {
+        "delta": deltalake.write_deltalake,
+        "table.parquet": lambda file, frame: frame.to_parquet(file),
+    }
+    writers.get(name, lambda file, frame: frame.to_csv(file, index=False))(tmp_path / name, people())
+    spec, top = write_spec(tmp_path, data={"train": name, "label": "y"}), bucket / uuid.uuid4().hex
+    for file in Location.of(tmp_path).files():
+        (top / file).write_bytes((tmp_path / file).read_bytes())
+    failed = Counter()
+
+    def every_other_read(request):
+        if request.command == "GET" and f"/{name}" in request.path:
+            failed[key := (request.path, request.headers["Range"])] += 1
+            return DROP if failed[key] == 1 or (name != "delta" and failed[key] % 2) else None
+        return None
+
+    with behind(every_other_read, 60):
+        read = attrisk.run((top / "audit.yaml").uri, tmp_path / "out", executor="local")
+    assert failed
+    assert read.metrics.equals(attrisk.run(spec, tmp_path / "expected", executor="local").metrics)
+
+
+def test_a_store_that_never_answered_is_not_waited_for_unless_the_driver_knows_it(stored, behind):
+    with behind(outage := Outage(length=3), 60, is_new=True):
+        with pytest.raises(OSError, match="NETWORK_CONNECTION"):
+            stored.is_folder()
+        assert outage.seen == 1
+        locations.know_stores([os.environ["AWS_ENDPOINT_URL"]])
+        sent = pickle.dumps(stored)
+        locations.STORES.clear()
+        assert pickle.loads(sent).is_folder()
+
+
+def test_a_store_that_stays_out_is_given_up_once_and_waited_for_again_when_it_is_back(stored, behind):
+    with behind(outage := Outage(), 0.1):
+        with pytest.raises(RunError, match=r"out of reach for now .* for 0.1 s"):
+            stored.is_folder()
+        before = outage.seen
+        with pytest.raises(OSError, match="NETWORK_CONNECTION"):
+            stored.is_folder()
+        assert outage.seen == before + 1
+        outage.length = 0
+        assert stored.is_folder()
+        outage.first, outage.length = outage.seen, 1
+        assert stored.is_folder()
+
+
+@pytest.mark.parametrize("call", [operator.call, in_a_thread], ids=["main thread", "another thread"])
+def test_a_run_that_is_being_stopped_waits_for_no_store(stored, behind, call):
+    with behind(Outage(length=3), 60):
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            with pytest.raises(OSError, match="NETWORK_CONNECTION"):
+                call(stored.is_folder)
+
+
+@pytest.mark.parametrize(("method", "name"), [("PUT", "late"), ("PUT", LOCK_NAME), ("DELETE", "late")])
+def test_a_run_that_was_taken_over_during_an_outage_changes_nothing_afterwards(bucket, behind, method, name):
+    out, direct, winners = bucket / uuid.uuid4().hex, bucket.filesystem, []
+
+    def take_over(request):
+        if is_armed and not winners and request.command == method and f"/{name}" in request.path:
+            for file in (LOCK_NAME, "late"):
+                with direct.open_output_stream((out / file).path) as stream:
+                    stream.write(b"the winner's")
+            winners.append(True)
+            return DROP
+        return None
+
+    def work():
+        nonlocal is_armed
+        with RunFolder(out).claimed() as run:
+            is_armed = True
+            while True:
+                run.write(run / "late", b"ours") if name == "late" else run.require_lock()
+                run.remove(run / "late") if method == "DELETE" else None
+
+    is_armed = False
+    with behind(take_over, 60), pytest.raises(RunError, match="took over"):
+        in_a_thread(work)
+    assert contents(out) == dict.fromkeys((LOCK_NAME, "late"), b"the winner's")
+
+
+def test_a_lease_does_not_lapse_while_the_store_is_out(bucket, behind, monkeypatch):
+    monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
+    lease, direct, reads = bucket / "out" / LOCK_NAME, bucket.filesystem, itertools.count(1)
+    lease.write_bytes(b"holder 1")
+
+    def out_and_then_renewed(request):
+        read = request.command == "GET" and next(reads)
+        if read == 60:
+            with direct.open_output_stream(lease.path) as stream:
+                stream.write(b"holder 2")
+        return 1 < read < 59 and 503  # the pauses between these outlast the lease
+
+    with (
+        behind(out_and_then_renewed, 60),
+        pytest.raises(InputError, match="Another run"),
+        locked(lease.parent),
+    ):
+        pass
+
+
+def test_a_scans_audit_waits_for_a_store_that_only_the_scan_has_heard_from(stored, behind, tmp_path):
+    with behind(Outage(length=4)):  # which is more than the client's own three attempts
+        spec, out = (stored / "audit.yaml").uri, Location.of(tmp_path / "run")
+        audit_in_subprocess(spec, out, Execution("local"), Progress(quiet=True))
+    assert attrisk.load(out.uri).findings
 
 
 def test_a_bucket_is_found_in_another_region_than_the_machines(stored, behind, monkeypatch):
@@ -279,11 +444,9 @@ def test_a_policy_that_allows_only_the_files_is_enough(stored, behind):
 def test_an_interrupted_write_leaves_the_old_content(folder, monkeypatch, written):
     create = Location.create
 
-    @contextlib.contextmanager
-    def interrupted(location):
-        with create(location) as file:
-            yield type("Cut", (), {"write": lambda content: file.write(content[:written])})
-            raise KeyboardInterrupt
+    def interrupted(location, content, guard):
+        create(location, content[:written])
+        raise KeyboardInterrupt
 
     folder.make_folder()
     (folder / "manifest.json").write_bytes(b"old")
