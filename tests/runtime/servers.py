@@ -49,39 +49,44 @@ def with_own_mounts():
     return prefix
 
 
-@pytest.fixture(scope="session")
-def s3_server():
-    """SeaweedFS with one bucket. Gives the environment that points at it."""
+def seaweedfs(folder, address, ports):
+    """The command that serves S3 from a folder on eight ports, and the environment that points at it."""
     weed = shutil.which("weed")
     require(weed, "SeaweedFS (`weed`) is not on PATH")
     names = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = free_ports(len(names))
-    endpoint, key = f"http://127.0.0.1:{ports[0]}", secrets.token_hex(16)
+    key = secrets.token_hex(16)
     identity = {
         "name": "tests",
         "credentials": [{"accessKey": "tests", "secretKey": key}],
         "actions": ["Admin"],
     }
+    Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+    command = [
+        *(weed, "server", "-s3", "-dir=.", "-s3.config=s3.json"),
+        *(f"-ip={address}", f"-ip.bind={address}", "-master.telemetry=false", "-s3.port.iceberg=0"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=10MiB"),
+        *("-master.peers=none", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
+        *(f"{name}={port}" for name, port in zip(names, ports, strict=True)),
+    ]
+    return command, {
+        "AWS_ENDPOINT_URL": f"http://{address}:{ports[0]}",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "tests",
+        "AWS_SECRET_ACCESS_KEY": key,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """SeaweedFS with one bucket. Gives the environment that points at it."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
-        command = [
-            *(weed, "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"),
-            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
-            *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=10MiB"),
-            *(f"-filer.localSocket={folder}/filer.sock", f"-s3.localSocket={folder}/s3.sock"),
-            *(f"{name}={port}" for name, port in zip(names, ports, strict=True)),
-        ]
-        environment = {
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": "tests",
-            "AWS_SECRET_ACCESS_KEY": key,
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+        command, environment = seaweedfs(folder, "127.0.0.1", free_ports(8))
         server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             with _pointing_at(environment):
-                wait_for(lambda: _made_bucket(server, endpoint), pause=0.5)
+                wait_for(lambda: server.poll() is not None or made_bucket(), pause=0.5)
+            assert server.poll() is None, "SeaweedFS ended"
             yield environment
         finally:
             server.kill()
@@ -107,8 +112,8 @@ def _pointing_at(environment):
         yield
 
 
-def _made_bucket(server, endpoint):
-    assert server.poll() is None, "SeaweedFS ended"
+def made_bucket():
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
     with contextlib.suppress(OSError):
         store = fs.S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True)
         store.create_dir(f"{BUCKET}/ready")
