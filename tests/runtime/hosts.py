@@ -1,12 +1,11 @@
 """Separate hosts on one Linux machine: a Ray head, two workers and SeaweedFS, joined by a bridge.
 
 Each has its own network, name, processes, /tmp, /dev/shm and home, and none can import attrisk. The bridge
-lies in a new network namespace that leads nowhere else. The user's desk is there too: it has the test's files.
+lies in a new network namespace that leads nowhere else. So does the user's desk, which has the test's files.
 Everything ends with the test's process, whose pipes keep the hosts alive.
 """
 
 import contextlib
-import errno
 import json
 import os
 import pickle
@@ -18,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import psutil
 
@@ -111,10 +111,11 @@ class Host:
 
     def reaches(self, other):
         """Whether the other host refuses a connection within two seconds, as one that is there does."""
-        knock = f"import socket; s = socket.socket(); s.settimeout(2); print(s.connect_ex(('{other.address}', 9)))"
-        return (
-            int(subprocess.check_output([*self.network, sys.executable, "-Sc", knock])) == errno.ECONNREFUSED
+        knock = f"import socket; socket.create_connection(('{other.address}', 9), 2)"
+        tried = subprocess.run(
+            [*self.network, sys.executable, "-Sc", knock], capture_output=True, check=False
         )
+        return b"ConnectionRefusedError" in tried.stderr
 
     def cut_off(self):
         """Pull its cable at the switch."""
@@ -159,15 +160,13 @@ class Hosts:
         self.raylets = {}
 
     def boot(self):
+        """Start the store and the head."""
         self.start_store()
         head = self._start_ray(self.head, 0, "--head", f"--dashboard-host={self.head.address}")
         self._at_store = self._answering(self.store.network)
         head.until(lambda: "Ray runtime started" in head.output)
         self._at_desk = self._answering(self.network)
-        for worker in self.workers:
-            self.start_raylet(worker)
         wait_for(lambda: self.at_store(made_bucket), pause=0.5)
-        wait_for(lambda: len(self.nodes()) == 3, pause=0.5)
 
     def _copies_of_attrisk(self):
         find = "from importlib.util import find_spec as f; print(*f('attrisk').submodule_search_locations)"
@@ -191,18 +190,24 @@ class Hosts:
         sizes = [f"--num-cpus={cpus}", f"--object-store-memory={200 << 20}"]
         return host.start("ray", "start", "--block", f"--node-ip-address={host.address}", *sizes, *options)
 
-    def start_raylet(self, worker):
-        self.raylets[worker] = self._start_ray(worker, 1, f"--address={GCS}")
+    def have_workers(self):
+        """Start Ray on each worker where it is not running, as a node's supervisor would."""
+        for worker in self.workers:
+            if worker not in self.raylets or self.raylets[worker].process.poll() is not None:
+                self.raylets[worker] = self._start_ray(worker, 1, f"--address={GCS}")
+        wait_for(lambda: len(self.nodes()) == 1 + len(self.workers), pause=0.5)
 
     @property
     def _with_our_code(self):
         path = os.pathsep.join([str(Path(attrisk.__file__).parents[1]), str(ROOT)])
         return self.environment | {"PYTHONPATH": path, "HOME": str(self.folder)}
 
-    def attrisk(self, *arguments):
+    def attrisk(self, *arguments, **variables):
         """Start the command at the desk, which has the token and no key to the store."""
         environment = {name: one for name, one in self._with_our_code.items() if not name.startswith("AWS_")}
-        return self.started([*self.network, sys.executable, "-m", "attrisk", *arguments], environment)
+        return self.started(
+            [*self.network, sys.executable, "-m", "attrisk", *arguments], environment | variables
+        )
 
     def submit(self, *arguments):
         return self.attrisk("submit", "--address", DASHBOARD, *arguments)
@@ -230,8 +235,6 @@ class Hosts:
 
 
 def _dashboard(path):
-    from urllib.request import Request, urlopen
-
     token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
     with urlopen(Request(DASHBOARD + path, headers=token), timeout=60) as answer:
         return json.load(answer)

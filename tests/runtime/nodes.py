@@ -1,6 +1,6 @@
 """A script that runs a Ray head and worker nodes on loopback, and obeys lines on its standard input.
 
-`add` starts a node and `kill NODE_ID` kills one. Each gets a line in answer. The cluster ends with the input.
+Each line starts a node, and gets its id in answer. The cluster ends with the input.
 """
 
 import sys
@@ -18,17 +18,11 @@ def main(dashboard_port, agent_port):
         dashboard_port=int(dashboard_port),
         dashboard_agent_listen_port=int(agent_port),
     )
-    nodes = {}
     print(cluster.address, flush=True)
-    for line in sys.stdin:
-        if line.strip() == "add":
-            # A node deletes and unpacks a job's code anew, so it must not share that folder with the others.
-            node = cluster.add_node(num_cpus=1, runtime_env_dir_name=f"code-{uuid.uuid4().hex}")
-            nodes[node.node_id] = node
-            print(node.node_id, flush=True)
-        else:
-            cluster.remove_node(nodes.pop(line.split()[1]), allow_graceful=False)
-            print("killed", flush=True)
+    for _ in sys.stdin:
+        # A node deletes and unpacks a job's code anew, so it must not share that folder with the others.
+        node = cluster.add_node(num_cpus=1, runtime_env_dir_name=f"code-{uuid.uuid4().hex}")
+        print(node.node_id, flush=True)
     cluster.shutdown()
 
 

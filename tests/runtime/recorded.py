@@ -1,7 +1,8 @@
-"""A model and its trainer. On a worker they note each call on its host's disk, and wait there to order."""
+"""A model and its trainer. They note each call on their host's disk, and wait there to order."""
 
 import hashlib
 import json
+import os
 import socket
 import sys
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from sklearn.tree import DecisionTreeClassifier
 
-CALLS, ALLOWED = Path("/tmp/calls"), Path("/tmp/allowed")
+CALLS, ALLOWED = (Path(os.environ.get("RECORDED_IN", "/tmp"), name) for name in ("calls", "allowed"))
 
 
 class Model:
@@ -41,8 +42,6 @@ def _is_querying():
 
 
 def _note(kind, X, *more):
-    if not CALLS.exists():
-        return
     given = hashlib.sha256(f"{X.to_csv()} {more}".encode()).hexdigest()[:16]
     call = {
         "kind": kind,
@@ -53,5 +52,5 @@ def _note(kind, X, *more):
     with CALLS.open("a") as calls:
         calls.write(json.dumps(call) + "\n")
     number = CALLS.read_text().count(f'"{kind}"')
-    while number > json.loads(ALLOWED.read_text()).get(kind, number):
+    while ALLOWED.exists() and number > json.loads(ALLOWED.read_text()).get(kind, number):
         time.sleep(0.05)

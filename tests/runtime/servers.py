@@ -215,11 +215,6 @@ class RayCluster:
             print("add", file=self._script.stdin, flush=True)
             self.nodes.append(self._answer())
 
-    def kill(self, node):
-        print("kill", node, file=self._script.stdin, flush=True)
-        assert self._answer() == "killed"
-        self.nodes.remove(node)
-
     def _answer(self):
         line = self._script.stdout.readline().strip()
         assert line, "the cluster's script ended"

@@ -1,4 +1,7 @@
-"""A real head and two worker nodes take audits whose data and results are on a real S3 server."""
+"""The commands that reach a cluster, with a real head, worker nodes and S3 on loopback.
+
+test_hosts.py has the faults.
+"""
 
 import contextlib
 import functools
@@ -51,67 +54,6 @@ def detached(submit, audit, out):
     return next(line for line in driver.output.splitlines() if line.startswith("attrisk-"))
 
 
-def test_a_submitted_job_gives_the_guesses_and_the_status_of_the_audit(
-    audit, out, cluster, submit, reference
-):
-    audit.write_spec(policy={"max_exposure": 0.01})
-    (audit.folder / ".env").write_text("PASSWORD=1")
-    audit.hold_from(0)
-    driver = submit(audit.spec, "--out", out, RAY_ADDRESS="http://127.0.0.1:1")
-    values = audit.wait_until_held(0, count=2)
-    assert {call["node"] for call in values} == set(cluster.nodes)
-    wait_for(lambda: "Querying" in driver.output)  # streamed, for the job cannot end yet
-    assert all(call["code"].startswith(str(cluster.folder)) for call in values)
-    (upload,) = {
-        file.parent for file in cluster.folder.glob("ray/session_2*/runtime_resources/**/audit.yaml")
-    }
-    assert {file.name for file in upload.iterdir()} - {"__pycache__"} == {
-        "attrisk",
-        "audit.yaml",
-        "watched.py",
-    }
-    audit.release()
-    assert driver.wait() == 3, driver.output
-    assert audit.asked() == list(range(UNITS))
-    assert_same_run(out, reference)
-
-    token = cluster.environment["RAY_AUTH_TOKEN"]
-    listed = httpx.get(
-        f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {token}"}, trust_env=False
-    )
-    assert str(out) in listed.text
-    for secret in (token, cluster.environment["AWS_SECRET_ACCESS_KEY"]):
-        assert secret not in listed.text + driver.output
-
-
-class TestOnAHeadAlone:
-    """The nodes share one IP address, so Ray 2.52 may attach a driver to any that is up when it starts."""
-
-    @pytest.fixture
-    def cluster(self, bucket):
-        with contextlib.ExitStack() as stack:
-            yield RayCluster(stack)
-
-    def test_a_job_waits_for_nodes_outlives_one_and_takes_up_a_new_one(
-        self, audit, out, cluster, submit, reference
-    ):
-        audit.hold_from(3)
-        job = detached(submit, audit, out)
-        follower = submit("--follow", job)
-        wait_for(lambda: "Waiting for a worker node" in follower.output)
-        cluster.have_nodes(2)
-        lost = audit.wait_until_held(3, count=2)[0]
-        status = submit("--status", job)
-        assert (status.wait(), status.output) == (0, f"{job} is running.\n")
-        cluster.kill(lost["node"])
-        cluster.have_nodes(2)
-        wait_for(lambda: cluster.nodes[-1] in {call["node"] for call in audit.calls()})
-        audit.release()
-        assert follower.wait() == 0, follower.output
-        assert [call["first"] for call in audit.calls()].count(lost["first"]) == 2
-        assert_same_run(out, reference)
-
-
 def test_a_running_job_is_rejoined_and_once_stopped_is_resumed_by_run_with_an_address(
     audit, out, cluster, submit, start, reference
 ):
@@ -122,14 +64,24 @@ def test_a_running_job_is_rejoined_and_once_stopped_is_resumed_by_run_with_an_ad
     with gateway(cluster.url, lose_the_answer) as url:
         job = detached(functools.partial(submit, "--address", url), audit, out)
     wait_for(lambda: committed(out))
-    retry = submit(audit.spec, "--out", f"{out}/")
+    status, follower = submit("--status", job), submit("--follow", job)
+    assert (status.wait(), status.output) == (0, f"{job} is running.\n")
+    retry = submit(audit.spec, "--out", f"{out}/", RAY_ADDRESS="http://127.0.0.1:1")
     wait_for(lambda: "Querying" in retry.output or not retry.process.is_alive())
     assert f"Rejoined {job}" in retry.output
+    token = cluster.environment["RAY_AUTH_TOKEN"]
+    listed = httpx.get(
+        f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {token}"}, trust_env=False
+    )
+    assert str(out) in listed.text
+    for secret in (token, cluster.environment["AWS_SECRET_ACCESS_KEY"]):
+        assert secret not in listed.text + retry.output
     stopper = submit("--stop", job)
     assert stopper.wait() == 0, stopper.output
     assert "was stopped" in stopper.output
     assert not (out / "_lock").is_file()
-    assert (retry.wait(), f"{job} was stopped" in retry.output) == (1, True)
+    for watcher in (retry, follower):
+        assert (watcher.wait(), f"{job} was stopped" in watcher.output) == (1, True)
 
     left, earlier = set(range(UNITS)) - committed(out), [call["pid"] for call in audit.calls()]
     audit.forget()

@@ -5,6 +5,7 @@ The model and its trainer hold each worker at a given call, so every fault falls
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -27,11 +28,11 @@ pytestmark = pytest.mark.slow
 STORE = Location(f"s3://{BUCKET}")
 WAITING = "S3 is out of reach"
 
-_COMMON = {"imports": ["recorded"], "trust_pickle": True, "membership": {"references": 4}}
+_COMMON = {"imports": ["recorded"], "trust_pickle": True, "membership": {"references": 10}}
 SPECS = {
     "audit": _COMMON
     | {"sensitive": "smoker", "attacks": ["csmia", "fjrmia", "lomia"], "shard_rows": 256}
-    | {"membership": {"references": 8}, "policy": {"max_membership": 0.08}},
+    | {"policy": {"max_membership": 0.08}},
     "hardening": _COMMON
     | {"policy": {"max_membership": 0.08}, "release": "service"}
     | {"harden": {"candidates": ["smaller:fit"], "scorer": "profit:score", "budget": 2}},
@@ -68,7 +69,9 @@ def desk(tmp_path_factory):
     )
     train.to_csv(folder / "inputs/train.csv", index=False)
     holdout.to_parquet(folder / "inputs/holdout.parquet")
-    subprocess.run([sys.executable, "-c", TRAINING], cwd=folder, check=True)
+    subprocess.run(
+        [sys.executable, "-c", TRAINING], cwd=folder, env=os.environ | {"RECORDED_IN": "."}, check=True
+    )
     return folder
 
 
@@ -79,7 +82,9 @@ def site(desk, tmp_path_factory):
         hosts, local = Hosts(stack, tmp_path_factory.mktemp("hosts")), {}
         for name, command, status in (("audit", "run", 3), ("hardening", "harden", 0)):
             spec = write_spec(desk / f"local-{name}.yaml", name, "inputs")
-            local[hosts.attrisk(command, spec, "--out", desk / name, "--executor", "local")] = status
+            (noted := desk / f"{name}-calls").mkdir()
+            options = ["--out", desk / name, "--executor", "local"]
+            local[hosts.attrisk(command, spec, *options, RECORDED_IN=noted)] = status
         hosts.boot()
         hosts.at_store(copy, Location.of(desk / "inputs"), STORE / "inputs")
         for run, status in local.items():
@@ -87,18 +92,21 @@ def site(desk, tmp_path_factory):
         yield hosts
 
 
+def noted_in(folder):
+    return [json.loads(line) for line in (folder / recorded.CALLS.name).read_text().split("\n")[:-1]]
+
+
 class Calls:
-    """What the workers' hosts have noted, and how many calls of each kind each lets through."""
+    """What the hosts have noted, and how many calls of each kind each worker lets through."""
 
-    def __init__(self, workers):
-        self._workers = workers
+    def __init__(self, site, desk):
+        self._workers, self._hosts, self._desk = site.workers, [site.head, *site.workers], desk
         self.allow()
-        for worker in workers:
-            (worker.disk / recorded.CALLS.name).write_text("")
+        for host in self._hosts:
+            (host.disk / recorded.CALLS.name).write_text("")
 
-    def on(self, worker, kind=None):
-        lines = (worker.disk / recorded.CALLS.name).read_text().split("\n")[:-1]
-        return [call for call in map(json.loads, lines) if kind in (None, call["kind"])]
+    def on(self, host, kind=None):
+        return [call for call in noted_in(host.disk) if kind in (None, call["kind"])]
 
     def allow(self, *workers, **more):
         """Let each worker finish the call that it is in and so many `more`. Other kinds are not held."""
@@ -117,20 +125,23 @@ class Calls:
     def all_held(self):
         return all(map(self.held, self._workers))
 
-    def repeated(self):
-        counts = Counter(call["given"] for worker in self._workers for call in self.on(worker))
-        return {given for given, count in counts.items() if count > 1}
+    def beyond(self, local):
+        """The calls that were made besides all those of an unbroken local run."""
+        made = Counter(call["given"] for host in self._hosts for call in self.on(host))
+        needed = Counter(call["given"] for call in noted_in(self._desk / f"{local}-calls"))
+        assert made >= needed
+        return made - needed
 
 
 @pytest.fixture
-def calls(site):
-    made = Calls(site.workers)
+def calls(site, desk):
+    made = Calls(site, desk)
     yield made
     made.allow()
 
 
 def waits_of(worker):
-    """How often the worker's processes have found the store out of reach, after their client's own retries."""
+    """How often the worker has begun to wait for the store, after its client's own retries."""
     logs = worker.disk.glob("ray/session_2*/logs/worker-*.err")
     return sum(log.read_text().count(WAITING) for log in logs)
 
@@ -160,18 +171,21 @@ def lose_and_restart(site, job, worker, calls):
     job.until(lambda: worker.address not in site.nodes())
     worker.let_back_in()
     site.raylets[worker].wait()
-    unheard = {call["given"] for call in calls.on(worker)[heard:]}
+    unheard = Counter(call["given"] for call in calls.on(worker)[heard:])
     calls.allow(worker, fit=0)
-    site.start_raylet(worker)
-    assert job.until(lambda: site.nodes().get(worker.address)) != old
+    site.have_workers()
+    assert site.nodes()[worker.address] != old
     job.until(lambda: calls.held(worker))
     return unheard
 
 
 def test_an_audit_outlasts_a_store_and_a_worker_that_are_cut_off(site, desk, calls, tmp_path):
+    """It comes first, since it begins on a head alone."""
     out, (one, two) = STORE / "audit", site.workers
     calls.allow(query=1, fit=1)
     job = site.submit(write_spec(desk / "audit.yaml", "audit", STORE / "inputs"), "--out", out)
+    job.until(lambda: "Waiting for a worker node" in job.output)
+    site.have_workers()
     job.until(lambda: calls.all_held() and committed(site, out, "queries/"))
 
     early = committed(site, out)
@@ -180,7 +194,7 @@ def test_an_audit_outlasts_a_store_and_a_worker_that_are_cut_off(site, desk, cal
     job.until(lambda: WAITING in job.output and waits_of(one) + waits_of(two))
     assert committed(site, out) == early
     site.store.let_back_in()
-    job.until(lambda: calls.all_held() and committed(site, out, "membership_answers/"))
+    job.until(lambda: calls.all_held() and len(committed(site, out, "copy-")) == 2)
 
     middle = committed(site, out)
     unheard = lose_and_restart(site, job, one, calls)
@@ -191,28 +205,29 @@ def test_an_audit_outlasts_a_store_and_a_worker_that_are_cut_off(site, desk, cal
     assert found_in(run) == found_in(desk / "audit")
     assert {ruling.analysis for ruling in attrisk.load(run).summary.rulings} >= {"attribute", "membership"}
     assert early.items() < middle.items() < final.items()
-    assert calls.repeated() == unheard
+    assert calls.beyond("audit") == unheard
+    assert work_in(run)["reference"] == work_in(desk / "audit")["reference"]
     for worker in site.workers:
         assert {call["host"] for call in calls.on(worker)} == {worker.name}
         assert all(call["code"].startswith("/tmp/ray/") for call in calls.on(worker))
 
 
 def test_a_hardening_is_rejoined_stopped_and_resumed_through_a_killed_store(site, desk, calls, tmp_path):
+    site.have_workers()
     out = STORE / "hardening"
     arguments = [write_spec(desk / "hardening.yaml", "hardening", STORE / "inputs"), "--out", out]
-    calls.allow(fit=1)
+    calls.allow(fit=5)
     first = site.submit(*arguments, "--harden")
-    first.until(lambda: calls.all_held() and committed(site, out, "membership_answers/"))
-    again, audit = site.submit(*arguments, "--harden"), site.submit(*arguments)
-    assert (audit.wait(), "is writing a hardening" in audit.output) == (2, True), audit.output
+    first.until(lambda: calls.all_held() and len(committed(site, out, "reference-")) == 5)  # after 5 copies
+    again = site.submit(*arguments, "--harden")
     again.until(lambda: "Rejoined" in again.output)
 
-    unfinished = set(map(calls.held, site.workers))
+    unfinished = Counter(map(calls.held, site.workers))
     assert site.submit("--stop", first.output.split()[1]).wait() == 0
     assert (first.wait(), again.wait()) == (1, 1)
     early = committed(site, out)
 
-    calls.allow(fit=2)
+    calls.allow(fit=3)
     job = site.submit(*arguments, "--harden")
     job.until(lambda: any(map(calls.held, site.workers)) and len(committed(site, out)) > len(early))
     site.kill_store()
@@ -228,14 +243,18 @@ def test_a_hardening_is_rejoined_stopped_and_resumed_through_a_killed_store(site
     for name in ("before", "after"):
         assert found_in(folder / name) == found_in(local / name)
     assert early.items() < committed(site, out).items()
-    assert calls.repeated() == unfinished
-    assert work_in(folder / "before")["copy"] < work_in(local / "before")["copy"]
+    # A resume fits one model of each series again, to see that a trainer still gives the same: two of the
+    # copies, and one reference model.
+    assert (work_in(folder / "before")["copy"], work_in(folder / "before")["reference"]) == (2, 10 - 5 + 1)
+    assert calls.beyond("hardening") > unfinished
+    assert calls.beyond("hardening").total() == unfinished.total() + 3
     spec = yaml.safe_load((folder / "audit.yaml").read_text())
     assert spec["data"]["train"] == f"{STORE}/inputs/train.csv"
     assert (spec["imports"], spec["models"]["tree"]["path"]) == (["recorded"], summary["model_file"])
 
 
 def test_a_scan_on_the_head_outlasts_short_cuts_of_the_store_and_a_worker(site, desk, calls, tmp_path):
+    site.have_workers()
     history, (one, _), nodes = STORE / "history", site.workers, site.nodes()
     shutil.copytree(Path(attrisk.__file__).parent, site.head.disk / "installed/attrisk")
     shutil.copy(desk / "recorded.py", site.head.disk)
@@ -243,7 +262,7 @@ def test_a_scan_on_the_head_outlasts_short_cuts_of_the_store_and_a_worker(site, 
     calls.allow(fit=1)
     command = ["python", "-m", "attrisk", "scan", "audit.yaml", "--history", history, "--address", "auto"]
     scan = site.head.start(*command, PYTHONPATH="/tmp/installed")
-    scan.until(lambda: calls.all_held() and committed(site, history, "membership_answers/"))
+    scan.until(lambda: calls.all_held() and len(committed(site, history, "copy-")) == 2)
 
     early = committed(site, history)
     assert site.head.reaches(one)
@@ -264,4 +283,4 @@ def test_a_scan_on_the_head_outlasts_short_cuts_of_the_store_and_a_worker(site, 
     ]
     assert found_in(folder / "run-000001") == found_in(desk / "audit")
     assert early.items() < committed(site, history).items()
-    assert (calls.repeated(), site.nodes()) == (set(), nodes)
+    assert (calls.beyond("audit"), site.nodes()) == ({}, nodes)
