@@ -199,7 +199,7 @@ def behind(bucket, monkeypatch):
         with gateway(real, relay) as url, monkeypatch.context() as patch:
             patch.setattr(locations, "OUTAGE_SECONDS", seconds)
             patch.setattr(locations, "PAUSE_SECONDS", 0.01)
-            patch.setattr(locations, "STORES", {} if is_new else {url: True})
+            patch.setattr(locations, "STORES", {} if is_new else {url: "up"})
             patch.setenv("AWS_ENDPOINT_URL", url)
             patch.setattr(fs, "S3FileSystem", functools.partial(client, **once))
             locations._s3.cache_clear()  # a port may come round again
@@ -348,11 +348,13 @@ def test_a_store_that_never_answered_is_not_waited_for_unless_the_driver_knows_i
 
 def test_a_store_that_stays_out_is_given_up_once_and_waited_for_again_when_it_is_back(stored, behind):
     with behind(outage := Outage(), 0.1):
-        with pytest.raises(RunError, match=r"out of reach for now .* for 0.1 s"):
+        with pytest.raises(RunError, match=r"out of reach for now .* for 0.1 s") as caught:
             stored.is_folder()
+        sent = pickle.loads(pickle.dumps(caught.value))  # as from a worker
+        assert (isinstance(sent, OSError), str(explained(sent))) == (True, str(caught.value))
         before = outage.seen
         with pytest.raises(OSError, match="NETWORK_CONNECTION"):
-            stored.is_folder()
+            pickle.loads(pickle.dumps(stored)).is_folder()
         assert outage.seen == before + 1
         outage.length = 0
         assert stored.is_folder()

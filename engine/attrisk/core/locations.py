@@ -15,7 +15,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -40,8 +40,8 @@ OUTAGE_SECONDS = 300.0
 """How long a request waits for object storage that has answered before."""
 PAUSE_SECONDS = 2.0
 
-STORES: dict[str, bool] = {}
-"""The endpoints that have answered, here or in the driver, each with whether it did so the last time."""
+STORES: dict[str, Literal["up", "awaited", "given up"]] = {}
+"""The endpoints that have answered, here or in the driver."""
 
 Value = TypeVar("Value")
 Guard = Callable[[], object]
@@ -51,9 +51,14 @@ _TRUE_REGION = re.compile(r"the bucket is located in '([\w-]+)'")  # in pyarrow'
 _log = logging.getLogger("attrisk")
 
 
+class _Outlasted(RunError, TimeoutError):
+    """An outage has lasted longer than a request waits."""
+
+
 def know_stores(endpoints: Iterable[str]) -> None:
     """Take another process's word that these stores exist, so that an outage does not pass for a typo."""
-    STORES.update(dict.fromkeys(endpoints, True) | STORES)
+    for endpoint in endpoints:
+        STORES.setdefault(endpoint, "up")
 
 
 def _endpoint() -> str:
@@ -157,29 +162,31 @@ class Location:
         return _remote(self.uri.partition("://")[0], self.path.partition("/")[0])
 
     def patiently(self, request: Callable[[], Value], guard: Guard | None = None) -> Value:
-        """Repeat a request while it meets a fault that may pass, and raise `RunError` after `OUTAGE_SECONDS`.
+        """Repeat a request for up to `OUTAGE_SECONDS` while it meets a fault that may pass.
 
         A store that has never answered is not waited for, since its address may be wrong, and neither is one
-        that was given up on. The fault then stays an `OSError`, so that callers can hand the work on.
+        that was given up on. The fault stays an `OSError`, so that callers can hand the work on.
         """
         if self.is_local:
             return request()
         endpoint, deadline = _endpoint(), time.monotonic() + OUTAGE_SECONDS
         while True:
-            is_stopping = _is_stopping()
+            may_wait = STORES.get(endpoint, "given up") != "given up" and not _is_stopping()
             try:
                 answer = request()
             except OSError as error:
-                if is_stopping or endpoint not in STORES or not (fault := own_passing_fault(error)):
+                if not (may_wait and (fault := own_passing_fault(error))):
                     raise
             else:
-                STORES[endpoint] = True
+                STORES[endpoint] = "up"
                 return answer
             if time.monotonic() >= deadline:
-                STORES.pop(endpoint, None)
-                raise out_of_reach(self, f"{fault} on {socket.gethostname()}, for {OUTAGE_SECONDS:g} s")
-            if STORES.get(endpoint):
-                STORES[endpoint] = False
+                STORES[endpoint] = "given up"
+                raise _Outlasted(
+                    str(out_of_reach(self, f"{fault} on {socket.gethostname()}, for {OUTAGE_SECONDS:g} s"))
+                )
+            if STORES[endpoint] == "up":
+                STORES[endpoint] = "awaited"
                 _log.warning("S3 is out of reach (%s). Waiting for up to %g s.", fault, OUTAGE_SECONDS)
             time.sleep(random.uniform(0.5, 1) * PAUSE_SECONDS)
             if guard:
