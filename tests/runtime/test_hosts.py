@@ -43,7 +43,7 @@ MODULES = {
     "profit": "def score(model, X, y): return (model.predict(X) == y).mean()",
 }
 TRAINING = """
-import joblib, pandas, recorded
+import attrisk, joblib, pandas, recorded
 people = pandas.read_csv("inputs/train.csv")
 joblib.dump(tree := recorded.fit(people.drop(columns="ill"), people.ill, 0), "inputs/hardening.joblib")
 joblib.dump(recorded.Model(tree), "inputs/audit.joblib")
