@@ -28,8 +28,8 @@ from tests.support import ROOT, require
 ADDRESSES = {name: f"192.0.2.{n}" for n, name in enumerate(("desk", "store", "head", "one", "two"), start=1)}
 GCS, DASHBOARD = f"{ADDRESSES['head']}:6379", f"http://{ADDRESSES['head']}:8265"
 
-# The head declares a node dead after about 12 seconds of silence.
-_HEALTH_CHECK = {"initial_delay_ms": 0, "period_ms": 1_000, "timeout_ms": 2_000, "failure_threshold": 4}
+# The head declares a node dead after about 8 seconds of silence.
+_HEALTH_CHECK = {"initial_delay_ms": 0, "period_ms": 500, "timeout_ms": 2_000, "failure_threshold": 3}
 _NEW_NETWORK = ["unshare", "--map-root-user", "--net"]
 _ANSWERING = """
 import pickle, sys

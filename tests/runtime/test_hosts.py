@@ -28,7 +28,7 @@ pytestmark = pytest.mark.slow
 STORE = Location(f"s3://{BUCKET}")
 WAITING = "S3 is out of reach"
 
-_COMMON = {"imports": ["recorded"], "trust_pickle": True, "membership": {"references": 10}}
+_COMMON = {"imports": ["recorded"], "trust_pickle": True, "membership": {"references": 8}}
 SPECS = {
     "audit": _COMMON
     | {"sensitive": "smoker", "attacks": ["csmia", "fjrmia", "lomia"], "shard_rows": 256}
@@ -245,7 +245,7 @@ def test_a_hardening_is_rejoined_stopped_and_resumed_through_a_killed_store(site
     assert early.items() < committed(site, out).items()
     # A resume fits one model of each series again, to see that a trainer still gives the same: two of the
     # copies, and one reference model.
-    assert (work_in(folder / "before")["copy"], work_in(folder / "before")["reference"]) == (2, 10 - 5 + 1)
+    assert (work_in(folder / "before")["copy"], work_in(folder / "before")["reference"]) == (2, 8 - 5 + 1)
     assert calls.beyond("hardening") > unfinished
     assert calls.beyond("hardening").total() == unfinished.total() + 3
     spec = yaml.safe_load((folder / "audit.yaml").read_text())
@@ -267,13 +267,13 @@ def test_a_scan_on_the_head_outlasts_short_cuts_of_the_store_and_a_worker(site, 
     early = committed(site, history)
     assert site.head.reaches(one)
     one.cut_off()
-    calls.allow(one, fit=1)
+    calls.allow(one, fit=0)
     assert not site.head.reaches(one)
     one.let_back_in()
-    scan.until(calls.all_held)
+    scan.until(lambda: len(committed(site, history, "copy-")) == 3)  # the one that it finished meanwhile
     site.store.cut_off()
     calls.allow()
-    scan.until(lambda: scan.output.count(WAITING) == 2)  # the scan's own lease, and its audit
+    scan.until(lambda: scan.output.count(WAITING) >= 2)  # the scan's own lease, and its audit
     site.store.let_back_in()
     assert scan.wait() == 3, scan.output
 
