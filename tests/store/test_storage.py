@@ -8,6 +8,7 @@ import operator
 import os
 import pickle
 import pkgutil
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ from attrisk.core.errors import InputError, RunError, explained
 from attrisk.core.locations import Location
 from attrisk.core.progress import Progress
 from attrisk.data.readers.parquet import current_files
+from attrisk.data.sources import ReadOptions, listed
 from attrisk.runtime.executor import Execution
 from attrisk.runtime.ray_executor import require_visible
 from attrisk.store import folder as locking
@@ -333,6 +335,32 @@ def test_an_outage_while_a_table_is_read_is_ridden_out(bucket, behind, tmp_path,
         read = attrisk.run((top / "audit.yaml").uri, tmp_path / "out", executor="local")
     assert failed
     assert read.metrics.equals(attrisk.run(spec, tmp_path / "expected", executor="local").metrics)
+
+
+def test_a_long_text_file_goes_on_after_an_outage_and_can_be_left_unread(bucket, behind):
+    file, count = bucket / "long.csv", 400_000
+    file.write_bytes(b"row,text\n" + b"".join(b"%d,%b\n" % (row, b"x" * 20) for row in range(count)))
+    failed = []
+
+    def once_near_the_end(request):
+        first = int(re.findall(r"\d+", request.headers["Range"] or "0")[0])
+        if rows and first > 10_000_000 and not failed:
+            failed.append(first)
+            return DROP
+        return None
+
+    rows = []
+    with behind(once_near_the_end, 60):
+        (part,) = listed(file.uri)[0].open(ReadOptions())
+        for (cells,) in part.chunks(["row"]):
+            rows += cells.array.to_pylist()
+    assert (len(failed), list(map(int, rows))) == (1, list(range(count)))
+
+    script = (
+        "import sys; from attrisk.data.sources import ReadOptions, listed\n"
+        "next(listed(sys.argv[1])[0].open(ReadOptions())[0].chunks(['row']))"
+    )
+    subprocess.run([sys.executable, "-c", script, file.uri], check=True)
 
 
 def test_a_store_that_never_answered_is_not_waited_for_unless_the_driver_knows_it(stored, behind):

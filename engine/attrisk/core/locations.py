@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -215,9 +215,31 @@ class Location:
         return sorted(info.path[len(self.path) :].lstrip("/") for info in found if info.is_file)
 
     def open(self) -> Any:
-        """Open the file for reading, as a seekable `pyarrow.NativeFile`."""
-        file = self.patiently(lambda: self.filesystem.open_input_file(self.path))
+        """Open the file for reading, as a seekable `pyarrow.NativeFile`.
+
+        It is not for a reader with threads of Arrow's own. Those abort the process if they call Python while
+        it exits, so they take `open_plainly` and `resumed`.
+        """
+        file = self.open_plainly()
         return file if self.is_local else pa.PythonFile(_PatientFile(self, file), "r")
+
+    def open_plainly(self) -> Any:
+        """Open the file so that its reads wait for no outage."""
+        return self.patiently(lambda: self.filesystem.open_input_file(self.path))
+
+    def resumed(self, read: Callable[[], Iterable[Value]]) -> Iterator[Value]:
+        """Yield what `read` gives. After an outage it is called again, and what it gave before is skipped."""
+        unbroken: list[Iterator[Value]] = []
+
+        def take(skipped: int) -> list[Value]:
+            rest = unbroken.pop() if unbroken else itertools.islice(read(), skipped, None)
+            taken = list(itertools.islice(rest, 1))
+            unbroken.append(rest)
+            return taken
+
+        given = itertools.count()
+        while taken := self.patiently(functools.partial(take, next(given))):
+            yield from taken
 
     def create(self, content: Any, guard: Guard | None = None) -> None:
         """Write a file. Its folder must exist, and it is visible before it is whole."""

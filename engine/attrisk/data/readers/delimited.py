@@ -130,7 +130,7 @@ class DelimitedFile(Part):
         try:
             if self.dialect.has_escapes:  # Arrow would drop every backslash
                 raise _Irregular
-            for batch in self._parsed_by_arrow():
+            for batch in self.file.resumed(self._parsed_by_arrow):
                 odd = [column for column in batch.columns if holds(column, '\0\x1a"\n\r')]
                 if any(holds(column, "\0\x1a") or pc.starts_with(column, ' "').true_count for column in odd):
                     raise _Irregular
@@ -165,7 +165,7 @@ class DelimitedFile(Part):
 
     def _parsed_by_arrow(self) -> Iterator[pa.RecordBatch]:
         options = self.arrow_options(self.encoding, text.BLOCK_BYTES * (2 + self.layout.width // 256) // 4)
-        with pyarrow.csv.open_csv(text.open_bytes(self.file), *options) as reader:
+        with pyarrow.csv.open_csv(text.open_bytes(self.file, plainly=True), *options) as reader:
             waiting: list[pa.RecordBatch] = []
             for batch in chain(reader, [None]):
                 if waiting and (batch is None or sum(map(len, waiting)) >= chunk_rows(self.layout.width)):

@@ -25,9 +25,9 @@ def compression_of(start: bytes) -> str | None:
     return next((name for magic, name in _COMPRESSIONS.items() if re.match(magic, start)), None)
 
 
-def open_bytes(file: Location) -> pa.NativeFile:
+def open_bytes(file: Location, *, plainly: bool = False) -> pa.NativeFile:
     """Open a file, and decompress it if need be."""
-    stream = file.open()
+    stream = file.open_plainly() if plainly else file.open()
     compression = compression_of(bytes(stream.read(8)))
     stream.seek(0)
     return pa.CompressedInputStream(stream, compression) if compression else stream
