@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from collections import Counter
@@ -337,10 +338,16 @@ def test_an_outage_while_a_table_is_read_is_ridden_out(bucket, behind, tmp_path,
     assert read.metrics.equals(attrisk.run(spec, tmp_path / "expected", executor="local").metrics)
 
 
-def test_a_long_text_file_goes_on_after_an_outage_and_can_be_left_unread(bucket, behind):
+def test_a_long_text_file_goes_on_after_an_outage_with_no_python_in_arrows_threads(
+    bucket, behind, monkeypatch
+):
+    """A process aborts if one of those calls Python while it exits."""
     file, count = bucket / "long.csv", 400_000
     file.write_bytes(b"row,text\n" + b"".join(b"%d,%b\n" % (row, b"x" * 20) for row in range(count)))
-    failed = []
+    failed, threads, patiently = [], set(), Location.patiently
+    monkeypatch.setattr(
+        Location, "patiently", lambda *given: threads.add(threading.get_ident()) or patiently(*given)
+    )
 
     def once_near_the_end(request):
         first = int(re.findall(r"\d+", request.headers["Range"] or "0")[0])
@@ -355,12 +362,7 @@ def test_a_long_text_file_goes_on_after_an_outage_and_can_be_left_unread(bucket,
         for (cells,) in part.chunks(["row"]):
             rows += cells.array.to_pylist()
     assert (len(failed), list(map(int, rows))) == (1, list(range(count)))
-
-    script = (
-        "import sys; from attrisk.data.sources import ReadOptions, listed\n"
-        "next(listed(sys.argv[1])[0].open(ReadOptions())[0].chunks(['row']))"
-    )
-    subprocess.run([sys.executable, "-c", script, file.uri], check=True)
+    assert threads == {threading.get_ident()}
 
 
 def test_a_store_that_never_answered_is_not_waited_for_unless_the_driver_knows_it(stored, behind):
