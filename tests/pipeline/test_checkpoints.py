@@ -47,6 +47,7 @@ def template(tmp_path_factory):
         "guess": SHARDS,
         "rerun": reruns,
         "score": 1,
+        "file": 1,
     }
     return folder
 
