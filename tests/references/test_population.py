@@ -111,7 +111,7 @@ def test_a_fit_that_no_machine_could_hold_is_refused_before_anything_is_written(
 
 
 def test_a_few_stored_records_are_found_although_a_sample_would_miss_them(monkeypatch):
-    monkeypatch.setattr("attrisk.analyses.model_file.analysis.MOST_RECORDS", 100)
+    monkeypatch.setattr("attrisk.analyses.model_file.stored.MOST_RECORDS", 100)
     model = fitted("linear", TRAIN)
     model.examples_ = TRAIN[INPUTS].sample(5, random_state=0)
     result = audit(model, TRAIN, HOLDOUT, **SAMPLED)

@@ -41,7 +41,7 @@ from attrisk.runtime.watchdog import doing
 from attrisk.store.units import Checkpointed, RunContext
 
 MOST_RECORDS = 1_000_000
-MOST_CELLS = 1 << 27  # records times their columns and answers
+MOST_CELLS = 1 << 27  # in a sample of the table
 SCORED_RECORDS = 200_000
 ENOUGH_NON_MEMBERS = 5_000
 _QUERIES_IN_A_FIT = 30  # fitting a tree ensemble on a record takes about as long as so many queries
@@ -129,13 +129,13 @@ class RecipeTest:
         self._result: Step[TestedRecipe] | None = None
         self.has_holdout = audit.table.sizes.get("holdout", 0) >= limits.SMALLEST_GROUP
         if self.has_holdout or not self.obstacle:
-            self._choose_cohort()
+            self._choose_population()
 
     @property
     def _is_ours(self) -> bool:
         return bool(self.refitter and self.refitter.is_proven)
 
-    def _choose_cohort(self) -> None:
+    def _choose_population(self) -> None:
         audit, target = self.audit, self.target
         spec, sizes = audit.spec, audit.table.sizes
         person = audit.person_key(alike := [*target.inputs, target.label])
@@ -152,16 +152,14 @@ class RecipeTest:
         names = tuple(dict.fromkeys([*self.columns, *grouping.names, *(person.names if person else ())]))
 
         useful = min(sizes.get("holdout", 0), max(2 * sizes["train"], ENOUGH_NON_MEMBERS))
-        asked, self.whole = spec.membership and spec.membership.sample, sizes["train"] + useful
-        self.unfitted = self._why_not_on_all(len(names))
+        asked, whole = spec.membership and spec.membership.sample, sizes["train"] + useful
+        self.unfitted = self._why_not_on_all(len(names), whole)
         """Why new models are fitted on a sample, if they are."""
         if self.obstacle or self.unfitted:
-            fitting = min(MOST_RECORDS, MOST_CELLS // (len(names) + BLOCK * BLOCK))
-            dealt = scored = _taken(
-                sizes["train"], useful, asked or (fitting if spec.membership else _WITHOUT_COPIES)
-            )
+            usual = min(MOST_RECORDS if spec.membership else _WITHOUT_COPIES, MOST_CELLS // len(names))
+            dealt = scored = _taken(sizes["train"], useful, asked or usual)
         else:
-            dealt = _taken(sizes["train"], useful, self.whole)
+            dealt = _taken(sizes["train"], useful, whole)
             scored = _taken(sizes["train"], useful, asked or SCORED_RECORDS)
         self.dealt, self.records = sum(dealt.values()), sum(scored.values())
         self.choice = PopulationChoice(
@@ -177,13 +175,13 @@ class RecipeTest:
         if self.choice.shares["train"] < 1 and not self.obstacle:
             self.obstacle = f"Only a sample of the training split was taken. {self.unfitted}"
 
-    def _why_not_on_all(self, columns: int) -> str:
+    def _why_not_on_all(self, columns: int, whole: int) -> str:
         audit, spec = self.audit, self.audit.spec
         if too_large := beyond_the_limit(self.target, audit.table.sizes["train"] * columns):
             return too_large
         # So large a holdout decides memorisation, which spares a fit on all records.
         is_spared = not (spec.membership or audit.must_prove) and self.has_holdout
-        return f"`sample: {self.whole}` takes all." * (is_spared and audit.table.sizes["train"] > spec.sample)
+        return f"`sample: {whole}` takes all." * (is_spared and audit.table.sizes["train"] > spec.sample)
 
     def _needed_secrets(self) -> dict[Split, Sequence[Secret]]:
         """Leave out the records that no attack asks about, unless the model may have been trained on them."""
