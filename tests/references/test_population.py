@@ -7,16 +7,21 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
+from threadpoolctl import threadpool_limits
 
 import attrisk
+from attrisk.api import _spec_of
 from attrisk.core.errors import InputError
+from attrisk.core.progress import Progress
 from attrisk.data import gathering
 from attrisk.data.pieces import HeldPiece
 from attrisk.data.records import Records
+from attrisk.pipeline.load import load_audit
+from attrisk.pipeline.plan import plan_audit
 from attrisk.references import population as populations
 from attrisk.references.cohort import Cohort
 from attrisk.references.groups import levels
-from tests.analyses.membership.populations import INPUTS, Population, audit, fitted
+from tests.analyses.membership.populations import INPUTS, Population, audit, fitted, recalling
 
 PEOPLE = Population(2)
 TRAIN, HOLDOUT = PEOPLE.draw(12_000), PEOPLE.draw(4_000)
@@ -94,6 +99,41 @@ def test_a_model_that_was_trained_on_the_holdout_too_is_found_out_from_a_sample(
     assert result.summary.recipes[0].includes_holdout
 
 
+def test_a_sample_of_a_model_of_both_splits_weighs_their_people_alike():
+    train, holdout = (
+        TRAIN[:6_000].assign(group=0),
+        pd.concat([TRAIN[6_000:], PEOPLE.draw(6_000)]).assign(group=1),
+    )
+    trainer = recalling(lambda people, _: (people["group"] == 1) & (people["b"] * 100 % 1 < 0.09))
+    both = pd.concat([train, holdout], ignore_index=True)
+    options = {"model_options": {"trainer": trainer, "inputs": INPUTS}, "release": "service"}
+    result = audit(
+        trainer(both[INPUTS], both.y, 0),
+        train,
+        holdout,
+        **options,
+        **SAMPLED | {"membership": {"sample": 8_000}},
+    )
+    assert result.summary.recipes[0].includes_holdout
+    assert (result.exit_status, result.membership[0].tpr.value) == (3, pytest.approx(0.07, abs=0.015))
+
+
+def test_the_plan_counts_no_fewer_queries_than_the_groups_add():
+    train, holdout = (one.assign(ward=one.index % 20) for one in (TRAIN, HOLDOUT))
+    spec, in_memory = _spec_of("test", LINEAR, train, holdout, "y", None, SAMPLED | {"subgroups": ["ward"]})
+    plan = plan_audit(load_audit(spec, in_memory, Progress(quiet=True)), spec.shard_rows)
+    asked = audit(LINEAR, train, holdout, subgroups=["ward"], **SAMPLED).summary.logical_queries
+    assert 4_000 < asked <= sum(one.asks.get("model", 0) for one in plan.analyses) < 16_000
+
+
+def test_membership_figures_do_not_depend_on_the_threads_of_the_process():
+    def scored(threads):
+        with threadpool_limits(threads):
+            return audit(fitted("tree", TRAIN[:3_000]), TRAIN[:3_000], HOLDOUT, membership={"references": 64})
+
+    assert scored(1).membership == scored(2).membership
+
+
 def test_past_the_limit_a_sample_convicts_and_only_stated_memory_lets_all_be_fitted_on(monkeypatch):
     monkeypatch.setattr("attrisk.core.limits.FITTED_CELLS", 1_000)
     assert audit(fitted("forest", TRAIN), TRAIN, HOLDOUT, **SAMPLED).exit_status == 3
@@ -116,6 +156,9 @@ def test_a_few_stored_records_are_found_although_a_sample_would_miss_them(monkey
     model.examples_ = TRAIN[INPUTS].sample(5, random_state=0)
     result = audit(model, TRAIN, HOLDOUT, **SAMPLED)
     assert (result.exit_status, [one.count for one in result.summary.stored_in_models]) == (3, [5])
+    monkeypatch.setattr("attrisk.core.limits.FITTED_CELLS", 1_000)
+    result = audit(model, TRAIN, HOLDOUT, sensitive="group", membership=False, policy={"max_exposure": 0.5})
+    assert (result.exit_status, "`resources.memory`" in str(result)) == (4, True)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -129,7 +172,7 @@ def test_each_group_and_everybody_get_a_fair_sample_of_whole_people(seed):
     everybody = Cohort(
         Records(np.arange(count), {}), in_holdout, ~in_holdout, codes, people, each, each, groups, seed
     )
-    found = populations.Population.of(everybody, {"train": share, "holdout": 1})
+    found = populations.Population.of(everybody, populations.Scoring({"train": share, "holdout": 1}, 200))
     cohort = found.cohort
 
     assert not set(people[found.is_scored]) & set(people[~found.is_scored])
@@ -145,6 +188,8 @@ def test_each_group_and_everybody_get_a_fair_sample_of_whole_people(seed):
     size = len(set(typical.people))
     assert size < max(1.5 * share * 6_000, 400)
     assert (typical.labels == 0).mean() == pytest.approx(0.5, abs=2.2 / size**0.5)
+    pooled = found.all_members.cohort
+    assert pooled.in_holdout[pooled.is_typical].mean() == pytest.approx(0.25, abs=2.2 / size**0.5)
 
 
 def saved(folder, suffix):

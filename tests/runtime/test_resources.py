@@ -66,7 +66,7 @@ def test_fits_that_each_ask_for_most_of_the_memory_never_overlap(shared_ray):
         )
     assert all(end <= start for end, start in zip(ends, starts[1:], strict=False))
     assert len(set(processes)) == 1
-    assert held[0] == {"CPU": 1, "memory": memory}
+    assert held[0] == {"CPU": 2, "memory": memory}
 
 
 @two_cpus

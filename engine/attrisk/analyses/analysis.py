@@ -113,9 +113,8 @@ class Plan:
             needed = sum(log.physical for log in distinct if log.model == name)
             needed += sum(analysis.asks.get(name, 0) for analysis in self.analyses)
             if (cap := target.model.spec.max_queries) is not None and needed > cap:
-                message = (
-                    f"the audit needs about {needed:,} queries. Raise the cap, or lower `queries.budget`."
-                )
+                fix = "Raise the cap, or lower `queries.budget` or `membership.sample`."
+                message = f"the audit needs about {needed:,} queries. {fix}"
                 raise self.audit.spec.error(f"models.{name}.max_queries", message)
 
 

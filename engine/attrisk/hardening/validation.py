@@ -84,7 +84,7 @@ def original_recipe(audit: Audit) -> Recipe:
 def _check_size_and_secrets(audit: Audit) -> None:
     """Refuse a table on which no new model can be fitted, or judged."""
     spec = audit.spec
-    if reason := beyond_the_limit(audit.target, audit.table.sizes["train"] * len(audit.target.inputs)):
+    if reason := beyond_the_limit(audit.target, audit.table.sizes["train"] * len(audit.table.columns)):
         raise InputError(f"The training split is too large. {reason}")
     if spec.policy.limits and not audit.secrets:
         raise spec.error(

@@ -43,6 +43,13 @@ class Grouping:
         secret = (name for one in self.secrets for name in one.columns)
         return [self.label, *filter(None, [self.weight]), *self.subgroups, *secret]
 
+    @property
+    def most(self) -> int:
+        """How many groups there may be."""
+        sizes = [len(self.task.names), *(len(one.names) for one in self.subgroups.values())]
+        sizes += [len(one.values) for one in self.secrets]
+        return sum(sizes) + len(sizes) + 2 * len(_TAILS) * (self.task.is_regressor + bool(self.weight))
+
     def __call__(self, records: Records, counts: Bools) -> Iterator[RecordGroup]:
         task, labels = self.task, records[self.label]
         yield from levels("label", self.label, task.names, task.of_labels(labels), counts)

@@ -23,7 +23,49 @@ from attrisk.runtime.graph import Node, Step
 from attrisk.runtime.pool import Needs, Shared, State
 from attrisk.store.units import RunContext
 
-_FEWEST_OF_A_GROUP, _ENOUGH_OF_A_GROUP = 200, 2_000  # people of each split
+_FEWEST_OF_A_GROUP, _ENOUGH_OF_A_GROUP = 200, 2_000  # people
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Who is scored: a share of each split's people, and more of any group that would have too few."""
+
+    shares: Mapping[Split, float]
+    enough: int
+    """Of each group's members, and of its non-members."""
+
+    @staticmethod
+    def of(dealt: Mapping[Split, int], scored: Mapping[Split, int], groups: int) -> "Scoring":
+        shares = {split: scored[split] / size if size else 1 for split, size in dealt.items()}
+        return Scoring(
+            shares, int(np.clip(sum(scored.values()) // groups, _FEWEST_OF_A_GROUP, _ENOUGH_OF_A_GROUP))
+        )
+
+    @property
+    def takes_all(self) -> bool:
+        return all(share == 1 for share in self.shares.values())
+
+    def sampled(self, everybody: Cohort, *, is_pooled: bool) -> Cohort:
+        """Mark who is typical, and cut each group down. If `is_pooled`, both splits get the lower share."""
+        draws = seeds.uniform(everybody.seed, "scored", everybody.people)
+        strata = everybody.in_holdout.astype(np.int8) + ~everybody.is_matched
+        shares = self.shares["train"], self.shares["holdout"], self.shares["holdout"]
+
+        def some(places: Ints) -> Ints:
+            own, within = draws[places], strata[places]
+            bars = np.array([self._bar(own[within == at], share) for at, share in enumerate(shares)])
+            return places[own < (bars.min() if is_pooled else bars[within])]
+
+        is_typical = np.zeros(len(everybody), bool)
+        is_typical[some(np.arange(len(everybody)))] = True
+        groups = [one._replace(places=some(one.places)) for one in everybody.groups]
+        return replace(everybody, is_typical=is_typical, groups=groups)
+
+    def _bar(self, draws: Floats, share: float) -> float:
+        """Raise a share until enough people's draws lie below it. Each person has one draw."""
+        if len(distinct(draws[draws < share])) >= self.enough:
+            return share
+        return float(np.append(distinct(draws), 1)[: self.enough + 1][-1])
 
 
 @dataclass(frozen=True)
@@ -33,41 +75,29 @@ class Population:
     everybody: Cohort
     is_scored: Bools
     cohort: Cohort
+    scoring: Scoring
 
     @staticmethod
-    def of(everybody: Cohort, shares: Mapping[Split, float]) -> "Population":
-        """Score a share of each split's people, and more of any group that would have too few."""
-        if all(share == 1 for share in shares.values()):
-            return Population(everybody, np.ones(len(everybody), bool), everybody)
-        draws, in_holdout = seeds.uniform(everybody.seed, "scored", everybody.people), everybody.in_holdout
-        is_drawn = draws < np.where(in_holdout, shares.get("holdout", 0), shares["train"])
-        enough = int(np.clip(is_drawn.sum() // len(everybody.groups), _FEWEST_OF_A_GROUP, _ENOUGH_OF_A_GROUP))
-
-        def sampled(places: Ints) -> Ints:
-            each = (places[in_holdout[places] == own] for own in (False, True))
-            return np.concatenate([own[_lowest(draws[own], is_drawn[own], enough)] for own in each])
-
-        groups = [one._replace(places=sampled(one.places)) for one in everybody.groups]
-        is_typical = np.zeros(len(everybody), bool)
-        is_typical[sampled(np.arange(len(everybody)))] = True
-        people = everybody.by_person
+    def of(everybody: Cohort, scoring: Scoring) -> "Population":
+        if scoring.takes_all:
+            return Population(everybody, np.ones(len(everybody), bool), everybody, scoring)
+        sampled, people = scoring.sampled(everybody, is_pooled=False), everybody.by_person
         is_chosen = np.zeros(len(people.first), bool)
-        for places in (is_typical, *(one.places for one in groups)):
+        for places in (np.flatnonzero(sampled.is_typical), *(one.places for one in sampled.groups)):
             is_chosen[people.of_record[places]] = True
-        is_scored = is_chosen[people.of_record]
-        cohort = replace(everybody, is_typical=is_typical, groups=groups).take(is_scored)
-        return Population(everybody, is_scored, cohort)
+        return Population(
+            everybody, is_scored := is_chosen[people.of_record], sampled.take(is_scored), scoring
+        )
 
     @functools.cached_property
     def all_members(self) -> "Population":
-        return Population(self.everybody.all_members(), self.is_scored, self.cohort.all_members())
-
-
-def _lowest(draws: Floats, is_drawn: Bools, enough: int) -> Bools:
-    """Keep the records that were drawn, or else those of enough people. Each person has one draw."""
-    if is_drawn.all() or len(distinct(draws[is_drawn])) >= enough:
-        return is_drawn
-    return np.asarray(draws <= distinct(draws)[:enough][-1])
+        """Take the model to be trained on both splits. Its figures must then weigh their people alike."""
+        pooled = (
+            self.everybody if self.scoring.takes_all else self.scoring.sampled(self.everybody, is_pooled=True)
+        )
+        return replace(
+            self, everybody=self.everybody.all_members(), cohort=pooled.take(self.is_scored).all_members()
+        )
 
 
 @dataclass(frozen=True)
@@ -79,8 +109,7 @@ class PopulationChoice:
     person: PersonKey | None
     shares: Mapping[Split, float]
     """Of each split, that join."""
-    scored: Mapping[Split, float]
-    """Of those."""
+    scoring: Scoring
     training_records: int
     seed: int
     needed: Mapping[Split, Sequence[Secret]]
@@ -112,7 +141,7 @@ class PopulationChoice:
         found = Cohort(
             records, ~is_member, is_member, self._labels(records), people, each, each, groups, self.seed
         )
-        return Population.of(replace(found, is_matched=_matched(found)), self.scored)
+        return Population.of(replace(found, is_matched=_matched(found)), self.scoring)
 
     def _labels(self, records: Records) -> Ints:
         return self.grouping.task.of_labels(records[self.grouping.label])

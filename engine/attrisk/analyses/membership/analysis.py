@@ -129,12 +129,6 @@ class MembershipTest:
             self.doubts.append(doubt("sampled-cohort", percent=100 * share, cause=recipe.unfitted))
         elif share < 1:
             self.notes.append(f"The test took a sample of {100 * share:.3g}% of the training split.")
-        if recipe.records < recipe.dealt:
-            self.notes.append(
-                f"References were fitted at the full size. A sample of about {recipe.records:,} of the "
-                f"{recipe.dealt:,} records was scored, with more of each small group. `membership.sample` "
-                "sets its size."
-            )
         if recipe.has_holdout and choice.shares["holdout"] < 1:
             self.notes.append(
                 f"The test took a sample of {100 * choice.shares['holdout']:.3g}% of the holdout."
@@ -221,6 +215,11 @@ class MembershipTest:
 
         found = scored.membership
         doubts, notes = [*self.doubts, *tested.doubts], [*self.notes, *found.notes]
+        if not self.recipe.choice.scoring.takes_all:
+            notes.append(
+                f"References were fitted at the full size. A sample of {tested.querying.logical:,} records "
+                "was scored, with more of each small group. `membership.sample` sets its size."
+            )
         if (failure := next((log.failure for log in logs if log.failure), None)) and len(references) > BLOCK:
             notes.append(f"Some reference models were left out. {failure}")
             if self._needs_more(found):

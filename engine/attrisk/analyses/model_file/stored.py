@@ -29,6 +29,7 @@ from attrisk.runtime.graph import Step
 from attrisk.runtime.pool import Shared
 from attrisk.store.units import Checkpointed, RunContext
 
+_SAMPLED = "tables that were set against only a sample of so many records, as it has no `resources.memory`"
 _UNMATCHED = "an entry for each training record, in an order that is not the table's"
 
 
@@ -38,7 +39,11 @@ async def stored_in(run: RunContext, audit: Audit, target: Target) -> list[Store
     sizes = {table.sizes["train"], sum(table.sizes.values())}
     if not may_hold_records(contents := contents_of(released), sizes):
         return list(_unread(model, contents.unread))
-    names, size = list(table.columns), _sought(audit, target)
+    names, size = list(table.columns), table.sizes["train"]
+    # A sample would miss a few stored records, so it cannot clear a release.
+    is_decisive = audit.spec.is_gated and audit.release_of(target) == "file"
+    if not is_decisive or beyond_the_limit(target, size * len(names)):
+        size = min(size, MOST_RECORDS, MOST_CELLS // len(names))
     converters, others = target.converters, other_columns(table, target, names)
     packed = Packed(model, target.model.code, (released.model, released.other_files))
 
@@ -58,19 +63,10 @@ async def stored_in(run: RunContext, audit: Audit, target: Target) -> list[Store
         )
 
     given = "stored", model, target.key, file_digest(target), list(table.columns.values()), size
-    return await Checkpointed(run, "file", f"the records in the file of {model}", given, Step(sought), found)
-
-
-def _sought(audit: Audit, target: Target) -> int:
-    """Count the records to look for. A sample would miss a few stored ones, so a release takes all."""
-    size, columns = audit.table.sizes["train"], len(audit.table.columns)
-    if (
-        audit.spec.is_gated
-        and audit.release_of(target) == "file"
-        and not beyond_the_limit(target, size * columns)
-    ):
-        return size
-    return min(size, MOST_RECORDS, MOST_CELLS // columns)
+    parts = await Checkpointed(run, "file", f"the records in the file of {model}", given, Step(sought), found)
+    if is_decisive and size < table.sizes["train"]:
+        return [*parts, StoredInModel(model=model, part="the file", kind="unread", what=_SAMPLED)]
+    return parts
 
 
 def other_columns(table: Table, target: Target, names: Iterable[str]) -> list[InputConverter]:

@@ -33,7 +33,7 @@ from attrisk.queries.completion import Logs
 from attrisk.references.answers import AnswerLog, digests, query_model
 from attrisk.references.cohort import BLOCK
 from attrisk.references.groups import Grouping
-from attrisk.references.population import Population, PopulationChoice, PopulationSource
+from attrisk.references.population import Population, PopulationChoice, PopulationSource, Scoring
 from attrisk.references.proof import PARTS, Proof, Prover, amounts_of, signal_of
 from attrisk.references.refitting import Refitter, beyond_the_limit, fit_needs, trainer_error
 from attrisk.runtime.graph import Node, Step, together
@@ -125,7 +125,7 @@ class RecipeTest:
         self.choice: PopulationChoice | None = None
         """None with neither a holdout nor a recipe, when nothing can be done."""
         self.dealt = self.records = 0
-        """How many records join the population, and about how many of them are scored."""
+        """How many records join the population, and about how many of them are scored at most."""
         self._result: Step[TestedRecipe] | None = None
         self.has_holdout = audit.table.sizes.get("holdout", 0) >= limits.SMALLEST_GROUP
         if self.has_holdout or not self.obstacle:
@@ -161,13 +161,14 @@ class RecipeTest:
         else:
             dealt = _taken(sizes["train"], useful, whole)
             scored = _taken(sizes["train"], useful, asked or SCORED_RECORDS)
-        self.dealt, self.records = sum(dealt.values()), sum(scored.values())
+        scoring, self.dealt = Scoring.of(dealt, scored, grouping.most), sum(dealt.values())
+        self.records = min(self.dealt, sum(scored.values()) + len(sizes) * scoring.enough * grouping.most)
         self.choice = PopulationChoice(
             names,
             grouping,
             person,
             {split: dealt[split] / max(size, 1) for split, size in sizes.items()},
-            {split: scored[split] / dealt[split] if dealt[split] else 1 for split in sizes},
+            scoring,
             sizes["train"],
             spec.seed,
             self._needed_secrets(),
@@ -267,7 +268,7 @@ class RecipeTest:
         assert choice is not None
         chosen = self.target.task, choice.person, choice.shares, choice.training_records, choice.seed
         needed = {split: [(one.name, one.values) for one in own] for split, own in choice.needed.items()}
-        scored = (choice.scored, self.grouping) if self.records < self.dealt else None
+        scored = None if choice.scoring.takes_all else (choice.scoring, self.grouping)
         return self.target.key, chosen, needed, [columns[name] for name in self.columns], scored
 
     @property

@@ -190,7 +190,8 @@ class Client:
             if cap is not None and count.sent + queries > cap:
                 raise InputError(
                     f"{self.name}: the audit needs more than max_queries ({cap:,}), and stopped after "
-                    f"{count.sent:,}. Raise it, or lower queries.budget; the answers so far are kept."
+                    f"{count.sent:,}. Raise it, or lower queries.budget or membership.sample. "
+                    "The answers so far are kept."
                 )
             count.sent += queries
             count.before_sending()

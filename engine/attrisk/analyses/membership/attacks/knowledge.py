@@ -13,6 +13,7 @@ import numpy as np
 
 from attrisk.core import seeds
 from attrisk.core.arrays import Bools, Floats, Ints
+from attrisk.core.threads import one_thread
 from attrisk.learners.encoding import fit_ordinal_encoding
 from attrisk.learners.known import KnownRecords
 from attrisk.learners.screening import screened
@@ -108,7 +109,8 @@ class MembershipKnowledge:
 
         each = np.array([sums(block) for block in blocks])
         # Taking a block's own sums off the total would leave their rounding in it.
-        others = np.tensordot(1 - np.eye(len(blocks), dtype=np.float32), each, 1)
+        with one_thread():  # which keeps the rounding the same on every executor
+            others = np.tensordot(1 - np.eye(len(blocks), dtype=np.float32), each, 1)
         sides = [tuple(map(side, summed)) for summed in others]
         return [
             Turn(models, self.confidence[models], self.signals[:, models], *own)
