@@ -39,15 +39,14 @@ class Packed(Generic[Content]):
     packed_by: bytes = _THIS_PROCESS
 
     def __getstate__(self) -> dict[str, Any]:
-        if not self.pickled:
-            try:
-                self.pickled = cloudpickle.dumps(self.content)
-            except Exception as error:
-                raise InputError(
-                    f"Model {self.name!r} cannot be sent to workers ({error_summary(error)}).\n"
-                    "Audit it in this process with the local executor, or give it as module:function."
-                ) from None
-        return {**self.__dict__, "content": None}
+        try:
+            pickled = self.pickled or cloudpickle.dumps(self.content)
+        except Exception as error:
+            raise InputError(
+                f"Model {self.name!r} cannot be sent to workers ({error_summary(error)}).\n"
+                "Audit it in this process with the local executor, or give it as module:function."
+            ) from None
+        return {**self.__dict__, "content": None, "pickled": pickled}
 
     def open(self) -> Content:
         """Unpickle it on a worker, and limit the worker to its unit's threads."""
