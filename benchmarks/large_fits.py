@@ -1,7 +1,6 @@
 """Membership on five million records: the verdicts, what the driver uses, and what a second worker adds."""
 
 import functools
-import importlib
 import tempfile
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from xgboost import XGBClassifier
 
 import attrisk
 from attrisk.runtime.embedded import embedded_ray
-from attrisk.runtime.executor import open_executor
 from benchmarks.scale import audit_command
 from benchmarks.support import LABEL, Figure, adult_shaped, at_least, at_most, seconds, usage_of
 
@@ -28,6 +26,7 @@ MODELS = {
     "unpruned-tree": (DecisionTreeClassifier(random_state=0), 3),
 }
 """Each with the exit status that it should get."""
+JOBS = (("a membership audit", attrisk.audit, 100_000), ("a hardening", attrisk.harden, 30_000))
 
 
 def write_inputs(folder, records, learners):
@@ -77,31 +76,17 @@ def by_size(home, scale):
         yield Figure(f"{name}: a worker's peak", worker / 2**30, unit="GiB")
 
 
-def start(workers):
-    """Start so many workers, and let each import what it would for a fit."""
-    with open_executor("ray", workers) as executor:
-        list(
-            executor.as_tasks(
-                None, lambda *_: bool(importlib.import_module("attrisk.pipeline.run")), range(workers)
-            )
-        )
-
-
-def by_workers(home, scale):
-    """Ray is started beforehand, and its workers' start is timed apart and taken off."""
+def by_workers(home, scale, jobs=JOBS):
+    """Ray is started beforehand. Its workers' own start is counted."""
     forest = RandomForestClassifier(min_samples_leaf=5, random_state=0)
-    folder = write_inputs(home / "workers", int(30_000 * scale), {"forest": forest})
-    given = {"holdout": folder / "holdout.parquet", "label": LABEL, "policy": {"max_membership": LIMIT}}
-    given |= {"subgroups": ["race"], "trust_pickle": True, "executor": "ray"}
+    given = {"label": LABEL, "policy": {"max_membership": LIMIT}, "subgroups": ["race"]}
+    given |= {"trust_pickle": True, "executor": "ray"}
     with embedded_ray(2):
-        attrisk.audit(
-            folder / "forest.joblib", folder / "train.parquet", membership={"references": 0}, **given
-        )  # for the imports
-        starts = {count: seconds(functools.partial(start, count), 2) for count in (1, 2)}
-        yield Figure("the start of two workers", starts[2], unit="s")
-        for name, command in (("a membership audit", attrisk.audit), ("a hardening", attrisk.harden)):
-            call = functools.partial(command, folder / "forest.joblib", folder / "train.parquet", **given)
-            one, two = (seconds(functools.partial(call, workers=count)) - starts[count] for count in (1, 2))
+        for name, command, records in jobs:
+            folder = write_inputs(home / f"workers-{records}", int(records * scale), {"forest": forest})
+            files = folder / "forest.joblib", folder / "train.parquet"
+            call = functools.partial(command, *files, holdout=folder / "holdout.parquet", **given)
+            two, one = (seconds(functools.partial(call, workers=workers)) for workers in (2, 1))
             yield Figure(f"{name}: one worker", one, unit="s")
             yield Figure(f"{name}: two workers over one", one / two, at_least(1.7), "times")
 

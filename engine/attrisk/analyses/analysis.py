@@ -55,6 +55,8 @@ class Output(NamedTuple):
 class Analysis(ABC):
     """One kind of audit. Making one plans it, and refuses bad input before anything is written."""
 
+    goes_first = False
+    """Whether its units are few and long, so that at the end they would leave the other workers idle."""
     logs: Sequence[QueryPlan] = ()
     """The query logs that it reads."""
     asks: Mapping[str, int] = {}

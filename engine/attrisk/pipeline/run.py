@@ -118,7 +118,9 @@ def run_graph(plan: Plan, run: RunContext) -> tuple[list[Output], list[Completed
     logs = Logs(run, plan.audit.targets)
 
     async def analysed() -> tuple[list[Output], list[CompletedLog]]:
-        outputs = await together(Step(analysis.run, run, logs) for analysis in plan.analyses)
+        steps = {analysis: Step(analysis.run, run, logs) for analysis in plan.analyses}
+        await together(steps[one] for one in sorted(steps, key=lambda one: not one.goes_first))
+        outputs = [step.value for step in steps.values()]
         completed = await logs.finish()
         await run.checkpoints.remove_outdated()
         return outputs, completed

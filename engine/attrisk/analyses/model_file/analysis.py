@@ -26,6 +26,8 @@ from attrisk.store.units import Checkpointed, RunContext
 class ModelFileSearch(Analysis):
     """Finds what whoever gets a model's file can read from it. It limits nothing in a service."""
 
+    goes_first = True
+
     def __init__(self, earlier: Plan) -> None:
         super().__init__(earlier)
         self.tests = {one.target.name: one for one in earlier.analysis(MembershipInference).tests}
