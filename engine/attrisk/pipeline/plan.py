@@ -24,7 +24,7 @@ ANALYSES: tuple[type[Analysis], ...] = (
     AttributeInference,  # it fills what is left of an endpoint's cap, so it follows all that query
     ModelFileSearch,
 )
-"""They are planned in this order, and where workers are scarce they run in it, after any that `goes_first`."""
+"""They are planned in this order. Where workers are scarce they run in it, after any that `goes_first`."""
 
 _REPORT_SECONDS = 1.0
 
