@@ -132,9 +132,8 @@ class PopulationChoice:
         if not is_member.any():
             raise InputError("No sampled training record has a label. Raise `membership.sample`.")
         people = self._people(records, is_member)
-        if (
-            self.person
-        ):  # somebody who is in both splits is a member, and the model never saw their other records
+        if self.person:
+            # Somebody who is in both splits is a member, and the model never saw their other records.
             is_kept = is_member | ~np.isin(people, people[is_member])
             records, is_member, people = records.take(is_kept), is_member[is_kept], people[is_kept]
         groups, each = list(self.grouping(records, is_member)), np.ones(len(records), bool)
