@@ -220,7 +220,7 @@ def _threads_lent(model: Any) -> Iterator[None]:
         if type(part) in by_type:
             library_of(part).set_threads(part, by_type[type(part)])
         elif "sklearn._BinMapper" in type_names(part):  # histogram boosting notes OpenMP's threads there
-            part.n_threads = 1
+            vars(part).update({name: 1 for name in vars(part) if name.endswith("n_threads")})
     for part, own in lent:  # two of one type may differ
         library_of(part).set_threads(part, own)
 
