@@ -166,7 +166,7 @@ def _fitted(
         return np.asarray(np.bincount(of_members, each[is_member].ravel(), len(values)), float)
 
     total, weight = summed(errors), summed(slopes)
-    if not (np.isfinite(total).all() and np.isfinite(weight).all() and (is_used := weight > 0).any()):
+    if not (np.isfinite([total, weight * values]).all() and (is_used := weight > 0).any()):
         return Equations(cells, errors, total, weight, np.inf, False)
     # A leaf's errors are its weight times its value over the learning rate, and some more for a penalty.
     factors = (
