@@ -20,10 +20,11 @@ from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import Diagnostics, naming_model
 from attrisk.models.function import find_function
 from attrisk.models.kinds import adapt, digest_of, files_of, kind_of, library_of, load_file
-from attrisk.models.mlflow.registry import downloaded, is_address
+from attrisk.models.mlflow.registry import downloaded
 from attrisk.models.pickling import packages_of, state_digest
 from attrisk.models.sources import ModelFile, UserCode
 from attrisk.spec.model import ModelSpec
+from attrisk.spec.sections import is_address
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,11 +14,12 @@ from attrisk.core.errors import AttriskError, InputError
 from attrisk.core.progress import Progress
 from attrisk.core.text import shortened
 from attrisk.formats.summary import PolicyResult, Summary
-from attrisk.models.mlflow.registry import connected, import_mlflow, is_address, is_unknown, parts
+from attrisk.models.mlflow.registry import connected, import_mlflow, is_unknown, parts
 from attrisk.policy.gate import WORST_FIRST
 from attrisk.policy.verdicts import decide, policy_result
 from attrisk.result import Result, rendered_reports
 from attrisk.spec.audit import AuditSpec
+from attrisk.spec.sections import is_address
 from attrisk.store.run_folder import PROXIES, SUMMARY
 from attrisk.workflows.diff import tracked_findings
 

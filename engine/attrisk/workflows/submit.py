@@ -16,9 +16,9 @@ from attrisk.runtime.jobs_api import JobIdentity, JobsApi
 from attrisk.runtime.ray_executor import PACKAGE
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import dump_yaml
+from attrisk.spec.sections import is_address
 
 _SPEC = "audit.yaml"
-_ADDRESS = re.compile(r"\w[\w+.-]+:/")  # such as s3://bucket or models:/name, but not C:/
 
 
 def submit(
@@ -48,7 +48,7 @@ def submit(
         progress.say(f"Rejoined {job} on {api.address}, which is already writing this {work} to {folder}.")
         return job
     progress.say(f"Submitted {job} to {api.address}. It writes to {folder}.")
-    if local := [path for path in _inputs(spec) if not _ADDRESS.match(path)]:
+    if local := [path for path in _inputs(spec) if "://" not in path and not is_address(path)]:
         progress.say(f"Files are not uploaded: the cluster must see {local[0]} under that same path.")
     return job
 

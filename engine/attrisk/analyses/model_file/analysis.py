@@ -110,8 +110,6 @@ class ModelFileSearch(Analysis):
             (has_holdout, explained, refitter and (refitter.digest, tested.behaviour)),
             test.recipe.grouping,
         )
-        shared, work = (
-            tested.source.shared(candidates, holds_model=True),
-            functools.partial(play, target.name),
-        )
+        shared = tested.source.shared(candidates, holds_model=True)
+        work = functools.partial(play, target.name)
         return await Checkpointed(run, "file", f"the file of {target.name}", given, shared, work)

@@ -21,7 +21,7 @@ from attrisk.core.errors import (
 )
 from attrisk.core.locations import Location
 from attrisk.spec.audit import AuditSpec
-from attrisk.spec.sections import is_address as is_address
+from attrisk.spec.sections import is_address
 
 _ADDRESS = re.compile(
     r"models:/(?:(?P<name>[^/@?#]+)(?:/(?P<version>[0-9]+)|/(?P<stage>[A-Za-z]+)|@(?P<alias>[\w-]+))"
