@@ -54,11 +54,25 @@ available_node_types:
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true}
+  gpu:    # started only for a model whose `resources` ask for GPUs
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 8, GPU: 1}
+    docker:
+      worker_image: rayproject/ray:2.61.0-py311-gpu
+    node_config:
+      InstanceType: g6.2xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: attrisk-worker}
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true}
 
 file_mounts:
   ~/attrisk: ./dist
 
-# Edit constraints.txt to the versions that your models were saved with, and add their libraries here.
+# Edit constraints.txt to the versions that your models were saved with, and add their libraries here,
+# such as torch.
 setup_commands:
   - pip install --constraint ~/attrisk/constraints.txt ~/attrisk/attrisk-*.whl
 head_setup_commands:

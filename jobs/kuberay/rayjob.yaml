@@ -45,3 +45,23 @@ spec:
                 resources:
                   requests: {cpu: "4", memory: 12Gi}
                   limits: {cpu: "4", memory: 12Gi}
+      - groupName: gpus    # started only for a model whose `resources` ask for GPUs
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 2
+        rayStartParams: {}
+        template:
+          spec:
+            serviceAccountName: attrisk
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: worker
+                image: *image    # add torch to it, which brings its own CUDA libraries
+                env:
+                  - {name: AWS_REGION, value: us-east-1}
+                  - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+                  - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+                resources:
+                  requests: {cpu: "4", memory: 12Gi, nvidia.com/gpu: 1}
+                  limits: {cpu: "4", memory: 12Gi, nvidia.com/gpu: 1}

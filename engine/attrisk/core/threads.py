@@ -1,4 +1,4 @@
-"""How many threads the running work unit may use, and limits for the numerical libraries."""
+"""The threads and the GPU that the running work unit may use, and limits for the numerical libraries."""
 
 import contextlib
 import functools
@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from threadpoolctl import ThreadpoolController
 
 _ALLOWED = ContextVar("threads", default=1)
+_HAS_GPU = ContextVar("gpu", default=False)
 _JOBLIB_LIMIT = "LOKY_MAX_CPU_COUNT"  # what `n_jobs=-1` and LightGBM's default come to
 
 
@@ -19,14 +20,20 @@ def allowed() -> int:
     return _ALLOWED.get()
 
 
+def has_gpu() -> bool:
+    """Tell whether the running unit's model asked for a GPU."""
+    return _HAS_GPU.get()
+
+
 @contextlib.contextmanager
-def allowing(threads: int) -> Iterator[None]:
-    """Set that number within this block. By itself that limits no library."""
-    token = _ALLOWED.set(threads)
+def allowing(threads: int, *, gpu: bool = False) -> Iterator[None]:
+    """Set both within this block. By itself that limits no library."""
+    before = _ALLOWED.set(threads), _HAS_GPU.set(gpu)
     try:
         yield
     finally:
-        _ALLOWED.reset(token)
+        _ALLOWED.reset(before[0])
+        _HAS_GPU.reset(before[1])
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import subprocess
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,26 +11,30 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attrisk.core.errors import InputError
+from attrisk.core.text import joined
 from attrisk.spec.model import Resources
 
 UNLIMITED = sys.maxsize
 LEAST_RESERVED = 256 << 20  # smaller estimates reserve no memory, so most audits have one kind of worker
+ONE_GPU = 10_000  # Ray's own steps. Shares that are counted in them add up exactly.
 
 WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
 """The running command's `--workers`, which holds for units in process too."""
 
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Amount(NamedTuple):
-    """Some of each resource. Memory is in bytes."""
+    """Some of each resource. Memory is in bytes, and GPUs in parts of `ONE_GPU`."""
 
     cpus: int = 0
     memory: int = 0
+    gpus: int = 0
 
     @staticmethod
     def of(asked: Resources) -> "Amount":
-        return Amount(asked.cpus or 1, asked.memory or 0)
+        return Amount(asked.cpus or 1, asked.memory or 0, round((asked.gpus or 0) * ONE_GPU))
 
     def plus(self, other: "Amount", times: int = 1) -> "Amount":
         return Amount(*(own + times * more for own, more in zip(self, other, strict=True)))
@@ -39,8 +44,10 @@ class Amount(NamedTuple):
         return max(0, min(own // needed for own, needed in zip(self, other, strict=True) if needed))
 
     def __str__(self) -> str:
-        memory = f" and {self.memory / 2**30:,.2f} GiB" if 0 < self.memory < UNLIMITED else ""
-        return f"{self.cpus} CPU{'s' * (self.cpus != 1)}{memory}"
+        parts = [f"{self.cpus} CPU{'s' * (self.cpus != 1)}"]
+        parts += [f"{self.memory / 2**30:,.2f} GiB"] * (0 < self.memory < UNLIMITED)
+        parts += [f"{self.gpus / ONE_GPU:g} GPU{'s' * (self.gpus > ONE_GPU)}"] * (0 < self.gpus < UNLIMITED)
+        return joined(parts)
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,16 @@ class Capacity:
     def total(self) -> Amount:
         return self._capped(functools.reduce(Amount.plus, self.nodes, Amount()))
 
-    def most_cpus(self, each: int = 1) -> int:
-        """Give how many CPUs the workers may ask for in all, while units wait that need so many `each`."""
-        has = self.total.cpus
-        return min(has + max(each, has // 2), self.workers or UNLIMITED) if self.is_elastic else has
+    def most(self, each: Amount) -> Amount:
+        """Give how much the workers may ask for in all, while units wait that need so much `each`."""
+        has = self.total
+        if not self.is_elastic:
+            return has
+        cpus, gpus = has.cpus + max(each.cpus, has.cpus // 2), has.gpus + max(each.gpus, has.gpus // 2)
+        return self._capped(Amount(cpus, UNLIMITED, gpus))
+
+    def most_cpus(self) -> int:
+        return self.most(Amount(1)).cpus
 
     def grant(self, asked: Resources, estimate: int) -> Amount:
         """Give what was asked for, and the rest by an estimate in bytes, as far as one node has it too.
@@ -70,7 +83,7 @@ class Capacity:
 
         def offer(node: Amount) -> Amount:
             at_once = max(node.memory // memory, 1) if memory else node.cpus
-            return Amount(asked.cpus or max(node.cpus // at_once, 1), min(memory, node.memory))
+            return Amount(asked.cpus or max(node.cpus // at_once, 1), min(memory, node.memory), least.gpus)
 
         offers = (offer(self._capped(node)) for node in set(self.nodes) if node.holds(least))
         return max(offers, key=lambda one: (one.memory, -one.cpus), default=least)
@@ -84,18 +97,20 @@ class Capacity:
                 f"{problem}, but --workers allows {self.workers}.\nLower `cpus`, or raise --workers."
             )
         if self.nodes and not any(node.holds(least) for node in self.nodes):
-            largest = max(self.nodes, key=lambda node: (min(node.cpus, least.cpus), node.memory))
-            raise InputError(
-                f"{problem}, but {place} has {largest}.\nAsk for less in `resources`, or {advice}"
+            largest = max(
+                self.nodes,
+                key=lambda node: (min(node.gpus, least.gpus), min(node.cpus, least.cpus), node.memory),
             )
+            has = "no GPU" if least.gpus and not largest.gpus else largest
+            raise InputError(f"{problem}, but {place} has {has}.\nAsk for less in `resources`, or {advice}")
 
     def _capped(self, amount: Amount) -> Amount:
         return amount._replace(cpus=min(amount.cpus, self.workers or UNLIMITED))
 
 
 @functools.cache
-def this_machine(workers: int | None) -> Capacity:
-    """Give what units have in process."""
+def this_machine(workers: int | None, *, with_gpus: bool = False) -> Capacity:
+    """Give what units have in process. Counting its GPUs may wake them, so that is done only on request."""
     from joblib import cpu_count  # which knows about affinity and container limits
 
     memory = [UNLIMITED]
@@ -104,4 +119,21 @@ def this_machine(workers: int | None) -> Capacity:
     for limit in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             memory.append(int(Path(limit).read_text()))
-    return Capacity((Amount(int(cpu_count()), min(memory)),), workers)
+    return Capacity(
+        (Amount(int(cpu_count()), min(memory), gpu_count() * ONE_GPU if with_gpus else 0),), workers
+    )
+
+
+def gpu_count() -> int:
+    """Count the NVIDIA GPUs that this process may use, without loading CUDA."""
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=True, text=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return 0
+    count, visible = (
+        sum(line.startswith("GPU ") for line in listed.splitlines()),
+        os.environ.get(VISIBLE_GPUS),
+    )
+    if visible is None:
+        return count
+    return min(count, sum(one.strip() not in ("", "-1") for one in visible.split(",")))

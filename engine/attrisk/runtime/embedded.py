@@ -24,14 +24,15 @@ import ray
 from ray._private import ray_constants
 
 from attrisk.core.errors import RunError
+from attrisk.runtime.capacity import gpu_count
 from attrisk.runtime.worker import REAL_HOME, THREAD_VARIABLES
 
 _LONGEST_PARENT = 20  # Ray keeps sockets 80 bytes below, and a socket's path ends at about 103
 
 
 @contextlib.contextmanager
-def embedded_ray(cpus: int | None = None) -> Iterator[None]:
-    """Start Ray with `cpus` CPUs, or all of them, and connect this process to it."""
+def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
+    """Start Ray with so many CPUs and GPUs, or all of them, and connect this process to it."""
     with _private_folder() as (home, cleaner), contextlib.ExitStack() as stack:
         # With this file in HOME, Ray believes it knows its cloud provider, and asks nobody.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -45,7 +46,7 @@ def embedded_ray(cpus: int | None = None) -> Iterator[None]:
                     connected(
                         address="local",
                         num_cpus=cpus,
-                        num_gpus=0,
+                        num_gpus=gpu_count() if gpus is None else gpus,
                         include_dashboard=False,
                         _temp_dir=str(home / "r"),  # Ray opens this one to everybody
                     )

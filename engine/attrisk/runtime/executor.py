@@ -132,7 +132,8 @@ class Workers(contextlib.ExitStack):
             if check_nodes:
                 check_nodes(who, resources)
             else:
-                this_machine(chosen.workers).require(who, resources, "this machine", "use a cluster.")
+                here = this_machine(chosen.workers, with_gpus=bool(resources.gpus))
+                here.require(who, resources, "this machine", "use a cluster.")
 
     def for_reading(self, estimated_seconds: float) -> Executor:
         """Give the executor for work that writes nothing, and would take this long in process."""

@@ -24,7 +24,7 @@ import cloudpickle
 
 from attrisk.core.errors import AttriskError, RunError, listing
 from attrisk.core.threads import allowing, within_allowed
-from attrisk.runtime.capacity import UNLIMITED, WORKERS, Amount, Capacity, this_machine
+from attrisk.runtime.capacity import WORKERS, Amount, Capacity, this_machine
 from attrisk.runtime.watchdog import STALL_ADVICE
 from attrisk.runtime.worker import Failure, Success, WorkerMessage
 from attrisk.spec.model import Resources
@@ -57,8 +57,12 @@ class Needs:
     @contextlib.contextmanager
     def in_process(self) -> Iterator[None]:
         """Give a unit in this process its threads. Unless `cpus` says otherwise, only fits keep to them."""
-        threads = this_machine(WORKERS.get()).grant(self.asked, self.estimate).cpus
-        with allowing(threads), within_allowed() if self.asked.cpus else contextlib.nullcontext():
+        has_gpu = bool(self.asked.gpus)
+        threads = this_machine(WORKERS.get(), with_gpus=has_gpu).grant(self.asked, self.estimate).cpus
+        with (
+            allowing(threads, gpu=has_gpu),
+            within_allowed() if self.asked.cpus else contextlib.nullcontext(),
+        ):
             yield
 
 
@@ -84,7 +88,7 @@ class Shared(Generic[State]):
 
 
 class Slot(Protocol):
-    """One worker, which has reserved CPUs and memory. It runs the units that it is sent in order."""
+    """One worker, which has reserved some `Amount`. It runs the units that it is sent in order."""
 
     started: Future[WorkerMessage]
 
@@ -129,7 +133,9 @@ def _has_waited(listed: dict[Slot, float], seconds: float) -> bool:
 
 
 def _is_too_large(reserved: Amount, needed: Amount) -> bool:
-    return reserved.cpus > needed.cpus or reserved.memory >= 2 * needed.memory > 0
+    return (
+        reserved.cpus > needed.cpus or reserved.gpus > needed.gpus or reserved.memory >= 2 * needed.memory > 0
+    )
 
 
 def _import(_: None, modules: Sequence[str]) -> None:
@@ -262,12 +268,16 @@ class Pool:
                 self._listen(slot, unit, slot.send(unit.shared, unit.pickled, amount.cpus))
 
     def _free_slot(self, unit: _Unit, amount: Amount) -> Slot | None:
-        if sizes := [
-            size for size, own in self._idle.items() if own and (size == amount or size.holds(amount))
-        ]:
-            return next(iter(self._idle[min(sizes)]))
+        # A model that asked for no GPU must see none. A unit without a model cannot use one.
+        is_barred = bool(unit.shared.needs.model) and not amount.gpus
+
+        def suits(size: Amount) -> bool:
+            return size == amount or (size.holds(amount) > 0 and not (is_barred and size.gpus))
+
+        if sizes := [size for size, own in self._idle.items() if own and suits(size)]:
+            return next(iter(self._idle[min(sizes, key=lambda size: (size.gpus, size))]))
         for size, own in self._half_full.items():
-            if own and (size == amount or (size.holds(amount) and not _is_too_large(size, amount))):
+            if own and suits(size) and not _is_too_large(size, amount):
                 # Near the end nothing queues behind a running unit, since another slot may come free first.
                 return None if unit.suspect or self.has_room else next(iter(own))
         return None
@@ -302,16 +312,14 @@ class Pool:
         """Open a slot for each of the first waiting units that need this amount, as far as there is room."""
         if time.monotonic() < self._next_start:
             return
-        capacity = self._capacity()
-        most = capacity.most_cpus(amount.cpus)
+        most = self._capacity().most(amount)
         others = [slot for size, own in self._starting.items() if size != amount for slot in own]
         idle = [slot for own in self._idle.values() for slot in own]
-        if self._slots and not (others or idle) and self._held.cpus + amount.cpus > most:
+        if self._slots and not (others or idle) and self._held.cpus + amount.cpus > most.cpus:
             return
         wanted = len(list(itertools.takewhile(amount.__eq__, map(self._amount, self._waiting))))
         self._make_room(amount, wanted, others, idle)
-        limit = Amount(most, UNLIMITED) if capacity.is_elastic else capacity.total
-        room = limit.plus(self._held, -1).holds(amount) or not self._slots
+        room = most.plus(self._held, -1).holds(amount) or not self._slots
         for _ in range(min(wanted - len(self._starting[amount]), room)):
             self._start_slot(amount)
 

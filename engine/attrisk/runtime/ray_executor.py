@@ -25,7 +25,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from attrisk.core.errors import AttriskError, InputError, RunError, passing_fault, raise_if_passing
 from attrisk.core.locations import PROBE_NAME, Location
-from attrisk.runtime.capacity import UNLIMITED, Amount, Capacity
+from attrisk.runtime.capacity import ONE_GPU, UNLIMITED, Amount, Capacity
 from attrisk.runtime.embedded import connected, environment, reload_settings
 from attrisk.runtime.pool import TICK_SECONDS, Pool, Shared, in_a_job
 from attrisk.runtime.watchdog import stall_seconds
@@ -49,13 +49,15 @@ _log = logging.getLogger("attrisk")
 
 
 class ActorSlot:
-    """A process of its own, which holds its CPUs and memory until it is closed."""
+    """A process of its own, which holds what it has reserved until it is closed."""
 
     def __init__(self, amount: Amount, context_of: Callable[[Shared[Any]], Reference], folder: Path) -> None:
-        self._actor = _Actor.options(num_cpus=amount.cpus, memory=amount.memory or None).remote()
+        self._actor = _Actor.options(
+            num_cpus=amount.cpus, memory=amount.memory or None, num_gpus=amount.gpus / ONE_GPU
+        ).remote()
         self._context_of = context_of
         module_path = tuple(str(folder / one) for one in sys.path)
-        self.started = _message_of(self._actor.start.remote(module_path, str(folder)))
+        self.started = _message_of(self._actor.start.remote(module_path, str(folder), bool(amount.gpus)))
 
     def send(self, shared: Shared[Any], unit: bytes, threads: int) -> Future[WorkerMessage]:
         return _message_of(self._actor.run.remote(self._context_of(shared), unit, threads))
@@ -123,7 +125,9 @@ class RayCluster:
 
         if shared not in self._contexts:
             pickled = np.frombuffer(cloudpickle.dumps(checked_set_up), np.uint8)
-            self._contexts[shared] = ray.put(WorkerContext(shared.key, shared.holds_model, pickled))
+            self._contexts[shared] = ray.put(
+                WorkerContext(shared.key, shared.holds_model, pickled, bool(shared.needs.asked.gpus))
+            )
         return self._contexts[shared]
 
     def _capacity(self) -> Capacity:
@@ -135,7 +139,9 @@ class RayCluster:
 
 
 def _amount(resources: Mapping[str, float], unstated: int) -> Amount:
-    return Amount(*(int(resources.get(name, unstated)) for name in ("CPU", "memory")))
+    """Read a node's resources. One that states its CPUs has no GPU unless it says so."""
+    gpus = resources.get("GPU", 0) * ONE_GPU if {"CPU", "GPU"} & set(resources) else unstated
+    return Amount(int(resources.get("CPU", unstated)), int(resources.get("memory", unstated)), int(gpus))
 
 
 def _node_types() -> list[Amount]:

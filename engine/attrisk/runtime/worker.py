@@ -17,6 +17,7 @@ import cloudpickle
 
 from attrisk.core.errors import AttriskError, RunError, is_disk_full, kind_and_place
 from attrisk.core.threads import allowing, within_allowed
+from attrisk.runtime.capacity import VISIBLE_GPUS
 
 REAL_HOME = "ATTRISK_REAL_HOME"
 """Set for the processes of an embedded Ray, whose HOME points elsewhere."""
@@ -35,6 +36,7 @@ class WorkerContext:
     holds_model: bool
     set_up: Any
     """A pickled function that gives the state. It is an array, which Ray hands over without a copy."""
+    has_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,10 @@ class Worker:
     def __init__(self) -> None:
         self._states: dict[bool, tuple[str, Any]] = {}
 
-    def start(self, module_path: tuple[str, ...], driver_folder: str) -> WorkerMessage:
+    def start(self, module_path: tuple[str, ...], driver_folder: str, has_gpu: bool = False) -> WorkerMessage:
         """Find modules where the driver does, and die at once when told to end."""
+        if not has_gpu:  # Ray leaves them all in sight, and each worker could put a model on the same card
+            os.environ[VISIBLE_GPUS] = ""
         # A user's `trainer` may ask for a thread for each CPU, as LightGBM does by default, or for several.
         # Threads that wait by spinning would then starve the other workers.
         os.environ.update(LOKY_MAX_CPU_COUNT="1", OMP_WAIT_POLICY="PASSIVE")
@@ -85,7 +89,7 @@ class Worker:
         in_set_up = True
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         try:
-            with allowing(threads):
+            with allowing(threads, gpu=context.has_gpu):
                 state = self._state(context)
                 in_set_up, started = False, time.perf_counter()
                 work, argument = pickle.loads(unit)

@@ -169,6 +169,12 @@ def _with_a_unit(given: Any, parse: ValidatorFunctionWrapHandler) -> ByteSize:
     raise ValueError("give at least 1MiB, with its unit, such as 8GiB or 500MB.")
 
 
+def _shareable(gpus: float) -> float:
+    if 0 < gpus < 0.01 or (gpus > 1 and gpus % 1):
+        raise ValueError("give a whole number, or a share of one GPU from 0.01, such as 0.5.")
+    return gpus
+
+
 class Resources(Section):
     """What one fit or one query worker of a model reserves. The plan estimates whatever is left out."""
 
@@ -176,6 +182,10 @@ class Resources(Section):
     """How many CPUs, and so how many threads its library is given."""
     memory: Annotated[ByteSize, WrapValidator(_with_a_unit)] | None = None
     """How much memory, such as `8GiB` or `500MB`."""
+    gpus: (
+        Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False), AfterValidator(_shareable)] | None
+    ) = None
+    """How many GPUs, or a share of one, such as 0.5. A worker without any sees none."""
 
 
 class ModelSpec(EndpointOptions):
