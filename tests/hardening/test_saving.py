@@ -38,7 +38,8 @@ from attrisk.hardening.changes import Candidate, CoarserAnswers, coarsening_line
 from attrisk.hardening.pasting import after_running, threshold_lines
 from attrisk.hardening.search import Search
 from attrisk.models.diagnostics import UntrustedError
-from attrisk.models.kinds import MLFLOW, adapt, load_file, save_like
+from attrisk.models.kinds import MLFLOW, adapt, load_file
+from attrisk.models.saving import save_like
 from attrisk.models.recipe import TrainingData, run_lines
 from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds

@@ -151,13 +151,6 @@ def test_a_file_that_is_no_model_says_what_it_is(tmp_path, name, content, messag
         load(tmp_path / name)
 
 
-def test_a_pytorch_archive_is_pointed_to_a_function(tmp_path):
-    with zipfile.ZipFile(tmp_path / "net.pt", "w") as archive:
-        archive.writestr("net/data.pkl", b"")
-    with pytest.raises(InputError, match="module:function"):
-        load(tmp_path / "net.pt")
-
-
 def test_a_missing_file_suggests_its_neighbour(files):
     with pytest.raises(InputError, match=r"There is no file .*m\.jobli\. Did you mean 'm\.joblib'"):
         load(files / "m.jobli")

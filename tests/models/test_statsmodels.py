@@ -11,7 +11,8 @@ import statsmodels.formula.api as smf
 
 import attrisk
 from attrisk.core.errors import InputError
-from attrisk.models.kinds import adapt, save_like
+from attrisk.models.kinds import adapt
+from attrisk.models.saving import save_like
 from attrisk.models.loading import model_file
 from attrisk.models.recipe import NoRecipe, TrainingData
 from attrisk.references.refitting import Refitter

@@ -79,9 +79,15 @@ def init_command(
         list[str] | None, _option("A,B", "The columns to infer.  [default: proposed]")
     ] = None,
     sheet: Annotated[str | None, _option("NAME", "The workbook's sheet.")] = None,
+    preprocess: Annotated[
+        str | None, _option("P", "A bare network's encoder: a transformer's file, or module:function.")
+    ] = None,
+    trainer: Annotated[
+        str | None, _option("M:F", "fit(X, y, seed), which trains a model as this one was trained.")
+    ] = None,
     imports: Annotated[list[str] | None, _option("A,B", "Your own modules that the model needs.")] = None,
     trust_pickle: Annotated[
-        bool, typer.Option("--trust-pickle", help="Load a pickle or joblib file, which can run any code.")
+        bool, typer.Option("--trust-pickle", help="Load a pickle or PyTorch file, which can run any code.")
     ] = False,
     out: Annotated[str, _option("SPEC", "The spec to write.")] = "audit.yaml",
     force: Annotated[bool, typer.Option("--force", help="Replace the spec if it exists.")] = False,
@@ -91,7 +97,9 @@ def init_command(
 
     named = tuple(_names(imports)), tuple(_names(sensitive))
     draft = write_spec(
-        InitRequest(data, model, holdout, label, sheet, trust_pickle, *named), out, force=force
+        InitRequest(data, model, holdout, label, sheet, trust_pickle, *named, preprocess, trainer),
+        out,
+        force=force,
     )
     for note in draft.notes:
         for line in note.splitlines():

@@ -7,6 +7,7 @@ For the same reason the attacks keep their arrays in Fortran order, where each v
 Arithmetic keeps that order, and so does everything here. It changes the speed, and never a result.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, Self, TypeAlias, cast
@@ -115,3 +116,18 @@ def exactly_summable(shares: Floats) -> Floats:
 def capped(sizes: Floats, share: float = 0.99) -> Floats:
     """Cap sizes at a quantile of those that are not 0, so that no outlier decides their mean."""
     return np.minimum(sizes, np.quantile(sizes[sizes > 0], share, method="lower")) if sizes.any() else sizes
+
+
+def namespace(array: Any) -> Any:
+    """Give the library of an array or a tensor: numpy or PyTorch."""
+    return sys.modules["torch"] if hasattr(array, "detach") else np
+
+
+def on_host(array: Any) -> Array:
+    """Give a tensor, wherever it lies, or anything like an array, as numpy's."""
+    return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+
+
+def beside(other: Any, array: Array) -> Any:
+    """Put an array where another lies."""
+    return array if (xp := namespace(other)) is np else xp.as_tensor(array, device=other.device)

@@ -130,8 +130,8 @@ def _as_numbers(column: Column, feature: Feature) -> InputConverter:
     if None in numbers:
         raise InputError(
             f"It takes numbers in {column.name!r}, but the table has text there: it was trained on encoded "
-            "values.\nAudit a Pipeline that includes the encoder, or list the values in the order of their "
-            f"codes: `categories: {{{column.name}: [...]}}`."
+            "values.\nAudit a Pipeline that includes the encoder, give that as `preprocess`, or list the "
+            f"values in the order of their codes: `categories: {{{column.name}: [...]}}`."
         )
     if kind == "boolean" and not is_fixed:
         truths = [number if is_blank(number) else bool(number) for number in numbers]

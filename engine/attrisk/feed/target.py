@@ -21,6 +21,7 @@ from attrisk.models.adapter import Adapter
 from attrisk.models.answers import Answers, RawAnswers
 from attrisk.models.diagnostics import Diagnostics, ModelError, error_summary_without_values, with_model_name
 from attrisk.models.loading import LoadedModel
+from attrisk.models.network import Network
 from attrisk.models.pickling import Packed
 from attrisk.models.task import Task
 from attrisk.runtime.pool import Needs
@@ -95,6 +96,7 @@ class Target:
         self.has_scores: bool = self.task.has_scores
         self.is_remote: bool = adapter.is_remote
         self.native: Any | None = None if self.offset else adapter.native
+        self.has_network: bool = adapter.has_network and not self.offset
 
     def frame(self, records: Records) -> pd.DataFrame:
         """Convert the inputs that `records` holds to the model's names, order, types and spelling."""
@@ -112,6 +114,11 @@ class Target:
     def answers_on(self, frame: pd.DataFrame) -> Answers:
         """Query the model with a frame that is in its own form already."""
         return self.task.answers(raw_answers_to(self.model.adapter, frame), len(frame))
+
+    def network(self, example: Records) -> Network | None:
+        """Give the model's network on the running unit's device, if it has one that gives its answers."""
+        adapter = self.model.adapter
+        return adapter.network(adapter.encoded(self.frame(example))) if self.has_network else None
 
     def from_native(self, output: Floats) -> Answers:
         """Turn the (record, column) output of `native` into answers."""

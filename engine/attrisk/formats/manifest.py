@@ -17,7 +17,7 @@ HASH_METHOD = 2
 
 RESULT_LIBRARIES = ("numpy", "pandas", "pyarrow", "scikit-learn", "scipy", "xgboost")
 """Any result can change with these."""
-MODEL_LIBRARIES = ("catboost", "lightgbm", "onnx", "onnxruntime", "patsy", "statsmodels")
+MODEL_LIBRARIES = ("catboost", "lightgbm", "onnx", "onnxruntime", "patsy", "skorch", "statsmodels", "torch")
 """So can that of a model which uses one of these."""
 
 

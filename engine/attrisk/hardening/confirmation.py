@@ -18,9 +18,9 @@ from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
 from attrisk.core.text import quoted
 from attrisk.data.records import Records
-from attrisk.feed.target import Target
+from attrisk.feed.target import Target, frame_of
 from attrisk.formats.hardening import Confirmation, GroupUsefulness
-from attrisk.hardening.changes import Candidate, Recipes, dropped_inputs
+from attrisk.hardening.changes import Candidate, Recipes, dropped_inputs, kept_converters
 from attrisk.hardening.fitting import Binder, CandidateFitter
 from attrisk.hardening.operating_point import ABOUT, OperatingPoint
 from attrisk.hardening.pasting import after_running, threshold_lines
@@ -30,9 +30,9 @@ from attrisk.hardening.trials import Trials, Workshop, identity
 from attrisk.hardening.usefulness import EvaluationSet, can_be_shown, jackknife_estimate, usefulness
 from attrisk.models.adapter import parts_of
 from attrisk.models.answers import Answers, ClassAnswers
-from attrisk.models.kinds import SavedModel, save_like
 from attrisk.models.loading import load_model
 from attrisk.models.pickling import state_digest
+from attrisk.models.saving import SavedModel, save_in_place_of
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sources import ModelFile
 from attrisk.models.trainer import Trainer
@@ -42,13 +42,13 @@ from attrisk.result import Result
 from attrisk.runtime.pool import in_a_job
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import dump_yaml
-from attrisk.spec.model import ModelSpec
 from attrisk.spec.sections import FUNCTION_NAME
 from attrisk.store.checkpoints import key_of
 from attrisk.store.run_folder import REPORT
 
 _MOST_GROUPS = 60
 _MOST_LOSSES = 3
+_EXAMPLES = 16
 _MADE_UP = 20_000
 
 
@@ -96,9 +96,12 @@ class Judge:
         candidate, model = fitted.candidate, fitted.model
         if self.shop.is_kept or original:
             inputs, dropped = dropped_inputs(fitter.original.converters, candidate)
-            saved = save_like(
-                model, original, {*(str(inputs[place]) for place in dropped), *candidate.without}
+            names = {*(str(inputs[place]) for place in dropped), *candidate.without}
+            example = frame_of(
+                kept_converters(fitter.original.converters, candidate),
+                self.whole.records.take(slice(_EXAMPLES)),
             )
+            saved = save_in_place_of(fitter.original.model, model, names, example)
             target, saved = self._loaded(candidate, model, saved.without(self.left_out))
         else:
             target = fitter.bind_fitted(candidate, model, fitter.original.name)
@@ -129,10 +132,10 @@ class Judge:
             for name, content in saved.files.items():
                 Location.of(Path(private, name)).parent.make_folder()
                 Path(private, name).write_bytes(content)
-            entry = ModelSpec(path=str(Path(private, saved.name)))
-            loaded = load_model(self.fitter.original.name, entry, trust_pickle=True)
+            entry, folder = saved.entry(Location.of(private)), self.fitter.audit.spec.folder
+            loaded = load_model(self.fitter.original.name, entry, trust_pickle=True, folder=folder)
             # Saving the same model twice may give other bytes, and a resumed audit must know it for the same.
-            final = ModelSpec(path=str(self.shop.folder / saved.name))
+            final = saved.entry(self.shop.folder.location)
             target = self.fitter.bind_loaded(
                 candidate, replace(loaded, spec=final, digest=state_digest(model) or loaded.digest)
             )
@@ -344,6 +347,8 @@ def caveats(audited: AuditedCandidate, recipes: Recipes | None, judge: Judge) ->
     if saved is None:
         return
     yield from saved.notes
+    if saved.preprocess in saved.files:
+        yield f"Its encoder is {saved.preprocess}. Serve that in front of it, and not the original's."
     in_file = list(parts_of(audited.audit.target.model.adapter))
     if any(type(part).__name__ == "MovedThresholds" for part in in_file):
         yield (
@@ -375,12 +380,14 @@ def hardened_spec(spec: AuditSpec, saved: SavedModel, *, is_refitted: bool) -> b
     given = {"data": spec.data.model_dump(mode="json", exclude_defaults=True), **given}
     (entry,) = given["models"].values()
     entry["path"] = saved.name
+    entry.pop("preprocess", None)
+    entry |= {"preprocess": saved.preprocess} if saved.preprocess else {}
     if saved.may_need_new_trust:
         given["trust_pickle"] = True
     if spec.imports:
         given["imports"] = [_beside(spec, module) for module in spec.imports]
     owners: list[tuple[dict[str, Any], str]] = [(one, "recompute") for one in given.get("sensitive", ())]
-    for owner, key in [*owners, (entry, "trainer")]:
+    for owner, key in [*owners, (entry, "trainer"), (entry, "preprocess")]:
         module, _, function = owner.get(key, "").rpartition(":")
         if module and FUNCTION_NAME.fullmatch(moved := f"{_beside(spec, module)}:{function}"):
             owner[key] = moved

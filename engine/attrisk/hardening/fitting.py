@@ -92,8 +92,12 @@ class Binder:
 
     def bind_loaded(self, candidate: Candidate, model: LoadedModel) -> Target:
         """Bind a candidate's model, which has been loaded as an audit would load it."""
-        entry = self._entry(candidate, model.adapter).model_copy(update={"path": model.spec.path})
-        model = replace(model, spec=self._with_resources(entry), code=self.original.model.code)
+        files = {"path": model.spec.path, "preprocess": model.spec.preprocess}
+        entry = self._entry(candidate, model.adapter).model_copy(
+            update={key: own for key, own in files.items() if own or key == "path"}
+        )
+        own = self.original.model
+        model = replace(model, spec=self._with_resources(entry), code=own.code, encoder=own.encoder)
         converters = kept_converters(self.original.converters, candidate)
         return bind_as_trained(model, self.audit.table, self.original, converters)
 
@@ -108,7 +112,7 @@ class Binder:
     def _entry(self, candidate: Candidate, adapter: Adapter) -> ModelSpec:
         """Build such a model's entry in a spec's `models`. Its answers have moved a little."""
         entry = self.original.model.spec
-        given = entry.model_dump(exclude_unset=True, exclude={"saved_answers", "trainer"})
+        given = entry.model_dump(exclude_unset=True, exclude={"preprocess", "saved_answers", "trainer"})
         inputs = tuple(one.column.name for one in self.original.converters)
         given |= {"inputs": inputs} if entry.saved_answers else {}
         return ModelSpec.model_validate(given | ({"trainer": entry.trainer} if entry.trainer else {}))

@@ -1,9 +1,12 @@
 """Find the recipe whose settings the search changes. With a `trainer`, that takes a fit and maybe a proof."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
+
+import numpy as np
 
 from attrisk.analyses.audit import Audit
 from attrisk.analyses.recipe.analysis import RecipeProofs
@@ -19,7 +22,7 @@ from attrisk.hardening.validation import GIVE_A_TRAINER
 from attrisk.models.answers import Answers
 from attrisk.models.diagnostics import ModelError, with_model_name
 from attrisk.models.kinds import adapt
-from attrisk.models.recipe import NoRecipe, Recipe, unpooled
+from attrisk.models.recipe import WEIGHT_DECAY, NoRecipe, Recipe, network_ladder, unpooled
 from attrisk.models.trainer import Trainer
 from attrisk.pipeline.plan import plan_audit
 from attrisk.pipeline.run import run_plan
@@ -28,6 +31,11 @@ from attrisk.store.checkpoints import key_of
 
 _MOST_CLASSES = 3  # in a message
 _TAKE_SETTINGS = "Give it a parameter `settings`, and have it set those on the model before it fits."
+_TAKE_WEIGHT_DECAY = (
+    "No stricter settings were tried. Give your `trainer` a parameter `settings`, and its optimiser "
+    '`settings.get("weight_decay", 0)`. Or list settings of your own under `harden.candidates`.'
+)
+_EPOCHS = ("epochs", "max_epochs", "n_epochs", "num_epochs")
 
 
 @dataclass(frozen=True)
@@ -67,17 +75,19 @@ def refit_original(
     try:
         returned = target.model.adapter.recipe_of_a_fresh_fit()
     except NoRecipe:
-        return refit
+        is_torch = "torch" in target.model.adapter.libraries
+        return _with_weight_decay(refit, trainer, fitter, evaluation, shop) if is_torch else refit
     if trainer.takes_settings:
         return _with_its_ladder(refit, replace(trainer, returned=returned), fitter, shop)
     return _with_settings_alone(refit, returned, _spelling(target), whole, fitter, evaluation, shop)
 
 
-def _refitted(fitter: CandidateFitter, shop: Workshop) -> Target:
-    ((_, fitted),) = fitter.fit([Candidate()], shop.workers.for_reading(0))
+def _refitted(fitter: CandidateFitter, shop: Workshop, candidate: Candidate | None = None) -> Target:
+    candidate = candidate or Candidate()
+    ((_, fitted),) = fitter.fit([candidate], shop.workers.for_reading(0))
     if fitted.problem:
         raise ModelError(fitted.problem)
-    return fitter.bind_fitted(Candidate(), fitted.model, fitter.original.name)
+    return fitter.bind_fitted(candidate, fitted.model, fitter.original.name)
 
 
 def _with_its_ladder(
@@ -103,6 +113,25 @@ def _with_its_ladder(
         "fits."
     )
     return replace(refit, recipes=replace(refit.recipes, changeable=None), obstacle=obstacle)
+
+
+def _with_weight_decay(
+    refit: RefittedOriginal,
+    trainer: Trainer,
+    fitter: CandidateFitter,
+    evaluation: EvaluationSet,
+    shop: Workshop,
+) -> RefittedOriginal:
+    """Give a ladder to a trainer of networks, if it heeds `weight_decay`. Only the answers can show that."""
+    if trainer.takes_settings:
+        laddered = replace(trainer, ladder_steps=network_ladder("weight_decay", *_EPOCHS))
+        changed = replace(fitter, recipes=replace(refit.recipes, changeable=laddered))
+        with contextlib.suppress(AttriskError):
+            decayed = _refitted(changed, shop, Candidate({"weight_decay": WEIGHT_DECAY[-1]}))
+            scores = fitter.original.task.scores
+            if not np.allclose(scores(evaluation.answers(decayed)), scores(refit.answers)):
+                return replace(refit, recipes=changed.recipes)
+    return replace(refit, obstacle=_TAKE_WEIGHT_DECAY)
 
 
 def _has_any(model: Any, settings: Mapping[str, Any]) -> bool:

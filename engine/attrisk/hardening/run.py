@@ -59,9 +59,9 @@ from attrisk.hardening.validation import (
     one_model,
     original_recipe,
 )
-from attrisk.models.kinds import copy_of, save_like
-from attrisk.models.loading import LoadedModel, model_file
+from attrisk.models.loading import LoadedModel, encoder_file, model_file
 from attrisk.models.mlflow.registry import pinned_models
+from attrisk.models.saving import copy_of, save_like
 from attrisk.models.trainer import Trainer
 from attrisk.pipeline.load import InMemory, as_one_split, load_audit
 from attrisk.policy.gate import unmet
@@ -233,7 +233,7 @@ def _unchanged(
     result = _with(replace(result, model=model), outcome="unchanged", conditions=told)
     if not is_kept or (file is None and fitted is None):
         return result, {}
-    saved = copy_of(file) if file else save_like(model, None)
+    saved = copy_of(file, encoder_file(entry)) if file else save_like(model, None)
     return _with(result, model_file=saved.name), dict(saved.files)
 
 

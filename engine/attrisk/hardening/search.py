@@ -59,6 +59,8 @@ class Search:
             bases = [Candidate(without=leaking)] if 0 < len(leaking) < len(inputs) else []
             bases += [Candidate(answers=coarser)] if coarser else []
             ladders = [ladder_of(rungs, base) for base in bases]
+            own = [one for one in listed if one.settings and not one.without and one.settings not in rungs]
+            ladders += [[replace(base, settings=one.settings)] for base in bases for one in own]
             self._measure([one for ladder in ladders for one in ladder])
             self._bisect(ladders)
         if (first := self._best() or self._closest()) is None:

@@ -22,6 +22,7 @@ from attrisk.models.answers import TOLERANCE, ClassAnswers, NumericAnswers
 from attrisk.models.diagnostics import UntrustedError, error_summary_without_values
 from attrisk.models.kinds import kind_of
 from attrisk.models.loading import model_file
+from attrisk.models.preprocess import parted
 from attrisk.models.sources import ModelFile
 
 _RECORDS = 1_000  # enough to show a threshold that only a rare class meets
@@ -98,7 +99,10 @@ def _served(target: Target, file: ModelFile, records: Records) -> dict[str, _Out
     if target.offset:  # which no loader takes, and the audited answers start from
         target = replace(target, offset=None)
     with warnings.catch_warnings(action="ignore"):
-        outputs = kind_of(file).library().serve(file, target.frame(records))
+        frame = target.frame(records)
+        if target.model.spec.preprocess:
+            frame = parted(target.model.adapter.fitted())[0].transform(frame)
+        outputs = kind_of(file).library().serve(file, frame)
     if outputs is None:
         return None
     audited = _audited(target, records)

@@ -15,6 +15,7 @@ from attrisk.core.arrays import Floats
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models.answers import RawAnswers
+from attrisk.models.network import Network
 from attrisk.models.recipe import NoRecipe, Recipe
 
 Takes: TypeAlias = Literal["any", "number", "integer", "boolean", "text", "category"]
@@ -95,6 +96,8 @@ class Adapter(ABC):
     """It says that it was fitted with one, and so must not be queried without."""
     native: Any | None = None
     """An estimator or booster that gives the answers: numbers, or probabilities of which the highest wins."""
+    has_network: bool = False
+    """Whether to ask for its `network`."""
     is_remote: bool = False
     query_count: QueryCount | None = None
     is_sealed: bool = False
@@ -107,6 +110,8 @@ class Adapter(ABC):
     """If it was trained on a sparse matrix it took zeros for missing values, and it does not say."""
     served_trees: str | None = None
     """Whether an early-stopped booster is served with its `best` trees or `all`, if that is known."""
+    was_on_gpu: bool = False
+    """It was given in a GPU's memory."""
 
     @abstractmethod
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
@@ -119,6 +124,14 @@ class Adapter(ABC):
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         """Describe the inputs. Some models can tell more once they see the columns that feed them."""
         return self.features
+
+    def encoded(self, frame: pd.DataFrame) -> Any:
+        """Put a frame through any steps that stand in front of its `network`."""
+        return frame
+
+    def network(self, example: Any) -> Network | None:
+        """Give the part of it that takes numbers, on the running unit's device. `example` is `encoded`."""
+        return None
 
     def from_native(self, output: Floats) -> Floats:
         """Undo any transformation of the label in the (record, column) output of `native`."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from attrisk.core.arrays import Array, Floats, Ints, PerRecord, softmax
+from attrisk.core.arrays import Array, Floats, Ints, PerRecord, on_host, softmax
 from attrisk.models.diagnostics import ModelError
 
 TOLERANCE = 1e-4  # float32 arithmetic differs a little with the batch and the machine
@@ -34,6 +34,14 @@ class RawAnswers:
     """Of (record, class), or only the second class's when there are two."""
     classes: tuple[Any, ...] | None = None
     """The probability columns' names, if they came with the answers."""
+    are_log_odds: bool = False
+    """`probabilities` is a network's last layer as it is: log-odds, unless the network is a regressor."""
+
+    def table(self, rows: int) -> Floats:
+        """Give a classifier's probabilities as float64 of (record, class), and refuse any that are none."""
+        assert self.probabilities is not None
+        given = from_log_odds(self.probabilities) if self.are_log_odds else self.probabilities
+        return probability_table(given, rows)
 
     @property
     def numbers(self) -> Floats | None:
@@ -58,7 +66,7 @@ class Answers(PerRecord, ABC):
         """Overwrite some records' answers."""
         for name, own in vars(self).items():
             if own is not None:
-                own[where] = getattr(answers, name)
+                own[where] = on_host(getattr(answers, name))
 
     @abstractmethod
     def against(self, labels: Ints) -> dict[str, Array]:
@@ -178,8 +186,7 @@ def read_output(output: Any) -> RawAnswers:
 
 def _as_output(given: Any) -> NamedOutput:
     """Convert one output to a value for each query, or a row of numbers for each."""
-    given = given.detach().cpu() if hasattr(given, "detach") else given
-    values = np.atleast_1d(np.asarray(list(given) if isinstance(given, Iterator | ValuesView) else given))
+    values = np.atleast_1d(on_host(list(given) if isinstance(given, Iterator | ValuesView) else given))
     if values.dtype == object and values.ndim == 1 and len(values):
         if isinstance(values[0], Mapping):
             frame = pd.DataFrame(list(values))

@@ -21,7 +21,6 @@ from attrisk.models.answers import (
     RawAnswers,
     Reader,
     from_log_odds,
-    probability_table,
 )
 from attrisk.models.diagnostics import ModelError, RereadError
 from attrisk.models.vocabulary import MISSING_WORDS, Vocabulary, as_number, folded, text_of
@@ -92,8 +91,7 @@ class Classes:
         if scores is None:
             # The second class's probability looks like a label in a batch where it is always 0 or 1.
             labels, scores = None, labels
-        assert scores is not None
-        table = self._in_order(probability_table(scores, rows), raw.classes)
+        table = self._in_order(replace(raw, probabilities=scores).table(rows), raw.classes)
         return ClassAnswers(_likeliest(table) if labels is None else self._places(labels, rows), table)
 
     def of_refit(self, adapter: Adapter, labels: Array, *, by_name: bool) -> tuple[Adapter, Reader]:
@@ -212,7 +210,7 @@ def match_classes(
     has_scores = raw is None or raw.probabilities is not None
     width = None
     if raw is not None and raw.probabilities is not None:
-        width = probability_table(raw.probabilities, len(raw.probabilities)).shape[1]
+        width = raw.table(len(raw.probabilities)).shape[1]
         if own is None and raw.classes is not None and _names_any(raw.classes, [*texts, *(listed or ())]):
             own = raw.classes
     _check_reading(table.columns[label], texts, listed or own, width)

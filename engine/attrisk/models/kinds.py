@@ -7,9 +7,8 @@ in the module that the row names, behind that module's `LIBRARY`.
 import contextlib
 import importlib
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import cloudpickle
@@ -17,17 +16,17 @@ import pandas as pd
 
 from attrisk.core import seeds
 from attrisk.core.arrays import Floats
-from attrisk.core.errors import AttriskError, InputError, listing, raise_if_passing
+from attrisk.core.errors import AttriskError, InputError, raise_if_passing
 from attrisk.models.adapter import NO_OFFSET, Adapter, type_names
 from attrisk.models.diagnostics import error_summary, install_advice
 from attrisk.models.dropping import ByColumn
 from attrisk.models.insides import Inside
+from attrisk.models.network import Network
 from attrisk.models.recipe import Aliases, Ladders
 from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds
 from attrisk.models.trees import TreeReader
 
-_STEM = "model"
 FOLDERS_PICKLE = "model.pkl"
 
 
@@ -69,6 +68,10 @@ class Library:
         """
         return None
 
+    def in_form_of(self, model: Any, original: ModelFile, example: Any) -> Any:
+        """Convert a model, before `save`, where that takes an `example` of its input."""
+        return model
+
     def serve(self, file: ModelFile, frame: pd.DataFrame) -> Mapping[str, Any] | None:
         """Load a file by the library's own loader and give its outputs by name; None if `load` does so."""
         return None
@@ -96,6 +99,18 @@ class Library:
     def tree_reader(self, model: Any) -> TreeReader | None:
         """Give the shortcuts a way to read a model's trees, if it is made of them."""
         return None
+
+    def network(self, estimator: Any, example: Any) -> Network | None:
+        """Give them the network in one of its estimators, which is given features like the `example`."""
+        return None
+
+    def fed(self, estimator: Any, frame: Any) -> Any:
+        """Give a frame in the form that one of its estimators needs, if nothing stands in front of that."""
+        return frame
+
+    def fed_by_encoder(self, bare: Any) -> Any:
+        """Give one of its models with any step that must come between a `preprocess` and it."""
+        return bare
 
     def booster(self, estimator: Any) -> Any | None:
         """Find the object inside a fitted estimator that `wrap` takes, and that knows its inputs."""
@@ -146,6 +161,17 @@ class ModelKind:
 
 SKOPS = ModelKind("sklearn.files", "skops", (".skops",), rb"(?s)PK\x03\x04.*schema\.json")
 FUNCTION = ModelKind("function", "Python")
+ONNX = ModelKind(
+    "onnx.adapter", "ONNX", (".onnx",), types=("onnx.ModelProto", "onnxruntime.InferenceSession")
+)
+PYTORCH = ModelKind(
+    "pytorch.adapter",
+    "PyTorch",
+    (".pt2", ".pt", ".pth", ".safetensors"),
+    rb"(?s)PK\x03\x04.*/(data\.pkl|archive_format)|\x80\x02\x8a\nl\xfc\x9cF\xf9",
+    ("torch.Module", "torch.ExportedProgram"),
+    ("torch.Tensor",),
+)
 MLFLOW = ModelKind("mlflow.adapter", "MLflow", types=("mlflow.PyFuncModel",))
 KINDS = (
     SKOPS,
@@ -172,7 +198,9 @@ KINDS = (
         types=("statsmodels.ResultsWrapper", "statsmodels.Results", "statsmodels.Model"),
         other_types=("statsmodels.Model",),
     ),
-    ModelKind("onnx.adapter", "ONNX", (".onnx",), types=("onnx.ModelProto", "onnxruntime.InferenceSession")),
+    ONNX,
+    PYTORCH,
+    ModelKind("pytorch.skorch", "skorch", types=("skorch.NeuralNet",)),
     ModelKind(
         "sklearn.files",
         "pickle or joblib",
@@ -200,6 +228,12 @@ def library_of(part: Any) -> Library:
     return Library()
 
 
+def is_network(model: Any) -> bool:
+    """Tell whether a model is a bare graph or module. One with `fit` and `predict` takes a table itself."""
+    is_estimator = hasattr(model, "fit") and hasattr(model, "predict")
+    return not is_estimator and not type_names(model).isdisjoint((*ONNX.types, *PYTORCH.types))
+
+
 def is_threaded(part: Any) -> bool:
     return not type_names(part).isdisjoint(library_of(part).threaded)
 
@@ -216,10 +250,20 @@ def tree_reader_for(model: Any) -> TreeReader | None:
 
 
 def load_file(file: ModelFile) -> Adapter:
-    """Read a model file or folder. Whatever is wrong with its content becomes an `InputError`."""
+    """Read a model file or folder."""
+    with reading(file):
+        adapter = kind_of(file).library().load(file)
+    if not file.is_folder:
+        file.opened.setdefault(str(file), adapter.fitted())
+    return adapter
+
+
+@contextlib.contextmanager
+def reading(file: ModelFile) -> Iterator[None]:
+    """Turn whatever is wrong with a file's content into an `InputError`."""
     kind = kind_of(file)
     try:
-        adapter = kind.library().load(file)
+        yield
     except (AttriskError, MemoryError):
         raise
     except ModuleNotFoundError as error:
@@ -230,9 +274,6 @@ def load_file(file: ModelFile) -> Adapter:
             f"{file} cannot be read as a model in {kind.title} format ({error_summary(error)}).\n"
             "If it is cut short or damaged, save it again from the trained model."
         ) from None
-    if not file.is_folder:
-        file.opened.setdefault(str(file), adapter.fitted())
-    return adapter
 
 
 def files_of(file: ModelFile) -> dict[str, ModelFile]:
@@ -254,6 +295,10 @@ def adapt(live: Any) -> Adapter:
     """Wrap a model that is already in memory."""
     if isinstance(live, type):
         raise InputError(f"It is the class {live.__name__}, not a model. Give a trained instance.")
+    if isinstance(live, Mapping) and any("torch.Tensor" in type_names(one) for one in live.values()):
+        raise InputError(
+            "It is a state dict, which holds only weights. Load them into the network, and give that."
+        )
     types = type_names(live)
     kind = next((kind for kind in KINDS if types.intersection(kind.types)), None)
     try:
@@ -286,48 +331,6 @@ def kind_of(file: ModelFile) -> ModelKind:
     )
 
 
-@dataclass(frozen=True)
-class SavedModel:
-    """A model's file or folder, in memory."""
-
-    name: str
-    files: Mapping[str, bytes]
-    """By their paths, from the folder that holds `name`."""
-    is_pickle_instead: bool = False
-    """The original's format cannot hold this model, or the original was no file."""
-    notes: tuple[str, ...] = ()
-    """What its owner must know about the files."""
-
-    def without(self, names: Collection[str]) -> "SavedModel":
-        """Leave some files out of its folder."""
-        gone = [name for name in names if f"{self.name}/{name}" in self.files]
-        files = {path: own for path, own in self.files.items() if path.partition("/")[2] not in gone}
-        note = f"Left out of the new folder, since they may give people away: {listing(gone)}."
-        return replace(self, files=files, notes=(*self.notes, note)) if gone else self
-
-    @property
-    def may_need_new_trust(self) -> bool:
-        """Whether it can be a pickle although the original was none."""
-        return self.is_pickle_instead or f"{self.name}/{FOLDERS_PICKLE}" in self.files
-
-
-def save_like(model: Any, original: ModelFile | None, dropped: Collection[str] = ()) -> SavedModel:
-    """Save a model as the `original` is saved, or else as a pickle. It lacks the `dropped` inputs.
-
-    Loading it takes nothing of attrisk's.
-    """
-    try:
-        if original and (content := kind_of(original).library().save(model, original, dropped)):
-            name = _name_like(original)
-            if isinstance(content, bytes):
-                return SavedModel(name, {name: content})
-            files = {f"{name}/{inside}": own for inside, own in content.items()}
-            return SavedModel(name, files, notes=tuple(original.diagnostics.warnings))
-        return SavedModel(name := f"{_STEM}.joblib", {name: pickled_for_users(model)}, is_pickle_instead=True)
-    except (TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"The new model cannot be saved ({error_summary(error)}).") from None
-
-
 def pickled_for_users(model: Any) -> bytes:
     """Pickle a model with our wrapper's own code inside, if it has that, so that it loads without attrisk."""
     moved = importlib.import_module("attrisk.models.sklearn.moved")
@@ -336,19 +339,3 @@ def pickled_for_users(model: Any) -> bytes:
         return bytes(cloudpickle.dumps(model))
     finally:
         cloudpickle.unregister_pickle_by_value(moved)
-
-
-def copy_of(original: ModelFile) -> SavedModel:
-    """Take a model's own files as they are."""
-    name, own = _name_like(original), original.location.name
-    files = {
-        name + path[len(own) :] if PurePosixPath(path).parts[0] == own else path: file.content
-        for path, file in files_of(original).items()
-    }
-    return SavedModel(name, files)
-
-
-def _name_like(original: ModelFile) -> str:
-    suffixes = PurePosixPath(original.location.name).suffixes
-    is_compressed = suffixes[-1:] in ([".gz"], [".z"])
-    return _STEM if original.is_folder else _STEM + "".join(suffixes[-2 if is_compressed else -1 :])

@@ -18,13 +18,15 @@ from attrisk.formats.manifest import MODEL_LIBRARIES, RESULT_LIBRARIES, installe
 from attrisk.formats.summary import AuditedFile
 from attrisk.models.adapter import Adapter
 from attrisk.models.diagnostics import Diagnostics, naming_model
-from attrisk.models.function import find_function
-from attrisk.models.kinds import adapt, digest_of, files_of, kind_of, library_of, load_file
+from attrisk.models.function import UserFunction, find_function
+from attrisk.models.kinds import adapt, digest_of, files_of, kind_of, library_of, load_file, reading
 from attrisk.models.mlflow.registry import downloaded
 from attrisk.models.pickling import packages_of, state_digest
+from attrisk.models.preprocess import preprocessed
+from attrisk.models.sklearn.files import ObjectFiles, read_object
 from attrisk.models.sources import ModelFile, UserCode
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import is_address
+from attrisk.spec.sections import FUNCTION_NAME, is_address
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,8 @@ class LoadedModel:
     released: Released = field(default_factory=Released)
     is_service: bool = False
     """It is an endpoint or a function, and so has no file to release."""
+    encoder: Any = None
+    """The transformer that its `preprocess` has put in front of it."""
 
     @functools.cached_property
     def _packages(self) -> set[str] | None:
@@ -123,8 +127,8 @@ class LoadedModel:
         if features is not None and len(features) != len(others):
             raise InputError(
                 f"It takes {len(features)} unnamed columns; the table has {len(others)} and the label.\n"
-                "List them in its order under `inputs`. If they were encoded first, audit a Pipeline that "
-                "includes the encoder."
+                "List them in its order under `inputs`. If they were encoded first, give the encoder as "
+                "`preprocess`, or audit a Pipeline that includes it."
             )
         return others
 
@@ -183,6 +187,14 @@ def load_model(
             released = _on_disk(file)
         else:
             raise InputError("Say where it is, with path, url or function.")
+        encoder = None
+        if spec.preprocess is not None:
+            given, read, named = _load_encoder(
+                spec, folder, ModelFile(Location.of("."), trust_pickle, code, diagnostics)
+            )
+            whole = preprocessed(given, released.model)
+            adapter, released, encoder = adapt(whole), replace(released, model=whole), whole.steps[0][1]
+            identity, contents = seeds.digest(identity, named), contents | read
     adapter.is_sealed |= bool(code.sources)  # the modules that these import in turn are not read
     contents |= {f"{module}.py": text for module, text in code.sources.items() if text is not None}
     files = tuple(
@@ -202,22 +214,50 @@ def load_model(
         files,
         released,
         is_service=spec.function is not None,
+        encoder=encoder,
     )
 
 
-def wrap_model(name: str, live: Any, spec: ModelSpec) -> LoadedModel:
-    """Take a model that is in memory."""
+def _load_encoder(spec: ModelSpec, folder: str | None, like: ModelFile) -> tuple[Any, dict[str, bytes], str]:
+    """Load a model's `preprocess` with the trust of a file `like` it. Also gives its file and its name."""
+    if (file := encoder_file(spec)) is None:
+        given: Any = spec.preprocess
+        if isinstance(given, str):
+            return find_function(given, like.code, folder), {}, given
+        return given, {}, UserFunction(given).digest()
+    file = replace(like, location=file.location)
+    if not isinstance(kind_of(file).library(), ObjectFiles):
+        raise InputError(
+            f"Its `preprocess`, {file}, must be a skops, joblib or pickle file of a transformer."
+        )
+    with reading(file):
+        return read_object(file), {file.location.name: file.content}, file.digest()
+
+
+def wrap_model(
+    name: str, live: Any, spec: ModelSpec, *, trust_pickle: bool = False, folder: str | None = None
+) -> LoadedModel:
+    """Take a model that is in memory. One that lies on a GPU gets one, unless `resources` says not."""
+    code, encoder = UserCode(), None
     with naming_model(name):
+        if spec.preprocess is not None:
+            live = preprocessed(
+                _load_encoder(spec, folder, ModelFile(Location.of("."), trust_pickle, code))[0], live
+            )
+            encoder = live.steps[0][1]
         adapter = adapt(live)
-    warnings = tuple(adapter.choose_trees(spec.trees))
+    if adapter.was_on_gpu and spec.resources.gpus is None:
+        spec = spec.model_copy(update={"resources": spec.resources.model_copy(update={"gpus": 1})})
     return LoadedModel(
         name,
         adapter,
         spec,
         state_digest(adapter.identity()),
-        warnings=warnings,
-        released=_in_memory(live),
+        code,
+        tuple(adapter.choose_trees(spec.trees)),
+        released=_in_memory(adapter.fitted() if adapter.was_on_gpu else live),
         is_service=_is_function(live),
+        encoder=encoder,
     )
 
 
@@ -253,9 +293,22 @@ def model_file(spec: ModelSpec) -> ModelFile | None:
     return None if spec.path is None else ModelFile(_location(spec.path))
 
 
+def encoder_file(spec: ModelSpec) -> ModelFile | None:
+    """Find the file that a model's `preprocess` names, if it names one."""
+    given = spec.preprocess
+    return (
+        ModelFile(Location.of(given))
+        if isinstance(given, str) and not FUNCTION_NAME.fullmatch(given)
+        else None
+    )
+
+
 def model_file_digest(spec: ModelSpec) -> str | None:
-    """Hash a model's file or folder without loading it; None for an endpoint or a function."""
-    return None if (file := model_file(spec)) is None else digest_of(file)
+    """Hash a model's files without loading them; None for an endpoint, or if a function is a part of it."""
+    file, encoder = model_file(spec), encoder_file(spec)
+    if file is None or (spec.preprocess and not encoder):
+        return None
+    return seeds.digest(digest_of(file), encoder.digest()) if encoder else digest_of(file)
 
 
 def _location(path: str) -> Location:

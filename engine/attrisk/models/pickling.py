@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import cloudpickle
 import numpy as np
 
+from attrisk.core.arrays import on_host
 from attrisk.core.errors import InputError
 from attrisk.core.threads import allowed, limit_libraries
 from attrisk.models.adapter import PLAIN_TYPES, type_names
@@ -100,6 +101,9 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             for values in [part[name] for name in part.dtype.names] if part.dtype.names else [part]:
                 self.hash.update(values.tobytes())
             return f"{part.dtype.names or part.dtype.str}{part.shape}"
+        if hasattr(type(part), "detach") and "torch.Tensor" in type_names(part):  # which pickles its address
+            self.hash.update(on_host(part.to_dense().double()).tobytes())
+            return f"{part.dtype}{part.shape}"
         if isinstance(part, set | frozenset):
             return repr(sorted(map(repr, part)))
         if hasattr(type(part), "save_raw") and "xgboost.Booster" in type_names(part):

@@ -7,6 +7,7 @@ import contextlib
 import keyword
 import math
 import re
+import sys
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -20,7 +21,7 @@ import pandas as pd
 from attrisk.core import seeds
 from attrisk.core.arrays import Array, Floats
 from attrisk.core.errors import InputError, did_you_mean
-from attrisk.core.threads import within_allowed
+from attrisk.core.threads import has_gpu, within_allowed
 
 STORED_SETTINGS = "the settings stored in the model"
 
@@ -30,6 +31,8 @@ BOOSTED_LEAF = (20, 20, 40, 40, 80, 80, 160, 320)
 DEPTH = (5, 4, 4, 3, 3, 2, 2, 2)
 LEAVES = (24, 16, 12, 8, 6, 4, 4, 3)
 RATE_TIMES_ROUNDS = (20, 15, 10, 10, 7, 7, 5, 3)  # the learning rate times the number of rounds
+WEIGHT_DECAY = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0, 10.0)  # the last are for AdamW, which needs more
+_SHARE_OF_EPOCHS = (1, 0.75, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1)
 _ROUNDS = ("num_boost_round", "iterations", "n_estimators", "num_trees", "max_iter")
 _POOLING = ("min_frequency", "min_df", "handle_unknown", "unknown_value")
 _LOSSES = ("loss", "objective", "loss_function")
@@ -102,6 +105,19 @@ def total_rate_at_most(own: Any, rung: float, learner: Learner, records: int) ->
     """Cap the learning rate, so that it times the number of rounds is at most the rung's value."""
     rounds = next(filter(None, map(learner.settings.get, _ROUNDS)), 100)
     return min(own, float(f"{rung / rounds:.3g}"))
+
+
+def fewer_epochs(*names: str) -> Step:
+    """Make the step that trains a network for a share of its own epochs, if it says how many those are."""
+    return Hyperparameter(names, _SHARE_OF_EPOCHS, _share_of_own)
+
+
+def _share_of_own(own: Any, rung: float, learner: Learner, records: int) -> Any:
+    return own and math.ceil(own * rung)
+
+
+def network_ladder(weight_decay: str, *epochs: str) -> list[Step]:
+    return [Hyperparameter((weight_decay,), WEIGHT_DECAY, at_least), fewer_epochs(*epochs)]
 
 
 @dataclass(frozen=True)
@@ -326,12 +342,24 @@ def unnamed(frame: pd.DataFrame) -> Any:
 def controlled(seed: int) -> Iterator[None]:
     """Fit on the work unit's threads and without warnings within this block.
 
-    numpy's global generator is seeded meanwhile, for steps that take no seed, such as `mutual_info_classif`.
+    The global generators of numpy and PyTorch are seeded meanwhile, for steps that take no seed, such as
+    `mutual_info_classif` or a layer's first weights.
     """
     state = np.random.get_state()  # noqa: NPY002
     np.random.seed(seeds.derive(seed, "numpy"))  # noqa: NPY002
     try:
-        with within_allowed(), warnings.catch_warnings(action="ignore"):
+        with within_allowed(), warnings.catch_warnings(action="ignore"), _torch_seeded(seed):
             yield
     finally:
         np.random.set_state(state)  # noqa: NPY002
+
+
+@contextlib.contextmanager
+def _torch_seeded(seed: int) -> Iterator[None]:
+    if (torch := sys.modules.get("torch")) is None:
+        yield
+        return
+    gpus = range(torch.cuda.device_count() if has_gpu() else 0)
+    with torch.random.fork_rng(gpus):
+        (torch if gpus else torch.default_generator).manual_seed(seeds.derive(seed, "torch"))
+        yield

@@ -95,8 +95,8 @@ def _seems_a_regressor(table: Table, label: str, raw: RawAnswers | None) -> bool
         ):
             raise InputError(f"{SEVERAL_OUTPUTS}\nIf it is a classifier, is data.label the right column?")
         return False
-    if len(values) > limits.CLASSES:
-        return True
+    if len(values) > limits.CLASSES or raw.are_log_odds:
+        return len(values) > 2
     if np.isin(answers, values).all():
         return not _are_whole(answers)
     are_codes = _are_whole(values) and np.isin(answers, np.arange(len(values))).all()

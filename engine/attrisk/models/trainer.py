@@ -7,11 +7,11 @@ from typing import Any
 from attrisk.core.errors import InputError
 from attrisk.models.diagnostics import short_names
 from attrisk.models.function import UserFunction
-from attrisk.models.recipe import Learner, Recipe, TrainingData, controlled
+from attrisk.models.recipe import Learner, Recipe, Step, TrainingData, controlled
 
 ADVICE = (
-    "`trainer` is called as fit(X, y, seed) on some of the records, with X as the model takes it and y as "
-    "the table has it. The model that it returns is asked about the others too."
+    "`trainer` is called as fit(X, y, seed) on some of the records, with X as the model takes it, before any "
+    "`preprocess`, and y as the table has it. The model that it returns is asked about the others too."
 )
 
 
@@ -27,6 +27,8 @@ class Trainer(Recipe):
     """The recipe of the model that it returns, once that is known. It gives the ladder."""
     wants_short_names: bool = False
     """It hands its `settings` to a pipeline's last step, and not to the pipeline."""
+    ladder_steps: Sequence[Step] = ()
+    """The ladder for a model that shows no settings, as a bare network does not."""
     description: str = "your `trainer`"
 
     @staticmethod
@@ -48,7 +50,9 @@ class Trainer(Recipe):
             return self.function(training.frame, training.labels, seed, **further)
 
     def learners(self) -> list[Learner]:
-        return self.returned.learners() if self.returned else [Learner("", {}, (), is_open_ended=True)]
+        if self.returned:
+            return self.returned.learners()
+        return [Learner("", self.settings, self.ladder_steps, is_open_ended=True)]
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Trainer":
         if not self.takes_settings:

@@ -375,7 +375,9 @@ def _refuse_repeats(spec: AuditSpec, columns: Sequence[Sequence[str]]) -> None:
 def _load_models(spec: AuditSpec, in_memory: InMemory) -> dict[str, LoadedModel]:
     def loaded(name: str, entry: ModelSpec) -> LoadedModel:
         if name in in_memory.models:
-            return wrap_model(name, in_memory.models[name], entry)
+            return wrap_model(
+                name, in_memory.models[name], entry, trust_pickle=spec.trust_pickle, folder=spec.folder
+            )
         with doing(f"Loading the model {name!r}", may_be_slow=entry.url is not None):
             return load_model(
                 name, entry, trust_pickle=spec.trust_pickle, imports=spec.imports, folder=spec.folder

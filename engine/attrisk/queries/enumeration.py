@@ -4,6 +4,7 @@ A pair is one distinct row of the known columns with one candidate. Records that
 share their pairs, and so their queries.
 """
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -11,7 +12,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from attrisk.core.arrays import Array, Floats, Ints, first_places
+from attrisk.core.arrays import Array, Floats, Ints, beside, first_places, namespace, on_host
 from attrisk.data.records import BLOCK_ROWS, Records
 from attrisk.feed.target import Target
 from attrisk.models.answers import Answers, ClassAnswers, NumericAnswers
@@ -22,7 +23,7 @@ from attrisk.queries.tallies import ClassTallies, NumericTallies, Tallies
 
 BATCH_QUERIES = 65_536
 _BATCH_CELLS = 1 << 22
-_ROUND_ROWS = 16
+ROUND_ROWS = 16
 
 QueryFunction: TypeAlias = Callable[[slice, Sequence[Ints]], Answers]
 """Answers a run of records, each with every variant in turn. A variant picks one value on each axis."""
@@ -63,14 +64,15 @@ class ClassSums:
     def add(self, pairs: slice, answers: Answers, weights: Floats) -> None:
         """Add weighted answers, ordered by pair and point. One labelled -1 adds only its probabilities."""
         assert isinstance(answers, ClassAnswers)
-        (share, *scored), labels = self._parts, answers.labels.reshape(-1, 1, len(weights))
+        (share, *scored), labels = self._parts, answers.labels.reshape(-1, len(weights))
+        weights = beside(labels, weights)
         for index in range(share.shape[1]):
-            chosen = labels == index
-            share[pairs, index] += (chosen @ weights)[:, 0]
+            chosen = (labels == index) * weights
+            share[pairs, index] += on_host(chosen.sum(1))
             if answers.probabilities is not None:
-                scores = np.ascontiguousarray(answers.probabilities[:, index]).reshape(labels.shape)
-                scored[0][pairs, index] += ((chosen * scores) @ weights)[:, 0]
-                scored[1][pairs, index] += (scores @ weights)[:, 0]
+                scores = answers.probabilities[:, index].reshape(labels.shape)
+                scored[0][pairs, index] += on_host((chosen * scores).sum(1))
+                scored[1][pairs, index] += on_host((weights * scores).sum(1))
 
     def add_labels(self, pairs: Ints, answers: Answers, weights: Floats) -> None:
         """Add the labels and confidences of single answers, whose probabilities were added already."""
@@ -119,11 +121,16 @@ class NumericSums:
         """Add weighted answers, ordered by pair and point."""
         assert isinstance(answers, NumericAnswers)
         values = answers.values.reshape(-1, len(weights))
-        self._mean[pairs] += (values * weights).sum(axis=1)
-        for cells in self._cells(pairs, len(weights)):
-            errors = values[self._pair_of[cells] - pairs.start] - self._labels[cells, None]
-            starts = np.arange(len(errors)) * len(weights)
-            self._add_errors(cells, errors.ravel(), np.tile(weights, len(errors)), starts)
+        xp, weights = namespace(values), beside(values, weights)
+        self._mean[pairs] += on_host((values * weights).sum(1))
+        for cells in self._cells(pairs, len(weights), max(_CELLS, len(answers.values))):
+            own = values[beside(values, self._pair_of[cells] - pairs.start)]
+            halves = ((own - beside(values, self._labels[cells, None])) / self._sigma) ** 2 / 2
+            least = xp.amin(halves, 1)
+            near, density = (
+                (one * weights).sum(1) for one in (halves <= 0.5, xp.exp(least[:, None] - halves))
+            )
+            self._merge(cells, on_host(near), on_host(least), on_host(density))
 
     def of_leaves(self, answers: Answers, weights: Floats) -> AddLeaves:
         """Get ready to add a single tree's leaves, which have these answers and weights."""
@@ -151,22 +158,28 @@ class NumericSums:
         distance[self._order] = self._sigma * np.sqrt(2 * (self._least - np.log(self._density)).clip(0))
         return NumericTallies(mean, near.reshape(mean.shape), distance.reshape(mean.shape))
 
-    def _cells(self, pairs: slice, answers: int) -> Iterator[slice]:
+    def _cells(self, pairs: slice, answers: int, at_once: int = _CELLS) -> Iterator[slice]:
         """Cover the cells of a run of pairs, each of which has up to so many answers."""
         first, last = self._pair_of.searchsorted([pairs.start, pairs.stop]).tolist()
-        step = max(1, _CELLS // answers)
+        step = max(1, at_once // answers)
         return (slice(start, min(start + step, last)) for start in range(first, last, step))
 
     def _add_errors(self, cells: slice, errors: Floats, weights: Floats, starts: Ints) -> None:
         """Add weighted errors, ordered by cell. `starts` has where each cell's begin."""
         assert self._sigma is not None
         halves = np.square(errors / self._sigma) / 2
-        self._near[cells] += np.add.reduceat(weights * (halves <= 0.5), starts)
-        least = np.minimum(self._least[cells], np.minimum.reduceat(halves, starts))
+        least = np.minimum.reduceat(halves, starts)
         densities = np.exp(np.repeat(least, np.diff(starts, append=len(errors))) - halves)
-        self._density[cells] *= np.exp(least - self._least[cells])
-        self._density[cells] += np.add.reduceat(weights * densities, starts)
-        self._least[cells] = least
+        near, density = (np.add.reduceat(weights * one, starts) for one in (halves <= 0.5, densities))
+        self._merge(cells, near, least, density)
+
+    def _merge(self, cells: slice, near: Floats, least: Floats, density: Floats) -> None:
+        """Add the sums over some answers, whose densities are relative to their own nearest."""
+        nearest = np.minimum(self._least[cells], least)
+        self._near[cells] += near
+        self._density[cells] *= np.exp(nearest - self._least[cells])
+        self._density[cells] += density * np.exp(nearest - least)
+        self._least[cells] = nearest
 
 
 Sums: TypeAlias = ClassSums | NumericSums
@@ -228,7 +241,7 @@ def padded_rows(count: int) -> slice | Ints:
 
     BLAS rounds a batch's leftover rows differently, so an answer's last bit would depend on the shard size.
     """
-    spare = -count % _ROUND_ROWS
+    spare = -count % ROUND_ROWS
     return np.minimum(np.arange(count + spare), count - 1) if spare else slice(count)
 
 
@@ -237,7 +250,7 @@ def query_padded(target: Target, records: Records) -> Answers:
 
     Only an estimator in this process is sent the spare rows: others may count or charge for them.
     """
-    if target.native is None or len(records) % _ROUND_ROWS == 0:
+    if target.native is None or len(records) % ROUND_ROWS == 0:
         return target.query(records)
     return target.query(records.take(padded_rows(len(records)))).take(np.arange(len(records)))
 
@@ -272,6 +285,8 @@ class Tallier:
     """Takes the queries' place in `tally`."""
     shares_queries: bool = True
     """False where a query costs less than finding its duplicates."""
+    within_memory: Callable[[Callable[[], Any]], Any] = operator.call
+    """Does some work, and again in smaller batches if the model's device runs out of memory."""
 
     def tally(self, records: Records, sigma: float | None = None) -> tuple[Tallies, int]:
         """Sum the answers over the grid, and count the queries that it took. `sigma` is a regressor's error.
@@ -279,26 +294,34 @@ class Tallier:
         Records that are equal on the known columns share their queries.
         """
         distinct, row_of = self._distinct(records)
-        sums = self._sums(Pairs(len(distinct), self.candidates, row_of), records, sigma)
-        if self.summation:
-            asked = self.summation.add_to(sums, distinct)
-        else:
-            asked = len(distinct) * self.candidates * self.grid.size
-            for pairs, points, answers in self._batches(distinct):
-                sums.add(pairs, answers, points.weights)
-        return sums.tallies(), asked
+
+        def summed() -> tuple[Tallies, int]:
+            sums = self._sums(Pairs(len(distinct), self.candidates, row_of), records, sigma)
+            if self.summation:
+                asked = self.summation.add_to(sums, distinct)
+            else:
+                asked = len(distinct) * self.candidates * self.grid.size
+                for pairs, points, answers in self._batches(distinct):
+                    sums.add(pairs, answers, points.weights)
+            return sums.tallies(), asked
+
+        return self.within_memory(summed)  # type: ignore[no-any-return]
 
     def each(self, records: Records) -> tuple[Answers, int]:
         """Collect every answer, by record, then candidate, then point, and count the queries that it took."""
         (distinct, row_of), size = self._distinct(records), self.grid.size
         fan = self.candidates * size
         each = self.task.empty(len(distinct) * fan)
-        for pairs, points, answers in self._batches(distinct):
-            where: slice | Ints = slice(pairs.start * size, pairs.stop * size)
-            if len(points) < size:
-                firsts = np.arange(pairs.start, pairs.stop) * size
-                where = np.add.outer(firsts, points.start + np.arange(len(points))).ravel()
-            each.put(where, answers)
+
+        def collect() -> None:
+            for pairs, points, answers in self._batches(distinct):
+                where: slice | Ints = slice(pairs.start * size, pairs.stop * size)
+                if len(points) < size:
+                    firsts = np.arange(pairs.start, pairs.stop) * size
+                    where = np.add.outer(firsts, points.start + np.arange(len(points))).ravel()
+                each.put(where, answers)
+
+        self.within_memory(collect)
         if row_of is None:
             return each, len(each)
         return each.take(np.add.outer(row_of * fan, np.arange(fan)).ravel()), len(each)

@@ -15,6 +15,7 @@ from attrisk.data.column import MISSING
 from attrisk.data.records import Records
 from attrisk.data.secret import Secret
 from attrisk.feed.target import Target
+from attrisk.models.network import Network
 from attrisk.models.trees import NoShortcut
 from attrisk.queries.enumeration import (
     LABELS_PER_QUERY,
@@ -25,8 +26,14 @@ from attrisk.queries.enumeration import (
 )
 from attrisk.queries.grid import Axis, Grid
 from attrisk.queries.recompute import Recompute
-from attrisk.queries.shortcuts.feature_look_up import LookUpQuerier, gains_by_look_up, is_single_tree
+from attrisk.queries.shortcuts.feature_look_up import (
+    LookUpQuerier,
+    gains_by_look_up,
+    is_perceptron,
+    is_single_tree,
+)
 from attrisk.queries.shortcuts.features import InputDomain
+from attrisk.queries.shortcuts.tensors import TensorQuerier
 from attrisk.queries.shortcuts.tree_sums import Cost, LeafProducts, LeafShares, cost_of
 from attrisk.queries.shortcuts.tree_traversal import Traversal, has_trees, read_trees
 from attrisk.spec.sections import DEFAULT_BUDGET, QuerySpec
@@ -37,6 +44,9 @@ MOST_POINTS = 65_536
 _SAMPLE_CELLS = 1 << 22  # points times axes
 _SHARE_OF_BUDGET = 0.25  # of the time that the budget's queries would take, which an exact sum may spend
 _REMOTE_SECONDS = 1e-3  # for an endpoint that nobody timed
+_QUERY_WORK = 40_000  # the multiply-adds that one CPU does in the microsecond of an ordinary query
+_TALLYING_WORK = 800
+_GPU_SPEED = 50  # against one CPU. It is a guess that a modest GPU should beat.
 
 Found = TypeVar("Found")
 
@@ -53,6 +63,7 @@ class Method(Enum):
 
     PLAIN = "batched queries"
     LOOK_UP = "queries assembled by look-up"
+    TENSORS = "queries assembled by look-up, as tensors"
     TREES = "sums over the leaves"
 
 
@@ -81,6 +92,10 @@ class Strategy:
         return Traversal(*read_trees(target, self.domain, self.axes))
 
     def tallier(self, target: Target) -> Tallier:
+        if self.method is Method.TENSORS:
+            own = TensorQuerier(target, self.domain, self.axes)
+            given = self.known, target.label, target.task, own, self.grid, len(self.axes[0])
+            return Tallier(*given, within_memory=own.network.within_memory)
         looks_up = self.method is Method.LOOK_UP
         querier: Querier = (
             LookUpQuerier(target, self.domain, self.axes)
@@ -127,10 +142,15 @@ class StrategyChooser:
     distinct_rows: int
     plain_seconds: float | None
     notes: list[str] = field(default_factory=list)
+    _tensors: Tallier | None = None
+    """The look-up for a network, if that has passed its self-check."""
 
     def choose(self, strategy: Strategy) -> CostedStrategy:
         """Choose the cheapest method within the budget, and sample the grid if none can cover it."""
         pairs, size = self._pairs(strategy), strategy.grid.size
+        if self._gains_by_tensors(strategy):
+            fast = replace(strategy, method=Method.TENSORS)
+            self._tensors = self._attempt(lambda: self_check(fast, self.target, self.probe))
         if size == 1 and (pairs <= self.options.budget or self.options.budget >= DEFAULT_BUDGET):
             return self._enumerated(strategy)
         if size > 1 and pairs * size * self._effort <= self.options.budget:
@@ -138,8 +158,11 @@ class StrategyChooser:
         cost = self._cost(strategy) if size > 1 else None
         if cost is not None and self._can_afford(cost, pairs) and (choice := self._summed(strategy, cost)):
             return choice
-        afforded = self.options.budget // pairs
-        afforded = min(afforded, max(FEWEST_POINTS, int(afforded / self._effort)))
+        budget = self.options.budget
+        afforded = max(
+            min(FEWEST_POINTS, budget // pairs),
+            int(budget // pairs / self._effort if self._effort >= 1 else budget / pairs / self._effort),
+        )
         if afforded >= size:
             return self._cheapest(strategy)
         points = min(MOST_POINTS, _SAMPLE_CELLS // max(len(strategy.grid.axes), 1), afforded)
@@ -154,8 +177,31 @@ class StrategyChooser:
 
     @property
     def _effort(self) -> float:
-        """How many queries each one counts for. It is more than one where very many records share it."""
-        return max(1, self._labels / LABELS_PER_QUERY)
+        """How many queries each one counts for: by a network's size, or by the records that share it."""
+        work = self._network.work if self._network else None
+        own = 1 if work is None else (work + _TALLYING_WORK) / _QUERY_WORK
+        return max(own, self._labels / LABELS_PER_QUERY) / self._speed
+
+    @property
+    def _network(self) -> Network | None:
+        querier = self._tensors and self._tensors.querier
+        return querier.network if isinstance(querier, TensorQuerier) else None
+
+    @property
+    def _speed(self) -> float:
+        """How much faster the workers' device is than the CPU on which this plan is made."""
+        is_on_gpu = self._network and self._network.can_use_gpu and self.target.model.spec.resources.gpus
+        return _GPU_SPEED if is_on_gpu else 1
+
+    def _gains_by_tensors(self, strategy: Strategy) -> bool:
+        """Tell whether to try that. Without a grid, scikit-learn's network is as quick, and more precise."""
+        is_own_enough = strategy.grid.size == 1 and is_perceptron(self.target)
+        return (
+            self.target.has_network
+            and bool(strategy.hidden)
+            and self._allows_shortcuts(strategy)
+            and not is_own_enough
+        )
 
     def _can_afford(self, cost: Cost, pairs: int) -> bool:
         """Tell whether to sum exactly over a grid that the budget does not cover."""
@@ -205,7 +251,12 @@ class StrategyChooser:
     def _enumerated(self, strategy: Strategy) -> CostedStrategy:
         strategy = replace(strategy, logs_each=self._logs_each(strategy))
         queries, seconds = self._pairs(strategy) * strategy.grid.size, self.plain_seconds
-        if strategy.hidden and self._allows_shortcuts(strategy) and gains_by_look_up(self.target):
+        if self._tensors:
+            strategy, seconds = (
+                replace(strategy, method=Method.TENSORS),
+                seconds_per_query(self._tensors, self.probe),
+            )
+        elif strategy.hidden and self._allows_shortcuts(strategy) and gains_by_look_up(self.target):
             fast = replace(strategy, method=Method.LOOK_UP)
             if tallier := self._attempt(lambda: self_check(fast, self.target, self.probe)):
                 strategy, seconds = fast, seconds_per_query(tallier, self.probe)
@@ -213,7 +264,10 @@ class StrategyChooser:
             seconds = seconds_per_query(strategy.tallier(self.target), self.probe)
         seconds = seconds or (_REMOTE_SECONDS if self.target.is_remote else 0)
         effort = self._effort if strategy.grid.size > 1 else 1
-        return CostedStrategy(strategy, queries, queries * seconds * effort, strategy.grid.size * effort)
+        sharing = max(1, self._labels / LABELS_PER_QUERY) if strategy.grid.size > 1 else 1
+        return CostedStrategy(
+            strategy, queries, queries * seconds * sharing / self._speed, strategy.grid.size * effort
+        )
 
     def _attempt(self, shortcut: Callable[[], Found]) -> Found | None:
         """Try a shortcut, and note why if it fails. It reads other libraries' internals, so it may."""
@@ -264,7 +318,9 @@ def self_check(strategy: Strategy, target: Target, probe: Records) -> Tallier:
     sigma = target.task.quartile_range  # any would do
     fast, _ = tallier.tally(records, sigma)
     own, _ = replace(small, method=Method.PLAIN).tallier(target).tally(records, sigma)
-    if not fast.is_close(own):
+    if obstacle := getattr(tallier.querier, "obstacle", None):
+        raise obstacle
+    if not fast.is_close(own, through_layers=strategy.method is Method.TENSORS):
         raise NoShortcut("a shortcut's answers differed from its own on a sample")
     return tallier
 

@@ -220,7 +220,8 @@ def _query_hash(
     ]
     candidates = secret.name, Axis(secret.candidates).digest, secret.edges is None
     # Whoever turns the shortcuts off wants the model's own answers, and not a log that a shortcut wrote.
-    plainly = ["without shortcuts"] if not options.shortcuts and target.native is not None else []
+    has_shortcuts = target.native is not None or target.has_network
+    plainly = ["without shortcuts"] if not options.shortcuts and has_shortcuts else []
     return seeds.digest(
         columns,
         *target.key,

@@ -9,6 +9,7 @@ from attrisk.core.arrays import Floats, Ints, PerRecord
 
 _ROUNDING = 1e-12  # what the order of adding can change
 _SINGLE_PRECISION = 2e-5  # a shortcut may round otherwise than the model does
+_THROUGH_LAYERS, _FEW = 1e-4, 2
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,11 @@ class Tallies(PerRecord, ABC):
         """Tell whether any candidate changes any record's answer, or differs from the one `real` answer."""
 
     @abstractmethod
-    def is_close(self, other: "Tallies") -> bool:
-        """Tell whether other tallies are the same within single precision."""
+    def is_close(self, other: "Tallies", *, through_layers: bool = False) -> bool:
+        """Tell whether other tallies are the same within single precision.
+
+        Rounding grows `through_layers`, and may tip a few labels where two classes all but tie.
+        """
 
     def without_probabilities(self) -> "Tallies":
         """Keep what a model's `predict` would give."""
@@ -69,7 +73,13 @@ class ClassTallies(Tallies):
             return True
         return real is not None and _differ(self.scores[:, :1], real.scores, _SINGLE_PRECISION)
 
-    def is_close(self, other: Tallies) -> bool:
+    def is_close(self, other: Tallies, *, through_layers: bool = False) -> bool:
+        assert isinstance(other, ClassTallies)
+        if through_layers:
+            tipped = (np.abs(self.share - other.share) > _SINGLE_PRECISION).any(axis=2).sum()
+            return bool(
+                tipped <= _FEW and np.allclose(self.scores, other.scores, rtol=0, atol=_THROUGH_LAYERS)
+            )
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return all(np.allclose(ours, theirs, rtol=0, atol=_SINGLE_PRECISION) for ours, theirs in pairs)
 
@@ -112,10 +122,12 @@ class NumericTallies(Tallies):
                 return True
         return real is not None and _differ(self.scores[:, :1], real.scores, _SINGLE_PRECISION * size)
 
-    def is_close(self, other: Tallies) -> bool:
+    def is_close(self, other: Tallies, *, through_layers: bool = False) -> bool:
         """Compare all but the shares, which rounding moves by a whole answer at the edge of sigma."""
         assert isinstance(other, NumericTallies)
-        tolerance = _SINGLE_PRECISION * np.abs(other.mean).max(initial=0)
+        tolerance = (_THROUGH_LAYERS if through_layers else _SINGLE_PRECISION) * np.abs(other.mean).max(
+            initial=0
+        )
         pairs = (self.mean, other.mean), (self.distance, other.distance)
         return all(
             np.allclose(ours, theirs, rtol=_SINGLE_PRECISION, atol=tolerance)

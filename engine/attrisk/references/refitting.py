@@ -25,6 +25,7 @@ from attrisk.models.answers import Answers, Reader
 from attrisk.models.diagnostics import ModelError, error_summary_without_values, with_model_name
 from attrisk.models.kinds import adapt, library_of
 from attrisk.models.pickling import state_digest
+from attrisk.models.preprocess import whole_model
 from attrisk.models.recipe import Recipe, TrainingData, run_lines
 from attrisk.models.task import Task
 from attrisk.models.thresholds import Thresholds
@@ -57,6 +58,8 @@ class Refitter:
     """Nobody reads its models, so scrubbing need only forget their rare categories."""
     is_proven: bool = False
     """We fitted the target with it ourselves."""
+    encoder: Any = None
+    """The target's `preprocess`, for a `trainer` that returns a bare model."""
 
     @staticmethod
     def of(recipe: Recipe, target: Target, table: Table) -> "Refitter":
@@ -64,6 +67,8 @@ class Refitter:
         rows = tuple(as_in_table(table.columns[name]) for name in names)
         label = table.columns[target.label]
         refitter = Refitter(recipe, target.converters, target.task, label, target.weight, target.offset, rows)
+        if isinstance(recipe, Trainer):
+            refitter = replace(refitter, encoder=target.model.encoder)
         shifted_by = target.model.spec.shifted_by
         return replace(refitter, shift=Thresholds(shifted_by)) if shifted_by else refitter
 
@@ -113,6 +118,8 @@ class Refitter:
         training = self.training_set(records)
         try:
             model = self.recipe.fit(training, seed)
+            if self.is_users_own:
+                model = whole_model(model, self.encoder)
             if self.scrubs:
                 outcomes = Outcomes.of(self.task, records, self.label.name, training.weight)
                 model = scrub(model, training.frame, None if self.is_only_queried else outcomes).model

@@ -25,6 +25,7 @@ from pydantic import (
 from attrisk.core import limits
 from attrisk.spec.sections import (
     FUNCTION_NAME,
+    Encoder,
     FilePath,
     FunctionName,
     FunctionOrName,
@@ -197,6 +198,8 @@ class ModelSpec(EndpointOptions):
     """An endpoint that serves the model."""
     function: FunctionName | None = None
     """`module:function`. It takes a DataFrame, and returns probabilities, labels or a regressor's numbers."""
+    preprocess: Encoder | None = None
+    """What encodes the records for a bare network: a fitted transformer's file, or `module:function`."""
     task: Literal["classification", "regression"] | None = None
     """Needed only when a function's or an endpoint's answers could be either classes or amounts."""
     inputs: Distinct | None = None
@@ -254,6 +257,10 @@ class ModelSpec(EndpointOptions):
     def _has_one_source(self) -> Self:
         if sum(source is not None for source in (self.path, self.url, self.function)) > 1:
             raise ValueError("give only one of path, url and function.")
+        if self.preprocess is not None and self.url is not None:
+            raise ValueError(
+                "preprocess does not apply to an endpoint. Give a function that encodes and calls it."
+            )
         for key, field in EndpointOptions.model_fields.items():
             if self.url is None and getattr(self, key) != field.get_default(call_default_factory=True):
                 raise ValueError(f"{key} applies only to an endpoint, and this model has no url.")

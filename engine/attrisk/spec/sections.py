@@ -1,6 +1,7 @@
 """The smaller sections of a spec, and the field types that all sections share."""
 
 import io
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -220,3 +221,15 @@ FunctionOrName = Annotated[
     str | Callable[..., Any], PlainValidator(_check_function, json_schema_input_type=str), AsName
 ]
 """`module:function`, or in Python the function itself."""
+
+
+def _check_encoder(given: Any, info: ValidationInfo) -> Any:
+    if isinstance(given, str | os.PathLike) and (text := os.fspath(given)):
+        return text if FUNCTION_NAME.fullmatch(text) else _beside_the_spec(text, info)
+    if not callable(given) and not hasattr(given, "transform"):
+        raise ValueError("give the file of a fitted transformer, or module:function.")
+    return given
+
+
+Encoder = Annotated[Any, PlainValidator(_check_encoder, json_schema_input_type=str), AsName]
+"""A transformer's file or `module:function`, or in Python the transformer or the function itself."""

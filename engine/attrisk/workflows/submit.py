@@ -16,7 +16,7 @@ from attrisk.runtime.jobs_api import JobIdentity, JobsApi
 from attrisk.runtime.ray_executor import PACKAGE
 from attrisk.spec.audit import AuditSpec
 from attrisk.spec.loading import dump_yaml
-from attrisk.spec.sections import is_address
+from attrisk.spec.sections import FUNCTION_NAME, is_address
 
 _SPEC = "audit.yaml"
 
@@ -67,9 +67,9 @@ def stage(spec: AuditSpec, staging: Path) -> None:
             harden,
             *harden.get("candidates", ()),
         ):
-            for key in ("function", "trainer", "recompute", "scorer"):
-                module, _, function = (entry.get(key) or "").rpartition(":")
-                if module:
+            for key in ("function", "preprocess", "trainer", "recompute", "scorer"):
+                if FUNCTION_NAME.fullmatch(entry.get(key) or ""):
+                    module, _, function = entry[key].rpartition(":")
                     entry[key] = f"{copy_module(module, beside, staging)}:{function}"
     (staging / _SPEC).write_text(dump_yaml(given), encoding="utf-8")
 

@@ -65,7 +65,6 @@ FITTING = {
     "forest": lambda: make_pipeline(columns(OneHotEncoder(), filled()), RandomForestClassifier(3)),
     "xgboost, sparse": lambda: raw_numbers(xgb(), sparse=True),
     "sparse": lambda: make_pipeline(columns(OneHotEncoder(), filled(), sparse_threshold=1), BernoulliNB()),
-    "network": lambda: make_pipeline(columns(OneHotEncoder(), filled()), MLPClassifier((5,), max_iter=5)),
     "dropped and rare categories": lambda: linear(
         columns(OneHotEncoder(drop="first", max_categories=4), filled(KBinsDiscretizer(3)))
     ),

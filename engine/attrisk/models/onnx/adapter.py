@@ -11,11 +11,15 @@ import onnxruntime
 import pandas as pd
 from google.protobuf.message import DecodeError
 
+from attrisk.core.arrays import Array
 from attrisk.core.errors import InputError
+from attrisk.core.threads import has_gpu
 from attrisk.models.adapter import Adapter, Feature, Takes, type_names
 from attrisk.models.answers import RawAnswers, read_output
 from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library
+from attrisk.models.network import Network, parts_of_input, side_by_side, wrong_width
+from attrisk.models.onnx.cutting import first_matrix, gives_log_odds, part_of, work_of
 from attrisk.models.onnx.editing import OPSET, converted, give_outputs, labelling_lines, take_inputs
 from attrisk.models.onnx.graphs import (
     attribute_values,
@@ -35,6 +39,7 @@ from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds
 
 _TAKES: dict[str, Takes] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "text"}
+_CUDA = "CUDAExecutionProvider"
 _REGRESSORS = ("LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor")
 
 
@@ -43,6 +48,7 @@ class OnnxAdapter(Adapter):
 
     kind = "ONNX"
     libraries = ("onnxruntime",)
+    has_network = True
 
     def __init__(self, model: Any) -> None:
         graph = model.graph
@@ -53,38 +59,85 @@ class OnnxAdapter(Adapter):
         self.is_regressor = is_bare and len(graph.output) == 1 and not operators.isdisjoint(_REGRESSORS)
         self.gives_margins = gives_margins(graph)
         self.gives_labels = bool(label_outputs(graph))
+        self.gives_log_odds = gives_log_odds(graph) and not self.gives_labels
         _skip_zipmap(graph)
         self.inputs = [(value.name, dtype_of(value), shape_of(value)) for value in inputs_of(graph)]
         self.features = self._features(graph)
         self.content = model.SerializeToString()
         self.threads = 0
-        self._session: Any = _session(self.content, self.threads)
+        self._sessions = {False: _session(self.content, self.threads)}
+        """By whether they are for a unit with a GPU."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_session": None}
+        return {**self.__dict__, "_sessions": {}}
 
-    def predict(self, frame: pd.DataFrame) -> RawAnswers:
-        self._session = self._session or _session(self.content, self.threads)
-        parts = self.run(self._session, frame)
-        outputs = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+    @property
+    def session(self) -> Any:
+        if has_gpu() not in self._sessions:
+            self._sessions[has_gpu()] = _session(self.content, self.threads)
+        return self._sessions[has_gpu()]
+
+    def predict(self, frame: Any) -> RawAnswers:
+        parts = self.run(self.session, frame)
+        return self.read([np.concatenate(pieces) for pieces in zip(*parts, strict=True)])
+
+    def read(self, outputs: Sequence[Any]) -> RawAnswers:
+        """Tell a session's labels from its scores."""
         scores = [output for output in outputs if output.dtype.kind == "f"]
         labels = [output.ravel() for output in outputs if output.dtype.kind != "f"]
+        if self.gives_log_odds:
+            return RawAnswers(
+                probabilities=scores[0].reshape(len(scores[0]), -1).astype(float), are_log_odds=True
+            )
         if not scores or not labels:
             return read_output(outputs[0])
         return RawAnswers(labels[0], None if self.gives_margins else scores[0])
+
+    def network(self, example: Any) -> Network | None:
+        """Give the whole graph if it takes one matrix, and else what follows its encoders."""
+        if self.takes_single_records:
+            return None
+        model = onnx.load_model_from_string(self.content)
+        if len(self.inputs) == 1 and len(self.inputs[0][2]) == 2 and self.inputs[0][1].kind == "f":
+            return _Graph(self, self.session, None, work_of(model.graph))
+        if (cut := first_matrix(model.graph)) is None:
+            return None
+        front = _session(
+            part_of(model, inputs_of(model.graph), [onnx.ValueInfoProto(name=cut)]), self.threads
+        )
+        (features,) = self.run(front, example)[0]
+        if features.ndim != 2 or features.dtype.kind != "f":
+            return None
+        kind = onnx.helper.np_dtype_to_tensor_dtype(features.dtype)
+        taken = onnx.helper.make_tensor_value_info(cut, kind, [None, features.shape[1]])
+        rest = _session(part_of(model, [taken], model.graph.output, cut), self.threads)
+        return _Graph(self, rest, front, work_of(model.graph))
+
+    @property
+    def takes_single_records(self) -> bool:
+        """Whether it was exported without a dynamic batch axis."""
+        return any(shape[:1] == (1,) for _, _, shape in self.inputs)
 
     def recipe(self) -> Recipe:
         raise NoRecipe("it is an ONNX graph, which does not say how it was trained")
 
     def use_threads(self, threads: int) -> None:
-        self.threads, self._session = threads, None
+        self.threads, self._sessions = threads, {}
 
-    def run(self, session: Any, frame: pd.DataFrame) -> list[Any]:
-        """List a session's outputs for each batch of a frame."""
-        # A model exported without a dynamic batch axis takes one record at a time.
-        step = 1 if any(shape[:1] == (1,) for _, _, shape in self.inputs) else len(frame)
+    def run(self, session: Any, given: Any) -> list[Any]:
+        """List a session's outputs for each batch of a frame, or of what an encoder has made of one."""
+        frame = given if isinstance(given, pd.DataFrame) else self._as_frame(given)
+        if self.features and frame.shape[1] != len(self.features):
+            raise wrong_width(len(self.features), frame.shape[1])
+        step = 1 if self.takes_single_records else len(frame)
         batches = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
         return [session.run(None, self.feed(batch)) for batch in batches]
+
+    def _as_frame(self, encoded: Any) -> pd.DataFrame:
+        parts, names = parts_of_input(encoded), [name for name, _, _ in self.inputs]
+        return pd.DataFrame(
+            side_by_side({name: parts[name] for name in names} if parts.keys() == set(names) else parts)
+        )
 
     def feed(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Deal a frame's columns out to the graph's inputs."""
@@ -111,6 +164,31 @@ class OnnxAdapter(Adapter):
             names = [name] if set(widths) == {1} else range(start, start + width)
             features += [Feature(each, takes, known) for each in names]
         return tuple(features) or None
+
+
+class _Graph(Network):
+    """A session that takes one matrix, with the one that makes it of the inputs, if there is any."""
+
+    def __init__(self, adapter: OnnxAdapter, session: Any, front: Any | None, work: int | None) -> None:
+        self._adapter, self._session, self._front, self.work = adapter, session, front, work
+        (self._input,), self.has_front = session.get_inputs(), front is not None
+        self._dtype = {"tensor(double)": np.float64, "tensor(float16)": np.float16}.get(
+            self._input.type, np.float32
+        )
+
+    def matrix(self, encoded: Any) -> Array:
+        return super().matrix(self._adapter.run(self._front, encoded)[0][0] if self._front else encoded)
+
+    def entered(self, features: Array, *, is_first: bool = True) -> Any:
+        return features.astype(self._dtype)
+
+    def run(self, rows: Any) -> RawAnswers:
+        outputs = self._session.run(None, {self._input.name: rows})
+        if len(outputs) == 1 and outputs[0].dtype.kind == "f":
+            return RawAnswers(
+                None, outputs[0].reshape(len(rows), -1), are_log_odds=self._adapter.gives_log_odds
+            )
+        return self._adapter.read(outputs)
 
 
 class Onnx(Library):
@@ -198,7 +276,8 @@ def _session(content: bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # its log would repeat the errors, values included
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    providers = [_CUDA] * (has_gpu() and _CUDA in onnxruntime.get_available_providers())
+    return onnxruntime.InferenceSession(content, options, providers=[*providers, "CPUExecutionProvider"])
 
 
 def _inner_values(model: Any, names: Sequence[str], frame: Any) -> list[Any]:

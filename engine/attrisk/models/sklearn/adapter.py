@@ -1,17 +1,13 @@
 """scikit-learn's estimators and their ladders, and other estimators with the same interface."""
 
-import contextlib
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
-from attrisk.core.arrays import Floats
+from attrisk.core.arrays import Floats, on_host
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models import function
@@ -26,6 +22,8 @@ from attrisk.models.adapter import (
 from attrisk.models.answers import RawAnswers, from_log_odds, read_output
 from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library, is_threaded, library_of, maker_of
+from attrisk.models.network import Network, parts_of_input, side_by_side
+from attrisk.models.preprocess import PreprocessedAdapter, ends_in_network
 from attrisk.models.recipe import (
     BOOSTED_LEAF,
     DEPTH,
@@ -39,11 +37,13 @@ from attrisk.models.recipe import (
     Step,
     at_least,
     at_most,
+    fewer_epochs,
     records_at_least,
     total_rate_at_most,
 )
 from attrisk.models.sklearn import pipelines
 from attrisk.models.sklearn.insides import look_into
+from attrisk.models.sklearn.perceptron import Perceptron
 from attrisk.models.sklearn.recipe import estimator_trainer
 from attrisk.models.sklearn.searches import bare_search
 from attrisk.models.sklearn.thresholds import without_thresholds
@@ -64,10 +64,12 @@ _LIKELIEST_CLASS_WINS = (
     "sklearn.neighbors",
     "sklearn.neural_network",
     "sklearn.tree",
+    "skorch.classifier",
     "xgboost.",
     "lightgbm.",
     "catboost.",
 )
+_NETWORKS = ("sklearn.BaseMultilayerPerceptron", "skorch.NeuralNet")
 _OVERCONFIDENT = ("sklearn.dummy", "sklearn.linear_model._stochastic_gradient", "sklearn.naive_bayes")
 
 _FACTORS = (3, 10, 30, 100, 300, 1_000, 10_000, 100_000)
@@ -90,8 +92,21 @@ class SklearnAdapter(Adapter):
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         return self.features and pipelines.traced_features(self.model, self.features, columns)
 
+    @property
+    def has_network(self) -> bool:  # type: ignore[override]
+        return self.native is not None and not type_names(self.last).isdisjoint(_NETWORKS)
+
+    def encoded(self, frame: pd.DataFrame) -> Any:
+        with pipelines.quietly():
+            for step in pipelines.steps_of(self.native)[:-1]:
+                frame = step.transform(frame)
+        return frame
+
+    def network(self, example: Any) -> Network | None:
+        return library_of(self.last).network(self.last, example)
+
     def predict_from(self, frame: pd.DataFrame, offset: Floats) -> RawAnswers:
-        with _quietly():
+        with pipelines.quietly():
             return self.answers_of(_from_offset(self.model, frame, offset))
 
     def recipe(self, *, was_fitted_once: bool = False) -> Recipe:
@@ -132,7 +147,8 @@ class ClassifierAdapter(SklearnAdapter):
             self.native = model
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
-        with _quietly():
+        frame = pipelines.fed(self.model, frame)
+        with pipelines.quietly():
             scores = self._scores(frame) if self.has_scores else None
             labels = None if self.native is not None else read_output(self.model.predict(frame)).labels
         return RawAnswers(labels, scores)
@@ -157,13 +173,17 @@ class RegressorAdapter(SklearnAdapter):
             self.native = inner
 
     def predict(self, frame: pd.DataFrame) -> RawAnswers:
-        with _quietly():
-            return RawAnswers(np.asarray(self.model.predict(frame, **self.options)))
+        with pipelines.quietly():
+            return RawAnswers(
+                np.asarray(self.model.predict(pipelines.fed(self.model, frame), **self.options))
+            )
 
     def from_native(self, output: Floats) -> Floats:
         for transformer in self.transformers:
-            with _quietly():
-                output = np.asarray(transformer.inverse_transform(output[:, -1:]), float).reshape(-1, 1)
+            with pipelines.quietly():
+                output = np.asarray(transformer.inverse_transform(on_host(output)[:, -1:]), float).reshape(
+                    -1, 1
+                )
         return output
 
 
@@ -185,7 +205,7 @@ def _adapter_of(model: Any) -> Adapter:
     names = (name for part in parts_of(last) for name in getattr(part, "__dict__", ()))
     is_fitted = any(name.endswith("_") and not name.startswith("_") for name in names)
     if pipelines.says_it_is_a_regressor(last):
-        if maker_of(last) and not _is_trained(last):
+        if maker_of(last) and not pipelines.is_trained(last):
             raise InputError(f"{type(last).__name__} is not trained. Give the fitted model.")
         return RegressorAdapter(model)
     if not maker_of(last) and is_fitted and not hasattr(last, "classes_") and hasattr(last, "predict"):
@@ -193,28 +213,10 @@ def _adapter_of(model: Any) -> Adapter:
     return ClassifierAdapter(model)
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Drop the warnings that each batch would repeat. Preflight says it better."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Found unknown categories|X (has|does not have valid) feature")
-        yield
-
-
 def _is_plain(model: Any, last: Any) -> bool:
     """Tell whether nothing changes the last step's answers on their way out."""
     is_pipeline = type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
     return _is_plain(pipelines.unwrapped(model.steps[-1][1]), last) if is_pipeline else model is last
-
-
-def _is_trained(estimator: Any) -> bool:
-    if "catboost.CatBoost" in type_names(estimator):
-        return bool(estimator.is_fitted())
-    try:
-        check_is_fitted(estimator)
-    except NotFittedError:
-        return False
-    return True
 
 
 def _is_one_against_all(booster: Any) -> bool:
@@ -228,6 +230,8 @@ def _is_one_against_all(booster: Any) -> bool:
 
 
 def _has_own_threshold(estimator: Any) -> bool:
+    if "skorch.NeuralNetBinaryClassifier" in type_names(estimator):
+        return bool(estimator.threshold != 0.5)
     return "catboost.CatBoost" in type_names(estimator) and "binclass_probability_threshold" in dict(
         estimator.get_metadata()
     )
@@ -305,7 +309,8 @@ _LADDERS: Ladders = {
     "sklearn.BaseLibSVM": _penalty(1, (2, 10 / 3, 10, 20, 100 / 3, 100, 1_000 / 3, 1_000)),
     "sklearn.KNeighborsMixin": [Hyperparameter(("n_neighbors",), LEAF, records_at_least, 5), _equal_weights],
     "sklearn.BaseMultilayerPerceptron": [
-        Hyperparameter(("alpha",), (0.01, 0.03, 0.1, 0.3, 1.0, 2.0, 5.0, 10.0), at_least)
+        Hyperparameter(("alpha",), (0.01, 0.03, 0.1, 0.3, 1.0, 2.0, 5.0, 10.0), at_least),
+        fewer_epochs("max_iter"),
     ],
 }
 
@@ -316,6 +321,8 @@ class ScikitLearn(Library):
 
     def wrap(self, live: Any) -> Adapter:
         """Adapt a fitted estimator, or the best one of a hyperparameter search."""
+        if ends_in_network(live):
+            return PreprocessedAdapter(live)
         model = pipelines.unwrapped(live)
         adapter = _adapter_of(model)
         if model is not live and isinstance(adapter, SklearnAdapter):
@@ -323,7 +330,15 @@ class ScikitLearn(Library):
         return adapter
 
     def look_into(self, part: Any) -> Inside | None:
+        if ends_in_network(part):  # its file may hold records as they are encoded
+            return Inside(
+                stages=lambda given: [side_by_side(parts_of_input(PreprocessedAdapter(part).encoded(given)))]
+            )
         return look_into(part)
+
+    def network(self, estimator: Any, example: Any) -> Network | None:
+        is_perceptron = pipelines.sklearn_class(estimator) in ("MLPClassifier", "MLPRegressor")
+        return Perceptron(estimator) if is_perceptron else None
 
     def tree_reader(self, model: Any) -> TreeReader | None:
         return tree_reader(model)

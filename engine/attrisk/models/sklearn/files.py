@@ -67,11 +67,7 @@ _SAFE_INSTANCES = frozenset(
 
 class ObjectFiles(Library):
     def load(self, file: ModelFile) -> Adapter:
-        """Read a file. A pickle runs code when it is loaded, so the spec must trust it."""
-        if kind_of(file) is SKOPS:
-            return _load_skops(file)
-        file.need_trust("is a pickle")
-        return _restore(file, lambda: _unpickle(file))
+        return adapt(read_object(file))
 
     def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
         """Write skops or else a plain pickle, which `joblib` reads too, compressed as the original is."""
@@ -92,6 +88,14 @@ class ObjectFiles(Library):
 LIBRARY = ObjectFiles()
 
 
+def read_object(file: ModelFile) -> Any:
+    """Read the object in a file. A pickle runs code when it is loaded, so the spec must trust it."""
+    if kind_of(file) is SKOPS:
+        return _load_skops(file)
+    file.need_trust("is a pickle")
+    return _restore(file, lambda: _unpickle(file))
+
+
 def is_vote_of_one(model: Any) -> bool:
     """Tell whether a model ends in the wrapper that gives a classifier's label alone."""
     last = last_step(model)
@@ -99,19 +103,24 @@ def is_vote_of_one(model: Any) -> bool:
 
 
 def _unpickle(file: ModelFile) -> Any:
-    """Unpickle a file, looking under `imports:` for classes that the training script defined."""
-    main = sys.modules["__main__"]
-
     def find_class(unpickler: Any, module: str, name: str) -> Any:
         file.code.unpickled.add(module.partition(".")[0])
         return super(NumpyUnpickler, unpickler).find_class(module, name)
 
+    NumpyUnpickler.find_class = find_class
+    try:
+        return with_own_classes(file, lambda: joblib.load(io.BytesIO(file.content)))
+    finally:
+        del NumpyUnpickler.find_class
+
+
+def with_own_classes(file: ModelFile, unpickle: Callable[[], Any]) -> Any:
+    """Unpickle a file, looking under `imports:` for classes that the training script defined."""
+    main = sys.modules["__main__"]
     with contextlib.ExitStack() as lent:
-        NumpyUnpickler.find_class = find_class
-        lent.callback(delattr, NumpyUnpickler, "find_class")
         while True:
             try:
-                return joblib.load(io.BytesIO(file.content))
+                return unpickle()
             except ModuleNotFoundError as error:
                 raise InputError(
                     f"{file} needs {install_advice(error)}\n"
@@ -137,7 +146,7 @@ def _symbol_of_main(message: str) -> str | None:
     return found[1] if found and is_of_main else None
 
 
-def _load_skops(file: ModelFile) -> Adapter:
+def _load_skops(file: ModelFile) -> Any:
     """Read a skops file. It needs no trust as long as it holds nothing but models' own parts."""
     import skops.io  # which is slow, and no pickle needs
 
@@ -160,12 +169,12 @@ def _is_safe(name: str) -> bool:
         return False
 
 
-def _restore(file: ModelFile, read: Callable[[], Any]) -> Adapter:
+def _restore(file: ModelFile, read: Callable[[], Any]) -> Any:
     with _same_scikit_version(file):
         model = file.opened[str(file)] = read()
     for part in parts_of(model):
         _check_tree(part)
-    return adapt(model)
+    return model
 
 
 @contextlib.contextmanager

@@ -54,11 +54,16 @@ def _is_fitted(part: Any) -> bool:
 
 def _carries_weights(part: Any) -> bool:
     """Tell a network in the style of PyTorch or Keras, which is trained in place. A loss has no weights."""
+    types = type_names(part)
+    if "torch.Parameter" in types:  # a skorch recipe has NaN in the place of those that it will draw afresh
+        return not part.isnan().all()
+    if "torch.Module" in types:
+        return any(map(_carries_weights, part.parameters()))
     for method in ("parameters", "get_weights", "state_dict"):
         if callable(getattr(type(part), method, None)):
             with contextlib.suppress(TypeError):  # it is another method of that name
                 return any(True for _ in getattr(part, method)())
-    return bool(type_names(part) & {"torch.Module", "torch.Parameter"})
+    return False
 
 
 def _learnt_names(estimator: Any) -> set[str]:

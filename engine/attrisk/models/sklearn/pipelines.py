@@ -1,6 +1,8 @@
 """Follow each input through a fitted pipeline, to learn what it should hold and which features it decides."""
 
+import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -8,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 from attrisk.core.arrays import Ints
 from attrisk.data.column import Column
@@ -389,3 +393,26 @@ _RULES: dict[str, Visit] = {
     "MissingIndicator": lambda step, sources: sources[step.features_],
     "FunctionTransformer": _function,
 }
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Drop the warnings that each batch would repeat. Preflight says it better."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found unknown categories|X (has|does not have valid) feature")
+        yield
+
+
+def is_trained(estimator: Any) -> bool:
+    if "catboost.CatBoost" in type_names(estimator):
+        return bool(estimator.is_fitted())
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
+
+
+def fed(model: Any, frame: Any) -> Any:
+    """Give a model's input in the form that its first step needs."""
+    return library_of(first := first_step(model)).fed(first, frame)

@@ -34,6 +34,7 @@ from attrisk.models.sklearn import freshness
 from attrisk.models.sklearn.dropping import Intake, changes_without, intakes_of, parts_by_prefix
 from attrisk.models.sklearn.fitting import fit_estimator
 from attrisk.models.sklearn.pipelines import (
+    fed,
     first_step,
     last_step,
     moves_thresholds,
@@ -93,9 +94,8 @@ class EstimatorRecipe(Recipe):
             columns = [name for name, is_read in self.is_read.items() if name in frame or not is_read]
             frame = frame.reindex(columns=columns)
         with controlled(seed), _threads_lent(model):
-            fit_estimator(
-                model, replace(training, frame=unnamed(frame) if self.keeps_seeds else frame), self.fit_params
-            )
+            given = fed(model, unnamed(frame) if self.keeps_seeds else frame)
+            fit_estimator(model, replace(training, frame=given), self.fit_params)
         return model
 
     def learners(self) -> list[Learner]:

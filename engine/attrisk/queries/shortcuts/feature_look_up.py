@@ -12,7 +12,7 @@ from attrisk.core.arrays import Array, Floats, Ints
 from attrisk.data.records import Records
 from attrisk.feed.target import Target
 from attrisk.models.answers import Answers, probability_table
-from attrisk.models.kinds import tree_reader_for
+from attrisk.models.kinds import is_network, tree_reader_for
 from attrisk.models.sklearn.pipelines import sklearn_class, steps_of
 from attrisk.models.sklearn.trees import SINGLE_TREES
 from attrisk.models.trees import InputFormat, NoShortcut, Recoding
@@ -43,7 +43,7 @@ _Answer: TypeAlias = Callable[[Any, slice, Sequence[Ints]], Answers]
 
 def gains_by_look_up(target: Target) -> bool:
     """Tell whether the model has preprocessing to skip, or costly input checks."""
-    if target.native is None:
+    if target.native is None or is_network(estimator_of(target)):
         return False
     return len(steps_of(target.native)) > 1 or is_single_tree(target) or _recoding_of(target) is not None
 
@@ -59,6 +59,11 @@ def _recoding_of(target: Target) -> Recoding | None:
 def is_single_tree(target: Target) -> bool:
     """Tell whether the model's estimator is one decision tree."""
     return target.native is not None and sklearn_class(estimator_of(target)) in SINGLE_TREES
+
+
+def is_perceptron(target: Target) -> bool:
+    """Tell whether the model's estimator is one of scikit-learn's networks."""
+    return target.has_network and target.native is not None and bool(sklearn_class(estimator_of(target)))
 
 
 class LookUpQuerier:

@@ -23,6 +23,7 @@ from attrisk.feed.sample_fit import SampleAccuracy, SampleFit, measure_fit
 from attrisk.models.diagnostics import ModelError, RereadError, UntrustedError
 from attrisk.models.loading import LoadedModel, load_model
 from attrisk.models.recipe import NoRecipe
+from attrisk.models.trainer import Trainer
 from attrisk.models.vocabulary import MISSING_WORDS, Vocabulary
 from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.loading import validate
@@ -56,6 +57,8 @@ class InitRequest:
     trust_pickle: bool = False
     imports: tuple[str, ...] = ()
     sensitive: tuple[str, ...] = ()
+    preprocess: str | None = None
+    trainer: str | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,11 @@ def draft_spec(request: InitRequest) -> Draft:
     names = header(request.data, options)
     wanted = [find(request.label, names, describe(request.data))] if request.label else []
     entry = validate(ModelSpec, request.model, "--model")
+    for key, value in {"preprocess": request.preprocess, "trainer": request.trainer}.items():
+        if value:
+            entry = validate(ModelSpec, {**entry.model_dump(exclude_unset=True), key: value}, "attrisk init")
+    if request.trainer:
+        Trainer.load(request.trainer, None)
     model, imports, notes = _load(entry, request)
     taken = model.inputs_among(names, *wanted or [""]) if model and model.input_names else ()
     identifiers = named_like_identifiers(
@@ -145,7 +153,7 @@ def draft_spec(request: InitRequest) -> Draft:
         imports=imports,
         sensitive=sensitive,
         subgroups=likely_subgroups(table, [name for name in others if name not in _columns(sensitive)]),
-        can_refit=model is not None and _can_refit(model),
+        can_refit=bool(request.trainer) or (model is not None and _can_refit(model)),
     )
     if not draft.has_policy:
         notes.append(

@@ -9,7 +9,7 @@ from pathlib import Path
 from attrisk.spec.audit import SensitiveSpec
 from attrisk.spec.loading import dump_yaml
 from attrisk.spec.model import ModelSpec
-from attrisk.spec.sections import SplitSpec, is_address
+from attrisk.spec.sections import FUNCTION_NAME, SplitSpec, is_address
 
 _COMMENTS_START = 40
 
@@ -111,6 +111,11 @@ def _model(model: ModelSpec, folder: Path) -> Iterator[str]:
     else:
         yield f"    url: {_scalar(model.url or '')}"
         yield _noted("    # token_env: MODEL_TOKEN", "the variable that holds a bearer token")
+    if (encoder := model.preprocess) is not None:
+        is_named = FUNCTION_NAME.fullmatch(encoder)
+        yield f"    preprocess: {_scalar(_function(encoder, folder)) if is_named else _path(encoder, folder)}"
+    if isinstance(model.trainer, str):
+        yield f"    trainer: {_scalar(_function(model.trainer, folder))}"
     if model.path is None:
         yield _noted("    # inputs: [age, sex]", "if it does not take every column but the label")
     if model.classes is not None:

@@ -1,0 +1,1 @@
+"""PyTorch: modules in memory and in files, and skorch's estimators."""

@@ -1,0 +1,283 @@
+"""PyTorch modules: in memory, exported, as TorchScript or saved whole."""
+
+import contextlib
+import copyreg
+import io
+import logging
+import pickle
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import torch
+from torch.jit import _script, _serialization, _trace  # PyTorch 2.16 no longer has their public names
+
+from attrisk.core.arrays import on_host
+from attrisk.core.errors import InputError
+from attrisk.data.column import Column
+from attrisk.models import function
+from attrisk.models.adapter import Adapter, Feature
+from attrisk.models.answers import RawAnswers
+from attrisk.models.insides import Inside
+from attrisk.models.kinds import Library, is_network
+from attrisk.models.network import side_by_side
+from attrisk.models.pytorch.modules import (
+    Signature,
+    as_module,
+    copied,
+    is_exported,
+    is_on_gpu,
+    moved,
+    ready,
+    training_steps,
+    unit_device,
+    was_traced_in_training,
+)
+from attrisk.models.pytorch.network import TorchNetwork
+from attrisk.models.recipe import NoRecipe, Recipe
+from attrisk.models.sklearn.files import with_own_classes
+from attrisk.models.sources import ModelFile
+
+ONLY_WEIGHTS = (
+    "holds only weights, which do not say how the network computes its answers.\n"
+    "Load them into the network, and save that: "
+    'torch.export.save(torch.export.export(net.eval(), (torch.zeros(2, n_inputs),)), "net.pt2").'
+)
+_EXPORTED, _SCRIPT, _PICKLED = "a torch.export archive", "TorchScript", "a pickled module"
+
+
+class TorchAdapter(Adapter):
+    """A bare module. It is asked through a copy, so the user's own keeps its mode and its device."""
+
+    kind = "PyTorch"
+    libraries = ("torch",)
+    gives_labels = False
+    has_network = True
+
+    def __init__(self, model: Any) -> None:
+        if isinstance(model, torch.jit.ScriptModule) and was_traced_in_training(model):
+            raise InputError(
+                "It was traced in training mode, so dropout or batch statistics change its answers. Call "
+                "net.eval(), and trace it again."
+            )
+        self.was_on_gpu = is_on_gpu(model)
+        self.model = self.native = LIBRARY.as_saved(model)
+        self.signature_of_export = Signature.of_exported(as_module(self.model)) if is_exported(model) else None
+        self._networks: dict[str, TorchNetwork] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_networks": {}}
+
+    def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...]:
+        return tuple(Feature(place, "number") for place in range(len(columns)))
+
+    def predict(self, frame: Any) -> RawAnswers:
+        return self.network(frame).answers(frame)
+
+    def network(self, example: Any) -> TorchNetwork:
+        if (device := unit_device()) not in self._networks:
+            self._networks[device] = TorchNetwork(self.model, example, device, self.signature_of_export)
+        return self._networks[device]
+
+    def recipe(self) -> Recipe:
+        raise NoRecipe("it is a PyTorch network, which does not say how it was trained")
+
+    def fitted(self) -> Any:
+        return self.model
+
+
+class PyTorch(Library):
+    def load(self, file: ModelFile) -> Adapter:
+        """Read a file. PyTorch's loaders can run code from any of them but a state dict."""
+        if (form := _form_of(file)) is _PICKLED and _holds_only_weights(file):
+            raise InputError(f"{file} {ONLY_WEIGHTS}")
+        file.need_trust(f"is {form}")
+        with _quietly():
+            model = file.opened[str(file)] = with_own_classes(file, lambda: _READERS[form](file.content))
+        if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+            raise InputError(f"{file} {ONLY_WEIGHTS}")
+        if is_exported(model) and any(training_steps(as_module(model))):
+            file.diagnostics.warn(
+                f"{file} was exported in training mode, and is audited in evaluation mode. Call net.eval() "
+                "before you export the model that you serve."
+            )
+        return self.wrap(model)
+
+    def wrap(self, live: Any) -> Adapter:
+        """Adapt a module. One that has scikit-learn's methods is given the records themselves."""
+        return TorchAdapter(live) if is_network(live) else function.LIBRARY.wrap(live)
+
+    def as_saved(self, live: Any) -> Any:
+        """Give it in a form that any process can unpickle: on the CPU, and an exported graph as a program."""
+        if isinstance(live, torch.fx.GraphModule) and is_exported(live):
+            return _exported(moved(copied(live), "cpu"), Signature.of_exported(live))
+        if isinstance(live, torch.export.ExportedProgram):
+            from torch.export.passes import move_to_device_pass
+
+            return move_to_device_pass(_read_exported(_written(live)), "cpu") if is_on_gpu(live) else live
+        return moved(copied(live), "cpu") if is_on_gpu(live) else live
+
+    def in_form_of(self, model: Any, original: ModelFile, example: Any) -> Any:
+        """Export or script a module as the original was. The file gets no record, and takes any batch."""
+        form = _form_of(original)
+        if not isinstance(model, torch.nn.Module) or is_exported(model) or form is _PICKLED:
+            return model
+        signature, module = TorchAdapter(model).network(example).signature, ready(model, "cpu")
+        positional, named = signature.zeros()
+        # Whatever these raise, the model is then saved as a pickle, and its owner is told so.
+        with _quietly(), contextlib.suppress(Exception):
+            if form is _EXPORTED:
+                return _exported(module, signature)
+            with contextlib.suppress(Exception):
+                return _script.script(module)
+            with warnings.catch_warnings(action="error", category=torch.jit.TracerWarning):
+                return _trace.trace(module, positional or None, example_kwarg_inputs=named or None)
+        return model
+
+    def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
+        if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+            return None
+        is_program, is_script = (
+            isinstance(model, torch.export.ExportedProgram),
+            isinstance(model, torch.jit.ScriptModule),
+        )
+        form = _EXPORTED if is_program else _SCRIPT if is_script else _PICKLED
+        return _written(model if is_program else ready(model, "cpu")) if form is _form_of(original) else None
+
+    def look_into(self, part: Any) -> Inside | None:
+        if isinstance(part, torch.Tensor):
+            dense = part.to_dense() if part.is_sparse else part
+            return Inside([on_host(dense.float() if dense.dtype == torch.bfloat16 else dense)])
+        if isinstance(part, torch.export.ExportedProgram):
+            return _inside_exported(part)
+        if isinstance(part, torch.jit.ScriptModule):
+            return Inside(_state_of_script(part))
+        if isinstance(part, torch.fx.GraphModule):
+            return Inside(
+                {
+                    **part.state_dict(),
+                    **{name: one for name, one in vars(part).items() if torch.is_tensor(one)},
+                }
+            )
+        return None
+
+
+LIBRARY = PyTorch()
+
+
+def _exported(module: Any, signature: Signature) -> Any:
+    """Export a module for as many sizes of batch as it allows."""
+    example = signature.zeros()
+    shapes = torch.export.ShapesCollection()
+    for one in torch.utils._pytree.tree_leaves(example):
+        shapes[one] = {0: torch.export.Dim.AUTO}
+    with _quietly():
+        return torch.export.export(module, *example, dynamic_shapes=shapes)
+
+
+def _form_of(file: ModelFile) -> str:
+    stream = io.BytesIO(file.content)
+    names = (
+        {name.rpartition("/")[2] for name in zipfile.ZipFile(stream).namelist()}
+        if zipfile.is_zipfile(stream)
+        else set()
+    )
+    if names & {"archive_format", "serialized_exported_program.json"}:
+        return _EXPORTED
+    if not names and file.content.startswith(b"PK"):
+        raise zipfile.BadZipFile("it has no end")
+    return _SCRIPT if "constants.pkl" in names else _PICKLED
+
+
+def _holds_only_weights(file: ModelFile) -> bool:
+    if file.location.name.endswith(".safetensors"):
+        return True
+    with _quietly(), contextlib.suppress(pickle.UnpicklingError):
+        return isinstance(
+            torch.load(io.BytesIO(file.content), "cpu", weights_only=True), Mapping | torch.Tensor
+        )
+    return False
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Drop PyTorch's warnings and the tracebacks that it logs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _read_exported(content: bytes) -> Any:
+    with _quietly():
+        return torch.export.load(io.BytesIO(content))
+
+
+def _read_script(content: bytes) -> Any:
+    with _quietly():
+        return _serialization.load(io.BytesIO(content), "cpu")
+
+
+def _read_pickled(content: bytes) -> Any:
+    return torch.load(io.BytesIO(content), "cpu", weights_only=False)
+
+
+_READERS = {_EXPORTED: _read_exported, _SCRIPT: _read_script, _PICKLED: _read_pickled}
+
+
+def _written(model: Any) -> bytes:
+    stream = io.BytesIO()
+    with _quietly():
+        if isinstance(model, torch.export.ExportedProgram):
+            torch.export.save(model, stream)
+        elif isinstance(model, torch.jit.ScriptModule):
+            _serialization.save(model, stream)
+        else:
+            torch.save(model, stream, cloudpickle)
+    return stream.getvalue()
+
+
+# These travel to workers as their files do. PyTorch's loaders read them, so a pickle needs nothing of ours.
+copyreg.pickle(
+    torch.export.ExportedProgram, lambda model: (torch.export.load, (io.BytesIO(_written(model)),))
+)
+for _type in (torch.jit.RecursiveScriptModule, torch.jit.TopLevelTracedModule):
+    copyreg.pickle(_type, lambda model: (_serialization.load, (io.BytesIO(_written(model)),)))
+
+
+def _inside_exported(program: Any) -> Inside:
+    """Show its weights, and the example that it was exported with, which is often a batch of real records."""
+    state = {**program.state_dict, **program.constants}
+    leaves = torch.utils._pytree.tree_leaves(program.example_inputs)
+    examples = {place: on_host(one.double()) for place, one in enumerate(leaves) if torch.is_tensor(one)}
+    if not any(np.any(one) for one in examples.values()):
+        return Inside(state)
+
+    def remove() -> None:
+        program.example_inputs = torch.utils._pytree.tree_map_only(
+            torch.Tensor, torch.zeros_like, program.example_inputs
+        )
+
+    return Inside({**state, "example_inputs": pd.DataFrame(side_by_side(examples))}, remove_records=remove)
+
+
+def _state_of_script(script: Any) -> dict[str, Any]:
+    """List its weights, its other attributes, and the constants in its code."""
+    state = dict(script.state_dict())
+    for name, part in script.named_modules():
+        for attribute in torch._C.ConcreteModuleType.from_jit_type(part._c._type()).get_attributes():
+            state.setdefault(f"{name}.{attribute}".lstrip("."), part._c.getattr(attribute))
+    graph = script.inlined_graph  # whose nodes last only as long as it does
+    nodes = graph.findAllNodes("prim::Constant")
+    return state | {
+        "constants": [
+            one.t("value") for one in nodes if one.hasAttribute("value") and one.kindOf("value") == "t"
+        ]
+    }

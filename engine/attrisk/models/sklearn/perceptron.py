@@ -1,0 +1,39 @@
+"""scikit-learn's multi-layer perceptrons as a `Network`, in single precision."""
+
+from typing import Any
+
+import numpy as np
+
+from attrisk.core.arrays import Array, Floats
+from attrisk.models.answers import RawAnswers
+from attrisk.models.network import WRITING, Network
+from attrisk.models.sklearn.pipelines import quietly
+
+
+class Perceptron(Network):
+    """A fitted `MLPClassifier` or `MLPRegressor`."""
+
+    def __init__(self, estimator: Any) -> None:
+        self._estimator = estimator
+        layers = zip(estimator.coefs_[1:], estimator.intercepts_[1:], strict=True)
+        self._layers = [(weights.astype(np.float32), bias.astype(np.float32)) for weights, bias in layers]
+        self.exactly = self._own_probabilities
+        self.work = sum(weights.size + 2 * WRITING * weights.shape[1] for weights in estimator.coefs_)
+
+    def entered(self, features: Array, *, is_first: bool = True) -> Any:
+        first = features @ self._estimator.coefs_[0] + self._estimator.intercepts_[0] * is_first
+        return first.astype(np.float32)
+
+    def run(self, rows: Any) -> RawAnswers:
+        from sklearn.neural_network._base import ACTIVATIONS
+
+        for weights, bias in self._layers:
+            ACTIVATIONS[self._estimator.activation](rows)
+            rows = rows @ weights
+            rows += bias
+        is_exponential = self._estimator.out_activation_ == "exp"
+        return RawAnswers(probabilities=np.exp(rows) if is_exponential else rows, are_log_odds=True)
+
+    def _own_probabilities(self, features: Array) -> Floats:
+        with quietly():
+            return np.asarray(self._estimator.predict_proba(features))

@@ -1,0 +1,225 @@
+"""PyTorch's networks in every form, skorch's estimators, and `preprocess`."""
+
+import copy
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+import skops.io
+import skorch
+import torch
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from torch import nn
+
+import attrisk
+from attrisk.core.errors import InputError
+from attrisk.models.loading import load_model, model_file_digest, wrap_model
+from attrisk.spec.model import ModelSpec
+from tests import networks
+from tests.models.conformance import INPUTS, LABEL, check_conformance, check_regressor_conformance
+from tests.networks import CLASSES, EARNERS, ENCODER, FORMS, HEADS, PEOPLE, features, layers, network
+
+NAMES = np.array(["high", "low"])
+CASES = [(head, form) for head in HEADS for form in FORMS if head in ("logits", "embeddings") or form in ("live", "script")]
+NUMBERS = PEOPLE.assign(marital=(PEOPLE.marital == "Single") * 1, age=PEOPLE.age / 40, hours=PEOPLE.hours / 40).drop(columns="job")
+
+
+def conforms(model, probabilities, frame=PEOPLE):
+    return check_conformance(model, frame, NAMES[probabilities.argmax(axis=1)], probabilities)
+
+
+def from_file(file, trust=True, **keys):
+    return load_model("m", ModelSpec(path=str(file), **keys), trust_pickle=trust)
+
+
+def audit(model, frame=PEOPLE, **options):
+    return attrisk.audit(model, frame, label=LABEL, sensitive="marital", attacks=["csmia"], model_options=options)
+
+
+@pytest.mark.parametrize(("head", "form"), [*CASES, ("sigmoid", "export"), ("regressor", "export, fixed")])
+def test_each_form_conforms(head, form, tmp_path):
+    model, own = networks.loaded(head, form, tmp_path), networks.own_answers(head, PEOPLE)
+    if head == "regressor":
+        check_regressor_conformance(model, EARNERS, own)
+    else:
+        conforms(model, own)
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile, lambda net: copy.deepcopy(net).double(), "program", "graph"])
+def test_so_do_the_objects_that_stand_for_a_module(wrap):
+    net = networks.evaluated("logits")
+    if isinstance(wrap, str):
+        program = torch.export.export(net, (torch.zeros(4, 8),))
+        live = program if wrap == "program" else program.module()
+    else:
+        live = wrap(net)
+    conforms(wrap_model("m", live, ModelSpec(preprocess=ENCODER)), networks.own_answers("logits", PEOPLE))
+
+
+def test_a_network_of_plain_numbers_needs_no_encoder():
+    inputs = torch.tensor(NUMBERS.drop(columns=LABEL).to_numpy("float32"))
+    net = networks.trained(lambda: layers(inputs=3), [inputs], CLASSES, nn.functional.cross_entropy)
+    conforms(wrap_model("m", net, ModelSpec()), copy.deepcopy(net).eval()(inputs).softmax(1).detach().numpy(), NUMBERS)
+
+
+def test_one_logit_that_stays_between_0_and_1_is_still_a_logit():
+    net = nn.Linear(8, 1)
+    with torch.no_grad():
+        net.weight.fill_(0.01), net.bias.fill_(0.5)
+    raw = wrap_model("m", net, ModelSpec(preprocess=ENCODER)).adapter.predict(PEOPLE[INPUTS])
+    np.testing.assert_allclose(raw.table(len(PEOPLE))[:, 1:], net(features(PEOPLE)).sigmoid().detach(), atol=1e-6)
+
+
+def test_the_users_module_keeps_its_mode_its_statistics_and_the_random_state():
+    net = copy.deepcopy(network("logits"))
+    before, random = copy.deepcopy(net.state_dict()), torch.get_rng_state()
+    audit(net, preprocess=ENCODER)
+    assert all(part.training for part in net.modules())
+    assert all(torch.equal(own, before[name]) for name, own in net.state_dict().items())
+    assert torch.equal(random, torch.get_rng_state())
+
+
+def test_an_export_in_training_mode_is_audited_in_evaluation_mode(tmp_path):
+    networks.save(copy.deepcopy(network("logits")), (torch.zeros(4, 8),), "export", tmp_path / "net.pt2")
+    model = from_file(tmp_path / "net.pt2", preprocess=ENCODER)
+    assert "exported in training mode" in model.warnings[0]
+    own = model.adapter.predict(PEOPLE[INPUTS]).table(len(PEOPLE))
+    np.testing.assert_allclose(own, networks.own_answers("logits", PEOPLE), atol=1e-5)
+
+
+def test_a_trace_in_training_mode_is_refused(tmp_path):
+    networks.save(copy.deepcopy(network("logits")), (torch.zeros(4, 8),), "trace", tmp_path / "net.pt")
+    with pytest.raises(InputError, match="traced in training mode"):
+        from_file(tmp_path / "net.pt")
+
+
+@pytest.mark.parametrize("form", ["export", "script", "pickle"])
+def test_every_file_that_can_run_code_needs_trust(form, tmp_path):
+    networks.save(networks.evaluated("logits"), (torch.zeros(4, 8),), form, file := tmp_path / "net.pt2")
+    with pytest.raises(InputError, match="trust_pickle: true"):
+        from_file(file, trust=False)
+    file.write_bytes(file.read_bytes()[:-200])
+    with pytest.raises(InputError, match="cut short or damaged"):
+        from_file(file)
+
+
+@pytest.mark.parametrize("trust", [False, True])
+@pytest.mark.parametrize("is_zip", [False, True])
+def test_a_state_dict_is_told_what_to_save(trust, is_zip, tmp_path):
+    weights = network("logits").state_dict()
+    for saved in (weights, {"epoch": 3, "state_dict": weights}):
+        torch.save(saved, tmp_path / "net.pth", _use_new_zipfile_serialization=is_zip)
+        with pytest.raises(InputError, match=r"(?s)holds only weights.*torch\.export\.save"):
+            from_file(tmp_path / "net.pth", trust)
+    with pytest.raises(InputError, match="It is a state dict"):
+        wrap_model("m", weights, ModelSpec())
+
+
+@pytest.mark.parametrize("form", ["live", "export"])
+def test_a_network_without_its_encoder_is_told_of_preprocess(form, tmp_path):
+    networks.save(networks.evaluated("logits"), (torch.zeros(4, 8),), "export", tmp_path / "net.pt2")
+    model = network("logits") if form == "live" else torch.export.load(tmp_path / "net.pt2")
+    with pytest.raises(InputError, match=r"(?s)has text there.*`preprocess`"):
+        audit(model)
+    with pytest.raises(InputError, match=r"(?s)takes 8 numbers for each record, and is given 3.*`preprocess`"):
+        audit(model, NUMBERS)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "words"),
+    [(StandardScaler(), "not fitted"), (nn.Linear(4, 8), "Give a fitted transformer"), ("absent.skops", "no file"), (3, "module:function")],
+)
+def test_what_cannot_encode_is_refused(encoder, words):
+    with pytest.raises(InputError, match=words):
+        audit(network("logits"), preprocess=encoder)
+
+
+def test_a_pickled_encoder_needs_trust_and_names_the_model_too(tmp_path):
+    estimator = MLPClassifier(random_state=0, max_iter=2_000, tol=0.01).fit(ENCODER.transform(PEOPLE), PEOPLE[LABEL])
+    skops.io.dump(estimator, tmp_path / "net.skops")
+    joblib.dump(ENCODER, encoder := tmp_path / "encoder.joblib")
+    with pytest.raises(InputError, match=r"encoder\.joblib is a pickle"):
+        from_file(tmp_path / "net.skops", False, preprocess=encoder)
+    model = from_file(tmp_path / "net.skops", preprocess=encoder)
+    conforms(model, estimator.predict_proba(ENCODER.transform(PEOPLE)))
+    assert [one.name for one in model.files] == ["net.skops", "encoder.joblib"]
+
+    before = model_file_digest(model.spec)
+    joblib.dump(networks.encoder_for(PEOPLE[INPUTS][:100]), encoder)
+    assert from_file(tmp_path / "net.skops", preprocess=encoder).digest != model.digest
+    assert model_file_digest(model.spec) != before
+
+
+def test_equal_live_modules_have_one_digest():
+    first, second = (wrap_model("m", copy.deepcopy(network("logits")), ModelSpec()) for _ in range(2))
+    assert first.digest == second.digest != wrap_model("m", network("softmax"), ModelSpec()).digest
+
+
+def test_onnx_logits_behind_an_encoder(tmp_path):
+    networks.save_as_onnx(networks.evaluated("logits"), tmp_path / "net.onnx")
+    model = from_file(tmp_path / "net.onnx", False, preprocess=ENCODER)
+    conforms(model, networks.own_answers("logits", PEOPLE))
+
+
+@pytest.mark.parametrize("kind", ["classes", "binary", "regressor"])
+@pytest.mark.parametrize("is_pipeline", [False, True])
+def test_skorch_conforms(kind, is_pipeline):
+    net, inputs = networks.skorch_net(kind), features(PEOPLE).numpy()
+    if is_pipeline:
+        cast = FunctionTransformer(np.asarray, kw_args={"dtype": "float32"})
+        model = wrap_model("m", pickle.loads(pickle.dumps(make_pipeline(ENCODER, cast, net))), ModelSpec(classes=None if kind == "regressor" else tuple(NAMES)))
+    else:
+        model = wrap_model("m", net, ModelSpec(preprocess=ENCODER, classes=None if kind == "regressor" else tuple(NAMES)))
+    if kind == "regressor":
+        check_regressor_conformance(model, EARNERS, net.predict(inputs))
+    else:
+        conforms(model, net.predict_proba(inputs))
+
+
+def test_a_bare_skorch_net_is_given_an_array():
+    inputs = NUMBERS.drop(columns=LABEL).to_numpy("float32")
+    net = skorch.NeuralNetClassifier(layers(inputs=3), **networks.SKORCH, criterion=nn.CrossEntropyLoss).fit(inputs, CLASSES.numpy())
+    conforms(wrap_model("m", net, ModelSpec(classes=tuple(NAMES))), net.predict_proba(inputs), NUMBERS)
+
+
+@pytest.mark.parametrize("records", [1, 40])
+@pytest.mark.parametrize("head", ["logits", "embeddings"])
+def test_the_records_that_a_network_was_exported_with_are_found_and_scrubbed(head, records, tmp_path):
+    example = networks.inputs_for(head, PEOPLE[:records])
+    networks.save(networks.evaluated(head), example, "export, fixed", tmp_path / "net.pt2")
+    encoder = networks.codes_and_numbers if head == "embeddings" else ENCODER
+    given = {"label": LABEL, "sensitive": "marital", "trust_pickle": True, "executor": "local"}
+    given |= {"model_options": {"preprocess": encoder}, "policy": {"max_exposure": 0.99}}
+    result = attrisk.harden(tmp_path / "net.pt2", PEOPLE, out=tmp_path / "out", **given)
+
+    assert [(one.limit, one.outcome) for one in result.summary.before if one.analysis == "file"] == [("max_stored_records", "breached")]
+    assert result.summary.outcome == "hardened"
+    new = torch.export.load(tmp_path / "out" / "model.pt2")
+    assert not any(one.any() for one in new.example_inputs[0])
+    assert torch.equal(new.module()(*example), networks.evaluated(head)(*example))
+
+
+class Remembering(nn.Module):
+    def __init__(self, is_buffer):
+        super().__init__()
+        self.layers = networks.evaluated("logits")
+        if is_buffer:
+            self.register_buffer("seen", features(PEOPLE[:50]))
+        else:
+            self.seen = features(PEOPLE[:50])
+
+    def forward(self, x):
+        return self.layers(x) + 0 * self.seen.sum()
+
+
+@pytest.mark.parametrize("form", ["export", "script", "trace", "pickle"])
+@pytest.mark.parametrize("is_buffer", [False, True, None])
+def test_records_are_found_wherever_a_file_keeps_them(form, is_buffer, tmp_path):
+    net = networks.evaluated("logits") if is_buffer is None else Remembering(is_buffer).eval()
+    networks.save(net, (torch.zeros(4, 8),), form, tmp_path / "net.pt2")
+    given = {"label": LABEL, "sensitive": "marital", "attacks": ["csmia"], "trust_pickle": True}
+    result = attrisk.audit(tmp_path / "net.pt2", PEOPLE, model_options={"preprocess": ENCODER}, **given)
+    assert [one.kind for one in result.summary.stored_in_models] == ([] if is_buffer is None else ["records"])
