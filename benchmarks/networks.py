@@ -31,7 +31,11 @@ def _trained(network: nn.Module, inputs: Sequence[Any], labels: Any) -> nn.Modul
 
 
 def hand_loop(
-    network: nn.Module, encode: Callable[[pd.DataFrame], Sequence[Any]], inputs: pd.DataFrame, tried: list[str], device: str = "cpu"
+    network: nn.Module,
+    encode: Callable[[pd.DataFrame], Sequence[Any]],
+    inputs: pd.DataFrame,
+    tried: list[str],
+    device: str = "cpu",
 ) -> float:
     """Time what a careful user would write, at the best of several batch sizes.
 
@@ -41,7 +45,9 @@ def hand_loop(
     for name in tried:
         variants = variants.merge(inputs[[name]].drop_duplicates(), how="cross")
     records = inputs.drop(columns=tried).drop_duplicates().assign(**variants[tried].iloc[0])
-    known, varied = ([one.to(device) for one in encode(frame[inputs.columns])] for frame in (records, variants))
+    known, varied = (
+        [one.to(device) for one in encode(frame[inputs.columns])] for frame in (records, variants)
+    )
     moves, candidates = [one - one[:1] for one in varied], inputs[tried[0]].nunique()
     prepared = time.perf_counter() - started
 
@@ -49,7 +55,10 @@ def hand_loop(
         started, step, tallies = time.perf_counter(), max(1, rows // len(variants)), []
         with torch.inference_mode():
             for start in range(0, count, step):
-                given = [(own[start : start + step, None] + move).flatten(0, 1) for own, move in zip(known, moves, strict=True)]
+                given = [
+                    (own[start : start + step, None] + move).flatten(0, 1)
+                    for own, move in zip(known, moves, strict=True)
+                ]
                 second = network(*given).diff(dim=1).sigmoid().view(-1, len(variants) // candidates)
                 is_second = second > 0.5
                 tallies.append(torch.stack([is_second.sum(1), (second * is_second).sum(1), second.sum(1)], 1))
@@ -61,11 +70,19 @@ def hand_loop(
     return prepared + timed(len(records), best)
 
 
-def _audited(model: Any, people: pd.DataFrame, label: str, tried: list[str], **options: Any) -> tuple[float, bool]:
+def _audited(
+    model: Any, people: pd.DataFrame, label: str, tried: list[str], **options: Any
+) -> tuple[float, bool]:
     """Time a whole audit with every attack, and tell whether it was exact."""
     started = time.perf_counter()
     result = attrisk.audit(
-        model, people, label=label, sensitive=tried[0], unknown=[tried[1:]], model_options=options, executor="local"
+        model,
+        people,
+        label=label,
+        sensitive=tried[0],
+        unknown=[tried[1:]],
+        model_options=options,
+        executor="local",
     )
     taken = time.perf_counter() - started
     return taken, all(one.querying.exact for one in result.summary.findings[0].scenarios)
@@ -81,7 +98,9 @@ class _Embedded(nn.Module):
         )  # fmt: skip
 
     def forward(self, codes: Any, numbers: Any) -> Any:
-        return self.layers(torch.cat([*(table(codes[:, at]) for at, table in enumerate(self.tables)), numbers], 1))
+        return self.layers(
+            torch.cat([*(table(codes[:, at]) for at, table in enumerate(self.tables)), numbers], 1)
+        )
 
 
 def _on_adult(scale: float) -> Iterator[Figure]:
@@ -89,19 +108,34 @@ def _on_adult(scale: float) -> Iterator[Figure]:
     people, inputs = train[: int(len(train) * scale)], train.drop(columns=LABEL)
     encoder, tried = encoder_for(inputs), [SECRET, "occupation", "capitalgain"]
     encoded = features(inputs, encoder)
-    hidden = [nn.Linear(encoded.shape[1], 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU()]
-    network = _trained(nn.Sequential(*hidden, nn.Linear(16, 2)), [encoded], torch.tensor(train[LABEL] == ">50K").long())
+    hidden = [
+        nn.Linear(encoded.shape[1], 64),
+        nn.ReLU(),
+        nn.Linear(64, 32),
+        nn.ReLU(),
+        nn.Linear(32, 16),
+        nn.ReLU(),
+    ]
+    network = _trained(
+        nn.Sequential(*hidden, nn.Linear(16, 2)), [encoded], torch.tensor(train[LABEL] == ">50K").long()
+    )
     perceptron = MLPClassifier((64, 32, 16), learning_rate_init=0.005, max_iter=5, random_state=0)
     perceptron.fit(encoder.transform(inputs), train[LABEL])
 
     def loop(names: list[str], device: str = "cpu") -> float:
-        return hand_loop(network.to(device), lambda frame: [features(frame, encoder)], people.drop(columns=LABEL), names, device)
+        return hand_loop(
+            network.to(device),
+            lambda frame: [features(frame, encoder)],
+            people.drop(columns=LABEL),
+            names,
+            device,
+        )
 
     by_hand = loop(tried)
     yield Figure("Adult, two unknown: the loop", by_hand, unit="s")
     for name, model, options in (
         ("PyTorch behind a transformer", network, {"preprocess": encoder}),
-        ("PyTorch behind a function", network, {"preprocess": lambda frame: encoder.transform(frame)}),
+        ("PyTorch behind a function", network, {"preprocess": encoder.transform}),
         ("scikit-learn's MLP", make_pipeline(encoder, perceptron), {}),
     ):
         taken, is_exact = _audited(model, people, LABEL, tried, **options)
@@ -110,7 +144,12 @@ def _on_adult(scale: float) -> Iterator[Figure]:
         more = [*tried, "hoursperweek"]
         taken, is_exact = _audited(network, people, LABEL, more, preprocess=encoder, resources={"gpus": 1})
         yield Figure("on a GPU, three unknown: the audit", taken, unit="s")
-        yield Figure("on a GPU: an exact audit against the loop", is_exact * loop(more, "cuda") / taken, at_least(0.5), "times")
+        yield Figure(
+            "on a GPU: an exact audit against the loop",
+            is_exact * loop(more, "cuda") / taken,
+            at_least(0.5),
+            "times",
+        )
 
 
 def _on_credit(scale: float) -> Iterator[Figure]:
@@ -125,11 +164,16 @@ def _on_credit(scale: float) -> Iterator[Figure]:
         return torch.tensor((frame[coded] - lowest).to_numpy(np.int64)), torch.tensor(numbers)
 
     network = _Embedded(list(inputs[coded].max() - lowest + 1), amounts.shape[1])
-    network, tried = _trained(network, encode(inputs), torch.tensor(table[label].to_numpy())), ["MARRIAGE", "AGE", "EDUCATION"]
+    network, tried = (
+        _trained(network, encode(inputs), torch.tensor(table[label].to_numpy())),
+        ["MARRIAGE", "AGE", "EDUCATION"],
+    )
     by_hand = hand_loop(network, encode, people.drop(columns=label), tried)
     taken, is_exact = _audited(network, people, label, tried, preprocess=encode)
     yield Figure("credit, two unknown: the loop", by_hand, unit="s")
-    yield Figure("embeddings behind a function: an exact audit against it", is_exact * by_hand / taken, unit="times")
+    yield Figure(
+        "embeddings behind a function: an exact audit against it", is_exact * by_hand / taken, unit="times"
+    )
 
 
 def measure(scale: float) -> Iterator[Figure]:

@@ -4,8 +4,8 @@ import functools
 import warnings
 
 import numpy as np
-import pandas as pd
 import onnx
+import pandas as pd
 import skops.io
 import skorch
 import torch
@@ -93,7 +93,11 @@ HEADS = {
     "logits": (layers, _F.cross_entropy, lambda out: out.softmax(1)),
     "softmax": (lambda: layers(2, nn.Softmax(1)), lambda out, y: _F.nll_loss(out.log(), y), lambda out: out),
     "log-softmax": (lambda: layers(2, nn.LogSoftmax(1)), _F.nll_loss, torch.exp),
-    "sigmoid": (lambda: layers(1, nn.Sigmoid()), lambda out, y: _F.binary_cross_entropy(out[:, 0], y.float()), _two),
+    "sigmoid": (
+        lambda: layers(1, nn.Sigmoid()),
+        lambda out, y: _F.binary_cross_entropy(out[:, 0], y.float()),
+        _two,
+    ),
     "one logit": (
         Squeezed,
         lambda out, y: _F.binary_cross_entropy_with_logits(out, y.float()),
@@ -106,7 +110,9 @@ HEADS = {
 
 
 def inputs_for(head, frame):
-    return tuple(map(torch.as_tensor, codes_and_numbers(frame))) if head == "embeddings" else (features(frame),)
+    return (
+        tuple(map(torch.as_tensor, codes_and_numbers(frame))) if head == "embeddings" else (features(frame),)
+    )
 
 
 @functools.cache
@@ -146,7 +152,9 @@ FORMS = ("live", "export", "export, fixed", "export, bounded", "script", "trace"
 
 def loaded(head, form, folder):
     """Load a network as an audit does, with its encoder as a file, an object or a function."""
-    keys = {"inputs": INPUTS, "preprocess": "tests.networks:codes_and_numbers"} if head == "embeddings" else {}
+    keys = (
+        {"inputs": INPUTS, "preprocess": "tests.networks:codes_and_numbers"} if head == "embeddings" else {}
+    )
     if form == "live":
         return wrap_model("m", network(head), ModelSpec(**{"preprocess": ENCODER} | keys))
     file = folder / ("net.pt2" if form.startswith("export") else "net.pt")
@@ -160,8 +168,19 @@ def loaded(head, form, folder):
 def save_as_onnx(module, file):
     """Write `layers` as the graph that PyTorch's exporter gives, which needs a library of its own."""
     first, norm, *_, last = module
-    weights = [first.weight, first.bias, norm.weight, norm.bias, norm.running_mean, norm.running_var, last.weight, last.bias]
-    constants = [onnx.numpy_helper.from_array(one.detach().numpy(), f"w{at}") for at, one in enumerate(weights)]
+    weights = [
+        first.weight,
+        first.bias,
+        norm.weight,
+        norm.bias,
+        norm.running_mean,
+        norm.running_var,
+        last.weight,
+        last.bias,
+    ]
+    constants = [
+        onnx.numpy_helper.from_array(one.detach().numpy(), f"w{at}") for at, one in enumerate(weights)
+    ]
     nodes = [
         onnx.helper.make_node("Gemm", ["x", "w0", "w1"], ["a"], transB=1),
         onnx.helper.make_node("BatchNormalization", ["a", "w2", "w3", "w4", "w5"], ["b"]),
@@ -173,10 +192,19 @@ def save_as_onnx(module, file):
         for name, width in (("x", first.in_features), ("y", last.out_features))
     )
     graph = onnx.helper.make_graph(nodes, "net", [x], [y], constants)
-    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)], ir_version=9), file)
+    onnx.save(
+        onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)], ir_version=9), file
+    )
 
 
-SKORCH = {"optimizer": torch.optim.Adam, "lr": 0.05, "max_epochs": 15, "batch_size": 200, "train_split": None, "verbose": 0}
+SKORCH = {
+    "optimizer": torch.optim.Adam,
+    "lr": 0.05,
+    "max_epochs": 15,
+    "batch_size": 200,
+    "train_split": None,
+    "verbose": 0,
+}
 
 
 @functools.cache

@@ -39,8 +39,8 @@ from attrisk.hardening.pasting import after_running, threshold_lines
 from attrisk.hardening.search import Search
 from attrisk.models.diagnostics import UntrustedError
 from attrisk.models.kinds import MLFLOW, adapt, load_file
-from attrisk.models.saving import save_like
 from attrisk.models.recipe import TrainingData, run_lines
+from attrisk.models.saving import save_like
 from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds
 from tests.hardening.support import CAT, CODES, INPUTS, LIGHT, NOISE, PEOPLE, booster, light_booster

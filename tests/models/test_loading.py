@@ -7,7 +7,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import zipfile
 
 import catboost
 import joblib

@@ -23,8 +23,15 @@ from tests.models.conformance import INPUTS, LABEL, check_conformance, check_reg
 from tests.networks import CLASSES, EARNERS, ENCODER, FORMS, HEADS, PEOPLE, features, layers, network
 
 NAMES = np.array(["high", "low"])
-CASES = [(head, form) for head in HEADS for form in FORMS if head in ("logits", "embeddings") or form in ("live", "script")]
-NUMBERS = PEOPLE.assign(marital=(PEOPLE.marital == "Single") * 1, age=PEOPLE.age / 40, hours=PEOPLE.hours / 40).drop(columns="job")
+CASES = [
+    (head, form)
+    for head in HEADS
+    for form in FORMS
+    if head in ("logits", "embeddings") or form in ("live", "script")
+]
+NUMBERS = PEOPLE.assign(
+    marital=(PEOPLE.marital == "Single") * 1, age=PEOPLE.age / 40, hours=PEOPLE.hours / 40
+).drop(columns="job")
 
 
 def conforms(model, probabilities, frame=PEOPLE):
@@ -36,7 +43,9 @@ def from_file(file, trust=True, **keys):
 
 
 def audit(model, frame=PEOPLE, **options):
-    return attrisk.audit(model, frame, label=LABEL, sensitive="marital", attacks=["csmia"], model_options=options)
+    return attrisk.audit(
+        model, frame, label=LABEL, sensitive="marital", attacks=["csmia"], model_options=options
+    )
 
 
 @pytest.mark.parametrize(("head", "form"), [*CASES, ("sigmoid", "export"), ("regressor", "export, fixed")])
@@ -48,7 +57,9 @@ def test_each_form_conforms(head, form, tmp_path):
         conforms(model, own)
 
 
-@pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile, lambda net: copy.deepcopy(net).double(), "program", "graph"])
+@pytest.mark.parametrize(
+    "wrap", [nn.DataParallel, torch.compile, lambda net: copy.deepcopy(net).double(), "program", "graph"]
+)
 def test_so_do_the_objects_that_stand_for_a_module(wrap):
     net = networks.evaluated("logits")
     if isinstance(wrap, str):
@@ -62,7 +73,11 @@ def test_so_do_the_objects_that_stand_for_a_module(wrap):
 def test_a_network_of_plain_numbers_needs_no_encoder():
     inputs = torch.tensor(NUMBERS.drop(columns=LABEL).to_numpy("float32"))
     net = networks.trained(lambda: layers(inputs=3), [inputs], CLASSES, nn.functional.cross_entropy)
-    conforms(wrap_model("m", net, ModelSpec()), copy.deepcopy(net).eval()(inputs).softmax(1).detach().numpy(), NUMBERS)
+    conforms(
+        wrap_model("m", net, ModelSpec()),
+        copy.deepcopy(net).eval()(inputs).softmax(1).detach().numpy(),
+        NUMBERS,
+    )
 
 
 def test_one_logit_that_stays_between_0_and_1_is_still_a_logit():
@@ -70,7 +85,9 @@ def test_one_logit_that_stays_between_0_and_1_is_still_a_logit():
     with torch.no_grad():
         net.weight.fill_(0.01), net.bias.fill_(0.5)
     raw = wrap_model("m", net, ModelSpec(preprocess=ENCODER)).adapter.predict(PEOPLE[INPUTS])
-    np.testing.assert_allclose(raw.table(len(PEOPLE))[:, 1:], net(features(PEOPLE)).sigmoid().detach(), atol=1e-6)
+    np.testing.assert_allclose(
+        raw.table(len(PEOPLE))[:, 1:], net(features(PEOPLE)).sigmoid().detach(), atol=1e-6
+    )
 
 
 def test_the_users_module_keeps_its_mode_its_statistics_and_the_random_state():
@@ -124,13 +141,20 @@ def test_a_network_without_its_encoder_is_told_of_preprocess(form, tmp_path):
     model = network("logits") if form == "live" else torch.export.load(tmp_path / "net.pt2")
     with pytest.raises(InputError, match=r"(?s)has text there.*`preprocess`"):
         audit(model)
-    with pytest.raises(InputError, match=r"(?s)takes 8 numbers for each record, and is given 3.*`preprocess`"):
+    with pytest.raises(
+        InputError, match=r"(?s)takes 8 numbers for each record, and is given 3.*`preprocess`"
+    ):
         audit(model, NUMBERS)
 
 
 @pytest.mark.parametrize(
     ("encoder", "words"),
-    [(StandardScaler(), "not fitted"), (nn.Linear(4, 8), "Give a fitted transformer"), ("absent.skops", "no file"), (3, "module:function")],
+    [
+        (StandardScaler(), "not fitted"),
+        (nn.Linear(4, 8), "Give a fitted transformer"),
+        ("absent.skops", "no file"),
+        (3, "module:function"),
+    ],
 )
 def test_what_cannot_encode_is_refused(encoder, words):
     with pytest.raises(InputError, match=words):
@@ -138,7 +162,9 @@ def test_what_cannot_encode_is_refused(encoder, words):
 
 
 def test_a_pickled_encoder_needs_trust_and_names_the_model_too(tmp_path):
-    estimator = MLPClassifier(random_state=0, max_iter=2_000, tol=0.01).fit(ENCODER.transform(PEOPLE), PEOPLE[LABEL])
+    estimator = MLPClassifier(random_state=0, max_iter=2_000, tol=0.01).fit(
+        ENCODER.transform(PEOPLE), PEOPLE[LABEL]
+    )
     skops.io.dump(estimator, tmp_path / "net.skops")
     joblib.dump(ENCODER, encoder := tmp_path / "encoder.joblib")
     with pytest.raises(InputError, match=r"encoder\.joblib is a pickle"):
@@ -170,9 +196,15 @@ def test_skorch_conforms(kind, is_pipeline):
     net, inputs = networks.skorch_net(kind), features(PEOPLE).numpy()
     if is_pipeline:
         cast = FunctionTransformer(np.asarray, kw_args={"dtype": "float32"})
-        model = wrap_model("m", pickle.loads(pickle.dumps(make_pipeline(ENCODER, cast, net))), ModelSpec(classes=None if kind == "regressor" else tuple(NAMES)))
+        model = wrap_model(
+            "m",
+            pickle.loads(pickle.dumps(make_pipeline(ENCODER, cast, net))),
+            ModelSpec(classes=None if kind == "regressor" else tuple(NAMES)),
+        )
     else:
-        model = wrap_model("m", net, ModelSpec(preprocess=ENCODER, classes=None if kind == "regressor" else tuple(NAMES)))
+        model = wrap_model(
+            "m", net, ModelSpec(preprocess=ENCODER, classes=None if kind == "regressor" else tuple(NAMES))
+        )
     if kind == "regressor":
         check_regressor_conformance(model, EARNERS, net.predict(inputs))
     else:
@@ -181,7 +213,9 @@ def test_skorch_conforms(kind, is_pipeline):
 
 def test_a_bare_skorch_net_is_given_an_array():
     inputs = NUMBERS.drop(columns=LABEL).to_numpy("float32")
-    net = skorch.NeuralNetClassifier(layers(inputs=3), **networks.SKORCH, criterion=nn.CrossEntropyLoss).fit(inputs, CLASSES.numpy())
+    net = skorch.NeuralNetClassifier(layers(inputs=3), **networks.SKORCH, criterion=nn.CrossEntropyLoss).fit(
+        inputs, CLASSES.numpy()
+    )
     conforms(wrap_model("m", net, ModelSpec(classes=tuple(NAMES))), net.predict_proba(inputs), NUMBERS)
 
 
@@ -195,7 +229,9 @@ def test_the_records_that_a_network_was_exported_with_are_found_and_scrubbed(hea
     given |= {"model_options": {"preprocess": encoder}, "policy": {"max_exposure": 0.99}}
     result = attrisk.harden(tmp_path / "net.pt2", PEOPLE, out=tmp_path / "out", **given)
 
-    assert [(one.limit, one.outcome) for one in result.summary.before if one.analysis == "file"] == [("max_stored_records", "breached")]
+    assert [(one.limit, one.outcome) for one in result.summary.before if one.analysis == "file"] == [
+        ("max_stored_records", "breached")
+    ]
     assert result.summary.outcome == "hardened"
     new = torch.export.load(tmp_path / "out" / "model.pt2")
     assert not any(one.any() for one in new.example_inputs[0])

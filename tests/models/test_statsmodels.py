@@ -12,9 +12,9 @@ import statsmodels.formula.api as smf
 import attrisk
 from attrisk.core.errors import InputError
 from attrisk.models.kinds import adapt
-from attrisk.models.saving import save_like
 from attrisk.models.loading import model_file
 from attrisk.models.recipe import NoRecipe, TrainingData
+from attrisk.models.saving import save_like
 from attrisk.references.refitting import Refitter
 from tests.contents.support import records_in
 from tests.models.brute_force import assert_equals_brute_force, audit

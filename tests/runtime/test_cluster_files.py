@@ -138,6 +138,16 @@ def test_the_rayjob_runs_a_valid_command_and_removes_its_cluster():
     assert spec["rayClusterSpec"]["rayVersion"] == PINNED_RAY
 
 
+def test_both_clusters_have_a_gpu_group_that_starts_empty(launches):
+    aws = load("ray_cluster.yaml")["available_node_types"]["gpu"]
+    assert (aws["min_workers"], aws["resources"]["GPU"]) == (0, 1)
+    assert aws["docker"]["worker_image"] == f"rayproject/ray:{PINNED_RAY}-py311-gpu"
+    assert launches["gpu"]["IamInstanceProfile"] == launches["worker"]["IamInstanceProfile"]
+    _, group = load("jobs/kuberay/rayjob.yaml")["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    (container,) = group["template"]["spec"]["containers"]
+    assert (group["minReplicas"], container["resources"]["limits"]["nvidia.com/gpu"]) == (0, 1)
+
+
 def test_the_cronjob_runs_a_valid_command_whose_variables_are_set():
     pod = load("jobs/kuberay/cronjob.yaml")["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]

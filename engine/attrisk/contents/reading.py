@@ -203,7 +203,9 @@ class _Reader:
 
 def _entered(place: Place, part: Any) -> Place:
     """Go into an object. Its class names the part if it is an estimator, a step or a network."""
-    is_step = any(hasattr(type(part), method) for method in ("fit", "predict", "transform", "named_parameters"))
+    is_step = any(
+        hasattr(type(part), method) for method in ("fit", "predict", "transform", "named_parameters")
+    )
     if place.is_settled or not is_step:
         return replace(place, attribute="", owners=(*place.owners, part))
     settings = part.get_params(deep=True).values() if hasattr(part, "get_params") else [part]

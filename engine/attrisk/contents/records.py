@@ -120,10 +120,11 @@ class _Search:
 
     def rows_of(self, place: Place, table: Any) -> Ints:
         """Find the records that a table's rows are, in any form in which a part of the model takes them."""
+        is_example = "example" in place.part + place.attribute
         for view in self.views.near(place) if _is_wide_enough(table) else ():
             for stored, pairs in self._alignments(table, view):
                 own, theirs = zip(*pairs, strict=True) if pairs else (None, None)
-                if len(matched := self._index(view, theirs).matches(stored, own)):
+                if len(matched := self._index(view, theirs).matches(stored, own, is_example=is_example)):
                     return matched
         return np.zeros(0, int)
 
@@ -254,17 +255,18 @@ class _RowIndex:
         self._chance = max(1 - self._is_own.sum() / len(points), crowded.mean())
         self._chance += (3 * (self._chance * len(points)) ** 0.5 + 0.5) / len(points)
 
-    def matches(self, stored: View, columns: Sequence[int] | None) -> Ints:
-        """Find the records among some rows, unless chance may account for so many."""
+    def matches(self, stored: View, columns: Sequence[int] | None, *, is_example: bool = False) -> Ints:
+        """Find the records among some rows, unless chance may account for so many.
+
+        An example of a model's input is somebody's record, so there even one match is no chance.
+        """
         from scipy.special import bdtrc
 
         points = np.unique(self._points(stored, columns), axis=0)
         distances, nearest = self._tree.query(points, distance_upper_bound=self._radius)
         found = np.unique(nearest[np.isfinite(distances)])
-        if (
-            not self._is_own[found].any()
-            or bdtrc(len(found) - 1, len(points), min(self._chance, 1)) > _BY_CHANCE
-        ):
+        by_chance = 0 if is_example else bdtrc(len(found) - 1, len(points), min(self._chance, 1))
+        if not self._is_own[found].any() or by_chance > _BY_CHANCE:
             return np.zeros(0, int)
         return np.asarray(self._first[found])
 

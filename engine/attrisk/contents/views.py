@@ -95,7 +95,11 @@ def comparable(cells: Any, *, as_text: bool | None = None) -> Array:
     except TypeError:  # lists, which are no record's values
         codes, found = np.full(len(column), -1), pd.Index([], dtype=object)
     if not as_text and not any(isinstance(one, _DATES) for one in found[:1]):
-        parsed = pd.to_numeric(found, errors="coerce")
+        is_plain = pd.api.types.infer_dtype(found) not in ("mixed", "mixed-integer", "unknown-array")
+        scalars = (
+            found if is_plain else pd.Index([one if np.isscalar(one) else None for one in found], object)
+        )
+        parsed = pd.to_numeric(scalars, errors="coerce")
         if as_text is False or not parsed.hasnans:
             return comparable(np.append(parsed.to_numpy(float), np.nan)[codes])
     if as_text is False:

@@ -10,8 +10,6 @@ from skl2onnx import to_onnx
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 
 import attrisk
@@ -72,7 +70,18 @@ def test_tallies_equal_brute_force(middle, encoder):
     network = random_network(middle())
     scene = Scene(preprocessed(encoder, network), FRAME)
     for unknown in ((), ("age", "job")):
-        assert_tallies(tallied(scene, *unknown, records=10), every_answer(asked(network), FRAME, unknown, records=10), 1e-6)
+        assert_tallies(
+            tallied(scene, *unknown, records=10),
+            every_answer(asked(network), FRAME, unknown, records=10),
+            1e-6,
+        )
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_first_linear_layer_is_applied_to_each_part_once(form, tmp_path):
+    adapter = networks.loaded("logits", form, tmp_path).adapter
+    encoded = adapter.encoded(PEOPLE[INPUTS])
+    assert adapter.network(encoded).entered(encoded).shape == (len(PEOPLE), 16)
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "logistic", "identity"])
@@ -102,7 +111,8 @@ def test_so_do_those_of_an_onnx_graph_with_its_encoders(estimator):
     graph = to_onnx(model := fitted(one_hot(estimator), frame), frame.drop(columns="label")[:1])
     scene = Scene(graph, frame)
     own = scene.plan("age", "job", shortcuts=False).strategy.tallier(scene.target).tally(scene.records(40))[0]
-    assert (ours := tallied(scene, "age", "job")).is_close(own)
+    ours = tallied(scene, "age", "job")
+    assert ours.is_close(own)
     brute = every_answer(model.predict_proba, frame, ("age", "job"), records=40)
     np.testing.assert_allclose(ours.probability, brute.mean(axis=2), atol=1e-5)
 
@@ -115,7 +125,12 @@ def test_a_regressors_tallies_equal_their_definition(library):
         predict = lambda queries: network(networks.features(queries, WIDE)).detach()  # noqa: E731
     else:
         model = one_hot(MLPRegressor(hidden_layer_sizes=(9,), max_iter=30))
-        model = fitted(TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp) if library == "transformed" else model, frame)
+        model = fitted(
+            TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)
+            if library == "transformed"
+            else model,
+            frame,
+        )
         predict = lambda queries: model.predict(queries)[:, None]  # noqa: E731
     answers = every_answer(predict, frame, ("age", "job"), records=40)[..., 0]
     errors = (answers - frame.label.to_numpy()[:40, None, None]) / 0.7
@@ -152,7 +167,9 @@ def test_so_is_a_mixture_that_only_one_record_shows():
 def test_a_shortcut_that_differs_from_the_model_stands_down(monkeypatch):
     scene = Scene(preprocessed(WIDE, random_network()), FRAME)
     run = tensors.TensorQuerier._run
-    monkeypatch.setattr(tensors.TensorQuerier, "_run", lambda self, known, variants: run(self, known * 1.01, variants))
+    monkeypatch.setattr(
+        tensors.TensorQuerier, "_run", lambda self, known, variants: run(self, known * 1.01, variants)
+    )
     plan = scene.plan("age")
     assert (plan.strategy.method, "answers differed" in plan.notes[0]) == (Method.PLAIN, True)
 
@@ -197,7 +214,9 @@ def test_the_budget_counts_a_networks_real_cost():
 
 
 def test_the_shard_size_changes_no_bit(tmp_path):
-    scene = Scene(preprocessed(WIDE, random_network(width=64)), FRAME.assign(gain=np.linspace(0, 3, len(FRAME))))
+    scene = Scene(
+        preprocessed(WIDE, random_network(width=64)), FRAME.assign(gain=np.linspace(0, 3, len(FRAME)))
+    )
     logs = []
     for rows in (65_536, 37):
         scene.run(tmp_path / str(rows), plan := scene.plan(shard_rows=rows))
@@ -220,7 +239,13 @@ def brute_csmia(probabilities, unknown):
 
 @pytest.mark.parametrize(
     ("head", "form"),
-    [*itertools.product(["logits", "embeddings"], FORMS), ("one logit", "live"), ("sigmoid", "script"), ("logits", "onnx"), ("logits", "skorch")],
+    [
+        *itertools.product(["logits", "embeddings"], FORMS),
+        ("one logit", "live"),
+        ("sigmoid", "script"),
+        ("logits", "onnx"),
+        ("logits", "skorch"),
+    ],
 )
 def test_csmia_equals_brute_force_on_every_untied_record(head, form, tmp_path):
     options = {"preprocess": networks.codes_and_numbers if head == "embeddings" else ENCODER}
@@ -235,7 +260,7 @@ def test_csmia_equals_brute_force_on_every_untied_record(head, form, tmp_path):
     settings = {"attacks": ["csmia"], "unknown": [["age", "job"]], "trust_pickle": True, "executor": "local"}
     result = attrisk.audit(model, PEOPLE, label=LABEL, sensitive="marital", model_options=options, **settings)
 
-    assert not [note for note in result.summary.notes if "slower path" in note]
+    assert not [note for note in result.summary.warnings if "slower path" in note]
     guesses = pd.read_parquet(f"{result.folder}/guesses")
     for unknown in ((), ("age", "job")):
         expected, is_untied = brute_csmia(probabilities, unknown)

@@ -66,7 +66,9 @@ class TorchAdapter(Adapter):
             )
         self.was_on_gpu = is_on_gpu(model)
         self.model = self.native = LIBRARY.as_saved(model)
-        self.signature_of_export = Signature.of_exported(as_module(self.model)) if is_exported(model) else None
+        self.signature_of_export = (
+            Signature.of_exported(as_module(self.model)) if is_exported(model) else None
+        )
         self._networks: dict[str, TorchNetwork] = {}
 
     def __getstate__(self) -> dict[str, Any]:

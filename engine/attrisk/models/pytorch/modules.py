@@ -67,15 +67,15 @@ class Signature:
         if not all(isinstance(one, torch.Tensor) and one.ndim for one in examples.values()):
             raise InputError("Its inputs are not batches of records. Give a function that calls it instead.")
         size = next(iter(examples.values())).shape[0]
-        bounds = None if isinstance(size, int) else graph.range_constraints[size.node.expr]
+        bounds = None if isinstance(size, int) else dict(graph.range_constraints).get(size.node.expr)
         return Signature(
             tuple(
                 Input(name, tuple(map(_example_size, one.shape[1:])), one.dtype)
                 for name, one in examples.items()
             ),
             pytree.treespec_dumps(graph._in_spec),
-            int(bounds.lower) if bounds else size,
-            int(min(bounds.upper, _UNBOUNDED)) if bounds else size,
+            int(bounds.lower) if bounds else _example_size(size),
+            int(min(bounds.upper, _UNBOUNDED)) if bounds else _example_size(size),
         )
 
     @property
@@ -141,7 +141,8 @@ class Signature:
             output = torch.vmap(call)(*(one.unflatten(0, (-1, size)) for one in tensors))
         if output.numel() % len(rows):
             raise ModelError(f"It answered {len(rows)} queries with a table of shape {tuple(output.shape)}.")
-        return output.reshape(len(rows), -1)[:count]
+        output = output.reshape(len(rows), -1)
+        return output[:count] if spare else output
 
 
 def _example_size(size: Any) -> int:

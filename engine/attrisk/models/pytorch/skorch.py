@@ -124,7 +124,7 @@ class Skorch(Library):
             raise NoRecipe("its copies would write over the files of its Checkpoint")
         estimator = clone(fitted)
         if isinstance(estimator.module, torch.nn.Module):
-            estimator.module = _without_weights(estimator.module)
+            vars(estimator)["module"] = _without_weights(estimator.module)  # which skorch lets nobody set
         return SkorchRecipe(
             estimator,
             spelt=copy.deepcopy(estimator),
