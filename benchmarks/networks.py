@@ -88,6 +88,13 @@ def _audited(
     return taken, all(one.querying.exact for one in result.summary.findings[0].scenarios)
 
 
+def _guesses(model: Any, people: pd.DataFrame, tried: list[str], **options: Any) -> Any:
+    given = {"attacks": ["csmia"], "unknown": [tried[1:]], "queries": {"budget": 10**10}, "executor": "local"}
+    result = attrisk.audit(model, people, label=LABEL, sensitive=tried[0], model_options=options, **given)
+    guesses = pd.read_parquet(f"{result.folder}/guesses").sort_values(["attack", "unknown", "row"])
+    return guesses.guess[guesses.attack == "csmia"].to_numpy()
+
+
 class _Embedded(nn.Module):
     def __init__(self, sizes: Sequence[int], numbers: int) -> None:
         super().__init__()
@@ -142,6 +149,15 @@ def _on_adult(scale: float) -> Iterator[Figure]:
         yield Figure(f"{name}: an exact audit against it", is_exact * by_hand / taken, at_least(0.8), "times")
     if torch.cuda.is_available():
         more = [*tried, "hoursperweek"]
+        cpu, gpu = (
+            _guesses(network.cpu(), people[:2_000], more, preprocess=encoder, resources={"gpus": gpus})
+            for gpus in (0, 1)
+        )
+        yield Figure(
+            "on a GPU: csmia's guesses that are the CPU's, ties included",
+            np.mean(cpu == gpu),
+            at_least(0.999),
+        )
         taken, is_exact = _audited(network, people, LABEL, more, preprocess=encoder, resources={"gpus": 1})
         yield Figure("on a GPU, three unknown: the audit", taken, unit="s")
         yield Figure(

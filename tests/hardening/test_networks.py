@@ -21,10 +21,10 @@ import attrisk
 from attrisk.core.errors import InputError
 from attrisk.models.kinds import adapt
 from attrisk.models.recipe import NoRecipe, TrainingData
-from tests import networks
+from tests import examples, networks
 from tests.hardening import training
 from tests.hardening.support import harden, patients
-from tests.support import status_of
+from tests.support import ROOT, status_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -49,7 +49,9 @@ def served(encoder, network, frame=HOLDOUT):
     return network(networks.features(frame, encoder)).softmax(1).detach().numpy()
 
 
-@pytest.mark.parametrize("form", ["export", "script", "pickle"])
+@pytest.mark.parametrize(
+    "form", ["export", *(pytest.param(one, marks=pytest.mark.slow) for one in ("script", "pickle"))]
+)
 def test_a_network_goes_from_init_to_a_hardened_file(form, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name = "net.pt2" if form == "export" else "net.pt"
@@ -94,6 +96,16 @@ def test_a_network_goes_from_init_to_a_hardened_file(form, tmp_path, monkeypatch
     )
     assert auc(served(encoder, network)) > auc(served(ENCODER, NETWORK))
     assert status_of("run", "out/audit.yaml", "--out", "again", "--executor", "local") == 0
+
+
+def test_the_manuals_trainer_gives_a_pair_that_can_be_hardened():
+    exec(examples.BLOCK.search((ROOT / "docs/networks.md").read_text())[4], names := {})
+    encoder, network = names["fit"](X, Y, 0, {})
+    options = {"preprocess": encoder, "trainer": names["fit"], "settings": {"epochs": 100}}
+    result = harden(network, TRAIN, HOLDOUT, model_options=options, **QUICK)
+    assert result.summary.outcome == "hardened"
+    assert {"weight_decay": 0.003, "epochs": 50} in [one.settings for one in result.summary.candidates]
+    assert auc(served(*result.model)) > auc(served(encoder, network))
 
 
 def test_a_trainer_may_return_the_bare_network():

@@ -33,7 +33,7 @@ class Network(ABC):
     batch: int = CACHED_ROWS
     """How many rows to `run` at once."""
     work: int | None = None
-    """The multiply-adds of one answer, if they are most of its cost."""
+    """The multiply-adds that `run` takes for one row, if they are most of its cost."""
     is_on_gpu: bool = False
     can_use_gpu: bool = False
     has_front: bool = False

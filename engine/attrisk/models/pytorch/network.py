@@ -137,10 +137,11 @@ class TorchNetwork(Network):
         is_squashed = any(map(_SQUASHING.fullmatch, names[max(products, default=0) :]))
         self.gives_labels = not output.is_floating_point()
         self.gives_log_odds = not are_probabilities(on_host(output.double()), is_squashed=is_squashed)
-        self.work = None if any(map(_UNCOUNTED.search, names)) else _work(watcher.steps) // count
         self._chain = _Chain.of(watcher.steps, rows) if signature.dtype.is_floating_point else None
         if self._chain and not self._chain_agrees(features[np.arange(count + 1) % len(features)]):
             self._chain = None
+        steps = [step for step, _ in self._chain.steps] if self._chain else watcher.steps
+        self.work = None if any(map(_UNCOUNTED.search, names)) else _work(steps) // count
 
     def _chain_agrees(self, features: Array) -> bool:
         """Try the chain on a batch of another size, since a step may hold the size of the watched one."""

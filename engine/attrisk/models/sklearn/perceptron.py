@@ -18,7 +18,7 @@ class Perceptron(Network):
         layers = zip(estimator.coefs_[1:], estimator.intercepts_[1:], strict=True)
         self._layers = [(weights.astype(np.float32), bias.astype(np.float32)) for weights, bias in layers]
         self.exactly = self._own_probabilities
-        self.work = sum(weights.size + 2 * WRITING * weights.shape[1] for weights in estimator.coefs_)
+        self.work = sum(weights.size + 2 * WRITING * len(weights) for weights, _ in self._layers)
 
     def entered(self, features: Array, *, is_first: bool = True) -> Any:
         first = features @ self._estimator.coefs_[0] + self._estimator.intercepts_[0] * is_first

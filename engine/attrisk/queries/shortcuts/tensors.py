@@ -126,13 +126,14 @@ class TensorQuerier:
     @functools.cached_property
     def _axes(self) -> list[Any]:
         """For each axis, the row that each of its values adds."""
-        return [
-            self.network.entered(
-                self._assembled(np.zeros((len(one.table), self._encoder.width)), [one], [slice(None)]),
-                is_first=False,
-            )
-            for one in self._encoder.axes
-        ]
+        return [self._rows_of(axis) for axis in self._encoder.axes]
+
+    def _rows_of(self, axis: FeatureTable) -> Any:
+        width, parts = self._encoder.width, []
+        for run in slices(len(axis.table), CELLS // width):
+            features = self._assembled(np.zeros((run.stop - run.start, width)), [axis], [run])
+            parts.append(self.network.entered(features, is_first=False))
+        return namespace(parts[0]).concatenate(parts)
 
     @staticmethod
     def _assembled(features: Array, axes: Sequence[FeatureTable], picks: Sequence[Ints | slice]) -> Array:
