@@ -15,6 +15,8 @@ from torch import nn
 import attrisk
 from attrisk.core.errors import RunError
 from attrisk.models.preprocess import preprocessed
+from attrisk.models.pytorch import adapter as pytorch_adapter
+from attrisk.models.pytorch import network as pytorch_network
 from attrisk.queries.method_choice import Method
 from attrisk.queries.shortcuts import tensors
 from attrisk.spec.model import Resources
@@ -199,6 +201,44 @@ def test_no_room_for_one_query_is_an_error_that_says_so():
     scene.target.network(scene.records(1)).module.room = 0
     with pytest.raises(RunError, match="no memory left for it, even for one query"):
         scene.target.query(scene.records())
+
+
+class Apart(torch.Tensor):
+    """Stands in for a GPU's tensor: it mixes with no array or other tensor, and counts what is brought back."""
+
+    brought_back = 0
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), keywords=None):
+        given = torch.utils._pytree.tree_leaves((arguments, keywords))
+        is_near = (isinstance(one, np.ndarray) or type(one) is torch.Tensor for one in given)
+        assert function not in (torch.Tensor.numpy, torch.Tensor.__array__)
+        assert not any(is_near)
+        result = super().__torch_function__(function, types, arguments, keywords)
+        if function is torch.Tensor.cpu:
+            cls.brought_back += result.numel()
+            return result.as_subclass(torch.Tensor)
+        return result
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_only_the_tallies_come_back_from_the_device(outputs, monkeypatch):
+    frame = FRAME.assign(label=np.random.default_rng(0).lognormal(size=len(FRAME))) if outputs == 1 else FRAME
+    scene = Scene(preprocessed(WIDE, random_network(Residual(), outputs=outputs)), frame)
+    plan, records = scene.plan("age", "job"), scene.records(40)
+    here = plan.strategy.tallier(scene.target).tally(records, 0.7)[0]
+
+    as_tensor, to_device = torch.as_tensor, pytorch_network.as_tensor
+    monkeypatch.setattr(pytorch_adapter, "unit_device", lambda: "cpu:0")
+    monkeypatch.setattr(pytorch_network, "as_tensor", lambda *given: to_device(*given).as_subclass(Apart))
+    monkeypatch.setattr(torch, "as_tensor", lambda array, device: as_tensor(array).as_subclass(Apart))
+    tallier = plan.strategy.tallier(scene.target)
+    monkeypatch.setattr(Apart, "brought_back", 0)
+    there = tallier.tally(records, 0.7)[0]
+
+    assert (tallier.querier.network.is_on_gpu, tallier.querier.obstacle) == (True, None)
+    assert there.is_close(here)
+    assert 0 < Apart.brought_back <= 40 * 3 * 9
 
 
 def test_the_budget_counts_a_networks_real_cost():

@@ -137,7 +137,11 @@ class TorchNetwork(Network):
         is_squashed = any(map(_SQUASHING.fullmatch, names[max(products, default=0) :]))
         self.gives_labels = not output.is_floating_point()
         self.gives_log_odds = not are_probabilities(on_host(output.double()), is_squashed=is_squashed)
-        self._chain = _Chain.of(watcher.steps, rows) if signature.dtype.is_floating_point else None
+        is_precise = signature.dtype in (
+            torch.float32,
+            torch.float64,
+        )  # or a sum of parts would round otherwise
+        self._chain = _Chain.of(watcher.steps, rows) if is_precise else None
         if self._chain and not self._chain_agrees(features[np.arange(count + 1) % len(features)]):
             self._chain = None
         steps = [step for step, _ in self._chain.steps] if self._chain else watcher.steps
