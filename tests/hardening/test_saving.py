@@ -33,10 +33,11 @@ from sklearn.svm import SVC, LinearSVC
 import attrisk
 from attrisk.core.errors import InputError
 from attrisk.core.locations import Location
-from attrisk.hardening import confirmation, run
+from attrisk.hardening import run
 from attrisk.hardening.changes import Candidate, CoarserAnswers, coarsening_lines
 from attrisk.hardening.pasting import after_running, threshold_lines
 from attrisk.hardening.search import Search
+from attrisk.models import saving
 from attrisk.models.diagnostics import UntrustedError
 from attrisk.models.kinds import MLFLOW, adapt, load_file
 from attrisk.models.recipe import TrainingData, run_lines
@@ -524,7 +525,7 @@ def test_a_folder_that_mlflow_serves_otherwise_is_not_handed_over(
         edits = {"model/MLmodel": folder / "MLmodel", "model/old.skops": old / "model.skops"}
         return replace(saved, files=saved.files | {name: one.read_bytes() for name, one in edits.items()})
 
-    monkeypatch.setattr(confirmation, "save_like", spoilt)
+    monkeypatch.setattr(saving, "save_like", spoilt)
     assert hardened(old, monkeypatch) == 2
     assert words in capsys.readouterr().err
     assert not list((tmp_path / "out").glob("model*"))
@@ -535,7 +536,7 @@ def test_an_onnx_file_with_other_outputs_is_not_handed_over(tmp_path, monkeypatc
         graph = onnx.load_from_string((saved := save_like(*arguments)).files["model.onnx"])
         return replace(saved, files={saved.name: onnx.compose.add_prefix(graph, "new_").SerializeToString()})
 
-    monkeypatch.setattr(confirmation, "save_like", renamed)
+    monkeypatch.setattr(saving, "save_like", renamed)
     assert hardened(original("m.onnx", tmp_path), monkeypatch, trainer="estimator") == 2
     assert "its outputs are 'new_output_label'" in capsys.readouterr().err
 

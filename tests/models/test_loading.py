@@ -138,7 +138,7 @@ def test_an_empty_short_or_garbled_file_is_bad_input(files, tmp_path, suffix):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("m.pt", b"\x00\x01", "none of the known formats.*\n.*module:function"),
+        ("m.h5", b"\x00\x01", "none of the known formats.*\n.*module:function"),
         ("m.json", b'{"tree_info": []}', "JSON, but not an XGBoost model"),
         ("m.onnx", b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("m.pkl", pickle.dumps({"model": 1}), "It is a dict, which cannot predict"),

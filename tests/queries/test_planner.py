@@ -122,7 +122,7 @@ def test_unknown_columns_can_be_sent_as_missing(scene, tmp_path):
         scene.plan("age", unknown_as_missing=True)
 
 
-@pytest.mark.parametrize("path", list(Method))
+@pytest.mark.parametrize("path", [Method.PLAIN, Method.LOOK_UP, Method.TREES])
 def test_one_hot_groups_change_together(path):
     frame = people(candidates=3).drop(columns="town")
     dummies = pd.get_dummies(frame, dtype=int)

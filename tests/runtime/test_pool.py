@@ -177,7 +177,7 @@ def test_a_wait_for_a_node_names_what_is_lacking():
 )
 def test_an_estimate_fills_in_what_was_not_asked_as_far_as_one_node_has_it(asked, estimate, workers, granted):
     capacity = Capacity((Amount(8, 10 * GIB), Amount(4, 30 * GIB)), workers)
-    assert capacity.grant(Resources(**asked), estimate) == granted
+    assert capacity.grant(Resources(**asked), estimate) == Amount(*granted)
 
 
 def test_one_node_must_have_all_that_is_asked():

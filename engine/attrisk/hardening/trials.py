@@ -107,6 +107,8 @@ class Trials:
 
     def measure(self, candidates: Sequence[Candidate]) -> None:
         """Find how useful some candidates are. Their models are not kept, since they may be large."""
+        if with_scores := [replace(one, answers=None) for one in candidates if one.answers]:
+            self.measure(with_scores)
         for one in (one for one in candidates if not one.trainer):
             if trial := self._folder.recall(self.key(one), Trial):
                 self._trials.setdefault(one.key, trial)

@@ -153,16 +153,13 @@ class StrategyChooser:
             self._tensors = self._attempt(lambda: self_check(fast, self.target, self.probe))
         if size == 1 and (pairs <= self.options.budget or self.options.budget >= DEFAULT_BUDGET):
             return self._enumerated(strategy)
-        if size > 1 and pairs * size * self._effort <= self.options.budget:
+        if size > 1 and pairs * size <= self.options.budget / self._effort:
             return self._cheapest(strategy)
         cost = self._cost(strategy) if size > 1 else None
         if cost is not None and self._can_afford(cost, pairs) and (choice := self._summed(strategy, cost)):
             return choice
         budget = self.options.budget
-        afforded = max(
-            min(FEWEST_POINTS, budget // pairs),
-            int(budget // pairs / self._effort if self._effort >= 1 else budget / pairs / self._effort),
-        )
+        afforded = max(min(FEWEST_POINTS, budget // pairs), int(budget / self._effort) // pairs)
         if afforded >= size:
             return self._cheapest(strategy)
         points = min(MOST_POINTS, _SAMPLE_CELLS // max(len(strategy.grid.axes), 1), afforded)

@@ -204,7 +204,7 @@ def test_no_room_for_one_query_is_an_error_that_says_so():
 
 
 class Apart(torch.Tensor):
-    """Stands in for a GPU's tensor: it mixes with no array or other tensor, and counts what is brought back."""
+    """Stands in for a GPU's tensor: it mixes with no array or other tensor, and counts what comes back."""
 
     brought_back = 0
 
