@@ -10,6 +10,7 @@ import skops.io
 import skorch
 import torch
 import yaml
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.metrics import roc_auc_score
 from sklearn.neural_network import MLPClassifier
@@ -129,6 +130,39 @@ def test_but_not_behind_an_encoder_that_knows_the_members_labels():
         harden(fit(X, Y, 0), TRAIN, HOLDOUT, model_options={"preprocess": encoder, "trainer": fit}, **QUICK)
 
 
+def test_nor_behind_a_function_without_a_holdout():
+    def fit(X, y, seed):
+        return training.fit_behind(ENCODER, X, y, seed, {})
+
+    options = {"preprocess": ENCODER.transform, "trainer": fit}
+    with pytest.raises(InputError, match="may know the members' labels, which only a holdout shows"):
+        attrisk.audit(NETWORK, TRAIN, label="ill", model_options=options, policy=QUICK["policy"])
+
+
+@pytest.mark.slow
+def test_a_guarantee_takes_the_place_of_a_network_and_its_encoder(tmp_path):
+    train = noisy(4_000, 0)
+    encoder, network = training.fit(train.drop(columns="ill"), train.ill, 0, {"epochs": 10})
+    torch.save(network, tmp_path / "net.pt")
+    skops.io.dump(encoder, tmp_path / "encoder.skops")
+    given = {
+        "model_options": {"preprocess": tmp_path / "encoder.skops"},
+        "trust_pickle": True,
+        "guarantee": True,
+    }
+    result = harden(
+        tmp_path / "net.pt",
+        train,
+        HOLDOUT,
+        out=tmp_path / "out",
+        policy={"max_membership": 0.2},
+        max_recall_loss=1,
+        **given,
+    )
+    assert result.summary.model_file == "model.joblib"
+    assert auc(joblib.load(tmp_path / "out/model.joblib").predict_proba(HOLDOUT.drop(columns="ill"))) > 0.6
+
+
 def test_a_trainer_that_ignores_weight_decay_is_told_so():
     def fit(X, y, seed, settings):
         return training.fit(X, y, seed, {})
@@ -170,6 +204,8 @@ class Wide(nn.Module):
 
 def skorch_pipeline(module, labels=Y, **settings):
     torch.manual_seed(0)
+    for layer in module.children() if isinstance(module, Wide) else ():
+        layer.reset_parameters()
     own = networks.SKORCH | {"criterion": nn.CrossEntropyLoss, "max_epochs": 60, "batch_size": -1} | settings
     cast = FunctionTransformer(np.asarray, kw_args={"dtype": "float32"})
     steps = networks.encoder_for(X), cast, skorch.NeuralNetClassifier(module, **own)
@@ -207,16 +243,19 @@ def test_the_ladders_raise_the_weight_decay_and_cut_the_epochs():
     }
 
 
-def test_a_skorch_net_is_hardened_and_saved(tmp_path):
-    joblib.dump(model := skorch_pipeline(Wide()), tmp_path / "net.joblib")
-    result = harden(tmp_path / "net.joblib", TRAIN, HOLDOUT, trust_pickle=True, out=tmp_path / "out", **QUICK)
+def test_a_skorch_net_is_hardened_and_its_lines_give_the_same(tmp_path):
+    model = skorch_pipeline(Wide)
+    joblib.dump(model[-1], tmp_path / "net.joblib")
+    given = {"model_options": {"preprocess": model[0]}, "trust_pickle": True, "out": tmp_path / "out"}
+    result = harden(tmp_path / "net.joblib", TRAIN, HOLDOUT, **given, **QUICK)
     assert result.summary.outcome == "hardened"
-    assert "weight_decay" in "".join(result.summary.code)
     assert b"attrisk" not in (tmp_path / "out/model.joblib").read_bytes()
-    inputs = HOLDOUT.drop(columns="ill")
-    assert auc(joblib.load(tmp_path / "out/model.joblib").predict_proba(inputs)) > auc(
-        model.predict_proba(inputs)
-    )
+    encoder, net = (joblib.load(tmp_path / f"out/{name}.joblib") for name in ("preprocess", "model"))
+    new = auc(net.predict_proba(networks.features(HOLDOUT, encoder).numpy()))
+    assert new > auc(model.predict_proba(HOLDOUT))
+
+    exec("\n".join(result.summary.code), names := {"model": clone(model[-1]), "preprocess": clone(model[0])})
+    assert auc(names["model"].fit(X, Y.to_numpy()).predict_proba(HOLDOUT)) == pytest.approx(new, abs=0.02)
 
 
 @pytest.mark.parametrize("module", [Wide, Wide()], ids=["class", "instance"])

@@ -1,6 +1,7 @@
 """What every adapter must do, whatever its kind of model, and the people that it is tried on."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -105,7 +106,7 @@ def _check_any(model, frame, check_answers):
         pd.testing.assert_frame_equal(target.frame(records.select([name])), whole.iloc[:, [place]])
 
     checked = preflight(target, table, [build_secret(SensitiveSpec(column=SECRET), table)])
-    assert not [warning for warning in checked.warnings if "does not name its inputs" not in warning]
+    assert all(re.search("does not name its inputs|has several outputs", one) for one in checked.warnings)
 
     assert bind(model, table, LABEL).digest == target.digest
     if not target.is_remote:

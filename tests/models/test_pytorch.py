@@ -70,6 +70,74 @@ def test_so_do_the_objects_that_stand_for_a_module(wrap):
     conforms(wrap_model("m", live, ModelSpec(preprocess=ENCODER)), networks.own_answers("logits", PEOPLE))
 
 
+class Forward(nn.Module):
+    """The trained networks, inside a function of the test's own."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.plain, self.embedded = map(networks.evaluated, ("logits", "embeddings"))
+
+    def forward(self, x, twice=False):
+        return self.function(self, x)
+
+
+@pytest.mark.parametrize("form", ["live", "export"])
+def test_a_module_may_take_one_dict_and_codes_of_any_type(form):
+    def encode(frame):
+        codes, numbers = networks.codes_and_numbers(frame)
+        return {"numbers": numbers, "codes": codes.double()}
+
+    net = Forward(lambda self, batch: self.embedded(batch["codes"], batch["numbers"]))
+    if form == "export":
+        example = {"codes": torch.zeros(3, 2).long(), "numbers": torch.zeros(3, 2)}
+        net = torch.export.export(net, (example,), {"twice": False})
+    conforms(wrap_model("m", net, ModelSpec(preprocess=encode)), networks.own_answers("embeddings", PEOPLE))
+
+
+def test_probabilities_that_were_mixed_after_a_sigmoid_stay_probabilities():
+    net = Forward(lambda self, x: self.plain(x).diff().sigmoid().expand(-1, 2) @ torch.full((2, 1), 0.5))
+    conforms(wrap_model("m", net, ModelSpec(preprocess=ENCODER)), networks.own_answers("logits", PEOPLE))
+
+
+@pytest.mark.parametrize(
+    ("second", "outcome"),
+    [
+        (lambda self, x: self.plain(-x), "undecided"),
+        (lambda self, x: self.plain(x).softmax(1), "met"),
+        (lambda self, x: self.plain[0](x), "met"),
+    ],
+    ids=["another head", "the same scores", "a hidden layer"],
+)
+def test_a_second_answer_keeps_a_network_from_being_cleared(second, outcome):
+    net = Forward(lambda self, x: (self.plain(x), second(self, x)))
+    given = {"model_options": {"preprocess": ENCODER}, "policy": {"max_exposure": 0.99}, "release": "service"}
+    result = attrisk.audit(net, PEOPLE, label=LABEL, sensitive="marital", **given)
+    assert result.summary.policy.outcome == outcome
+
+
+class Sequence(nn.Module):
+    def __init__(self, is_recurrent):
+        super().__init__()
+        self.recurrent = nn.LSTM(4, 4, batch_first=True) if is_recurrent else None
+        self.attention, self.last = (
+            nn.TransformerEncoderLayer(4, 2, 8, 0.5, batch_first=True),
+            nn.Linear(8, 2),
+        )
+
+    def forward(self, x):
+        tokens = x.unflatten(1, (2, 4))
+        return self.last((self.recurrent(tokens)[0] if self.recurrent else self.attention(tokens)).flatten(1))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_recurrent", [False, True])
+def test_sequences_that_were_exported_in_training_for_one_size_of_batch(is_recurrent):
+    program = torch.export.export(net := Sequence(is_recurrent), (torch.zeros(4, 8),))
+    raw = wrap_model("m", program, ModelSpec(preprocess=ENCODER)).adapter.predict(PEOPLE[INPUTS][:30])
+    np.testing.assert_allclose(raw.probabilities, net.eval()(features(PEOPLE[:30])).detach(), atol=1e-5)
+
+
 def test_a_network_of_plain_numbers_needs_no_encoder():
     inputs = torch.tensor(NUMBERS.drop(columns=LABEL).to_numpy("float32"))
     net = networks.trained(lambda: layers(inputs=3), [inputs], CLASSES, nn.functional.cross_entropy)
@@ -259,3 +327,29 @@ def test_records_are_found_wherever_a_file_keeps_them(form, is_buffer, tmp_path)
     given = {"label": LABEL, "sensitive": "marital", "attacks": ["csmia"], "trust_pickle": True}
     result = attrisk.audit(tmp_path / "net.pt2", PEOPLE, model_options={"preprocess": ENCODER}, **given)
     assert [one.kind for one in result.summary.stored_in_models] == ([] if is_buffer is None else ["records"])
+
+
+class Viewing(nn.Module):
+    def __init__(self, part):
+        super().__init__()
+        self.layers, self.part = networks.evaluated("logits"), nn.Parameter(part)
+
+    def forward(self, x):
+        return self.layers(x) + 0 * self.part.sum()
+
+
+@pytest.mark.parametrize("form", ["export", "script", "pickle"])
+def test_a_view_of_the_training_tensor_is_saved_with_all_of_it_until_that_is_scrubbed(form, tmp_path):
+    everybody = features(PEOPLE)
+    everybody[:3] = 0  # so that the view itself holds nobody
+    networks.save(Viewing(everybody[:2]).eval(), (torch.zeros(4, 8),), form, file := tmp_path / "net.pt2")
+    given = {"label": LABEL, "sensitive": "marital", "trust_pickle": True, "executor": "local"}
+    given |= {"model_options": {"preprocess": ENCODER}, "policy": {"max_exposure": 0.99}}
+    result = attrisk.harden(file, PEOPLE, out=tmp_path / "out", **given)
+
+    (found,) = attrisk.load(tmp_path / "out/before").summary.stored_in_models
+    assert (found.kind, result.summary.outcome) == ("records", "hardened")
+    assert found.count == len(PEOPLE[3:].drop_duplicates(INPUTS))
+    somebody = everybody[300].numpy().tobytes()
+    assert somebody in file.read_bytes()
+    assert somebody not in (tmp_path / "out/model.pt2").read_bytes()

@@ -26,7 +26,9 @@ from attrisk.models.diagnostics import Diagnostics
 from attrisk.models.regression import Regression
 from attrisk.models.task import Task
 
-FEED_ADVICE = "Give the columns in the order and form of training, or a Pipeline that scales and encodes."
+FEED_ADVICE = (
+    "Give the columns in the order and form of training, or a Pipeline or `preprocess` that encodes."
+)
 _UNITS_ADVICE = (
     "If it was trained on a transformed label, such as the logarithm, name a column in those units as "
     "data.label, or wrap it in a TransformedTargetRegressor."

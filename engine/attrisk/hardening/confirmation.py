@@ -101,7 +101,7 @@ class Judge:
                 kept_converters(fitter.original.converters, candidate),
                 self.whole.records.take(slice(_EXAMPLES)),
             )
-            saved = save_in_place_of(fitter.original.model, model, names, example)
+            saved = save_in_place_of(fitter.original.model, original, model, names, example)
             target, saved = self._loaded(candidate, model, saved.without(self.left_out))
         else:
             target = fitter.bind_fitted(candidate, model, fitter.original.name)

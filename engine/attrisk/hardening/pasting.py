@@ -15,6 +15,7 @@ from attrisk.hardening.usefulness import EvaluationSet
 from attrisk.models.adapter import type_names
 from attrisk.models.answers import TOLERANCE, ClassAnswers
 from attrisk.models.kinds import library_of
+from attrisk.models.preprocess import is_preprocessed, joining_lines
 from attrisk.models.recipe import run_lines
 from attrisk.models.sklearn.recipe import EstimatorRecipe
 from attrisk.models.sklearn.thresholds import with_importable_class, wrapping_lines
@@ -82,6 +83,8 @@ def _code(fitter: CandidateFitter, candidate: Candidate, after_fit: Sequence[str
         lines = []
     if not isinstance(recipe, EstimatorRecipe):
         return Code(() if recipe.picks_its_columns else on_records, lines, after_fit)
+    if fitter.original.model.encoder is not None and is_preprocessed(recipe.estimator):
+        on_records += joining_lines(recipe.estimator)
     if candidate.answers:
         return Code(on_records, [*lines, *coarsening_lines(recipe.estimator, candidate)])
     # scikit-learn's wrapper passes no argument of `fit` on, so it can go first only if there is none.

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, ValuesView
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,9 @@ _SUM_TOLERANCE = 0.02  # scores that were rounded for the wire still pass
 _LABEL = re.compile(r"(output_|predicted_)?(labels?|class(es)?|predict(ions?)?)", re.I)
 _PROBABILITIES = re.compile(r"prob", re.I)
 _PREFIX = re.compile(r"^(probability|proba|prob|score|p)[_.: ]", re.I)
+
+OtherOutputs: TypeAlias = Literal["answers", "others"] | None
+"""What else a network gives: other answers in the same shape, or other things, such as a hidden layer."""
 
 _NUMERIC_OBJECTS = ("floating", "integer", "mixed-integer-float")
 
@@ -36,6 +39,7 @@ class RawAnswers:
     """The probability columns' names, if they came with the answers."""
     are_log_odds: bool = False
     """`probabilities` is a network's last layer as it is: log-odds, unless the network is a regressor."""
+    other_outputs: OtherOutputs = None
 
     def table(self, rows: int) -> Floats:
         """Give a classifier's probabilities as float64 of (record, class), and refuse any that are none."""

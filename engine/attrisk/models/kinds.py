@@ -108,9 +108,9 @@ class Library:
         """Give a frame in the form that one of its estimators needs, if nothing stands in front of that."""
         return frame
 
-    def fed_by_encoder(self, bare: Any) -> Any:
-        """Give one of its models with any step that must come between a `preprocess` and it."""
-        return bare
+    def cast_for(self, bare: Any) -> Any | None:
+        """Give any transformer that must come between a `preprocess` and one of its models."""
+        return None
 
     def booster(self, estimator: Any) -> Any | None:
         """Find the object inside a fitted estimator that `wrap` takes, and that knows its inputs."""

@@ -3,15 +3,16 @@
 Its arrays are numpy's or PyTorch's. Code that serves both keeps to the functions that they spell alike.
 """
 
+import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from attrisk.core.arrays import Array, Floats, on_host
-from attrisk.models.answers import TOLERANCE, RawAnswers
+from attrisk.models.answers import TOLERANCE, OtherOutputs, RawAnswers, from_log_odds
 from attrisk.models.diagnostics import ModelError
 
 Done = TypeVar("Done")
@@ -20,7 +21,7 @@ CACHED_ROWS = 4_096
 """So many rows of an ordinary layer stay in a processor's cache."""
 WRITING = 4
 """Writing one number takes about as long as so many multiply-adds."""
-_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|can't allocate memory", re.I)
+_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|can't allocate memory|alloc_failed", re.I)
 
 
 class Network(ABC):
@@ -81,7 +82,8 @@ def no_room() -> ModelError:
 def wrong_width(taken: int | str, given: int | str) -> ModelError:
     return ModelError(
         f"It takes {taken} numbers for each record, and is given {given}.\n"
-        "Give the encoder that it was trained behind as `preprocess`, and list its columns under `inputs`."
+        "Its `preprocess` must be the encoder that it was trained behind, and give the same columns for any "
+        "batch, which `get_dummies` does not. `inputs` lists the table's columns for it."
     )
 
 
@@ -111,3 +113,17 @@ def are_probabilities(output: Array, *, is_squashed: bool) -> bool:
     """
     adds_up = output.shape[1] > 1 and np.allclose(output.sum(axis=1), 1, atol=100 * TOLERANCE)
     return bool(((output >= 0) & (output <= 1 + TOLERANCE)).all() and (is_squashed or adds_up))
+
+
+def other_outputs(scores: Array, others: Sequence[Array]) -> OtherOutputs:
+    """Tell what a network's other outputs are. Labels, and its scores in another form, are nothing new."""
+
+    def forms(table: Array) -> list[Array]:
+        return [table, from_log_odds(table)[:, -table.shape[1] :]]
+
+    def is_the_same(other: Array) -> bool:
+        pairs = itertools.product(forms(scores), forms(other))
+        return other.shape == scores.shape and any(np.allclose(*pair, atol=100 * TOLERANCE) for pair in pairs)
+
+    new = [one for one in others if one.dtype.kind == "f" and not is_the_same(one)]
+    return "answers" if any(one.shape == scores.shape for one in new) else "others" if new else None

@@ -16,6 +16,9 @@ from attrisk.models.network import Network
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.sklearn import pipelines
 
+_ENCODER, _CAST = "preprocess", "cast"
+_PAIR = "Have the trainer make its encoder from `X` and `y` alone, and return that and the model as a pair"
+
 
 class PreprocessedAdapter(Adapter):
     """A pipeline that ends in a bare network."""
@@ -63,7 +66,7 @@ def ends_in_network(model: Any) -> bool:
 
 def parted(model: Any) -> tuple[Any, Any]:
     """Part a pipeline into its encoder and its last step."""
-    *front, (_, bare) = model.steps
+    *front, (_, bare) = (step for step in model.steps if step[0] != _CAST or not is_preprocessed(model))
     return front[0][1] if len(front) == 1 else Pipeline(front or [("same", FunctionTransformer())]), bare
 
 
@@ -86,7 +89,37 @@ def preprocessed(encoder: Any, bare: Any) -> Any:
             "`preprocess` is for PyTorch, ONNX, and estimators with scikit-learn's interface. Give any other "
             "model as a function that encodes the records and calls it."
         )
-    return Pipeline([("preprocess", encoder), ("model", library_of(bare).fed_by_encoder(bare))])
+    wrapped = () if is_network(bare) or hasattr(pipelines.unwrapped(bare), "steps") else parts_of(bare)
+    cast = next(filter(None, (library_of(part).cast_for(part) for part in wrapped)), None)
+    return Pipeline([(_ENCODER, encoder), *[(_CAST, cast)] * (cast is not None), ("model", bare)])
+
+
+def is_preprocessed(model: Any) -> bool:
+    """Tell whether a model is such a pipeline."""
+    return pipelines.sklearn_class(model) == "Pipeline" and [
+        name for name, _ in model.steps if name != _CAST
+    ] == [_ENCODER, "model"]
+
+
+def joining_lines(model: Any) -> list[str]:
+    """Write the Python that makes such a pipeline of the owner's unfitted `preprocess` and `model`."""
+    steps = [
+        f'("{_ENCODER}", {"FunctionTransformer(preprocess)" if hasattr(model[0], "func") else "preprocess"})'
+    ]
+    steps += (
+        [f'("{_CAST}", FunctionTransformer(numpy.asarray, kw_args={model[_CAST].kw_args}))']
+        if _CAST in model.named_steps
+        else []
+    )
+    return [
+        "import numpy",
+        "from sklearn.pipeline import Pipeline",
+        "from sklearn.preprocessing import FunctionTransformer",
+        "# Fit your encoder and your model as one, on the records as the encoder takes them.",
+        "model = Pipeline([",
+        *(f"    {step}," for step in (*steps, '("model", model)')),
+        "])",
+    ]
 
 
 def _is_fitted(encoder: Any) -> bool:
@@ -98,15 +131,22 @@ def _is_fitted(encoder: Any) -> bool:
     )
 
 
-def whole_model(returned: Any, encoder: Any | None) -> Any:
-    """Make one model of what a `trainer` returns: a pair, or a bare model behind the original's encoder."""
+def whole_model(returned: Any, encoder: Any | None, *, is_checked: bool) -> Any:
+    """Make one model of what a `trainer` returns: a pair, or a bare model behind the original's encoder.
+
+    All copies then share that encoder, and would hide what it has memorised. So it must be known to hold
+    nothing of the labels, unless that `is_checked` against a holdout.
+    """
     if isinstance(returned, tuple) and len(returned) == 2:
         returned = preprocessed(*returned)
     elif encoder is not None and _is_bare(returned):
         if learner := next(filter(_learns_from_labels, parts_of(encoder)), None):
             raise NoRecipe(
-                f"the {type(learner).__name__} of its `preprocess` knows the members' labels, so the trainer "
-                "must fit a new encoder, and return that and the model as a pair"
+                f"the {type(learner).__name__} of its `preprocess` knows the members' labels. {_PAIR}"
+            )
+        if not is_checked and any(map(_is_opaque, parts_of(encoder))):
+            raise NoRecipe(
+                f"its `preprocess` may know the members' labels, which only a holdout shows. {_PAIR}"
             )
         returned = preprocessed(encoder, returned)
     return adapt(returned).fitted() if ends_in_network(returned) else library_of(returned).as_saved(returned)
@@ -116,6 +156,15 @@ def _is_bare(model: Any) -> bool:
     return is_network(model) or (
         maker_of(model) is not None and not hasattr(pipelines.unwrapped(model), "steps")
     )
+
+
+def _is_opaque(part: Any) -> bool:
+    """Tell whether a step is the user's own code."""
+    function = getattr(part, "func", None)
+    is_own_function = function is not None and not str(getattr(function, "__module__", "numpy")).startswith(
+        "numpy"
+    )
+    return hasattr(part, "transform") and (is_own_function or not pipelines.sklearn_class(part))
 
 
 def _learns_from_labels(part: Any) -> bool:

@@ -11,8 +11,8 @@ from attrisk.core.errors import InputError, listing
 from attrisk.core.locations import Location
 from attrisk.models.diagnostics import error_summary
 from attrisk.models.kinds import FOLDERS_PICKLE, ONNX, PYTORCH, files_of, kind_of, pickled_for_users
-from attrisk.models.loading import LoadedModel, encoder_file, model_file
-from attrisk.models.preprocess import ends_in_network, parted
+from attrisk.models.loading import LoadedModel, encoder_file
+from attrisk.models.preprocess import ends_in_network, is_preprocessed, parted
 from attrisk.models.sklearn.pipelines import quietly
 from attrisk.models.sources import ModelFile
 from attrisk.spec.model import ModelSpec
@@ -58,15 +58,15 @@ class SavedModel:
 
 
 def save_in_place_of(
-    original: LoadedModel, model: Any, dropped: Collection[str], example: pd.DataFrame
+    original: LoadedModel, file: ModelFile | None, model: Any, dropped: Collection[str], example: pd.DataFrame
 ) -> SavedModel:
-    """Save a model in the files that the `original` has. It takes frames like the `example`."""
-    file, given = model_file(original.spec), original.spec.preprocess
+    """Save a model like a `file`, and any encoder like the `original`'s. `example` is a frame for it."""
+    given = original.spec.preprocess
     if file is None:
         return save_like(model, None, dropped)
     library = kind_of(file).library()
     is_apart = ends_in_network(model) and kind_of(file) in (ONNX, PYTORCH)
-    if not is_apart and not (given and hasattr(model, "steps") and len(model.steps) > 1):
+    if not is_apart and not (given and is_preprocessed(model)):
         return save_like(library.in_form_of(model, file, example), file, dropped)
     encoder, bare = parted(model)
     with quietly():

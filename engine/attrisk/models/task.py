@@ -53,6 +53,10 @@ def match_task(
         diagnostics: Where to say that a classifier may be a regressor.
     """
     declared = _declared(model)
+    if raw and raw.other_outputs == "answers":
+        diagnostics.doubt("other-answers")
+    elif raw and raw.other_outputs:
+        diagnostics.warn("It has several outputs. Only its scores are audited, so do not serve the others.")
     if not (_seems_a_regressor(table, label, raw) if declared is None else declared):
         classes = match_classes(table, label, model.adapter.classes, model.spec.classes, raw)
         if declared is None and raw is not None and not table.columns[label].is_coded:

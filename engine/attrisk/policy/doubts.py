@@ -108,6 +108,11 @@ DOUBTS = {
         "Give this model `task: classification` or `task: regression`.",
         blocks=EVERY_LIMIT,
     ),
+    "other-answers": Rule(
+        "It gives several answers about each record, and only the first was audited. Save a network for each "
+        "answer that you serve, and audit those.",
+        blocks=EVERY_LIMIT,
+    ),
     # The holdout.
     "holdout-overlaps": _lasting("{problem}", _RANDOM_HOLDOUT, _BY_HOLDOUT),
     "holdout-differs": _lasting(

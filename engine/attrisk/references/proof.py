@@ -23,6 +23,8 @@ from attrisk.store.units import Checkpointed, RunContext
 
 PARTS = 4
 """How many copies each lack a part of the training split."""
+_FURTHER_PARTS, _NEAR = range(PARTS + 1, 10), 2
+"""A network that fails by less than this distance gets more, since its last steps vary by fits and starts."""
 _ROUNDING = 1e-4  # a model's file may hold single precision
 _LEFT_OUT, _LEFT_OUT_TO_STOP = 0.1, 0.25  # of the people; a model may have set some aside to stop early
 
@@ -105,6 +107,9 @@ class Prover:
             return Proof(refitter, "none", doubt=doubt("recipe-fails", failure=failure))
 
         likeness = await self._likeness(logs)
+        if likeness.unlike and not is_equal and self.target.has_network and likeness.distance < _NEAR:
+            more = await self._fitted(refitter, [Refit(part, _LEFT_OUT) for part in _FURTHER_PARTS])
+            likeness = await self._likeness(logs := logs + [log for log in more if not log.failure])
         if not is_equal and likeness.knows_holdout:
             found = doubt("trained-on-holdout")
         elif not is_equal and likeness.unlike:

@@ -34,6 +34,7 @@ from attrisk.runtime.pool import Needs
 
 Balancing: TypeAlias = Literal["mean", "commonest"]
 """Weights that make all classes count alike, with 1 as the mean weight or as the commonest class's."""
+_TELLING_HOLDOUT = 200  # records
 _BYTES_OF_A_CELL = 80  # the population, the part that is dealt, its frame, and each step's own copies
 
 
@@ -60,6 +61,8 @@ class Refitter:
     """We fitted the target with it ourselves."""
     encoder: Any = None
     """The target's `preprocess`, for a `trainer` that returns a bare model."""
+    has_holdout: bool = False
+    """One that is large enough to show whether the copies ignore their records."""
 
     @staticmethod
     def of(recipe: Recipe, target: Target, table: Table) -> "Refitter":
@@ -68,7 +71,8 @@ class Refitter:
         label = table.columns[target.label]
         refitter = Refitter(recipe, target.converters, target.task, label, target.weight, target.offset, rows)
         if isinstance(recipe, Trainer):
-            refitter = replace(refitter, encoder=target.model.encoder)
+            has_holdout = table.sizes.get("holdout", 0) >= _TELLING_HOLDOUT
+            refitter = replace(refitter, encoder=target.model.encoder, has_holdout=has_holdout)
         shifted_by = target.model.spec.shifted_by
         return replace(refitter, shift=Thresholds(shifted_by)) if shifted_by else refitter
 
@@ -119,7 +123,7 @@ class Refitter:
         try:
             model = self.recipe.fit(training, seed)
             if self.is_users_own:
-                model = whole_model(model, self.encoder)
+                model = whole_model(model, self.encoder, is_checked=self.has_holdout or self.is_proven)
             if self.scrubs:
                 outcomes = Outcomes.of(self.task, records, self.label.name, training.weight)
                 model = scrub(model, training.frame, None if self.is_only_queried else outcomes).model

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from attrisk.models.adapter import Adapter, Feature, Takes, type_names
 from attrisk.models.answers import RawAnswers, read_output
 from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library
-from attrisk.models.network import Network, parts_of_input, side_by_side, wrong_width
+from attrisk.models.network import Network, other_outputs, parts_of_input, side_by_side, wrong_width
 from attrisk.models.onnx.cutting import first_matrix, gives_log_odds, part_of, work_of
 from attrisk.models.onnx.editing import OPSET, converted, give_outputs, labelling_lines, take_inputs
 from attrisk.models.onnx.graphs import (
@@ -37,6 +38,7 @@ from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.sklearn.files import is_vote_of_one
 from attrisk.models.sources import ModelFile
 from attrisk.models.thresholds import Thresholds
+from attrisk.models.trees import NoShortcut
 
 _TAKES: dict[str, Takes] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "text"}
 _CUDA = "CUDAExecutionProvider"
@@ -79,7 +81,11 @@ class OnnxAdapter(Adapter):
 
     def predict(self, frame: Any) -> RawAnswers:
         parts = self.run(self.session, frame)
-        return self.read([np.concatenate(pieces) for pieces in zip(*parts, strict=True)])
+        outputs = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+        if self.gives_labels or len(outputs) == 1:
+            return self.read(outputs)
+        scores, *others = (one.reshape(len(one), -1) for one in outputs)
+        return replace(self.read(outputs), other_outputs=other_outputs(scores, others))
 
     def read(self, outputs: Sequence[Any]) -> RawAnswers:
         """Tell a session's labels from its scores."""
@@ -96,7 +102,9 @@ class OnnxAdapter(Adapter):
     def network(self, example: Any) -> Network | None:
         """Give the whole graph if it takes one matrix, and else what follows its encoders."""
         if self.takes_single_records:
-            return None
+            raise NoShortcut(
+                "it takes one record at a time. Export it with `dynamic_axes` or `dynamic_shapes`"
+            )
         model = onnx.load_model_from_string(self.content)
         if len(self.inputs) == 1 and len(self.inputs[0][2]) == 2 and self.inputs[0][1].kind == "f":
             return _Graph(self, self.session, None, work_of(model.graph))

@@ -24,7 +24,11 @@ _AFTER_A_PRODUCT = (
     "Cast",
     "Flatten",
     "Identity",
+    "ReduceMean",
+    "ReduceSum",
     "Reshape",
+    "Concat",
+    "Unsqueeze",
     "Squeeze",
 )
 

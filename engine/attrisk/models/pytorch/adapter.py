@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 from torch.jit import _script, _serialization, _trace  # PyTorch 2.16 no longer has their public names
 
-from attrisk.core.arrays import on_host
+from attrisk.core.arrays import Array, on_host
 from attrisk.core.errors import InputError
 from attrisk.data.column import Column
 from attrisk.models import function
@@ -28,24 +28,21 @@ from attrisk.models.network import side_by_side
 from attrisk.models.pytorch.modules import (
     Signature,
     as_module,
-    copied,
+    copy_on,
     is_exported,
     is_on_gpu,
-    moved,
     ready,
     training_steps,
     unit_device,
     was_traced_in_training,
 )
-from attrisk.models.pytorch.network import TorchNetwork
+from attrisk.models.pytorch.network import Manner, TorchNetwork
 from attrisk.models.recipe import NoRecipe, Recipe
 from attrisk.models.sklearn.files import with_own_classes
 from attrisk.models.sources import ModelFile
 
-ONLY_WEIGHTS = (
-    "holds only weights, which do not say how the network computes its answers.\n"
-    "Load them into the network, and save that: "
-    'torch.export.save(torch.export.export(net.eval(), (torch.zeros(2, n_inputs),)), "net.pt2").'
+_SAVE_IT = (
+    'Save the network as: torch.export.save(torch.export.export(net.eval(), (torch.zeros(2, n),)), "net.pt2")'
 )
 _EXPORTED, _SCRIPT, _PICKLED = "a torch.export archive", "TorchScript", "a pickled module"
 
@@ -66,9 +63,7 @@ class TorchAdapter(Adapter):
             )
         self.was_on_gpu = is_on_gpu(model)
         self.model = self.native = LIBRARY.as_saved(model)
-        self.signature_of_export = (
-            Signature.of_exported(as_module(self.model)) if is_exported(model) else None
-        )
+        self._manner: Manner | None = None
         self._networks: dict[str, TorchNetwork] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,7 +77,8 @@ class TorchAdapter(Adapter):
 
     def network(self, example: Any) -> TorchNetwork:
         if (device := unit_device()) not in self._networks:
-            self._networks[device] = TorchNetwork(self.model, example, device, self.signature_of_export)
+            self._networks[device] = TorchNetwork(self.model, example, device, self._manner)
+            self._manner = self._networks[device].manner
         return self._networks[device]
 
     def recipe(self) -> Recipe:
@@ -96,12 +92,14 @@ class PyTorch(Library):
     def load(self, file: ModelFile) -> Adapter:
         """Read a file. PyTorch's loaders can run code from any of them but a state dict."""
         if (form := _form_of(file)) is _PICKLED and _holds_only_weights(file):
-            raise InputError(f"{file} {ONLY_WEIGHTS}")
+            raise InputError(
+                f"{file} holds only weights, which do not say how the answers are made.\n{_SAVE_IT}"
+            )
         file.need_trust(f"is {form}")
         with _quietly():
             model = file.opened[str(file)] = with_own_classes(file, lambda: _READERS[form](file.content))
         if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-            raise InputError(f"{file} {ONLY_WEIGHTS}")
+            raise InputError(f"{file} holds a {type(model).__name__}, and not the network alone. {_SAVE_IT}")
         if is_exported(model) and any(training_steps(as_module(model))):
             file.diagnostics.warn(
                 f"{file} was exported in training mode, and is audited in evaluation mode. Call net.eval() "
@@ -116,12 +114,12 @@ class PyTorch(Library):
     def as_saved(self, live: Any) -> Any:
         """Give it in a form that any process can unpickle: on the CPU, and an exported graph as a program."""
         if isinstance(live, torch.fx.GraphModule) and is_exported(live):
-            return _exported(moved(copied(live), "cpu"), Signature.of_exported(live))
+            return _exported(copy_on(live, "cpu"), Signature.of_exported(live))
         if isinstance(live, torch.export.ExportedProgram):
             from torch.export.passes import move_to_device_pass
 
             return move_to_device_pass(_read_exported(_written(live)), "cpu") if is_on_gpu(live) else live
-        return moved(copied(live), "cpu") if is_on_gpu(live) else live
+        return copy_on(live, "cpu") if is_on_gpu(live) else live
 
     def in_form_of(self, model: Any, original: ModelFile, example: Any) -> Any:
         """Export or script a module as the original was. The file gets no record, and takes any batch."""
@@ -152,8 +150,7 @@ class PyTorch(Library):
 
     def look_into(self, part: Any) -> Inside | None:
         if isinstance(part, torch.Tensor):
-            dense = part.to_dense() if part.is_sparse else part
-            return Inside([on_host(dense.float() if dense.dtype == torch.bfloat16 else dense)])
+            return _inside_tensor(part)
         if isinstance(part, torch.export.ExportedProgram):
             return _inside_exported(part)
         if isinstance(part, torch.jit.ScriptModule):
@@ -161,7 +158,7 @@ class PyTorch(Library):
         if isinstance(part, torch.fx.GraphModule):
             return Inside(
                 {
-                    **part.state_dict(),
+                    **part.state_dict(keep_vars=True),
                     **{name: one for name, one in vars(part).items() if torch.is_tensor(one)},
                 }
             )
@@ -254,11 +251,43 @@ for _type in (torch.jit.RecursiveScriptModule, torch.jit.TopLevelTracedModule):
     copyreg.pickle(_type, lambda model: (_serialization.load, (io.BytesIO(_written(model)),)))
 
 
+def _inside_tensor(tensor: Any) -> Inside:
+    """Show a tensor. A view, such as `X[:8]`, is saved with all of the tensor that it was taken from."""
+
+    def numbers(one: Any) -> Array:
+        return on_host(one.float() if one.dtype == torch.bfloat16 else one)
+
+    if tensor.layout != torch.strided:
+        return Inside([numbers(tensor.to_dense())])
+    whole = tensor.new_empty(0).set_(tensor.untyped_storage())
+    if len(whole) <= tensor.numel():
+        return Inside([numbers(tensor)])
+    widths = {one for one in (*tensor.stride()[:1], *tensor.shape[-1:]) if one > 1 and len(whole) % one == 0}
+    # A recurrent layer's weights share one piece of memory, and hide nothing in it.
+    unread = (
+        None
+        if isinstance(tensor, torch.nn.Parameter)
+        else f"a view of {len(whole):,} numbers, which are saved with it"
+    )
+
+    def cut_loose() -> None:
+        tensor.data = tensor.data.clone()
+
+    tables = [numbers(whole).reshape(-1, one) for one in widths]
+    return Inside(
+        {"a view": numbers(tensor), "the tensor behind a view": tables},
+        unread=unread,
+        remove_records=cut_loose,
+    )
+
+
 def _inside_exported(program: Any) -> Inside:
     """Show its weights, and the example that it was exported with, which is often a batch of real records."""
     state = {**program.state_dict, **program.constants}
     leaves = torch.utils._pytree.tree_leaves(program.example_inputs)
     examples = {place: on_host(one.double()) for place, one in enumerate(leaves) if torch.is_tensor(one)}
+    views = [one for one in leaves if torch.is_tensor(one) and one.untyped_storage().nbytes() > one.nbytes]
+    state |= {f"example {place}": one for place, one in enumerate(views)}
     if not any(np.any(one) for one in examples.values()):
         return Inside(state)
 
@@ -272,7 +301,7 @@ def _inside_exported(program: Any) -> Inside:
 
 def _state_of_script(script: Any) -> dict[str, Any]:
     """List its weights, its other attributes, and the constants in its code."""
-    state = dict(script.state_dict())
+    state = dict(script.state_dict(keep_vars=True))
     for name, part in script.named_modules():
         for attribute in torch._C.ConcreteModuleType.from_jit_type(part._c._type()).get_attributes():
             state.setdefault(f"{name}.{attribute}".lstrip("."), part._c.getattr(attribute))

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from attrisk.core.arrays import Array, on_host
-from attrisk.models.answers import RawAnswers
+from attrisk.models.answers import OtherOutputs, RawAnswers
 from attrisk.models.network import (
     CACHED_ROWS,
     WRITING,
@@ -18,16 +18,17 @@ from attrisk.models.network import (
     are_probabilities,
     is_out_of_memory,
     no_room,
+    other_outputs,
     wrong_width,
 )
-from attrisk.models.pytorch.modules import Signature, as_tensor, is_exported, ready
+from attrisk.models.pytorch.modules import Signature, as_module, as_tensor, is_exported, ready
 
 _GPU_ROWS = 1 << 22
-_WATCHED_ROWS = 3
+_WATCHED_ROWS, _SAMPLED_ROWS = 3, 256
 _PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}
 """With the place of the left factor."""
 _UNCOUNTED = re.compile("conv|attention|rnn|lstm|gru|cdist|trilinear|transformer")
-_SQUASHING = re.compile(r"(hard)?sigmoid_?|_softmax|exp_?")
+_SQUASHING = re.compile(r"(hard)?sigmoid_?|_softmax|exp_?|clamp_?")
 _RESHAPING = ("view", "_unsafe_view", "squeeze", "clone", "detach", "alias")
 _SHAPES = re.compile(r"shapes cannot be multiplied \(\d+x(\d+) and (\d+)x")
 
@@ -105,47 +106,72 @@ class _Chain:
         return rows.reshape(len(rows), -1)
 
 
+@dataclass(frozen=True)
+class Manner:
+    """How a module is called and read. That is settled once, so that every worker reads it alike."""
+
+    signature: Signature
+    gives_log_odds: bool
+    other_outputs: OtherOutputs
+
+
 class TorchNetwork(Network):
     """A copy of a module, in evaluation mode. `example` is some records as its encoder gives them."""
 
     can_use_gpu = True
 
-    def __init__(self, model: Any, example: Any, device: str, signature: Signature | None = None) -> None:
+    def __init__(self, model: Any, example: Any, device: str, manner: Manner | None = None) -> None:
         self.device, self.is_on_gpu = device, device != "cpu"
         self.batch = _GPU_ROWS if self.is_on_gpu else CACHED_ROWS
         try:
             self.module = ready(model, device)
-            self._watch(example, signature or Signature.of_encoded(example, self.module))
+            self.signature = manner.signature if manner else self._signature_for(model, example)
+            features = self.matrix(example)
+            steps, rows = self._watched(self.signature, features)
         except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise no_room() from None
             if shapes := _SHAPES.search(str(error)):
                 raise wrong_width(shapes[2], shapes[1]) from None
-            if is_exported(model) or "indices" not in str(error):
-                raise
-            self._watch(example, Signature.of_encoded(example, self.module, as_codes=True))
+            raise no_room() if is_out_of_memory(error) else error from None
+        self.manner = manner or self._manner(steps, features[:_SAMPLED_ROWS])
+        # In half precision, a sum of parts would round otherwise than the module does.
+        self._chain = (
+            _Chain.of(steps, rows) if self.signature.dtype in (torch.float32, torch.float64) else None
+        )
+        if self._chain and not self._chain_agrees(features[np.arange(len(rows) + 1) % len(features)]):
+            self._chain = None
+        run = [step for step, _ in self._chain.steps] if self._chain else steps
+        self.work = None if any(_UNCOUNTED.search(step.name) for step in run) else _work(run) // len(rows)
 
-    def _watch(self, example: Any, signature: Signature) -> None:
-        self.signature = signature
-        features = signature.matrix(example)
+    def _signature_for(self, model: Any, example: Any) -> Signature:
+        """Read an export's signature. Any other module's is the first guess that it answers."""
+        if is_exported(model):
+            return Signature.of_exported(as_module(model))
+        failures = []
+        for guess in Signature.guesses(example, self.module):
+            try:
+                self._watched(guess, guess.matrix(example))
+            except (RuntimeError, TypeError) as error:
+                failures.append(error)
+            else:
+                return guess
+        raise failures[0]
+
+    def _watched(self, signature: Signature, features: Array) -> tuple[list[_Step], Any]:
+        """Call the module on a few rows, and give its steps with those rows."""
         count = min(max(_WATCHED_ROWS, signature.fewest), signature.most)
         rows = as_tensor(features[np.arange(count) % len(features)], signature.dtype, self.device)
         with torch.no_grad(), torch.jit.optimized_execution(False), _Watcher() as watcher:
-            output = signature.output_of(self.module, rows)
-        names = [step.name for step in watcher.steps]
-        products = [place for place, name in enumerate(names) if name in _PRODUCTS]
-        is_squashed = any(map(_SQUASHING.fullmatch, names[max(products, default=0) :]))
-        self.gives_labels = not output.is_floating_point()
-        self.gives_log_odds = not are_probabilities(on_host(output.double()), is_squashed=is_squashed)
-        is_precise = signature.dtype in (
-            torch.float32,
-            torch.float64,
-        )  # or a sum of parts would round otherwise
-        self._chain = _Chain.of(watcher.steps, rows) if is_precise else None
-        if self._chain and not self._chain_agrees(features[np.arange(count + 1) % len(features)]):
-            self._chain = None
-        steps = [step for step, _ in self._chain.steps] if self._chain else watcher.steps
-        self.work = None if any(map(_UNCOUNTED.search, names)) else _work(steps) // count
+            signature.outputs_of(self.module, rows)
+        return watcher.steps, rows
+
+    def _manner(self, steps: Sequence[_Step], features: Array) -> Manner:
+        """Read its outputs. After a sigmoid it may still mix, so many answers between 0 and 1 count too."""
+        scores, *others = self._outputs(features)
+        last = max((place for place, step in enumerate(steps) if step.name in _PRODUCTS), default=0)
+        squashing = [place for place, step in enumerate(steps) if _SQUASHING.fullmatch(step.name)]
+        is_squashed = bool(squashing) and (squashing[-1] >= last or len(features) >= _SAMPLED_ROWS // 2)
+        is_raw = scores.dtype.kind == "f" and not are_probabilities(scores, is_squashed=is_squashed)
+        return Manner(self.signature, is_raw, other_outputs(scores, others))
 
     def _chain_agrees(self, features: Array) -> bool:
         """Try the chain on a batch of another size, since a step may hold the size of the watched one."""
@@ -178,25 +204,31 @@ class TorchNetwork(Network):
 
     def answers(self, encoded: Any) -> RawAnswers:
         """Call the module itself, and bring its answers back."""
-        features = self.matrix(encoded)
+        return self._read(self._outputs(self.matrix(encoded), 1)[0])
 
-        def in_batches() -> list[Any]:
-            batches = (features[start : start + self.batch] for start in range(0, len(features), self.batch))
-            return [self._output(as_tensor(one, self.signature.dtype, self.device)).cpu() for one in batches]
+    def _outputs(self, features: Array, count: int | None = None) -> list[Array]:
+        def in_batches() -> list[list[Array]]:
+            found = []
+            for start in range(0, len(features), self.batch):
+                rows = as_tensor(features[start : start + self.batch], self.signature.dtype, self.device)
+                with torch.no_grad():
+                    outputs = self.signature.outputs_of(self.module, rows)[:count]
+                found.append([on_host(one.double() if one.is_floating_point() else one) for one in outputs])
+            return found
 
-        output = torch.cat(self.within_memory(in_batches))
-        return self._read(on_host(output.double() if output.is_floating_point() else output))
+        return [np.concatenate(own) for own in zip(*self.within_memory(in_batches), strict=True)]
 
     def _output(self, rows: Any) -> Any:
         with torch.no_grad():
-            return self.signature.output_of(self.module, rows)
+            return self.signature.outputs_of(self.module, rows)[0]
 
     def _read(self, output: Any) -> RawAnswers:
-        if self.gives_labels:
-            return RawAnswers(on_host(output).ravel())
-        if not self.gives_log_odds and output.shape[1] > 1:  # each class may have a sigmoid of its own
+        manner = self.manner
+        if not (output.dtype.kind == "f" if isinstance(output, np.ndarray) else output.is_floating_point()):
+            return RawAnswers(on_host(output).ravel(), other_outputs=manner.other_outputs)
+        if not manner.gives_log_odds and output.shape[1] > 1:  # each class may have a sigmoid of its own
             output = output / output.sum(1)[:, None]
-        return RawAnswers(probabilities=output, are_log_odds=self.gives_log_odds)
+        return RawAnswers(None, output, None, manner.gives_log_odds, manner.other_outputs)
 
 
 def _work(steps: Sequence[_Step]) -> int:

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier
 from skorch.callbacks import Callback, Checkpoint
@@ -19,8 +18,8 @@ from attrisk.core.arrays import Array
 from attrisk.models.adapter import Adapter, parts_of
 from attrisk.models.insides import Inside
 from attrisk.models.kinds import Library
-from attrisk.models.network import Network, parts_of_input, side_by_side
-from attrisk.models.pytorch.modules import copied, first_output, moved, unit_device
+from attrisk.models.network import Network
+from attrisk.models.pytorch.modules import copied, moved, scores_first, unit_device
 from attrisk.models.pytorch.network import TorchNetwork
 from attrisk.models.recipe import Ladders, NoRecipe, TrainingData, network_ladder
 from attrisk.models.sklearn import adapter as sklearn_adapter
@@ -52,7 +51,7 @@ def _output_shape(module: Any, width: int) -> tuple[int, ...] | None:
     """Find the shape of a module's answer about one record; None if it does not take so many numbers."""
     with torch.no_grad(), contextlib.suppress(RuntimeError, TypeError):
         rows = next(module.parameters()).new_zeros(2, width)
-        return tuple(first_output(copied(module).eval()(rows)).shape[1:])
+        return tuple(scores_first(copied(module).eval()(rows))[0].shape[1:])
     return None
 
 
@@ -103,15 +102,18 @@ class Skorch(Library):
     def wrap(self, live: Any) -> Adapter:
         return sklearn_adapter.LIBRARY.wrap(live)
 
-    def fed(self, estimator: Any, encoded: Any) -> Array:
+    def fed(self, estimator: Any, frame: Any) -> Array:
         """Give it one matrix in its module's precision. It would take a DataFrame for several arguments."""
-        weights = next(estimator.module_.parameters()) if estimator.initialized_ else None
-        is_double = weights is not None and weights.dtype == torch.float64
-        return side_by_side(parts_of_input(encoded)).astype(np.float64 if is_double else np.float32)
+        module = estimator.module_ if estimator.initialized_ else None
+        is_double = module is not None and next(module.parameters()).dtype == torch.float64
+        return np.asarray(frame, np.float64 if is_double else np.float32)
 
-    def fed_by_encoder(self, bare: Any) -> Any:
-        """Cast an encoder's doubles, as whoever trained it did."""
-        return make_pipeline(FunctionTransformer(np.asarray, kw_args={"dtype": "float32"}), bare)
+    def cast_for(self, bare: Any) -> Any | None:
+        """Give a first linear layer single precision, as whoever trained it did. Codes stay as they are."""
+        layer = _first_layer(bare.module_) if bare.initialized_ else None
+        if layer is None or bare.module_.get_submodule(layer).weight.dtype != torch.float32:
+            return None
+        return FunctionTransformer(np.asarray, kw_args={"dtype": "float32"})
 
     def network(self, estimator: Any, example: Any) -> Network | None:
         is_stock = (

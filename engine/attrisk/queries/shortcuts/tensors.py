@@ -103,7 +103,7 @@ class TensorQuerier:
 
     def __init__(self, target: Target, domain: InputDomain, axes: Sequence[Axis]) -> None:
         if (network := target.network(domain.example)) is None:
-            raise NoShortcut("it has no network")
+            raise NoShortcut("no part of it takes one matrix of numbers")
         self._target, self.network, self._plain = target, network, PlainQuerier(target, axes)
         self._encoder: _TracedEncoder | _TriedEncoder
         try:
