@@ -66,14 +66,21 @@ def hand_loop(
         return time.perf_counter() - started
 
     sizes = _LOOP_ROWS if device == "cpu" else (1 << 20, 1 << 22, 1 << 24)
-    best = min(sizes, key=lambda rows: timed(min(len(records), 200), rows))
-    return prepared + timed(len(records), best)
+    # The allocator can double a run's time, so a short one that was quicker counts in its place.
+    few = min(len(records), 1_000)
+    short, best = min((timed(few, rows) * len(records) / few, rows) for rows in sizes)
+    return prepared + min(short, timed(len(records), best))
 
 
 def _audited(
-    model: Any, people: pd.DataFrame, label: str, tried: list[str], **options: Any
+    model: Any,
+    people: pd.DataFrame,
+    label: str,
+    tried: list[str],
+    attacks: list[str] | None = None,
+    **options: Any,
 ) -> tuple[float, bool]:
-    """Time a whole audit with every attack, and tell whether it was exact."""
+    """Time a whole audit, by default with every attack, and tell whether it was exact."""
     started = time.perf_counter()
     result = attrisk.audit(
         model,
@@ -83,6 +90,7 @@ def _audited(
         unknown=[tried[1:]],
         model_options=options,
         executor="local",
+        **({"attacks": attacks} if attacks else {}),
     )
     taken = time.perf_counter() - started
     return taken, all(one.querying.exact for one in result.summary.findings[0].scenarios)
@@ -190,6 +198,8 @@ def _on_credit(scale: float) -> Iterator[Figure]:
     yield Figure(
         "embeddings behind a function: an exact audit against it", is_exact * by_hand / taken, unit="times"
     )
+    taken, is_exact = _audited(network, people, label, tried, ["csmia"], preprocess=encode)
+    yield Figure("the same with csmia alone", is_exact * by_hand / taken, unit="times")
 
 
 def measure(scale: float) -> Iterator[Figure]:

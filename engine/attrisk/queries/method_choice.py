@@ -44,7 +44,7 @@ MOST_POINTS = 65_536
 _SAMPLE_CELLS = 1 << 22  # points times axes
 _SHARE_OF_BUDGET = 0.25  # of the time that the budget's queries would take, which an exact sum may spend
 _REMOTE_SECONDS = 1e-3  # for an endpoint that nobody timed
-_QUERY_WORK = 40_000  # the multiply-adds that one CPU does in the microsecond of an ordinary query
+_QUERY_SECONDS, _QUERY_WORK = 1e-6, 40_000  # of an ordinary query, and the multiply-adds that take as long
 _TALLYING_WORK = 800
 _GPU_SPEED = 50  # against one CPU. It is a guess that a modest GPU should beat.
 
@@ -175,9 +175,13 @@ class StrategyChooser:
     @property
     def _effort(self) -> float:
         """How many queries each one counts for: by a network's size, or by the records that share it."""
+        return max(self._counted or 1, self._labels / LABELS_PER_QUERY) / self._speed
+
+    @property
+    def _counted(self) -> float | None:
+        """What a network's answer costs on a CPU, in ordinary queries, if its work can be counted."""
         work = self._network.work if self._network else None
-        own = 1 if work is None else (work + _TALLYING_WORK) / _QUERY_WORK
-        return max(own, self._labels / LABELS_PER_QUERY) / self._speed
+        return None if work is None else (work + _TALLYING_WORK) / _QUERY_WORK
 
     @property
     def _network(self) -> Network | None:
@@ -249,10 +253,8 @@ class StrategyChooser:
         strategy = replace(strategy, logs_each=self._logs_each(strategy))
         queries, seconds = self._pairs(strategy) * strategy.grid.size, self.plain_seconds
         if self._tensors:
-            strategy, seconds = (
-                replace(strategy, method=Method.TENSORS),
-                seconds_per_query(self._tensors, self.probe),
-            )
+            strategy, counted = replace(strategy, method=Method.TENSORS), self._counted
+            seconds = counted * _QUERY_SECONDS if counted else seconds_per_query(self._tensors, self.probe)
         elif strategy.hidden and self._allows_shortcuts(strategy) and gains_by_look_up(self.target):
             fast = replace(strategy, method=Method.LOOK_UP)
             if tallier := self._attempt(lambda: self_check(fast, self.target, self.probe)):

@@ -43,7 +43,6 @@ from attrisk.models.recipe import (
 )
 from attrisk.models.sklearn import pipelines
 from attrisk.models.sklearn.insides import look_into
-from attrisk.models.sklearn.perceptron import Perceptron
 from attrisk.models.sklearn.recipe import estimator_trainer
 from attrisk.models.sklearn.searches import bare_search
 from attrisk.models.sklearn.thresholds import without_thresholds
@@ -337,6 +336,8 @@ class ScikitLearn(Library):
         return look_into(part)
 
     def network(self, estimator: Any, example: Any) -> Network | None:
+        from attrisk.models.sklearn.perceptron import Perceptron  # which other models need not import
+
         is_perceptron = pipelines.sklearn_class(estimator) in ("MLPClassifier", "MLPRegressor")
         return Perceptron(estimator) if is_perceptron else None
 

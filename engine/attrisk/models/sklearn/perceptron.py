@@ -1,8 +1,10 @@
 """scikit-learn's multi-layer perceptrons as a `Network`, in single precision."""
 
+import functools
 from typing import Any
 
 import numpy as np
+from sklearn.neural_network._base import ACTIVATIONS
 
 from attrisk.core.arrays import Array, Floats
 from attrisk.models.answers import RawAnswers
@@ -25,10 +27,11 @@ class Perceptron(Network):
         return first.astype(np.float32)
 
     def run(self, rows: Any) -> RawAnswers:
-        from sklearn.neural_network._base import ACTIVATIONS
-
         for weights, bias in self._layers:
-            ACTIVATIONS[self._estimator.activation](rows)
+            if self._estimator.activation == "relu":  # numpy is twice as quick with an array as with one 0
+                np.maximum(rows, _zeros(rows.shape), out=rows)
+            else:
+                ACTIVATIONS[self._estimator.activation](rows)
             rows = rows @ weights
             rows += bias
         is_exponential = self._estimator.out_activation_ == "exp"
@@ -37,3 +40,8 @@ class Perceptron(Network):
     def _own_probabilities(self, features: Array) -> Floats:
         with quietly():
             return np.asarray(self._estimator.predict_proba(features))
+
+
+@functools.lru_cache(maxsize=8)
+def _zeros(shape: tuple[int, ...]) -> Array:
+    return np.zeros(shape, np.float32)
