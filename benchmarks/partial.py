@@ -65,7 +65,7 @@ def _mlp(train: pd.DataFrame, people: pd.DataFrame, nine: list[str]) -> Iterator
     )
     some = people.head(len(people) // 4)
     exact = _csmia(pipeline, some, TWO)
-    sampled = _csmia(pipeline, some, TWO, budget=len(some) * 2 * 64)
+    sampled = _csmia(pipeline, some, TWO, budget=len(some) * 2 * 64, shortcuts=False)
     yield Figure("mlp, two unknown: MCC on 64 sampled points, off exact", abs(sampled - exact), at_most(0.02))
 
 

@@ -353,3 +353,10 @@ def test_a_view_of_the_training_tensor_is_saved_with_all_of_it_until_that_is_scr
     somebody = everybody[300].numpy().tobytes()
     assert somebody in file.read_bytes()
     assert somebody not in (tmp_path / "out/model.pt2").read_bytes()
+
+
+def test_a_hidden_layer_as_wide_as_the_table_is_long_holds_no_records():
+    wide = networks.trained(
+        lambda: layers(width=len(PEOPLE)), [features(PEOPLE)], CLASSES, nn.functional.cross_entropy, 20, 0.003
+    )
+    assert audit(wide, preprocess=ENCODER).summary.stored_in_models == ()

@@ -1,6 +1,7 @@
 """Find the tables in a model's file that hold training records, or something of each one."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -84,6 +85,9 @@ def has_a_row_each(place: Place, table: Any, sizes: Collection[int]) -> bool:
     if not (lengths := {one for one in table.shape if one in sizes and one >= 2 * limits.SMALLEST_GROUP}):
         return False
     for owner in place.owners:
+        if hasattr(owner, "named_parameters"):  # a hidden layer's width stands in two of a network's matrices
+            widths = Counter(size for one in owner.parameters() if one.ndim == 2 for size in one.shape)
+            lengths -= {size for size, count in widths.items() if count > 1}
         settings = owner.get_params(deep=False) if hasattr(owner, "get_params") else {}
         for value in (
             *settings.values(),
