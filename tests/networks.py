@@ -204,6 +204,7 @@ SKORCH = {
     "batch_size": 200,
     "train_split": None,
     "verbose": 0,
+    "torch_load_kwargs": {"weights_only": False},  # or skorch 1.4 cannot unpickle it with PyTorch 2.16
 }
 
 

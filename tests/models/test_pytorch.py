@@ -191,8 +191,7 @@ def test_every_file_that_can_run_code_needs_trust(form, tmp_path):
         from_file(file)
 
 
-@pytest.mark.parametrize("trust", [False, True])
-@pytest.mark.parametrize("is_zip", [False, True])
+@pytest.mark.parametrize(("trust", "is_zip"), [(False, True), (True, True), (True, False)])
 def test_a_state_dict_is_told_what_to_save(trust, is_zip, tmp_path):
     weights = network("logits").state_dict()
     for saved in (weights, {"epoch": 3, "state_dict": weights}):

@@ -295,13 +295,13 @@ def quietly() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _watching(note: Callable[[Any, Any], None]) -> Iterator[None]:
-    """Report the first two arguments of every call: a method's object, and what it is given.
+    """Report the first two arguments of every method's call: its object, and what it is given.
 
     That sees through any wrapper, ensemble or step of the user's own, and changes none of them.
     """
 
     def on_event(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and frame.f_code.co_argcount >= 2:
+        if event == "call" and frame.f_code.co_argcount >= 2 and "." in frame.f_code.co_qualname:
             note(*(frame.f_locals.get(name) for name in frame.f_code.co_varnames[:2]))
 
     earlier = sys.getprofile()

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -107,16 +108,22 @@ def test_a_tie_in_single_precision_is_settled_by_the_model():
     assert_tallies(tallied(Scene(model, frame), "age", "job"), brute, 1e-6)
 
 
-@pytest.mark.parametrize("estimator", [MLPClassifier((9,), max_iter=30), RandomForestClassifier(5)])
+@pytest.mark.parametrize(
+    "estimator", [MLPClassifier((9,), max_iter=30), RandomForestClassifier(5, min_samples_leaf=9)]
+)
 def test_so_do_those_of_an_onnx_graph_with_its_encoders(estimator):
     frame = FRAME.astype({"age": "float32", "gain": "float32"}).assign(label=FRAME.label.map("c{}".format))
-    graph = to_onnx(model := fitted(one_hot(estimator), frame), frame.drop(columns="label")[:1])
+    graph = to_onnx(fitted(one_hot(estimator), frame), frame.drop(columns="label")[:1])
     scene = Scene(graph, frame)
     own = scene.plan("age", "job", shortcuts=False).strategy.tallier(scene.target).tally(scene.records(40))[0]
     ours = tallied(scene, "age", "job")
     assert ours.is_close(own)
-    brute = every_answer(model.predict_proba, frame, ("age", "job"), records=40)
-    np.testing.assert_allclose(ours.probability, brute.mean(axis=2), atol=1e-5)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+
+    def served(queries):
+        return pd.DataFrame(session.run(None, {name: queries[[name]].to_numpy() for name in queries})[1])
+
+    assert_tallies(ours, every_answer(served, frame, ("age", "job"), records=40), 1e-6)
 
 
 @pytest.mark.parametrize("library", ["pytorch", "scikit-learn", "transformed"])

@@ -99,7 +99,7 @@ class PyTorch(Library):
         with _quietly():
             model = file.opened[str(file)] = with_own_classes(file, lambda: _READERS[form](file.content))
         if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-            raise InputError(f"{file} holds a {type(model).__name__}, and not the network alone. {_SAVE_IT}")
+            raise InputError(f"{file} holds only weights, or more than the network.\n{_SAVE_IT}")
         if is_exported(model) and any(training_steps(as_module(model))):
             file.diagnostics.warn(
                 f"{file} was exported in training mode, and is audited in evaluation mode. Call net.eval() "
