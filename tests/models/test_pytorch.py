@@ -346,9 +346,9 @@ def test_a_view_of_the_training_tensor_is_saved_with_all_of_it_until_that_is_scr
     given |= {"model_options": {"preprocess": ENCODER}, "policy": {"max_exposure": 0.99}}
     result = attrisk.harden(file, PEOPLE, out=tmp_path / "out", **given)
 
-    (found,) = attrisk.load(tmp_path / "out/before").summary.stored_in_models
-    assert (found.kind, result.summary.outcome) == ("records", "hardened")
-    assert found.count == len(PEOPLE[3:].drop_duplicates(INPUTS))
+    stored = {one.kind: one for one in attrisk.load(tmp_path / "out/before").summary.stored_in_models}
+    assert (set(stored), result.summary.outcome) == ({"records", "unread"}, "hardened")
+    assert stored["records"].count == len(PEOPLE[3:].drop_duplicates(INPUTS))
     somebody = everybody[300].numpy().tobytes()
     assert somebody in file.read_bytes()
     assert somebody not in (tmp_path / "out/model.pt2").read_bytes()

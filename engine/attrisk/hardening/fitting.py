@@ -92,10 +92,8 @@ class Binder:
 
     def bind_loaded(self, candidate: Candidate, model: LoadedModel) -> Target:
         """Bind a candidate's model, which has been loaded as an audit would load it."""
-        files = {"path": model.spec.path, "preprocess": model.spec.preprocess}
-        entry = self._entry(candidate, model.adapter).model_copy(
-            update={key: own for key, own in files.items() if own or key == "path"}
-        )
+        files = model.spec.model_dump(include={"preprocess"}, exclude_none=True) | {"path": model.spec.path}
+        entry = self._entry(candidate, model.adapter).model_copy(update=files)
         own = self.original.model
         model = replace(model, spec=self._with_resources(entry), code=own.code, encoder=own.encoder)
         converters = kept_converters(self.original.converters, candidate)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -31,11 +32,8 @@ class PreprocessedAdapter(Adapter):
         self.model = Pipeline([*model.steps[:-1], (model.steps[-1][0], library_of(bare).as_saved(bare))])
         self.native, self.features = self.model, pipelines.named_features(model)
         self.kind, self.libraries, self.was_on_gpu = inner.kind, inner.libraries, inner.was_on_gpu
-        self.classes, self.is_regressor, self.gives_labels = (
-            inner.classes,
-            inner.is_regressor,
-            inner.gives_labels,
-        )
+        self.classes, self.is_regressor = inner.classes, inner.is_regressor
+        self.gives_labels = inner.gives_labels
 
     def features_for(self, columns: Sequence[Column | None]) -> tuple[Feature, ...] | None:
         return self.features and pipelines.traced_features(self.model, self.features, columns)
@@ -96,21 +94,16 @@ def preprocessed(encoder: Any, bare: Any) -> Any:
 
 def is_preprocessed(model: Any) -> bool:
     """Tell whether a model is such a pipeline."""
-    return pipelines.sklearn_class(model) == "Pipeline" and [
-        name for name, _ in model.steps if name != _CAST
-    ] == [_ENCODER, "model"]
+    names = [name for name, _ in model.steps] if pipelines.sklearn_class(model) == "Pipeline" else []
+    return names in ([_ENCODER, "model"], [_ENCODER, _CAST, "model"])
 
 
 def joining_lines(model: Any) -> list[str]:
     """Write the Python that makes such a pipeline of the owner's unfitted `preprocess` and `model`."""
-    steps = [
-        f'("{_ENCODER}", {"FunctionTransformer(preprocess)" if hasattr(model[0], "func") else "preprocess"})'
-    ]
-    steps += (
-        [f'("{_CAST}", FunctionTransformer(numpy.asarray, kw_args={model[_CAST].kw_args}))']
-        if _CAST in model.named_steps
-        else []
-    )
+    encoder = "FunctionTransformer(preprocess)" if hasattr(model[0], "func") else "preprocess"
+    steps = [f'("{_ENCODER}", {encoder})']
+    if _CAST in model.named_steps:
+        steps.append(f'("{_CAST}", FunctionTransformer(numpy.asarray, kw_args={model[_CAST].kw_args}))')
     return [
         "import numpy",
         "from sklearn.pipeline import Pipeline",
@@ -160,10 +153,8 @@ def _is_bare(model: Any) -> bool:
 
 def _is_opaque(part: Any) -> bool:
     """Tell whether a step is the user's own code."""
-    function = getattr(part, "func", None)
-    is_own_function = function is not None and not str(getattr(function, "__module__", "numpy")).startswith(
-        "numpy"
-    )
+    function = getattr(part, "func", None) or np.asarray
+    is_own_function = not str(getattr(function, "__module__", "numpy")).startswith("numpy")
     return hasattr(part, "transform") and (is_own_function or not pipelines.sklearn_class(part))
 
 

@@ -141,12 +141,10 @@ class PyTorch(Library):
     def save(self, model: Any, original: ModelFile, dropped: Collection[str]) -> bytes | None:
         if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
             return None
-        is_program, is_script = (
-            isinstance(model, torch.export.ExportedProgram),
-            isinstance(model, torch.jit.ScriptModule),
-        )
-        form = _EXPORTED if is_program else _SCRIPT if is_script else _PICKLED
-        return _written(model if is_program else ready(model, "cpu")) if form is _form_of(original) else None
+        if isinstance(model, torch.export.ExportedProgram):
+            return _written(model) if _form_of(original) is _EXPORTED else None
+        form = _SCRIPT if isinstance(model, torch.jit.ScriptModule) else _PICKLED
+        return _written(ready(model, "cpu")) if form is _form_of(original) else None
 
     def look_into(self, part: Any) -> Inside | None:
         if isinstance(part, torch.Tensor):
@@ -156,12 +154,8 @@ class PyTorch(Library):
         if isinstance(part, torch.jit.ScriptModule):
             return Inside(_state_of_script(part))
         if isinstance(part, torch.fx.GraphModule):
-            return Inside(
-                {
-                    **part.state_dict(keep_vars=True),
-                    **{name: one for name, one in vars(part).items() if torch.is_tensor(one)},
-                }
-            )
+            constants = {name: one for name, one in vars(part).items() if torch.is_tensor(one)}
+            return Inside({**part.state_dict(keep_vars=True), **constants})
         return None
 
 
@@ -179,16 +173,11 @@ def _exported(module: Any, signature: Signature) -> Any:
 
 
 def _form_of(file: ModelFile) -> str:
-    stream = io.BytesIO(file.content)
-    names = (
-        {name.rpartition("/")[2] for name in zipfile.ZipFile(stream).namelist()}
-        if zipfile.is_zipfile(stream)
-        else set()
-    )
-    if names & {"archive_format", "serialized_exported_program.json"}:
+    if not file.content.startswith(b"PK"):
+        return _PICKLED
+    names = {name.rpartition("/")[2] for name in zipfile.ZipFile(io.BytesIO(file.content)).namelist()}
+    if "archive_format" in names or "serialized_exported_program.json" in names:
         return _EXPORTED
-    if not names and file.content.startswith(b"PK"):
-        raise zipfile.BadZipFile("it has no end")
     return _SCRIPT if "constants.pkl" in names else _PICKLED
 
 
@@ -263,12 +252,6 @@ def _inside_tensor(tensor: Any) -> Inside:
     if len(whole) <= tensor.numel():
         return Inside([numbers(tensor)])
     widths = {one for one in (*tensor.stride()[:1], *tensor.shape[-1:]) if one > 1 and len(whole) % one == 0}
-    # A recurrent layer's weights share one piece of memory, and hide nothing in it.
-    unread = (
-        None
-        if isinstance(tensor, torch.nn.Parameter)
-        else f"a view of {len(whole):,} numbers, which are saved with it"
-    )
 
     def cut_loose() -> None:
         tensor.data = tensor.data.clone()
@@ -276,7 +259,7 @@ def _inside_tensor(tensor: Any) -> Inside:
     tables = [numbers(whole).reshape(-1, one) for one in widths]
     return Inside(
         {"a view": numbers(tensor), "the tensor behind a view": tables},
-        unread=unread,
+        unread=f"a view of {len(whole):,} numbers, which are saved with it",
         remove_records=cut_loose,
     )
 
@@ -307,8 +290,5 @@ def _state_of_script(script: Any) -> dict[str, Any]:
             state.setdefault(f"{name}.{attribute}".lstrip("."), part._c.getattr(attribute))
     graph = script.inlined_graph  # whose nodes last only as long as it does
     nodes = graph.findAllNodes("prim::Constant")
-    return state | {
-        "constants": [
-            one.t("value") for one in nodes if one.hasAttribute("value") and one.kindOf("value") == "t"
-        ]
-    }
+    constants = [one.t("value") for one in nodes if one.hasAttribute("value") and one.kindOf("value") == "t"]
+    return state | {"constants": constants}

@@ -185,12 +185,8 @@ class TensorQuerier:
             for some in slices(len(known), batch // len(variants))
             for part in slices(len(variants), step)
         ]
-        counts, start, labels, table = (
-            [(some.stop - some.start) * (part.stop - part.start) for some, part in runs],
-            0,
-            [],
-            None,
-        )
+        counts = [(some.stop - some.start) * (part.stop - part.start) for some, part in runs]
+        start, labels, table = 0, [], None
         # BLAS rounds a batch's leftover rows differently, so an answer would depend on the shard size.
         rounded = min(ROUND_ROWS, batch)
         room = _empty(known, (max(counts) + -max(counts) % rounded, width), known.dtype)
