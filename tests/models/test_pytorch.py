@@ -346,12 +346,20 @@ def test_a_view_of_the_training_tensor_is_saved_with_all_of_it_until_that_is_scr
     given |= {"model_options": {"preprocess": ENCODER}, "policy": {"max_exposure": 0.99}}
     result = attrisk.harden(file, PEOPLE, out=tmp_path / "out", **given)
 
-    stored = {one.kind: one for one in attrisk.load(tmp_path / "out/before").summary.stored_in_models}
-    assert (set(stored), result.summary.outcome) == ({"records", "unread"}, "hardened")
-    assert stored["records"].count == len(PEOPLE[3:].drop_duplicates(INPUTS))
+    (found,) = attrisk.load(tmp_path / "out/before").summary.stored_in_models
+    assert (found.kind, result.summary.outcome) == ("records", "hardened")
+    assert found.count == len(PEOPLE[3:].drop_duplicates(INPUTS))
     somebody = everybody[300].numpy().tobytes()
     assert somebody in file.read_bytes()
     assert somebody not in (tmp_path / "out/model.pt2").read_bytes()
+
+
+def test_a_view_of_a_tensor_in_which_no_record_is_recognised_leaves_the_file_undecided():
+    network = Viewing(torch.randn(900, 8, generator=torch.Generator().manual_seed(0))[:2]).eval()
+    given = {"label": LABEL, "sensitive": "marital", "executor": "local", "policy": {"max_exposure": 0.99}}
+    result = attrisk.audit(network, PEOPLE, model_options={"preprocess": ENCODER}, **given)
+    assert [one.kind for one in result.summary.stored_in_models] == ["unread"]
+    assert result.summary.policy.outcome == "undecided"
 
 
 def test_a_hidden_layer_as_wide_as_the_table_is_long_holds_no_records():

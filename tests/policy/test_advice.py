@@ -33,6 +33,7 @@ LOWER_IS_STRICTER = {
     "num_leaves",
     "max_leaf_nodes",
     "learning_rate",
+    "max_iter",
     "C",
     "max_samples",
     "subsample",
@@ -78,7 +79,7 @@ def test_advice_is_never_looser_than_the_models_own_settings(estimator, records)
 @pytest.mark.parametrize(
     ("estimator", "names"),
     [
-        (MLPClassifier((4,), max_iter=5), {"alpha"}),
+        (MLPClassifier((4,), max_iter=5), {"alpha", "max_iter"}),
         (SVC(), {"C"}),
         (Ridge(), {"alpha"}),
         (NuSVC(), None),

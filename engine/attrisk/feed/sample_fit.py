@@ -27,7 +27,8 @@ from attrisk.models.regression import Regression
 from attrisk.models.task import Task
 
 FEED_ADVICE = (
-    "Give the columns in the order and form of training, or a Pipeline or `preprocess` that encodes."
+    "Give the columns in the order and form of training, or a Pipeline or `preprocess` that scales and "
+    "encodes."
 )
 _UNITS_ADVICE = (
     "If it was trained on a transformed label, such as the logarithm, name a column in those units as "
