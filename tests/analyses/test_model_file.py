@@ -252,6 +252,7 @@ def test_scrubbing_comes_first_and_its_file_passes_on_its_own(name, tmp_path):
     assert (again.exit_status, again.summary.outcome, again.summary.recipe.proof) == (0, "unchanged", "equal")
 
 
+@pytest.mark.slow
 def test_a_stricter_model_is_scrubbed_and_so_is_one_from_the_pasted_lines():
     model = xgboost.XGBClassifier(n_estimators=40, n_jobs=1).fit(X, Y)
     result = released(model, TRAIN, HOLDOUT, attrisk.harden, budget=3)

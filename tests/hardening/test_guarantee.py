@@ -50,6 +50,7 @@ def write_files(folder, **changes):
     return "harden", folder / "audit.yaml", "--out", folder / "out", "--executor", "local", "--guarantee"
 
 
+@pytest.mark.slow
 def test_the_command_hands_back_a_model_with_its_guarantee_which_an_audit_clears_again(tmp_path, capsys):
     command = write_files(tmp_path, membership={}, sensitive=["smoker"])
     status, printed, _ = run_command(capsys, *command)
@@ -75,6 +76,7 @@ def test_the_command_hands_back_a_model_with_its_guarantee_which_an_audit_clears
     assert again.exit_status == 0
 
 
+@pytest.mark.slow
 def test_a_release_is_drawn_once_whatever_stops_or_changes_beside_its_records(tmp_path, monkeypatch, capsys):
     command, file = write_files(tmp_path), tmp_path / "out/model.joblib"
 
@@ -296,6 +298,7 @@ def test_without_the_extra_it_names_what_to_install(monkeypatch):
         private()
 
 
+@pytest.mark.slow
 def test_the_advice_names_it_when_nothing_else_passes():
     policy = {"max_membership": 0.011}
     result = harden(TREE, policy=policy, membership={"references": 4}, budget=2)
@@ -371,6 +374,7 @@ def test_codes_with_leading_zeros_and_a_padded_header_are_taken_as_pandas_reads_
     assert auc == pytest.approx(result.summary.last.after.score.value)
 
 
+@pytest.mark.slow
 def test_other_people_or_other_labels_get_a_draw_of_their_own(tmp_path):
     train = TRAIN.assign(pairs=TRAIN.index // 2, halves=TRAIN.index % 2_000)
     holdout = HOLDOUT.assign(pairs=-1 - HOLDOUT.index, halves=-1 - HOLDOUT.index)

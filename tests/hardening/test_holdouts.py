@@ -144,6 +144,7 @@ def test_a_holdout_that_was_trained_on_must_be_marked_if_the_training_records_ar
         harden(by_hand(TREE, BOTH), tmp_path / "marked.csv", **SERVED, data=data)
 
 
+@pytest.mark.slow
 def test_a_limit_on_groups_alone_is_one_to_meet():
     result = harden(TREE, holdout=None, policy={"max_group_membership": 0.1}, **LEAVES)
     assert (result.summary.outcome, [one.limit for one in result.summary.last.checks]) == (

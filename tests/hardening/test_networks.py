@@ -99,6 +99,7 @@ def test_a_network_goes_from_init_to_a_hardened_file(form, tmp_path, monkeypatch
     assert status_of("run", "out/audit.yaml", "--out", "again", "--executor", "local") == 0
 
 
+@pytest.mark.slow
 def test_the_manuals_trainer_gives_a_pair_that_can_be_hardened():
     exec(examples.BLOCK.search((ROOT / "docs/networks.md").read_text())[4], names := {})
     encoder, network = names["fit"](X, Y, 0, {})
@@ -243,6 +244,7 @@ def test_the_ladders_raise_the_weight_decay_and_cut_the_epochs():
     }
 
 
+@pytest.mark.slow
 def test_a_skorch_net_is_hardened_and_its_lines_give_the_same(tmp_path):
     model = skorch_pipeline(Wide)
     joblib.dump(model[-1], tmp_path / "net.joblib")

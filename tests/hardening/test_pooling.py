@@ -109,6 +109,7 @@ def tried(result):
     return pd.DataFrame(one.settings for one in result.summary.candidates if one.rung and not one.problem)
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_fitted_on_fewer_columns_climbs_its_ladder_without_pooling():
     model = fitted(pipeline(one_hot(), PCA(8, random_state=0), KNeighborsClassifier(3, weights="distance")))
     rungs = tried(harden(model, TRAIN, HOLDOUT, **MEMBERSHIP, release="service", budget=2))

@@ -174,7 +174,7 @@ def test_query_workers_reserve_and_other_resources_redo_nothing(shared_ray, audi
         )
 
     first = run(cpus=2, memory="64MiB")
-    assert (2, 64 << 20) in opened
+    assert (2, 64 << 20, 0) in opened
     assert audit.asked() == list(range(UNITS))
     assert run(cpus=1) == first
     assert audit.asked() == list(range(UNITS))

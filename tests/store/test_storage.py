@@ -32,6 +32,7 @@ from attrisk.data.sources import ReadOptions, listed
 from attrisk.runtime.executor import Execution
 from attrisk.runtime.ray_executor import require_visible
 from attrisk.store import folder as locking
+from attrisk.store.checkpoints import Checkpoints
 from attrisk.store.folder import LOCK_NAME, locked
 from attrisk.store.history import History
 from attrisk.store.run_folder import RunFolder, write_attempt
@@ -155,12 +156,21 @@ def test_a_run_that_has_lost_its_lease_writes_nothing_more(bucket, tmp_path, mon
     monkeypatch.setattr(locking, "RENEW_SECONDS", 600)
     out, own, winners = bucket / uuid.uuid4().hex, pkgutil.resolve_name(f"attrisk.{stage}"), {}
 
+    # The store has no conditional write, so a commit that has passed its check lands. Take over between two.
+    between_commits, commit = threading.Lock(), Checkpoints.commit
+
+    def commit_alone(*arguments):
+        with between_commits:
+            commit(*arguments)
+
     def take_over(*arguments):
-        for name in (LOCK_NAME, "manifest.json", "_attempts/theirs.parquet"):
-            (out / name).write_bytes(b"the winner's")
-        winners.update(contents(out))
+        with between_commits:
+            for name in (LOCK_NAME, "manifest.json", "_attempts/theirs.parquet"):
+                (out / name).write_bytes(b"the winner's")
+            winners.update(contents(out))
         return own(*arguments)
 
+    monkeypatch.setattr(Checkpoints, "commit", commit_alone)
     monkeypatch.setattr(f"attrisk.{stage}", take_over)
     with pytest.raises(RunError, match="took over"):
         call(lambda: attrisk.run(write_spec(tmp_path), out.uri, executor="local"))
