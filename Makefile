@@ -15,9 +15,8 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev
 	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow" $(TESTS)
 
-# These spend much of their time waiting for servers, so a third process pays.
 test-slow: $(VENV)/.dev
-	$(RUN) $(BIN)/python -m pytest -n 3 --dist loadgroup -m slow $(TESTS)
+	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup -m slow $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -7,8 +7,6 @@ import shutil
 # Two test processes share the cores, and thread pools only slow them down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# Ray's workers would otherwise give way to the other test processes.
-os.environ.setdefault("RAY_worker_niceness", "0")
 
 # MLflow would otherwise make a database in the working folder.
 os.environ.setdefault("MLFLOW_TRACKING_URI", "sqlite:///:memory:")

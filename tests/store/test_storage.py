@@ -413,7 +413,11 @@ def test_a_run_that_is_being_stopped_waits_for_no_store(stored, behind, call):
 
 
 @pytest.mark.parametrize(("method", "name"), [("PUT", "late"), ("PUT", LOCK_NAME), ("DELETE", "late")])
-def test_a_run_that_was_taken_over_during_an_outage_changes_nothing_afterwards(bucket, behind, method, name):
+def test_a_run_that_was_taken_over_during_an_outage_changes_nothing_afterwards(
+    bucket, behind, monkeypatch, method, name
+):
+    if name != LOCK_NAME:  # a real takeover follows a lapse, so no renewal is under way
+        monkeypatch.setattr(locking, "RENEW_SECONDS", 600)
     out, direct, winners = bucket / uuid.uuid4().hex, bucket.filesystem, []
 
     def take_over(request):
