@@ -58,7 +58,7 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 
 .venv-newest/bin/uv: override PYTHON = $(NEWEST_PYTHON)
 .venv-newest/.newest: pyproject.toml | .venv-newest/bin/uv
-	$(INSTALL) --upgrade --editable ".[dev]"
+	$(INSTALL) --no-compile-bytecode --upgrade --editable ".[dev]"
 	@touch $@
 
 # MLflow 2's model server, which the tests start, fails on Starlette 1 and does not say so in its bounds.

@@ -203,13 +203,22 @@ class Wide(nn.Module):
         return self.last(self.first(x).relu())
 
 
+def in_one_batch(dataset, **_):
+    """Stand in for the data loader, which would take nine tenths of each fit."""
+    return [dataset[:]]
+
+
 def skorch_pipeline(module, labels=Y, **settings):
     torch.manual_seed(0)
     for layer in module.children() if isinstance(module, Wide) else ():
         layer.reset_parameters()
-    own = networks.SKORCH | {"criterion": nn.CrossEntropyLoss, "max_epochs": 60, "batch_size": -1} | settings
+    own = networks.SKORCH | {"criterion": nn.CrossEntropyLoss, "max_epochs": 60} | settings
     cast = FunctionTransformer(np.asarray, kw_args={"dtype": "float32"})
-    steps = networks.encoder_for(X), cast, skorch.NeuralNetClassifier(module, **own)
+    steps = (
+        networks.encoder_for(X),
+        cast,
+        skorch.NeuralNetClassifier(module, iterator_train=in_one_batch, **own),
+    )
     return make_pipeline(*steps).fit(X, labels.to_numpy())
 
 
@@ -279,6 +288,7 @@ def test_a_trainers_networks_come_back_from_rays_workers(shared_ray):
         "model_options": {"preprocess": ENCODER, "trainer": fit},
         "sensitive": "smoker",
         "unknown": [["ward"]],
+        "attacks": ["csmia"],
     }
     here, there = (
         harden(NETWORK, TRAIN, HOLDOUT, executor=kind, **options, **QUICK) for kind in ("local", "ray")
