@@ -204,7 +204,7 @@ class Wide(nn.Module):
 
 
 def in_one_batch(dataset, **_):
-    """Stand in for the data loader, which would take nine tenths of each fit."""
+    """Stand in for the data loader, which fetches the records one by one."""
     return [dataset[:]]
 
 
@@ -212,7 +212,7 @@ def skorch_pipeline(module, labels=Y, **settings):
     torch.manual_seed(0)
     for layer in module.children() if isinstance(module, Wide) else ():
         layer.reset_parameters()
-    own = networks.SKORCH | {"criterion": nn.CrossEntropyLoss, "max_epochs": 60} | settings
+    own = networks.SKORCH | {"criterion": nn.CrossEntropyLoss, "max_epochs": 60, "batch_size": -1} | settings
     cast = FunctionTransformer(np.asarray, kw_args={"dtype": "float32"})
     steps = (
         networks.encoder_for(X),
